@@ -1,0 +1,56 @@
+//! What must happen before a tool runs above read-only.
+
+use serde::Deserialize;
+
+use crate::authority::Authority;
+use crate::refusal::Refusal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ruling {
+    Allow,
+    Prompt,
+    Deny,
+}
+
+/// What the user's own agent settings say about one call.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    pub only_reads: bool,
+    /// By the rules for single tools and commands, with no blanket approval.
+    pub by_rules: Ruling,
+    /// By those rules and the blanket approval mode together.
+    pub by_settings: Ruling,
+}
+
+/// An earlier "always" answer that covers the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Always {
+    Allow,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Approval {
+    Run,
+    /// Needs no question, but does not run while no editor is attached.
+    RunWhenAttended,
+    Ask,
+    Refuse(Refusal),
+}
+
+pub fn decide(mode: Authority, standing: Standing, always: Option<Always>) -> Approval {
+    let ruling = match mode {
+        Authority::ReadOnly if standing.only_reads => return Approval::Run,
+        Authority::ReadOnly => return Approval::Refuse(Refusal::Write),
+        Authority::Ask => standing.by_rules,
+        Authority::Auto => standing.by_settings,
+    };
+    match (ruling, always) {
+        (Ruling::Deny, _) | (Ruling::Prompt, Some(Always::Reject)) => Approval::Refuse(Refusal::Rejected),
+        (Ruling::Prompt, None) => Approval::Ask,
+        _ if standing.only_reads => Approval::Run,
+        _ => Approval::RunWhenAttended,
+    }
+}

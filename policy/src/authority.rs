@@ -1,0 +1,109 @@
+//! How much a thread may do, and who may ask for how much.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::refusal::Refusal;
+
+/// The three levels, in rising order. They are also a thread's ACP modes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Authority {
+    ReadOnly,
+    Ask,
+    Auto,
+}
+
+impl Authority {
+    pub const ALL: [Self; 3] = [Self::ReadOnly, Self::Ask, Self::Auto];
+
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "read-only",
+            Self::Ask => "ask",
+            Self::Auto => "auto",
+        }
+    }
+
+    /// Whether its runtime is behind the gate and inside the kernel's sandbox.
+    pub fn is_confined(self) -> bool {
+        self == Self::ReadOnly
+    }
+}
+
+impl fmt::Display for Authority {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.id())
+    }
+}
+
+impl FromStr for Authority {
+    type Err = Refusal;
+
+    fn from_str(id: &str) -> Result<Self, Refusal> {
+        Self::ALL.into_iter().find(|mode| mode.id() == id).ok_or(Refusal::UnknownOption)
+    }
+}
+
+/// Who is on the other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// The same account on the socket, with no proof.
+    Guest,
+    /// The same account on the socket, with the proof.
+    Owner,
+    /// The editor that started this process.
+    Stdio,
+}
+
+/// A peer, with the most that it may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    peer: Peer,
+    ceiling: Authority,
+}
+
+impl Caller {
+    pub fn new(peer: Peer, operator_ceiling: Authority) -> Self {
+        let ceiling = if peer == Peer::Guest { Authority::ReadOnly } else { operator_ceiling };
+        Self { peer, ceiling }
+    }
+
+    pub fn peer(self) -> Peer {
+        self.peer
+    }
+
+    pub fn may_have(self, mode: Authority) -> bool {
+        mode <= self.ceiling
+    }
+
+    pub fn modes(self) -> impl Iterator<Item = Authority> {
+        Authority::ALL.into_iter().filter(move |mode| self.may_have(*mode))
+    }
+
+    /// The mode of a new thread, or of a stored one that was left in `stored`.
+    pub fn starting_mode(self, stored: Option<Authority>) -> Authority {
+        stored.unwrap_or(Authority::Ask).min(self.ceiling)
+    }
+
+    pub fn choose_mode(self, id: &str) -> Result<Authority, Refusal> {
+        let mode = if id == "default" { self.starting_mode(None) } else { id.parse()? };
+        match self.peer {
+            _ if self.may_have(mode) => Ok(mode),
+            Peer::Guest => Err(Refusal::OwnerOnly),
+            Peer::Owner | Peer::Stdio => Err(Refusal::AboveCeiling),
+        }
+    }
+
+    /// What to tell a user whose read-only thread has refused something.
+    pub fn how_to_allow_more(self) -> &'static str {
+        match self.peer {
+            _ if self.may_have(Authority::Ask) => "To allow more, switch this thread's mode to Ask.",
+            Peer::Guest => "To allow more, connect through `omp-acp-shim` to a daemon started with `--authority ask`.",
+            Peer::Owner => "To allow more, start the daemon with `--authority ask`.",
+            Peer::Stdio => "To allow more, start omp-acp with `--authority ask`.",
+        }
+    }
+}

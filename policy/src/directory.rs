@@ -1,0 +1,20 @@
+//! Which directories a thread may be opened in.
+
+use std::path::{Path, PathBuf};
+
+use crate::authority::Authority;
+use crate::refusal::Refusal;
+
+/// All paths have their symlinks resolved.
+pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) -> Result<(), Refusal> {
+    if !roots.is_empty() && !roots.iter().any(|root| directory.starts_with(root)) {
+        return Err(Refusal::OutsideRoots);
+    }
+    let hidden_in_home = directory.parent() == Some(home)
+        && directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let broad = home.starts_with(directory) || hidden_in_home;
+    if mode.is_confined() && broad && !roots.iter().any(|root| root == directory) {
+        return Err(Refusal::BroadDirectory);
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! The `_meta` that says who is connected and what stands behind an answer.
+
+use serde_json::{Value, json};
+
+use crate::authority::{Authority, Peer};
+use crate::refusal::Refusal;
+use crate::sandbox::Sandbox;
+
+pub struct Disclosure<'a> {
+    pub peer: Peer,
+    pub client: Option<&'a str>,
+    pub runtime: &'a str,
+    pub model: Option<&'a str>,
+    pub authority: Authority,
+    /// What this machine's kernel offers. It is disclosed only where it is in use.
+    pub sandbox: Option<Sandbox>,
+    pub refused: &'a [Refusal],
+}
+
+impl Disclosure<'_> {
+    pub fn meta(&self) -> Value {
+        let (transport, peer) = match self.peer {
+            Peer::Guest => ("tcp", "guest"),
+            Peer::Owner => ("tcp", "owner"),
+            Peer::Stdio => ("stdio", "owner"),
+        };
+        let refused: Vec<&str> =
+            Refusal::ALL.iter().filter(|refusal| self.refused.contains(refusal)).map(|refusal| refusal.token()).collect();
+        json!({"omp-acp": {
+            "origin": {"transport": transport, "peer": peer, "client": self.client},
+            "disclosure": {
+                "runtime": self.runtime,
+                "model": self.model,
+                "authority": self.authority,
+                "sandbox": self.sandbox.filter(|_| self.authority.is_confined()),
+                "refused": refused,
+            },
+        }})
+    }
+}

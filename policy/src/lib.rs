@@ -1,0 +1,23 @@
+//! Every decision of omp-acp, as a pure function or a table. No I/O and no async.
+
+pub mod account;
+pub mod approval;
+pub mod authority;
+pub mod commands;
+pub mod confinement;
+pub mod context;
+pub mod directory;
+pub mod disclosure;
+pub mod framing;
+pub mod limits;
+pub mod loopback;
+pub mod path_readings;
+pub mod proof;
+pub mod redaction;
+pub mod refusal;
+pub mod sandbox;
+pub mod secrets;
+pub mod surface;
+pub mod switch;
+pub mod thinking;
+pub mod tools;

@@ -1,0 +1,42 @@
+//! The bound on every input and queue. `docs/reference.md` lists them for users.
+
+use std::time::Duration;
+
+const MIB: usize = 1024 * 1024;
+
+/// One line from an editor: room for eight 6 MB screenshots in base64.
+pub const LINE_BYTES: usize = 64 * MIB;
+/// The first line and the owner's proof, which carries an environment.
+pub const GREETING_BYTES: usize = 4 * MIB;
+/// One frame from a runtime, which is also the most that OMP sends.
+pub const FRAME_BYTES: usize = 64 * MIB;
+pub const JSON_DEPTH: usize = 100;
+pub const CONNECTIONS: usize = 256;
+pub const THREADS_PER_CONNECTION: usize = 256;
+pub const RUNTIMES: usize = 32;
+/// So that one editor cannot take every runtime from the others.
+pub const RUNTIMES_PER_CONNECTION: usize = 12;
+pub const PENDING_REQUESTS: usize = 64;
+/// Output that an editor has not read yet.
+pub const UNSENT_BYTES: usize = 64 * MIB;
+/// Pieces of a running turn that are kept for an editor that joins it late.
+pub const LIVE_EVENTS: usize = 50_000;
+pub const LIST_PAGE: usize = 100;
+
+pub const FIRST_LINE: Duration = Duration::from_secs(30);
+/// How long an owner waits for the daemon to prove itself.
+pub const PROOF: Duration = Duration::from_secs(10);
+/// How long the shim waits for a daemon that is restarting.
+pub const RECONNECT: Duration = Duration::from_secs(5);
+pub const RUNTIME_START: Duration = Duration::from_secs(60);
+/// After `ready`, how long the guard may take to report in.
+pub const GUARD_REPORT: Duration = Duration::from_secs(15);
+/// A runtime that has not stopped this long after a cancel is killed.
+pub const CANCEL_GRACE: Duration = Duration::from_secs(5);
+pub const CREDENTIAL_COMMAND: Duration = Duration::from_secs(60);
+pub const EDITOR_WAIT_SECONDS: u64 = 600;
+pub const IDLE_RUNTIME_SECONDS: u64 = 600;
+
+/// This many crashes within [`CRASH_WINDOW`] pause new runtimes for that editor and directory.
+pub const CRASHES: usize = 3;
+pub const CRASH_WINDOW: Duration = Duration::from_secs(30);

@@ -1,0 +1,59 @@
+//! Why something was refused. The tokens are part of the wire contract.
+
+macro_rules! refusals {
+    ($($name:ident $token:literal $reason:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        pub enum Refusal {
+            $(#[error($reason)] $name,)*
+        }
+
+        impl Refusal {
+            pub const ALL: &[Refusal] = &[$(Self::$name,)*];
+
+            /// The stable name in `data.refusal` and in the disclosure.
+            pub fn token(self) -> &'static str {
+                match self {
+                    $(Self::$name => $token,)*
+                }
+            }
+        }
+    };
+}
+
+refusals! {
+    UnknownMethod "unknown_method" "this is not a method of ACP v1",
+    EditorMethod "editor_method" "the editor serves this method, not the agent",
+    NotSupported "not_supported" "omp-acp does not serve this method",
+    Credentials "credentials" "providers and logins are managed in OMP itself: run `omp-acp --terminal-login`",
+    OwnerOnly "owner_only" "this needs the owner's proof: connect through omp-acp-shim",
+    AboveCeiling "above_ceiling" "this is more than the operator allows: start the daemon with `--authority ask` or `auto`",
+    NotInitialized "not_initialized" "send `initialize` first",
+    InvalidParams "invalid_params" "the parameters are not valid",
+    UnknownThread "unknown_thread" "there is no such thread for this connection",
+    UnknownOption "unknown_option" "this is not one of the offered values",
+    RelativeDirectory "relative_cwd" "a thread's directory must be an absolute path",
+    MissingDirectory "missing_cwd" "a thread's directory must exist and be a directory",
+    OtherDirectory "other_cwd" "the thread belongs to another directory",
+    BroadDirectory "broad_cwd" "a read-only thread cannot open `/`, the home directory, a parent of it or a hidden folder in it, unless `--root` names it",
+    OutsideRoots "outside_roots" "the directory is outside every `--root`",
+    RuntimeArguments "runtime_args" "OMP_ACP_RUNTIME_ARGS_JSON cannot be used at read-only, where it would drop the guard",
+    MalformedLine "malformed_line" "the line is not JSON-RPC in UTF-8",
+    LineTooLong "line_too_long" "the line is longer than the limit",
+    TooDeep "too_deep" "the JSON is nested deeper than the limit",
+    TooManyConnections "too_many_connections" "the daemon is at its limit of connections: close an editor",
+    TooManyThreads "too_many_threads" "this connection is at its limit of open threads: close one",
+    TooManyRuntimes "too_many_runtimes" "every runtime is busy: wait for a turn to end, or cancel one",
+    TooManyRequests "too_many_requests" "this connection is at its limit of unanswered requests",
+    TurnTooLong "turn_too_long" "the running turn is too long to join: load the thread when it has ended",
+    BadProof "bad_proof" "the proof does not match the daemon's secret file",
+    Write "write" "this thread is read-only, so it changes no files",
+    Execute "execute" "this thread is read-only, so it runs no commands",
+    Tool "tool" "this thread is read-only, and has only the tools read, grep, glob and todo",
+    OutsidePath "outside_path" "this thread is read-only, and reads only inside its own directories",
+    ProtectedPath "protected_path" "this path holds credentials, which a read-only thread never reads or searches",
+    Url "url" "this thread is read-only, so it opens no URLs",
+    SlashCommand "slash_command" "this thread is read-only, and this command is not one of those that it may run",
+    McpServers "mcp_servers" "this thread is read-only, so the editor's MCP servers are not started",
+    Rejected "rejected" "the user did not allow this",
+    Unattended "unattended" "no editor was there to allow this",
+}

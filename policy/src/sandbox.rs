@@ -1,0 +1,45 @@
+//! What the kernel lets a read-only runtime do.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sandbox {
+    Landlock,
+    Seatbelt,
+}
+
+/// Everything may be read but `unreadable`. Nothing may be written or executed but what is named.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Grants {
+    pub writable_directories: Vec<PathBuf>,
+    pub writable_files: Vec<PathBuf>,
+    pub executable: PathBuf,
+    pub unreadable: PathBuf,
+}
+
+/// The arguments of macOS's `sandbox-exec`, up to the program.
+///
+/// Paths travel as `-D` parameters, so no file name is ever read as part of the profile.
+pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
+    let mut profile = String::from(
+        "(version 1)\n(allow default)\n(deny file-write*)\n(deny process-exec*)\n\
+         (deny signal)\n(allow signal (target same-sandbox))\n(deny appleevent-send)\n(deny lsopen)\n\
+         (allow file-write-data (literal \"/dev/null\"))\n",
+    );
+    let directories = grants.writable_directories.iter().map(|path| ("allow file-write*", "subpath", path));
+    let files = grants.writable_files.iter().map(|path| ("allow file-write*", "literal", path));
+    let single = [("allow process-exec*", "literal", &grants.executable), ("deny file-read*", "literal", &grants.unreadable)];
+    let mut arguments = Vec::new();
+    for (index, (rule, filter, path)) in directories.chain(files).chain(single).enumerate() {
+        profile += &format!("({rule} ({filter} (param \"P{index}\")))\n");
+        let mut parameter = OsString::from(format!("P{index}="));
+        parameter.push(path);
+        arguments.extend(["-D".into(), parameter]);
+    }
+    arguments.extend(["-p".into(), profile.into()]);
+    arguments
+}

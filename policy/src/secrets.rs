@@ -1,0 +1,117 @@
+//! Which values of an environment or a configuration are secrets.
+
+use serde_json::Value;
+
+/// A shorter value, such as the `none` of a local server, would match ordinary text.
+const SHORTEST: usize = 8;
+/// Some providers put a field name where others put a signature.
+const SHORTEST_SIGNATURE: usize = 24;
+
+const PROVIDER_FIELDS: [&str; 6] =
+    ["thinkingSignature", "textSignature", "thoughtSignature", "encrypted_content", "encryptedContent", "providerPayload"];
+const PLAIN_HEADERS: [&str; 6] = ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "user-agent"];
+
+/// Whether a variable or a field with this name holds a credential or a provider's address.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+    let endings = ["key", "keyid", "token", "secret", "password", "cookie", "authorization", "headers", "baseurl", "apibase", "endpoint"];
+    endings.iter().any(|ending| name.ends_with(ending)) || ["access", "refresh"].contains(&name.as_str())
+}
+
+/// The secrets in one variable.
+pub fn in_variable(name: &str, value: &str) -> Vec<String> {
+    // `SSH_KEY=/home/me/.ssh/id` names a file, and paths must come through.
+    let is_path = value.starts_with(['/', '~']) && value.contains('.');
+    match name.to_ascii_lowercase() {
+        _ if !is_secret_name(name) || is_path => Vec::new(),
+        lower if lower.ends_with("headers") => {
+            value.split([',', '\n']).filter_map(|header| header.split_once([':', '='])).flat_map(|(_, value)| spellings(value)).collect()
+        }
+        _ => spellings(value),
+    }
+}
+
+/// The values that a configuration gives for credentials, headers and base URLs, as written.
+pub fn configured(config: &Value) -> Vec<&str> {
+    let mut found = Vec::new();
+    collect(config, false, &mut found);
+    found
+}
+
+fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
+    match value {
+        Value::String(text) if is_secret => found.push(text),
+        Value::Array(items) => items.iter().for_each(|item| collect(item, is_secret, found)),
+        Value::Object(fields) => {
+            for (name, field) in fields.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str())) {
+                collect(field, is_secret || is_secret_name(name), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Whether a configured value is the name of a variable, which code may well mention.
+pub fn is_variable_name(value: &str) -> bool {
+    value.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_') && is_secret_name(value)
+}
+
+/// The forms in which one secret can turn up.
+pub fn spellings(secret: &str) -> Vec<String> {
+    let secret = secret.trim();
+    let secret = ["Bearer ", "Basic ", "Token "].iter().find_map(|scheme| secret.strip_prefix(scheme)).unwrap_or(secret);
+    let secret = if secret.contains("://") { secret.trim_end_matches('/') } else { secret };
+    if secret.len() < SHORTEST {
+        return Vec::new();
+    }
+    let quoted = Value::from(secret).to_string();
+    let in_json = quoted[1..quoted.len() - 1].to_owned();
+    let mut forms = vec![secret.to_owned(), in_json.replace('/', "\\/"), in_json];
+    forms.sort();
+    forms.dedup();
+    forms
+}
+
+/// Whether a field of a message is the provider's own: a signature or encrypted reasoning.
+pub fn is_provider_field(name: &str) -> bool {
+    PROVIDER_FIELDS.contains(&name)
+}
+
+/// The signatures and encrypted reasoning in a message.
+pub fn signatures(message: &Value) -> Vec<String> {
+    match message {
+        Value::Array(items) => items.iter().flat_map(signatures).collect(),
+        Value::Object(fields) => {
+            let is_opaque = |name: &str| is_provider_field(name) || (name == "data" && message["type"] == "redactedThinking");
+            fields
+                .iter()
+                .flat_map(|(name, field)| match field.as_str() {
+                    Some(text) if is_opaque(name) && text.len() >= SHORTEST_SIGNATURE => {
+                        serde_json::from_str(text).map_or_else(|_| vec![text.to_owned()], |nested| signatures(&nested))
+                    }
+                    _ => signatures(field),
+                })
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A command that the user's configuration names as the source of a credential.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CredentialCommand {
+    /// A value written as `!command`.
+    Shell(String),
+    /// An AWS `credential_process` line.
+    Words(Vec<String>),
+}
+
+impl CredentialCommand {
+    /// Whether `argv` is exactly this command, so that it may run outside the sandbox.
+    pub fn is(&self, argv: &[String]) -> bool {
+        match self {
+            Self::Shell(line) => argv == ["/bin/sh", "-c", line.trim()],
+            Self::Words(words) => argv == words,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The allowlist: one table drives dispatch and the declared capabilities.
+
+use serde_json::{Map, Value, json};
+
+use crate::authority::{Authority, Caller, Peer};
+use crate::refusal::Refusal;
+
+/// A method that has a handler. Dispatch can only get one from [`admit`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Initialize,
+    Authenticate,
+    New,
+    Prompt,
+    Cancel,
+    Close,
+    SetConfigOption,
+    SetMode,
+    SetModel,
+    CancelRequest,
+    List,
+    Load,
+    Resume,
+    Fork,
+    SetTitle,
+    Delete,
+    Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    Guest,
+    Owner,
+    /// An owner whose ceiling is above read-only.
+    Writer,
+    Stdio,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Served(Method, Needs),
+    Refused(Refusal),
+}
+
+pub const STATUS: &str = "_omp-acp/status";
+
+use Entry::{Refused, Served};
+
+pub const TABLE: &[(&str, Entry)] = &[
+    ("initialize", Served(Method::Initialize, Needs::Guest)),
+    ("session/new", Served(Method::New, Needs::Guest)),
+    ("session/prompt", Served(Method::Prompt, Needs::Guest)),
+    ("session/cancel", Served(Method::Cancel, Needs::Guest)),
+    ("session/close", Served(Method::Close, Needs::Guest)),
+    ("session/set_config_option", Served(Method::SetConfigOption, Needs::Guest)),
+    ("session/set_mode", Served(Method::SetMode, Needs::Guest)),
+    // No longer in the schema, but older editors send it.
+    ("session/set_model", Served(Method::SetModel, Needs::Guest)),
+    ("$/cancel_request", Served(Method::CancelRequest, Needs::Guest)),
+    ("session/list", Served(Method::List, Needs::Owner)),
+    ("session/load", Served(Method::Load, Needs::Owner)),
+    ("session/resume", Served(Method::Resume, Needs::Owner)),
+    ("session/fork", Served(Method::Fork, Needs::Owner)),
+    (STATUS, Served(Method::Status, Needs::Owner)),
+    ("session/set_title", Served(Method::SetTitle, Needs::Writer)),
+    ("session/delete", Served(Method::Delete, Needs::Writer)),
+    ("authenticate", Served(Method::Authenticate, Needs::Stdio)),
+    ("logout", Refused(Refusal::Credentials)),
+    ("auth/status", Refused(Refusal::Credentials)),
+    ("quota/status", Refused(Refusal::Credentials)),
+    ("providers/list", Refused(Refusal::Credentials)),
+    ("providers/set", Refused(Refusal::Credentials)),
+    ("providers/disable", Refused(Refusal::Credentials)),
+    ("session/archive", Refused(Refusal::NotSupported)),
+    ("session/unarchive", Refused(Refusal::NotSupported)),
+    ("session/status", Refused(Refusal::NotSupported)),
+    ("session/options", Refused(Refusal::NotSupported)),
+    ("mcp/message", Refused(Refusal::NotSupported)),
+    ("proxy/initialize", Refused(Refusal::NotSupported)),
+    ("proxy/successor", Refused(Refusal::NotSupported)),
+    ("session/update", Refused(Refusal::EditorMethod)),
+    ("session/request_permission", Refused(Refusal::EditorMethod)),
+    ("fs/read_text_file", Refused(Refusal::EditorMethod)),
+    ("fs/write_text_file", Refused(Refusal::EditorMethod)),
+    ("terminal/create", Refused(Refusal::EditorMethod)),
+    ("terminal/output", Refused(Refusal::EditorMethod)),
+    ("terminal/release", Refused(Refusal::EditorMethod)),
+    ("terminal/wait_for_exit", Refused(Refusal::EditorMethod)),
+    ("terminal/kill", Refused(Refusal::EditorMethod)),
+    ("elicitation/create", Refused(Refusal::EditorMethod)),
+    ("elicitation/complete", Refused(Refusal::EditorMethod)),
+    ("auth/status_update", Refused(Refusal::EditorMethod)),
+    ("quota/status_update", Refused(Refusal::EditorMethod)),
+];
+
+pub fn admit(name: &str, caller: Caller) -> Result<Method, Refusal> {
+    let (_, entry) = TABLE.iter().find(|(known, _)| *known == name).ok_or(Refusal::UnknownMethod)?;
+    match *entry {
+        Refused(refusal) => Err(refusal),
+        Served(method, Needs::Guest) => Ok(method),
+        Served(_, Needs::Stdio) if caller.peer() != Peer::Stdio => Err(Refusal::Credentials),
+        Served(..) if caller.peer() == Peer::Guest => Err(Refusal::OwnerOnly),
+        Served(_, Needs::Writer) if !caller.may_have(Authority::Ask) => Err(Refusal::AboveCeiling),
+        Served(method, _) => Ok(method),
+    }
+}
+
+pub fn serves(method: Method, caller: Caller) -> bool {
+    TABLE.iter().any(|(name, _)| admit(name, caller) == Ok(method))
+}
+
+/// The `agentCapabilities` that `initialize` declares to this caller.
+pub fn capabilities(caller: Caller) -> Value {
+    let mut session: Map<String, Value> = [
+        ("close", Method::Close),
+        ("list", Method::List),
+        ("resume", Method::Resume),
+        ("fork", Method::Fork),
+        ("title", Method::SetTitle),
+        ("delete", Method::Delete),
+    ]
+    .into_iter()
+    .filter(|(_, method)| serves(*method, caller))
+    .map(|(name, _)| (name.to_owned(), json!({})))
+    .collect();
+    session.insert("additionalDirectories".to_owned(), json!({}));
+    let starts_mcp = caller.may_have(Authority::Ask);
+    json!({
+        "loadSession": serves(Method::Load, caller),
+        "promptCapabilities": {"image": true, "embeddedContext": true, "audio": false},
+        "mcpCapabilities": {"http": starts_mcp, "sse": starts_mcp},
+        "sessionCapabilities": session,
+    })
+}

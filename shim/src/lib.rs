@@ -1,0 +1,4 @@
+//! An owner's way to the daemon, shared by the shim and the `omp-acp` commands.
+
+pub mod handshake;
+pub mod state;

@@ -1,0 +1,48 @@
+//! What an editor launches: a bridge from its stdio to the omp-acp daemon.
+
+mod bridge;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
+
+const HELP: &str = "\
+Bridge an editor's stdio to the omp-acp daemon.
+
+Usage: omp-acp-shim [HOST] [PORT]
+
+  HOST  127.0.0.1 (the default) or ::1
+  PORT  8282 by default, or OMP_ACP_SERVER_PORT
+
+The shim never starts a daemon. Start one with: OMP_ACP_SERVER=1 omp-acp serve
+
+Example, in Zed's settings.json:
+  \"agent_servers\": {\"OMP\": {\"type\": \"custom\", \"command\": \"omp-acp-shim\", \"args\": []}}";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    match arguments.first().map(String::as_str) {
+        Some("-h" | "--help") => println!("{HELP}"),
+        Some("-V" | "--version") => println!("omp-acp-shim {}", env!("CARGO_PKG_VERSION")),
+        _ => {
+            return match address(&arguments) {
+                Ok(address) => bridge::run(address),
+                Err(problem) => bridge::refuse(&problem),
+            };
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn address(arguments: &[String]) -> Result<SocketAddr, String> {
+    if arguments.len() > 2 {
+        return Err("too many arguments. Usage: omp-acp-shim [HOST] [PORT]".to_owned());
+    }
+    let host = arguments.first().map_or(Ok(LoopbackHost::V4), |host| host.parse()).map_err(|error| error.to_string())?;
+    let port = match arguments.get(1).cloned().or_else(|| std::env::var(PORT_VARIABLE).ok()) {
+        Some(port) => port.parse().map_err(|_| format!("{port:?} is not a port number"))?,
+        None => DEFAULT_PORT,
+    };
+    Ok(host.with_port(port))
+}
