@@ -8,6 +8,7 @@ pub mod confinement;
 pub mod context;
 pub mod directory;
 pub mod disclosure;
+pub mod environment;
 pub mod framing;
 pub mod limits;
 pub mod loopback;

@@ -40,3 +40,6 @@ pub const IDLE_RUNTIME_SECONDS: u64 = 600;
 /// This many crashes within [`CRASH_WINDOW`] pause new runtimes for that editor and directory.
 pub const CRASHES: usize = 3;
 pub const CRASH_WINDOW: Duration = Duration::from_secs(30);
+
+/// Started runtimes that no editor has used yet.
+pub const SPARES: usize = 3;

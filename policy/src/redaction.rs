@@ -122,3 +122,8 @@ impl Stream {
         out
     }
 }
+
+/// Masks values that are too long and too many to be worth a matcher, such as signatures.
+pub fn without<'a>(text: String, values: impl Iterator<Item = &'a String>) -> String {
+    values.fold(text, |text, value| if text.contains(value) { text.replace(value, MASK) } else { text })
+}

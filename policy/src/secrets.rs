@@ -97,21 +97,7 @@ pub fn signatures(message: &Value) -> Vec<String> {
     }
 }
 
-/// A command that the user's configuration names as the source of a credential.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CredentialCommand {
-    /// A value written as `!command`.
-    Shell(String),
-    /// An AWS `credential_process` line.
-    Words(Vec<String>),
-}
-
-impl CredentialCommand {
-    /// Whether `argv` is exactly this command, so that it may run outside the sandbox.
-    pub fn is(&self, argv: &[String]) -> bool {
-        match self {
-            Self::Shell(line) => argv == ["/bin/sh", "-c", line.trim()],
-            Self::Words(words) => argv == words,
-        }
-    }
+/// The command behind a configured value written as `!command`.
+pub fn credential_command(value: &str) -> Option<Vec<String>> {
+    value.strip_prefix('!').map(|line| ["/bin/sh", "-c", line.trim()].map(str::to_owned).to_vec())
 }

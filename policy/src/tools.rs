@@ -50,6 +50,14 @@ pub fn admit_call(tool: &str, input: &Value, skills: &Skills, confinement: &Conf
     Ok(())
 }
 
+/// May the runtime open this file, for a tool or for an `@path` mention? `own` are the folders of
+/// the thread's long outputs and of its loaded skills.
+pub fn admit_open(path: &Path, own: &[PathBuf], confinement: &Confinement, files: &impl Files) -> Result<(), Refusal> {
+    let path = confinement.cwd.join(path);
+    let real = files.resolve(&path);
+    if own.iter().any(|folder| real.starts_with(files.resolve(folder))) { Ok(()) } else { confinement.admit(&path, files) }
+}
+
 fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
     let mut arguments = Vec::new();
     for value in ["path", "paths"].iter().filter_map(|key| input.get(key)).filter(|value| !value.is_null()) {

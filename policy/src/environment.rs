@@ -1,0 +1,47 @@
+//! The variables that a runtime starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+/// Meant for the daemon alone.
+const OURS: [&str; 4] = ["OMP_ACP_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_"];
+
+/// These differ for each window or shell, and change nothing that an agent does.
+const PER_WINDOW: [&str; 29] = [
+    "_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "WINDOWID", "TMUX_PANE", "STY", "WINDOW", "GPG_TTY", "SSH_TTY",
+    "TTY", "TERM_SESSION_ID", "ITERM_SESSION_ID", "KITTY_WINDOW_ID", "KITTY_PID", "WEZTERM_PANE", "ALACRITTY_WINDOW_ID",
+    "ZELLIJ_PANE_ID", "GNOME_TERMINAL_SCREEN", "DESKTOP_STARTUP_ID", "XDG_ACTIVATION_TOKEN", "INVOCATION_ID",
+    "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "GIO_LAUNCHED_DESKTOP_FILE_PID", "STARSHIP_SESSION_KEY", "ATUIN_SESSION",
+];
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    /// These variables, over the ones that are already there.
+    pub fn with(mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        let is_ours = |name: &OsStr| OURS.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        self.0.extend(variables.into_iter().filter(|(name, _)| !is_ours(name)));
+        self
+    }
+
+    /// A variable's value, unless it is unset or empty.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.get(name).map(PathBuf::from)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.0.iter()
+    }
+
+    /// Whether a runtime that was started in one may serve an editor that has the other.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let matters = |(name, _): &(&OsString, &OsString)| !PER_WINDOW.iter().any(|passing| name.as_os_str() == *passing);
+        self.iter().filter(matters).eq(other.iter().filter(matters))
+    }
+}

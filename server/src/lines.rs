@@ -1,0 +1,52 @@
+//! Lines of a bounded length, from an editor or a runtime.
+
+use std::io;
+
+use bytes::BytesMut;
+use tokio::io::AsyncRead;
+use tokio_util::codec::{AnyDelimiterCodec, Decoder, FramedRead};
+
+/// A buffer that grew past this for one line is given back.
+const KEPT_BUFFER: usize = 256 * 1024;
+
+pub enum Line {
+    Whole(bytes::Bytes),
+    /// The first bytes of a line that is over the limit. The rest of it is skipped.
+    TooLong(Vec<u8>),
+}
+
+/// Unlike the codec inside it, this goes on after a line that is too long.
+pub struct LineCodec(AnyDelimiterCodec);
+
+pub type Lines<R> = FramedRead<R, LineCodec>;
+
+pub fn read<R: AsyncRead>(input: R, limit: usize) -> Lines<R> {
+    FramedRead::new(input, LineCodec::new(limit))
+}
+
+impl LineCodec {
+    pub fn new(limit: usize) -> Self {
+        Self(AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), limit))
+    }
+}
+
+impl Decoder for LineCodec {
+    type Item = Line;
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
+        let before = buffer.len();
+        let line = match self.0.decode(buffer) {
+            Ok(line) => line.map(Line::Whole),
+            Err(_) => Some(Line::TooLong(buffer[..before.min(256)].to_vec())),
+        };
+        if before - buffer.len() > KEPT_BUFFER {
+            *buffer = BytesMut::from(&buffer[..]);
+        }
+        Ok(line)
+    }
+
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
+        Ok(self.decode(buffer)?.or_else(|| self.0.decode_eof(buffer).ok().flatten().map(Line::Whole)))
+    }
+}

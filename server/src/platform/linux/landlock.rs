@@ -1,0 +1,80 @@
+//! The kernel's layer of read-only on Linux.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+    RulesetStatus, Scope, path_beneath_rules,
+};
+use omp_acp_policy::sandbox::{Grants, Sandbox};
+
+/// An older kernel enforces as much of this as it knows.
+const WANTED: ABI = ABI::V9;
+
+pub fn sandbox() -> Option<Sandbox> {
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    required.handle_access(AccessFs::from_all(ABI::V1)).and_then(Ruleset::create).ok().map(|_| Sandbox::Landlock)
+}
+
+/// Landlock binds a thread and its children, so a thread of its own keeps the caller free.
+pub fn spawn_confined(mut command: Command, grants: &Grants) -> io::Result<Child> {
+    let confined = || match restrict(grants).map_err(io::Error::other)? {
+        RulesetStatus::NotEnforced => Err(io::Error::other("the kernel did not enforce the sandbox")),
+        _ => command.spawn(),
+    };
+    std::thread::scope(|scope| scope.spawn(confined).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
+    use AccessFs::{Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile};
+    let change = ReadFile | WriteFile | Truncate;
+    let executables = std::iter::once(grants.executable.clone()).chain(interpreter(&grants.executable));
+    let status = Ruleset::default()
+        .handle_access(AccessFs::from_all(WANTED))?
+        .scope(Scope::from_all(WANTED))?
+        .create()?
+        .add_rules(path_beneath_rules(["/"], ReadDir))?
+        .add_rules(path_beneath_rules(all_but(&grants.unreadable), ReadFile))?
+        .add_rules(path_beneath_rules(executables, Execute))?
+        .add_rules(path_beneath_rules(["/dev/null"], change))?
+        // Name lookup goes through these on many systems.
+        .add_rules(path_beneath_rules(["/run/systemd/resolve", "/run/nscd"], ResolveUnix))?
+        .add_rules(path_beneath_rules(&grants.writable_files, change))?
+        .add_rules(path_beneath_rules(
+            &grants.writable_directories,
+            change | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer,
+        ))?
+        .restrict_self()?;
+    Ok(status.ruleset)
+}
+
+/// Landlock only grants, so one file is hidden by granting everything beside the way to it.
+fn all_but(hidden: &Path) -> Vec<PathBuf> {
+    let beside = |step: &Path| {
+        let entries = step.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten().flatten();
+        let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+        real.map(|entry| entry.path()).filter(|path| path != step).collect::<Vec<_>>()
+    };
+    hidden.ancestors().flat_map(beside).collect()
+}
+
+/// The dynamic loader that a 64-bit ELF file names, which the kernel executes with it.
+fn interpreter(executable: &Path) -> Option<PathBuf> {
+    const PT_INTERP: u64 = 3;
+    let file = File::open(executable).ok()?;
+    let number = |at: u64, bytes: usize| {
+        let mut value = [0; 8];
+        file.read_exact_at(&mut value[..bytes], at).ok().map(|()| u64::from_le_bytes(value))
+    };
+    let (table, size, count) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
+    let header = (0..count).map(|index| table.saturating_add(index * size)).find(|at| number(*at, 4) == Some(PT_INTERP))?;
+    let mut name = vec![0; number(header + 0x20, 2)?.checked_sub(1)? as usize];
+    file.read_exact_at(&mut name, number(header + 8, 8)?).ok()?;
+    Some(OsStr::from_bytes(&name).into())
+}

@@ -1,0 +1,32 @@
+mod landlock;
+mod peer;
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+pub use self::landlock::{sandbox, spawn_confined};
+pub use self::peer::peer_account;
+use super::Process;
+
+/// Still this program after an upgrade has replaced its file.
+pub fn own_executable() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+/// Makes this process the parent of any descendant whose own parent exits.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// Every live process.
+pub fn processes() -> Vec<Process> {
+    let read = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The name before the last parenthesis can hold anything.
+        let fields: Vec<&str> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
+        let resident_bytes = fields.get(21)?.parse::<u64>().ok()? * rustix::param::page_size() as u64;
+        (fields[0] != "Z").then_some(Process { pid, parent: fields[1].parse().ok()?, resident_bytes })
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}

@@ -1,0 +1,26 @@
+//! What differs between operating systems. Each has one folder or file with the same functions.
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod system;
+
+pub use system::{adopt_orphans, own_executable, peer_account, processes, sandbox, spawn_confined};
+
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub resident_bytes: u64,
+}
+
+/// Everything below `root`, parents before their children.
+pub fn descendants(table: &[Process], root: u32) -> Vec<Process> {
+    let children = |parent: u32| table.iter().filter(move |process| process.parent == parent).copied();
+    let mut found: Vec<Process> = children(root).collect();
+    let mut next = 0;
+    while let Some(process) = found.get(next).copied().filter(|_| found.len() <= table.len()) {
+        found.extend(children(process.pid));
+        next += 1;
+    }
+    found
+}

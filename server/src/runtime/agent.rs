@@ -1,0 +1,121 @@
+//! What an agent must provide to be served.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::sandbox::Sandbox;
+use tokio_util::task::TaskTracker;
+
+use super::handle::Ties;
+use super::{Activity, Catalog, Choice, Event, Opening, Prompt, RuntimeError, Spec, Vault};
+use crate::store::Store;
+
+/// How the operator wants the agent started. It never comes from a client.
+#[derive(Clone, Default)]
+pub struct Launcher {
+    pub command: Option<PathBuf>,
+    pub arguments: Option<Vec<String>>,
+    pub agent_directory: Option<PathBuf>,
+    /// The daemon's own `PATH`, searched after the editor's.
+    pub search_path: Option<OsString>,
+}
+
+impl Launcher {
+    /// Relative entries of `PATH` are left out: they would find a program in the project.
+    pub fn executable(&self, default_name: &str, environment: &Environment) -> Option<PathBuf> {
+        let paths = environment.get("PATH").into_iter().chain(self.search_path.as_deref());
+        let folders = std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
+        let name = self.command.as_deref().unwrap_or(Path::new(default_name));
+        which::which_in(name, folders, std::env::current_dir().unwrap_or_default()).ok()
+    }
+}
+
+/// What every runtime of this process shares.
+pub struct Host {
+    pub launcher: Launcher,
+    pub store: Store,
+    pub vault: Vault,
+    pub sandbox: Option<Sandbox>,
+    pub tasks: TaskTracker,
+}
+
+#[async_trait]
+pub trait Agent: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError>;
+
+    /// A digest of what a runtime reads as it starts. It also puts the user's secrets in the vault. Blocks.
+    fn survey(&self, environment: &Environment, cwd: Option<&Path>) -> u64;
+
+    fn history(&self, environment: &Environment) -> Arc<dyn History>;
+}
+
+/// One started runtime. It has one thread open at a time.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    fn catalog(&self) -> Arc<Catalog>;
+
+    /// Makes this thread the open one, as it is stored now, and returns its file.
+    async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError>;
+
+    /// Returns once the prompt is accepted. The listener gets the rest.
+    async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError>;
+
+    async fn abort(&self) -> Result<(), RuntimeError>;
+
+    /// Every event from before this answer has reached the listener when it returns.
+    async fn activity(&self) -> Result<Activity, RuntimeError>;
+
+    async fn rename(&self, title: &str) -> Result<(), RuntimeError>;
+
+    /// Copies a stored thread into this runtime's directory, and returns the copy's id.
+    async fn fork(&self, file: &Path) -> Result<String, RuntimeError>;
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub id: String,
+    pub file: PathBuf,
+    pub cwd: PathBuf,
+    pub title: Option<String>,
+    pub updated: SystemTime,
+}
+
+/// A thread's file as it was at one moment, whatever is appended to it or put in its place later.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub file: Arc<File>,
+    pub length: u64,
+}
+
+impl Snapshot {
+    pub fn take(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self { length: file.metadata()?.len(), file: Arc::new(file) })
+    }
+}
+
+/// An agent's stored threads. Every method blocks.
+pub trait History: Send + Sync {
+    /// The threads that have something in them, in no order.
+    fn list(&self) -> io::Result<Vec<Arc<Stored>>>;
+
+    fn find(&self, id: &str) -> io::Result<Option<Stored>>;
+
+    /// The model and the thinking level that the thread was left with.
+    fn choice(&self, snapshot: &Snapshot) -> io::Result<Choice>;
+
+    /// Stops early when `show` returns false.
+    fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<()>;
+
+    fn rename(&self, file: &Path, title: &str) -> io::Result<()>;
+
+    fn delete(&self, file: &Path) -> io::Result<()>;
+}

@@ -1,0 +1,121 @@
+//! What we ask of a runtime, and what it answers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use omp_acp_policy::environment::Environment;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Everything about a runtime that is fixed once it has started.
+pub struct Spec {
+    pub place: Place,
+    pub confined: bool,
+    pub environment: Arc<Environment>,
+    /// Whether the editor can put a question to the user.
+    pub questions: bool,
+}
+
+impl Spec {
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.place == other.place
+            && self.confined == other.confined
+            && (self.confined || self.questions == other.questions)
+            && self.environment.is_like(&other.environment)
+    }
+}
+
+/// A thread's directories, with their symlinks resolved.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Place {
+    pub cwd: PathBuf,
+    pub more: Vec<PathBuf>,
+}
+
+/// What an editor does for the agent.
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Services {
+    pub read_text_file: bool,
+    pub write_text_file: bool,
+    pub terminal: bool,
+}
+
+/// `None` leaves a setting as it is.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choice {
+    pub model: Option<String>,
+    pub thinking: Option<String>,
+}
+
+impl Choice {
+    pub fn or(self, other: &Self) -> Self {
+        Self { model: self.model.or_else(|| other.model.clone()), thinking: self.thinking.or_else(|| other.thinking.clone()) }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Opening {
+    pub thread: String,
+    /// `None` until the thread's first turn.
+    pub file: Option<PathBuf>,
+    pub choice: Choice,
+    pub title: Option<String>,
+    pub services: Services,
+    /// As the editor named them.
+    pub mcp_servers: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    Text(String),
+    Image { mime_type: String, data: String },
+    /// A file or an address that the user points at.
+    Link { name: String, uri: String },
+    /// A file's text, as the editor has it.
+    Embedded { uri: String, text: String },
+}
+
+pub struct Prompt(pub Vec<Content>);
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub struct Catalog {
+    pub models: Vec<Model>,
+    /// What a new thread starts with.
+    pub initial: Choice,
+    #[serde(default)]
+    pub commands: Vec<SlashCommand>,
+}
+
+impl Catalog {
+    pub fn model(&self, id: &str) -> Option<&Model> {
+        self.models.iter().find(|model| model.id == id)
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+pub struct Model {
+    /// `provider/id`
+    pub id: String,
+    pub name: String,
+    pub levels: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+pub struct SlashCommand {
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub description: String,
+    pub hint: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Activity {
+    pub busy: bool,
+    /// A job or a subagent is still at work, and will start a turn when it reports.
+    pub background: bool,
+    pub choice: Choice,
+    pub title: Option<String>,
+    pub usage: Option<super::Usage>,
+}

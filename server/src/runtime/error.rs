@@ -1,0 +1,30 @@
+//! How a runtime fails, each with the way to mend it.
+
+use omp_acp_policy::refusal::Refusal;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RuntimeError {
+    #[error("`{name}` was not found. Install it with `{install}`, or set OMP_ACP_RUNTIME_COMMAND to its executable")]
+    Missing { name: String, install: &'static str },
+    #[error("the agent has no model to use. Run `omp-acp --terminal-login` and log in, or set a provider's API key")]
+    NoModel,
+    #[error("the agent could not be started: {0}. `omp-acp doctor` checks each link")]
+    Start(String),
+    #[error("the agent's guard did not report in, so the agent was not used. Install a supported release; `omp-acp doctor` says which")]
+    Unguarded,
+    #[error("the agent stopped ({0}). The thread is kept: send the prompt again. If it keeps stopping, run `omp-acp doctor`")]
+    Died(String),
+    #[error("{0}")]
+    Credentials(String),
+    /// The agent or its provider said no, in these words.
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+impl From<std::io::Error> for RuntimeError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Start(error.to_string())
+    }
+}

@@ -1,0 +1,143 @@
+//! One runtime, from the moment it is asked for until its processes are gone.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use omp_acp_policy::limits;
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
+
+use super::{Activity, Agent, Driver, Host, Listener, RuntimeError, Signal, Spec};
+use crate::util::Locked;
+
+/// What a runtime's own tasks share with its handle.
+pub struct Ties {
+    pub host: Arc<Host>,
+    pub(super) stop: CancellationToken,
+    pub(super) keeper: OnceLock<u32>,
+    exit: SetOnce<RuntimeError>,
+    listener: Mutex<Option<Arc<dyn Listener>>>,
+}
+
+impl Ties {
+    pub fn listener(&self) -> Option<Arc<dyn Listener>> {
+        self.listener.locked().clone()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(listener) = self.listener() {
+            listener.signal(signal);
+        }
+    }
+
+    pub async fn exited(&self) -> RuntimeError {
+        self.exit.wait().await.clone()
+    }
+
+    /// The first cause is the one that is told.
+    pub(super) fn exit(&self, cause: RuntimeError) {
+        let _ = self.exit.set(cause);
+        self.stop.cancel();
+        let listener = self.listener.locked().take();
+        drop(listener);
+    }
+
+    /// Runs `work` for as long as the runtime lives.
+    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        let ties = self.clone();
+        self.host.tasks.spawn(async move {
+            tokio::select! {
+                biased;
+                () = work => {}
+                _ = ties.exit.wait() => {}
+            }
+        });
+    }
+}
+
+pub struct Runtime {
+    pub spec: Arc<Spec>,
+    ties: Arc<Ties>,
+    driver: Arc<SetOnce<Arc<dyn Driver>>>,
+    background: AtomicBool,
+}
+
+impl Runtime {
+    pub(super) fn launch(agent: Arc<dyn Agent>, host: Arc<Host>, spec: Arc<Spec>) -> Arc<Self> {
+        let ties = Arc::new(Ties {
+            host,
+            stop: CancellationToken::new(),
+            keeper: OnceLock::new(),
+            exit: SetOnce::new(),
+            listener: Mutex::default(),
+        });
+        let runtime = Self { spec: spec.clone(), ties: ties.clone(), driver: Arc::default(), background: AtomicBool::new(false) };
+        let driver = runtime.driver.clone();
+        runtime.ties.host.tasks.spawn(async move {
+            let start = tokio::time::timeout(limits::RUNTIME_START, agent.start(spec, ties.clone()));
+            match ties.stop.run_until_cancelled(start).await {
+                Some(Ok(Ok(started))) => drop(driver.set(started)),
+                Some(Ok(Err(error))) => ties.exit(error),
+                Some(Err(_)) => ties.exit(RuntimeError::Start(format!("it was not ready in {:?}", limits::RUNTIME_START))),
+                None => ties.exit(RuntimeError::Start("it was stopped".to_owned())),
+            }
+        });
+        Arc::new(runtime)
+    }
+
+    /// Waits until it has started.
+    pub async fn driver(&self) -> Result<Arc<dyn Driver>, RuntimeError> {
+        tokio::select! {
+            biased;
+            cause = self.exited() => Err(cause),
+            driver = self.driver.wait() => Ok(driver.clone()),
+        }
+    }
+
+    pub async fn activity(&self) -> Result<Activity, RuntimeError> {
+        let activity = self.driver().await?.activity().await?;
+        self.background.store(activity.background, Ordering::Relaxed);
+        Ok(activity)
+    }
+
+    /// Whether it still had work of its own when last asked. It then stays with its thread.
+    pub fn has_background(&self) -> bool {
+        self.background.load(Ordering::Relaxed)
+    }
+
+    pub fn listen(&self, listener: Option<Arc<dyn Listener>>) {
+        let listener = listener.filter(|_| !self.ties.exit.initialized());
+        let previous = std::mem::replace(&mut *self.ties.listener.locked(), listener);
+        drop(previous);
+    }
+
+    pub fn is_heard_by<T: Listener>(&self, listener: &T) -> bool {
+        self.ties.listener.locked().as_ref().is_some_and(|current| std::ptr::addr_eq(Arc::as_ptr(current), listener))
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.driver.initialized()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.ties.stop.is_cancelled()
+    }
+
+    pub fn keeper_pid(&self) -> Option<u32> {
+        self.ties.keeper.get().copied()
+    }
+
+    pub fn stop(&self) {
+        self.ties.stop.cancel();
+    }
+
+    pub async fn exited(&self) -> RuntimeError {
+        self.ties.exited().await
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

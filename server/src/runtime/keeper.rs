@@ -1,0 +1,70 @@
+//! The small process between the daemon and each runtime.
+//!
+//! It outlives both by a moment. When the runtime exits or the daemon's end of the lifeline closes,
+//! however that happens, it ends everything that the runtime started.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use omp_acp_policy::sandbox::Grants;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
+
+use crate::platform;
+
+pub const LIFELINE_FD: i32 = 4;
+/// Time for the runtime to save its thread and say goodbye to its servers.
+const GRACE: Duration = Duration::from_millis(1500);
+
+/// Exits as a shell would: with the runtime's code, or 128 and its signal.
+pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
+    platform::adopt_orphans()?;
+    let mut lifeline = File::open(format!("/dev/fd/{LIFELINE_FD}"))?;
+    let mut command = Command::new(program);
+    command.args(arguments).process_group(0);
+    let child = match grants {
+        Some(grants) => platform::spawn_confined(command, grants),
+        None => command.spawn(),
+    };
+    let runtime = Pid::from_child(&child.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?);
+
+    let (report, ended) = mpsc::channel();
+    let report_exit = report.clone();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut lifeline, &mut io::sink());
+        report.send(None)
+    });
+    std::thread::spawn(move || {
+        while let Ok(Some((pid, status))) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
+            if pid == runtime {
+                let _ = report_exit.send(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)));
+            }
+        }
+    });
+
+    let code = ended.recv().ok().flatten().or_else(|| {
+        let _ = kill_process(runtime, Signal::TERM);
+        ended.recv_timeout(GRACE).ok().flatten()
+    });
+    kill_descendants(runtime);
+    Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+}
+
+/// In rounds, because a process can fork while the table is being read.
+fn kill_descendants(group: Pid) {
+    for round in 0..100 {
+        let left = platform::descendants(&platform::processes(), std::process::id());
+        if round == 0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        let killed = left.iter().filter_map(|process| kill_process(Pid::from_raw(process.pid as i32)?, Signal::KILL).ok());
+        if killed.count() == 0 {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,26 @@
+//! Agent processes, in our own terms. Only an agent's folder knows its wire and its files.
+
+mod agent;
+mod calls;
+mod command;
+mod disk;
+mod error;
+mod event;
+mod handle;
+pub mod keeper;
+mod listener;
+mod omp;
+mod pool;
+mod process;
+mod vault;
+
+pub use agent::{Agent, Driver, History, Host, Launcher, Snapshot, Stored};
+pub use command::*;
+pub use disk::Disk;
+pub use error::RuntimeError;
+pub use event::*;
+pub use handle::Runtime;
+pub use listener::*;
+pub use omp::Omp;
+pub use pool::{ClientId, Lease, Pool, PoolError};
+pub use vault::Vault;

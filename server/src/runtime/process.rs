@@ -1,0 +1,113 @@
+//! Starts a runtime under its keeper, and reports how it ended.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use command_fds::{CommandFdExt, FdMapping};
+use futures::StreamExt;
+use omp_acp_policy::sandbox::Grants;
+use tokio::net::UnixStream;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+
+use super::RuntimeError;
+use super::handle::Ties;
+use super::keeper::LIFELINE_FD;
+use crate::lines::{self, Line};
+use crate::platform;
+
+const GUARD_FD: i32 = 3;
+const LAST_WORDS: usize = 8;
+
+pub struct Program {
+    pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub variables: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+    pub grants: Option<Grants>,
+}
+
+pub struct Pipes {
+    pub input: ChildStdin,
+    pub output: ChildStdout,
+    /// The runtime's descriptor 3.
+    pub guard: UnixStream,
+}
+
+/// `explain` may know what the runtime's last words on stderr mean.
+pub fn spawn(program: Program, ties: &Arc<Ties>, explain: fn(&str) -> Option<RuntimeError>) -> io::Result<Pipes> {
+    let (guard, guard_end) = std::os::unix::net::UnixStream::pair()?;
+    guard.set_nonblocking(true)?;
+    let (lifeline_end, lifeline) = io::pipe()?;
+
+    let mut command = Command::new(platform::own_executable()?);
+    command.arg0("omp-acp").arg("keeper");
+    if let Some(grants) = &program.grants {
+        command.arg("--grants").arg(serde_json::to_string(grants)?);
+    }
+    command.arg("--").arg(&program.executable).args(&program.arguments);
+    command.env_clear().envs(program.variables).current_dir(&program.cwd);
+    // Its own group, so that Ctrl-C in the daemon's terminal is the daemon's alone to handle.
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let descriptors = vec![
+        FdMapping { parent_fd: guard_end.into(), child_fd: GUARD_FD },
+        FdMapping { parent_fd: lifeline_end.into(), child_fd: LIFELINE_FD },
+    ];
+    let mut keeper = command.fd_mappings(descriptors).map_err(io::Error::other)?.spawn()?;
+    let (Some(input), Some(output), Some(errors)) = (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take()) else {
+        return Err(io::Error::other("the runtime has no pipes"));
+    };
+    let _ = keeper.id().map(|pid| ties.keeper.set(pid));
+
+    let tasks = &ties.host.tasks;
+    let ties = ties.clone();
+    tasks.spawn(async move {
+        let mut words = VecDeque::new();
+        let status = {
+            let mut listening = std::pin::pin!(futures::future::maybe_done(listen(errors, &mut words, &ties)));
+            let mut lifeline = Some(lifeline);
+            let mut heard_all = false;
+            let status = loop {
+                tokio::select! {
+                    status = keeper.wait() => break status,
+                    () = ties.stop.cancelled(), if lifeline.is_some() => lifeline = None,
+                    () = &mut listening, if !heard_all => heard_all = true,
+                }
+            };
+            let _ = tokio::time::timeout(Duration::from_millis(100), listening).await;
+            status
+        };
+        let words = Vec::from(words).join("\n");
+        let cause = describe(status, &words);
+        if !ties.stop.is_cancelled() {
+            tracing::warn!(pid = ties.keeper.get(), "a runtime exited by itself");
+        }
+        ties.exit(explain(&words).unwrap_or(RuntimeError::Died(cause)));
+    });
+    Ok(Pipes { input, output, guard: UnixStream::from_std(guard)? })
+}
+
+async fn listen(errors: ChildStderr, words: &mut VecDeque<String>, ties: &Ties) {
+    let mut lines = lines::read(errors, 4096);
+    while let Some(Ok(line)) = lines.next().await {
+        let Line::Whole(line) = line else { continue };
+        let line = ties.host.vault.scrub(&anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string());
+        tracing::debug!(?line, "runtime stderr");
+        words.extend(Some(line).filter(|line| !line.trim().is_empty()));
+        words.drain(..words.len().saturating_sub(LAST_WORDS));
+    }
+}
+
+fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
+    let how = match status.map(|status| status.code()) {
+        Ok(Some(code)) if code > 128 => format!("killed by signal {}", code - 128),
+        Ok(Some(code)) => format!("exit code {code}"),
+        Ok(None) => "killed".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    if words.is_empty() { how } else { format!("{how}: {words}") }
+}
