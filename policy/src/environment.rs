@@ -35,6 +35,10 @@ impl Environment {
         self.get(name).map(PathBuf::from)
     }
 
+    pub fn home(&self) -> PathBuf {
+        self.path("HOME").unwrap_or_else(|| "/".into())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
         self.0.iter()
     }

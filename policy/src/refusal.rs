@@ -20,6 +20,13 @@ macro_rules! refusals {
     };
 }
 
+impl Refusal {
+    /// For the model, as the result of a tool call.
+    pub fn explained(self) -> String {
+        format!("Refused: {self}.")
+    }
+}
+
 refusals! {
     UnknownMethod "unknown_method" "this is not a method of ACP v1",
     EditorMethod "editor_method" "the editor serves this method, not the agent",

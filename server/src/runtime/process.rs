@@ -1,6 +1,6 @@
 //! Starts a runtime under its keeper, and reports how it ended.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
@@ -26,9 +26,22 @@ const LAST_WORDS: usize = 8;
 pub struct Program {
     pub executable: PathBuf,
     pub arguments: Vec<OsString>,
-    pub variables: Vec<(OsString, OsString)>,
+    pub variables: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
     pub grants: Option<Grants>,
+}
+
+/// Our end and the runtime's end of the guard's channel.
+pub struct GuardSocket(std::os::unix::net::UnixStream, std::os::unix::net::UnixStream);
+
+impl GuardSocket {
+    pub fn new() -> io::Result<Self> {
+        std::os::unix::net::UnixStream::pair().map(|(ours, theirs)| Self(ours, theirs))
+    }
+
+    pub fn inode(&self) -> io::Result<u64> {
+        Ok(rustix::fs::fstat(&self.1)?.st_ino)
+    }
 }
 
 pub struct Pipes {
@@ -39,8 +52,7 @@ pub struct Pipes {
 }
 
 /// `explain` may know what the runtime's last words on stderr mean.
-pub fn spawn(program: Program, ties: &Arc<Ties>, explain: fn(&str) -> Option<RuntimeError>) -> io::Result<Pipes> {
-    let (guard, guard_end) = std::os::unix::net::UnixStream::pair()?;
+pub fn spawn(program: Program, GuardSocket(guard, guard_end): GuardSocket, ties: &Arc<Ties>, explain: fn(&str) -> Option<RuntimeError>) -> io::Result<Pipes> {
     guard.set_nonblocking(true)?;
     let (lifeline_end, lifeline) = io::pipe()?;
 

@@ -1,0 +1,79 @@
+//! The user's credentials, wherever OMP finds them.
+
+use std::path::Path;
+
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::secrets;
+use rusqlite::{Connection, OpenFlags};
+use serde_json::Value;
+
+use super::layout::Layout;
+use crate::runtime::Disk;
+
+const CONFIGURATIONS: [&str; 8] =
+    ["models.yml", "models.yaml", "models.json", "config.yml", "config.yaml", "mcp.json", ".mcp.json", "auth.json"];
+
+#[derive(Default)]
+pub struct Credentials {
+    pub secrets: Vec<String>,
+    /// Commands that print a credential.
+    pub commands: Vec<Vec<String>>,
+    /// Which logins are stored. A refreshed token does not change it, since a runtime follows those itself.
+    pub logins: Vec<String>,
+}
+
+impl Credentials {
+    pub fn read(layout: &Layout, environment: &Environment, cwd: Option<&Path>) -> Self {
+        let mut found = Self::default();
+        let mut variables: Vec<(String, String)> =
+            environment.iter().filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned()))).collect();
+        variables.extend(layout.dotenv_files().iter().flat_map(|file| dotenv(file)));
+        found.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_variable(name, value)));
+        // A stranger's `.env` could otherwise blank out any text that it likes, so only provider keys count.
+        let project = cwd.map(|cwd| dotenv(&cwd.join(".env"))).unwrap_or_default();
+        let provider_keys = project.iter().filter(|(name, _)| name.ends_with("_API_KEY"));
+        found.secrets.extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
+
+        let files = CONFIGURATIONS.iter().filter_map(|name| Disk.text(&layout.agent.join(name)));
+        let mut configurations: Vec<Value> =
+            files.filter_map(|text| serde_json::from_str(&text).ok().or_else(|| serde_yaml_ng::from_str(&text).ok())).collect();
+        for (login, data) in logins(&layout.logins()).unwrap_or_default() {
+            found.logins.push(format!("{login} {}", data["key"]));
+            configurations.push(data);
+        }
+        for value in configurations.iter().flat_map(secrets::configured) {
+            let named = variables.iter().chain(&project).find(|(name, _)| name == value);
+            match (secrets::credential_command(value), named) {
+                (Some(command), _) => found.commands.push(command),
+                (None, Some((_, secret))) => found.secrets.extend(secrets::spellings(secret)),
+                (None, None) if secrets::is_variable_name(value) => {}
+                (None, None) => found.secrets.extend(secrets::spellings(value)),
+            }
+        }
+
+        for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
+            let text = Disk.text(&environment.path(variable).unwrap_or(layout.home.join(".aws").join(name))).unwrap_or_default();
+            for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
+                match name.trim() {
+                    "credential_process" => found.commands.extend(shlex::split(value)),
+                    name => found.secrets.extend(secrets::in_variable(name, value.trim())),
+                }
+            }
+        }
+        found
+    }
+}
+
+fn dotenv(file: &Path) -> Vec<(String, String)> {
+    let text = Disk.text(file).unwrap_or_default();
+    // Line by line, so that one line that we cannot parse hides no other.
+    text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()).collect()
+}
+
+fn logins(database: &Path) -> rusqlite::Result<Vec<(String, Value)>> {
+    let database = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let mut rows = database.prepare("SELECT id || provider || ifnull(disabled_cause, ''), data FROM auth_credentials")?;
+    let login = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default()));
+    rows.query_map([], login)?.collect()
+}

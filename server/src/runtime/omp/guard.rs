@@ -1,0 +1,123 @@
+//! Answers the guard extension's questions, from `policy` and from the thread.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use omp_acp_policy::approval::Standing;
+use omp_acp_policy::confinement::Confinement;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::tools::{self as gate, Skills};
+use omp_acp_policy::{context, limits, secrets};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::driver::OmpDriver;
+use super::tools::{self, Change};
+use crate::runtime::{Catalog, Disk, EditorService, Event, Proposal, Signal};
+use crate::util::{Locked, blocking};
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Request {
+    Catalog(Catalog),
+    Secret { value: String },
+    Headers { headers: Value },
+    Credential { index: usize },
+    Context { path: PathBuf, text: String },
+    ToolCall { tool: String, input: Value, skills: Skills },
+    Open { path: PathBuf, own: Vec<PathBuf> },
+    WhyNot { tool: String },
+    Approve { call: String, tool: String, input: Value, cwd: PathBuf, standing: Standing, files: Vec<Change> },
+    Ran { call: String, tool: String, cwd: PathBuf, files: Vec<Change>, result: Option<Value> },
+    Editor { service: EditorService, params: Value },
+}
+
+impl OmpDriver {
+    /// An `Err` is thrown in the runtime, where the model reads it.
+    pub(super) async fn answer(&self, request: Request) -> Result<Value, String> {
+        match request {
+            Request::Catalog(Catalog { models, initial, .. }) => {
+                self.change_catalog(|catalog| (catalog.models, catalog.initial) = (models, initial));
+                let _ = self.reported.set(());
+            }
+            Request::Secret { value } => self.ties.host.vault.learn(secrets::spellings(&value)),
+            Request::Headers { headers } => {
+                let headers = json!({"headers": headers});
+                self.ties.host.vault.learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
+            }
+            Request::Credential { index } => return self.run_credential_command(index).await,
+            Request::Context { path, text } => {
+                let vet = move |confinement: &Confinement| {
+                    let admitted = context::admit_file(&path, confinement, &Disk);
+                    admitted.then(|| context::without_escaping_imports(&text, &path, confinement, &Disk))
+                };
+                return Ok(json!(self.decide(vet).await?));
+            }
+            Request::ToolCall { tool, input, skills } => {
+                let title = tools::call("", &tool, &input, &self.spec.place.cwd).title;
+                let admit = move |confinement: &Confinement| gate::admit_call(&tool, &input, &skills, confinement, &Disk);
+                self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
+            }
+            Request::Open { path, own } => self.admit_open(&path, own).await?,
+            Request::WhyNot { tool } => return Ok(json!(gate::admit_name(&tool).err().unwrap_or(Refusal::Tool).explained())),
+            Request::Approve { call, tool, input, cwd, standing, files } => {
+                let call = Arc::new(tools::call(&call, &tool, &input, &cwd));
+                let proposal = Proposal { preview: tools::preview(&call, files), call, standing };
+                let listener = self.ties.listener().ok_or(Refusal::Unattended.explained())?;
+                return listener.approve(proposal).await.map(|services| json!(services)).map_err(Refusal::explained);
+            }
+            Request::Ran { call, files, result: None, .. } => drop(self.stream.locked().changes.insert(call, files)),
+            Request::Ran { call, tool, cwd, files, result: Some(result) } => {
+                let result = tools::result(&call, &tool, &result, false, files, &cwd);
+                self.ties.signal(Signal::Show(Event::ToolEnded(Arc::new(result))));
+            }
+            Request::Editor { service, params } => return self.use_editor(service, params).await,
+        }
+        Ok(Value::Null)
+    }
+
+    async fn decide<T: Send + 'static>(&self, rule: impl FnOnce(&Confinement) -> T + Send + 'static) -> Result<T, String> {
+        let confinement = self.confinement.clone().ok_or("this runtime has no gate")?;
+        Ok(blocking(move || rule(&confinement)).await)
+    }
+
+    fn refuse(&self, refusal: Refusal, action: String) -> String {
+        self.ties.signal(Signal::Refused(refusal, action));
+        refusal.explained()
+    }
+
+    async fn admit_open(&self, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
+        let (action, path) = (format!("Read {}", path.display()), path.to_owned());
+        let admitted = self.decide(move |confinement| gate::admit_open(&path, &own, confinement, &Disk)).await?;
+        admitted.map_err(|refusal| self.refuse(refusal, action))
+    }
+
+    async fn use_editor(&self, service: EditorService, params: Value) -> Result<Value, String> {
+        // The editor is outside the sandbox, so what it is asked to do passes the gate again.
+        if self.spec.confined {
+            match (service, params["path"].as_str()) {
+                (EditorService::ReadFile, Some(path)) => self.admit_open(Path::new(path), Vec::new()).await?,
+                _ => return Err(Refusal::Write.explained()),
+            }
+        }
+        let Some(listener) = self.ties.listener() else { return Ok(Value::Null) };
+        listener.use_editor(service, params).await.map_or(Ok(Value::Null), |reply| Ok(json!({"result": reply?})))
+    }
+
+    /// Runs in the home directory: `./get-key` must not mean a file of the project.
+    async fn run_credential_command(&self, index: usize) -> Result<Value, String> {
+        let (program, arguments) = self.credential_commands.get(index).and_then(|words| words.split_first()).ok_or("no such command")?;
+        let environment = &self.spec.environment;
+        let mut command = tokio::process::Command::new(program);
+        command.args(arguments).env_clear().envs(environment.iter()).current_dir(environment.home());
+        let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = tokio::time::timeout(limits::CREDENTIAL_COMMAND, run).await.map_err(|error| error.to_string())?;
+        let output = output.map_err(|error| error.to_string())?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let fields = serde_json::from_str(&printed).unwrap_or_default();
+        let values = secrets::configured(&fields).into_iter().chain([&*printed]);
+        self.ties.host.vault.learn(values.flat_map(secrets::spellings).collect());
+        Ok(json!({"output": printed, "code": output.status.code().unwrap_or(1)}))
+    }
+}

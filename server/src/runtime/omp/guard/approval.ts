@@ -1,0 +1,62 @@
+// Above read-only: every tool call, a subagent's too, waits for the daemon's word.
+
+import { resolve } from "node:path";
+import type { Omp, ToolResult } from "@oh-my-pi/pi-coding-agent";
+import { resolveApproval } from "@oh-my-pi/pi-coding-agent/tools/approval";
+import { type Daemon, messageOf } from "./channel.ts";
+import { type Editor, onDisk, type Services } from "./editor.ts";
+import { mainSession } from "./threads.ts";
+
+export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): void {
+  const tools = omp.ExtensionToolWrapper.prototype;
+  const { execute } = tools;
+
+  tools.execute = async function (call, input, signal, onUpdate, context) {
+    // A subagent's own settings approve everything, so the user's are the main agent's.
+    const { settings, sessionManager } = mainSession(omp);
+    const rules = settings.get("tools.approval") ?? {};
+    const byRules = resolveApproval(this, input, "always-ask", rules);
+    const bySettings = resolveApproval(this, input, settings.get("tools.approvalMode"), rules);
+    const standing = { onlyReads: byRules.tier === "read", byRules: byRules.policy, bySettings: bySettings.policy };
+
+    const cwd = (context?.sessionManager ?? sessionManager).getCwd();
+    const paths = changedPaths(this.name, input).map((path) => resolve(cwd, path));
+    // A write replaces the editor's buffer. An edit starts from the file.
+    const current = (path: string) => (this.name === "write" ? editor.text(path) : onDisk(path));
+    const read = () => Promise.all(paths.map(async (path) => ({ path, old: await current(path) })));
+    const proposal = { call, tool: this.name, input, cwd, standing, files: await read() };
+
+    const finish = async (result: ToolResult, files: object[]) => {
+      // Only the main agent's calls appear in OMP's own stream.
+      const unseen = context?.sessionManager !== sessionManager;
+      if (unseen || files.length) await daemon.call("ran", { call, tool: this.name, cwd, files, result: unseen ? result : null });
+    };
+    try {
+      editor.offer(await unlessAborted(daemon.call<Services>("approve", proposal), signal));
+      const before = await read();
+      const approved = context && { ...context, acpApprovedArgs: structuredClone(input) };
+      const result = await execute.call(this, call, input, signal, onUpdate, approved);
+      await finish(result, await Promise.all(before.map(async (file) => ({ ...file, new: await current(file.path) }))));
+      return result;
+    } catch (error) {
+      await finish({ content: [{ type: "text", text: messageOf(error) }], isError: true }, []);
+      throw error;
+    }
+  };
+}
+
+function changedPaths(tool: string, input: { path?: unknown; input?: unknown }): string[] {
+  if (tool !== "write" && tool !== "edit") return [];
+  if (typeof input.path === "string") return input.path.includes("://") ? [] : [input.path];
+  const headers = String(input.input).matchAll(/^\[(.+)#\w+\]\s*$/gm);
+  return [...new Set([...headers].map((header) => header[1] ?? ""))];
+}
+
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(new Error("Cancelled before it was allowed"));
+    signal?.addEventListener("abort", abort, { once: true });
+    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+    if (signal?.aborted) abort();
+  });
+}

@@ -1,0 +1,88 @@
+// Calls in both directions between this runtime and the daemon, as JSON lines on descriptor 3.
+
+import { connect, type NetConnectOpts } from "node:net";
+
+export interface Setup {
+  /** Tells our descriptor 3 from whatever a child process has there. */
+  inode: number;
+  extension: string;
+  bunOptions: string | null;
+  gate: Gate | null;
+}
+
+export interface Gate {
+  textKinds: string[];
+  note: string;
+  credentialCommands: string[][];
+}
+
+interface Frame {
+  id: string;
+  type: string;
+  data?: unknown;
+  error?: string;
+}
+
+export class Daemon {
+  readonly #socket = connect({ fd: 3 } as unknown as NetConnectOpts);
+  readonly #waiting = new Map<string, PromiseWithResolvers<unknown>>();
+  readonly #handlers = new Map<string, (command: never) => unknown>();
+  #nextId = 0;
+
+  constructor(readonly setup: Setup) {
+    let partial = "";
+    this.#socket.setEncoding("utf8");
+    this.#socket.on("data", (chunk: string) => {
+      const lines = chunk.split("\n");
+      lines[0] = partial + lines[0];
+      partial = lines.pop() ?? "";
+      for (const line of lines) void this.#receive(JSON.parse(line));
+    });
+    // Nobody is left to ask, so nothing may go on.
+    this.#socket.on("close", () => process.kill(process.pid, "SIGTERM"));
+    this.#socket.on("error", () => {});
+    this.#socket.unref();
+  }
+
+  call<T>(type: string, fields: object): Promise<T> {
+    const id = String(this.#nextId++);
+    const response = Promise.withResolvers<unknown>();
+    this.#waiting.set(id, response);
+    this.#socket.ref();
+    this.#send({ id, type, ...fields });
+    return response.promise as Promise<T>;
+  }
+
+  serve<T>(type: string, handler: (command: T) => unknown): void {
+    this.#handlers.set(type, handler);
+  }
+
+  async #receive(frame: Frame): Promise<void> {
+    if (frame.type === "response") {
+      const response = this.#waiting.get(frame.id);
+      this.#waiting.delete(frame.id);
+      if (this.#waiting.size === 0) this.#socket.unref();
+      if (frame.error === undefined) response?.resolve(frame.data);
+      else response?.reject(new Error(frame.error));
+      return;
+    }
+    try {
+      const handler = this.#handlers.get(frame.type);
+      if (!handler) throw new Error(`the guard has no command ${frame.type}`);
+      this.#send({ id: frame.id, type: "response", data: await handler(frame as never) });
+    } catch (error) {
+      this.#send({ id: frame.id, type: "response", error: messageOf(error) });
+    }
+  }
+
+  #send(frame: Frame): void {
+    this.#socket.write(`${JSON.stringify(frame)}\n`);
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** OMP loads extensions through its own loader, so the preload's instance is shared by this key. */
+export const shared = globalThis as { ompAcpDaemon?: Daemon };

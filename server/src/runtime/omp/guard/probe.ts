@@ -1,0 +1,14 @@
+// Says what a launcher really starts, so that the sandbox need allow only that one executable.
+
+import { writeSync } from "node:fs";
+
+const report = {
+  executable: process.execPath,
+  // A standalone binary has its script inside it.
+  arguments: process.argv.slice(process.argv[1]?.includes("$bunfs") ? 2 : 1),
+  variables: { ...process.env },
+  presence: Bun.hash.wyhash(process.cwd()).toString(16).padStart(16, "0"),
+};
+const line = Buffer.from(`\nomp-acp-probe ${JSON.stringify(report)}\n`);
+for (let written = 0; written < line.length; ) written += writeSync(1, line, written);
+process.exit(0);

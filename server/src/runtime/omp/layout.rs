@@ -1,0 +1,62 @@
+//! Where OMP keeps a user's files.
+
+use std::path::PathBuf;
+
+use omp_acp_policy::environment::Environment;
+
+use crate::runtime::Launcher;
+
+pub const AGENT_DIRECTORY_VARIABLE: &str = "PI_CODING_AGENT_DIR";
+
+pub struct Layout {
+    pub home: PathBuf,
+    /// `~/.omp`
+    pub root: PathBuf,
+    /// `~/.omp/agent`
+    pub agent: PathBuf,
+    /// These three are `agent` or `root`, unless the user has moved OMP to the XDG folders.
+    pub data: PathBuf,
+    pub state: PathBuf,
+    pub cache: PathBuf,
+}
+
+impl Layout {
+    pub fn new(environment: &Environment, launcher: &Launcher) -> Self {
+        let home = environment.home();
+        let profile = environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE")).filter(|name| name != "default");
+        let in_profile = |base: PathBuf| profile.iter().fold(base, |base, name| base.join("profiles").join(name));
+        let root = in_profile(home.join(environment.path("PI_CONFIG_DIR").unwrap_or(".omp".into())));
+        let moved = launcher.agent_directory.clone().or(environment.path(AGENT_DIRECTORY_VARIABLE));
+        let agent = moved.filter(|_| profile.is_none()).unwrap_or(root.join("agent"));
+        let xdg = |variable: &str, otherwise: &PathBuf| {
+            let folder = environment.path(variable).map(|base| in_profile(base.join("omp")));
+            folder.filter(|folder| agent == root.join("agent") && folder.exists()).unwrap_or(otherwise.clone())
+        };
+        let (data, state, cache) = (xdg("XDG_DATA_HOME", &agent), xdg("XDG_STATE_HOME", &root), xdg("XDG_CACHE_HOME", &root));
+        Self { home, root, agent, data, state, cache }
+    }
+
+    pub fn sessions(&self) -> PathBuf {
+        self.data.join("sessions")
+    }
+
+    pub fn blobs(&self) -> PathBuf {
+        self.data.join("blobs")
+    }
+
+    pub fn logins(&self) -> PathBuf {
+        self.data.join("agent.db")
+    }
+
+    pub fn dotenv_files(&self) -> [PathBuf; 3] {
+        [&self.agent, &self.root, &self.home].map(|folder| folder.join(".env"))
+    }
+
+    /// Everywhere that OMP reads credentials from.
+    pub fn credential_paths(&self) -> Vec<PathBuf> {
+        let in_home = [".aws", ".config/gcloud"].map(|name| self.home.join(name));
+        let in_root = ["profiles", "auth-broker.token", "auth-gateway.token"].map(|name| self.root.join(name));
+        let own = [self.agent.clone(), self.data.clone(), self.cache.join("cache")];
+        own.into_iter().chain(in_root).chain(in_home).chain(self.dotenv_files()).collect()
+    }
+}
