@@ -15,7 +15,8 @@ pub const TEXT_KINDS: [&str; 5] = ["context-files", "rules", "skills", "instruct
 pub fn admit_file(path: &Path, confinement: &Confinement, files: &impl Files) -> bool {
     let real = files.resolve(path);
     // OMP also looks in the folders above the thread's, such as the top of a monorepo.
-    let above = !path.starts_with(&confinement.cwd) && real.parent() == path.parent() && !confinement.is_protected(&real);
+    let above =
+        !path.starts_with(&confinement.cwd) && real.parent() == path.parent() && !confinement.is_protected(&real);
     above || confinement.admit(path, files).is_ok()
 }
 
@@ -60,8 +61,10 @@ fn import_path(target: &str, importer: &Path, confinement: &Confinement) -> Path
 fn imports(text: &str) -> impl Iterator<Item = (usize, &str)> {
     // JavaScript's idea of white space, which is where OMP ends a target.
     let is_space = |c: char| (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}';
-    text.match_indices('@').filter(move |(at, _)| text[..*at].chars().next_back().is_none_or(is_space)).map(move |(at, _)| {
-        let token = text[at + 1..].split(is_space).next().unwrap_or_default();
-        (at, token.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']', '}', '"', '\'']))
-    })
+    text.match_indices('@').filter(move |(at, _)| text[..*at].chars().next_back().is_none_or(is_space)).map(
+        move |(at, _)| {
+            let token = text[at + 1..].split(is_space).next().unwrap_or_default();
+            (at, token.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']', '}', '"', '\'']))
+        },
+    )
 }

@@ -7,7 +7,7 @@ use crate::refusal::Refusal;
 
 /// All paths have their symlinks resolved.
 pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) -> Result<(), Refusal> {
-    if !roots.is_empty() && !roots.iter().any(|root| directory.starts_with(root)) {
+    if !is_under_roots(directory, roots) {
         return Err(Refusal::OutsideRoots);
     }
     let hidden_in_home = directory.parent() == Some(home)
@@ -17,4 +17,8 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
         return Err(Refusal::BroadDirectory);
     }
     Ok(())
+}
+
+pub fn is_under_roots(directory: &Path, roots: &[PathBuf]) -> bool {
+    roots.is_empty() || roots.iter().any(|root| directory.starts_with(root))
 }

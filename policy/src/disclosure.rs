@@ -24,8 +24,11 @@ impl Disclosure<'_> {
             Peer::Owner => ("tcp", "owner"),
             Peer::Stdio => ("stdio", "owner"),
         };
-        let refused: Vec<&str> =
-            Refusal::ALL.iter().filter(|refusal| self.refused.contains(refusal)).map(|refusal| refusal.token()).collect();
+        let refused: Vec<&str> = Refusal::ALL
+            .iter()
+            .filter(|refusal| self.refused.contains(refusal))
+            .map(|refusal| refusal.token())
+            .collect();
         json!({"omp-acp": {
             "origin": {"transport": transport, "peer": peer, "client": self.client},
             "disclosure": {

@@ -9,10 +9,35 @@ const OURS: [&str; 4] = ["OMP_ACP_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_"];
 
 /// These differ for each window or shell, and change nothing that an agent does.
 const PER_WINDOW: [&str; 29] = [
-    "_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "WINDOWID", "TMUX_PANE", "STY", "WINDOW", "GPG_TTY", "SSH_TTY",
-    "TTY", "TERM_SESSION_ID", "ITERM_SESSION_ID", "KITTY_WINDOW_ID", "KITTY_PID", "WEZTERM_PANE", "ALACRITTY_WINDOW_ID",
-    "ZELLIJ_PANE_ID", "GNOME_TERMINAL_SCREEN", "DESKTOP_STARTUP_ID", "XDG_ACTIVATION_TOKEN", "INVOCATION_ID",
-    "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "GIO_LAUNCHED_DESKTOP_FILE_PID", "STARSHIP_SESSION_KEY", "ATUIN_SESSION",
+    "_",
+    "PWD",
+    "OLDPWD",
+    "SHLVL",
+    "COLUMNS",
+    "LINES",
+    "WINDOWID",
+    "TMUX_PANE",
+    "STY",
+    "WINDOW",
+    "GPG_TTY",
+    "SSH_TTY",
+    "TTY",
+    "TERM_SESSION_ID",
+    "ITERM_SESSION_ID",
+    "KITTY_WINDOW_ID",
+    "KITTY_PID",
+    "WEZTERM_PANE",
+    "ALACRITTY_WINDOW_ID",
+    "ZELLIJ_PANE_ID",
+    "GNOME_TERMINAL_SCREEN",
+    "DESKTOP_STARTUP_ID",
+    "XDG_ACTIVATION_TOKEN",
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+    "SYSTEMD_EXEC_PID",
+    "GIO_LAUNCHED_DESKTOP_FILE_PID",
+    "STARSHIP_SESSION_KEY",
+    "ATUIN_SESSION",
 ];
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -45,7 +70,8 @@ impl Environment {
 
     /// Whether a runtime that was started in one may serve an editor that has the other.
     pub fn is_like(&self, other: &Self) -> bool {
-        let matters = |(name, _): &(&OsString, &OsString)| !PER_WINDOW.iter().any(|passing| name.as_os_str() == *passing);
+        let matters =
+            |(name, _): &(&OsString, &OsString)| !PER_WINDOW.iter().any(|passing| name.as_os_str() == *passing);
         self.iter().filter(matters).eq(other.iter().filter(matters))
     }
 }

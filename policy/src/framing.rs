@@ -53,7 +53,8 @@ pub fn check_depth(line: &str) -> Result<(), Refusal> {
 
 /// The UTF-16 code unit of a `\uXXXX` escape at the start of `json`.
 pub fn escaped_unit(json: &str) -> Option<u16> {
-    let digits = json.strip_prefix("\\u")?.get(..4).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+    let digits =
+        json.strip_prefix("\\u")?.get(..4).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
     u16::from_str_radix(digits, 16).ok()
 }
 

@@ -21,6 +21,8 @@ pub const PENDING_REQUESTS: usize = 64;
 pub const UNSENT_BYTES: usize = 64 * MIB;
 /// Pieces of a running turn that are kept for an editor that joins it late.
 pub const LIVE_EVENTS: usize = 50_000;
+/// Far more of a title than is shown, so that this cut never halves a secret before it is redacted.
+pub const TITLE_BYTES: usize = 2048;
 pub const LIST_PAGE: usize = 100;
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);
@@ -34,8 +36,8 @@ pub const GUARD_REPORT: Duration = Duration::from_secs(15);
 /// A runtime that has not stopped this long after a cancel is killed.
 pub const CANCEL_GRACE: Duration = Duration::from_secs(5);
 pub const CREDENTIAL_COMMAND: Duration = Duration::from_secs(60);
-pub const EDITOR_WAIT_SECONDS: u64 = 600;
-pub const IDLE_RUNTIME_SECONDS: u64 = 600;
+pub const EDITOR_WAIT_SECONDS: u32 = 600;
+pub const IDLE_RUNTIME_SECONDS: u32 = 600;
 
 /// This many crashes within [`CRASH_WINDOW`] pause new runtimes for that editor and directory.
 pub const CRASHES: usize = 3;

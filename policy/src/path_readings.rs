@@ -18,7 +18,10 @@ const MOST_READINGS: usize = 4096;
 pub enum Reading {
     /// An absolute path or pattern.
     File(PathBuf),
-    Uri { scheme: String, rest: String },
+    Uri {
+        scheme: String,
+        rest: String,
+    },
 }
 
 pub fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<BTreeSet<Reading>, Refusal> {
@@ -61,7 +64,9 @@ fn respellings(text: &str) -> Vec<String> {
             other.push(format!("/{}", percent_decode_str(path).decode_utf8_lossy().trim_start_matches('/')));
         }
         // A line range, an archive member, a table or a query.
-        _ => other.extend(text.rsplit_once([':', '?']).filter(|(_, rest)| !rest.starts_with("//")).map(|(path, _)| path.to_owned())),
+        _ => other.extend(
+            text.rsplit_once([':', '?']).filter(|(_, rest)| !rest.starts_with("//")).map(|(path, _)| path.to_owned()),
+        ),
     }
     other.retain(|spelling| !spelling.is_empty());
     other

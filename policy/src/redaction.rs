@@ -77,7 +77,9 @@ impl Redactor {
             let mut later = self.secrets.range::<str, _>((Bound::Excluded(tail), Bound::Unbounded));
             later.next().is_some_and(|secret| secret.starts_with(tail))
         };
-        (text.len().saturating_sub(self.longest)..text.len()).find(|&at| text.get(at..).is_some_and(opens)).unwrap_or(text.len())
+        (text.len().saturating_sub(self.longest)..text.len())
+            .find(|&at| text.get(at..).is_some_and(opens))
+            .unwrap_or(text.len())
     }
 }
 

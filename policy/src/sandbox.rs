@@ -32,7 +32,8 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
     );
     let directories = grants.writable_directories.iter().map(|path| ("allow file-write*", "subpath", path));
     let files = grants.writable_files.iter().map(|path| ("allow file-write*", "literal", path));
-    let single = [("allow process-exec*", "literal", &grants.executable), ("deny file-read*", "literal", &grants.unreadable)];
+    let single =
+        [("allow process-exec*", "literal", &grants.executable), ("deny file-read*", "literal", &grants.unreadable)];
     let mut arguments = Vec::new();
     for (index, (rule, filter, path)) in directories.chain(files).chain(single).enumerate() {
         profile += &format!("({rule} ({filter} (param \"P{index}\")))\n");

@@ -7,14 +7,33 @@ const SHORTEST: usize = 8;
 /// Some providers put a field name where others put a signature.
 const SHORTEST_SIGNATURE: usize = 24;
 
-const PROVIDER_FIELDS: [&str; 6] =
-    ["thinkingSignature", "textSignature", "thoughtSignature", "encrypted_content", "encryptedContent", "providerPayload"];
-const PLAIN_HEADERS: [&str; 6] = ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "user-agent"];
+const PROVIDER_FIELDS: [&str; 6] = [
+    "thinkingSignature",
+    "textSignature",
+    "thoughtSignature",
+    "encrypted_content",
+    "encryptedContent",
+    "providerPayload",
+];
+const PLAIN_HEADERS: [&str; 6] =
+    ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "user-agent"];
 
 /// Whether a variable or a field with this name holds a credential or a provider's address.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['_', '-'], "");
-    let endings = ["key", "keyid", "token", "secret", "password", "cookie", "authorization", "headers", "baseurl", "apibase", "endpoint"];
+    let endings = [
+        "key",
+        "keyid",
+        "token",
+        "secret",
+        "password",
+        "cookie",
+        "authorization",
+        "headers",
+        "baseurl",
+        "apibase",
+        "endpoint",
+    ];
     endings.iter().any(|ending| name.ends_with(ending)) || ["access", "refresh"].contains(&name.as_str())
 }
 
@@ -24,11 +43,25 @@ pub fn in_variable(name: &str, value: &str) -> Vec<String> {
     let is_path = value.starts_with(['/', '~']) && value.contains('.');
     match name.to_ascii_lowercase() {
         _ if !is_secret_name(name) || is_path => Vec::new(),
-        lower if lower.ends_with("headers") => {
-            value.split([',', '\n']).filter_map(|header| header.split_once([':', '='])).flat_map(|(_, value)| spellings(value)).collect()
-        }
+        lower if lower.ends_with("headers") => value
+            .split([',', '\n'])
+            .filter_map(|header| header.split_once([':', '=']))
+            .flat_map(|(_, value)| spellings(value))
+            .collect(),
         _ => spellings(value),
     }
+}
+
+/// The secrets in an MCP server as an editor names it. They belong to that editor, not to those that follow it.
+pub fn in_mcp_server(server: &Value) -> Vec<String> {
+    let pairs = |field: &str| {
+        server[field]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|pair| Some((pair["name"].as_str()?, pair["value"].as_str()?)))
+    };
+    pairs("env").chain(pairs("headers")).flat_map(|(name, value)| in_variable(name, value)).collect()
 }
 
 /// The values that a configuration gives for credentials, headers and base URLs, as written.
@@ -43,7 +76,9 @@ fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
         Value::String(text) if is_secret => found.push(text),
         Value::Array(items) => items.iter().for_each(|item| collect(item, is_secret, found)),
         Value::Object(fields) => {
-            for (name, field) in fields.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str())) {
+            for (name, field) in
+                fields.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str()))
+            {
                 collect(field, is_secret || is_secret_name(name), found);
             }
         }
@@ -53,13 +88,15 @@ fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
 
 /// Whether a configured value is the name of a variable, which code may well mention.
 pub fn is_variable_name(value: &str) -> bool {
-    value.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_') && is_secret_name(value)
+    value.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+        && is_secret_name(value)
 }
 
 /// The forms in which one secret can turn up.
 pub fn spellings(secret: &str) -> Vec<String> {
     let secret = secret.trim();
-    let secret = ["Bearer ", "Basic ", "Token "].iter().find_map(|scheme| secret.strip_prefix(scheme)).unwrap_or(secret);
+    let secret =
+        ["Bearer ", "Basic ", "Token "].iter().find_map(|scheme| secret.strip_prefix(scheme)).unwrap_or(secret);
     let secret = if secret.contains("://") { secret.trim_end_matches('/') } else { secret };
     if secret.len() < SHORTEST {
         return Vec::new();
@@ -82,7 +119,8 @@ pub fn signatures(message: &Value) -> Vec<String> {
     match message {
         Value::Array(items) => items.iter().flat_map(signatures).collect(),
         Value::Object(fields) => {
-            let is_opaque = |name: &str| is_provider_field(name) || (name == "data" && message["type"] == "redactedThinking");
+            let is_opaque =
+                |name: &str| is_provider_field(name) || (name == "data" && message["type"] == "redactedThinking");
             fields
                 .iter()
                 .flat_map(|(name, field)| match field.as_str() {

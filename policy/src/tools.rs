@@ -30,7 +30,13 @@ pub fn admit_name(tool: &str) -> Result<(), Refusal> {
     }
 }
 
-pub fn admit_call(tool: &str, input: &Value, skills: &Skills, confinement: &Confinement, files: &impl Files) -> Result<(), Refusal> {
+pub fn admit_call(
+    tool: &str,
+    input: &Value,
+    skills: &Skills,
+    confinement: &Confinement,
+    files: &impl Files,
+) -> Result<(), Refusal> {
     admit_name(tool)?;
     if tool == "todo" {
         return Ok(());
@@ -55,7 +61,11 @@ pub fn admit_call(tool: &str, input: &Value, skills: &Skills, confinement: &Conf
 pub fn admit_open(path: &Path, own: &[PathBuf], confinement: &Confinement, files: &impl Files) -> Result<(), Refusal> {
     let path = confinement.cwd.join(path);
     let real = files.resolve(&path);
-    if own.iter().any(|folder| real.starts_with(files.resolve(folder))) { Ok(()) } else { confinement.admit(&path, files) }
+    if own.iter().any(|folder| real.starts_with(files.resolve(folder))) {
+        Ok(())
+    } else {
+        confinement.admit(&path, files)
+    }
 }
 
 fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
@@ -73,7 +83,8 @@ fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
 
 /// The part of a pattern before its first wildcard.
 fn search_start(path: &Path, files: &impl Files) -> PathBuf {
-    let is_literal = |part: &&Path| !part.to_string_lossy().contains(['*', '?', '[', '{']) || files.canonical(part).is_some();
+    let is_literal =
+        |part: &&Path| !part.to_string_lossy().contains(['*', '?', '[', '{']) || files.canonical(part).is_some();
     path.ancestors().find(is_literal).unwrap_or(path).to_owned()
 }
 

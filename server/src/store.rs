@@ -14,11 +14,13 @@ pub struct Store(PathBuf);
 
 impl Store {
     pub fn open() -> io::Result<Self> {
-        let directory = state::directory()?;
-        create_private(&directory)
-            .and_then(|()| directory.canonicalize())
-            .map(Self)
-            .map_err(|error| io::Error::other(format!("cannot use the state directory {}: {error}", directory.display())))
+        Self::at(&state::directory()?)
+    }
+
+    pub fn at(directory: &Path) -> io::Result<Self> {
+        create_private(directory).and_then(|()| directory.canonicalize()).map(Self).map_err(|error| {
+            io::Error::other(format!("cannot use the state directory {}: {error}", directory.display()))
+        })
     }
 
     pub fn path(&self) -> &Path {

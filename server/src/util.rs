@@ -1,4 +1,4 @@
-//! Locks and blocking work, the same way everywhere.
+//! Small things that several parts need.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -18,4 +18,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         Ok(result) => result,
         Err(error) => std::panic::resume_unwind(error.into_panic()),
     }
+}
+
+/// A run of at least `shortest` backticks that is longer than any in `text`.
+pub fn fence(text: &str, shortest: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(shortest, usize::max))
 }

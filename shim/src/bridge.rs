@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{limits, proof};
+use omp_acp_shim::editor;
 use omp_acp_shim::handshake::{DialError, dial};
-use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
 const LOST: &str = "the connection to the omp-acp daemon was lost before it answered. \
@@ -32,7 +32,11 @@ fn shared() -> MutexGuard<'static, Shared> {
 }
 
 pub fn run(address: SocketAddr) -> ExitCode {
-    thread::spawn(exit_with_editor);
+    thread::spawn(|| {
+        if editor::has_gone() {
+            std::process::exit(0);
+        }
+    });
     let mut downstream = match connect(address) {
         Ok(downstream) => downstream,
         Err(error) => return refuse(&error.to_string()),
@@ -96,7 +100,12 @@ fn editor_line() -> Option<Vec<u8>> {
     let mut input = io::stdin().lock();
     loop {
         let mut line = Vec::new();
-        input.by_ref().take(limits::LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).ok().filter(|read| *read > 0)?;
+        input
+            .by_ref()
+            .take(limits::LINE_BYTES as u64 + 1)
+            .read_until(b'\n', &mut line)
+            .ok()
+            .filter(|read| *read > 0)?;
         if line.ends_with(b"\n") {
             return Some(line);
         }
@@ -176,17 +185,6 @@ fn fail(id: &str, code: i32, message: &str, data: &str) {
 
 fn write(lines: &[u8]) {
     if io::stdout().write_all(lines).is_err() {
-        std::process::exit(0);
-    }
-}
-
-/// The end of stdin may be a half-close. An output that nobody reads means that the editor is gone.
-fn exit_with_editor() {
-    let output = io::stdout();
-    let mut watched = [PollFd::new(&output, PollFlags::HUP)];
-    if rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok()
-        && watched[0].revents().intersects(PollFlags::HUP | PollFlags::ERR)
-    {
         std::process::exit(0);
     }
 }

@@ -59,8 +59,9 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<Link, DialError> {
     }
 
     // Variables are bytes, not text.
-    let environment: Vec<_> =
-        std::env::vars_os().map(|(name, value)| [hex::encode(name.as_bytes()), hex::encode(value.as_bytes())]).collect();
+    let environment: Vec<_> = std::env::vars_os()
+        .map(|(name, value)| [hex::encode(name.as_bytes()), hex::encode(value.as_bytes())])
+        .collect();
     let params = json!({"proof": challenge.prove(Side::Client, &secret), "environment": environment, "memos": memos});
     let answer = call(&stream, proof::PROVE, params).ok_or(DialError::Unproven(address))?;
     if let Some(refusal) = refusal(&answer) {

@@ -1,4 +1,5 @@
 //! An owner's way to the daemon, shared by the shim and the `omp-acp` commands.
 
+pub mod editor;
 pub mod handshake;
 pub mod state;

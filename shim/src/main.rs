@@ -39,7 +39,8 @@ fn address(arguments: &[String]) -> Result<SocketAddr, String> {
     if arguments.len() > 2 {
         return Err("too many arguments. Usage: omp-acp-shim [HOST] [PORT]".to_owned());
     }
-    let host = arguments.first().map_or(Ok(LoopbackHost::V4), |host| host.parse()).map_err(|error| error.to_string())?;
+    let host =
+        arguments.first().map_or(Ok(LoopbackHost::V4), |host| host.parse()).map_err(|error| error.to_string())?;
     let port = match arguments.get(1).cloned().or_else(|| std::env::var(PORT_VARIABLE).ok()) {
         Some(port) => port.parse().map_err(|_| format!("{port:?} is not a port number"))?,
         None => DEFAULT_PORT,

@@ -26,7 +26,9 @@ pub fn read_secret(path: &Path) -> io::Result<Secret> {
     use std::os::unix::fs::MetadataExt;
     let metadata = std::fs::metadata(path)?;
     if metadata.mode() & 0o077 != 0 || metadata.uid() != rustix::process::geteuid().as_raw() {
-        return Err(io::Error::other("it is not private to this account (mode 0600). Delete it and restart the daemon"));
+        return Err(io::Error::other(
+            "it is not private to this account (mode 0600). Delete it and restart the daemon",
+        ));
     }
     let mut secret = [0; 32];
     std::fs::read_to_string(path)?

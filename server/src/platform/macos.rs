@@ -25,7 +25,11 @@ pub fn adopt_orphans() -> io::Result<()> {
 pub fn processes() -> Vec<Process> {
     let read = |line: &str| {
         let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
-        Some(Process { pid: numbers.next()??, parent: numbers.next()??, resident_bytes: u64::from(numbers.next()??) * 1024 })
+        Some(Process {
+            pid: numbers.next()??,
+            parent: numbers.next()??,
+            resident_bytes: u64::from(numbers.next()??) * 1024,
+        })
     };
     output(Command::new("/bin/ps").args(["-axo", "pid=,ppid=,rss="])).lines().filter_map(read).collect()
 }
@@ -41,7 +45,12 @@ pub fn sandbox() -> Option<Sandbox> {
 
 pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
     let mut confined = Command::new(SANDBOX_EXEC);
-    confined.args(seatbelt_arguments(grants)).arg(command.get_program()).args(command.get_args()).process_group(0).spawn()
+    confined
+        .args(seatbelt_arguments(grants))
+        .arg(command.get_program())
+        .args(command.get_args())
+        .process_group(0)
+        .spawn()
 }
 
 fn output(command: &mut Command) -> String {

@@ -30,7 +30,8 @@ impl Launcher {
     /// Relative entries of `PATH` are left out: they would find a program in the project.
     pub fn executable(&self, default_name: &str, environment: &Environment) -> Option<PathBuf> {
         let paths = environment.get("PATH").into_iter().chain(self.search_path.as_deref());
-        let folders = std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
+        let folders =
+            std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
         let name = self.command.as_deref().unwrap_or(Path::new(default_name));
         which::which_in(name, folders, std::env::current_dir().unwrap_or_default()).ok()
     }
@@ -49,10 +50,18 @@ pub struct Host {
 pub trait Agent: Send + Sync {
     fn name(&self) -> &'static str;
 
+    fn host(&self) -> &Arc<Host>;
+
+    /// The agent as a user would run it in a terminal.
+    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError>;
+
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError>;
 
-    /// A digest of what a runtime reads as it starts. It also puts the user's secrets in the vault. Blocks.
-    fn survey(&self, environment: &Environment, cwd: Option<&Path>) -> u64;
+    /// Puts the user's secrets in the vault. Blocks.
+    fn learn_secrets(&self, environment: &Environment);
+
+    /// A digest of what a runtime would read as it starts. It learns the secrets among that. Blocks.
+    fn survey(&self, spec: &Spec) -> u64;
 
     fn history(&self, environment: &Environment) -> Arc<dyn History>;
 }

@@ -50,7 +50,10 @@ pub struct Choice {
 
 impl Choice {
     pub fn or(self, other: &Self) -> Self {
-        Self { model: self.model.or_else(|| other.model.clone()), thinking: self.thinking.or_else(|| other.thinking.clone()) }
+        Self {
+            model: self.model.or_else(|| other.model.clone()),
+            thinking: self.thinking.or_else(|| other.thinking.clone()),
+        }
     }
 }
 
@@ -70,11 +73,20 @@ pub struct Opening {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Text(String),
-    Image { mime_type: String, data: String },
+    Image {
+        mime_type: String,
+        data: String,
+    },
     /// A file or an address that the user points at.
-    Link { name: String, uri: String },
+    Link {
+        name: String,
+        uri: String,
+    },
     /// A file's text, as the editor has it.
-    Embedded { uri: String, text: String },
+    Embedded {
+        uri: String,
+        text: String,
+    },
 }
 
 pub struct Prompt(pub Vec<Content>);

@@ -20,7 +20,11 @@ pub enum Event {
     Pause,
     ToolStarted(Arc<ToolCall>),
     /// All of a tool's output so far.
-    ToolProgress { id: String, output: String, terminal: Option<String> },
+    ToolProgress {
+        id: String,
+        output: String,
+        terminal: Option<String>,
+    },
     ToolEnded(Arc<ToolResult>),
     Plan(Vec<PlanItem>),
     Usage(Usage),
@@ -120,8 +124,15 @@ pub enum ToolContent {
     Text(String),
     /// Shown as it is, not as Markdown.
     Output(String),
-    Image { mime_type: String, data: String },
-    Diff { path: PathBuf, old: Option<String>, new: String },
+    Image {
+        mime_type: String,
+        data: String,
+    },
+    Diff {
+        path: PathBuf,
+        old: Option<String>,
+        new: String,
+    },
 }
 
 pub struct Location {

@@ -71,14 +71,17 @@ impl Runtime {
             exit: SetOnce::new(),
             listener: Mutex::default(),
         });
-        let runtime = Self { spec: spec.clone(), ties: ties.clone(), driver: Arc::default(), background: AtomicBool::new(false) };
+        let runtime =
+            Self { spec: spec.clone(), ties: ties.clone(), driver: Arc::default(), background: AtomicBool::new(false) };
         let driver = runtime.driver.clone();
         runtime.ties.host.tasks.spawn(async move {
             let start = tokio::time::timeout(limits::RUNTIME_START, agent.start(spec, ties.clone()));
             match ties.stop.run_until_cancelled(start).await {
                 Some(Ok(Ok(started))) => drop(driver.set(started)),
                 Some(Ok(Err(error))) => ties.exit(error),
-                Some(Err(_)) => ties.exit(RuntimeError::Start(format!("it was not ready in {:?}", limits::RUNTIME_START))),
+                Some(Err(_)) => {
+                    ties.exit(RuntimeError::Start(format!("it was not ready in {:?}", limits::RUNTIME_START)))
+                }
                 None => ties.exit(RuntimeError::Start("it was stopped".to_owned())),
             }
         });

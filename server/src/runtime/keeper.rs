@@ -41,7 +41,8 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
     std::thread::spawn(move || {
         while let Ok(Some((pid, status))) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
             if pid == runtime {
-                let _ = report_exit.send(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)));
+                let _ =
+                    report_exit.send(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)));
             }
         }
     });
@@ -61,7 +62,8 @@ fn kill_descendants(group: Pid) {
         if round == 0 {
             let _ = kill_process_group(group, Signal::KILL);
         }
-        let killed = left.iter().filter_map(|process| kill_process(Pid::from_raw(process.pid as i32)?, Signal::KILL).ok());
+        let killed =
+            left.iter().filter_map(|process| kill_process(Pid::from_raw(process.pid as i32)?, Signal::KILL).ok());
         if killed.count() == 0 {
             return;
         }

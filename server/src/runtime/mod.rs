@@ -21,6 +21,12 @@ pub use error::RuntimeError;
 pub use event::*;
 pub use handle::Runtime;
 pub use listener::*;
-pub use omp::Omp;
 pub use pool::{ClientId, Lease, Pool, PoolError};
 pub use vault::Vault;
+
+use std::sync::Arc;
+
+type MakeAgent = fn(Arc<Host>) -> Arc<dyn Agent>;
+
+/// The values of `--runtime`.
+pub const AGENTS: [(&str, MakeAgent); 1] = [("omp", |host| Arc::new(omp::Omp::new(host)))];

@@ -81,8 +81,8 @@ pub struct Report {
 }
 
 impl Pool {
-    pub fn new(agent: Arc<dyn Agent>, host: Arc<Host>, idle_limit: Duration) -> Arc<Self> {
-        Arc::new(Self { agent, host, idle_limit, state: Mutex::default() })
+    pub fn new(agent: Arc<dyn Agent>, idle_limit: Duration) -> Arc<Self> {
+        Arc::new(Self { host: agent.host().clone(), agent, idle_limit, state: Mutex::default() })
     }
 
     pub fn join(&self, client: ClientId) {
@@ -104,7 +104,8 @@ impl Pool {
         let runtime = {
             let mut state = self.state.locked();
             state.retire_stale(&spec, survey);
-            let usable = |slot: &Slot| [Tenant::Spare, Tenant::Client(client)].contains(&slot.tenant) && slot.survey == survey;
+            let usable =
+                |slot: &Slot| [Tenant::Spare, Tenant::Client(client)].contains(&slot.tenant) && slot.survey == survey;
             let index = match state.position(&spec, usable) {
                 Some(index) => index,
                 None => self.launch(&mut state, client, spec, survey)?,
@@ -159,7 +160,8 @@ impl Pool {
 
     fn claim_if(self: &Arc<Self>, runtime: &Arc<Runtime>, wanted: impl Fn(&Slot) -> bool) -> Option<Lease> {
         let mut state = self.state.locked();
-        let slot = state.slot(runtime).filter(|slot| slot.idle_since.is_some() && runtime.is_alive() && wanted(slot))?;
+        let slot =
+            state.slot(runtime).filter(|slot| slot.idle_since.is_some() && runtime.is_alive() && wanted(slot))?;
         slot.idle_since = None;
         Some(Lease { runtime: runtime.clone(), pool: self.clone() })
     }
@@ -180,7 +182,9 @@ impl Pool {
         let mut state = self.state.locked();
         for slot in state.slots.iter().filter(|slot| slot.idle_since.is_some() && slot.runtime.has_background()) {
             let runtime = slot.runtime.clone();
-            self.host.tasks.spawn(tokio::time::timeout(Duration::from_secs(1), async move { runtime.activity().await.is_ok() }));
+            self.host
+                .tasks
+                .spawn(tokio::time::timeout(Duration::from_secs(1), async move { runtime.activity().await.is_ok() }));
         }
         state.crashes.retain(|(_, _, when)| when.elapsed() < limits::CRASH_WINDOW);
         state.stop_where(|slot| {
@@ -212,17 +216,25 @@ impl Pool {
     async fn survey(&self, spec: Spec) -> (Arc<Spec>, u64) {
         let agent = self.agent.clone();
         blocking(move || {
-            let survey = agent.survey(&spec.environment, Some(&spec.place.cwd));
+            let survey = agent.survey(&spec);
             (Arc::new(spec), survey)
         })
         .await
     }
 
-    fn launch(self: &Arc<Self>, state: &mut State, client: ClientId, spec: Arc<Spec>, survey: u64) -> Result<usize, PoolError> {
+    fn launch(
+        self: &Arc<Self>,
+        state: &mut State,
+        client: ClientId,
+        spec: Arc<Spec>,
+        survey: u64,
+    ) -> Result<usize, PoolError> {
         if state.closed {
             return Err(RuntimeError::Start("omp-acp is shutting down".to_owned()).into());
         }
-        if state.crashes.iter().filter(|(who, cwd, _)| *who == client && *cwd == spec.place.cwd).count() >= limits::CRASHES {
+        if state.crashes.iter().filter(|(who, cwd, _)| *who == client && *cwd == spec.place.cwd).count()
+            >= limits::CRASHES
+        {
             return Err(PoolError::KeepsDying);
         }
         // Spares that are still starting have a thread waiting for them, and may pass the bound.
@@ -248,7 +260,8 @@ impl State {
     /// Prefers a runtime that has started.
     fn position(&self, spec: &Spec, wanted: impl Fn(&Slot) -> bool) -> Option<usize> {
         let fitting = self.slots.iter().enumerate();
-        let fitting = fitting.filter(|(_, slot)| slot.runtime.is_alive() && wanted(slot) && slot.runtime.spec.is_like(spec));
+        let fitting =
+            fitting.filter(|(_, slot)| slot.runtime.is_alive() && wanted(slot) && slot.runtime.spec.is_like(spec));
         fitting.min_by_key(|(_, slot)| !slot.runtime.has_started()).map(|(index, _)| index)
     }
 
@@ -268,7 +281,11 @@ impl State {
     /// Stops the longest idle among some runtimes, if they are at their limit.
     fn make_room(&mut self, limit: usize, among: impl Fn(&Slot) -> bool) -> Result<(), RuntimeError> {
         while self.slots.iter().filter(|slot| among(slot)).count() >= limit {
-            let free = self.slots.iter().enumerate().filter(|(_, slot)| among(slot) && slot.is_free() && slot.runtime.has_started());
+            let free = self
+                .slots
+                .iter()
+                .enumerate()
+                .filter(|(_, slot)| among(slot) && slot.is_free() && slot.runtime.has_started());
             let (oldest, _) = free.min_by_key(|(_, slot)| slot.idle_since).ok_or(Refusal::TooManyRuntimes)?;
             self.slots.remove(oldest).runtime.stop();
         }
@@ -293,6 +310,8 @@ impl Drop for Lease {
         if let Some(slot) = state.slot(&self.runtime) {
             slot.idle_since = Some(Instant::now());
         }
-        state.stop_where(|slot| Arc::ptr_eq(&slot.runtime, &self.runtime) && slot.tenant == Tenant::Departed && slot.is_free());
+        state.stop_where(|slot| {
+            Arc::ptr_eq(&slot.runtime, &self.runtime) && slot.tenant == Tenant::Departed && slot.is_free()
+        });
     }
 }

@@ -52,7 +52,12 @@ pub struct Pipes {
 }
 
 /// `explain` may know what the runtime's last words on stderr mean.
-pub fn spawn(program: Program, GuardSocket(guard, guard_end): GuardSocket, ties: &Arc<Ties>, explain: fn(&str) -> Option<RuntimeError>) -> io::Result<Pipes> {
+pub fn spawn(
+    program: Program,
+    GuardSocket(guard, guard_end): GuardSocket,
+    ties: &Arc<Ties>,
+    explain: fn(&str) -> Option<RuntimeError>,
+) -> io::Result<Pipes> {
     guard.set_nonblocking(true)?;
     let (lifeline_end, lifeline) = io::pipe()?;
 
@@ -70,7 +75,8 @@ pub fn spawn(program: Program, GuardSocket(guard, guard_end): GuardSocket, ties:
         FdMapping { parent_fd: lifeline_end.into(), child_fd: LIFELINE_FD },
     ];
     let mut keeper = command.fd_mappings(descriptors).map_err(io::Error::other)?.spawn()?;
-    let (Some(input), Some(output), Some(errors)) = (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take()) else {
+    let (Some(input), Some(output), Some(errors)) = (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+    else {
         return Err(io::Error::other("the runtime has no pipes"));
     };
     let _ = keeper.id().map(|pid| ties.keeper.set(pid));

@@ -32,7 +32,9 @@ pub fn spawn_confined(mut command: Command, grants: &Grants) -> io::Result<Child
 }
 
 fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
-    use AccessFs::{Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile};
+    use AccessFs::{
+        Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
+    };
     let change = ReadFile | WriteFile | Truncate;
     let executables = std::iter::once(grants.executable.clone()).chain(interpreter(&grants.executable));
     let status = Ruleset::default()
@@ -73,7 +75,8 @@ fn interpreter(executable: &Path) -> Option<PathBuf> {
         file.read_exact_at(&mut value[..bytes], at).ok().map(|()| u64::from_le_bytes(value))
     };
     let (table, size, count) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
-    let header = (0..count).map(|index| table.saturating_add(index * size)).find(|at| number(*at, 4) == Some(PT_INTERP))?;
+    let header =
+        (0..count).map(|index| table.saturating_add(index * size)).find(|at| number(*at, 4) == Some(PT_INTERP))?;
     let mut name = vec![0; number(header + 0x20, 2)?.checked_sub(1)? as usize];
     file.read_exact_at(&mut name, number(header + 8, 8)?).ok()?;
     Some(OsStr::from_bytes(&name).into())

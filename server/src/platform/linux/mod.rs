@@ -24,7 +24,8 @@ pub fn processes() -> Vec<Process> {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let stat = fs::read(entry.path().join("stat")).ok()?;
         // The name before the last parenthesis can hold anything.
-        let fields: Vec<&str> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
+        let fields: Vec<&str> =
+            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
         let resident_bytes = fields.get(21)?.parse::<u64>().ok()? * rustix::param::page_size() as u64;
         (fields[0] != "Z").then_some(Process { pid, parent: fields[1].parse().ok()?, resident_bytes })
     };

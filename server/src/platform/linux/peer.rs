@@ -12,7 +12,8 @@ const HEADER: usize = 16;
 
 pub fn peer_account(peer: SocketAddr, local: SocketAddr) -> Option<u32> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let kernel = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(netlink::SOCK_DIAG)).ok()?;
+    let kernel =
+        rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(netlink::SOCK_DIAG)).ok()?;
     rustix::net::send(&kernel, &request(peer, local), SendFlags::empty()).ok()?;
     let mut answer = [0u8; 1024];
     rustix::net::recv(&kernel, &mut answer, RecvFlags::empty()).ok()?;
@@ -44,5 +45,6 @@ fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
     ]
     .concat();
     let length = (HEADER + body.len()) as u32;
-    [&length.to_ne_bytes()[..], &SOCK_DIAG_BY_FAMILY.to_ne_bytes(), &NLM_F_REQUEST.to_ne_bytes(), &[0; 8], &body].concat()
+    [&length.to_ne_bytes()[..], &SOCK_DIAG_BY_FAMILY.to_ne_bytes(), &NLM_F_REQUEST.to_ne_bytes(), &[0; 8], &body]
+        .concat()
 }

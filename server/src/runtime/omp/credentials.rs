@@ -24,20 +24,24 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// `cwd` is given where OMP starts in the project.
     pub fn read(layout: &Layout, environment: &Environment, cwd: Option<&Path>) -> Self {
         let mut found = Self::default();
-        let mut variables: Vec<(String, String)> =
-            environment.iter().filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned()))).collect();
+        let mut variables: Vec<(String, String)> = environment
+            .iter()
+            .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())))
+            .collect();
         variables.extend(layout.dotenv_files().iter().flat_map(|file| dotenv(file)));
         found.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_variable(name, value)));
-        // A stranger's `.env` could otherwise blank out any text that it likes, so only provider keys count.
+        // OMP loads a project's `.env` too. Apart from providers' keys, what is in it is the project's own text.
         let project = cwd.map(|cwd| dotenv(&cwd.join(".env"))).unwrap_or_default();
         let provider_keys = project.iter().filter(|(name, _)| name.ends_with("_API_KEY"));
         found.secrets.extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
 
         let files = CONFIGURATIONS.iter().filter_map(|name| Disk.text(&layout.agent.join(name)));
-        let mut configurations: Vec<Value> =
-            files.filter_map(|text| serde_json::from_str(&text).ok().or_else(|| serde_yaml_ng::from_str(&text).ok())).collect();
+        let mut configurations: Vec<Value> = files
+            .filter_map(|text| serde_json::from_str(&text).ok().or_else(|| serde_yaml_ng::from_str(&text).ok()))
+            .collect();
         for (login, data) in logins(&layout.logins()).unwrap_or_default() {
             found.logins.push(format!("{login} {}", data["key"]));
             configurations.push(data);
@@ -53,7 +57,9 @@ impl Credentials {
         }
 
         for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
-            let text = Disk.text(&environment.path(variable).unwrap_or(layout.home.join(".aws").join(name))).unwrap_or_default();
+            let text = Disk
+                .text(&environment.path(variable).unwrap_or(layout.home.join(".aws").join(name)))
+                .unwrap_or_default();
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
                 match name.trim() {
                     "credential_process" => found.commands.extend(shlex::split(value)),
@@ -73,7 +79,10 @@ fn dotenv(file: &Path) -> Vec<(String, String)> {
 
 fn logins(database: &Path) -> rusqlite::Result<Vec<(String, Value)>> {
     let database = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let mut rows = database.prepare("SELECT id || provider || ifnull(disabled_cause, ''), data FROM auth_credentials")?;
-    let login = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default()));
+    let mut rows =
+        database.prepare("SELECT id || provider || ifnull(disabled_cause, ''), data FROM auth_credentials")?;
+    let login = |row: &rusqlite::Row<'_>| {
+        Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default()))
+    };
     rows.query_map([], login)?.collect()
 }

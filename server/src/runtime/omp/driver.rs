@@ -57,7 +57,9 @@ pub async fn start(spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<OmpDriver>, R
                 home: Disk.resolve(&layout.home),
                 protected: protected.map(|path| Disk.resolve(&path)).collect(),
             };
-            spec.confined.then(|| (Arc::new(confinement), Credentials::read(&layout, &spec.environment, None).commands)).unzip()
+            spec.confined
+                .then(|| (Arc::new(confinement), Credentials::read(&layout, &spec.environment, None).commands))
+                .unzip()
         }
     })
     .await;
@@ -65,7 +67,9 @@ pub async fn start(spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<OmpDriver>, R
 
     let socket = GuardSocket::new()?;
     let launch = launch::prepare(&spec, &ties.host, &credential_commands, socket.inode()?).await?;
-    let explain = |words: &str| (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel);
+    let explain = |words: &str| {
+        (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
+    };
     let pipes = process::spawn(launch.program, socket, &ties, explain)?;
     let (from_guard, to_guard) = pipes.guard.into_split();
     let driver = Arc::new(OmpDriver {
@@ -94,7 +98,9 @@ impl OmpDriver {
     async fn greet(&self) -> Result<(), RuntimeError> {
         self.ready.wait().await;
         // A release without it shortens very long frames, and works otherwise.
-        if let Err(died @ RuntimeError::Died(_)) = self.rpc.call(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await {
+        if let Err(died @ RuntimeError::Died(_)) =
+            self.rpc.call(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await
+        {
             return Err(died);
         }
         tokio::time::timeout(limits::GUARD_REPORT, self.reported.wait()).await.map_err(|_| RuntimeError::Unguarded)?;
@@ -142,23 +148,32 @@ impl OmpDriver {
         match frame["type"].as_str()? {
             "ready" => drop(self.ready.set(())),
             "response" => return self.rpc.resolve(frame),
-            "available_commands_update" => self.change_catalog(|catalog| catalog.commands = messages::slash_commands(&frame["commands"])),
+            "available_commands_update" => {
+                self.change_catalog(|catalog| catalog.commands = messages::slash_commands(&frame["commands"]))
+            }
             "message_end" => self.ties.host.vault.learn_signatures(secrets::signatures(&frame["message"])),
             "host_tool_call" => {
                 let result = json!({"content": [{"type": "text", "text": "The editor has no such tool."}]});
                 let driver = self.clone();
                 self.ties.spawn(async move {
-                    driver.rpc.send(json!({"type": "host_tool_result", "id": id, "isError": true, "result": result})).await;
+                    driver
+                        .rpc
+                        .send(json!({"type": "host_tool_result", "id": id, "isError": true, "result": result}))
+                        .await;
                 });
             }
-            "extension_ui_request" if frame["method"] == "cancel" => self.dialogs.locked().get(frame["targetId"].as_str()?)?.cancel(),
+            "extension_ui_request" if frame["method"] == "cancel" => {
+                self.dialogs.locked().get(frame["targetId"].as_str()?)?.cancel()
+            }
             "extension_ui_request" => {
                 let Some(question) = dialogs::question(&frame) else { return Some(frame) };
                 let withdrawn = self.dialogs.locked().entry(id.clone()).or_default().clone();
                 let driver = self.clone();
                 self.ties.spawn(async move {
                     let listener = driver.ties.listener();
-                    if let Some(response) = withdrawn.run_until_cancelled(dialogs::respond(&frame, question, listener.as_deref())).await {
+                    if let Some(response) =
+                        withdrawn.run_until_cancelled(dialogs::respond(&frame, question, listener.as_deref())).await
+                    {
                         driver.rpc.send(response).await;
                     }
                     driver.dialogs.locked().remove(&id);
@@ -174,10 +189,12 @@ impl OmpDriver {
         let mut lines = lines::read(channel, limits::FRAME_BYTES);
         while let Some(Ok(line)) = lines.next().await {
             let (id, frame) = match line {
-                Line::Whole(line) => match serde_json::from_str::<Value>(&mend_surrogates(&String::from_utf8_lossy(&line))) {
-                    Ok(frame) => (frame["id"].clone(), frame),
-                    Err(_) => (omp_acp_policy::framing::leading_id(&line), Value::Null),
-                },
+                Line::Whole(line) => {
+                    match serde_json::from_str::<Value>(&mend_surrogates(&String::from_utf8_lossy(&line))) {
+                        Ok(frame) => (frame["id"].clone(), frame),
+                        Err(_) => (omp_acp_policy::framing::leading_id(&line), Value::Null),
+                    }
+                }
                 Line::TooLong(start) => (omp_acp_policy::framing::leading_id(&start), Value::Null),
             };
             if frame["type"] == "response" {
@@ -202,6 +219,11 @@ impl OmpDriver {
         let changed = Arc::new(changed);
         *self.catalog.locked() = changed.clone();
         self.ties.signal(Signal::CatalogChanged(changed));
+    }
+
+    /// Any response on stdout comes after the events that were written before it.
+    pub(super) async fn catch_up(&self) -> Result<(), RuntimeError> {
+        self.rpc.call(json!({"type": "get_session_stats"})).await.map(drop)
     }
 
     async fn ask_guard<T: DeserializeOwned>(&self, command: Value) -> Result<T, RuntimeError> {
@@ -233,9 +255,14 @@ impl Driver for OmpDriver {
         let command = messages::prompt(prompt);
         let text = command["message"].as_str().unwrap_or_default();
         let catalog = self.catalog();
-        let known = catalog.commands.iter().flat_map(|known| known.aliases.iter().chain([&known.name]));
+        let known: Vec<&str> = catalog
+            .commands
+            .iter()
+            .flat_map(|known| known.aliases.iter().chain([&known.name]))
+            .map(String::as_str)
+            .collect();
         if self.spec.confined
-            && let Err(refusal) = commands::admit(text, known.map(String::as_str))
+            && let Err(refusal) = commands::admit(text, known)
         {
             self.ties.signal(Signal::Refused(refusal, format!("/{}", commands::name(text).unwrap_or_default())));
             self.ties.signal(Signal::Ended);
@@ -256,8 +283,7 @@ impl Driver for OmpDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         let activity = self.ask_guard(json!({"type": "activity"})).await?;
-        // Any response on stdout comes after the events that were written before it.
-        self.rpc.call(json!({"type": "get_session_stats"})).await?;
+        self.catch_up().await?;
         Ok(activity)
     }
 

@@ -53,7 +53,9 @@ impl Decoder {
     fn frame(&mut self, head: Head<'_>, json: &str) -> Option<Frame> {
         match (head.kind, head.update) {
             ("message_update", Some(Update { kind: "text_delta", delta })) => self.delta(0, delta?).map(Frame::Text),
-            ("message_update", Some(Update { kind: "thinking_delta", delta })) => self.delta(1, delta?).map(Frame::Thought),
+            ("message_update", Some(Update { kind: "thinking_delta", delta })) => {
+                self.delta(1, delta?).map(Frame::Thought)
+            }
             ("message_update", _) => None,
             ("rpc_chunk", _) => self.chunk(serde_json::from_str(json).ok()?),
             (kind, _) => {
@@ -109,7 +111,8 @@ mod tests {
 
     #[test]
     fn an_escaped_backslash_before_a_u_is_not_half_a_character() {
-        let line = json!({"type": "message_update", "assistantMessageEvent": {"type": "text_delta", "delta": r"\ud83d"}});
+        let line =
+            json!({"type": "message_update", "assistantMessageEvent": {"type": "text_delta", "delta": r"\ud83d"}});
         assert_eq!(Decoder::default().decode(&line.to_string()).0, Some(Frame::Text(r"\ud83d".to_owned())));
     }
 

@@ -44,7 +44,10 @@ impl OmpDriver {
             Request::Secret { value } => self.ties.host.vault.learn(secrets::spellings(&value)),
             Request::Headers { headers } => {
                 let headers = json!({"headers": headers});
-                self.ties.host.vault.learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
+                self.ties
+                    .host
+                    .vault
+                    .learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
             }
             Request::Credential { index } => return self.run_credential_command(index).await,
             Request::Context { path, text } => {
@@ -56,12 +59,18 @@ impl OmpDriver {
             }
             Request::ToolCall { tool, input, skills } => {
                 let title = tools::call("", &tool, &input, &self.spec.place.cwd).title;
-                let admit = move |confinement: &Confinement| gate::admit_call(&tool, &input, &skills, confinement, &Disk);
+                let admit =
+                    move |confinement: &Confinement| gate::admit_call(&tool, &input, &skills, confinement, &Disk);
                 self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
             }
             Request::Open { path, own } => self.admit_open(&path, own).await?,
-            Request::WhyNot { tool } => return Ok(json!(gate::admit_name(&tool).err().unwrap_or(Refusal::Tool).explained())),
+            Request::WhyNot { tool } => {
+                return Ok(json!(gate::admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
+            }
             Request::Approve { call, tool, input, cwd, standing, files } => {
+                if !standing.only_reads {
+                    self.catch_up().await.map_err(|error| error.to_string())?;
+                }
                 let call = Arc::new(tools::call(&call, &tool, &input, &cwd));
                 let proposal = Proposal { preview: tools::preview(&call, files), call, standing };
                 let listener = self.ties.listener().ok_or(Refusal::Unattended.explained())?;
@@ -77,7 +86,10 @@ impl OmpDriver {
         Ok(Value::Null)
     }
 
-    async fn decide<T: Send + 'static>(&self, rule: impl FnOnce(&Confinement) -> T + Send + 'static) -> Result<T, String> {
+    async fn decide<T: Send + 'static>(
+        &self,
+        rule: impl FnOnce(&Confinement) -> T + Send + 'static,
+    ) -> Result<T, String> {
         let confinement = self.confinement.clone().ok_or("this runtime has no gate")?;
         Ok(blocking(move || rule(&confinement)).await)
     }
@@ -107,7 +119,8 @@ impl OmpDriver {
 
     /// Runs in the home directory: `./get-key` must not mean a file of the project.
     async fn run_credential_command(&self, index: usize) -> Result<Value, String> {
-        let (program, arguments) = self.credential_commands.get(index).and_then(|words| words.split_first()).ok_or("no such command")?;
+        let (program, arguments) =
+            self.credential_commands.get(index).and_then(|words| words.split_first()).ok_or("no such command")?;
         let environment = &self.spec.environment;
         let mut command = tokio::process::Command::new(program);
         command.args(arguments).env_clear().envs(environment.iter()).current_dir(environment.home());

@@ -52,13 +52,20 @@ pub fn environment(host: &Host, environment: &Environment) -> Environment {
     environment.clone().with(moved)
 }
 
-pub async fn prepare(spec: &Spec, host: &Host, credential_commands: &[Vec<String>], inode: u64) -> Result<Launch, RuntimeError> {
+pub async fn prepare(
+    spec: &Spec,
+    host: &Host,
+    credential_commands: &[Vec<String>],
+    inode: u64,
+) -> Result<Launch, RuntimeError> {
     let guard = install_guard(&host.store)?;
     let environment = environment(host, &spec.environment);
     let arguments = match &host.launcher.arguments {
         Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
         Some(arguments) => arguments.iter().map(OsString::from).collect(),
-        None if spec.confined => ["--mode", "rpc", "--no-lsp", "--tools", &tools::READ_ONLY.join(",")].map(OsString::from).to_vec(),
+        None if spec.confined => {
+            ["--mode", "rpc", "--no-lsp", "--tools", &tools::READ_ONLY.join(",")].map(OsString::from).to_vec()
+        }
         None => {
             let mode = if spec.questions { "rpc-ui" } else { "rpc" };
             vec!["--mode".into(), mode.into(), "--cwd".into(), spec.place.cwd.clone().into()]
@@ -130,7 +137,8 @@ async fn see_through_launcher(program: &mut Program, guard: &Path) -> Result<Str
     launcher.env("BUN_OPTIONS", preload(&guard.join("probe.ts"))).stdin(Stdio::null()).kill_on_drop(true);
     let output = launcher.output().await?;
     let printed = String::from_utf8_lossy(&output.stdout);
-    let report = printed.lines().find_map(|line| serde_json::from_str::<Probe>(line.strip_prefix("omp-acp-probe ")?).ok());
+    let report =
+        printed.lines().find_map(|line| serde_json::from_str::<Probe>(line.strip_prefix("omp-acp-probe ")?).ok());
     let Some(probe) = report else {
         let words = String::from_utf8_lossy(&output.stderr);
         let launcher = program.executable.display();
@@ -143,16 +151,28 @@ async fn see_through_launcher(program: &mut Program, guard: &Path) -> Result<Str
 }
 
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
-fn grants(layout: &Layout, presence: String, executable: PathBuf, secret: PathBuf) -> io::Result<(Grants, Vec<Connection>)> {
+fn grants(
+    layout: &Layout,
+    presence: String,
+    executable: PathBuf,
+    secret: PathBuf,
+) -> io::Result<(Grants, Vec<Connection>)> {
     let run = layout.state.join("run");
-    let directories =
-        [layout.sessions(), layout.blobs(), layout.state.join("logs"), run.join("provider-inflight"), run.join("daemons").join(presence)];
+    let directories = [
+        layout.sessions(),
+        layout.blobs(),
+        layout.state.join("logs"),
+        run.join("provider-inflight"),
+        run.join("daemons").join(presence),
+    ];
     directories.iter().try_for_each(|directory| store::create_private(directory))?;
 
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
-        databases.push(pin_database(&database).map_err(|error| io::Error::other(format!("{}: {error}", database.display())))?);
+        databases.push(
+            pin_database(&database).map_err(|error| io::Error::other(format!("{}: {error}", database.display())))?,
+        );
         files.extend(["", "-wal", "-shm"].map(|suffix| Disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
     let writable_directories = directories.iter().map(|directory| Disk.resolve(directory)).collect();
@@ -164,6 +184,8 @@ fn pin_database(path: &Path) -> io::Result<Connection> {
     use std::os::unix::fs::OpenOptionsExt;
     let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
     let database = Connection::open(path).map_err(io::Error::other)?;
-    database.execute_batch("PRAGMA journal_mode = WAL; SELECT count(*) FROM sqlite_master").map_err(io::Error::other)?;
+    database
+        .execute_batch("PRAGMA journal_mode = WAL; SELECT count(*) FROM sqlite_master")
+        .map_err(io::Error::other)?;
     Ok(database)
 }

@@ -23,7 +23,8 @@ pub struct Layout {
 impl Layout {
     pub fn new(environment: &Environment, launcher: &Launcher) -> Self {
         let home = environment.home();
-        let profile = environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE")).filter(|name| name != "default");
+        let profile =
+            environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE")).filter(|name| name != "default");
         let in_profile = |base: PathBuf| profile.iter().fold(base, |base, name| base.join("profiles").join(name));
         let root = in_profile(home.join(environment.path("PI_CONFIG_DIR").unwrap_or(".omp".into())));
         let moved = launcher.agent_directory.clone().or(environment.path(AGENT_DIRECTORY_VARIABLE));
@@ -32,7 +33,8 @@ impl Layout {
             let folder = environment.path(variable).map(|base| in_profile(base.join("omp")));
             folder.filter(|folder| agent == root.join("agent") && folder.exists()).unwrap_or(otherwise.clone())
         };
-        let (data, state, cache) = (xdg("XDG_DATA_HOME", &agent), xdg("XDG_STATE_HOME", &root), xdg("XDG_CACHE_HOME", &root));
+        let (data, state, cache) =
+            (xdg("XDG_DATA_HOME", &agent), xdg("XDG_STATE_HOME", &root), xdg("XDG_CACHE_HOME", &root));
         Self { home, root, agent, data, state, cache }
     }
 

@@ -13,7 +13,6 @@ mod stream;
 mod survey;
 mod tools;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -41,13 +40,30 @@ impl Agent for Omp {
         "omp"
     }
 
+    fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
+    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError> {
+        let mut command = std::process::Command::new(launch::executable(&self.host, environment)?);
+        command.env_clear().envs(launch::environment(&self.host, environment).iter());
+        Ok(command)
+    }
+
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError> {
         Ok(driver::start(spec, ties).await?)
     }
 
-    fn survey(&self, environment: &Environment, cwd: Option<&Path>) -> u64 {
+    fn learn_secrets(&self, environment: &Environment) {
+        self.host
+            .vault
+            .learn(Credentials::read(&Layout::new(environment, &self.host.launcher), environment, None).secrets);
+    }
+
+    fn survey(&self, spec: &Spec) -> u64 {
+        let (environment, cwd) = (&spec.environment, spec.place.cwd.as_path());
         let layout = Layout::new(environment, &self.host.launcher);
-        let credentials = Credentials::read(&layout, environment, cwd);
+        let credentials = Credentials::read(&layout, environment, (!spec.confined).then_some(cwd));
         let executable = self.host.launcher.executable(launch::NAME, environment);
         let digest = survey::digest(&layout, cwd, executable.as_deref(), &credentials);
         self.host.vault.learn(credentials.secrets);

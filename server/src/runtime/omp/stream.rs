@@ -67,19 +67,28 @@ impl Stream {
             "response" if field("command") == "prompt" && frame["success"] == false => {
                 vec![Signal::Answered(Finish::Failed(failure(field("error"), None)), Tokens::default()), Signal::Ended]
             }
-            "session_info_update" => frame["title"].as_str().map(|title| Signal::Show(Event::Title(title.to_owned()))).into_iter().collect(),
-            "auto_retry_start" => {
-                aside(&format!("Retrying ({} of {}): {}", frame["attempt"], frame["maxAttempts"], field("errorMessage")))
+            "session_info_update" => {
+                frame["title"].as_str().map(|title| Signal::Show(Event::Title(title.to_owned()))).into_iter().collect()
             }
+            "auto_retry_start" => aside(&format!(
+                "Retrying ({} of {}): {}",
+                frame["attempt"],
+                frame["maxAttempts"],
+                field("errorMessage")
+            )),
             "retry_fallback_applied" => aside(&format!("Falling back from {} to {}.", field("from"), field("to"))),
             "auto_compaction_start" => aside("Compacting the conversation."),
-            "auto_compaction_end" if frame["errorMessage"].is_string() => aside(&format!("Compaction failed: {}", field("errorMessage"))),
+            "auto_compaction_end" if frame["errorMessage"].is_string() => {
+                aside(&format!("Compaction failed: {}", field("errorMessage")))
+            }
             "notice" if field("level") != "info" => aside(field("message")),
             "extension_error" => aside(&format!("The extension {} failed: {}", field("extensionPath"), field("error"))),
             "extension_ui_request" if field("method") == "notify" => said(field("message")),
             "extension_ui_request" if field("method") == "setWidget" => {
                 let lines: Vec<&str> = blocks(&frame["widgetLines"]).filter_map(Value::as_str).collect();
-                Some(plain(&lines.join("\n"))).filter(|text| !text.trim().is_empty()).map_or(Vec::new(), |text| aside(&text))
+                Some(plain(&lines.join("\n")))
+                    .filter(|text| !text.trim().is_empty())
+                    .map_or(Vec::new(), |text| aside(&text))
             }
             _ => Vec::new(),
         }
@@ -105,7 +114,8 @@ impl Stream {
     }
 
     fn end(&mut self, frame: &Value) -> Vec<Signal> {
-        let answers: Vec<&Value> = blocks(&frame["messages"]).filter(|message| message["role"] == "assistant").collect();
+        let answers: Vec<&Value> =
+            blocks(&frame["messages"]).filter(|message| message["role"] == "assistant").collect();
         let mut signals: Vec<Signal> = match self.shown {
             true => answers.last().map(|last| Signal::Answered(finish(last), Tokens::default())).into_iter().collect(),
             false => answers.into_iter().flat_map(|answer| self.message(answer)).collect(),

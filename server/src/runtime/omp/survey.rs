@@ -10,11 +10,32 @@ use super::credentials::Credentials;
 use super::layout::Layout;
 
 /// Folders in which OMP looks for instructions and code: its own, and other agents' that it imports.
-const FOLDERS: [&str; 12] =
-    [".omp", ".pi", ".agent", ".agents", ".claude", ".codex", ".gemini", ".cursor", ".windsurf", ".opencode", ".github", ".vscode"];
+const FOLDERS: [&str; 12] = [
+    ".omp",
+    ".pi",
+    ".agent",
+    ".agents",
+    ".claude",
+    ".codex",
+    ".gemini",
+    ".cursor",
+    ".windsurf",
+    ".opencode",
+    ".github",
+    ".vscode",
+];
 const FILES: [&str; 11] = [
-    "AGENTS.md", "CLAUDE.md", "GEMINI.md", ".cursorrules", ".windsurfrules", ".clinerules", ".env", ".mcp.json", "mcp.json",
-    "opencode.json", "bunfig.toml",
+    "AGENTS.md",
+    "CLAUDE.md",
+    "GEMINI.md",
+    ".cursorrules",
+    ".windsurfrules",
+    ".clinerules",
+    ".env",
+    ".mcp.json",
+    "mcp.json",
+    "opencode.json",
+    "bunfig.toml",
 ];
 /// What counts inside such a folder. The rest is state that changes all the time.
 const SUBFOLDERS: [&str; 10] =
@@ -24,8 +45,8 @@ const STATE_FILES: [&str; 3] = ["gpu_cache.json", "stats-cache.json", "models_ca
 /// A project cannot make a thread slow to open by having more.
 const MOST_ENTRIES: usize = 5000;
 
-pub fn digest(layout: &Layout, cwd: Option<&Path>, executable: Option<&Path>, credentials: &Credentials) -> u64 {
-    let places: Vec<&Path> = cwd.into_iter().flat_map(Path::ancestors).chain([layout.home.as_path()]).collect();
+pub fn digest(layout: &Layout, cwd: &Path, executable: Option<&Path>, credentials: &Credentials) -> u64 {
+    let places: Vec<&Path> = cwd.ancestors().chain([layout.home.as_path()]).collect();
     let files = places.iter().flat_map(|place| FILES.map(|name| place.join(name)));
     let files = files.chain(layout.dotenv_files()).chain(executable.map(Path::to_owned));
     let folders = places.iter().flat_map(|place| FOLDERS.map(|name| place.join(name)));
@@ -48,7 +69,10 @@ fn counts(entry: &walkdir::DirEntry) -> bool {
     let name = entry.file_name().to_str().unwrap_or_default();
     match entry.depth() {
         1 if entry.file_type().is_dir() => SUBFOLDERS.contains(&name),
-        1 => !STATE_FILES.contains(&name) && name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension)),
+        1 => {
+            !STATE_FILES.contains(&name)
+                && name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension))
+        }
         _ => !["node_modules", ".git", "cache", "marketplaces"].contains(&name),
     }
 }

@@ -22,7 +22,9 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
     let field = |name: &str| input[name].as_str().unwrap_or_default();
     let paths = paths(name, input);
     let (kind, title) = match name {
-        "read" if field("path").starts_with("http") && paths.is_empty() => (ToolKind::Fetch, format!("Fetch {}", field("path"))),
+        "read" if field("path").starts_with("http") && paths.is_empty() => {
+            (ToolKind::Fetch, format!("Fetch {}", field("path")))
+        }
         "read" => (ToolKind::Read, format!("Read {}", field("path"))),
         "write" => (ToolKind::Edit, format!("Write {}", field("path"))),
         "edit" | "ast_edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
@@ -37,13 +39,22 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
         _ => (ToolKind::Other, name.to_owned()),
     };
     let locations = paths.iter().map(|path| location(path, cwd)).collect();
-    ToolCall { id: id.to_owned(), name: name.to_owned(), kind, title: title.trim().to_owned(), locations, input: input.clone() }
+    ToolCall {
+        id: id.to_owned(),
+        name: name.to_owned(),
+        kind,
+        title: title.trim().to_owned(),
+        locations,
+        input: input.clone(),
+    }
 }
 
 /// The plain files and folders that a call names.
 fn paths<'a>(name: &str, input: &'a Value) -> Vec<&'a str> {
     let patch = input["input"].as_str().filter(|_| name == "edit").unwrap_or_default();
-    let headers = patch.lines().filter_map(|line| Some(line.trim_end().strip_prefix('[')?.strip_suffix(']')?.rsplit_once('#')?.0));
+    let headers = patch
+        .lines()
+        .filter_map(|line| Some(line.trim_end().strip_prefix('[')?.strip_suffix(']')?.rsplit_once('#')?.0));
     let mut paths: Vec<&str> = input["path"].as_str().into_iter().chain(headers).collect();
     paths.retain(|path| !path.contains("://") && !path.contains(['*', ';']) && !path.starts_with('~'));
     paths.dedup();
@@ -65,7 +76,8 @@ pub fn preview(call: &ToolCall, changes: Vec<Change>) -> Vec<ToolContent> {
         return vec![ToolContent::Diff { path, old, new: new.to_owned() }];
     }
     // Any other field, such as a command's `env` or `cwd`, changes what the call does.
-    let telling = call.input.as_object().into_iter().flatten().filter(|(name, _)| !["i", "timeout"].contains(&name.as_str()));
+    let telling =
+        call.input.as_object().into_iter().flatten().filter(|(name, _)| !["i", "timeout"].contains(&name.as_str()));
     let shown = match telling.collect::<Vec<_>>()[..] {
         [(_, Value::String(only))] => only.clone(),
         _ => format!("{:#}", call.input),
@@ -80,18 +92,29 @@ pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: V
     for file in edited.iter().filter(|file| file["oldText"].is_string() || file["newText"].is_string()) {
         let path = normalize(&cwd.join(file["path"].as_str().unwrap_or_default()));
         let text = |name: &str| file[name].as_str().map(str::to_owned);
-        changes.retain(|change| change.path != path && file["sourcePath"].as_str().map(|moved| cwd.join(moved)) != Some(change.path.clone()));
+        changes.retain(|change| {
+            change.path != path && file["sourcePath"].as_str().map(|moved| cwd.join(moved)) != Some(change.path.clone())
+        });
         changes.push(Change { path, old: text("oldText"), new: text("newText") });
     }
     changes.retain(|change| change.old != change.new);
 
-    let locations = changes.iter().map(|change| Location { path: change.path.clone(), line: Some(first_changed_line(change)) }).collect();
+    let locations = changes
+        .iter()
+        .map(|change| Location { path: change.path.clone(), line: Some(first_changed_line(change)) })
+        .collect();
     let has_diff = !changes.is_empty();
-    let mut content: Vec<ToolContent> =
-        changes.into_iter().map(|Change { path, old, new }| ToolContent::Diff { path, old, new: new.unwrap_or_default() }).collect();
+    let mut content: Vec<ToolContent> = changes
+        .into_iter()
+        .map(|Change { path, old, new }| ToolContent::Diff { path, old, new: new.unwrap_or_default() })
+        .collect();
     let text = plain(&text_of(&result["content"]));
     if !text.is_empty() && (failed || !has_diff) {
-        content.push(if ["task", "ask", "web_search"].contains(&name) { ToolContent::Text(text) } else { ToolContent::Output(text) });
+        content.push(if ["task", "ask", "web_search"].contains(&name) {
+            ToolContent::Text(text)
+        } else {
+            ToolContent::Output(text)
+        });
     }
     for image in blocks(&result["content"]).filter(|block| block["type"] == "image") {
         let field = |name: &str| image[name].as_str().unwrap_or_default().to_owned();
@@ -99,13 +122,17 @@ pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: V
     }
     // These repeat the content, and OMP may have cut them in the middle of a secret.
     if let Some(fields) = details.as_object_mut() {
-        fields.retain(|name, _| !["oldText", "newText", "perFileResults", "displayContent", "truncation"].contains(&name.as_str()));
+        fields.retain(|name, _| {
+            !["oldText", "newText", "perFileResults", "displayContent", "truncation"].contains(&name.as_str())
+        });
     }
     ToolResult { id: id.to_owned(), failed: failed || result["isError"] == true, content, locations, details }
 }
 
 fn first_changed_line(change: &Change) -> u64 {
-    let lines = |text: &Option<String>| text.as_deref().unwrap_or_default().split_inclusive('\n').map(str::to_owned).collect::<Vec<_>>();
+    let lines = |text: &Option<String>| {
+        text.as_deref().unwrap_or_default().split_inclusive('\n').map(str::to_owned).collect::<Vec<_>>()
+    };
     let (old, new) = (lines(&change.old), lines(&change.new));
     (old.iter().zip(&new).take_while(|(old, new)| old == new).count() + 1).min(new.len().max(1)) as u64
 }

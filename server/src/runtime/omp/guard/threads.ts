@@ -43,7 +43,8 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     servers ??= connectServers(session, opening.mcpServers);
     const problems = await servers;
     const file = opening.file ?? createFile(omp, history.getCwd(), opening.thread);
-    if (held !== fingerprint(file) && !session.isStreaming) {
+    const isMidTurn = session.isStreaming && history.getSessionId() === opening.thread;
+    if (held !== fingerprint(file) && !isMidTurn) {
       const switched = await session.switchSession(file, { preserveLocalCwd: true });
       if (!switched || history.getSessionId() !== opening.thread) throw new Error(`OMP could not open ${file}`);
     }

@@ -44,9 +44,15 @@ pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Place>> {
     while input.read_until(b'\n', &mut line)? > 0 {
         let bytes = end..end + line.len() as u64;
         end = bytes.end;
-        if let Some(Links { kind, id, parent_id }) = parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind)) {
+        if let Some(Links { kind, id, parent_id }) =
+            parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind))
+        {
             // Files of the first format have no ids, and are in order.
-            let parent = if id.is_some() { parent_id.and_then(|parent| by_id.get(&parent).copied()) } else { places.len().checked_sub(1) };
+            let parent = if id.is_some() {
+                parent_id.and_then(|parent| by_id.get(&parent).copied())
+            } else {
+                places.len().checked_sub(1)
+            };
             by_id.extend(id.map(|id| (id, places.len())));
             places.push(Place { kind, bytes, parent });
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use omp_acp_policy::limits::TITLE_BYTES;
 use serde_json::{Value, json};
 
 use super::branch::parse;
@@ -19,8 +20,6 @@ use crate::util::Locked;
 const SLOT_BYTES: usize = 256;
 /// How far to look for the first prompt, which stands in for a missing title.
 const FIRST_ENTRIES: usize = 64;
-/// Far more than is shown, so that the cut never halves a secret before it is redacted.
-const TITLE_BYTES: usize = 4096;
 
 type Known = (SystemTime, u64, Option<Arc<Stored>>);
 
@@ -51,8 +50,10 @@ pub fn read(path: &Path) -> io::Result<Stored> {
     let mut entries = lines.take(FIRST_ENTRIES).filter_map(|line| parse::<Value>(&line)).peekable();
     let slot = entries.next_if(|entry| entry["type"] == "title").unwrap_or_default();
     let header = entries.next().filter(|entry| entry["type"] == "session").ok_or_else(damaged)?;
-    let field = |entry: &Value, name: &str| entry[name].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned);
-    let title = field(&slot, "title").or(field(&header, "title")).or_else(|| entries.find_map(|entry| typed_text(&entry)));
+    let field =
+        |entry: &Value, name: &str| entry[name].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned);
+    let title =
+        field(&slot, "title").or(field(&header, "title")).or_else(|| entries.find_map(|entry| typed_text(&entry)));
     Ok(Stored {
         id: field(&header, "id").ok_or_else(damaged)?,
         cwd: field(&header, "cwd").ok_or_else(damaged)?.into(),
@@ -82,7 +83,9 @@ fn slot(title: &str) -> String {
     let now = format!("{:.3}", jiff::Timestamp::now());
     let line = |title: &str, pad: usize| {
         let (title, pad) = (json!(title), " ".repeat(pad));
-        format!("{{\"type\":\"title\",\"v\":1,\"title\":{title},\"source\":\"user\",\"updatedAt\":\"{now}\",\"pad\":\"{pad}\"}}\n")
+        format!(
+            "{{\"type\":\"title\",\"v\":1,\"title\":{title},\"source\":\"user\",\"updatedAt\":\"{now}\",\"pad\":\"{pad}\"}}\n"
+        )
     };
     let mut title = title[..title.floor_char_boundary(SLOT_BYTES)].to_owned();
     while line(&title, 0).len() > SLOT_BYTES {

@@ -19,7 +19,9 @@ pub fn choice(snapshot: &Snapshot) -> io::Result<Choice> {
         let field = |name: &str| entry[name].as_str().map(str::to_owned);
         match &*place.kind {
             "model_change" => choice.model = field("model").or(choice.model),
-            "thinking_level_change" => choice.thinking = field("configured").or(field("thinkingLevel")).or(Some("off".to_owned())),
+            "thinking_level_change" => {
+                choice.thinking = field("configured").or(field("thinkingLevel")).or(Some("off".to_owned()))
+            }
             _ => {}
         }
     }
@@ -68,7 +70,8 @@ fn events(entry: &Value, cwd: &Path) -> Vec<Event> {
     let text = |value: &Value, name: &str| value[name].as_str().unwrap_or_default().to_owned();
     if let Some(typed) = typed_text(entry) {
         let images = blocks(&message["content"]).filter(|block| block["type"] == "image");
-        let images = images.map(|image| Content::Image { mime_type: text(image, "mimeType"), data: text(image, "data") });
+        let images =
+            images.map(|image| Content::Image { mime_type: text(image, "mimeType"), data: text(image, "data") });
         return [Content::Text(typed)].into_iter().chain(images).map(Event::User).collect();
     }
     match message["role"].as_str().or(entry["type"].as_str()).unwrap_or_default() {

@@ -1,0 +1,228 @@
+//! A connection's life: its limits, the engine, and the way from a line to a handler.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
+use futures::{Stream, StreamExt};
+use omp_acp_policy::authority::Caller;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::framing::{self, Envelope};
+use omp_acp_policy::limits;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::surface::{self, Method};
+use serde_json::Value;
+use tokio::io::AsyncWrite;
+use tokio_util::task::TaskTracker;
+
+use super::editor::Wire;
+use super::outbox::Outbox;
+use super::params::Memo;
+use super::{Admitted, Server, errors};
+use crate::lines::Line;
+use crate::runtime::ClientId;
+use crate::thread::{Attachment, Client, Fault};
+use crate::util::{Locked, blocking};
+
+/// How long a stopping daemon waits for an editor to read its last answers.
+const LAST_WRITE: Duration = Duration::from_secs(1);
+
+pub struct Connection {
+    pub(super) id: ClientId,
+    pub(super) caller: Caller,
+    pub(super) server: Arc<Server>,
+    pub(super) environment: Arc<Environment>,
+    /// Set by `initialize`.
+    pub(super) client: OnceLock<Arc<Client>>,
+    pub(super) threads: Mutex<OpenThreads>,
+    pending: TaskTracker,
+    outbox: Arc<Outbox>,
+}
+
+#[derive(Default)]
+pub(super) struct OpenThreads {
+    pub attached: HashMap<String, Arc<Attachment>>,
+    /// Open before the daemon restarted, and not used since.
+    pub remembered: HashMap<String, Memo>,
+    /// The latest that the editor closed, which a stray prompt must not reopen.
+    pub closed: VecDeque<String>,
+    pub has_ended: bool,
+}
+
+/// A request that is being served.
+pub(super) struct Request {
+    pub connection: Arc<Connection>,
+    pub client: Arc<Client>,
+    pub wire: Wire,
+    pub params: Value,
+    responder: Mutex<Option<Responder>>,
+}
+
+pub async fn serve(
+    input: impl Stream<Item = io::Result<Line>> + Send + 'static,
+    output: impl AsyncWrite + Unpin,
+    admitted: Admitted,
+    server: Arc<Server>,
+) {
+    let connection = Connection::open(admitted, &server).await;
+    let outbox = connection.outbox.clone();
+    let closing = &server.threads.closing;
+
+    let sink = futures::sink::unfold(outbox.clone(), async |outbox, line: String| {
+        outbox.push(&line);
+        Ok::<_, io::Error>(outbox)
+    });
+    let lines = input.take_while(|line| std::future::ready(line.is_ok())).filter_map({
+        let outbox = outbox.clone();
+        move |line| std::future::ready(line.ok().and_then(|line| vet(line, &outbox)).map(Ok))
+    });
+    let dispatcher = connection.clone();
+    let engine = UntypedRole
+        .builder()
+        .on_receive_dispatch(
+            async move |dispatch: Dispatch, engine| {
+                let wire = Wire { engine, outbox: dispatcher.outbox.clone(), peer: dispatcher.caller.peer() };
+                match dispatch {
+                    Dispatch::Request(message, responder) => dispatcher.dispatch(message, Some(responder), wire).await,
+                    Dispatch::Notification(message) => dispatcher.dispatch(message, None, wire).await,
+                    Dispatch::Response(result, router) => return router.route_with_result(result),
+                }
+                Ok(())
+            },
+            on_receive_dispatch!(),
+        )
+        .connect_with(Lines::new(Box::pin(sink), Box::pin(lines)), async |engine| {
+            // After a half-close the editor still gets its answers.
+            closing.run_until_cancelled(engine.incoming_closed()).await;
+            connection.pending.close();
+            connection.pending.wait().await;
+            Ok(())
+        });
+    let converse = async {
+        if engine.await.is_err() {
+            tracing::warn!(connection = connection.id.0, "the protocol engine gave up");
+        }
+        let late = async {
+            closing.cancelled().await;
+            tokio::time::sleep(LAST_WRITE).await;
+        };
+        tokio::select! { () = outbox.flush() => {}, () = late => {} }
+    };
+    tokio::select! { () = converse => {}, () = outbox.write_to(output) => {} }
+    connection.end();
+}
+
+/// A line for the engine. One that it should not see is answered here.
+fn vet(line: Line, outbox: &Outbox) -> Option<String> {
+    let (start, refusal) = match &line {
+        Line::TooLong(start) => (&start[..], Refusal::LineTooLong),
+        Line::Whole(bytes) => match str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}').trim()) {
+            Ok("") => return None,
+            Ok(text) => match framing::check_depth(text) {
+                Ok(()) if Envelope::parse(text.as_bytes()).is_some() => {
+                    return Some(framing::mend_surrogates(text).into_owned());
+                }
+                checked => (&bytes[..], checked.err().unwrap_or(Refusal::MalformedLine)),
+            },
+            Err(_) => (&bytes[..], Refusal::MalformedLine),
+        },
+    };
+    outbox.push(&errors::refusal_line(&framing::leading_id(start), refusal));
+    None
+}
+
+impl Connection {
+    async fn open(Admitted { peer, environment, memos }: Admitted, server: &Arc<Server>) -> Arc<Self> {
+        let connection = Arc::new(Self {
+            id: server.next_id(),
+            caller: Caller::new(peer, server.ceiling),
+            server: server.clone(),
+            environment: Arc::new(environment),
+            client: OnceLock::new(),
+            threads: Mutex::default(),
+            pending: TaskTracker::new(),
+            outbox: Arc::default(),
+        });
+        let (agent, environment) = (server.threads.pool.agent.clone(), connection.environment.clone());
+        blocking(move || agent.learn_secrets(&environment)).await;
+        server.threads.pool.join(connection.id);
+        server.connections.locked().push(Arc::downgrade(&connection));
+        for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
+            match &memo {
+                Memo::Initialize(params) => connection.meet(params),
+                Memo::Thread { id, .. } => drop(connection.threads.locked().remembered.insert(id.clone(), memo)),
+            }
+        }
+        tracing::info!(connection = connection.id.0, ?peer, "connected");
+        connection
+    }
+
+    fn end(self: &Arc<Self>) {
+        self.outbox.broken.cancel();
+        let threads =
+            std::mem::replace(&mut *self.threads.locked(), OpenThreads { has_ended: true, ..Default::default() });
+        drop(threads);
+        self.server.threads.pool.leave(self.id);
+        self.server.connections.locked().retain(|known| known.as_ptr() != Arc::as_ptr(self));
+        tracing::info!(connection = self.id.0, "disconnected");
+    }
+
+    /// The next line waits for this, so whatever is slow is left to a task.
+    async fn dispatch(self: &Arc<Self>, message: UntypedMessage, responder: Option<Responder>, wire: Wire) {
+        let UntypedMessage { method: name, params } = message;
+        let error = match (surface::admit(&name, self.caller), self.client.get()) {
+            (Err(refusal), _) => errors::method_refused(&name, refusal),
+            (Ok(Method::Initialize), _) => {
+                let result = self
+                    .initialize(params, &wire)
+                    .map_err(|fault| errors::from_fault(&fault, &self.server.host().vault));
+                return drop(responder.map(|responder| responder.respond_with_result(result)));
+            }
+            (Ok(_), None) => errors::request_refused(Refusal::NotInitialized),
+            (Ok(method), _)
+                if self.pending.len() >= limits::PENDING_REQUESTS
+                    && ![Method::Cancel, Method::Close].contains(&method) =>
+            {
+                errors::request_refused(Refusal::TooManyRequests)
+            }
+            (Ok(method), Some(client)) => {
+                let responder = Mutex::new(responder);
+                return Request { connection: self.clone(), client: client.clone(), wire, params, responder }
+                    .handle(method)
+                    .await;
+            }
+        };
+        let _ = responder.map(|responder| responder.respond_with_error(error));
+    }
+}
+
+impl Request {
+    pub fn respond(&self, result: Result<Value, Fault>) {
+        self.respond_raw(result.map_err(|fault| errors::from_fault(&fault, &self.connection.server.host().vault)));
+    }
+
+    pub fn respond_raw(&self, result: Result<Value, agent_client_protocol::Error>) {
+        let _ = self.responder.locked().take().map(|responder| responder.respond_with_result(result));
+    }
+
+    /// Waits for a `$/cancel_request`. The engine also withdraws every request when its connection
+    /// ends, and that does not count.
+    pub async fn withdrawn(&self) {
+        let cancellation = self.responder.locked().as_ref().map(Responder::cancellation);
+        if let Some(cancellation) = cancellation {
+            cancellation.cancelled().await;
+            if self.wire.is_open() {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// The task belongs to the server, so that a turn outlives its connection.
+    pub fn in_task<Work: Future<Output = ()> + Send + 'static>(self, work: impl FnOnce(Self) -> Work) {
+        let connection = self.connection.clone();
+        connection.server.host().tasks.spawn(connection.pending.track_future(work(self)));
+    }
+}

@@ -1,0 +1,59 @@
+//! One connection that speaks ACP.
+
+mod connection;
+mod editor;
+mod errors;
+mod handlers;
+mod initialize;
+mod listing;
+mod options;
+mod outbox;
+mod params;
+mod presenter;
+mod questions;
+mod status;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use omp_acp_policy::authority::{Authority, Peer};
+use omp_acp_policy::environment::Environment;
+use serde_json::Value;
+
+use self::connection::Connection;
+pub use self::connection::serve;
+pub use self::errors::refusal_line;
+use crate::runtime::{ClientId, Host};
+use crate::thread::Threads;
+
+/// What all connections share.
+pub struct Server {
+    pub threads: Arc<Threads>,
+    pub ceiling: Authority,
+    /// This process's own.
+    pub environment: Environment,
+    connections: Mutex<Vec<Weak<Connection>>>,
+    last_id: AtomicU64,
+}
+
+/// A peer that has been let in.
+pub struct Admitted {
+    pub peer: Peer,
+    pub environment: Environment,
+    /// What its shim kept from before the daemon restarted.
+    pub memos: Vec<Value>,
+}
+
+impl Server {
+    pub fn new(threads: Arc<Threads>, ceiling: Authority, environment: Environment) -> Arc<Self> {
+        Arc::new(Self { threads, ceiling, environment, connections: Mutex::default(), last_id: AtomicU64::new(0) })
+    }
+
+    pub fn host(&self) -> &Arc<Host> {
+        &self.threads.pool.host
+    }
+
+    fn next_id(&self) -> ClientId {
+        ClientId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+}

@@ -1,0 +1,96 @@
+//! Arguments and variables that several commands share.
+
+use std::error::Error;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::limits;
+use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
+use omp_acp_policy::refusal::Refusal;
+use tokio_util::task::TaskTracker;
+
+use crate::daemon::Configuration;
+use crate::platform;
+use crate::runtime::{self, Agent, Host, Launcher, Vault};
+use crate::store::Store;
+
+#[derive(Args)]
+pub struct Address {
+    /// 127.0.0.1 or ::1
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: LoopbackHost,
+    /// The daemon's port. For `serve`, 0 picks a free one
+    #[arg(long, env = PORT_VARIABLE, default_value_t = DEFAULT_PORT)]
+    pub port: u16,
+}
+
+impl Address {
+    pub fn socket(&self) -> SocketAddr {
+        self.host.with_port(self.port)
+    }
+}
+
+#[derive(Args)]
+pub struct AgentArguments {
+    /// The most that any thread may do [default: read-only for the daemon, auto on stdio]
+    #[arg(long, value_parser = PossibleValuesParser::new(Authority::ALL.map(Authority::id)).try_map(|id| id.parse::<Authority>()))]
+    pub authority: Option<Authority>,
+    /// Keep every thread inside this folder. May be repeated
+    #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
+    pub roots: Vec<PathBuf>,
+    /// The agent to serve
+    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|(name, _)| name)))]
+    pub runtime: String,
+    /// How long a write or a command waits for an editor to attach before it is denied
+    #[arg(long, value_name = "SECONDS", default_value_t = limits::EDITOR_WAIT_SECONDS)]
+    pub editor_wait: u32,
+    /// How long an unused runtime is kept
+    #[arg(long, value_name = "SECONDS", default_value_t = limits::IDLE_RUNTIME_SECONDS)]
+    pub idle_timeout: u32,
+}
+
+fn existing_directory(path: &str) -> io::Result<PathBuf> {
+    let real = std::fs::canonicalize(path)?;
+    if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) }
+}
+
+impl AgentArguments {
+    pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Box<dyn Error + Send + Sync>> {
+        let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+        let arguments =
+            variable("OMP_ACP_RUNTIME_ARGS_JSON").map(|json| serde_json::from_slice(json.as_encoded_bytes()));
+        let launcher = Launcher {
+            command: variable("OMP_ACP_RUNTIME_COMMAND").map(PathBuf::from),
+            arguments: arguments
+                .transpose()
+                .map_err(|error| format!("OMP_ACP_RUNTIME_ARGS_JSON must be a JSON array of strings: {error}"))?,
+            agent_directory: variable("OMP_ACP_AGENT_DIR").map(std::path::absolute).transpose()?,
+            search_path: variable("PATH"),
+        };
+        let host =
+            Host { launcher, store, vault: Vault::default(), sandbox: platform::sandbox(), tasks: TaskTracker::new() };
+        let (_, make) = runtime::AGENTS.iter().find(|(name, _)| *name == self.runtime).ok_or("no such runtime")?;
+        Ok(make(Arc::new(host)))
+    }
+
+    pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Box<dyn Error + Send + Sync>> {
+        let (agent, ceiling) = (self.agent(Store::open()?)?, self.authority.unwrap_or(default_ceiling));
+        if ceiling.is_confined() && agent.host().launcher.arguments.is_some() {
+            return Err(Refusal::RuntimeArguments.into());
+        }
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        Ok(Configuration {
+            agent,
+            ceiling,
+            roots: self.roots.clone(),
+            editor_wait: seconds(self.editor_wait),
+            idle_limit: seconds(self.idle_timeout),
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! The command line: one file a command.
+
+mod arguments;
+mod ask;
+mod client;
+mod serve;
+mod setup;
+mod status;
+mod stdio;
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use omp_acp_policy::sandbox::Grants;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use self::arguments::{Address, AgentArguments};
+use crate::runtime::keeper;
+
+type Exit = Result<ExitCode, Box<dyn Error + Send + Sync>>;
+
+const EXAMPLES: &str = "\
+Examples:
+  OMP_ACP_SERVER=1 omp-acp serve                  Run the daemon, read-only
+  OMP_ACP_SERVER=1 omp-acp serve --authority ask  Let threads edit, with your permission
+  omp-acp ask \"What does this project do?\"        Ask the daemon about this directory
+  omp-acp                                         Serve one editor on stdio, with no daemon";
+
+/// Oh My Pi for every editor that speaks the Agent Client Protocol.
+///
+/// With no command, it serves one editor on stdio.
+#[derive(Parser)]
+#[command(name = "omp-acp", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Check that the agent and a model are there, and say what is missing
+    #[arg(long)]
+    setup: bool,
+    /// Open the agent in this terminal, to log in
+    #[arg(long, conflicts_with = "setup")]
+    terminal_login: bool,
+    #[command(flatten)]
+    agent: AgentArguments,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon in the foreground. It needs OMP_ACP_SERVER=1
+    Serve {
+        #[command(flatten)]
+        address: Address,
+        #[command(flatten)]
+        agent: AgentArguments,
+    },
+    /// Ask the daemon one question about the current directory
+    Ask(ask::Arguments),
+    /// Show the daemon's connections, threads, runtimes and memory
+    Status(status::Arguments),
+    /// What the daemon starts each runtime under
+    #[command(hide = true)]
+    Keeper {
+        #[arg(long, value_parser = |json: &str| serde_json::from_str::<Grants>(json))]
+        grants: Option<Grants>,
+        program: OsString,
+        arguments: Vec<OsString>,
+    },
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let exit = match cli.command {
+        Some(Command::Keeper { grants, program, arguments }) => {
+            keeper::run(grants.as_ref(), &program, &arguments).map_err(Into::into)
+        }
+        Some(Command::Serve { address, agent }) => block_on(Level::INFO, serve::run(address, agent)),
+        Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
+        Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
+        None if cli.setup => block_on(Level::ERROR, setup::run(cli.agent)),
+        None if cli.terminal_login => setup::login(&cli.agent),
+        None => block_on(Level::WARN, stdio::run(cli.agent)),
+    };
+    exit.unwrap_or_else(|error| complain(&error, ExitCode::FAILURE))
+}
+
+fn complain(problem: &dyn std::fmt::Display, code: ExitCode) -> ExitCode {
+    eprintln!("omp-acp: {}", printable(&problem.to_string()));
+    code
+}
+
+/// Text from a model or a file, with nothing in it that a terminal would act on.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}
+
+fn block_on(level: Level, command: impl Future<Output = Exit>) -> Exit {
+    // Only our own lines: the protocol engine's quote whole messages.
+    let level = std::env::var("OMP_ACP_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("omp_acp", level)).init();
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let exit = runtime.block_on(command);
+    // A read of stdin cannot be interrupted.
+    runtime.shutdown_background();
+    exit
+}
+
+fn stdin_is_terminal() -> bool {
+    std::io::stdin().is_terminal()
+}

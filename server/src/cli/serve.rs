@@ -1,0 +1,52 @@
+//! `omp-acp serve`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::switch::{self, EXIT_CONFIG};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+
+use super::arguments::{Address, AgentArguments};
+use super::{Exit, complain};
+use crate::daemon::{self, BindError, Listener};
+
+/// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.
+const DESCRIPTORS: u64 = 2048;
+
+pub async fn run(address: Address, agent: AgentArguments) -> Exit {
+    // A restart would not mend these, and service managers know that by the code.
+    let misconfigured = |problem: &dyn std::fmt::Display| Ok(complain(problem, EXIT_CONFIG.into()));
+    let enabled = match switch::check(std::env::var_os(switch::VARIABLE).as_deref()) {
+        Ok(enabled) => enabled,
+        Err(off) => return misconfigured(&off),
+    };
+    let prepared = agent.configuration(Authority::ReadOnly).and_then(|configuration| {
+        let secret = configuration.agent.host().store.secret()?;
+        Ok((configuration, secret))
+    });
+    let (configuration, secret) = match prepared {
+        Ok(prepared) => prepared,
+        Err(problem) => return misconfigured(&problem),
+    };
+    let listener = match Listener::open(enabled, address.host, address.port) {
+        Err(inherited @ BindError::Inherited(_)) => return misconfigured(&inherited),
+        opened => opened?,
+    };
+    let limit = getrlimit(Resource::Nofile);
+    let current = limit.current.map(|current| current.max(DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX))));
+    setrlimit(Resource::Nofile, Rlimit { current, ..limit })?;
+
+    daemon::run_server(configuration, async |server| {
+        if server.host().sandbox.is_none() {
+            tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
+        }
+        tracing::info!(authority = %server.ceiling, "listening on {}", listener.address);
+        let _ = writeln!(std::io::stdout(), "listening on {}", listener.address);
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        listener.serve(server, secret).await;
+    })
+    .await?;
+    Ok(ExitCode::SUCCESS)
+}

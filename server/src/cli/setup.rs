@@ -1,0 +1,57 @@
+//! `omp-acp --setup` and `omp-acp --terminal-login`
+
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use omp_acp_policy::environment::Environment;
+
+use super::arguments::AgentArguments;
+use super::{Exit, printable};
+use crate::runtime::{Agent, Catalog, ClientId, Place, Pool, PoolError, Spec};
+use crate::store::Store;
+
+pub async fn run(arguments: AgentArguments) -> Exit {
+    // Our own files go to a folder that is thrown away.
+    let scratch = tempfile::tempdir()?;
+    let agent = arguments.agent(Store::at(scratch.path())?)?;
+    let environment = Environment::default().with(std::env::vars_os());
+    println!("ok  runtime  {}", printable(&agent.command(&environment)?.get_program().to_string_lossy()));
+    let catalog = try_runtime(agent, environment).await?;
+    println!(
+        "ok  model    {} ({} to choose from)",
+        printable(catalog.initial.model.as_deref().unwrap_or_default()),
+        catalog.models.len()
+    );
+    println!("\nReady. Have your editor start `omp-acp`, or run the daemon and have it start `omp-acp-shim`.");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Starts one runtime in an empty directory, read-only where it can be, and stops it again.
+pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Result<Arc<Catalog>, String> {
+    let host = agent.host().clone();
+    let pool = Pool::new(agent, Duration::MAX);
+    let cwd = host.store.folder("empty").map_err(|error| error.to_string())?;
+    let place = Place { cwd, more: Vec::new() };
+    let spec = Spec {
+        place,
+        confined: host.launcher.arguments.is_none(),
+        environment: Arc::new(environment),
+        questions: false,
+    };
+    let catalog = pool.catalog(ClientId(0), spec).await;
+    pool.close();
+    host.tasks.close();
+    host.tasks.wait().await;
+    catalog.map_err(|error: PoolError| host.vault.scrub(&error.to_string()))
+}
+
+pub fn login(arguments: &AgentArguments) -> Exit {
+    let store = Store::open()?;
+    // Not in the editor's directory, where the agent would run the project's code.
+    let empty = store.folder("empty")?;
+    let mut command = arguments.agent(store)?.command(&Environment::default().with(std::env::vars_os()))?;
+    eprintln!("Opening {}. Type /login to add a provider, then leave it.", arguments.runtime);
+    Err(command.current_dir(empty).exec().into())
+}

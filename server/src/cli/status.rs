@@ -1,0 +1,69 @@
+//! `omp-acp status`
+
+use std::error::Error;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use agent_client_protocol::UntypedRole;
+use omp_acp_policy::surface;
+use serde_json::{Value, json};
+
+use super::arguments::Address;
+use super::client::{self, Transport};
+use super::{Exit, printable};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    address: Address,
+}
+
+pub async fn run(Arguments { json, address }: Arguments) -> Exit {
+    let status = fetch(address.socket()).await?;
+    writeln!(std::io::stdout(), "{}", if json { format!("{status:#}") } else { describe(&status, address.socket()) })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn fetch(address: SocketAddr) -> Result<Value, Box<dyn Error + Send + Sync>> {
+    let status = UntypedRole.builder().connect_with(Transport::dial(address).await?.lines(), async |daemon| {
+        client::initialize(&daemon, "status").await?;
+        client::call(&daemon, surface::STATUS, json!({})).await
+    });
+    status.await.map_err(client::explain)
+}
+
+fn describe(status: &Value, address: SocketAddr) -> String {
+    let cell = |row: &Value, name: &str| match &row[name] {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => printable(&text.replace(['\n', '\t'], " ")),
+        bytes if name == "residentBytes" => format!("{} MB", bytes.as_u64().unwrap_or_default() / 1_000_000),
+        other => other.to_string(),
+    };
+    let [version, pid, memory, runtime, authority, sandbox] =
+        ["version", "pid", "residentBytes", "runtime", "authority", "sandbox"].map(|name| cell(status, name));
+    let mut text = format!(
+        "omp-acp {version} on {address}, pid {pid}, {memory}\nruntime {runtime}, authority {authority}, sandbox {sandbox}"
+    );
+    for (section, columns) in [
+        ("connections", &["id", "peer", "client"][..]),
+        ("threads", &["id", "state", "mode", "model", "connections", "cwd"]),
+        ("runtimes", &["pid", "state", "connection", "sandbox", "residentBytes", "cwd"]),
+    ] {
+        let rows = status[section].as_array().map(Vec::as_slice).unwrap_or_default();
+        text += &format!("\n\n{section}: {}", rows.len());
+        let heading = columns.iter().map(|name| name.replace("residentBytes", "memory").to_uppercase()).collect();
+        let cells = rows.iter().map(|row| columns.iter().map(|name| cell(row, name)).collect());
+        let table: Vec<Vec<String>> = rows.first().map(|_| heading).into_iter().chain(cells).collect();
+        let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        for row in &table {
+            let line: String =
+                row.iter().enumerate().map(|(column, cell)| format!("  {cell:0$}", width(column))).collect();
+            text += &format!("\n{}", line.trim_end());
+        }
+    }
+    text
+}

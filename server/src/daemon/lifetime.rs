@@ -1,0 +1,67 @@
+//! Builds the server, runs it until a signal or its own end, and leaves nothing behind.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::environment::Environment;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tokio::io::AsyncReadExt;
+
+use crate::acp::Server;
+use crate::runtime::{Agent, Pool};
+use crate::thread::Threads;
+
+const TIDY: Duration = Duration::from_secs(1);
+/// Longer than a cancel and a runtime's exit take together.
+const SHUTDOWN: Duration = Duration::from_secs(10);
+
+pub struct Configuration {
+    pub agent: Arc<dyn Agent>,
+    pub ceiling: Authority,
+    pub roots: Vec<PathBuf>,
+    pub editor_wait: Duration,
+    pub idle_limit: Duration,
+}
+
+/// `serve` is to return soon after the server's threads start closing.
+pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Arc<Server>)) -> io::Result<()> {
+    let Configuration { agent, ceiling, roots, editor_wait, idle_limit } = configuration;
+    let pool = Pool::new(agent, idle_limit);
+    let threads = Threads::new(pool.clone(), roots, editor_wait);
+    let server = Server::new(threads.clone(), ceiling, Environment::default().with(std::env::vars_os()));
+    let signalled = stop_signal()?;
+
+    let watch = async {
+        let tidy = async {
+            loop {
+                tokio::time::sleep(TIDY).await;
+                pool.tidy();
+            }
+        };
+        tokio::select! { () = signalled => {}, () = tidy => {} }
+        tracing::info!("stopping");
+        threads.closing.cancel();
+        tokio::time::sleep(SHUTDOWN).await;
+    };
+    tokio::select! { () = serve(server) => {}, () = watch => {} }
+
+    threads.closing.cancel();
+    pool.close();
+    pool.host.tasks.close();
+    let _ = tokio::time::timeout(SHUTDOWN, pool.host.tasks.wait()).await;
+    Ok(())
+}
+
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (woken, waker) = UnixStream::pair()?;
+    for signal in [SIGTERM, SIGINT, SIGHUP] {
+        signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
+    }
+    woken.set_nonblocking(true)?;
+    let mut woken = tokio::net::UnixStream::from_std(woken)?;
+    Ok(async move { drop(woken.read_u8().await) })
+}

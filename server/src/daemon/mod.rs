@@ -1,0 +1,8 @@
+//! The long-lived process: its socket, who is let in, and how it stops.
+
+mod admission;
+mod lifetime;
+mod supervisor;
+
+pub use self::lifetime::{Configuration, run_server, stop_signal};
+pub use self::supervisor::{BindError, Listener};
