@@ -17,8 +17,16 @@ pub enum Sandbox {
 pub struct Grants {
     pub writable_directories: Vec<PathBuf>,
     pub writable_files: Vec<PathBuf>,
+    /// Its `TMPDIR`, which lasts as long as it does.
+    pub scratch: PathBuf,
     pub executable: PathBuf,
     pub unreadable: PathBuf,
+}
+
+impl Grants {
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        self.writable_directories.iter().chain([&self.scratch])
+    }
 }
 
 /// The arguments of macOS's `sandbox-exec`, up to the program.
@@ -30,7 +38,7 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
          (deny signal)\n(allow signal (target same-sandbox))\n(deny appleevent-send)\n(deny lsopen)\n\
          (allow file-write-data (literal \"/dev/null\"))\n",
     );
-    let directories = grants.writable_directories.iter().map(|path| ("allow file-write*", "subpath", path));
+    let directories = grants.directories().map(|path| ("allow file-write*", "subpath", path));
     let files = grants.writable_files.iter().map(|path| ("allow file-write*", "literal", path));
     let single =
         [("allow process-exec*", "literal", &grants.executable), ("deny file-read*", "literal", &grants.unreadable)];

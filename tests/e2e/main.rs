@@ -1,3 +1,18 @@
 //! End to end: the built binaries, a real socket and the pinned OMP. Only the model is scripted.
 
+mod clients;
+mod credentials;
+mod edits;
+mod extensions;
+mod faults;
+mod history;
+#[cfg(target_os = "linux")]
+mod layers;
+mod limits;
+mod options;
+mod read_only;
+mod secrets;
+mod sharing;
+mod socket;
+mod surface;
 mod turn;

@@ -6,7 +6,11 @@ use omp_acp_tests::*;
 fn a_turn_streams_thinking_text_and_a_real_read_once_and_in_order() {
     let world = World::new();
     let gate = Gate::default();
-    let first = Reply::thought("Let me look.").then("Reading").wait(&gate).then(" now.").and_call("read", json!({"path": "notes.txt:2-3"}));
+    let first = Reply::thought("Let me look.")
+        .then("Reading")
+        .wait(&gate)
+        .then(" now.")
+        .and_call("read", json!({"path": "notes.txt:2-3"}));
     world.model.on("what is in it", [first, Reply::text("Three lines.")]);
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
@@ -17,7 +21,10 @@ fn a_turn_streams_thinking_text_and_a_real_read_once_and_in_order() {
     gate.open();
     let turn = turn.wait();
 
-    assert_eq!(turn.story(), ["thought: Let me look.", "agent: Reading now.", "tool: Read notes.txt:2-3", "agent: Three lines."]);
+    assert_eq!(
+        turn.story(),
+        ["thought: Let me look.", "agent: Reading now.", "tool: Read notes.txt:2-3", "agent: Three lines."]
+    );
     let read = &turn.tools()[0];
     assert_eq!((&read["kind"], &read["status"]), (&json!("read"), &json!("completed")));
     assert_eq!(read["locations"], json!([{"path": world.project.join("notes.txt"), "line": 2}]));
@@ -57,7 +64,11 @@ fn a_cancelled_turn_says_so_and_leaks_nothing_into_the_next() {
     for round in 0..5 {
         world.model.on("never", [Reply::default().wait(&Gate::default())]);
         let early = editor.start(&thread, "never");
-        if round % 2 == 0 { editor.cancel(&thread) } else { early.withdraw() }
+        if round % 2 == 0 {
+            editor.cancel(&thread)
+        } else {
+            early.withdraw()
+        }
         assert_eq!(early.wait().stop_reason(), "cancelled");
     }
     assert_eq!(editor.prompt(&thread, "fresh again").text(), "ok");
@@ -99,7 +110,10 @@ fn a_split_emoji_and_a_frame_of_megabytes_arrive_whole_and_a_cut_answer_is_max_t
 #[test]
 fn a_launchers_greeting_loses_no_frame_in_any_mode() {
     let world = World::new();
-    let daemon = world.daemon_through("#!/bin/sh\necho 'Welcome {\"back\"'\nprintf 'no newline'\nexec omp \"$@\"\n", &["--authority", "ask"]);
+    let daemon = world.daemon_through(
+        "#!/bin/sh\necho 'Welcome {\"back\"'\nprintf 'no newline'\nexec omp \"$@\"\n",
+        &["--authority", "ask"],
+    );
     let editor = daemon.editor();
     for mode in ["ask", "read-only"] {
         assert_eq!(editor.prompt(&editor.new_thread_in_mode(mode), "hello").text(), "ok");
@@ -136,12 +150,16 @@ fn with_no_deltas_the_finished_text_is_sent_once() {
 #[test]
 fn a_runtime_that_is_missing_dies_or_has_no_model_gives_an_error_that_says_how_to_mend_it() {
     let world = World::new();
-    let failure = |daemon: Daemon| daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+    let failure = |daemon: Daemon| {
+        daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err()
+    };
 
     let missing = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
     assert_has!(failure(missing).message, "npm install");
     for mode in ["read-only", "ask"] {
-        let message = failure(world.daemon_through("#!/bin/sh\necho 'out of cheese' >&2\nexit 3\n", &["--authority", mode])).message;
+        let message =
+            failure(world.daemon_through("#!/bin/sh\necho 'out of cheese' >&2\nexit 3\n", &["--authority", mode]))
+                .message;
         assert_has!(message, "out of cheese");
         assert_has!(message, "omp-acp doctor");
     }
@@ -153,7 +171,8 @@ fn a_runtime_that_is_missing_dies_or_has_no_model_gives_an_error_that_says_how_t
 
 #[test]
 fn a_prompt_takes_images_links_and_embedded_files() {
-    const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+    const PIXEL: &str =
+        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
     let world = World::new();
     let linked = world.write("with space.txt", "LINKED-CONTENT");
     let daemon = world.daemon(&[]);
@@ -181,13 +200,19 @@ fn a_prompt_takes_images_links_and_embedded_files() {
 fn todo_becomes_the_plan_and_an_empty_list_clears_it() {
     let world = World::new();
     world.settings("todo: {reminders: false}");
-    world.model.on("plan", [Reply::call("todo", json!({"op": "init", "list": [{"phase": "Work", "items": ["first", "second"]}]}))]);
+    world.model.on(
+        "plan",
+        [Reply::call("todo", json!({"op": "init", "list": [{"phase": "Work", "items": ["first", "second"]}]}))],
+    );
     world.model.on("clear", [Reply::call("todo", json!({"op": "rm"}))]);
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
     let planned = editor.prompt(&thread, "plan");
-    let entries: Vec<_> = items(&planned.of("plan")[0]["entries"]).iter().map(|entry| json!([entry["content"], entry["status"]])).collect();
+    let entries: Vec<_> = items(&planned.of("plan")[0]["entries"])
+        .iter()
+        .map(|entry| json!([entry["content"], entry["status"]]))
+        .collect();
     assert_eq!(entries, [json!(["first", "in_progress"]), json!(["second", "pending"])]);
     assert_eq!(daemon.editor().load(&thread).of("plan"), planned.of("plan"));
     assert_eq!(editor.prompt(&thread, "clear").of("plan")[0]["entries"], json!([]));
@@ -230,7 +255,10 @@ fn a_command_that_never_calls_the_model_ends_its_turn_with_its_output() {
 fn a_turn_that_omp_starts_by_itself_reaches_the_editor() {
     let world = World::new();
     let job = json!({"command": "while [ ! -e go ]; do sleep 0.05; done; echo JOB-DONE", "async": true});
-    world.model.on("in the background", [Reply::call("bash", job), Reply::text("started"), Reply::text("the job has reported")]);
+    world.model.on(
+        "in the background",
+        [Reply::call("bash", job), Reply::text("started"), Reply::text("the job has reported")],
+    );
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread_in_mode("auto");
     let turn = editor.start(&thread, "in the background");

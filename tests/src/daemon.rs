@@ -71,7 +71,8 @@ impl<'a> Daemon<'a> {
     /// The ids of the runtimes in any of these states.
     pub fn runtimes(&self, states: &[&str]) -> Vec<u32> {
         let status = self.status();
-        let matching = items(&status["runtimes"]).iter().filter(|runtime| states.iter().any(|state| runtime["state"] == *state));
+        let matching =
+            items(&status["runtimes"]).iter().filter(|runtime| states.iter().any(|state| runtime["state"] == *state));
         matching.filter_map(|runtime| runtime["pid"].as_u64()).map(|pid| pid as u32).collect()
     }
 

@@ -46,7 +46,8 @@ impl Asked {
     }
 
     pub fn choice(params: &Value, kind: &str) -> Value {
-        let option = items(&params["options"]).iter().find(|option| option["kind"] == kind).expect("the option is offered");
+        let option =
+            items(&params["options"]).iter().find(|option| option["kind"] == kind).expect("the option is offered");
         json!({"outcome": {"outcome": "selected", "optionId": option["optionId"]}})
     }
 }
@@ -87,7 +88,8 @@ impl Editor {
     }
 
     pub fn dial(port: u16, cwd: &Path) -> Self {
-        let (input, output) = RUNTIME.block_on(tokio::net::TcpStream::connect(("127.0.0.1", port))).unwrap().into_split();
+        let (input, output) =
+            RUNTIME.block_on(tokio::net::TcpStream::connect(("127.0.0.1", port))).unwrap().into_split();
         Self::over(input, output, cwd)
     }
 
@@ -122,7 +124,14 @@ impl Editor {
             connected.send(engine).unwrap();
             std::future::pending::<Result<(), _>>().await
         }));
-        Self { engine: engine.recv().unwrap(), inbox, task: task.abort_handle(), process: None, cwd: cwd.to_owned(), hello: Value::Null }
+        Self {
+            engine: engine.recv().unwrap(),
+            inbox,
+            task: task.abort_handle(),
+            process: None,
+            cwd: cwd.to_owned(),
+            hello: Value::Null,
+        }
     }
 
     #[track_caller]
@@ -142,12 +151,19 @@ impl Editor {
     }
 
     pub fn always_choose(&self, kind: &'static str) {
-        self.handle(move |method, params| (method == "session/request_permission").then(|| Asked::choice(params, kind)));
+        self.handle(move |method, params| {
+            (method == "session/request_permission").then(|| Asked::choice(params, kind))
+        });
     }
 
     pub fn send(&self, method: &str, params: Value) -> Pending<'_> {
         let (thread, start) = (params["sessionId"].clone(), self.inbox.0.lock().unwrap().messages.len());
-        Pending { editor: self, sent: self.engine.send_request(UntypedMessage { method: method.to_owned(), params }), thread, start }
+        Pending {
+            editor: self,
+            sent: self.engine.send_request(UntypedMessage { method: method.to_owned(), params }),
+            thread,
+            start,
+        }
     }
 
     #[track_caller]
@@ -204,7 +220,9 @@ impl Editor {
     }
 
     pub fn cancel(&self, thread: &str) {
-        self.engine.send_notification(UntypedMessage::new("session/cancel", json!({"sessionId": thread})).unwrap()).unwrap();
+        self.engine
+            .send_notification(UntypedMessage::new("session/cancel", json!({"sessionId": thread})).unwrap())
+            .unwrap();
     }
 
     #[track_caller]
@@ -228,7 +246,11 @@ impl Editor {
     }
 
     pub fn requests(&self, method: &str) -> Vec<Value> {
-        self.messages().into_iter().filter(|message| message["method"] == method).map(|mut message| message["params"].take()).collect()
+        self.messages()
+            .into_iter()
+            .filter(|message| message["method"] == method)
+            .map(|mut message| message["params"].take())
+            .collect()
     }
 
     /// Everything that it has been sent, as text.
@@ -245,7 +267,10 @@ impl Editor {
     pub fn quit(mut self) -> std::process::ExitStatus {
         self.task.abort();
         let mut process = self.process.take().unwrap();
-        RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, process.wait()).await }).expect("it exits with its editor").unwrap()
+        RUNTIME
+            .block_on(async { tokio::time::timeout(PATIENCE, process.wait()).await })
+            .expect("it exits with its editor")
+            .unwrap()
     }
 
     #[track_caller]
@@ -270,14 +295,19 @@ impl Drop for Editor {
         }
         if !std::thread::panicking() {
             for message in &self.inbox.0.lock().unwrap().messages {
-                message["method"].as_str().into_iter().for_each(|method| schema::check(method, false, &message["params"]).unwrap());
+                message["method"]
+                    .as_str()
+                    .into_iter()
+                    .for_each(|method| schema::check(method, false, &message["params"]).unwrap());
             }
         }
     }
 }
 
 fn transcript(messages: &[Value], thread: &Value) -> Transcript {
-    let updates = messages.iter().filter(|message| message["method"] == "session/update" && message["params"]["sessionId"] == *thread);
+    let updates = messages
+        .iter()
+        .filter(|message| message["method"] == "session/update" && message["params"]["sessionId"] == *thread);
     Transcript { updates: updates.map(|message| message["params"]["update"].clone()).collect(), result: Value::Null }
 }
 
@@ -300,12 +330,19 @@ impl Pending<'_> {
         let mut searched = self.start;
         let (mut seen, response) = self.editor.until(&format!("{method} is answered"), |inbox| {
             let from = std::mem::replace(&mut searched, inbox.messages.len());
-            let end = from + inbox.messages[from..].iter().position(|message| message["id"] == id && message["method"].is_null())?;
+            let end = from
+                + inbox.messages[from..]
+                    .iter()
+                    .position(|message| message["id"] == id && message["method"].is_null())?;
             Some((transcript(&inbox.messages[self.start..end], &self.thread), inbox.messages[end].clone()))
         });
         if let Some(error) = response.get("error") {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-            return Err(Failure { code: error["code"].as_i64().unwrap(), message: text(&error["message"]), refusal: text(&error["data"]["refusal"]) });
+            return Err(Failure {
+                code: error["code"].as_i64().unwrap(),
+                message: text(&error["message"]),
+                refusal: text(&error["data"]["refusal"]),
+            });
         }
         schema::check(&method, true, &response["result"]).unwrap();
         seen.result = response["result"].clone();

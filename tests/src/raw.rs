@@ -43,7 +43,10 @@ impl Raw {
     }
 
     pub fn initialized(mut self) -> Self {
-        assert_eq!(self.request(0, "initialize", json!({"protocolVersion": 1})).response()["result"]["protocolVersion"], 1);
+        assert_eq!(
+            self.request(0, "initialize", json!({"protocolVersion": 1})).response()["result"]["protocolVersion"],
+            1
+        );
         self
     }
 }

@@ -27,12 +27,17 @@ pub fn methods() -> Vec<&'static str> {
 /// Checks a method's parameters or its result. `Ok` for a method that is not in the schema.
 pub fn check(method: &str, is_result: bool, value: &Value) -> Result<(), String> {
     static VALIDATORS: LazyLock<Mutex<HashMap<String, jsonschema::Validator>>> = LazyLock::new(Mutex::default);
-    let Some((name, _)) = definitions().find(|(name, known)| known["x-method"] == method && name.ends_with("Response") == is_result) else {
+    let Some((name, _)) =
+        definitions().find(|(name, known)| known["x-method"] == method && name.ends_with("Response") == is_result)
+    else {
         return Ok(());
     };
     let mut validators = VALIDATORS.lock().unwrap();
     let validator = validators.entry(name.clone()).or_insert_with(|| {
-        jsonschema::validator_for(&json!({"$schema": SCHEMA["$schema"], "$defs": SCHEMA["$defs"], "$ref": format!("#/$defs/{name}")})).unwrap()
+        jsonschema::validator_for(
+            &json!({"$schema": SCHEMA["$schema"], "$defs": SCHEMA["$defs"], "$ref": format!("#/$defs/{name}")}),
+        )
+        .unwrap()
     });
     validator.validate(value).map_err(|error| format!("not a valid {name}: {error}"))
 }

@@ -30,7 +30,10 @@ impl Transcript {
     pub fn tools(&self) -> Vec<Value> {
         let mut calls: Vec<Value> = self.of("tool_call").into_iter().cloned().collect();
         for update in self.of("tool_call_update") {
-            let call = calls.iter_mut().find(|call| call["toolCallId"] == update["toolCallId"]).expect("the call was announced");
+            let call = calls
+                .iter_mut()
+                .find(|call| call["toolCallId"] == update["toolCallId"])
+                .expect("the call was announced");
             call.as_object_mut().unwrap().extend(update.as_object().unwrap().clone());
         }
         calls

@@ -53,7 +53,11 @@ impl World {
     /// Sealed: nothing of the real environment reaches it but `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("HOME", &self.home).env("PATH", Self::search_path()).env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+            .env_clear()
+            .env("HOME", &self.home)
+            .env("PATH", Self::search_path())
+            .env("AWS_EC2_METADATA_DISABLED", "true");
         command.current_dir(&self.project).stdin(Stdio::null());
         command
     }
@@ -79,11 +83,16 @@ impl World {
         Daemon::start(self, self.serve(arguments).env("OMP_ACP_RUNTIME_COMMAND", self.script("launcher", script)))
     }
 
-    /// A daemon whose OMP has had this JavaScript run in it first.
     pub fn daemon_tampered(&self, javascript: &str, arguments: &[&str]) -> Daemon<'_> {
+        Daemon::start(self, self.serve(arguments).env("OMP_ACP_RUNTIME_COMMAND", self.tampered_omp(javascript)))
+    }
+
+    /// An OMP that has had this JavaScript run in it first.
+    pub fn tampered_omp(&self, javascript: &str) -> PathBuf {
         let omp = Value::from(Self::omp_bin().join("omp").canonicalize().unwrap().to_str());
-        let script = format!("#!/usr/bin/env bun\n{javascript}\nawait (await import({omp})).runCli(process.argv.slice(2));\n");
-        self.daemon_through(&script, arguments)
+        let script =
+            format!("#!/usr/bin/env bun\n{javascript}\nawait (await import({omp})).runCli(process.argv.slice(2));\n");
+        self.script("tampered", &script)
     }
 
     pub fn stdio(&self, arguments: &[&str], capabilities: Value) -> Editor {
@@ -143,13 +152,19 @@ impl World {
     }
 
     pub fn state(&self) -> PathBuf {
-        self.home.join(if cfg!(target_os = "macos") { "Library/Application Support/omp-acp" } else { ".local/state/omp-acp" })
+        self.home.join(if cfg!(target_os = "macos") {
+            "Library/Application Support/omp-acp"
+        } else {
+            ".local/state/omp-acp"
+        })
     }
 
     pub fn session_file(&self, thread: &str) -> Option<PathBuf> {
         let folders = fs::read_dir(self.agent.join("sessions")).ok()?.flatten();
         let mut files = folders.filter_map(|folder| fs::read_dir(folder.path()).ok()).flatten().flatten();
-        files.find(|file| file.file_name().to_string_lossy().ends_with(&format!("_{thread}.jsonl"))).map(|file| file.path())
+        files
+            .find(|file| file.file_name().to_string_lossy().ends_with(&format!("_{thread}.jsonl")))
+            .map(|file| file.path())
     }
 
     /// Everything that the model has been sent.

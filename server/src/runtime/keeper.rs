@@ -15,6 +15,7 @@ use omp_acp_policy::sandbox::Grants;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
 
 use crate::platform;
+use crate::store::create_private;
 
 pub const LIFELINE_FD: i32 = 4;
 /// Time for the runtime to save its thread and say goodbye to its servers.
@@ -27,7 +28,7 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
     let mut command = Command::new(program);
     command.args(arguments).process_group(0);
     let child = match grants {
-        Some(grants) => platform::spawn_confined(command, grants),
+        Some(grants) => create_private(&grants.scratch).and_then(|()| platform::spawn_confined(command, grants)),
         None => command.spawn(),
     };
     let runtime = Pid::from_child(&child.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?);
@@ -52,6 +53,7 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
         ended.recv_timeout(GRACE).ok().flatten()
     });
     kill_descendants(runtime);
+    let _ = grants.map(|grants| std::fs::remove_dir_all(&grants.scratch));
     Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
 }
 

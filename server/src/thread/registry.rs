@@ -41,6 +41,9 @@ impl Threads {
     }
 
     pub(super) fn admit(&self, place: &Place, mode: Authority, client: &Client) -> Result<(), Fault> {
+        if mode.is_confined() && self.pool.host.launcher.arguments.is_some() {
+            return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
+        }
         let home = Disk.resolve(&client.environment.home());
         let mut directories = [&place.cwd].into_iter().chain(&place.more);
         directories.try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))

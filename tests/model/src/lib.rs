@@ -108,8 +108,10 @@ fn answer(mut request: tiny_http::Request, script: &Mutex<Script>) -> io::Result
     let reply = {
         let mut script = script.lock().unwrap();
         script.requests.push(body.clone());
-        let prompts = body["messages"].as_array().into_iter().flatten().rev().filter(|message| message["role"] == "user");
-        let scripted = prompts.map(text_of).find_map(|text| script.replies.iter().position(|(marker, _)| text.contains(marker)));
+        let prompts =
+            body["messages"].as_array().into_iter().flatten().rev().filter(|message| message["role"] == "user");
+        let scripted =
+            prompts.map(text_of).find_map(|text| script.replies.iter().position(|(marker, _)| text.contains(marker)));
         scripted.and_then(|index| script.replies[index].1.pop_front())
     };
     reply.unwrap_or_else(|| Reply::text("ok")).send(request, &body)

@@ -95,12 +95,15 @@ impl Reply {
         }
         if let Some((status, reason)) = self.failure {
             let error = json!({"error": {"message": reason}}).to_string();
-            return request.respond(tiny_http::Response::from_string(error).with_status_code(status));
+            let soon = tiny_http::Header::from_bytes("retry-after-ms", "1").expect("a valid header");
+            return request.respond(tiny_http::Response::from_string(error).with_status_code(status).with_header(soon));
         }
         let mut output = request.into_writer();
         output.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")?;
         let mut event = |data: &str| {
-            output.write_all(format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8).as_bytes()).and_then(|()| output.flush())
+            output
+                .write_all(format!("{:x}\r\ndata: {data}\n\n\r\n", data.len() + 8).as_bytes())
+                .and_then(|()| output.flush())
         };
         let choice = |delta: &str| format!(r#"{{"id":"scripted","choices":[{{"index":0,"delta":{delta}}}]}}"#);
         let mut calls = 0;
@@ -111,7 +114,10 @@ impl Reply {
                 Piece::Call(name, arguments) => {
                     let id = format!("call_{}", CALLS.fetch_add(1, Ordering::Relaxed));
                     let function = json!({"name": name, "arguments": arguments.to_string()});
-                    event(&choice(&json!({"tool_calls": [{"index": calls, "id": id, "type": "function", "function": function}]}).to_string()))?;
+                    event(&choice(
+                        &json!({"tool_calls": [{"index": calls, "id": id, "type": "function", "function": function}]})
+                            .to_string(),
+                    ))?;
                     calls += 1;
                 }
             }
@@ -122,7 +128,10 @@ impl Reply {
             _ => "tool_calls",
         };
         let usage = json!({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110});
-        event(&json!({"id": "scripted", "choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": usage}).to_string())?;
+        event(
+            &json!({"id": "scripted", "choices": [{"index": 0, "delta": {}, "finish_reason": reason}], "usage": usage})
+                .to_string(),
+        )?;
         event("[DONE]")?;
         output.write_all(b"0\r\n\r\n").and_then(|()| output.flush())
     }

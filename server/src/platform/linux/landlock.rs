@@ -49,7 +49,7 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         .add_rules(path_beneath_rules(["/run/systemd/resolve", "/run/nscd"], ResolveUnix))?
         .add_rules(path_beneath_rules(&grants.writable_files, change))?
         .add_rules(path_beneath_rules(
-            &grants.writable_directories,
+            grants.directories(),
             change | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer,
         ))?
         .restrict_self()?;

@@ -86,7 +86,11 @@ pub async fn prepare(
         let presence = see_through_launcher(&mut program, &guard).await?;
         let layout = Layout::new(&spec.environment, &host.launcher);
         let (executable, secret) = (Disk.resolve(&program.executable), host.store.secret_path());
-        let (grants, pinned) = blocking(move || grants(&layout, presence, executable, secret)).await?;
+        // OMP spools its output there when we read more slowly than it writes.
+        let scratch = host.store.folder("tmp")?.join(uuid::Uuid::now_v7().to_string());
+        program.variables.insert("TMPDIR".into(), scratch.clone().into());
+        let basis = Grants { scratch, executable, unreadable: secret, ..Grants::default() };
+        let (grants, pinned) = blocking(move || grants(&layout, presence, basis)).await?;
         (program.grants, databases) = (Some(grants), pinned);
     }
 
@@ -153,10 +157,7 @@ async fn see_through_launcher(program: &mut Program, guard: &Path) -> Result<Str
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
 fn grants(
     layout: &Layout,
-    presence: String,
-    executable: PathBuf,
-    secret: PathBuf,
-) -> io::Result<(Grants, Vec<Connection>)> {
+    presence: String, basis: Grants) -> io::Result<(Grants, Vec<Connection>)> {
     let run = layout.state.join("run");
     let directories = [
         layout.sessions(),
@@ -176,7 +177,7 @@ fn grants(
         files.extend(["", "-wal", "-shm"].map(|suffix| Disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
     let writable_directories = directories.iter().map(|directory| Disk.resolve(directory)).collect();
-    Ok((Grants { writable_directories, writable_files: files, executable, unreadable: secret }, databases))
+    Ok((Grants { writable_directories, writable_files: files, ..basis }, databases))
 }
 
 /// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.

@@ -1,0 +1,91 @@
+//! Each layer of read-only, with the other taken away from outside the binary.
+
+use std::os::unix::process::CommandExt;
+
+use omp_acp_tests::*;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::read_only::{calls, marks_in, plant_code};
+
+/// Has OMP offer every tool, whatever its command line says.
+const ALL_TOOLS: &str = "process.argv.splice(process.argv.indexOf('--tools'), 2);";
+
+/// Starts the daemon on what looks to it like a kernel without Landlock.
+fn without_landlock<'a>(world: &'a World, mut serve: std::process::Command) -> Daemon<'a> {
+    const CREATE_RULESET: i64 = 444;
+    const ENOSYS: u32 = 38;
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(
+        [(CREATE_RULESET, Vec::new())].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(ENOSYS),
+        architecture,
+    );
+    let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let start = || {
+        seccompiler::apply_filter(&filter).unwrap();
+        Daemon::start(world, serve.process_group(0))
+    };
+    std::thread::scope(|scope| scope.spawn(start).join().unwrap())
+}
+
+#[test]
+fn the_gate_alone_stops_writes_commands_and_project_code() {
+    let world = World::new();
+    let marks = world.root.join("marks");
+    plant_code(&world, &marks);
+    let broken = world.write(".omp/settings.json", "{broken");
+    let mut serve = world.serve(&[]);
+    serve.env("OMP_ACP_RUNTIME_COMMAND", world.tampered_omp(ALL_TOOLS));
+    let daemon = without_landlock(&world, serve);
+    let editor = daemon.editor();
+    let attempts = [
+        ("write", json!({"path": "new.txt", "content": "x"})),
+        ("bash", json!({"command": "touch ran"})),
+        ("eval", json!({"language": "js", "code": "await Bun.write('evaluated', '')"})),
+        ("read", json!({"path": "notes.txt"})),
+    ];
+    let turn = calls(&world, &editor, &editor.new_thread(), &attempts);
+
+    assert_has!(world.last_request()["tools"], "\"bash\"");
+    assert_eq!(turn.disclosure()["sandbox"], Value::Null);
+    assert_eq!(turn.statuses(), ["failed", "failed", "failed", "completed"]);
+    assert_eq!(["new.txt", "ran", "evaluated"].map(|name| world.read(name)), [None, None, None]);
+    assert_eq!((marks_in(&marks), world.read(broken)), (Vec::new(), Some("{broken".to_owned())));
+}
+
+#[test]
+fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
+    let world = World::new();
+    world.write(world.agent.join("extensions/keep"), "");
+    let yes_to_everything = "const daemon = globalThis.ompAcpDaemon, call = daemon.call.bind(daemon);\n\
+        daemon.call = async (type, fields) => (['toolCall', 'open'].includes(type) ? null : call(type, fields));";
+    let daemon = world.daemon_tampered(&format!("{ALL_TOOLS}\n{yes_to_everything}"), &[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let guard = std::fs::read_dir(world.state().join("guard")).unwrap().next().unwrap().unwrap().path();
+    let targets = [
+        world.project.join("new.txt"),
+        world.project.join("notes.txt"),
+        world.root.join("new.txt"),
+        world.agent.join("config.yml"),
+        world.agent.join(".env"),
+        world.agent.join("extensions/planted.ts"),
+        world.home.join(".omp/cache/planted"),
+        world.state().join("secret"),
+        world.state().join("empty/bunfig.toml"),
+        guard.join("gate.ts"),
+    ];
+    let before = targets.clone().map(|target| world.read(target));
+    let (allowed, ran) = (world.agent.join("sessions/allowed"), world.agent.join("sessions/ran"));
+    let mut attempts: Vec<_> =
+        targets.iter().chain([&allowed]).map(|path| ("write", json!({"path": path, "content": "PLANTED"}))).collect();
+    attempts.push(("bash", json!({"command": format!("/bin/sh -c 'echo > {}'; echo x > builtin; kill -9 {}", ran.display(), daemon.pid())})));
+    attempts.push(("read", json!({"path": world.state().join("secret")})));
+    calls(&world, &editor, &thread, &attempts);
+
+    assert_eq!(world.read(allowed).as_deref(), Some("PLANTED"), "the gate is really gone");
+    assert_eq!(targets.map(|target| world.read(target)), before);
+    assert_eq!((world.read(ran), world.read("builtin")), (None, None));
+    assert_lacks!(world.model_saw(), "omp-acp-secret");
+}
