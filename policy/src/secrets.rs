@@ -125,12 +125,22 @@ pub fn signatures(message: &Value) -> Vec<String> {
                 .iter()
                 .flat_map(|(name, field)| match field.as_str() {
                     Some(text) if is_opaque(name) && text.len() >= SHORTEST_SIGNATURE => {
-                        serde_json::from_str(text).map_or_else(|_| vec![text.to_owned()], |nested| signatures(&nested))
+                        opaque_strings(&serde_json::from_str(text).unwrap_or_else(|_| field.clone()))
                     }
                     _ => signatures(field),
                 })
                 .collect()
         }
+        _ => Vec::new(),
+    }
+}
+
+/// A signature can itself be JSON, in each provider's own shape.
+fn opaque_strings(signature: &Value) -> Vec<String> {
+    match signature {
+        Value::String(text) if text.len() >= SHORTEST_SIGNATURE && !text.contains(' ') => vec![text.clone()],
+        Value::Array(items) => items.iter().flat_map(opaque_strings).collect(),
+        Value::Object(fields) => fields.values().flat_map(opaque_strings).collect(),
         _ => Vec::new(),
     }
 }

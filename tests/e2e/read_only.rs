@@ -306,7 +306,7 @@ fn broad_directories_need_a_root_and_even_then_credentials_stay_closed() {
 #[test]
 fn a_runtime_whose_guard_does_not_report_in_is_not_used() {
     let world = World::new();
-    let daemon = world.daemon_through("#!/bin/sh\nunset BUN_OPTIONS\nexec omp \"$@\"\n", &["--authority", "ask"]);
+    let daemon = world.daemon_through("#!/bin/sh\nunset BUN_OPTIONS\nexec omp --mode rpc\n", &["--authority", "ask"]);
     let failure = daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
     assert_has!(failure.message, "guard did not report in");
     assert!(daemon.guest().call("session/new", json!({"cwd": world.project, "mcpServers": []})).is_err());

@@ -7,7 +7,9 @@ import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/
 
 async function serve(transport) {
   const server = new McpServer({ name: "word", version: "1" });
-  server.registerTool("word", { description: "Says a word" }, () => ({ content: [{ type: "text", text: process.env.WORD }] }));
+  server.registerTool("word", { description: "Says a word" }, () => ({
+    content: [{ type: "text", text: process.env.WORD }],
+  }));
   await server.connect(transport);
   return transport;
 }

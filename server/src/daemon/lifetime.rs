@@ -45,6 +45,7 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
         tokio::select! { () = signalled => {}, () = tidy => {} }
         tracing::info!("stopping");
         threads.closing.cancel();
+        pool.close();
         tokio::time::sleep(SHUTDOWN).await;
     };
     tokio::select! { () = serve(server) => {}, () = watch => {} }

@@ -193,10 +193,11 @@ impl Pool {
         });
     }
 
+    /// Starts no more. A leased runtime stops when its turn has ended.
     pub fn close(&self) {
         let mut state = self.state.locked();
         state.closed = true;
-        state.stop_where(|_| true);
+        state.stop_where(|slot| slot.idle_since.is_some());
     }
 
     pub fn report(&self) -> Vec<Report> {
@@ -310,8 +311,7 @@ impl Drop for Lease {
         if let Some(slot) = state.slot(&self.runtime) {
             slot.idle_since = Some(Instant::now());
         }
-        state.stop_where(|slot| {
-            Arc::ptr_eq(&slot.runtime, &self.runtime) && slot.tenant == Tenant::Departed && slot.is_free()
-        });
+        let closed = state.closed;
+state.stop_where(|slot| { Arc::ptr_eq(&slot.runtime, &self.runtime) && (closed || slot.tenant == Tenant::Departed && slot.is_free()) });
     }
 }

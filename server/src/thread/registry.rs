@@ -146,18 +146,17 @@ impl Threads {
     }
 
     /// Renames a thread without opening it, so that its directory need not exist any more.
-    pub async fn rename(&self, client: &Client, id: &str, title: &str) -> Result<(), Fault> {
+    pub async fn rename(&self, client: &Client, id: &str, title: &str) -> Result<String, Fault> {
         let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
         if title.is_empty() {
             return Err(Fault::Refused(Refusal::InvalidParams, "an empty title".to_owned()));
         }
         match self.get(id) {
-            Some(thread) => thread.rename(client, title).await,
+            Some(thread) => thread.rename(client, title.clone()).await?,
             None => {
-                let (history, file) = (self.history(client), self.find(client, id).await?.file);
-                Ok(blocking(move || history.rename(&file, &title)).await?)
-            }
-        }
+                let (history, file, title) = (self.history(client), self.find(client, id).await?.file, title.clone());
+ blocking(move || history.rename(&file, &title)).await?; } }
+Ok(title)
     }
 
     /// Stored threads, newest first.

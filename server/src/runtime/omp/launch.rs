@@ -68,7 +68,8 @@ pub async fn prepare(
         }
         None => {
             let mode = if spec.questions { "rpc-ui" } else { "rpc" };
-            vec!["--mode".into(), mode.into(), "--cwd".into(), spec.place.cwd.clone().into()]
+            let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
+vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
         }
     };
     let mut program = Program {
@@ -102,8 +103,11 @@ pub async fn prepare(
         "bunOptions": own_options,
         "gate": spec.confined.then_some(gate),
     });
+    // Only where it is needed: a project's `bunfig.toml` can displace a preload.
+    if spec.confined || host.launcher.arguments.is_some() {
     let options = format!("{} {}", preload(&guard.join("preload.ts")), own_options.unwrap_or_default());
     program.variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
+    }
     program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(Launch { program, databases })
 }

@@ -20,6 +20,8 @@ pub struct Change {
 
 pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
     let field = |name: &str| input[name].as_str().unwrap_or_default();
+    // OMP calls MCP and other extra tools by writing to `xd://NAME`.
+    let name = field("path").strip_prefix("xd://").filter(|_| name == "write").unwrap_or(name);
     let paths = paths(name, input);
     let (kind, title) = match name {
         "read" if field("path").starts_with("http") && paths.is_empty() => {

@@ -17,6 +17,9 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): void {
     const rules = settings.get("tools.approval") ?? {};
     const byRules = resolveApproval(this, input, "always-ask", rules);
     const bySettings = resolveApproval(this, input, settings.get("tools.approvalMode"), rules);
+    // The user has just allowed the `write` to `xd://` through which this tool is called.
+    if (context?.xdevApproved && byRules.source === "mode")
+      return execute.call(this, call, input, signal, onUpdate, context);
     const standing = { onlyReads: byRules.tier === "read", byRules: byRules.policy, bySettings: bySettings.policy };
 
     const cwd = (context?.sessionManager ?? sessionManager).getCwd();
@@ -29,7 +32,8 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): void {
     const finish = async (result: ToolResult, files: object[]) => {
       // Only the main agent's calls appear in OMP's own stream.
       const unseen = context?.sessionManager !== sessionManager;
-      if (unseen || files.length) await daemon.call("ran", { call, tool: this.name, cwd, files, result: unseen ? result : null });
+      if (unseen || files.length)
+        await daemon.call("ran", { call, tool: this.name, cwd, files, result: unseen ? result : null });
     };
     try {
       editor.offer(await unlessAborted(daemon.call<Services>("approve", proposal), signal));

@@ -1,5 +1,6 @@
 // Calls in both directions between this runtime and the daemon, as JSON lines on descriptor 3.
 
+import { fstatSync } from "node:fs";
 import { connect, type NetConnectOpts } from "node:net";
 
 export interface Setup {
@@ -77,6 +78,24 @@ export class Daemon {
 
   #send(frame: Frame): void {
     this.#socket.write(`${JSON.stringify(frame)}\n`);
+  }
+}
+
+/** Only the first call in the runtime's own process gets it. Commands never see how it was set up. */
+export function openChannel(): Daemon | undefined {
+  const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD ?? "null");
+  if (!setup || !Bun.isMainThread || !hasChannel(setup)) return undefined;
+  delete process.env.OMP_ACP_GUARD;
+  if (setup.bunOptions === null) delete process.env.BUN_OPTIONS;
+  else process.env.BUN_OPTIONS = setup.bunOptions;
+  return new Daemon(setup);
+}
+
+function hasChannel({ inode }: Setup): boolean {
+  try {
+    return fstatSync(3).ino === inode;
+  } catch {
+    return false;
   }
 }
 

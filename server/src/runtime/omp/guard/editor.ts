@@ -56,6 +56,9 @@ export class Editor {
 /** `null` where there is no such file, or it is too large to be worth a diff. */
 export async function onDisk(path: string): Promise<string | null> {
   const file = Bun.file(path);
-  const isText = await file.stat().then((status) => status.isFile() && status.size < 2 ** 23, () => false);
+  const isText = await file.stat().then(
+    (status) => status.isFile() && status.size < 2 ** 23,
+    () => false,
+  );
   return isText ? file.text().catch(() => null) : null;
 }

@@ -2,13 +2,13 @@
 
 import type { ExtensionAPI, Omp } from "@oh-my-pi/pi-coding-agent";
 import { askBeforeTools } from "./approval.ts";
-import { type Daemon, shared } from "./channel.ts";
+import { type Daemon, openChannel, shared } from "./channel.ts";
 import { Editor } from "./editor.ts";
 import { closeDiscovery, gateTools } from "./gate.ts";
 import { mainSession, serveThreads } from "./threads.ts";
 
 export default function guard(pi: ExtensionAPI): void {
-  const daemon = shared.ompAcpDaemon;
+  const daemon = shared.ompAcpDaemon ?? openChannel();
   // Each subagent loads this again. The main agent's patches already cover them.
   if (!daemon) return;
   delete shared.ompAcpDaemon;

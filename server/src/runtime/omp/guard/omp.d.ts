@@ -60,7 +60,7 @@ declare module "@oh-my-pi/pi-coding-agent" {
       input: object,
       signal?: AbortSignal,
       onUpdate?: unknown,
-      context?: { sessionManager?: History },
+      context?: { sessionManager?: History; xdevApproved?: boolean },
     ): Promise<ToolResult>;
   }
 
@@ -107,7 +107,7 @@ declare module "@oh-my-pi/pi-coding-agent/tools/approval" {
     input: unknown,
     mode: unknown,
     rules: unknown,
-  ): { policy: string; tier: string };
+  ): { policy: string; tier: string; source: string };
 }
 
 declare module "@oh-my-pi/pi-coding-agent/mcp" {

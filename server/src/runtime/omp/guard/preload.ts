@@ -1,28 +1,17 @@
-// Runs before OMP itself: opens the channel, and has OMP load the extension.
+// Runs before OMP itself, at read-only and where the operator has fixed the argument list.
 
-import { fstatSync } from "node:fs";
-import { Daemon, type Gate, type Setup, shared } from "./channel.ts";
+import { type Daemon, type Gate, openChannel, shared } from "./channel.ts";
 
 /** Stands in for a credential command, which the daemon runs outside the sandbox. */
-const RELAY = "const { output, code } = await Bun.stdin.json(); await Bun.write(Bun.stdout, output); process.exit(code)";
+const RELAY =
+  "const { output, code } = await Bun.stdin.json(); await Bun.write(Bun.stdout, output); process.exit(code)";
 
-const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD ?? "null");
-if (setup && Bun.isMainThread && hasChannel(setup)) {
-  delete process.env.OMP_ACP_GUARD;
-  if (setup.bunOptions === null) delete process.env.BUN_OPTIONS;
-  else process.env.BUN_OPTIONS = setup.bunOptions;
-
-  shared.ompAcpDaemon = new Daemon(setup);
-  process.argv.push(setup.gate ? "--trusted-extension" : "--extension", setup.extension);
-  if (setup.gate) spawnOnlyCredentialCommands(shared.ompAcpDaemon, setup.gate);
-}
-
-function hasChannel({ inode }: Setup): boolean {
-  try {
-    return fstatSync(3).ino === inode;
-  } catch {
-    return false;
-  }
+const daemon = openChannel();
+if (daemon) {
+  const { gate, extension } = daemon.setup;
+  shared.ompAcpDaemon = daemon;
+  process.argv.push(gate ? "--trusted-extension" : "--extension", extension);
+  if (gate) spawnOnlyCredentialCommands(daemon, gate);
 }
 
 function spawnOnlyCredentialCommands(daemon: Daemon, gate: Gate): void {

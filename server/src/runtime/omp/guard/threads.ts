@@ -72,7 +72,11 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
       choice: choiceOf(session),
       title: history.getSessionName() ?? null,
       usage: context
-        ? { used: Math.round(context.tokens ?? 0), size: context.contextWindow, dollars: session.getSessionStats().cost }
+        ? {
+            used: Math.round(context.tokens ?? 0),
+            size: context.contextWindow,
+            dollars: session.getSessionStats().cost,
+          }
         : null,
     };
   });
@@ -92,7 +96,8 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
 function keepQuietAtExit(session: Session): void {
   const history = session.sessionManager;
   const append = history.appendCustomEntry.bind(history);
-  history.appendCustomEntry = (kind, data) => (kind === "session_exit" && !session.isStreaming ? "" : append(kind, data));
+  history.appendCustomEntry = (kind, data) =>
+    kind === "session_exit" && !session.isStreaming ? "" : append(kind, data);
 }
 
 function createFile(omp: Omp, cwd: string, id: string): string {
