@@ -12,6 +12,7 @@ mod limits;
 mod options;
 mod read_only;
 mod secrets;
+mod service;
 mod sharing;
 mod socket;
 mod surface;

@@ -239,9 +239,10 @@ impl Request {
                 Method::List => return listing::page(threads, client, self.params.clone()).await,
                 Method::Status => return Ok(status::report(&self.connection.server).await),
                 Method::SetTitle => {
-    let title = threads.rename(client, &self.thread_id()?, &params::text(&self.params, "title")?).await?;
-    return Ok(json!({"title": threads.pool.host.vault.scrub(&title)}));
-}
+                    let title =
+                        threads.rename(client, &self.thread_id()?, &params::text(&self.params, "title")?).await?;
+                    return Ok(json!({"title": threads.pool.host.vault.scrub(&title)}));
+                }
                 _ => {
                     threads.delete(client, &self.thread_id()?).await?;
                     self.forget(&self.thread_id()?);

@@ -37,6 +37,7 @@ pub async fn report(server: &Server) -> Value {
         "pid": std::process::id(),
         "runtime": server.threads.pool.agent.name(),
         "authority": server.ceiling,
+        "roots": server.threads.roots.iter().map(|root| root.to_string_lossy()).collect::<Value>(),
         "sandbox": sandbox,
         "residentBytes": resident(std::process::id()),
         "connections": server.connections.locked().iter().filter_map(Weak::upgrade).map(connection).collect::<Value>(),

@@ -1,6 +1,7 @@
 //! Arguments and variables that several commands share.
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -45,7 +46,7 @@ pub struct AgentArguments {
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
     /// The agent to serve
-    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|(name, _)| name)))]
+    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|known| known.name)))]
     pub runtime: String,
     /// How long a write or a command waits for an editor to attach before it is denied
     #[arg(long, value_name = "SECONDS", default_value_t = limits::EDITOR_WAIT_SECONDS)]
@@ -61,6 +62,19 @@ fn existing_directory(path: &str) -> io::Result<PathBuf> {
 }
 
 impl AgentArguments {
+    /// The command line that gives these arguments again.
+    pub fn words(&self) -> Vec<OsString> {
+        let authority = self.authority.map(|authority| ("--authority", authority.id().into()));
+        let changed = |flag, value: u32, default| (value != default).then(|| (flag, value.to_string().into()));
+        let pairs = [("--runtime", self.runtime.as_str().into())]
+            .into_iter()
+            .chain(authority)
+            .chain(self.roots.iter().map(|root| ("--root", root.into())))
+            .chain(changed("--editor-wait", self.editor_wait, limits::EDITOR_WAIT_SECONDS))
+            .chain(changed("--idle-timeout", self.idle_timeout, limits::IDLE_RUNTIME_SECONDS));
+        pairs.flat_map(|(flag, value)| [flag.into(), value]).collect()
+    }
+
     pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Box<dyn Error + Send + Sync>> {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
         let arguments =
@@ -75,8 +89,8 @@ impl AgentArguments {
         };
         let host =
             Host { launcher, store, vault: Vault::default(), sandbox: platform::sandbox(), tasks: TaskTracker::new() };
-        let (_, make) = runtime::AGENTS.iter().find(|(name, _)| *name == self.runtime).ok_or("no such runtime")?;
-        Ok(make(Arc::new(host)))
+        let known = runtime::AGENTS.iter().find(|known| known.name == self.runtime).ok_or("no such runtime")?;
+        Ok((known.make)(Arc::new(host)))
     }
 
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Box<dyn Error + Send + Sync>> {

@@ -15,7 +15,7 @@ use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
 use crate::util::blocking;
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Transport {
     input: Pin<Box<dyn AsyncRead + Send>>,

@@ -3,7 +3,10 @@
 mod arguments;
 mod ask;
 mod client;
+mod doctor;
+mod generate;
 mod serve;
+mod service;
 mod setup;
 mod status;
 mod stdio;
@@ -13,7 +16,7 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use omp_acp_policy::sandbox::Grants;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -28,6 +31,7 @@ const EXAMPLES: &str = "\
 Examples:
   OMP_ACP_SERVER=1 omp-acp serve                  Run the daemon, read-only
   OMP_ACP_SERVER=1 omp-acp serve --authority ask  Let threads edit, with your permission
+  omp-acp service install --authority ask         Keep such a daemon running
   omp-acp ask \"What does this project do?\"        Ask the daemon about this directory
   omp-acp                                         Serve one editor on stdio, with no daemon";
 
@@ -62,6 +66,14 @@ enum Command {
     Ask(ask::Arguments),
     /// Show the daemon's connections, threads, runtimes and memory
     Status(status::Arguments),
+    /// Check each link from editor to model, and say how to mend the first that is broken
+    Doctor(Address),
+    /// Keep the daemon running as a systemd or launchd user service
+    #[command(subcommand)]
+    Service(service::Action),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Generate { directory: std::path::PathBuf },
     /// What the daemon starts each runtime under
     #[command(hide = true)]
     Keeper {
@@ -81,6 +93,9 @@ pub fn run() -> ExitCode {
         Some(Command::Serve { address, agent }) => block_on(Level::INFO, serve::run(address, agent)),
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
+        Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
+        Some(Command::Service(action)) => service::run(action),
+        Some(Command::Generate { directory }) => generate::run(Cli::command(), &directory),
         None if cli.setup => block_on(Level::ERROR, setup::run(cli.agent)),
         None if cli.terminal_login => setup::login(&cli.agent),
         None => block_on(Level::WARN, stdio::run(cli.agent)),

@@ -2,6 +2,7 @@
 
 mod admission;
 mod lifetime;
+pub mod service;
 mod supervisor;
 
 pub use self::lifetime::{Configuration, run_server, stop_signal};

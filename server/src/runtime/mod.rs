@@ -26,7 +26,13 @@ pub use vault::Vault;
 
 use std::sync::Arc;
 
-type MakeAgent = fn(Arc<Host>) -> Arc<dyn Agent>;
+pub struct Known {
+    pub name: &'static str,
+    /// What it has been run against, for `doctor` to say.
+    pub tested: &'static str,
+    pub make: fn(Arc<Host>) -> Arc<dyn Agent>,
+}
 
 /// The values of `--runtime`.
-pub const AGENTS: [(&str, MakeAgent); 1] = [("omp", |host| Arc::new(omp::Omp::new(host)))];
+pub const AGENTS: [Known; 1] =
+    [Known { name: "omp", tested: "tested with 18.2.3", make: |host| Arc::new(omp::Omp::new(host)) }];

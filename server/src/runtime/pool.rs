@@ -312,6 +312,8 @@ impl Drop for Lease {
             slot.idle_since = Some(Instant::now());
         }
         let closed = state.closed;
-state.stop_where(|slot| { Arc::ptr_eq(&slot.runtime, &self.runtime) && (closed || slot.tenant == Tenant::Departed && slot.is_free()) });
+        state.stop_where(|slot| {
+            Arc::ptr_eq(&slot.runtime, &self.runtime) && (closed || slot.tenant == Tenant::Departed && slot.is_free())
+        });
     }
 }

@@ -21,7 +21,7 @@ pub struct Threads {
     /// Cancels every turn, now and later.
     pub closing: CancellationToken,
     pub(super) editor_wait: Duration,
-    roots: Vec<PathBuf>,
+    pub roots: Vec<PathBuf>,
     /// A thread lives while an editor, a turn or a runtime holds it.
     open: Mutex<HashMap<String, Weak<Thread>>>,
 }
@@ -155,8 +155,10 @@ impl Threads {
             Some(thread) => thread.rename(client, title.clone()).await?,
             None => {
                 let (history, file, title) = (self.history(client), self.find(client, id).await?.file, title.clone());
- blocking(move || history.rename(&file, &title)).await?; } }
-Ok(title)
+                blocking(move || history.rename(&file, &title)).await?;
+            }
+        }
+        Ok(title)
     }
 
     /// Stored threads, newest first.

@@ -69,7 +69,7 @@ pub async fn prepare(
         None => {
             let mode = if spec.questions { "rpc-ui" } else { "rpc" };
             let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
-vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
+            vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
         }
     };
     let mut program = Program {
@@ -105,8 +105,8 @@ vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".int
     });
     // Only where it is needed: a project's `bunfig.toml` can displace a preload.
     if spec.confined || host.launcher.arguments.is_some() {
-    let options = format!("{} {}", preload(&guard.join("preload.ts")), own_options.unwrap_or_default());
-    program.variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
+        let options = format!("{} {}", preload(&guard.join("preload.ts")), own_options.unwrap_or_default());
+        program.variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
     }
     program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(Launch { program, databases })
@@ -159,9 +159,7 @@ async fn see_through_launcher(program: &mut Program, guard: &Path) -> Result<Str
 }
 
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
-fn grants(
-    layout: &Layout,
-    presence: String, basis: Grants) -> io::Result<(Grants, Vec<Connection>)> {
+fn grants(layout: &Layout, presence: String, basis: Grants) -> io::Result<(Grants, Vec<Connection>)> {
     let run = layout.state.join("run");
     let directories = [
         layout.sessions(),

@@ -1,0 +1,10 @@
+mod access;
+mod gate;
+mod parsers;
+mod redaction;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 512, ..Config::default() }
+}

@@ -1,0 +1,18 @@
+//! `omp-acp generate`: the man pages and shell completions of a release.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap_complete::Shell;
+
+use super::Exit;
+
+pub fn run(mut command: clap::Command, directory: &Path) -> Exit {
+    let (man, completions) = (directory.join("man"), directory.join("completions"));
+    [&man, &completions].into_iter().try_for_each(std::fs::create_dir_all)?;
+    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        clap_complete::generate_to(shell, &mut command, "omp-acp", &completions)?;
+    }
+    clap_mangen::generate_to(command, man)?;
+    Ok(ExitCode::SUCCESS)
+}

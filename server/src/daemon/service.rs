@@ -1,0 +1,150 @@
+//! The user service: the files in `deploy/`, filled in for one user.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+const SERVICE: &str = include_str!("../../../deploy/systemd/omp-acp.service");
+const SOCKET: &str = include_str!("../../../deploy/systemd/omp-acp.socket");
+const PLIST: &str = include_str!("../../../deploy/launchd/omp-acp.plist");
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Manager {
+    Systemd,
+    Launchd,
+}
+
+pub struct Service {
+    /// The executable and its arguments.
+    pub command: Vec<String>,
+    pub variables: Vec<(String, String)>,
+    pub address: SocketAddr,
+    /// Where launchd, which has no journal, sends the log.
+    pub log: String,
+}
+
+/// A command for the service manager.
+pub struct Step {
+    pub words: Vec<String>,
+    /// Stopping what is not running fails, and that is fine.
+    pub may_fail: bool,
+}
+
+impl Manager {
+    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+
+    pub fn paths(self) -> Result<Vec<PathBuf>, etcetera::HomeDirError> {
+        let base = etcetera::base_strategy::Xdg::new()?;
+        Ok(match self {
+            Self::Systemd => ["omp-acp.service", "omp-acp.socket"]
+                .map(|name| base.config_dir().join("systemd/user").join(name))
+                .to_vec(),
+            Self::Launchd => vec![base.home_dir().join("Library/LaunchAgents/omp-acp.plist")],
+        })
+    }
+
+    /// The content of each of [`Self::paths`].
+    pub fn render(self, service: &Service) -> Result<Vec<String>, String> {
+        let mut texts = service.command.iter().chain(service.variables.iter().map(|(_, value)| value));
+        if let Some(text) = texts.find(|text| text.contains(char::is_control)) {
+            return Err(format!("{text:?} has a control character, which a service file cannot hold"));
+        }
+        match self {
+            Self::Systemd => systemd(service),
+            Self::Launchd => Ok(vec![launchd(service)]),
+        }
+    }
+
+    pub fn start(self, first_path: &Path) -> Vec<Step> {
+        match self {
+            Self::Systemd => vec![
+                systemctl("daemon-reload", false),
+                systemctl("stop omp-acp.service omp-acp.socket", true),
+                systemctl("reset-failed omp-acp.service omp-acp.socket", true),
+                systemctl("enable --now omp-acp.socket", false),
+                // Now, so that a service that cannot start says so here and not in an editor.
+                systemctl("start omp-acp.service", false),
+            ],
+            Self::Launchd => {
+                let words = vec!["launchctl".into(), "bootstrap".into(), domain(), first_path.display().to_string()];
+                self.stop().into_iter().chain([Step { words, may_fail: false }]).collect()
+            }
+        }
+    }
+
+    pub fn stop(self) -> Vec<Step> {
+        match self {
+            Self::Systemd => vec![systemctl("disable --now omp-acp.socket omp-acp.service", true)],
+            Self::Launchd => {
+                vec![Step { words: vec!["launchctl".into(), "bootout".into(), domain() + "/omp-acp"], may_fail: true }]
+            }
+        }
+    }
+
+    /// After the files are gone.
+    pub fn forget(self) -> Vec<Step> {
+        (self == Self::Systemd).then(|| systemctl("daemon-reload", true)).into_iter().collect()
+    }
+
+    pub fn how_to_inspect(self) -> &'static str {
+        match self {
+            Self::Systemd => "systemctl --user status omp-acp",
+            Self::Launchd => "launchctl print gui/$UID/omp-acp",
+        }
+    }
+}
+
+fn systemctl(arguments: &str, may_fail: bool) -> Step {
+    Step {
+        words: ["systemctl", "--user"].into_iter().chain(arguments.split(' ')).map(str::to_owned).collect(),
+        may_fail,
+    }
+}
+
+fn domain() -> String {
+    format!("gui/{}", rustix::process::getuid().as_raw())
+}
+
+/// Line by line, so that nothing that was put in is looked at again.
+fn fill(template: &str, changes: &[(&str, String)]) -> String {
+    let fill = |line: &str| {
+        changes.iter().find(|(sample, _)| line.contains(sample)).map(|(sample, text)| line.replacen(sample, text, 1))
+    };
+    template.lines().map(|line| fill(line).unwrap_or_else(|| line.to_owned()) + "\n").collect()
+}
+
+fn systemd(service: &Service) -> Result<Vec<String>, String> {
+    if let Some(executable) = service.command.first().filter(|executable| executable.contains(['"', '\'', '\\'])) {
+        return Err(format!("systemd starts no program whose path has a quote or a backslash: move {executable}"));
+    }
+    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"));
+    // The colon turns off the expansion of `$`.
+    let words = service
+        .command
+        .iter()
+        .enumerate()
+        .map(|(index, word)| quote(&format!("{}{word}", if index == 0 { ":" } else { "" })));
+    let variables =
+        service.variables.iter().map(|(name, value)| format!("\nEnvironment={}", quote(&format!("{name}={value}"))));
+    let changes = [
+        ("/usr/local/bin/omp-acp serve", words.collect::<Vec<_>>().join(" ")),
+        ("OMP_ACP_SERVER=1", format!("OMP_ACP_SERVER=1{}", variables.collect::<String>())),
+        ("127.0.0.1:8282", service.address.to_string()),
+    ];
+    Ok(vec![fill(SERVICE, &changes), fill(SOCKET, &changes)])
+}
+
+fn launchd(service: &Service) -> String {
+    let string = |text: &str| {
+        format!("<string>{}</string>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+    };
+    let variables = service.variables.iter().map(|(name, value)| format!("\n    <key>{name}</key>{}", string(value)));
+    let words: Vec<String> = service.command.iter().map(|word| string(word)).collect();
+    let changes = [
+        ("<string>/usr/local/bin/omp-acp</string><string>serve</string>", words.join("\n    ")),
+        ("<string>1</string>", format!("<string>1</string>{}", variables.collect::<String>())),
+        ("<string>/dev/null</string>", string(&service.log)),
+    ];
+    fill(PLIST, &changes)
+}

@@ -1,0 +1,183 @@
+//! The user service, `status` and `doctor`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Output};
+
+use omp_acp_tests::*;
+
+const ODD: &str = "a b%h $HOME ${X} &<c>;";
+
+/// `omp-acp`, installed in a folder with an awkward name.
+fn installed(world: &World, arguments: &[&str]) -> Command {
+    let folder = world.write(world.root.join(ODD).join("file"), "").with_file_name("");
+    assert!(world.command("cp").arg("-n").arg(binary("omp-acp")).arg(&folder).status().is_ok());
+    let mut command = world.command(folder.join("omp-acp"));
+    command.args(arguments).env("OMP_ACP_AGENT_DIR", world.root.join(ODD).join("\"agent\\"));
+    command
+}
+
+fn text(output: Output) -> String {
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+#[test]
+fn the_launch_agent_parses_and_keeps_awkward_paths_as_they_are() {
+    let world = World::new();
+    let root = world.root.join(ODD).display().to_string();
+    let printed =
+        installed(&world, &["service", "print", "--manager", "launchd", "--authority", "ask", "--root", &root])
+            .output()
+            .unwrap();
+    let agent: Value = plist::from_bytes(&printed.stdout).unwrap();
+    let serve = [
+        &format!("{root}/omp-acp"),
+        "serve",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "8282",
+        "--runtime",
+        "omp",
+        "--authority",
+        "ask",
+        "--root",
+        &root,
+    ];
+    assert_eq!(agent["ProgramArguments"], json!(serve));
+    assert_eq!(agent["EnvironmentVariables"]["OMP_ACP_SERVER"], "1");
+    assert_eq!(agent["EnvironmentVariables"]["OMP_ACP_AGENT_DIR"], format!("{root}/\"agent\\"));
+}
+
+#[cfg(target_os = "linux")]
+mod systemd {
+    use std::io::{BufRead, BufReader};
+    use std::os::unix::net::UnixDatagram;
+    use std::process::Stdio;
+
+    use super::*;
+
+    #[test]
+    fn install_writes_units_that_systemd_reads_back_as_given_and_uninstall_removes_them() {
+        let world = World::new();
+        // No user manager runs under the tests, so this one only takes notes.
+        let manager = world.script("systemctl", "#!/bin/sh\necho \"$@\" >> \"$HOME/systemctl\"\n").with_file_name("");
+        let root = world.root.join(ODD).display().to_string();
+        let install = installed(&world, &["service", "install", "--port", "9000", "--root", &root])
+            .env("PATH", &manager)
+            .output()
+            .unwrap();
+        assert!(install.status.success(), "{}", text(install));
+        assert_has!(world.read("../systemctl").unwrap(), "--user enable --now omp-acp.socket");
+
+        let units = world.home.join(".config/systemd/user");
+        let verify = |level: &str| {
+            let mut verify = world.command("systemd-analyze");
+            verify.args(["--user", "verify", "omp-acp.service", "omp-acp.socket"]).current_dir(&units);
+            verify.env("XDG_RUNTIME_DIR", &world.root).env("SYSTEMD_LOG_LEVEL", level).output().unwrap()
+        };
+        assert_eq!(text(verify("warning")), "");
+        let understood = text(verify("debug"));
+        assert_has!(understood, format!("Environment: OMP_ACP_AGENT_DIR={root}/\"agent\\"));
+        assert_has!(understood, format!("--root \"{}\"", root.replace('$', "\\$")));
+        assert_has!(understood, "ListenStream: 127.0.0.1:9000");
+
+        assert!(world.omp_acp(&["service", "uninstall"]).env("PATH", &manager).output().unwrap().status.success());
+        assert_eq!(std::fs::read_dir(units).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn an_activated_daemon_says_that_it_is_ready_and_refuses_a_socket_that_is_not_loopback() {
+        let world = World::new();
+        let notify = UnixDatagram::bind(world.root.join("notify")).unwrap();
+        notify.set_read_timeout(Some(PATIENCE)).unwrap();
+        // Any loopback address but the two literals stands for a wider one, with no wider socket opened.
+        for host in ["127.0.0.1", "127.0.0.2"] {
+            let address = std::net::TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
+            let mut activator = world.command("systemd-socket-activate");
+            activator.args([
+                "-l",
+                &address.to_string(),
+                "-E",
+                "OMP_ACP_SERVER=1",
+                "-E",
+                "AWS_EC2_METADATA_DISABLED",
+                "-E",
+                "NOTIFY_SOCKET",
+            ]);
+            activator.arg(binary("omp-acp")).arg("serve").env("NOTIFY_SOCKET", world.root.join("notify"));
+            let mut activator = activator.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+            let mut log = BufReader::new(activator.stderr.take().unwrap()).lines();
+            assert_has!(log.next().unwrap().unwrap(), "Listening");
+            if host == "127.0.0.2" {
+                let _wakes_it = std::net::TcpStream::connect(address).unwrap();
+                assert_eq!(activator.wait().unwrap().code(), Some(78));
+                continue;
+            }
+            let mut shim = world.command(binary("omp-acp-shim"));
+            let editor =
+                Editor::spawn(shim.args([host, &address.port().to_string()]), &world.project).initialized(json!({}));
+            assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+            let mut message = [0; 256];
+            while !message.starts_with(b"READY=1") {
+                notify.recv(&mut message).unwrap();
+            }
+            signal(activator.id(), Signal::TERM);
+            assert!(activator.wait().unwrap().success());
+        }
+    }
+}
+
+#[test]
+fn status_shows_connections_threads_runtimes_memory_and_the_sandbox() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    editor.prompt(&thread, "hello");
+    let status = daemon.status();
+    assert_eq!(
+        (&status["pid"], &status["connections"][0]["client"], &status["threads"][0]["id"]),
+        (&json!(daemon.pid()), &json!("test"), &json!(thread))
+    );
+    assert!(status["runtimes"][0]["residentBytes"].as_u64() > status["residentBytes"].as_u64());
+    assert!(status["sandbox"].is_string() && status["runtimes"][0]["sandbox"] == status["sandbox"]);
+    assert_has!(text(daemon.command(&["status"]).output().unwrap()), format!("{thread}  idle   read-only  demo/small"));
+}
+
+#[test]
+fn doctor_names_the_first_broken_link_and_how_to_mend_it() {
+    let world = World::new();
+    let diagnosis = |mut doctor: Command| {
+        let output = doctor.output().unwrap();
+        let last = String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .last()
+            .unwrap()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        assert_eq!(output.status.success(), !last.starts_with("BROKEN"));
+        last
+    };
+    let mut daemon = world.daemon(&["--root", world.project.to_str().unwrap()]);
+    assert_has!(diagnosis(daemon.command(&["doctor"])), "ok sandbox");
+
+    let secret = world.state().join("secret");
+    std::fs::set_permissions(&secret, std::fs::Permissions::from_mode(0o644)).unwrap();
+    assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN secret");
+    std::fs::remove_file(secret).unwrap();
+    daemon.stop(Signal::TERM);
+    assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN switch");
+    let mut switched_on = daemon.command(&["doctor"]);
+    switched_on.env("OMP_ACP_SERVER", "1");
+    assert_has!(diagnosis(switched_on), "BROKEN port no omp-acp daemon answers");
+
+    let missing = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
+    assert_has!(diagnosis(missing.command(&["doctor"])), "BROKEN runtime `no-such-omp` was not found");
+    std::fs::remove_file(world.agent.join("models.yml")).unwrap();
+    assert_has!(diagnosis(world.daemon(&[]).command(&["doctor"])), "BROKEN model");
+
+    world.write("../.config/systemd/user/omp-acp.service", "");
+    world.write("../Library/LaunchAgents/omp-acp.plist", "");
+    assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN service");
+}
