@@ -174,6 +174,16 @@ fn a_squatter_that_relays_to_the_real_daemon_learns_no_prompt_and_no_environment
 }
 
 #[test]
+fn plain_nc_gets_a_whole_turn() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let mut nc = world.command("nc");
+    let editor = Editor::spawn(nc.args(["127.0.0.1", &daemon.port.to_string()]), &world.project).initialized(json!({}));
+    assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+    editor.kill();
+}
+
+#[test]
 fn a_bare_socket_gets_a_whole_turn_after_a_half_close() {
     let world = World::new();
     let daemon = world.daemon(&[]);

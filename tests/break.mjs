@@ -1,0 +1,86 @@
+#!/usr/bin/env node
+// Breaks a copy of the product on purpose, one fault at a time, and shows a test going red for each.
+// Arguments choose faults by name.
+
+import { execFileSync, spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+const guard = "server/src/runtime/omp/guard";
+const switchTest = "the_socket_is_off";
+const codeTest = "no_project_code_loads";
+const readsTest = "reads_stay_inside";
+const mentionsTest = "mentions_links_and_imports";
+
+// The fault's name, the file, the text there, what replaces it, and the test that must notice.
+// biome-ignore format: One fault a line.
+const FAULTS = [
+  ["a lax switch", "policy/src/switch.rs", 'value == "1"', "!value.is_empty()", switchTest],
+  ["a wider host", "policy/src/loopback.rs", '"127.0.0.1" =>', '"127.0.0.1" | "localhost" =>', "only_the_two_loopback"],
+  ["a method served outside the table", "server/src/acp/connection.rs", "surface::admit(&name,", 'surface::admit(&name.replace("logout", "session/cancel"),', "each_caller_is_served"],
+  ["a second caller of bind", "server/src/cli/stdio.rs", "    if stdin_is_terminal() {", '    let _ = std::net::TcpListener::bind("127.0.0.1:0");\n    if stdin_is_terminal() {', "only_the_supervisor"],
+  ["a dropped disclosure field", "policy/src/disclosure.rs", '"model": self.model,', "", "a_turn_streams"],
+  ["refusal as a stop reason", "server/src/acp/handlers.rs", 'Stop::Done => "end_turn",', 'Stop::Done if !refused.is_empty() => "refusal", Stop::Done => "end_turn",', "writes_and_commands_change_nothing"],
+  ["any account let in", "policy/src/account.rs", "peer == Some(own)", "peer.is_none_or(|peer| peer == own)", "cannot_be_determined"],
+  ["a guest with the owner's ceiling", "policy/src/authority.rs", "if peer == Peer::Guest {", "if false {", "a_guest_is_read_only"],
+  ["a proof not bound to the port", "policy/src/proof.rs", "&self.address.to_string()", "&self.address.ip().to_string()", "a_squatter"],
+  ["a writing tool allowed", "policy/src/tools.rs", "=> Err(Refusal::Write)", "=> Ok(())", "the_gate_alone"],
+  ["an unknown tool allowed", "policy/src/tools.rs", "_ => Err(Refusal::Tool)", "_ => Ok(())", "odd_inputs_and_unknown_tools"],
+  ["symlinks not followed", "server/src/runtime/disk.rs", "path.canonicalize().ok()", "path.exists().then(|| path.to_owned())", readsTest],
+  ["URLs fetched", "policy/src/tools.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
+  ["internal URIs open", "policy/src/tools.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
+  ["mentions unconfined", `${guard}/gate.ts`, "files.stat = async", "files.unused = async", mentionsTest],
+  ["imports unconfined", "policy/src/context.rs", "confinement.admit(&path, files).is_err() ||", "", mentionsTest],
+  ["linked rules unconfined", "policy/src/context.rs", "above || confinement", "above || true || confinement", mentionsTest],
+  ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
+  ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
+  ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
+  ["a start in the project", "server/src/runtime/omp/launch.rs", 'cwd: if spec.confined {', "cwd: if false {", codeTest],
+  ["the project's settings loaded", `${guard}/gate.ts`, "omp.Settings.prototype.reloadForCwd = async () => {};", "", codeTest],
+  ["no sandbox", "server/src/runtime/omp/launch.rs", "(Some(grants), pinned)", "(Some(grants).filter(|_| false), pinned)", "the_kernel_alone"],
+  ["a writable agent directory", "server/src/runtime/omp/launch.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
+  ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
+  ["a dismissal taken for a yes", "server/src/thread/consent.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
+];
+
+const source = join(dirname(fileURLToPath(import.meta.url)), "..");
+const copy = join(source, "target/broken");
+const run = (command, ...words) => spawnSync(command, words, { cwd: copy, encoding: "utf8" });
+
+/** Only a test that ran and failed is red. A copy that does not build is an error. */
+function isRed(test) {
+  const { stdout, stderr } = run("tests/run", test);
+  if (/test result: FAILED/.test(stdout)) return true;
+  if (/test result: ok\. [1-9]/.test(stdout)) return false;
+  throw new Error(`the test ${test} did not run:\n${stderr}`);
+}
+
+for (const file of execFileSync("git", ["ls-files", "-z"], { cwd: source, encoding: "utf8" }).split("\0")) {
+  if (!file) continue;
+  mkdirSync(dirname(join(copy, file)), { recursive: true });
+  execFileSync("cp", [join(source, file), join(copy, file)]);
+}
+for (const folder of ["deploy/omp", "tests/tools"]) {
+  execFileSync("deploy/install-npm", [folder], { cwd: source, stdio: "inherit" });
+  const modules = join(folder, "node_modules");
+  if (!existsSync(join(copy, modules))) symlinkSync(join(source, modules), join(copy, modules));
+}
+
+const wanted = process.argv.slice(2);
+const faults = FAULTS.filter(([name]) => wanted.length === 0 || wanted.some((word) => name.includes(word)));
+if (faults.length === 0) throw new Error("no fault has that name");
+for (const [name, file, text] of faults) {
+  if (readFileSync(join(copy, file), "utf8").split(text).length !== 2) throw new Error(`"${name}" no longer applies`);
+}
+for (const test of new Set(faults.map((fault) => fault[4]))) {
+  if (isRed(test)) throw new Error(`${test} is red with no fault`);
+}
+for (const [name, file, text, broken, test] of faults) {
+  const original = readFileSync(join(copy, file), "utf8");
+  writeFileSync(join(copy, file), original.split(text).join(broken));
+  const caught = isRed(test);
+  writeFileSync(join(copy, file), original);
+  console.log(`${caught ? "caught" : "MISSED"}  ${name}  (${test})`);
+  if (!caught) process.exitCode = 1;
+}
