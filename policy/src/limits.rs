@@ -44,4 +44,9 @@ pub const CRASHES: usize = 3;
 pub const CRASH_WINDOW: Duration = Duration::from_secs(30);
 
 /// Started runtimes that no editor has used yet.
-pub const SPARES: usize = 3;
+pub const SPARES: usize = 2;
+/// Directories whose models and commands are remembered, so that a thread opens with no runtime.
+pub const CATALOGS: usize = 32;
+/// A runtime that has only read holds nothing that its thread's file does not.
+/// After this long it ends, unless it is the one that was used last.
+pub const IDLE_READER: Duration = Duration::from_secs(15);

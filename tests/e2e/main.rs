@@ -15,5 +15,6 @@ mod secrets;
 mod service;
 mod sharing;
 mod socket;
+mod spares;
 mod surface;
 mod turn;

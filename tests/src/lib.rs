@@ -27,9 +27,10 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// A binary of the same build as the running test.
+/// A binary of the same build as the running test, or else in the folder that `OMP_ACP_BINARIES` names.
 pub fn binary(name: &str) -> PathBuf {
-    let own = std::env::current_exe().unwrap();
+    let own = std::env::var_os("OMP_ACP_BINARIES")
+        .map_or(std::env::current_exe().unwrap(), |folder| Path::new(&folder).join(name));
     let found = own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built: use tests/run"))
 }

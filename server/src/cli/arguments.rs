@@ -105,6 +105,7 @@ impl AgentArguments {
             roots: self.roots.clone(),
             editor_wait: seconds(self.editor_wait),
             idle_limit: seconds(self.idle_timeout),
+            keeps_spares: false,
         })
     }
 }

@@ -10,7 +10,7 @@ use sd_notify::NotifyState;
 
 use super::arguments::{Address, AgentArguments};
 use super::{Exit, complain};
-use crate::daemon::{self, BindError, Listener};
+use crate::daemon::{self, BindError, Configuration, Listener};
 
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.
 const DESCRIPTORS: u64 = 2048;
@@ -24,7 +24,7 @@ pub async fn run(address: Address, agent: AgentArguments) -> Exit {
     };
     let prepared = agent.configuration(Authority::ReadOnly).and_then(|configuration| {
         let secret = configuration.agent.host().store.secret()?;
-        Ok((configuration, secret))
+        Ok((Configuration { keeps_spares: true, ..configuration }, secret))
     });
     let (configuration, secret) = match prepared {
         Ok(prepared) => prepared,

@@ -31,7 +31,7 @@ pub async fn run(arguments: AgentArguments) -> Exit {
 /// Starts one runtime in an empty directory, read-only where it can be, and stops it again.
 pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Result<Arc<Catalog>, String> {
     let host = agent.host().clone();
-    let pool = Pool::new(agent, Duration::MAX);
+    let pool = Pool::new(agent, Duration::MAX, false);
     let cwd = host.store.folder("empty").map_err(|error| error.to_string())?;
     let place = Place { cwd, more: Vec::new() };
     let spec = Spec {

@@ -25,12 +25,14 @@ pub struct Configuration {
     pub roots: Vec<PathBuf>,
     pub editor_wait: Duration,
     pub idle_limit: Duration,
+    /// Whether another editor may come.
+    pub keeps_spares: bool,
 }
 
 /// `serve` is to return soon after the server's threads start closing.
 pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Arc<Server>)) -> io::Result<()> {
-    let Configuration { agent, ceiling, roots, editor_wait, idle_limit } = configuration;
-    let pool = Pool::new(agent, idle_limit);
+    let Configuration { agent, ceiling, roots, editor_wait, idle_limit, keeps_spares } = configuration;
+    let pool = Pool::new(agent, idle_limit, keeps_spares);
     let threads = Threads::new(pool.clone(), roots, editor_wait);
     let server = Server::new(threads.clone(), ceiling, Environment::default().with(std::env::vars_os()));
     let signalled = stop_signal()?;
@@ -40,6 +42,7 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
             loop {
                 tokio::time::sleep(TIDY).await;
                 pool.tidy();
+                pool.refill().await;
             }
         };
         tokio::select! { () = signalled => {}, () = tidy => {} }

@@ -43,6 +43,11 @@ pub fn sandbox() -> Option<Sandbox> {
     Path::new(SANDBOX_EXEC).exists().then_some(Sandbox::Seatbelt)
 }
 
+/// Seatbelt denies the one file, and nothing else.
+pub fn readable_beside(_hidden: &Path) -> Vec<PathBuf> {
+    vec!["/".into()]
+}
+
 pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
     let mut confined = Command::new(SANDBOX_EXEC);
     confined

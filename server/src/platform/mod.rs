@@ -4,7 +4,28 @@
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod system;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
 pub use system::{adopt_orphans, own_executable, peer_account, processes, sandbox, spawn_confined};
+
+/// The folders that a sandbox made now can read. It may not extend to one that is made later.
+pub struct Readable(Vec<(PathBuf, u64)>);
+
+impl Readable {
+    pub fn now(hidden: Option<&Path>) -> Self {
+        let folders = hidden.map_or_else(|| vec!["/".into()], system::readable_beside);
+        Self(folders.into_iter().filter_map(|path| inode(&path).map(|inode| (path, inode))).collect())
+    }
+
+    pub fn covers(&self, directory: &Path) -> bool {
+        self.0.iter().any(|(folder, then)| directory.starts_with(folder) && inode(folder) == Some(*then))
+    }
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|metadata| metadata.ino())
+}
 
 #[derive(Clone, Copy)]
 pub struct Process {

@@ -13,7 +13,7 @@ use omp_acp_policy::sandbox::Sandbox;
 use tokio_util::task::TaskTracker;
 
 use super::handle::Ties;
-use super::{Activity, Catalog, Choice, Event, Opening, Prompt, RuntimeError, Spec, Vault};
+use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Spec, Vault};
 use crate::store::Store;
 
 /// How the operator wants the agent started. It never comes from a client.
@@ -70,6 +70,15 @@ pub trait Agent: Send + Sync {
 #[async_trait]
 pub trait Driver: Send + Sync {
     fn catalog(&self) -> Arc<Catalog>;
+
+    /// Whether this runtime, confined and unused, could move to another place. That is faster than a start.
+    fn can_enter(&self, _place: &Place) -> bool {
+        false
+    }
+
+    async fn enter(&self, _place: &Place) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Start("it cannot change its directory".to_owned()))
+    }
 
     /// Makes this thread the open one, as it is stored now, and returns its file.
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError>;

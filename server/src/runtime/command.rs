@@ -17,6 +17,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Only a confined runtime has loaded nothing of its project, so only that can move.
+    pub fn could_become(&self, other: &Self) -> bool {
+        self.confined && other.confined && self.environment.is_like(&other.environment)
+    }
+
     pub fn is_like(&self, other: &Self) -> bool {
         self.place == other.place
             && self.confined == other.confined
@@ -30,6 +35,12 @@ impl Spec {
 pub struct Place {
     pub cwd: PathBuf,
     pub more: Vec<PathBuf>,
+}
+
+impl Place {
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.cwd).chain(&self.more)
+    }
 }
 
 /// What an editor does for the agent.

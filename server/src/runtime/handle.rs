@@ -7,7 +7,7 @@ use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use super::{Activity, Agent, Driver, Host, Listener, RuntimeError, Signal, Spec};
+use super::{Activity, Agent, Catalog, Driver, Host, Listener, RuntimeError, Signal, Spec};
 use crate::util::Locked;
 
 /// What a runtime's own tasks share with its handle.
@@ -60,6 +60,7 @@ pub struct Runtime {
     ties: Arc<Ties>,
     driver: Arc<SetOnce<Arc<dyn Driver>>>,
     background: AtomicBool,
+    has_acted: AtomicBool,
 }
 
 impl Runtime {
@@ -71,12 +72,32 @@ impl Runtime {
             exit: SetOnce::new(),
             listener: Mutex::default(),
         });
-        let runtime =
-            Self { spec: spec.clone(), ties: ties.clone(), driver: Arc::default(), background: AtomicBool::new(false) };
-        let driver = runtime.driver.clone();
+        Self::starting(spec.clone(), ties.clone(), async move { agent.start(spec, ties).await })
+    }
+
+    /// The same process as a new runtime in another place, if it can go there.
+    pub(super) fn moved(&self, spec: Arc<Spec>) -> Option<Arc<Self>> {
+        let driver = self.driver.get().filter(|driver| driver.can_enter(&spec.place))?.clone();
+        Some(Self::starting(spec.clone(), self.ties.clone(), async move {
+            driver.enter(&spec.place).await.map(|()| driver)
+        }))
+    }
+
+    fn starting(
+        spec: Arc<Spec>,
+        ties: Arc<Ties>,
+        start: impl Future<Output = Result<Arc<dyn Driver>, RuntimeError>> + Send + 'static,
+    ) -> Arc<Self> {
+        let driver = Arc::<SetOnce<_>>::default();
+        let runtime = Self {
+            spec,
+            ties: ties.clone(),
+            driver: driver.clone(),
+            background: false.into(),
+            has_acted: false.into(),
+        };
         runtime.ties.host.tasks.spawn(async move {
-            let start = tokio::time::timeout(limits::RUNTIME_START, agent.start(spec, ties.clone()));
-            match ties.stop.run_until_cancelled(start).await {
+            match ties.stop.run_until_cancelled(tokio::time::timeout(limits::RUNTIME_START, start)).await {
                 Some(Ok(Ok(started))) => drop(driver.set(started)),
                 Some(Ok(Err(error))) => ties.exit(error),
                 Some(Err(_)) => {
@@ -86,6 +107,19 @@ impl Runtime {
             }
         });
         Arc::new(runtime)
+    }
+
+    /// It has been allowed a write or a command, so it may hold a shell, a kernel or a server.
+    pub fn note_action(&self) {
+        self.has_acted.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_acted(&self) -> bool {
+        self.has_acted.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn catalog(&self) -> Option<Arc<Catalog>> {
+        self.driver.get().map(|driver| driver.catalog())
     }
 
     /// Waits until it has started.
@@ -136,11 +170,5 @@ impl Runtime {
 
     pub async fn exited(&self) -> RuntimeError {
         self.ties.exited().await
-    }
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        self.stop();
     }
 }

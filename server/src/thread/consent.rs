@@ -62,6 +62,9 @@ impl Thread {
         if let (Err(refusal), Some(turn)) = (allowed, &mut state.turn) {
             turn.refuse(refusal, call.title.clone());
         }
+        if let Some(runtime) = state.runtime.upgrade().filter(|_| allowed.is_ok() && !standing.only_reads) {
+            runtime.note_action();
+        }
         allowed.map(|()| state.driver().map(|seat| seat.client.services).unwrap_or_default())
     }
 

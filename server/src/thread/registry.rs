@@ -45,8 +45,9 @@ impl Threads {
             return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
         }
         let home = Disk.resolve(&client.environment.home());
-        let mut directories = [&place.cwd].into_iter().chain(&place.more);
-        directories.try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))
+        place
+            .directories()
+            .try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))
     }
 
     pub(super) fn history(&self, client: &Client) -> Arc<dyn History> {

@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use self::reply::{Gate, Reply};
 
@@ -37,6 +37,17 @@ impl Model {
             }
         });
         model
+    }
+
+    /// Points a pi agent directory at this model.
+    pub fn configure_pi(&self, agent_directory: &Path) -> io::Result<()> {
+        std::fs::create_dir_all(agent_directory)?;
+        let model = |id: &str, reasoning: bool| json!({"id": id, "name": id, "reasoning": reasoning, "input": ["text", "image"], "contextWindow": 2_000_000, "maxTokens": 8000});
+        let models = [model("small", true), model("plain", false)];
+        let provider = json!({"baseUrl": self.url(), "apiKey": KEY, "api": "openai-completions", "models": models});
+        std::fs::write(agent_directory.join("models.json"), json!({"providers": {"demo": provider}}).to_string())?;
+        let settings = json!({"defaultProvider": "demo", "defaultModel": "small", "quietStartup": true, "retry": {"enabled": false}});
+        std::fs::write(agent_directory.join("settings.json"), settings.to_string())
     }
 
     pub fn url(&self) -> String {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
@@ -14,6 +15,8 @@ enum Piece {
     Delta(String),
     Call(String, Value),
     Wait(Gate),
+    /// After a pause, the time of sending.
+    Clock(Duration),
 }
 
 #[derive(Clone, Default)]
@@ -78,6 +81,11 @@ impl Reply {
         self.with(Piece::Wait(gate.clone()))
     }
 
+    /// Pauses, then says when it is sent: microseconds since 1970, and a space.
+    pub fn then_the_time(self, pause: Duration) -> Self {
+        self.with(Piece::Clock(pause))
+    }
+
     /// Ends as an answer does that has reached the token limit.
     pub fn cut(self) -> Self {
         Self { cut: true, ..self }
@@ -111,6 +119,13 @@ impl Reply {
             match piece {
                 Piece::Delta(delta) => event(&choice(&delta))?,
                 Piece::Wait(gate) => gate.wait(),
+                Piece::Clock(pause) => {
+                    std::thread::sleep(pause);
+                    event(&choice(&format!(
+                        r#"{{"content":"{} "}}"#,
+                        UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()
+                    )))?;
+                }
                 Piece::Call(name, arguments) => {
                     let id = format!("call_{}", CALLS.fetch_add(1, Ordering::Relaxed));
                     let function = json!({"name": name, "arguments": arguments.to_string()});

@@ -42,7 +42,7 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         .scope(Scope::from_all(WANTED))?
         .create()?
         .add_rules(path_beneath_rules(["/"], ReadDir))?
-        .add_rules(path_beneath_rules(all_but(&grants.unreadable), ReadFile))?
+        .add_rules(path_beneath_rules(readable_beside(&grants.unreadable), ReadFile))?
         .add_rules(path_beneath_rules(executables, Execute))?
         .add_rules(path_beneath_rules(["/dev/null"], change))?
         // Name lookup goes through these on many systems.
@@ -57,7 +57,7 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
 }
 
 /// Landlock only grants, so one file is hidden by granting everything beside the way to it.
-fn all_but(hidden: &Path) -> Vec<PathBuf> {
+pub fn readable_beside(hidden: &Path) -> Vec<PathBuf> {
     let beside = |step: &Path| {
         let entries = step.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten().flatten();
         let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));

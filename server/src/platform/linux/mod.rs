@@ -4,7 +4,7 @@ mod peer;
 use std::path::PathBuf;
 use std::{fs, io};
 
-pub use self::landlock::{sandbox, spawn_confined};
+pub use self::landlock::{readable_beside, sandbox, spawn_confined};
 pub use self::peer::peer_account;
 use super::Process;
 

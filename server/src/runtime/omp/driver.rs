@@ -22,16 +22,21 @@ use super::layout::Layout;
 use super::stream::Stream;
 use super::{dialogs, guard, launch, messages};
 use crate::lines::{self, Line};
+use crate::platform::Readable;
 use crate::runtime::calls::Calls;
 use crate::runtime::handle::Ties;
 use crate::runtime::process::{self, GuardSocket};
-use crate::runtime::{Activity, Catalog, Disk, Driver, Event, Opening, Prompt, RuntimeError, Signal, Spec};
+use crate::runtime::{Activity, Catalog, Disk, Driver, Event, Opening, Place, Prompt, RuntimeError, Signal, Spec};
 use crate::util::{Locked, blocking};
 
 pub struct OmpDriver {
+    /// As it was started. `place` is where it is now.
     pub(super) spec: Arc<Spec>,
+    pub(super) place: Mutex<Place>,
     pub(super) ties: Arc<Ties>,
-    pub(super) confinement: Option<Arc<Confinement>>,
+    pub(super) confinement: Mutex<Option<Arc<Confinement>>>,
+    /// What the sandbox lets it read.
+    readable: Readable,
     pub(super) credential_commands: Vec<Vec<String>>,
     pub(super) stream: Mutex<Stream>,
     /// Set when the guard has reported in.
@@ -76,6 +81,7 @@ pub async fn start(spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<OmpDriver>, R
         rpc: Calls::new(pipes.input, &ties),
         guard: Calls::new(to_guard, &ties),
         stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.confined)),
+        place: Mutex::new(spec.place.clone()),
         reported: SetOnce::new(),
         ready: SetOnce::new(),
         catalog: Mutex::default(),
@@ -83,7 +89,8 @@ pub async fn start(spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<OmpDriver>, R
         _databases: Mutex::new(launch.databases),
         spec,
         ties: ties.clone(),
-        confinement,
+        confinement: Mutex::new(confinement),
+        readable: launch.readable,
         credential_commands,
     });
     ties.spawn(driver.clone().read_frames(pipes.output));
@@ -107,16 +114,7 @@ impl OmpDriver {
         if self.catalog().initial.model.is_none() {
             return Err(RuntimeError::NoModel);
         }
-        if self.spec.confined {
-            // As a URL, no character of the path means anything to OMP.
-            let cwd = &self.spec.place.cwd;
-            let address = url::Url::from_file_path(cwd).map_or_else(|()| String::new(), String::from);
-            self.rpc.call(json!({"type": "prompt", "message": format!("/move {address}")})).await?;
-            if self.guard.call(json!({"type": "activity"})).await?["cwd"].as_str().map(Path::new) != Some(cwd) {
-                return Err(RuntimeError::Start(format!("OMP could not enter {}", cwd.display())));
-            }
-        }
-        Ok(())
+        if self.spec.confined { self.enter(&self.spec.place).await } else { Ok(()) }
     }
 
     async fn read_frames(self: Arc<Self>, output: impl AsyncRead + Unpin) {
@@ -237,6 +235,25 @@ impl Driver for OmpDriver {
         self.catalog.locked().clone()
     }
 
+    fn can_enter(&self, place: &Place) -> bool {
+        self.spec.confined && place.directories().all(|directory| self.readable.covers(directory))
+    }
+
+    async fn enter(&self, place: &Place) -> Result<(), RuntimeError> {
+        if let Some(confinement) = self.confinement.locked().as_mut().map(Arc::make_mut) {
+            (confinement.cwd, confinement.more_directories) = (place.cwd.clone(), place.more.clone());
+        }
+        *self.place.locked() = place.clone();
+        *self.stream.locked() = Stream::new(place.cwd.clone(), true);
+        // As a URL, no character of the path means anything to OMP.
+        let address = url::Url::from_file_path(&place.cwd).map_or_else(|()| String::new(), String::from);
+        self.rpc.call(json!({"type": "prompt", "message": format!("/move {address}")})).await?;
+        match self.guard.call(json!({"type": "activity"})).await?["cwd"].as_str() {
+            Some(cwd) if place.cwd == Path::new(cwd) => Ok(()),
+            _ => Err(RuntimeError::Start(format!("OMP could not enter {}", place.cwd.display()))),
+        }
+    }
+
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         #[derive(Deserialize)]
         struct Opened {
@@ -245,7 +262,8 @@ impl Driver for OmpDriver {
         }
         let mut command = serde_json::to_value(opening).map_err(|error| RuntimeError::Failed(error.to_string()))?;
         command["type"] = json!("open");
-        command["moreDirectories"] = self.spec.place.more.iter().map(|directory| directory.to_string_lossy()).collect();
+        command["moreDirectories"] =
+            self.place.locked().more.iter().map(|directory| directory.to_string_lossy()).collect();
         let opened: Opened = self.ask_guard(command).await?;
         opened.problems.iter().for_each(|problem| self.ties.signal(Signal::Show(Event::aside(problem))));
         Ok(opened.file)

@@ -58,7 +58,7 @@ impl OmpDriver {
                 return Ok(json!(self.decide(vet).await?));
             }
             Request::ToolCall { tool, input, skills } => {
-                let title = tools::call("", &tool, &input, &self.spec.place.cwd).title;
+                let title = tools::call("", &tool, &input, &self.place.locked().cwd).title;
                 let admit =
                     move |confinement: &Confinement| gate::admit_call(&tool, &input, &skills, confinement, &Disk);
                 self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
@@ -90,7 +90,7 @@ impl OmpDriver {
         &self,
         rule: impl FnOnce(&Confinement) -> T + Send + 'static,
     ) -> Result<T, String> {
-        let confinement = self.confinement.clone().ok_or("this runtime has no gate")?;
+        let confinement = self.confinement.locked().clone().ok_or("this runtime has no gate")?;
         Ok(blocking(move || rule(&confinement)).await)
     }
 

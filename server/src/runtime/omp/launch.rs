@@ -18,6 +18,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::layout::{AGENT_DIRECTORY_VARIABLE, Layout};
+use crate::platform::Readable;
 use crate::runtime::process::Program;
 use crate::runtime::{Disk, Host, RuntimeError, Spec};
 use crate::store::{self, Store};
@@ -38,6 +39,7 @@ pub struct Launch {
     pub program: Program,
     /// Open for as long as the runtime lives; see [`pin_database`].
     pub databases: Vec<Connection>,
+    pub readable: Readable,
 }
 
 pub fn executable(host: &Host, environment: &Environment) -> Result<PathBuf, RuntimeError> {
@@ -83,6 +85,8 @@ pub async fn prepare(
     program.variables.insert("PWD".into(), program.cwd.clone().into());
 
     let mut databases = Vec::new();
+    let hidden = (spec.confined && host.sandbox.is_some()).then(|| host.store.secret_path());
+    let readable = blocking(move || Readable::now(hidden.as_deref())).await;
     if spec.confined && host.sandbox.is_some() {
         let presence = see_through_launcher(&mut program, &guard).await?;
         let layout = Layout::new(&spec.environment, &host.launcher);
@@ -109,7 +113,7 @@ pub async fn prepare(
         program.variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
     }
     program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
-    Ok(Launch { program, databases })
+    Ok(Launch { program, databases, readable })
 }
 
 fn preload(script: &Path) -> String {

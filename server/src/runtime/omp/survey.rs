@@ -56,7 +56,8 @@ pub fn digest(layout: &Layout, cwd: &Path, executable: Option<&Path>, credential
     });
 
     let mut digest = DefaultHasher::new();
-    credentials.logins.hash(&mut digest);
+    // A project that has been removed and made again is another directory.
+    (&credentials.logins, cwd.metadata().map(|folder| folder.ino()).ok()).hash(&mut digest);
     for path in files.chain(inside) {
         if let Some(file) = path.metadata().ok().filter(|metadata| metadata.is_file()) {
             (path, file.len(), file.ino(), file.ctime(), file.ctime_nsec()).hash(&mut digest);
