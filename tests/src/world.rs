@@ -47,7 +47,8 @@ impl World {
 
     pub fn search_path() -> std::ffi::OsString {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        std::env::join_paths([Self::omp_bin()].into_iter().chain(std::env::split_paths(&inherited))).unwrap()
+        let tools = repository().join("tests/tools/node_modules/.bin");
+        std::env::join_paths([Self::omp_bin(), tools].into_iter().chain(std::env::split_paths(&inherited))).unwrap()
     }
 
     /// Sealed: nothing of the real environment reaches it but `PATH`.

@@ -1,0 +1,285 @@
+//! The benchmark. `docs/performance.md` has its method.
+
+mod client;
+mod figures;
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use omp_acp_tests::*;
+
+use self::client::Client;
+use self::figures::{Samples, alone, megabytes, row, tree_megabytes};
+
+const ROUNDS: usize = 7;
+/// Longer than a runtime that has only read is kept for an editor that has gone quiet.
+const IDLE: Duration = Duration::from_secs(20);
+
+type Measure = fn(&World);
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let measures: [(&str, Measure); 7] = [
+        ("start", start),
+        ("unseen", unseen),
+        ("stream", stream),
+        ("delay", delay),
+        ("memory", memory),
+        ("turns", turns),
+        ("history", history),
+    ];
+    figures::heading();
+    for (_, measure) in
+        measures.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        let world = World::new();
+        // OMP would take a long scripted answer for a model that is stuck.
+        world.settings("model: {loopGuard: {enabled: false}}");
+        Client::spawn(peer(&world), &world.project).new_thread();
+        measure(&world);
+    }
+}
+
+fn peer(world: &World) -> Command {
+    let mut command = world.command("omp");
+    command.arg("acp");
+    command
+}
+
+/// Until the daemon has its spare and the machine is quiet again, so that neither side pays for the other.
+fn settle(daemon: &Daemon) {
+    eventually("a spare is ready", || {
+        daemon.runtimes(&["spare"]).pop().filter(|_| daemon.runtimes(&["starting"]).is_empty())
+    });
+    std::thread::sleep(Duration::from_millis(700));
+}
+
+fn warm<'a>(world: &'a World, mode: &str) -> Daemon<'a> {
+    let daemon = world.daemon(&["--authority", mode]);
+    let mut first = Client::spawn(daemon.shim(), &world.project);
+    let thread = first.new_thread();
+    first.first_token(&thread);
+    drop(first);
+    settle(&daemon);
+    daemon
+}
+
+fn start(world: &World) {
+    let round = |command: Command, [open, token, further, further_token]: &mut [Samples; 4]| {
+        let mut client = Client::spawn(command, &world.project);
+        let thread = client.new_thread();
+        open.time(client.spawned.elapsed());
+        token.time(client.first_token(&thread) - client.spawned);
+        let again = Instant::now();
+        let thread = client.new_thread();
+        further.time(again.elapsed());
+        further_token.time(client.first_token(&thread) - again);
+    };
+    for mode in ["read-only", "ask"] {
+        let daemon = warm(world, mode);
+        let (mut ours, mut theirs) = Default::default();
+        for _ in 0..ROUNDS {
+            round(peer(world), &mut theirs);
+            round(daemon.shim(), &mut ours);
+            settle(&daemon);
+        }
+        let names =
+            ["Spawn to thread open", "Spawn to first token", "A further thread open", "A further thread's first token"];
+        names
+            .iter()
+            .enumerate()
+            .for_each(|(index, name)| row(&format!("{name}, {mode}"), "ms", &ours[index], &theirs[index]));
+    }
+}
+
+fn unseen(world: &World) {
+    let (reading, asking) = (warm(world, "read-only"), warm(world, "ask"));
+    let mut times: [Samples; 4] = Default::default();
+    for round in 0..ROUNDS {
+        for (index, command) in [peer(world), asking.shim(), world.omp_acp(&[]), reading.shim()].into_iter().enumerate()
+        {
+            let project = world.write(format!("more/{round}-{index}/AGENTS.md"), "Be brief.").with_file_name("");
+            let mut client = Client::spawn(command, &project);
+            let thread = client.new_thread();
+            times[index].time(client.first_token(&thread) - client.spawned);
+            drop(client);
+            std::thread::sleep(Duration::from_secs(if index % 2 == 1 { 4 } else { 0 }));
+        }
+    }
+    for (name, index) in [("read-only", 3), ("ask", 1), ("stdio", 2)] {
+        row(&format!("First token in a new project, {name}"), "ms", &times[index], &times[0]);
+    }
+}
+
+fn stream(world: &World) {
+    let daemon = warm(world, "read-only");
+    let (mut ours, mut theirs) =
+        (Client::spawn(daemon.shim(), &world.project), Client::spawn(peer(world), &world.project));
+    let answer = |client: &mut Client, deltas: usize, times: &mut Samples| {
+        world
+            .model
+            .on("long", [(0..deltas).fold(Reply::default(), |reply, number| reply.then(&format!("w{number} ")))]);
+        let (thread, mut ended) = (client.new_thread(), false);
+        let start = Instant::now();
+        client.prompt(&thread, "long", |line| ended |= line.contains(&format!("w{} ", deltas - 1)));
+        times.time(start.elapsed());
+        assert!(ended);
+    };
+    answer(&mut ours, 10, &mut Samples::default());
+    settle(&daemon);
+    for (deltas, rounds) in [(10_000, 5), (100_000, 1)] {
+        let mut times: [Samples; 2] = Default::default();
+        for _ in 0..rounds {
+            answer(&mut ours, deltas, &mut times[0]);
+            answer(&mut theirs, deltas, &mut times[1]);
+        }
+        row(&format!("An answer of {deltas} deltas"), "ms", &times[0], &times[1]);
+    }
+}
+
+/// From the model's sending of a delta to its arrival, less the same for the bare runtime.
+fn delay(world: &World) {
+    let script = || {
+        world
+            .model
+            .on("paced", [(0..600).fold(Reply::default(), |reply, _| reply.then_the_time(Duration::from_millis(4)))])
+    };
+    let note = |line: &str, key: &str, delays: &mut Samples| {
+        let now = UNIX_EPOCH.elapsed().unwrap().as_micros() as f64;
+        let sent = line.split_once(key).and_then(|(_, rest)| rest.split(' ').next()?.parse::<f64>().ok());
+        sent.into_iter().for_each(|sent| delays.add((now - sent) / 1000.0));
+    };
+    let through = |command: Command, settled: &dyn Fn()| {
+        let (mut client, mut delays) = (Client::spawn(command, &world.project), Samples::default());
+        let thread = client.new_thread();
+        client.first_token(&thread);
+        settled();
+        script();
+        client.prompt(&thread, "paced", |line| note(line, "\"text\":\"", &mut delays));
+        delays
+    };
+    let bare = |mut command: Command| {
+        let mut runtime = command.args(["--mode", "rpc"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        script();
+        writeln!(runtime.stdin.as_mut().unwrap(), r#"{{"type":"prompt","message":"paced"}}"#).unwrap();
+        let mut delays = Samples::default();
+        let lines = BufReader::new(runtime.stdout.take().unwrap()).lines().map(Result::unwrap);
+        lines
+            .take_while(|line| !line.starts_with(r#"{"type":"agent_end""#))
+            .for_each(|line| note(&line, "\"delta\":\"", &mut delays));
+        signal(runtime.id(), Signal::KILL);
+        runtime.wait().unwrap();
+        delays
+    };
+    let daemon = warm(world, "read-only");
+    let (ours, theirs, omp) =
+        (through(daemon.shim(), &|| settle(&daemon)), through(peer(world), &|| ()), bare(world.command("omp")));
+    row("A delta, from model to editor", "ms", &ours, &theirs);
+    alone("Of that, our own", "ms", &Samples::of(ours.median() - omp.median()));
+
+    world.model.configure_pi(&world.home.join(".pi/agent")).unwrap();
+    let pi = |name: &str| {
+        let mut command = world.command(name);
+        command.env("PI_OFFLINE", "1");
+        command
+    };
+    alone(
+        "The same for `pi-acp` over pi",
+        "ms",
+        &Samples::of(through(pi("pi-acp"), &|| ()).median() - bare(pi("pi")).median()),
+    );
+}
+
+fn memory(world: &World) {
+    for (name, editors, threads) in [("One editor with five threads", 1, 5), ("Five editors, four idle", 5, 1)] {
+        let measure = |command: &dyn Fn() -> Command, daemon: Option<u32>| {
+            let work = |client: &mut Client| {
+                let thread = client.new_thread();
+                client.first_token(&thread);
+            };
+            let mut clients: Vec<Client> = (0..editors).map(|_| Client::spawn(command(), &world.project)).collect();
+            clients.iter_mut().for_each(|client| (0..threads).for_each(|_| work(client)));
+            std::thread::sleep(IDLE);
+            let roots: Vec<u32> = clients.iter().map(|client| client.process.id()).chain(daemon).collect();
+            ["Pss:", "Rss:"].map(|field| Samples::of(tree_megabytes(&roots, field)))
+        };
+        let theirs = measure(&|| peer(world), None);
+        let daemon = world.daemon(&[]);
+        let ours = measure(&|| daemon.shim(), Some(daemon.pid()));
+        row(&format!("{name}, proportional"), "MB", &ours[0], &theirs[0]);
+        row(&format!("{name}, resident"), "MB", &ours[1], &theirs[1]);
+    }
+}
+
+fn turns(world: &World) {
+    let daemon = warm(world, "read-only");
+    let resident = |pid: u32| Samples::of(megabytes(pid, "status", "VmRSS:"));
+    alone("The daemon, idle", "MB", &resident(daemon.pid()));
+    let mut client = Client::spawn(daemon.shim(), &world.project);
+    for done in (20..=1000).step_by(20) {
+        let thread = client.new_thread();
+        (0..20).for_each(|_| _ = client.first_token(&thread));
+        world.model.take_requests();
+        if [100, 1000].contains(&done) {
+            alone(&format!("The daemon after {done} turns"), "MB", &resident(daemon.pid()));
+        }
+    }
+    alone("The shim, resident", "MB", &resident(client.process.id()));
+    alone("The shim, on disk", "KB", &Samples::of(binary("omp-acp-shim").metadata().unwrap().len() as f64 / 1000.0));
+}
+
+fn history(world: &World) {
+    let store = |id: &str, messages: usize| {
+        let header = json!({"type": "session", "version": 3, "id": id, "timestamp": "2026-01-01T00:00:00.000Z", "cwd": world.project});
+        let entries = (0..messages).map(|number| {
+            let message = json!({"role": (["user", "assistant"][number % 2]), "content": [{"type": "text", "text": "word ".repeat(175)}]});
+            let parent = number.checked_sub(1).map(|parent| parent.to_string());
+            format!("{}\n", json!({"type": "message", "id": number.to_string(), "parentId": parent, "message": message}))
+        });
+        world.write(
+            world.agent.join(format!("sessions/stored/2026_{id}.jsonl")),
+            &format!("{header}\n{}", entries.collect::<String>()),
+        );
+    };
+    for size in [5, 50] {
+        store(&format!("large{size}"), size * 1000);
+        let daemon = warm(world, "read-only");
+        let (mut loading, mut other) =
+            (Client::spawn(daemon.shim(), &world.project), Client::spawn(daemon.shim(), &world.project));
+        let (mut time, mut waits) = (Samples::default(), Samples::default());
+        std::thread::scope(|scope| {
+            let load = scope.spawn(|| {
+                let (start, mut answers) = (Instant::now(), 0);
+                loading.call(
+                    "session/load",
+                    json!({"sessionId": format!("large{size}"), "cwd": world.project, "mcpServers": []}),
+                    |_| answers += 1,
+                );
+                time.time(start.elapsed());
+                assert!(answers >= size * 500);
+            });
+            while !load.is_finished() {
+                let start = Instant::now();
+                other.call("initialize", json!({"protocolVersion": 1}), |_| ());
+                waits.time(start.elapsed());
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        });
+        alone(&format!("Loading {size} MB"), "ms", &time);
+        alone("The daemon's peak then", "MB", &Samples::of(megabytes(daemon.pid(), "status", "VmHWM:")));
+        alone("Another editor's request meanwhile", "ms", &waits);
+    }
+
+    (0..10_000).for_each(|number| store(&format!("t{number}"), 2));
+    let daemon = world.daemon(&[]);
+    let mut client = Client::spawn(daemon.shim(), &world.project);
+    let mut times: [Samples; 2] = Default::default();
+    for round in 0..=ROUNDS {
+        let start = Instant::now();
+        assert_eq!(items(&client.call("session/list", json!({"cwd": world.project}), |_| ())["sessions"]).len(), 100);
+        times[round.min(1)].time(start.elapsed());
+    }
+    alone("Listing 10,000 threads, the first time", "ms", &times[0]);
+    alone("Listing 10,000 threads, warm", "ms", &times[1]);
+}
