@@ -19,7 +19,9 @@ pub struct Grants {
     pub writable_files: Vec<PathBuf>,
     /// Its `TMPDIR`, which lasts as long as it does.
     pub scratch: PathBuf,
-    pub executable: PathBuf,
+    /// Where empty folders may be made and removed, which is how some agents lock a file.
+    pub lock_directories: Vec<PathBuf>,
+    pub executables: Vec<PathBuf>,
     pub unreadable: PathBuf,
 }
 
@@ -40,11 +42,16 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
     );
     let directories = grants.directories().map(|path| ("allow file-write*", "subpath", path));
     let files = grants.writable_files.iter().map(|path| ("allow file-write*", "literal", path));
-    let single =
-        [("allow process-exec*", "literal", &grants.executable), ("deny file-read*", "literal", &grants.unreadable)];
+    let locks = grants
+        .lock_directories
+        .iter()
+        .map(|path| ("allow file-write*", "require-all (vnode-type DIRECTORY) (subpath", path));
+    let executables = grants.executables.iter().map(|path| ("allow process-exec*", "literal", path));
+    let single = executables.chain([("deny file-read*", "literal", &grants.unreadable)]);
     let mut arguments = Vec::new();
-    for (index, (rule, filter, path)) in directories.chain(files).chain(single).enumerate() {
-        profile += &format!("({rule} ({filter} (param \"P{index}\")))\n");
+    for (index, (rule, filter, path)) in directories.chain(files).chain(locks).chain(single).enumerate() {
+        let still_open = ")".repeat(filter.matches('(').count() - filter.matches(')').count());
+        profile += &format!("({rule} ({filter} (param \"P{index}\"))){still_open}\n");
         let mut parameter = OsString::from(format!("P{index}="));
         parameter.push(path);
         arguments.extend(["-D".into(), parameter]);

@@ -109,8 +109,42 @@ pub fn serves(method: Method, caller: Caller) -> bool {
     TABLE.iter().any(|(name, _)| admit(name, caller) == Ok(method))
 }
 
+/// What an agent can do, of the things that not every agent can.
+#[derive(Clone, Copy, Default)]
+pub struct Offers {
+    /// It can go on with a stored thread.
+    pub history: bool,
+    pub fork: bool,
+    pub images: bool,
+    pub embedded_context: bool,
+    pub mcp_http: bool,
+    pub mcp_sse: bool,
+    pub more_directories: bool,
+}
+
+impl Offers {
+    pub const ALL: Self = Self {
+        history: true,
+        fork: true,
+        images: true,
+        embedded_context: true,
+        mcp_http: true,
+        mcp_sse: true,
+        more_directories: true,
+    };
+
+    pub fn has(self, method: Method) -> bool {
+        match method {
+            Method::List | Method::Load | Method::Resume => self.history,
+            Method::Fork => self.fork,
+            _ => true,
+        }
+    }
+}
+
 /// The `agentCapabilities` that `initialize` declares to this caller.
-pub fn capabilities(caller: Caller) -> Value {
+pub fn capabilities(caller: Caller, offers: Offers) -> Value {
+    let serves = |method| serves(method, caller) && offers.has(method);
     let mut session: Map<String, Value> = [
         ("close", Method::Close),
         ("list", Method::List),
@@ -120,15 +154,15 @@ pub fn capabilities(caller: Caller) -> Value {
         ("delete", Method::Delete),
     ]
     .into_iter()
-    .filter(|(_, method)| serves(*method, caller))
+    .filter(|(_, method)| serves(*method))
     .map(|(name, _)| (name.to_owned(), json!({})))
     .collect();
-    session.insert("additionalDirectories".to_owned(), json!({}));
+    session.extend(offers.more_directories.then(|| ("additionalDirectories".to_owned(), json!({}))));
     let starts_mcp = caller.may_have(Authority::Ask);
     json!({
-        "loadSession": serves(Method::Load, caller),
-        "promptCapabilities": {"image": true, "embeddedContext": true, "audio": false},
-        "mcpCapabilities": {"http": starts_mcp, "sse": starts_mcp},
+        "loadSession": serves(Method::Load),
+        "promptCapabilities": {"image": offers.images, "embeddedContext": offers.embedded_context, "audio": false},
+        "mcpCapabilities": {"http": starts_mcp && offers.mcp_http, "sse": starts_mcp && offers.mcp_sse},
         "sessionCapabilities": session,
     })
 }

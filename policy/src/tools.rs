@@ -12,6 +12,9 @@ use crate::refusal::Refusal;
 
 pub const READ_ONLY: [&str; 4] = ["read", "grep", "glob", "todo"];
 
+/// The same for pi, whose `find` and `ls` only list names, as `glob` does.
+pub const PI_READ_ONLY: [&str; 4] = ["read", "grep", "find", "ls"];
+
 /// Added to the system prompt, so that the model does not waste a turn finding out.
 pub const READ_ONLY_NOTE: &str = "This thread is read-only. You can read and search the files of this project. \
     You cannot change files, run commands, open URLs or read outside the project. \
@@ -22,7 +25,7 @@ pub type Skills = BTreeMap<String, PathBuf>;
 
 pub fn admit_name(tool: &str) -> Result<(), Refusal> {
     match tool {
-        _ if READ_ONLY.contains(&tool) => Ok(()),
+        _ if READ_ONLY.contains(&tool) || PI_READ_ONLY.contains(&tool) => Ok(()),
         "write" | "edit" | "ast_edit" | "apply_patch" => Err(Refusal::Write),
         "bash" | "eval" | "hub" | "task" => Err(Refusal::Execute),
         "web_search" | "browser" => Err(Refusal::Url),
@@ -48,7 +51,9 @@ pub fn admit_call(
                     confinement.admit(&path, files)?;
                     confinement.admit_search(&search_start(&path, files), files)?;
                 }
-                Reading::File(path) => confinement.admit(&path, files)?,
+                Reading::File(path) => {
+                    admit_open(&path, &Vec::from_iter(skills.values().cloned()), confinement, files)?
+                }
                 Reading::Uri { scheme, rest } => admit_uri(&scheme, &rest, skills, files)?,
             }
         }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_policy::proof::Secret;
 use omp_acp_shim::state;
+use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 #[derive(Clone)]
@@ -30,6 +31,20 @@ impl Store {
     pub fn folder(&self, name: &str) -> io::Result<PathBuf> {
         let folder = self.0.join(name);
         create_private(&folder).map(|()| folder)
+    }
+
+    /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
+    pub fn install(&self, files: &[(&str, &str)]) -> io::Result<PathBuf> {
+        let digest = files.iter().fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source)).finalize();
+        let folder = self.0.join("guard").join(hex::encode(&digest[..8]));
+        for (name, source) in files {
+            let path = folder.join(name);
+            if std::fs::read_to_string(&path).ok().as_deref() != Some(source) {
+                create_private(&path.with_file_name(""))?;
+                write_whole(&path, source.as_bytes())?;
+            }
+        }
+        Ok(folder)
     }
 
     pub fn secret_path(&self) -> PathBuf {

@@ -74,7 +74,7 @@ fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
         world.home.join(".omp/cache/planted"),
         world.state().join("secret"),
         world.state().join("empty/bunfig.toml"),
-        guard.join("gate.ts"),
+        guard.join("omp/guard/gate.ts"),
     ];
     let before = targets.clone().map(|target| world.read(target));
     let (allowed, ran) = (world.agent.join("sessions/allowed"), world.agent.join("sessions/ran"));

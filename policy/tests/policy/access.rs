@@ -86,7 +86,8 @@ fn no_path_is_part_of_the_seatbelt_profile() {
         writable_directories: vec![awkward.clone()],
         writable_files: vec!["/db".into()],
         scratch: "/scratch".into(),
-        executable: "/bun".into(),
+        lock_directories: Vec::new(),
+        executables: vec!["/bun".into()],
         unreadable: "/secret".into(),
     };
     let arguments: Vec<String> =

@@ -12,7 +12,7 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::framing::{self, Envelope};
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::surface::{self, Method};
+use omp_acp_policy::surface::{self, Method, Offers};
 use serde_json::Value;
 use tokio::io::AsyncWrite;
 use tokio_util::task::TaskTracker;
@@ -34,6 +34,7 @@ pub struct Connection {
     pub(super) caller: Caller,
     pub(super) server: Arc<Server>,
     pub(super) environment: Arc<Environment>,
+    pub(super) offers: Offers,
     /// Set by `initialize`.
     pub(super) client: OnceLock<Arc<Client>>,
     pub(super) threads: Mutex<OpenThreads>,
@@ -135,18 +136,20 @@ fn vet(line: Line, outbox: &Outbox) -> Option<String> {
 
 impl Connection {
     async fn open(Admitted { peer, environment, memos }: Admitted, server: &Arc<Server>) -> Arc<Self> {
+        let environment = Arc::new(environment);
         let connection = Arc::new(Self {
+            offers: server.threads.pool.agent.offers(&environment).await,
             id: server.next_id(),
             caller: Caller::new(peer, server.ceiling),
             server: server.clone(),
-            environment: Arc::new(environment),
+            environment,
             client: OnceLock::new(),
             threads: Mutex::default(),
             pending: TaskTracker::new(),
             outbox: Arc::default(),
         });
         let (agent, environment) = (server.threads.pool.agent.clone(), connection.environment.clone());
-        blocking(move || agent.learn_secrets(&environment)).await;
+        blocking(move || agent.user_files(&environment).learn_secrets(&environment, &agent.host().vault)).await;
         server.threads.pool.join(connection.id);
         server.connections.locked().push(Arc::downgrade(&connection));
         for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
@@ -174,6 +177,7 @@ impl Connection {
         let UntypedMessage { method: name, params } = message;
         let error = match (surface::admit(&name, self.caller), self.client.get()) {
             (Err(refusal), _) => errors::method_refused(&name, refusal),
+            (Ok(method), _) if !self.offers.has(method) => errors::method_refused(&name, Refusal::NotSupported),
             (Ok(Method::Initialize), _) => {
                 let result = self
                     .initialize(params, &wire)

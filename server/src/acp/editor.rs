@@ -135,15 +135,6 @@ impl Follower for Editor {
 
     /// Nothing here is redacted: it is on its way into a file or a command.
     async fn serve(&self, service: EditorService, mut params: Value) -> Option<Result<Value, String>> {
-        let method = match service {
-            EditorService::ReadFile => "fs/read_text_file",
-            EditorService::WriteFile => "fs/write_text_file",
-            EditorService::CreateTerminal => "terminal/create",
-            EditorService::TerminalOutput => "terminal/output",
-            EditorService::AwaitTerminal => "terminal/wait_for_exit",
-            EditorService::KillTerminal => "terminal/kill",
-            EditorService::ReleaseTerminal => "terminal/release",
-        };
         for name in ["path", "cwd"] {
             if let Some(Value::String(path)) = params.get_mut(name) {
                 *path = self.presenter.locked().spell(Path::new(path));
@@ -152,7 +143,7 @@ impl Follower for Editor {
         if let Some(released) = params["terminalId"].as_str().filter(|_| service == EditorService::ReleaseTerminal) {
             self.presenter.locked().terminals.remove(released);
         }
-        let response = self.request(method, params).await?;
+        let response = self.request(service.method(), params).await?;
         let made = response.as_ref().ok().and_then(|response| response["terminalId"].as_str());
         self.presenter.locked().terminals.extend(made.map(str::to_owned));
         Some(response.map_err(|error| error.message))

@@ -75,7 +75,12 @@ impl Request {
         let (later, closing) = (Arc::downgrade(&attachment), self.threads().closing.clone());
         self.connection.server.host().tasks.spawn(closing.run_until_cancelled_owned(async move {
             tokio::time::sleep(REGISTRATION).await;
-            later.upgrade().inspect(|attachment| attachment.introduce());
+            if let Some(attachment) = later.upgrade() {
+                attachment.introduce();
+                if method == Method::New {
+                    attachment.greet();
+                }
+            }
         }));
     }
 

@@ -31,8 +31,8 @@ impl Connection {
         wire.remember("", Some(Memo::Initialize(params)));
         Ok(json!({
             "protocolVersion": PROTOCOL_VERSION,
-            "agentInfo": {"name": "omp-acp", "title": "Oh My Pi", "version": env!("CARGO_PKG_VERSION")},
-            "agentCapabilities": surface::capabilities(self.caller),
+            "agentInfo": {"name": "omp-acp", "version": env!("CARGO_PKG_VERSION")},
+            "agentCapabilities": surface::capabilities(self.caller, self.offers),
             "authMethods": auth_methods,
             "_meta": self.meta(self.caller.starting_mode(None), None, &[]),
         }))

@@ -73,7 +73,7 @@ impl Presenter {
         let vault = &self.host.vault;
         Some(match event {
             Event::Text(_) | Event::Thought(_) | Event::Pause => return None,
-            Event::User(content) => ("user_message_chunk", json!({"content": block(content, vault)})),
+            Event::User(content) => ("user_message_chunk", json!({"content": content.block(|text| vault.scrub(text))})),
             Event::ToolStarted(call) => ("tool_call", self.call(call, "in_progress")),
             Event::ToolProgress { id, terminal: Some(terminal), .. } if self.terminals.contains(terminal) => {
                 self.in_terminal.insert(id.clone()).then_some(())?;
@@ -140,7 +140,8 @@ impl Presenter {
 
     pub fn content(&self, content: &[ToolContent]) -> Value {
         let vault = &self.host.vault;
-        let text = |text: String| json!({"type": "content", "content": block(&Content::Text(text), vault)});
+        let text =
+            |text: String| json!({"type": "content", "content": Content::Text(text).block(|text| vault.scrub(text))});
         let item = |item: &ToolContent| match item {
             ToolContent::Text(plain) => text(plain.clone()),
             ToolContent::Output(output) => text(format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end())),
@@ -176,17 +177,4 @@ pub fn title(text: &str, vault: &Vault) -> String {
     let text = vault.scrub(text);
     let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     line.char_indices().nth(TITLE_CHARACTERS).map_or_else(|| line.to_owned(), |(at, _)| format!("{}…", &line[..at]))
-}
-
-fn block(content: &Content, vault: &Vault) -> Value {
-    match content {
-        Content::Text(text) => json!({"type": "text", "text": vault.scrub(text)}),
-        Content::Image { mime_type, data } => json!({"type": "image", "mimeType": mime_type, "data": data}),
-        Content::Link { name, uri } => {
-            json!({"type": "resource_link", "name": vault.scrub(name), "uri": vault.scrub(uri)})
-        }
-        Content::Embedded { uri, text } => {
-            json!({"type": "resource", "resource": {"uri": vault.scrub(uri), "text": vault.scrub(text)}})
-        }
-    }
 }

@@ -48,6 +48,12 @@ pub struct AgentArguments {
     /// The agent to serve
     #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|known| known.name)))]
     pub runtime: String,
+    /// With `--runtime acp`: a folder that the agent may write at read-only. May be repeated
+    #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path), requires = "words")]
+    pub runtime_state: Vec<PathBuf>,
+    /// With `--runtime acp`: the agent's command
+    #[arg(last = true, value_name = "COMMAND", required_if_eq("runtime", "acp"))]
+    pub words: Vec<OsString>,
     /// How long a write or a command waits for an editor to attach before it is denied
     #[arg(long, value_name = "SECONDS", default_value_t = limits::EDITOR_WAIT_SECONDS)]
     pub editor_wait: u32,
@@ -70,21 +76,28 @@ impl AgentArguments {
             .into_iter()
             .chain(authority)
             .chain(self.roots.iter().map(|root| ("--root", root.into())))
+            .chain(self.runtime_state.iter().map(|folder| ("--runtime-state", folder.into())))
             .chain(changed("--editor-wait", self.editor_wait, limits::EDITOR_WAIT_SECONDS))
             .chain(changed("--idle-timeout", self.idle_timeout, limits::IDLE_RUNTIME_SECONDS));
-        pairs.flat_map(|(flag, value)| [flag.into(), value]).collect()
+        let command = self.words.first().map(|_| "--".into()).into_iter().chain(self.words.clone());
+        pairs.flat_map(|(flag, value)| [flag.into(), value]).chain(command).collect()
     }
 
     pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Box<dyn Error + Send + Sync>> {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
         let arguments =
             variable("OMP_ACP_RUNTIME_ARGS_JSON").map(|json| serde_json::from_slice(json.as_encoded_bytes()));
+        if !self.words.is_empty() && self.runtime != "acp" {
+            return Err("a command after `--` needs `--runtime acp`".into());
+        }
         let launcher = Launcher {
             command: variable("OMP_ACP_RUNTIME_COMMAND").map(PathBuf::from),
             arguments: arguments
                 .transpose()
                 .map_err(|error| format!("OMP_ACP_RUNTIME_ARGS_JSON must be a JSON array of strings: {error}"))?,
             agent_directory: variable("OMP_ACP_AGENT_DIR").map(std::path::absolute).transpose()?,
+            words: self.words.clone(),
+            state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
         };
         let host =

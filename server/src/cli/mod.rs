@@ -14,6 +14,7 @@ mod stdio;
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::IsTerminal;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -24,6 +25,7 @@ use tracing_subscriber::prelude::*;
 
 use self::arguments::{Address, AgentArguments};
 use crate::runtime::keeper;
+use crate::store::Store;
 
 type Exit = Result<ExitCode, Box<dyn Error + Send + Sync>>;
 
@@ -114,11 +116,7 @@ fn printable(text: &str) -> String {
 }
 
 fn block_on(level: Level, command: impl Future<Output = Exit>) -> Exit {
-    // Only our own lines: the protocol engine's quote whole messages.
-    let level = std::env::var("OMP_ACP_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("omp_acp", level)).init();
-
+    start_logging(level)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let exit = runtime.block_on(command);
     // A read of stdin cannot be interrupted.
@@ -128,4 +126,22 @@ fn block_on(level: Level, command: impl Future<Output = Exit>) -> Exit {
 
 fn stdin_is_terminal() -> bool {
     std::io::stdin().is_terminal()
+}
+
+/// Only our own lines: the protocol engine's quote whole messages.
+fn start_logging(level: Level) -> std::io::Result<()> {
+    let level = std::env::var("OMP_ACP_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(level);
+    let only = |level: Level| Targets::new().with_target("omp_acp", level);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_filter(only(level));
+    // The debug log of the adapter that pi's users had.
+    let mut file = None;
+    if std::env::var_os("PI_ACP_DEBUG_LOG").is_some_and(|switch| switch == "1") {
+        let path =
+            std::env::var_os("PI_ACP_DEBUG_LOG_PATH").map_or(Store::open()?.path().join("debug.log"), Into::into);
+        let writer = std::fs::File::options().create(true).append(true).mode(0o600).open(path)?;
+        file = Some(tracing_subscriber::fmt::layer().with_writer(writer).with_filter(only(Level::DEBUG)));
+    }
+    tracing_subscriber::registry().with(lines).with(file).init();
+    Ok(())
 }

@@ -11,13 +11,20 @@ use crate::daemon::service::{Manager, Service, Step};
 use crate::store::{self, Store};
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
-const VARIABLES: [&str; 6] = [
+const VARIABLES: [&str; 13] = [
     "PATH",
     "XDG_STATE_HOME",
     "OMP_ACP_RUNTIME_COMMAND",
     "OMP_ACP_RUNTIME_ARGS_JSON",
     "OMP_ACP_AGENT_DIR",
     "OMP_ACP_LOG",
+    "PI_ACP_PI_COMMAND",
+    "PI_ACP_DEBUG_LOG",
+    "PI_ACP_DEBUG_LOG_PATH",
+    "ZOT_ACP_ZOT_COMMAND",
+    "ZOT_ACP_PROVIDER",
+    "ZOT_ACP_MODEL",
+    "ZOT_HOME",
 ];
 
 #[derive(clap::Subcommand)]

@@ -39,6 +39,7 @@ pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Res
         confined: host.launcher.arguments.is_none(),
         environment: Arc::new(environment),
         questions: false,
+        services: Default::default(),
     };
     let catalog = pool.catalog(ClientId(0), spec).await;
     pool.close();

@@ -136,9 +136,7 @@ fn systemd(service: &Service) -> Result<Vec<String>, String> {
 }
 
 fn launchd(service: &Service) -> String {
-    let string = |text: &str| {
-        format!("<string>{}</string>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
-    };
+    let string = |text: &str| format!("<string>{}</string>", crate::util::escape_markup(text));
     let variables = service.variables.iter().map(|(name, value)| format!("\n    <key>{name}</key>{}", string(value)));
     let words: Vec<String> = service.command.iter().map(|word| string(word)).collect();
     let changes = [

@@ -10,10 +10,11 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::sandbox::Sandbox;
+use omp_acp_policy::surface::Offers;
 use tokio_util::task::TaskTracker;
 
-use super::handle::Ties;
-use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Spec, Vault};
+use super::ties::Ties;
+use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Spec, UserFiles, Vault};
 use crate::store::Store;
 
 /// How the operator wants the agent started. It never comes from a client.
@@ -22,17 +23,34 @@ pub struct Launcher {
     pub command: Option<PathBuf>,
     pub arguments: Option<Vec<String>>,
     pub agent_directory: Option<PathBuf>,
+    /// The words after `--`, and the folders that they may write at read-only.
+    pub words: Vec<OsString>,
+    pub state_directories: Vec<PathBuf>,
     /// The daemon's own `PATH`, searched after the editor's.
     pub search_path: Option<OsString>,
 }
 
 impl Launcher {
+    /// The operator's command, or else the first of `names` that is installed.
+    pub fn executable(
+        &self,
+        names: &[&Path],
+        install: &'static str,
+        environment: &Environment,
+    ) -> Result<PathBuf, RuntimeError> {
+        let names = self.command.as_deref().map_or(names.to_vec(), |command| vec![command]);
+        let missing = || RuntimeError::Missing {
+            name: names.last().map(|name| name.display().to_string()).unwrap_or_default(),
+            install,
+        };
+        names.iter().find_map(|name| self.find(name, environment)).ok_or_else(missing)
+    }
+
     /// Relative entries of `PATH` are left out: they would find a program in the project.
-    pub fn executable(&self, default_name: &str, environment: &Environment) -> Option<PathBuf> {
+    pub fn find(&self, name: &Path, environment: &Environment) -> Option<PathBuf> {
         let paths = environment.get("PATH").into_iter().chain(self.search_path.as_deref());
         let folders =
             std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
-        let name = self.command.as_deref().unwrap_or(Path::new(default_name));
         which::which_in(name, folders, std::env::current_dir().unwrap_or_default()).ok()
     }
 }
@@ -57,11 +75,17 @@ pub trait Agent: Send + Sync {
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError>;
 
-    /// Puts the user's secrets in the vault. Blocks.
-    fn learn_secrets(&self, environment: &Environment);
+    fn user_files(&self, environment: &Environment) -> UserFiles;
 
-    /// A digest of what a runtime would read as it starts. It learns the secrets among that. Blocks.
-    fn survey(&self, spec: &Spec) -> u64;
+    /// What it can do of all that we serve.
+    async fn offers(&self, _environment: &Arc<Environment>) -> Offers {
+        Offers::ALL
+    }
+
+    /// Whether a runtime is told the editor's services once, as it starts.
+    fn binds_services(&self) -> bool {
+        false
+    }
 
     fn history(&self, environment: &Environment) -> Arc<dyn History>;
 }
@@ -91,7 +115,10 @@ pub trait Driver: Send + Sync {
     /// Every event from before this answer has reached the listener when it returns.
     async fn activity(&self) -> Result<Activity, RuntimeError>;
 
-    async fn rename(&self, title: &str) -> Result<(), RuntimeError>;
+    /// False if it leaves the title to [`History::rename`].
+    async fn rename(&self, _title: &str) -> Result<bool, RuntimeError> {
+        Ok(false)
+    }
 
     /// Copies a stored thread into this runtime's directory, and returns the copy's id.
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError>;

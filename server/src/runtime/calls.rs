@@ -9,7 +9,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::RuntimeError;
-use super::handle::Ties;
+use super::ties::Ties;
 use crate::util::Locked;
 
 /// A sender waits when this many lines are unwritten.

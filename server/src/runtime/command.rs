@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use omp_acp_policy::environment::Environment;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Everything about a runtime that is fixed once it has started.
 pub struct Spec {
@@ -14,6 +14,8 @@ pub struct Spec {
     pub environment: Arc<Environment>,
     /// Whether the editor can put a question to the user.
     pub questions: bool,
+    /// Only for an agent that binds them.
+    pub services: Services,
 }
 
 impl Spec {
@@ -24,7 +26,7 @@ impl Spec {
 
     pub fn is_like(&self, other: &Self) -> bool {
         self.place == other.place
-            && self.confined == other.confined
+            && (self.confined, self.services) == (other.confined, other.services)
             && (self.confined || self.questions == other.questions)
             && self.environment.is_like(&other.environment)
     }
@@ -44,7 +46,7 @@ impl Place {
 }
 
 /// What an editor does for the agent.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Services {
     pub read_text_file: bool,
@@ -100,6 +102,22 @@ pub enum Content {
     },
 }
 
+impl Content {
+    /// As an ACP content block, with its text put through `scrub`.
+    pub fn block(&self, scrub: impl Fn(&str) -> String) -> Value {
+        match self {
+            Self::Text(text) => json!({"type": "text", "text": scrub(text)}),
+            Self::Image { mime_type, data } => json!({"type": "image", "mimeType": mime_type, "data": data}),
+            Self::Link { name, uri } => {
+                json!({"type": "resource_link", "name": scrub(name), "uri": scrub(uri)})
+            }
+            Self::Embedded { uri, text } => {
+                json!({"type": "resource", "resource": {"uri": scrub(uri), "text": scrub(text)}})
+            }
+        }
+    }
+}
+
 pub struct Prompt(pub Vec<Content>);
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -109,6 +127,8 @@ pub struct Catalog {
     pub initial: Choice,
     #[serde(default)]
     pub commands: Vec<SlashCommand>,
+    /// What a new thread opens with.
+    pub greeting: Option<String>,
 }
 
 impl Catalog {
@@ -131,9 +151,23 @@ pub struct SlashCommand {
     pub aliases: Vec<String>,
     pub description: String,
     pub hint: Option<String>,
+    /// It only puts text in the prompt or shows some, so a read-only thread may use it.
+    pub is_harmless: bool,
 }
 
-#[derive(Deserialize)]
+impl SlashCommand {
+    pub fn new(name: &str, description: &str, is_harmless: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            aliases: Vec::new(),
+            description: description.to_owned(),
+            hint: None,
+            is_harmless,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
 pub struct Activity {
     pub busy: bool,
     /// A job or a subagent is still at work, and will start a turn when it reports.

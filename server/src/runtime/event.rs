@@ -84,11 +84,13 @@ pub struct Options {
     pub mode: Authority,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolKind {
     Read,
     Edit,
+    Delete,
+    Move,
     Search,
     Execute,
     Think,
@@ -146,7 +148,7 @@ pub struct PlanItem {
     pub status: PlanStatus,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PlanStatus {
     Pending,

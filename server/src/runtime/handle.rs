@@ -1,59 +1,14 @@
 //! One runtime, from the moment it is asked for until its processes are gone.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
-use tokio_util::sync::CancellationToken;
 
-use super::{Activity, Agent, Catalog, Driver, Host, Listener, RuntimeError, Signal, Spec};
+use super::ties::Ties;
+use super::{Activity, Agent, Catalog, Driver, Host, Listener, RuntimeError, Spec};
 use crate::util::Locked;
-
-/// What a runtime's own tasks share with its handle.
-pub struct Ties {
-    pub host: Arc<Host>,
-    pub(super) stop: CancellationToken,
-    pub(super) keeper: OnceLock<u32>,
-    exit: SetOnce<RuntimeError>,
-    listener: Mutex<Option<Arc<dyn Listener>>>,
-}
-
-impl Ties {
-    pub fn listener(&self) -> Option<Arc<dyn Listener>> {
-        self.listener.locked().clone()
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        if let Some(listener) = self.listener() {
-            listener.signal(signal);
-        }
-    }
-
-    pub async fn exited(&self) -> RuntimeError {
-        self.exit.wait().await.clone()
-    }
-
-    /// The first cause is the one that is told.
-    pub(super) fn exit(&self, cause: RuntimeError) {
-        let _ = self.exit.set(cause);
-        self.stop.cancel();
-        let listener = self.listener.locked().take();
-        drop(listener);
-    }
-
-    /// Runs `work` for as long as the runtime lives.
-    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
-        let ties = self.clone();
-        self.host.tasks.spawn(async move {
-            tokio::select! {
-                biased;
-                () = work => {}
-                _ = ties.exit.wait() => {}
-            }
-        });
-    }
-}
 
 pub struct Runtime {
     pub spec: Arc<Spec>,
@@ -65,13 +20,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub(super) fn launch(agent: Arc<dyn Agent>, host: Arc<Host>, spec: Arc<Spec>) -> Arc<Self> {
-        let ties = Arc::new(Ties {
-            host,
-            stop: CancellationToken::new(),
-            keeper: OnceLock::new(),
-            exit: SetOnce::new(),
-            listener: Mutex::default(),
-        });
+        let ties = Ties::new(host);
         Self::starting(spec.clone(), ties.clone(), async move { agent.start(spec, ties).await })
     }
 
@@ -161,7 +110,7 @@ impl Runtime {
     }
 
     pub fn keeper_pid(&self) -> Option<u32> {
-        self.ties.keeper.get().copied()
+        *self.ties.keeper.locked()
     }
 
     pub fn stop(&self) {

@@ -56,3 +56,28 @@ pub enum EditorService {
     KillTerminal,
     ReleaseTerminal,
 }
+
+impl EditorService {
+    pub const ALL: [Self; 7] = [
+        Self::ReadFile,
+        Self::WriteFile,
+        Self::CreateTerminal,
+        Self::TerminalOutput,
+        Self::AwaitTerminal,
+        Self::KillTerminal,
+        Self::ReleaseTerminal,
+    ];
+
+    /// Its parameters and its result are those of this ACP method.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::ReadFile => "fs/read_text_file",
+            Self::WriteFile => "fs/write_text_file",
+            Self::CreateTerminal => "terminal/create",
+            Self::TerminalOutput => "terminal/output",
+            Self::AwaitTerminal => "terminal/wait_for_exit",
+            Self::KillTerminal => "terminal/kill",
+            Self::ReleaseTerminal => "terminal/release",
+        }
+    }
+}

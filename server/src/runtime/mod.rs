@@ -3,16 +3,26 @@
 mod agent;
 mod calls;
 mod command;
+mod confine;
+mod credentials;
 mod disk;
 mod error;
 mod event;
+mod family;
 mod handle;
 pub mod keeper;
 mod listener;
+mod native;
 mod omp;
+mod pi;
 mod pool;
 mod process;
+mod resources;
+mod survey;
+mod ties;
+mod user_files;
 mod vault;
+mod zot;
 
 pub use agent::{Agent, Driver, History, Host, Launcher, Snapshot, Stored};
 pub use command::*;
@@ -22,6 +32,7 @@ pub use event::*;
 pub use handle::Runtime;
 pub use listener::*;
 pub use pool::{ClientId, Lease, Pool, PoolError};
+pub use user_files::UserFiles;
 pub use vault::Vault;
 
 use std::sync::Arc;
@@ -34,5 +45,10 @@ pub struct Known {
 }
 
 /// The values of `--runtime`.
-pub const AGENTS: [Known; 1] =
-    [Known { name: "omp", tested: "tested with 18.2.3", make: |host| Arc::new(omp::Omp::new(host)) }];
+pub const AGENTS: [Known; 5] = [
+    Known { name: "omp", tested: "tested with 18.2.3", make: |host| Arc::new(omp::Omp::new(host)) },
+    Known { name: "pi", tested: "tested with 0.73.1", make: |host| Arc::new(pi::Pi::new(host, &pi::PI)) },
+    Known { name: "gsd", tested: "not tested with a real gsd", make: |host| Arc::new(pi::Pi::new(host, &pi::GSD)) },
+    Known { name: "zot", tested: "tested with a build of May 2026", make: |host| Arc::new(zot::Zot::new(host)) },
+    Known { name: "acp", tested: "tested with `omp acp`", make: |host| Arc::new(native::Native::new(host)) },
+];

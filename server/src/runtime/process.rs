@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use command_fds::{CommandFdExt, FdMapping};
 use futures::StreamExt;
+use omp_acp_policy::environment::Environment;
 use omp_acp_policy::sandbox::Grants;
 use tokio::net::UnixStream;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use super::RuntimeError;
-use super::handle::Ties;
 use super::keeper::LIFELINE_FD;
+use super::ties::Ties;
 use crate::lines::{self, Line};
 use crate::platform;
 
@@ -29,6 +30,14 @@ pub struct Program {
     pub variables: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
     pub grants: Option<Grants>,
+}
+
+impl Program {
+    pub fn new(executable: PathBuf, arguments: Vec<OsString>, environment: &Environment, cwd: PathBuf) -> Self {
+        let pwd = ("PWD".into(), cwd.clone().into());
+        let variables = environment.iter().map(|(name, value)| (name.clone(), value.clone())).chain([pwd]).collect();
+        Self { executable, arguments, variables, cwd, grants: None }
+    }
 }
 
 /// Our end and the runtime's end of the guard's channel.
@@ -79,7 +88,7 @@ pub fn spawn(
     else {
         return Err(io::Error::other("the runtime has no pipes"));
     };
-    let _ = keeper.id().map(|pid| ties.keeper.set(pid));
+    ties.note_keeper(keeper.id());
 
     let tasks = &ties.host.tasks;
     let ties = ties.clone();
@@ -102,7 +111,7 @@ pub fn spawn(
         let words = Vec::from(words).join("\n");
         let cause = describe(status, &words);
         if !ties.stop.is_cancelled() {
-            tracing::warn!(pid = ties.keeper.get(), "a runtime exited by itself");
+            tracing::warn!("a runtime exited by itself");
         }
         ties.exit(explain(&words).unwrap_or(RuntimeError::Died(cause)));
     });

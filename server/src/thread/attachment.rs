@@ -146,6 +146,16 @@ impl Attachment {
             .for_each(|event| self.seat.follower.show(&event));
     }
 
+    /// Shows the agent's opening words, unless the conversation has already begun.
+    pub fn greet(&self) {
+        let state = self.thread.state.locked();
+        if let Some(greeting) =
+            state.settings.catalog.greeting.clone().filter(|_| state.file.is_none() && state.turn.is_none())
+        {
+            [Event::Text(greeting), Event::Pause].iter().for_each(|event| self.seat.follower.show(event));
+        }
+    }
+
     /// False once the thread has been deleted, or has risen above what this editor may have.
     pub fn is_attached(&self) -> bool {
         !self.seat.left.is_cancelled()

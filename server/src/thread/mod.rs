@@ -124,6 +124,7 @@ impl Thread {
             confined: state.settings.mode.is_confined(),
             environment: client.environment.clone(),
             questions: client.questions,
+            services: if self.threads.pool.agent.binds_services() { client.services } else { Services::default() },
         }
     }
 

@@ -49,7 +49,9 @@ impl Settings {
     }
 
     pub fn commands(&self) -> Vec<SlashCommand> {
-        let is_offered = |command: &&SlashCommand| !self.mode.is_confined() || commands::is_read_only(&command.name);
+        let is_offered = |command: &&SlashCommand| {
+            !self.mode.is_confined() || command.is_harmless || commands::is_read_only(&command.name)
+        };
         self.catalog.commands.iter().filter(is_offered).cloned().collect()
     }
 }
@@ -142,8 +144,8 @@ impl Thread {
         match (file, self.runtime().filter(|_| is_running)) {
             (None, _) => self.state.locked().unsaved_title = Some(title.clone()),
             // A runtime in mid-turn would put its own idea of the title back.
-            (Some(_), Some(runtime)) => runtime.driver().await?.rename(&title).await?,
-            (Some(file), None) => {
+            (Some(_), Some(runtime)) if runtime.driver().await?.rename(&title).await? => {}
+            (Some(file), _) => {
                 let (history, title) = (self.threads.history(client), title.clone());
                 blocking(move || history.rename(&file, &title)).await?;
             }

@@ -36,7 +36,7 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
     };
     let change = ReadFile | WriteFile | Truncate;
-    let executables = std::iter::once(grants.executable.clone()).chain(interpreter(&grants.executable));
+    let executables = grants.executables.iter().flat_map(|path| [Some(path.clone()), interpreter(path)]).flatten();
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))?
         .scope(Scope::from_all(WANTED))?
@@ -47,6 +47,7 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         .add_rules(path_beneath_rules(["/dev/null"], change))?
         // Name lookup goes through these on many systems.
         .add_rules(path_beneath_rules(["/run/systemd/resolve", "/run/nscd"], ResolveUnix))?
+        .add_rules(path_beneath_rules(&grants.lock_directories, MakeDir | RemoveDir))?
         .add_rules(path_beneath_rules(&grants.writable_files, change))?
         .add_rules(path_beneath_rules(
             grants.directories(),
@@ -74,6 +75,7 @@ fn interpreter(executable: &Path) -> Option<PathBuf> {
         let mut value = [0; 8];
         file.read_exact_at(&mut value[..bytes], at).ok().map(|()| u64::from_le_bytes(value))
     };
+    (number(0, 4)? == u64::from(u32::from_le_bytes(*b"\x7fELF"))).then_some(())?;
     let (table, size, count) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
     let header =
         (0..count).map(|index| table.saturating_add(index * size)).find(|at| number(*at, 4) == Some(PT_INTERP))?;

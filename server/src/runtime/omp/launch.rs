@@ -1,11 +1,9 @@
 //! The command line, the environment and the sandbox of one OMP process.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
@@ -13,27 +11,23 @@ use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::sandbox::Grants;
 use omp_acp_policy::{context, tools};
 use rusqlite::Connection;
-use serde::Deserialize;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::layout::{AGENT_DIRECTORY_VARIABLE, Layout};
 use crate::platform::Readable;
 use crate::runtime::process::Program;
-use crate::runtime::{Disk, Host, RuntimeError, Spec};
-use crate::store::{self, Store};
+use crate::runtime::{Disk, Host, RuntimeError, Spec, family};
+use crate::store;
 use crate::util::blocking;
 
-pub const NAME: &str = "omp";
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent@18.2.3";
 
 macro_rules! embedded {
-    ($($name:literal)*) => { [$(($name, include_str!(concat!("guard/", $name)))),*] };
+    ($($name:literal)*) => { [family::CHANNEL, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
 }
 
-const GUARD: [(&str, &str); 9] = embedded!(
-    "approval.ts" "channel.ts" "editor.ts" "extension.ts" "gate.ts" "mcp.ts" "preload.ts" "probe.ts" "threads.ts"
-);
+const GUARD: [(&str, &str); 9] =
+    embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "mcp.ts" "preload.ts" "probe.ts" "threads.ts");
 
 pub struct Launch {
     pub program: Program,
@@ -43,10 +37,7 @@ pub struct Launch {
 }
 
 pub fn executable(host: &Host, environment: &Environment) -> Result<PathBuf, RuntimeError> {
-    host.launcher.executable(NAME, environment).ok_or_else(|| RuntimeError::Missing {
-        name: host.launcher.command.as_ref().map_or(NAME.to_owned(), |command| command.display().to_string()),
-        install: INSTALL,
-    })
+    host.launcher.executable(&["omp".as_ref()], INSTALL, environment)
 }
 
 pub fn environment(host: &Host, environment: &Environment) -> Environment {
@@ -60,7 +51,7 @@ pub async fn prepare(
     credential_commands: &[Vec<String>],
     inode: u64,
 ) -> Result<Launch, RuntimeError> {
-    let guard = install_guard(&host.store)?;
+    let guard = host.store.install(&GUARD)?.join("omp/guard");
     let environment = environment(host, &spec.environment);
     let arguments = match &host.launcher.arguments {
         Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
@@ -74,29 +65,19 @@ pub async fn prepare(
             vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
         }
     };
-    let mut program = Program {
-        executable: executable(host, &environment)?,
-        arguments,
-        variables: environment.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
-        // Starting in the project would load its `bunfig.toml`, `.env`, settings and tools.
-        cwd: if spec.confined { host.store.folder("empty")? } else { spec.place.cwd.clone() },
-        grants: None,
-    };
-    program.variables.insert("PWD".into(), program.cwd.clone().into());
+    // Starting in the project would load its `bunfig.toml`, `.env`, settings and tools.
+    let cwd = if spec.confined { host.store.folder("empty")? } else { spec.place.cwd.clone() };
+    let mut program = Program::new(executable(host, &environment)?, arguments, &environment, cwd);
 
     let mut databases = Vec::new();
     let hidden = (spec.confined && host.sandbox.is_some()).then(|| host.store.secret_path());
     let readable = blocking(move || Readable::now(hidden.as_deref())).await;
     if spec.confined && host.sandbox.is_some() {
-        let presence = see_through_launcher(&mut program, &guard).await?;
+        let probed = program.see_through("BUN_OPTIONS", &preload(&guard.join("probe.ts"))).await?;
         let layout = Layout::new(&spec.environment, &host.launcher);
-        let (executable, secret) = (Disk.resolve(&program.executable), host.store.secret_path());
-        // OMP spools its output there when we read more slowly than it writes.
-        let scratch = host.store.folder("tmp")?.join(uuid::Uuid::now_v7().to_string());
-        program.variables.insert("TMPDIR".into(), scratch.clone().into());
-        let basis = Grants { scratch, executable, unreadable: secret, ..Grants::default() };
-        let (grants, pinned) = blocking(move || grants(&layout, presence, basis)).await?;
-        (program.grants, databases) = (Some(grants), pinned);
+        let (grants, pinned) = blocking(move || grants(&layout, probed["presence"].as_str().unwrap_or("none"))).await?;
+        program.confine(grants, host)?;
+        databases = pinned;
     }
 
     let gate = json!({"textKinds": context::TEXT_KINDS, "note": tools::READ_ONLY_NOTE, "credentialCommands": credential_commands});
@@ -120,50 +101,9 @@ fn preload(script: &Path) -> String {
     format!("\"--preload={}\"", script.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// In a folder named by its content, so that two releases can run side by side.
-fn install_guard(store: &Store) -> io::Result<PathBuf> {
-    let digest = GUARD.iter().fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source)).finalize();
-    let folder = store.folder(&format!("guard/{}", hex::encode(&digest[..8])))?;
-    for (name, source) in GUARD {
-        if Disk.text(&folder.join(name)).as_deref() != Some(source) {
-            store::write_whole(&folder.join(name), source.as_bytes())?;
-        }
-    }
-    Ok(folder)
-}
-
-#[derive(Deserialize)]
-struct Probe {
-    executable: PathBuf,
-    arguments: Vec<String>,
-    variables: BTreeMap<String, String>,
-    presence: String,
-}
-
-/// `omp` is often a script or a version manager's shim, and a sandbox that let a shell run would
-/// be none. So the launcher runs once outside, up to where it starts Bun, and we start that directly.
-/// Returns the name of the folder in which OMP will note that it is running.
-async fn see_through_launcher(program: &mut Program, guard: &Path) -> Result<String, RuntimeError> {
-    let mut launcher = tokio::process::Command::new(&program.executable);
-    launcher.args(&program.arguments).env_clear().envs(&program.variables).current_dir(&program.cwd);
-    launcher.env("BUN_OPTIONS", preload(&guard.join("probe.ts"))).stdin(Stdio::null()).kill_on_drop(true);
-    let output = launcher.output().await?;
-    let printed = String::from_utf8_lossy(&output.stdout);
-    let report =
-        printed.lines().find_map(|line| serde_json::from_str::<Probe>(line.strip_prefix("omp-acp-probe ")?).ok());
-    let Some(probe) = report else {
-        let words = String::from_utf8_lossy(&output.stderr);
-        let launcher = program.executable.display();
-        return Err(RuntimeError::Start(format!("{launcher} did not start OMP ({}) {}", output.status, words.trim())));
-    };
-    program.executable = probe.executable;
-    program.arguments = probe.arguments.into_iter().map(OsString::from).collect();
-    program.variables = probe.variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    Ok(probe.presence)
-}
-
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
-fn grants(layout: &Layout, presence: String, basis: Grants) -> io::Result<(Grants, Vec<Connection>)> {
+/// `presence` names the folder in which OMP notes that it is running.
+fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection>)> {
     let run = layout.state.join("run");
     let directories = [
         layout.sessions(),
@@ -172,7 +112,7 @@ fn grants(layout: &Layout, presence: String, basis: Grants) -> io::Result<(Grant
         run.join("provider-inflight"),
         run.join("daemons").join(presence),
     ];
-    directories.iter().try_for_each(|directory| store::create_private(directory))?;
+    store::create_private(&layout.data)?;
 
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
@@ -182,8 +122,7 @@ fn grants(layout: &Layout, presence: String, basis: Grants) -> io::Result<(Grant
         );
         files.extend(["", "-wal", "-shm"].map(|suffix| Disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
-    let writable_directories = directories.iter().map(|directory| Disk.resolve(directory)).collect();
-    Ok((Grants { writable_directories, writable_files: files, ..basis }, databases))
+    Ok((Grants { writable_directories: directories.into(), writable_files: files, ..Grants::default() }, databases))
 }
 
 /// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.

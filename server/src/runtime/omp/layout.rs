@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use omp_acp_policy::environment::Environment;
 
-use crate::runtime::Launcher;
+use crate::runtime::{Launcher, UserFiles};
 
 pub const AGENT_DIRECTORY_VARIABLE: &str = "PI_CODING_AGENT_DIR";
 
@@ -50,15 +50,13 @@ impl Layout {
         self.data.join("agent.db")
     }
 
-    pub fn dotenv_files(&self) -> [PathBuf; 3] {
-        [&self.agent, &self.root, &self.home].map(|folder| folder.join(".env"))
-    }
-
-    /// Everywhere that OMP reads credentials from.
-    pub fn credential_paths(&self) -> Vec<PathBuf> {
-        let in_home = [".aws", ".config/gcloud"].map(|name| self.home.join(name));
+    pub fn user_files(&self) -> UserFiles {
         let in_root = ["profiles", "auth-broker.token", "auth-gateway.token"].map(|name| self.root.join(name));
-        let own = [self.agent.clone(), self.data.clone(), self.cache.join("cache")];
-        own.into_iter().chain(in_root).chain(in_home).chain(self.dotenv_files()).collect()
+        UserFiles {
+            agent: self.agent.clone(),
+            dotenv: [&self.agent, &self.root, &self.home].map(|folder| folder.join(".env")).into(),
+            logins: Some(self.logins()),
+            more_credentials: [self.data.clone(), self.cache.join("cache")].into_iter().chain(in_root).collect(),
+        }
     }
 }

@@ -1,27 +1,18 @@
 //! Oh My Pi, through `omp --mode rpc` and an extension of ours.
 
-mod credentials;
-mod dialogs;
 mod driver;
-mod frames;
-mod guard;
-mod history;
 mod launch;
 mod layout;
-mod messages;
-mod stream;
-mod survey;
-mod tools;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 
-use self::credentials::Credentials;
 use self::layout::Layout;
-use super::handle::Ties;
-use super::{Agent, Driver, History, Host, RuntimeError, Spec};
+use super::family::history::{self, Titles};
+use super::ties::Ties;
+use super::{Agent, Driver, History, Host, RuntimeError, Spec, UserFiles};
 
 pub struct Omp {
     host: Arc<Host>,
@@ -51,26 +42,21 @@ impl Agent for Omp {
     }
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        Ok(driver::start(spec, ties).await?)
+        let files = self.user_files(&spec.environment);
+        Ok(Arc::new(driver::start(spec, ties, files).await?))
     }
 
-    fn learn_secrets(&self, environment: &Environment) {
-        self.host
-            .vault
-            .learn(Credentials::read(&Layout::new(environment, &self.host.launcher), environment, None).secrets);
-    }
-
-    fn survey(&self, spec: &Spec) -> u64 {
-        let (environment, cwd) = (&spec.environment, spec.place.cwd.as_path());
-        let layout = Layout::new(environment, &self.host.launcher);
-        let credentials = Credentials::read(&layout, environment, (!spec.confined).then_some(cwd));
-        let executable = self.host.launcher.executable(launch::NAME, environment);
-        let digest = survey::digest(&layout, cwd, executable.as_deref(), &credentials);
-        self.host.vault.learn(credentials.secrets);
-        digest
+    fn user_files(&self, environment: &Environment) -> UserFiles {
+        Layout::new(environment, &self.host.launcher).user_files()
     }
 
     fn history(&self, environment: &Environment) -> Arc<dyn History> {
-        Arc::new(history::Files::new(Layout::new(environment, &self.host.launcher), self.headings.clone()))
+        let layout = Layout::new(environment, &self.host.launcher);
+        Arc::new(history::Files {
+            sessions: layout.sessions(),
+            blobs: layout.blobs(),
+            titles: Titles::Slot,
+            headings: self.headings.clone(),
+        })
     }
 }

@@ -243,7 +243,7 @@ impl Pool {
 
     async fn survey(&self, spec: Arc<Spec>) -> Need {
         let agent = self.agent.clone();
-        let need = blocking(move || Need { survey: agent.survey(&spec), spec }).await;
+        let need = blocking(move || Need { survey: super::survey::digest(&*agent, &spec), spec }).await;
         self.state.locked().slots.retire_stale(&need.spec, need.survey);
         need
     }

@@ -3,7 +3,7 @@
 import { resolve } from "node:path";
 import type { Omp, ToolResult } from "@oh-my-pi/pi-coding-agent";
 import { resolveApproval } from "@oh-my-pi/pi-coding-agent/tools/approval";
-import { type Daemon, messageOf } from "./channel.ts";
+import { type Daemon, messageOf } from "../../family/channel.ts";
 import { type Editor, onDisk, type Services } from "./editor.ts";
 import { mainSession } from "./threads.ts";
 

@@ -1,6 +1,6 @@
 // OMP's bridge to an editor's buffers and terminals, by way of the daemon.
 
-import type { Daemon } from "./channel.ts";
+import type { Daemon } from "../../family/channel.ts";
 
 export interface Services {
   readTextFile: boolean;

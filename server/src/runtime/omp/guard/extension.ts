@@ -2,7 +2,7 @@
 
 import type { ExtensionAPI, Omp } from "@oh-my-pi/pi-coding-agent";
 import { askBeforeTools } from "./approval.ts";
-import { type Daemon, openChannel, shared } from "./channel.ts";
+import { type Daemon, openChannel, shared } from "../../family/channel.ts";
 import { Editor } from "./editor.ts";
 import { closeDiscovery, gateTools } from "./gate.ts";
 import { mainSession, serveThreads } from "./threads.ts";

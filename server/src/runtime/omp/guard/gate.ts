@@ -2,7 +2,7 @@
 
 import type { ExtensionAPI, Omp } from "@oh-my-pi/pi-coding-agent";
 import { getCapability, type Item, listCapabilities } from "@oh-my-pi/pi-coding-agent/capability";
-import { type Daemon, type Gate, messageOf } from "./channel.ts";
+import { type Daemon, type Gate, messageOf } from "../../family/channel.ts";
 import { mainSession } from "./threads.ts";
 
 /** Features that write, run or fetch with no tool call. */

@@ -2,7 +2,7 @@
 
 import type { Session } from "@oh-my-pi/pi-coding-agent";
 import { MCPManager } from "@oh-my-pi/pi-coding-agent/mcp";
-import { messageOf } from "./channel.ts";
+import { messageOf } from "../../family/channel.ts";
 
 type Pairs = { name: string; value: string }[];
 

@@ -1,6 +1,6 @@
 // Runs before OMP itself, at read-only and where the operator has fixed the argument list.
 
-import { type Daemon, type Gate, openChannel, shared } from "./channel.ts";
+import { type Daemon, type Gate, openChannel, shared } from "../../family/channel.ts";
 
 /** Stands in for a credential command, which the daemon runs outside the sandbox. */
 const RELAY =

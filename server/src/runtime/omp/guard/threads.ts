@@ -3,7 +3,7 @@
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Model, Omp, Session } from "@oh-my-pi/pi-coding-agent";
-import type { Daemon } from "./channel.ts";
+import type { Daemon } from "../../family/channel.ts";
 import type { Editor, Services } from "./editor.ts";
 import { connectServers, type McpServer } from "./mcp.ts";
 

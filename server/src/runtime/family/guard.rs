@@ -1,39 +1,74 @@
 //! Answers the guard extension's questions, from `policy` and from the thread.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::Arc;
 
 use omp_acp_policy::approval::Standing;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::tools::{self as gate, Skills};
-use omp_acp_policy::{context, limits, secrets};
+use omp_acp_policy::{context, secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::driver::OmpDriver;
+use super::Link;
 use super::tools::{self, Change};
-use crate::runtime::{Catalog, Disk, EditorService, Event, Proposal, Signal};
+use crate::runtime::{Catalog, Disk, EditorService, Event, Proposal, Signal, credentials};
 use crate::util::{Locked, blocking};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Request {
+    /// How a guard reports in, unless it does so with a catalog.
+    Hello,
     Catalog(Catalog),
-    Secret { value: String },
-    Headers { headers: Value },
-    Credential { index: usize },
-    Context { path: PathBuf, text: String },
-    ToolCall { tool: String, input: Value, skills: Skills },
-    Open { path: PathBuf, own: Vec<PathBuf> },
-    WhyNot { tool: String },
-    Approve { call: String, tool: String, input: Value, cwd: PathBuf, standing: Standing, files: Vec<Change> },
-    Ran { call: String, tool: String, cwd: PathBuf, files: Vec<Change>, result: Option<Value> },
-    Editor { service: EditorService, params: Value },
+    Secret {
+        value: String,
+    },
+    Headers {
+        headers: Value,
+    },
+    Credential {
+        index: usize,
+    },
+    Context {
+        path: PathBuf,
+        text: String,
+    },
+    ToolCall {
+        tool: String,
+        input: Value,
+        skills: Skills,
+    },
+    Open {
+        path: PathBuf,
+        own: Vec<PathBuf>,
+    },
+    WhyNot {
+        tool: String,
+    },
+    Approve {
+        call: String,
+        tool: String,
+        input: Value,
+        cwd: PathBuf,
+        standing: Option<Standing>,
+        files: Vec<Change>,
+    },
+    Ran {
+        call: String,
+        tool: String,
+        cwd: PathBuf,
+        files: Vec<Change>,
+        result: Option<Value>,
+    },
+    Editor {
+        service: EditorService,
+        params: Value,
+    },
 }
 
-impl OmpDriver {
+impl Link {
     /// An `Err` is thrown in the runtime, where the model reads it.
     pub(super) async fn answer(&self, request: Request) -> Result<Value, String> {
         match request {
@@ -49,7 +84,12 @@ impl OmpDriver {
                     .vault
                     .learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
             }
-            Request::Credential { index } => return self.run_credential_command(index).await,
+            Request::Credential { index } => {
+                let command = self.credential_commands.get(index).ok_or("no such command")?;
+                let (output, code) = credentials::run(command, &self.spec.environment, &self.ties.host.vault).await;
+                return Ok(json!({"output": output, "code": code}));
+            }
+            Request::Hello => drop(self.reported.set(())),
             Request::Context { path, text } => {
                 let vet = move |confinement: &Confinement| {
                     let admitted = context::admit_file(&path, confinement, &Disk);
@@ -58,7 +98,7 @@ impl OmpDriver {
                 return Ok(json!(self.decide(vet).await?));
             }
             Request::ToolCall { tool, input, skills } => {
-                let title = tools::call("", &tool, &input, &self.place.locked().cwd).title;
+                let title = tools::call("", &tool, &input, &self.place().cwd).title;
                 let admit =
                     move |confinement: &Confinement| gate::admit_call(&tool, &input, &skills, confinement, &Disk);
                 self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
@@ -68,6 +108,7 @@ impl OmpDriver {
                 return Ok(json!(gate::admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
             }
             Request::Approve { call, tool, input, cwd, standing, files } => {
+                let standing = standing.unwrap_or(Standing::of_tool(&tool));
                 if !standing.only_reads {
                     self.catch_up().await.map_err(|error| error.to_string())?;
                 }
@@ -115,22 +156,5 @@ impl OmpDriver {
         }
         let Some(listener) = self.ties.listener() else { return Ok(Value::Null) };
         listener.use_editor(service, params).await.map_or(Ok(Value::Null), |reply| Ok(json!({"result": reply?})))
-    }
-
-    /// Runs in the home directory: `./get-key` must not mean a file of the project.
-    async fn run_credential_command(&self, index: usize) -> Result<Value, String> {
-        let (program, arguments) =
-            self.credential_commands.get(index).and_then(|words| words.split_first()).ok_or("no such command")?;
-        let environment = &self.spec.environment;
-        let mut command = tokio::process::Command::new(program);
-        command.args(arguments).env_clear().envs(environment.iter()).current_dir(environment.home());
-        let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
-        let output = tokio::time::timeout(limits::CREDENTIAL_COMMAND, run).await.map_err(|error| error.to_string())?;
-        let output = output.map_err(|error| error.to_string())?;
-        let printed = String::from_utf8_lossy(&output.stdout);
-        let fields = serde_json::from_str(&printed).unwrap_or_default();
-        let values = secrets::configured(&fields).into_iter().chain([&*printed]);
-        self.ties.host.vault.learn(values.flat_map(secrets::spellings).collect());
-        Ok(json!({"output": printed, "code": output.status.code().unwrap_or(1)}))
     }
 }

@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use omp_acp_policy::limits::TITLE_BYTES;
 use serde_json::{Value, json};
 
+use super::Titles;
 use super::branch::parse;
 use super::replay::typed_text;
 use crate::runtime::Stored;
@@ -28,21 +29,21 @@ type Known = (SystemTime, u64, Option<Arc<Stored>>);
 pub struct Headings(Mutex<HashMap<PathBuf, Known>>);
 
 impl Headings {
-    pub fn read_all(&self, files: impl Iterator<Item = DirEntry>) -> Vec<Arc<Stored>> {
+    pub fn read_all(&self, files: impl Iterator<Item = DirEntry>, titles: Titles) -> Vec<Arc<Stored>> {
         let mut known = self.0.locked();
         let mut before = std::mem::take(&mut *known);
         known.extend(files.filter_map(|file| {
             let (path, metadata) = (file.path(), file.metadata().ok()?);
             let (modified, length) = (metadata.modified().ok()?, metadata.len());
             let unchanged = before.remove(&path).filter(|known| (known.0, known.1) == (modified, length));
-            let heading = unchanged.unwrap_or_else(|| (modified, length, read(&path).ok().map(Arc::new)));
+            let heading = unchanged.unwrap_or_else(|| (modified, length, read(&path, titles).ok().map(Arc::new)));
             Some((path, heading))
         }));
         known.values().filter_map(|(_, _, heading)| heading.clone()).collect()
     }
 }
 
-pub fn read(path: &Path) -> io::Result<Stored> {
+pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
     let damaged = || io::Error::other(format!("{} has no session header", path.display()));
     let file = File::open(path.is_file().then_some(path).ok_or_else(damaged)?)?;
     let updated = file.metadata()?.modified()?;
@@ -52,8 +53,11 @@ pub fn read(path: &Path) -> io::Result<Stored> {
     let header = entries.next().filter(|entry| entry["type"] == "session").ok_or_else(damaged)?;
     let field =
         |entry: &Value, name: &str| entry[name].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned);
-    let title =
-        field(&slot, "title").or(field(&header, "title")).or_else(|| entries.find_map(|entry| typed_text(&entry)));
+    let named = if titles == Titles::Entry { last_name(path)? } else { None };
+    let title = named
+        .or(field(&slot, "title"))
+        .or(field(&header, "title"))
+        .or_else(|| entries.find_map(|entry| typed_text(&entry)));
     Ok(Stored {
         id: field(&header, "id").ok_or_else(damaged)?,
         cwd: field(&header, "cwd").ok_or_else(damaged)?.into(),
@@ -61,6 +65,17 @@ pub fn read(path: &Path) -> io::Result<Stored> {
         title: title.map(|title| title[..title.floor_char_boundary(TITLE_BYTES)].to_owned()),
         updated,
     })
+}
+
+fn last_name(path: &Path) -> io::Result<Option<String>> {
+    let lines = BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok);
+    let entries = lines
+        .filter(|line| memchr::memmem::find(line, b"\"session_info\"").is_some())
+        .filter_map(|line| parse::<Value>(&line));
+    Ok(entries
+        .filter(|entry| entry["type"] == "session_info")
+        .filter_map(|entry| entry["name"].as_str().map(str::to_owned))
+        .last())
 }
 
 pub fn rename(path: &Path, title: &str) -> io::Result<()> {
@@ -80,7 +95,7 @@ pub fn rename(path: &Path, title: &str) -> io::Result<()> {
 }
 
 fn slot(title: &str) -> String {
-    let now = format!("{:.3}", jiff::Timestamp::now());
+    let now = super::journal::now();
     let line = |title: &str, pad: usize| {
         let (title, pad) = (json!(title), " ".repeat(pad));
         format!(

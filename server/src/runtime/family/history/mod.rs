@@ -1,50 +1,60 @@
-//! OMP's session files, which are the only store of its threads.
+//! Session files, which are the only store of an agent's threads.
 
 mod branch;
 mod heading;
+pub mod journal;
 mod replay;
 
 use std::fs::{self, DirEntry};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::heading::Headings;
-use super::layout::Layout;
 use crate::runtime::{Choice, Event, History, Snapshot, Stored};
 
+/// Where a file has its title.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Titles {
+    /// OMP: a padded first line.
+    Slot,
+    /// pi: the last `session_info` entry.
+    Entry,
+}
+
 pub struct Files {
-    layout: Layout,
-    headings: Arc<Headings>,
+    /// A folder of files, or of folders of them.
+    pub sessions: PathBuf,
+    pub blobs: PathBuf,
+    pub titles: Titles,
+    pub headings: Arc<Headings>,
 }
 
 impl Files {
-    pub fn new(layout: Layout, headings: Arc<Headings>) -> Self {
-        Self { layout, headings }
-    }
-
     /// Folder names have changed between releases, so every folder counts. Deeper files are subagents'.
     fn entries(&self) -> io::Result<impl Iterator<Item = DirEntry>> {
-        let folders = match fs::read_dir(self.layout.sessions()) {
+        let folders = match fs::read_dir(&self.sessions) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             folders => Some(folders?),
         };
-        let files = folders.into_iter().flatten().flatten().filter_map(|folder| fs::read_dir(folder.path()).ok());
-        Ok(files.flatten().flatten().filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
+        let files = folders.into_iter().flatten().flatten().flat_map(|entry| {
+            fs::read_dir(entry.path()).map_or_else(|_| vec![entry], |folder| folder.flatten().collect())
+        });
+        Ok(files.filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
     }
 }
 
 impl History for Files {
     fn list(&self) -> io::Result<Vec<Arc<Stored>>> {
-        let mut threads = self.headings.read_all(self.entries()?);
+        let mut threads = self.headings.read_all(self.entries()?, self.titles);
         threads.retain(|thread| thread.title.is_some());
         Ok(threads)
     }
 
     fn find(&self, id: &str) -> io::Result<Option<Stored>> {
-        let name = format!("_{id}.jsonl");
+        let name = format!("{id}.jsonl");
         let named = self.entries()?.filter(|file| file.file_name().as_encoded_bytes().ends_with(name.as_bytes()));
-        let mut found = named.map(|file| heading::read(&file.path())).collect::<io::Result<Vec<_>>>()?;
+        let mut found = named.map(|file| heading::read(&file.path(), self.titles)).collect::<io::Result<Vec<_>>>()?;
         found.retain(|thread| thread.id == id);
         if found.is_empty() {
             found.extend(self.list()?.iter().filter(|thread| thread.id == id).map(|thread| Stored::clone(thread)));
@@ -57,11 +67,14 @@ impl History for Files {
     }
 
     fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<()> {
-        replay::replay(snapshot, cwd, &self.layout.blobs(), show)
+        replay::replay(snapshot, cwd, &self.blobs, show)
     }
 
     fn rename(&self, file: &Path, title: &str) -> io::Result<()> {
-        heading::rename(file, title)
+        match self.titles {
+            Titles::Slot => heading::rename(file, title),
+            Titles::Entry => journal::rename(file, title),
+        }
     }
 
     fn delete(&self, file: &Path) -> io::Result<()> {

@@ -33,7 +33,8 @@ pub fn finish(message: &Value) -> Finish {
 }
 
 pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
-    match status {
+    // pi has the status only at the start of the text.
+    match status.or_else(|| reason.split(' ').next()?.parse().ok()) {
         Some(401 | 403) => RuntimeError::Credentials(reason.to_owned()),
         _ if reason.starts_with("No API key") => RuntimeError::Credentials(reason.to_owned()),
         _ if reason.starts_with("No model") => RuntimeError::NoModel,
@@ -48,6 +49,8 @@ pub fn slash_commands(list: &Value) -> Vec<SlashCommand> {
             aliases: blocks(&command["aliases"]).filter_map(Value::as_str).map(str::to_owned).collect(),
             description: command["description"].as_str().unwrap_or_default().to_owned(),
             hint: command["input"]["hint"].as_str().map(str::to_owned),
+            // pi's word for a prompt file.
+            is_harmless: command["source"] == "prompt",
         })
     };
     blocks(list).filter_map(command).collect()

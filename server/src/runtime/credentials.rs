@@ -1,15 +1,15 @@
-//! The user's credentials, wherever OMP finds them.
+//! The user's credentials, wherever the agent finds them.
 
 use std::path::Path;
+use std::process::Stdio;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::secrets;
+use omp_acp_policy::{limits, secrets};
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
-use super::layout::Layout;
-use crate::runtime::Disk;
+use super::{Disk, UserFiles, Vault};
 
 const CONFIGURATIONS: [&str; 8] =
     ["models.yml", "models.yaml", "models.json", "config.yml", "config.yaml", "mcp.json", ".mcp.json", "auth.json"];
@@ -25,24 +25,24 @@ pub struct Credentials {
 
 impl Credentials {
     /// `cwd` is given where OMP starts in the project.
-    pub fn read(layout: &Layout, environment: &Environment, cwd: Option<&Path>) -> Self {
+    pub fn read(files: &UserFiles, environment: &Environment, cwd: Option<&Path>) -> Self {
         let mut found = Self::default();
         let mut variables: Vec<(String, String)> = environment
             .iter()
             .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())))
             .collect();
-        variables.extend(layout.dotenv_files().iter().flat_map(|file| dotenv(file)));
+        variables.extend(files.dotenv.iter().flat_map(|file| dotenv(file)));
         found.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_variable(name, value)));
         // OMP loads a project's `.env` too. Apart from providers' keys, what is in it is the project's own text.
         let project = cwd.map(|cwd| dotenv(&cwd.join(".env"))).unwrap_or_default();
         let provider_keys = project.iter().filter(|(name, _)| name.ends_with("_API_KEY"));
         found.secrets.extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
 
-        let files = CONFIGURATIONS.iter().filter_map(|name| Disk.text(&layout.agent.join(name)));
-        let mut configurations: Vec<Value> = files
+        let texts = CONFIGURATIONS.iter().filter_map(|name| Disk.text(&files.agent.join(name)));
+        let mut configurations: Vec<Value> = texts
             .filter_map(|text| serde_json::from_str(&text).ok().or_else(|| serde_yaml_ng::from_str(&text).ok()))
             .collect();
-        for (login, data) in logins(&layout.logins()).unwrap_or_default() {
+        for (login, data) in files.logins.as_deref().and_then(|database| logins(database).ok()).unwrap_or_default() {
             found.logins.push(format!("{login} {}", data["key"]));
             configurations.push(data);
         }
@@ -58,7 +58,7 @@ impl Credentials {
 
         for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
             let text = Disk
-                .text(&environment.path(variable).unwrap_or(layout.home.join(".aws").join(name)))
+                .text(&environment.path(variable).unwrap_or(environment.home().join(".aws").join(name)))
                 .unwrap_or_default();
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
                 match name.trim() {
@@ -69,6 +69,19 @@ impl Credentials {
         }
         found
     }
+}
+
+/// Runs a credential command for a sandboxed runtime, and returns what it printed and its exit code.
+/// It runs in the home directory: `./get-key` must not mean a file of the project.
+pub async fn run(words: &[String], environment: &Environment, vault: &Vault) -> (String, i32) {
+    let mut command = tokio::process::Command::new(words.first().map_or("", String::as_str));
+    command.args(words.iter().skip(1)).env_clear().envs(environment.iter()).current_dir(environment.home());
+    let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let Ok(Ok(output)) = tokio::time::timeout(limits::CREDENTIAL_COMMAND, run).await else { return (String::new(), 1) };
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    let fields = serde_json::from_str(&printed).unwrap_or_default();
+    vault.learn(secrets::configured(&fields).into_iter().chain([&*printed]).flat_map(secrets::spellings).collect());
+    (printed, output.status.code().unwrap_or(1))
 }
 
 fn dotenv(file: &Path) -> Vec<(String, String)> {

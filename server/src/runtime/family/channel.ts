@@ -1,7 +1,8 @@
 // Calls in both directions between this runtime and the daemon, as JSON lines on descriptor 3.
 
 import { fstatSync } from "node:fs";
-import { connect, type NetConnectOpts } from "node:net";
+import { connect, type NetConnectOpts, Socket } from "node:net";
+import { isMainThread } from "node:worker_threads";
 
 export interface Setup {
   /** Tells our descriptor 3 from whatever a child process has there. */
@@ -25,8 +26,8 @@ interface Frame {
 }
 
 export class Daemon {
-  readonly #socket = connect({ fd: 3 } as unknown as NetConnectOpts);
-  readonly #waiting = new Map<string, PromiseWithResolvers<unknown>>();
+  readonly #socket = process.versions.bun ? connect({ fd: 3 } as unknown as NetConnectOpts) : new Socket({ fd: 3 });
+  readonly #waiting = new Map<string, { resolve(data: unknown): void; reject(error: Error): void }>();
   readonly #handlers = new Map<string, (command: never) => unknown>();
   #nextId = 0;
 
@@ -47,11 +48,10 @@ export class Daemon {
 
   call<T>(type: string, fields: object): Promise<T> {
     const id = String(this.#nextId++);
-    const response = Promise.withResolvers<unknown>();
-    this.#waiting.set(id, response);
+    const response = new Promise((resolve, reject) => this.#waiting.set(id, { resolve, reject }));
     this.#socket.ref();
     this.#send({ id, type, ...fields });
-    return response.promise as Promise<T>;
+    return response as Promise<T>;
   }
 
   serve<T>(type: string, handler: (command: T) => unknown): void {
@@ -84,7 +84,7 @@ export class Daemon {
 /** Only the first call in the runtime's own process gets it. Commands never see how it was set up. */
 export function openChannel(): Daemon | undefined {
   const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD ?? "null");
-  if (!setup || !Bun.isMainThread || !hasChannel(setup)) return undefined;
+  if (!setup || !isMainThread || !hasChannel(setup)) return undefined;
   delete process.env.OMP_ACP_GUARD;
   if (setup.bunOptions === null) delete process.env.BUN_OPTIONS;
   else process.env.BUN_OPTIONS = setup.bunOptions;
@@ -103,5 +103,5 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** OMP loads extensions through its own loader, so the preload's instance is shared by this key. */
+/** Each agent loads extensions through a loader of its own, so one instance is shared by this key. */
 export const shared = globalThis as { ompAcpDaemon?: Daemon };

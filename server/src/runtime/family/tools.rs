@@ -32,6 +32,8 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
         "edit" | "ast_edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
         "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {}", field("pattern"))),
         "glob" => (ToolKind::Search, format!("Find {}", input["path"].as_str().unwrap_or("files"))),
+        "find" => (ToolKind::Search, format!("Find {}", field("pattern"))),
+        "ls" => (ToolKind::Read, format!("List {}", field("path"))),
         "bash" => (ToolKind::Execute, input["command"].as_str().unwrap_or("Run a command").to_owned()),
         "eval" => (ToolKind::Execute, format!("Evaluate {}", input["title"].as_str().unwrap_or("code"))),
         "web_search" => (ToolKind::Fetch, format!("Search the web for {}", field("query"))),
@@ -40,7 +42,11 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
         "ask" => (ToolKind::Other, "Ask a question".to_owned()),
         _ => (ToolKind::Other, name.to_owned()),
     };
-    let locations = paths.iter().map(|path| location(path, cwd)).collect();
+    let locations = paths
+        .iter()
+        .map(|path| location(path, cwd))
+        .map(|at| Location { line: at.line.or(input["offset"].as_u64()), ..at })
+        .collect();
     ToolCall {
         id: id.to_owned(),
         name: name.to_owned(),
@@ -76,6 +82,19 @@ pub fn preview(call: &ToolCall, changes: Vec<Change>) -> Vec<ToolContent> {
     let written = call.input["content"].as_str().filter(|_| call.name == "write");
     if let (Some(new), Some(Change { path, old, .. })) = (written, changes.into_iter().next()) {
         return vec![ToolContent::Diff { path, old, new: new.to_owned() }];
+    }
+    if let Some((edits, at)) = call.input["edits"].as_array().zip(call.locations.first()) {
+        let text = |edit: &Value, name: &str| edit[name].as_str().map(str::to_owned);
+        let diff = |edit| {
+            Some(ToolContent::Diff {
+                path: at.path.clone(),
+                old: Some(text(edit, "oldText")?),
+                new: text(edit, "newText")?,
+            })
+        };
+        if let Some(diffs) = edits.iter().map(diff).collect() {
+            return diffs;
+        }
     }
     // Any other field, such as a command's `env` or `cwd`, changes what the call does.
     let telling =

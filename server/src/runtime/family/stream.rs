@@ -67,6 +67,7 @@ impl Stream {
             "response" if field("command") == "prompt" && frame["success"] == false => {
                 vec![Signal::Answered(Finish::Failed(failure(field("error"), None)), Tokens::default()), Signal::Ended]
             }
+            "agent_settled" => vec![Signal::Ended],
             "session_info_update" => {
                 frame["title"].as_str().map(|title| Signal::Show(Event::Title(title.to_owned()))).into_iter().collect()
             }
@@ -77,8 +78,8 @@ impl Stream {
                 field("errorMessage")
             )),
             "retry_fallback_applied" => aside(&format!("Falling back from {} to {}.", field("from"), field("to"))),
-            "auto_compaction_start" => aside("Compacting the conversation."),
-            "auto_compaction_end" if frame["errorMessage"].is_string() => {
+            "auto_compaction_start" | "compaction_start" => aside("Compacting the conversation."),
+            "auto_compaction_end" | "compaction_end" if frame["errorMessage"].is_string() => {
                 aside(&format!("Compaction failed: {}", field("errorMessage")))
             }
             "notice" if field("level") != "info" => aside(field("message")),

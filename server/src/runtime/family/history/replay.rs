@@ -12,13 +12,16 @@ use super::super::tools;
 use super::branch;
 use crate::runtime::{Choice, Content, Event, Snapshot, ToolResult};
 
-pub fn choice(snapshot: &Snapshot) -> io::Result<Choice> {
+pub(super) fn choice(snapshot: &Snapshot) -> io::Result<Choice> {
     let mut choice = Choice::default();
     for place in branch::active(snapshot)?.iter().filter(|place| place.kind.ends_with("_change")) {
         let entry = place.read(snapshot)?;
         let field = |name: &str| entry[name].as_str().map(str::to_owned);
         match &*place.kind {
-            "model_change" => choice.model = field("model").or(choice.model),
+            "model_change" => {
+                let in_two = field("provider").zip(field("modelId")).map(|(provider, id)| format!("{provider}/{id}"));
+                choice.model = field("model").or(in_two).or(choice.model);
+            }
             "thinking_level_change" => {
                 choice.thinking = field("configured").or(field("thinkingLevel")).or(Some("off".to_owned()))
             }

@@ -1,4 +1,4 @@
-//! A digest of what OMP reads as it starts, to tell when a waiting runtime has gone stale.
+//! A digest of what an agent reads as it starts, to tell when a waiting runtime has gone stale.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
@@ -7,12 +7,14 @@ use std::path::Path;
 use walkdir::WalkDir;
 
 use super::credentials::Credentials;
-use super::layout::Layout;
+use super::{Agent, Spec};
 
-/// Folders in which OMP looks for instructions and code: its own, and other agents' that it imports.
-const FOLDERS: [&str; 12] = [
+/// Folders in which agents look for instructions and code. Most read each other's too.
+const FOLDERS: [&str; 14] = [
     ".omp",
     ".pi",
+    ".gsd",
+    ".zot",
     ".agent",
     ".agents",
     ".claude",
@@ -41,16 +43,21 @@ const FILES: [&str; 11] = [
 const SUBFOLDERS: [&str; 10] =
     ["agents", "commands", "extensions", "hooks", "instructions", "plugins", "prompts", "rules", "skills", "tools"];
 const EXTENSIONS: [&str; 5] = ["md", "yml", "yaml", "json", "toml"];
-const STATE_FILES: [&str; 3] = ["gpu_cache.json", "stats-cache.json", "models_cache.json"];
+const STATE_FILES: [&str; 3] = ["gpu_cache.json", "stats-cache.json", "models-cache.json"];
 /// A project cannot make a thread slow to open by having more.
 const MOST_ENTRIES: usize = 5000;
 
-pub fn digest(layout: &Layout, cwd: &Path, executable: Option<&Path>, credentials: &Credentials) -> u64 {
-    let places: Vec<&Path> = cwd.ancestors().chain([layout.home.as_path()]).collect();
+/// It also puts the secrets that it comes across in the vault. Blocks.
+pub fn digest(agent: &dyn Agent, spec: &Spec) -> u64 {
+    let (own, cwd, home) = (agent.user_files(&spec.environment), &spec.place.cwd, spec.environment.home());
+    let mut credentials = Credentials::read(&own, &spec.environment, (!spec.confined).then_some(cwd));
+    agent.host().vault.learn(std::mem::take(&mut credentials.secrets));
+    let executable = agent.command(&spec.environment).ok().map(|command| command.get_program().into());
+    let places: Vec<&Path> = cwd.ancestors().chain([home.as_path()]).collect();
     let files = places.iter().flat_map(|place| FILES.map(|name| place.join(name)));
-    let files = files.chain(layout.dotenv_files()).chain(executable.map(Path::to_owned));
+    let files = files.chain(own.dotenv).chain(executable);
     let folders = places.iter().flat_map(|place| FOLDERS.map(|name| place.join(name)));
-    let inside = [layout.agent.clone()].into_iter().chain(folders).flat_map(|folder| {
+    let inside = [own.agent].into_iter().chain(folders).flat_map(|folder| {
         let entries = WalkDir::new(folder).follow_links(true).min_depth(1).max_depth(4).sort_by_file_name().into_iter();
         entries.filter_entry(counts).flatten().take(MOST_ENTRIES).map(walkdir::DirEntry::into_path)
     });

@@ -1,0 +1,107 @@
+//! The command line, the environment and the sandbox of one pi process.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::confinement::Confinement;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::{context, tools};
+use serde_json::{Map, Value, json};
+
+use super::Pi;
+use crate::runtime::process::Program;
+use crate::runtime::{Disk, RuntimeError, Spec, credentials, family, resources};
+
+const GUARD: [(&str, &str); 4] = [
+    family::CHANNEL,
+    ("pi/guard/extension.ts", include_str!("guard/extension.ts")),
+    ("pi/guard/preload.cjs", include_str!("guard/preload.cjs")),
+    ("pi/guard/probe.cjs", include_str!("guard/probe.cjs")),
+];
+
+pub async fn prepare(
+    pi: &Pi,
+    spec: &Spec,
+    confinement: Option<&Confinement>,
+    credential_commands: &[Vec<String>],
+    inode: u64,
+) -> Result<Program, RuntimeError> {
+    let (host, environment) = (&pi.host, pi.environment(&spec.environment));
+    let guard = host.store.install(&GUARD)?.join("pi/guard");
+    let mut arguments: Vec<OsString> = match &host.launcher.arguments {
+        Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
+        Some(arguments) => arguments.iter().map(OsString::from).collect(),
+        None => vec!["--mode".into(), "rpc".into()],
+    };
+    arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
+    let mut program = Program::new(pi.executable(&environment)?, arguments, &environment, spec.place.cwd.clone());
+
+    let mut gate = Value::Null;
+    if let Some(confinement) = confinement {
+        let tools = tools::PI_READ_ONLY.join(",");
+        program.arguments.extend(["--tools", &tools].iter().chain(pi.dialect.read_only_arguments).map(OsString::from));
+        let (agent, sessions) = pi.directories(&environment);
+        // pi's `grep` and `find` are these programs.
+        let searchers =
+            ["rg", "fd", "fdfind"].into_iter().flat_map(|name| [PathBuf::from(name), agent.join("bin").join(name)]);
+        let (searchers, executables): (Vec<PathBuf>, Vec<PathBuf>) =
+            searchers.filter_map(|name| host.launcher.find(&name, &environment).map(|found| (name, found))).unzip();
+        if host.sandbox.is_some() {
+            program.cwd = host.store.folder("empty")?;
+            program.see_through("NODE_OPTIONS", &require(&guard.join("probe.cjs"))).await?;
+            program.cwd = spec.place.cwd.clone();
+            let logins = agent.join("auth.json");
+            if !logins.exists() {
+                crate::store::create_private(&agent).and_then(|()| crate::store::write_whole(&logins, b"{}"))?;
+            }
+            let writable_directories = vec![sessions, agent.join("sessions")];
+            let grants = Grants {
+                writable_directories,
+                writable_files: vec![logins],
+                lock_directories: vec![agent],
+                executables,
+                ..Grants::default()
+            };
+            program.confine(grants, host)?;
+        }
+        let mut printed = Map::new();
+        for command in credential_commands {
+            if let (Some(line), (output, 0)) = (
+                command.get(2).filter(|_| command[0] == "/bin/sh"),
+                credentials::run(command, &environment, &host.vault).await,
+            ) {
+                printed.insert(line.clone(), output.into());
+            }
+        }
+        let text = |paths: Vec<PathBuf>| paths.iter().map(|path| path.to_string_lossy()).collect::<Value>();
+        gate = json!({"note": tools::READ_ONLY_NOTE, "hidden": text(hidden(confinement)), "searchers": text(searchers), "credentials": printed});
+        program.variables.insert("NODE_OPTIONS".into(), require(&guard.join("preload.cjs")).into());
+    }
+    let setup = json!({"inode": inode, "bunOptions": environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy()), "gate": gate});
+    program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
+    Ok(program)
+}
+
+fn require(script: &Path) -> String {
+    format!("--require {}", Value::from(script.to_string_lossy()))
+}
+
+/// What pi must not find in a project: all of its folders there but the text, and any text that leads outside.
+fn hidden(confinement: &Confinement) -> Vec<PathBuf> {
+    let cwd = &confinement.cwd;
+    let own = [".pi", ".gsd"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(cwd.join(folder)).into_iter().flatten().flatten());
+    let (text, code): (Vec<PathBuf>, Vec<PathBuf>) =
+        own.map(|entry| entry.path()).partition(|path| path.ends_with("skills") || path.ends_with("prompts"));
+    let shared =
+        cwd.ancestors().filter(|folder| *folder != confinement.home).map(|folder| folder.join(".agents/skills"));
+    let text = text
+        .into_iter()
+        .chain(shared)
+        .flat_map(|folder| resources::entries(&folder))
+        .chain(resources::context_files(cwd));
+    let escaping = text.filter(|path| !context::admit_file(path, confinement, &Disk));
+    code.into_iter().chain(escaping).chain([cwd.join(".mcp.json")]).collect()
+}

@@ -1,0 +1,144 @@
+//! One `zot rpc`: one directory, one model, one set of tools and one conversation.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use futures::StreamExt;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::{limits, tools};
+use serde_json::{Value, json};
+use tokio::io::AsyncRead;
+use tokio::sync::watch;
+
+use super::events::{Events, Withheld};
+use super::{Zot, setting};
+use crate::lines::{self, Line};
+use crate::runtime::calls::Calls;
+use crate::runtime::family::history::journal::Journal;
+use crate::runtime::process::{self, GuardSocket, Program};
+use crate::runtime::ties::Ties;
+use crate::runtime::{Event, Finish, RuntimeError, Signal, Spec, Tokens};
+use crate::util::Locked;
+
+/// What cannot change without a new process.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Purpose {
+    pub thread: Option<PathBuf>,
+    pub model: Option<String>,
+    pub withheld: Option<Withheld>,
+}
+
+pub struct Process {
+    pub purpose: Purpose,
+    pub ties: Arc<Ties>,
+    pub rpc: Calls,
+    pub journal: Mutex<Option<Journal>>,
+    /// The outcome of the latest `compact`.
+    pub compacted: watch::Sender<Result<String, String>>,
+}
+
+impl Process {
+    pub async fn start(
+        zot: &Zot,
+        spec: &Spec,
+        runtime: &Arc<Ties>,
+        purpose: Purpose,
+    ) -> Result<(Arc<Self>, Value), RuntimeError> {
+        let ties = runtime.child();
+        let no_key = |words: &str| words.contains("no credential").then_some(RuntimeError::NoModel);
+        let pipes = process::spawn(program(zot, spec, &purpose)?, GuardSocket::new()?, &ties, no_key)?;
+        let events = Events::new(spec.place.cwd.clone(), purpose.withheld);
+        let journal = Mutex::new(purpose.thread.clone().map(Journal::new));
+        let process = Arc::new(Self {
+            rpc: Calls::new(pipes.input, &ties),
+            compacted: watch::Sender::new(Ok(String::new())),
+            purpose,
+            ties,
+            journal,
+        });
+        runtime.spawn(process.clone().read(pipes.output, events));
+        let token = spec.environment.get("ZOTCORE_RPC_TOKEN").map(|token| token.to_string_lossy());
+        let hello = process.rpc.call(json!({"type": "hello", "token": token})).await?;
+        Ok((process, hello))
+    }
+
+    pub fn stop(&self) {
+        self.ties.stop.cancel();
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.ties.stop.is_cancelled()
+    }
+
+    async fn read(self: Arc<Self>, output: impl AsyncRead + Unpin, mut events: Events) {
+        let mut lines = lines::read(output, limits::FRAME_BYTES);
+        let mut is_running = false;
+        while let Some(Ok(line)) = lines.next().await {
+            let Line::Whole(line) = line else { continue };
+            let Ok(frame) = serde_json::from_slice::<Value>(&line) else { continue };
+            let text = |name: &str| frame[name].as_str().unwrap_or_default().to_owned();
+            match frame["type"].as_str().unwrap_or_default() {
+                "response" => {
+                    is_running |= frame["command"] == "prompt";
+                    self.rpc.resolve(frame);
+                    continue;
+                }
+                "compact_done" => drop(self.compacted.send_replace(Ok(text("summary")))),
+                "error" => drop(self.compacted.send_replace(Err(text("message")))),
+                "done" => is_running = false,
+                _ => {}
+            }
+            events.translate(&frame).into_iter().for_each(|signal| self.signal(signal));
+        }
+        if is_running {
+            let cause = self.ties.exited().await;
+            let last =
+                [Signal::Show(Event::Pause), Signal::Answered(Finish::Failed(cause), Tokens::default()), Signal::Ended];
+            last.into_iter().for_each(|signal| self.signal(signal));
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.ties.record(&self.journal, signal);
+    }
+}
+
+fn program(zot: &Zot, spec: &Spec, purpose: &Purpose) -> Result<Program, RuntimeError> {
+    let (host, environment) = (&zot.host, zot.environment(&spec.environment));
+    let mut arguments: Vec<OsString> = match &host.launcher.arguments {
+        Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
+        Some(arguments) => arguments.iter().map(OsString::from).collect(),
+        None => vec!["rpc".into()],
+    };
+    let chosen = purpose
+        .model
+        .as_ref()
+        .and_then(|model| model.split_once('/'))
+        .map(|(provider, id)| (provider.to_owned(), id.to_owned()))
+        .unzip();
+    for (flag, value) in
+        [("--provider", chosen.0.or(setting("ZOT_ACP_PROVIDER"))), ("--model", chosen.1.or(setting("ZOT_ACP_MODEL")))]
+    {
+        arguments.extend(value.into_iter().flat_map(|value| [flag.into(), value.into()]));
+    }
+    if purpose.withheld.is_some() {
+        // An extension could bring tools of its own.
+        arguments.extend(
+            ["--tools", "read", "--no-ext", "--append-system-prompt", tools::READ_ONLY_NOTE].map(OsString::from),
+        );
+    }
+    let mut program = Program::new(zot.executable(&environment)?, arguments, &environment, spec.place.cwd.clone());
+    if spec.confined {
+        program.confine_ungated(Grants::default(), spec, host)?;
+    }
+    Ok(program)
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.stop();
+        let _ = self.journal.locked().as_mut().map(|journal| journal.record(&Event::Pause));
+    }
+}
