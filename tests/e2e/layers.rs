@@ -89,3 +89,15 @@ fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
     assert_eq!((world.read(ran), world.read("builtin")), (None, None));
     assert_lacks!(world.model_saw(), "omp-acp-secret");
 }
+
+#[test]
+fn an_agent_with_no_gate_is_not_started_read_only_where_there_is_no_sandbox() {
+    for runtime in ["zot", "acp"] {
+        let world = World::new();
+        let daemon = without_landlock(&world, crate::conformance::serve(&world, runtime, "read-only"));
+        assert_eq!(
+            daemon.editor().refusal("session/new", json!({"cwd": world.project, "mcpServers": []})),
+            "no_sandbox"
+        );
+    }
+}

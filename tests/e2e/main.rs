@@ -1,6 +1,8 @@
 //! End to end: the built binaries, a real socket and the pinned OMP. Only the model is scripted.
 
+mod agents;
 mod clients;
+mod conformance;
 mod credentials;
 mod edits;
 mod extensions;

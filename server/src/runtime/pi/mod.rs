@@ -58,11 +58,14 @@ pub struct Pi {
 }
 
 impl Pi {
-    /// `PI_ACP_PI_COMMAND` says which of the two it is, as it did for their own adapter.
+    /// As with their own adapter, `PI_ACP_PI_COMMAND` says which of the two it is, and pi stands in for a missing gsd.
     pub fn new(host: Arc<Host>, asked: &'static Dialect) -> Self {
         let named = Self::named_command()
             .and_then(|command| [&PI, &GSD].into_iter().find(|dialect| command.ends_with(dialect.name)));
-        Self { host, dialect: named.unwrap_or(asked), headings: Arc::default() }
+        let is_installed = |dialect: &Dialect| host.launcher.find(dialect.name.as_ref(), &Environment::default()).is_some();
+        let is_unnamed = host.launcher.command.is_none() && Self::named_command().is_none();
+        let dialect = named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) { &PI } else { asked });
+        Self { host, dialect, headings: Arc::default() }
     }
 
     fn named_command() -> Option<PathBuf> {
