@@ -26,7 +26,9 @@ fn pi_at_read_only_loads_only_a_projects_text_and_reads_only_inside() {
     world.write(".pi/skills/good/SKILL.md", "---\nname: good\ndescription: GOOD-SKILL\n---\n");
     world.write(".pi/prompts/say.md", "SAY $1");
     let outside = world.write("../outside.md", "---\nname: leak\ndescription: OUTSIDE\n---\n");
-    for path in ["AGENTS.md", ".pi/skills/leak/SKILL.md", ".pi/prompts/leak.md"] { world.link(path, &outside); }
+    for path in ["AGENTS.md", ".pi/skills/leak/SKILL.md", ".pi/prompts/leak.md"] {
+        world.link(path, &outside);
+    }
     let mut command = serve(&world, "pi", "ask");
     let models = world.home.join(".pi/agent/models.json");
     world.write(&models, &world.read(&models).unwrap().replace(KEY, "!echo printed-key-0001"));

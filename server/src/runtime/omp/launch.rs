@@ -26,8 +26,7 @@ macro_rules! embedded {
     ($($name:literal)*) => { [family::CHANNEL, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
 }
 
-const GUARD: [(&str, &str); 9] =
-    embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "mcp.ts" "preload.ts" "probe.ts" "threads.ts");
+const GUARD: [(&str, &str); 10] = embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "mcp.ts" "preload.ts" "probe.ts" "threads.ts");
 
 pub struct Launch {
     pub program: Program,

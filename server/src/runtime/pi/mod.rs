@@ -62,9 +62,11 @@ impl Pi {
     pub fn new(host: Arc<Host>, asked: &'static Dialect) -> Self {
         let named = Self::named_command()
             .and_then(|command| [&PI, &GSD].into_iter().find(|dialect| command.ends_with(dialect.name)));
-        let is_installed = |dialect: &Dialect| host.launcher.find(dialect.name.as_ref(), &Environment::default()).is_some();
+        let is_installed =
+            |dialect: &Dialect| host.launcher.find(dialect.name.as_ref(), &Environment::default()).is_some();
         let is_unnamed = host.launcher.command.is_none() && Self::named_command().is_none();
-        let dialect = named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) { &PI } else { asked });
+        let dialect =
+            named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) { &PI } else { asked });
         Self { host, dialect, headings: Arc::default() }
     }
 

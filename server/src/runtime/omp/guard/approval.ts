@@ -2,7 +2,6 @@
 
 import { resolve } from "node:path";
 import type { Omp, ToolResult } from "@oh-my-pi/pi-coding-agent";
-import { resolveApproval } from "@oh-my-pi/pi-coding-agent/tools/approval";
 import { type Daemon, messageOf } from "../../family/channel.ts";
 import { type Editor, onDisk, type Services } from "./editor.ts";
 import { mainSession } from "./threads.ts";
@@ -10,6 +9,7 @@ import { mainSession } from "./threads.ts";
 export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): void {
   const tools = omp.ExtensionToolWrapper.prototype;
   const { execute } = tools;
+  const { resolveApproval } = omp.approval;
 
   tools.execute = async function (call, input, signal, onUpdate, context) {
     // A subagent's own settings approve everything, so the user's are the main agent's.

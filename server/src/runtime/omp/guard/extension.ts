@@ -1,60 +1,12 @@
-// The extension that omp-acp loads into OMP. It asks, and the daemon decides.
+// The extension that omp-acp loads into OMP.
+// OMP's loader parses every file that it sees imported, which is slow, so the guard is loaded past it.
 
-import type { ExtensionAPI, Omp } from "@oh-my-pi/pi-coding-agent";
-import { askBeforeTools } from "./approval.ts";
-import { type Daemon, openChannel, shared } from "../../family/channel.ts";
-import { Editor } from "./editor.ts";
-import { closeDiscovery, gateTools } from "./gate.ts";
-import { mainSession, serveThreads } from "./threads.ts";
+import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
+import * as capability from "@oh-my-pi/pi-coding-agent/capability";
+import * as mcp from "@oh-my-pi/pi-coding-agent/mcp";
+import * as approval from "@oh-my-pi/pi-coding-agent/tools/approval";
 
-export default function guard(pi: ExtensionAPI): void {
-  const daemon = shared.ompAcpDaemon ?? openChannel();
-  // Each subagent loads this again. The main agent's patches already cover them.
-  if (!daemon) return;
-  delete shared.ompAcpDaemon;
-
-  const omp = pi.pi;
-  const editor = new Editor(daemon);
-  if (daemon.setup.gate) {
-    closeDiscovery(omp, daemon, daemon.setup.gate);
-    gateTools(pi, daemon, daemon.setup.gate);
-  } else {
-    askBeforeTools(omp, daemon, editor);
-  }
-  reportKeys(omp, daemon);
-  pi.on("session_start", () => {
-    slimStream(omp);
-    serveThreads(omp, daemon, editor);
-  });
-}
-
-/** A refreshed token or a command's output is in no file that the daemon has read. */
-function reportKeys(omp: Omp, daemon: Daemon): void {
-  const reported = new Set<string>();
-  const report = async (value: unknown) => {
-    if (typeof value !== "string" || reported.has(value)) return;
-    await daemon.call("secret", { value });
-    reported.add(value);
-  };
-  const registry = omp.ModelRegistry.prototype;
-  for (const name of ["getApiKey", "getApiKeyForProvider", "resolveModelHeaders"] as const) {
-    const resolve = registry[name];
-    if (!resolve) continue;
-    registry[name] = async function (this: unknown, ...parameters: unknown[]) {
-      const resolved = await resolve.apply(this, parameters);
-      if (resolved && typeof resolved === "object") await daemon.call("headers", { headers: resolved });
-      else await report(resolved);
-      return resolved;
-    };
-  }
-}
-
-/** Each delta's frame repeats the whole message so far twice, which makes a long answer quadratic. */
-function slimStream(omp: Omp): void {
-  mainSession(omp).subscribe((event) => {
-    if (event.type !== "message_update") return;
-    const { type, delta } = event.assistantMessageEvent ?? {};
-    const toJSON = () => ({ type: event.type, assistantMessageEvent: { type, delta } });
-    Object.defineProperty(event, "toJSON", { value: toJSON, configurable: true });
-  });
+export default async function load(pi: ExtensionAPI): Promise<void> {
+  const { guard }: typeof import("./guard.ts") = await import(`${import.meta.dir}/guard.ts`);
+  guard(pi, { ...pi.pi, capability, mcp, approval });
 }

@@ -1,7 +1,7 @@
 // The read-only gate: every road to a file or to the project's code goes past the daemon.
 
 import type { ExtensionAPI, Omp } from "@oh-my-pi/pi-coding-agent";
-import { getCapability, type Item, listCapabilities } from "@oh-my-pi/pi-coding-agent/capability";
+import type { Item } from "@oh-my-pi/pi-coding-agent/capability";
 import { type Daemon, type Gate, messageOf } from "../../family/channel.ts";
 import { mainSession } from "./threads.ts";
 
@@ -28,8 +28,8 @@ export function closeDiscovery(omp: Omp, daemon: Daemon, gate: Gate): void {
     const text = await daemon.call<string | null>("context", { path: item._source.path, text: item.content ?? "" });
     return text === null ? [] : [item.content === undefined ? item : { ...item, content: text }];
   };
-  for (const kind of listCapabilities()) {
-    for (const provider of getCapability(kind)?.providers ?? []) {
+  for (const kind of omp.capability.listCapabilities()) {
+    for (const provider of omp.capability.getCapability(kind)?.providers ?? []) {
       const load = provider.load.bind(provider);
       provider.load = async (context) => {
         if (!gate.textKinds.includes(kind)) return { items: [] };
@@ -39,8 +39,8 @@ export function closeDiscovery(omp: Omp, daemon: Daemon, gate: Gate): void {
   }
 }
 
-export function gateTools(pi: ExtensionAPI, daemon: Daemon, gate: Gate): void {
-  const skills = () => Object.fromEntries(mainSession(pi.pi).skills.map((skill) => [skill.name, skill.baseDir]));
+export function gateTools(pi: ExtensionAPI, omp: Omp, daemon: Daemon, gate: Gate): void {
+  const skills = () => Object.fromEntries(mainSession(omp).skills.map((skill) => [skill.name, skill.baseDir]));
 
   pi.on("tool_call", async ({ toolName, input }) => {
     try {
@@ -57,7 +57,7 @@ export function gateTools(pi: ExtensionAPI, daemon: Daemon, gate: Gate): void {
   const { stat } = files;
   files.stat = async function (this: Bun.BunFile) {
     const status = await stat.call(this);
-    const outputs = mainSession(pi.pi).sessionFile?.replace(/\.jsonl$/, "");
+    const outputs = mainSession(omp).sessionFile?.replace(/\.jsonl$/, "");
     const own = Object.values(skills()).concat(outputs ?? []);
     await daemon.call("open", { path: this.name, own }).catch((error) => {
       unread.add(`${this.name}: ${messageOf(error)}`);

@@ -1,7 +1,6 @@
 // The editor's MCP servers, joined to the user's own for the life of this runtime.
 
-import type { Session } from "@oh-my-pi/pi-coding-agent";
-import { MCPManager } from "@oh-my-pi/pi-coding-agent/mcp";
+import type { Omp, Session } from "@oh-my-pi/pi-coding-agent";
 import { messageOf } from "../../family/channel.ts";
 
 type Pairs = { name: string; value: string }[];
@@ -17,7 +16,11 @@ export interface McpServer {
 }
 
 /** Returns a line for each server that could not be reached. */
-export async function connectServers(session: Session, servers: McpServer[]): Promise<string[]> {
+export async function connectServers(
+  { mcp: { MCPManager } }: Omp,
+  session: Session,
+  servers: McpServer[],
+): Promise<string[]> {
   if (servers.length === 0) return [];
   const manager = MCPManager.instance() ?? new MCPManager(session.sessionManager.getCwd());
   const byName = (describe: (server: McpServer) => object) =>

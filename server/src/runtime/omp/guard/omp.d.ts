@@ -64,7 +64,13 @@ declare module "@oh-my-pi/pi-coding-agent" {
     ): Promise<ToolResult>;
   }
 
-  export interface Omp {
+  export interface Omp extends Exports {
+    capability: typeof import("@oh-my-pi/pi-coding-agent/capability");
+    mcp: typeof import("@oh-my-pi/pi-coding-agent/mcp");
+    approval: typeof import("@oh-my-pi/pi-coding-agent/tools/approval");
+  }
+
+  interface Exports {
     AgentRegistry: { global(): { get(id: "Main"): { session: Session } } };
     ExtensionToolWrapper: { prototype: Tool };
     ModelRegistry: { prototype: Record<string, ((...parameters: unknown[]) => Promise<unknown>) | undefined> };
@@ -85,7 +91,7 @@ declare module "@oh-my-pi/pi-coding-agent" {
   }
 
   export interface ExtensionAPI {
-    pi: Omp;
+    pi: Exports;
     on<Name extends keyof Events>(name: Name, handler: (event: Events[Name]) => unknown): void;
   }
 }

@@ -40,7 +40,7 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
   daemon.serve("open", async (opening: Opening) => {
     editor.offer(opening.services);
     const isFirst = !servers;
-    servers ??= connectServers(session, opening.mcpServers);
+    servers ??= connectServers(omp, session, opening.mcpServers);
     const problems = await servers;
     const file = opening.file ?? createFile(omp, history.getCwd(), opening.thread);
     const isMidTurn = session.isStreaming && history.getSessionId() === opening.thread;

@@ -14,7 +14,10 @@ declare module "@mariozechner/pi-coding-agent" {
   }
 
   export interface ExtensionAPI {
-    on<Name extends keyof Events>(name: Name, handler: (event: Events[Name], context: { cwd: string }) => unknown): void;
+    on<Name extends keyof Events>(
+      name: Name,
+      handler: (event: Events[Name], context: { cwd: string }) => unknown,
+    ): void;
     getCommands(): { name: string; source: string; sourceInfo?: { path: string } }[];
   }
 
