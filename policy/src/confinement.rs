@@ -8,6 +8,7 @@ use crate::refusal::Refusal;
 pub trait Files {
     /// The real path of something that exists.
     fn canonical(&self, path: &Path) -> Option<PathBuf>;
+    /// Empty for a folder or a pipe. `None` for what is missing, closed or too large.
     fn text(&self, path: &Path) -> Option<String>;
 
     /// Where `path` leads, whether or not its last parts exist.

@@ -3,13 +3,15 @@
 //! They reach the model with no tool call, so a symlink or an `@import` in them must not bring in
 //! a file from outside.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::confinement::{Confinement, Files, normalize};
 
 /// Kinds of project and user files that OMP discovers and that are only text. No other kind loads.
 pub const TEXT_KINDS: [&str; 5] = ["context-files", "rules", "skills", "instructions", "system-prompt"];
+
+const MOST_IMPORTS: usize = 1000;
 
 /// May a file that OMP discovered for this project be shown to the model?
 pub fn admit_file(path: &Path, confinement: &Confinement, files: &impl Files) -> bool {
@@ -25,7 +27,7 @@ pub fn without_escaping_imports(text: &str, file: &Path, confinement: &Confineme
     let mut kept = String::new();
     let mut copied = 0;
     for (at, target) in imports(text) {
-        if escapes(import_path(target, file, confinement), confinement, files) {
+        if escapes(import_path(target, file, &confinement.home), confinement, files) {
             kept += &text[copied..at];
             kept += "(not read) ";
             copied = at + 1;
@@ -35,24 +37,31 @@ pub fn without_escaping_imports(text: &str, file: &Path, confinement: &Confineme
 }
 
 fn escapes(import: PathBuf, confinement: &Confinement, files: &impl Files) -> bool {
-    let mut seen = HashSet::new();
-    let mut unexplored = vec![import];
-    while let Some(path) = unexplored.pop() {
-        if files.canonical(&path).is_none() || !seen.insert(path.clone()) {
-            continue;
-        }
-        if confinement.admit(&path, files).is_err() || seen.len() > 1000 {
-            return true;
-        }
-        let text = files.text(&path).unwrap_or_default();
-        unexplored.extend(imports(&text).map(|(_, target)| import_path(target, &path, confinement)));
-    }
-    false
+    let is_inside = |path: &Path| confinement.admit(path, files).is_ok();
+    reached(import, &confinement.home, files, is_inside).is_none()
 }
 
-fn import_path(target: &str, importer: &Path, confinement: &Confinement) -> PathBuf {
+/// A file and all that it imports, directly or not. `None` if one of them may not or cannot be read.
+pub fn reached(
+    file: PathBuf,
+    home: &Path,
+    files: &impl Files,
+    may_read: impl Fn(&Path) -> bool,
+) -> Option<BTreeSet<PathBuf>> {
+    let mut seen = BTreeSet::new();
+    let mut unexplored = vec![file];
+    while let Some(path) = unexplored.pop() {
+        if files.canonical(&path).is_some() && seen.insert(path.clone()) {
+            let text = files.text((may_read(&path) && seen.len() <= MOST_IMPORTS).then_some(&path)?)?;
+            unexplored.extend(imports(&text).map(|(_, target)| import_path(target, &path, home)));
+        }
+    }
+    Some(seen)
+}
+
+fn import_path(target: &str, importer: &Path, home: &Path) -> PathBuf {
     normalize(&match target.strip_prefix("~/") {
-        Some(rest) => confinement.home.join(rest.trim_start_matches('/')),
+        Some(rest) => home.join(rest.trim_start_matches('/')),
         None => importer.with_file_name("").join(target),
     })
 }

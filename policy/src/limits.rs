@@ -10,6 +10,8 @@ pub const LINE_BYTES: usize = 64 * MIB;
 pub const GREETING_BYTES: usize = 4 * MIB;
 /// One frame from a runtime, which is also the most that OMP sends.
 pub const FRAME_BYTES: usize = 64 * MIB;
+/// A file of settings or instructions that the daemon itself reads.
+pub const TEXT_FILE_BYTES: u64 = 16 * MIB as u64;
 pub const JSON_DEPTH: usize = 100;
 pub const CONNECTIONS: usize = 256;
 pub const THREADS_PER_CONNECTION: usize = 256;
@@ -23,6 +25,8 @@ pub const UNSENT_BYTES: usize = 64 * MIB;
 pub const LIVE_EVENTS: usize = 50_000;
 /// Far more of a title than is shown, so that this cut never halves a secret before it is redacted.
 pub const TITLE_BYTES: usize = 2048;
+/// Threads with no turn that can still be loaded.
+pub const UNUSED_THREADS: usize = 1000;
 pub const LIST_PAGE: usize = 100;
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);

@@ -15,6 +15,7 @@ const PROVIDER_FIELDS: [&str; 6] = [
     "encryptedContent",
     "providerPayload",
 ];
+const PROJECT_ADDRESSES: [&str; 7] = ["API_", "APP_", "BASE_", "NEXT_PUBLIC_", "PUBLIC_", "REACT_APP_", "VITE_"];
 const PLAIN_HEADERS: [&str; 6] =
     ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "user-agent"];
 
@@ -41,8 +42,11 @@ pub fn is_secret_name(name: &str) -> bool {
 pub fn in_variable(name: &str, value: &str) -> Vec<String> {
     // `SSH_KEY=/home/me/.ssh/id` names a file, and paths must come through.
     let is_path = value.starts_with(['/', '~']) && value.contains('.');
+    // A project's `POSTGRES_PASSWORD=postgres` or `API_BASE_URL` is all over its code, and is no provider's.
+    let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
+    let is_projects = value.contains("://") && PROJECT_ADDRESSES.iter().any(|start| name.starts_with(start));
     match name.to_ascii_lowercase() {
-        _ if !is_secret_name(name) || is_path => Vec::new(),
+        _ if !is_secret_name(name) || is_path || is_word || is_projects => Vec::new(),
         lower if lower.ends_with("headers") => value
             .split([',', '\n'])
             .filter_map(|header| header.split_once([':', '=']))

@@ -88,7 +88,8 @@ fn reconnect(address: SocketAddr) -> Result<JoinHandle<ExitCode>, DialError> {
     let start = Instant::now();
     loop {
         match connect(address) {
-            Err(DialError::NoDaemon { .. }) if start.elapsed() < limits::RECONNECT => {
+            // A daemon that is stopping accepts and then closes. Nothing has been sent to it.
+            Err(DialError::NoDaemon { .. } | DialError::Unproven(_)) if start.elapsed() < limits::RECONNECT => {
                 thread::sleep(Duration::from_millis(50));
             }
             result => return result,

@@ -124,6 +124,17 @@ fn a_thread_whose_last_line_a_crash_cut_short_goes_on_and_one_whose_file_is_gone
 }
 
 #[test]
+fn a_thread_with_no_turn_is_not_listed_but_opens_again_with_its_settings_until_it_is_deleted() {
+    let world = World::new();
+    let thread = world.stdio(&[], json!({})).new_thread_in_mode("read-only");
+    let editor = world.stdio(&[], json!({}));
+    assert_eq!(editor.load(&thread).result["modes"]["currentModeId"], "read-only");
+    assert!(listed(&editor, json!({})).is_empty());
+    editor.call("session/delete", json!({"sessionId": thread})).unwrap();
+    assert_eq!(editor.open("session/load", &thread).unwrap_err().refusal, "unknown_thread");
+}
+
+#[test]
 fn the_list_is_by_directory_newest_first_and_paged() {
     let world = World::new();
     let first = [said("a", None, "user", "a question").to_string()];

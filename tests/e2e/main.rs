@@ -12,6 +12,7 @@ mod history;
 mod layers;
 mod limits;
 mod options;
+mod outsiders;
 mod read_only;
 mod secrets;
 mod service;

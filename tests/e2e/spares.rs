@@ -43,7 +43,8 @@ fn a_change_to_instructions_settings_credentials_or_omp_shows_in_the_next_thread
         world.last_request()
     };
     turn(&daemon);
-    assert_has!(after(&|| _ = world.write("AGENTS.md", "NEW-INSTRUCTIONS")), "NEW-INSTRUCTIONS");
+    assert_has!(after(&|| _ = world.write("AGENTS.md", "NEW-INSTRUCTIONS @more.md")), "NEW-INSTRUCTIONS");
+    assert_has!(after(&|| _ = world.write("more.md", "NEW-IMPORT")), "NEW-IMPORT");
     assert_eq!(after(&|| world.settings("defaultThinkingLevel: low"))["reasoning_effort"], "low");
     assert_has!(after(&|| world.edit_models(KEY, "rotated-key-0001"))["authorization"], "rotated-key-0001");
     assert_eq!(

@@ -219,6 +219,22 @@ fn todo_becomes_the_plan_and_an_empty_list_clears_it() {
 }
 
 #[test]
+fn compaction_is_visible_live_and_in_a_replay() {
+    let world = World::new();
+    world.settings(
+        "compaction: {thresholdTokens: 9000, keepRecentTokens: 10, asyncEnabled: false, autoContinue: false}",
+    );
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    for _ in 0..3 {
+        editor.prompt(&thread, &(0..4000).map(|number| format!("{number} ")).collect::<String>());
+    }
+    editor.sees(&thread, |seen| seen.thoughts().contains("Compacting"));
+    assert_has!(daemon.editor().load(&thread).thoughts(), "was compacted");
+}
+
+#[test]
 fn the_commands_come_after_the_response_and_again_once_the_editor_has_registered_the_thread() {
     let world = World::new();
     let daemon = world.daemon(&[]);

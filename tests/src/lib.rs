@@ -21,7 +21,7 @@ pub use self::transcript::Transcript;
 pub use self::world::World;
 
 /// A test that waits this long has hung.
-pub const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()

@@ -40,7 +40,7 @@ impl Files for Disk {
     }
 
     fn text(&self, path: &Path) -> Option<String> {
-        path.ends_with("chain.md").then(|| "@chain.md @../q/a".to_owned())
+        Some(if path.ends_with("chain.md") { "@chain.md @../q/a" } else { "" }.to_owned())
     }
 }
 

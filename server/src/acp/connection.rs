@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::editor::Wire;
 use super::outbox::Outbox;
-use super::params::Memo;
+use super::params::{Memo, Workspace};
 use super::{Admitted, Server, errors};
 use crate::lines::Line;
 use crate::runtime::ClientId;
@@ -46,7 +46,7 @@ pub struct Connection {
 pub(super) struct OpenThreads {
     pub attached: HashMap<String, Arc<Attachment>>,
     /// Open before the daemon restarted, and not used since.
-    pub remembered: HashMap<String, Memo>,
+    pub remembered: HashMap<String, Workspace>,
     /// The latest that the editor closed, which a stray prompt must not reopen.
     pub closed: VecDeque<String>,
     pub has_ended: bool,
@@ -153,9 +153,9 @@ impl Connection {
         server.threads.pool.join(connection.id);
         server.connections.locked().push(Arc::downgrade(&connection));
         for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
-            match &memo {
-                Memo::Initialize(params) => connection.meet(params),
-                Memo::Thread { id, .. } => drop(connection.threads.locked().remembered.insert(id.clone(), memo)),
+            match memo {
+                Memo::Initialize(params) => connection.meet(&params),
+                Memo::Thread { id, workspace } => drop(connection.threads.locked().remembered.insert(id, workspace)),
             }
         }
         tracing::info!(connection = connection.id.0, ?peer, "connected");

@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
 use super::presenter::Presenter;
 use super::questions;
-use crate::runtime::{Answer, EditorService, Event, Host, Options, Question};
+use crate::runtime::{Answer, EditorService, Event, Host, Question};
 use crate::thread::{Client, Follower, Reply, Thread};
 use crate::util::Locked;
 
@@ -46,7 +46,6 @@ pub struct Editor {
     wire: Wire,
     host: Arc<Host>,
     thread: String,
-    workspace: Workspace,
     has_forms: bool,
     presenter: Mutex<Presenter>,
 }
@@ -54,16 +53,10 @@ pub struct Editor {
 impl Editor {
     pub fn new(wire: Wire, host: Arc<Host>, client: &Client, thread: &Thread, workspace: Workspace) -> Self {
         let place = thread.place();
-        let spelled =
-            [workspace.cwd.clone()].into_iter().chain(workspace.additional_directories.clone().unwrap_or_default());
+        let spelled = [workspace.cwd].into_iter().chain(workspace.additional_directories.unwrap_or_default());
         let spellings = [place.cwd].into_iter().chain(place.more).zip(spelled).collect();
         let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, spellings, thread.options().mode));
-        Self { wire, host, thread: thread.id.clone(), workspace, has_forms: client.questions, presenter }
-    }
-
-    pub fn remember(&self, Options { choice, mode, .. }: Options) {
-        let memo = Memo::Thread { id: self.thread.clone(), workspace: self.workspace.clone(), mode, choice };
-        self.wire.remember(&self.thread, Some(memo));
+        Self { wire, host, thread: thread.id.clone(), has_forms: client.questions, presenter }
     }
 
     fn update(&self, update: Value) {
@@ -99,9 +92,6 @@ impl Drop for Confirmation<'_> {
 #[async_trait]
 impl Follower for Editor {
     fn show(&self, event: &Event) {
-        if let Event::Options(options) = event {
-            self.remember(options.clone());
-        }
         self.presenter.locked().present(event).into_iter().for_each(|update| self.update(update));
     }
 

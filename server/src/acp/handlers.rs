@@ -55,7 +55,11 @@ impl Request {
     async fn open(self, method: Method) {
         let opened = tokio::select! {
             opened = self.open_thread(method) => opened,
-            () = self.withdrawn() => return self.respond_raw(Err(agent_client_protocol::Error::request_cancelled())),
+            () = self.withdrawn() => {
+                // Half a replay is no use to the editor.
+                self.thread_id().ok().filter(|_| method == Method::Load).and_then(|id| self.forget(&id));
+                return self.respond_raw(Err(agent_client_protocol::Error::request_cancelled()));
+            }
         };
         let attachment = match opened {
             Ok(attachment) => attachment,
@@ -116,8 +120,8 @@ impl Request {
         {
             return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
         }
+        self.wire.remember(&thread.id, Some(Memo::Thread { id: thread.id.clone(), workspace: workspace.clone() }));
         let editor = Arc::new(Editor::new(self.wire.clone(), host.clone(), &self.client, thread, workspace));
-        editor.remember(thread.options());
         let attachment = Arc::new(thread.attach(self.client.clone(), editor, servers));
         open.remembered.remove(&thread.id);
         open.closed.retain(|id| *id != thread.id);
@@ -130,7 +134,7 @@ impl Request {
     /// An owner may name a thread that it had open before a restart, and it is opened again.
     async fn attachment(&self) -> Result<Arc<Attachment>, Fault> {
         let id = self.thread_id()?;
-        let memo = {
+        let workspace = {
             let open = self.connection.threads.locked();
             match open.attached.get(&id) {
                 Some(attachment) if attachment.is_attached() => return Ok(attachment.clone()),
@@ -140,17 +144,9 @@ impl Request {
                 _ => return Err(Fault::about(&id)(Refusal::UnknownThread)),
             }
         };
-        let Some(Memo::Thread { workspace, mode, choice, .. }) = memo else {
-            let thread = self.threads().open(&self.client, &id, None).await?;
-            return self.attach(&thread, Workspace::at(thread.place().cwd));
-        };
-        let thread = match self.threads().open(&self.client, &id, Some(workspace.place()?)).await {
-            Err(Fault::Refused(Refusal::UnknownThread, _)) if !self.threads().was_stored(&id) => {
-                self.threads().recreate(&self.client, id, workspace.place()?, Some(mode), choice)?
-            }
-            opened => opened?,
-        };
-        self.attach(&thread, workspace)
+        let place = workspace.as_ref().map(Workspace::place).transpose()?;
+        let thread = self.threads().open(&self.client, &id, place).await?;
+        self.attach(&thread, workspace.unwrap_or_else(|| Workspace::at(thread.place().cwd)))
     }
 
     fn forget(&self, id: &str) -> Option<Arc<Attachment>> {

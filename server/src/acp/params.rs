@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::runtime::{Choice, Content, Place, Prompt};
+use crate::runtime::{Content, Place, Prompt};
 use crate::thread::{Fault, Threads};
 
 pub fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {
@@ -42,11 +41,11 @@ impl Workspace {
 }
 
 /// What a shim keeps for us, so that its editor need not notice a restart.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Memo {
     Initialize(Value),
-    Thread { id: String, workspace: Workspace, mode: Authority, choice: Choice },
+    Thread { id: String, workspace: Workspace },
 }
 
 #[derive(Deserialize)]

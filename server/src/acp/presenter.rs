@@ -55,7 +55,7 @@ impl Presenter {
         pieces.extend(pushed.map(|(stream, text)| (stream, self.streams[stream].push(&redactor, text))));
         let chunks = pieces.into_iter().filter(|(_, text)| !text.is_empty());
         let mut updates: Vec<Value> = chunks
-            .map(|(stream, text)| json!({"sessionUpdate": CHUNKS[stream], "content": {"type": "text", "text": text}}))
+            .map(|(stream, text)| json!({"sessionUpdate": CHUNKS[stream], "content": {"type": "text", "text": self.host.vault.without_signatures(text)}}))
             .collect();
         if let Event::Options(options) = event
             && std::mem::replace(&mut self.mode, options.mode) != options.mode

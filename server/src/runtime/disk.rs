@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::limits;
 
 pub struct Disk;
 
@@ -12,9 +13,10 @@ impl Files for Disk {
         path.canonicalize().ok()
     }
 
-    /// Only regular files: reading a pipe would never end.
     fn text(&self, path: &Path) -> Option<String> {
-        let bytes = fs::read(path.is_file().then_some(path)?).ok()?;
+        let metadata = path.metadata().ok().filter(|metadata| metadata.len() <= limits::TEXT_FILE_BYTES)?;
+        // Reading a pipe would never end.
+        let bytes = if metadata.is_file() { fs::read(path).ok()? } else { Vec::new() };
         Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
     }
 }

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use omp_acp_policy::sandbox::Grants;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::platform;
 use crate::store::create_private;
@@ -25,6 +27,7 @@ const GRACE: Duration = Duration::from_millis(1500);
 pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
     platform::adopt_orphans()?;
     let mut lifeline = File::open(format!("/dev/fd/{LIFELINE_FD}"))?;
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let mut command = Command::new(program);
     command.args(arguments).process_group(0);
     let child = match grants {
@@ -34,7 +37,8 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
     let runtime = Pid::from_child(&child.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?);
 
     let (report, ended) = mpsc::channel();
-    let report_exit = report.clone();
+    let (report_exit, report_signal) = (report.clone(), report.clone());
+    std::thread::spawn(move || signals.forever().next().map(|_| report_signal.send(None)));
     std::thread::spawn(move || {
         let _ = io::copy(&mut lifeline, &mut io::sink());
         report.send(None)

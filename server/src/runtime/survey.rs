@@ -2,12 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use omp_acp_policy::context;
 use walkdir::WalkDir;
 
 use super::credentials::Credentials;
-use super::{Agent, Spec};
+use super::{Agent, Disk, Spec};
 
 /// Folders in which agents look for instructions and code. Most read each other's too.
 const FOLDERS: [&str; 14] = [
@@ -65,7 +66,12 @@ pub fn digest(agent: &dyn Agent, spec: &Spec) -> u64 {
     let mut digest = DefaultHasher::new();
     // A project that has been removed and made again is another directory.
     (&credentials.logins, cwd.metadata().map(|folder| folder.ino()).ok()).hash(&mut digest);
-    for path in files.chain(inside) {
+    let with_imports = |path: PathBuf| {
+        let is_context = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"].iter().any(|name| path.ends_with(name));
+        let imported = is_context.then(|| context::reached(path.clone(), &home, &Disk, |_| true)).flatten();
+        imported.into_iter().flatten().chain([path])
+    };
+    for path in files.chain(inside).flat_map(with_imports) {
         if let Some(file) = path.metadata().ok().filter(|metadata| metadata.is_file()) {
             (path, file.len(), file.ino(), file.ctime(), file.ctime_nsec()).hash(&mut digest);
         }
@@ -76,6 +82,13 @@ pub fn digest(agent: &dyn Agent, spec: &Spec) -> u64 {
 fn counts(entry: &walkdir::DirEntry) -> bool {
     let name = entry.file_name().to_str().unwrap_or_default();
     match entry.depth() {
+        // An editor's own, and thousands of files.
+        1 if [".vscode", ".cursor", ".windsurf"]
+            .iter()
+            .any(|editor| entry.path().ends_with(Path::new(editor).join("extensions"))) =>
+        {
+            false
+        }
         1 if entry.file_type().is_dir() => SUBFOLDERS.contains(&name),
         1 => {
             !STATE_FILES.contains(&name)

@@ -42,7 +42,10 @@ impl Vault {
 
     /// For text that is whole: an error, a log line, a tool's result.
     pub fn scrub(&self, text: &str) -> String {
-        let text = self.redactor().text(text).into_owned();
+        self.without_signatures(self.redactor().text(text).into_owned())
+    }
+
+    pub fn without_signatures(&self, text: String) -> String {
         omp_acp_policy::redaction::without(text, self.signatures.locked().iter())
     }
 }

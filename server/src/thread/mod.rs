@@ -3,6 +3,7 @@
 mod attachment;
 mod consent;
 mod fault;
+mod listening;
 mod log;
 mod record;
 mod registry;

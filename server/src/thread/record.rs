@@ -4,13 +4,21 @@ use std::io;
 use std::path::PathBuf;
 
 use omp_acp_policy::authority::Authority;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use omp_acp_policy::limits;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::Choice;
 use crate::store::{self, Store};
 
 const VERSION: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub enum Shelf {
+    Used,
+    /// Threads that have had no turn, so that the record is all there is of them.
+    Unused,
+}
 
 /// Kept outside the agent's file, which a read-only runtime can write.
 #[derive(Serialize, Deserialize)]
@@ -19,31 +27,56 @@ pub struct Record {
     pub mode: Authority,
     /// Chosen since the last turn, so not in the agent's file yet.
     pub chosen: Choice,
+    pub cwd: String,
 }
 
-fn path(store: &Store, thread: &str) -> io::Result<PathBuf> {
-    const KEPT: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-    Ok(store.folder("threads")?.join(format!("{}.json", utf8_percent_encode(thread, KEPT))))
+impl Record {
+    pub fn new(mode: Authority, chosen: Choice, cwd: String) -> Self {
+        Self { version: VERSION, mode, chosen, cwd }
+    }
 }
 
-/// A record that cannot be understood gives the mode that can do no harm.
-pub fn read(store: &Store, thread: &str) -> io::Result<Option<Record>> {
-    match std::fs::read(path(store, thread)?) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => {
-            let record = serde_json::from_slice(&bytes?).ok().filter(|record: &Record| record.version == VERSION);
-            Ok(record.or(Some(Record { version: VERSION, mode: Authority::ReadOnly, chosen: Choice::default() })))
+impl Shelf {
+    fn folder(self, store: &Store) -> io::Result<PathBuf> {
+        store.folder(match self {
+            Self::Used => "threads",
+            Self::Unused => "unused",
+        })
+    }
+
+    fn path(self, store: &Store, thread: &str) -> io::Result<PathBuf> {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+        Ok(self.folder(store)?.join(format!("{}.json", utf8_percent_encode(thread, ESCAPED))))
+    }
+
+    /// A record that cannot be understood gives the mode that can do no harm.
+    pub fn read(self, store: &Store, thread: &str) -> io::Result<Option<Record>> {
+        let path = self.path(store, thread)?;
+        if !path.exists() {
+            return Ok(None);
+        }
+        let record =
+            serde_json::from_slice(&std::fs::read(path)?).ok().filter(|record: &Record| record.version == VERSION);
+        Ok(record.or(Some(Record::new(Authority::ReadOnly, Choice::default(), String::new()))))
+    }
+
+    pub fn write(self, store: &Store, thread: &str, record: &Record) -> io::Result<()> {
+        store::write_whole(&self.path(store, thread)?, &serde_json::to_vec(record)?)
+    }
+
+    pub fn remove(self, store: &Store, thread: &str) -> io::Result<()> {
+        match std::fs::remove_file(self.path(store, thread)?) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
         }
     }
 }
 
-pub fn write(store: &Store, thread: &str, mode: Authority, chosen: Choice) -> io::Result<()> {
-    store::write_whole(&path(store, thread)?, &serde_json::to_vec(&Record { version: VERSION, mode, chosen })?)
-}
-
-pub fn delete(store: &Store, thread: &str) -> io::Result<()> {
-    match std::fs::remove_file(path(store, thread)?) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
+/// Our ids begin with the time, so the oldest come first.
+pub fn prune_unused(store: &Store) -> io::Result<()> {
+    let mut paths: Vec<PathBuf> =
+        std::fs::read_dir(Shelf::Unused.folder(store)?)?.flatten().map(|entry| entry.path()).collect();
+    paths.retain(|path| path.extension().is_some());
+    paths.sort();
+    paths.iter().rev().skip(limits::UNUSED_THREADS).try_for_each(std::fs::remove_file)
 }

@@ -11,8 +11,9 @@ use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
 use tokio_util::sync::CancellationToken;
 
+use super::record::{self, Record, Shelf};
 use super::settings::Settings;
-use super::{Client, Fault, Report, Thread, record};
+use super::{Client, Fault, Report, Thread};
 use crate::runtime::{Choice, Disk, History, Place, Pool, Snapshot, Stored};
 use crate::util::{Locked, blocking};
 
@@ -55,11 +56,14 @@ impl Threads {
     }
 
     pub fn create(self: &Arc<Self>, client: &Client, place: Place) -> Result<Arc<Thread>, Fault> {
-        self.recreate(client, uuid::Uuid::now_v7().to_string(), place, None, Choice::default())
+        let store = self.pool.host.store.clone();
+        self.pool.host.tasks.spawn_blocking(move || record::prune_unused(&store));
+        let thread = self.blank(client, uuid::Uuid::now_v7().to_string(), place, None, Choice::default())?;
+        thread.save_record().map(|()| thread)
     }
 
-    /// A thread that has had no turn, so that nothing of it is stored.
-    pub fn recreate(
+    /// A thread that has had no turn.
+    fn blank(
         self: &Arc<Self>,
         client: &Client,
         id: String,
@@ -81,11 +85,17 @@ impl Threads {
         }) {
             return self.move_into(thread.clone(), client, asked);
         }
-        let stored = self.find(client, id).await?;
+        let stored = match (self.find(client, id).await, Shelf::Unused.read(&self.pool.host.store, id)?) {
+            (Err(Fault::Refused(Refusal::UnknownThread, _)), Some(Record { mode, chosen, cwd, .. })) => {
+                let thread = self.blank(client, id.to_owned(), Self::place(cwd.as_ref(), &[])?, Some(mode), chosen)?;
+                return self.move_into(thread, client, asked);
+            }
+            (found, _) => found?,
+        };
         let (history, store, file) = (self.history(client), self.pool.host.store.clone(), stored.file.clone());
         let read = blocking({
             let id = id.to_owned();
-            move || Ok::<_, std::io::Error>((history.choice(&Snapshot::take(&file)?)?, record::read(&store, &id)?))
+            move || Ok::<_, std::io::Error>((history.choice(&Snapshot::take(&file)?)?, Shelf::Used.read(&store, &id)?))
         });
         let (choice, record) = read.await?;
 
@@ -117,16 +127,22 @@ impl Threads {
         let source = self.open(client, id, None).await?;
         let (options, file) = (source.options(), source.state.locked().file.clone());
         let blank =
-            self.recreate(client, uuid::Uuid::now_v7().to_string(), place.clone(), Some(options.mode), options.choice)?;
-        let Some(file) = file else { return Ok(blank) };
+            self.blank(client, uuid::Uuid::now_v7().to_string(), place.clone(), Some(options.mode), options.choice)?;
+        let Some(file) = file else { return blank.save_record().map(|()| blank) };
         let lease = self.pool.lease(client.id, blank.spec(client), &[], None).await?;
         let copy = lease.runtime.driver().await?.fork(&file).await?;
-        record::write(&self.pool.host.store, &copy, options.mode, source.state.locked().settings.chosen.clone())?;
+        let record = Record::new(
+            options.mode,
+            source.state.locked().settings.chosen.clone(),
+            place.cwd.to_string_lossy().into_owned(),
+        );
+        Shelf::Used.write(&self.pool.host.store, &copy, &record)?;
         self.open(client, &copy, Some(place)).await
     }
 
     pub async fn delete(&self, client: &Client, id: &str) -> Result<(), Fault> {
         let file = match self.get(id) {
+            None if Shelf::Unused.read(&self.pool.host.store, id)?.is_some() => None,
             None => Some(self.find(client, id).await?.file),
             Some(thread) => {
                 thread.state.locked().members.drain(..).for_each(|member| member.seat.left.cancel());
@@ -143,7 +159,7 @@ impl Threads {
         };
         let history = self.history(client);
         blocking(move || file.map_or(Ok(()), |file| history.delete(&file))).await?;
-        Ok(record::delete(&self.pool.host.store, id)?)
+        Ok([Shelf::Used, Shelf::Unused].iter().try_for_each(|shelf| shelf.remove(&self.pool.host.store, id))?)
     }
 
     /// Renames a thread without opening it, so that its directory need not exist any more.
@@ -183,11 +199,6 @@ impl Threads {
             Ok(stored)
         })
         .await
-    }
-
-    /// Whether a thread that has no file once had one.
-    pub fn was_stored(&self, id: &str) -> bool {
-        record::read(&self.pool.host.store, id).is_ok_and(|record| record.is_some())
     }
 
     pub fn report(&self) -> Vec<Report> {

@@ -3,19 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::attachment::Seat;
 use super::turn::{Phase, Turn};
 use super::{Attachment, Fault, Outcome, State, Thread};
 use crate::runtime::{
-    Activity, Answer, Content, EditorService, Event, Lease, Listener, Opening, Prompt, Proposal, Question, Runtime,
-    RuntimeError, Services, Signal, Snapshot, ToolResult,
+    Activity, Content, Event, Lease, Opening, Prompt, Runtime, RuntimeError, Services, Snapshot, ToolResult,
 };
 use crate::util::Locked;
 
@@ -84,8 +81,16 @@ impl Thread {
             else {
                 return Ok(None);
             };
+            // Opening is not left half done, or the next turn would open the thread beside it.
+            let overdue = async {
+                ticket.cancel.cancelled().await;
+                tokio::time::sleep(limits::CANCEL_GRACE).await;
+            };
+            tokio::select! {
+                opened = self.open(&runtime, seat) => opened?,
+                () = overdue => return Ok(self.abandon(&runtime).await),
+            }
             let ran = async {
-                self.open(&runtime, seat).await?;
                 runtime.driver().await?.prompt(&prompt).await?;
                 Ok::<_, Fault>(self.settle(&runtime).await?)
             };
@@ -119,8 +124,7 @@ impl Thread {
         Ok(runtime)
     }
 
-    /// It runs to its end even if the turn is cancelled, so that a file that it makes is not forgotten.
-    async fn open(self: &Arc<Self>, runtime: &Arc<Runtime>, seat: &Seat) -> Result<(), Fault> {
+    async fn open(&self, runtime: &Arc<Runtime>, seat: &Seat) -> Result<(), Fault> {
         let (opening, chosen) = {
             let mut state = self.state.locked();
             let (choice, chosen) = (state.settings.choice(), state.settings.chosen.clone());
@@ -142,21 +146,17 @@ impl Thread {
             // The agent would start an empty thread in its place.
             Snapshot::take(file)?;
         }
-        let (thread, driver) = (self.clone(), runtime.driver().await?);
-        let opened = self.threads.pool.host.tasks.spawn(async move {
-            let file = driver.open(&opening).await?;
-            let needs_record = opening.file.is_none() || chosen != Default::default();
-            {
-                let mut state = thread.state.locked();
-                state.file = Some(file);
-                state.settings.stored = opening.choice.or(&state.settings.stored);
-                if state.settings.chosen == chosen {
-                    state.settings.chosen = Default::default();
-                }
+        let file = runtime.driver().await?.open(&opening).await?;
+        let needs_record = opening.file.is_none() || chosen != Default::default();
+        {
+            let mut state = self.state.locked();
+            state.file = Some(file);
+            state.settings.stored = opening.choice.or(&state.settings.stored);
+            if state.settings.chosen == chosen {
+                state.settings.chosen = Default::default();
             }
-            if needs_record { thread.save_record() } else { Ok(()) }
-        });
-        opened.await.map_err(std::io::Error::other)?
+        }
+        if needs_record { self.save_record() } else { Ok(()) }
     }
 
     /// Waits until the turn is over and its last events are out.
@@ -195,13 +195,18 @@ impl Thread {
                 }
             }
         };
-        let activity = tokio::time::timeout(limits::CANCEL_GRACE, stopped).await.ok().and_then(Result::ok);
-        if activity.is_none() {
-            runtime.listen(None);
-            self.threads.pool.discard(runtime);
-            runtime.exited().await;
+        match tokio::time::timeout(limits::CANCEL_GRACE, stopped).await {
+            Ok(Ok(activity)) => Some(activity),
+            _ => self.abandon(runtime).await,
         }
-        activity
+    }
+
+    /// Kills a runtime that does not answer. There is no last look at it.
+    async fn abandon(&self, runtime: &Arc<Runtime>) -> Option<Activity> {
+        runtime.listen(None);
+        self.threads.pool.discard(runtime);
+        runtime.exited().await;
+        None
     }
 
     /// Until it has a title, a thread goes by its first prompt, here as in the list.
@@ -251,7 +256,7 @@ impl Thread {
     }
 
     /// A turn that the runtime has started by itself. It goes ahead of any prompt that is waiting.
-    fn follow(self: &Arc<Self>, state: &mut State) {
+    pub(super) fn follow(self: &Arc<Self>, state: &mut State) {
         let Some(lease) = state.runtime.upgrade().and_then(|runtime| self.threads.pool.claim(&runtime)) else { return };
         state.begin_turn();
         let ticket = Ticket { thread: self.clone(), number: state.number(), cancel: state.cancel.child_token() };
@@ -270,39 +275,5 @@ impl Thread {
             }
             drop(lease);
         });
-    }
-}
-
-#[async_trait]
-impl Listener for Thread {
-    fn signal(self: Arc<Self>, signal: Signal) {
-        let mut state = self.state.locked();
-        if matches!(signal, Signal::Started) && state.turn.is_none() {
-            self.follow(&mut state);
-        }
-        match (signal, &mut state.turn) {
-            (Signal::Show(event), _) => return state.show(event),
-            (Signal::CatalogChanged(catalog), _) => state.change_settings(|settings| settings.catalog = catalog),
-            (Signal::Started, Some(turn)) => turn.started(),
-            (Signal::Answered(finish, tokens), Some(turn)) => turn.answered(finish, tokens),
-            (Signal::Ended, Some(turn)) => turn.ended(),
-            (Signal::Refused(refusal, action), Some(turn)) => turn.refuse(refusal, action),
-            (_, None) => {}
-        }
-        self.changed.notify_waiters();
-    }
-
-    async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal> {
-        self.consent(proposal).await
-    }
-
-    async fn ask(&self, question: Question) -> Option<Answer> {
-        let cancel = self.state.locked().cancel.clone();
-        cancel.run_until_cancelled(self.put(&question)).await?.ok()
-    }
-
-    async fn use_editor(&self, service: EditorService, params: Value) -> Option<Result<Value, String>> {
-        let seat = self.state.locked().driver()?;
-        seat.left.run_until_cancelled(seat.follower.serve(service, params)).await?
     }
 }

@@ -6,7 +6,8 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{commands, thinking};
 
-use super::{Client, Fault, State, Thread, record};
+use super::record::{Record, Shelf};
+use super::{Client, Fault, State, Thread};
 use crate::runtime::{Catalog, Choice, Event, Options, SlashCommand};
 use crate::util::{Locked, blocking};
 
@@ -130,10 +131,12 @@ impl Thread {
 
     pub(super) fn save_record(&self) -> Result<(), Fault> {
         let state = self.state.locked();
-        if state.file.is_some() {
-            record::write(&self.threads.pool.host.store, &self.id, state.settings.mode, state.settings.chosen.clone())?;
-        }
-        Ok(())
+        let (store, cwd) = (&self.threads.pool.host.store, state.place.cwd.to_string_lossy().into_owned());
+        let record = Record::new(state.settings.mode, state.settings.chosen.clone(), cwd);
+        Ok(match state.file {
+            Some(_) => Shelf::Used.write(store, &self.id, &record).and_then(|()| Shelf::Unused.remove(store, &self.id)),
+            None => Shelf::Unused.write(store, &self.id, &record),
+        }?)
     }
 
     pub(super) async fn rename(&self, client: &Client, title: String) -> Result<(), Fault> {

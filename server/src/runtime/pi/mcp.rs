@@ -14,8 +14,11 @@ pub fn merge(cwd: &Path, servers: &[Value]) -> io::Result<()> {
     let path = cwd.join(".gsd/mcp.json");
     let damaged =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{} is left alone: {cause}", path.display()));
-    let before: Value =
-        Disk.text(&path).map_or(Ok(json!({})), |text| serde_json::from_str(&text)).map_err(|error| damaged(&error))?;
+    let before: Value = Disk
+        .text(&path)
+        .or(path.exists().then(String::new))
+        .map_or(Ok(json!({})), |text| serde_json::from_str(&text))
+        .map_err(|error| damaged(&error))?;
     let mut after = before.clone();
     let known = after.as_object_mut().and_then(|file| file.entry("mcpServers").or_insert(json!({})).as_object_mut());
     let known = known.ok_or_else(|| damaged(&"it is not an object of servers"))?;

@@ -1,0 +1,236 @@
+//! Editors at work while runtimes, editors and the daemon are killed at seeded moments. Linux only.
+//!
+//! Usage: soak [SEED]
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use omp_acp_tests::*;
+
+const EDITORS: u64 = 3;
+const TURNS: usize = 1000;
+const KILLS: usize = 100;
+const CONNECTIONS: usize = 200;
+const MEMORY_CAP_MB: u64 = 4000;
+
+struct Dice(u64);
+
+impl Dice {
+    /// SplitMix64.
+    fn below(&mut self, sides: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) % sides
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    /// The prompts of each thread that ended `end_turn`.
+    finished: Mutex<HashMap<String, Vec<String>>>,
+    turns: AtomicUsize,
+    prompts: AtomicUsize,
+    cancelled: AtomicUsize,
+    failed: AtomicUsize,
+    editors_killed: AtomicUsize,
+    frozen: AtomicUsize,
+    stop: AtomicBool,
+}
+
+fn main() {
+    let seed: u64 = std::env::args().nth(1).map_or(1, |seed| seed.parse().expect("the seed is a number"));
+    let (world, tally, start) = (World::new(), Tally::default(), Instant::now());
+    // The model repeats the prompt, which names its thread.
+    let echo = Reply::from(|request| {
+        let prompt = text_of(items(&request["messages"]).last().unwrap());
+        Reply::text(&prompt[prompt.rfind("soak ").unwrap()..]).then_the_time(Duration::from_millis(20))
+    });
+    world.model.on("soak ", vec![echo; 100_000]);
+    let mut daemon = world.daemon(&["--authority", "ask", "--idle-timeout", "5"]);
+    let port = daemon.port.to_string();
+    let (mut runtimes_killed, mut daemons_killed, mut peak) = (0, 0, 0);
+
+    let at_rest = std::thread::scope(|scope| {
+        let (world, tally, port) = (&world, &tally, &port);
+        let editors: Vec<_> = (0..EDITORS)
+            .map(|number| scope.spawn(move || work(world, port, tally, Dice(seed * 1000 + number))))
+            .collect();
+        let mut dice = Dice(seed);
+        let mut advance = |turns: usize| {
+            let goal = tally.turns.load(Relaxed) + turns;
+            eventually("turns go on", || {
+                (tally.turns.load(Relaxed) >= goal || editors.iter().any(|editor| editor.is_finished())).then_some(())
+            });
+            world.model.take_requests();
+            peak = peak.max(processes(world).iter().map(|pid| resident_kb(*pid)).sum::<u64>() / 1000);
+            assert!(peak < MEMORY_CAP_MB && !editors.iter().any(|editor| editor.is_finished()));
+        };
+        let _stops_editors = StopsOnDrop(&tally.stop);
+        while runtimes_killed + daemons_killed < KILLS {
+            advance(1 + dice.below(16) as usize);
+            std::thread::sleep(Duration::from_millis(dice.below(80)));
+            let runtimes = daemon.runtimes(&["busy", "idle", "spare", "starting"]);
+            if dice.below(7) == 0 || runtimes.is_empty() {
+                daemon.stop(Signal::KILL);
+                daemon = world.daemon(&["--authority", "ask", "--idle-timeout", "5", "--port", port]);
+                daemons_killed += 1;
+            } else {
+                signal(runtimes[dice.below(runtimes.len() as u64) as usize], Signal::KILL);
+                runtimes_killed += 1;
+            }
+        }
+        // The last daemon has a long life of its own, so that a leak would show.
+        let fresh = world.daemon(&[]);
+        let at_rest = (descriptors(fresh.pid()), resident_kb(fresh.pid()));
+        drop(fresh);
+        let last = TURNS.max(tally.turns.load(Relaxed) + 200);
+        let crowd: Vec<Raw> = (0..CONNECTIONS).map(|_| daemon.raw().initialized()).collect();
+        while tally.turns.load(Relaxed) < last {
+            advance(10);
+        }
+        crowd.into_iter().for_each(|connection| drop(connection.initialized()));
+        at_rest
+    });
+
+    let reader = daemon.editor();
+    for (thread, prompts) in tally.finished.lock().unwrap().iter() {
+        let history = reader.load(thread);
+        prompts.iter().for_each(|prompt| assert_has!(history.text(), prompt));
+        reader.call("session/close", json!({"sessionId": thread})).unwrap();
+    }
+    audit(&reader);
+    drop(reader);
+    eventually("only the daemon is left", || {
+        (processes(&world) == [daemon.pid()] && descriptors(daemon.pid()) == at_rest.0).then_some(())
+    });
+    assert_eq!(daemon.status()["threads"], json!([]));
+    assert_eq!(std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count), 0);
+    let resident = resident_kb(daemon.pid());
+    assert!(resident < at_rest.1 + 20_000, "{resident} KB");
+
+    let [turns, prompts, cancelled, failed, editors_killed, frozen] =
+        [&tally.turns, &tally.prompts, &tally.cancelled, &tally.failed, &tally.editors_killed, &tally.frozen]
+            .map(|count| count.load(Relaxed));
+    println!(
+        "seed {seed}, {} s, {prompts} prompts: {turns} finished, {cancelled} cancelled, {failed} failed",
+        start.elapsed().as_secs()
+    );
+    println!(
+        "killed: {runtimes_killed} runtimes, {daemons_killed} daemons, {editors_killed} editors; {frozen} freezes"
+    );
+    println!(
+        "all processes peaked at {peak} MB; the daemon went from {} to {resident} KB with {} descriptors",
+        at_rest.1, at_rest.0
+    );
+}
+
+struct StopsOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopsOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// One window, opened again whenever it has been killed.
+fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
+    while !tally.stop.load(Relaxed) {
+        let mut shim = world.command(binary("omp-acp-shim"));
+        let editor = Editor::spawn(shim.args(["127.0.0.1", port]).stderr(std::process::Stdio::null()), &world.project);
+        if editor.call("initialize", json!({"protocolVersion": 1})).is_err() {
+            continue;
+        }
+        let mode = ["ask", "read-only"][dice.below(2) as usize];
+        let mut threads: Vec<String> = Vec::new();
+        while !tally.stop.load(Relaxed) {
+            if threads.is_empty() || dice.below(12) == 0 {
+                // Some of them are another window's too.
+                let shared = tally.finished.lock().unwrap().keys().max().filter(|_| dice.below(3) == 0).cloned();
+                threads.extend(match shared {
+                    Some(thread) => editor.open("session/load", &thread).ok().map(|_| thread),
+                    None => {
+                        let opened = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).ok();
+                        opened
+                            .map(|opened| opened["sessionId"].as_str().unwrap().to_owned())
+                            .filter(|thread| editor.set(thread, "mode", mode).is_ok())
+                    }
+                });
+                continue;
+            }
+            let thread = &threads[dice.below(threads.len() as u64) as usize];
+            let prompt = format!("soak {thread} {};", tally.prompts.fetch_add(1, Relaxed));
+            let turn = editor.start(thread, &prompt);
+            std::thread::sleep(Duration::from_millis(dice.below(40)));
+            match dice.below(40) {
+                0 => {
+                    tally.editors_killed.fetch_add(1, Relaxed);
+                    std::mem::forget(turn);
+                    break;
+                }
+                1 => {
+                    signal(editor.pid(), Signal::STOP);
+                    std::thread::sleep(Duration::from_millis(500));
+                    signal(editor.pid(), Signal::CONT);
+                    tally.frozen.fetch_add(1, Relaxed);
+                }
+                2..6 => editor.cancel(thread),
+                _ => {}
+            }
+            match turn.result() {
+                Ok(turn) if turn.stop_reason() == "end_turn" => {
+                    assert_has!(turn.text(), prompt);
+                    tally.finished.lock().unwrap().entry(thread.clone()).or_default().push(prompt);
+                    tally.turns.fetch_add(1, Relaxed);
+                }
+                Ok(_) => _ = tally.cancelled.fetch_add(1, Relaxed),
+                Err(failure) => {
+                    let is_expected = ["agent stopped", "connection to the omp-acp daemon was lost"]
+                        .iter()
+                        .any(|cause| failure.message.contains(cause));
+                    assert!(is_expected, "{failure:?}");
+                    tally.failed.fetch_add(1, Relaxed);
+                    if failure.message.contains("not started again") {
+                        break;
+                    }
+                }
+            }
+        }
+        audit(&editor);
+        editor.kill();
+    }
+}
+
+/// No request was answered twice, and no text came to a thread that it does not name.
+fn audit(editor: &Editor) {
+    let mut answered = HashSet::new();
+    for message in editor.messages() {
+        assert!(message["method"].is_string() || answered.insert(message["id"].to_string()), "{message}");
+        let text = message["params"]["update"]["content"]["text"].as_str().unwrap_or_default();
+        if let Some((_, named)) = text.split_once("soak ") {
+            assert!(named.starts_with(message["params"]["sessionId"].as_str().unwrap()), "{message}");
+        }
+    }
+}
+
+/// Every process that has this world's home.
+fn processes(world: &World) -> Vec<u32> {
+    let home = format!("HOME={}\0", world.home.display());
+    let pids =
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| {
+        std::fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|variables| variables.contains(&home))
+    })
+    .collect()
+}
+
+fn descriptors(pid: u32) -> usize {
+    std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+}
+
+fn resident_kb(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+}
