@@ -6,6 +6,7 @@ mod errors;
 mod handlers;
 mod initialize;
 mod listing;
+mod opening;
 mod options;
 mod outbox;
 mod params;

@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::daemon::Configuration;
 use crate::platform;
-use crate::runtime::{self, Agent, Host, Launcher, Vault};
+use crate::runtime::{self, Agent, Host, Known, Launcher, Vault};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -46,8 +46,8 @@ pub struct AgentArguments {
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
     /// The agent to serve
-    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|known| known.name)))]
-    pub runtime: String,
+    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|known| known.name)).try_map(|name| Known::named(&name).ok_or("no such runtime")))]
+    pub runtime: &'static Known,
     /// With `--runtime acp`: a folder that the agent may write at read-only. May be repeated
     #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path), requires = "words")]
     pub runtime_state: Vec<PathBuf>,
@@ -72,7 +72,7 @@ impl AgentArguments {
     pub fn words(&self) -> Vec<OsString> {
         let authority = self.authority.map(|authority| ("--authority", authority.id().into()));
         let changed = |flag, value: u32, default| (value != default).then(|| (flag, value.to_string().into()));
-        let pairs = [("--runtime", self.runtime.as_str().into())]
+        let pairs = [("--runtime", self.runtime.name.into())]
             .into_iter()
             .chain(authority)
             .chain(self.roots.iter().map(|root| ("--root", root.into())))
@@ -87,7 +87,7 @@ impl AgentArguments {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
         let arguments =
             variable("OMP_ACP_RUNTIME_ARGS_JSON").map(|json| serde_json::from_slice(json.as_encoded_bytes()));
-        if !self.words.is_empty() && self.runtime != "acp" {
+        if !self.words.is_empty() && self.runtime.name != "acp" {
             return Err("a command after `--` needs `--runtime acp`".into());
         }
         let launcher = Launcher {
@@ -102,8 +102,7 @@ impl AgentArguments {
         };
         let host =
             Host { launcher, store, vault: Vault::default(), sandbox: platform::sandbox(), tasks: TaskTracker::new() };
-        let known = runtime::AGENTS.iter().find(|known| known.name == self.runtime).ok_or("no such runtime")?;
-        Ok((known.make)(Arc::new(host)))
+        Ok((self.runtime.make)(Arc::new(host)))
     }
 
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Box<dyn Error + Send + Sync>> {

@@ -107,7 +107,7 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
             .unwrap_or("the agent's own choice")
             .to_owned()),
     };
-    let tested = crate::runtime::AGENTS.iter().find(|known| known.name == runtime).map_or("", |known| known.tested);
+    let tested = crate::runtime::Known::named(runtime).map_or("", |known| known.tested);
     report("ok", "runtime", &format!("{runtime} starts ({tested})"));
     report("ok", "model", &model?);
     match status["sandbox"].as_str() {

@@ -11,20 +11,13 @@ use crate::daemon::service::{Manager, Service, Step};
 use crate::store::{self, Store};
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
-const VARIABLES: [&str; 13] = [
+const VARIABLES: [&str; 6] = [
     "PATH",
     "XDG_STATE_HOME",
     "OMP_ACP_RUNTIME_COMMAND",
     "OMP_ACP_RUNTIME_ARGS_JSON",
     "OMP_ACP_AGENT_DIR",
     "OMP_ACP_LOG",
-    "PI_ACP_PI_COMMAND",
-    "PI_ACP_DEBUG_LOG",
-    "PI_ACP_DEBUG_LOG_PATH",
-    "ZOT_ACP_ZOT_COMMAND",
-    "ZOT_ACP_PROVIDER",
-    "ZOT_ACP_MODEL",
-    "ZOT_HOME",
 ];
 
 #[derive(clap::Subcommand)]
@@ -104,7 +97,12 @@ fn describe(Options { address, agent }: &Options) -> Result<Service, Box<dyn Err
     };
     Ok(Service {
         command: command.map(text).collect::<Result<_, _>>()?,
-        variables: VARIABLES.into_iter().filter_map(variable).collect::<Result<_, _>>()?,
+        variables: VARIABLES
+            .iter()
+            .chain(agent.runtime.variables)
+            .copied()
+            .filter_map(variable)
+            .collect::<Result<_, _>>()?,
         address: address.socket(),
         log: text(omp_acp_shim::state::directory()?.join("daemon.log").into())?,
     })

@@ -17,7 +17,7 @@ pub async fn run(arguments: AgentArguments) -> Exit {
     let scratch = tempfile::tempdir()?;
     let agent = arguments.agent(Store::at(scratch.path())?)?;
     let environment = Environment::default().with(std::env::vars_os());
-    println!("ok  runtime  {}", printable(&agent.command(&environment)?.get_program().to_string_lossy()));
+    println!("ok  runtime  {}", printable(&agent.executable(&environment)?.to_string_lossy()));
     let catalog = try_runtime(agent, environment).await?;
     println!(
         "ok  model    {} ({} to choose from)",
@@ -52,7 +52,8 @@ pub fn login(arguments: &AgentArguments) -> Exit {
     let store = Store::open()?;
     // Not in the editor's directory, where the agent would run the project's code.
     let empty = store.folder("empty")?;
-    let mut command = arguments.agent(store)?.command(&Environment::default().with(std::env::vars_os()))?;
-    eprintln!("Opening {}. Type /login to add a provider, then leave it.", arguments.runtime);
-    Err(command.current_dir(empty).exec().into())
+    let (agent, environment) = (arguments.agent(store)?, Environment::default().with(std::env::vars_os()));
+    let mut command = std::process::Command::new(agent.executable(&environment)?);
+    eprintln!("Opening {}. Type /login to add a provider, then leave it.", arguments.runtime.name);
+    Err(command.env_clear().envs(agent.environment(&environment).iter()).current_dir(empty).exec().into())
 }

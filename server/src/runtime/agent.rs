@@ -31,19 +31,24 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// The operator's command, or else the first of `names` that is installed.
+    /// The operator's command, or else the usual one.
     pub fn executable(
         &self,
-        names: &[&Path],
+        usual: &Path,
         install: &'static str,
         environment: &Environment,
     ) -> Result<PathBuf, RuntimeError> {
-        let names = self.command.as_deref().map_or(names.to_vec(), |command| vec![command]);
-        let missing = || RuntimeError::Missing {
-            name: names.last().map(|name| name.display().to_string()).unwrap_or_default(),
-            install,
-        };
-        names.iter().find_map(|name| self.find(name, environment)).ok_or_else(missing)
+        let name = self.command.as_deref().unwrap_or(usual);
+        self.find(name, environment).ok_or_else(|| RuntimeError::Missing { name: name.display().to_string(), install })
+    }
+
+    /// No thread is read-only while the operator has fixed the arguments.
+    pub fn arguments_or(&self, usual: Vec<OsString>) -> Vec<OsString> {
+        self.arguments.as_ref().map_or(usual, |fixed| fixed.iter().map(OsString::from).collect())
+    }
+
+    pub fn with_agent_directory(&self, variable: &str, environment: &Environment) -> Environment {
+        environment.clone().with(self.agent_directory.clone().map(|folder| (variable.into(), folder.into())))
     }
 
     /// Relative entries of `PATH` are left out: they would find a program in the project.
@@ -70,8 +75,12 @@ pub trait Agent: Send + Sync {
 
     fn host(&self) -> &Arc<Host>;
 
-    /// The agent as a user would run it in a terminal.
-    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError>;
+    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError>;
+
+    /// The editor's variables, with what the operator has chosen for this agent.
+    fn environment(&self, environment: &Environment) -> Environment {
+        environment.clone()
+    }
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError>;
 

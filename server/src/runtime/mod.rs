@@ -41,14 +41,42 @@ pub struct Known {
     pub name: &'static str,
     /// What it has been run against, for `doctor` to say.
     pub tested: &'static str,
+    /// Variables that it takes from the daemon's own environment, which a service must therefore store.
+    pub variables: &'static [&'static str],
     pub make: fn(Arc<Host>) -> Arc<dyn Agent>,
+}
+
+impl Known {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        AGENTS.iter().find(|known| known.name == name)
+    }
 }
 
 /// The values of `--runtime`.
 pub const AGENTS: [Known; 5] = [
-    Known { name: "omp", tested: "tested with 18.2.3", make: |host| Arc::new(omp::Omp::new(host)) },
-    Known { name: "pi", tested: "tested with 0.73.1", make: |host| Arc::new(pi::Pi::new(host, &pi::PI)) },
-    Known { name: "gsd", tested: "not tested with a real gsd", make: |host| Arc::new(pi::Pi::new(host, &pi::GSD)) },
-    Known { name: "zot", tested: "tested with a build of May 2026", make: |host| Arc::new(zot::Zot::new(host)) },
-    Known { name: "acp", tested: "tested with `omp acp`", make: |host| Arc::new(native::Native::new(host)) },
+    Known { name: "omp", variables: &[], tested: "tested with 18.2.3", make: |host| Arc::new(omp::Omp::new(host)) },
+    Known {
+        name: "pi",
+        variables: &pi::VARIABLES,
+        tested: "tested with 0.73.1",
+        make: |host| Arc::new(pi::Pi::new(host, &pi::PI)),
+    },
+    Known {
+        name: "gsd",
+        variables: &pi::VARIABLES,
+        tested: "not tested with a real gsd",
+        make: |host| Arc::new(pi::Pi::new(host, &pi::GSD)),
+    },
+    Known {
+        name: "zot",
+        variables: &zot::VARIABLES,
+        tested: "tested with a build of May 2026",
+        make: |host| Arc::new(zot::Zot::new(host)),
+    },
+    Known {
+        name: "acp",
+        variables: &[],
+        tested: "tested with `omp acp`",
+        make: |host| Arc::new(native::Native::new(host)),
+    },
 ];

@@ -53,7 +53,7 @@ pub fn digest(agent: &dyn Agent, spec: &Spec) -> u64 {
     let (own, cwd, home) = (agent.user_files(&spec.environment), &spec.place.cwd, spec.environment.home());
     let mut credentials = Credentials::read(&own, &spec.environment, (!spec.confined).then_some(cwd));
     agent.host().vault.learn(std::mem::take(&mut credentials.secrets));
-    let executable = agent.command(&spec.environment).ok().map(|command| command.get_program().into());
+    let executable = agent.executable(&spec.environment).ok();
     let places: Vec<&Path> = cwd.ancestors().chain([home.as_path()]).collect();
     let files = places.iter().flat_map(|place| FILES.map(|name| place.join(name)));
     let files = files.chain(own.dotenv).chain(executable);

@@ -31,11 +31,6 @@ impl Native {
         Self { host, headings: Arc::default(), offers: Arc::default() }
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
-        let name = self.host.launcher.words.first().cloned().unwrap_or_default();
-        self.host.launcher.executable(&[name.as_ref()], "its own installer", environment)
-    }
-
     /// The agent's own history cannot be read without starting it, so we keep a copy for each command.
     fn files(&self) -> Files {
         let digest = Sha256::digest(self.host.launcher.words.join(" ".as_ref()).as_encoded_bytes());
@@ -74,10 +69,9 @@ impl Agent for Native {
         &self.host
     }
 
-    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError> {
-        let mut command = std::process::Command::new(self.executable(environment)?);
-        command.env_clear().envs(environment.iter());
-        Ok(command)
+    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+        let name = self.host.launcher.words.first().cloned().unwrap_or_default();
+        self.host.launcher.executable(name.as_ref(), "its own installer", environment)
     }
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError> {

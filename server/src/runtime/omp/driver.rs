@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::launch;
+use super::{Omp, launch};
 use crate::platform::Readable;
 use crate::runtime::family::{Link, Started, messages};
 use crate::runtime::process::{self, GuardSocket};
 use crate::runtime::ties::Ties;
-use crate::runtime::{Activity, Catalog, Driver, Event, Opening, Place, Prompt, RuntimeError, Signal, Spec, UserFiles};
+use crate::runtime::{Activity, Agent, Catalog, Driver, Event, Opening, Place, Prompt, RuntimeError, Signal, Spec};
 
 pub struct OmpDriver {
     link: Arc<Link>,
@@ -22,10 +22,10 @@ pub struct OmpDriver {
     _databases: Mutex<Vec<rusqlite::Connection>>,
 }
 
-pub async fn start(spec: Arc<Spec>, ties: Arc<Ties>, files: UserFiles) -> Result<OmpDriver, RuntimeError> {
-    let (confinement, credential_commands) = files.gate(&spec, &ties.host).await;
+pub async fn start(omp: &Omp, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<OmpDriver, RuntimeError> {
+    let (confinement, credential_commands) = omp.user_files(&spec.environment).gate(&spec, &ties.host).await;
     let socket = GuardSocket::new()?;
-    let launch = launch::prepare(&spec, &ties.host, &credential_commands, socket.inode()?).await?;
+    let launch = launch::prepare(&spec, omp, &credential_commands, socket.inode()?).await?;
     let explain = |words: &str| {
         (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
     };

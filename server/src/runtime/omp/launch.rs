@@ -3,24 +3,21 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::environment::Environment;
-use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::sandbox::Grants;
 use omp_acp_policy::{context, tools};
 use rusqlite::Connection;
 use serde_json::json;
 
-use super::layout::{AGENT_DIRECTORY_VARIABLE, Layout};
+use super::Omp;
+use super::layout::Layout;
 use crate::platform::Readable;
 use crate::runtime::process::Program;
-use crate::runtime::{Disk, Host, RuntimeError, Spec, family};
+use crate::runtime::{Agent, Disk, RuntimeError, Spec, family};
 use crate::store;
 use crate::util::blocking;
-
-const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent@18.2.3";
 
 macro_rules! embedded {
     ($($name:literal)*) => { [family::CHANNEL, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
@@ -35,38 +32,25 @@ pub struct Launch {
     pub readable: Readable,
 }
 
-pub fn executable(host: &Host, environment: &Environment) -> Result<PathBuf, RuntimeError> {
-    host.launcher.executable(&["omp".as_ref()], INSTALL, environment)
-}
-
-pub fn environment(host: &Host, environment: &Environment) -> Environment {
-    let moved = host.launcher.agent_directory.clone().map(|folder| (AGENT_DIRECTORY_VARIABLE.into(), folder.into()));
-    environment.clone().with(moved)
-}
-
 pub async fn prepare(
     spec: &Spec,
-    host: &Host,
+    omp: &Omp,
     credential_commands: &[Vec<String>],
     inode: u64,
 ) -> Result<Launch, RuntimeError> {
+    let host = omp.host();
     let guard = host.store.install(&GUARD)?.join("omp/guard");
-    let environment = environment(host, &spec.environment);
-    let arguments = match &host.launcher.arguments {
-        Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
-        Some(arguments) => arguments.iter().map(OsString::from).collect(),
-        None if spec.confined => {
-            ["--mode", "rpc", "--no-lsp", "--tools", &tools::READ_ONLY.join(",")].map(OsString::from).to_vec()
-        }
-        None => {
-            let mode = if spec.questions { "rpc-ui" } else { "rpc" };
-            let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
-            vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
-        }
+    let environment = omp.environment(&spec.environment);
+    let usual = if spec.confined {
+        ["--mode", "rpc", "--no-lsp", "--tools", &tools::READ_ONLY.join(",")].map(OsString::from).to_vec()
+    } else {
+        let mode = if spec.questions { "rpc-ui" } else { "rpc" };
+        let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
+        vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
     };
     // Starting in the project would load its `bunfig.toml`, `.env`, settings and tools.
     let cwd = if spec.confined { host.store.folder("empty")? } else { spec.place.cwd.clone() };
-    let mut program = Program::new(executable(host, &environment)?, arguments, &environment, cwd);
+    let mut program = Program::new(omp.executable(&environment)?, host.launcher.arguments_or(usual), &environment, cwd);
 
     let mut databases = Vec::new();
     let hidden = (spec.confined && host.sandbox.is_some()).then(|| host.store.secret_path());

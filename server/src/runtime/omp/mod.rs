@@ -4,6 +4,7 @@ mod driver;
 mod launch;
 mod layout;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,6 +14,8 @@ use self::layout::Layout;
 use super::family::history::{self, Titles};
 use super::ties::Ties;
 use super::{Agent, Driver, History, Host, RuntimeError, Spec, UserFiles};
+
+const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent@18.2.3";
 
 pub struct Omp {
     host: Arc<Host>,
@@ -35,15 +38,16 @@ impl Agent for Omp {
         &self.host
     }
 
-    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError> {
-        let mut command = std::process::Command::new(launch::executable(&self.host, environment)?);
-        command.env_clear().envs(launch::environment(&self.host, environment).iter());
-        Ok(command)
+    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+        self.host.launcher.executable("omp".as_ref(), INSTALL, environment)
+    }
+
+    fn environment(&self, environment: &Environment) -> Environment {
+        self.host.launcher.with_agent_directory(layout::AGENT_DIRECTORY_VARIABLE, environment)
     }
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        let files = self.user_files(&spec.environment);
-        Ok(Arc::new(driver::start(spec, ties, files).await?))
+        Ok(Arc::new(driver::start(self, spec, ties).await?))
     }
 
     fn user_files(&self, environment: &Environment) -> UserFiles {

@@ -4,14 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Confinement;
-use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::sandbox::Grants;
 use omp_acp_policy::{context, tools};
 use serde_json::{Map, Value, json};
 
 use super::Pi;
 use crate::runtime::process::Program;
-use crate::runtime::{Disk, RuntimeError, Spec, credentials, family, resources};
+use crate::runtime::{Agent, Disk, RuntimeError, Spec, credentials, family, resources};
 
 const GUARD: [(&str, &str); 4] = [
     family::CHANNEL,
@@ -29,11 +28,7 @@ pub async fn prepare(
 ) -> Result<Program, RuntimeError> {
     let (host, environment) = (&pi.host, pi.environment(&spec.environment));
     let guard = host.store.install(&GUARD)?.join("pi/guard");
-    let mut arguments: Vec<OsString> = match &host.launcher.arguments {
-        Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
-        Some(arguments) => arguments.iter().map(OsString::from).collect(),
-        None => vec!["--mode".into(), "rpc".into()],
-    };
+    let mut arguments = host.launcher.arguments_or(vec!["--mode".into(), "rpc".into()]);
     arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
     let mut program = Program::new(pi.executable(&environment)?, arguments, &environment, spec.place.cwd.clone());
 

@@ -16,6 +16,8 @@ use super::family::history::{self, Titles};
 use super::ties::Ties;
 use super::{Agent, Driver, History, Host, RuntimeError, Spec, UserFiles};
 
+pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
+
 /// How the two differ.
 pub struct Dialect {
     name: &'static str,
@@ -74,17 +76,6 @@ impl Pi {
         std::env::var_os("PI_ACP_PI_COMMAND").filter(|command| !command.is_empty()).map(PathBuf::from)
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
-        let name = Self::named_command().unwrap_or(self.dialect.name.into());
-        self.host.launcher.executable(&[&name], self.dialect.install, environment)
-    }
-
-    fn environment(&self, environment: &Environment) -> Environment {
-        environment.clone().with(
-            self.host.launcher.agent_directory.clone().map(|folder| (self.dialect.variable.into(), folder.into())),
-        )
-    }
-
     /// The agent directory, and the folder of threads.
     fn directories(&self, environment: &Environment) -> (PathBuf, PathBuf) {
         let moved = self.environment(environment).path(self.dialect.variable);
@@ -113,10 +104,13 @@ impl Agent for Pi {
         &self.host
     }
 
-    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError> {
-        let mut command = std::process::Command::new(self.executable(environment)?);
-        command.env_clear().envs(self.environment(environment).iter());
-        Ok(command)
+    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+        let name = Self::named_command().unwrap_or(self.dialect.name.into());
+        self.host.launcher.executable(&name, self.dialect.install, environment)
+    }
+
+    fn environment(&self, environment: &Environment) -> Environment {
+        self.host.launcher.with_agent_directory(self.dialect.variable, environment)
     }
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError> {

@@ -18,6 +18,7 @@ use super::family::history::{Files, Headings, Titles};
 use super::ties::Ties;
 use super::{Agent, Driver, History, Host, RuntimeError, Spec, UserFiles};
 
+pub const VARIABLES: [&str; 4] = ["ZOT_ACP_ZOT_COMMAND", "ZOT_ACP_PROVIDER", "ZOT_ACP_MODEL", "ZOT_HOME"];
 const INSTALL: &str = "go install github.com/patriceckhart/zot/cmd/zot@latest";
 
 #[derive(Clone)]
@@ -36,14 +37,6 @@ impl Zot {
         Self { host, headings: Arc::default() }
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
-        self.host.launcher.executable(
-            &[setting("ZOT_ACP_ZOT_COMMAND").as_deref().unwrap_or("zot").as_ref()],
-            INSTALL,
-            environment,
-        )
-    }
-
     fn home(&self, environment: &Environment) -> PathBuf {
         let usual = etcetera::base_strategy::choose_native_strategy()
             .map(|base| base.state_dir().unwrap_or_else(|| base.data_dir()));
@@ -53,10 +46,6 @@ impl Zot {
             .clone()
             .or(environment.path("ZOT_HOME"))
             .unwrap_or(usual.unwrap_or_default().join("zot"))
-    }
-
-    fn environment(&self, environment: &Environment) -> Environment {
-        environment.clone().with([("ZOT_HOME".into(), self.home(environment).into())])
     }
 
     fn files(&self, environment: &Environment) -> Files {
@@ -75,10 +64,16 @@ impl Agent for Zot {
         &self.host
     }
 
-    fn command(&self, environment: &Environment) -> Result<std::process::Command, RuntimeError> {
-        let mut command = std::process::Command::new(self.executable(environment)?);
-        command.env_clear().envs(self.environment(environment).iter());
-        Ok(command)
+    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+        self.host.launcher.executable(
+            setting("ZOT_ACP_ZOT_COMMAND").as_deref().unwrap_or("zot").as_ref(),
+            INSTALL,
+            environment,
+        )
+    }
+
+    fn environment(&self, environment: &Environment) -> Environment {
+        environment.clone().with([("ZOT_HOME".into(), self.home(environment).into())])
     }
 
     async fn start(&self, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<Arc<dyn Driver>, RuntimeError> {

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
-use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::sandbox::Grants;
 use omp_acp_policy::{limits, tools};
 use serde_json::{Value, json};
@@ -19,7 +18,7 @@ use crate::runtime::calls::Calls;
 use crate::runtime::family::history::journal::Journal;
 use crate::runtime::process::{self, GuardSocket, Program};
 use crate::runtime::ties::Ties;
-use crate::runtime::{Event, Finish, RuntimeError, Signal, Spec, Tokens};
+use crate::runtime::{Agent, Event, Finish, RuntimeError, Signal, Spec, Tokens};
 use crate::util::Locked;
 
 /// What cannot change without a new process.
@@ -107,11 +106,7 @@ impl Process {
 
 fn program(zot: &Zot, spec: &Spec, purpose: &Purpose) -> Result<Program, RuntimeError> {
     let (host, environment) = (&zot.host, zot.environment(&spec.environment));
-    let mut arguments: Vec<OsString> = match &host.launcher.arguments {
-        Some(_) if spec.confined => return Err(Refusal::RuntimeArguments.into()),
-        Some(arguments) => arguments.iter().map(OsString::from).collect(),
-        None => vec!["rpc".into()],
-    };
+    let mut arguments = host.launcher.arguments_or(vec!["rpc".into()]);
     let chosen = purpose
         .model
         .as_ref()
