@@ -10,7 +10,7 @@ const PERMISSION: &str = "session/request_permission";
 fn edit_line_two() -> Reply {
     Reply::from(|request| {
         let header = last_result(request).lines().next().unwrap().to_owned();
-        Reply::call("edit", json!({"input": format!("{header}\nPUT 2.=2:\n+TWO\n")}))
+        Reply::call("edit", json!({"input": format!("{header}\nPUT 2.=2:\n+TWO\n+MORE\n")}))
     })
 }
 
@@ -116,11 +116,12 @@ fn an_edit_shows_the_true_old_and_new_text_even_of_a_large_file() {
         let path = world.write("notes.txt", &format!("one\ntwo\n{rest}"));
         world.model.on("edit", [Reply::call("read", json!({"path": "notes.txt:1-3"})), edit_line_two()]);
         let edit = editor.prompt(&editor.new_thread(), "edit").tools().remove(1);
-        let diff = json!({"type": "diff", "path": path, "oldText": format!("one\ntwo\n{rest}"), "newText": format!("one\nTWO\n{rest}")});
+        let diff = json!({"type": "diff", "path": path, "oldText": format!("one\ntwo\n{rest}"), "newText": format!("one\nTWO\nMORE\n{rest}")});
         assert!(edit["content"] == json!([diff]), "{:.500}", edit.to_string());
         assert_eq!((&edit["kind"], &edit["locations"]), (&json!("edit"), &json!([{"path": path, "line": 2}])));
+        let shown = editor.requests(PERMISSION).pop().unwrap()["toolCall"]["content"].take();
+        assert!(shown == edit["content"], "{:.500}", shown.to_string());
     }
-    assert_has!(editor.requests(PERMISSION)[0]["toolCall"]["content"], "TWO");
 }
 
 #[test]

@@ -42,6 +42,7 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
             loop {
                 tokio::time::sleep(TIDY).await;
                 pool.tidy();
+                crate::platform::return_free_memory();
                 pool.refill().await;
             }
         };

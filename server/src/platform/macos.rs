@@ -22,6 +22,9 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
+/// The allocator here does that by itself.
+pub fn return_free_memory() {}
+
 pub fn processes() -> Vec<Process> {
     let read = |line: &str| {
         let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());

@@ -108,8 +108,9 @@ fn main() {
     });
     assert_eq!(daemon.status()["threads"], json!([]));
     assert_eq!(std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count), 0);
-    let resident = resident_kb(daemon.pid());
-    assert!(resident < at_rest.1 + 20_000, "{resident} KB");
+    // The margin is for code that has been paged in since.
+    let resident =
+        eventually("its memory is back", || Some(resident_kb(daemon.pid())).filter(|now| *now < at_rest.1 + 8000));
 
     let [turns, prompts, cancelled, failed, editors_killed, frozen] =
         [&tally.turns, &tally.prompts, &tally.cancelled, &tally.failed, &tally.editors_killed, &tally.frozen]

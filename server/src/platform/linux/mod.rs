@@ -18,6 +18,15 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
+/// glibc keeps what a burst of work has freed, and a daemon lives long.
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "the call takes no pointer and has no precondition")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Every live process.
 pub fn processes() -> Vec<Process> {
     let read = |entry: fs::DirEntry| {

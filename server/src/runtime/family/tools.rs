@@ -1,5 +1,6 @@
 //! OMP's tool calls and results, in our terms.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::normalize;
@@ -16,6 +17,9 @@ pub struct Change {
     pub old: Option<String>,
     #[serde(default)]
     pub new: Option<String>,
+    /// Before the call: OMP's own forecast, in lines such as `-2|old` and `+2|new`.
+    #[serde(default)]
+    pub diff: Option<String>,
 }
 
 pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
@@ -79,6 +83,16 @@ fn location(argument: &str, cwd: &Path) -> Location {
 
 /// What the user is asked to allow.
 pub fn preview(call: &ToolCall, changes: Vec<Change>) -> Vec<ToolContent> {
+    let foreseen = |Change { path, old, diff, .. }: &Change| {
+        Some(ToolContent::Diff {
+            path: path.clone(),
+            new: patched(old.as_deref()?, diff.as_deref()?)?,
+            old: old.clone(),
+        })
+    };
+    if let Some(diffs) = changes.iter().map(foreseen).collect::<Option<Vec<_>>>().filter(|diffs| !diffs.is_empty()) {
+        return diffs;
+    }
     let written = call.input["content"].as_str().filter(|_| call.name == "write");
     if let (Some(new), Some(Change { path, old, .. })) = (written, changes.into_iter().next()) {
         return vec![ToolContent::Diff { path, old, new: new.to_owned() }];
@@ -106,6 +120,26 @@ pub fn preview(call: &ToolCall, changes: Vec<Change>) -> Vec<ToolContent> {
     vec![ToolContent::Output(shown)]
 }
 
+/// `None` unless the diff fits the text exactly. Removed lines have their old numbers, added lines their new ones.
+fn patched(old: &str, diff: &str) -> Option<String> {
+    let numbered = |sign: char| {
+        let lines = diff.lines().filter_map(move |line| line.strip_prefix(sign)?.split_once('|'));
+        lines
+            .map(|(number, text)| Some((number.trim().parse::<usize>().ok()?.checked_sub(1)?, text)))
+            .collect::<Option<BTreeMap<_, _>>>()
+    };
+    let (mut removed, mut added) = (numbered('-')?, numbered('+')?);
+    let mut kept = old
+        .lines()
+        .enumerate()
+        .filter(|(index, line)| removed.get(index) != Some(line) || removed.remove(index).is_none());
+    let lines: Vec<&str> =
+        (0..).map_while(|index| added.remove(&index).or_else(|| kept.next().map(|(_, line)| line))).collect();
+    let newline = if old.contains("\r\n") { "\r\n" } else { "\n" };
+    let new = lines.join(newline) + if old.ends_with('\n') { newline } else { "" };
+    (removed.is_empty() && added.is_empty() && new != old).then_some(new)
+}
+
 /// `changes` is empty in a replay, which has only what OMP stored.
 pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: Vec<Change>, cwd: &Path) -> ToolResult {
     let mut details = result["details"].clone();
@@ -116,7 +150,7 @@ pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: V
         changes.retain(|change| {
             change.path != path && file["sourcePath"].as_str().map(|moved| cwd.join(moved)) != Some(change.path.clone())
         });
-        changes.push(Change { path, old: text("oldText"), new: text("newText") });
+        changes.push(Change { path, old: text("oldText"), new: text("newText"), diff: None });
     }
     changes.retain(|change| change.old != change.new);
 
@@ -127,7 +161,7 @@ pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: V
     let has_diff = !changes.is_empty();
     let mut content: Vec<ToolContent> = changes
         .into_iter()
-        .map(|Change { path, old, new }| ToolContent::Diff { path, old, new: new.unwrap_or_default() })
+        .map(|Change { path, old, new, .. }| ToolContent::Diff { path, old, new: new.unwrap_or_default() })
         .collect();
     let text = plain(&text_of(&result["content"]));
     if !text.is_empty() && (failed || !has_diff) {
@@ -170,4 +204,28 @@ pub fn plan(name: &str, details: &Value) -> Option<Vec<PlanItem>> {
         Some(PlanItem { content: task["content"].as_str()?.to_owned(), status })
     };
     Some(phases.iter().flat_map(|phase| blocks(&phase["tasks"])).filter_map(item).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::patched;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_forecast_gives_the_new_text_only_of_the_file_that_it_was_made_for(lines in prop::collection::vec(("[-+ ]", "[a|+-]{0,3}"), 0..12)) {
+            let (mut old, mut new, mut diff) = ("was\n".to_owned(), "is\n".to_owned(), "-1|was\n+1|is\n".to_owned());
+            for (sign, text) in lines {
+                diff += &format!("{sign}{}|{text}\n", if sign == "+" { &new } else { &old }.lines().count() + 1);
+                old += &if sign == "+" { String::new() } else { format!("{text}\n") };
+                new += &if sign == "-" { String::new() } else { format!("{text}\n") };
+            }
+            prop_assert_eq!(patched(&old, &diff), Some(new));
+            prop_assert_eq!(patched(&old.replace("was", "other"), &diff), None);
+        }
+    }
 }

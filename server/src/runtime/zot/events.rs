@@ -104,7 +104,7 @@ impl Events {
                 Some(edits) => Some(edits.iter().try_fold(new.clone(), undo)?),
                 None => None,
             };
-            Some(Change { path: at.path.clone(), old, new: Some(new) })
+            Some(Change { path: at.path.clone(), old, new: Some(new), diff: None })
         });
         tools::result(&call.id, &call.name, frame, failed, change.into_iter().collect(), &self.cwd)
     }

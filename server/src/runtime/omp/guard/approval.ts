@@ -1,7 +1,7 @@
 // Above read-only: every tool call, a subagent's too, waits for the daemon's word.
 
 import { resolve } from "node:path";
-import type { Omp, ToolResult } from "@oh-my-pi/pi-coding-agent";
+import type { Omp, Preview, Tool, ToolResult } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../family/channel.ts";
 import { type Editor, onDisk, type Services } from "./editor.ts";
 import { mainSession } from "./threads.ts";
@@ -27,7 +27,10 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): void {
     // A write replaces the editor's buffer. An edit starts from the file.
     const current = (path: string) => (this.name === "write" ? editor.text(path) : onDisk(path));
     const read = () => Promise.all(paths.map(async (path) => ({ path, old: await current(path) })));
-    const proposal = { call, tool: this.name, input, cwd, standing, files: await read() };
+    const diffs =
+      standing.byRules === "prompt" && this.name === "edit" ? await foresee(this, call, input, cwd, paths) : {};
+    const files = (await read()).map((file) => ({ ...file, diff: diffs[file.path] }));
+    const proposal = { call, tool: this.name, input, cwd, standing, files };
 
     const finish = async (result: ToolResult, files: object[]) => {
       // Only the main agent's calls appear in OMP's own stream.
@@ -47,6 +50,31 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): void {
       throw error;
     }
   };
+}
+
+/** The preview that OMP's terminal shows of an edit, by path. Empty unless diffs of `paths` would show all that it does. */
+async function foresee(
+  tool: Tool,
+  call: string,
+  input: object,
+  cwd: string,
+  paths: string[],
+): Promise<Record<string, string | undefined>> {
+  const { promise, resolve: finish } = Promise.withResolvers<Preview[]>();
+  const stream = tool.openArgStream?.({
+    toolCallId: `${call}-preview`,
+    emit: ({ streaming, files }) => streaming || finish(files),
+  });
+  if (!stream) return {};
+  stream.push(JSON.stringify(input));
+  stream.end(input);
+  const previews = await Promise.race([promise, Bun.sleep(2000).then(() => [])]);
+  stream.cancel();
+  const isPlain = ({ path, op, rename }: Preview) =>
+    !rename && (op ?? "update") === "update" && paths.includes(resolve(cwd, path));
+  return Object.fromEntries(
+    (previews.every(isPlain) ? previews : []).map(({ path, diff }) => [resolve(cwd, path), diff]),
+  );
 }
 
 function changedPaths(tool: string, input: { path?: unknown; input?: unknown }): string[] {

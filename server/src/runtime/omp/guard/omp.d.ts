@@ -52,8 +52,20 @@ declare module "@oh-my-pi/pi-coding-agent" {
     isError?: boolean;
   }
 
-  interface Tool {
+  export interface Preview {
+    path: string;
+    diff?: string;
+    op?: string;
+    rename?: string;
+  }
+
+  export interface Tool {
     name: string;
+    openArgStream?(options: { toolCallId: string; emit(batch: { streaming: boolean; files: Preview[] }): void }): {
+      push(json: string): void;
+      end(input: object): void;
+      cancel(): void;
+    };
     execute(
       this: Tool,
       call: string,
