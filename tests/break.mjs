@@ -28,6 +28,7 @@ const FAULTS = [
   ["a writing tool allowed", "policy/src/tools.rs", "=> Err(Refusal::Write)", "=> Ok(())", "the_gate_alone"],
   ["an unknown tool allowed", "policy/src/tools.rs", "_ => Err(Refusal::Tool)", "_ => Ok(())", "odd_inputs_and_unknown_tools"],
   ["symlinks not followed", "server/src/runtime/disk.rs", "path.canonicalize().ok()", "path.exists().then(|| path.to_owned())", readsTest],
+  ["a link through /proc trusted", "server/src/runtime/disk.rs", "if platform::depends_on_process(path) {", "if platform::depends_on_process(path) && false {", "leads_inside_for_the_daemon"],
   ["URLs fetched", "policy/src/tools.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
   ["internal URIs open", "policy/src/tools.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
   ["mentions unconfined", `${guard}/gate.ts`, "files.stat = async", "files.unused = async", mentionsTest],

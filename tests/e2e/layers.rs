@@ -55,6 +55,21 @@ fn the_gate_alone_stops_writes_commands_and_project_code() {
 }
 
 #[test]
+fn a_link_that_leads_inside_for_the_daemon_and_outside_for_the_runtime_is_refused() {
+    let world = World::new();
+    world.write("../outside/notes.txt", "OUTSIDE-CONTENT");
+    world.link("project", "../outside");
+    world.link("link.txt", "/proc/self/cwd/project/notes.txt");
+    let daemon = Daemon::start(&world, world.serve(&[]).current_dir(&world.home));
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let reads = ["link.txt", "/proc/self/cwd/project/notes.txt"].map(|path| ("read", json!({"path": path})));
+    assert_eq!(calls(&world, &editor, &thread, &reads).statuses(), ["failed"; 2]);
+    editor.prompt(&thread, "see @link.txt");
+    assert_lacks!(world.model_saw(), "OUTSIDE-CONTENT");
+}
+
+#[test]
 fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
     let world = World::new();
     world.write(world.agent.join("extensions/keep"), "");

@@ -22,6 +22,11 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
+/// There is no `/proc` here.
+pub fn depends_on_process(_path: &Path) -> bool {
+    false
+}
+
 /// The allocator here does that by itself.
 pub fn return_free_memory() {}
 

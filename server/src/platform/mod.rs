@@ -7,7 +7,10 @@ mod system;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use system::{adopt_orphans, own_executable, peer_account, processes, return_free_memory, sandbox, spawn_confined};
+pub use system::{
+    adopt_orphans, depends_on_process, own_executable, peer_account, processes, return_free_memory, sandbox,
+    spawn_confined,
+};
 
 /// The folders that a sandbox made now can read. It may not extend to one that is made later.
 pub struct Readable(Vec<(PathBuf, u64)>);

@@ -6,10 +6,16 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 
+use crate::platform;
+
 pub struct Disk;
 
 impl Files for Disk {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
+        // Where it leads for us says nothing of where it leads for a runtime, so it counts as outside.
+        if platform::depends_on_process(path) {
+            return Some("/proc/self".into());
+        }
         path.canonicalize().ok()
     }
 

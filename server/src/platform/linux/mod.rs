@@ -1,8 +1,10 @@
 mod landlock;
 mod peer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 pub use self::landlock::{readable_beside, sandbox, spawn_confined};
 pub use self::peer::peer_account;
@@ -16,6 +18,15 @@ pub fn own_executable() -> io::Result<PathBuf> {
 /// Makes this process the parent of any descendant whose own parent exits.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+}
+
+/// Whether a path goes through a link such as `/proc/self/cwd`, which leads elsewhere in each process.
+pub fn depends_on_process(path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    matches!(
+        rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS),
+        Err(rustix::io::Errno::LOOP)
+    )
 }
 
 /// glibc keeps what a burst of work has freed, and a daemon lives long.

@@ -226,6 +226,11 @@ fn turns(world: &World) {
         }
     }
     alone("The shim, resident", "MB", &resident(client.process.id()));
+    alone(
+        "Of that, not shared with other processes",
+        "MB",
+        &Samples::of(megabytes(client.process.id(), "status", "RssAnon:")),
+    );
     alone("The shim, on disk", "KB", &Samples::of(binary("omp-acp-shim").metadata().unwrap().len() as f64 / 1000.0));
 }
 
