@@ -41,12 +41,30 @@ impl Decoder for LineCodec {
             Err(_) => Some(Line::TooLong(buffer[..before.min(256)].to_vec())),
         };
         if before - buffer.len() > KEPT_BUFFER {
-            *buffer = BytesMut::from(&buffer[..]);
+            // The next read is only as large as the room that is left.
+            let rest = std::mem::replace(buffer, BytesMut::with_capacity(KEPT_BUFFER / 4));
+            buffer.extend_from_slice(&rest);
         }
         Ok(line)
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
         Ok(self.decode(buffer)?.or_else(|| self.0.decode_eof(buffer).ok().flatten().map(Line::Whole)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_long_line_the_buffer_is_small_but_has_room_for_a_whole_read() {
+        for limit in [KEPT_BUFFER, 4 * KEPT_BUFFER] {
+            let mut buffer = BytesMut::from(&*format!("{}\nnext", "x".repeat(2 * KEPT_BUFFER)));
+            let mut codec = LineCodec::new(limit);
+            while codec.decode(&mut buffer).unwrap().is_some() {}
+            assert_eq!(buffer, "next");
+            assert!((8192..=KEPT_BUFFER).contains(&buffer.capacity()));
+        }
     }
 }
