@@ -18,8 +18,12 @@ const OFF = {
   "tools.speculativeExecution.enabled": false,
 };
 
-/** OMP has started in an empty directory. This runs before it moves into the project. */
-export function closeDiscovery(omp: Omp, daemon: Daemon, gate: Gate): void {
+/**
+ * OMP has started in an empty directory. This runs before it moves into the project.
+ * The result says whether OMP's discovery has really gone through it, as it does not if we were given a copy.
+ */
+export function closeDiscovery(omp: Omp, daemon: Daemon, gate: Gate): () => boolean {
+  let isInPlace = false;
   omp.Settings.prototype.reloadForCwd = async () => {};
   for (const [name, value] of Object.entries(OFF)) omp.settings.override(name, value);
 
@@ -32,11 +36,13 @@ export function closeDiscovery(omp: Omp, daemon: Daemon, gate: Gate): void {
     for (const provider of omp.capability.getCapability(kind)?.providers ?? []) {
       const load = provider.load.bind(provider);
       provider.load = async (context) => {
+        isInPlace = true;
         if (!gate.textKinds.includes(kind)) return { items: [] };
         return { items: (await Promise.all((await load(context)).items.map(vet))).flat() };
       };
     }
   }
+  return () => isInPlace;
 }
 
 export function gateTools(pi: ExtensionAPI, omp: Omp, daemon: Daemon, gate: Gate): void {

@@ -14,8 +14,9 @@ export function guard(pi: ExtensionAPI, omp: Omp): void {
   delete shared.ompAcpDaemon;
 
   const editor = new Editor(daemon);
+  let mayReportIn = () => true;
   if (daemon.setup.gate) {
-    closeDiscovery(omp, daemon, daemon.setup.gate);
+    mayReportIn = closeDiscovery(omp, daemon, daemon.setup.gate);
     gateTools(pi, omp, daemon, daemon.setup.gate);
   } else {
     askBeforeTools(omp, daemon, editor);
@@ -23,7 +24,7 @@ export function guard(pi: ExtensionAPI, omp: Omp): void {
   reportKeys(omp, daemon);
   pi.on("session_start", () => {
     slimStream(omp);
-    serveThreads(omp, daemon, editor);
+    if (mayReportIn()) serveThreads(omp, daemon, editor);
   });
 }
 
