@@ -33,7 +33,7 @@ const FAULTS = [
   ["internal URIs open", "policy/src/tools.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
   ["mentions unconfined", `${guard}/gate.ts`, "files.stat = async", "files.unused = async", mentionsTest],
   ["imports unconfined", "policy/src/context.rs", "confinement.admit(path, files).is_ok();", "confinement.admit(path, files).is_ok() || true;", mentionsTest],
-  ["linked rules unconfined", "policy/src/context.rs", "above || confinement", "above || true || confinement", mentionsTest],
+  ["linked instructions unconfined", "policy/src/context.rs", "above || confinement", "above || true || confinement", mentionsTest],
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],

@@ -102,7 +102,7 @@ fn no_project_code_loads_and_no_project_setting_applies_but_its_instructions_rea
     plant_code(&world, &marks);
     world.write(
         ".omp/config.yml",
-        "extensions: [./named.ts]\nmodelRoles: {default: demo/plain}\nskills: {enabled: false}\n",
+        "extensions: [./named.ts]\nmodelRoles: {default: demo/plain}\ntools: {approval: {read: deny}}\n",
     );
     world.write(".env", "DEMO_KEY=from-the-project\n");
     world.edit_models(KEY, "DEMO_KEY");
@@ -225,6 +225,11 @@ fn mentions_links_and_imports_stay_inside_too() {
     for seen in ["three", "KEPT", "link.md: Refused"] {
         assert_has!(world.model_saw(), seen);
     }
+
+    std::fs::remove_file(world.project.join("AGENTS.md")).unwrap();
+    world.link("AGENTS.md", &outside);
+    editor.prompt(&editor.new_thread(), "hello");
+    assert_lacks!(world.model_saw(), OUTSIDE);
 }
 
 #[test]
