@@ -38,7 +38,7 @@ const FAULTS = [
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
   ["a start in the project", "server/src/runtime/omp/launch.rs", 'let cwd = if spec.confined {', "let cwd = if false {", codeTest],
-  ["the project's settings loaded", `${guard}/gate.ts`, "omp.Settings.prototype.reloadForCwd = async () => {};", "", codeTest],
+  ["the project's settings opened", `${guard}/gate.ts`, "omp.Settings.prototype.reloadForCwd = async () => {};", "", "the_gate_alone"],
   ["no sandbox", "server/src/runtime/omp/launch.rs", "program.confine(grants, host)?;", "drop(grants);", "the_kernel_alone"],
   ["a writable agent directory", "server/src/runtime/omp/launch.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],

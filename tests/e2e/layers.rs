@@ -34,7 +34,7 @@ fn the_gate_alone_stops_writes_commands_and_project_code() {
     let world = World::new();
     let marks = world.root.join("marks");
     plant_code(&world, &marks);
-    let broken = world.write(".omp/settings.json", "{broken");
+    let broken = world.write(".omp/config.yml", "{broken");
     let mut serve = world.serve(&[]);
     serve.env("OMP_ACP_RUNTIME_COMMAND", world.tampered_omp(ALL_TOOLS));
     let daemon = without_landlock(&world, serve);
