@@ -7,12 +7,12 @@ use clap_complete::Shell;
 
 use super::Exit;
 
-pub fn run(mut command: clap::Command, directory: &Path) -> Exit {
+pub fn run(command: clap::Command, directory: &Path) -> Exit {
     let (man, completions) = (directory.join("man"), directory.join("completions"));
     [&man, &completions].into_iter().try_for_each(std::fs::create_dir_all)?;
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-        clap_complete::generate_to(shell, &mut command, "omp-acp", &completions)?;
+        clap_complete::generate_to(shell, &mut command.clone(), "omp-acp", &completions)?;
     }
-    clap_mangen::generate_to(command, man)?;
+    clap_mangen::generate_to(command.disable_help_subcommand(true), man)?;
     Ok(ExitCode::SUCCESS)
 }
