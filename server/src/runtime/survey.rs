@@ -54,7 +54,7 @@ pub fn digest(agent: &dyn Agent, spec: &Spec) -> u64 {
     let mut credentials = Credentials::read(&own, &spec.environment, (!spec.confined).then_some(cwd));
     agent.host().vault.learn(std::mem::take(&mut credentials.secrets));
     let executable = agent.executable(&spec.environment).ok();
-    let places: Vec<&Path> = cwd.ancestors().chain([home.as_path()]).collect();
+    let places: Vec<&Path> = cwd.ancestors().filter(|place| *place != home).chain([home.as_path()]).collect();
     let files = places.iter().flat_map(|place| FILES.map(|name| place.join(name)));
     let files = files.chain(own.dotenv).chain(executable);
     let folders = places.iter().flat_map(|place| FOLDERS.map(|name| place.join(name)));
