@@ -79,7 +79,7 @@ pub fn refuse(problem: &str) -> ExitCode {
 
 fn connect(address: SocketAddr) -> Result<JoinHandle<ExitCode>, DialError> {
     let memos: Vec<Value> = shared().memos.values().cloned().collect();
-    let daemon = Arc::new(dial(address, &memos)?.stream);
+    let daemon = Arc::new(dial(address, &memos)?);
     shared().daemon = Some(daemon.clone());
     Ok(thread::spawn(move || copy_to_editor(&daemon)))
 }

@@ -32,13 +32,8 @@ pub enum DialError {
 }
 
 /// A proven connection. ACP starts with its next line.
-pub struct Link {
-    pub stream: TcpStream,
-    pub daemon_version: String,
-}
-
 /// `memos` are what the daemon asked an earlier connection to remember.
-pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<Link, DialError> {
+pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError> {
     let stream = TcpStream::connect_timeout(&address, limits::FIRST_LINE)
         .map_err(|cause| DialError::NoDaemon { address, cause })?;
     stream.set_nodelay(true)?;
@@ -68,7 +63,7 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<Link, DialError> {
         return Err(refusal);
     }
     stream.set_read_timeout(None)?;
-    Ok(Link { stream, daemon_version: text("version").to_owned() })
+    Ok(stream)
 }
 
 /// Our own words for the token: the other end's text is not to be trusted yet.

@@ -1,6 +1,5 @@
 //! Arguments and variables that several commands share.
 
-use std::error::Error;
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
@@ -16,6 +15,7 @@ use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::refusal::Refusal;
 use tokio_util::task::TaskTracker;
 
+use super::client::Failure;
 use crate::daemon::Configuration;
 use crate::platform;
 use crate::runtime::{self, Agent, Host, Known, Launcher, Vault};
@@ -83,7 +83,7 @@ impl AgentArguments {
         pairs.flat_map(|(flag, value)| [flag.into(), value]).chain(command).collect()
     }
 
-    pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Box<dyn Error + Send + Sync>> {
+    pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Failure> {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
         let arguments =
             variable("OMP_ACP_RUNTIME_ARGS_JSON").map(|json| serde_json::from_slice(json.as_encoded_bytes()));
@@ -105,7 +105,7 @@ impl AgentArguments {
         Ok((self.runtime.make)(Arc::new(host)))
     }
 
-    pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Box<dyn Error + Send + Sync>> {
+    pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Failure> {
         let (agent, ceiling) = (self.agent(Store::open()?)?, self.authority.unwrap_or(default_ceiling));
         if ceiling.is_confined() && agent.host().launcher.arguments.is_some() {
             return Err(Refusal::RuntimeArguments.into());

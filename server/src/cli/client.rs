@@ -24,7 +24,7 @@ pub struct Transport {
 
 impl Transport {
     pub async fn dial(address: SocketAddr) -> Result<Self, Failure> {
-        let stream = blocking(move || omp_acp_shim::handshake::dial(address, &[])).await?.stream;
+        let stream = blocking(move || omp_acp_shim::handshake::dial(address, &[])).await?;
         stream.set_nonblocking(true)?;
         let (input, output) = tokio::net::TcpStream::from_std(stream)?.into_split();
         Ok(Self { input: Box::pin(input), output: Box::pin(output) })

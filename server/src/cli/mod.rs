@@ -11,7 +11,6 @@ mod setup;
 mod status;
 mod stdio;
 
-use std::error::Error;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::unix::fs::OpenOptionsExt;
@@ -24,10 +23,11 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::arguments::{Address, AgentArguments};
+use self::client::Failure;
 use crate::runtime::keeper;
 use crate::store::Store;
 
-type Exit = Result<ExitCode, Box<dyn Error + Send + Sync>>;
+type Exit = Result<ExitCode, Failure>;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,11 +1,11 @@
 //! `omp-acp service install|uninstall|print`
 
-use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode};
 
 use super::arguments::{Address, AgentArguments};
+use super::client::Failure;
 use super::{Exit, printable};
 use crate::daemon::service::{Manager, Service, Step};
 use crate::store::{self, Store};
@@ -78,7 +78,7 @@ pub fn run(action: Action) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Options { address, agent }: &Options) -> Result<Service, Box<dyn Error + Send + Sync>> {
+fn describe(Options { address, agent }: &Options) -> Result<Service, Failure> {
     if address.port == 0 {
         return Err("a service needs a fixed port, so that editors can find it".into());
     }

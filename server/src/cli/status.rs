@@ -1,6 +1,5 @@
 //! `omp-acp status`
 
-use std::error::Error;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -10,7 +9,7 @@ use omp_acp_policy::surface;
 use serde_json::{Value, json};
 
 use super::arguments::Address;
-use super::client::{self, Transport};
+use super::client::{self, Failure, Transport};
 use super::{Exit, printable};
 
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ pub async fn run(Arguments { json, address }: Arguments) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn fetch(address: SocketAddr) -> Result<Value, Box<dyn Error + Send + Sync>> {
+pub async fn fetch(address: SocketAddr) -> Result<Value, Failure> {
     let status = UntypedRole.builder().connect_with(Transport::dial(address).await?.lines(), async |daemon| {
         client::initialize(&daemon, "status").await?;
         client::call(&daemon, surface::STATUS, json!({})).await

@@ -8,7 +8,7 @@ use omp_acp_policy::{commands, thinking};
 
 use super::record::{Record, Shelf};
 use super::{Client, Fault, State, Thread};
-use crate::runtime::{Catalog, Choice, Event, Options, SlashCommand};
+use crate::runtime::{Catalog, Choice, Event, Model, Options, SlashCommand};
 use crate::util::{Locked, blocking};
 
 #[derive(Clone, Copy)]
@@ -41,8 +41,7 @@ impl Settings {
         else {
             return wanted;
         };
-        let level = thinking::clip(wanted.thinking.as_deref().unwrap_or("off"), &model.levels);
-        Choice { model: Some(model.id.clone()), thinking: level.map(str::to_owned) }
+        with_model(model, &wanted)
     }
 
     pub fn options(&self) -> Options {
@@ -55,6 +54,12 @@ impl Settings {
         };
         self.catalog.commands.iter().filter(is_offered).cloned().collect()
     }
+}
+
+/// The thinking level carries over as far as this model has it.
+fn with_model(model: &Model, wanted: &Choice) -> Choice {
+    let level = thinking::clip(wanted.thinking.as_deref().unwrap_or("off"), &model.levels);
+    Choice { model: Some(model.id.clone()), thinking: level.map(str::to_owned) }
 }
 
 impl State {
@@ -97,11 +102,7 @@ impl Thread {
             Setting::Mode => {
                 return self.set_mode(client, client.caller.choose_mode(value).map_err(Fault::about(value))?);
             }
-            Setting::Model => {
-                let model = catalog.model(value).ok_or_else(unknown)?;
-                let level = thinking::clip(choice.thinking.as_deref().unwrap_or("off"), &model.levels);
-                Choice { model: Some(model.id.clone()), thinking: level.map(str::to_owned) }
-            }
+            Setting::Model => with_model(catalog.model(value).ok_or_else(unknown)?, &choice),
             Setting::Thinking => {
                 let levels = choice.model.and_then(|id| catalog.model(&id)).into_iter().flat_map(|model| &model.levels);
                 Choice {
