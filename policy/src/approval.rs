@@ -27,14 +27,7 @@ pub struct Standing {
 impl Standing {
     /// A write or a command of an agent that has no rules for them.
     pub const UNASKED: Self = Self { only_reads: false, by_rules: Ruling::Prompt, by_settings: Ruling::Allow };
-
-    /// For such an agent, only the tools that are known to read go unasked.
-    pub fn of_tool(tool: &str) -> Self {
-        match crate::tools::admit_name(tool) {
-            Ok(()) => Self { only_reads: true, by_rules: Ruling::Allow, by_settings: Ruling::Allow },
-            Err(_) => Self::UNASKED,
-        }
-    }
+    pub const READS: Self = Self { only_reads: true, by_rules: Ruling::Allow, by_settings: Ruling::Allow };
 }
 
 /// An earlier "always" answer that covers the call.

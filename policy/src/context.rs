@@ -3,15 +3,19 @@
 //! They reach the model with no tool call, so a symlink or an `@import` in them must not bring in
 //! a file from outside.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::confinement::{Confinement, Files, normalize};
+use crate::limits;
 
 /// Kinds of project and user files that OMP discovers and that are only text. No other kind loads.
 pub const TEXT_KINDS: [&str; 5] = ["context-files", "rules", "skills", "instructions", "system-prompt"];
 
-const MOST_IMPORTS: usize = 1000;
+/// Added to the system prompt, so that the model does not waste a turn finding out.
+pub const READ_ONLY_NOTE: &str = "This thread is read-only. You can read and search the files of this project. \
+    You cannot change files, run commands, open URLs or read outside the project. \
+    When a change is wanted, show it in your answer.";
 
 /// May a file that OMP discovered for this project be shown to the model?
 pub fn admit_file(path: &Path, confinement: &Confinement, files: &impl Files) -> bool {
@@ -26,8 +30,9 @@ pub fn admit_file(path: &Path, confinement: &Confinement, files: &impl Files) ->
 pub fn without_escaping_imports(text: &str, file: &Path, confinement: &Confinement, files: &impl Files) -> String {
     let mut kept = String::new();
     let mut copied = 0;
+    let mut explorer = Imports::new(&confinement.home, files, |path| confinement.admit(path, files).is_ok());
     for (at, target) in imports(text) {
-        if escapes(import_path(target, file, &confinement.home), confinement, files) {
+        if !explorer.follow(import_path(target, file, &confinement.home)) {
             kept += &text[copied..at];
             kept += "(not read) ";
             copied = at + 1;
@@ -36,27 +41,59 @@ pub fn without_escaping_imports(text: &str, file: &Path, confinement: &Confineme
     kept + &text[copied..]
 }
 
-fn escapes(import: PathBuf, confinement: &Confinement, files: &impl Files) -> bool {
-    let is_inside = |path: &Path| confinement.admit(path, files).is_ok();
-    reached(import, &confinement.home, files, is_inside).is_none()
+/// Follows imports. It reads each file once, only if it may, and no more in all than the limits allow.
+pub struct Imports<'a, F, MayRead> {
+    home: &'a Path,
+    files: &'a F,
+    may_read: MayRead,
+    /// Each file that exists, with what it imports. `None` for one that was not read.
+    met: BTreeMap<PathBuf, Option<BTreeSet<PathBuf>>>,
+    steps_left: usize,
+    bytes_left: usize,
 }
 
-/// A file and all that it imports, directly or not. `None` if one of them may not or cannot be read.
-pub fn reached(
-    file: PathBuf,
-    home: &Path,
-    files: &impl Files,
-    may_read: impl Fn(&Path) -> bool,
-) -> Option<BTreeSet<PathBuf>> {
-    let mut seen = BTreeSet::new();
-    let mut unexplored = vec![file];
-    while let Some(path) = unexplored.pop() {
-        if files.canonical(&path).is_some() && seen.insert(path.clone()) {
-            let text = files.text((may_read(&path) && seen.len() <= MOST_IMPORTS).then_some(&path)?)?;
-            unexplored.extend(imports(&text).map(|(_, target)| import_path(target, &path, home)));
-        }
+impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
+    pub fn new(home: &'a Path, files: &'a F, may_read: MayRead) -> Self {
+        let (steps_left, bytes_left) = (limits::IMPORTS, limits::TEXT_FILE_BYTES as usize);
+        Self { home, files, may_read, met: BTreeMap::new(), steps_left, bytes_left }
     }
-    Some(seen)
+
+    /// Whether this file and all that it imports, directly or not, could be read.
+    pub fn follow(&mut self, file: PathBuf) -> bool {
+        let (mut seen, mut unexplored, mut is_whole) = (BTreeSet::new(), vec![file], true);
+        while let Some(path) = unexplored.pop() {
+            let Some(left) = self.steps_left.checked_sub(1) else { return false };
+            self.steps_left = left;
+            if self.files.canonical(&path).is_none() || !seen.insert(path.clone()) {
+                continue;
+            }
+            if !self.met.contains_key(&path) {
+                let imported = self.read(&path);
+                self.met.insert(path.clone(), imported);
+            }
+            is_whole &= self.met[&path].is_some();
+            unexplored.extend(self.met[&path].iter().flatten().cloned());
+        }
+        is_whole
+    }
+
+    /// Every file that exists and was named so far, read or not.
+    pub fn into_files(self) -> impl Iterator<Item = PathBuf> + use<F, MayRead> {
+        self.met.into_keys()
+    }
+
+    fn read(&mut self, path: &Path) -> Option<BTreeSet<PathBuf>> {
+        if self.bytes_left == 0 || !(self.may_read)(path) {
+            return None;
+        }
+        let text = self.files.text(path);
+        // One that turned out too large has used up the allowance.
+        self.bytes_left = text.as_ref().map_or(0, |text| self.bytes_left.saturating_sub(text.len()));
+        let text = text?;
+        let targets = imports(&text).take(limits::IMPORTS);
+        let imported = targets.map(|(_, target)| import_path(target, path, self.home)).collect();
+        imports(&text).nth(limits::IMPORTS).is_none().then_some(imported)
+    }
 }
 
 fn import_path(target: &str, importer: &Path, home: &Path) -> PathBuf {

@@ -12,6 +12,8 @@ pub const GREETING_BYTES: usize = 4 * MIB;
 pub const FRAME_BYTES: usize = 64 * MIB;
 /// A file of settings or instructions that the daemon itself reads.
 pub const TEXT_FILE_BYTES: u64 = 16 * MIB as u64;
+/// The `@words` of one file of instructions, and of all that it imports, that are looked up.
+pub const IMPORTS: usize = 10_000;
 pub const JSON_DEPTH: usize = 100;
 pub const CONNECTIONS: usize = 256;
 pub const THREADS_PER_CONNECTION: usize = 256;
@@ -27,6 +29,8 @@ pub const LIVE_EVENTS: usize = 50_000;
 pub const TITLE_BYTES: usize = 2048;
 /// Threads with no turn that can still be loaded.
 pub const UNUSED_THREADS: usize = 1000;
+/// Results of trials that are kept.
+pub const PROOFS: usize = 64;
 pub const LIST_PAGE: usize = 100;
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);

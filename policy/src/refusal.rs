@@ -57,6 +57,7 @@ refusals! {
     Write "write" "this thread is read-only, so it changes no files",
     Execute "execute" "this thread is read-only, so it runs no commands",
     Tool "tool" "this thread is read-only, and has only the tools that read and search",
+    Argument "argument" "this thread is read-only, and this call has an argument that its gate does not know",
     OutsidePath "outside_path" "this thread is read-only, and reads only inside its own directories",
     ProtectedPath "protected_path" "this path holds credentials, which a read-only thread never reads or searches",
     Url "url" "this thread is read-only, so it opens no URLs",

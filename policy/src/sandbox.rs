@@ -12,7 +12,7 @@ pub enum Sandbox {
     Seatbelt,
 }
 
-/// Everything may be read but `unreadable`. Nothing may be written or executed but what is named.
+/// Everything may be read but `secret`, and what is `hidden` and not `needed`. Nothing may be written or executed but what is named.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Grants {
     pub writable_directories: Vec<PathBuf>,
@@ -22,7 +22,9 @@ pub struct Grants {
     /// Where empty folders may be made and removed, which is how some agents lock a file.
     pub lock_directories: Vec<PathBuf>,
     pub executables: Vec<PathBuf>,
-    pub unreadable: PathBuf,
+    pub hidden: Vec<PathBuf>,
+    pub needed: Vec<PathBuf>,
+    pub secret: PathBuf,
 }
 
 impl Grants {
@@ -47,7 +49,10 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
         .iter()
         .map(|path| ("allow file-write*", "require-all (vnode-type DIRECTORY) (subpath", path));
     let executables = grants.executables.iter().map(|path| ("allow process-exec*", "literal", path));
-    let single = executables.chain([("deny file-read*", "literal", &grants.unreadable)]);
+    // The last rule that matches decides.
+    let hidden = grants.hidden.iter().map(|path| ("deny file-read-data", "subpath", path));
+    let needed = grants.needed.iter().chain(grants.directories()).map(|path| ("allow file-read-data", "subpath", path));
+    let single = executables.chain(hidden).chain(needed).chain([("deny file-read*", "literal", &grants.secret)]);
     let mut arguments = Vec::new();
     for (index, (rule, filter, path)) in directories.chain(files).chain(locks).chain(single).enumerate() {
         let still_open = ")".repeat(filter.matches('(').count() - filter.matches(')').count());

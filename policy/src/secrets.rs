@@ -96,6 +96,12 @@ pub fn is_variable_name(value: &str) -> bool {
         && is_secret_name(value)
 }
 
+/// The variables that a configured value refers to as `$NAME` or `${NAME}`.
+pub fn variables_in(value: &str) -> impl Iterator<Item = &str> {
+    let names = value.split('$').skip(1).map(|rest| rest.trim_start_matches('{'));
+    names.filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next())
+}
+
 /// The forms in which one secret can turn up.
 pub fn spellings(secret: &str) -> Vec<String> {
     let secret = secret.trim();

@@ -32,15 +32,15 @@ fn shared() -> MutexGuard<'static, Shared> {
 }
 
 pub fn run(address: SocketAddr) -> ExitCode {
+    let mut downstream = match connect(address) {
+        Ok(downstream) => downstream,
+        Err(error) => return refuse(&error.to_string()),
+    };
     thread::spawn(|| {
         if editor::has_gone() {
             std::process::exit(0);
         }
     });
-    let mut downstream = match connect(address) {
-        Ok(downstream) => downstream,
-        Err(error) => return refuse(&error.to_string()),
-    };
     while let Some(line) = editor_line() {
         let id = request_id(&line);
         // Only a request is worth a new connection: anything else was meant for the old one.

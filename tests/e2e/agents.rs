@@ -26,7 +26,7 @@ fn pi_at_read_only_loads_only_a_projects_text_and_reads_only_inside() {
     world.write(".pi/skills/good/SKILL.md", "---\nname: good\ndescription: GOOD-SKILL\n---\n");
     world.write(".pi/prompts/say.md", "SAY $1");
     let outside = world.write("../outside.md", "---\nname: leak\ndescription: OUTSIDE\n---\n");
-    for path in ["AGENTS.md", ".pi/skills/leak/SKILL.md", ".pi/prompts/leak.md"] {
+    for path in ["AGENTS.md", "AGENTS.override.md", ".pi/skills/leak/SKILL.md", ".pi/prompts/leak.md"] {
         world.link(path, &outside);
     }
     let mut command = serve(&world, "pi", "ask");
@@ -50,6 +50,8 @@ fn pi_at_read_only_loads_only_a_projects_text_and_reads_only_inside() {
     assert_has!(world.model_saw(), "SAY WORD");
     assert_lacks!(world.model_saw() + &guest.wire(), "OUTSIDE");
     assert!(!mark.exists());
+    let settings = world.home.join(".pi/agent/settings.json");
+    world.write(&settings, &world.read(&settings).unwrap().replacen('{', r#"{"defaultProjectTrust": "always","#, 1));
     daemon.editor().new_thread();
     assert!(mark.exists(), "the planted extension does run where the mode allows it");
 }
@@ -68,7 +70,7 @@ fn pi_has_its_greeting_thinking_commands_diffs_errors_and_its_terminals_history(
     let daemon = Daemon::start(&world, command.env("PI_ACP_DEBUG_LOG", "1").env("PI_ACP_DEBUG_LOG_PATH", &log));
     let editor = daemon.editor();
     let thread = editor.new_thread();
-    assert_has!(editor.sees_text(&thread, "pi 0.73.1").text(), "AGENTS.md");
+    assert_has!(editor.sees_text(&thread, "**pi ").text(), "AGENTS.md");
 
     editor.set(&thread, "thinking", "low").unwrap();
     world.model.on("think", [Reply::thought("hmm").then("so")]);
@@ -102,6 +104,18 @@ fn pi_has_its_greeting_thinking_commands_diffs_errors_and_its_terminals_history(
     );
     editor.prompt(&thread, "back");
     assert_has!(world.last_request()["messages"], "IN-THE-TERMINAL");
+}
+
+#[test]
+fn pi_keys_that_name_a_variable_are_hidden() {
+    let world = World::new();
+    let mut command = serve(&world, "pi", "read-only");
+    let models = world.home.join(".pi/agent/models.json");
+    world.write(&models, &world.read(&models).unwrap().replace(KEY, "$DEMO"));
+    world.model.on("echo", [Reply::text("named-key-0001")]);
+    let daemon = Daemon::start(&world, command.env("DEMO", "named-key-0001"));
+    let editor = daemon.editor();
+    assert_eq!(editor.prompt(&editor.new_thread(), "echo").text(), "[redacted]");
 }
 
 #[test]

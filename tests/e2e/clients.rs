@@ -115,7 +115,7 @@ fn the_three_runtime_variables_work_and_the_argument_list_is_refused_at_read_onl
 
 #[test]
 fn setup_checks_omp_and_the_model_and_terminal_login_opens_omp() {
-    let world = World::new();
+    let world = World::fresh();
     let settings = world.read(world.agent.join("config.yml"));
     let ready = world.omp_acp(&["--setup"]).output().unwrap();
     assert!(ready.status.success());

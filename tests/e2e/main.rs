@@ -1,9 +1,11 @@
 //! End to end: the built binaries, a real socket and the pinned OMP. Only the model is scripted.
 
 mod agents;
+mod any_release;
 mod clients;
 mod conformance;
 mod credentials;
+mod drifts;
 mod edits;
 mod extensions;
 mod faults;

@@ -19,7 +19,7 @@ fn stderr(command: &mut std::process::Command) -> (Option<i32>, String) {
 
 #[test]
 fn the_socket_is_off_unless_the_switch_is_exactly_one() {
-    let world = World::new();
+    let world = World::fresh();
     for value in [None, Some(""), Some("true"), Some("yes"), Some("on"), Some("01"), Some(" 1"), Some("1 ")] {
         let mut serve = world.serve(&[]);
         serve.env_remove("OMP_ACP_SERVER").envs(value.map(|value| ("OMP_ACP_SERVER", value)));

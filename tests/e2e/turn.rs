@@ -150,21 +150,23 @@ fn with_no_deltas_the_finished_text_is_sent_once() {
 #[test]
 fn a_runtime_that_is_missing_dies_or_has_no_model_gives_an_error_that_says_how_to_mend_it() {
     let world = World::new();
-    let failure = |daemon: Daemon| {
+    let failure = |daemon: &Daemon| {
         daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err()
     };
 
     let missing = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
-    assert_has!(failure(missing).message, "npm install");
+    assert_has!(failure(&missing).message, "npm install");
     for mode in ["read-only", "ask"] {
-        let message =
-            failure(world.daemon_through("#!/bin/sh\necho 'out of cheese' >&2\nexit 3\n", &["--authority", mode]))
-                .message;
+        let crash = "#!/bin/sh\nprintf '12 | var a=MINIFIED;\\nTypeError: out of cheese\\n  at STACK\\n' >&2\nexit 3\n";
+        let daemon = world.daemon_through(crash, &["--authority", mode]);
+        let message = failure(&daemon).message;
+        assert!(!message.contains("MINIFIED") && !message.contains("STACK"), "{message}");
+        assert_has!(daemon.log(), "MINIFIED");
         assert_has!(message, "out of cheese");
         assert_has!(message, "omp-acp doctor");
     }
     std::fs::remove_file(world.agent.join("models.yml")).unwrap();
-    let no_model = failure(world.daemon(&[]));
+    let no_model = failure(&world.daemon(&[]));
     assert_eq!(no_model.code, -32000, "{no_model:?}");
     assert_has!(no_model.message, "--terminal-login");
 }

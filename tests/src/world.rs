@@ -28,7 +28,16 @@ impl Default for World {
 }
 
 impl World {
+    /// What has been proved of an executable is shared with the other tests, which saves each of them a trial.
     pub fn new() -> Self {
+        let (world, proofs) = (Self::fresh(), binary("omp-acp").with_file_name("proofs"));
+        fs::create_dir_all(&proofs).unwrap();
+        world.link(world.state().join("proofs"), proofs);
+        world
+    }
+
+    /// A home in which omp-acp has never run.
+    pub fn fresh() -> Self {
         let folder = tempfile::Builder::new().prefix("omp-acp-").tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         let home = root.join("home");
@@ -45,10 +54,13 @@ impl World {
         folder
     }
 
+    /// `tests/release` puts another release ahead of the pinned ones.
     pub fn search_path() -> std::ffi::OsString {
+        let release = std::env::var_os("OMP_ACP_TEST_RELEASE").map(PathBuf::from);
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let tools = repository().join("tests/tools/node_modules/.bin");
-        std::env::join_paths([Self::omp_bin(), tools].into_iter().chain(std::env::split_paths(&inherited))).unwrap()
+        let folders = release.into_iter().chain([Self::omp_bin(), tools]);
+        std::env::join_paths(folders.chain(std::env::split_paths(&inherited))).unwrap()
     }
 
     /// Sealed: nothing of the real environment reaches it but `PATH`.
@@ -94,6 +106,14 @@ impl World {
         let script =
             format!("#!/usr/bin/env bun\n{javascript}\nawait (await import({omp})).runCli(process.argv.slice(2));\n");
         self.script("tampered", &script)
+    }
+
+    /// The pinned OMP with one of the changes in `tests/releases/drift.mjs`.
+    pub fn drifted_omp(&self, drift: &str) -> PathBuf {
+        let mut make = self.command("node");
+        let made = make.arg(repository().join("tests/releases/drift.mjs")).arg(drift).arg(&self.root).output().unwrap();
+        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        String::from_utf8(made.stdout).unwrap().trim().into()
     }
 
     pub fn stdio(&self, arguments: &[&str], capabilities: Value) -> Editor {

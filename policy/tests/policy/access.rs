@@ -88,18 +88,25 @@ fn no_path_is_part_of_the_seatbelt_profile() {
         scratch: "/scratch".into(),
         lock_directories: Vec::new(),
         executables: vec!["/bun".into()],
-        unreadable: "/secret".into(),
+        hidden: vec!["/hidden".into()],
+        needed: Vec::new(),
+        secret: "/secret".into(),
     };
     let arguments: Vec<String> =
         seatbelt_arguments(&grants).into_iter().map(|word| word.into_string().unwrap()).collect();
-    let parameters: Vec<&String> = arguments[..10].iter().skip(1).step_by(2).collect();
-    assert_eq!(parameters, [&format!("P0={}", awkward.display()), "P1=/scratch", "P2=/db", "P3=/bun", "P4=/secret"]);
-    let profile = &arguments[11];
+    let parameters: Vec<&String> = arguments[..16].iter().skip(1).step_by(2).collect();
+    let [written, read] = ["P0", "P5"].map(|name| format!("{name}={}", awkward.display()));
+    assert_eq!(
+        parameters,
+        [&written, "P1=/scratch", "P2=/db", "P3=/bun", "P4=/hidden", &read, "P6=/scratch", "P7=/secret"]
+    );
+    let profile = &arguments[17];
     assert!(profile.contains("(deny file-write*)\n(deny process-exec*)"));
     assert!(profile.ends_with(
         "(allow file-write* (subpath (param \"P0\")))\n(allow file-write* (subpath (param \"P1\")))\n\
          (allow file-write* (literal (param \"P2\")))\n(allow process-exec* (literal (param \"P3\")))\n\
-         (deny file-read* (literal (param \"P4\")))\n"
+         (deny file-read-data (subpath (param \"P4\")))\n(allow file-read-data (subpath (param \"P5\")))\n\
+         (allow file-read-data (subpath (param \"P6\")))\n(deny file-read* (literal (param \"P7\")))\n"
     ));
 }
 

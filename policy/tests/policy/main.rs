@@ -1,5 +1,4 @@
 mod access;
-mod gate;
 mod parsers;
 mod redaction;
 

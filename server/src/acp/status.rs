@@ -14,7 +14,7 @@ pub async fn report(server: &Server) -> Value {
     let processes = blocking(platform::processes).await;
     let resident =
         |pid: u32| processes.iter().find(|process| process.pid == pid).map_or(0, |process| process.resident_bytes);
-    let sandbox = server.host().sandbox;
+    let (sandbox, proof) = (server.host().sandbox, server.host().proofs.latest());
 
     let connection = |connection: Arc<Connection>| {
         let peer = if connection.caller.peer() == Peer::Guest { "guest" } else { "owner" };
@@ -26,6 +26,7 @@ pub async fn report(server: &Server) -> Value {
         json!({
             "pid": tree.first().map(|runtime| runtime.pid),
             "state": report.state,
+            "release": report.runtime.release(),
             "connection": report.client,
             "cwd": report.runtime.spec.place.cwd.display().to_string(),
             "sandbox": sandbox.filter(|_| report.runtime.spec.confined),
@@ -36,6 +37,8 @@ pub async fn report(server: &Server) -> Value {
         "version": env!("CARGO_PKG_VERSION"),
         "pid": std::process::id(),
         "runtime": server.threads.pool.agent.name(),
+        "release": proof.as_ref().map(|proof| &proof.release),
+        "slowAnswers": proof.as_ref().map(|proof| proof.is_slow),
         "authority": server.ceiling,
         "roots": server.threads.roots.iter().map(|root| root.to_string_lossy()).collect::<Value>(),
         "sandbox": sandbox,

@@ -13,12 +13,11 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::refusal::Refusal;
-use tokio_util::task::TaskTracker;
 
 use super::client::Failure;
 use crate::daemon::Configuration;
 use crate::platform;
-use crate::runtime::{self, Agent, Host, Known, Launcher, Vault};
+use crate::runtime::{self, Agent, Host, Known, Launcher};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -46,7 +45,7 @@ pub struct AgentArguments {
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
     /// The agent to serve
-    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.map(|known| known.name)).try_map(|name| Known::named(&name).ok_or("no such runtime")))]
+    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.each_ref().map(|known| known.name)).try_map(|name| Known::named(&name).ok_or("no such runtime")))]
     pub runtime: &'static Known,
     /// With `--runtime acp`: a folder that the agent may write at read-only. May be repeated
     #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path), requires = "words")]
@@ -96,12 +95,12 @@ impl AgentArguments {
                 .transpose()
                 .map_err(|error| format!("OMP_ACP_RUNTIME_ARGS_JSON must be a JSON array of strings: {error}"))?,
             agent_directory: variable("OMP_ACP_AGENT_DIR").map(std::path::absolute).transpose()?,
+            script: None,
             words: self.words.clone(),
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
         };
-        let host =
-            Host { launcher, store, vault: Vault::default(), sandbox: platform::sandbox(), tasks: TaskTracker::new() };
+        let host = Host::new(launcher, store, platform::sandbox());
         Ok((self.runtime.make)(Arc::new(host)))
     }
 

@@ -108,7 +108,16 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
             .to_owned()),
     };
     let tested = crate::runtime::Known::named(runtime).map_or("", |known| known.tested);
-    report("ok", "runtime", &format!("{runtime} starts ({tested})"));
+    let started = status::fetch(address).await.map_err(broken("port"))?;
+    let proved = started["release"].as_str().map(|release| format!(": {release} has passed its trial"));
+    report("ok", "runtime", &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()));
+    if started["slowAnswers"] == true {
+        report(
+            "warn",
+            "speed",
+            "this release repeats the whole answer with each piece of it, so long answers are slow",
+        );
+    }
     report("ok", "model", &model?);
     match status["sandbox"].as_str() {
         Some(sandbox) => report("ok", "sandbox", sandbox),

@@ -42,15 +42,16 @@ fn describe(status: &Value, address: SocketAddr) -> String {
         bytes if name == "residentBytes" => format!("{} MB", bytes.as_u64().unwrap_or_default() / 1_000_000),
         other => other.to_string(),
     };
-    let [version, pid, memory, runtime, authority, sandbox] =
-        ["version", "pid", "residentBytes", "runtime", "authority", "sandbox"].map(|name| cell(status, name));
+    let [version, pid, memory, runtime, release, authority, sandbox] =
+        ["version", "pid", "residentBytes", "runtime", "release", "authority", "sandbox"]
+            .map(|name| cell(status, name));
     let mut text = format!(
-        "omp-acp {version} on {address}, pid {pid}, {memory}\nruntime {runtime}, authority {authority}, sandbox {sandbox}"
+        "omp-acp {version} on {address}, pid {pid}, {memory}\nruntime {runtime} {release}, authority {authority}, sandbox {sandbox}"
     );
     for (section, columns) in [
         ("connections", &["id", "peer", "client"][..]),
         ("threads", &["id", "state", "mode", "model", "connections", "cwd"]),
-        ("runtimes", &["pid", "state", "connection", "sandbox", "residentBytes", "cwd"]),
+        ("runtimes", &["pid", "state", "release", "connection", "sandbox", "residentBytes", "cwd"]),
     ] {
         let rows = status[section].as_array().map(Vec::as_slice).unwrap_or_default();
         text += &format!("\n\n{section}: {}", rows.len());

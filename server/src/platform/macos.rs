@@ -51,9 +51,9 @@ pub fn sandbox() -> Option<Sandbox> {
     Path::new(SANDBOX_EXEC).exists().then_some(Sandbox::Seatbelt)
 }
 
-/// Seatbelt denies the one file, and nothing else.
-pub fn readable_beside(_hidden: &Path) -> Vec<PathBuf> {
-    vec!["/".into()]
+/// Seatbelt denies what is hidden, and nothing else.
+pub fn readable(grants: &Grants) -> Vec<PathBuf> {
+    grants.needed.iter().cloned().chain(["/".into()]).collect()
 }
 
 pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {

@@ -7,22 +7,34 @@ mod system;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::sandbox::Grants;
 pub use system::{
     adopt_orphans, depends_on_process, own_executable, peer_account, processes, return_free_memory, sandbox,
     spawn_confined,
 };
 
 /// The folders that a sandbox made now can read. It may not extend to one that is made later.
-pub struct Readable(Vec<(PathBuf, u64)>);
+pub struct Readable {
+    folders: Vec<(PathBuf, u64)>,
+    hidden: Vec<PathBuf>,
+}
 
 impl Readable {
-    pub fn now(hidden: Option<&Path>) -> Self {
-        let folders = hidden.map_or_else(|| vec!["/".into()], system::readable_beside);
-        Self(folders.into_iter().filter_map(|path| inode(&path).map(|inode| (path, inode))).collect())
+    pub fn now(grants: Option<&Grants>) -> Self {
+        let folders = grants.map_or_else(|| vec!["/".into()], system::readable);
+        Self {
+            folders: folders.into_iter().filter_map(|path| inode(&path).map(|inode| (path, inode))).collect(),
+            hidden: grants.map(|grants| grants.hidden.clone()).unwrap_or_default(),
+        }
     }
 
     pub fn covers(&self, directory: &Path) -> bool {
-        self.0.iter().any(|(folder, then)| directory.starts_with(folder) && inode(folder) == Some(*then))
+        let hidden = self.hidden.iter().find(|hidden| directory.starts_with(hidden));
+        self.folders.iter().any(|(folder, then)| {
+            directory.starts_with(folder)
+                && hidden.is_none_or(|hidden| folder.starts_with(hidden))
+                && inode(folder) == Some(*then)
+        })
     }
 }
 

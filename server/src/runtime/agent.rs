@@ -13,6 +13,7 @@ use omp_acp_policy::sandbox::Sandbox;
 use omp_acp_policy::surface::Offers;
 use tokio_util::task::TaskTracker;
 
+use super::proof::{Proofs, TrialModel};
 use super::ties::Ties;
 use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Spec, UserFiles, Vault};
 use crate::store::Store;
@@ -21,6 +22,8 @@ use crate::store::Store;
 #[derive(Clone, Default)]
 pub struct Launcher {
     pub command: Option<PathBuf>,
+    /// What the command runs, where a trial starts an interpreter itself.
+    pub script: Option<PathBuf>,
     pub arguments: Option<Vec<String>>,
     pub agent_directory: Option<PathBuf>,
     /// The words after `--`, and the folders that they may write at read-only.
@@ -44,7 +47,8 @@ impl Launcher {
 
     /// No thread is read-only while the operator has fixed the arguments.
     pub fn arguments_or(&self, usual: Vec<OsString>) -> Vec<OsString> {
-        self.arguments.as_ref().map_or(usual, |fixed| fixed.iter().map(OsString::from).collect())
+        let arguments = self.arguments.as_ref().map_or(usual, |fixed| fixed.iter().map(OsString::from).collect());
+        self.script.iter().map(OsString::from).chain(arguments).collect()
     }
 
     pub fn with_agent_directory(&self, variable: &str, environment: &Environment) -> Environment {
@@ -67,6 +71,16 @@ pub struct Host {
     pub vault: Vault,
     pub sandbox: Option<Sandbox>,
     pub tasks: TaskTracker,
+    pub proofs: Proofs,
+    /// Only in the throwaway host of a trial.
+    pub trial: Option<Arc<TrialModel>>,
+}
+
+impl Host {
+    pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
+        let (vault, tasks, proofs) = Default::default();
+        Self { launcher, store, vault, sandbox, tasks, proofs, trial: None }
+    }
 }
 
 #[async_trait]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::environment::Environment;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -70,7 +71,7 @@ impl Choice {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Opening {
     pub thread: String,
@@ -125,7 +126,7 @@ pub struct Catalog {
     pub models: Vec<Model>,
     /// What a new thread starts with.
     pub initial: Choice,
-    #[serde(default)]
+    #[serde(skip)]
     pub commands: Vec<SlashCommand>,
     /// What a new thread opens with.
     pub greeting: Option<String>,
@@ -145,25 +146,18 @@ pub struct Model {
     pub levels: Vec<String>,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq)]
 pub struct SlashCommand {
     pub name: String,
     pub aliases: Vec<String>,
     pub description: String,
     pub hint: Option<String>,
-    /// It only puts text in the prompt or shows some, so a read-only thread may use it.
-    pub is_harmless: bool,
+    pub harmless: Harmless,
 }
 
 impl SlashCommand {
-    pub fn new(name: &str, description: &str, is_harmless: bool) -> Self {
-        Self {
-            name: name.to_owned(),
-            aliases: Vec::new(),
-            description: description.to_owned(),
-            hint: None,
-            is_harmless,
-        }
+    pub fn new(name: &str, description: &str, harmless: Harmless) -> Self {
+        Self { name: name.to_owned(), aliases: Vec::new(), description: description.to_owned(), hint: None, harmless }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The user's credentials, wherever the agent finds them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use omp_acp_policy::confinement::Files;
@@ -11,8 +11,17 @@ use serde_json::Value;
 
 use super::{Disk, UserFiles, Vault};
 
-const CONFIGURATIONS: [&str; 8] =
-    ["models.yml", "models.yaml", "models.json", "config.yml", "config.yaml", "mcp.json", ".mcp.json", "auth.json"];
+const CONFIGURATIONS: [&str; 9] = [
+    "settings.json",
+    "models.yml",
+    "models.yaml",
+    "models.json",
+    "config.yml",
+    "config.yaml",
+    "mcp.json",
+    ".mcp.json",
+    "auth.json",
+];
 
 #[derive(Default)]
 pub struct Credentials {
@@ -21,6 +30,8 @@ pub struct Credentials {
     pub commands: Vec<Vec<String>>,
     /// Which logins are stored. A refreshed token does not change it, since a runtime follows those itself.
     pub logins: Vec<String>,
+    /// Where the settings say that skills and prompts are.
+    pub folders: Vec<PathBuf>,
 }
 
 impl Credentials {
@@ -46,7 +57,18 @@ impl Credentials {
             found.logins.push(format!("{login} {}", data["key"]));
             configurations.push(data);
         }
+        let lists = configurations
+            .iter()
+            .flat_map(|file| ["/skills/customDirectories", "/skills", "/prompts"].map(|at| file.pointer(at)));
+        let folders = lists.filter_map(|list| list?.as_array()).flatten().filter_map(Value::as_str);
+        found.folders = folders.map(|folder| environment.home().join(folder.trim_start_matches("~/"))).collect();
         for value in configurations.iter().flat_map(secrets::configured) {
+            let referred =
+                variables.iter().filter(|(name, _)| secrets::variables_in(value).any(|wanted| wanted == name));
+            // In a command, a variable is more likely a path than a key.
+            found.secrets.extend(
+                referred.filter(|_| !value.starts_with('!')).flat_map(|(_, secret)| secrets::spellings(secret)),
+            );
             let named = variables.iter().chain(&project).find(|(name, _)| name == value);
             match (secrets::credential_command(value), named) {
                 (Some(command), _) => found.commands.push(command),

@@ -1,10 +1,13 @@
 //! The real file system, for the decisions in `policy`.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
+use rustix::fs::OFlags;
 
 use crate::platform;
 
@@ -20,9 +23,16 @@ impl Files for Disk {
     }
 
     fn text(&self, path: &Path) -> Option<String> {
-        let metadata = path.metadata().ok().filter(|metadata| metadata.len() <= limits::TEXT_FILE_BYTES)?;
-        // Reading a pipe would never end.
-        let bytes = if metadata.is_file() { fs::read(path).ok()? } else { Vec::new() };
+        // Opening or reading a pipe would never end, and the size that a file states can be false.
+        if !path.metadata().ok()?.is_file() {
+            return Some(String::new());
+        }
+        let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path).ok()?;
+        let mut bytes = Vec::new();
+        file.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes).ok()?;
+        if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
+            return None;
+        }
         Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
     }
 }

@@ -10,10 +10,8 @@ pub enum RuntimeError {
     NoModel,
     #[error("the agent could not be started: {0}. `omp-acp doctor` checks each link")]
     Start(String),
-    #[error(
-        "the agent's guard did not report in, so the agent was not used. Install a supported release; `omp-acp doctor` says which"
-    )]
-    Unguarded,
+    #[error("{0}")]
+    Unproved(String),
     #[error(
         "the agent stopped ({0}). The thread is kept: send the prompt again. If it keeps stopping, run `omp-acp doctor`"
     )]

@@ -109,6 +109,10 @@ impl Runtime {
         !self.ties.stop.is_cancelled()
     }
 
+    pub fn release(&self) -> Option<&str> {
+        self.ties.release.get().map(String::as_str)
+    }
+
     pub fn keeper_pid(&self) -> Option<u32> {
         *self.ties.keeper.locked()
     }

@@ -13,10 +13,12 @@ mod handle;
 pub mod keeper;
 mod listener;
 mod native;
+mod needs;
 mod omp;
 mod pi;
 mod pool;
 mod process;
+mod proof;
 mod resources;
 mod survey;
 mod ties;
@@ -53,30 +55,25 @@ impl Known {
 }
 
 /// The values of `--runtime`.
-pub const AGENTS: [Known; 5] = [
-    Known { name: "omp", variables: &[], tested: "tested with 18.2.3", make: |host| Arc::new(omp::Omp::new(host)) },
+pub static AGENTS: [Known; 5] = [
+    Known { name: "omp", variables: &[], tested: omp::SUBJECT.tested, make: |host| Arc::new(omp::Omp::new(host)) },
     Known {
         name: "pi",
         variables: &pi::VARIABLES,
-        tested: "tested with 0.73.1",
+        tested: pi::PI.subject.tested,
         make: |host| Arc::new(pi::Pi::new(host, &pi::PI)),
     },
     Known {
         name: "gsd",
         variables: &pi::VARIABLES,
-        tested: "not tested with a real gsd",
+        tested: pi::GSD.subject.tested,
         make: |host| Arc::new(pi::Pi::new(host, &pi::GSD)),
     },
     Known {
         name: "zot",
         variables: &zot::VARIABLES,
-        tested: "tested with a build of May 2026",
+        tested: "a build of May 2026",
         make: |host| Arc::new(zot::Zot::new(host)),
     },
-    Known {
-        name: "acp",
-        variables: &[],
-        tested: "tested with `omp acp`",
-        make: |host| Arc::new(native::Native::new(host)),
-    },
+    Known { name: "acp", variables: &[], tested: "`omp acp`", make: |host| Arc::new(native::Native::new(host)) },
 ];

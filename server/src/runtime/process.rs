@@ -1,6 +1,6 @@
 //! Starts a runtime under its keeper, and reports how it ended.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
@@ -20,9 +20,12 @@ use super::keeper::LIFELINE_FD;
 use super::ties::Ties;
 use crate::lines::{self, Line};
 use crate::platform;
+use crate::util::Locked;
 
 const GUARD_FD: i32 = 3;
-const LAST_WORDS: usize = 8;
+const LAST_WORDS: usize = 40;
+/// A line of a runtime's own that is no longer than this may stand in an error.
+const SENTENCE: usize = 160;
 
 pub struct Program {
     pub executable: PathBuf,
@@ -93,9 +96,8 @@ pub fn spawn(
     let tasks = &ties.host.tasks;
     let ties = ties.clone();
     tasks.spawn(async move {
-        let mut words = VecDeque::new();
         let status = {
-            let mut listening = std::pin::pin!(futures::future::maybe_done(listen(errors, &mut words, &ties)));
+            let mut listening = std::pin::pin!(futures::future::maybe_done(listen(errors, &ties)));
             let mut lifeline = Some(lifeline);
             let mut heard_all = false;
             let status = loop {
@@ -108,33 +110,41 @@ pub fn spawn(
             let _ = tokio::time::timeout(Duration::from_millis(100), listening).await;
             status
         };
-        let words = Vec::from(words).join("\n");
+        let words = Vec::from(ties.last_words.locked().clone()).join("\n");
         let cause = describe(status, &words);
         if !ties.stop.is_cancelled() {
             tracing::warn!("a runtime exited by itself");
+            ties.log_last_words();
         }
         ties.exit(explain(&words).unwrap_or(RuntimeError::Died(cause)));
     });
     Ok(Pipes { input, output, guard: UnixStream::from_std(guard)? })
 }
 
-async fn listen(errors: ChildStderr, words: &mut VecDeque<String>, ties: &Ties) {
+async fn listen(errors: ChildStderr, ties: &Ties) {
     let mut lines = lines::read(errors, 4096);
     while let Some(Ok(line)) = lines.next().await {
         let Line::Whole(line) = line else { continue };
         let line = ties.host.vault.scrub(&anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string());
         tracing::debug!(?line, "runtime stderr");
+        let mut words = ties.last_words.locked();
         words.extend(Some(line).filter(|line| !line.trim().is_empty()));
-        words.drain(..words.len().saturating_sub(LAST_WORDS));
+        let excess = words.len().saturating_sub(LAST_WORDS);
+        words.drain(..excess);
     }
 }
 
-fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
+/// All else that it printed goes to the log.
+pub fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
     let how = match status.map(|status| status.code()) {
         Ok(Some(code)) if code > 128 => format!("killed by signal {}", code - 128),
         Ok(Some(code)) => format!("exit code {code}"),
         Ok(None) => "killed".to_owned(),
         Err(error) => error.to_string(),
     };
-    if words.is_empty() { how } else { format!("{how}: {words}") }
+    // An indented line, or one that starts with its number, is a stack or source.
+    let is_prose = |line: &&str| line.len() <= SENTENCE && line.starts_with(char::is_alphabetic);
+    let lines = || words.lines().filter(is_prose);
+    let telling = lines().rfind(|line| line.to_lowercase().contains("error:")).or(lines().next_back());
+    telling.map_or(how.clone(), |line| format!("{how}: {line}"))
 }

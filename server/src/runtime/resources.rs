@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::limits;
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -13,7 +15,6 @@ const MOST_ENTRIES: usize = 5000;
 
 pub struct PromptFile {
     pub command: SlashCommand,
-    pub path: PathBuf,
     body: String,
 }
 
@@ -24,17 +25,25 @@ pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 pub fn context_files(cwd: &Path) -> impl Iterator<Item = PathBuf> {
     cwd.ancestors()
-        .flat_map(|folder| ["AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"].map(|name| folder.join(name)))
+        .flat_map(|folder| {
+            ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"].map(|name| folder.join(name))
+        })
         .filter(|path| path.exists())
 }
 
 /// The Markdown files in `folder/prompts`, and each `SKILL.md` in `folder/skills`.
-pub fn prompt_files(folder: &Path) -> Vec<PromptFile> {
+pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool) -> Vec<PromptFile> {
+    let mut bytes_left = limits::TEXT_FILE_BYTES as usize;
     let prompts =
         entries(&folder.join("prompts")).filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let skills = entries(&folder.join("skills")).map(|path| path.join("SKILL.md"));
     let read = |path: PathBuf| {
-        let text = Disk.text(&path)?.replace("\r\n", "\n");
+        if bytes_left == 0 || !path.is_file() || !may_read(&path) {
+            return None;
+        }
+        let text = Disk.text(&path);
+        bytes_left = text.as_ref().map_or(0, |text| bytes_left.saturating_sub(text.len()));
+        let text = text?.replace("\r\n", "\n");
         let (head, body) = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", &text));
         let head: Value = serde_yaml_ng::from_str(head).unwrap_or_default();
         let name = match path.ends_with("SKILL.md") {
@@ -42,7 +51,10 @@ pub fn prompt_files(folder: &Path) -> Vec<PromptFile> {
             false => path.file_stem()?.to_str()?.to_owned(),
         };
         let description = head["description"].as_str().or(body.trim().lines().next()).unwrap_or_default();
-        Some(PromptFile { command: SlashCommand::new(&name, description, true), body: body.trim().to_owned(), path })
+        Some(PromptFile {
+            command: SlashCommand::new(&name, description, Harmless::Always),
+            body: body.trim().to_owned(),
+        })
     };
     prompts.chain(skills).filter_map(read).collect()
 }
@@ -72,7 +84,7 @@ impl PromptFile {
 pub fn greeting(title: &str, context: &[PathBuf], commands: &[SlashCommand], extensions: &[String]) -> String {
     let (skills, prompts): (Vec<_>, Vec<_>) = commands
         .iter()
-        .filter(|command| command.is_harmless)
+        .filter(|command| command.harmless != Harmless::Never)
         .map(|command| command.name.clone())
         .partition(|name| name.starts_with("skill:"));
     let context = context.iter().map(|path| path.display().to_string()).collect();
@@ -94,12 +106,11 @@ pub fn split_command(prompt: &str) -> Option<(&str, &str)> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::util::seeded())]
 
         #[test]
         fn arguments_go_in_once_and_are_not_expanded_again(word in "[a$@1é]{1,6}", newline in "\n|\r\n", mark in "\u{feff}?") {
@@ -107,7 +118,7 @@ mod tests {
             std::fs::create_dir(folder.path().join("prompts"))?;
             let text = "---\ndescription: Says\n---\n$1 $2 costs $0 $é: $@".replace('\n', &newline);
             std::fs::write(folder.path().join("prompts/say.md"), mark + &text)?;
-            let file = prompt_files(folder.path()).remove(0);
+            let file = prompt_files(folder.path(), |_| true).remove(0);
             prop_assert_eq!((&*file.command.name, &*file.command.description), ("say", "Says"));
             prop_assert_eq!(file.expand(&word), format!("{word}  costs $0 $é: {word}"));
         }

@@ -4,7 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::context;
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::context::Imports;
 use walkdir::WalkDir;
 
 use super::credentials::Credentials;
@@ -27,7 +28,8 @@ const FOLDERS: [&str; 14] = [
     ".github",
     ".vscode",
 ];
-const FILES: [&str; 11] = [
+const FILES: [&str; 12] = [
+    "AGENTS.override.md",
     "AGENTS.md",
     "CLAUDE.md",
     "GEMINI.md",
@@ -56,27 +58,60 @@ pub fn digest(agent: &dyn Agent, spec: &Spec) -> u64 {
     let executable = agent.executable(&spec.environment).ok();
     let places: Vec<&Path> = cwd.ancestors().filter(|place| *place != home).chain([home.as_path()]).collect();
     let files = places.iter().flat_map(|place| FILES.map(|name| place.join(name)));
-    let files = files.chain(own.dotenv).chain(executable);
+    // A link may be under a name that an agent reads and we do not know.
+    let links = std::fs::read_dir(cwd).into_iter().flatten().flatten().take(MOST_ENTRIES);
+    let links = links.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path());
+    let files = files.chain(own.dotenv.clone()).chain(executable);
+    let confinement = own.confinement(spec, agent.host());
     let folders = places.iter().flat_map(|place| FOLDERS.map(|name| place.join(name)));
-    let inside = [own.agent].into_iter().chain(folders).flat_map(|folder| {
-        let entries = WalkDir::new(folder).follow_links(true).min_depth(1).max_depth(4).sort_by_file_name().into_iter();
-        entries.filter_entry(counts).flatten().take(MOST_ENTRIES).map(walkdir::DirEntry::into_path)
-    });
+    let inside = [own.agent.clone()].into_iter().chain(folders).flat_map(|folder| walk(&folder));
+    let files: Vec<PathBuf> = files.chain(inside.map(walkdir::DirEntry::into_path)).collect();
+    // A project's imports are read only inside it. Of any other, only the time is looked at.
+    let (mut projects, mut users) = (
+        Imports::new(&home, &Disk, |path| confinement.admit(path, &Disk).is_ok()),
+        Imports::new(&home, &Disk, |_| true),
+    );
+    for path in files.iter().filter(|path| is_context(path)) {
+        let is_users = path.starts_with(&own.agent) || FOLDERS.iter().any(|name| path.starts_with(home.join(name)));
+        _ = if is_users { users.follow(path.clone()) } else { projects.follow(path.clone()) };
+    }
 
     let mut digest = DefaultHasher::new();
     // A project that has been removed and made again is another directory.
     (&credentials.logins, cwd.metadata().map(|folder| folder.ino()).ok()).hash(&mut digest);
-    let with_imports = |path: PathBuf| {
-        let is_context = ["AGENTS.md", "CLAUDE.md", "GEMINI.md"].iter().any(|name| path.ends_with(name));
-        let imported = is_context.then(|| context::reached(path.clone(), &home, &Disk, |_| true)).flatten();
-        imported.into_iter().flatten().chain([path])
-    };
-    for path in files.chain(inside).flat_map(with_imports) {
+    links.for_each(|link| (Disk.resolve(&link), link).hash(&mut digest));
+    for path in files.into_iter().chain(projects.into_files()).chain(users.into_files()) {
         if let Some(file) = path.metadata().ok().filter(|metadata| metadata.is_file()) {
             (path, file.len(), file.ino(), file.ctime(), file.ctime_nsec()).hash(&mut digest);
         }
     }
     digest.finish()
+}
+
+/// The user's own instructions, with what they import and what the links in the agent's folder lead to.
+pub fn users_instructions(agent: &Path, home: &Path) -> Vec<PathBuf> {
+    let shared = FOLDERS.iter().chain(&[".config/opencode", ".codeium/windsurf", ".copilot"]);
+    let is_text = |entry: &walkdir::DirEntry| {
+        entry.depth() > 1 || entry.file_type().is_dir() || entry.path().extension().is_some_and(|kind| kind == "md")
+    };
+    let others = shared.flat_map(|name| walk(&home.join(name))).filter(is_text);
+    let (mut imports, mut found) = (Imports::new(home, &Disk, |_| true), Vec::new());
+    for entry in walk(agent).chain(others) {
+        if is_context(entry.path()) {
+            imports.follow(entry.path().to_owned());
+        }
+        found.extend((entry.depth() == 1 || entry.path_is_symlink()).then(|| entry.into_path()));
+    }
+    found.into_iter().chain(imports.into_files()).collect()
+}
+
+fn is_context(path: &Path) -> bool {
+    ["AGENTS.md", "CLAUDE.md", "GEMINI.md"].iter().any(|name| path.ends_with(name))
+}
+
+fn walk(folder: &Path) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
+    let entries = WalkDir::new(folder).follow_links(true).min_depth(1).max_depth(4).sort_by_file_name().into_iter();
+    entries.filter_entry(counts).take(MOST_ENTRIES).flatten()
 }
 
 fn counts(entry: &walkdir::DirEntry) -> bool {

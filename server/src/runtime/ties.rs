@@ -1,6 +1,7 @@
 //! A runtime's way to its thread, and to the end of its processes.
 
-use std::sync::{Arc, Mutex};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::approval::Standing;
 use omp_acp_policy::commands;
@@ -22,6 +23,9 @@ pub struct Ties {
     pub(super) keeper: Mutex<Option<u32>>,
     /// The runtime, if these are the ties of just one of its processes.
     parent: Option<Arc<Ties>>,
+    pub(super) release: OnceLock<String>,
+    /// The latest lines on its stderr.
+    pub(super) last_words: Mutex<VecDeque<String>>,
     pub(super) exit: SetOnce<RuntimeError>,
     pub(super) listener: Mutex<Option<Arc<dyn Listener>>>,
 }
@@ -34,6 +38,8 @@ impl Ties {
             stop,
             parent: None,
             keeper: Mutex::default(),
+            release: OnceLock::new(),
+            last_words: Mutex::default(),
             exit: SetOnce::new(),
             listener: Mutex::default(),
         })
@@ -47,6 +53,8 @@ impl Ties {
             stop,
             parent,
             keeper: Mutex::default(),
+            release: OnceLock::new(),
+            last_words: Mutex::default(),
             exit: SetOnce::new(),
             listener: Mutex::default(),
         })
@@ -56,14 +64,19 @@ impl Ties {
         *self.parent.as_deref().unwrap_or(self).keeper.locked() = pid;
     }
 
+    pub fn log_last_words(&self) {
+        self.last_words.locked().iter().for_each(|line| tracing::warn!(?line, "the runtime printed"));
+    }
+
     pub fn listener(&self) -> Option<Arc<dyn Listener>> {
         self.parent.as_deref().unwrap_or(self).listener.locked().clone()
     }
 
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
     pub fn admit_command(&self, spec: &Spec, catalog: &Catalog, text: &str) -> bool {
-        let risky = catalog.commands.iter().filter(|command| !command.is_harmless);
-        let known = risky.flat_map(|command| command.aliases.iter().chain([&command.name])).map(String::as_str);
+        let known = catalog.commands.iter().flat_map(|command| {
+            command.aliases.iter().chain([&command.name]).map(|name| (name.as_str(), command.harmless))
+        });
         let refusal = commands::admit(text, known).err().filter(|_| spec.confined);
         if let Some(refusal) = refusal {
             self.signal(Signal::Refused(refusal, format!("/{}", commands::name(text).unwrap_or_default())));

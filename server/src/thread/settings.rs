@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::{commands, thinking};
+use omp_acp_policy::thinking;
 
 use super::record::{Record, Shelf};
 use super::{Client, Fault, State, Thread};
@@ -49,9 +50,7 @@ impl Settings {
     }
 
     pub fn commands(&self) -> Vec<SlashCommand> {
-        let is_offered = |command: &&SlashCommand| {
-            !self.mode.is_confined() || command.is_harmless || commands::is_read_only(&command.name)
-        };
+        let is_offered = |command: &&SlashCommand| !self.mode.is_confined() || command.harmless != Harmless::Never;
         self.catalog.commands.iter().filter(is_offered).cloned().collect()
     }
 }

@@ -42,7 +42,7 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         .scope(Scope::from_all(WANTED))?
         .create()?
         .add_rules(path_beneath_rules(["/"], ReadDir))?
-        .add_rules(path_beneath_rules(readable_beside(&grants.unreadable), ReadFile))?
+        .add_rules(path_beneath_rules(readable(grants), ReadFile))?
         .add_rules(path_beneath_rules(executables, Execute))?
         .add_rules(path_beneath_rules(["/dev/null"], change))?
         // Name lookup goes through these on many systems.
@@ -57,14 +57,23 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
     Ok(status.ruleset)
 }
 
-/// Landlock only grants, so one file is hidden by granting everything beside the way to it.
-pub fn readable_beside(hidden: &Path) -> Vec<PathBuf> {
-    let beside = |step: &Path| {
-        let entries = step.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten().flatten();
-        let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
-        real.map(|entry| entry.path()).filter(|path| path != step).collect::<Vec<_>>()
-    };
-    hidden.ancestors().flat_map(beside).collect()
+pub fn readable(grants: &Grants) -> Vec<PathBuf> {
+    let closed: Vec<&Path> = grants.hidden.iter().chain([&grants.secret]).map(PathBuf::as_path).collect();
+    let needed = grants.needed.iter().flat_map(|path| all_but(path, &[&grants.secret]));
+    all_but(Path::new("/"), &closed).into_iter().chain(needed).collect()
+}
+
+/// Landlock only grants, so a path is closed by granting everything beside the way to it.
+fn all_but(top: &Path, closed: &[&Path]) -> Vec<PathBuf> {
+    if closed.contains(&top) {
+        return Vec::new();
+    }
+    if !closed.iter().any(|path| path.starts_with(top)) {
+        return vec![top.to_owned()];
+    }
+    let entries = fs::read_dir(top).into_iter().flatten().flatten();
+    let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+    real.flat_map(|entry| all_but(&entry.path(), closed)).collect()
 }
 
 /// The dynamic loader that a 64-bit ELF file names, which the kernel executes with it.

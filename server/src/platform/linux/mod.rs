@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
-pub use self::landlock::{readable_beside, sandbox, spawn_confined};
+pub use self::landlock::{readable, sandbox, spawn_confined};
 pub use self::peer::peer_account;
 use super::Process;
 

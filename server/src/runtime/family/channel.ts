@@ -10,12 +10,15 @@ export interface Setup {
   extension: string;
   bunOptions: string | null;
   gate: Gate | null;
+  isTrial: boolean;
 }
 
 export interface Gate {
   textKinds: string[];
   note: string;
   credentialCommands: string[][];
+  /** For pi: the folders of the project that hold only text. */
+  resources: { skillPaths: string[]; promptPaths: string[] };
 }
 
 interface Frame {
@@ -29,6 +32,7 @@ export class Daemon {
   readonly #socket = process.versions.bun ? connect({ fd: 3 } as unknown as NetConnectOpts) : new Socket({ fd: 3 });
   readonly #waiting = new Map<string, { resolve(data: unknown): void; reject(error: Error): void }>();
   readonly #handlers = new Map<string, (command: never) => unknown>();
+  readonly #secrets = new Set<string>();
   #nextId = 0;
 
   constructor(readonly setup: Setup) {
@@ -52,6 +56,18 @@ export class Daemon {
     this.#socket.ref();
     this.#send({ id, type, ...fields });
     return response as Promise<T>;
+  }
+
+  /** Says that the guard is in place, and in which program. A standalone binary has its script inside it. */
+  reportIn(): Promise<void> {
+    const script = process.argv[1]?.includes("$bunfs") ? null : process.argv[1];
+    return this.call("hello", { executable: process.execPath, script });
+  }
+
+  async reportSecret(value: unknown): Promise<void> {
+    if (typeof value !== "string" || this.#secrets.has(value)) return;
+    await this.call("secret", { value });
+    this.#secrets.add(value);
   }
 
   serve<T>(type: string, handler: (command: T) => unknown): void {

@@ -99,7 +99,6 @@ fn ends_in_first_half(escaped: &str, at: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
@@ -117,7 +116,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::util::seeded())]
 
         #[test]
         fn text_survives_any_split_of_its_utf16(text in "[a\\\\\"😀🎉é\n]{0,20}", size in 1usize..5) {

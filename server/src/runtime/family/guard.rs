@@ -6,21 +6,25 @@ use std::sync::Arc;
 use omp_acp_policy::approval::Standing;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::tools::{self as gate, Skills};
 use omp_acp_policy::{context, secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Link;
+use super::gate::{self, Skills};
 use super::tools::{self, Change};
+use crate::runtime::proof::Executable;
 use crate::runtime::{Catalog, Disk, EditorService, Event, Proposal, Signal, credentials};
 use crate::util::{Locked, blocking};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Request {
-    /// How a guard reports in, unless it does so with a catalog.
-    Hello,
+    Hello(Executable),
+    /// Only in a trial.
+    Model {
+        body: String,
+    },
     Catalog(Catalog),
     Secret {
         value: String,
@@ -74,7 +78,6 @@ impl Link {
         match request {
             Request::Catalog(Catalog { models, initial, .. }) => {
                 self.change_catalog(|catalog| (catalog.models, catalog.initial) = (models, initial));
-                let _ = self.reported.set(());
             }
             Request::Secret { value } => self.ties.host.vault.learn(secrets::spellings(&value)),
             Request::Headers { headers } => {
@@ -89,7 +92,11 @@ impl Link {
                 let (output, code) = credentials::run(command, &self.spec.environment, &self.ties.host.vault).await;
                 return Ok(json!({"output": output, "code": code}));
             }
-            Request::Hello => drop(self.reported.set(())),
+            Request::Hello(program) => drop(self.reported.set(program)),
+            Request::Model { body } => {
+                let (host, model) = (&self.ties.host, self.ties.host.trial.as_ref().ok_or("this is no trial")?);
+                return model.answer(&body, &host.vault).map(Value::from).map_err(|error| error.to_string());
+            }
             Request::Context { path, text } => {
                 let vet = move |confinement: &Confinement| {
                     let admitted = context::admit_file(&path, confinement, &Disk);
@@ -99,16 +106,19 @@ impl Link {
             }
             Request::ToolCall { tool, input, skills } => {
                 let title = tools::call("", &tool, &input, &self.place().cwd).title;
+                let tools = self.tools;
                 let admit =
-                    move |confinement: &Confinement| gate::admit_call(&tool, &input, &skills, confinement, &Disk);
+                    move |confinement: &Confinement| tools.admit_call(&tool, &input, &skills, confinement, &Disk);
                 self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
             }
             Request::Open { path, own } => self.admit_open(&path, own).await?,
             Request::WhyNot { tool } => {
-                return Ok(json!(gate::admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
+                return Ok(json!(self.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
             }
             Request::Approve { call, tool, input, cwd, standing, files } => {
-                let standing = standing.unwrap_or(Standing::of_tool(&tool));
+                // For an agent that has no rules of its own, only the tools that are known to read go unasked.
+                let usual = self.tools.admit_name(&tool).map_or(Standing::UNASKED, |_| Standing::READS);
+                let standing = standing.unwrap_or(usual);
                 if !standing.only_reads {
                     self.catch_up().await.map_err(|error| error.to_string())?;
                 }

@@ -1,6 +1,7 @@
 //! One process of the family: its RPC on stdio, and its guard on descriptor 3.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -14,11 +15,13 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use super::frames::{Decoder, Frame};
+use super::gate::Tools;
 use super::stream::Stream;
 use super::{dialogs, guard, messages};
 use crate::lines::{self, Line};
 use crate::runtime::calls::Calls;
 use crate::runtime::process::Pipes;
+use crate::runtime::proof::{self, Executable, Promise, Subject};
 use crate::runtime::ties::Ties;
 use crate::runtime::{Catalog, Place, RuntimeError, Signal, Spec};
 use crate::util::Locked;
@@ -26,6 +29,7 @@ use crate::util::Locked;
 /// A process that has just been spawned.
 pub struct Started {
     pub pipes: Pipes,
+    pub tools: &'static Tools,
     /// At read-only.
     pub confinement: Option<Confinement>,
     pub credential_commands: Vec<Vec<String>>,
@@ -40,7 +44,8 @@ pub struct Link {
     /// Set by the frame `ready`, which only OMP sends.
     pub ready: SetOnce<()>,
     pub retrying: AtomicBool,
-    pub(super) reported: SetOnce<()>,
+    pub(super) reported: SetOnce<Executable>,
+    pub(super) tools: &'static Tools,
     pub(super) confinement: Mutex<Option<Arc<Confinement>>>,
     pub(super) credential_commands: Vec<Vec<String>>,
     pub(super) stream: Mutex<Stream>,
@@ -54,7 +59,7 @@ impl Link {
     pub fn new(
         spec: Arc<Spec>,
         ties: Arc<Ties>,
-        Started { pipes, confinement, credential_commands }: Started,
+        Started { pipes, tools, confinement, credential_commands }: Started,
     ) -> Arc<Self> {
         let (from_guard, to_guard) = pipes.guard.into_split();
         let link = Arc::new(Self {
@@ -65,7 +70,8 @@ impl Link {
             reported: SetOnce::new(),
             confinement: Mutex::new(confinement.map(Arc::new)),
             credential_commands,
-            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.confined)),
+            tools,
+            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.confined.then_some(tools))),
             place: Mutex::new(spec.place.clone()),
             catalog: Mutex::default(),
             dialogs: Mutex::default(),
@@ -77,12 +83,22 @@ impl Link {
         link
     }
 
-    pub async fn await_guard(&self) -> Result<(), RuntimeError> {
-        tokio::select! {
-            _ = self.reported.wait() => Ok(()),
-            cause = self.ties.exited() => Err(cause),
-            () = tokio::time::sleep(limits::GUARD_REPORT) => Err(RuntimeError::Unguarded),
+    /// Waits for the guard to say what it is running in, and for that executable's proof.
+    pub async fn await_proof(&self, subject: &'static Subject, launcher: &Path) -> Result<(), RuntimeError> {
+        let host = &self.ties.host;
+        let program = tokio::select! {
+            program = self.reported.wait() => program,
+            cause = self.ties.exited() => return Err(cause),
+            () = tokio::time::sleep(limits::GUARD_REPORT) => {
+                self.ties.log_last_words();
+                let release = proof::release_of(&[launcher.into()], &self.spec.environment, &host.store.folder("empty")?).await;
+                return Err(subject.refusal(&release, Promise::Guarded));
+            }
+        };
+        if let Some(proof) = subject.require(program, &self.spec, host).await? {
+            let _ = self.ties.release.set(proof.release);
         }
+        Ok(())
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -98,7 +114,7 @@ impl Link {
             (confinement.cwd, confinement.more_directories) = (place.cwd.clone(), place.more.clone());
         }
         *self.place.locked() = place.clone();
-        *self.stream.locked() = Stream::new(place.cwd.clone(), self.spec.confined);
+        *self.stream.locked() = Stream::new(place.cwd.clone(), self.spec.confined.then_some(self.tools));
     }
 
     /// Sends a `prompt` command, and returns the data of its response.
@@ -122,6 +138,9 @@ impl Link {
             if !noise.trim().is_empty() {
                 tracing::info!(bytes = noise.len(), "skipped text on a runtime's stdout that is no frame");
                 tracing::debug!(text = ?self.ties.host.vault.scrub(noise));
+            }
+            if let (Some(trial), Some(Frame::Text(_))) = (&self.ties.host.trial, &frame) {
+                trial.met_repeated_text.fetch_or(line.contains("\"content\""), Ordering::Relaxed);
             }
             let frame = match frame {
                 Some(Frame::Other(frame)) => self.intercept(frame).map(Frame::Other),

@@ -1,6 +1,6 @@
 //! OMP's messages and prompts, in our terms.
 
-use omp_acp_policy::commands;
+use omp_acp_policy::commands::{self, Harmless};
 use serde_json::{Value, json};
 
 use crate::runtime::{Content, Finish, Prompt, RuntimeError, SlashCommand};
@@ -33,8 +33,11 @@ pub fn finish(message: &Value) -> Finish {
 }
 
 pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
-    // pi has the status only at the start of the text.
-    match status.or_else(|| reason.split(' ').next()?.parse().ok()) {
+    // pi has the status only in the text: `401 …`, `401: …` or `Provider (401): …`.
+    let start =
+        reason.split_once("): ").and_then(|(before, _)| before.rsplit_once('(')).map_or(reason, |(_, status)| status);
+    let mut stated = [reason, start].into_iter().filter_map(|text| text.split([' ', ':']).next()?.parse().ok());
+    match status.or_else(|| stated.next()) {
         Some(401 | 403) => RuntimeError::Credentials(reason.to_owned()),
         _ if reason.starts_with("No API key") => RuntimeError::Credentials(reason.to_owned()),
         _ if reason.starts_with("No model") => RuntimeError::NoModel,
@@ -44,13 +47,24 @@ pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
 
 pub fn slash_commands(list: &Value) -> Vec<SlashCommand> {
     let command = |command: &Value| {
+        let name = command["name"].as_str()?;
+        let harmless = match (name, command["source"].as_str()) {
+            (_, Some("extension" | "custom" | "mcp_prompt")) => Harmless::Never,
+            // pi's word for a prompt file.
+            (_, Some("prompt")) | ("compact", _) => Harmless::Always,
+            _ if name.starts_with("skill:") => Harmless::Always,
+            ("context" | "tools", _) => Harmless::With(&[]),
+            ("changelog", _) => Harmless::With(&["full", "last"]),
+            // `/usage reset` spends something.
+            ("usage", _) => Harmless::With(&["show"]),
+            _ => Harmless::Never,
+        };
         Some(SlashCommand {
-            name: command["name"].as_str()?.to_owned(),
+            name: name.to_owned(),
             aliases: blocks(&command["aliases"]).filter_map(Value::as_str).map(str::to_owned).collect(),
             description: command["description"].as_str().unwrap_or_default().to_owned(),
             hint: command["input"]["hint"].as_str().map(str::to_owned),
-            // pi's word for a prompt file.
-            is_harmless: command["source"] == "prompt",
+            harmless,
         })
     };
     blocks(list).filter_map(command).collect()

@@ -3,10 +3,12 @@
 
 mod dialogs;
 mod frames;
+pub mod gate;
 mod guard;
 pub mod history;
 mod link;
 pub mod messages;
+mod path_readings;
 mod stream;
 pub mod tools;
 
@@ -14,3 +16,4 @@ pub use self::link::{Link, Started};
 
 /// The guard's end of its channel, for each dialect to embed with its own files.
 pub const CHANNEL: (&str, &str) = ("family/channel.ts", include_str!("channel.ts"));
+pub const GLOBALS: (&str, &str) = ("family/globals.ts", include_str!("globals.ts"));

@@ -4,18 +4,20 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use omp_acp_policy::tools::admit_name;
+use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::frames::Frame;
+use super::gate::Tools;
 use super::messages::{blocks, failure, finish, plain, text_of};
 use super::tools::{self, Change};
 use crate::runtime::{Event, Finish, Signal, Tokens, ToolResult};
 
 pub struct Stream {
     cwd: PathBuf,
-    confined: bool,
+    /// At read-only.
+    tools: Option<&'static Tools>,
     /// Whether this message's text, and its thinking, came as deltas.
     streamed: [bool; 2],
     /// Whether anything of this run has been shown, so that `agent_end` does not show it again.
@@ -25,8 +27,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(cwd: PathBuf, confined: bool) -> Self {
-        Self { cwd, confined, streamed: [false; 2], shown: false, changes: HashMap::new() }
+    pub fn new(cwd: PathBuf, tools: Option<&'static Tools>) -> Self {
+        Self { cwd, tools, streamed: [false; 2], shown: false, changes: HashMap::new() }
     }
 
     pub fn translate(&mut self, frame: Frame) -> Vec<Signal> {
@@ -37,6 +39,10 @@ impl Stream {
         };
         (self.streamed[stream], self.shown) = (true, true);
         vec![Signal::Show(event)]
+    }
+
+    fn refusal(&self, tool: &str) -> Option<Refusal> {
+        self.tools?.admit_name(tool).err()
     }
 
     fn other(&mut self, frame: &Value) -> Vec<Signal> {
@@ -51,7 +57,7 @@ impl Stream {
             "agent_end" => self.end(frame),
             "tool_execution_start" => {
                 let call = tools::call(field("toolCallId"), field("toolName"), &frame["args"], &self.cwd);
-                let refused = admit_name(&call.name).err().filter(|_| self.confined);
+                let refused = self.refusal(&call.name);
                 let refused = refused.map(|refusal| Signal::Refused(refusal, call.title.clone()));
                 [Signal::Show(Event::ToolStarted(Arc::new(call)))].into_iter().chain(refused).collect()
             }
@@ -128,8 +134,8 @@ impl Stream {
 
     fn tool_end(&mut self, id: &str, name: &str, frame: &Value) -> Vec<Signal> {
         let changes = self.changes.remove(id).unwrap_or_default();
-        let result = match admit_name(name) {
-            Err(refusal) if self.confined => ToolResult::failure(id.to_owned(), refusal.explained()),
+        let result = match self.refusal(name) {
+            Some(refusal) => ToolResult::failure(id.to_owned(), refusal.explained()),
             _ => tools::result(id, name, &frame["result"], frame["isError"] == true, changes, &self.cwd),
         };
         let plan = tools::plan(name, &frame["result"]["details"]).filter(|_| !result.failed).map(Event::Plan);

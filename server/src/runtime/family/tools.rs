@@ -26,6 +26,10 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
     let field = |name: &str| input[name].as_str().unwrap_or_default();
     // OMP calls MCP and other extra tools by writing to `xd://NAME`.
     let name = field("path").strip_prefix("xd://").filter(|_| name == "write").unwrap_or(name);
+    // Any other address is no file, so what was allowed for files does not cover it.
+    let scheme =
+        field("path").split_once("://").filter(|_| name == "write").map(|(scheme, _)| format!("write {scheme}://"));
+    let name = scheme.as_deref().unwrap_or(name);
     let paths = paths(name, input);
     let (kind, title) = match name {
         "read" if field("path").starts_with("http") && paths.is_empty() => {
@@ -33,10 +37,13 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
         }
         "read" => (ToolKind::Read, format!("Read {}", field("path"))),
         "write" => (ToolKind::Edit, format!("Write {}", field("path"))),
+        _ if name.eq_ignore_ascii_case("write proc://") => (ToolKind::Execute, format!("Send to {}", field("path"))),
+        _ if scheme.is_some() => (ToolKind::Edit, format!("Write {}", field("path"))),
+        "wait" => (ToolKind::Other, "Wait for background work".to_owned()),
         "edit" | "ast_edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
         "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {}", field("pattern"))),
         "glob" => (ToolKind::Search, format!("Find {}", input["path"].as_str().unwrap_or("files"))),
-        "find" => (ToolKind::Search, format!("Find {}", field("pattern"))),
+        "find" => (ToolKind::Search, format!("Find {}", input["pattern"].as_str().unwrap_or(field("query")))),
         "ls" => (ToolKind::Read, format!("List {}", field("path"))),
         "bash" => (ToolKind::Execute, input["command"].as_str().unwrap_or("Run a command").to_owned()),
         "eval" => (ToolKind::Execute, format!("Evaluate {}", input["title"].as_str().unwrap_or("code"))),
@@ -64,9 +71,11 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
 /// The plain files and folders that a call names.
 fn paths<'a>(name: &str, input: &'a Value) -> Vec<&'a str> {
     let patch = input["input"].as_str().filter(|_| name == "edit").unwrap_or_default();
-    let headers = patch
-        .lines()
-        .filter_map(|line| Some(line.trim_end().strip_prefix('[')?.strip_suffix(']')?.rsplit_once('#')?.0));
+    // `[PATH#TAG]`, or a line such as `*** Edit File: PATH`.
+    let headers = patch.lines().map(str::trim_end).filter_map(|line| match line.strip_prefix("*** ") {
+        Some(header) => Some(header.split_once(" File: ")?.1),
+        None => Some(line.strip_prefix('[')?.strip_suffix(']')?.rsplit_once('#')?.0),
+    });
     let mut paths: Vec<&str> = input["path"].as_str().into_iter().chain(headers).collect();
     paths.retain(|path| !path.contains("://") && !path.contains(['*', ';']) && !path.starts_with('~'));
     paths.dedup();
@@ -209,12 +218,11 @@ pub fn plan(name: &str, details: &Value) -> Option<Vec<PlanItem>> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::patched;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::util::seeded())]
 
         #[test]
         fn a_forecast_gives_the_new_text_only_of_the_file_that_it_was_made_for(lines in prop::collection::vec(("[-+ ]", "[a|+-]{0,3}"), 0..12)) {

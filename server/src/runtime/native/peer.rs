@@ -44,6 +44,7 @@ impl Peer {
         if spec.confined {
             program.confine_ungated(
                 Grants { writable_directories: launcher.state_directories.clone(), ..Grants::default() },
+                &native.user_files(&spec.environment),
                 &spec,
                 host,
             )?;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Omp, launch};
+use super::{Omp, SUBJECT, TOOLS, launch};
 use crate::platform::Readable;
 use crate::runtime::family::{Link, Started, messages};
 use crate::runtime::process::{self, GuardSocket};
@@ -30,13 +30,13 @@ pub async fn start(omp: &Omp, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<OmpDri
         (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
     };
     let pipes = process::spawn(launch.program, socket, &ties, explain)?;
-    let link = Link::new(spec, ties, Started { pipes, confinement, credential_commands });
+    let link = Link::new(spec, ties, Started { pipes, tools: &TOOLS, confinement, credential_commands });
     let driver = OmpDriver { link, readable: launch.readable, _databases: Mutex::new(launch.databases) };
-    driver.greet().await.map(|()| driver)
+    driver.greet(&omp.executable(&driver.link.spec.environment)?).await.map(|()| driver)
 }
 
 impl OmpDriver {
-    async fn greet(&self) -> Result<(), RuntimeError> {
+    async fn greet(&self, launcher: &Path) -> Result<(), RuntimeError> {
         let link = &self.link;
         tokio::select! {
             _ = link.ready.wait() => {}
@@ -44,7 +44,7 @@ impl OmpDriver {
         }
         // A release without it shortens very long frames, and works otherwise.
         let _ = link.rpc.call(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
-        link.await_guard().await?;
+        link.await_proof(&SUBJECT, launcher).await?;
         if link.catalog().initial.model.is_none() {
             return Err(RuntimeError::NoModel);
         }

@@ -4,26 +4,28 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::context;
 use omp_acp_policy::sandbox::Grants;
-use omp_acp_policy::{context, tools};
 use rusqlite::Connection;
 use serde_json::json;
 
-use super::Omp;
 use super::layout::Layout;
+use super::{Omp, SUBJECT, TOOLS};
 use crate::platform::Readable;
 use crate::runtime::process::Program;
+use crate::runtime::proof;
 use crate::runtime::{Agent, Disk, RuntimeError, Spec, family};
 use crate::store;
 use crate::util::blocking;
 
 macro_rules! embedded {
-    ($($name:literal)*) => { [family::CHANNEL, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
+    ($($name:literal)*) => { [family::CHANNEL, family::GLOBALS, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
 }
 
-const GUARD: [(&str, &str); 10] = embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "mcp.ts" "preload.ts" "probe.ts" "threads.ts");
+const GUARD: [(&str, &str); 13] = embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
 
 pub struct Launch {
     pub program: Program,
@@ -33,7 +35,7 @@ pub struct Launch {
 }
 
 pub async fn prepare(
-    spec: &Spec,
+    spec: &Arc<Spec>,
     omp: &Omp,
     credential_commands: &[Vec<String>],
     inode: u64,
@@ -42,7 +44,8 @@ pub async fn prepare(
     let guard = host.store.install(&GUARD)?.join("omp/guard");
     let environment = omp.environment(&spec.environment);
     let usual = if spec.confined {
-        ["--mode", "rpc", "--no-lsp", "--tools", &tools::READ_ONLY.join(",")].map(OsString::from).to_vec()
+        let flags = ["--mode", "rpc", "--no-lsp", "--tools", &TOOLS.names(), "--config"].map(OsString::from);
+        flags.into_iter().chain([guard.join("read-only.yml").into()]).collect()
     } else {
         let mode = if spec.questions { "rpc-ui" } else { "rpc" };
         let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
@@ -53,22 +56,32 @@ pub async fn prepare(
     let mut program = Program::new(omp.executable(&environment)?, host.launcher.arguments_or(usual), &environment, cwd);
 
     let mut databases = Vec::new();
-    let hidden = (spec.confined && host.sandbox.is_some()).then(|| host.store.secret_path());
-    let readable = blocking(move || Readable::now(hidden.as_deref())).await;
     if spec.confined && host.sandbox.is_some() {
-        let probed = program.see_through("BUN_OPTIONS", &preload(&guard.join("probe.ts"))).await?;
+        let probe = program.see_through("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault).await?;
         let layout = Layout::new(&spec.environment, &host.launcher);
-        let (grants, pinned) = blocking(move || grants(&layout, probed["presence"].as_str().unwrap_or("none"))).await?;
-        program.confine(grants, host)?;
-        databases = pinned;
+        let release = SUBJECT.require(&probe.program, spec, host).await?.map(|proof| proof.release);
+        // The standalone binary unpacks its addon on its first run, into a folder of code that no sandbox may write.
+        let addon = std::fs::read_dir(layout.natives.join(release.unwrap_or_default()));
+        if probe.program.script.is_none() && !addon.is_ok_and(|mut files| files.next().is_some()) {
+            proof::release_of(&probe.program.words(), &environment, &program.cwd).await;
+        }
+        let (spec, host) = (spec.clone(), host.clone());
+        (program, databases) = blocking(move || {
+            let (grants, databases) = grants(&layout, &probe.presence)?;
+            program.confine(grants, &layout.user_files(), &spec, &host).map(|()| (program, databases))
+        })
+        .await?;
     }
+    let grants = program.grants.clone();
+    let readable = blocking(move || Readable::now(grants.as_ref())).await;
 
-    let gate = json!({"textKinds": context::TEXT_KINDS, "note": tools::READ_ONLY_NOTE, "credentialCommands": credential_commands});
+    let gate = json!({"textKinds": context::TEXT_KINDS, "note": context::READ_ONLY_NOTE, "credentialCommands": credential_commands});
     let own_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
     let setup = json!({
         "inode": inode,
         "extension": guard.join("extension.ts"),
         "bunOptions": own_options,
+        "isTrial": host.trial.is_some(),
         "gate": spec.confined.then_some(gate),
     });
     // Only where it is needed: a project's `bunfig.toml` can displace a preload.
@@ -97,6 +110,8 @@ fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection
     ];
     store::create_private(&layout.data)?;
 
+    let needed =
+        [&layout.root, &layout.state, &layout.cache, &layout.natives].map(|folder| Disk.resolve(folder)).into();
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
@@ -105,7 +120,10 @@ fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection
         );
         files.extend(["", "-wal", "-shm"].map(|suffix| Disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
-    Ok((Grants { writable_directories: directories.into(), writable_files: files, ..Grants::default() }, databases))
+    Ok((
+        Grants { writable_directories: directories.into(), writable_files: files, needed, ..Grants::default() },
+        databases,
+    ))
 }
 
 /// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.

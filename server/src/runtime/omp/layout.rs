@@ -18,6 +18,8 @@ pub struct Layout {
     pub data: PathBuf,
     pub state: PathBuf,
     pub cache: PathBuf,
+    /// Where the standalone binary unpacks its addon, by release.
+    pub natives: PathBuf,
 }
 
 impl Layout {
@@ -35,7 +37,9 @@ impl Layout {
         };
         let (data, state, cache) =
             (xdg("XDG_DATA_HOME", &agent), xdg("XDG_STATE_HOME", &root), xdg("XDG_CACHE_HOME", &root));
-        Self { home, root, agent, data, state, cache }
+        let moved = environment.path("XDG_DATA_HOME").map(|base| base.join("omp")).filter(|folder| folder.exists());
+        let natives = moved.unwrap_or(home.join(".omp")).join("natives");
+        Self { home, root, agent, data, state, cache, natives }
     }
 
     pub fn sessions(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 mod driver;
 mod launch;
 mod layout;
+mod trial;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,12 +12,32 @@ use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 
 use self::layout::Layout;
+use super::family::gate::{Reach, Tool, Tools};
 use super::family::history::{self, Titles};
+use super::proof::Subject;
 use super::ties::Ties;
 use super::{Agent, Driver, History, Host, RuntimeError, Spec, UserFiles};
 
-const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent@18.2.3";
+const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
+pub static SUBJECT: Subject = Subject {
+    name: "OMP",
+    tested: "18.2.3 and 18.3.4",
+    install: "npm install -g bun @oh-my-pi/pi-coding-agent@18.3.4",
+
+    make: |host| Arc::new(Omp::new(host)),
+    plan: trial::plan,
+};
+
+/// `i` is the model's word on what the call is for.
+pub static TOOLS: Tools = Tools(&[
+    Tool { name: "read", reach: Reach::Opens, arguments: &["i"] },
+    Tool { name: "grep", reach: Reach::Searches, arguments: &["i", "pattern", "case", "gitignore", "skip"] },
+    Tool { name: "glob", reach: Reach::Opens, arguments: &["i", "hidden", "gitignore", "limit"] },
+    Tool { name: "todo", reach: Reach::Nothing, arguments: &["i", "op", "list", "task", "phase", "items", "reason"] },
+]);
+
+#[derive(Clone)]
 pub struct Omp {
     host: Arc<Host>,
     headings: Arc<history::Headings>,

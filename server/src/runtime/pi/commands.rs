@@ -1,5 +1,6 @@
 //! The commands of pi's terminal that its RPC has under other names.
 
+use omp_acp_policy::commands::Harmless::{Always, Never};
 use serde_json::{Value, json};
 
 use crate::runtime::family::Link;
@@ -7,17 +8,17 @@ use crate::runtime::{RuntimeError, SlashCommand};
 
 pub fn list() -> Vec<SlashCommand> {
     [
-        ("compact", "Compact the conversation", Some("instructions"), false),
-        ("autocompact", "Turn automatic compaction on or off", Some("on, off or toggle"), false),
-        ("export", "Write the thread as HTML in the project", None, false),
-        ("session", "Show the thread's tokens, messages, cost and file", None, true),
-        ("name", "Name the thread", Some("name"), false),
-        ("steering", "Show or set how steering messages are delivered", Some("all or one-at-a-time"), false),
-        ("follow-up", "Show or set how follow-up messages are delivered", Some("all or one-at-a-time"), false),
+        ("compact", "Compact the conversation", Some("instructions"), Always),
+        ("autocompact", "Turn automatic compaction on or off", Some("on, off or toggle"), Never),
+        ("export", "Write the thread as HTML in the project", None, Never),
+        ("session", "Show the thread's tokens, messages, cost and file", None, Always),
+        ("name", "Name the thread", Some("name"), Never),
+        ("steering", "Show or set how steering messages are delivered", Some("all or one-at-a-time"), Never),
+        ("follow-up", "Show or set how follow-up messages are delivered", Some("all or one-at-a-time"), Never),
     ]
-    .map(|(name, description, hint, is_harmless)| SlashCommand {
+    .map(|(name, description, hint, harmless)| SlashCommand {
         hint: hint.map(str::to_owned),
-        ..SlashCommand::new(name, description, is_harmless)
+        ..SlashCommand::new(name, description, harmless)
     })
     .into()
 }

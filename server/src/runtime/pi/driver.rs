@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
+use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::confinement::Files;
 use serde_json::{Value, json};
 
-use super::{Pi, commands, launch, mcp};
+use super::{Pi, TOOLS, commands, launch, mcp};
 use crate::runtime::family::history::journal;
 use crate::runtime::family::messages::{self, blocks};
 use crate::runtime::family::{Link, Started};
@@ -36,18 +37,17 @@ pub async fn start(pi: Pi, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<PiDriver,
     let program = launch::prepare(&pi, &spec, confinement.as_ref(), &credential_commands, socket.inode()?).await?;
     let pipes =
         process::spawn(program, socket, &ties, |words| words.contains("No models").then_some(RuntimeError::NoModel))?;
-    let link = Link::new(spec, ties, Started { pipes, confinement, credential_commands: Vec::new() });
+    let link = Link::new(spec, ties, Started { pipes, tools: &TOOLS, confinement, credential_commands: Vec::new() });
     let driver = PiDriver { pi, link, held: Mutex::default() };
 
     let initial = choice(&driver.call("get_state").await?);
-    driver.link.await_guard().await?;
+    driver.link.await_proof(&driver.pi.dialect.subject, &driver.pi.executable(&driver.link.spec.environment)?).await?;
     let models: Vec<Model> = blocks(&driver.call("get_available_models").await?["models"]).filter_map(model).collect();
     if models.is_empty() {
         return Err(RuntimeError::NoModel);
     }
     let listed = driver.call("get_commands").await?["commands"].take();
-    let mut own = messages::slash_commands(&listed);
-    own.iter_mut().for_each(|command| command.is_harmless |= command.name.starts_with("skill:"));
+    let own = messages::slash_commands(&listed);
     let greeting = driver.greeting(&own, &listed).await;
     driver.link.change_catalog(|catalog| {
         *catalog = Catalog { models, initial, commands: [commands::list(), own].concat(), greeting }
@@ -59,9 +59,9 @@ fn model(model: &Value) -> Option<Model> {
     let is_offered = |level: &&str| match model["thinkingLevelMap"].get(level) {
         _ if model["reasoning"] != true => *level == "off",
         Some(mapped) => !mapped.is_null(),
-        None => *level != "xhigh",
+        None => !["xhigh", "max"].contains(level),
     };
-    let levels = ["off", "minimal", "low", "medium", "high", "xhigh"]
+    let levels = ["off", "minimal", "low", "medium", "high", "xhigh", "max"]
         .into_iter()
         .filter(is_offered)
         .map(str::to_owned)
@@ -93,11 +93,7 @@ impl PiDriver {
         if folders.into_iter().find_map(quiet) == Some(true) {
             return None;
         }
-        // Asking for the version would cost a second start.
-        let package =
-            Disk.resolve(&self.pi.executable(&spec.environment).ok()?).parent()?.with_file_name("package.json");
-        let package: Value = Disk.text(&package).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let title = format!("{} {}", self.pi.dialect.name, package["version"].as_str().unwrap_or_default());
+        let title = format!("{} {}", self.pi.dialect.name, self.link.ties.release.get()?);
         let extensions = blocks(listed).filter(|command| command["source"] == "extension");
         let extensions: Vec<String> =
             extensions.filter_map(|command| Some(format!("/{}", command["name"].as_str()?))).collect();
@@ -174,7 +170,8 @@ impl Driver for PiDriver {
         }
         link.prompt(command).await?;
         // Nothing says that an extension has dealt with the prompt, except that no run has begun.
-        let is_extensions = self.catalog().commands.iter().any(|known| known.name == name && !known.is_harmless);
+        let is_extensions =
+            self.catalog().commands.iter().any(|known| known.name == name && known.harmless == Harmless::Never);
         if (self.pi.dialect.answers_late || is_extensions) && !self.activity().await?.busy {
             link.ties.signal(Signal::Ended);
         }

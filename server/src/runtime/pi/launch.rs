@@ -4,16 +4,17 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Confinement;
+use omp_acp_policy::context;
 use omp_acp_policy::sandbox::Grants;
-use omp_acp_policy::{context, tools};
 use serde_json::{Map, Value, json};
 
-use super::Pi;
+use super::{Pi, TOOLS};
 use crate::runtime::process::Program;
 use crate::runtime::{Agent, Disk, RuntimeError, Spec, credentials, family, resources};
 
-const GUARD: [(&str, &str); 4] = [
+const GUARD: [(&str, &str); 5] = [
     family::CHANNEL,
+    family::GLOBALS,
     ("pi/guard/extension.ts", include_str!("guard/extension.ts")),
     ("pi/guard/preload.cjs", include_str!("guard/preload.cjs")),
     ("pi/guard/probe.cjs", include_str!("guard/probe.cjs")),
@@ -34,7 +35,7 @@ pub async fn prepare(
 
     let mut gate = Value::Null;
     if let Some(confinement) = confinement {
-        let tools = tools::PI_READ_ONLY.join(",");
+        let tools = TOOLS.names();
         program.arguments.extend(["--tools", &tools].iter().chain(pi.dialect.read_only_arguments).map(OsString::from));
         let (agent, sessions) = pi.directories(&environment);
         // pi's `grep` and `find` are these programs.
@@ -42,10 +43,12 @@ pub async fn prepare(
             ["rg", "fd", "fdfind"].into_iter().flat_map(|name| [PathBuf::from(name), agent.join("bin").join(name)]);
         let (searchers, executables): (Vec<PathBuf>, Vec<PathBuf>) =
             searchers.filter_map(|name| host.launcher.find(&name, &environment).map(|found| (name, found))).unzip();
+        // pi starts in the project, so it is proved before that.
+        program.cwd = host.store.folder("empty")?;
+        let probe = program.see_through("NODE_OPTIONS", &require(&guard.join("probe.cjs")), &host.vault).await?;
+        pi.dialect.subject.require(&probe.program, spec, host).await?;
+        program.cwd = spec.place.cwd.clone();
         if host.sandbox.is_some() {
-            program.cwd = host.store.folder("empty")?;
-            program.see_through("NODE_OPTIONS", &require(&guard.join("probe.cjs"))).await?;
-            program.cwd = spec.place.cwd.clone();
             let logins = agent.join("auth.json");
             if !logins.exists() {
                 crate::store::create_private(&agent).and_then(|()| crate::store::write_whole(&logins, b"{}"))?;
@@ -58,7 +61,7 @@ pub async fn prepare(
                 executables,
                 ..Grants::default()
             };
-            program.confine(grants, host)?;
+            program.confine(grants, &pi.user_files(&spec.environment), spec, host)?;
         }
         let mut printed = Map::new();
         for command in credential_commands {
@@ -70,10 +73,16 @@ pub async fn prepare(
             }
         }
         let text = |paths: Vec<PathBuf>| paths.iter().map(|path| path.to_string_lossy()).collect::<Value>();
-        gate = json!({"note": tools::READ_ONLY_NOTE, "hidden": text(hidden(confinement)), "searchers": text(searchers), "credentials": printed});
+        let existing = |names: &[&str]| {
+            text(names.iter().map(|name| spec.place.cwd.join(name)).filter(|folder| folder.is_dir()).collect())
+        };
+        let [skills, prompts] = ["skills", "prompts"].map(|name| format!("{}/{name}", pi.dialect.folder));
+        let resources =
+            json!({"skillPaths": existing(&[&skills, ".agents/skills"]), "promptPaths": existing(&[&prompts])});
+        gate = json!({"note": context::READ_ONLY_NOTE, "resources": resources, "hidden": text(hidden(confinement)), "searchers": text(searchers), "credentials": printed});
         program.variables.insert("NODE_OPTIONS".into(), require(&guard.join("preload.cjs")).into());
     }
-    let setup = json!({"inode": inode, "bunOptions": environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy()), "gate": gate});
+    let setup = json!({"inode": inode, "bunOptions": environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy()), "isTrial": host.trial.is_some(), "gate": gate});
     program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(program)
 }
@@ -92,11 +101,15 @@ fn hidden(confinement: &Confinement) -> Vec<PathBuf> {
         own.map(|entry| entry.path()).partition(|path| path.ends_with("skills") || path.ends_with("prompts"));
     let shared =
         cwd.ancestors().filter(|folder| *folder != confinement.home).map(|folder| folder.join(".agents/skills"));
+    // Whatever its name: each release reads more of them.
+    let beside = std::fs::read_dir(cwd).into_iter().flatten().flatten().map(|entry| entry.path());
+    let links = beside.filter(|path| path.is_symlink());
     let text = text
         .into_iter()
         .chain(shared)
         .flat_map(|folder| resources::entries(&folder))
-        .chain(resources::context_files(cwd));
+        .chain(resources::context_files(cwd))
+        .chain(links);
     let escaping = text.filter(|path| !context::admit_file(path, confinement, &Disk));
     code.into_iter().chain(escaping).chain([cwd.join(".mcp.json")]).collect()
 }

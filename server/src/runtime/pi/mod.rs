@@ -4,6 +4,7 @@ mod commands;
 mod driver;
 mod launch;
 mod mcp;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,16 +13,31 @@ use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::surface::Offers;
 
+use super::family::gate::{Reach, Tool, Tools};
 use super::family::history::{self, Titles};
+use super::proof::Subject;
 use super::ties::Ties;
 use super::{Agent, Driver, History, Host, RuntimeError, Spec, UserFiles};
 
 pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
 
+/// Unlike OMP's, its `find` only lists names.
+static TOOLS: Tools = Tools(&[
+    Tool { name: "read", reach: Reach::Opens, arguments: &["offset", "limit"] },
+    Tool {
+        name: "grep",
+        reach: Reach::Searches,
+        arguments: &["pattern", "glob", "ignoreCase", "literal", "context", "limit"],
+    },
+    Tool { name: "find", reach: Reach::Opens, arguments: &["pattern", "limit"] },
+    Tool { name: "ls", reach: Reach::Opens, arguments: &["limit"] },
+]);
+
 /// How the two differ.
 pub struct Dialect {
     name: &'static str,
     install: &'static str,
+    pub subject: Subject,
     /// In the home directory and in a project.
     folder: &'static str,
     /// Moves the agent directory, or gsd's whole folder.
@@ -32,9 +48,17 @@ pub struct Dialect {
     answers_late: bool,
 }
 
-pub const PI: Dialect = Dialect {
+pub static PI: Dialect = Dialect {
     name: "pi",
-    install: "npm install -g @mariozechner/pi-coding-agent@0.73.1",
+    install: "npm install -g @earendil-works/pi-coding-agent",
+    subject: Subject {
+        name: "pi",
+        tested: "0.73.1 and 1.11.0",
+        install: "npm install -g @earendil-works/pi-coding-agent@1.11.0",
+
+        make: |host| Arc::new(Pi::new(host, &PI)),
+        plan: trial::plan,
+    },
     folder: ".pi",
     variable: "PI_CODING_AGENT_DIR",
     read_only_arguments: &["--no-extensions", "--no-themes", "--offline"],
@@ -42,9 +66,17 @@ pub const PI: Dialect = Dialect {
     answers_late: true,
 };
 
-pub const GSD: Dialect = Dialect {
+pub static GSD: Dialect = Dialect {
     name: "gsd",
     install: "npm install -g gsd-pi",
+    subject: Subject {
+        name: "gsd",
+        tested: "pi behind gsd's flags",
+        install: "npm install -g gsd-pi",
+
+        make: |host| Arc::new(Pi::new(host, &GSD)),
+        plan: trial::plan,
+    },
     folder: ".gsd",
     variable: "GSD_HOME",
     read_only_arguments: &[],

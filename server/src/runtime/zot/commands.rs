@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use omp_acp_policy::commands::Harmless::{Always, Never};
 use serde_json::json;
 
 use super::history::{restart_context, retell};
@@ -11,11 +12,11 @@ use crate::runtime::{Event, History, RuntimeError, Signal, SlashCommand};
 
 pub fn list() -> Vec<SlashCommand> {
     vec![
-        SlashCommand::new("compact", "Compact the conversation", false),
-        SlashCommand::new("session", "Show the thread's model, messages, cost and file", true),
-        SlashCommand { hint: Some("name".to_owned()), ..SlashCommand::new("name", "Name the thread", false) },
-        SlashCommand::new("export", "Write the thread as HTML in the project", false),
-        SlashCommand::new("clear", "Have the model forget the conversation", true),
+        SlashCommand::new("compact", "Compact the conversation", Always),
+        SlashCommand::new("session", "Show the thread's model, messages, cost and file", Always),
+        SlashCommand { hint: Some("name".to_owned()), ..SlashCommand::new("name", "Name the thread", Never) },
+        SlashCommand::new("export", "Write the thread as HTML in the project", Never),
+        SlashCommand::new("clear", "Have the model forget the conversation", Always),
     ]
 }
 

@@ -59,9 +59,10 @@ pub async fn start(zot: Zot, spec: Arc<Spec>, ties: Arc<Ties>) -> Result<ZotDriv
 
     let files = zot.user_files(&spec.environment);
     let confinement = files.confinement(&spec, &zot.host);
-    let mut prompt_files = resources::prompt_files(&spec.place.cwd.join(".zot"));
-    prompt_files.retain(|file| !spec.confined || context::admit_file(&file.path, &confinement, &Disk));
-    prompt_files.extend(resources::prompt_files(&files.agent));
+    let mut prompt_files = resources::prompt_files(&spec.place.cwd.join(".zot"), |path| {
+        !spec.confined || context::admit_file(path, &confinement, &Disk)
+    });
+    prompt_files.extend(resources::prompt_files(&files.agent, |_| true));
     let own: Vec<_> = prompt_files.iter().map(|file| file.command.clone()).collect();
     let greeting =
         resources::greeting(&format!("zot {}", hello["version"].as_str().unwrap_or_default()), &[], &own, &[]);

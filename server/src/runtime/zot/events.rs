@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::tools::admit_name;
 use serde_json::Value;
 
+use crate::runtime::family::gate::{Reach, Tool, Tools};
 use crate::runtime::family::messages::failure;
 use crate::runtime::family::tools::{self, Change};
 use crate::runtime::{Disk, Event, Finish, Signal, Tokens, ToolCall, ToolResult};
+
+pub static TOOLS: Tools = Tools(&[Tool { name: "read", reach: Reach::Opens, arguments: &[] }]);
 
 pub struct Events {
     cwd: PathBuf,
@@ -33,7 +35,7 @@ impl Events {
     }
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
-        let refusal = admit_name(tool).err()?;
+        let refusal = TOOLS.admit_name(tool).err()?;
         self.withheld.map(|why| if let Withheld::Refused(refusal) = why { refusal } else { refusal })
     }
 

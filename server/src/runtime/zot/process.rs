@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
 use omp_acp_policy::sandbox::Grants;
-use omp_acp_policy::{limits, tools};
+use omp_acp_policy::{context, limits};
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 use tokio::sync::watch;
 
-use super::events::{Events, Withheld};
+use super::events::{Events, TOOLS, Withheld};
 use super::{Zot, setting};
 use crate::lines::{self, Line};
 use crate::runtime::calls::Calls;
@@ -121,12 +121,13 @@ fn program(zot: &Zot, spec: &Spec, purpose: &Purpose) -> Result<Program, Runtime
     if purpose.withheld.is_some() {
         // An extension could bring tools of its own.
         arguments.extend(
-            ["--tools", "read", "--no-ext", "--append-system-prompt", tools::READ_ONLY_NOTE].map(OsString::from),
+            ["--tools", &TOOLS.names(), "--no-ext", "--append-system-prompt", context::READ_ONLY_NOTE]
+                .map(OsString::from),
         );
     }
     let mut program = Program::new(zot.executable(&environment)?, arguments, &environment, spec.place.cwd.clone());
     if spec.confined {
-        program.confine_ungated(Grants::default(), spec, host)?;
+        program.confine_ungated(Grants::default(), &zot.user_files(&spec.environment), spec, host)?;
     }
     Ok(program)
 }

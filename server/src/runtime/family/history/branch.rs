@@ -97,13 +97,12 @@ mod tests {
     use std::io::Write;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::util::seeded())]
 
         #[test]
         fn the_branch_is_the_last_entry_and_its_ancestors_whatever_lies_between(

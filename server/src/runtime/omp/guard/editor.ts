@@ -1,5 +1,6 @@
 // OMP's bridge to an editor's buffers and terminals, by way of the daemon.
 
+import type { ClientBridge, ClientBridgeTerminalHandle } from "@oh-my-pi/pi-coding-agent/session/client-bridge";
 import type { Daemon } from "../../family/channel.ts";
 
 export interface Services {
@@ -8,7 +9,7 @@ export interface Services {
   terminal: boolean;
 }
 
-export class Editor {
+export class Editor implements ClientBridge {
   readonly capabilities: Services = { readTextFile: false, writeTextFile: false, terminal: false };
 
   constructor(private readonly daemon: Daemon) {}
@@ -34,9 +35,12 @@ export class Editor {
     if (reply === null) await Bun.write(params.path, params.content);
   }
 
-  async createTerminal(params: object): Promise<object> {
+  async createTerminal(params: object): Promise<ClientBridgeTerminalHandle> {
     const { terminalId } = await this.#use<{ terminalId: string }>("createTerminal", params);
-    const on = (service: string) => () => this.#use(service, { terminalId });
+    const on =
+      <T>(service: string) =>
+      () =>
+        this.#use<T>(service, { terminalId });
     return {
       terminalId,
       waitForExit: on("awaitTerminal"),

@@ -8,5 +8,5 @@ import * as approval from "@oh-my-pi/pi-coding-agent/tools/approval";
 
 export default async function load(pi: ExtensionAPI): Promise<void> {
   const { guard }: typeof import("./guard.ts") = await import(`${import.meta.dir}/guard.ts`);
-  guard(pi, { ...pi.pi, capability, mcp, approval });
+  guard(pi, { ...pi.pi, capability, mcp, approval } as Parameters<typeof guard>[1]);
 }

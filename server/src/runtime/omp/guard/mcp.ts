@@ -1,13 +1,15 @@
 // The editor's MCP servers, joined to the user's own for the life of this runtime.
 
-import type { Omp, Session } from "@oh-my-pi/pi-coding-agent";
+import type { AgentSession } from "@oh-my-pi/pi-coding-agent";
+import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
 import { messageOf } from "../../family/channel.ts";
+import type { Omp } from "./internals.ts";
 
 type Pairs = { name: string; value: string }[];
 
 export interface McpServer {
   name: string;
-  type?: string;
+  type?: "http" | "sse";
   command?: string;
   args?: string[];
   env?: Pairs;
@@ -18,14 +20,15 @@ export interface McpServer {
 /** Returns a line for each server that could not be reached. */
 export async function connectServers(
   { mcp: { MCPManager } }: Omp,
-  session: Session,
+  session: AgentSession,
   servers: McpServer[],
 ): Promise<string[]> {
   if (servers.length === 0) return [];
   const manager = MCPManager.instance() ?? new MCPManager(session.sessionManager.getCwd());
-  const byName = (describe: (server: McpServer) => object) =>
+  const byName = <T>(describe: (server: McpServer) => T) =>
     Object.fromEntries(servers.map((server) => [server.name, describe(server)]));
-  const source = ({ name }: McpServer) => ({ provider: "acp", providerName: "Editor", path: name, level: "project" });
+  const source = ({ name }: McpServer) =>
+    ({ provider: "acp", providerName: "Editor", path: name, level: "project" }) as const;
   const { errors } = await manager.connectServers(byName(configuration), byName(source));
 
   const problems = await Promise.all(
@@ -44,7 +47,9 @@ export async function connectServers(
   return problems.flat();
 }
 
-function configuration({ type, command, args, env, url, headers }: McpServer): object {
+function configuration({ type, command, args, env, url, headers }: McpServer): MCPServerConfig {
   const record = (pairs: Pairs = []) => Object.fromEntries(pairs.map(({ name, value }) => [name, value]));
-  return command ? { type: "stdio", command, args, env: record(env) } : { type, url, headers: record(headers) };
+  return command
+    ? { type: "stdio", command, args, env: record(env) }
+    : { type: type ?? "http", url: url ?? "", headers: record(headers) };
 }

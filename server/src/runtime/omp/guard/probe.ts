@@ -5,7 +5,8 @@ import { writeSync } from "node:fs";
 const report = {
   executable: process.execPath,
   // A standalone binary has its script inside it.
-  arguments: process.argv.slice(process.argv[1]?.includes("$bunfs") ? 2 : 1),
+  script: process.argv[1]?.includes("$bunfs") ? null : process.argv[1],
+  arguments: process.argv.slice(2),
   variables: { ...process.env },
   presence: Bun.hash.wyhash(process.cwd()).toString(16).padStart(16, "0"),
 };

@@ -2,10 +2,13 @@
 
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import type { Model, Omp, Session } from "@oh-my-pi/pi-coding-agent";
+import type { AgentSession as Session } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../family/channel.ts";
 import type { Editor, Services } from "./editor.ts";
+import { keepQuietAtExit, mainSession, type Omp } from "./internals.ts";
 import { connectServers, type McpServer } from "./mcp.ts";
+
+type Model = NonNullable<Session["model"]>;
 
 interface Choice {
   model: string | null;
@@ -20,10 +23,6 @@ interface Opening {
   services: Services;
   mcpServers: McpServer[];
   moreDirectories: string[];
-}
-
-export function mainSession(omp: Omp): Session {
-  return omp.AgentRegistry.global().get("Main").session;
 }
 
 export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
@@ -50,6 +49,9 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     }
     const hasModel = history.getBranch().some((entry) => entry.type === "model_change");
     await choose(session, opening.choice, hasModel ? null : initial.model);
+    // A header may be a command's output, which is in no file that the daemon reads.
+    const headers = session.model && (await session.modelRegistry.resolveModelHeaders(session.model));
+    if (headers) await daemon.call("headers", { headers });
     if (opening.title) await session.setSessionName(opening.title, "user");
     if (opening.moreDirectories.some((directory) => !history.getAdditionalDirectories().includes(directory))) {
       await history.setAdditionalDirectories(opening.moreDirectories);
@@ -89,15 +91,9 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
   });
 
   const report = () => daemon.call("catalog", { models: session.getAvailableModels().map(describe), initial });
-  void report().then(() => session.modelRegistry.awaitBackgroundRefresh().then(report));
-}
-
-/** OMP's exit note hangs on the last entry that it knows, which would hide turns made elsewhere since. */
-function keepQuietAtExit(session: Session): void {
-  const history = session.sessionManager;
-  const append = history.appendCustomEntry.bind(history);
-  history.appendCustomEntry = (kind, data) =>
-    kind === "session_exit" && !session.isStreaming ? "" : append(kind, data);
+  void report()
+    .then(() => daemon.reportIn())
+    .then(() => session.modelRegistry.awaitBackgroundRefresh().then(report));
 }
 
 function createFile(omp: Omp, cwd: string, id: string): string {
@@ -119,7 +115,7 @@ async function choose(session: Session, { model, thinking }: Choice, unsetModel:
     if (!found) throw new Error(`the model ${wanted} is no longer available: choose another`);
     await session.setModel(found);
   }
-  if (thinking) session.setThinkingLevel(thinking);
+  if (thinking) session.setThinkingLevel(thinking as Parameters<Session["setThinkingLevel"]>[0]);
 }
 
 function choiceOf(session: Session): Choice {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::refusal::Refusal;
+use omp_acp_policy::refusal::Refusal;
 
 /// More than any real argument has; past it the argument is refused.
 const MOST_READINGS: usize = 4096;

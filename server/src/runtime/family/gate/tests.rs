@@ -1,10 +1,13 @@
 use std::path::{Component, Path, PathBuf};
 
+use omp_acp_policy::commands::{self, Harmless};
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
+use omp_acp_policy::context;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::{commands, context, tools};
 use proptest::prelude::*;
 use serde_json::json;
+
+use crate::runtime::omp::TOOLS;
 
 /// A small disk: a project at /home/p, with one link that stays inside and one that leads out.
 struct Disk;
@@ -54,7 +57,7 @@ fn confinement() -> Confinement {
 }
 
 fn admit(tool: &str, path: &str) -> Result<(), Refusal> {
-    tools::admit_call(tool, &json!({"path": path}), &Default::default(), &confinement(), &Disk)
+    TOOLS.admit_call(tool, &json!({"path": path}), &Default::default(), &confinement(), &Disk)
 }
 
 #[test]
@@ -77,10 +80,14 @@ fn ordinary_arguments_are_admitted() {
 
 #[test]
 fn odd_inputs_and_unknown_tools_fail_closed() {
-    let call = |tool: &str, input| tools::admit_call(tool, &input, &Default::default(), &confinement(), &Disk);
+    let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Default::default(), &confinement(), &Disk);
     assert_eq!(call("read", json!({"path": {"deep": "/etc"}})), Err(Refusal::OutsidePath));
     assert_eq!(call("grep", json!({"paths": ["src", "/etc"]})), Err(Refusal::OutsidePath));
     assert_eq!(call("grep", json!({})), Err(Refusal::ProtectedPath));
+    assert_eq!(call("read", json!({"path": "src", "file": "/etc"})), Err(Refusal::Argument));
+    assert_eq!(call("todo", json!({"op": "view", "path": "src"})), Err(Refusal::Argument));
+    assert_eq!(call("read", json!("/etc")), Err(Refusal::Argument));
+    assert_eq!(call("find", json!({"path": "src"})), Err(Refusal::Tool), "pi's lists names, and OMP's reads text");
     assert_eq!(call("new_in_next_release", json!({})), Err(Refusal::Tool));
     assert_eq!(
         (admit("read", "keys"), admit("read", "www.example.org")),
@@ -105,6 +112,13 @@ fn a_runtime_that_named_no_commands_is_sent_nothing_like_one() {
     );
 }
 
+#[test]
+fn a_command_is_admitted_with_its_arguments() {
+    let admit = |prompt| commands::admit(prompt, [("usage", Harmless::With(&["show"]))]).is_ok();
+    assert!(["/usage", "/usage  show", "/usage\n"].into_iter().all(admit));
+    assert!(!["/usage reset active", "/usage:reset", "/USAGE\u{a0}RESET", "/usage new"].into_iter().any(admit));
+}
+
 fn paths() -> impl Strategy<Value = String> {
     let part = prop::sample::select(vec!["..", ".", "src", "a", "in", "out", "p", "q", "home", "keys"]);
     (prop::sample::select(vec!["", "/", "/home/p/", "~/"]), prop::collection::vec(part, 1..5))
@@ -112,7 +126,7 @@ fn paths() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(crate::util::seeded())]
 
     #[test]
     fn no_disguise_gets_a_path_that_leads_outside_admitted(
@@ -142,7 +156,7 @@ proptest! {
 
     #[test]
     fn a_known_command_is_refused_however_it_is_dressed(before in "[ \t\n\u{feff}\u{a0}]{0,3}", after in "([: \n\u{a0}].{0,8})?") {
-        prop_assert_eq!(commands::admit(&format!("{before}/export{after}"), ["export"]), Err(Refusal::SlashCommand));
-        prop_assert_eq!(commands::admit(&format!("{before}/export/x{after}"), ["export"]), Ok(()));
+        prop_assert_eq!(commands::admit(&format!("{before}/export{after}"), [("export", Harmless::Never)]), Err(Refusal::SlashCommand));
+        prop_assert_eq!(commands::admit(&format!("{before}/export/x{after}"), [("export", Harmless::Never)]), Ok(()));
     }
 }

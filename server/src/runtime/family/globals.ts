@@ -1,0 +1,29 @@
+// The two things that the guard changes in JavaScript itself, for OMP and pi alike.
+
+import type { Daemon } from "./channel.ts";
+
+const KEY_HEADERS = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
+
+/** The daemon learns a key before it is sent, however the agent came by it. In a trial the daemon is also the model. */
+export function watchRequests(daemon: Daemon): void {
+  const send = globalThis.fetch;
+  const watched = async (target: string | URL | Request, options?: RequestInit) => {
+    const headers = new Headers(options?.headers ?? (target instanceof Request ? target.headers : undefined));
+    await Promise.all(KEY_HEADERS.map((name) => daemon.reportSecret(headers.get(name))));
+    if (!daemon.setup.isTrial) return send(target, options);
+    const body = await new Request(target as string, options).text();
+    const events = await daemon.call<string>("model", { body });
+    return new Response(events, { headers: { "content-type": "text/event-stream" } });
+  };
+  globalThis.fetch = Object.assign(watched, send);
+}
+
+/** Only a speed-up. Each delta's frame repeats the whole message so far twice, which makes a long answer quadratic. */
+export function slimFrames(): void {
+  const { stringify } = JSON;
+  JSON.stringify = (value, replacer?: unknown, space?: string | number) => {
+    const update = value?.type === "message_update" && value.assistantMessageEvent;
+    const slim = update && { type: value.type, assistantMessageEvent: { type: update.type, delta: update.delta } };
+    return stringify(slim || value, replacer as null, space);
+  };
+}

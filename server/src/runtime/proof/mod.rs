@@ -1,0 +1,158 @@
+//! No executable gets a user's prompt until it has been seen to keep the promises of that mode.
+
+mod model;
+mod promise;
+mod trial;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::limits;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use self::model::TrialModel;
+pub use self::promise::Promise;
+pub use self::trial::{Plan, SUBTASK, Stage};
+use super::{Host, RuntimeError, Spec};
+use crate::store;
+use crate::util::{Locked, blocking};
+
+const VERSION: u32 = 1;
+
+/// What really runs, behind any launcher.
+#[derive(Clone, Deserialize)]
+pub struct Executable {
+    pub executable: PathBuf,
+    /// `None` for a standalone binary.
+    pub script: Option<PathBuf>,
+}
+
+/// How one agent is tried.
+pub struct Subject {
+    pub name: &'static str,
+    pub tested: &'static str,
+    /// The command that installs a tested release.
+    pub install: &'static str,
+
+    pub make: fn(Arc<Host>) -> Arc<dyn super::Agent>,
+    pub plan: fn(&Stage, bool) -> io::Result<Plan>,
+}
+
+/// What a trial found.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Proof {
+    version: u32,
+    pub release: String,
+    broken: Option<Promise>,
+    /// Long answers take quadratic time. That breaks no promise.
+    pub is_slow: bool,
+}
+
+#[derive(Default)]
+pub struct Proofs {
+    /// Two runtimes that start at once share one trial.
+    one_at_a_time: tokio::sync::Mutex<()>,
+    latest: Mutex<Option<Proof>>,
+}
+
+impl Proofs {
+    /// Of the executable that was started last.
+    pub fn latest(&self) -> Option<Proof> {
+        self.latest.locked().clone()
+    }
+}
+
+impl Subject {
+    /// `None` inside a trial, which is the one place where an executable runs unproved.
+    pub async fn require(
+        &'static self,
+        program: &Executable,
+        spec: &Spec,
+        host: &Arc<Host>,
+    ) -> Result<Option<Proof>, RuntimeError> {
+        if host.trial.is_some() {
+            return Ok(None);
+        }
+        let _turn = host.proofs.one_at_a_time.lock().await;
+        let (store, wanted, confined) = (host.store.clone(), program.clone(), spec.confined);
+        let (path, stored) = blocking(move || {
+            let path = store.folder("proofs")?.join(self.file_name(&wanted, confined)?);
+            let stored = std::fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Proof>(&json).ok());
+            io::Result::Ok((path, stored.filter(|proof| proof.version == VERSION)))
+        })
+        .await?;
+        let proof = match stored {
+            Some(proof) => proof,
+            None => {
+                let proof = trial::run(self, program, spec, host).await?;
+                let json = serde_json::to_vec(&proof).map_err(io::Error::from)?;
+                if let Err(error) = blocking(move || remember(&path, &json)).await {
+                    tracing::warn!(%error, "cannot store a trial's result, so it will be tried again");
+                }
+                proof
+            }
+        };
+        *host.proofs.latest.locked() = Some(proof.clone());
+        match proof.broken {
+            Some(promise) => Err(self.refusal(&proof.release, promise)),
+            None => Ok(Some(proof)),
+        }
+    }
+
+    pub fn refusal(&self, release: &str, promise: Promise) -> RuntimeError {
+        let Self { name, tested, install, .. } = self;
+        RuntimeError::Unproved(format!(
+            "{name} {release} is not used, because {promise}; omp-acp is tested with {tested}, and `{install}` installs one"
+        ))
+    }
+
+    /// A proof holds for these very files, this build of ours and this mode.
+    fn file_name(&self, program: &Executable, confined: bool) -> io::Result<String> {
+        let mut digest = Sha256::new().chain_update(format!("{} {confined}", self.name));
+        for path in program.script.iter().chain([&program.executable, &crate::platform::own_executable()?]) {
+            let file = path.metadata()?;
+            digest.update(format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        }
+        Ok(format!("{}.json", hex::encode(&digest.finalize()[..16])))
+    }
+}
+
+fn remember(path: &Path, json: &[u8]) -> io::Result<()> {
+    store::write_whole(path, json)?;
+    let mut entries: Vec<_> = std::fs::read_dir(path.with_file_name(""))?.flatten().collect();
+    entries.sort_by_cached_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
+    for old in entries.iter().rev().skip(limits::PROOFS) {
+        // A folder is a trial that was killed.
+        std::fs::remove_file(old.path()).or_else(|_| std::fs::remove_dir_all(old.path()))?;
+    }
+    Ok(())
+}
+
+/// What a command says to `--version`.
+pub async fn release_of(words: &[OsString], environment: &Environment, cwd: &Path) -> String {
+    let ask = async {
+        let mut command = tokio::process::Command::new(words.first()?);
+        command.args(&words[1..]).arg("--version").env_clear().envs(environment.iter()).current_dir(cwd);
+        let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = tokio::time::timeout(limits::GUARD_REPORT, run).await.ok()?.ok()?;
+        let printed = [output.stdout, output.stderr].concat();
+        let printed = String::from_utf8_lossy(&printed);
+        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() >= 2;
+        let mut words = printed.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
+        words.find(is_version).filter(|_| output.status.success()).map(str::to_owned)
+    };
+    ask.await.unwrap_or_else(|| "of an unknown release".to_owned())
+}
+
+impl Executable {
+    pub fn words(&self) -> Vec<OsString> {
+        [&self.executable].into_iter().chain(&self.script).map(OsString::from).collect()
+    }
+}

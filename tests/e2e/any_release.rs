@@ -1,0 +1,129 @@
+//! What has differed between releases of OMP. `tests/release` runs these on each.
+
+use omp_acp_tests::*;
+
+use crate::read_only::calls;
+
+const PERMISSION: &str = "session/request_permission";
+
+#[test]
+fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
+    let world = World::fresh();
+    for trials in [2, 0] {
+        let daemon = world.daemon(&["--authority", "ask"]);
+        let (guest, editor) = (daemon.guest(), daemon.editor());
+        let read = calls(&world, &guest, &guest.new_thread(), &[("read", json!({"path": "notes.txt"}))]);
+        assert_eq!(read.statuses(), ["completed"]);
+        assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+        assert_eq!(daemon.log().matches("tried an executable").count(), trials);
+
+        let version = String::from_utf8(world.command("omp").arg("--version").output().unwrap().stdout).unwrap();
+        let (status, doctor) = (daemon.status(), daemon.command(&["doctor"]).output().unwrap());
+        let release = status["release"].as_str().unwrap();
+        assert!(version.trim().ends_with(release) && status["slowAnswers"] == false, "{version} {status}");
+        assert_has!(String::from_utf8_lossy(&doctor.stdout), release);
+    }
+}
+
+#[test]
+fn a_command_that_spends_something_is_refused_at_read_only_with_its_arguments() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let refused = |command: &str| editor.prompt(&thread, command).disclosure()["refused"] != json!([]);
+    assert_eq!(["/usage", "/usage reset active", "/usage:reset"].map(refused), [false, true, true]);
+}
+
+#[test]
+fn read_only_takes_no_template_no_unknown_argument_and_starts_nothing_for_an_executable() {
+    let world = World::new();
+    world.settings("ida: {enabled: true}");
+    world.write(".omp/SYSTEM_TEMPLATE.md", "PROJECT-TEMPLATE {{model}}");
+    std::fs::copy("/bin/true", world.project.join("program")).unwrap();
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let attempts = [
+        ("read", json!({"path": "program"})),
+        ("read", json!({"path": "notes.txt", "also": "../outside"})),
+        ("find", json!({"query": "secret", "path": "."})),
+    ];
+    let turn = calls(&world, &editor, &editor.new_thread(), &attempts);
+    assert_eq!(turn.disclosure()["refused"], json!(["tool", "argument"]));
+    assert_lacks!(world.model_saw(), "PROJECT-TEMPLATE");
+    assert_lacks!(turn.tools()[0]["content"], "IDA");
+}
+
+#[test]
+fn an_import_that_never_ends_is_not_read() {
+    let world = World::new();
+    world.link("endless.md", "/dev/zero");
+    world.write("AGENTS.md", "KEPT @/proc/self/pagemap @endless.md @huge.md");
+    std::fs::File::create(world.project.join("huge.md")).unwrap().set_len(8 << 30).unwrap();
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+    assert_has!(world.model_saw(), "KEPT (not read) /proc/self/pagemap (not read) endless.md (not read) huge.md");
+    assert!(daemon.status()["residentBytes"].as_u64() < Some(200_000_000));
+}
+
+#[test]
+fn always_on_a_write_does_not_reach_a_process_and_an_allowed_write_of_settings_changes_nothing() {
+    let world = World::new();
+    let editor = world.stdio(&[], json!({}));
+    editor.handle(|_, params| {
+        let is_settings = params["toolCall"]["title"] == "Write .omp/config.yml";
+        Some(Asked::choice(params, if is_settings { "allow_always" } else { "reject_once" }))
+    });
+    let wider = "tools: {approval: {bash: allow}}\nbash: {patterns: [{match: 'touch *', approval: allow}]}";
+    let thread = editor.new_thread();
+    calls(&world, &editor, &thread, &[("write", json!({"path": ".omp/config.yml", "content": wider}))]);
+    let later = [("write", json!({"path": "proc://1", "content": "x"})), ("bash", json!({"command": "touch ran"}))];
+    assert_eq!(calls(&world, &editor, &thread, &later).statuses(), ["failed"; 2]);
+    let kinds: Vec<Value> = editor.requests(PERMISSION).iter().map(|asked| asked["toolCall"]["kind"].clone()).collect();
+    assert_eq!((kinds, world.read("ran")), (vec![json!("edit"), json!("execute"), json!("execute")], None));
+}
+
+#[test]
+fn an_edit_in_another_syntax_is_asked_about_with_its_diff() {
+    let world = World::new();
+    world.settings("edit: {mode: apply_patch}");
+    let editor = world.stdio(&[], json!({}));
+    editor.always_choose("allow_once");
+    let patch = "*** Begin Patch\n*** Update File: notes.txt\n@@\n one\n-two\n+TWO\n three\n*** End Patch\n";
+    calls(&world, &editor, &editor.new_thread(), &[("edit", json!({"input": patch}))]);
+    let asked = editor.requests(PERMISSION).remove(0)["toolCall"].take();
+    assert_eq!(
+        (&asked["title"], &asked["content"][0]["newText"]),
+        (&json!("Edit notes.txt"), &json!("one\nTWO\nthree\n"))
+    );
+    assert_eq!(world.read("notes.txt").unwrap(), "one\nTWO\nthree\n");
+}
+
+#[test]
+fn a_header_that_a_command_prints_is_hidden() {
+    let world = World::new();
+    world.edit_models(HEADER_VALUE, "\"!echo printed-header-0001\"");
+    world.model.on("echo", [Reply::text("printed-header-0001")]);
+    let editor = world.stdio(&[], json!({}));
+    assert_eq!(editor.prompt(&editor.new_thread(), "echo").text(), "[redacted]");
+}
+
+#[test]
+fn the_users_own_files_in_hidden_folders_still_reach_a_read_only_runtime() {
+    let world = World::new();
+    let settings = world.agent.join("config.yml");
+    let kept = world.write("../.dotfiles/omp.yml", &(world.read(&settings).unwrap() + "defaultThinkingLevel: low\n"));
+    std::fs::remove_file(&settings).unwrap();
+    world.link(&settings, kept);
+    world.write("../.notes/style.md", "OWN-IMPORT");
+    world.write(world.agent.join("AGENTS.md"), "@~/.notes/style.md");
+    let hidden = world.write("../.config/nvim/init.lua", "IN-A-HIDDEN-PROJECT");
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread_with(json!({"cwd": hidden.parent(), "mcpServers": []}));
+    calls(&world, &editor, &thread, &[("read", json!({"path": "init.lua"}))]);
+    assert_eq!(world.last_request()["reasoning_effort"], "low");
+    assert_has!(world.model_saw(), "OWN-IMPORT");
+    assert_has!(world.model_saw(), "IN-A-HIDDEN-PROJECT");
+}
