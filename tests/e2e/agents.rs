@@ -62,6 +62,10 @@ fn pi_has_its_greeting_thinking_commands_diffs_errors_and_its_terminals_history(
     let mut command = serve(&world, "pi", "ask");
     let settings = world.home.join(".pi/agent/settings.json");
     world.write(&settings, &world.read(&settings).unwrap().replace("\"quietStartup\":true", "\"quietStartup\":false"));
+    world.write(
+        &settings,
+        &world.read(&settings).unwrap().replacen('{', r#"{"compaction": {"keepRecentTokens": 1},"#, 1),
+    );
     world.write("AGENTS.md", "Be brief.");
     let quiet_command =
         "export default (pi) => pi.registerCommand('greet', { handler: async (_, { ui }) => ui.notify('GREETING') });";

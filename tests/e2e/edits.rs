@@ -102,7 +102,7 @@ fn a_subagents_write_waits_for_permission_too() {
         ))
     });
     let turn = editor.prompt(&editor.new_thread(), "delegate");
-    assert_eq!((world.read("refused"), world.read("allowed")), (None, Some("x".to_owned())));
+    assert_eq!((world.read("refused"), world.read("allowed")), (None, Some("x".to_owned())), "{:?}", turn.tools());
     assert_eq!(turn.statuses(), ["completed", "failed", "completed"]);
     assert_eq!(turn.tools()[2]["content"][0]["type"], "diff");
 }

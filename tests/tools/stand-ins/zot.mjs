@@ -35,7 +35,7 @@ function runTool(name, args) {
 /** One call of the model. Returns whether another must follow. */
 async function step(signal) {
   send({ type: "turn_start" });
-  const body = JSON.stringify({ model: identity.model, messages });
+  const body = JSON.stringify({ model: identity.model, messages, tools: Object.keys(tools) });
   const response = await fetch(`${models[0].baseUrl}/chat/completions`, { method: "POST", body, signal });
   if (!response.ok) throw new Error(`openai: http ${response.status}: ${await response.text()}`);
   let content = "";
