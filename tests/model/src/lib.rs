@@ -123,8 +123,10 @@ fn answer(mut request: tiny_http::Request, script: &Mutex<Script>) -> io::Result
             body["messages"].as_array().into_iter().flatten().rev().filter(|message| message["role"] == "user");
         let scripted =
             prompts.map(text_of).find_map(|text| script.replies.iter().position(|(marker, _)| text.contains(marker)));
-        // A request with no tools is a side job, such as naming a subagent.
-        scripted.filter(|_| body["tools"].is_array()).and_then(|index| script.replies[index].1.pop_front())
+        // A request that offers no `read` is a side job, such as naming a subagent.
+        scripted
+            .filter(|_| body["tools"].to_string().contains("\"read\""))
+            .and_then(|index| script.replies[index].1.pop_front())
     };
     reply.unwrap_or_else(|| Reply::text("ok")).send(request, &body)
 }
