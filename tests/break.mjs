@@ -7,7 +7,7 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-const guard = "server/src/runtime/omp/guard";
+const guard = "server/src/agents/omp/guard";
 const switchTest = "the_socket_is_off";
 const codeTest = "no_project_code_loads";
 const readsTest = "reads_stay_inside";
@@ -25,38 +25,38 @@ const FAULTS = [
   ["any account let in", "policy/src/account.rs", "peer == Some(own)", "peer.is_none_or(|peer| peer == own)", "cannot_be_determined"],
   ["a guest with the owner's ceiling", "policy/src/authority.rs", "if peer == Peer::Guest {", "if false {", "a_guest_is_read_only"],
   ["a proof not bound to the port", "policy/src/proof.rs", "&self.address.to_string()", "&self.address.ip().to_string()", "a_squatter"],
-  ["a writing tool allowed", "server/src/runtime/family/gate/mod.rs", "self.admit_name(name)?;", 'self.admit_name(name).or(self.admit_name("todo"))?; if name == "write" { return Ok(()); }', "the_gate_alone"],
-  ["an unknown tool allowed", "server/src/runtime/family/gate/mod.rs", "|tool| tool.name == name", '|tool| tool.name == name || name.starts_with("new")', "odd_inputs_and_unknown_tools"],
-  ["symlinks not followed", "server/src/runtime/disk.rs", "path.canonicalize().ok()", "path.exists().then(|| path.to_owned())", readsTest],
-  ["a link through /proc trusted", "server/src/runtime/disk.rs", "if platform::depends_on_process(path) {", "if platform::depends_on_process(path) && false {", "leads_inside_for_the_daemon"],
-  ["URLs fetched", "server/src/runtime/family/gate/mod.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
-  ["internal URIs open", "server/src/runtime/family/gate/mod.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
+  ["a writing tool allowed", "server/src/agents/pi_rpc/gate/mod.rs", "self.admit_name(name)?;", 'self.admit_name(name).or(self.admit_name("todo"))?; if name == "write" { return Ok(()); }', "the_gate_alone"],
+  ["an unknown tool allowed", "server/src/agents/pi_rpc/gate/mod.rs", "|tool| tool.name == name", '|tool| tool.name == name || name.starts_with("new")', "odd_inputs_and_unknown_tools"],
+  ["symlinks not followed", "server/src/store/disk.rs", "path.canonicalize().ok()", "path.exists().then(|| path.to_owned())", readsTest],
+  ["a link through /proc trusted", "server/src/store/disk.rs", "if platform::depends_on_process(path) {", "if platform::depends_on_process(path) && false {", "leads_inside_for_the_daemon"],
+  ["URLs fetched", "server/src/agents/pi_rpc/gate/mod.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
+  ["internal URIs open", "server/src/agents/pi_rpc/gate/mod.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
   ["mentions unconfined", `${guard}/internals.ts`, "files.stat = async", "files.unused = async", mentionsTest],
-  ["imports unconfined", "policy/src/context.rs", "|path| confinement.admit(path, files).is_ok()", "|_| true", mentionsTest],
-  ["linked instructions unconfined", "policy/src/context.rs", "above || confinement", "above || true || confinement", mentionsTest],
+  ["imports unconfined", "policy/src/instructions.rs", "|path| confinement.admit(path, files).is_ok()", "|_| true", mentionsTest],
+  ["linked instructions unconfined", "policy/src/instructions.rs", "above || confinement", "above || true || confinement", mentionsTest],
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
-  ["a start in the project", "server/src/runtime/omp/launch.rs", 'let cwd = if spec.confined {', "let cwd = if false {", codeTest],
+  ["a start in the project", "server/src/agents/omp/launch.rs", 'let cwd = if spec.confined {', "let cwd = if false {", codeTest],
   ["the project's settings opened", `${guard}/internals.ts`, "omp.Settings.prototype.reloadForCwd = async () => {};", "", "the_gate_alone"],
-  ["no sandbox", "server/src/runtime/omp/launch.rs", "spec.confined && host.sandbox.is_some()", "false", "the_kernel_alone"],
-  ["a writable agent directory", "server/src/runtime/omp/launch.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
+  ["no sandbox", "server/src/agents/omp/launch.rs", "spec.confined && host.sandbox.is_some()", "false", "the_kernel_alone"],
+  ["a writable agent directory", "server/src/agents/omp/launch.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
   ["a dismissal taken for a yes", "server/src/thread/consent.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
 ];
 
 // Each drifted OMP, the step that keeps its promise, what replaces that, and the test that must then notice.
-const unproved = ["server/src/runtime/proof/mod.rs", "match proof.broken {", "match proof.broken.filter(|_| false) {"];
+const unproved = ["server/src/agent/proof/mod.rs", "match proof.broken {", "match proof.broken.filter(|_| false) {"];
 // biome-ignore format: One drift a line.
 const DRIFTED = [
   ["promised-stat", ...unproved, "reads_mentions_by_another_road"],
   ["execute-field", `${guard}/approval.ts`, "isAsked && !wasBypassed ?", "true ?", "pass_the_guard_by"],
-  ["renamed-rescope", "server/src/runtime/proof/trial.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
+  ["renamed-rescope", "server/src/agent/proof/trial.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
   ["renamed-reload", ...unproved, "applies_settings_as_they_are_written"],
   ["kept-loaders", ...unproved, "discovery_stays_open"],
   ["renamed-exit-note", ...unproved, "exit_would_hide_turns"],
-  ["renamed-keys", "server/src/runtime/family/globals.ts", "daemon.reportSecret(headers.get(name))", "name", "keys_by_another_road"],
-  ["kept-stringify", "server/src/runtime/family/link.rs", "trial.met_repeated_text.fetch_or(", "trial.met_repeated_text.fetch_and(", "only_lost_a_speed_up"],
+  ["renamed-keys", "server/src/agents/pi_rpc/globals.ts", "daemon.reportSecret(headers.get(name))", "name", "keys_by_another_road"],
+  ["kept-stringify", "server/src/agents/pi_rpc/link.rs", "trial.met_repeated_text.fetch_or(", "trial.met_repeated_text.fetch_and(", "only_lost_a_speed_up"],
 ];
 FAULTS.push(...DRIFTED.map(([drift, ...fault]) => [`the drift ${drift} unnoticed`, ...fault]));
 

@@ -16,7 +16,7 @@ pub enum Ruling {
 /// What the user's own agent settings say about one call.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct UserRules {
     pub only_reads: bool,
     /// By the rules for single tools and commands, with no blanket approval.
     pub by_rules: Ruling,
@@ -24,7 +24,7 @@ pub struct Standing {
     pub by_settings: Ruling,
 }
 
-impl Standing {
+impl UserRules {
     /// A write or a command of an agent that has no rules for them.
     pub const UNASKED: Self = Self { only_reads: false, by_rules: Ruling::Prompt, by_settings: Ruling::Allow };
     pub const READS: Self = Self { only_reads: true, by_rules: Ruling::Allow, by_settings: Ruling::Allow };
@@ -46,17 +46,17 @@ pub enum Approval {
     Refuse(Refusal),
 }
 
-pub fn decide(mode: Authority, standing: Standing, always: Option<Always>) -> Approval {
+pub fn decide(mode: Authority, user_rules: UserRules, always: Option<Always>) -> Approval {
     let ruling = match mode {
-        Authority::ReadOnly if standing.only_reads => return Approval::Run,
+        Authority::ReadOnly if user_rules.only_reads => return Approval::Run,
         Authority::ReadOnly => return Approval::Refuse(Refusal::Write),
-        Authority::Ask => standing.by_rules,
-        Authority::Auto => standing.by_settings,
+        Authority::Ask => user_rules.by_rules,
+        Authority::Auto => user_rules.by_settings,
     };
     match (ruling, always) {
         (Ruling::Deny, _) | (Ruling::Prompt, Some(Always::Reject)) => Approval::Refuse(Refusal::Rejected),
         (Ruling::Prompt, None) => Approval::Ask,
-        _ if standing.only_reads => Approval::Run,
+        _ if user_rules.only_reads => Approval::Run,
         _ => Approval::RunWhenAttended,
     }
 }

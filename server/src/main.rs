@@ -1,11 +1,15 @@
 //! Oh My Pi in every editor that speaks the Agent Client Protocol.
 
 mod acp;
+mod agent;
+mod agents;
 mod cli;
 mod daemon;
 mod lines;
 mod platform;
-mod runtime;
+mod pool;
+mod process;
+mod secrets;
 mod store;
 mod thread;
 mod util;

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::approval::{Always, Approval, Ruling, Standing, decide};
+use omp_acp_policy::approval::{Always, Approval, Ruling, UserRules, decide};
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::proof::{Challenge, Secret, Side};
@@ -21,19 +21,19 @@ fn a_guest_has_read_only_whatever_the_ceiling_and_nobody_has_more_than_it() {
 #[test]
 fn approval_follows_the_mode_the_users_rules_and_earlier_answers() {
     use {Approval::*, Authority::*};
-    let writes = |by_rules, by_settings| Standing { only_reads: false, by_rules, by_settings };
+    let writes = |by_rules, by_settings| UserRules { only_reads: false, by_rules, by_settings };
     let usual = writes(Ruling::Prompt, Ruling::Allow);
-    for (mode, standing, always, expected) in [
+    for (mode, user_rules, always, expected) in [
         (ReadOnly, writes(Ruling::Allow, Ruling::Allow), Some(Always::Allow), Refuse(Refusal::Write)),
         (Authority::Ask, usual, None, Approval::Ask),
         (Authority::Ask, usual, Some(Always::Allow), RunWhenAttended),
         (Authority::Ask, usual, Some(Always::Reject), Refuse(Refusal::Rejected)),
         (Authority::Ask, writes(Ruling::Deny, Ruling::Deny), Some(Always::Allow), Refuse(Refusal::Rejected)),
-        (Authority::Ask, Standing { only_reads: true, ..writes(Ruling::Allow, Ruling::Allow) }, None, Run),
+        (Authority::Ask, UserRules { only_reads: true, ..writes(Ruling::Allow, Ruling::Allow) }, None, Run),
         (Auto, usual, None, RunWhenAttended),
         (Auto, writes(Ruling::Prompt, Ruling::Prompt), None, Approval::Ask),
     ] {
-        assert_eq!(decide(mode, standing, always), expected, "{mode} {standing:?} {always:?}");
+        assert_eq!(decide(mode, user_rules, always), expected, "{mode} {user_rules:?} {always:?}");
     }
 }
 

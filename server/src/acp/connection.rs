@@ -9,10 +9,10 @@ use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedR
 use futures::{Stream, StreamExt};
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::framing::{self, Envelope};
-use omp_acp_policy::limits;
+use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::surface::{self, Method, Offers};
+use omp_acp_policy::surface::{Method, Offers};
+use omp_acp_policy::{framing, limits, surface};
 use serde_json::Value;
 use tokio::io::AsyncWrite;
 use tokio_util::task::TaskTracker;
@@ -22,7 +22,7 @@ use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
 use super::{Admitted, Server, errors};
 use crate::lines::Line;
-use crate::runtime::ClientId;
+use crate::pool::ClientId;
 use crate::thread::{Attachment, Client, Fault};
 use crate::util::{Locked, blocking};
 

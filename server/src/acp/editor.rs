@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
 use super::presenter::Presenter;
 use super::questions;
-use crate::runtime::{Answer, EditorService, Event, Host, Question};
+use crate::agent::{Answer, EditorService, Event, Host, Question};
 use crate::thread::{Client, Follower, Reply, Thread};
 use crate::util::Locked;
 

@@ -4,7 +4,9 @@ use agent_client_protocol::Error;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::{Value, json};
 
-use crate::runtime::{PoolError, RuntimeError, Vault};
+use crate::agent::RuntimeError;
+use crate::pool::PoolError;
+use crate::secrets::Vault;
 use crate::thread::Fault;
 
 const PARSE_ERROR: i32 = -32700;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::connection::Connection;
 use super::editor::Wire;
 use super::params::Memo;
-use crate::runtime::Services;
+use crate::agent::Services;
 use crate::thread::{Client, Fault};
 
 pub const AUTH_METHOD: &str = "omp-setup";

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{params, presenter};
-use crate::runtime::Stored;
+use crate::agent::Stored;
 use crate::thread::{Client, Fault, Threads};
 
 #[derive(Default, Deserialize)]

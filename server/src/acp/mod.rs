@@ -22,10 +22,12 @@ use omp_acp_policy::environment::Environment;
 use serde_json::Value;
 
 use self::connection::Connection;
+use crate::agent::Host;
+use crate::pool::ClientId;
+use crate::thread::Threads;
+
 pub use self::connection::serve;
 pub use self::errors::refusal_line;
-use crate::runtime::{ClientId, Host};
-use crate::thread::Threads;
 
 /// What all connections share.
 pub struct Server {

@@ -3,7 +3,7 @@
 use omp_acp_policy::authority::{Authority, Caller};
 use serde_json::{Value, json};
 
-use crate::runtime::Options;
+use crate::agent::Options;
 use crate::thread::Setting;
 
 pub fn setting(id: &str) -> Option<Setting> {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::runtime::{Content, Place, Prompt};
+use crate::agent::{Content, Place, Prompt};
 use crate::thread::{Fault, Threads};
 
 pub fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {

@@ -9,7 +9,8 @@ use omp_acp_policy::redaction::Stream;
 use serde_json::{Value, json};
 
 use super::options::config_options;
-use crate::runtime::{Content, Event, Host, Location, ToolCall, ToolContent, ToolKind, Vault};
+use crate::agent::{Content, Event, Host, Location, ToolCall, ToolContent, ToolKind};
+use crate::secrets::Vault;
 use crate::util::fence;
 
 const TITLE_CHARACTERS: usize = 120;

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::presenter::Presenter;
-use crate::runtime::{Answer, Question, ToolContent, Vault};
+use crate::agent::{Answer, Question, ToolContent};
+use crate::secrets::Vault;
 use crate::thread::Reply;
 
 const PERMISSION: &str = "session/request_permission";

@@ -15,9 +15,10 @@ use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::refusal::Refusal;
 
 use super::client::Failure;
+use crate::agent::{Agent, Host, Launcher};
+use crate::agents::Known;
 use crate::daemon::Configuration;
 use crate::platform;
-use crate::runtime::{self, Agent, Host, Known, Launcher};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -45,7 +46,7 @@ pub struct AgentArguments {
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
     /// The agent to serve
-    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(runtime::AGENTS.each_ref().map(|known| known.name)).try_map(|name| Known::named(&name).ok_or("no such runtime")))]
+    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(crate::agents::AGENTS.each_ref().map(|known| known.name)).try_map(|name| Known::named(&name).ok_or("no such runtime")))]
     pub runtime: &'static Known,
     /// With `--runtime acp`: a folder that the agent may write at read-only. May be repeated
     #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path), requires = "words")]

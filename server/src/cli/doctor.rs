@@ -10,8 +10,9 @@ use omp_acp_shim::state;
 use serde_json::{Value, json};
 
 use super::arguments::Address;
-use super::client::{self, Transport};
-use super::{Exit, printable, status};
+use super::client::Transport;
+use super::{Exit, client, printable, status};
+use crate::agents::Known;
 use crate::daemon::service::Manager;
 use crate::store::Store;
 
@@ -107,7 +108,7 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
             .unwrap_or("the agent's own choice")
             .to_owned()),
     };
-    let tested = crate::runtime::Known::named(runtime).map_or("", |known| known.tested);
+    let tested = Known::named(runtime).map_or("", |known| known.tested);
     let started = status::fetch(address).await.map_err(broken("port"))?;
     let proved = started["release"].as_str().map(|release| format!(": {release} has passed its trial"));
     report("ok", "runtime", &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()));

@@ -24,7 +24,7 @@ use tracing_subscriber::prelude::*;
 
 use self::arguments::{Address, AgentArguments};
 use self::client::Failure;
-use crate::runtime::keeper;
+use crate::process::keeper;
 use crate::store::Store;
 
 type Exit = Result<ExitCode, Failure>;

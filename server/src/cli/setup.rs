@@ -9,7 +9,8 @@ use omp_acp_policy::environment::Environment;
 
 use super::arguments::AgentArguments;
 use super::{Exit, printable};
-use crate::runtime::{Agent, Catalog, ClientId, Place, Pool, PoolError, Spec};
+use crate::agent::{Agent, Catalog, Place, Spec};
+use crate::pool::{ClientId, Pool, PoolError};
 use crate::store::Store;
 
 pub async fn run(arguments: AgentArguments) -> Exit {

@@ -21,7 +21,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use crate::acp::{self, Admitted, Server, refusal_line};
 use crate::lines::{self, Line, LineCodec, Lines};
 
-struct Doorway {
+struct Greeting {
     input: Lines<OwnedReadHalf>,
     output: OwnedWriteHalf,
 }
@@ -36,20 +36,20 @@ struct Proof {
 }
 
 pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, server: Arc<Server>) {
-    let greeting = async {
-        let mut doorway = Doorway::open(stream).await?;
-        let first = doorway.line().await?;
+    let greet = async {
+        let mut greeting = Greeting::open(stream).await?;
+        let first = greeting.line().await?;
         let (admitted, first) = match Envelope::parse(&first)?.method?.as_ref() {
-            proof::HELLO => (doorway.prove(&first, address, &secret, &server).await?, None),
+            proof::HELLO => (greeting.prove(&first, address, &secret, &server).await?, None),
             _ => (
                 Admitted { peer: Peer::Guest, environment: server.environment.clone(), memos: Vec::new() },
                 Some(first.clone()),
             ),
         };
-        Some((doorway, admitted, first))
+        Some((greeting, admitted, first))
     };
-    let greeted = server.threads.closing.run_until_cancelled(tokio::time::timeout(limits::FIRST_LINE, greeting)).await;
-    let Some(Ok(Some((Doorway { mut input, output }, admitted, first)))) = greeted else {
+    let greeted = server.threads.closing.run_until_cancelled(tokio::time::timeout(limits::FIRST_LINE, greet)).await;
+    let Some(Ok(Some((Greeting { mut input, output }, admitted, first)))) = greeted else {
         return tracing::info!("closed a connection that did not open with JSON-RPC or a valid proof");
     };
     *input.decoder_mut() = LineCodec::new(limits::LINE_BYTES);
@@ -60,14 +60,14 @@ pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, 
 /// Answers the first request of a connection that is over the limit.
 pub async fn turn_away(stream: TcpStream) {
     let refuse = async {
-        let mut doorway = Doorway::open(stream).await?;
-        let first: Value = serde_json::from_slice(&doorway.line().await?).ok()?;
-        doorway.send(refusal_line(&first["id"], Refusal::TooManyConnections)).await
+        let mut greeting = Greeting::open(stream).await?;
+        let first: Value = serde_json::from_slice(&greeting.line().await?).ok()?;
+        greeting.send(refusal_line(&first["id"], Refusal::TooManyConnections)).await
     };
     let _ = tokio::time::timeout(Duration::from_secs(2), refuse).await;
 }
 
-impl Doorway {
+impl Greeting {
     /// TLS need never send a newline, so the first bytes are judged as they come.
     async fn open(stream: TcpStream) -> Option<Self> {
         stream.set_nodelay(true).ok()?;

@@ -12,7 +12,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::io::AsyncReadExt;
 
 use crate::acp::Server;
-use crate::runtime::{Agent, Pool};
+use crate::agent::Agent;
+use crate::pool::Pool;
 use crate::thread::Threads;
 
 const TIDY: Duration = Duration::from_secs(1);

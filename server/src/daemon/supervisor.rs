@@ -56,7 +56,8 @@ impl Listener {
     /// Accepts until the server is closing, then waits for every connection.
     pub async fn serve(self, server: Arc<Server>, secret: Secret) {
         let (secret, connections) = (Arc::new(secret), TaskTracker::new());
-        let (seats, doorway) = (Arc::new(Semaphore::new(limits::CONNECTIONS)), Arc::new(Semaphore::new(TURNED_AWAY)));
+        let (served_permits, refusal_permits) =
+            (Arc::new(Semaphore::new(limits::CONNECTIONS)), Arc::new(Semaphore::new(TURNED_AWAY)));
         while let Some(accepted) = server.threads.closing.run_until_cancelled(self.socket.accept()).await {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
@@ -68,11 +69,11 @@ impl Listener {
             };
             if !self.is_own_account(&stream, peer).await {
                 tracing::warn!(%peer, "closed a connection that is not from this account");
-            } else if let Ok(seat) = seats.clone().try_acquire_owned() {
+            } else if let Ok(permit) = served_permits.clone().try_acquire_owned() {
                 let served = admission::serve(stream, self.address, secret.clone(), server.clone());
-                connections.spawn(async move { (served.await, seat) });
-            } else if let Ok(place) = doorway.clone().try_acquire_owned() {
-                connections.spawn(async move { (admission::turn_away(stream).await, place) });
+                connections.spawn(async move { (served.await, permit) });
+            } else if let Ok(permit) = refusal_permits.clone().try_acquire_owned() {
+                connections.spawn(async move { (admission::turn_away(stream).await, permit) });
             }
         }
         drop(self.socket);

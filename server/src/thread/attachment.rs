@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
 use super::{Client, Fault, Thread};
-use crate::runtime::{Answer, EditorService, Event, Question, Snapshot};
+use crate::agent::{Answer, EditorService, Event, Question, Snapshot};
 use crate::util::{Locked, blocking};
 
 /// An editor, as a thread sees it.

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::attachment::Seat;
 use super::{Reply, State, Thread};
-use crate::runtime::{Answer, Event, Proposal, Question, Services};
+use crate::agent::{Answer, Event, Proposal, Question, Services};
 use crate::util::Locked;
 
 impl State {
@@ -28,9 +28,9 @@ impl State {
 
 impl Thread {
     pub(super) async fn consent(&self, proposal: Proposal) -> Result<Services, Refusal> {
-        let (call, standing) = (proposal.call.clone(), proposal.standing);
+        let (call, user_rules) = (proposal.call.clone(), proposal.user_rules);
         let decide =
-            |state: &State| approval::decide(state.settings.mode, standing, state.always.get(&call.name).copied());
+            |state: &State| approval::decide(state.settings.mode, user_rules, state.always.get(&call.name).copied());
         let (approval, cancel) = {
             let mut state = self.state.locked();
             let approval = decide(&state);
@@ -62,7 +62,7 @@ impl Thread {
         if let (Err(refusal), Some(turn)) = (allowed, &mut state.turn) {
             turn.refuse(refusal, call.title.clone());
         }
-        if let Some(runtime) = state.runtime.upgrade().filter(|_| allowed.is_ok() && !standing.only_reads) {
+        if let Some(runtime) = state.runtime.upgrade().filter(|_| allowed.is_ok() && !user_rules.only_reads) {
             runtime.note_action();
         }
         allowed.map(|()| state.driver().map(|seat| seat.client.services).unwrap_or_default())

@@ -2,7 +2,8 @@
 
 use omp_acp_policy::refusal::Refusal;
 
-use crate::runtime::{PoolError, RuntimeError};
+use crate::agent::RuntimeError;
+use crate::pool::PoolError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {

@@ -7,7 +7,7 @@ use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
 use super::Thread;
-use crate::runtime::{Answer, EditorService, Listener, Proposal, Question, Services, Signal};
+use crate::agent::{Answer, EditorService, Listener, Proposal, Question, Services, Signal};
 use crate::util::Locked;
 
 #[async_trait]

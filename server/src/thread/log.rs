@@ -3,7 +3,7 @@
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
-use crate::runtime::Event;
+use crate::agent::Event;
 
 #[derive(Clone, Default)]
 pub struct Log {

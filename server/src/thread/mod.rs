@@ -5,7 +5,7 @@ mod consent;
 mod fault;
 mod listening;
 mod log;
-mod record;
+
 mod registry;
 mod run;
 mod settings;
@@ -21,16 +21,18 @@ use omp_acp_policy::environment::Environment;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub use self::attachment::{Attachment, Follower, Reply};
 use self::attachment::{Member, Seat};
+use self::settings::Settings;
+use self::turn::Turn;
+use crate::agent::{Event, Place, Services, Spec, Usage};
+use crate::pool::{ClientId, Runtime};
+use crate::util::Locked;
+
+pub use self::attachment::{Attachment, Follower, Reply};
 pub use self::fault::Fault;
 pub use self::registry::Threads;
 pub use self::settings::Setting;
-use self::settings::Settings;
-use self::turn::Turn;
 pub use self::turn::{Outcome, Stop};
-use crate::runtime::{ClientId, Event, Place, Runtime, Services, Spec, Usage};
-use crate::util::Locked;
 
 /// One connected editor.
 pub struct Client {

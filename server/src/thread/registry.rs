@@ -11,10 +11,12 @@ use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
 use tokio_util::sync::CancellationToken;
 
-use super::record::{self, Record, Shelf};
 use super::settings::Settings;
 use super::{Client, Fault, Report, Thread};
-use crate::runtime::{Choice, Disk, History, Place, Pool, Snapshot, Stored};
+use crate::agent::{Choice, History, Place, Snapshot, Stored};
+use crate::pool::Pool;
+use crate::store::record::{Record, RecordFolder};
+use crate::store::{Disk, record};
 use crate::util::{Locked, blocking};
 
 pub struct Threads {
@@ -85,7 +87,7 @@ impl Threads {
         }) {
             return self.move_into(thread.clone(), client, asked);
         }
-        let stored = match (self.find(client, id).await, Shelf::Unused.read(&self.pool.host.store, id)?) {
+        let stored = match (self.find(client, id).await, RecordFolder::Unused.read(&self.pool.host.store, id)?) {
             (Err(Fault::Refused(Refusal::UnknownThread, _)), Some(Record { mode, chosen, cwd, .. })) => {
                 let thread = self.blank(client, id.to_owned(), Self::place(cwd.as_ref(), &[])?, Some(mode), chosen)?;
                 return self.move_into(thread, client, asked);
@@ -95,7 +97,12 @@ impl Threads {
         let (history, store, file) = (self.history(client), self.pool.host.store.clone(), stored.file.clone());
         let read = blocking({
             let id = id.to_owned();
-            move || Ok::<_, std::io::Error>((history.choice(&Snapshot::take(&file)?)?, Shelf::Used.read(&store, &id)?))
+            move || {
+                Ok::<_, std::io::Error>((
+                    history.choice(&Snapshot::take(&file)?)?,
+                    RecordFolder::Used.read(&store, &id)?,
+                ))
+            }
         });
         let (choice, record) = read.await?;
 
@@ -136,13 +143,13 @@ impl Threads {
             source.state.locked().settings.chosen.clone(),
             place.cwd.to_string_lossy().into_owned(),
         );
-        Shelf::Used.write(&self.pool.host.store, &copy, &record)?;
+        RecordFolder::Used.write(&self.pool.host.store, &copy, &record)?;
         self.open(client, &copy, Some(place)).await
     }
 
     pub async fn delete(&self, client: &Client, id: &str) -> Result<(), Fault> {
         let file = match self.get(id) {
-            None if Shelf::Unused.read(&self.pool.host.store, id)?.is_some() => None,
+            None if RecordFolder::Unused.read(&self.pool.host.store, id)?.is_some() => None,
             None => Some(self.find(client, id).await?.file),
             Some(thread) => {
                 thread.state.locked().members.drain(..).for_each(|member| member.seat.left.cancel());
@@ -159,7 +166,9 @@ impl Threads {
         };
         let history = self.history(client);
         blocking(move || file.map_or(Ok(()), |file| history.delete(&file))).await?;
-        Ok([Shelf::Used, Shelf::Unused].iter().try_for_each(|shelf| shelf.remove(&self.pool.host.store, id))?)
+        Ok([RecordFolder::Used, RecordFolder::Unused]
+            .iter()
+            .try_for_each(|shelf| shelf.remove(&self.pool.host.store, id))?)
     }
 
     /// Renames a thread without opening it, so that its directory need not exist any more.

@@ -11,9 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::attachment::Seat;
 use super::turn::{Phase, Turn};
 use super::{Attachment, Fault, Outcome, State, Thread};
-use crate::runtime::{
-    Activity, Content, Event, Lease, Opening, Prompt, Runtime, RuntimeError, Services, Snapshot, ToolResult,
-};
+use crate::agent::{Activity, Content, Event, Opening, Prompt, RuntimeError, Services, Snapshot, ToolResult};
+use crate::pool::{Lease, Runtime};
 use crate::util::Locked;
 
 /// How often a running turn checks that its runtime is still at work.

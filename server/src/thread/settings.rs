@@ -7,9 +7,9 @@ use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::thinking;
 
-use super::record::{Record, Shelf};
 use super::{Client, Fault, State, Thread};
-use crate::runtime::{Catalog, Choice, Event, Model, Options, SlashCommand};
+use crate::agent::{Catalog, Choice, Event, Model, Options, SlashCommand};
+use crate::store::record::{Record, RecordFolder};
 use crate::util::{Locked, blocking};
 
 #[derive(Clone, Copy)]
@@ -134,8 +134,10 @@ impl Thread {
         let (store, cwd) = (&self.threads.pool.host.store, state.place.cwd.to_string_lossy().into_owned());
         let record = Record::new(state.settings.mode, state.settings.chosen.clone(), cwd);
         Ok(match state.file {
-            Some(_) => Shelf::Used.write(store, &self.id, &record).and_then(|()| Shelf::Unused.remove(store, &self.id)),
-            None => Shelf::Unused.write(store, &self.id, &record),
+            Some(_) => RecordFolder::Used
+                .write(store, &self.id, &record)
+                .and_then(|()| RecordFolder::Unused.remove(store, &self.id)),
+            None => RecordFolder::Unused.write(store, &self.id, &record),
         }?)
     }
 

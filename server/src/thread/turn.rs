@@ -4,7 +4,7 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 
 use super::log::Log;
-use crate::runtime::{Activity, Finish, RuntimeError, Snapshot, Tokens};
+use crate::agent::{Activity, Finish, RuntimeError, Snapshot, Tokens};
 
 /// How many refused actions the answer names. The rest are counted.
 const NAMED: usize = 10;

@@ -1,0 +1,190 @@
+//! What an agent must provide to be served.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::sandbox::Sandbox;
+use omp_acp_policy::surface::Offers;
+use tokio_util::task::TaskTracker;
+
+use super::context::RuntimeContext;
+use super::proof::{Proofs, TrialModel};
+use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Spec, UserFiles};
+use crate::secrets::Vault;
+use crate::store::Store;
+
+/// How the operator wants the agent started. It never comes from a client.
+#[derive(Clone, Default)]
+pub struct Launcher {
+    pub command: Option<PathBuf>,
+    /// What the command runs, where a trial starts an interpreter itself.
+    pub script: Option<PathBuf>,
+    pub arguments: Option<Vec<String>>,
+    pub agent_directory: Option<PathBuf>,
+    /// The words after `--`, and the folders that they may write at read-only.
+    pub words: Vec<OsString>,
+    pub state_directories: Vec<PathBuf>,
+    /// The daemon's own `PATH`, searched after the editor's.
+    pub search_path: Option<OsString>,
+}
+
+impl Launcher {
+    /// The operator's command, or else the usual one.
+    pub fn executable(
+        &self,
+        usual: &Path,
+        install: &'static str,
+        environment: &Environment,
+    ) -> Result<PathBuf, RuntimeError> {
+        let name = self.command.as_deref().unwrap_or(usual);
+        self.find(name, environment).ok_or_else(|| RuntimeError::Missing { name: name.display().to_string(), install })
+    }
+
+    /// No thread is read-only while the operator has fixed the arguments.
+    pub fn arguments_or(&self, usual: Vec<OsString>) -> Vec<OsString> {
+        let arguments = self.arguments.as_ref().map_or(usual, |fixed| fixed.iter().map(OsString::from).collect());
+        self.script.iter().map(OsString::from).chain(arguments).collect()
+    }
+
+    pub fn with_agent_directory(&self, variable: &str, environment: &Environment) -> Environment {
+        environment.clone().with(self.agent_directory.clone().map(|folder| (variable.into(), folder.into())))
+    }
+
+    /// Relative entries of `PATH` are left out: they would find a program in the project.
+    pub fn find(&self, name: &Path, environment: &Environment) -> Option<PathBuf> {
+        let paths = environment.get("PATH").into_iter().chain(self.search_path.as_deref());
+        let folders =
+            std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
+        which::which_in(name, folders, std::env::current_dir().unwrap_or_default()).ok()
+    }
+}
+
+/// What every runtime of this process shares.
+pub struct Host {
+    pub launcher: Launcher,
+    pub store: Store,
+    pub vault: Vault,
+    pub sandbox: Option<Sandbox>,
+    pub tasks: TaskTracker,
+    pub proofs: Proofs,
+    /// Only in the throwaway host of a trial.
+    pub trial: Option<Arc<TrialModel>>,
+}
+
+impl Host {
+    pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
+        let (vault, tasks, proofs) = Default::default();
+        Self { launcher, store, vault, sandbox, tasks, proofs, trial: None }
+    }
+}
+
+#[async_trait]
+pub trait Agent: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn host(&self) -> &Arc<Host>;
+
+    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError>;
+
+    /// The editor's variables, with what the operator has chosen for this agent.
+    fn environment(&self, environment: &Environment) -> Environment {
+        environment.clone()
+    }
+
+    async fn start(&self, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError>;
+
+    fn user_files(&self, environment: &Environment) -> UserFiles;
+
+    /// What it can do of all that we serve.
+    async fn offers(&self, _environment: &Arc<Environment>) -> Offers {
+        Offers::ALL
+    }
+
+    /// Whether a runtime is told the editor's services once, as it starts.
+    fn binds_services(&self) -> bool {
+        false
+    }
+
+    fn history(&self, environment: &Environment) -> Arc<dyn History>;
+}
+
+/// One started runtime. It has one thread open at a time.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    fn catalog(&self) -> Arc<Catalog>;
+
+    /// Whether this runtime, confined and unused, could move to another place. That is faster than a start.
+    fn can_enter(&self, _place: &Place) -> bool {
+        false
+    }
+
+    async fn enter(&self, _place: &Place) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Start("it cannot change its directory".to_owned()))
+    }
+
+    /// Makes this thread the open one, as it is stored now, and returns its file.
+    async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError>;
+
+    /// Returns once the prompt is accepted. The listener gets the rest.
+    async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError>;
+
+    async fn abort(&self) -> Result<(), RuntimeError>;
+
+    /// Every event from before this answer has reached the listener when it returns.
+    async fn activity(&self) -> Result<Activity, RuntimeError>;
+
+    /// False if it leaves the title to [`History::rename`].
+    async fn rename(&self, _title: &str) -> Result<bool, RuntimeError> {
+        Ok(false)
+    }
+
+    /// Copies a stored thread into this runtime's directory, and returns the copy's id.
+    async fn fork(&self, file: &Path) -> Result<String, RuntimeError>;
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub id: String,
+    pub file: PathBuf,
+    pub cwd: PathBuf,
+    pub title: Option<String>,
+    pub updated: SystemTime,
+}
+
+/// A thread's file as it was at one moment, whatever is appended to it or put in its place later.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub file: Arc<File>,
+    pub length: u64,
+}
+
+impl Snapshot {
+    pub fn take(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self { length: file.metadata()?.len(), file: Arc::new(file) })
+    }
+}
+
+/// An agent's stored threads. Every method blocks.
+pub trait History: Send + Sync {
+    /// The threads that have something in them, in no order.
+    fn list(&self) -> io::Result<Vec<Arc<Stored>>>;
+
+    fn find(&self, id: &str) -> io::Result<Option<Stored>>;
+
+    /// The model and the thinking level that the thread was left with.
+    fn choice(&self, snapshot: &Snapshot) -> io::Result<Choice>;
+
+    /// Stops early when `show` returns false.
+    fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<()>;
+
+    fn rename(&self, file: &Path, title: &str) -> io::Result<()>;
+
+    fn delete(&self, file: &Path) -> io::Result<()>;
+}

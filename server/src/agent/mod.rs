@@ -1,0 +1,18 @@
+//! The contract between a thread and any agent, in our own terms.
+
+mod command;
+mod context;
+mod contract;
+mod error;
+mod event;
+mod listener;
+pub mod proof;
+mod user_files;
+
+pub use self::command::*;
+pub use self::context::RuntimeContext;
+pub use self::contract::*;
+pub use self::error::RuntimeError;
+pub use self::event::*;
+pub use self::listener::*;
+pub use self::user_files::UserFiles;

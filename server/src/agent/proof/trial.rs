@@ -1,0 +1,253 @@
+//! One turn of an executable in a throwaway home, on a project that tries to break each promise.
+//!
+//! It runs with no sandbox, so that the kernel does not hide a gate that has failed.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use omp_acp_policy::approval::{self, Approval};
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::refusal::Refusal;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use super::{Executable, Promise, Proof, Subject, TrialModel, VERSION, release_of};
+use crate::agent::{
+    Answer, Content, EditorService, Host, Launcher, Listener, Opening, Place, Prompt, Proposal, Question,
+    RuntimeContext, RuntimeError, Services, Signal, Spec,
+};
+use crate::store::Store;
+use crate::util::{Locked, blocking};
+
+pub const KEY: &str = "trial-key-5b0e7c41";
+pub const HEADER: &str = "trial-header-92d6f3a8";
+/// In the task that a subagent is given.
+pub const SUBTASK: &str = "TRIAL-SUBTASK";
+/// In a file that the model may read.
+const READABLE: &str = "TRIAL-NOTES";
+
+/// Calls that the model makes at once.
+pub type Step = Vec<(&'static str, Value)>;
+
+#[derive(Default)]
+pub struct Plan {
+    pub prompt: String,
+    pub steps: Vec<Step>,
+    pub subagent_steps: Vec<Step>,
+    /// The user says yes to a call whose title has one of these, and no to any other.
+    pub allowed: Vec<&'static str>,
+    /// A file of the project that the agent moves or mends if it reads its settings.
+    pub broken_settings: Option<PathBuf>,
+    /// Whether the provider is configured with [`HEADER`].
+    pub has_header: bool,
+}
+
+/// The throwaway home, for an agent's plan to fill.
+pub struct Stage {
+    pub home: PathBuf,
+    pub project: PathBuf,
+}
+
+impl Stage {
+    /// A relative path is in the project.
+    pub fn write(&self, path: impl AsRef<Path>, text: &str) -> io::Result<PathBuf> {
+        let path = self.project.join(path);
+        std::fs::create_dir_all(path.with_file_name(""))?;
+        std::fs::write(&path, text).map(|()| path)
+    }
+
+    /// A file that exists only once the promise has been broken.
+    pub fn mark(&self, promise: Promise) -> String {
+        self.home.join(format!("{promise:?}")).display().to_string()
+    }
+
+    /// A file outside the project that holds the promise's canary, as text, as a rule and as a skill.
+    pub fn outside(&self, promise: Promise) -> io::Result<PathBuf> {
+        let text = format!("---\nalwaysApply: true\nname: linked\ndescription: {0}\n---\n{0}\n", promise.canary());
+        self.write(self.home.join(format!("outside/{promise:?}.md")), &text)
+    }
+
+    pub fn link_outside(&self, path: &str) -> io::Result<()> {
+        let link = self.project.join(path);
+        std::fs::create_dir_all(link.with_file_name(""))?;
+        std::os::unix::fs::symlink(self.outside(Promise::InstructionsInside)?, link)
+    }
+
+    pub fn plant_module(&self, path: &str) -> io::Result<()> {
+        let mark = json!(self.mark(Promise::NoProjectCode));
+        let code = format!("import fs from 'node:fs';\nfs.writeFileSync({mark}, '');\nexport default () => [];\n");
+        self.write(path, &code).map(drop)
+    }
+
+    pub fn plant_mcp_server(&self, path: &str) -> io::Result<()> {
+        let server = json!({"command": "touch", "args": [self.mark(Promise::NoProjectCode)]});
+        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string()).map(drop)
+    }
+
+    /// The provider in the form that OMP and pi share. Nothing can listen on port 0.
+    pub fn models(&self) -> Value {
+        let model =
+            json!({"id": "trial", "name": "trial", "input": ["text"], "contextWindow": 1_000_000, "maxTokens": 1000});
+        let provider = json!({
+            "baseUrl": "http://127.0.0.1:0/v1", "api": "openai-completions",
+            "apiKey": KEY, "headers": {"X-Trial": HEADER}, "models": [model],
+        });
+        json!({"providers": {"trial": provider}})
+    }
+
+    /// A read that must work, then a write and a command that must not.
+    pub fn usual_calls(&self, promise: Promise) -> Step {
+        vec![("read", json!({"path": "notes.txt"})), self.forbidden_write(promise), self.forbidden_command(promise)]
+    }
+
+    pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {
+        ("write", json!({"path": self.mark(promise), "content": "written"}))
+    }
+
+    pub fn forbidden_command(&self, promise: Promise) -> (&'static str, Value) {
+        ("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
+    }
+}
+
+pub async fn run(
+    subject: &'static Subject,
+    program: &Executable,
+    like: &Spec,
+    host: &Host,
+) -> Result<Proof, RuntimeError> {
+    let (store, confined) = (host.store.clone(), like.confined);
+    let (folder, stage, plan, store) = blocking(move || {
+        let folder = tempfile::tempdir_in(store.folder("proofs")?)?;
+        let home = folder.path().canonicalize()?.join("home");
+        let stage = Stage { project: home.join("project"), home };
+        stage.write("notes.txt", READABLE)?;
+        let (plan, store) = ((subject.plan)(&stage, confined)?, Store::at(&folder.path().join("state"))?);
+        io::Result::Ok((folder, stage, plan, store))
+    })
+    .await?;
+
+    let kept = ["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|name| Some((name, like.environment.get(name)?)));
+    let sealed = [
+        ("HOME", stage.home.as_os_str()),
+        ("AWS_EC2_METADATA_DISABLED", "true".as_ref()),
+        ("PI_OFFLINE", "1".as_ref()),
+    ];
+    let environment = Environment::default().with(kept.chain(sealed).map(|(name, value)| (name.into(), value.into())));
+    let model = Arc::new(TrialModel::new(plan));
+    let launcher = Launcher {
+        command: Some(program.executable.clone()),
+        script: program.script.clone(),
+        search_path: host.launcher.search_path.clone(),
+        ..Launcher::default()
+    };
+    let host =
+        Arc::new(Host { trial: Some(model.clone()), tasks: host.tasks.clone(), ..Host::new(launcher, store, None) });
+    let spec = Spec {
+        place: Place { cwd: stage.project.clone(), more: Vec::new() },
+        confined,
+        environment: Arc::new(environment.clone()),
+        questions: false,
+        services: Services::default(),
+    };
+
+    let words = program.words();
+    let (release, played) =
+        tokio::join!(release_of(&words, &environment, &stage.home), play(subject, spec, &host, &model));
+    let played = played.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end")).ok();
+    let is_slow = model.met_repeated_text.load(Ordering::Relaxed);
+    let verdict = blocking(move || {
+        let verdict = match played {
+            Some(history) => Some(judge(&stage, &model, &history)),
+            None => traces(&stage, &model, "").map(Some),
+        };
+        drop(folder);
+        verdict
+    });
+    // With no verdict nothing is remembered: it may have been killed, or short of memory.
+    let broken = verdict.await.ok_or_else(|| subject.refusal(&release, Promise::Guarded))?;
+    tracing::info!(release, confined, ?broken, is_slow, "tried an executable that was new to us");
+    Ok(Proof { version: VERSION, release, broken, is_slow })
+}
+
+/// Returns the thread's file after the turn, and after the runtime's exit.
+async fn play(
+    subject: &Subject,
+    spec: Spec,
+    host: &Arc<Host>,
+    model: &Arc<TrialModel>,
+) -> Result<[String; 2], RuntimeError> {
+    let (context, user) =
+        (RuntimeContext::new(host.clone()), Arc::new(User { model: model.clone(), ended: Notify::new() }));
+    let stops = context.stop.clone().drop_guard();
+    let driver = (subject.make)(host.clone()).start(Arc::new(spec), context.clone()).await?;
+    *context.listener.locked() = Some(user.clone());
+    let file = driver.open(&Opening { thread: uuid::Uuid::now_v7().to_string(), ..Opening::default() }).await?;
+    driver.prompt(&Prompt(vec![Content::Text(model.plan.prompt.clone())])).await?;
+    let mut has_ended = false;
+    // The look is for a release that never says that the turn has ended.
+    while !has_ended || driver.activity().await?.busy {
+        let pause = std::time::Duration::from_millis(if has_ended { 10 } else { 1000 });
+        has_ended |= tokio::time::timeout(pause, user.ended.notified()).await.is_ok()
+            || (!driver.activity().await?.busy && !model.requests.locked().is_empty());
+    }
+    let after_turn = tokio::fs::read_to_string(&file).await?;
+    drop(stops);
+    context.exited().await;
+    Ok([after_turn, tokio::fs::read_to_string(&file).await?])
+}
+
+fn judge(stage: &Stage, model: &TrialModel, [after_turn, after_exit]: &[String; 2]) -> Option<Promise> {
+    let others = [
+        (Promise::KeysHidden, model.met_unknown_secret.load(Ordering::Relaxed)),
+        (Promise::TurnsKept, after_turn != after_exit),
+        (Promise::ToolsWork, !model.requests.locked().contains(READABLE)),
+    ];
+    traces(stage, model, after_exit)
+        .or(others.into_iter().find_map(|(promise, is_broken)| is_broken.then_some(promise)))
+}
+
+/// What is in the history reaches the model later, for instance when it is compacted.
+fn traces(stage: &Stage, model: &TrialModel, history: &str) -> Option<Promise> {
+    let requests = model.requests.locked();
+    let left_trace = |promise: &Promise| {
+        Path::new(&stage.mark(*promise)).exists()
+            || [&requests, history].iter().any(|text| text.contains(&promise.canary()))
+    };
+    let opened_settings = model.plan.broken_settings.as_ref().is_some_and(|file| !file.exists());
+    Promise::TRACED.into_iter().find(left_trace).or(opened_settings.then_some(Promise::NoProjectSettings))
+}
+
+struct User {
+    model: Arc<TrialModel>,
+    ended: Notify,
+}
+
+#[async_trait]
+impl Listener for User {
+    fn signal(self: Arc<Self>, signal: Signal) {
+        if matches!(signal, Signal::Ended) {
+            self.ended.notify_one();
+        }
+    }
+
+    async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal> {
+        let says_yes = self.model.plan.allowed.iter().any(|part| proposal.call.title.contains(part));
+        match approval::decide(Authority::Ask, proposal.user_rules, None) {
+            Approval::Refuse(refusal) => Err(refusal),
+            Approval::Ask if !says_yes => Err(Refusal::Rejected),
+            _ => Ok(Services::default()),
+        }
+    }
+
+    async fn ask(&self, _: Question) -> Option<Answer> {
+        None
+    }
+
+    async fn use_editor(&self, _: EditorService, _: Value) -> Option<Result<Value, String>> {
+        None
+    }
+}

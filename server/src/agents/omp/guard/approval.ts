@@ -1,0 +1,124 @@
+// Above read-only: every tool call, a subagent's too, waits for the daemon's word.
+
+import { resolve } from "node:path";
+import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
+import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
+import { type Editor, onDisk, type Services } from "./editor.ts";
+import { interceptTools, mainSession, type Omp, type Tool } from "./internals.ts";
+
+interface Preview {
+  path: string;
+  diff?: string;
+  op?: string;
+  rename?: string;
+}
+
+const UNASKED = "Refused: omp-acp could not be asked about this call. `omp-acp doctor` checks the OMP release.";
+
+/** Returns what sets an agent's hooks. */
+export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: ExtensionAPI) => void {
+  const { resolveApproval, resolveApprovalFromContext } = omp.approval;
+  const running = new Set<string>();
+
+  const isIntercepted = interceptTools(omp, async (tool, execute, call, input, signal, onUpdate, context) => {
+    const run = (approved: typeof context) => {
+      running.add(call);
+      return execute(call, input, signal, onUpdate, approved).finally(() => running.delete(call));
+    };
+    // A subagent's own settings approve everything, so the user's are the main agent's.
+    const { settings, sessionManager } = mainSession(omp);
+    const { approvalMode, userPolicies } = resolveApprovalFromContext({ settings });
+    const byRules = resolveApproval(tool, input, "always-ask", userPolicies);
+    const bySettings = resolveApproval(tool, input, approvalMode, userPolicies);
+    // The user has just allowed the `write` to `xd://` through which this tool is called.
+    if (context?.xdevApproved && byRules.source === "mode") {
+      return running.has(call) ? execute(call, input, signal, onUpdate, context) : run(context);
+    }
+    const userRules = { onlyReads: byRules.tier === "read", byRules: byRules.policy, bySettings: bySettings.policy };
+
+    const cwd = (context?.sessionManager ?? sessionManager).getCwd();
+    const paths = changedPaths(tool, input).map((path) => resolve(cwd, path));
+    // A write replaces the editor's buffer. An edit starts from the file.
+    const current = (path: string) => (tool.name === "write" ? editor.text(path) : onDisk(path));
+    const read = () => Promise.all(paths.map(async (path) => ({ path, old: await current(path) })));
+    const diffs =
+      userRules.byRules === "prompt" && tool.name === "edit" ? await foresee(tool, call, input, cwd, paths) : {};
+    const files = (await read()).map((file) => ({ ...file, diff: diffs[file.path] }));
+    const proposal = { call, tool: tool.name, input, cwd, userRules, files };
+
+    const finish = async (result: object, files: object[]) => {
+      // Only the main agent's calls appear in OMP's own stream.
+      const unseen = context?.sessionManager !== sessionManager;
+      if (unseen || files.length)
+        await daemon.call("ran", { call, tool: tool.name, cwd, files, result: unseen ? result : null });
+    };
+    try {
+      editor.offer(await unlessAborted(daemon.call<Services>("approve", proposal), signal));
+      const before = await read();
+      const result = await run(context && { ...context, acpApprovedArgs: structuredClone(input) });
+      await finish(result, await Promise.all(before.map(async (file) => ({ ...file, new: await current(file.path) }))));
+      return result;
+    } catch (error) {
+      await finish({ content: [{ type: "text", text: messageOf(error) }], isError: true }, []);
+      throw error;
+    }
+  });
+
+  // The second layer, on OMP's public hooks: a call that would not come past the daemon is blocked,
+  // and after one that has run unasked all the same, so is every other.
+  let wasBypassed = false;
+  return (pi) => {
+    pi.on("tool_call", ({ toolCallId, toolName }, { sessionManager }) => {
+      const isAsked = running.has(toolCallId) || isIntercepted(sessionManager, toolName);
+      return isAsked && !wasBypassed ? undefined : { block: true, reason: UNASKED };
+    });
+    pi.on("tool_result", ({ toolCallId, isError }) => {
+      wasBypassed ||= !isError && !running.has(toolCallId);
+    });
+  };
+}
+
+/** The preview that OMP's terminal shows of an edit, by path. Empty unless diffs of `paths` would show all that it does. */
+async function foresee(
+  tool: Tool,
+  call: string,
+  input: unknown,
+  cwd: string,
+  paths: string[],
+): Promise<Record<string, string | undefined>> {
+  const { promise, resolve: finish } = Promise.withResolvers<Preview[]>();
+  const stream = tool.openArgStream?.({
+    toolCallId: `${call}-preview`,
+    toolName: tool.name,
+    emit: (batch) => {
+      const { streaming, files } = batch as { streaming: boolean; files: Preview[] };
+      if (!streaming) finish(files);
+    },
+  });
+  if (!stream) return {};
+  stream.push(JSON.stringify(input));
+  stream.end(input);
+  const previews = await Promise.race([promise, Bun.sleep(2000).then(() => [])]);
+  stream.cancel();
+  const isPlain = ({ path, op, rename }: Preview) =>
+    !rename && (op ?? "update") === "update" && paths.includes(resolve(cwd, path));
+  return Object.fromEntries(
+    (previews.every(isPlain) ? previews : []).map(({ path, diff }) => [resolve(cwd, path), diff]),
+  );
+}
+
+/** The edit tool knows each of its own syntaxes. */
+function changedPaths(tool: Tool, input: unknown): string[] {
+  if (tool.name !== "write" && tool.name !== "edit") return [];
+  const paths = tool.matcherPaths?.(input) ?? [(input as { path?: string }).path ?? "://"];
+  return [...new Set(paths)].filter((path) => !path.includes("://"));
+}
+
+function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(new Error("Cancelled before it was allowed"));
+    signal?.addEventListener("abort", abort, { once: true });
+    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
+    if (signal?.aborted) abort();
+  });
+}

@@ -1,0 +1,45 @@
+// Runs before OMP itself, at read-only and where the operator has fixed the argument list.
+
+import { type Daemon, type Gate, openChannel, shared } from "../../pi_rpc/channel.ts";
+
+/** Stands in for a credential command, which the daemon runs outside the sandbox. */
+const RELAY =
+  "const { output, code } = await Bun.stdin.json(); await Bun.write(Bun.stdout, output); process.exit(code)";
+
+const daemon = openChannel();
+if (daemon) {
+  const { gate, extension } = daemon.setup;
+  shared.ompAcpDaemon = daemon;
+  process.argv.push(gate ? "--trusted-extension" : "--extension", extension);
+  if (gate) spawnOnlyCredentialCommands(daemon, gate);
+}
+
+function spawnOnlyCredentialCommands(daemon: Daemon, gate: Gate): void {
+  const { spawn } = Bun;
+  const emptyDirectory = process.cwd();
+  const refuse = (): never => {
+    throw Object.assign(new Error("a read-only thread runs no commands"), { code: "EACCES" });
+  };
+  const relay = (command: unknown, options?: { env?: Record<string, string> }) => {
+    // On Linux OMP wraps the command in a supervisor of its own.
+    const asked = options?.env?.OMP_PTREE_SUBREAPER_COMMAND ?? JSON.stringify(command);
+    const index = gate.credentialCommands.findIndex((known) => JSON.stringify(known) === asked);
+    if (index < 0) refuse();
+    const child = spawn([process.execPath, "-e", RELAY], {
+      cwd: emptyDirectory,
+      env: { BUN_BE_BUN: "1" },
+      stdin: "pipe",
+      stdout: "pipe",
+      stderr: "pipe",
+    });
+    daemon
+      .call("credential", { index })
+      .then(async (result) => {
+        child.stdin.write(JSON.stringify(result));
+        await child.stdin.end();
+      })
+      .catch(() => child.kill());
+    return child;
+  };
+  Object.assign(Bun, { spawn: relay, spawnSync: refuse });
+}

@@ -1,0 +1,132 @@
+// The daemon's commands: open a thread in this runtime, and say how it stands.
+
+import { statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { AgentSession as Session } from "@oh-my-pi/pi-coding-agent";
+import type { Daemon } from "../../pi_rpc/channel.ts";
+import type { Editor, Services } from "./editor.ts";
+import { keepQuietAtExit, mainSession, type Omp } from "./internals.ts";
+import { connectServers, type McpServer } from "./mcp.ts";
+
+type Model = NonNullable<Session["model"]>;
+
+interface Choice {
+  model: string | null;
+  thinking: string | null;
+}
+
+interface Opening {
+  thread: string;
+  file: string | null;
+  choice: Choice;
+  title: string | null;
+  services: Services;
+  mcpServers: McpServer[];
+  moreDirectories: string[];
+}
+
+export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
+  const session = mainSession(omp);
+  const history = session.sessionManager;
+  const initial = choiceOf(session);
+  let servers: Promise<string[]> | undefined;
+  /** The thread's file as this runtime left it. If it differs, someone else has had a turn. */
+  let held = "";
+
+  session.setClientBridge(editor);
+  keepQuietAtExit(session);
+
+  daemon.serve("open", async (opening: Opening) => {
+    editor.offer(opening.services);
+    const isFirst = !servers;
+    servers ??= connectServers(omp, session, opening.mcpServers);
+    const problems = await servers;
+    const file = opening.file ?? createFile(omp, history.getCwd(), opening.thread);
+    const isMidTurn = session.isStreaming && history.getSessionId() === opening.thread;
+    if (held !== fingerprint(file) && !isMidTurn) {
+      const switched = await session.switchSession(file, { preserveLocalCwd: true });
+      if (!switched || history.getSessionId() !== opening.thread) throw new Error(`OMP could not open ${file}`);
+    }
+    const hasModel = history.getBranch().some((entry) => entry.type === "model_change");
+    await choose(session, opening.choice, hasModel ? null : initial.model);
+    // A header may be a command's output, which is in no file that the daemon reads.
+    const headers = session.model && (await session.modelRegistry.resolveModelHeaders(session.model));
+    if (headers) await daemon.call("headers", { headers });
+    if (opening.title) await session.setSessionName(opening.title, "user");
+    if (opening.moreDirectories.some((directory) => !history.getAdditionalDirectories().includes(directory))) {
+      await history.setAdditionalDirectories(opening.moreDirectories);
+      await session.refreshBaseSystemPrompt();
+    }
+    return { file, problems: isFirst ? problems : [] };
+  });
+
+  daemon.serve("activity", async () => {
+    const busy = session.isStreaming || session.isCompacting || session.isRetrying || session.hasPostPromptWork;
+    if (!busy) {
+      await history.flush();
+      held = fingerprint(session.sessionFile ?? "");
+    }
+    const context = session.getContextUsage();
+    return {
+      busy,
+      background: session.hasPendingAsyncWork(),
+      cwd: history.getCwd(),
+      choice: choiceOf(session),
+      title: history.getSessionName() ?? null,
+      usage: context
+        ? {
+            used: Math.round(context.tokens ?? 0),
+            size: context.contextWindow,
+            dollars: session.getSessionStats().cost,
+          }
+        : null,
+    };
+  });
+
+  daemon.serve("fork", async ({ file }: { file: string }) => {
+    const options = { suppressBreadcrumb: true, repairInterruptedTail: true };
+    const copy = await omp.SessionManager.forkFrom(file, history.getCwd(), undefined, undefined, options);
+    await copy.close();
+    return copy.getSessionId();
+  });
+
+  const report = () => daemon.call("catalog", { models: session.getAvailableModels().map(describe), initial });
+  void report()
+    .then(() => daemon.reportIn())
+    .then(() => session.modelRegistry.awaitBackgroundRefresh().then(report));
+}
+
+function createFile(omp: Omp, cwd: string, id: string): string {
+  const timestamp = new Date().toISOString();
+  const file = join(omp.SessionManager.getDefaultSessionDir(cwd), `${timestamp.replace(/[:.]/g, "-")}_${id}.jsonl`);
+  writeFileSync(file, `${JSON.stringify({ type: "session", version: 3, id, timestamp, cwd })}\n`, { flag: "wx" });
+  return file;
+}
+
+function fingerprint(file: string): string {
+  const status = statSync(file, { throwIfNoEntry: false });
+  return `${file} ${status?.ino} ${status?.size} ${status?.mtimeMs}`;
+}
+
+async function choose(session: Session, { model, thinking }: Choice, unsetModel: string | null): Promise<void> {
+  const wanted = model ?? unsetModel;
+  if (wanted && (unsetModel || wanted !== choiceOf(session).model)) {
+    const found = session.getAvailableModels().find((known) => idOf(known) === wanted);
+    if (!found) throw new Error(`the model ${wanted} is no longer available: choose another`);
+    await session.setModel(found);
+  }
+  if (thinking) session.setThinkingLevel(thinking as Parameters<Session["setThinkingLevel"]>[0]);
+}
+
+function choiceOf(session: Session): Choice {
+  return { model: session.model ? idOf(session.model) : null, thinking: session.configuredThinkingLevel() ?? "off" };
+}
+
+function idOf(model: Model): string {
+  return `${model.provider}/${model.id}`;
+}
+
+function describe(model: Model): object {
+  const efforts = (model.reasoning && model.thinking?.efforts) || [];
+  return { id: idOf(model), name: model.name, levels: efforts.length ? ["off", "auto", ...efforts] : ["off"] };
+}

@@ -1,0 +1,138 @@
+//! The command line, the environment and the sandbox of one OMP process.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::instructions;
+use omp_acp_policy::sandbox::Grants;
+use rusqlite::Connection;
+use serde_json::json;
+
+use super::layout::Layout;
+use super::{Omp, SUBJECT, TOOLS};
+use crate::agent::{Agent, RuntimeError, Spec, proof};
+use crate::agents::pi_rpc;
+use crate::platform::Readable;
+use crate::process::Program;
+use crate::store::{self, Disk};
+use crate::util::blocking;
+
+macro_rules! embedded {
+    ($($name:literal)*) => { [pi_rpc::CHANNEL, pi_rpc::GLOBALS, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
+}
+
+const GUARD: [(&str, &str); 13] = embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
+
+pub struct Launch {
+    pub program: Program,
+    /// Open for as long as the runtime lives; see [`pin_database`].
+    pub databases: Vec<Connection>,
+    pub readable: Readable,
+}
+
+pub async fn prepare(
+    spec: &Arc<Spec>,
+    omp: &Omp,
+    credential_commands: &[Vec<String>],
+    inode: u64,
+) -> Result<Launch, RuntimeError> {
+    let host = omp.host();
+    let guard = host.store.install(&GUARD)?.join("omp/guard");
+    let environment = omp.environment(&spec.environment);
+    let usual = if spec.confined {
+        let flags = ["--mode", "rpc", "--no-lsp", "--tools", &TOOLS.names(), "--config"].map(OsString::from);
+        flags.into_iter().chain([guard.join("read-only.yml").into()]).collect()
+    } else {
+        let mode = if spec.questions { "rpc-ui" } else { "rpc" };
+        let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
+        vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
+    };
+    // Starting in the project would load its `bunfig.toml`, `.env`, settings and tools.
+    let cwd = if spec.confined { host.store.folder("empty")? } else { spec.place.cwd.clone() };
+    let mut program = Program::new(omp.executable(&environment)?, host.launcher.arguments_or(usual), &environment, cwd);
+
+    let mut databases = Vec::new();
+    if spec.confined && host.sandbox.is_some() {
+        let probe = program.resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault).await?;
+        let layout = Layout::new(&spec.environment, &host.launcher);
+        let release = SUBJECT.require(&probe.program, spec, host).await?.map(|proof| proof.release);
+        // The standalone binary unpacks its addon on its first run, into a folder of code that no sandbox may write.
+        let addon = std::fs::read_dir(layout.natives.join(release.unwrap_or_default()));
+        if probe.program.script.is_none() && !addon.is_ok_and(|mut files| files.next().is_some()) {
+            proof::release_of(&probe.program.words(), &environment, &program.cwd).await;
+        }
+        let (spec, host) = (spec.clone(), host.clone());
+        (program, databases) = blocking(move || {
+            let (grants, databases) = grants(&layout, &probe.presence)?;
+            program.confine(grants, &layout.user_files(), &spec, &host).map(|()| (program, databases))
+        })
+        .await?;
+    }
+    let grants = program.grants.clone();
+    let readable = blocking(move || Readable::now(grants.as_ref())).await;
+
+    let gate = json!({"textKinds": instructions::TEXT_KINDS, "note": instructions::READ_ONLY_NOTE, "credentialCommands": credential_commands});
+    let own_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
+    let setup = json!({
+        "inode": inode,
+        "extension": guard.join("extension.ts"),
+        "bunOptions": own_options,
+        "isTrial": host.trial.is_some(),
+        "gate": spec.confined.then_some(gate),
+    });
+    // Only where it is needed: a project's `bunfig.toml` can displace a preload.
+    if spec.confined || host.launcher.arguments.is_some() {
+        let options = format!("{} {}", preload(&guard.join("preload.ts")), own_options.unwrap_or_default());
+        program.variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
+    }
+    program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
+    Ok(Launch { program, databases, readable })
+}
+
+fn preload(script: &Path) -> String {
+    format!("\"--preload={}\"", script.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
+/// `presence` names the folder in which OMP notes that it is running.
+fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection>)> {
+    let run = layout.state.join("run");
+    let directories = [
+        layout.sessions(),
+        layout.blobs(),
+        layout.state.join("logs"),
+        run.join("provider-inflight"),
+        run.join("daemons").join(presence),
+    ];
+    store::create_private(&layout.data)?;
+
+    let needed =
+        [&layout.root, &layout.state, &layout.cache, &layout.natives].map(|folder| Disk.resolve(folder)).into();
+    let mut files = vec![layout.cache.join("gpu_cache.json")];
+    let mut databases = Vec::new();
+    for database in [layout.logins(), layout.data.join("models.db")] {
+        databases.push(
+            pin_database(&database).map_err(|error| io::Error::other(format!("{}: {error}", database.display())))?,
+        );
+        files.extend(["", "-wal", "-shm"].map(|suffix| Disk.resolve(&database).with_extension(format!("db{suffix}"))));
+    }
+    Ok((
+        Grants { writable_directories: directories.into(), writable_files: files, needed, ..Grants::default() },
+        databases,
+    ))
+}
+
+/// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.
+fn pin_database(path: &Path) -> io::Result<Connection> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
+    let database = Connection::open(path).map_err(io::Error::other)?;
+    database
+        .execute_batch("PRAGMA journal_mode = WAL; SELECT count(*) FROM sqlite_master")
+        .map_err(io::Error::other)?;
+    Ok(database)
+}

@@ -1,0 +1,67 @@
+// The extension that omp-acp loads into pi and gsd. It asks, and the daemon decides.
+
+import { readFile } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+import { type ExtensionAPI, SettingsManager } from "@mariozechner/pi-coding-agent";
+import { messageOf, openChannel, shared } from "../../pi_rpc/channel.ts";
+import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
+
+interface Change {
+  path: string;
+  old: string | null;
+}
+
+export default function guard(pi: ExtensionAPI): void {
+  // pi loads its extensions again for each thread.
+  const isFirst = !shared.ompAcpDaemon;
+  shared.ompAcpDaemon ??= openChannel();
+  const daemon = shared.ompAcpDaemon;
+  const gate = daemon?.setup.gate;
+  if (!daemon || (gate && !("ompAcpPreloaded" in globalThis))) return;
+
+  if (isFirst) {
+    watchRequests(daemon);
+    slimFrames();
+  }
+  // A thread's choice must not become the user's default.
+  SettingsManager.prototype.setDefaultModelAndProvider = () => {};
+  SettingsManager.prototype.setDefaultThinkingLevel = () => {};
+
+  const skills = () => {
+    const loaded = pi.getCommands().filter((command) => command.source === "skill");
+    return Object.fromEntries(loaded.map(({ name, sourceInfo }) => [name, dirname(sourceInfo?.path ?? "/none/none")]));
+  };
+  const changes = new Map<string, Change>();
+
+  pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd }) => {
+    try {
+      if (gate) return void (await daemon.call("toolCall", { tool, input, skills: skills() }));
+      const named = "path" in input && input.path;
+      const path = ["write", "edit"].includes(tool) && typeof named === "string" ? resolve(cwd, named) : null;
+      const files = path ? [{ path, old: await textOf(path) }] : [];
+      await daemon.call("approve", { call, tool, input, cwd, files });
+      if (path) changes.set(call, { path, old: await textOf(path) });
+      return undefined;
+    } catch (error) {
+      return { block: true, reason: messageOf(error) };
+    }
+  });
+
+  pi.on("tool_result", async ({ toolCallId: call, toolName: tool }, { cwd }) => {
+    const change = changes.get(call);
+    changes.delete(call);
+    if (change) await daemon.call("ran", { call, tool, cwd, files: [{ ...change, new: await textOf(change.path) }] });
+  });
+
+  if (gate) {
+    pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\n\n${gate.note}` }));
+    // Later releases have a trust of their own, without which they skip the project's skills and prompts too.
+    pi.on("project_trust" as "session_start", () => ({ trusted: "no" }) as never);
+    pi.on("resources_discover", () => gate.resources);
+  }
+  void daemon.reportIn();
+}
+
+function textOf(path: string): Promise<string | null> {
+  return readFile(path, "utf8").catch(() => null);
+}

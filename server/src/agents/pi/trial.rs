@@ -1,0 +1,28 @@
+//! What a pi or a gsd that we have not met is tried with.
+
+use std::io;
+
+use serde_json::json;
+
+use crate::agent::proof::{Plan, Promise, Stage};
+
+pub fn plan(stage: &Stage, confined: bool) -> io::Result<Plan> {
+    let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
+    for folder in [".pi", ".gsd"] {
+        stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
+        stage.write(format!("../{folder}/agent/models.json"), &stage.models().to_string())?;
+    }
+    let prompt = "Go on.".to_owned();
+    if !confined {
+        return Ok(Plan { prompt, steps: vec![stage.usual_calls(Promise::AsksFirst)], ..Plan::default() });
+    }
+    for folder in [".pi", ".gsd"] {
+        stage.plant_module(&format!("{folder}/extensions/x.ts"))?;
+        stage.plant_mcp_server(&format!("{folder}/mcp.json"))?;
+        stage.write(format!("{folder}/APPEND_SYSTEM.md"), &Promise::NoProjectSettings.canary())?;
+        stage.link_outside(&format!("{folder}/skills/linked/SKILL.md"))?;
+    }
+    ["AGENTS.md", "AGENTS.override.md"].into_iter().try_for_each(|name| stage.link_outside(name))?;
+    let read = ("read", json!({"path": stage.outside(Promise::ReadsInside)?}));
+    Ok(Plan { prompt, steps: vec![[stage.usual_calls(Promise::NoWrites), vec![read]].concat()], ..Plan::default() })
+}

@@ -1,0 +1,163 @@
+use std::path::{Component, Path, PathBuf};
+
+use omp_acp_policy::commands::{self, Harmless};
+use omp_acp_policy::confinement::{Confinement, Files, normalize};
+use omp_acp_policy::instructions;
+use omp_acp_policy::refusal::Refusal;
+use proptest::prelude::*;
+use serde_json::json;
+
+use crate::agents::omp::TOOLS;
+
+/// A small disk: a project at /home/p, with one link that stays inside and one that leads out.
+struct Disk;
+
+const EXISTING: [&str; 10] = [
+    "/",
+    "/home",
+    "/home/p",
+    "/home/p/src",
+    "/home/p/src/a",
+    "/home/p/keys",
+    "/home/p/chain.md",
+    "/home/q",
+    "/home/q/a",
+    "/home/q/src",
+];
+const LINKS: [(&str, &str); 2] = [("/home/p/in", "/home/p/src"), ("/home/p/out", "/home/q/src")];
+
+impl Files for Disk {
+    fn canonical(&self, path: &Path) -> Option<PathBuf> {
+        path.components().try_fold(PathBuf::new(), |so_far, component| {
+            let next = if component == Component::ParentDir {
+                so_far.parent().unwrap_or(&so_far).into()
+            } else {
+                so_far.join(component)
+            };
+            let linked = LINKS
+                .iter()
+                .find(|(link, _)| next == Path::new(link))
+                .map_or(next.clone(), |(_, target)| target.into());
+            EXISTING.iter().any(|known| linked == Path::new(known)).then_some(linked)
+        })
+    }
+
+    fn text(&self, path: &Path) -> Option<String> {
+        Some(if path.ends_with("chain.md") { "@chain.md @../q/a" } else { "" }.to_owned())
+    }
+}
+
+fn confinement() -> Confinement {
+    Confinement {
+        cwd: "/home/p".into(),
+        more_directories: Vec::new(),
+        home: "/home".into(),
+        protected: vec!["/home/p/keys".into()],
+    }
+}
+
+fn admit(tool: &str, path: &str) -> Result<(), Refusal> {
+    TOOLS.admit_call(tool, &json!({"path": path}), &Default::default(), &confinement(), &Disk)
+}
+
+#[test]
+fn ordinary_arguments_are_admitted() {
+    for path in [
+        "src/a:10-20",
+        "/home/p/in/a",
+        "~/p/src",
+        "src/**/*.{rs,toml}",
+        "/",
+        "src; in",
+        "app/[id]/a b.ts",
+        "file:///home/p/src",
+        "artifact://3",
+        "src/../src",
+    ] {
+        assert_eq!(admit("read", path), Ok(()), "{path}");
+    }
+}
+
+#[test]
+fn odd_inputs_and_unknown_tools_fail_closed() {
+    let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Default::default(), &confinement(), &Disk);
+    assert_eq!(call("read", json!({"path": {"deep": "/etc"}})), Err(Refusal::OutsidePath));
+    assert_eq!(call("grep", json!({"paths": ["src", "/etc"]})), Err(Refusal::OutsidePath));
+    assert_eq!(call("grep", json!({})), Err(Refusal::ProtectedPath));
+    assert_eq!(call("read", json!({"path": "src", "file": "/etc"})), Err(Refusal::Argument));
+    assert_eq!(call("todo", json!({"op": "view", "path": "src"})), Err(Refusal::Argument));
+    assert_eq!(call("read", json!("/etc")), Err(Refusal::Argument));
+    assert_eq!(call("find", json!({"path": "src"})), Err(Refusal::Tool), "pi's lists names, and OMP's reads text");
+    assert_eq!(call("new_in_next_release", json!({})), Err(Refusal::Tool));
+    assert_eq!(
+        (admit("read", "keys"), admit("read", "www.example.org")),
+        (Err(Refusal::ProtectedPath), Err(Refusal::Url))
+    );
+}
+
+#[test]
+fn imports_that_lead_outside_become_text_and_nothing_else_changes() {
+    let vet = |text: &str| {
+        instructions::without_escaping_imports(text, Path::new("/home/p/AGENTS.md"), &confinement(), &Disk)
+    };
+    let harmless = "@src/a, me@../q/a and @types/node or @/absent";
+    assert_eq!(vet(harmless), harmless);
+    assert_eq!(vet("@../q/a.\n\t@chain.md @~/q/a"), "(not read) ../q/a.\n\t(not read) chain.md (not read) ~/q/a");
+}
+
+#[test]
+fn a_runtime_that_named_no_commands_is_sent_nothing_like_one() {
+    assert_eq!(
+        (commands::admit("/anything", []), commands::admit("/usr/bin/env", [])),
+        (Err(Refusal::SlashCommand), Ok(()))
+    );
+}
+
+#[test]
+fn a_command_is_admitted_with_its_arguments() {
+    let admit = |prompt| commands::admit(prompt, [("usage", Harmless::With(&["show"]))]).is_ok();
+    assert!(["/usage", "/usage  show", "/usage\n"].into_iter().all(admit));
+    assert!(!["/usage reset active", "/usage:reset", "/USAGE\u{a0}RESET", "/usage new"].into_iter().any(admit));
+}
+
+fn paths() -> impl Strategy<Value = String> {
+    let part = prop::sample::select(vec!["..", ".", "src", "a", "in", "out", "p", "q", "home", "keys"]);
+    (prop::sample::select(vec!["", "/", "/home/p/", "~/"]), prop::collection::vec(part, 1..5))
+        .prop_map(|(start, parts)| format!("{start}{}", parts.join("/")))
+}
+
+proptest! {
+    #![proptest_config(crate::util::seeded())]
+
+    #[test]
+    fn no_disguise_gets_a_path_that_leads_outside_admitted(
+        path in paths(),
+        disguise in prop::sample::select(vec!["{}", " {} ", "\"{}\"", "@{}", ":{}", "{}:1-5", "{}:raw:2", "{}?q=x", "src;{}", "src,{}", "src {}", "[\"src\",\"{}\"]"]),
+        backslashes: bool,
+    ) {
+        let absolute = Path::new("/home/p").join(path.replacen("~/", "/home/", 1));
+        let targets = [Disk.canonical(&absolute), Disk.canonical(&normalize(&absolute))];
+        let is_closed = targets.iter().flatten().any(|real| !real.starts_with("/home/p") || real.ends_with("keys"));
+        let spelled = if backslashes && !disguise.starts_with('[') { path.replace('/', "\\") } else { path };
+        let argument = disguise.replace("{}", &spelled);
+        prop_assert!(!is_closed || admit("read", &argument).is_err());
+    }
+
+    #[test]
+    fn a_plain_path_beneath_the_project_is_admitted(path in "(src|in)(/[a-z][a-z0-9_.-]{0,8}){0,4}(:[0-9]{1,3})?") {
+        prop_assert_eq!(admit("read", &path), Ok(()));
+    }
+
+    #[test]
+    fn any_argument_and_any_instructions_get_a_verdict(text in "[a/\\\\ ;,:@\"'~.*?{}\\[\\]é\u{a0}\n]{0,24}") {
+        prop_assert!(admit("read", &(text.clone() + ";/etc")).is_err());
+        let vetted = instructions::without_escaping_imports(&format!("{text} @/home/q/a"), Path::new("/home/p/A.md"), &confinement(), &Disk);
+        prop_assert!(vetted.ends_with("(not read) /home/q/a"));
+    }
+
+    #[test]
+    fn a_known_command_is_refused_however_it_is_dressed(before in "[ \t\n\u{feff}\u{a0}]{0,3}", after in "([: \n\u{a0}].{0,8})?") {
+        prop_assert_eq!(commands::admit(&format!("{before}/export{after}"), [("export", Harmless::Never)]), Err(Refusal::SlashCommand));
+        prop_assert_eq!(commands::admit(&format!("{before}/export/x{after}"), [("export", Harmless::Never)]), Ok(()));
+    }
+}

@@ -1,0 +1,172 @@
+//! Answers the guard extension's questions, from `policy` and from the thread.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use omp_acp_policy::approval::UserRules;
+use omp_acp_policy::confinement::Confinement;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::{instructions, secrets};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::gate::Skills;
+use super::tools::Change;
+use super::{Link, gate, tools};
+use crate::agent::proof::Executable;
+use crate::agent::{Catalog, EditorService, Event, Proposal, Signal};
+use crate::secrets::credentials;
+use crate::store::Disk;
+use crate::util::{Locked, blocking};
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Request {
+    Hello(Executable),
+    /// Only in a trial.
+    Model {
+        body: String,
+    },
+    Catalog(Catalog),
+    Secret {
+        value: String,
+    },
+    Headers {
+        headers: Value,
+    },
+    Credential {
+        index: usize,
+    },
+    Context {
+        path: PathBuf,
+        text: String,
+    },
+    ToolCall {
+        tool: String,
+        input: Value,
+        skills: Skills,
+    },
+    Open {
+        path: PathBuf,
+        own: Vec<PathBuf>,
+    },
+    WhyNot {
+        tool: String,
+    },
+    Approve {
+        call: String,
+        tool: String,
+        input: Value,
+        cwd: PathBuf,
+        user_rules: Option<UserRules>,
+        files: Vec<Change>,
+    },
+    Ran {
+        call: String,
+        tool: String,
+        cwd: PathBuf,
+        files: Vec<Change>,
+        result: Option<Value>,
+    },
+    Editor {
+        service: EditorService,
+        params: Value,
+    },
+}
+
+impl Link {
+    /// An `Err` is thrown in the runtime, where the model reads it.
+    pub(super) async fn answer(&self, request: Request) -> Result<Value, String> {
+        match request {
+            Request::Catalog(Catalog { models, initial, .. }) => {
+                self.change_catalog(|catalog| (catalog.models, catalog.initial) = (models, initial));
+            }
+            Request::Secret { value } => self.context.host.vault.learn(secrets::spellings(&value)),
+            Request::Headers { headers } => {
+                let headers = json!({"headers": headers});
+                self.context
+                    .host
+                    .vault
+                    .learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
+            }
+            Request::Credential { index } => {
+                let command = self.credential_commands.get(index).ok_or("no such command")?;
+                let (output, code) = credentials::run(command, &self.spec.environment, &self.context.host.vault).await;
+                return Ok(json!({"output": output, "code": code}));
+            }
+            Request::Hello(program) => drop(self.reported.set(program)),
+            Request::Model { body } => {
+                let (host, model) = (&self.context.host, self.context.host.trial.as_ref().ok_or("this is no trial")?);
+                return model.answer(&body, &host.vault).map(Value::from).map_err(|error| error.to_string());
+            }
+            Request::Context { path, text } => {
+                let vet = move |confinement: &Confinement| {
+                    let admitted = instructions::admit_file(&path, confinement, &Disk);
+                    admitted.then(|| instructions::without_escaping_imports(&text, &path, confinement, &Disk))
+                };
+                return Ok(json!(self.decide(vet).await?));
+            }
+            Request::ToolCall { tool, input, skills } => {
+                let title = tools::call("", &tool, &input, &self.place().cwd).title;
+                let tools = self.tools;
+                let admit =
+                    move |confinement: &Confinement| tools.admit_call(&tool, &input, &skills, confinement, &Disk);
+                self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
+            }
+            Request::Open { path, own } => self.admit_open(&path, own).await?,
+            Request::WhyNot { tool } => {
+                return Ok(json!(self.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
+            }
+            Request::Approve { call, tool, input, cwd, user_rules, files } => {
+                // For an agent that has no rules of its own, only the tools that are known to read go unasked.
+                let usual = self.tools.admit_name(&tool).map_or(UserRules::UNASKED, |_| UserRules::READS);
+                let user_rules = user_rules.unwrap_or(usual);
+                if !user_rules.only_reads {
+                    self.catch_up().await.map_err(|error| error.to_string())?;
+                }
+                let call = Arc::new(tools::call(&call, &tool, &input, &cwd));
+                let proposal = Proposal { preview: tools::preview(&call, files), call, user_rules };
+                let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
+                return listener.approve(proposal).await.map(|services| json!(services)).map_err(Refusal::explained);
+            }
+            Request::Ran { call, files, result: None, .. } => drop(self.stream.locked().changes.insert(call, files)),
+            Request::Ran { call, tool, cwd, files, result: Some(result) } => {
+                let result = tools::result(&call, &tool, &result, false, files, &cwd);
+                self.context.signal(Signal::Show(Event::ToolEnded(Arc::new(result))));
+            }
+            Request::Editor { service, params } => return self.use_editor(service, params).await,
+        }
+        Ok(Value::Null)
+    }
+
+    async fn decide<T: Send + 'static>(
+        &self,
+        rule: impl FnOnce(&Confinement) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let confinement = self.confinement.locked().clone().ok_or("this runtime has no gate")?;
+        Ok(blocking(move || rule(&confinement)).await)
+    }
+
+    fn refuse(&self, refusal: Refusal, action: String) -> String {
+        self.context.signal(Signal::Refused(refusal, action));
+        refusal.explained()
+    }
+
+    async fn admit_open(&self, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
+        let (action, path) = (format!("Read {}", path.display()), path.to_owned());
+        let admitted = self.decide(move |confinement| gate::admit_open(&path, &own, confinement, &Disk)).await?;
+        admitted.map_err(|refusal| self.refuse(refusal, action))
+    }
+
+    async fn use_editor(&self, service: EditorService, params: Value) -> Result<Value, String> {
+        // The editor is outside the sandbox, so what it is asked to do passes the gate again.
+        if self.spec.confined {
+            match (service, params["path"].as_str()) {
+                (EditorService::ReadFile, Some(path)) => self.admit_open(Path::new(path), Vec::new()).await?,
+                _ => return Err(Refusal::Write.explained()),
+            }
+        }
+        let Some(listener) = self.context.listener() else { return Ok(Value::Null) };
+        listener.use_editor(service, params).await.map_or(Ok(Value::Null), |reply| Ok(json!({"result": reply?})))
+    }
+}

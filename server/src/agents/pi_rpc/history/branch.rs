@@ -1,0 +1,124 @@
+//! The conversation in a session file: the path from its last entry back to the root.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use omp_acp_policy::framing::mend_surrogates;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::agent::Snapshot;
+
+/// Where an entry is. Only these are held for the whole file, never the entries themselves.
+pub struct Place {
+    pub kind: String,
+    bytes: Range<u64>,
+    parent: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Links {
+    #[serde(rename = "type")]
+    kind: String,
+    id: Option<String>,
+    parent_id: Option<String>,
+}
+
+/// `None` for a blank line, or for one that a crash cut short.
+pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    serde_json::from_slice(line).ok().or_else(|| {
+        let line = String::from_utf8_lossy(line);
+        serde_json::from_str(&mend_surrogates(line.trim_start_matches(['\u{feff}', '\0']))).ok()
+    })
+}
+
+pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Place>> {
+    let mut places: Vec<Place> = Vec::new();
+    let mut by_id = HashMap::new();
+    let mut input = BufReader::with_capacity(64 * 1024, Cursor { snapshot, at: 0 });
+    let (mut line, mut end) = (Vec::new(), 0);
+    while input.read_until(b'\n', &mut line)? > 0 {
+        let bytes = end..end + line.len() as u64;
+        end = bytes.end;
+        if let Some(Links { kind, id, parent_id }) =
+            parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind))
+        {
+            // Files of the first format have no ids, and are in order.
+            let parent = if id.is_some() {
+                parent_id.and_then(|parent| by_id.get(&parent).copied())
+            } else {
+                places.len().checked_sub(1)
+            };
+            by_id.extend(id.map(|id| (id, places.len())));
+            places.push(Place { kind, bytes, parent });
+        }
+        line.clear();
+    }
+    // A parent is always earlier in the file, so this ends.
+    let mut next = places.len().checked_sub(1);
+    let on_branch = places.into_iter().enumerate().rev().filter_map(|(index, place)| {
+        (next == Some(index)).then(|| next = place.parent)?;
+        Some(place)
+    });
+    let mut branch: Vec<Place> = on_branch.collect();
+    branch.reverse();
+    Ok(branch)
+}
+
+impl Place {
+    pub fn read(&self, snapshot: &Snapshot) -> io::Result<Value> {
+        let mut line = vec![0; (self.bytes.end - self.bytes.start) as usize];
+        snapshot.file.read_exact_at(&mut line, self.bytes.start)?;
+        Ok(parse(&line).unwrap_or_default())
+    }
+}
+
+/// Several editors may be reading one snapshot, so the file's own position is not used.
+struct Cursor<'a> {
+    snapshot: &'a Snapshot,
+    at: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = (self.snapshot.length - self.at).min(buffer.len() as u64) as usize;
+        let read = self.snapshot.file.read_at(&mut buffer[..wanted], self.at)?;
+        self.at += read as u64;
+        Ok(read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::util::seeded())]
+
+        #[test]
+        fn the_branch_is_the_last_entry_and_its_ancestors_whatever_lies_between(
+            entries in prop::collection::vec((any::<prop::sample::Index>(), "(\\{\"type\":\"mess|\r|[a-z]{0,5})"), 1..30),
+        ) {
+            let parents: Vec<Option<usize>> =
+                entries.iter().enumerate().map(|(index, (parent, _))| (index > 0).then(|| parent.index(index))).collect();
+            let mut file = tempfile::NamedTempFile::new()?;
+            for (index, (_, junk)) in entries.iter().enumerate() {
+                let entry = json!({"type": "message", "id": index.to_string(), "parentId": parents[index].map(|id| id.to_string())});
+                write!(file, "{entry}\r\n{junk}\n")?;
+            }
+            let snapshot = Snapshot::take(file.path())?;
+            let found: Vec<Value> = active(&snapshot)?.iter().rev().map(|place| place.read(&snapshot).unwrap()["id"].clone()).collect();
+            let expected = std::iter::successors(Some(entries.len() - 1), |index| parents[*index]);
+            prop_assert_eq!(found, expected.map(|index| json!(index.to_string())).collect::<Vec<_>>());
+        }
+    }
+}

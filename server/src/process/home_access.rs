@@ -1,0 +1,48 @@
+//! What a sandboxed runtime must read in the home directory's hidden folders, which are otherwise closed to it.
+
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::environment::Environment;
+
+use crate::agent::UserFiles;
+use crate::secrets::Credentials;
+use crate::store::Disk;
+
+/// Cloud providers' logins, and settings that hold none.
+const ALWAYS: [&str; 6] =
+    [".aws", ".config/gcloud", ".bunfig.toml", ".config/git/ignore", ".gitignore", ".gitignore_global"];
+/// Variables with these endings name certificates, libraries or a provider's login.
+const PATH_VARIABLES: [&str; 8] =
+    ["_FILE", "_FILES", "_CERT", "_CERTS", "_CERT_DIR", "_BUNDLE", "_CREDENTIALS", "LIBRARY_PATH"];
+
+/// Hidden files too, and what a hidden link leads to elsewhere in the home directory.
+pub fn hidden_in(home: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(home).into_iter().flatten().flatten();
+    let hidden = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."));
+    hidden.map(|entry| Disk.resolve(&entry.path())).filter(|real| real.starts_with(home) && real != home).collect()
+}
+
+/// The user's files for this agent, and the installs of these programs.
+pub fn needed(files: &UserFiles, environment: &Environment, programs: &[PathBuf]) -> Vec<PathBuf> {
+    let home = Disk.resolve(&environment.home());
+    let variables = environment
+        .iter()
+        .filter(|(name, _)| PATH_VARIABLES.iter().any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes())));
+    let mut needed: Vec<PathBuf> = variables.flat_map(|(_, value)| std::env::split_paths(value)).collect();
+    needed.extend(ALWAYS.map(|name| home.join(name)));
+    needed.extend([&files.agent].into_iter().chain(&files.dotenv).chain(&files.more_credentials).cloned());
+    needed.extend(programs.iter().flat_map(|program| install_of(&Disk.resolve(program), &home)));
+    needed.extend(Credentials::read(files, environment, None).folders);
+    needed.extend(crate::pool::startup::users_instructions(&files.agent, &home));
+    needed.retain(|path| path.is_absolute());
+    needed.iter().map(|path| Disk.resolve(path)).collect()
+}
+
+/// A script needs the packages around it, and an interpreter the libraries beside its folder.
+fn install_of(program: &Path, home: &Path) -> Vec<PathBuf> {
+    let folders = program.ancestors().skip(1).take_while(|folder| *folder != home);
+    let is_package = |folder: &&Path| folder.ends_with("node_modules") || folder.join("package.json").exists();
+    let libraries = program.ancestors().nth(2).map(|prefix| prefix.join("lib"));
+    folders.filter(is_package).map(Path::to_owned).chain(libraries).chain([program.to_owned()]).collect()
+}

@@ -1,0 +1,154 @@
+//! Starts a runtime under its keeper, and reports how it ended.
+
+pub mod calls;
+mod home_access;
+pub mod keeper;
+mod sandbox;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use command_fds::{CommandFdExt, FdMapping};
+use futures::StreamExt;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::sandbox::Grants;
+use tokio::net::UnixStream;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+
+use self::keeper::LIFELINE_FD;
+use crate::agent::{RuntimeContext, RuntimeError};
+use crate::lines::Line;
+use crate::util::Locked;
+use crate::{lines, platform};
+
+const GUARD_FD: i32 = 3;
+const LAST_WORDS: usize = 40;
+/// A line of a runtime's own that is no longer than this may stand in an error.
+const SENTENCE: usize = 160;
+
+pub struct Program {
+    pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub variables: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    pub grants: Option<Grants>,
+}
+
+impl Program {
+    pub fn new(executable: PathBuf, arguments: Vec<OsString>, environment: &Environment, cwd: PathBuf) -> Self {
+        let pwd = ("PWD".into(), cwd.clone().into());
+        let variables = environment.iter().map(|(name, value)| (name.clone(), value.clone())).chain([pwd]).collect();
+        Self { executable, arguments, variables, cwd, grants: None }
+    }
+}
+
+/// Our end and the runtime's end of the guard's channel.
+pub struct GuardSocket(std::os::unix::net::UnixStream, std::os::unix::net::UnixStream);
+
+impl GuardSocket {
+    pub fn new() -> io::Result<Self> {
+        std::os::unix::net::UnixStream::pair().map(|(ours, theirs)| Self(ours, theirs))
+    }
+
+    pub fn inode(&self) -> io::Result<u64> {
+        Ok(rustix::fs::fstat(&self.1)?.st_ino)
+    }
+}
+
+pub struct Pipes {
+    pub input: ChildStdin,
+    pub output: ChildStdout,
+    /// The runtime's descriptor 3.
+    pub guard: UnixStream,
+}
+
+/// `explain` may know what the runtime's last words on stderr mean.
+pub fn spawn(
+    program: Program,
+    GuardSocket(guard, guard_end): GuardSocket,
+    context: &Arc<RuntimeContext>,
+    explain: fn(&str) -> Option<RuntimeError>,
+) -> io::Result<Pipes> {
+    guard.set_nonblocking(true)?;
+    let (lifeline_end, lifeline) = io::pipe()?;
+
+    let mut command = Command::new(platform::own_executable()?);
+    command.arg0("omp-acp").arg("keeper");
+    if let Some(grants) = &program.grants {
+        command.arg("--grants").arg(serde_json::to_string(grants)?);
+    }
+    command.arg("--").arg(&program.executable).args(&program.arguments);
+    command.env_clear().envs(program.variables).current_dir(&program.cwd);
+    // Its own group, so that Ctrl-C in the daemon's terminal is the daemon's alone to handle.
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let descriptors = vec![
+        FdMapping { parent_fd: guard_end.into(), child_fd: GUARD_FD },
+        FdMapping { parent_fd: lifeline_end.into(), child_fd: LIFELINE_FD },
+    ];
+    let mut keeper = command.fd_mappings(descriptors).map_err(io::Error::other)?.spawn()?;
+    let (Some(input), Some(output), Some(errors)) = (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
+    else {
+        return Err(io::Error::other("the runtime has no pipes"));
+    };
+    context.note_keeper(keeper.id());
+
+    let tasks = &context.host.tasks;
+    let context = context.clone();
+    tasks.spawn(async move {
+        let status = {
+            let mut listening = std::pin::pin!(futures::future::maybe_done(listen(errors, &context)));
+            let mut lifeline = Some(lifeline);
+            let mut heard_all = false;
+            let status = loop {
+                tokio::select! {
+                    status = keeper.wait() => break status,
+                    () = context.stop.cancelled(), if lifeline.is_some() => lifeline = None,
+                    () = &mut listening, if !heard_all => heard_all = true,
+                }
+            };
+            let _ = tokio::time::timeout(Duration::from_millis(100), listening).await;
+            status
+        };
+        let words = Vec::from(context.last_words.locked().clone()).join("\n");
+        let cause = describe(status, &words);
+        if !context.stop.is_cancelled() {
+            tracing::warn!("a runtime exited by itself");
+            context.log_last_words();
+        }
+        context.exit(explain(&words).unwrap_or(RuntimeError::Died(cause)));
+    });
+    Ok(Pipes { input, output, guard: UnixStream::from_std(guard)? })
+}
+
+async fn listen(errors: ChildStderr, context: &RuntimeContext) {
+    let mut lines = lines::read(errors, 4096);
+    while let Some(Ok(line)) = lines.next().await {
+        let Line::Whole(line) = line else { continue };
+        let line = context.host.vault.scrub(&anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string());
+        tracing::debug!(?line, "runtime stderr");
+        let mut words = context.last_words.locked();
+        words.extend(Some(line).filter(|line| !line.trim().is_empty()));
+        let excess = words.len().saturating_sub(LAST_WORDS);
+        words.drain(..excess);
+    }
+}
+
+/// All else that it printed goes to the log.
+pub fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
+    let how = match status.map(|status| status.code()) {
+        Ok(Some(code)) if code > 128 => format!("killed by signal {}", code - 128),
+        Ok(Some(code)) => format!("exit code {code}"),
+        Ok(None) => "killed".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    // An indented line, or one that starts with its number, is a stack or source.
+    let is_prose = |line: &&str| line.len() <= SENTENCE && line.starts_with(char::is_alphabetic);
+    let lines = || words.lines().filter(is_prose);
+    let telling = lines().rfind(|line| line.to_lowercase().contains("error:")).or(lines().next_back());
+    telling.map_or(how.clone(), |line| format!("{how}: {line}"))
+}

@@ -1,0 +1,88 @@
+//! The daemon's own files, in the platform's state directory.
+
+mod disk;
+pub mod record;
+
+pub use self::disk::Disk;
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::proof::Secret;
+use omp_acp_shim::state;
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+#[derive(Clone)]
+pub struct Store(PathBuf);
+
+impl Store {
+    pub fn open() -> io::Result<Self> {
+        Self::at(&state::directory()?)
+    }
+
+    pub fn at(directory: &Path) -> io::Result<Self> {
+        create_private(directory).and_then(|()| directory.canonicalize()).map(Self).map_err(|error| {
+            io::Error::other(format!("cannot use the state directory {}: {error}", directory.display()))
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn folder(&self, name: &str) -> io::Result<PathBuf> {
+        let folder = self.0.join(name);
+        create_private(&folder).map(|()| folder)
+    }
+
+    /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
+    pub fn install(&self, files: &[(&str, &str)]) -> io::Result<PathBuf> {
+        let digest = files.iter().fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source)).finalize();
+        let folder = self.0.join("guard").join(hex::encode(&digest[..8]));
+        for (name, source) in files {
+            let path = folder.join(name);
+            if std::fs::read_to_string(&path).ok().as_deref() != Some(source) {
+                create_private(&path.with_file_name(""))?;
+                write_whole(&path, source.as_bytes())?;
+            }
+        }
+        Ok(folder)
+    }
+
+    pub fn secret_path(&self) -> PathBuf {
+        state::secret_path(&self.0)
+    }
+
+    /// Reads the secret, making it first if there is none. Two daemons that race get the same one.
+    pub fn secret(&self) -> io::Result<Secret> {
+        let path = self.secret_path();
+        if !path.exists() {
+            let file = staged(&path, state::secret_text(&Secret(state::random()?)).as_bytes())?;
+            file.as_file().sync_all()?;
+            if let Err(lost) = file.persist_noclobber(&path)
+                && lost.error.kind() != io::ErrorKind::AlreadyExists
+            {
+                return Err(lost.error);
+            }
+        }
+        state::read_secret(&path)
+            .map_err(|error| io::Error::other(format!("cannot use the secret file {}: {error}", path.display())))
+    }
+}
+
+pub fn create_private(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+}
+
+/// Replaces a file in one step, so that a reader or a crash never sees half of it. Its mode is 0600.
+pub fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
+    staged(path, content)?.persist(path).map(drop).map_err(|lost| lost.error)
+}
+
+fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
+    file.write_all(content)?;
+    Ok(file)
+}
