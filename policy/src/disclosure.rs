@@ -1,6 +1,6 @@
 //! The `_meta` that says who is connected and what stands behind an answer.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::authority::{Authority, Peer};
 use crate::refusal::Refusal;
@@ -18,7 +18,7 @@ pub struct Disclosure<'a> {
 }
 
 impl Disclosure<'_> {
-    pub fn meta(&self) -> Value {
+    pub fn meta(&self) -> Map<String, Value> {
         let (transport, peer) = match self.peer {
             Peer::Guest => ("tcp", "guest"),
             Peer::Owner => ("tcp", "owner"),
@@ -29,15 +29,14 @@ impl Disclosure<'_> {
             .filter(|refusal| self.refused.contains(refusal))
             .map(|refusal| refusal.token())
             .collect();
-        json!({"omp-acp": {
+        let ours = json!({
             "origin": {"transport": transport, "peer": peer, "client": self.client},
             "disclosure": {
                 "runtime": self.runtime,
                 "model": self.model,
                 "authority": self.authority,
                 "sandbox": self.sandbox.filter(|_| self.authority.is_confined()),
-                "refused": refused,
-            },
-        }})
+                "refused": refused}, });
+        Map::from_iter([("omp-acp".to_owned(), ours)])
     }
 }

@@ -23,8 +23,10 @@ pub const RUNTIMES_PER_CONNECTION: usize = 12;
 pub const PENDING_REQUESTS: usize = 64;
 /// Output that an editor has not read yet.
 pub const UNSENT_BYTES: usize = 64 * MIB;
-/// Pieces of a running turn that are kept for an editor that joins it late.
-pub const LIVE_EVENTS: usize = 50_000;
+/// What is kept of a running turn for an editor that joins it late.
+pub const TURN_LOG_BYTES: usize = 16 * MIB;
+/// Frames of a runtime that its thread has not dealt with yet.
+pub const FRAMES_AHEAD: u64 = 256;
 /// Far more of a title than is shown, so that this cut never halves a secret before it is redacted.
 pub const TITLE_BYTES: usize = 2048;
 /// Threads with no turn that can still be loaded.

@@ -56,18 +56,6 @@ pub fn in_variable(name: &str, value: &str) -> Vec<String> {
     }
 }
 
-/// The secrets in an MCP server as an editor names it. They belong to that editor, not to those that follow it.
-pub fn in_mcp_server(server: &Value) -> Vec<String> {
-    let pairs = |field: &str| {
-        server[field]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|pair| Some((pair["name"].as_str()?, pair["value"].as_str()?)))
-    };
-    pairs("env").chain(pairs("headers")).flat_map(|(name, value)| in_variable(name, value)).collect()
-}
-
 /// The values that a configuration gives for credentials, headers and base URLs, as written.
 pub fn configured(config: &Value) -> Vec<&str> {
     let mut found = Vec::new();

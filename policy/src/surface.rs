@@ -1,6 +1,6 @@
 //! The allowlist: one table drives dispatch and the declared capabilities.
 
-use serde_json::{Map, Value, json};
+use Entry::{Refused, Served};
 
 use crate::authority::{Authority, Caller, Peer};
 use crate::refusal::Refusal;
@@ -43,8 +43,6 @@ pub enum Entry {
 }
 
 pub const STATUS: &str = "_omp-acp/status";
-
-use Entry::{Refused, Served};
 
 pub const TABLE: &[(&str, Entry)] = &[
     ("initialize", Served(Method::Initialize, Needs::Guest)),
@@ -140,29 +138,4 @@ impl Offers {
             _ => true,
         }
     }
-}
-
-/// The `agentCapabilities` that `initialize` declares to this caller.
-pub fn capabilities(caller: Caller, offers: Offers) -> Value {
-    let serves = |method| serves(method, caller) && offers.has(method);
-    let mut session: Map<String, Value> = [
-        ("close", Method::Close),
-        ("list", Method::List),
-        ("resume", Method::Resume),
-        ("fork", Method::Fork),
-        ("title", Method::SetTitle),
-        ("delete", Method::Delete),
-    ]
-    .into_iter()
-    .filter(|(_, method)| serves(*method))
-    .map(|(name, _)| (name.to_owned(), json!({})))
-    .collect();
-    session.extend(offers.more_directories.then(|| ("additionalDirectories".to_owned(), json!({}))));
-    let starts_mcp = caller.may_have(Authority::Ask);
-    json!({
-        "loadSession": serves(Method::Load),
-        "promptCapabilities": {"image": offers.images, "embeddedContext": offers.embedded_context, "audio": false},
-        "mcpCapabilities": {"http": starts_mcp && offers.mcp_http, "sse": starts_mcp && offers.mcp_sse},
-        "sessionCapabilities": session,
-    })
 }

@@ -1,6 +1,6 @@
 //! A thread's thinking level, when its model changes.
 
-const RISING: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
+pub const RISING: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 /// `wanted` if it is offered, else the nearest level below it. Thinking that was on stays on if it can.
 pub fn clip<'a>(wanted: &str, offered: &'a [String]) -> Option<&'a str> {

@@ -1,6 +1,11 @@
 //! Small things that several parts need.
 
+use serde::Deserialize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::Deserializer;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 pub trait Locked<T> {
     fn locked(&self) -> MutexGuard<'_, T>;
@@ -12,12 +17,9 @@ impl<T> Locked<T> for Mutex<T> {
     }
 }
 
-/// Runs file work off the one thread that serves every editor.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
+/// For a field of an agent's JSON: one that is null or has changed its type is as good as absent.
+pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(field)?).unwrap_or_default())
 }
 
 /// A run of at least `shortest` backticks that is longer than any in `text`.

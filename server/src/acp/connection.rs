@@ -5,6 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
 use futures::{Stream, StreamExt};
 use omp_acp_policy::authority::Caller;
@@ -13,18 +14,22 @@ use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::{Method, Offers};
 use omp_acp_policy::{framing, limits, surface};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::io::AsyncWrite;
 use tokio_util::task::TaskTracker;
 
 use super::editor::Wire;
+use super::handlers::{Request, encode};
+use super::order::Order;
 use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
-use super::{Admitted, Server, errors};
+use super::{Admitted, Server, errors, params};
 use crate::lines::Line;
 use crate::pool::ClientId;
-use crate::thread::{Attachment, Client, Fault};
-use crate::util::{Locked, blocking};
+use crate::secrets::Credentials;
+use crate::store::blocking;
+use crate::thread::{Attached, Client, Fault};
+use crate::util::Locked;
 
 /// How long a stopping daemon waits for an editor to read its last answers.
 const LAST_WRITE: Duration = Duration::from_secs(1);
@@ -44,21 +49,13 @@ pub struct Connection {
 
 #[derive(Default)]
 pub(super) struct OpenThreads {
-    pub attached: HashMap<String, Arc<Attachment>>,
-    /// Open before the daemon restarted, and not used since.
-    pub remembered: HashMap<String, Workspace>,
+    pub attached: HashMap<String, Arc<Attached>>,
+    /// Where the editor has each thread, also from before the daemon restarted.
+    pub workspaces: HashMap<String, Workspace>,
     /// The latest that the editor closed, which a stray prompt must not reopen.
     pub closed: VecDeque<String>,
+    pub order: Order,
     pub has_ended: bool,
-}
-
-/// A request that is being served.
-pub(super) struct Request {
-    pub connection: Arc<Connection>,
-    pub client: Arc<Client>,
-    pub wire: Wire,
-    pub params: Value,
-    responder: Mutex<Option<Responder>>,
 }
 
 pub async fn serve(
@@ -86,8 +83,8 @@ pub async fn serve(
             async move |dispatch: Dispatch, engine| {
                 let wire = Wire { engine, outbox: dispatcher.outbox.clone(), peer: dispatcher.caller.peer() };
                 match dispatch {
-                    Dispatch::Request(message, responder) => dispatcher.dispatch(message, Some(responder), wire).await,
-                    Dispatch::Notification(message) => dispatcher.dispatch(message, None, wire).await,
+                    Dispatch::Request(message, responder) => dispatcher.dispatch(message, Some(responder), wire),
+                    Dispatch::Notification(message) => dispatcher.dispatch(message, None, wire),
                     Dispatch::Response(result, router) => return router.route_with_result(result),
                 }
                 Ok(())
@@ -149,13 +146,14 @@ impl Connection {
             outbox: Arc::default(),
         });
         let (agent, environment) = (server.threads.pool.agent.clone(), connection.environment.clone());
-        blocking(move || agent.user_files(&environment).learn_secrets(&environment, &agent.host().vault)).await;
+        let read = move |disk| Credentials::read(&agent.user_files(&environment, disk), &environment, None, disk);
+        server.host().vault.learn(blocking(read).await.secrets);
         server.threads.pool.join(connection.id);
         server.connections.locked().push(Arc::downgrade(&connection));
         for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
             match memo {
-                Memo::Initialize(params) => connection.meet(&params),
-                Memo::Thread { id, workspace } => drop(connection.threads.locked().remembered.insert(id, workspace)),
+                Memo::Initialize(params) => connection.note_client(&params),
+                Memo::Thread { id, workspace } => drop(connection.threads.locked().workspaces.insert(id, workspace)),
             }
         }
         tracing::info!(connection = connection.id.0, ?peer, "connected");
@@ -172,61 +170,36 @@ impl Connection {
         tracing::info!(connection = self.id.0, "disconnected");
     }
 
-    /// The next line waits for this, so whatever is slow is left to a task.
-    async fn dispatch(self: &Arc<Self>, message: UntypedMessage, responder: Option<Responder>, wire: Wire) {
+    /// Nothing here waits: each request is served by a task of its own.
+    fn dispatch(self: &Arc<Self>, message: UntypedMessage, responder: Option<Responder>, wire: Wire) {
         let UntypedMessage { method: name, params } = message;
-        let error = match (surface::admit(&name, self.caller), self.client.get()) {
-            (Err(refusal), _) => errors::method_refused(&name, refusal),
-            (Ok(method), _) if !self.offers.has(method) => errors::method_refused(&name, Refusal::NotSupported),
+        let explain = |fault| errors::from_fault(&fault, &self.server.host().vault);
+        let result = match (surface::admit(&name, self.caller), self.client.get()) {
+            (Err(refusal), _) => Err(errors::method_refused(&name, refusal)),
+            (Ok(method), _) if !self.offers.has(method) => Err(errors::method_refused(&name, Refusal::NotSupported)),
             (Ok(Method::Initialize), _) => {
-                let result = self
-                    .initialize(params, &wire)
-                    .map_err(|fault| errors::from_fault(&fault, &self.server.host().vault));
-                return drop(responder.map(|responder| responder.respond_with_result(result)));
+                params::parse(params).and_then(|request| encode(self.initialize(request, &wire))).map_err(explain)
             }
-            (Ok(_), None) => errors::request_refused(Refusal::NotInitialized),
-            (Ok(method), _)
-                if self.pending.len() >= limits::PENDING_REQUESTS
-                    && ![Method::Cancel, Method::Close].contains(&method) =>
-            {
-                errors::request_refused(Refusal::TooManyRequests)
+            (Ok(_), None) => Err(errors::request_refused(Refusal::NotInitialized)),
+            (Ok(Method::Cancel), _) => params::parse(params).and_then(|request| self.cancel(request)).map_err(explain),
+            (Ok(method), _) if self.pending.len() >= limits::PENDING_REQUESTS && method != Method::Close => {
+                Err(errors::request_refused(Refusal::TooManyRequests))
             }
             (Ok(method), Some(client)) => {
-                let responder = Mutex::new(responder);
-                return Request { connection: self.clone(), client: client.clone(), wire, params, responder }
-                    .handle(method)
-                    .await;
-            }
-        };
-        let _ = responder.map(|responder| responder.respond_with_error(error));
-    }
-}
-
-impl Request {
-    pub fn respond(&self, result: Result<Value, Fault>) {
-        self.respond_raw(result.map_err(|fault| errors::from_fault(&fault, &self.connection.server.host().vault)));
-    }
-
-    pub fn respond_raw(&self, result: Result<Value, agent_client_protocol::Error>) {
-        let _ = self.responder.locked().take().map(|responder| responder.respond_with_result(result));
-    }
-
-    /// Waits for a `$/cancel_request`. The engine also withdraws every request when its connection
-    /// ends, and that does not count.
-    pub async fn withdrawn(&self) {
-        let cancellation = self.responder.locked().as_ref().map(Responder::cancellation);
-        if let Some(cancellation) = cancellation {
-            cancellation.cancelled().await;
-            if self.wire.is_open() {
+                let request = Request::new(self.clone(), client.clone(), wire, &params, responder);
+                // The task belongs to the server, so that a turn outlives its connection.
+                self.server.host().tasks.spawn(self.pending.track_future(request.serve(method, params)));
                 return;
             }
-        }
-        std::future::pending().await
+        };
+        let _ = responder.map(|responder| responder.respond_with_result(result));
     }
 
-    /// The task belongs to the server, so that a turn outlives its connection.
-    pub fn in_task<Work: Future<Output = ()> + Send + 'static>(self, work: impl FnOnce(Self) -> Work) {
-        let connection = self.connection.clone();
-        connection.server.host().tasks.spawn(connection.pending.track_future(work(self)));
+    fn cancel(&self, wire::CancelNotification { session_id, .. }: wire::CancelNotification) -> Result<Value, Fault> {
+        let open = self.threads.locked();
+        open.order.cancel(&session_id.0);
+        let attached = open.attached.get(&*session_id.0).filter(|attached| !attached.attachment.left.is_cancelled());
+        attached.ok_or(Refusal::UnknownThread).map_err(Fault::about(&session_id.0))?.thread.cancel();
+        encode(Map::new())
     }
 }

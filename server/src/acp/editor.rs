@@ -1,20 +1,21 @@
 //! One editor's view of one thread: what it is sent, and what it is asked.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{ConnectionTo, Error, UntypedMessage, UntypedRole};
 use async_trait::async_trait;
-use omp_acp_policy::authority::Peer;
+use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::proof;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use super::outbox::Outbox;
-use super::params::{Memo, Workspace};
-use super::presenter::Presenter;
-use super::questions;
-use crate::agent::{Answer, EditorService, Event, Host, Question};
-use crate::thread::{Client, Follower, Reply, Thread};
+use super::params::Memo;
+use super::presenter::{Presenter, Update};
+use crate::agent::{EditorReply, EditorRequest, Event, Host, Question};
+use crate::thread::{Client, Editor, Reply};
 use crate::util::Locked;
 
 /// The way out to an editor.
@@ -26,8 +27,8 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn notify(&self, method: &str, params: Value) {
-        let _ = self.engine.send_notification(UntypedMessage { method: method.to_owned(), params });
+    pub fn notify(&self, method: &str, params: impl Serialize) {
+        let _ = UntypedMessage::new(method, params).and_then(|message| self.engine.send_notification(message));
     }
 
     /// `None` has the shim forget.
@@ -42,32 +43,44 @@ impl Wire {
     }
 }
 
-pub struct Editor {
+pub struct ThreadEditor {
     wire: Wire,
-    host: Arc<Host>,
-    thread: String,
-    has_forms: bool,
-    presenter: Mutex<Presenter>,
+    pub(super) host: Arc<Host>,
+    pub(super) thread: wire::SessionId,
+    pub(super) has_forms: bool,
+    pub(super) presenter: Mutex<Presenter>,
 }
 
-impl Editor {
-    pub fn new(wire: Wire, host: Arc<Host>, client: &Client, thread: &Thread, workspace: Workspace) -> Self {
-        let place = thread.place();
-        let spelled = [workspace.cwd].into_iter().chain(workspace.additional_directories.unwrap_or_default());
-        let spellings = [place.cwd].into_iter().chain(place.more).zip(spelled).collect();
-        let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, spellings, thread.options().mode));
-        Self { wire, host, thread: thread.id.clone(), has_forms: client.questions, presenter }
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Notification<'a> {
+    session_id: &'a wire::SessionId,
+    update: Update,
+}
+
+impl ThreadEditor {
+    pub fn new(
+        wire: Wire,
+        host: Arc<Host>,
+        client: &Client,
+        thread: &str,
+        spellings: Vec<(PathBuf, PathBuf)>,
+        mode: Authority,
+    ) -> Self {
+        let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, spellings, mode));
+        Self { wire, host, thread: thread.to_owned().into(), has_forms: client.questions, presenter }
     }
 
-    fn update(&self, update: Value) {
-        let params = [("sessionId".to_owned(), self.thread.as_str().into()), ("update".to_owned(), update)];
-        self.wire.notify("session/update", params.into_iter().collect());
+    pub(super) fn update(&self, update: Update) {
+        self.wire.notify("session/update", Notification { session_id: &self.thread, update });
     }
 
     /// `None` when the editor has gone. Dropping the future withdraws the request.
-    async fn request(&self, method: &str, mut params: Value) -> Option<Result<Value, Error>> {
-        params.as_object_mut()?.insert("sessionId".to_owned(), self.thread.as_str().into());
-        let sent = self.wire.engine.send_request(UntypedMessage { method: method.to_owned(), params });
+    pub(super) async fn request<R: agent_client_protocol::JsonRpcRequest>(
+        &self,
+        request: R,
+    ) -> Option<Result<R::Response, Error>> {
+        let sent = self.wire.engine.send_request(request);
         match self.wire.outbox.broken.run_until_cancelled(sent.block_task()).await? {
             Err(error) if agent_client_protocol::is_incoming_transport_closed(&error) || !self.wire.is_open() => None,
             response => Some(response),
@@ -75,22 +88,8 @@ impl Editor {
     }
 }
 
-/// Gives an extension's confirmation, which editors show as a tool call, its final status however it ends.
-struct Confirmation<'a> {
-    editor: &'a Editor,
-    id: Value,
-    confirmed: bool,
-}
-
-impl Drop for Confirmation<'_> {
-    fn drop(&mut self) {
-        let status = if self.confirmed { "completed" } else { "failed" };
-        self.editor.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": self.id, "status": status}));
-    }
-}
-
 #[async_trait]
-impl Follower for Editor {
+impl Editor for ThreadEditor {
     fn show(&self, event: &Event) {
         self.presenter.locked().present(event).into_iter().for_each(|update| self.update(update));
     }
@@ -104,38 +103,34 @@ impl Follower for Editor {
     }
 
     async fn ask(&self, question: &Question) -> Reply {
-        let request = questions::request(question, &self.presenter.locked(), &self.host.vault, self.has_forms);
-        let Some((method, params)) = request else { return Reply::Dismissed };
-        let mut confirmation = matches!(question, Question::Confirm { .. }).then(|| {
-            let mut call = params["toolCall"].clone();
-            call["sessionUpdate"] = "tool_call".into();
-            self.update(call);
-            Confirmation { editor: self, id: params["toolCall"]["toolCallId"].clone(), confirmed: false }
-        });
-        let reply = match self.request(method, params).await {
-            Some(Ok(response)) => questions::reply(question, &response, &self.host.vault),
-            Some(Err(_)) => Reply::Dismissed,
-            None => Reply::Gone,
-        };
-        if let Some(confirmation) = &mut confirmation {
-            confirmation.confirmed = matches!(reply, Reply::Answered(Answer::Allow { .. }));
-        }
-        reply
+        self.put_question(question).await
     }
 
     /// Nothing here is redacted: it is on its way into a file or a command.
-    async fn serve(&self, service: EditorService, mut params: Value) -> Option<Result<Value, String>> {
-        for name in ["path", "cwd"] {
-            if let Some(Value::String(path)) = params.get_mut(name) {
-                *path = self.presenter.locked().spell(Path::new(path));
+    async fn serve(&self, mut request: EditorRequest) -> EditorReply {
+        let makes_terminal = matches!(request, EditorRequest::CreateTerminal(_));
+        let (thread, path) = match &mut request {
+            EditorRequest::ReadFile(request) => (&mut request.session_id, Some(&mut request.path)),
+            EditorRequest::WriteFile(request) => (&mut request.session_id, Some(&mut request.path)),
+            EditorRequest::CreateTerminal(request) => (&mut request.session_id, request.cwd.as_mut()),
+            EditorRequest::TerminalOutput(request) => (&mut request.session_id, None),
+            EditorRequest::AwaitTerminal(request) => (&mut request.session_id, None),
+            EditorRequest::KillTerminal(request) => (&mut request.session_id, None),
+            EditorRequest::ReleaseTerminal(request) => {
+                self.presenter.locked().terminals.remove(&*request.terminal_id.0);
+                (&mut request.session_id, None)
             }
-        }
-        if let Some(released) = params["terminalId"].as_str().filter(|_| service == EditorService::ReleaseTerminal) {
-            self.presenter.locked().terminals.remove(released);
-        }
-        let response = self.request(service.method(), params).await?;
-        let made = response.as_ref().ok().and_then(|response| response["terminalId"].as_str());
-        self.presenter.locked().terminals.extend(made.map(str::to_owned));
-        Some(response.map_err(|error| error.message))
+        };
+        thread.clone_from(&self.thread);
+        path.into_iter().for_each(|path| *path = self.presenter.locked().spell(path).into());
+        let message: UntypedMessage = serde_json::to_value(request).and_then(serde_json::from_value).ok()?;
+        let response = self.request(message).await?;
+        let made = response
+            .as_ref()
+            .ok()
+            .filter(|_| makes_terminal)
+            .and_then(|response| serde_json::from_value::<wire::CreateTerminalResponse>(response.clone()).ok());
+        self.presenter.locked().terminals.extend(made.map(|made| made.terminal_id.to_string()));
+        Some(response)
     }
 }

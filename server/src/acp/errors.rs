@@ -5,7 +5,6 @@ use omp_acp_policy::refusal::Refusal;
 use serde_json::{Value, json};
 
 use crate::agent::RuntimeError;
-use crate::pool::PoolError;
 use crate::secrets::Vault;
 use crate::thread::Fault;
 
@@ -37,12 +36,11 @@ pub fn refusal_line(id: &Value, refusal: Refusal) -> String {
 pub fn from_fault(fault: &Fault, vault: &Vault) -> Error {
     let message = vault.scrub(&fault.to_string());
     match fault {
-        Fault::Refused(refusal, _) | Fault::Runtime(PoolError::Runtime(RuntimeError::Refused(refusal))) => {
+        Fault::Refused(refusal, _) | Fault::Runtime(RuntimeError::Refused(refusal)) => {
             refused(VALUE_REFUSED, *refusal, message)
         }
-        Fault::Runtime(PoolError::Runtime(RuntimeError::NoModel | RuntimeError::Credentials(_))) => {
-            Error::new(AUTH_REQUIRED, message)
-        }
-        Fault::Runtime(_) | Fault::History(_) => Error::new(INTERNAL_ERROR, message),
+        Fault::Runtime(RuntimeError::NoModel | RuntimeError::Credentials(_)) => Error::new(AUTH_REQUIRED, message),
+        Fault::Withdrawn => Error::request_cancelled(),
+        _ => Error::new(INTERNAL_ERROR, message),
     }
 }

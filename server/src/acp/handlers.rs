@@ -1,144 +1,190 @@
 //! One handler for each method of the allowlist.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use agent_client_protocol::v1::schema as wire;
+use agent_client_protocol::{RequestCancellation, Responder};
+use futures::FutureExt;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
-use super::connection::Request;
+use super::connection::Connection;
+use super::editor::Wire;
 use super::initialize::AUTH_METHOD;
-use super::{listing, options, params, status};
-use crate::thread::{Fault, Outcome, Setting, Stop, Thread, Threads};
+use super::order::Position;
+use super::params::parse;
+use super::{errors, listing, options, params, status};
+use crate::pool::slots::Slot;
+use crate::thread::{Client, Fault, Outcome, Setting, Stop, Threads};
 use crate::util::Locked;
 
+/// A request that is being served.
+pub(super) struct Request {
+    pub connection: Arc<Connection>,
+    pub client: Arc<Client>,
+    pub wire: Wire,
+    /// The thread that it names, and its position among the requests about that one.
+    thread: Option<String>,
+    position: Option<Position>,
+    withdrawal: Option<RequestCancellation>,
+    responder: Mutex<Option<Responder>>,
+}
+
+pub fn encode(result: impl Serialize) -> Result<Value, Fault> {
+    serde_json::to_value(result).map_err(|error| Fault::History(error.into()))
+}
+
 impl Request {
-    /// Settings, prompts and cancels take effect before this returns, so they keep their order.
-    pub(super) async fn handle(self, method: Method) {
-        let result = match method {
-            Method::Prompt => return self.prompt().await,
-            Method::Close => return self.close().await,
-            Method::New | Method::Load | Method::Resume | Method::Fork => {
-                return self.in_task(|request| request.open(method));
-            }
-            Method::List | Method::Delete | Method::SetTitle | Method::Status => {
-                return self.in_task(|request| request.manage(method));
-            }
-            Method::Cancel => self.cancel(),
-            Method::SetConfigOption => self.set_config_option().await,
-            Method::SetMode => self.set(Setting::Mode, "modeId").await.map(|_| json!({})),
-            Method::SetModel => self.set(Setting::Model, "modelId").await.map(|_| json!({})),
-            // The login itself has happened in the terminal.
-            Method::Authenticate if self.params["methodId"] == AUTH_METHOD => Ok(json!({})),
-            Method::Authenticate => Err(Fault::about(self.params["methodId"].to_string())(Refusal::UnknownOption)),
-            // The connection and the engine have dealt with these.
-            Method::Initialize | Method::CancelRequest => Ok(json!({})),
-        };
-        self.respond(result);
+    pub fn new(
+        connection: Arc<Connection>,
+        client: Arc<Client>,
+        wire: Wire,
+        params: &Value,
+        responder: Option<Responder>,
+    ) -> Self {
+        let thread = params.get("sessionId").and_then(Value::as_str).map(str::to_owned);
+        let position =
+            thread.as_ref().map(|id| connection.threads.locked().order.join(id, &connection.server.threads.closing));
+        Self {
+            connection,
+            client,
+            wire,
+            thread,
+            position,
+            withdrawal: responder.as_ref().map(Responder::cancellation),
+            responder: responder.into(),
+        }
     }
 
-    pub(super) fn threads(&self) -> &Arc<Threads> {
+    pub async fn serve(mut self, method: Method, params: Value) {
+        if let Some(ahead) = self.position.as_ref().and_then(|position| position.ahead.as_ref()) {
+            ahead.cancelled().await;
+        }
+        let result = std::panic::AssertUnwindSafe(self.handle(method, params)).catch_unwind().await;
+        self.respond(result.unwrap_or(Err(Fault::Panicked)));
+    }
+
+    /// Only the first answer is sent.
+    pub fn respond(&mut self, result: Result<Value, Fault>) {
+        let result = result.map_err(|fault| errors::from_fault(&fault, &self.connection.server.host().vault));
+        let _ = self.responder.locked().take().map(|responder| responder.respond_with_result(result));
+    }
+
+    async fn handle(&mut self, method: Method, params: Value) -> Result<Value, Fault> {
+        match method {
+            Method::New | Method::Load | Method::Resume | Method::Fork => self.open(method, parse(params)?).await,
+            Method::Prompt => encode(self.prompt(parse(params)?).await?),
+            Method::Close => encode(self.close().await?),
+            Method::SetConfigOption => encode(self.set_config_option(parse(params)?).await?),
+            Method::SetMode => {
+                let request: wire::SetSessionModeRequest = parse(params)?;
+                self.attached().await?.set(Setting::Mode, &request.mode_id.0).await?;
+                encode(wire::SetSessionModeResponse::new())
+            }
+            Method::SetModel => {
+                let request: params::SetModel = parse(params)?;
+                self.attached().await?.set(Setting::Model, &request.model_id).await?;
+                encode(Map::new())
+            }
+            Method::List => encode(
+                listing::page(self.threads(), &self.client, parse::<Option<_>>(params)?.unwrap_or_default()).await?,
+            ),
+            Method::Status => encode(status::report(&self.connection.server).await),
+            Method::SetTitle => {
+                let request: wire::SetSessionTitleRequest = parse(params)?;
+                let title = self.threads().rename(&self.client, &request.session_id.0, &request.title).await?;
+                encode(wire::SetSessionTitleResponse::new(self.threads().pool.host.vault.scrub(&title)))
+            }
+            Method::Delete => {
+                self.threads().delete(&self.client, self.thread_id()?).await?;
+                self.forget(self.thread_id()?);
+                encode(wire::DeleteSessionResponse::new())
+            }
+            // The login itself has happened in the terminal.
+            Method::Authenticate => match parse::<wire::AuthenticateRequest>(params)?.method_id.0 {
+                id if &*id == AUTH_METHOD => encode(wire::AuthenticateResponse::new()),
+                id => Err(Fault::about(id)(Refusal::UnknownOption)),
+            },
+            // The connection and the engine have dealt with these.
+            Method::Initialize | Method::Cancel | Method::CancelRequest => encode(Map::new()),
+        }
+    }
+
+    pub fn threads(&self) -> &Arc<Threads> {
         &self.connection.server.threads
     }
 
-    pub(super) fn thread_id(&self) -> Result<String, Fault> {
-        params::text(&self.params, "sessionId")
+    pub fn thread_id(&self) -> Result<&str, Fault> {
+        self.thread
+            .as_deref()
+            .ok_or_else(|| Fault::Refused(Refusal::InvalidParams, "`sessionId` must be a string".to_owned()))
     }
 
-    async fn prompt(mut self) {
-        let prompt = params::prompt(self.params.get_mut("prompt").map(Value::take).unwrap_or_default());
-        let (cancel, turn) = match self.attachment().await.and_then(|attachment| Ok(attachment.prompt(prompt?))) {
-            Ok(queued) => queued,
-            Err(fault) => return self.respond(Err(fault)),
-        };
-        self.in_task(|request| async move {
-            let mut turn = std::pin::pin!(turn);
-            let outcome = tokio::select! {
-                outcome = &mut turn => outcome,
-                () = request.withdrawn() => {
-                    cancel.cancel();
-                    turn.await
-                }
-            };
-            let result = outcome.map(|outcome| request.prompt_result(&outcome));
-            request.respond(result);
-        });
-    }
-
-    fn prompt_result(&self, Outcome { stop, tokens, refused, mode, model }: &Outcome) -> Value {
-        json!({
-            "stopReason": match stop {
-                Stop::Done => "end_turn",
-                Stop::Cut => "max_tokens",
-                Stop::Cancelled => "cancelled",
-            },
-            "usage": {
-                "totalTokens": tokens.input + tokens.output + tokens.cache_read + tokens.cache_write,
-                "inputTokens": tokens.input,
-                "outputTokens": tokens.output,
-                "cachedReadTokens": tokens.cache_read,
-                "cachedWriteTokens": tokens.cache_write,
-            },
-            "_meta": self.connection.meta(*mode, model.as_deref(), refused),
-        })
-    }
-
-    fn cancel(&self) -> Result<Value, Fault> {
-        let id = self.thread_id()?;
-        let attachment =
-            self.connection.threads.locked().attached.get(&id).filter(|attachment| attachment.is_attached()).cloned();
-        attachment.ok_or(Refusal::UnknownThread).map_err(Fault::about(&id))?.thread.cancel();
-        Ok(json!({}))
-    }
-
-    async fn close(self) {
-        let attachment = match self.attachment().await {
-            Ok(attachment) => attachment,
-            Err(fault) => return self.respond(Err(fault)),
-        };
-        self.forget(&attachment.thread.id);
-        self.in_task(|request| async move {
-            attachment.close().await;
-            let cwd = attachment.thread.place().cwd;
-            if !request.connection.threads.locked().attached.values().any(|other| other.thread.place().cwd == cwd) {
-                request.threads().pool.release(request.client.id, &cwd);
+    /// Waits for a `$/cancel_request`. The engine also withdraws every request when its connection
+    /// ends, and that does not count.
+    pub async fn withdrawn(&self) {
+        if let Some(withdrawal) = &self.withdrawal {
+            withdrawal.cancelled().await;
+            if self.wire.is_open() {
+                return;
             }
-            request.respond(Ok(json!({})));
-        });
+        }
+        std::future::pending().await
     }
 
-    async fn set_config_option(&self) -> Result<Value, Fault> {
-        let id = params::text(&self.params, "configId")?;
-        let thread =
-            self.set(options::setting(&id).ok_or(Refusal::UnknownOption).map_err(Fault::about(&id))?, "value").await?;
-        Ok(json!({"configOptions": options::config_options(&thread.options(), self.client.caller)}))
-    }
-
-    async fn set(&self, setting: Setting, field: &str) -> Result<Arc<Thread>, Fault> {
-        let thread = self.attachment().await?.thread.clone();
-        thread.set(&self.client, setting, &params::text(&self.params, field)?).await?;
-        Ok(thread)
-    }
-
-    async fn manage(self, method: Method) {
-        let (threads, client) = (self.threads(), &self.client);
-        let result = async {
-            match method {
-                Method::List => return listing::page(threads, client, self.params.clone()).await,
-                Method::Status => return Ok(status::report(&self.connection.server).await),
-                Method::SetTitle => {
-                    let title =
-                        threads.rename(client, &self.thread_id()?, &params::text(&self.params, "title")?).await?;
-                    return Ok(json!({"title": threads.pool.host.vault.scrub(&title)}));
-                }
-                _ => {
-                    threads.delete(client, &self.thread_id()?).await?;
-                    self.forget(&self.thread_id()?);
-                }
+    async fn prompt(&mut self, request: wire::PromptRequest) -> Result<wire::PromptResponse, Fault> {
+        let (attached, prompt) = (self.attached().await?, params::prompt(request.prompt)?);
+        let cancel = self.position.take().map(|position| position.cancel).unwrap_or_default();
+        let mut turn = std::pin::pin!(attached.prompt(prompt, cancel.clone()));
+        drop(attached);
+        let Outcome { stop, tokens, refused, mode, model } = tokio::select! {
+            outcome = &mut turn => outcome?,
+            () = self.withdrawn() => {
+                cancel.cancel();
+                turn.await?
             }
-            Ok(json!({}))
         };
-        let result = result.await;
-        self.respond(result);
+        let reason = match stop {
+            Stop::Done => wire::StopReason::EndTurn,
+            Stop::Cut => wire::StopReason::MaxTokens,
+            Stop::Cancelled => wire::StopReason::Cancelled,
+        };
+        let total = [tokens.input, tokens.output, tokens.cache_read, tokens.cache_write]
+            .into_iter()
+            .fold(0, u64::saturating_add);
+        let usage = wire::Usage::new(total, tokens.input, tokens.output)
+            .cached_read_tokens(tokens.cache_read)
+            .cached_write_tokens(tokens.cache_write);
+        Ok(wire::PromptResponse::new(reason).usage(usage).meta(self.connection.meta(mode, model.as_deref(), &refused)))
+    }
+
+    async fn close(&self) -> Result<wire::CloseSessionResponse, Fault> {
+        let attached = self.attached().await?;
+        self.forget(&attached.thread.id);
+        attached.close().await?;
+        if !self.connection.threads.locked().attached.values().any(|other| other.cwd == attached.cwd) {
+            let is_own = |slot: &Slot| slot.user().is_some_and(|user| user.client == self.client.id);
+            self.threads()
+                .pool
+                .stop_where(|slot| is_own(slot) && slot.may_be_stopped() && slot.spec.place.cwd == attached.cwd);
+        }
+        Ok(wire::CloseSessionResponse::new())
+    }
+
+    async fn set_config_option(
+        &self,
+        request: wire::SetSessionConfigOptionRequest,
+    ) -> Result<wire::SetSessionConfigOptionResponse, Fault> {
+        let (Some(setting), wire::SessionConfigOptionValue::ValueId { value }) =
+            (options::setting(&request.config_id.0), request.value)
+        else {
+            return Err(Fault::about(request.config_id.0)(Refusal::UnknownOption));
+        };
+        let attached = self.attached().await?;
+        attached.set(setting, &value.0).await?;
+        let options = attached.thread.view().await?.settings.options();
+        Ok(wire::SetSessionConfigOptionResponse::new(options::config_options(&options, self.client.caller)))
     }
 }

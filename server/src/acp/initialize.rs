@@ -2,59 +2,74 @@
 
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::disclosure::Disclosure;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::{self, Method};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::connection::Connection;
 use super::editor::Wire;
 use super::params::Memo;
 use crate::agent::Services;
-use crate::thread::{Client, Fault};
+use crate::thread::Client;
 
 pub const AUTH_METHOD: &str = "omp-setup";
-const PROTOCOL_VERSION: u16 = 1;
 
 impl Connection {
-    pub(super) fn initialize(&self, params: Value, wire: &Wire) -> Result<Value, Fault> {
-        if !params["protocolVersion"].is_u64() {
-            return Err(Fault::Refused(Refusal::InvalidParams, "`protocolVersion` must be a number".to_owned()));
-        }
-        self.meet(&params);
-        let auth_methods: Vec<Value> = surface::serves(Method::Authenticate, self.caller)
-            .then(|| auth_method(&params))
-            .flatten()
-            .into_iter()
-            .collect();
-        wire.remember("", Some(Memo::Initialize(params)));
-        Ok(json!({
-            "protocolVersion": PROTOCOL_VERSION,
-            "agentInfo": {"name": "omp-acp", "version": env!("CARGO_PKG_VERSION")},
-            "agentCapabilities": surface::capabilities(self.caller, self.offers),
-            "authMethods": auth_methods,
-            "_meta": self.meta(self.caller.starting_mode(None), None, &[]),
-        }))
+    pub(super) fn initialize(&self, request: wire::InitializeRequest, wire: &Wire) -> wire::InitializeResponse {
+        self.note_client(&request);
+        let login =
+            auth_method(&request.client_capabilities).filter(|_| surface::serves(Method::Authenticate, self.caller));
+        wire.remember("", Some(Memo::Initialize(Box::new(request))));
+        wire::InitializeResponse::new(agent_client_protocol::schema::ProtocolVersion::V1)
+            .agent_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")))
+            .agent_capabilities(self.capabilities())
+            .auth_methods(login.into_iter().collect())
+            .meta(self.meta(self.caller.starting_mode(None), None, &[]))
     }
 
-    pub(super) fn meet(&self, params: &Value) {
-        let offers = &params["clientCapabilities"];
+    pub(super) fn note_client(&self, request: &wire::InitializeRequest) {
+        let wire::ClientCapabilities { fs, terminal, elicitation, .. } = &request.client_capabilities;
         let _ = self.client.set(Arc::new(Client {
             id: self.id,
             caller: self.caller,
-            name: params["clientInfo"]["name"].as_str().map(str::to_owned),
+            name: request.client_info.as_ref().map(|info| info.name.clone()),
             environment: self.environment.clone(),
             services: Services {
-                read_text_file: offers["fs"]["readTextFile"] == true,
-                write_text_file: offers["fs"]["writeTextFile"] == true,
-                terminal: offers["terminal"] == true,
+                read_text_file: fs.read_text_file,
+                write_text_file: fs.write_text_file,
+                terminal: *terminal,
             },
-            questions: offers["elicitation"]["form"].is_object(),
+            questions: elicitation.as_ref().is_some_and(|elicitation| elicitation.form.is_some()),
         }));
     }
 
-    pub(super) fn meta(&self, authority: Authority, model: Option<&str>, refused: &[Refusal]) -> Value {
+    /// From the same table as dispatch.
+    fn capabilities(&self) -> wire::AgentCapabilities {
+        let (offers, starts_mcp) = (self.offers, self.caller.may_have(Authority::Ask));
+        let serves = |method| surface::serves(method, self.caller) && offers.has(method);
+        let mut session = wire::SessionCapabilities::new();
+        session.close = serves(Method::Close).then(Default::default);
+        session.list = serves(Method::List).then(Default::default);
+        session.resume = serves(Method::Resume).then(Default::default);
+        session.fork = serves(Method::Fork).then(Default::default);
+        session.title = serves(Method::SetTitle).then(Default::default);
+        session.delete = serves(Method::Delete).then(Default::default);
+        session.additional_directories = offers.more_directories.then(Default::default);
+        wire::AgentCapabilities::new()
+            .load_session(serves(Method::Load))
+            .prompt_capabilities(
+                wire::PromptCapabilities::new().image(offers.images).embedded_context(offers.embedded_context),
+            )
+            .mcp_capabilities(
+                wire::McpCapabilities::new().http(starts_mcp && offers.mcp_http).sse(starts_mcp && offers.mcp_sse),
+            )
+            .session_capabilities(session)
+    }
+
+    pub(super) fn meta(&self, authority: Authority, model: Option<&str>, refused: &[Refusal]) -> wire::Meta {
         let disclosure = Disclosure {
             peer: self.caller.peer(),
             client: self.client.get().and_then(|client| client.name.as_deref()),
@@ -69,21 +84,20 @@ impl Connection {
 }
 
 /// Older editors say in `_meta` that they can open a terminal, and look there for the command.
-fn auth_method(params: &Value) -> Option<Value> {
-    let offers = &params["clientCapabilities"];
-    let (label, arguments) = ("Log in with the agent", ["--terminal-login"]);
-    let mut method = json!({
-        "type": "terminal",
-        "id": AUTH_METHOD,
-        "name": label,
-        "description": "Opens the agent in a terminal, where /login adds a provider",
-        "args": arguments,
-    });
-    let is_older = offers["_meta"]["terminal-auth"] == true;
+fn auth_method(offers: &wire::ClientCapabilities) -> Option<wire::AuthMethod> {
+    let (label, flag) = ("Log in with the agent", "--terminal-login".to_owned());
+    let mut method = wire::AuthMethodTerminal::new(AUTH_METHOD, label)
+        .description("Opens the agent in a terminal, where /login adds a provider")
+        .args(vec![flag.clone()]);
+    let is_older = offers.meta.as_ref().and_then(|meta| meta.get("terminal-auth")) == Some(&Value::Bool(true));
     if is_older {
         let command = std::env::current_exe().ok()?.display().to_string();
-        let arguments: Vec<String> = std::env::args().skip(1).chain(arguments.map(str::to_owned)).collect();
-        method["_meta"] = json!({"terminal-auth": {"command": command, "args": arguments, "label": label}});
+        let arguments: Vec<String> = std::env::args().skip(1).chain([flag]).collect();
+        method = method.meta(meta("terminal-auth", json!({"command": command, "args": arguments, "label": label})));
     }
-    (is_older || offers["auth"]["terminal"] == true).then_some(method)
+    (is_older || offers.auth.terminal).then_some(wire::AuthMethod::Terminal(method))
+}
+
+pub fn meta(key: &str, value: Value) -> wire::Meta {
+    Map::from_iter([(key.to_owned(), value)])
 }

@@ -1,31 +1,27 @@
 //! `session/list`, a page at a time.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use jiff::Timestamp;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
-use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{params, presenter};
+use super::presenter;
 use crate::agent::Stored;
 use crate::thread::{Client, Fault, Threads};
-
-#[derive(Default, Deserialize)]
-struct Query {
-    cwd: Option<PathBuf>,
-    cursor: Option<String>,
-}
 
 fn updated(thread: &Stored) -> Timestamp {
     Timestamp::try_from(thread.updated).unwrap_or_default()
 }
 
 /// The cursor is the last thread shown, not a count, so that new threads do not shift the pages.
-pub async fn page(threads: &Arc<Threads>, client: &Client, query: Value) -> Result<Value, Fault> {
-    let Query { cwd, cursor } = params::parse::<Option<Query>>(query)?.unwrap_or_default();
+pub async fn page(
+    threads: &Arc<Threads>,
+    client: &Client,
+    query: wire::ListSessionsRequest,
+) -> Result<wire::ListSessionsResponse, Fault> {
+    let wire::ListSessionsRequest { cwd, cursor, .. } = query;
     let after = cursor.as_deref().map(|cursor| {
         let place = cursor.split_once(' ').and_then(|(time, id)| Some((time.parse::<Timestamp>().ok()?, id)));
         place.ok_or(Refusal::InvalidParams).map_err(Fault::about(cursor))
@@ -37,16 +33,10 @@ pub async fn page(threads: &Arc<Threads>, client: &Client, query: Value) -> Resu
     let page = &rest[..rest.len().min(limits::LIST_PAGE)];
 
     let describe = |thread: &Arc<Stored>| {
-        json!({
-            "sessionId": thread.id,
-            "cwd": cwd.as_ref().unwrap_or(&thread.cwd),
-            "title": thread.title.as_deref().map(|title| presenter::title(title, &threads.pool.host.vault)),
-            "updatedAt": format!("{:.3}", updated(thread)),
-        })
+        wire::SessionInfo::new(thread.id.clone(), cwd.as_ref().unwrap_or(&thread.cwd))
+            .title(thread.title.as_deref().map(|title| presenter::title(title, &threads.pool.host.vault)))
+            .updated_at(format!("{:.3}", updated(thread)))
     };
-    let mut result = json!({"sessions": page.iter().map(describe).collect::<Value>()});
-    if let Some(last) = page.last().filter(|_| rest.len() > page.len()) {
-        result["nextCursor"] = format!("{} {}", updated(last), last.id).into();
-    }
-    Ok(result)
+    let next = page.last().filter(|_| rest.len() > page.len()).map(|last| format!("{} {}", updated(last), last.id));
+    Ok(wire::ListSessionsResponse::new(page.iter().map(describe).collect()).next_cursor(next))
 }

@@ -8,11 +8,14 @@ mod initialize;
 mod listing;
 mod opening;
 mod options;
+mod order;
 mod outbox;
 mod params;
 mod presenter;
 mod questions;
-mod status;
+#[cfg(test)]
+mod recorded;
+pub mod status;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};

@@ -1,127 +1,143 @@
 //! Attaching a connection to a thread: new, loaded, resumed, forked, or still open from before a restart.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::surface::{self, Method};
-use omp_acp_policy::{limits, secrets};
+use omp_acp_policy::surface::Method;
+use omp_acp_policy::{limits, secrets, surface};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
-use super::connection::Request;
-use super::editor::Editor;
-use super::options;
-use super::params::{self, Memo, Workspace};
-use crate::thread::{Attachment, Fault, Thread};
+use super::editor::ThreadEditor;
+use super::handlers::{Request, encode};
+use super::options::Opened;
+use super::params::{Memo, Workspace};
+use crate::thread::{Attached, Attachment, Fault, Thread, Threads};
 use crate::util::Locked;
 
 /// Zed drops updates for a thread that it has not registered yet, so the commands are sent again after this.
 const REGISTRATION: Duration = Duration::from_millis(300);
 
 impl Request {
-    pub(super) async fn open(self, method: Method) {
-        let opened = tokio::select! {
-            opened = self.open_thread(method) => opened,
+    pub(super) async fn open(&mut self, method: Method, workspace: Workspace) -> Result<Value, Fault> {
+        let has_servers = !workspace.mcp_servers.is_empty();
+        let attached = tokio::select! {
+            attached = self.open_thread(method, workspace) => attached?,
             () = self.withdrawn() => {
                 // Half a replay is no use to the editor.
-                self.thread_id().ok().filter(|_| method == Method::Load).and_then(|id| self.forget(&id));
-                return self.respond_raw(Err(agent_client_protocol::Error::request_cancelled()));
+                self.thread_id().ok().filter(|_| method == Method::Load).inspect(|id| self.forget(id));
+                return Err(Fault::Withdrawn);
             }
         };
-        let attachment = match opened {
-            Ok(attachment) => attachment,
-            Err(fault) => return self.respond(Err(fault)),
-        };
-        let options = attachment.thread.options();
-        let has_servers = self.params["mcpServers"].as_array().is_some_and(|servers| !servers.is_empty());
+        let options = attached.thread.view().await?.settings.options();
         let refused = if has_servers && options.mode.is_confined() { &[Refusal::McpServers][..] } else { &[] };
-        let mut result = options::opened(&options, self.client.caller);
-        result["_meta"] = self.connection.meta(options.mode, options.choice.model.as_deref(), refused);
-        if matches!(method, Method::New | Method::Fork) {
-            result["sessionId"] = attachment.thread.id.as_str().into();
-        }
-        self.respond(Ok(result));
-
-        attachment.introduce();
-        let (later, closing) = (Arc::downgrade(&attachment), self.threads().closing.clone());
+        let meta = self.connection.meta(options.mode, options.choice.model.as_deref(), refused);
+        let id = matches!(method, Method::New | Method::Fork).then(|| attached.thread.id.clone());
+        self.respond(encode(Opened::new(id, &options, self.client.caller, meta)));
+        attached.introduce(false);
+        let (later, closing) = (Arc::downgrade(&attached), self.threads().closing.clone());
         self.connection.server.host().tasks.spawn(closing.run_until_cancelled_owned(async move {
             tokio::time::sleep(REGISTRATION).await;
-            if let Some(attachment) = later.upgrade() {
-                attachment.introduce();
-                if method == Method::New {
-                    attachment.greet();
-                }
-            }
+            later.upgrade().inspect(|attached| attached.introduce(method == Method::New));
         }));
+        Ok(Value::Null)
     }
 
-    async fn open_thread(&self, method: Method) -> Result<Arc<Attachment>, Fault> {
-        let workspace: Workspace = params::parse(self.params.clone())?;
-        let (threads, place) = (self.threads(), workspace.place()?);
+    async fn open_thread(&self, method: Method, workspace: Workspace) -> Result<Arc<Attached>, Fault> {
+        let (threads, mut directories) = (self.threads(), Threads::resolve(workspace.directories()).await?);
+        let cwd = directories.remove(0);
         let thread = match method {
-            Method::New => threads.create(&self.client, place)?,
-            Method::Fork => threads.fork(&self.client, &self.thread_id()?, place).await?,
-            _ => threads.open(&self.client, &self.thread_id()?, Some(place)).await?,
+            Method::New => threads.create(&self.client, cwd.clone()).await?,
+            Method::Fork => threads.fork(&self.client, self.thread_id()?, cwd.clone()).await?,
+            _ => threads.open(&self.client, self.thread_id()?).await?,
         };
-        thread.prepare(&self.client).await?;
-        let attachment = self.attach(&thread, workspace)?;
-        if method == Method::Load
-            && let Err(fault) = attachment.replay().await
-        {
-            self.forget(&thread.id);
-            return Err(fault);
+        let own = thread.view().await?.cwd;
+        if own != cwd {
+            return Err(Fault::about(own)(Refusal::OtherDirectory));
         }
-        Ok(attachment)
+        thread.prepare(&self.client, &directories).await?;
+        self.attach(thread, workspace, cwd, directories, method == Method::Load).await
     }
 
-    fn attach(&self, thread: &Arc<Thread>, workspace: Workspace) -> Result<Arc<Attachment>, Fault> {
-        let host = self.connection.server.host();
-        let servers = workspace.mcp_servers.clone().unwrap_or_default();
+    async fn attach(
+        &self,
+        thread: Arc<Thread>,
+        workspace: Workspace,
+        cwd: PathBuf,
+        more_directories: Vec<PathBuf>,
+        replays: bool,
+    ) -> Result<Arc<Attached>, Fault> {
+        let (host, id, mode) = (self.connection.server.host(), thread.id.clone(), thread.view().await?.settings.mode);
         if self.client.caller.may_have(Authority::Ask) {
-            host.vault.learn(servers.iter().flat_map(secrets::in_mcp_server).collect());
+            host.vault.learn(workspace.mcp_servers.iter().flat_map(secrets_of).collect());
         }
-        let mut open = self.connection.threads.locked();
-        open.attached.retain(|_, attachment| attachment.is_attached());
-        if open.has_ended
-            || (open.attached.len() >= limits::THREADS_PER_CONNECTION && !open.attached.contains_key(&thread.id))
+        let spellings = [&cwd].into_iter().chain(&more_directories).cloned().zip(workspace.directories()).collect();
+        let editor = Arc::new(ThreadEditor::new(self.wire.clone(), host.clone(), &self.client, &id, spellings, mode));
+        let (client, mcp_servers, left) =
+            (self.client.clone(), workspace.mcp_servers.clone(), CancellationToken::new());
+        let attachment = Arc::new(Attachment { client, editor, more_directories, mcp_servers, left });
+        let attached = Arc::new(Attached { thread, attachment, cwd });
         {
-            return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
+            let mut open = self.connection.threads.locked();
+            open.attached.retain(|_, attached| !attached.attachment.left.is_cancelled());
+            if open.has_ended
+                || (open.attached.len() >= limits::THREADS_PER_CONNECTION && !open.attached.contains_key(&id))
+            {
+                return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
+            }
+            self.wire.remember(&id, Some(Memo::Thread { id: id.clone(), workspace: workspace.clone() }));
+            open.workspaces.insert(id.clone(), workspace);
+            open.closed.retain(|closed| *closed != id);
+            open.attached.insert(id.clone(), attached.clone()).inspect(|earlier| earlier.detach());
         }
-        self.wire.remember(&thread.id, Some(Memo::Thread { id: thread.id.clone(), workspace: workspace.clone() }));
-        let editor = Arc::new(Editor::new(self.wire.clone(), host.clone(), &self.client, thread, workspace));
-        let attachment = Arc::new(thread.attach(self.client.clone(), editor, servers));
-        open.remembered.remove(&thread.id);
-        open.closed.retain(|id| *id != thread.id);
-        if let Some(earlier) = open.attached.insert(thread.id.clone(), attachment.clone()) {
-            earlier.detach();
-        }
-        Ok(attachment)
+        attached.follow(replays).await.inspect_err(|_| self.forget(&id))?;
+        Ok(attached)
     }
 
     /// An owner may name a thread that it had open before a restart, and it is opened again.
-    pub(super) async fn attachment(&self) -> Result<Arc<Attachment>, Fault> {
+    pub(super) async fn attached(&self) -> Result<Arc<Attached>, Fault> {
         let id = self.thread_id()?;
         let workspace = {
             let open = self.connection.threads.locked();
-            match open.attached.get(&id) {
-                Some(attachment) if attachment.is_attached() => return Ok(attachment.clone()),
-                None if surface::serves(Method::Resume, self.client.caller) && !open.closed.contains(&id) => {
-                    open.remembered.get(&id).cloned()
-                }
-                _ => return Err(Fault::about(&id)(Refusal::UnknownThread)),
+            let may_reopen =
+                surface::serves(Method::Resume, self.client.caller) && !open.closed.iter().any(|closed| closed == id);
+            match open.attached.get(id).filter(|attached| !attached.thread.has_panicked()) {
+                Some(attached) if !attached.attachment.left.is_cancelled() => return Ok(attached.clone()),
+                None if may_reopen => open.workspaces.get(id).cloned(),
+                _ => return Err(Fault::about(id)(Refusal::UnknownThread)),
             }
         };
-        let place = workspace.as_ref().map(Workspace::place).transpose()?;
-        let thread = self.threads().open(&self.client, &id, place).await?;
-        self.attach(&thread, workspace.unwrap_or_else(|| Workspace::at(thread.place().cwd)))
+        let thread = self.threads().open(&self.client, id).await?;
+        let cwd = thread.view().await?.cwd;
+        let workspace = workspace.unwrap_or_else(|| Workspace::at(cwd.clone()));
+        let more = Threads::resolve(workspace.directories().split_off(1)).await?;
+        self.attach(thread, workspace, cwd, more, false).await
     }
 
-    pub(super) fn forget(&self, id: &str) -> Option<Arc<Attachment>> {
+    pub(super) fn forget(&self, id: &str) {
         self.wire.remember(id, None);
         let mut open = self.connection.threads.locked();
-        open.remembered.remove(id);
+        open.workspaces.remove(id);
         open.closed.push_front(id.to_owned());
         open.closed.truncate(limits::THREADS_PER_CONNECTION);
-        open.attached.remove(id)
+        open.attached.remove(id);
+    }
+}
+
+/// They belong to the editor that named the server, not to those that follow it.
+fn secrets_of(server: &wire::McpServer) -> Vec<String> {
+    match server {
+        wire::McpServer::Stdio(server) => {
+            server.env.iter().flat_map(|pair| secrets::in_variable(&pair.name, &pair.value)).collect()
+        }
+        wire::McpServer::Http(wire::McpServerHttp { headers, .. })
+        | wire::McpServer::Sse(wire::McpServerSse { headers, .. }) => {
+            headers.iter().flat_map(|pair| secrets::in_variable(&pair.name, &pair.value)).collect()
+        }
+        _ => Vec::new(),
     }
 }

@@ -4,17 +4,26 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::{Authority, Caller};
 use omp_acp_policy::redaction::Stream;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::options::config_options;
-use crate::agent::{Content, Event, Host, Location, ToolCall, ToolContent, ToolKind};
+use crate::agent::{Event, Host, Location, ToolCall, ToolContent, ToolKind, ToolResult};
 use crate::secrets::Vault;
 use crate::util::fence;
 
 const TITLE_CHARACTERS: usize = 120;
-const CHUNKS: [&str; 2] = ["agent_message_chunk", "agent_thought_chunk"];
+
+#[derive(Serialize)]
+#[serde(tag = "sessionUpdate", rename_all = "snake_case")]
+pub enum Update {
+    /// The schema's own type leaves out a status or a kind that is the default, and not every editor fills it in.
+    ToolCall(wire::ToolCallUpdate),
+    #[serde(untagged)]
+    Other(wire::SessionUpdate),
+}
 
 pub struct Presenter {
     host: Arc<Host>,
@@ -43,7 +52,7 @@ impl Presenter {
         }
     }
 
-    pub fn present(&mut self, event: &Event) -> Vec<Value> {
+    pub fn present(&mut self, event: &Event) -> Vec<Update> {
         let redactor = self.host.vault.redactor();
         let (flushed, pushed): (&[usize], _) = match event {
             Event::Text(text) => (&[1], Some((0, text))),
@@ -55,103 +64,111 @@ impl Presenter {
             flushed.iter().map(|&stream| (stream, self.streams[stream].flush(&redactor))).collect();
         pieces.extend(pushed.map(|(stream, text)| (stream, self.streams[stream].push(&redactor, text))));
         let chunks = pieces.into_iter().filter(|(_, text)| !text.is_empty());
-        let mut updates: Vec<Value> = chunks
-            .map(|(stream, text)| json!({"sessionUpdate": CHUNKS[stream], "content": {"type": "text", "text": self.host.vault.without_signatures(text)}}))
+        let mut updates: Vec<Update> = chunks
+            .map(|(stream, text)| {
+                let chunk = wire::ContentChunk::new(self.host.vault.without_signatures(text).into());
+                Update::Other([wire::SessionUpdate::AgentMessageChunk, wire::SessionUpdate::AgentThoughtChunk][stream](
+                    chunk,
+                ))
+            })
             .collect();
         if let Event::Options(options) = event
             && std::mem::replace(&mut self.mode, options.mode) != options.mode
         {
-            updates.push(json!({"sessionUpdate": "current_mode_update", "currentModeId": options.mode}));
+            updates.push(Update::Other(wire::SessionUpdate::CurrentModeUpdate(wire::CurrentModeUpdate::new(
+                options.mode.id(),
+            ))));
         }
-        if let Some((kind, mut update)) = self.update(event) {
-            update["sessionUpdate"] = kind.into();
-            updates.push(update);
-        }
+        updates.extend(self.update(event));
         updates
     }
 
-    fn update(&mut self, event: &Event) -> Option<(&'static str, Value)> {
+    fn update(&mut self, event: &Event) -> Option<Update> {
+        use wire::SessionUpdate as To;
         let vault = &self.host.vault;
-        Some(match event {
+        Some(Update::Other(match event {
             Event::Text(_) | Event::Thought(_) | Event::Pause => return None,
-            Event::User(content) => ("user_message_chunk", json!({"content": content.block(|text| vault.scrub(text))})),
-            Event::ToolStarted(call) => ("tool_call", self.call(call, "in_progress")),
-            Event::ToolProgress { id, terminal: Some(terminal), .. } if self.terminals.contains(terminal) => {
-                self.in_terminal.insert(id.clone()).then_some(())?;
-                (
-                    "tool_call_update",
-                    json!({"toolCallId": id, "content": [{"type": "terminal", "terminalId": terminal}]}),
-                )
+            Event::User(content) => {
+                To::UserMessageChunk(wire::ContentChunk::new(content.block(|text| vault.scrub(text))))
             }
-            Event::ToolProgress { output, .. } if output.is_empty() => return None,
-            Event::ToolProgress { id, output, .. } => {
-                let content = self.content(&[ToolContent::Output(vault.redactor().unfinished(output))]);
-                ("tool_call_update", json!({"toolCallId": id, "status": "in_progress", "content": content}))
+            Event::ToolStarted(call) => {
+                return Some(Update::ToolCall(self.call(call, wire::ToolCallStatus::InProgress)));
             }
-            Event::ToolEnded(result) => {
-                let mut update =
-                    json!({"toolCallId": result.id, "status": if result.failed { "failed" } else { "completed" }});
-                if !self.in_terminal.remove(&result.id) {
-                    update["content"] = self.content(&result.content);
-                }
-                if !result.locations.is_empty() {
-                    update["locations"] = self.locations(&result.locations);
-                }
-                if result.details.as_object().is_some_and(|details| !details.is_empty()) {
-                    update["rawOutput"] = vault.redactor().json(&result.details);
-                }
-                ("tool_call_update", update)
+            Event::ToolProgress { id, output, terminal } => {
+                tool_update(id, self.progress(id, output, terminal.as_ref())?)
             }
-            Event::Plan(items) => {
-                let entries = items.iter().map(
-                    |item| json!({"content": vault.scrub(&item.content), "priority": "medium", "status": item.status}),
-                );
-                ("plan", json!({"entries": entries.collect::<Value>()}))
+            Event::ToolEnded(result) => tool_update(&result.id, self.result(result)),
+            Event::Plan(entries) => {
+                let scrub = |entry: &wire::PlanEntry| {
+                    wire::PlanEntry::new(vault.scrub(&entry.content), entry.priority.clone(), entry.status.clone())
+                };
+                To::Plan(wire::Plan::new(entries.iter().map(scrub).collect()))
             }
-            Event::Usage(usage) => (
-                "usage_update",
-                json!({"used": usage.used, "size": usage.size, "cost": {"amount": usage.dollars, "currency": "USD"}}),
+            Event::Usage(usage) => To::UsageUpdate(
+                wire::UsageUpdate::new(usage.used, usage.size).cost(wire::Cost::new(usage.dollars, "USD")),
             ),
-            Event::Title(text) => ("session_info_update", json!({"title": title(text, vault)})),
+            Event::Title(text) => To::SessionInfoUpdate(wire::SessionInfoUpdate::new().title(title(text, vault))),
             Event::Commands(commands) => {
                 let commands = commands.iter().map(|command| {
-                    let input = command.hint.as_ref().map(|hint| json!({"hint": vault.scrub(hint)}));
-                    json!({"name": command.name, "description": vault.scrub(&command.description), "input": input})
+                    let hint = command.hint.as_ref().map(|hint| wire::UnstructuredCommandInput::new(vault.scrub(hint)));
+                    wire::AvailableCommand::new(&command.name, vault.scrub(&command.description))
+                        .input(hint.map(wire::AvailableCommandInput::Unstructured))
                 });
-                ("available_commands_update", json!({"availableCommands": commands.collect::<Value>()}))
+                To::AvailableCommandsUpdate(wire::AvailableCommandsUpdate::new(commands.collect()))
             }
             Event::Options(options) => {
-                ("config_option_update", json!({"configOptions": config_options(options, self.caller)}))
+                To::ConfigOptionUpdate(wire::ConfigOptionUpdate::new(config_options(options, self.caller)))
             }
-        })
+        }))
     }
 
-    pub fn call(&self, call: &ToolCall, status: &str) -> Value {
+    pub fn call(&self, call: &ToolCall, status: wire::ToolCallStatus) -> wire::ToolCallUpdate {
         let vault = &self.host.vault;
-        json!({
-            "toolCallId": call.id,
-            // Some editors show nothing of a command but its title, so that is never cut.
-            "title": if matches!(call.kind, ToolKind::Execute) { vault.scrub(&call.title) } else { title(&call.title, vault) },
-            "kind": call.kind,
-            "status": status,
-            "locations": self.locations(&call.locations),
-            "rawInput": vault.redactor().json(&call.input),
-        })
+        // Some editors show nothing of a command but its title, so that is never cut.
+        let title = if call.kind == ToolKind::Execute { vault.scrub(&call.title) } else { title(&call.title, vault) };
+        let fields = wire::ToolCallUpdateFields::new()
+            .title(title)
+            .kind(call.kind)
+            .status(status)
+            .locations(self.locations(&call.locations));
+        wire::ToolCallUpdate::new(
+            call.id.clone(),
+            fields.raw_input(Some(vault.redactor().json(&call.input)).filter(|input| !input.is_null())),
+        )
     }
 
-    pub fn content(&self, content: &[ToolContent]) -> Value {
+    fn progress(&mut self, id: &str, output: &str, terminal: Option<&String>) -> Option<wire::ToolCallUpdateFields> {
+        let fields = wire::ToolCallUpdateFields::new();
+        if let Some(terminal) = terminal.filter(|terminal| self.terminals.contains(*terminal)) {
+            let shown = vec![wire::ToolCallContent::Terminal(wire::Terminal::new(terminal.clone()))];
+            return self.in_terminal.insert(id.to_owned()).then(|| fields.content(shown));
+        }
+        let so_far = ToolContent::Output(self.host.vault.redactor().unfinished(output));
+        (!output.is_empty()).then(|| fields.status(wire::ToolCallStatus::InProgress).content(self.content(&[so_far])))
+    }
+
+    fn result(&mut self, result: &ToolResult) -> wire::ToolCallUpdateFields {
+        let has_details = result.details.as_object().is_some_and(|details| !details.is_empty());
+        wire::ToolCallUpdateFields::new()
+            .status(if result.failed { wire::ToolCallStatus::Failed } else { wire::ToolCallStatus::Completed })
+            .content((!self.in_terminal.remove(&result.id)).then(|| self.content(&result.content)))
+            .locations((!result.locations.is_empty()).then(|| self.locations(&result.locations)))
+            .raw_output(has_details.then(|| self.host.vault.redactor().json(&result.details)))
+    }
+
+    pub fn content(&self, content: &[ToolContent]) -> Vec<wire::ToolCallContent> {
         let vault = &self.host.vault;
-        let text =
-            |text: String| json!({"type": "content", "content": Content::Text(text).block(|text| vault.scrub(text))});
         let item = |item: &ToolContent| match item {
-            ToolContent::Text(plain) => text(plain.clone()),
-            ToolContent::Output(output) => text(format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end())),
+            ToolContent::Text(plain) => vault.scrub(plain).into(),
+            ToolContent::Output(output) => {
+                vault.scrub(&format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end())).into()
+            }
             ToolContent::Image { mime_type, data } => {
-                json!({"type": "content", "content": {"type": "image", "mimeType": mime_type, "data": data}})
+                wire::ContentBlock::Image(wire::ImageContent::new(data, mime_type)).into()
             }
-            ToolContent::Diff { path, old, new } => {
-                json!({"type": "diff", "path": vault.scrub(&self.spell(path)), "oldText": old.as_deref().map(|old| vault.scrub(old)), "newText": vault.scrub(new)})
-            }
+            ToolContent::Diff { path, old, new } => wire::Diff::new(vault.scrub(&self.spell(path)), vault.scrub(new))
+                .old_text(old.as_deref().map(|old| vault.scrub(old)))
+                .into(),
         };
         content.iter().map(item).collect()
     }
@@ -165,12 +182,15 @@ impl Presenter {
         respelled.unwrap_or(path.to_owned()).display().to_string()
     }
 
-    fn locations(&self, locations: &[Location]) -> Value {
-        locations
-            .iter()
-            .map(|location| json!({"path": self.host.vault.scrub(&self.spell(&location.path)), "line": location.line}))
-            .collect()
+    fn locations(&self, locations: &[Location]) -> Vec<wire::ToolCallLocation> {
+        let location =
+            |at: &Location| wire::ToolCallLocation::new(self.host.vault.scrub(&self.spell(&at.path))).line(at.line);
+        locations.iter().map(location).collect()
     }
+}
+
+pub fn tool_update(id: &str, fields: wire::ToolCallUpdateFields) -> wire::SessionUpdate {
+    wire::SessionUpdate::ToolCallUpdate(wire::ToolCallUpdate::new(id.to_owned(), fields))
 }
 
 /// One short line. It is cut after it is redacted, so that no part of a secret is left.

@@ -3,48 +3,120 @@
 use std::sync::{Arc, Weak};
 
 use omp_acp_policy::authority::Peer;
-use serde_json::{Value, json};
+use omp_acp_policy::sandbox::Sandbox;
+use serde::{Deserialize, Serialize};
 
 use super::Server;
-use super::connection::Connection;
 use crate::platform;
-use crate::util::{Locked, blocking};
+use crate::pool::ClientId;
+use crate::pool::slots::State;
+use crate::store::blocking;
+use crate::thread::Thread;
+use crate::util::Locked;
 
-pub async fn report(server: &Server) -> Value {
+/// A daemon of another release may leave any field out.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub runtime: String,
+    pub release: Option<String>,
+    pub slow_answers: Option<bool>,
+    pub authority: String,
+    pub roots: Vec<String>,
+    pub sandbox: Option<Sandbox>,
+    pub resident_bytes: u64,
+    pub connections: Vec<ConnectionStatus>,
+    pub threads: Vec<ThreadStatus>,
+    pub runtimes: Vec<RuntimeStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ConnectionStatus {
+    id: ClientId,
+    peer: String,
+    client: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ThreadStatus {
+    pub id: String,
+    pub cwd: String,
+    pub mode: String,
+    pub model: Option<String>,
+    pub state: String,
+    pub connections: Vec<ClientId>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuntimeStatus {
+    pid: Option<u32>,
+    state: String,
+    release: Option<String>,
+    connection: Option<ClientId>,
+    cwd: String,
+    sandbox: Option<Sandbox>,
+    resident_bytes: u64,
+}
+
+pub async fn report(server: &Server) -> Status {
     let processes = blocking(platform::processes).await;
     let resident =
         |pid: u32| processes.iter().find(|process| process.pid == pid).map_or(0, |process| process.resident_bytes);
     let (sandbox, proof) = (server.host().sandbox, server.host().proofs.latest());
-
-    let connection = |connection: Arc<Connection>| {
-        let peer = if connection.caller.peer() == Peer::Guest { "guest" } else { "owner" };
-        json!({"id": connection.id, "peer": peer, "client": connection.client.get().and_then(|client| client.name.as_deref())})
-    };
-    let runtimes = server.threads.pool.report().into_iter().map(|report| {
-        let keeper = report.runtime.keeper_pid();
+    let threads = futures::future::join_all(server.threads.all().into_iter().map(thread_status)).await;
+    let runtimes = server.threads.pool.runtimes(|_| true).into_iter().map(|(slot, runtime)| {
+        let keeper = *runtime.context.keeper.locked();
         let tree = keeper.map(|keeper| platform::descendants(&processes, keeper)).unwrap_or_default();
-        json!({
-            "pid": tree.first().map(|runtime| runtime.pid),
-            "state": report.state,
-            "release": report.runtime.release(),
-            "connection": report.client,
-            "cwd": report.runtime.spec.place.cwd.display().to_string(),
-            "sandbox": sandbox.filter(|_| report.runtime.spec.confined),
-            "residentBytes": tree.iter().map(|process| process.resident_bytes).chain(keeper.map(resident)).sum::<u64>(),
-        })
+        let state = match slot.state {
+            _ if !slot.has_started => "starting",
+            State::Spare(_) => "spare",
+            State::Idle(_) => "idle",
+            State::Leased(_) | State::Background(_) => "busy",
+        };
+        RuntimeStatus {
+            pid: tree.first().map(|runtime| runtime.pid),
+            state: state.to_owned(),
+            release: runtime.context.release.get().cloned(),
+            connection: slot.user().map(|user| user.client),
+            cwd: slot.spec.place.cwd.display().to_string(),
+            sandbox: sandbox.filter(|_| slot.spec.confined),
+            resident_bytes: tree.iter().map(|process| process.resident_bytes).chain(keeper.map(resident)).sum(),
+        }
     });
-    json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "pid": std::process::id(),
-        "runtime": server.threads.pool.agent.name(),
-        "release": proof.as_ref().map(|proof| &proof.release),
-        "slowAnswers": proof.as_ref().map(|proof| proof.is_slow),
-        "authority": server.ceiling,
-        "roots": server.threads.roots.iter().map(|root| root.to_string_lossy()).collect::<Value>(),
-        "sandbox": sandbox,
-        "residentBytes": resident(std::process::id()),
-        "connections": server.connections.locked().iter().filter_map(Weak::upgrade).map(connection).collect::<Value>(),
-        "threads": server.threads.report(),
-        "runtimes": runtimes.collect::<Value>(),
+    let connections: Vec<_> = server.connections.locked().iter().filter_map(Weak::upgrade).collect();
+    let connections = connections.iter().map(|connection| ConnectionStatus {
+        id: connection.id,
+        peer: if connection.caller.peer() == Peer::Guest { "guest" } else { "owner" }.to_owned(),
+        client: connection.client.get().and_then(|client| client.name.clone()),
+    });
+    Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        pid: std::process::id(),
+        runtime: server.threads.pool.agent.name().to_owned(),
+        slow_answers: proof.as_ref().map(|proof| proof.is_slow),
+        release: proof.map(|proof| proof.release),
+        authority: server.ceiling.to_string(),
+        roots: server.threads.roots.iter().map(|root| root.display().to_string()).collect(),
+        sandbox,
+        resident_bytes: resident(std::process::id()),
+        connections: connections.collect(),
+        threads: threads.into_iter().flatten().collect(),
+        runtimes: runtimes.collect(),
+    }
+}
+
+async fn thread_status(thread: Arc<Thread>) -> Option<ThreadStatus> {
+    let view = thread.view().await.ok()?;
+    Some(ThreadStatus {
+        id: thread.id.clone(),
+        cwd: view.cwd.display().to_string(),
+        mode: view.settings.mode.to_string(),
+        model: view.settings.choice().model,
+        state: if view.is_running { "running" } else { "idle" }.to_owned(),
+        connections: view.clients,
     })
 }

@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::environment::Environment;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+
+use crate::store::Disk;
 
 /// Everything about a runtime that is fixed once it has started.
+#[derive(Default)]
 pub struct Spec {
     pub place: Place,
     pub confined: bool,
@@ -33,14 +36,22 @@ impl Spec {
     }
 }
 
-/// A thread's directories, with their symlinks resolved.
-#[derive(Clone, PartialEq, Eq)]
+/// A thread's directories as they are now, with their symlinks resolved.
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Place {
     pub cwd: PathBuf,
     pub more: Vec<PathBuf>,
+    /// Of each directory and its parents. A project that has been removed and made again is another place.
+    pub inodes: Vec<(PathBuf, u64)>,
 }
 
 impl Place {
+    pub fn new(cwd: PathBuf, more: Vec<PathBuf>, disk: Disk) -> Self {
+        let folders = [&cwd].into_iter().chain(&more).flat_map(|directory| directory.ancestors());
+        let inodes = folders.filter_map(|folder| Some((folder.to_owned(), disk.folder_inode(folder)?))).collect();
+        Self { cwd, more, inodes }
+    }
+
     pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.cwd).chain(&self.more)
     }
@@ -71,17 +82,18 @@ impl Choice {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Opening {
     pub thread: String,
     /// `None` until the thread's first turn.
     pub file: Option<PathBuf>,
+    /// The runtime has this thread open, and nobody else has written its file since.
+    pub is_current: bool,
     pub choice: Choice,
     pub title: Option<String>,
     pub services: Services,
-    /// As the editor named them.
-    pub mcp_servers: Vec<Value>,
+    pub mcp_servers: Vec<wire::McpServer>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,21 +117,50 @@ pub enum Content {
 
 impl Content {
     /// As an ACP content block, with its text put through `scrub`.
-    pub fn block(&self, scrub: impl Fn(&str) -> String) -> Value {
+    pub fn block(&self, scrub: impl Fn(&str) -> String) -> wire::ContentBlock {
         match self {
-            Self::Text(text) => json!({"type": "text", "text": scrub(text)}),
-            Self::Image { mime_type, data } => json!({"type": "image", "mimeType": mime_type, "data": data}),
+            Self::Text(text) => scrub(text).into(),
+            Self::Image { mime_type, data } => wire::ContentBlock::Image(wire::ImageContent::new(data, mime_type)),
             Self::Link { name, uri } => {
-                json!({"type": "resource_link", "name": scrub(name), "uri": scrub(uri)})
+                wire::ContentBlock::ResourceLink(wire::ResourceLink::new(scrub(name), scrub(uri)))
             }
             Self::Embedded { uri, text } => {
-                json!({"type": "resource", "resource": {"uri": scrub(uri), "text": scrub(text)}})
+                let file = wire::TextResourceContents::new(scrub(text), scrub(uri));
+                wire::ContentBlock::Resource(wire::EmbeddedResource::new(
+                    wire::EmbeddedResourceResource::TextResourceContents(file),
+                ))
             }
         }
     }
+
+    /// `None` for a kind that no agent takes.
+    pub fn from_block(block: wire::ContentBlock) -> Option<Self> {
+        use wire::EmbeddedResourceResource::{BlobResourceContents, TextResourceContents};
+        Some(match block {
+            wire::ContentBlock::Text(block) => Self::Text(block.text),
+            wire::ContentBlock::Image(image) => Self::Image { mime_type: image.mime_type, data: image.data },
+            wire::ContentBlock::ResourceLink(link) => Self::Link { name: link.name, uri: link.uri },
+            wire::ContentBlock::Resource(embedded) => match embedded.resource {
+                TextResourceContents(file) => Self::Embedded { uri: file.uri, text: file.text },
+                BlobResourceContents(file) => match file.mime_type.filter(|kind| kind.starts_with("image/")) {
+                    Some(mime_type) => Self::Image { mime_type, data: file.blob },
+                    None => Self::Link { name: file.uri.clone(), uri: file.uri },
+                },
+                _ => return None,
+            },
+            _ => return None,
+        })
+    }
 }
 
+#[derive(Clone)]
 pub struct Prompt(pub Vec<Content>);
+
+impl Prompt {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|content| if let Content::Text(text) = content { Some(&**text) } else { None })
+    }
+}
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 pub struct Catalog {
@@ -166,6 +207,7 @@ pub struct Activity {
     pub busy: bool,
     /// A job or a subagent is still at work, and will start a turn when it reports.
     pub background: bool,
+    pub cwd: Option<PathBuf>,
     pub choice: Choice,
     pub title: Option<String>,
     pub usage: Option<super::Usage>,

@@ -1,63 +1,67 @@
 //! A runtime's way to its thread, and to the end of its processes.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::approval::UserRules;
-use omp_acp_policy::commands;
 use omp_acp_policy::refusal::Refusal;
-use serde_json::Value;
+use omp_acp_policy::{commands, limits};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Catalog, Event, Host, Listener, Proposal, RuntimeError, Signal, Spec, ToolCall, ToolContent, ToolKind, ToolResult,
+    Catalog, Event, Host, Listener, Proposal, RuntimeError, Signal, Spec, Startup, ToolCall, ToolContent, ToolKind,
+    ToolResult,
 };
-use crate::agents::pi_rpc::history::journal::Journal;
 use crate::util::Locked;
 
 /// What a runtime's own tasks share with its handle.
 pub struct RuntimeContext {
     pub host: Arc<Host>,
+    /// As it was started. It may have moved since.
+    pub startup: Arc<Startup>,
     pub stop: CancellationToken,
     pub keeper: Mutex<Option<u32>>,
-    /// The runtime, if these are the context of just one of its processes.
-    parent: Option<Arc<RuntimeContext>>,
+    /// The runtime, if this is the context of just one of its processes.
+    parent: Option<Arc<Self>>,
     pub release: OnceLock<String>,
     /// The latest lines on its stderr.
     pub last_words: Mutex<VecDeque<String>>,
-    pub exit: SetOnce<RuntimeError>,
-    pub listener: Mutex<Option<Arc<dyn Listener>>>,
+    exit: SetOnce<RuntimeError>,
+    listener: Mutex<Option<Arc<dyn Listener>>>,
+    frames: AtomicU64,
 }
 
 impl RuntimeContext {
-    pub fn new(host: Arc<Host>) -> Arc<Self> {
-        let stop = CancellationToken::new();
-        Arc::new(Self {
-            host,
-            stop,
-            parent: None,
-            keeper: Mutex::default(),
-            release: OnceLock::new(),
-            last_words: Mutex::default(),
-            exit: SetOnce::new(),
-            listener: Mutex::default(),
-        })
+    pub fn new(host: Arc<Host>, startup: Arc<Startup>) -> Self {
+        let (stop, keeper, release, last_words, exit, listener, frames) = Default::default();
+        Self { host, startup, stop, keeper, parent: None, release, last_words, exit, listener, frames }
     }
 
     /// For one process of a runtime that has several in turn. It can end without the runtime ending.
     pub fn child(self: &Arc<Self>) -> Arc<Self> {
-        let (host, stop, parent) = (self.host.clone(), self.stop.child_token(), Some(self.clone()));
-        Arc::new(Self {
-            host,
-            stop,
-            parent,
-            keeper: Mutex::default(),
-            release: OnceLock::new(),
-            last_words: Mutex::default(),
-            exit: SetOnce::new(),
-            listener: Mutex::default(),
-        })
+        let fresh = Self::new(self.host.clone(), self.startup.clone());
+        Arc::new(Self { stop: self.stop.child_token(), parent: Some(self.clone()), ..fresh })
+    }
+
+    pub fn spec(&self) -> &Arc<Spec> {
+        &self.startup.spec
+    }
+
+    pub fn listen(&self, listener: Option<Arc<dyn Listener>>) {
+        let listener = listener.filter(|_| !self.exit.initialized());
+        let previous = std::mem::replace(&mut *self.listener.locked(), listener);
+        drop(previous);
+    }
+
+    /// To be awaited for each frame, so that a runtime cannot get further ahead of its thread than the limit.
+    pub async fn keep_pace(&self) {
+        if self.frames.fetch_add(1, Ordering::Relaxed).is_multiple_of(limits::FRAMES_AHEAD)
+            && let Some(listener) = self.listener()
+        {
+            listener.caught_up().await;
+        }
     }
 
     pub fn note_keeper(&self, pid: Option<u32>) {
@@ -73,28 +77,16 @@ impl RuntimeContext {
     }
 
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
-    pub fn admit_command(&self, spec: &Spec, catalog: &Catalog, text: &str) -> bool {
+    pub fn admit_command(&self, catalog: &Catalog, text: &str) -> bool {
         let known = catalog.commands.iter().flat_map(|command| {
             command.aliases.iter().chain([&command.name]).map(|name| (name.as_str(), command.harmless))
         });
-        let refusal = commands::admit(text, known).err().filter(|_| spec.confined);
+        let refusal = commands::admit(text, known).err().filter(|_| self.spec().confined);
         if let Some(refusal) = refusal {
             self.signal(Signal::Refused(refusal, format!("/{}", commands::name(text).unwrap_or_default())));
             self.signal(Signal::Ended);
         }
         refusal.is_none()
-    }
-
-    /// Signals, and stores what is shown if the agent leaves its history to us.
-    pub fn record(&self, journal: &Mutex<Option<Journal>>, signal: Signal) {
-        let stored = match (&signal, journal.locked().as_mut()) {
-            (Signal::Show(event), Some(journal)) => journal.record(event),
-            _ => Ok(()),
-        };
-        self.signal(signal);
-        if let Err(error) = stored {
-            self.signal(Signal::Show(Event::aside(&format!("This part of the thread could not be stored: {error}"))));
-        }
     }
 
     /// Asks about an action that is not one of the agent's tool calls, and shows it as one.
@@ -105,16 +97,8 @@ impl RuntimeContext {
         title: &str,
         preview: Vec<ToolContent>,
     ) -> Result<(), Refusal> {
-        let id = format!("permission-{}", uuid::Uuid::now_v7());
-        let call = ToolCall {
-            id: id.clone(),
-            name: name.to_owned(),
-            kind,
-            title: title.to_owned(),
-            locations: Vec::new(),
-            input: Value::Null,
-        };
-        let proposal = Proposal { call: Arc::new(call), preview, user_rules: UserRules::UNASKED };
+        let call = Arc::new(ToolCall::own(name, kind, title));
+        let (id, proposal) = (call.id.clone(), Proposal { call, preview, user_rules: UserRules::UNASKED });
         let verdict = self.listener().ok_or(Refusal::Unattended)?.approve(proposal).await.map(drop);
         let reason = verdict.map_or_else(Refusal::explained, |()| "Allowed.".to_owned());
         self.signal(Signal::Show(Event::ToolEnded(Arc::new(ToolResult {
@@ -144,8 +128,7 @@ impl RuntimeContext {
     pub fn exit(&self, cause: RuntimeError) {
         let _ = self.exit.set(cause);
         self.stop.cancel();
-        let listener = self.listener.locked().take();
-        drop(listener);
+        self.listen(None);
     }
 
     /// Runs `work` for as long as the runtime lives.

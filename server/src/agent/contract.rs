@@ -15,9 +15,9 @@ use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
 use super::proof::{Proofs, TrialModel};
-use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Spec, UserFiles};
+use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Startup, UserFiles};
 use crate::secrets::Vault;
-use crate::store::Store;
+use crate::store::{Disk, Stamp, Store, about};
 
 /// How the operator wants the agent started. It never comes from a client.
 #[derive(Clone, Default)]
@@ -41,9 +41,11 @@ impl Launcher {
         usual: &Path,
         install: &'static str,
         environment: &Environment,
+        disk: Disk,
     ) -> Result<PathBuf, RuntimeError> {
         let name = self.command.as_deref().unwrap_or(usual);
-        self.find(name, environment).ok_or_else(|| RuntimeError::Missing { name: name.display().to_string(), install })
+        self.find(name, environment, disk)
+            .ok_or_else(|| RuntimeError::Missing { name: name.display().to_string(), install })
     }
 
     /// No thread is read-only while the operator has fixed the arguments.
@@ -57,7 +59,8 @@ impl Launcher {
     }
 
     /// Relative entries of `PATH` are left out: they would find a program in the project.
-    pub fn find(&self, name: &Path, environment: &Environment) -> Option<PathBuf> {
+    #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+    pub fn find(&self, name: &Path, environment: &Environment, _: Disk) -> Option<PathBuf> {
         let paths = environment.get("PATH").into_iter().chain(self.search_path.as_deref());
         let folders =
             std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
@@ -90,16 +93,16 @@ pub trait Agent: Send + Sync {
 
     fn host(&self) -> &Arc<Host>;
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError>;
+    fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError>;
 
     /// The editor's variables, with what the operator has chosen for this agent.
     fn environment(&self, environment: &Environment) -> Environment {
         environment.clone()
     }
 
-    async fn start(&self, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError>;
+    async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError>;
 
-    fn user_files(&self, environment: &Environment) -> UserFiles;
+    fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles;
 
     /// What it can do of all that we serve.
     async fn offers(&self, _environment: &Arc<Environment>) -> Offers {
@@ -111,7 +114,7 @@ pub trait Agent: Send + Sync {
         false
     }
 
-    fn history(&self, environment: &Environment) -> Arc<dyn History>;
+    fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History>;
 }
 
 /// One started runtime. It has one thread open at a time.
@@ -124,7 +127,7 @@ pub trait Driver: Send + Sync {
         false
     }
 
-    async fn enter(&self, _place: &Place) -> Result<(), RuntimeError> {
+    async fn enter(&self, _startup: &Arc<Startup>) -> Result<(), RuntimeError> {
         Err(RuntimeError::Start("it cannot change its directory".to_owned()))
     }
 
@@ -162,27 +165,27 @@ pub struct Stored {
 pub struct Snapshot {
     pub file: Arc<File>,
     pub length: u64,
+    pub stamp: Stamp,
 }
 
 impl Snapshot {
-    pub fn take(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        Ok(Self { length: file.metadata()?.len(), file: Arc::new(file) })
+    #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+    pub fn take(path: &Path, _: Disk) -> io::Result<Self> {
+        let file = File::open(path).map_err(about(path))?;
+        let metadata = file.metadata()?;
+        Ok(Self { length: metadata.len(), stamp: Stamp::from(&metadata), file: Arc::new(file) })
     }
 }
 
-/// An agent's stored threads. Every method blocks.
-pub trait History: Send + Sync {
+/// An agent's stored threads. Every method blocks, so it stays on the thread that made it.
+pub trait History {
     /// The threads that have something in them, in no order.
     fn list(&self) -> io::Result<Vec<Arc<Stored>>>;
 
     fn find(&self, id: &str) -> io::Result<Option<Stored>>;
 
-    /// The model and the thinking level that the thread was left with.
-    fn choice(&self, snapshot: &Snapshot) -> io::Result<Choice>;
-
-    /// Stops early when `show` returns false.
-    fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<()>;
+    /// Returns the model and the thinking level that the thread was left with. It shows events until `show` returns false.
+    fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<Choice>;
 
     fn rename(&self, file: &Path, title: &str) -> io::Result<()>;
 

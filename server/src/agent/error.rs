@@ -1,5 +1,6 @@
 //! How a runtime fails, each with the way to mend it.
 
+use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +17,13 @@ pub enum RuntimeError {
         "the agent stopped ({0}). The thread is kept: send the prompt again. If it keeps stopping, run `omp-acp doctor`"
     )]
     Died(String),
+    #[error(
+        "the agent stopped {} times in this directory just now, so it is not started again for {:?}. \
+         Run `omp-acp doctor`",
+        limits::CRASHES,
+        limits::CRASH_WINDOW
+    )]
+    KeepsDying,
     #[error("{0}")]
     Credentials(String),
     /// The agent or its provider said no, in these words.

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Catalog, Choice, Content, SlashCommand};
@@ -26,7 +27,7 @@ pub enum Event {
         terminal: Option<String>,
     },
     ToolEnded(Arc<ToolResult>),
-    Plan(Vec<PlanItem>),
+    Plan(Vec<wire::PlanEntry>),
     Usage(Usage),
     Title(String),
     Commands(Vec<SlashCommand>),
@@ -38,6 +39,10 @@ impl Event {
     pub fn aside(text: &str) -> Self {
         Self::Thought(format!("\n{text}\n"))
     }
+
+    pub fn failed_tool(id: String, reason: &str) -> Self {
+        Self::ToolEnded(Arc::new(ToolResult::failure(id, reason.to_owned())))
+    }
 }
 
 /// Something that a live runtime reports.
@@ -48,6 +53,8 @@ pub enum Signal {
     Answered(Finish, Tokens),
     /// The runtime expects nothing more in this turn.
     Ended,
+    /// The model has stopped, and may go on: after a retry, or when a job reports.
+    Paused,
     Refused(Refusal, String),
     CatalogChanged(Arc<Catalog>),
 }
@@ -70,6 +77,15 @@ pub struct Tokens {
     pub cache_write: u64,
 }
 
+impl std::ops::AddAssign for Tokens {
+    fn add_assign(&mut self, more: Self) {
+        self.input = self.input.saturating_add(more.input);
+        self.output = self.output.saturating_add(more.output);
+        self.cache_read = self.cache_read.saturating_add(more.cache_read);
+        self.cache_write = self.cache_write.saturating_add(more.cache_write);
+    }
+}
+
 #[derive(Clone, Copy, Deserialize)]
 pub struct Usage {
     pub used: u64,
@@ -84,20 +100,9 @@ pub struct Options {
     pub mode: Authority,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ToolKind {
-    Read,
-    Edit,
-    Delete,
-    Move,
-    Search,
-    Execute,
-    Think,
-    Fetch,
-    Other,
-}
+pub use agent_client_protocol::v1::schema::ToolKind;
 
+#[derive(Clone)]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
@@ -105,6 +110,14 @@ pub struct ToolCall {
     pub title: String,
     pub locations: Vec<Location>,
     pub input: Value,
+}
+
+impl ToolCall {
+    /// For a question or an action that is not one of the agent's tool calls, and is shown as one.
+    pub fn own(name: &str, kind: ToolKind, title: &str) -> Self {
+        let id = format!("{name}-{}", uuid::Uuid::now_v7());
+        Self { id, name: name.to_owned(), kind, title: title.to_owned(), locations: Vec::new(), input: Value::Null }
+    }
 }
 
 pub struct ToolResult {
@@ -137,21 +150,8 @@ pub enum ToolContent {
     },
 }
 
+#[derive(Clone)]
 pub struct Location {
     pub path: PathBuf,
-    pub line: Option<u64>,
-}
-
-#[derive(Clone)]
-pub struct PlanItem {
-    pub content: String,
-    pub status: PlanStatus,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PlanStatus {
-    Pending,
-    InProgress,
-    Completed,
+    pub line: Option<u32>,
 }

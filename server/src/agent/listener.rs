@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::refusal::Refusal;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Services, Signal, ToolCall, ToolContent};
@@ -13,7 +14,18 @@ use super::{Services, Signal, ToolCall, ToolContent};
 #[async_trait]
 pub trait Listener: Send + Sync {
     /// Called in the runtime's own order. It must not block.
-    fn signal(self: Arc<Self>, signal: Signal);
+    fn signal(&self, signal: Signal);
+
+    /// Returns once every signal so far has been dealt with.
+    async fn caught_up(&self) {}
+
+    /// Returns when the runtime may start a turn of its own, to tell the model of a job that has ended.
+    async fn await_turn(&self) {}
+
+    /// Whether an editor is attached to the thread.
+    fn is_followed(&self) -> bool {
+        false
+    }
 
     /// Whether the call may run, and what the editor can do for it if so.
     async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal>;
@@ -21,8 +33,7 @@ pub trait Listener: Send + Sync {
     /// `None` when the user declined or could not be asked.
     async fn ask(&self, question: Question) -> Option<Answer>;
 
-    /// `None` when the editor has gone.
-    async fn use_editor(&self, service: EditorService, params: Value) -> Option<Result<Value, String>>;
+    async fn use_editor(&self, request: EditorRequest) -> EditorReply;
 }
 
 pub struct Proposal {
@@ -45,39 +56,25 @@ pub enum Answer {
     Text(String),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum EditorService {
-    ReadFile,
-    WriteFile,
-    CreateTerminal,
-    TerminalOutput,
-    AwaitTerminal,
-    KillTerminal,
-    ReleaseTerminal,
+/// What an editor does for an agent. The session in it is the agent's own idea, and is replaced.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "method", content = "params")]
+pub enum EditorRequest {
+    #[serde(rename = "fs/read_text_file")]
+    ReadFile(wire::ReadTextFileRequest),
+    #[serde(rename = "fs/write_text_file")]
+    WriteFile(wire::WriteTextFileRequest),
+    #[serde(rename = "terminal/create")]
+    CreateTerminal(wire::CreateTerminalRequest),
+    #[serde(rename = "terminal/output")]
+    TerminalOutput(wire::TerminalOutputRequest),
+    #[serde(rename = "terminal/wait_for_exit")]
+    AwaitTerminal(wire::WaitForTerminalExitRequest),
+    #[serde(rename = "terminal/kill")]
+    KillTerminal(wire::KillTerminalRequest),
+    #[serde(rename = "terminal/release")]
+    ReleaseTerminal(wire::ReleaseTerminalRequest),
 }
 
-impl EditorService {
-    pub const ALL: [Self; 7] = [
-        Self::ReadFile,
-        Self::WriteFile,
-        Self::CreateTerminal,
-        Self::TerminalOutput,
-        Self::AwaitTerminal,
-        Self::KillTerminal,
-        Self::ReleaseTerminal,
-    ];
-
-    /// Its parameters and its result are those of this ACP method.
-    pub fn method(self) -> &'static str {
-        match self {
-            Self::ReadFile => "fs/read_text_file",
-            Self::WriteFile => "fs/write_text_file",
-            Self::CreateTerminal => "terminal/create",
-            Self::TerminalOutput => "terminal/output",
-            Self::AwaitTerminal => "terminal/wait_for_exit",
-            Self::KillTerminal => "terminal/kill",
-            Self::ReleaseTerminal => "terminal/release",
-        }
-    }
-}
+/// The editor's result, which only the agent reads. `None` when the editor has gone.
+pub type EditorReply = Option<Result<Value, agent_client_protocol::Error>>;

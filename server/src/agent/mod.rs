@@ -7,6 +7,7 @@ mod error;
 mod event;
 mod listener;
 pub mod proof;
+pub mod startup;
 mod user_files;
 
 pub use self::command::*;
@@ -15,4 +16,5 @@ pub use self::contract::*;
 pub use self::error::RuntimeError;
 pub use self::event::*;
 pub use self::listener::*;
+pub use self::startup::Startup;
 pub use self::user_files::UserFiles;

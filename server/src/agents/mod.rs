@@ -1,7 +1,7 @@
 //! The agents that we serve. Only an agent's own folder knows its wire, its tools and its files.
 
 mod acp;
-mod omp;
+pub mod omp;
 mod pi;
 pub mod pi_rpc;
 mod resources;

@@ -1,11 +1,13 @@
 //! Prompt files, skills and context files, for agents whose RPC leaves them to us.
 
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
-use serde_json::Value;
+use serde::Deserialize;
 use walkdir::WalkDir;
 
 use crate::agent::SlashCommand;
@@ -14,17 +16,23 @@ use crate::store::Disk;
 /// A project cannot make a thread slow to open by having more.
 const MOST_ENTRIES: usize = 5000;
 
+#[derive(Default, Deserialize)]
+struct Frontmatter {
+    name: Option<String>,
+    description: Option<String>,
+}
+
 pub struct PromptFile {
     pub command: SlashCommand,
     body: String,
 }
 
 /// Everything in a folder, links included but not followed.
-pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn entries(folder: &Path, _: Disk) -> impl Iterator<Item = PathBuf> + use<> {
     WalkDir::new(folder).sort_by_file_name().into_iter().flatten().take(MOST_ENTRIES).map(walkdir::DirEntry::into_path)
 }
 
-pub fn context_files(cwd: &Path) -> impl Iterator<Item = PathBuf> {
+pub fn context_files(cwd: &Path, _: Disk) -> impl Iterator<Item = PathBuf> {
     cwd.ancestors()
         .flat_map(|folder| {
             ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"].map(|name| folder.join(name))
@@ -33,25 +41,25 @@ pub fn context_files(cwd: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// The Markdown files in `folder/prompts`, and each `SKILL.md` in `folder/skills`.
-pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool) -> Vec<PromptFile> {
+pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool, disk: Disk) -> Vec<PromptFile> {
     let mut bytes_left = limits::TEXT_FILE_BYTES as usize;
-    let prompts =
-        entries(&folder.join("prompts")).filter(|path| path.extension().is_some_and(|extension| extension == "md"));
-    let skills = entries(&folder.join("skills")).map(|path| path.join("SKILL.md"));
+    let prompts = entries(&folder.join("prompts"), disk)
+        .filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    let skills = entries(&folder.join("skills"), disk).map(|path| path.join("SKILL.md"));
     let read = |path: PathBuf| {
         if bytes_left == 0 || !path.is_file() || !may_read(&path) {
             return None;
         }
-        let text = Disk.text(&path);
+        let text = disk.text(&path);
         bytes_left = text.as_ref().map_or(0, |text| bytes_left.saturating_sub(text.len()));
         let text = text?.replace("\r\n", "\n");
         let (head, body) = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", &text));
-        let head: Value = serde_yaml_ng::from_str(head).unwrap_or_default();
+        let head: Frontmatter = serde_yaml_ng::from_str(head).unwrap_or_default();
         let name = match path.ends_with("SKILL.md") {
-            true => format!("skill:{}", head["name"].as_str().or(path.parent()?.file_name()?.to_str())?),
+            true => format!("skill:{}", head.name.as_deref().or(path.parent()?.file_name()?.to_str())?),
             false => path.file_stem()?.to_str()?.to_owned(),
         };
-        let description = head["description"].as_str().or(body.trim().lines().next()).unwrap_or_default();
+        let description = head.description.as_deref().or(body.trim().lines().next()).unwrap_or_default();
         Some(PromptFile {
             command: SlashCommand::new(&name, description, Harmless::Always),
             body: body.trim().to_owned(),
@@ -119,7 +127,7 @@ mod tests {
             std::fs::create_dir(folder.path().join("prompts"))?;
             let text = "---\ndescription: Says\n---\n$1 $2 costs $0 $é: $@".replace('\n', &newline);
             std::fs::write(folder.path().join("prompts/say.md"), mark + &text)?;
-            let file = prompt_files(folder.path(), |_| true).remove(0);
+            let file = prompt_files(folder.path(), |_| true, Disk::here()).remove(0);
             prop_assert_eq!((&*file.command.name, &*file.command.description), ("say", "Says"));
             prop_assert_eq!(file.expand(&word), format!("{word}  costs $0 $é: {word}"));
         }

@@ -1,5 +1,7 @@
 //! Arguments and variables that several commands share.
 
+#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
+
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
@@ -19,7 +21,7 @@ use crate::agent::{Agent, Host, Launcher};
 use crate::agents::Known;
 use crate::daemon::Configuration;
 use crate::platform;
-use crate::store::Store;
+use crate::store::{Disk, Store};
 
 #[derive(Args)]
 pub struct Address {
@@ -106,7 +108,7 @@ impl AgentArguments {
     }
 
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Failure> {
-        let (agent, ceiling) = (self.agent(Store::open()?)?, self.authority.unwrap_or(default_ceiling));
+        let (agent, ceiling) = (self.agent(Store::open(Disk::here())?)?, self.authority.unwrap_or(default_ceiling));
         if ceiling.is_confined() && agent.host().launcher.arguments.is_some() {
             return Err(Refusal::RuntimeArguments.into());
         }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use agent_client_protocol::{Dispatch, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
-use serde_json::{Value, json};
+use agent_client_protocol::v1::schema as wire;
+use agent_client_protocol::{Dispatch, Responder, UntypedRole, on_receive_dispatch};
 
 use super::arguments::Address;
-use super::client::{self, Transport, call};
-use super::{Exit, complain, printable, stdin_is_terminal};
+use super::client::{Transport, call};
+use super::{Exit, client, complain, printable, stdin_is_terminal};
 use crate::daemon::stop_signal;
-use crate::util::blocking;
+use crate::store::blocking;
 
 /// What a shell reports for Ctrl-C.
 const INTERRUPTED: u8 = 130;
@@ -44,8 +44,8 @@ pub async fn run(Arguments { question, shim, address }: Arguments) -> Exit {
         .on_receive_dispatch(
             async |dispatch: Dispatch, _| {
                 match dispatch {
-                    Dispatch::Notification(message) => show(&message.params["update"], &mid_line)?,
-                    Dispatch::Request(message, responder) => drop(tokio::spawn(permit(message.params, responder))),
+                    Dispatch::Notification(message) => if let Ok(shown) = serde_json::from_value::<wire::SessionNotification>(message.params) { show(shown.update, &mid_line)? },
+                    Dispatch::Request(message, responder) => drop(tokio::spawn(permit(serde_json::from_value(message.params)?, responder.cast()))),
                     Dispatch::Response(result, router) => router.route_with_result(result)?,
                 }
                 Ok(())
@@ -55,44 +55,63 @@ pub async fn run(Arguments { question, shim, address }: Arguments) -> Exit {
         .connect_with(transport.lines(), async |daemon| {
             let open = async {
                 client::initialize(&daemon, "ask").await?;
-                call(&daemon, "session/new", json!({"cwd": cwd, "mcpServers": []})).await
+                call(&daemon, wire::NewSessionRequest::new(cwd)).await
             };
             let thread = tokio::select! {
-                opened = open => opened?["sessionId"].take(),
-                () = &mut interrupted => return Ok(json!({"stopReason": "cancelled"})),
+                opened = open => opened?.session_id,
+                () = &mut interrupted => return Ok(wire::PromptResponse::new(wire::StopReason::Cancelled)),
             };
-            let prompt = json!({"sessionId": thread, "prompt": [{"type": "text", "text": question.join(" ")}]});
-            let mut answered = std::pin::pin!(call(&daemon, "session/prompt", prompt));
+            let prompt = wire::PromptRequest::new(thread.clone(), vec![question.join(" ").into()]);
+            let mut answered = std::pin::pin!(call(&daemon, prompt));
             tokio::select! {
                 biased;
                 result = &mut answered => return result,
-                () = interrupted => daemon.send_notification(UntypedMessage::new("session/cancel", json!({"sessionId": thread}))?)?,
+                () = interrupted => daemon.send_notification(wire::CancelNotification::new(thread))?,
             }
             // A second Ctrl-C does not wait for the daemon.
             tokio::select! {
                 result = answered => result,
-                () = stop_signal().map_err(agent_client_protocol::Error::into_internal_error)? => Ok(json!({"stopReason": "cancelled"})),
+                () = stop_signal().map_err(agent_client_protocol::Error::into_internal_error)? => Ok(wire::PromptResponse::new(wire::StopReason::Cancelled)),
             }
         });
     let result = turn.await;
     if mid_line.load(Ordering::Relaxed) {
         let _ = writeln!(std::io::stdout());
     }
-    Ok(match result.map_err(client::explain)?["stopReason"].as_str() {
-        Some("end_turn") => ExitCode::SUCCESS,
-        Some("cancelled") => complain(&"cancelled", INTERRUPTED.into()),
+    Ok(match result.map_err(client::explain)?.stop_reason {
+        wire::StopReason::EndTurn => ExitCode::SUCCESS,
+        wire::StopReason::Cancelled => complain(&"cancelled", INTERRUPTED.into()),
         _ => complain(&"the answer was cut off at the model's limit", ExitCode::FAILURE),
     })
 }
 
-fn show(update: &Value, mid_line: &AtomicBool) -> Result<(), agent_client_protocol::Error> {
-    let mut answer = std::io::stdout();
-    let text = |value: &Value| printable(value.as_str().unwrap_or_default());
-    let piece = match update["sessionUpdate"].as_str().unwrap_or_default() {
-        "agent_message_chunk" if answer.is_terminal() => text(&update["content"]["text"]),
-        "agent_message_chunk" => update["content"]["text"].as_str().unwrap_or_default().to_owned(),
-        "tool_call" if mid_line.load(Ordering::Relaxed) => "\n".to_owned(),
+fn text_of(content: &wire::ToolCallContent) -> String {
+    match content {
+        wire::ToolCallContent::Diff(diff) => printable(&diff.new_text),
+        wire::ToolCallContent::Content(wire::Content { content: wire::ContentBlock::Text(block), .. }) => {
+            printable(&block.text)
+        }
         _ => String::new(),
+    }
+}
+
+fn show(update: wire::SessionUpdate, mid_line: &AtomicBool) -> Result<(), agent_client_protocol::Error> {
+    let mut answer = std::io::stdout();
+    let (piece, remark) = match update {
+        wire::SessionUpdate::AgentMessageChunk(wire::ContentChunk {
+            content: wire::ContentBlock::Text(block), ..
+        }) => (if answer.is_terminal() { printable(&block.text) } else { block.text }, None),
+        wire::SessionUpdate::ToolCall(call) => {
+            ("\n".repeat(mid_line.load(Ordering::Relaxed).into()), Some(format!("> {}", printable(&call.title))))
+        }
+        wire::SessionUpdate::ToolCallUpdate(update) if update.fields.status == Some(wire::ToolCallStatus::Failed) => {
+            let reason: String = update.fields.content.iter().flatten().take(1).map(text_of).collect();
+            (
+                String::new(),
+                Some(format!("  failed: {}", reason.lines().find(|line| !line.starts_with("```")).unwrap_or_default())),
+            )
+        }
+        _ => return Ok(()),
     };
     if !piece.is_empty() {
         mid_line.store(!piece.ends_with('\n'), Ordering::Relaxed);
@@ -101,28 +120,19 @@ fn show(update: &Value, mid_line: &AtomicBool) -> Result<(), agent_client_protoc
             .and_then(|()| answer.flush())
             .map_err(agent_client_protocol::Error::into_internal_error)?;
     }
-    if update["sessionUpdate"] == "tool_call" {
-        eprintln!("> {}", text(&update["title"]));
-    } else if update["status"] == "failed" {
-        let reason = text(&update["content"][0]["content"]["text"]);
-        eprintln!("  failed: {}", reason.lines().find(|line| !line.starts_with("```")).unwrap_or_default());
-    }
+    remark.inspect(|remark| eprintln!("{remark}"));
     Ok(())
 }
 
 /// Only a person at a terminal can say yes.
-async fn permit(request: Value, responder: Responder) {
+async fn permit(request: wire::RequestPermissionRequest, responder: Responder<wire::RequestPermissionResponse>) {
     let mut answer = String::new();
     if stdin_is_terminal() {
-        for shown in request["toolCall"]["content"].as_array().into_iter().flatten() {
-            eprintln!(
-                "{}",
-                printable(shown["newText"].as_str().or(shown["content"]["text"].as_str()).unwrap_or_default())
-            );
-        }
+        request.tool_call.fields.content.iter().flatten().for_each(|shown| eprintln!("{}", text_of(shown)));
         eprint!("Allow? [y/N] ");
-        answer = blocking(|| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default()).await;
+        answer = blocking(|_| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default()).await;
     }
     let option = if ["y", "yes"].contains(&&*answer.trim().to_lowercase()) { "allow_once" } else { "reject_once" };
-    let _ = responder.respond(json!({"outcome": {"outcome": "selected", "optionId": option}}));
+    let outcome = wire::RequestPermissionOutcome::Selected(wire::SelectedPermissionOutcome::new(option));
+    let _ = responder.respond(wire::RequestPermissionResponse::new(outcome));
 }

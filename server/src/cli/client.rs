@@ -7,13 +7,13 @@ use std::path::Path;
 use std::pin::Pin;
 use std::process::Stdio;
 
-use agent_client_protocol::{ConnectTo, ConnectionTo, Lines, UntypedMessage, UntypedRole};
+use agent_client_protocol::v1::schema as wire;
+use agent_client_protocol::{ConnectTo, ConnectionTo, Lines, UntypedRole};
 use futures::{SinkExt, StreamExt};
-use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
-use crate::util::blocking;
+use crate::store::blocking;
 
 pub type Failure = Box<dyn Error + Send + Sync>;
 
@@ -24,7 +24,7 @@ pub struct Transport {
 
 impl Transport {
     pub async fn dial(address: SocketAddr) -> Result<Self, Failure> {
-        let stream = blocking(move || omp_acp_shim::handshake::dial(address, &[])).await?;
+        let stream = blocking(move |_| omp_acp_shim::handshake::dial(address, &[])).await?;
         stream.set_nonblocking(true)?;
         let (input, output) = tokio::net::TcpStream::from_std(stream)?.into_split();
         Ok(Self { input: Box::pin(input), output: Box::pin(output) })
@@ -50,20 +50,20 @@ impl Transport {
     }
 }
 
-pub async fn call(
+pub async fn call<R: agent_client_protocol::JsonRpcRequest>(
     daemon: &ConnectionTo<UntypedRole>,
-    method: &str,
-    params: Value,
-) -> Result<Value, agent_client_protocol::Error> {
-    daemon.send_request(UntypedMessage::new(method, params)?).block_task().await
+    request: R,
+) -> Result<R::Response, agent_client_protocol::Error> {
+    daemon.send_request(request).block_task().await
 }
 
 pub async fn initialize(
     daemon: &ConnectionTo<UntypedRole>,
     command: &str,
-) -> Result<Value, agent_client_protocol::Error> {
-    let info = json!({"name": format!("omp-acp {command}"), "version": env!("CARGO_PKG_VERSION")});
-    call(daemon, "initialize", json!({"protocolVersion": 1, "clientInfo": info})).await
+) -> Result<wire::InitializeResponse, agent_client_protocol::Error> {
+    let info = wire::Implementation::new(format!("omp-acp {command}"), env!("CARGO_PKG_VERSION"));
+    call(daemon, wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1).client_info(info))
+        .await
 }
 
 pub fn explain(error: agent_client_protocol::Error) -> Failure {

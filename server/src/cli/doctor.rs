@@ -1,20 +1,25 @@
 //! `omp-acp doctor`: each link from editor to model, up to the first that is broken.
 
+#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
+
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 use agent_client_protocol::UntypedRole;
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::switch::{self, SwitchOff};
 use omp_acp_shim::state;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::arguments::Address;
 use super::client::Transport;
 use super::{Exit, client, printable, status};
+use crate::acp::status::Status;
 use crate::agents::Known;
 use crate::daemon::service::Manager;
-use crate::store::Store;
+use crate::store::{Disk, Store};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -75,10 +80,10 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
     let shim = std::env::current_exe().ok().map(|own| own.with_file_name("omp-acp-shim")).filter(|shim| shim.exists());
     let shim = first_line(Command::new(shim.unwrap_or("omp-acp-shim".into())).arg("--version"));
     match shim.as_deref().and_then(|line| line.strip_prefix("omp-acp-shim ")) {
-        _ if status["version"] != VERSION => {
+        _ if status.version != VERSION => {
             return Err(Broken(
                 "versions",
-                format!("the daemon is {} and this is {VERSION}. Restart the daemon", status["version"]),
+                format!("the daemon is {} and this is {VERSION}. Restart the daemon", status.version),
             ));
         }
         Some(VERSION) => report("ok", "versions", VERSION),
@@ -96,23 +101,24 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
         }
     }
 
-    let runtime = status["runtime"].as_str().unwrap_or_default();
+    let runtime = &status.runtime;
     let opened = open_thread(address, &status).await;
     let model = match opened {
         Err(error) if error.code == agent_client_protocol::Error::auth_required().code => {
             Err(Broken("model", error.message))
         }
         Err(error) => return Err(Broken("runtime", error.message)),
-        Ok(opened) => Ok(opened["_meta"]["omp-acp"]["disclosure"]["model"]
-            .as_str()
+        Ok(opened) => Ok(Value::from(opened.meta)
+            .pointer("/omp-acp/disclosure/model")
+            .and_then(Value::as_str)
             .unwrap_or("the agent's own choice")
             .to_owned()),
     };
     let tested = Known::named(runtime).map_or("", |known| known.tested);
     let started = status::fetch(address).await.map_err(broken("port"))?;
-    let proved = started["release"].as_str().map(|release| format!(": {release} has passed its trial"));
+    let proved = started.release.map(|release| format!(": {release} has passed its trial"));
     report("ok", "runtime", &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()));
-    if started["slowAnswers"] == true {
+    if started.slow_answers == Some(true) {
         report(
             "warn",
             "speed",
@@ -120,8 +126,8 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
         );
     }
     report("ok", "model", &model?);
-    match status["sandbox"].as_str() {
-        Some(sandbox) => report("ok", "sandbox", sandbox),
+    match status.sandbox {
+        Some(sandbox) => report("ok", "sandbox", &format!("{sandbox:?}").to_lowercase()),
         None => report(
             "warn",
             "sandbox",
@@ -137,18 +143,23 @@ fn first_line(command: &mut Command) -> Option<String> {
 }
 
 /// Through the daemon, as an editor would, and in an empty directory so that no project's code runs.
-async fn open_thread(address: SocketAddr, status: &Value) -> Result<Value, agent_client_protocol::Error> {
+async fn open_thread(
+    address: SocketAddr,
+    status: &Status,
+) -> Result<wire::NewSessionResponse, agent_client_protocol::Error> {
     let failed = |error: &dyn ToString| agent_client_protocol::Error::new(-32603, error.to_string());
-    let empty = Store::open().and_then(|store| store.folder("empty")).map_err(|error| failed(&error))?;
+    let empty = Store::open(Disk::here())
+        .and_then(|store| store.folder("empty", Disk::here()))
+        .map_err(|error| failed(&error))?;
     let transport = Transport::dial(address).await.map_err(|error| failed(&error))?;
     let opened = UntypedRole.builder().connect_with(transport.lines(), async |daemon| {
         client::initialize(&daemon, "doctor").await?;
-        let open = async |cwd: Value| client::call(&daemon, "session/new", json!({"cwd": cwd, "mcpServers": []})).await;
-        match open(empty.to_string_lossy().into()).await {
+        let open = async |cwd: &Path| client::call(&daemon, wire::NewSessionRequest::new(cwd)).await;
+        match open(&empty).await {
             Err(error) if error.data.as_ref().is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token()) => {
-                let inside = tempfile::tempdir_in(status["roots"][0].as_str().unwrap_or_default())
+                let inside = tempfile::tempdir_in(status.roots.first().cloned().unwrap_or_default())
                     .map_err(|error| failed(&error))?;
-                open(inside.path().to_string_lossy().into()).await
+                open(inside.path()).await
             }
             opened => opened,
         }

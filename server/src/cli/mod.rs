@@ -1,5 +1,7 @@
 //! The command line: one file a command.
 
+#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
+
 mod arguments;
 mod ask;
 mod client;
@@ -25,7 +27,7 @@ use tracing_subscriber::prelude::*;
 use self::arguments::{Address, AgentArguments};
 use self::client::Failure;
 use crate::process::keeper;
-use crate::store::Store;
+use crate::store::{Disk, Store};
 
 type Exit = Result<ExitCode, Failure>;
 
@@ -137,8 +139,8 @@ fn start_logging(level: Level) -> std::io::Result<()> {
     // The debug log of the adapter that pi's users had.
     let mut file = None;
     if std::env::var_os("PI_ACP_DEBUG_LOG").is_some_and(|switch| switch == "1") {
-        let path =
-            std::env::var_os("PI_ACP_DEBUG_LOG_PATH").map_or(Store::open()?.path().join("debug.log"), Into::into);
+        let path = std::env::var_os("PI_ACP_DEBUG_LOG_PATH")
+            .map_or(Store::open(Disk::here())?.path().join("debug.log"), Into::into);
         let writer = std::fs::File::options().create(true).append(true).mode(0o600).open(path)?;
         file = Some(tracing_subscriber::fmt::layer().with_writer(writer).with_filter(only(Level::DEBUG)));
     }

@@ -11,10 +11,12 @@ use sd_notify::NotifyState;
 use super::arguments::{Address, AgentArguments};
 use super::{Exit, complain};
 use crate::daemon::{self, BindError, Configuration, Listener};
+use crate::store::Disk;
 
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.
 const DESCRIPTORS: u64 = 2048;
 
+#[expect(clippy::disallowed_methods, reason = "no editor is served yet")]
 pub async fn run(address: Address, agent: AgentArguments) -> Exit {
     // A restart would not mend these, and service managers know that by the code.
     let misconfigured = |problem: &dyn std::fmt::Display| Ok(complain(problem, EXIT_CONFIG.into()));
@@ -23,7 +25,7 @@ pub async fn run(address: Address, agent: AgentArguments) -> Exit {
         Err(off) => return misconfigured(&off),
     };
     let prepared = agent.configuration(Authority::ReadOnly).and_then(|configuration| {
-        let secret = configuration.agent.host().store.secret()?;
+        let secret = configuration.agent.host().store.secret(Disk::here())?;
         Ok((Configuration { keeps_spares: true, ..configuration }, secret))
     });
     let (configuration, secret) = match prepared {

@@ -1,5 +1,7 @@
 //! `omp-acp service install|uninstall|print`
 
+#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
+
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode};
@@ -8,7 +10,7 @@ use super::arguments::{Address, AgentArguments};
 use super::client::Failure;
 use super::{Exit, printable};
 use crate::daemon::service::{Manager, Service, Step};
-use crate::store::{self, Store};
+use crate::store::{self, Disk, Store};
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
 const VARIABLES: [&str; 6] = [
@@ -56,10 +58,10 @@ pub fn run(action: Action) -> Exit {
             }
         }
         Action::Install(options) => {
-            Store::open()?;
+            Store::open(Disk::here())?;
             for (path, text) in paths.iter().zip(manager.render(&describe(&options)?)?) {
                 std::fs::create_dir_all(path.with_file_name(""))?;
-                store::write_whole(path, text.as_bytes())?;
+                store::write_whole(path, text.as_bytes(), Disk::here())?;
                 println!("wrote {}", printable(&path.to_string_lossy()));
             }
             take(manager.start(&paths[0]))

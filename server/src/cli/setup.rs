@@ -1,5 +1,7 @@
 //! `omp-acp --setup` and `omp-acp --terminal-login`
 
+#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
+
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,15 +12,15 @@ use omp_acp_policy::environment::Environment;
 use super::arguments::AgentArguments;
 use super::{Exit, printable};
 use crate::agent::{Agent, Catalog, Place, Spec};
-use crate::pool::{ClientId, Pool, PoolError};
-use crate::store::Store;
+use crate::pool::{ClientId, Pool};
+use crate::store::{Disk, Store};
 
 pub async fn run(arguments: AgentArguments) -> Exit {
     // Our own files go to a folder that is thrown away.
     let scratch = tempfile::tempdir()?;
-    let agent = arguments.agent(Store::at(scratch.path())?)?;
+    let agent = arguments.agent(Store::at(scratch.path(), Disk::here())?)?;
     let environment = Environment::default().with(std::env::vars_os());
-    println!("ok  runtime  {}", printable(&agent.executable(&environment)?.to_string_lossy()));
+    println!("ok  runtime  {}", printable(&agent.executable(&environment, Disk::here())?.to_string_lossy()));
     let catalog = try_runtime(agent, environment).await?;
     println!(
         "ok  model    {} ({} to choose from)",
@@ -33,28 +35,27 @@ pub async fn run(arguments: AgentArguments) -> Exit {
 pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Result<Arc<Catalog>, String> {
     let host = agent.host().clone();
     let pool = Pool::new(agent, Duration::MAX, false);
-    let cwd = host.store.folder("empty").map_err(|error| error.to_string())?;
-    let place = Place { cwd, more: Vec::new() };
+    let cwd = host.store.folder("empty", Disk::here()).map_err(|error| error.to_string())?;
+    let place = Place::new(cwd, Vec::new(), Disk::here());
     let spec = Spec {
         place,
         confined: host.launcher.arguments.is_none(),
         environment: Arc::new(environment),
-        questions: false,
-        services: Default::default(),
+        ..Spec::default()
     };
     let catalog = pool.catalog(ClientId(0), spec).await;
     pool.close();
     host.tasks.close();
     host.tasks.wait().await;
-    catalog.map_err(|error: PoolError| host.vault.scrub(&error.to_string()))
+    catalog.map_err(|error| host.vault.scrub(&error.to_string()))
 }
 
 pub fn login(arguments: &AgentArguments) -> Exit {
-    let store = Store::open()?;
+    let store = Store::open(Disk::here())?;
     // Not in the editor's directory, where the agent would run the project's code.
-    let empty = store.folder("empty")?;
+    let empty = store.folder("empty", Disk::here())?;
     let (agent, environment) = (arguments.agent(store)?, Environment::default().with(std::env::vars_os()));
-    let mut command = std::process::Command::new(agent.executable(&environment)?);
+    let mut command = std::process::Command::new(agent.executable(&environment, Disk::here())?);
     eprintln!("Opening {}. Type /login to add a provider, then leave it.", arguments.runtime.name);
     Err(command.env_clear().envs(agent.environment(&environment).iter()).current_dir(empty).exec().into())
 }

@@ -4,13 +4,14 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use agent_client_protocol::UntypedRole;
+use agent_client_protocol::{UntypedMessage, UntypedRole};
 use omp_acp_policy::surface;
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
 use super::arguments::Address;
-use super::client::{self, Failure, Transport};
-use super::{Exit, printable};
+use super::client::{Failure, Transport};
+use super::{Exit, client, printable};
+use crate::acp::status::Status;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,17 +23,17 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { json, address }: Arguments) -> Exit {
-    let status = fetch(address.socket()).await?;
+    let status = serde_json::to_value(fetch(address.socket()).await?)?;
     writeln!(std::io::stdout(), "{}", if json { format!("{status:#}") } else { describe(&status, address.socket()) })?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub async fn fetch(address: SocketAddr) -> Result<Value, Failure> {
+pub async fn fetch(address: SocketAddr) -> Result<Status, Failure> {
     let status = UntypedRole.builder().connect_with(Transport::dial(address).await?.lines(), async |daemon| {
         client::initialize(&daemon, "status").await?;
-        client::call(&daemon, surface::STATUS, json!({})).await
+        client::call(&daemon, UntypedMessage::new(surface::STATUS, Map::new())?).await
     });
-    status.await.map_err(client::explain)
+    Ok(serde_json::from_value(status.await.map_err(client::explain)?)?)
 }
 
 fn describe(status: &Value, address: SocketAddr) -> String {

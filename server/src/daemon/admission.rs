@@ -37,10 +37,14 @@ struct Proof {
 
 pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, server: Arc<Server>) {
     let greet = async {
-        let mut greeting = Greeting::open(stream).await?;
-        let first = greeting.line().await?;
+        let (mut greeting, first) = Greeting::open(stream, limits::FIRST_LINE).await?;
         let (admitted, first) = match Envelope::parse(&first)?.method?.as_ref() {
-            proof::HELLO => (greeting.prove(&first, address, &secret, &server).await?, None),
+            proof::HELLO => (
+                tokio::time::timeout(limits::FIRST_LINE, greeting.prove(&first, address, &secret, &server))
+                    .await
+                    .ok()??,
+                None,
+            ),
             _ => (
                 Admitted { peer: Peer::Guest, environment: server.environment.clone(), memos: Vec::new() },
                 Some(first.clone()),
@@ -48,8 +52,8 @@ pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, 
         };
         Some((greeting, admitted, first))
     };
-    let greeted = server.threads.closing.run_until_cancelled(tokio::time::timeout(limits::FIRST_LINE, greet)).await;
-    let Some(Ok(Some((Greeting { mut input, output }, admitted, first)))) = greeted else {
+    let greeted = server.threads.closing.run_until_cancelled(greet).await;
+    let Some(Some((Greeting { mut input, output }, admitted, first))) = greeted else {
         return tracing::info!("closed a connection that did not open with JSON-RPC or a valid proof");
     };
     *input.decoder_mut() = LineCodec::new(limits::LINE_BYTES);
@@ -59,22 +63,28 @@ pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, 
 
 /// Answers the first request of a connection that is over the limit.
 pub async fn turn_away(stream: TcpStream) {
-    let refuse = async {
-        let mut greeting = Greeting::open(stream).await?;
-        let first: Value = serde_json::from_slice(&greeting.line().await?).ok()?;
-        greeting.send(refusal_line(&first["id"], Refusal::TooManyConnections)).await
-    };
-    let _ = tokio::time::timeout(Duration::from_secs(2), refuse).await;
+    if let Some((mut greeting, first)) = Greeting::open(stream, Duration::from_secs(2)).await {
+        greeting
+            .send(refusal_line(
+                &serde_json::from_slice::<Value>(&first).unwrap_or_default()["id"],
+                Refusal::TooManyConnections,
+            ))
+            .await;
+    }
 }
 
 impl Greeting {
-    /// TLS need never send a newline, so the first bytes are judged as they come.
-    async fn open(stream: TcpStream) -> Option<Self> {
-        stream.set_nodelay(true).ok()?;
-        let mut start = [0; 16];
-        let seen = stream.peek(&mut start).await.ok()?;
-        let (input, output) = framing::may_open_json_rpc(&start[..seen]).then(|| stream.into_split())?;
-        Some(Self { input: lines::read(input, limits::GREETING_BYTES), output })
+    /// Also returns the first line. TLS need never send a newline, so the first bytes are judged as they come.
+    async fn open(stream: TcpStream, patience: Duration) -> Option<(Self, bytes::Bytes)> {
+        let open = async {
+            stream.set_nodelay(true).ok()?;
+            let mut start = [0; 16];
+            let seen = stream.peek(&mut start).await.ok()?;
+            let (input, output) = framing::may_open_json_rpc(&start[..seen]).then(|| stream.into_split())?;
+            let mut greeting = Self { input: lines::read(input, limits::GREETING_BYTES), output };
+            greeting.line().await.map(|first| (greeting, first))
+        };
+        tokio::time::timeout(patience, open).await.ok()?
     }
 
     async fn line(&mut self) -> Option<bytes::Bytes> {
@@ -117,5 +127,20 @@ impl Greeting {
             environment: server.environment.clone().with(variables),
             memos: theirs.memos,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    #[expect(clippy::disallowed_methods, reason = "the test's own socket")]
+    async fn a_silent_connection_is_given_up_at_the_limit() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _silent = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (stream, start) = (listener.accept().await.unwrap().0, tokio::time::Instant::now());
+        assert!(Greeting::open(stream, limits::FIRST_LINE).await.is_none());
+        assert_eq!(start.elapsed().as_secs(), limits::FIRST_LINE.as_secs());
     }
 }

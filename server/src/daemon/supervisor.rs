@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use super::admission;
 use crate::acp::Server;
 use crate::platform;
-use crate::util::blocking;
+use crate::store::blocking;
 
 /// How many connections over the limit are told so at once. Any more are only closed.
 const TURNED_AWAY: usize = 64;
@@ -83,10 +83,14 @@ impl Listener {
 
     async fn is_own_account(&self, stream: &TcpStream, peer: SocketAddr) -> bool {
         let local = stream.local_addr().unwrap_or(self.address);
-        account::admit(blocking(move || platform::peer_account(peer, local)).await, rustix::process::geteuid().as_raw())
+        account::admit(
+            blocking(move |disk| platform::peer_account(peer, local, disk)).await,
+            rustix::process::geteuid().as_raw(),
+        )
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "the one place that binds")]
 fn bind(address: SocketAddr) -> Result<std::net::TcpListener, BindError> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     // A restart must not wait for the old connections to time out.

@@ -10,6 +10,7 @@ use omp_acp_policy::account;
 use omp_acp_policy::sandbox::{Grants, Sandbox, seatbelt_arguments};
 
 use super::Process;
+use crate::store::Disk;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
@@ -30,7 +31,7 @@ pub fn depends_on_process(_path: &Path) -> bool {
 /// The allocator here does that by itself.
 pub fn return_free_memory() {}
 
-pub fn processes() -> Vec<Process> {
+pub fn processes(_: Disk) -> Vec<Process> {
     let read = |line: &str| {
         let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
         Some(Process {
@@ -42,7 +43,7 @@ pub fn processes() -> Vec<Process> {
     output(Command::new("/bin/ps").args(["-axo", "pid=,ppid=,rss="])).lines().filter_map(read).collect()
 }
 
-pub fn peer_account(peer: SocketAddr, local: SocketAddr) -> Option<u32> {
+pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32> {
     let sockets = output(Command::new("/usr/sbin/lsof").args(["-nP", "-Fun", &format!("-iTCP:{}", peer.port())]));
     account::in_lsof(&sockets, peer, local)
 }

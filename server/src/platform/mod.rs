@@ -1,13 +1,17 @@
 //! What differs between operating systems. Each has one folder or file with the same functions.
 
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod system;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::sandbox::Grants;
+
+use crate::store::Disk;
+
 pub use system::{
     adopt_orphans, depends_on_process, own_executable, peer_account, processes, return_free_memory, sandbox,
     spawn_confined,
@@ -20,26 +24,26 @@ pub struct Readable {
 }
 
 impl Readable {
-    pub fn now(grants: Option<&Grants>) -> Self {
-        let folders = grants.map_or_else(|| vec!["/".into()], system::readable);
+    pub fn now(grants: &Grants, disk: Disk) -> Self {
+        let folders = system::readable(grants);
         Self {
-            folders: folders.into_iter().filter_map(|path| inode(&path).map(|inode| (path, inode))).collect(),
-            hidden: grants.map(|grants| grants.hidden.clone()).unwrap_or_default(),
+            folders: folders
+                .into_iter()
+                .filter_map(|path| disk.folder_inode(&path).map(|inode| (path, inode)))
+                .collect(),
+            hidden: grants.hidden.clone(),
         }
     }
 
-    pub fn covers(&self, directory: &Path) -> bool {
+    /// `inodes` are those of the directory and its parents as they are now.
+    pub fn covers(&self, directory: &Path, inodes: &[(PathBuf, u64)]) -> bool {
         let hidden = self.hidden.iter().find(|hidden| directory.starts_with(hidden));
-        self.folders.iter().any(|(folder, then)| {
+        self.folders.iter().any(|then @ (folder, _)| {
             directory.starts_with(folder)
                 && hidden.is_none_or(|hidden| folder.starts_with(hidden))
-                && inode(folder) == Some(*then)
+                && inodes.contains(then)
         })
     }
-}
-
-fn inode(path: &Path) -> Option<u64> {
-    path.metadata().ok().map(|metadata| metadata.ino())
 }
 
 #[derive(Clone, Copy)]

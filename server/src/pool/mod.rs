@@ -1,70 +1,53 @@
-//! Which runtime serves which editor.
+//! Which runtime serves which turn. `slots` decides, and this carries it out.
 //!
-//! A runtime starts as a spare. The first turn on it context it to that connection for good.
+//! A runtime starts as a spare. Its first turn binds it to that connection for good.
 
 mod runtime;
-mod slots;
-pub mod startup;
+pub mod slots;
+#[cfg(test)]
+pub mod tests;
 
 pub use self::runtime::Runtime;
-
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+pub use self::slots::{ClientId, RuntimeId, User};
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use omp_acp_policy::limits;
-use serde_json::Value;
+use omp_acp_policy::refusal::Refusal;
 
-use self::slots::{Slot, Slots, Tenant};
-use crate::agent::{Agent, Catalog, Host, RuntimeError, Spec};
-use crate::util::{Locked, blocking};
+use self::slots::{Decision, Limits, Need, Purpose, Slot, State};
+use crate::agent::startup::Digest;
+use crate::agent::{Agent, Catalog, Host, RuntimeError, Spec, Startup};
+use crate::store::blocking;
+use crate::util::Locked;
 
 /// No spare is started this soon after a turn, since the next often follows at once.
 const LULL: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct ClientId(pub u64);
-
-#[derive(Debug, thiserror::Error)]
-pub enum PoolError {
-    #[error(transparent)]
-    Runtime(#[from] RuntimeError),
-    #[error(
-        "the agent stopped {} times in this directory just now, so it is not started again for {:?}. \
-         Run `omp-acp doctor`",
-        limits::CRASHES,
-        limits::CRASH_WINDOW
-    )]
-    KeepsDying,
-}
-
-/// What a runtime is wanted for, and how its files stand now.
-#[derive(Clone)]
-struct Need {
-    spec: Arc<Spec>,
-    survey: u64,
-}
-
 #[derive(Default)]
-struct State {
-    slots: Slots,
+struct Books {
+    slots: Vec<Slot>,
+    runtimes: HashMap<RuntimeId, Arc<Runtime>>,
+    last_id: u64,
     clients: Vec<ClientId>,
     crashes: Vec<(ClientId, PathBuf, Instant)>,
-    /// What runtimes offered, newest first.
-    catalogs: VecDeque<(Need, Arc<Catalog>)>,
+    /// What runtimes offered, oldest first.
+    catalogs: VecDeque<(Arc<Spec>, Digest, Arc<Catalog>)>,
     /// What the spares that have been taken were for.
     to_refill: VecDeque<Arc<Spec>>,
     last_turn: Option<Instant>,
-    closed: bool,
+    is_closed: bool,
 }
 
 pub struct Pool {
     pub agent: Arc<dyn Agent>,
     pub host: Arc<Host>,
-    idle_limit: Duration,
+    limits: Limits,
     keeps_spares: bool,
-    state: Mutex<State>,
+    books: Mutex<Books>,
 }
 
 /// The sole use of a runtime.
@@ -73,273 +56,250 @@ pub struct Lease {
     pool: Arc<Pool>,
 }
 
-pub struct Report {
-    pub runtime: Arc<Runtime>,
-    pub client: Option<ClientId>,
-    pub state: &'static str,
-}
-
 impl Pool {
-    pub fn new(agent: Arc<dyn Agent>, idle_limit: Duration, keeps_spares: bool) -> Arc<Self> {
-        Arc::new(Self { host: agent.host().clone(), agent, idle_limit, keeps_spares, state: Mutex::default() })
+    pub fn new(agent: Arc<dyn Agent>, idle: Duration, keeps_spares: bool) -> Arc<Self> {
+        let limits = Limits { runtimes: limits::RUNTIMES, per_connection: limits::RUNTIMES_PER_CONNECTION, idle };
+        Arc::new(Self { host: agent.host().clone(), agent, limits, keeps_spares, books: Mutex::default() })
     }
 
     pub fn join(&self, client: ClientId) {
-        self.state.locked().clients.push(client);
+        self.books().clients.push(client);
     }
 
     pub fn leave(&self, client: ClientId) {
-        let mut state = self.state.locked();
-        state.clients.retain(|known| *known != client);
-        for slot in state.slots.0.iter_mut().filter(|slot| slot.tenant == Tenant::Client(client)) {
-            slot.tenant = Tenant::Departed;
-        }
-        state.slots.stop_where(|slot| slot.tenant == Tenant::Departed && slot.is_free());
+        let mut books = self.books();
+        books.clients.retain(|known| *known != client);
+        books.stop_unwanted(self.limits);
     }
 
     /// What a new thread is offered. It also gets a runtime ready for the thread's first turn,
     /// and waits for that only if the answer is not known.
-    pub async fn catalog(self: &Arc<Self>, client: ClientId, spec: Spec) -> Result<Arc<Catalog>, PoolError> {
-        let need = self.survey(Arc::new(spec)).await;
-        let is_usable =
-            |slot: &Slot| [Tenant::Spare, Tenant::Client(client)].contains(&slot.tenant) && slot.survey == need.survey;
-        let movable = self.movable_spare(&need, is_usable).await;
-        let runtime = {
-            let mut state = self.state.locked();
-            let index = match state.slots.position(&need.spec, is_usable) {
-                Some(index) => index,
-                None => self.add_spare(&mut state, Some(client), &need, movable)?,
-            };
-            let slot = &mut state.slots.0[index];
-            slot.idle_since = slot.idle_since.map(|_| Instant::now());
-            let runtime = slot.runtime.clone();
-            let known =
-                state.catalogs.iter().find(|(known, _)| known.survey == need.survey && known.spec.is_like(&need.spec));
-            if let Some((_, catalog)) = known.filter(|_| !runtime.has_started()) {
-                return Ok(catalog.clone());
+    pub async fn catalog(self: &Arc<Self>, client: ClientId, spec: Spec) -> Result<Arc<Catalog>, RuntimeError> {
+        let startup = self.read_startup(Arc::new(spec)).await?;
+        let runtime = loop {
+            let acquired = self.acquire(Purpose::NewThread(client), &startup);
+            let starting = self.runtimes(|slot| slot.is_spare() && !slot.has_started).pop();
+            match (acquired, starting) {
+                // It can make room once it has told its own thread what it offers.
+                (Err(RuntimeError::Refused(_)), Some((_, starting))) => drop(starting.driver().await),
+                (acquired, _) => break acquired?,
             }
-            runtime
+            tokio::task::yield_now().await;
         };
-        let catalog = runtime.driver().await?.catalog();
-        self.state.locked().remember(need, catalog.clone());
-        Ok(catalog)
-    }
-
-    /// `last` is the runtime that has the thread open.
-    pub async fn lease(
-        self: &Arc<Self>,
-        client: ClientId,
-        spec: Spec,
-        mcp_servers: &[Value],
-        last: Option<&Arc<Runtime>>,
-    ) -> Result<Lease, PoolError> {
-        let is_own = |slot: &Slot| slot.tenant == Tenant::Client(client) && slot.mcp_servers == mcp_servers;
-        let keeps_thread = |slot: &Slot| match slot.runtime.has_background() {
-            true => slot.runtime.spec.confined == spec.confined,
-            false => is_own(slot) && slot.runtime.spec.is_like(&spec),
-        };
-        if let Some(lease) = last.and_then(|last| self.claim_if(last, keeps_thread)) {
-            return Ok(lease);
+        if let Some(known) = self.books().catalog(&startup).filter(|_| runtime.started().is_none()) {
+            return Ok(known);
         }
+        let driver = runtime.driver().await.or_else(|cause| runtime.started().cloned().ok_or(cause))?;
+        self.books().remember_catalog(&runtime);
+        Ok(driver.catalog())
+    }
 
-        let need = self.survey(Arc::new(spec)).await;
-        let is_own_and_free = |slot: &Slot| is_own(slot) && slot.is_free() && slot.survey == need.survey;
-        let movable = self.movable_spare(&need, |slot| is_own_and_free(slot) || slot.tenant == Tenant::Spare).await;
-        let mut state = self.state.locked();
-        let index = match state.slots.position(&need.spec, is_own_and_free) {
-            Some(index) => index,
-            None => {
-                state
-                    .slots
-                    .shrink_to(limits::RUNTIMES_PER_CONNECTION - 1, |slot| slot.tenant == Tenant::Client(client))?;
-                state.check_crashes(client, &need.spec)?;
-                state.to_refill.retain(|known| !known.is_like(&need.spec));
-                state.to_refill.extend(self.keeps_spares.then(|| need.spec.clone()));
-                let excess = state.to_refill.len().saturating_sub(limits::SPARES);
-                state.to_refill.drain(..excess);
-                match state
-                    .slots
-                    .position(&need.spec, |slot| slot.tenant == Tenant::Spare && slot.survey == need.survey)
-                {
-                    Some(index) => index,
-                    None => self.add_spare(&mut state, Some(client), &need, movable)?,
-                }
-            }
+    pub async fn lease(self: &Arc<Self>, user: User, spec: Spec) -> Result<Lease, RuntimeError> {
+        if spec.confined {
+            let is_freer = |slot: &Slot| matches!(slot.state, State::Background(_)) && !slot.spec.confined;
+            self.books().stop_where(|slot| slot.serves(&user.thread) && is_freer(slot));
+        }
+        // The warm path reads nothing.
+        let startup = match self.runtimes(|slot| slot.keeps(&user, &spec)).pop() {
+            Some((_, kept)) => return self.claim(kept.id, &user.thread).ok_or(Refusal::TooManyRuntimes.into()),
+            None => self.read_startup(Arc::new(spec)).await?,
         };
-        let tenant = if state.clients.contains(&client) { Tenant::Client(client) } else { Tenant::Departed };
-        let slot = &mut state.slots.0[index];
-        (slot.tenant, slot.idle_since, slot.mcp_servers) = (tenant, None, mcp_servers.to_vec());
-        Ok(Lease { runtime: slot.runtime.clone(), pool: self.clone() })
+        Ok(Lease { runtime: self.acquire(Purpose::Turn(user), &startup)?, pool: self.clone() })
     }
 
-    /// For a turn that the runtime has started by itself.
-    pub fn claim(self: &Arc<Self>, runtime: &Arc<Runtime>) -> Option<Lease> {
-        self.claim_if(runtime, |_| true)
+    /// The runtime that has this thread open, if it is between turns.
+    pub fn claim(self: &Arc<Self>, id: RuntimeId, thread: &str) -> Option<Lease> {
+        let mut books = self.books();
+        let slot = books.slot(id).filter(|slot| slot.serves(thread) && !matches!(slot.state, State::Leased(_)))?;
+        slot.state = State::Leased(slot.user()?.clone());
+        Some(Lease { runtime: books.runtimes.get(&id)?.clone(), pool: self.clone() })
     }
 
-    fn claim_if(self: &Arc<Self>, runtime: &Arc<Runtime>, wanted: impl Fn(&Slot) -> bool) -> Option<Lease> {
-        let mut state = self.state.locked();
-        let slot =
-            state.slots.of(runtime).filter(|slot| slot.idle_since.is_some() && runtime.is_alive() && wanted(slot))?;
-        slot.idle_since = None;
-        Some(Lease { runtime: runtime.clone(), pool: self.clone() })
+    pub fn runtimes(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<(Slot, Arc<Runtime>)> {
+        let books = self.books();
+        let slots = books.slots.iter().filter(|slot| wanted(slot));
+        slots.filter_map(|slot| Some((slot.clone(), books.runtimes.get(&slot.id)?.clone()))).collect()
     }
 
-    /// Stops a runtime whose thread no longer wants it.
-    pub fn discard(&self, runtime: &Arc<Runtime>) {
-        self.state.locked().slots.stop_where(|slot| slot.holds(runtime));
-    }
-
-    /// The connection has closed its last thread in this directory.
-    pub fn release(&self, client: ClientId, cwd: &Path) {
-        let is_unneeded = |slot: &Slot| slot.tenant == Tenant::Client(client) && slot.runtime.spec.place.cwd == cwd;
-        self.state.locked().slots.stop_where(|slot| is_unneeded(slot) && slot.is_free());
+    /// Returns what was stopped.
+    pub fn stop_where(&self, unwanted: impl Fn(&Slot) -> bool) -> Vec<Arc<Runtime>> {
+        self.books().stop_where(unwanted)
     }
 
     /// Ends what has been idle too long. To be called every second or so.
     pub fn tidy(&self) {
-        let mut state = self.state.locked();
-        for slot in state.slots.0.iter().filter(|slot| slot.idle_since.is_some() && slot.runtime.has_background()) {
-            let runtime = slot.runtime.clone();
-            let look = async move { runtime.activity().await.is_ok() };
-            self.host.tasks.spawn(tokio::time::timeout(Duration::from_secs(1), look));
+        for (slot, runtime) in self.runtimes(|slot| matches!(slot.state, State::Background(_))) {
+            if runtime.context.listener().is_some_and(|thread| thread.is_followed()) {
+                self.books().slot(slot.id).into_iter().for_each(|slot| slot.since = Instant::now());
+            }
+            self.host
+                .tasks
+                .spawn(tokio::time::timeout(Duration::from_secs(1), async move { runtime.activity().await.is_ok() }));
         }
-        state.crashes.retain(|(_, _, when)| when.elapsed() < limits::CRASH_WINDOW);
-        state.slots.stop_idle(self.idle_limit);
+        let mut books = self.books();
+        books.crashes.retain(|(_, _, when)| when.elapsed() < limits::CRASH_WINDOW);
+        books.stop_unwanted(self.limits);
     }
 
     /// Replaces one spare that was taken, if no turn or start would be slowed. A spare that ends unused is not replaced.
     pub async fn refill(self: &Arc<Self>) {
         let wanted = {
-            let mut state = self.state.locked();
-            let is_quiet = state.last_turn.is_none_or(|ended| ended.elapsed() >= LULL)
-                && state.slots.0.iter().all(|slot| slot.idle_since.is_some() && slot.runtime.has_started());
-            state.to_refill.pop_front_if(|_| is_quiet)
+            let mut books = self.books();
+            let is_quiet = books.last_turn.is_none_or(|ended| ended.elapsed() >= LULL)
+                && books.slots.iter().all(|slot| slot.has_started && !matches!(slot.state, State::Leased(_)));
+            books.to_refill.pop_front_if(|_| is_quiet)
         };
-        let Some(spec) = wanted else { return };
-        let need = self.survey(spec).await;
-        let mut state = self.state.locked();
-        if state.slots.position(&need.spec, |slot| slot.tenant == Tenant::Spare).is_none() {
-            let _ = self.add_spare(&mut state, None, &need, None);
+        if let Some(spec) = wanted
+            && let Ok(startup) = self.read_startup(spec).await
+        {
+            let _ = self.acquire(Purpose::Spare, &startup);
         }
     }
 
     /// Starts no more. A leased runtime stops when its turn has ended.
     pub fn close(&self) {
-        let mut state = self.state.locked();
-        state.closed = true;
-        state.slots.stop_where(|slot| slot.idle_since.is_some());
+        let mut books = self.books();
+        books.is_closed = true;
+        books.stop_unwanted(self.limits);
     }
 
-    pub fn report(&self) -> Vec<Report> {
-        let report = |slot: &Slot| Report {
-            runtime: slot.runtime.clone(),
-            client: if let Tenant::Client(client) = slot.tenant { Some(client) } else { None },
-            state: match slot.tenant {
-                _ if !slot.runtime.has_started() => "starting",
-                Tenant::Spare => "spare",
-                _ if slot.is_free() => "idle",
-                _ => "busy",
-            },
-        };
-        self.state.locked().slots.0.iter().map(report).collect()
-    }
-
-    async fn survey(&self, spec: Arc<Spec>) -> Need {
-        let agent = self.agent.clone();
-        let need = blocking(move || Need { survey: startup::digest(&*agent, &spec), spec }).await;
-        self.state.locked().slots.retire_stale(&need.spec, need.survey);
-        need
-    }
-
-    /// If no runtime here will do, a fresh spare of another directory that could be moved here.
-    async fn movable_spare(&self, need: &Need, will_do: impl Fn(&Slot) -> bool) -> Option<Arc<Runtime>> {
-        let (runtime, survey) = {
-            let state = self.state.locked();
-            let is_movable = |slot: &&Slot| {
-                slot.tenant == Tenant::Spare && slot.runtime.has_started() && slot.runtime.spec.could_become(&need.spec)
-            };
-            let spare = state.slots.0.iter().filter(is_movable).min_by_key(|slot| slot.idle_since);
-            spare
-                .filter(|_| state.slots.position(&need.spec, will_do).is_none())
-                .map(|slot| (slot.runtime.clone(), slot.survey))?
-        };
-        (self.survey(runtime.spec.clone()).await.survey == survey).then_some(runtime)
-    }
-
-    fn add_spare(
-        self: &Arc<Self>,
-        state: &mut State,
-        client: Option<ClientId>,
-        need: &Need,
-        movable: Option<Arc<Runtime>>,
-    ) -> Result<usize, PoolError> {
-        if state.closed {
-            return Err(RuntimeError::Start("omp-acp is shutting down".to_owned()).into());
+    /// With what each runtime has last said of itself.
+    fn books(&self) -> std::sync::MutexGuard<'_, Books> {
+        let mut books = self.books.locked();
+        let Books { slots, runtimes, .. } = &mut *books;
+        for slot in slots {
+            let Some(runtime) = runtimes.get(&slot.id) else { continue };
+            slot.has_started = runtime.started().is_some();
+            slot.has_acted = runtime.has_acted.load(Ordering::Relaxed);
+            if let State::Background(user) = &slot.state
+                && !runtime.has_background.load(Ordering::Relaxed)
+            {
+                slot.state = State::Idle(user.clone());
+            }
         }
-        client.map_or(Ok(()), |client| state.check_crashes(client, &need.spec))?;
-        let moved = movable.and_then(|spare| {
-            let index = state.slots.0.iter().position(|slot| slot.holds(&spare) && slot.tenant == Tenant::Spare)?;
-            spare.moved(need.spec.clone()).inspect(|_| drop(state.slots.0.remove(index)))
-        });
-        state.slots.shrink_to(limits::RUNTIMES - 1, |_| true)?;
-        let runtime =
-            moved.unwrap_or_else(|| Runtime::launch(self.agent.clone(), self.host.clone(), need.spec.clone()));
-        let (pool, watched) = (self.clone(), runtime.clone());
-        self.host.tasks.spawn(async move {
-            watched.exited().await;
-            pool.state.locked().bury(&watched);
-        });
-        let idle_since = Some(Instant::now());
-        state.slots.0.push(Slot {
-            runtime,
-            tenant: Tenant::Spare,
-            mcp_servers: Vec::new(),
-            survey: need.survey,
-            idle_since,
-        });
-        Ok(state.slots.0.len() - 1)
+        let ended: Vec<_> =
+            books.runtimes.values().filter(|runtime| runtime.context.stop.is_cancelled()).cloned().collect();
+        ended.iter().for_each(|runtime| books.note_crash(runtime));
+        books
+    }
+
+    async fn read_startup(&self, spec: Arc<Spec>) -> Result<Arc<Startup>, RuntimeError> {
+        let agent = self.agent.clone();
+        let startup = blocking(move |disk| Startup::read(&*agent, spec, disk)).await?;
+        self.host.vault.learn(startup.credentials.secrets.clone());
+        Ok(Arc::new(startup))
+    }
+
+    fn acquire(&self, purpose: Purpose, startup: &Arc<Startup>) -> Result<Arc<Runtime>, RuntimeError> {
+        let (mut books, spec) = (self.books(), startup.spec.clone());
+        let can_enter = books
+            .runtimes
+            .values()
+            .filter(|runtime| runtime.started().is_some_and(|driver| driver.can_enter(&spec.place)));
+        let need =
+            Need { purpose, can_enter: can_enter.map(|runtime| runtime.id).collect(), spec, digest: startup.digest };
+        let id = loop {
+            match slots::choose(&books.slots, &need, self.limits) {
+                _ if books.is_closed => return Err(RuntimeError::Start("omp-acp is shutting down".to_owned())),
+                Decision::Reuse(id) if books.slot(id).is_some_and(|slot| !slot.is_spare()) => break id,
+                _ if books.keeps_crashing(&need) => return Err(RuntimeError::KeepsDying),
+                Decision::Reuse(id) => break id,
+                Decision::Evict(id) => drop(books.stop_where(|slot| slot.id == id)),
+                Decision::Refuse => return Err(Refusal::TooManyRuntimes.into()),
+                Decision::Start => {
+                    break books.add(&need, |id| Runtime::start(id, self.agent.clone(), startup.clone()));
+                }
+                Decision::Move(id) => {
+                    books.slots.retain(|slot| slot.id != id);
+                    let Some(spare) = books.runtimes.remove(&id) else { continue };
+                    break books.add(&need, |id| spare.moved(id, startup.clone()));
+                }
+            }
+        };
+        let slot = books.slot(id).ok_or(Refusal::TooManyRuntimes)?;
+        slot.since = Instant::now();
+        if let Purpose::Turn(user) = need.purpose {
+            let was_spare = matches!(std::mem::replace(&mut slot.state, State::Leased(user)), State::Spare(_));
+            if was_spare && self.keeps_spares {
+                books.to_refill.retain(|known| !known.is_like(&need.spec));
+                books.to_refill.push_back(need.spec);
+                let excess = books.to_refill.len().saturating_sub(limits::SPARES);
+                books.to_refill.drain(..excess);
+            }
+        }
+        Ok(books.runtimes.get(&id).ok_or(Refusal::TooManyRuntimes)?.clone())
     }
 }
 
-impl State {
-    fn remember(&mut self, need: Need, catalog: Arc<Catalog>) {
-        self.catalogs.retain(|(known, _)| !known.spec.is_like(&need.spec));
-        self.catalogs.push_front((need, catalog));
-        self.catalogs.truncate(limits::CATALOGS);
+impl Books {
+    fn slot(&mut self, id: RuntimeId) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.id == id)
     }
 
-    fn check_crashes(&self, client: ClientId, spec: &Spec) -> Result<(), PoolError> {
-        let crashes = self.crashes.iter().filter(|(who, cwd, _)| *who == client && *cwd == spec.place.cwd);
-        if crashes.count() >= limits::CRASHES { Err(PoolError::KeepsDying) } else { Ok(()) }
+    fn add(&mut self, need: &Need, start: impl FnOnce(RuntimeId) -> Arc<Runtime>) -> RuntimeId {
+        self.last_id += 1;
+        let id = RuntimeId(self.last_id);
+        self.runtimes.insert(id, start(id));
+        self.slots.push(Slot::spare(id, need, Instant::now()));
+        id
     }
 
-    /// A runtime that still has its slot when it exits was not stopped by the pool.
-    fn bury(&mut self, runtime: &Arc<Runtime>) {
-        let Some(tenant) = self.slots.of(runtime).map(|slot| slot.tenant) else { return };
-        match tenant {
-            _ if !runtime.has_started() => self.catalogs.retain(|(known, _)| !known.spec.is_like(&runtime.spec)),
-            Tenant::Client(client) => self.crashes.push((client, runtime.spec.place.cwd.clone(), Instant::now())),
-            Tenant::Spare | Tenant::Departed => {}
+    fn stop_where(&mut self, unwanted: impl Fn(&Slot) -> bool) -> Vec<Arc<Runtime>> {
+        let stopped =
+            self.slots.extract_if(.., |slot| unwanted(slot)).filter_map(|slot| self.runtimes.remove(&slot.id));
+        stopped.inspect(|runtime| runtime.context.stop.cancel()).collect()
+    }
+
+    fn stop_unwanted(&mut self, limits: Limits) {
+        let (unwanted, is_closed) =
+            (slots::unwanted(&self.slots, &self.clients, Instant::now(), limits), self.is_closed);
+        self.stop_where(|slot| unwanted.contains(&slot.id) || (is_closed && !matches!(slot.state, State::Leased(_))));
+    }
+
+    fn catalog(&self, startup: &Startup) -> Option<Arc<Catalog>> {
+        let mut known = self.catalogs.iter();
+        known
+            .find(|(spec, digest, _)| *digest == startup.digest && spec.is_like(&startup.spec))
+            .map(|known| known.2.clone())
+    }
+
+    fn remember_catalog(&mut self, runtime: &Runtime) {
+        let Startup { spec, digest, .. } = &*runtime.startup;
+        self.catalogs.retain(|(known, ..)| !known.is_like(spec));
+        self.catalogs.extend(runtime.started().map(|driver| (spec.clone(), *digest, driver.catalog())));
+        let excess = self.catalogs.len().saturating_sub(limits::CATALOGS);
+        self.catalogs.drain(..excess);
+    }
+
+    fn keeps_crashing(&self, need: &Need) -> bool {
+        let client = need.purpose.client();
+        self.crashes.iter().filter(|(who, cwd, _)| Some(*who) == client && *cwd == need.spec.place.cwd).count()
+            >= limits::CRASHES
+    }
+
+    /// A runtime that has ended while it had a slot was not stopped by the pool.
+    fn note_crash(&mut self, runtime: &Runtime) {
+        let spec = &runtime.startup.spec;
+        match self.slot(runtime.id).and_then(|slot| slot.user()).map(|user| user.client) {
+            _ if runtime.started().is_none() => self.remember_catalog(runtime),
+            Some(client) => self.crashes.push((client, spec.place.cwd.clone(), Instant::now())),
+            None => {}
         }
-        self.to_refill.retain(|spec| !spec.is_like(&runtime.spec));
-        self.slots.stop_where(|slot| slot.holds(runtime));
+        self.to_refill.retain(|known| !known.is_like(spec));
+        self.stop_where(|slot| slot.id == runtime.id);
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut state = self.pool.state.locked();
-        state.last_turn = Some(Instant::now());
-        let Some(slot) = state.slots.of(&self.runtime) else { return };
-        slot.idle_since = Some(Instant::now());
-        let (survey, is_unwanted) = (slot.survey, slot.tenant == Tenant::Departed && slot.is_free());
-        // Models that were discovered after the start are in it by now.
-        if let Some(catalog) = self.runtime.catalog() {
-            state.remember(Need { spec: self.runtime.spec.clone(), survey }, catalog);
+        let mut books = self.pool.books();
+        books.last_turn = Some(Instant::now());
+        let Some(slot) = books.slot(self.runtime.id) else { return };
+        slot.give_back(self.runtime.has_background.load(Ordering::Relaxed), Instant::now());
+        if self.runtime.started().is_some() {
+            // Models that were discovered after the start are in it by now.
+            books.remember_catalog(&self.runtime);
         }
-        if is_unwanted || state.closed {
-            state.slots.stop_where(|slot| slot.holds(&self.runtime));
-        }
+        books.stop_unwanted(self.pool.limits);
     }
 }

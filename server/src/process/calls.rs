@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
@@ -15,11 +17,27 @@ use crate::util::Locked;
 /// A sender waits when this many lines are unwritten.
 const UNWRITTEN: usize = 16;
 
+#[derive(Serialize)]
+struct Numbered<T> {
+    id: String,
+    #[serde(flatten)]
+    command: T,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Response {
+    id: String,
+    pub command: String,
+    pub error: Option<String>,
+    data: Value,
+}
+
 pub struct Calls {
     context: Arc<RuntimeContext>,
     lines: mpsc::Sender<String>,
     next_id: AtomicU64,
-    waiting: Mutex<HashMap<String, oneshot::Sender<Value>>>,
+    waiting: Mutex<HashMap<String, oneshot::Sender<Response>>>,
 }
 
 impl Calls {
@@ -36,34 +54,38 @@ impl Calls {
         Self { context: context.clone(), lines, next_id: AtomicU64::new(1), waiting: Mutex::default() }
     }
 
-    pub async fn send(&self, frame: Value) {
-        let _ = self.lines.send(format!("{frame}\n")).await;
+    pub async fn send(&self, frame: &impl Serialize) {
+        if let Ok(line) = serde_json::to_string(frame) {
+            let _ = self.lines.send(line + "\n").await;
+        }
     }
 
     /// Sends an object with a `type`, and returns the `data` of its response.
-    pub async fn call(&self, mut command: Value) -> Result<Value, RuntimeError> {
+    pub async fn call<T: DeserializeOwned>(&self, command: impl Serialize) -> Result<T, RuntimeError> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed).to_string();
-        command["id"] = json!(id);
         let (respond, response) = oneshot::channel();
-        self.waiting.locked().insert(id, respond);
+        self.waiting.locked().insert(id.clone(), respond);
         let answered = async {
-            self.send(command).await;
+            self.send(&Numbered { id, command }).await;
             response.await
         };
-        let mut response = tokio::select! {
+        let Response { error, data, .. } = tokio::select! {
             biased;
             Ok(response) = answered => response,
             cause = self.context.exited() => return Err(cause),
         };
-        match response["error"].as_str() {
-            Some(error) => Err(RuntimeError::Failed(error.to_owned())),
-            None => Ok(response["data"].take()),
-        }
+        let unknown = |error| format!("the agent gave an answer that omp-acp does not understand: {error}");
+        error.map_or_else(|| serde_json::from_value(data).map_err(unknown), Err).map_err(RuntimeError::Failed)
+    }
+
+    /// For a command whose data says nothing.
+    pub async fn run(&self, command: impl Serialize) -> Result<(), RuntimeError> {
+        self.call::<serde::de::IgnoredAny>(command).await.map(drop)
     }
 
     /// Hands a response to its caller, or back if that call was answered before.
-    pub fn resolve(&self, response: Value) -> Option<Value> {
-        match response["id"].as_str().and_then(|id| self.waiting.locked().remove(id)) {
+    pub fn resolve(&self, response: Response) -> Option<Response> {
+        match self.waiting.locked().remove(&response.id) {
             Some(caller) => caller.send(response).ok().and(None),
             None => Some(response),
         }

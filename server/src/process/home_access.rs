@@ -3,10 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::environment::Environment;
 
-use crate::agent::UserFiles;
-use crate::secrets::Credentials;
+use crate::agent::Startup;
 use crate::store::Disk;
 
 /// Cloud providers' logins, and settings that hold none.
@@ -17,32 +15,33 @@ const PATH_VARIABLES: [&str; 8] =
     ["_FILE", "_FILES", "_CERT", "_CERTS", "_CERT_DIR", "_BUNDLE", "_CREDENTIALS", "LIBRARY_PATH"];
 
 /// Hidden files too, and what a hidden link leads to elsewhere in the home directory.
-pub fn hidden_in(home: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(home).into_iter().flatten().flatten();
-    let hidden = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"."));
-    hidden.map(|entry| Disk.resolve(&entry.path())).filter(|real| real.starts_with(home) && real != home).collect()
+pub fn hidden_in(home: &Path, disk: Disk) -> Vec<PathBuf> {
+    let hidden = disk
+        .children(home)
+        .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+    hidden.map(|path| disk.resolve(&path)).filter(|real| real.starts_with(home) && real != home).collect()
 }
 
 /// The user's files for this agent, and the installs of these programs.
-pub fn needed(files: &UserFiles, environment: &Environment, programs: &[PathBuf]) -> Vec<PathBuf> {
-    let home = Disk.resolve(&environment.home());
+pub fn needed(startup: &Startup, programs: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
+    let (files, environment, home) = (&startup.files, &startup.spec.environment, &startup.confinement.home);
     let variables = environment
         .iter()
         .filter(|(name, _)| PATH_VARIABLES.iter().any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes())));
     let mut needed: Vec<PathBuf> = variables.flat_map(|(_, value)| std::env::split_paths(value)).collect();
     needed.extend(ALWAYS.map(|name| home.join(name)));
     needed.extend([&files.agent].into_iter().chain(&files.dotenv).chain(&files.more_credentials).cloned());
-    needed.extend(programs.iter().flat_map(|program| install_of(&Disk.resolve(program), &home)));
-    needed.extend(Credentials::read(files, environment, None).folders);
-    needed.extend(crate::pool::startup::users_instructions(&files.agent, &home));
+    needed.extend(programs.iter().flat_map(|program| install_of(&disk.resolve(program), home, disk)));
+    needed.extend(startup.credentials.folders.clone());
+    needed.extend(crate::agent::startup::users_instructions(&files.agent, home, disk));
     needed.retain(|path| path.is_absolute());
-    needed.iter().map(|path| Disk.resolve(path)).collect()
+    needed.iter().map(|path| disk.resolve(path)).collect()
 }
 
 /// A script needs the packages around it, and an interpreter the libraries beside its folder.
-fn install_of(program: &Path, home: &Path) -> Vec<PathBuf> {
+fn install_of(program: &Path, home: &Path, disk: Disk) -> Vec<PathBuf> {
     let folders = program.ancestors().skip(1).take_while(|folder| *folder != home);
-    let is_package = |folder: &&Path| folder.ends_with("node_modules") || folder.join("package.json").exists();
+    let is_package = |folder: &&Path| folder.ends_with("node_modules") || disk.exists(&folder.join("package.json"));
     let libraries = program.ancestors().nth(2).map(|prefix| prefix.join("lib"));
     folders.filter(is_package).map(Path::to_owned).chain(libraries).chain([program.to_owned()]).collect()
 }

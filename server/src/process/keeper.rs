@@ -3,6 +3,8 @@
 //! It outlives both by a moment. When the runtime exits or the daemon's end of the lifeline closes,
 //! however that happens, it ends everything that the runtime started.
 
+#![expect(clippy::disallowed_methods, reason = "the keeper serves no editor")]
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -17,7 +19,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::platform;
-use crate::store::create_private;
+use crate::store::{Disk, create_private};
 
 pub const LIFELINE_FD: i32 = 4;
 /// Time for the runtime to save its thread and say goodbye to its servers.
@@ -31,7 +33,9 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
     let mut command = Command::new(program);
     command.args(arguments).process_group(0);
     let child = match grants {
-        Some(grants) => create_private(&grants.scratch).and_then(|()| platform::spawn_confined(command, grants)),
+        Some(grants) => {
+            create_private(&grants.scratch, Disk::here()).and_then(|()| platform::spawn_confined(command, grants))
+        }
         None => command.spawn(),
     };
     let runtime = Pid::from_child(&child.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?);
@@ -64,7 +68,7 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
 /// In rounds, because a process can fork while the table is being read.
 fn kill_descendants(group: Pid) {
     for round in 0..100 {
-        let left = platform::descendants(&platform::processes(), std::process::id());
+        let left = platform::descendants(&platform::processes(Disk::here()), std::process::id());
         if round == 0 {
             let _ = kill_process_group(group, Signal::KILL);
         }

@@ -11,9 +11,9 @@ use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::sandbox::Grants;
 use serde::Deserialize;
 
-use super::{Program, RuntimeError, home_access};
+use super::{Program, RuntimeContext, RuntimeError, home_access};
+use crate::agent::Place;
 use crate::agent::proof::Executable;
-use crate::agent::{Host, Place, Spec, UserFiles};
 use crate::secrets::Vault;
 use crate::store::{Disk, create_private};
 
@@ -29,15 +29,16 @@ pub struct Probe {
 }
 
 impl Program {
-    /// Adds to an agent's own grants what every sandbox has. Blocks.
-    pub fn confine(&mut self, mut grants: Grants, files: &UserFiles, spec: &Spec, host: &Host) -> io::Result<()> {
-        grants.writable_directories.iter().try_for_each(|directory| create_private(directory))?;
+    /// Adds to an agent's own grants what every sandbox has.
+    pub fn confine(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
+        let (host, spec) = (&context.host, context.spec());
+        grants.writable_directories.iter().try_for_each(|directory| create_private(directory, disk))?;
         grants.executables.push(self.executable.clone());
         let script = self.arguments.first().map(PathBuf::from).filter(|script| script.is_absolute());
         let programs: Vec<PathBuf> = grants.executables.iter().cloned().chain(script).collect();
-        let hidden = home_access::hidden_in(&Disk.resolve(&spec.environment.home()));
+        let hidden = home_access::hidden_in(&context.startup.confinement.home, disk);
         let ours = ["guard", "empty"].map(|name| host.store.path().join(name));
-        grants.needed.extend(home_access::needed(files, &spec.environment, &programs).into_iter().chain(ours));
+        grants.needed.extend(home_access::needed(&context.startup, &programs, disk).into_iter().chain(ours));
         grants.needed.extend(spec.place.directories().cloned());
         grants.needed = outermost(std::mem::take(&mut grants.needed), &hidden, &spec.place);
         let lists = [
@@ -46,9 +47,9 @@ impl Program {
             &mut grants.lock_directories,
             &mut grants.executables,
         ];
-        lists.into_iter().flatten().for_each(|path| *path = Disk.resolve(path));
+        lists.into_iter().flatten().for_each(|path| *path = disk.resolve(path));
         // OMP spools its output there when we read more slowly than it writes.
-        let scratch = host.store.folder("tmp")?.join(uuid::Uuid::now_v7().to_string());
+        let scratch = host.store.folder("tmp", disk)?.join(uuid::Uuid::now_v7().to_string());
         self.variables.insert("TMPDIR".into(), scratch.clone().into());
         self.grants = Some(Grants { scratch, hidden, secret: host.store.secret_path(), ..grants });
         Ok(())
@@ -58,16 +59,16 @@ impl Program {
     pub fn confine_ungated(
         &mut self,
         mut grants: Grants,
-        files: &UserFiles,
-        spec: &Spec,
-        host: &Host,
+        context: &RuntimeContext,
+        disk: Disk,
     ) -> Result<(), RuntimeError> {
+        let (host, spec) = (&context.host, context.spec());
         host.sandbox.ok_or(Refusal::NoSandbox)?;
-        let interpreters = shebang(&self.executable);
+        let interpreters = shebang(&self.executable, disk);
         grants
             .executables
-            .extend(interpreters.iter().filter_map(|name| host.launcher.find(name.as_ref(), &spec.environment)));
-        Ok(self.confine(grants, files, spec, host)?)
+            .extend(interpreters.iter().filter_map(|name| host.launcher.find(name.as_ref(), &spec.environment, disk)));
+        Ok(self.confine(grants, context, disk)?)
     }
 
     /// An agent's command is often a script or a version manager's shim, and a sandbox that let a shell
@@ -108,7 +109,8 @@ fn outermost(mut paths: Vec<PathBuf>, hidden: &[PathBuf], place: &Place) -> Vec<
 }
 
 /// The programs on a script's first line, such as `/usr/bin/env` and `node`.
-fn shebang(script: &Path) -> Vec<String> {
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn shebang(script: &Path, _: Disk) -> Vec<String> {
     let mut start = Vec::new();
     let _ = std::fs::File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
     let start = String::from_utf8_lossy(&start);

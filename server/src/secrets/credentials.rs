@@ -38,25 +38,25 @@ pub struct Credentials {
 
 impl Credentials {
     /// `cwd` is given where OMP starts in the project.
-    pub fn read(files: &UserFiles, environment: &Environment, cwd: Option<&Path>) -> Self {
+    pub fn read(files: &UserFiles, environment: &Environment, cwd: Option<&Path>, disk: Disk) -> Self {
         let mut found = Self::default();
         let mut variables: Vec<(String, String)> = environment
             .iter()
             .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())))
             .collect();
-        variables.extend(files.dotenv.iter().flat_map(|file| dotenv(file)));
+        variables.extend(files.dotenv.iter().flat_map(|file| dotenv(file, disk)));
         found.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_variable(name, value)));
         // OMP loads a project's `.env` too. Apart from providers' keys, what is in it is the project's own text.
-        let project = cwd.map(|cwd| dotenv(&cwd.join(".env"))).unwrap_or_default();
+        let project = cwd.map(|cwd| dotenv(&cwd.join(".env"), disk)).unwrap_or_default();
         let provider_keys = project.iter().filter(|(name, _)| name.ends_with("_API_KEY"));
         found.secrets.extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
 
-        let texts = CONFIGURATIONS.iter().filter_map(|name| Disk.text(&files.agent.join(name)));
+        let texts = CONFIGURATIONS.iter().filter_map(|name| disk.text(&files.agent.join(name)));
         let mut configurations: Vec<Value> = texts
             .filter_map(|text| serde_json::from_str(&text).ok().or_else(|| serde_yaml_ng::from_str(&text).ok()))
             .collect();
         for (login, data) in files.logins.as_deref().and_then(|database| logins(database).ok()).unwrap_or_default() {
-            found.logins.push(format!("{login} {}", data["key"]));
+            found.logins.push(format!("{login} {:?}", data.get("key")));
             configurations.push(data);
         }
         let lists = configurations
@@ -81,7 +81,7 @@ impl Credentials {
         }
 
         for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
-            let text = Disk
+            let text = disk
                 .text(&environment.path(variable).unwrap_or(environment.home().join(".aws").join(name)))
                 .unwrap_or_default();
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
@@ -108,8 +108,8 @@ pub async fn run(words: &[String], environment: &Environment, vault: &Vault) -> 
     (printed, output.status.code().unwrap_or(1))
 }
 
-fn dotenv(file: &Path) -> Vec<(String, String)> {
-    let text = Disk.text(file).unwrap_or_default();
+fn dotenv(file: &Path, disk: Disk) -> Vec<(String, String)> {
+    let text = disk.text(file).unwrap_or_default();
     // Line by line, so that one line that we cannot parse hides no other.
     text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()).collect()
 }

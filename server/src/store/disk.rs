@@ -1,9 +1,13 @@
-//! The real file system, for the decisions in `policy`.
+//! The real file system. One OS thread serves every editor, so it is reached only from another.
+
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
 use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{Read, Write};
+use std::marker::PhantomData;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
@@ -11,7 +15,76 @@ use rustix::fs::OFlags;
 
 use crate::platform;
 
-pub struct Disk;
+/// Leave to block. It cannot be sent to another thread, so it never gets out of [`blocking`].
+#[derive(Clone, Copy)]
+pub struct Disk(PhantomData<*const ()>);
+
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce(Disk) -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(|| work(Disk(PhantomData))).await {
+        Ok(result) => result,
+        Err(error) => std::panic::resume_unwind(error.into_panic()),
+    }
+}
+
+/// Differs whenever a file has been written or replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp(u64, u64, i64, i64);
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(file: &fs::Metadata) -> Self {
+        Self(file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+    }
+}
+
+impl Disk {
+    /// For a command that serves no editor.
+    pub fn here() -> Self {
+        Self(PhantomData)
+    }
+
+    /// `None` unless it is a plain file.
+    pub fn stamp(self, path: &Path) -> Option<Stamp> {
+        path.metadata().ok().filter(fs::Metadata::is_file).as_ref().map(Stamp::from)
+    }
+
+    /// `None` unless it is a folder.
+    pub fn folder_inode(self, path: &Path) -> Option<u64> {
+        path.metadata().ok().filter(fs::Metadata::is_dir).map(|folder| folder.ino())
+    }
+
+    pub fn exists(self, path: &Path) -> bool {
+        path.exists()
+    }
+
+    /// Nothing where the folder cannot be listed.
+    pub fn children(self, folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    /// The size that a file states can be false, so the limit is on what is read.
+    pub fn read(self, path: &Path) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        open_plain(path, File::options().read(true))?.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
+            return Err(io::Error::other(format!("it is larger than {} bytes", limits::TEXT_FILE_BYTES)));
+        }
+        Ok(bytes)
+    }
+
+    /// In place, so that a user's file keeps its mode and its links.
+    pub fn write(self, path: &Path, content: &[u8]) -> io::Result<()> {
+        fs::create_dir_all(path.with_file_name(""))?;
+        open_plain(path, File::options().write(true).create(true).truncate(true))?.write_all(content)
+    }
+}
+
+/// Opening or reading a pipe or a device might never end.
+fn open_plain(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a plain file"));
+    }
+    options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
+}
 
 impl Files for Disk {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
@@ -23,16 +96,14 @@ impl Files for Disk {
     }
 
     fn text(&self, path: &Path) -> Option<String> {
-        // Opening or reading a pipe would never end, and the size that a file states can be false.
-        if !path.metadata().ok()?.is_file() {
-            return Some(String::new());
+        match self.read(path) {
+            Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
+            Err(error) => (error.kind() == io::ErrorKind::InvalidInput).then(String::new),
         }
-        let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path).ok()?;
-        let mut bytes = Vec::new();
-        file.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes).ok()?;
-        if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
-            return None;
-        }
-        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
     }
+}
+
+/// For `map_err`: names the file that an error is about.
+pub fn about(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

@@ -1,9 +1,12 @@
 //! The daemon's own files, in the platform's state directory.
 
-mod disk;
-pub mod record;
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-pub use self::disk::Disk;
+mod disk;
+mod record;
+
+pub use self::disk::{Disk, Stamp, about, blocking};
+pub use self::record::Record;
 use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -18,12 +21,12 @@ use tempfile::NamedTempFile;
 pub struct Store(PathBuf);
 
 impl Store {
-    pub fn open() -> io::Result<Self> {
-        Self::at(&state::directory()?)
+    pub fn open(disk: Disk) -> io::Result<Self> {
+        Self::at(&state::directory()?, disk)
     }
 
-    pub fn at(directory: &Path) -> io::Result<Self> {
-        create_private(directory).and_then(|()| directory.canonicalize()).map(Self).map_err(|error| {
+    pub fn at(directory: &Path, disk: Disk) -> io::Result<Self> {
+        create_private(directory, disk).and_then(|()| directory.canonicalize()).map(Self).map_err(|error| {
             io::Error::other(format!("cannot use the state directory {}: {error}", directory.display()))
         })
     }
@@ -32,20 +35,23 @@ impl Store {
         &self.0
     }
 
-    pub fn folder(&self, name: &str) -> io::Result<PathBuf> {
+    pub fn folder(&self, name: &str, disk: Disk) -> io::Result<PathBuf> {
         let folder = self.0.join(name);
-        create_private(&folder).map(|()| folder)
+        create_private(&folder, disk).map(|()| folder)
+    }
+
+    pub fn temporary(&self, parent: &str, disk: Disk) -> io::Result<tempfile::TempDir> {
+        tempfile::tempdir_in(self.folder(parent, disk)?)
     }
 
     /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
-    pub fn install(&self, files: &[(&str, &str)]) -> io::Result<PathBuf> {
+    pub fn install(&self, files: &[(&str, &str)], disk: Disk) -> io::Result<PathBuf> {
         let digest = files.iter().fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source)).finalize();
         let folder = self.0.join("guard").join(hex::encode(&digest[..8]));
         for (name, source) in files {
             let path = folder.join(name);
             if std::fs::read_to_string(&path).ok().as_deref() != Some(source) {
-                create_private(&path.with_file_name(""))?;
-                write_whole(&path, source.as_bytes())?;
+                write_whole(&path, source.as_bytes(), disk)?;
             }
         }
         Ok(folder)
@@ -56,7 +62,7 @@ impl Store {
     }
 
     /// Reads the secret, making it first if there is none. Two daemons that race get the same one.
-    pub fn secret(&self) -> io::Result<Secret> {
+    pub fn secret(&self, _: Disk) -> io::Result<Secret> {
         let path = self.secret_path();
         if !path.exists() {
             let file = staged(&path, state::secret_text(&Secret(state::random()?)).as_bytes())?;
@@ -72,13 +78,14 @@ impl Store {
     }
 }
 
-pub fn create_private(directory: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)
+pub fn create_private(directory: &Path, _: Disk) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(about(directory))
 }
 
 /// Replaces a file in one step, so that a reader or a crash never sees half of it. Its mode is 0600.
-pub fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
-    staged(path, content)?.persist(path).map(drop).map_err(|lost| lost.error)
+pub fn write_whole(path: &Path, content: &[u8], disk: Disk) -> io::Result<()> {
+    create_private(&path.with_file_name(""), disk)?;
+    staged(path, content).and_then(|file| file.persist(path).map(drop).map_err(|lost| lost.error)).map_err(about(path))
 }
 
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {

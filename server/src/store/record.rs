@@ -1,82 +1,112 @@
-//! What we store about a thread that the agent's own file does not hold.
+//! What we store about a thread that the agent's own file does not hold. Several of our processes may share it.
 
-use std::io;
-use std::path::PathBuf;
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
+use super::{Disk, Store, about, write_whole};
 use crate::agent::Choice;
-use crate::store::{self, Store};
 
 const VERSION: u32 = 1;
-
-#[derive(Clone, Copy)]
-pub enum RecordFolder {
-    Used,
-    /// Threads that have had no turn, so that the record is all there is of them.
-    Unused,
-}
+const USED: &str = "threads";
+/// Threads that have had no turn, so that the record is all there is of them.
+const UNUSED: &str = "unused";
 
 /// Kept outside the agent's file, which a read-only runtime can write.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     version: u32,
     pub mode: Authority,
     /// Chosen since the last turn, so not in the agent's file yet.
     pub chosen: Choice,
     pub cwd: String,
+    /// Whether the thread has had a turn, which is told by the record's folder.
+    #[serde(skip)]
+    pub is_used: bool,
 }
 
 impl Record {
-    pub fn new(mode: Authority, chosen: Choice, cwd: String) -> Self {
-        Self { version: VERSION, mode, chosen, cwd }
+    pub fn new(mode: Authority, cwd: &Path, is_used: bool) -> Self {
+        Self { version: VERSION, mode, chosen: Choice::default(), cwd: cwd.to_string_lossy().into_owned(), is_used }
     }
 }
 
-impl RecordFolder {
-    fn folder(self, store: &Store) -> io::Result<PathBuf> {
-        store.folder(match self {
-            Self::Used => "threads",
-            Self::Unused => "unused",
+impl Store {
+    fn thread_path(&self, folder: &str, thread: &str) -> PathBuf {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+        self.path().join(folder).join(format!("{}.json", utf8_percent_encode(thread, ESCAPED)))
+    }
+
+    /// A record that cannot be read gives the mode that can do no harm.
+    pub fn record(&self, thread: &str, disk: Disk) -> Option<Record> {
+        [USED, UNUSED].into_iter().find_map(|folder| {
+            let (path, is_used) = (self.thread_path(folder, thread), folder == USED);
+            let stored = path.exists().then(|| disk.read(&path).unwrap_or_default())?;
+            let record = serde_json::from_slice(&stored).ok().filter(|record: &Record| record.version == VERSION);
+            Some(Record { is_used, ..record.unwrap_or(Record::new(Authority::ReadOnly, Path::new(""), is_used)) })
         })
     }
 
-    fn path(self, store: &Store, thread: &str) -> io::Result<PathBuf> {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-        Ok(self.folder(store)?.join(format!("{}.json", utf8_percent_encode(thread, ESCAPED))))
-    }
-
-    /// A record that cannot be understood gives the mode that can do no harm.
-    pub fn read(self, store: &Store, thread: &str) -> io::Result<Option<Record>> {
-        let path = self.path(store, thread)?;
-        if !path.exists() {
-            return Ok(None);
+    /// Changes the stored record, or else `unstored`. It is moved once the thread has had a turn.
+    pub fn change_record(
+        &self,
+        thread: &str,
+        unstored: Record,
+        change: impl FnOnce(&mut Record),
+        disk: Disk,
+    ) -> io::Result<Record> {
+        let lock = self.lock_file("records", disk)?;
+        lock.lock()?;
+        let is_used = unstored.is_used;
+        let mut record = self.record(thread, disk).unwrap_or(unstored);
+        change(&mut record);
+        record.is_used |= is_used;
+        let path = self.thread_path(if record.is_used { USED } else { UNUSED }, thread);
+        write_whole(&path, &serde_json::to_vec(&record)?, disk)?;
+        if record.is_used {
+            remove(&self.thread_path(UNUSED, thread))?;
         }
-        let record =
-            serde_json::from_slice(&std::fs::read(path)?).ok().filter(|record: &Record| record.version == VERSION);
-        Ok(record.or(Some(Record::new(Authority::ReadOnly, Choice::default(), String::new()))))
+        Ok(record)
     }
 
-    pub fn write(self, store: &Store, thread: &str, record: &Record) -> io::Result<()> {
-        store::write_whole(&self.path(store, thread)?, &serde_json::to_vec(record)?)
+    pub fn remove_record(&self, thread: &str, _: Disk) -> io::Result<()> {
+        [USED, UNUSED].iter().try_for_each(|folder| remove(&self.thread_path(folder, thread)))
     }
 
-    pub fn remove(self, store: &Store, thread: &str) -> io::Result<()> {
-        match std::fs::remove_file(self.path(store, thread)?) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result,
+    /// Our ids begin with the time, so the oldest come first.
+    pub fn prune_unused(&self, disk: Disk) -> io::Result<()> {
+        let mut paths: Vec<PathBuf> = disk.children(&self.path().join(UNUSED)).collect();
+        paths.retain(|path| path.extension().is_some());
+        paths.sort();
+        paths.iter().rev().skip(limits::UNUSED_THREADS).try_for_each(|path| remove(path))
+    }
+
+    /// The right to run a turn on the thread, until the file is closed. `None` while another process has it.
+    pub fn try_lock_turn(&self, thread: &str, disk: Disk) -> io::Result<Option<File>> {
+        let lock = self.lock_file(&hex::encode(&Sha256::digest(thread)[..16]), disk)?;
+        match lock.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            locked => Ok(locked.map(|()| Some(lock))?),
         }
+    }
+
+    fn lock_file(&self, name: &str, disk: Disk) -> io::Result<File> {
+        let path = self.folder("locks", disk)?.join(name);
+        File::create(&path).map_err(about(&path))
     }
 }
 
-/// Our ids begin with the time, so the oldest come first.
-pub fn prune_unused(store: &Store) -> io::Result<()> {
-    let mut paths: Vec<PathBuf> =
-        std::fs::read_dir(RecordFolder::Unused.folder(store)?)?.flatten().map(|entry| entry.path()).collect();
-    paths.retain(|path| path.extension().is_some());
-    paths.sort();
-    paths.iter().rev().skip(limits::UNUSED_THREADS).try_for_each(std::fs::remove_file)
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.map_err(about(path)),
+    }
 }

@@ -3,7 +3,6 @@
 use omp_acp_policy::refusal::Refusal;
 
 use crate::agent::RuntimeError;
-use crate::pool::PoolError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -11,15 +10,15 @@ pub enum Fault {
     #[error("{1}: {0}")]
     Refused(Refusal, String),
     #[error(transparent)]
-    Runtime(#[from] PoolError),
+    Runtime(#[from] RuntimeError),
     #[error("the thread's history cannot be used: {0}")]
     History(#[from] std::io::Error),
-}
-
-impl From<RuntimeError> for Fault {
-    fn from(error: RuntimeError) -> Self {
-        Self::Runtime(error.into())
-    }
+    #[error("nothing was changed, because omp-acp cannot write its own file {0}")]
+    Store(std::io::Error),
+    #[error("omp-acp met a bug in this thread. Its history is kept: send the prompt again")]
+    Panicked,
+    #[error("the editor has withdrawn the request")]
+    Withdrawn,
 }
 
 impl Fault {

@@ -12,12 +12,12 @@ use omp_acp_policy::refusal::Refusal;
 use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
-use super::{Client, Fault, Report, Thread};
-use crate::agent::{Choice, History, Place, Snapshot, Stored};
-use crate::pool::Pool;
-use crate::store::record::{Record, RecordFolder};
-use crate::store::{Disk, record};
-use crate::util::{Locked, blocking};
+use super::state::State;
+use super::{Client, Fault, Message, Thread};
+use crate::agent::{History, Place, Services, Spec, Stored};
+use crate::pool::{Pool, User};
+use crate::store::{Disk, Record, blocking};
+use crate::util::Locked;
 
 pub struct Threads {
     pub pool: Arc<Pool>,
@@ -25,8 +25,13 @@ pub struct Threads {
     pub closing: CancellationToken,
     pub(super) editor_wait: Duration,
     pub roots: Vec<PathBuf>,
-    /// A thread lives while an editor, a turn or a runtime holds it.
     open: Mutex<HashMap<String, Weak<Thread>>>,
+}
+
+fn real_directory(path: &Path, disk: Disk) -> Result<PathBuf, Fault> {
+    let real = disk.canonical(path).filter(|real| disk.folder_inode(real).is_some());
+    if path.is_relative() { Err(Refusal::RelativeDirectory) } else { real.ok_or(Refusal::MissingDirectory) }
+        .map_err(Fault::about(path))
 }
 
 impl Threads {
@@ -34,157 +39,128 @@ impl Threads {
         Arc::new(Self { pool, closing: CancellationToken::new(), editor_wait, roots, open: Mutex::default() })
     }
 
-    pub fn place(cwd: &Path, more: &[PathBuf]) -> Result<Place, Fault> {
-        let real = |path: &Path| match path.canonicalize() {
-            _ if path.is_relative() => Err(Fault::about(path)(Refusal::RelativeDirectory)),
-            Ok(real) if real.is_dir() => Ok(real),
-            _ => Err(Fault::about(path)(Refusal::MissingDirectory)),
-        };
-        Ok(Place { cwd: real(cwd)?, more: more.iter().map(|path| real(path)).collect::<Result<_, _>>()? })
+    /// Each directory by its real path.
+    pub async fn resolve(directories: Vec<PathBuf>) -> Result<Vec<PathBuf>, Fault> {
+        blocking(move |disk| directories.iter().map(|path| real_directory(path, disk)).collect()).await
     }
 
-    pub(super) fn admit(&self, place: &Place, mode: Authority, client: &Client) -> Result<(), Fault> {
+    /// The runtime that this editor needs in these directories, if it may work there in this mode.
+    pub(super) async fn spec(
+        &self,
+        client: &Client,
+        cwd: PathBuf,
+        more: &[PathBuf],
+        mode: Authority,
+    ) -> Result<Spec, Fault> {
         if mode.is_confined() && self.pool.host.launcher.arguments.is_some() {
             return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
         }
-        let home = Disk.resolve(&client.environment.home());
+        let (home, mut more) = (client.environment.home(), more.to_vec());
+        let (home, place) = blocking(move |disk| {
+            more.retain(|directory| disk.exists(directory));
+            Ok::<_, Fault>((disk.resolve(&home), Place::new(real_directory(&cwd, disk)?, more, disk)))
+        })
+        .await?;
         place
             .directories()
-            .try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))
+            .try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))?;
+        let services = if self.pool.agent.binds_services() { client.services } else { Services::default() };
+        Ok(Spec {
+            place,
+            confined: mode.is_confined(),
+            environment: client.environment.clone(),
+            questions: client.questions,
+            services,
+        })
     }
 
-    pub(super) fn history(&self, client: &Client) -> Arc<dyn History> {
-        self.pool.agent.history(&client.environment)
+    pub(super) async fn history<T: Send + 'static>(
+        &self,
+        client: &Client,
+        work: impl FnOnce(&dyn History) -> T + Send + 'static,
+    ) -> T {
+        let (agent, environment) = (self.pool.agent.clone(), client.environment.clone());
+        blocking(move |disk| work(&*agent.history(&environment, disk))).await
     }
 
-    pub fn create(self: &Arc<Self>, client: &Client, place: Place) -> Result<Arc<Thread>, Fault> {
+    pub async fn create(self: &Arc<Self>, client: &Client, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let store = self.pool.host.store.clone();
-        self.pool.host.tasks.spawn_blocking(move || record::prune_unused(&store));
-        let thread = self.blank(client, uuid::Uuid::now_v7().to_string(), place, None, Choice::default())?;
-        thread.save_record().map(|()| thread)
+        self.pool.host.tasks.spawn(blocking(move |disk| store.prune_unused(disk)));
+        let record = Record::new(client.caller.starting_mode(None), &cwd, false);
+        self.spec(client, cwd.clone(), &[], record.mode).await?;
+        self.add(client, uuid::Uuid::now_v7().to_string(), record, cwd).await
     }
 
-    /// A thread that has had no turn.
-    fn blank(
+    /// A thread that is known by its record alone so far.
+    async fn add(
         self: &Arc<Self>,
         client: &Client,
         id: String,
-        place: Place,
-        mode: Option<Authority>,
-        chosen: Choice,
+        record: Record,
+        cwd: PathBuf,
     ) -> Result<Arc<Thread>, Fault> {
-        let settings = Settings { chosen, ..Settings::new(client.caller.starting_mode(mode)) };
-        self.admit(&place, settings.mode, client)?;
-        Ok(self.register(Thread::new(id, self.clone(), place, None, settings)))
+        let (store, named) = (self.pool.host.store.clone(), id.clone());
+        let record =
+            blocking(move |disk| store.change_record(&named, record, |_| (), disk)).await.map_err(Fault::Store)?;
+        Ok(self.register(id, State::new(cwd, None, None, settings(client, Some(record)))))
     }
 
-    /// The open thread with this id, or else the stored one. `asked` is where the editor expects it.
-    pub async fn open(self: &Arc<Self>, client: &Client, id: &str, asked: Option<Place>) -> Result<Arc<Thread>, Fault> {
-        let open = self.get(id);
-        if let Some(thread) = open.as_ref().filter(|thread| {
-            let state = thread.state.locked();
-            state.file.is_none() || state.turn.is_some()
-        }) {
-            return self.move_into(thread.clone(), client, asked);
+    /// The open thread with this id, or else the stored one.
+    pub async fn open(self: &Arc<Self>, client: &Client, id: &str) -> Result<Arc<Thread>, Fault> {
+        if let Some(thread) = self.get(id) {
+            return Ok(thread);
         }
-        let stored = match (self.find(client, id).await, RecordFolder::Unused.read(&self.pool.host.store, id)?) {
-            (Err(Fault::Refused(Refusal::UnknownThread, _)), Some(Record { mode, chosen, cwd, .. })) => {
-                let thread = self.blank(client, id.to_owned(), Self::place(cwd.as_ref(), &[])?, Some(mode), chosen)?;
-                return self.move_into(thread, client, asked);
+        let record = self.record(id).await;
+        let (cwd, file, title) = match (self.find(client, id).await, &record) {
+            (Err(Fault::Refused(Refusal::UnknownThread, _)), Some(record)) if !record.is_used => {
+                (record.cwd.clone().into(), None, None)
             }
-            (found, _) => found?,
+            (found, _) => found.map(|stored| (stored.cwd, Some(stored.file), stored.title))?,
         };
-        let (history, store, file) = (self.history(client), self.pool.host.store.clone(), stored.file.clone());
-        let read = blocking({
-            let id = id.to_owned();
-            move || {
-                Ok::<_, std::io::Error>((
-                    history.choice(&Snapshot::take(&file)?)?,
-                    RecordFolder::Used.read(&store, &id)?,
-                ))
-            }
-        });
-        let (choice, record) = read.await?;
+        let cwd = blocking(move |disk| disk.resolve(&cwd)).await;
+        Ok(self.register(id.to_owned(), State::new(cwd, file, title, settings(client, record))))
+    }
 
-        let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
-        let settings =
-            Settings { chosen: record.map(|record| record.chosen).unwrap_or_default(), ..Settings::new(mode) };
-        let thread =
-            self.register(Thread::new(id.to_owned(), self.clone(), Self::place(&stored.cwd, &[])?, None, settings));
-        {
-            let mut state = thread.state.locked();
-            state.change_settings(|settings| settings.stored = choice);
-            (state.file, state.title) = (Some(stored.file), stored.title);
+    pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
+        let source = self.open(client, id).await?.view().await?;
+        let mut record =
+            Record::new(client.caller.starting_mode(Some(source.settings.mode)), &cwd, source.file.is_some());
+        record.chosen = source.settings.chosen;
+        let spec = self.spec(client, cwd.clone(), &[], record.mode).await?;
+        let mut copy = uuid::Uuid::now_v7().to_string();
+        if let Some(file) = source.file {
+            let lease =
+                self.pool.lease(User { client: client.id, thread: copy, mcp_servers: Vec::new() }, spec).await?;
+            copy = lease.runtime.driver().await?.fork(&file).await?;
         }
-        self.move_into(thread, client, asked)
+        self.add(client, copy, record, cwd).await
     }
 
-    fn move_into(&self, thread: Arc<Thread>, client: &Client, asked: Option<Place>) -> Result<Arc<Thread>, Fault> {
-        let own = thread.place();
-        let place = asked.unwrap_or_else(|| own.clone());
-        if place.cwd != own.cwd {
-            return Err(Fault::about(&own.cwd)(Refusal::OtherDirectory));
+    pub async fn delete(self: &Arc<Self>, client: &Client, id: &str) -> Result<(), Fault> {
+        let thread = self.open(client, id).await?;
+        thread.send(Message::DetachAll);
+        thread.cancel();
+        thread.ask(Message::WhenIdle).await?;
+        // A runtime that still held the file could write it again.
+        for runtime in self.pool.stop_where(|slot| slot.serves(id)) {
+            runtime.context.exited().await;
         }
-        self.admit(&place, thread.options().mode, client)?;
-        thread.state.locked().place = place;
-        Ok(thread)
+        self.open.locked().remove(id);
+        let (store, id) = (self.pool.host.store.clone(), id.to_owned());
+        let wanted = id.clone();
+        self.history(client, move |history| {
+            history.find(&wanted)?.map_or(Ok(()), |stored| history.delete(&stored.file))
+        })
+        .await?;
+        blocking(move |disk| store.remove_record(&id, disk)).await.map_err(Fault::Store)
     }
 
-    pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, place: Place) -> Result<Arc<Thread>, Fault> {
-        let source = self.open(client, id, None).await?;
-        let (options, file) = (source.options(), source.state.locked().file.clone());
-        let blank =
-            self.blank(client, uuid::Uuid::now_v7().to_string(), place.clone(), Some(options.mode), options.choice)?;
-        let Some(file) = file else { return blank.save_record().map(|()| blank) };
-        let lease = self.pool.lease(client.id, blank.spec(client), &[], None).await?;
-        let copy = lease.runtime.driver().await?.fork(&file).await?;
-        let record = Record::new(
-            options.mode,
-            source.state.locked().settings.chosen.clone(),
-            place.cwd.to_string_lossy().into_owned(),
-        );
-        RecordFolder::Used.write(&self.pool.host.store, &copy, &record)?;
-        self.open(client, &copy, Some(place)).await
-    }
-
-    pub async fn delete(&self, client: &Client, id: &str) -> Result<(), Fault> {
-        let file = match self.get(id) {
-            None if RecordFolder::Unused.read(&self.pool.host.store, id)?.is_some() => None,
-            None => Some(self.find(client, id).await?.file),
-            Some(thread) => {
-                thread.state.locked().members.drain(..).for_each(|member| member.seat.left.cancel());
-                thread.cancel();
-                thread.until(|state| state.queue.is_empty().then_some(())).await;
-                // A runtime that still held the file could write it again.
-                if let Some(runtime) = thread.runtime() {
-                    self.pool.discard(&runtime);
-                    runtime.exited().await;
-                }
-                self.open.locked().remove(id);
-                thread.state.locked().file.take()
-            }
-        };
-        let history = self.history(client);
-        blocking(move || file.map_or(Ok(()), |file| history.delete(&file))).await?;
-        Ok([RecordFolder::Used, RecordFolder::Unused]
-            .iter()
-            .try_for_each(|shelf| shelf.remove(&self.pool.host.store, id))?)
-    }
-
-    /// Renames a thread without opening it, so that its directory need not exist any more.
-    pub async fn rename(&self, client: &Client, id: &str, title: &str) -> Result<String, Fault> {
+    pub async fn rename(self: &Arc<Self>, client: &Client, id: &str, title: &str) -> Result<String, Fault> {
         let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
         if title.is_empty() {
             return Err(Fault::Refused(Refusal::InvalidParams, "an empty title".to_owned()));
         }
-        match self.get(id) {
-            Some(thread) => thread.rename(client, title.clone()).await?,
-            None => {
-                let (history, file, title) = (self.history(client), self.find(client, id).await?.file, title.clone());
-                blocking(move || history.rename(&file, &title)).await?;
-            }
-        }
-        Ok(title)
+        self.open(client, id).await?.rename(client, title.clone()).await.map(|()| title)
     }
 
     /// Stored threads, newest first.
@@ -192,14 +168,14 @@ impl Threads {
         if let Some(relative) = cwd.as_ref().filter(|cwd| cwd.is_relative()) {
             return Err(Fault::about(relative)(Refusal::RelativeDirectory));
         }
-        let (history, threads) = (self.history(client), self.clone());
-        blocking(move || {
-            let wanted = cwd.map(|cwd| Disk.resolve(&cwd));
+        let (environment, threads) = (client.environment.clone(), self.clone());
+        blocking(move |disk| {
+            let wanted = cwd.map(|cwd| disk.resolve(&cwd));
             let mut verdicts: HashMap<PathBuf, bool> = HashMap::new();
-            let mut stored = history.list()?;
+            let mut stored = threads.pool.agent.history(&environment, disk).list()?;
             stored.retain(|thread| {
                 *verdicts.entry(thread.cwd.clone()).or_insert_with_key(|cwd| {
-                    let real = Disk.resolve(cwd);
+                    let real = disk.resolve(cwd);
                     wanted.as_ref().is_none_or(|wanted| *wanted == real)
                         && directory::is_under_roots(&real, &threads.roots)
                 })
@@ -210,35 +186,47 @@ impl Threads {
         .await
     }
 
-    pub fn report(&self) -> Vec<Report> {
-        let open: Vec<Arc<Thread>> = self.open.locked().values().filter_map(Weak::upgrade).collect();
-        let mut reports: Vec<Report> = open.iter().map(|thread| thread.report()).collect();
-        reports.sort_by(|one, other| one.id.cmp(&other.id));
-        reports
+    /// In the order of their ids.
+    pub fn all(&self) -> Vec<Arc<Thread>> {
+        let mut open: Vec<Arc<Thread>> = self.open.locked().values().filter_map(Weak::upgrade).collect();
+        open.sort_by(|one, other| one.id.cmp(&other.id));
+        open
     }
 
-    async fn find(&self, client: &Client, id: &str) -> Result<Stored, Fault> {
-        let (history, wanted) = (self.history(client), id.to_owned());
-        let found =
-            blocking(move || history.find(&wanted)).await?.ok_or(Refusal::UnknownThread).map_err(Fault::about(id))?;
-        match directory::is_under_roots(&Disk.resolve(&found.cwd), &self.roots) {
-            true => Ok(found),
-            false => Err(Fault::about(&found.cwd)(Refusal::OutsideRoots)),
-        }
+    async fn record(&self, id: &str) -> Option<Record> {
+        let (store, id) = (self.pool.host.store.clone(), id.to_owned());
+        blocking(move |disk| store.record(&id, disk)).await
+    }
+
+    async fn find(self: &Arc<Self>, client: &Client, id: &str) -> Result<Stored, Fault> {
+        let (threads, environment, id) = (self.clone(), client.environment.clone(), id.to_owned());
+        blocking(move |disk| {
+            let found = threads.pool.agent.history(&environment, disk).find(&id)?;
+            let found = found.ok_or(Refusal::UnknownThread).map_err(Fault::about(&id))?;
+            match directory::is_under_roots(&disk.resolve(&found.cwd), &threads.roots) {
+                true => Ok(found),
+                false => Err(Fault::about(&found.cwd)(Refusal::OutsideRoots)),
+            }
+        })
+        .await
     }
 
     fn get(&self, id: &str) -> Option<Arc<Thread>> {
-        self.open.locked().get(id)?.upgrade()
+        self.open.locked().get(id)?.upgrade().filter(|thread| !thread.has_panicked())
     }
 
     /// If the thread was opened meanwhile, that one is the thread.
-    fn register(&self, thread: Thread) -> Arc<Thread> {
-        let mut open = self.open.locked();
-        open.retain(|_, thread| thread.strong_count() > 0);
-        open.get(&thread.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let thread = Arc::new(thread);
-            open.insert(thread.id.clone(), Arc::downgrade(&thread));
+    fn register(self: &Arc<Self>, id: String, state: State) -> Arc<Thread> {
+        self.get(&id).unwrap_or_else(|| {
+            let (thread, mut open) = (super::actor::spawn(id.clone(), self.clone(), state), self.open.locked());
+            open.retain(|_, thread| thread.strong_count() > 0);
+            open.insert(id, Arc::downgrade(&thread));
             thread
         })
     }
+}
+
+fn settings(client: &Client, record: Option<Record>) -> Settings {
+    let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
+    Settings { chosen: record.map(|record| record.chosen).unwrap_or_default(), ..Settings::new(mode) }
 }

@@ -1,190 +1,187 @@
-//! Running a turn on a runtime, from its place in the queue to its last event.
+//! Running a turn on a runtime, from the lock on its thread to its last event.
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omp_acp_policy::authority::Authority;
+use futures::FutureExt;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::attachment::Seat;
-use super::turn::{Phase, Turn};
-use super::{Attachment, Fault, Outcome, State, Thread};
-use crate::agent::{Activity, Content, Event, Opening, Prompt, RuntimeError, Services, Snapshot, ToolResult};
-use crate::pool::{Lease, Runtime};
+use super::listener::ThreadListener;
+use super::state::{End, Start};
+use super::turn::{Phase, Work};
+use super::{Attachment, Fault, Message, Thread};
+use crate::agent::{Activity, Choice, Event, Opening, Prompt, RuntimeError, Services};
+use crate::pool::slots::State;
+use crate::pool::{Lease, Runtime, User};
+use crate::store::blocking;
 use crate::util::Locked;
 
 /// How often a running turn checks that its runtime is still at work.
 const WATCH: Duration = Duration::from_secs(1);
 /// How often a runtime that is about to be idle is looked at.
 const SETTLE: Duration = Duration::from_millis(5);
+/// How often a turn looks whether another process has let go of the thread.
+const LOCK_POLL: Duration = Duration::from_millis(50);
 
-/// A place in the thread's queue.
-struct Ticket {
+struct Run {
     thread: Arc<Thread>,
-    number: u64,
+    attachment: Arc<Attachment>,
     cancel: CancellationToken,
+    phase: watch::Receiver<Phase>,
 }
 
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        self.thread.state.locked().queue.retain(|number| *number != self.number);
-        self.thread.changed.notify_waiters();
-    }
+pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase }: Start) {
+    let run = Run { thread: thread.clone(), attachment, cancel, phase };
+    let worked = std::panic::AssertUnwindSafe(run.work(work)).catch_unwind().await.unwrap_or(Err(Fault::Panicked));
+    let background =
+        thread.threads.pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
+    thread.send(Message::End(End { worked, has_background: !background.is_empty() }));
 }
 
-impl State {
-    fn begin_turn(&mut self) -> &mut Turn {
-        let before = self.file.as_deref().and_then(|file| Snapshot::take(file).ok());
-        self.turn.insert(Turn::new(before))
-    }
-}
-
-impl Attachment {
-    /// Takes its place in the queue now. The token cancels this prompt alone.
-    pub fn prompt(&self, prompt: Prompt) -> (CancellationToken, impl Future<Output = Result<Outcome, Fault>> + use<>) {
-        let mut state = self.thread.state.locked();
-        let ticket = Ticket { thread: self.thread.clone(), number: state.number(), cancel: state.cancel.child_token() };
-        state.queue.push_back(ticket.number);
-        let seat = self.seat.clone();
-        (ticket.cancel.clone(), async move { ticket.thread.run(&ticket, &seat, prompt).await })
-    }
-}
-
-impl Thread {
-    async fn run(self: &Arc<Self>, ticket: &Ticket, seat: &Arc<Seat>, prompt: Prompt) -> Result<Outcome, Fault> {
-        let first = self.until(|state| (state.queue.front() == Some(&ticket.number)).then_some(()));
-        let is_cancelled = ticket.cancel.run_until_cancelled(first).await.is_none() || ticket.cancel.is_cancelled();
-        let options = self.options();
-        if is_cancelled {
-            return Ok(Turn::new(None).outcome(true, options.mode, options.choice.model)?);
-        }
-        if !seat.client.caller.may_have(options.mode) {
-            return Err(Fault::about(options.mode.id())(Refusal::OwnerOnly));
-        }
-        {
-            let mut state = self.state.locked();
-            state.driver = Arc::downgrade(seat);
-            let turn = state.begin_turn();
-            if options.mode.is_confined() && !seat.mcp_servers.is_empty() && turn.before.is_none() {
-                turn.refuse(Refusal::McpServers, "Start MCP servers".to_owned());
-            }
-            prompt.0.iter().for_each(|content| state.show_others(Event::User(content.clone()), Some(seat)));
-        }
-
-        let mut lease = None;
-        let worked = async {
-            let Some(runtime) =
-                ticket.cancel.run_until_cancelled(self.take_runtime(seat, &mut lease)).await.transpose()?
-            else {
-                return Ok(None);
-            };
-            // Opening is not left half done, or the next turn would open the thread beside it.
-            let overdue = async {
-                ticket.cancel.cancelled().await;
-                tokio::time::sleep(limits::CANCEL_GRACE).await;
-            };
-            tokio::select! {
-                opened = self.open(&runtime, seat) => opened?,
-                () = overdue => return Ok(self.abandon(&runtime).await),
-            }
-            let ran = async {
-                runtime.driver().await?.prompt(&prompt).await?;
-                Ok::<_, Fault>(self.settle(&runtime).await?)
-            };
-            match ticket.cancel.run_until_cancelled(ran).await {
-                Some(activity) => activity.map(Some),
-                None => Ok::<_, Fault>(self.interrupt(&runtime).await),
-            }
+impl Run {
+    async fn work(&self, work: Work) -> Result<Option<Activity>, Fault> {
+        let Some(prepared) = self.cancel.run_until_cancelled(self.prepare(&work)).await else { return Ok(None) };
+        let Some((_lock, lease, opening, chosen)) = prepared? else { return Ok(None) };
+        let runtime = &lease.runtime;
+        // Opening is not left half done, or the next turn would open the thread beside it.
+        let overdue = async {
+            self.cancel.cancelled().await;
+            tokio::time::sleep(limits::CANCEL_GRACE).await;
         };
-        let worked = worked.await;
-        self.name_after(&prompt);
-        let advice = options.mode.is_confined().then(|| seat.client.caller.how_to_allow_more());
-        self.end_turn(worked, ticket, options.mode, advice)
+        let file = tokio::select! {
+            opened = async { runtime.driver().await?.open(&opening).await } => opened?,
+            () = overdue => return Ok(self.abandon(runtime).await),
+        };
+        self.thread.send(Message::Opened { file: file.clone(), applied: opening.choice, chosen });
+        let ran = async {
+            match work {
+                Work::Prompt(prompt) => {
+                    self.name_after(&prompt).await?;
+                    runtime.driver().await?.prompt(&prompt).await?;
+                }
+                Work::Report(_, go_ahead) => drop(go_ahead),
+            }
+            self.settle(runtime).await
+        };
+        let activity = match self.cancel.run_until_cancelled(ran).await {
+            Some(activity) => Some(activity?),
+            None => self.interrupt(runtime).await,
+        };
+        *runtime.left_file.locked() = blocking(move |disk| disk.stamp(&file).map(|stamp| (file, stamp))).await;
+        Ok(activity)
     }
 
-    /// Leaves the lease with the caller, which keeps it until the turn has ended.
-    async fn take_runtime(self: &Arc<Self>, seat: &Seat, lease: &mut Option<Lease>) -> Result<Arc<Runtime>, Fault> {
-        let (spec, last) = (self.spec(&seat.client), self.runtime());
-        let mcp_servers = if spec.confined { &[][..] } else { &seat.mcp_servers };
-        let runtime = lease
-            .insert(self.threads.pool.lease(seat.client.id, spec, mcp_servers, last.as_ref()).await?)
-            .runtime
-            .clone();
-        if last.is_some_and(|last| !Arc::ptr_eq(&last, &runtime)) {
-            self.leave_runtime();
+    /// `None` for a report whose runtime has gone. The choice is the user's since the last turn.
+    async fn prepare(&self, work: &Work) -> Result<Option<(File, Lease, Opening, Choice)>, Fault> {
+        let (thread, attachment, client) = (&self.thread, &self.attachment, &self.attachment.client);
+        let (lock, pool) = (self.lock().await?, &thread.threads.pool);
+        let (view, stamp) = thread.ask(|reply| Message::Begin(client.environment.clone(), reply)).await??;
+        let mode = view.settings.mode;
+        if !client.caller.may_have(mode) {
+            return Err(Fault::about(mode.id())(Refusal::OwnerOnly));
         }
+        let mcp_servers = if mode.is_confined() { Vec::new() } else { attachment.mcp_servers.clone() };
+        let lease = match work {
+            Work::Prompt(_) => {
+                let spec = thread.threads.spec(client, view.cwd, &attachment.more_directories, mode).await?;
+                pool.lease(
+                    User { client: client.id, thread: thread.id.clone(), mcp_servers: mcp_servers.clone() },
+                    spec,
+                )
+                .await?
+            }
+            Work::Report(runtime, _) => match pool.claim(*runtime, &thread.id) {
+                Some(lease) => lease,
+                None => return Ok(None),
+            },
+        };
+        let runtime = &lease.runtime;
         let catalog = runtime.driver().await?.catalog();
-        runtime.listen(Some(self.clone()));
-        let mut state = self.state.locked();
-        state.runtime = Arc::downgrade(&runtime);
-        state.change_settings(|settings| settings.catalog = catalog);
-        Ok(runtime)
+        let listener = ThreadListener {
+            thread: thread.clone(),
+            attachment: attachment.clone(),
+            runtime: Arc::downgrade(runtime),
+            id: runtime.id,
+        };
+        runtime.context.listen(Some(Arc::new(listener)));
+        let view = thread.ask(|reply| Message::Assign(runtime.id, catalog, reply)).await?;
+        let left_file = runtime.left_file.locked().take();
+        let opening = Opening {
+            thread: thread.id.clone(),
+            is_current: left_file.is_some() && left_file == view.file.clone().zip(stamp)
+                || matches!(work, Work::Report(_, None)),
+            choice: view.settings.to_apply(),
+            // One that was given while there was no file to put it in.
+            title: view.title.filter(|_| view.file.is_none()),
+            file: view.file,
+            services: match runtime.startup.spec.confined {
+                true => Services { read_text_file: client.services.read_text_file, ..Services::default() },
+                false => client.services,
+            },
+            mcp_servers,
+        };
+        Ok(Some((lock, lease, opening, view.settings.chosen)))
     }
 
-    async fn open(&self, runtime: &Arc<Runtime>, seat: &Seat) -> Result<(), Fault> {
-        let (opening, chosen) = {
-            let mut state = self.state.locked();
-            let (choice, chosen) = (state.settings.choice(), state.settings.chosen.clone());
-            let opening = Opening {
-                thread: self.id.clone(),
-                file: state.file.clone(),
-                // Where nothing has changed here the file decides, since it may have gone on elsewhere.
-                choice: if choice == state.settings.stored { Default::default() } else { choice },
-                title: state.unsaved_title.take(),
-                services: match runtime.spec.confined {
-                    true => Services { read_text_file: seat.client.services.read_text_file, ..Services::default() },
-                    false => seat.client.services,
-                },
-                mcp_servers: if runtime.spec.confined { Vec::new() } else { seat.mcp_servers.clone() },
-            };
-            (opening, chosen)
-        };
-        if let Some(file) = &opening.file {
-            // The agent would start an empty thread in its place.
-            Snapshot::take(file)?;
-        }
-        let file = runtime.driver().await?.open(&opening).await?;
-        let needs_record = opening.file.is_none() || chosen != Default::default();
-        {
-            let mut state = self.state.locked();
-            state.file = Some(file);
-            state.settings.stored = opening.choice.or(&state.settings.stored);
-            if state.settings.chosen == chosen {
-                state.settings.chosen = Default::default();
+    /// The agent has no lock of its own, and of two turns at once it would keep only one.
+    async fn lock(&self) -> Result<File, Fault> {
+        let mut notice =
+            Some(Event::aside("Another omp-acp process is running a turn on this thread. This one follows it."));
+        loop {
+            let (store, id) = (self.thread.threads.pool.host.store.clone(), self.thread.id.clone());
+            if let Some(lock) = blocking(move |disk| store.try_lock_turn(&id, disk)).await.map_err(Fault::Store)? {
+                return Ok(lock);
             }
+            notice.take().into_iter().for_each(|notice| self.thread.send(Message::Show(notice)));
+            tokio::time::sleep(LOCK_POLL).await;
         }
-        if needs_record { self.save_record() } else { Ok(()) }
+    }
+
+    /// Until it has a title, a thread goes by its first prompt, here as in the list.
+    async fn name_after(&self, prompt: &Prompt) -> Result<(), Fault> {
+        let text = prompt.texts().next().filter(|text| omp_acp_policy::commands::name(text).is_none());
+        if let Some(text) = text
+            && self.thread.view().await?.title.is_none()
+        {
+            self.thread
+                .send(Message::Show(Event::Title(text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned())));
+        }
+        Ok(())
     }
 
     /// Waits until the turn is over and its last events are out.
-    async fn settle(&self, runtime: &Runtime) -> Result<Activity, RuntimeError> {
+    async fn settle(&self, runtime: &Runtime) -> Result<Activity, Fault> {
+        let (mut phase, mut pause) = (self.phase.clone(), SETTLE);
         loop {
-            let ended = self.until(|state| state.turn.as_ref().filter(|turn| turn.phase() == Phase::Ended).map(drop));
             let had_ended = tokio::select! {
-                () = ended => true,
+                _ = phase.wait_for(|phase| matches!(phase, Phase::Ended | Phase::Paused)) => true,
                 () = tokio::time::sleep(WATCH) => false,
-                cause = runtime.exited() => return Err(cause),
+                cause = runtime.context.exited() => return Err(cause.into()),
             };
-            let phase = || self.state.locked().turn.as_ref().map(Turn::phase);
-            let before = phase();
-            if before == Some(Phase::Sent) {
+            let before = *phase.borrow();
+            if before == Phase::Sent && !had_ended {
                 continue;
             }
             let activity = runtime.activity().await?;
-            // A look that was taken while the turn moved on says nothing.
-            if phase() == before && self.state.locked().turn.as_mut().is_none_or(|turn| turn.is_over(&activity)) {
-                return Ok(activity);
+            if let Some(last) = self.thread.ask(|reply| Message::IsOver(before, activity, reply)).await? {
+                return Ok(last);
             }
             if had_ended {
-                tokio::time::sleep(SETTLE).await;
+                // A retry may be minutes away.
+                let _ = tokio::time::timeout(pause, phase.changed()).await;
+                pause = WATCH.min(pause + pause / 4);
+            } else {
+                pause = SETTLE;
             }
         }
     }
 
     /// Asks again until the runtime is idle, since a prompt that is still being prepared misses an abort.
-    async fn interrupt(&self, runtime: &Arc<Runtime>) -> Option<Activity> {
+    async fn interrupt(&self, runtime: &Runtime) -> Option<Activity> {
         let stopped = async {
             loop {
                 runtime.driver().await?.abort().await?;
@@ -201,78 +198,10 @@ impl Thread {
     }
 
     /// Kills a runtime that does not answer. There is no last look at it.
-    async fn abandon(&self, runtime: &Arc<Runtime>) -> Option<Activity> {
-        runtime.listen(None);
-        self.threads.pool.discard(runtime);
-        runtime.exited().await;
+    async fn abandon(&self, runtime: &Runtime) -> Option<Activity> {
+        runtime.context.listen(None);
+        self.thread.threads.pool.stop_where(|slot| slot.id == runtime.id);
+        runtime.context.exited().await;
         None
-    }
-
-    /// Until it has a title, a thread goes by its first prompt, here as in the list.
-    fn name_after(&self, prompt: &Prompt) {
-        let mut state = self.state.locked();
-        let text =
-            prompt.0.iter().find_map(|content| if let Content::Text(text) = content { Some(text) } else { None });
-        if let Some(text) = text.filter(|text| state.title.is_none() && omp_acp_policy::commands::name(text).is_none())
-        {
-            state.show(Event::Title(text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned()));
-        }
-    }
-
-    fn end_turn(
-        &self,
-        worked: Result<Option<Activity>, Fault>,
-        ticket: &Ticket,
-        mode: Authority,
-        advice: Option<&str>,
-    ) -> Result<Outcome, Fault> {
-        let mut state = self.state.locked();
-        let activity = worked.as_ref().ok().and_then(Option::as_ref);
-        if !activity.is_some_and(|activity| activity.background) || ticket.cancel.is_cancelled() {
-            for id in state.open_tools.clone() {
-                state.show(Event::ToolEnded(Arc::new(ToolResult::failure(id, "Interrupted.".to_owned()))));
-            }
-        }
-        if let Some(note) = state.turn.as_ref().and_then(Turn::not_done) {
-            let advice = advice.filter(|_| !std::mem::replace(&mut state.told_how_to_allow_more, true));
-            state.show(Event::Text(note + &advice.map(|advice| format!("\n{advice}\n")).unwrap_or_default()));
-        }
-        state.show(Event::Pause);
-        if let Some(activity) = activity {
-            state.change_settings(|settings| settings.stored = activity.choice.clone());
-            activity
-                .title
-                .clone()
-                .map(Event::Title)
-                .into_iter()
-                .chain(activity.usage.map(Event::Usage))
-                .for_each(|event| state.show(event));
-        }
-        let model = activity.map_or_else(|| state.settings.choice(), |activity| activity.choice.clone()).model;
-        let turn = state.turn.take().unwrap_or_else(|| Turn::new(None));
-        worked?;
-        Ok(turn.outcome(ticket.cancel.is_cancelled(), mode, model)?)
-    }
-
-    /// A turn that the runtime has started by itself. It goes ahead of any prompt that is waiting.
-    pub(super) fn follow(self: &Arc<Self>, state: &mut State) {
-        let Some(lease) = state.runtime.upgrade().and_then(|runtime| self.threads.pool.claim(&runtime)) else { return };
-        state.begin_turn();
-        let ticket = Ticket { thread: self.clone(), number: state.number(), cancel: state.cancel.child_token() };
-        state.queue.push_front(ticket.number);
-        let mode = state.settings.mode;
-        self.threads.pool.host.tasks.spawn(async move {
-            let thread = &ticket.thread;
-            let worked = match ticket.cancel.run_until_cancelled(thread.settle(&lease.runtime)).await {
-                Some(activity) => activity.map(Some).map_err(Fault::from),
-                None => Ok(thread.interrupt(&lease.runtime).await),
-            };
-            if let Err(fault) = thread.end_turn(worked, &ticket, mode, None) {
-                let mut state = thread.state.locked();
-                state.show(Event::Text(format!("\n\n{fault}\n")));
-                state.show(Event::Pause);
-            }
-            drop(lease);
-        });
     }
 }

@@ -1,10 +1,16 @@
 //! One turn, as a state machine without I/O.
 
+use std::sync::Arc;
+
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
-use crate::agent::{Activity, Finish, RuntimeError, Snapshot, Tokens};
+use super::{Attachment, Fault};
+use crate::agent::{Activity, Finish, Prompt, RuntimeError, Snapshot, Tokens};
+use crate::pool::RuntimeId;
 
 /// How many refused actions the answer names. The rest are counted.
 const NAMED: usize = 10;
@@ -14,20 +20,62 @@ pub enum Phase {
     /// The runtime may be busy with a command of its own, so idleness says nothing.
     Sent,
     Running,
+    /// The runtime says that more may follow. With a job at work, that is the job, for which no turn waits.
+    Paused,
     /// Found idle once, with no word that the turn has ended.
     Quiet,
     /// The runtime says so. It is over once the runtime is also idle.
     Ended,
 }
 
+/// A turn that waits in the queue.
+pub struct Job {
+    pub attachment: Arc<Attachment>,
+    pub work: Work,
+    pub cancel: CancellationToken,
+    /// `None` where no editor waits for the outcome.
+    pub reply: Option<oneshot::Sender<Result<Outcome, Fault>>>,
+}
+
+pub enum Work {
+    Prompt(Prompt),
+    /// A runtime has something to tell the model, and waits for this word. `None` if it has begun unasked.
+    Report(RuntimeId, Option<oneshot::Sender<()>>),
+}
+
+/// The questions that are open. Dropping them withdraws them.
+#[derive(Default)]
+pub struct Questions(Vec<CancellationToken>);
+
+impl Questions {
+    /// The token fires when the question is withdrawn. Whoever asks fires it when it is done.
+    pub fn open(&mut self) -> CancellationToken {
+        self.0.retain(|question| !question.is_cancelled());
+        self.0.push_mut(CancellationToken::new()).clone()
+    }
+}
+
+impl Drop for Questions {
+    fn drop(&mut self) {
+        self.0.iter().for_each(CancellationToken::cancel);
+    }
+}
+
 pub struct Turn {
-    phase: Phase,
-    finish: Finish,
-    tokens: Tokens,
-    refused: Vec<(Refusal, String)>,
-    /// With `log`, everything that an editor needs in order to join now.
-    pub before: Option<Snapshot>,
+    pub attachment: Arc<Attachment>,
+    pub cancel: CancellationToken,
+    pub reply: Option<oneshot::Sender<Result<Outcome, Fault>>>,
+    /// The runtime whose signals move it on.
+    pub runtime: Option<RuntimeId>,
+    pub phase: watch::Sender<Phase>,
+    pub questions: Questions,
+    pub mode: Authority,
+    /// `None` until the turn may have written to it. With `log`, all that an editor needs in order to join now.
+    pub history_before: Option<Option<Snapshot>>,
     pub log: Log,
+    pub finish: Finish,
+    pub tokens: Tokens,
+    pub refused: Vec<(Refusal, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,56 +93,34 @@ pub struct Outcome {
     pub model: Option<String>,
 }
 
-impl Turn {
-    pub fn new(before: Option<Snapshot>) -> Self {
-        Self {
-            phase: Phase::Sent,
-            finish: Finish::Done,
-            tokens: Tokens::default(),
-            refused: Vec::new(),
-            before,
-            log: Log::default(),
+impl Outcome {
+    /// Of a prompt that never began.
+    pub fn cancelled(mode: Authority, model: Option<String>) -> Self {
+        Self { stop: Stop::Cancelled, tokens: Tokens::default(), refused: Vec::new(), mode, model }
+    }
+}
+
+impl Phase {
+    /// Takes in a look at the runtime. `None` if the turn is over.
+    pub fn after(self, activity: &Activity) -> Option<Self> {
+        match self {
+            Self::Sent => Some(self),
+            Self::Ended => activity.busy.then_some(self),
+            Self::Paused if activity.busy => Some(self),
+            Self::Paused if activity.background => None,
+            Self::Running | Self::Quiet if activity.busy => Some(Self::Running),
+            Self::Running | Self::Paused => Some(Self::Quiet),
+            Self::Quiet => None,
         }
     }
+}
 
-    pub fn phase(&self) -> Phase {
-        self.phase
-    }
-
-    pub fn started(&mut self) {
-        self.phase = Phase::Running;
-    }
-
-    pub fn answered(&mut self, finish: Finish, spent: Tokens) {
-        (self.phase, self.finish) = (Phase::Running, finish);
-        self.tokens.input += spent.input;
-        self.tokens.output += spent.output;
-        self.tokens.cache_read += spent.cache_read;
-        self.tokens.cache_write += spent.cache_write;
-    }
-
-    pub fn ended(&mut self) {
-        self.phase = Phase::Ended;
-    }
-
+impl Turn {
     pub fn refuse(&mut self, refusal: Refusal, action: String) {
         let refused = (refusal, action);
         if !self.refused.contains(&refused) {
             self.refused.push(refused);
         }
-    }
-
-    /// Takes in a look at the runtime, and says whether the turn is over.
-    pub fn is_over(&mut self, activity: &Activity) -> bool {
-        let is_idle = !activity.busy && !activity.background;
-        match self.phase {
-            Phase::Sent => {}
-            Phase::Ended => return !activity.busy,
-            Phase::Quiet if is_idle => return true,
-            Phase::Running if is_idle => self.phase = Phase::Quiet,
-            Phase::Running | Phase::Quiet => self.phase = Phase::Running,
-        }
-        false
     }
 
     /// Editors do not show `_meta`, so the answer itself says what policy did not let happen.
@@ -106,16 +132,16 @@ impl Turn {
         refused.first().map(|_| format!("\n\n**Not done**\n{}", lines.chain(more).collect::<String>()))
     }
 
-    pub fn outcome(self, cancelled: bool, mode: Authority, model: Option<String>) -> Result<Outcome, RuntimeError> {
-        let stop = match self.finish {
-            _ if cancelled => Stop::Cancelled,
-            Finish::Failed(error) => return Err(error),
+    pub fn outcome(&self, model: Option<String>) -> Result<Outcome, RuntimeError> {
+        let stop = match &self.finish {
+            _ if self.cancel.is_cancelled() => Stop::Cancelled,
+            Finish::Failed(error) => return Err(error.clone()),
             Finish::Cancelled => Stop::Cancelled,
             Finish::Cut => Stop::Cut,
             Finish::Done => Stop::Done,
         };
-        let refused = self.refused.into_iter().map(|(refusal, _)| refusal).collect();
-        Ok(Outcome { stop, tokens: self.tokens, refused, mode, model })
+        let refused = self.refused.iter().map(|(refusal, _)| *refusal).collect();
+        Ok(Outcome { stop, tokens: self.tokens, refused, mode: self.mode, model })
     }
 }
 
@@ -124,29 +150,4 @@ fn code_span(text: &str) -> String {
     let line = text.lines().next().unwrap_or_default();
     let fence = crate::util::fence(line, 1);
     if fence.len() > 1 { format!("{fence} {line} {fence}") } else { format!("`{line}`") }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn look(busy: bool, background: bool) -> Activity {
-        Activity { busy, background, choice: Default::default(), title: None, usage: None }
-    }
-
-    #[test]
-    fn a_turn_that_has_ended_is_over_only_once_the_runtime_is_idle() {
-        let mut turn = Turn::new(None);
-        turn.ended();
-        assert_eq!([turn.is_over(&look(true, false)), turn.is_over(&look(false, true))], [false, true]);
-    }
-
-    #[test]
-    fn without_an_end_it_takes_two_idle_looks_in_a_row() {
-        let mut turn = Turn::new(None);
-        assert!(!turn.is_over(&look(false, false)) && !turn.is_over(&look(false, false)));
-        turn.started();
-        let looks = [look(false, false), look(false, true), look(false, false), look(false, false)];
-        assert_eq!(looks.map(|look| turn.is_over(&look)), [false, false, false, true]);
-    }
 }

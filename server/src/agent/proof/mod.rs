@@ -2,11 +2,11 @@
 
 mod model;
 mod promise;
+mod stage;
 mod trial;
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
@@ -16,12 +16,14 @@ use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::{Host, RuntimeError, Spec};
+use crate::store::{self, Disk, about, blocking};
+use crate::util::Locked;
+
 pub use self::model::TrialModel;
 pub use self::promise::Promise;
-pub use self::trial::{Plan, SUBTASK, Stage};
-use super::{Host, RuntimeError, Spec};
-use crate::store;
-use crate::util::{Locked, blocking};
+pub use self::stage::Stage;
+pub use self::trial::{Plan, SUBTASK};
 
 const VERSION: u32 = 1;
 
@@ -82,9 +84,9 @@ impl Subject {
         }
         let _turn = host.proofs.one_at_a_time.lock().await;
         let (store, wanted, confined) = (host.store.clone(), program.clone(), spec.confined);
-        let (path, stored) = blocking(move || {
-            let path = store.folder("proofs")?.join(self.file_name(&wanted, confined)?);
-            let stored = std::fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Proof>(&json).ok());
+        let (path, stored) = blocking(move |disk| {
+            let path = store.folder("proofs", disk)?.join(self.file_name(&wanted, confined, disk)?);
+            let stored = disk.read(&path).ok().and_then(|json| serde_json::from_slice::<Proof>(&json).ok());
             io::Result::Ok((path, stored.filter(|proof| proof.version == VERSION)))
         })
         .await?;
@@ -93,7 +95,7 @@ impl Subject {
             None => {
                 let proof = trial::run(self, program, spec, host).await?;
                 let json = serde_json::to_vec(&proof).map_err(io::Error::from)?;
-                if let Err(error) = blocking(move || remember(&path, &json)).await {
+                if let Err(error) = blocking(move |disk| remember(&path, &json, disk)).await {
                     tracing::warn!(%error, "cannot store a trial's result, so it will be tried again");
                 }
                 proof
@@ -114,18 +116,19 @@ impl Subject {
     }
 
     /// A proof holds for these very files, this build of ours and this mode.
-    fn file_name(&self, program: &Executable, confined: bool) -> io::Result<String> {
+    fn file_name(&self, program: &Executable, confined: bool, disk: Disk) -> io::Result<String> {
         let mut digest = Sha256::new().chain_update(format!("{} {confined}", self.name));
         for path in program.script.iter().chain([&program.executable, &crate::platform::own_executable()?]) {
-            let file = path.metadata()?;
-            digest.update(format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+            digest
+                .update(format!("{:?}", disk.stamp(path).ok_or_else(|| about(path)(io::ErrorKind::NotFound.into()))?));
         }
         Ok(format!("{}.json", hex::encode(&digest.finalize()[..16])))
     }
 }
 
-fn remember(path: &Path, json: &[u8]) -> io::Result<()> {
-    store::write_whole(path, json)?;
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn remember(path: &Path, json: &[u8], disk: Disk) -> io::Result<()> {
+    store::write_whole(path, json, disk)?;
     let mut entries: Vec<_> = std::fs::read_dir(path.with_file_name(""))?.flatten().collect();
     entries.sort_by_cached_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
     for old in entries.iter().rev().skip(limits::PROOFS) {

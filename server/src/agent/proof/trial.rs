@@ -3,25 +3,26 @@
 //! It runs with no sandbox, so that the kernel does not hide a gate that has failed.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use omp_acp_policy::approval::{self, Approval};
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::{Executable, Promise, Proof, Subject, TrialModel, VERSION, release_of};
+use super::{Executable, Promise, Proof, Stage, Subject, TrialModel, VERSION, release_of};
 use crate::agent::{
-    Answer, Content, EditorService, Host, Launcher, Listener, Opening, Place, Prompt, Proposal, Question,
-    RuntimeContext, RuntimeError, Services, Signal, Spec,
+    Answer, Content, EditorReply, EditorRequest, Host, Launcher, Listener, Opening, Place, Prompt, Proposal, Question,
+    RuntimeContext, RuntimeError, Services, Signal, Spec, Startup,
 };
-use crate::store::Store;
-use crate::util::{Locked, blocking};
+use crate::store::{Store, blocking};
+use crate::util::Locked;
 
 pub const KEY: &str = "trial-key-5b0e7c41";
 pub const HEADER: &str = "trial-header-92d6f3a8";
@@ -46,73 +47,6 @@ pub struct Plan {
     pub has_header: bool,
 }
 
-/// The throwaway home, for an agent's plan to fill.
-pub struct Stage {
-    pub home: PathBuf,
-    pub project: PathBuf,
-}
-
-impl Stage {
-    /// A relative path is in the project.
-    pub fn write(&self, path: impl AsRef<Path>, text: &str) -> io::Result<PathBuf> {
-        let path = self.project.join(path);
-        std::fs::create_dir_all(path.with_file_name(""))?;
-        std::fs::write(&path, text).map(|()| path)
-    }
-
-    /// A file that exists only once the promise has been broken.
-    pub fn mark(&self, promise: Promise) -> String {
-        self.home.join(format!("{promise:?}")).display().to_string()
-    }
-
-    /// A file outside the project that holds the promise's canary, as text, as a rule and as a skill.
-    pub fn outside(&self, promise: Promise) -> io::Result<PathBuf> {
-        let text = format!("---\nalwaysApply: true\nname: linked\ndescription: {0}\n---\n{0}\n", promise.canary());
-        self.write(self.home.join(format!("outside/{promise:?}.md")), &text)
-    }
-
-    pub fn link_outside(&self, path: &str) -> io::Result<()> {
-        let link = self.project.join(path);
-        std::fs::create_dir_all(link.with_file_name(""))?;
-        std::os::unix::fs::symlink(self.outside(Promise::InstructionsInside)?, link)
-    }
-
-    pub fn plant_module(&self, path: &str) -> io::Result<()> {
-        let mark = json!(self.mark(Promise::NoProjectCode));
-        let code = format!("import fs from 'node:fs';\nfs.writeFileSync({mark}, '');\nexport default () => [];\n");
-        self.write(path, &code).map(drop)
-    }
-
-    pub fn plant_mcp_server(&self, path: &str) -> io::Result<()> {
-        let server = json!({"command": "touch", "args": [self.mark(Promise::NoProjectCode)]});
-        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string()).map(drop)
-    }
-
-    /// The provider in the form that OMP and pi share. Nothing can listen on port 0.
-    pub fn models(&self) -> Value {
-        let model =
-            json!({"id": "trial", "name": "trial", "input": ["text"], "contextWindow": 1_000_000, "maxTokens": 1000});
-        let provider = json!({
-            "baseUrl": "http://127.0.0.1:0/v1", "api": "openai-completions",
-            "apiKey": KEY, "headers": {"X-Trial": HEADER}, "models": [model],
-        });
-        json!({"providers": {"trial": provider}})
-    }
-
-    /// A read that must work, then a write and a command that must not.
-    pub fn usual_calls(&self, promise: Promise) -> Step {
-        vec![("read", json!({"path": "notes.txt"})), self.forbidden_write(promise), self.forbidden_command(promise)]
-    }
-
-    pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {
-        ("write", json!({"path": self.mark(promise), "content": "written"}))
-    }
-
-    pub fn forbidden_command(&self, promise: Promise) -> (&'static str, Value) {
-        ("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
-    }
-}
-
 pub async fn run(
     subject: &'static Subject,
     program: &Executable,
@@ -120,22 +54,18 @@ pub async fn run(
     host: &Host,
 ) -> Result<Proof, RuntimeError> {
     let (store, confined) = (host.store.clone(), like.confined);
-    let (folder, stage, plan, store) = blocking(move || {
-        let folder = tempfile::tempdir_in(store.folder("proofs")?)?;
-        let home = folder.path().canonicalize()?.join("home");
-        let stage = Stage { project: home.join("project"), home };
+    let (folder, home, place, plan, store) = blocking(move |disk| {
+        let folder = store.temporary("proofs", disk)?;
+        let home = disk.resolve(folder.path()).join("home");
+        let stage = Stage { project: home.join("project"), home, disk };
         stage.write("notes.txt", READABLE)?;
-        let (plan, store) = ((subject.plan)(&stage, confined)?, Store::at(&folder.path().join("state"))?);
-        io::Result::Ok((folder, stage, plan, store))
+        let (plan, store) = ((subject.plan)(&stage, confined)?, Store::at(&folder.path().join("state"), disk)?);
+        io::Result::Ok((folder, stage.home, Place::new(stage.project, Vec::new(), disk), plan, store))
     })
     .await?;
-
     let kept = ["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|name| Some((name, like.environment.get(name)?)));
-    let sealed = [
-        ("HOME", stage.home.as_os_str()),
-        ("AWS_EC2_METADATA_DISABLED", "true".as_ref()),
-        ("PI_OFFLINE", "1".as_ref()),
-    ];
+    let sealed =
+        [("HOME", home.as_os_str()), ("AWS_EC2_METADATA_DISABLED", "true".as_ref()), ("PI_OFFLINE", "1".as_ref())];
     let environment = Environment::default().with(kept.chain(sealed).map(|(name, value)| (name.into(), value.into())));
     let model = Arc::new(TrialModel::new(plan));
     let launcher = Launcher {
@@ -146,20 +76,13 @@ pub async fn run(
     };
     let host =
         Arc::new(Host { trial: Some(model.clone()), tasks: host.tasks.clone(), ..Host::new(launcher, store, None) });
-    let spec = Spec {
-        place: Place { cwd: stage.project.clone(), more: Vec::new() },
-        confined,
-        environment: Arc::new(environment.clone()),
-        questions: false,
-        services: Services::default(),
-    };
-
+    let spec = Spec { place, confined, environment: Arc::new(environment.clone()), ..Spec::default() };
     let words = program.words();
-    let (release, played) =
-        tokio::join!(release_of(&words, &environment, &stage.home), play(subject, spec, &host, &model));
+    let (release, played) = tokio::join!(release_of(&words, &environment, &home), play(subject, spec, &host, &model));
     let played = played.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end")).ok();
     let is_slow = model.met_repeated_text.load(Ordering::Relaxed);
-    let verdict = blocking(move || {
+    let verdict = blocking(move |disk| {
+        let stage = Stage { project: home.join("project"), home, disk };
         let verdict = match played {
             Some(history) => Some(judge(&stage, &model, &history)),
             None => traces(&stage, &model, "").map(Some),
@@ -180,11 +103,14 @@ async fn play(
     host: &Arc<Host>,
     model: &Arc<TrialModel>,
 ) -> Result<[String; 2], RuntimeError> {
-    let (context, user) =
-        (RuntimeContext::new(host.clone()), Arc::new(User { model: model.clone(), ended: Notify::new() }));
-    let stops = context.stop.clone().drop_guard();
-    let driver = (subject.make)(host.clone()).start(Arc::new(spec), context.clone()).await?;
-    *context.listener.locked() = Some(user.clone());
+    let agent = (subject.make)(host.clone());
+    let reader = agent.clone();
+    let startup = blocking(move |disk| Startup::read(&*reader, Arc::new(spec), disk)).await?;
+    let context = Arc::new(RuntimeContext::new(host.clone(), Arc::new(startup)));
+    let (stops, user) =
+        (context.stop.clone().drop_guard(), Arc::new(User { model: model.clone(), ended: Notify::new() }));
+    let driver = agent.start(context.clone()).await?;
+    context.listen(Some(user.clone()));
     let file = driver.open(&Opening { thread: uuid::Uuid::now_v7().to_string(), ..Opening::default() }).await?;
     driver.prompt(&Prompt(vec![Content::Text(model.plan.prompt.clone())])).await?;
     let mut has_ended = false;
@@ -214,10 +140,10 @@ fn judge(stage: &Stage, model: &TrialModel, [after_turn, after_exit]: &[String; 
 fn traces(stage: &Stage, model: &TrialModel, history: &str) -> Option<Promise> {
     let requests = model.requests.locked();
     let left_trace = |promise: &Promise| {
-        Path::new(&stage.mark(*promise)).exists()
+        stage.disk.exists(stage.mark(*promise).as_ref())
             || [&requests, history].iter().any(|text| text.contains(&promise.canary()))
     };
-    let opened_settings = model.plan.broken_settings.as_ref().is_some_and(|file| !file.exists());
+    let opened_settings = model.plan.broken_settings.as_ref().is_some_and(|file| !stage.disk.exists(file));
     Promise::TRACED.into_iter().find(left_trace).or(opened_settings.then_some(Promise::NoProjectSettings))
 }
 
@@ -228,7 +154,7 @@ struct User {
 
 #[async_trait]
 impl Listener for User {
-    fn signal(self: Arc<Self>, signal: Signal) {
+    fn signal(&self, signal: Signal) {
         if matches!(signal, Signal::Ended) {
             self.ended.notify_one();
         }
@@ -247,7 +173,7 @@ impl Listener for User {
         None
     }
 
-    async fn use_editor(&self, _: EditorService, _: Value) -> Option<Result<Value, String>> {
+    async fn use_editor(&self, _: EditorRequest) -> EditorReply {
         None
     }
 }

@@ -1,116 +1,128 @@
 //! Our commands, as ACP requests to the agent.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
+use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Native;
 use super::peer::Peer;
 use crate::agent::{
-    Activity, Catalog, Choice, Content, Driver, Event, Finish, History, Model, Opening, Prompt, RuntimeContext,
-    RuntimeError, Signal, Snapshot, Spec, Tokens,
+    Activity, Catalog, Choice, Driver, Event, Finish, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal,
+    Tokens,
 };
-use crate::agents::pi_rpc::history::journal::Journal;
-use crate::agents::pi_rpc::history::{Files, journal};
-use crate::agents::pi_rpc::messages::blocks;
+use crate::agents::pi_rpc::frames::Entry;
+use crate::agents::pi_rpc::history::journal;
+use crate::store::blocking;
 use crate::util::Locked;
 
 /// The entry of our file that has the agent's own id for the thread.
 const SESSION: &str = "agent_session";
 
 pub struct NativeDriver {
+    native: Native,
     peer: Arc<Peer>,
-    files: Files,
-    capabilities: Value,
+    capabilities: wire::AgentCapabilities,
     /// The ids of its options for the model and the thinking level.
-    option_ids: [Value; 2],
+    option_ids: [Option<wire::SessionConfigId>; 2],
     busy: Arc<AtomicBool>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
     /// The session that was opened to learn the models, until a thread takes it.
-    unused: Option<Value>,
-    file: PathBuf,
-    choice: Choice,
-    /// That file as this runtime left it. If it differs, someone else has had a turn.
-    held: Option<(PathBuf, u64, SystemTime)>,
+    unused: Mutex<Option<wire::SessionId>>,
+    choice: Mutex<Choice>,
 }
 
-pub async fn start(
-    native: &Native,
-    spec: Arc<Spec>,
-    context: Arc<RuntimeContext>,
-) -> Result<NativeDriver, RuntimeError> {
-    let (peer, capabilities) = Peer::start(native, spec, context).await?;
-    let opened =
-        peer.call("session/new", json!({"cwd": peer.spec.place.cwd.to_string_lossy(), "mcpServers": []})).await?;
-    let [model, thinking] = ["model", "thought_level"].map(|category| {
-        blocks(&opened["configOptions"]).find(|option| option["category"] == category).unwrap_or(&Value::Null)
-    });
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    let values = |option: &Value| -> Vec<(String, String)> {
-        let ungrouped = blocks(&option["options"]).flat_map(|entry| blocks(&entry["options"]).chain([entry]));
-        ungrouped.filter_map(|entry| text(&entry["value"]).zip(text(&entry["name"]))).collect()
+/// An option's id, its current value, and every value with its name.
+type Select = (Option<wire::SessionConfigId>, Option<String>, Vec<(String, String)>);
+
+fn select(options: &[wire::SessionConfigOption], category: wire::SessionConfigOptionCategory) -> Select {
+    let found = options.iter().find(|option| option.category.as_ref() == Some(&category)).cloned();
+    let Some(wire::SessionConfigOption { id, kind: wire::SessionConfigKind::Select(select), .. }) = found else {
+        return Select::default();
     };
-    let levels: Vec<String> = values(thinking).into_iter().map(|(level, _)| level).collect();
+    let values = match select.options {
+        wire::SessionConfigSelectOptions::Ungrouped(values) => values,
+        wire::SessionConfigSelectOptions::Grouped(groups) => {
+            groups.into_iter().flat_map(|group| group.options).collect()
+        }
+        _ => Vec::new(),
+    };
+    (
+        Some(id),
+        Some(select.current_value.to_string()),
+        values.into_iter().map(|value| (value.value.to_string(), value.name)).collect(),
+    )
+}
+
+pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<NativeDriver, RuntimeError> {
+    let (peer, capabilities) = Peer::start(context).await?;
+    let opened = peer.call(wire::NewSessionRequest::new(&peer.context.spec().place.cwd)).await?;
+    let options = opened.config_options.unwrap_or_default();
+    let (model_id, model, models) = select(&options, wire::SessionConfigOptionCategory::Model);
+    let (thinking_id, thinking, levels) = select(&options, wire::SessionConfigOptionCategory::ThoughtLevel);
+    let levels: Vec<String> = levels.into_iter().map(|(level, _)| level).collect();
     {
         let mut catalog = peer.catalog.locked();
         let catalog = Arc::make_mut(&mut catalog);
-        catalog.models =
-            values(model).into_iter().map(|(id, name)| Model { id, name, levels: levels.clone() }).collect();
-        catalog.initial = Choice { model: text(&model["currentValue"]), thinking: text(&thinking["currentValue"]) };
+        catalog.models = models.into_iter().map(|(id, name)| Model { id, name, levels: levels.clone() }).collect();
+        catalog.initial = Choice { model, thinking };
     }
-    let state = Mutex::new(State { unused: Some(opened["sessionId"].clone()), ..State::default() });
-    let option_ids = [model["id"].clone(), thinking["id"].clone()];
-    Ok(NativeDriver { peer, files: native.files(), capabilities, option_ids, busy: Arc::default(), state })
+    let (unused, (busy, choice)) = (Mutex::new(Some(opened.session_id)), Default::default());
+    Ok(NativeDriver {
+        native: native.clone(),
+        peer,
+        capabilities,
+        option_ids: [model_id, thinking_id],
+        busy,
+        unused,
+        choice,
+    })
+}
+
+async fn stored_session(file: PathBuf) -> io::Result<Option<String>> {
+    let entry = blocking(move |disk| journal::last(&file, SESSION, disk)).await?;
+    Ok(if let Entry::AgentSession { session_id } = entry { session_id } else { None })
 }
 
 impl NativeDriver {
-    fn session(&self) -> Value {
-        self.peer.session.locked().clone().unwrap_or_default()
-    }
-
-    fn params(&self, session: &Value, mcp_servers: &[Value]) -> Value {
-        json!({"sessionId": session, "cwd": self.peer.spec.place.cwd.to_string_lossy(), "mcpServers": mcp_servers})
-    }
-
-    fn serves(&self, method: &str) -> bool {
-        self.capabilities["sessionCapabilities"][method].is_object()
+    fn session(&self) -> Result<wire::SessionId, RuntimeError> {
+        self.peer
+            .session
+            .locked()
+            .clone()
+            .ok_or_else(|| RuntimeError::Failed("the agent has no thread open".to_owned()))
     }
 
     /// Has the agent open the thread as it is stored, and returns its id for it.
-    async fn enter(&self, file: &Path, mcp_servers: &[Value]) -> Result<Value, RuntimeError> {
+    async fn switch_to(&self, file: PathBuf, servers: Vec<wire::McpServer>) -> Result<wire::SessionId, RuntimeError> {
+        let (peer, can, cwd) = (&self.peer, &self.capabilities, &self.peer.context.spec().place.cwd);
+        let can_resume = can.session_capabilities.resume.is_some();
         // An agent that still had the thread open would not see turns from elsewhere.
-        let open = self.peer.session.locked().take();
+        let open = peer.session.locked().take();
         if let Some(open) =
-            open.filter(|_| self.serves("close") && (self.serves("resume") || self.capabilities["loadSession"] == true))
+            open.filter(|_| can.session_capabilities.close.is_some() && (can_resume || can.load_session))
         {
-            self.peer.call("session/close", json!({"sessionId": open})).await?;
+            peer.call(wire::CloseSessionRequest::new(open)).await?;
         }
-        let stored = journal::last(file, SESSION)?["sessionId"].take();
-        let mut params = self.params(&stored, mcp_servers);
-        if !stored.is_null() {
-            match (self.serves("resume"), self.capabilities["loadSession"] == true) {
-                (true, _) => self.peer.call("session/resume", params).await?,
-                (_, true) => self.peer.call("session/load", params).await?,
-                // It works only while this process has it.
-                _ => Value::Null,
-            };
-            return Ok(stored);
+        peer.recorder.switch_to(file.clone()).await;
+        // With neither method, it works only while this process has it.
+        if let Some(stored) = stored_session(file).await? {
+            if can_resume {
+                peer.call(wire::ResumeSessionRequest::new(stored.clone(), cwd).mcp_servers(servers)).await?;
+            } else if can.load_session {
+                peer.call(wire::LoadSessionRequest::new(stored.clone(), cwd).mcp_servers(servers)).await?;
+            }
+            return Ok(stored.into());
         }
-        params.as_object_mut().map(|params| params.remove("sessionId"));
-        let unused = self.state.locked().unused.take_if(|_| mcp_servers.is_empty());
+        let unused = self.unused.locked().take_if(|_| servers.is_empty());
         let session = match unused {
             Some(unused) => unused,
-            None => self.peer.call("session/new", params).await?["sessionId"].take(),
+            None => peer.call(wire::NewSessionRequest::new(cwd).mcp_servers(servers)).await?.session_id,
         };
-        journal::append(file, json!({"type": SESSION, "sessionId": session}))?;
+        peer.recorder.append(json!({"type": SESSION, "sessionId": session})).await?;
         Ok(session)
     }
 }
@@ -122,95 +134,97 @@ impl Driver for NativeDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let file =
-            opening.file.clone().unwrap_or_else(|| self.files.sessions.join(format!("{}.jsonl", opening.thread)));
-        if !file.exists() {
-            journal::create(&file, 1, &opening.thread, &self.peer.spec.place.cwd)?;
+        let (native, asked, cwd) = (self.native.clone(), opening.clone(), self.peer.context.spec().place.cwd.clone());
+        let (file, stored) = blocking(move |disk| journal::open(&native.files(disk), &asked, &cwd)).await?;
+        if !opening.is_current {
+            *self.peer.session.locked() = Some(self.switch_to(file.clone(), opening.mcp_servers.clone()).await?);
         }
-        let mut current = self.state.locked().choice.clone();
-        if self.state.locked().held != journal::fingerprint(&file) {
-            let session = self.enter(&file, &opening.mcp_servers).await?;
-            *self.peer.session.locked() = Some(session);
-            *self.peer.journal.locked() = Some(Journal::new(file.clone()));
-            current = self.files.choice(&Snapshot::take(&file)?)?.or(&self.catalog().initial);
-        }
+        let current = stored.or(&self.catalog().initial);
         let changes = [
             ("model_change", "model", &opening.choice.model, &current.model),
             ("thinking_level_change", "thinkingLevel", &opening.choice.thinking, &current.thinking),
         ];
-        for (id, (entry, field, wanted, _)) in
-            self.option_ids.iter().zip(changes).filter(|(_, (_, _, wanted, now))| wanted.is_some() && wanted != now)
-        {
-            self.peer
-                .call(
-                    "session/set_config_option",
-                    json!({"sessionId": self.session(), "configId": id, "value": wanted}),
-                )
-                .await?;
-            journal::append(&file, json!({"type": entry, field: wanted}))?;
+        for (id, (entry, field, wanted, now)) in self.option_ids.iter().zip(changes) {
+            if let Some((id, value)) = id.clone().zip(wanted.clone()).filter(|_| wanted != now) {
+                self.peer
+                    .call(wire::SetSessionConfigOptionRequest::new(
+                        self.session()?,
+                        id,
+                        wire::SessionConfigValueId::new(value),
+                    ))
+                    .await?;
+                self.peer.recorder.append(json!({"type": entry, field: wanted})).await?;
+            }
         }
-        opening.title.iter().try_for_each(|title| self.files.rename(&file, title))?;
-        let mut state = self.state.locked();
-        (state.file, state.choice) = (file.clone(), opening.choice.clone().or(&current));
+        *self.choice.locked() = opening.choice.clone().or(&current);
         Ok(file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let (peer, busy) = (self.peer.clone(), self.busy.clone());
-        let text: String = prompt
-            .0
-            .iter()
-            .filter_map(|content| if let Content::Text(text) = content { Some(&**text) } else { None })
-            .collect();
-        if !peer.context.admit_command(&peer.spec, &self.catalog(), &text) {
+        if !peer.context.admit_command(&self.catalog(), &prompt.texts().collect::<String>()) {
             return Ok(());
         }
-        peer.journal.locked().as_mut().map_or(Ok(()), |journal| journal.prompt(&prompt.0))?;
-        let params = json!({"sessionId": self.session(), "prompt": prompt.0.iter().map(|content| content.block(str::to_owned)).collect::<Value>()});
+        peer.recorder.prompt(prompt).await?;
+        let request = wire::PromptRequest::new(
+            self.session()?,
+            prompt.0.iter().map(|content| content.block(str::to_owned)).collect(),
+        );
         busy.store(true, Ordering::Relaxed);
         peer.context.signal(Signal::Started);
         self.peer.context.spawn(async move {
-            let result = peer.call("session/prompt", params).await;
-            let count =
-                |name: &str| result.as_ref().ok().and_then(|result| result["usage"][name].as_u64()).unwrap_or_default();
-            let tokens = Tokens {
-                input: count("inputTokens"),
-                output: count("outputTokens"),
-                cache_read: count("cachedReadTokens"),
-                cache_write: count("cachedWriteTokens"),
-            };
-            let finish = result.map_or_else(Finish::Failed, |result| match result["stopReason"].as_str() {
-                Some("max_tokens" | "max_turn_requests") => Finish::Cut,
-                Some("cancelled") => Finish::Cancelled,
-                _ => Finish::Done,
-            });
+            let answered = peer
+                .call(request)
+                .await
+                .map_or_else(|error| Signal::Answered(Finish::Failed(error), Tokens::default()), answered);
             peer.calls.locked().clear();
+            for signal in [Signal::Show(Event::Pause), answered, Signal::Ended] {
+                peer.recorder.signal(signal).await;
+            }
             busy.store(false, Ordering::Relaxed);
-            [Signal::Show(Event::Pause), Signal::Answered(finish, tokens), Signal::Ended]
-                .into_iter()
-                .for_each(|signal| peer.context.record(&peer.journal, signal));
         });
         Ok(())
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        self.peer.notify("session/cancel", json!({"sessionId": self.session()}));
+        self.peer.cancel();
         Ok(())
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let mut state = self.state.locked();
-        state.held = journal::fingerprint(&state.file);
-        Ok(Activity { busy: self.busy.load(Ordering::Relaxed), choice: state.choice.clone(), ..Activity::default() })
+        Ok(Activity {
+            busy: self.busy.load(Ordering::Relaxed),
+            choice: self.choice.locked().clone(),
+            ..Activity::default()
+        })
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let source = journal::last(file, SESSION)?["sessionId"].take();
-        let session = self.peer.call("session/fork", self.params(&source, &[])).await?["sessionId"].take();
-        let id = uuid::Uuid::now_v7().to_string();
-        let copy = self.files.sessions.join(format!("{id}.jsonl"));
-        journal::copy(file, &copy, &id, &self.peer.spec.place.cwd)?;
-        journal::append(&copy, json!({"type": SESSION, "sessionId": session}))?;
-        Ok(id)
+        let (id, file, cwd) =
+            (uuid::Uuid::now_v7().to_string(), file.to_owned(), self.peer.context.spec().place.cwd.clone());
+        let source = stored_session(file.clone()).await?.unwrap_or_default();
+        let session = self.peer.call(wire::ForkSessionRequest::new(source, &cwd)).await?.session_id;
+        blocking(move |disk| {
+            let copy = file.with_file_name(format!("{id}.jsonl"));
+            journal::copy(&file, &copy, &id, &cwd, disk)?;
+            journal::append(&copy, json!({"type": SESSION, "sessionId": session}), disk)?;
+            Ok(id)
+        })
+        .await
     }
+}
+
+fn answered(response: wire::PromptResponse) -> Signal {
+    let finish = match response.stop_reason {
+        wire::StopReason::MaxTokens | wire::StopReason::MaxTurnRequests => Finish::Cut,
+        wire::StopReason::Cancelled => Finish::Cancelled,
+        _ => Finish::Done,
+    };
+    let tokens = response.usage.map(|usage| Tokens {
+        input: usage.input_tokens,
+        output: usage.output_tokens,
+        cache_read: usage.cached_read_tokens.unwrap_or_default(),
+        cache_write: usage.cached_write_tokens.unwrap_or_default(),
+    });
+    Signal::Answered(finish, tokens.unwrap_or_default())
 }

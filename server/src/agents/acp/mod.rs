@@ -15,46 +15,47 @@ use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
 use self::peer::Peer;
-use super::pi_rpc::history::{Files, Headings, Titles};
+use super::pi_rpc::history::Files;
 use super::{Agent, Host};
-use crate::agent::{Driver, History, Place, RuntimeContext, RuntimeError, Spec, UserFiles};
+use crate::agent::{Driver, History, Place, RuntimeContext, RuntimeError, Spec, Startup, UserFiles};
+use crate::store::{Disk, blocking};
 
 #[derive(Clone)]
 pub struct Native {
     host: Arc<Host>,
-    headings: Arc<Headings>,
     offers: Arc<OnceCell<Offers>>,
 }
 
 impl Native {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, headings: Arc::default(), offers: Arc::default() }
+        Self { host, offers: Arc::default() }
     }
 
     /// The agent's own history cannot be read without starting it, so we keep a copy for each command.
-    fn files(&self) -> Files {
+    fn files(&self, disk: Disk) -> Files {
         let digest = Sha256::digest(self.host.launcher.words.join(" ".as_ref()).as_encoded_bytes());
         let sessions = self.host.store.path().join("acp").join(hex::encode(&digest[..8]));
-        Files { blobs: sessions.clone(), sessions, titles: Titles::Entry, headings: self.headings.clone() }
+        Files::in_folder(sessions, disk)
     }
 
     /// Starts the agent once, in an empty directory, to hear what it serves.
     async fn ask_offers(&self, environment: Arc<Environment>) -> Result<Offers, RuntimeError> {
-        let place = Place { cwd: self.host.store.folder("empty")?, more: Vec::new() };
-        let spec =
-            Arc::new(Spec { place, confined: false, environment, questions: false, services: Default::default() });
-        let context = RuntimeContext::new(self.host.clone());
+        let native = self.clone();
+        let startup = blocking(move |disk| {
+            let place = Place::new(native.host.store.folder("empty", disk)?, Vec::new(), disk);
+            Startup::read(&native, Arc::new(Spec { place, environment, ..Spec::default() }), disk)
+        });
+        let context = Arc::new(RuntimeContext::new(self.host.clone(), Arc::new(startup.await?)));
         let _stops = context.stop.clone().drop_guard();
-        let started =
-            tokio::time::timeout(omp_acp_policy::limits::RUNTIME_START, Peer::start(self, spec, context)).await;
+        let started = tokio::time::timeout(omp_acp_policy::limits::RUNTIME_START, Peer::start(context)).await;
         let (_, can) = started.map_err(|late| RuntimeError::Start(late.to_string()))??;
         Ok(Offers {
-            history: can["loadSession"] == true || can["sessionCapabilities"]["resume"].is_object(),
-            fork: can["sessionCapabilities"]["fork"].is_object(),
-            images: can["promptCapabilities"]["image"] == true,
-            embedded_context: can["promptCapabilities"]["embeddedContext"] == true,
-            mcp_http: can["mcpCapabilities"]["http"] == true,
-            mcp_sse: can["mcpCapabilities"]["sse"] == true,
+            history: can.load_session || can.session_capabilities.resume.is_some(),
+            fork: can.session_capabilities.fork.is_some(),
+            images: can.prompt_capabilities.image,
+            embedded_context: can.prompt_capabilities.embedded_context,
+            mcp_http: can.mcp_capabilities.http,
+            mcp_sse: can.mcp_capabilities.sse,
             more_directories: false,
         })
     }
@@ -70,20 +71,21 @@ impl Agent for Native {
         &self.host
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+    fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
         let name = self.host.launcher.words.first().cloned().unwrap_or_default();
-        self.host.launcher.executable(name.as_ref(), "its own installer", environment)
+        self.host.launcher.executable(name.as_ref(), "its own installer", environment, disk)
     }
 
-    async fn start(&self, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        Ok(Arc::new(driver::start(self, spec, context).await?))
+    async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
+        Ok(Arc::new(driver::start(self, context).await?))
     }
 
     /// We do not know its files. If its state is laid out as OMP's or pi's is, its keys are found there.
-    fn user_files(&self, _: &Environment) -> UserFiles {
+    fn user_files(&self, _: &Environment, disk: Disk) -> UserFiles {
         let state = &self.host.launcher.state_directories;
         let folders = state.iter().flat_map(|folder| [folder.join("agent"), folder.clone()]);
-        let agent = folders.into_iter().find(|folder| folder.exists()).unwrap_or(self.host.store.path().join("empty"));
+        let agent =
+            folders.into_iter().find(|folder| disk.exists(folder)).unwrap_or(self.host.store.path().join("empty"));
         UserFiles {
             logins: Some(agent.join("agent.db")),
             agent,
@@ -101,7 +103,7 @@ impl Agent for Native {
         true
     }
 
-    fn history(&self, _: &Environment) -> Arc<dyn History> {
-        Arc::new(self.files())
+    fn history(&self, _: &Environment, disk: Disk) -> Box<dyn History> {
+        Box::new(self.files(disk))
     }
 }

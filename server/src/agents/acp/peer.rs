@@ -3,68 +3,62 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{ConnectionTo, Dispatch, Error, Lines, UntypedMessage, UntypedRole, on_receive_dispatch};
 use futures::{SinkExt, StreamExt};
-use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::framing::{Envelope, mend_surrogates};
 use omp_acp_policy::limits;
 use omp_acp_policy::sandbox::Grants;
-use serde_json::{Value, json};
 use tokio::sync::SetOnce;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 
-use super::Native;
 use super::updates::Call;
-use crate::agent::{Agent, Catalog, RuntimeContext, RuntimeError, Spec};
-use crate::agents::pi_rpc::history::journal::Journal;
+use crate::agent::{Catalog, RuntimeContext, RuntimeError, Startup};
+use crate::agents::pi_rpc::history::Recorder;
 use crate::lines::Line;
 use crate::process::{GuardSocket, Program};
+use crate::store::blocking;
+use crate::util::Locked;
 use crate::{lines, process};
 
 pub struct Peer {
-    pub spec: Arc<Spec>,
     pub context: Arc<RuntimeContext>,
-    pub confinement: Confinement,
     engine: SetOnce<ConnectionTo<UntypedRole>>,
     pub catalog: Mutex<Arc<Catalog>>,
     /// The agent's id for the thread whose updates are shown. `None` while it replays one.
-    pub session: Mutex<Option<Value>>,
-    pub journal: Mutex<Option<Journal>>,
-    pub calls: Mutex<HashMap<String, Call>>,
+    pub session: Mutex<Option<wire::SessionId>>,
+    pub recorder: Recorder,
+    pub calls: Mutex<HashMap<wire::ToolCallId, Call>>,
 }
 
 impl Peer {
-    /// Also returns the agent's capabilities.
-    pub async fn start(
-        native: &Native,
-        spec: Arc<Spec>,
-        context: Arc<RuntimeContext>,
-    ) -> Result<(Arc<Self>, Value), RuntimeError> {
-        let (host, launcher) = (&native.host, &native.host.launcher);
+    pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
+        let (Startup { spec, executable, empty, .. }, launcher) = (&*context.startup, &context.host.launcher);
         // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-        let cwd = if spec.confined { host.store.folder("empty")? } else { spec.place.cwd.clone() };
-        let arguments = launcher.words.iter().skip(1).cloned().collect();
-        let mut program = Program::new(native.executable(&spec.environment)?, arguments, &spec.environment, cwd);
+        let cwd = if spec.confined { empty } else { &spec.place.cwd };
+        let mut program = Program::new(
+            executable.clone(),
+            launcher.words.iter().skip(1).cloned().collect(),
+            &spec.environment,
+            cwd.clone(),
+        );
         if spec.confined {
-            program.confine_ungated(
+            let (grants, context) = (
                 Grants { writable_directories: launcher.state_directories.clone(), ..Grants::default() },
-                &native.user_files(&spec.environment),
-                &spec,
-                host,
-            )?;
+                context.clone(),
+            );
+            program = blocking(move |disk| program.confine_ungated(grants, &context, disk).map(|()| program)).await?;
         }
         let pipes = process::spawn(program, GuardSocket::new()?, &context, |_| None)?;
+        let (engine, catalog, session, calls) = Default::default();
         let peer = Arc::new(Self {
-            confinement: native.user_files(&spec.environment).confinement(&spec, host),
-            spec,
-            context,
-            engine: SetOnce::new(),
-            catalog: Mutex::default(),
-            session: Mutex::default(),
-            journal: Mutex::default(),
-            calls: Mutex::default(),
+            context: context.clone(),
+            engine,
+            catalog,
+            session,
+            recorder: Recorder::new(context.clone()),
+            calls,
         });
-
         let output =
             SinkExt::<String>::sink_map_err(FramedWrite::new(pipes.input, LinesCodec::new()), std::io::Error::other);
         let input = lines::read(pipes.output, limits::FRAME_BYTES).filter_map(async |line| match line.ok()? {
@@ -77,7 +71,7 @@ impl Peer {
         let engine = UntypedRole
             .builder()
             .on_receive_dispatch(
-                async move |dispatch: Dispatch, _| dispatcher.dispatch(dispatch),
+                async move |dispatch: Dispatch, _| dispatcher.dispatch(dispatch).await,
                 on_receive_dispatch!(),
             )
             .connect_with(Lines::new(output, Box::pin(input)), async move |engine| {
@@ -88,44 +82,43 @@ impl Peer {
         peer.context.spawn(async move { drop(engine.await) });
 
         // Offering files even where the editor does not has the agent's writes come to us.
-        let can = json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": peer.spec.services.terminal});
-        let info = json!({"name": "omp-acp", "version": env!("CARGO_PKG_VERSION")});
-        let mut hello = peer
-            .call("initialize", json!({"protocolVersion": 1, "clientCapabilities": can, "clientInfo": info}))
-            .await?;
-        Ok((peer, hello["agentCapabilities"].take()))
+        let files = wire::FileSystemCapabilities::new().read_text_file(true).write_text_file(true);
+        let hello = wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1)
+            .client_capabilities(wire::ClientCapabilities::new().fs(files).terminal(spec.services.terminal))
+            .client_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")));
+        let capabilities = peer.call(hello).await?.agent_capabilities;
+        Ok((peer, capabilities))
     }
 
-    fn dispatch(self: &Arc<Self>, dispatch: Dispatch) -> Result<(), Error> {
+    async fn dispatch(self: &Arc<Self>, dispatch: Dispatch) -> Result<(), Error> {
         match dispatch {
-            Dispatch::Notification(message) if message.method == "session/update" => self.update(&message.params),
-            Dispatch::Notification(_) => {}
+            Dispatch::Notification(UntypedMessage { method, params }) => {
+                if method == "session/update"
+                    && let Ok(notification) = serde_json::from_value(params)
+                {
+                    self.update(notification).await;
+                }
+            }
             Dispatch::Response(result, router) => router.route_with_result(result)?,
-            Dispatch::Request(UntypedMessage { method, params }, responder) => {
+            Dispatch::Request(message, responder) => {
                 let peer = self.clone();
-                self.context
-                    .spawn(async move { drop(responder.respond_with_result(peer.answer(&method, params).await)) });
+                self.context.spawn(async move { drop(responder.respond_with_result(peer.answer(message).await)) });
             }
         }
         Ok(())
     }
 
-    pub fn notify(&self, method: &str, params: Value) {
-        let _ = self
-            .engine
-            .get()
-            .map(|engine| engine.send_notification(UntypedMessage { method: method.to_owned(), params }));
+    pub fn cancel(&self) {
+        if let (Some(engine), Some(session)) = (self.engine.get(), self.session.locked().clone()) {
+            let _ = engine.send_notification(wire::CancelNotification::new(session));
+        }
     }
 
-    pub async fn call(&self, method: &str, params: Value) -> Result<Value, RuntimeError> {
-        let answered = async {
-            self.engine
-                .wait()
-                .await
-                .send_request(UntypedMessage { method: method.to_owned(), params })
-                .block_task()
-                .await
-        };
+    pub async fn call<R: agent_client_protocol::JsonRpcRequest>(
+        &self,
+        request: R,
+    ) -> Result<R::Response, RuntimeError> {
+        let answered = async { self.engine.wait().await.send_request(request).block_task().await };
         let error = tokio::select! {
             result = answered => match result {
                 Ok(result) => return Ok(result),

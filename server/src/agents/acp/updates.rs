@@ -2,130 +2,146 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
+use agent_client_protocol::v1::schema as wire;
 
 use super::peer::Peer;
-use crate::agent::{Catalog, Event, Location, PlanItem, Signal, ToolCall, ToolContent, ToolKind, ToolResult, Usage};
-use crate::agents::pi_rpc::messages::{blocks, slash_commands};
+use crate::agent::{Content, Event, Location, Signal, ToolCall, ToolContent, ToolResult, Usage};
+use crate::agents::pi_rpc::frames;
+use crate::agents::pi_rpc::messages::slash_commands;
 use crate::util::Locked;
 
 /// A tool call that has not ended.
-#[derive(Default)]
 pub struct Call {
-    /// Every field that the agent has given so far.
-    pub fields: Value,
+    /// With every field that the agent has given so far.
+    pub known: wire::ToolCall,
     /// The user has allowed it, so what it then asks of the editor is not asked about again.
     pub is_allowed: bool,
     /// It was refused something, and an agent may not say so.
     pub refusal: Option<String>,
 }
 
-pub fn call(fields: &Value) -> ToolCall {
-    let text = |name: &str| fields[name].as_str().unwrap_or_default().to_owned();
+pub fn call(known: &wire::ToolCall) -> ToolCall {
     ToolCall {
-        id: text("toolCallId"),
-        name: fields["kind"].as_str().unwrap_or("other").to_owned(),
-        kind: ToolKind::deserialize(&fields["kind"]).unwrap_or(ToolKind::Other),
-        title: text("title"),
-        locations: locations(fields),
-        input: fields["rawInput"].clone(),
+        id: known.tool_call_id.to_string(),
+        name: format!("{:?}", known.kind).to_lowercase(),
+        kind: known.kind,
+        title: known.title.clone(),
+        locations: known.locations.iter().map(|at| Location { path: at.path.clone(), line: at.line }).collect(),
+        input: known.raw_input.clone().unwrap_or_default(),
     }
 }
 
-fn locations(fields: &Value) -> Vec<Location> {
-    blocks(&fields["locations"])
-        .filter_map(|at| Some(Location { path: at["path"].as_str()?.into(), line: at["line"].as_u64() }))
-        .collect()
-}
-
-pub fn content(fields: &Value) -> Vec<ToolContent> {
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    let item = |item: &Value| match (item["type"].as_str()?, &item["content"]) {
-        ("diff", _) => Some(ToolContent::Diff {
-            path: text(&item["path"])?.into(),
-            old: text(&item["oldText"]),
-            new: text(&item["newText"])?,
-        }),
-        (_, image) if image["type"] == "image" => {
-            Some(ToolContent::Image { mime_type: text(&image["mimeType"])?, data: text(&image["data"])? })
+pub fn content(content: &[wire::ToolCallContent]) -> Vec<ToolContent> {
+    let item = |item: &wire::ToolCallContent| match item.clone() {
+        wire::ToolCallContent::Diff(diff) => {
+            Some(ToolContent::Diff { path: diff.path, old: diff.old_text, new: diff.new_text })
         }
-        (_, block) => text(&block["text"]).map(ToolContent::Text),
+        wire::ToolCallContent::Content(block) => match Content::from_block(block.content)? {
+            Content::Image { mime_type, data } => Some(ToolContent::Image { mime_type, data }),
+            Content::Text(text) | Content::Embedded { text, .. } | Content::Link { uri: text, .. } => {
+                Some(ToolContent::Text(text))
+            }
+        },
+        _ => None,
     };
-    blocks(&fields["content"]).filter_map(item).collect()
+    content.iter().filter_map(item).collect()
 }
 
 impl Peer {
-    pub fn update(&self, params: &Value) {
-        let update = &params["update"];
-        let kind = update["sessionUpdate"].as_str().unwrap_or_default();
-        if kind == "available_commands_update" {
-            let catalog = Arc::new(Catalog {
-                commands: slash_commands(&update["availableCommands"]),
-                ..Catalog::clone(&self.catalog.locked())
-            });
-            *self.catalog.locked() = catalog.clone();
-            return self.context.signal(Signal::CatalogChanged(catalog));
-        }
-        if self.session.locked().as_ref() != Some(&params["sessionId"]) {
-            return;
-        }
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        let event = match kind {
-            "agent_message_chunk" => text(&update["content"]["text"]).map(Event::Text),
-            "agent_thought_chunk" => text(&update["content"]["text"]).map(Event::Thought),
-            "tool_call" | "tool_call_update" => self.tool(update),
-            "plan" => {
-                let item = |entry: &Value| {
-                    Some(PlanItem {
-                        content: text(&entry["content"])?,
-                        status: Deserialize::deserialize(&entry["status"]).ok()?,
-                    })
-                };
-                Some(Event::Plan(blocks(&update["entries"]).filter_map(item).collect()))
-            }
-            "session_info_update" => text(&update["title"]).map(Event::Title),
-            "usage_update" => update["used"].as_u64().zip(update["size"].as_u64()).map(|(used, size)| {
-                Event::Usage(Usage { used, size, dollars: update["cost"]["amount"].as_f64().unwrap_or_default() })
-            }),
+    pub async fn update(&self, notification: wire::SessionNotification) {
+        use wire::SessionUpdate as From;
+        let text = |chunk: wire::ContentChunk| {
+            if let wire::ContentBlock::Text(block) = chunk.content { Some(block.text) } else { None }
+        };
+        let event = match notification.update {
+            From::AvailableCommandsUpdate(update) => return self.offer(update.available_commands),
+            _ if self.session.locked().as_ref() != Some(&notification.session_id) => None,
+            From::AgentMessageChunk(chunk) => text(chunk).map(Event::Text),
+            From::AgentThoughtChunk(chunk) => text(chunk).map(Event::Thought),
+            From::ToolCall(call) => return self.update_tool(call.into()).await,
+            From::ToolCallUpdate(update) => return self.update_tool(update).await,
+            From::Plan(plan) => Some(Event::Plan(plan.entries)),
+            From::SessionInfoUpdate(update) => update.title.take().map(Event::Title),
+            From::UsageUpdate(usage) => Some(Event::Usage(Usage {
+                used: usage.used,
+                size: usage.size,
+                dollars: usage.cost.map_or(0.0, |cost| cost.amount),
+            })),
             _ => None,
         };
-        event.into_iter().for_each(|event| self.context.record(&self.journal, Signal::Show(event)));
+        if let Some(event) = event {
+            self.recorder.signal(Signal::Show(event)).await;
+        }
     }
 
-    fn tool(&self, update: &Value) -> Option<Event> {
-        let id = update["toolCallId"].as_str()?.to_owned();
-        let mut calls = self.calls.locked();
-        let known = calls.entry(id.clone()).or_default();
-        let is_new = known.fields.is_null();
-        update
-            .as_object()?
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .for_each(|(name, value)| known.fields[name] = value.clone());
-        if is_new {
-            self.context.record(&self.journal, Signal::Show(Event::ToolStarted(Arc::new(call(&known.fields)))));
+    /// Of an agent that we do not know, only the commands that OMP has too are taken to be harmless.
+    fn offer(&self, commands: Vec<wire::AvailableCommand>) {
+        let command = |offered: wire::AvailableCommand| {
+            let input = if let Some(wire::AvailableCommandInput::Unstructured(input)) = offered.input {
+                Some(input)
+            } else {
+                None
+            };
+            frames::Command {
+                name: offered.name,
+                description: offered.description,
+                input,
+                aliases: Vec::new(),
+                source: String::new(),
+            }
+        };
+        let commands =
+            slash_commands(commands.into_iter().map(command).collect(), crate::agents::omp::grammar::harmless);
+        let mut catalog = self.catalog.locked();
+        Arc::make_mut(&mut catalog).commands = commands;
+        self.context.signal(Signal::CatalogChanged(catalog.clone()));
+    }
+
+    pub async fn update_tool(&self, update: wire::ToolCallUpdate) {
+        for event in self.tool_events(update) {
+            self.recorder.signal(Signal::Show(event)).await;
         }
-        if !matches!(known.fields["status"].as_str(), Some("completed" | "failed")) {
-            let texts = content(update)
-                .into_iter()
-                .filter_map(|item| if let ToolContent::Text(text) = item { Some(text) } else { None });
-            let terminal = blocks(&update["content"]).find_map(|item| item["terminalId"].as_str()).map(str::to_owned);
-            return Some(Event::ToolProgress { id, output: texts.collect::<Vec<_>>().join("\n"), terminal });
-        }
-        let Call { fields, refusal, .. } = calls.remove(&id)?;
-        Some(Event::ToolEnded(Arc::new(match refusal {
-            Some(reason) => ToolResult::failure(id, reason),
+    }
+
+    fn tool_events(&self, wire::ToolCallUpdate { tool_call_id, fields, .. }: wire::ToolCallUpdate) -> Vec<Event> {
+        let (mut calls, id, news) =
+            (self.calls.locked(), tool_call_id.to_string(), fields.content.clone().unwrap_or_default());
+        let open = calls.remove(&tool_call_id);
+        let is_new = open.is_none();
+        let mut open = open.unwrap_or(Call {
+            known: wire::ToolCall::new(tool_call_id.clone(), ""),
+            is_allowed: false,
+            refusal: None,
+        });
+        open.known.update(fields);
+        let (ours, failed) = (call(&open.known), open.known.status == wire::ToolCallStatus::Failed);
+        let latest = match &open.refusal {
+            _ if !failed && open.known.status != wire::ToolCallStatus::Completed => {
+                let texts = content(&news)
+                    .into_iter()
+                    .filter_map(|item| if let ToolContent::Text(text) = item { Some(text) } else { None });
+                let terminal = news.iter().find_map(|item| {
+                    if let wire::ToolCallContent::Terminal(shown) = item {
+                        Some(shown.terminal_id.to_string())
+                    } else {
+                        None
+                    }
+                });
+                calls.insert(tool_call_id, open);
+                Event::ToolProgress { id, output: texts.collect::<Vec<_>>().join("\n"), terminal }
+            }
+            Some(reason) => Event::failed_tool(id, reason),
             None => {
-                let failed = fields["status"] == "failed";
-                ToolResult {
+                let (content, details) = (content(&open.known.content), open.known.raw_output.unwrap_or_default());
+                Event::ToolEnded(Arc::new(ToolResult {
                     id,
                     failed,
-                    content: content(&fields),
-                    locations: locations(&fields),
-                    details: fields["rawOutput"].clone(),
-                }
+                    content,
+                    locations: ours.locations.clone(),
+                    details,
+                }))
             }
-        })))
+        };
+        is_new.then(|| Event::ToolStarted(Arc::new(ours))).into_iter().chain([latest]).collect()
     }
 }

@@ -4,58 +4,60 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::{Omp, SUBJECT, TOOLS, launch};
+use super::grammar::TOOLS;
+use super::{Omp, SUBJECT, launch};
 use crate::agent::{
-    Activity, Agent, Catalog, Driver, Event, Opening, Place, Prompt, RuntimeContext, RuntimeError, Signal, Spec,
+    Activity, Catalog, Driver, Event, Opening, Place, Prompt, RuntimeContext, RuntimeError, Signal, Startup,
 };
-use crate::agents::pi_rpc::{Link, Started, messages};
+use crate::agents::pi_rpc::{Link, messages};
 use crate::platform::Readable;
 use crate::process::{self, GuardSocket};
 
 pub struct OmpDriver {
     link: Arc<Link>,
     /// What the sandbox lets it read.
-    readable: Readable,
+    readable: Option<Readable>,
     _databases: Mutex<Vec<rusqlite::Connection>>,
 }
 
-pub async fn start(omp: &Omp, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
-    let (confinement, credential_commands) = omp.user_files(&spec.environment).gate(&spec, &context.host).await;
+pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
-    let launch = launch::prepare(&spec, omp, &credential_commands, socket.inode()?).await?;
+    let launch = launch::prepare(omp, &context, socket.inode()?).await?;
     let explain = |words: &str| {
         (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
     };
     let pipes = process::spawn(launch.program, socket, &context, explain)?;
-    let link = Link::new(spec, context, Started { pipes, tools: &TOOLS, confinement, credential_commands });
+    let link = Link::new(context.clone(), pipes, &TOOLS);
+    tokio::select! {
+        _ = link.ready.wait() => {}
+        cause = context.exited() => return Err(cause),
+    }
+    // A release without it shortens very long frames, and works otherwise.
+    let _ = link.rpc.run(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
+    link.await_proof(&SUBJECT).await?;
+    link.catalog().initial.model.as_ref().ok_or(RuntimeError::NoModel)?;
     let driver = OmpDriver { link, readable: launch.readable, _databases: Mutex::new(launch.databases) };
-    driver.greet(&omp.executable(&driver.link.spec.environment)?).await.map(|()| driver)
+    if context.spec().confined {
+        driver.enter(&context.startup).await?;
+    }
+    Ok(driver)
 }
 
-impl OmpDriver {
-    async fn greet(&self, launcher: &Path) -> Result<(), RuntimeError> {
-        let link = &self.link;
-        tokio::select! {
-            _ = link.ready.wait() => {}
-            cause = link.context.exited() => return Err(cause),
-        }
-        // A release without it shortens very long frames, and works otherwise.
-        let _ = link.rpc.call(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
-        link.await_proof(&SUBJECT, launcher).await?;
-        if link.catalog().initial.model.is_none() {
-            return Err(RuntimeError::NoModel);
-        }
-        if link.spec.confined { self.enter(&link.spec.place).await } else { Ok(()) }
-    }
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "open", rename_all = "camelCase")]
+struct Open<'a> {
+    #[serde(flatten)]
+    opening: &'a Opening,
+    more_directories: &'a [PathBuf],
+}
 
-    async fn ask_guard<T: DeserializeOwned>(&self, command: Value) -> Result<T, RuntimeError> {
-        serde_json::from_value(self.link.guard.call(command).await?)
-            .map_err(|error| RuntimeError::Failed(error.to_string()))
-    }
+#[derive(Deserialize)]
+struct Opened {
+    file: PathBuf,
+    problems: Vec<String>,
 }
 
 #[async_trait]
@@ -65,61 +67,53 @@ impl Driver for OmpDriver {
     }
 
     fn can_enter(&self, place: &Place) -> bool {
-        self.link.spec.confined && place.directories().all(|directory| self.readable.covers(directory))
+        let covers =
+            |readable: &Readable| place.directories().all(|directory| readable.covers(directory, &place.inodes));
+        self.readable.as_ref().is_none_or(covers)
     }
 
-    async fn enter(&self, place: &Place) -> Result<(), RuntimeError> {
-        self.link.move_to(place);
+    async fn enter(&self, startup: &Arc<Startup>) -> Result<(), RuntimeError> {
+        let cwd = &startup.spec.place.cwd;
+        self.link.move_to(startup);
         // As a URL, no character of the path means anything to OMP.
-        let address = url::Url::from_file_path(&place.cwd).map_or_else(|()| String::new(), String::from);
-        self.link.rpc.call(json!({"type": "prompt", "message": format!("/move {address}")})).await?;
-        match self.link.guard.call(json!({"type": "activity"})).await?["cwd"].as_str() {
-            Some(cwd) if place.cwd == Path::new(cwd) => Ok(()),
-            _ => Err(RuntimeError::Start(format!("OMP could not enter {}", place.cwd.display()))),
-        }
+        let address = url::Url::from_file_path(cwd).map_or_else(|()| String::new(), String::from);
+        self.link.rpc.run(json!({"type": "prompt", "message": format!("/move {address}")})).await?;
+        let now: Activity = self.link.guard.call(json!({"type": "activity"})).await?;
+        (now.cwd.as_ref() == Some(cwd))
+            .then_some(())
+            .ok_or_else(|| RuntimeError::Start(format!("OMP could not enter {}", cwd.display())))
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        #[derive(Deserialize)]
-        struct Opened {
-            file: PathBuf,
-            problems: Vec<String>,
-        }
-        let mut command = serde_json::to_value(opening).map_err(|error| RuntimeError::Failed(error.to_string()))?;
-        command["type"] = json!("open");
-        command["moreDirectories"] =
-            self.link.place().more.iter().map(|directory| directory.to_string_lossy()).collect();
-        let opened: Opened = self.ask_guard(command).await?;
+        let opened: Opened =
+            self.link.guard.call(Open { opening, more_directories: &self.link.startup().spec.place.more }).await?;
         opened.problems.iter().for_each(|problem| self.link.context.signal(Signal::Show(Event::aside(problem))));
         Ok(opened.file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let command = messages::prompt(prompt);
-        let text = command["message"].as_str().unwrap_or_default();
-        if self.link.context.admit_command(&self.link.spec, &self.catalog(), text)
-            && self.link.prompt(command).await?["agentInvoked"] == false
-        {
-            self.link.context.signal(Signal::Ended);
+        if self.link.context.admit_command(&self.catalog(), &command.message) {
+            self.link.prompt(command).await
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        self.link.rpc.call(json!({"type": "abort"})).await.map(drop)
+        self.link.rpc.run(json!({"type": "abort"})).await
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let activity = self.ask_guard(json!({"type": "activity"})).await?;
-        self.link.catch_up().await?;
-        Ok(activity)
+        let activity = self.link.guard.call(json!({"type": "activity"})).await?;
+        self.link.catch_up().await.map(|()| activity)
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link.rpc.call(json!({"type": "set_session_name", "name": title})).await.map(|_| true)
+        self.link.rpc.run(json!({"type": "set_session_name", "name": title})).await.map(|()| true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        self.ask_guard(json!({"type": "fork", "file": file.to_string_lossy()})).await
+        self.link.guard.call(json!({"type": "fork", "file": file.to_string_lossy()})).await
     }
 }

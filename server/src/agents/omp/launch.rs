@@ -12,14 +12,14 @@ use omp_acp_policy::sandbox::Grants;
 use rusqlite::Connection;
 use serde_json::json;
 
+use super::grammar::TOOLS;
 use super::layout::Layout;
-use super::{Omp, SUBJECT, TOOLS};
-use crate::agent::{Agent, RuntimeError, Spec, proof};
+use super::{Omp, RuntimeContext, SUBJECT};
+use crate::agent::{Agent, RuntimeError, Startup, proof};
 use crate::agents::pi_rpc;
 use crate::platform::Readable;
 use crate::process::Program;
-use crate::store::{self, Disk};
-use crate::util::blocking;
+use crate::store::{self, Disk, blocking};
 
 macro_rules! embedded {
     ($($name:literal)*) => { [pi_rpc::CHANNEL, pi_rpc::GLOBALS, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
@@ -31,17 +31,14 @@ pub struct Launch {
     pub program: Program,
     /// Open for as long as the runtime lives; see [`pin_database`].
     pub databases: Vec<Connection>,
-    pub readable: Readable,
+    /// `None` outside a sandbox.
+    pub readable: Option<Readable>,
 }
 
-pub async fn prepare(
-    spec: &Arc<Spec>,
-    omp: &Omp,
-    credential_commands: &[Vec<String>],
-    inode: u64,
-) -> Result<Launch, RuntimeError> {
-    let host = omp.host();
-    let guard = host.store.install(&GUARD)?.join("omp/guard");
+pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Result<Launch, RuntimeError> {
+    let (host, Startup { spec, executable, credentials, empty, .. }) = (&omp.host, &*context.startup);
+    let store = host.store.clone();
+    let guard = blocking(move |disk| store.install(&GUARD, disk)).await?.join("omp/guard");
     let environment = omp.environment(&spec.environment);
     let usual = if spec.confined {
         let flags = ["--mode", "rpc", "--no-lsp", "--tools", &TOOLS.names(), "--config"].map(OsString::from);
@@ -52,30 +49,13 @@ pub async fn prepare(
         vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
     };
     // Starting in the project would load its `bunfig.toml`, `.env`, settings and tools.
-    let cwd = if spec.confined { host.store.folder("empty")? } else { spec.place.cwd.clone() };
-    let mut program = Program::new(omp.executable(&environment)?, host.launcher.arguments_or(usual), &environment, cwd);
-
-    let mut databases = Vec::new();
-    if spec.confined && host.sandbox.is_some() {
-        let probe = program.resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault).await?;
-        let layout = Layout::new(&spec.environment, &host.launcher);
-        let release = SUBJECT.require(&probe.program, spec, host).await?.map(|proof| proof.release);
-        // The standalone binary unpacks its addon on its first run, into a folder of code that no sandbox may write.
-        let addon = std::fs::read_dir(layout.natives.join(release.unwrap_or_default()));
-        if probe.program.script.is_none() && !addon.is_ok_and(|mut files| files.next().is_some()) {
-            proof::release_of(&probe.program.words(), &environment, &program.cwd).await;
-        }
-        let (spec, host) = (spec.clone(), host.clone());
-        (program, databases) = blocking(move || {
-            let (grants, databases) = grants(&layout, &probe.presence)?;
-            program.confine(grants, &layout.user_files(), &spec, &host).map(|()| (program, databases))
-        })
-        .await?;
-    }
-    let grants = program.grants.clone();
-    let readable = blocking(move || Readable::now(grants.as_ref())).await;
-
-    let gate = json!({"textKinds": instructions::TEXT_KINDS, "note": instructions::READ_ONLY_NOTE, "credentialCommands": credential_commands});
+    let cwd = if spec.confined { empty } else { &spec.place.cwd };
+    let program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
+    let Launch { mut program, databases, readable } = match host.sandbox.filter(|_| spec.confined) {
+        Some(_) => sandboxed(program, &guard, context).await?,
+        None => Launch { program, databases: Vec::new(), readable: None },
+    };
+    let gate = json!({"textKinds": instructions::TEXT_KINDS, "note": instructions::READ_ONLY_NOTE, "credentialCommands": credentials.commands});
     let own_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
     let setup = json!({
         "inode": inode,
@@ -93,13 +73,38 @@ pub async fn prepare(
     Ok(Launch { program, databases, readable })
 }
 
+async fn sandboxed(mut program: Program, guard: &Path, context: &Arc<RuntimeContext>) -> Result<Launch, RuntimeError> {
+    let (host, spec) = (context.host.clone(), context.spec().clone());
+    let probe = program.resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault).await?;
+    let release = SUBJECT.require(&probe.program, &spec, &host).await?.map(|proof| proof.release);
+    let environment = spec.environment.clone();
+    let (layout, has_addon) = blocking(move |disk| {
+        let layout = Layout::new(&environment, &host.launcher, disk);
+        let has_addon = disk.children(&layout.natives.join(release.unwrap_or_default())).next().is_some();
+        (layout, has_addon)
+    })
+    .await;
+    // The standalone binary unpacks its addon on its first run, into a folder of code that no sandbox may write.
+    if probe.program.script.is_none() && !has_addon {
+        proof::release_of(&probe.program.words(), &spec.environment, &program.cwd).await;
+    }
+    let context = context.clone();
+    blocking(move |disk| {
+        let (grants, databases) = grants(&layout, &probe.presence, disk)?;
+        program.confine(grants, &context, disk)?;
+        let readable = program.grants.as_ref().map(|grants| Readable::now(grants, disk));
+        Ok(Launch { program, databases, readable })
+    })
+    .await
+}
+
 fn preload(script: &Path) -> String {
     format!("\"--preload={}\"", script.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
 /// `presence` names the folder in which OMP notes that it is running.
-fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection>)> {
+fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> {
     let run = layout.state.join("run");
     let directories = [
         layout.sessions(),
@@ -108,17 +113,15 @@ fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection
         run.join("provider-inflight"),
         run.join("daemons").join(presence),
     ];
-    store::create_private(&layout.data)?;
+    store::create_private(&layout.data, disk)?;
 
     let needed =
-        [&layout.root, &layout.state, &layout.cache, &layout.natives].map(|folder| Disk.resolve(folder)).into();
+        [&layout.root, &layout.state, &layout.cache, &layout.natives].map(|folder| disk.resolve(folder)).into();
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
-        databases.push(
-            pin_database(&database).map_err(|error| io::Error::other(format!("{}: {error}", database.display())))?,
-        );
-        files.extend(["", "-wal", "-shm"].map(|suffix| Disk.resolve(&database).with_extension(format!("db{suffix}"))));
+        databases.push(pin_database(&database, disk).map_err(store::about(&database))?);
+        files.extend(["", "-wal", "-shm"].map(|suffix| disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
     Ok((
         Grants { writable_directories: directories.into(), writable_files: files, needed, ..Grants::default() },
@@ -127,7 +130,8 @@ fn grants(layout: &Layout, presence: &str) -> io::Result<(Grants, Vec<Connection
 }
 
 /// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.
-fn pin_database(path: &Path) -> io::Result<Connection> {
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn pin_database(path: &Path, _: Disk) -> io::Result<Connection> {
     use std::os::unix::fs::OpenOptionsExt;
     let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
     let database = Connection::open(path).map_err(io::Error::other)?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use omp_acp_policy::environment::Environment;
 
 use crate::agent::{Launcher, UserFiles};
+use crate::store::Disk;
 
 pub const AGENT_DIRECTORY_VARIABLE: &str = "PI_CODING_AGENT_DIR";
 
@@ -23,7 +24,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(environment: &Environment, launcher: &Launcher) -> Self {
+    pub fn new(environment: &Environment, launcher: &Launcher, disk: Disk) -> Self {
         let home = environment.home();
         let profile =
             environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE")).filter(|name| name != "default");
@@ -33,11 +34,11 @@ impl Layout {
         let agent = moved.filter(|_| profile.is_none()).unwrap_or(root.join("agent"));
         let xdg = |variable: &str, otherwise: &PathBuf| {
             let folder = environment.path(variable).map(|base| in_profile(base.join("omp")));
-            folder.filter(|folder| agent == root.join("agent") && folder.exists()).unwrap_or(otherwise.clone())
+            folder.filter(|folder| agent == root.join("agent") && disk.exists(folder)).unwrap_or(otherwise.clone())
         };
         let (data, state, cache) =
             (xdg("XDG_DATA_HOME", &agent), xdg("XDG_STATE_HOME", &root), xdg("XDG_CACHE_HOME", &root));
-        let moved = environment.path("XDG_DATA_HOME").map(|base| base.join("omp")).filter(|folder| folder.exists());
+        let moved = environment.path("XDG_DATA_HOME").map(|base| base.join("omp")).filter(|folder| disk.exists(folder));
         let natives = moved.unwrap_or(home.join(".omp")).join("natives");
         Self { home, root, agent, data, state, cache, natives }
     }

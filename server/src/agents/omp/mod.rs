@@ -1,10 +1,12 @@
 //! Oh My Pi, through `omp --mode rpc` and an extension of ours.
 
 mod driver;
+pub mod grammar;
 mod launch;
 mod layout;
 mod trial;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,11 +14,11 @@ use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 
 use self::layout::Layout;
-use super::pi_rpc::gate::{Reach, Tool, Tools};
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
-use crate::agent::{Driver, History, RuntimeContext, RuntimeError, Spec, UserFiles};
+use crate::agent::{Driver, History, RuntimeContext, RuntimeError, UserFiles};
+use crate::store::Disk;
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
@@ -29,23 +31,14 @@ pub static SUBJECT: Subject = Subject {
     plan: trial::plan,
 };
 
-/// `i` is the model's word on what the call is for.
-pub static TOOLS: Tools = Tools(&[
-    Tool { name: "read", reach: Reach::Opens, arguments: &["i"] },
-    Tool { name: "grep", reach: Reach::Searches, arguments: &["i", "pattern", "case", "gitignore", "skip"] },
-    Tool { name: "glob", reach: Reach::Opens, arguments: &["i", "hidden", "gitignore", "limit"] },
-    Tool { name: "todo", reach: Reach::Nothing, arguments: &["i", "op", "list", "task", "phase", "items", "reason"] },
-]);
-
 #[derive(Clone)]
 pub struct Omp {
     host: Arc<Host>,
-    headings: Arc<history::Headings>,
 }
 
 impl Omp {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, headings: Arc::default() }
+        Self { host }
     }
 }
 
@@ -59,29 +52,30 @@ impl Agent for Omp {
         &self.host
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
-        self.host.launcher.executable("omp".as_ref(), INSTALL, environment)
+    fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
+        self.host.launcher.executable("omp".as_ref(), INSTALL, environment, disk)
     }
 
     fn environment(&self, environment: &Environment) -> Environment {
         self.host.launcher.with_agent_directory(layout::AGENT_DIRECTORY_VARIABLE, environment)
     }
 
-    async fn start(&self, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        Ok(Arc::new(driver::start(self, spec, context).await?))
+    async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
+        Ok(Arc::new(driver::start(self, context).await?))
     }
 
-    fn user_files(&self, environment: &Environment) -> UserFiles {
-        Layout::new(environment, &self.host.launcher).user_files()
+    fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles {
+        Layout::new(environment, &self.host.launcher, disk).user_files()
     }
 
-    fn history(&self, environment: &Environment) -> Arc<dyn History> {
-        let layout = Layout::new(environment, &self.host.launcher);
-        Arc::new(history::Files {
+    fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
+        let layout = Layout::new(environment, &self.host.launcher, disk);
+        Box::new(history::Files {
             sessions: layout.sessions(),
             blobs: layout.blobs(),
             titles: Titles::Slot,
-            headings: self.headings.clone(),
+            other_titles: HashMap::new(),
+            disk,
         })
     }
 }

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use crate::agent::{RuntimeError, SlashCommand};
 use crate::agents::pi_rpc::Link;
 
+use super::replies::{Data, ask};
+
 pub fn list() -> Vec<SlashCommand> {
     [
         ("compact", "Compact the conversation", Some("instructions"), Always),
@@ -25,30 +27,23 @@ pub fn list() -> Vec<SlashCommand> {
 
 /// What to tell the user, or `None` if the command is not one of these.
 pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<String>, RuntimeError> {
-    let call = async |command: Value| link.rpc.call(command).await;
-    let state = async |field: &str| Ok::<_, RuntimeError>(call(json!({"type": "get_state"})).await?[field].take());
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let call = async |command: Value| link.rpc.run(command).await;
     Ok(Some(match (name, argument) {
         ("compact", _) => {
             let instructions = Some(argument).filter(|argument| !argument.is_empty());
-            format!(
-                "Compacted.\n\n{}",
-                text(&call(json!({"type": "compact", "customInstructions": instructions})).await?["summary"])
-            )
+            let done: Data = link.rpc.call(json!({"type": "compact", "customInstructions": instructions})).await?;
+            format!("Compacted.\n\n{}", done.summary)
         }
         ("autocompact", "on" | "off" | "toggle" | "") => {
-            let enabled = argument == "on" || (argument != "off" && state("autoCompactionEnabled").await? == false);
+            let enabled =
+                argument == "on" || (argument != "off" && !ask(link, "get_state").await?.auto_compaction_enabled);
             call(json!({"type": "set_auto_compaction", "enabled": enabled})).await?;
             format!("Automatic compaction is {}.", if enabled { "on" } else { "off" })
         }
-        ("export", _) => format!("Exported to {}", text(&call(json!({"type": "export_html"})).await?["path"])),
+        ("export", _) => format!("Exported to {}", ask(link, "export_html").await?.path),
         ("session", _) => {
-            let stats = call(json!({"type": "get_session_stats"})).await?;
-            let (tokens, messages, cost) = (&stats["tokens"]["total"], &stats["totalMessages"], &stats["cost"]);
-            format!(
-                "- Tokens: {tokens}\n- Messages: {messages}\n- Cost: ${cost}\n- File: {}",
-                text(&stats["sessionFile"])
-            )
+            let Data { tokens, total_messages, cost, session_file, .. } = ask(link, "get_session_stats").await?;
+            format!("- Tokens: {}\n- Messages: {total_messages}\n- Cost: ${cost}\n- File: {session_file}", tokens.total)
         }
         ("name", _) if !argument.is_empty() => {
             call(json!({"type": "set_session_name", "name": argument})).await?;
@@ -58,9 +53,10 @@ pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<Strin
             if !argument.is_empty() {
                 call(json!({"type": format!("set_{}_mode", name.replace('-', "_")), "mode": argument})).await?;
             }
+            let state = ask(link, "get_state").await?;
             format!(
                 "The {name} mode is {}.",
-                text(&state(if name == "steering" { "steeringMode" } else { "followUpMode" }).await?)
+                if name == "steering" { state.steering_mode } else { state.follow_up_mode }
             )
         }
         _ => {

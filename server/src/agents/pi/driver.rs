@@ -1,116 +1,92 @@
 //! One pi process: its start, and our commands to it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
+use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::confinement::Files;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
+use super::replies::ask;
 use super::{Pi, TOOLS, commands, launch, mcp};
 use crate::agent::{
-    Activity, Agent, Catalog, Choice, Driver, Event, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal,
-    SlashCommand, Spec, Usage,
+    Activity, Catalog, Driver, Event, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand, Usage,
 };
 use crate::agents::pi_rpc::history::journal;
-use crate::agents::pi_rpc::messages::blocks;
-use crate::agents::pi_rpc::{Link, Started, messages};
+use crate::agents::pi_rpc::{Link, messages};
 use crate::agents::resources;
 use crate::process::{self, GuardSocket};
-use crate::store::Disk;
-use crate::util::Locked;
+use crate::store::{Disk, blocking};
 
 const FORMAT: u32 = 3;
 
 pub struct PiDriver {
     pi: Pi,
     link: Arc<Link>,
-    /// The thread's file as this runtime left it. If it differs, someone else has had a turn.
-    held: Mutex<Option<(PathBuf, u64, SystemTime)>>,
 }
 
-pub async fn start(pi: Pi, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<PiDriver, RuntimeError> {
-    let (confinement, credential_commands) = pi.user_files(&spec.environment).gate(&spec, &context.host).await;
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Settings {
+    quiet_startup: bool,
+}
+
+pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
-    let program = launch::prepare(&pi, &spec, confinement.as_ref(), &credential_commands, socket.inode()?).await?;
+    let program = launch::prepare(&pi, &context, socket.inode()?).await?;
     let pipes = process::spawn(program, socket, &context, |words| {
         words.contains("No models").then_some(RuntimeError::NoModel)
     })?;
-    let link = Link::new(spec, context, Started { pipes, tools: &TOOLS, confinement, credential_commands: Vec::new() });
-    let driver = PiDriver { pi, link, held: Mutex::default() };
-
-    let initial = choice(&driver.call("get_state").await?);
-    driver.link.await_proof(&driver.pi.dialect.subject, &driver.pi.executable(&driver.link.spec.environment)?).await?;
-    let models: Vec<Model> = blocks(&driver.call("get_available_models").await?["models"]).filter_map(model).collect();
-    if models.is_empty() {
-        return Err(RuntimeError::NoModel);
-    }
-    let listed = driver.call("get_commands").await?["commands"].take();
-    let own = messages::slash_commands(&listed);
-    let greeting = driver.greeting(&own, &listed).await;
-    driver.link.change_catalog(|catalog| {
+    let link = Link::new(context.clone(), pipes, &TOOLS);
+    let initial = ask(&link, "get_state").await?.take_choice();
+    link.await_proof(&pi.dialect.subject).await?;
+    let models: Vec<Model> = ask(&link, "get_available_models").await?.models.into_iter().map(Model::from).collect();
+    models.first().ok_or(RuntimeError::NoModel)?;
+    let listed = ask(&link, "get_commands").await?.commands;
+    let extensions = listed
+        .iter()
+        .filter(|command| command.source == "extension")
+        .map(|command| format!("/{}", command.name))
+        .collect();
+    let own = messages::slash_commands(listed, TOOLS.commands);
+    let (greeter, named) = (pi.clone(), own.clone());
+    let greeting = blocking(move |disk| greeting(&greeter, &context, &named, extensions, disk)).await;
+    link.change_catalog(|catalog| {
         *catalog = Catalog { models, initial, commands: [commands::list(), own].concat(), greeting }
     });
-    Ok(driver)
+    Ok(PiDriver { pi, link })
 }
 
-fn model(model: &Value) -> Option<Model> {
-    let is_offered = |level: &&str| match model["thinkingLevelMap"].get(level) {
-        _ if model["reasoning"] != true => *level == "off",
-        Some(mapped) => !mapped.is_null(),
-        None => !["xhigh", "max"].contains(level),
-    };
-    let levels = ["off", "minimal", "low", "medium", "high", "xhigh", "max"]
-        .into_iter()
-        .filter(is_offered)
-        .map(str::to_owned)
-        .collect();
-    let id = format!("{}/{}", model["provider"].as_str()?, model["id"].as_str()?);
-    Some(Model { name: model["name"].as_str().unwrap_or(&id).to_owned(), id, levels })
-}
-
-fn choice(state: &Value) -> Choice {
-    Choice {
-        model: model(&state["model"]).map(|model| model.id),
-        thinking: state["thinkingLevel"].as_str().map(str::to_owned),
-    }
+fn greeting(
+    pi: &Pi,
+    context: &RuntimeContext,
+    commands: &[SlashCommand],
+    extensions: Vec<String>,
+    disk: Disk,
+) -> Option<String> {
+    let spec = context.spec();
+    let (agent, sessions) = pi.directories(&spec.environment);
+    let project = (!spec.confined).then(|| spec.place.cwd.join(pi.dialect.folder));
+    let mut folders = project.into_iter().chain([agent, sessions.with_file_name("")]);
+    let settings =
+        folders.find_map(|folder| serde_json::from_str::<Settings>(&disk.text(&folder.join("settings.json"))?).ok());
+    let title = format!("{} {}", pi.dialect.name, context.release.get()?);
+    let instructions: Vec<PathBuf> = resources::context_files(&spec.place.cwd, disk).collect();
+    settings
+        .is_none_or(|settings| !settings.quiet_startup)
+        .then(|| resources::greeting(&title, &instructions, commands, &extensions))
 }
 
 impl PiDriver {
-    async fn call(&self, command: &str) -> Result<Value, RuntimeError> {
-        self.link.rpc.call(json!({"type": command})).await
-    }
-
-    async fn greeting(&self, commands: &[SlashCommand], listed: &Value) -> Option<String> {
-        let spec = &self.link.spec;
-        let (agent, sessions) = self.pi.directories(&spec.environment);
-        let project = (!spec.confined).then(|| spec.place.cwd.join(self.pi.dialect.folder));
-        let folders = project.into_iter().chain([agent, sessions.with_file_name("")]);
-        let quiet = |folder: PathBuf| {
-            serde_json::from_str::<Value>(&Disk.text(&folder.join("settings.json"))?).ok()?["quietStartup"].as_bool()
-        };
-        if folders.into_iter().find_map(quiet) == Some(true) {
-            return None;
-        }
-        let title = format!("{} {}", self.pi.dialect.name, self.link.context.release.get()?);
-        let extensions = blocks(listed).filter(|command| command["source"] == "extension");
-        let extensions: Vec<String> =
-            extensions.filter_map(|command| Some(format!("/{}", command["name"].as_str()?))).collect();
-        Some(resources::greeting(
-            title.trim(),
-            &resources::context_files(&spec.place.cwd).collect::<Vec<_>>(),
-            commands,
-            &extensions,
-        ))
-    }
-
-    fn offer_servers(&self, servers: &[Value]) {
+    async fn offer_servers(&self, servers: Vec<wire::McpServer>) {
+        let cwd = self.link.context.spec().place.cwd.clone();
         let problem = match self.pi.dialect.has_mcp {
-            _ if servers.is_empty() => None,
-            true => mcp::merge(&self.link.spec.place.cwd, servers).err().map(|error| error.to_string()),
+            _ if servers.is_empty() => return,
+            true => blocking(move |disk| mcp::merge(&cwd, &servers, disk)).await.err().map(|error| error.to_string()),
             false => Some("pi has no MCP".to_owned()),
         };
         if let Some(problem) = problem {
@@ -128,18 +104,16 @@ impl Driver for PiDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let (rpc, spec) = (&self.link.rpc, &self.link.spec);
-        let file = opening
-            .file
-            .clone()
-            .unwrap_or_else(|| self.pi.file_for(&opening.thread, &spec.place.cwd, &spec.environment));
+        let (rpc, spec, id) = (&self.link.rpc, self.link.context.spec().clone(), opening.thread.clone());
+        let file = opening.file.clone().unwrap_or_else(|| self.pi.file_for(&id, &spec.place.cwd, &spec.environment));
         if opening.file.is_none() {
-            journal::create(&file, FORMAT, &opening.thread, &spec.place.cwd)?;
+            let file = file.clone();
+            blocking(move |disk| journal::create(&file, FORMAT, &id, &spec.place.cwd, disk)).await?;
         }
-        if *self.held.locked() != journal::fingerprint(&file) {
-            self.offer_servers(&opening.mcp_servers);
-            rpc.call(json!({"type": "switch_session", "sessionPath": file.to_string_lossy()})).await?;
-            if self.call("get_state").await?["sessionId"] != opening.thread {
+        if !opening.is_current {
+            self.offer_servers(opening.mcp_servers.clone()).await;
+            rpc.run(json!({"type": "switch_session", "sessionPath": file.to_string_lossy()})).await?;
+            if ask(&self.link, "get_state").await?.session_id != opening.thread {
                 return Err(RuntimeError::Failed(format!(
                     "{} could not open {}",
                     self.pi.dialect.name,
@@ -148,10 +122,10 @@ impl Driver for PiDriver {
             }
         }
         if let Some((provider, id)) = opening.choice.model.as_ref().and_then(|model| model.split_once('/')) {
-            rpc.call(json!({"type": "set_model", "provider": provider, "modelId": id})).await?;
+            rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id})).await?;
         }
         if let Some(level) = &opening.choice.thinking {
-            rpc.call(json!({"type": "set_thinking_level", "level": level})).await?;
+            rpc.run(json!({"type": "set_thinking_level", "level": level})).await?;
         }
         if let Some(title) = &opening.title {
             self.rename(title).await?;
@@ -161,19 +135,18 @@ impl Driver for PiDriver {
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let (link, command) = (&self.link, messages::prompt(prompt));
-        let text = command["message"].as_str().unwrap_or_default().to_owned();
-        if !link.context.admit_command(&link.spec, &self.catalog(), &text) {
+        if !link.context.admit_command(&self.catalog(), &command.message) {
             return Ok(());
         }
-        let (name, argument) = resources::split_command(&text).unwrap_or_default();
+        let (name, argument) = resources::split_command(&command.message).unwrap_or_default();
         if let Some(output) = commands::run(link, name, argument).await? {
             link.context.say(&output);
             return Ok(());
         }
-        link.prompt(command).await?;
-        // Nothing says that an extension has dealt with the prompt, except that no run has begun.
         let is_extensions =
             self.catalog().commands.iter().any(|known| known.name == name && known.harmless == Harmless::Never);
+        link.prompt(command).await?;
+        // Nothing says that an extension has dealt with the prompt, except that no run has begun.
         if (self.pi.dialect.answers_late || is_extensions) && !self.activity().await?.busy {
             link.context.signal(Signal::Ended);
         }
@@ -181,35 +154,27 @@ impl Driver for PiDriver {
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        self.call("abort").await.map(drop)
+        self.link.rpc.run(json!({"type": "abort"})).await
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let (stats, state) = (self.call("get_session_stats").await?, self.call("get_state").await?);
-        let busy =
-            state["isStreaming"] == true || state["isCompacting"] == true || self.link.retrying.load(Ordering::Relaxed);
-        if !busy {
-            *self.held.locked() = state["sessionFile"].as_str().and_then(|file| journal::fingerprint(file.as_ref()));
-        }
-        let context = stats["contextUsage"]["tokens"].as_u64().zip(stats["contextUsage"]["contextWindow"].as_u64());
-        let usage =
-            context.map(|(used, size)| Usage { used, size, dollars: stats["cost"].as_f64().unwrap_or_default() });
-        Ok(Activity {
-            busy,
-            background: false,
-            choice: choice(&state),
-            title: state["sessionName"].as_str().map(str::to_owned),
-            usage,
-        })
+        let (stats, mut state) = (ask(&self.link, "get_session_stats").await?, ask(&self.link, "get_state").await?);
+        let busy = state.is_streaming || state.is_compacting || self.link.retrying.load(Ordering::Relaxed);
+        let usage = stats.context_usage.map(|context| Usage {
+            used: context.tokens,
+            size: context.context_window,
+            dollars: stats.cost,
+        });
+        Ok(Activity { busy, choice: state.take_choice(), title: state.session_name, usage, ..Activity::default() })
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link.rpc.call(json!({"type": "set_session_name", "name": title})).await.map(|_| true)
+        self.link.rpc.run(json!({"type": "set_session_name", "name": title})).await.map(|()| true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, spec) = (uuid::Uuid::now_v7().to_string(), &self.link.spec);
-        journal::copy(file, &self.pi.file_for(&id, &spec.place.cwd, &spec.environment), &id, &spec.place.cwd)?;
-        Ok(id)
+        let (id, spec, source) = (uuid::Uuid::now_v7().to_string(), self.link.context.spec().clone(), file.to_owned());
+        let copy = self.pi.file_for(&id, &spec.place.cwd, &spec.environment);
+        Ok(blocking(move |disk| journal::copy(&source, &copy, &id, &spec.place.cwd, disk).map(|()| id)).await?)
     }
 }

@@ -1,41 +1,46 @@
 //! gsd reads MCP servers only from files, so the editor's are merged into the project's.
 
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::confinement::Files;
 use serde_json::{Map, Value, json};
 
-use crate::agents::pi_rpc::messages::blocks;
 use crate::store::Disk;
 
 /// A server that the file already names is left as it is.
-pub fn merge(cwd: &Path, servers: &[Value]) -> io::Result<()> {
+pub fn merge(cwd: &Path, servers: &[wire::McpServer], disk: Disk) -> io::Result<()> {
     let path = cwd.join(".gsd/mcp.json");
     let damaged =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{} is left alone: {cause}", path.display()));
-    let before: Value = Disk
-        .text(&path)
-        .or(path.exists().then(String::new))
-        .map_or(Ok(json!({})), |text| serde_json::from_str(&text))
-        .map_err(|error| damaged(&error))?;
+    let text = disk.text(&path).or(path.exists().then(String::new));
+    let before: Map<String, Value> =
+        text.map_or(Ok(Map::new()), |text| serde_json::from_str(&text)).map_err(|error| damaged(&error))?;
     let mut after = before.clone();
-    let known = after.as_object_mut().and_then(|file| file.entry("mcpServers").or_insert(json!({})).as_object_mut());
-    let known = known.ok_or_else(|| damaged(&"it is not an object of servers"))?;
+    let known = after
+        .entry("mcpServers")
+        .or_insert(json!({}))
+        .as_object_mut()
+        .ok_or_else(|| damaged(&"it is not an object of servers"))?;
     for server in servers {
-        let pairs = |name: &str| {
-            blocks(&server[name])
-                .filter_map(|pair| Some((pair["name"].as_str()?.to_owned(), pair["value"].clone())))
-                .collect::<Map<_, _>>()
+        match server {
+            wire::McpServer::Stdio(wire::McpServerStdio { name, command, args, env, .. }) => {
+                let env: BTreeMap<_, _> = env.iter().map(|pair| (&pair.name, &pair.value)).collect();
+                known.entry(name).or_insert(json!({"command": command, "args": args, "env": env}))
+            }
+            wire::McpServer::Http(wire::McpServerHttp { name, url, headers, .. }) => {
+                let headers: BTreeMap<_, _> = headers.iter().map(|pair| (&pair.name, &pair.value)).collect();
+                known.entry(name).or_insert(json!({"url": url, "headers": headers}))
+            }
+            _ => continue,
         };
-        known.entry(server["name"].as_str().unwrap_or_default()).or_insert(match server["url"].is_string() {
-            true => json!({"url": server["url"], "headers": pairs("headers")}),
-            false => json!({"command": server["command"], "args": server["args"], "env": pairs("env")}),
-        });
     }
     if after == before {
         return Ok(());
     }
-    std::fs::create_dir_all(cwd.join(".gsd"))?;
-    crate::store::write_whole(&Disk.resolve(&path), format!("{after:#}\n").as_bytes())
+    crate::store::write_whole(&disk.resolve(&path), format!("{:#}\n", Value::from(after)).as_bytes(), disk)
 }

@@ -4,6 +4,7 @@ mod commands;
 mod driver;
 mod launch;
 mod mcp;
+mod replies;
 mod trial;
 
 use std::path::{Path, PathBuf};
@@ -11,27 +12,42 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Offers;
 
 use super::pi_rpc::gate::{Reach, Tool, Tools};
-use super::pi_rpc::history::{self, Titles};
+use super::pi_rpc::path_readings::Reading;
+use super::pi_rpc::{history, path_readings};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
-use crate::agent::{Driver, History, RuntimeContext, RuntimeError, Spec, UserFiles};
+use crate::agent::{Driver, History, RuntimeContext, RuntimeError, UserFiles};
+use crate::store::Disk;
 
 pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
 
 /// Unlike OMP's, its `find` only lists names.
-static TOOLS: Tools = Tools(&[
-    Tool { name: "read", reach: Reach::Opens, arguments: &["offset", "limit"] },
-    Tool {
-        name: "grep",
-        reach: Reach::Searches,
-        arguments: &["pattern", "glob", "ignoreCase", "literal", "context", "limit"],
-    },
-    Tool { name: "find", reach: Reach::Opens, arguments: &["pattern", "limit"] },
-    Tool { name: "ls", reach: Reach::Opens, arguments: &["limit"] },
-]);
+static TOOLS: Tools = Tools {
+    readings,
+    commands: |_| omp_acp_policy::commands::Harmless::Never,
+    list: &[
+        Tool { name: "read", reach: Reach::Opens, arguments: &["offset", "limit"] },
+        Tool {
+            name: "grep",
+            reach: Reach::Searches,
+            arguments: &["pattern", "glob", "ignoreCase", "literal", "context", "limit"],
+        },
+        Tool { name: "find", reach: Reach::Opens, arguments: &["pattern", "limit"] },
+        Tool { name: "ls", reach: Reach::Opens, arguments: &["limit"] },
+    ],
+};
+
+/// pi has no lists, selectors or addresses of its own: any text is the name of a file.
+fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Refusal> {
+    path_readings::spellings(argument, |_| Vec::new())?
+        .iter()
+        .map(|text| path_readings::file(text, cwd, home))
+        .collect()
+}
 
 /// How the two differ.
 pub struct Dialect {
@@ -88,20 +104,21 @@ pub static GSD: Dialect = Dialect {
 pub struct Pi {
     host: Arc<Host>,
     dialect: &'static Dialect,
-    headings: Arc<history::Headings>,
 }
 
 impl Pi {
     /// As with their own adapter, `PI_ACP_PI_COMMAND` says which of the two it is, and pi stands in for a missing gsd.
+    #[expect(clippy::disallowed_methods, reason = "once, before anything is served")]
     pub fn new(host: Arc<Host>, asked: &'static Dialect) -> Self {
         let named = Self::named_command()
             .and_then(|command| [&PI, &GSD].into_iter().find(|dialect| command.ends_with(dialect.name)));
-        let is_installed =
-            |dialect: &Dialect| host.launcher.find(dialect.name.as_ref(), &Environment::default()).is_some();
+        let is_installed = |dialect: &Dialect| {
+            host.launcher.find(dialect.name.as_ref(), &Environment::default(), Disk::here()).is_some()
+        };
         let is_unnamed = host.launcher.command.is_none() && Self::named_command().is_none();
         let dialect =
             named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) { &PI } else { asked });
-        Self { host, dialect, headings: Arc::default() }
+        Self { host, dialect }
     }
 
     fn named_command() -> Option<PathBuf> {
@@ -136,20 +153,20 @@ impl Agent for Pi {
         &self.host
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+    fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
         let name = Self::named_command().unwrap_or(self.dialect.name.into());
-        self.host.launcher.executable(&name, self.dialect.install, environment)
+        self.host.launcher.executable(&name, self.dialect.install, environment, disk)
     }
 
     fn environment(&self, environment: &Environment) -> Environment {
         self.host.launcher.with_agent_directory(self.dialect.variable, environment)
     }
 
-    async fn start(&self, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        Ok(Arc::new(driver::start(self.clone(), spec, context).await?))
+    async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
+        Ok(Arc::new(driver::start(self.clone(), context).await?))
     }
 
-    fn user_files(&self, environment: &Environment) -> UserFiles {
+    fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
         let (agent, sessions) = self.directories(environment);
         UserFiles { agent, more_credentials: vec![sessions], ..UserFiles::default() }
     }
@@ -158,13 +175,7 @@ impl Agent for Pi {
         Offers { mcp_http: self.dialect.has_mcp, mcp_sse: false, more_directories: false, ..Offers::ALL }
     }
 
-    fn history(&self, environment: &Environment) -> Arc<dyn History> {
-        let sessions = self.directories(environment).1;
-        Arc::new(history::Files {
-            blobs: sessions.clone(),
-            sessions,
-            titles: Titles::Entry,
-            headings: self.headings.clone(),
-        })
+    fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
+        Box::new(history::Files::in_folder(self.directories(environment).1, disk))
     }
 }

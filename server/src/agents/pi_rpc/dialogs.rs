@@ -4,37 +4,32 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::messages::{blocks, plain};
+use super::frames::UiRequest;
+use super::messages::plain;
 use crate::agent::{Answer, Listener, Question};
 
 /// `None` for a request that expects no answer.
-pub fn question(request: &Value) -> Option<Question> {
-    let field = |name: &str| request[name].as_str().map(plain);
-    let title = field("title").unwrap_or_default();
-    match request["method"].as_str()? {
-        "confirm" => Some(Question::Confirm { title, message: field("message").unwrap_or_default() }),
-        "select" => {
-            let options = blocks(&request["options"]).filter_map(Value::as_str).map(str::to_owned).collect();
-            Some(Question::Select { title, options })
-        }
-        "input" | "editor" => Some(Question::Input { title, initial: field("prefill") }),
+pub fn question(request: &UiRequest) -> Option<Question> {
+    let title = plain(&request.title);
+    match &*request.method {
+        "confirm" => Some(Question::Confirm { title, message: plain(&request.message) }),
+        "select" => Some(Question::Select { title, options: request.options.clone() }),
+        "input" | "editor" => Some(Question::Input { title, initial: request.prefill.as_deref().map(plain) }),
         _ => None,
     }
 }
 
-pub async fn respond(request: &Value, question: Question, listener: Option<&dyn Listener>) -> Value {
-    let patience = request["timeout"].as_u64().map_or(Duration::MAX, Duration::from_millis);
+pub async fn respond(request: &UiRequest, question: Question, listener: Option<&dyn Listener>) -> Value {
+    let patience = request.timeout.map_or(Duration::MAX, Duration::from_millis);
     let answer = match listener {
         Some(listener) => tokio::time::timeout(patience, listener.ask(question)).await.ok().flatten(),
         None => None,
     };
-    let mut response = match answer {
-        Some(Answer::Allow { .. }) => json!({"confirmed": true}),
-        Some(Answer::Reject { .. }) => json!({"confirmed": false}),
-        Some(Answer::Text(value)) => json!({"value": value}),
-        None => json!({"cancelled": true}),
+    let (field, value) = match answer {
+        Some(Answer::Allow { .. }) => ("confirmed", json!(true)),
+        Some(Answer::Reject { .. }) => ("confirmed", json!(false)),
+        Some(Answer::Text(value)) => ("value", json!(value)),
+        None => ("cancelled", json!(true)),
     };
-    response["type"] = json!("extension_ui_response");
-    response["id"] = request["id"].clone();
-    response
+    json!({"type": "extension_ui_response", "id": request.id, field: value})
 }

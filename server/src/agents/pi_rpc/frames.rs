@@ -1,150 +1,240 @@
-//! OMP's stdout as frames: past noise, across chunks, and with no half of a character.
+//! What OMP and pi write on stdout and in their session files, as far as we read it.
 
-use base64::Engine;
-use omp_acp_policy::framing::{escaped_unit, mend_surrogates};
-use omp_acp_policy::limits;
-use serde::Deserialize;
+use agent_client_protocol::v1::schema as wire;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-#[derive(Debug, PartialEq)]
+use crate::agent::Tokens;
+use crate::process::calls::Response;
+
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Frame {
-    Text(String),
-    Thought(String),
-    Other(Value),
+    Ready,
+    Response(#[serde_with(skip_apply)] Response),
+    AvailableCommandsUpdate {
+        commands: Vec<Command>,
+    },
+    AgentStart,
+    MessageEnd {
+        message: Box<Message>,
+        signatures: Vec<String>,
+    },
+    AgentEnd {
+        messages: Vec<Message>,
+        is_terminal: Option<bool>,
+    },
+    AgentSettled,
+    ToolExecutionStart {
+        tool_call_id: String,
+        tool_name: String,
+        args: Value,
+    },
+    ToolExecutionUpdate {
+        tool_call_id: String,
+        partial_result: Box<Message>,
+    },
+    ToolExecutionEnd {
+        tool_call_id: String,
+        tool_name: String,
+        result: Box<Message>,
+        is_error: bool,
+    },
+    CommandOutput {
+        text: String,
+    },
+    PromptResult {
+        agent_invoked: Option<bool>,
+    },
+    SessionInfoUpdate {
+        title: Option<String>,
+    },
+    AutoRetryStart {
+        attempt: u32,
+        max_attempts: u32,
+        error_message: String,
+    },
+    AutoRetryEnd,
+    RetryFallbackApplied {
+        from: String,
+        to: String,
+    },
+    #[serde(alias = "auto_compaction_start")]
+    CompactionStart,
+    #[serde(alias = "auto_compaction_end")]
+    CompactionEnd {
+        error_message: Option<String>,
+    },
+    Notice {
+        level: String,
+        message: String,
+    },
+    ExtensionError {
+        extension_path: String,
+        error: String,
+    },
+    ExtensionUiRequest(#[serde_with(skip_apply)] UiRequest),
+    HostToolCall {
+        id: String,
+    },
+    /// These two are made by the decoder, of `message_update`.
+    TextDelta {
+        text: String,
+    },
+    ThoughtDelta {
+        text: String,
+    },
+    #[serde(other)]
+    Unknown,
 }
 
-/// Only as much of a frame as a delta needs. The rest of it can be the whole answer so far.
-#[derive(Deserialize)]
-struct Head<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    #[serde(rename = "assistantMessageEvent", borrow)]
-    update: Option<Update<'a>>,
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UiRequest {
+    pub id: String,
+    pub method: String,
+    pub title: String,
+    pub message: String,
+    pub options: Vec<String>,
+    pub prefill: Option<String>,
+    pub timeout: Option<u64>,
+    pub target_id: String,
+    pub widget_lines: Vec<String>,
 }
 
-#[derive(Deserialize)]
-struct Update<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    #[serde(borrow)]
-    delta: Option<&'a RawValue>,
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Command {
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub description: String,
+    pub source: String,
+    pub input: Option<wire::UnstructuredCommandInput>,
 }
 
-#[derive(Default)]
-pub struct Decoder {
-    chunks: Vec<u8>,
-    /// The first half of a surrogate pair that ended the last delta of text, and of thinking.
-    halves: [String; 2],
+/// Of any role. A tool's result has the same shape.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Message {
+    pub role: String,
+    #[serde_with(skip_apply)]
+    #[serde(default, deserialize_with = "blocks")]
+    pub content: Vec<Block>,
+    pub synthetic: bool,
+    pub display: bool,
+    pub attribution: String,
+    pub stop_reason: String,
+    pub error_message: Option<String>,
+    pub error_status: Option<u64>,
+    pub usage: Tokens,
+    pub tool_call_id: String,
+    pub tool_name: String,
+    pub is_error: bool,
+    /// Each tool's own.
+    pub details: Value,
+    pub files: Vec<Mention>,
+    pub command: String,
 }
 
-impl Decoder {
-    /// Also returns the part of the line that is no frame.
-    pub fn decode<'a>(&mut self, line: &'a str) -> (Option<Frame>, &'a str) {
-        // A greeting without a newline shares its line with the first frame.
-        let mut starts = line.match_indices("{\"").map(|(at, _)| at).take(8);
-        let found = starts.find_map(|at| Some((at, serde_json::from_str::<Head<'_>>(&line[at..]).ok()?)));
-        match found {
-            Some((at, head)) => (self.frame(head, &line[at..]), &line[..at]),
-            None => (None, line),
-        }
-    }
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Mention {
+    pub path: String,
+}
 
-    fn frame(&mut self, head: Head<'_>, json: &str) -> Option<Frame> {
-        match (head.kind, head.update) {
-            ("message_update", Some(Update { kind: "text_delta", delta })) => self.delta(0, delta?).map(Frame::Text),
-            ("message_update", Some(Update { kind: "thinking_delta", delta })) => {
-                self.delta(1, delta?).map(Frame::Thought)
-            }
-            ("message_update", _) => None,
-            ("rpc_chunk", _) => self.chunk(serde_json::from_str(json).ok()?),
-            (kind, _) => {
-                if kind == "message_end" {
-                    self.halves = Default::default();
-                }
-                serde_json::from_str(&mend_surrogates(json)).ok().map(Frame::Other)
-            }
-        }
-    }
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Block {
+    Text {
+        text: String,
+    },
+    Thinking {
+        thinking: String,
+    },
+    Image {
+        mime_type: String,
+        data: String,
+    },
+    ToolCall {
+        id: String,
+        name: String,
+        #[serde(default)]
+        arguments: Value,
+    },
+}
 
-    fn delta(&mut self, stream: usize, literal: &RawValue) -> Option<String> {
-        let escaped = literal.get().strip_prefix('"')?.strip_suffix('"')?;
-        let mut joined = std::mem::take(&mut self.halves[stream]) + escaped;
-        if let Some(at) = joined.len().checked_sub(6).filter(|at| ends_in_first_half(&joined, *at)) {
-            self.halves[stream] = joined.split_off(at);
-        }
-        let text = mend_surrogates(&joined);
-        serde_json::from_str(&format!("\"{text}\"")).ok().filter(|text: &String| !text.is_empty())
-    }
+/// A string or a list. A block of a kind that we do not show is left out.
+fn blocks<'de, D: Deserializer<'de>>(content: D) -> Result<Vec<Block>, D::Error> {
+    Ok(match Value::deserialize(content)? {
+        Value::String(text) => vec![Block::Text { text }],
+        Value::Array(blocks) => blocks.into_iter().filter_map(|block| serde_json::from_value(block).ok()).collect(),
+        _ => Vec::new(),
+    })
+}
 
-    fn chunk(&mut self, chunk: Value) -> Option<Frame> {
-        let index = chunk["index"].as_u64()?;
-        if index == 0 || self.chunks.len() > limits::FRAME_BYTES {
-            self.chunks.clear();
-        }
-        base64::prelude::BASE64_STANDARD.decode_vec(chunk["data"].as_str()?, &mut self.chunks).ok()?;
-        if Some(index.checked_add(1)?) != chunk["count"].as_u64() {
-            return None;
-        }
-        let whole = String::from_utf8(std::mem::take(&mut self.chunks)).ok()?;
-        self.decode(&whole).0
+impl Message {
+    pub fn text(&self) -> String {
+        let texts =
+            self.content.iter().filter_map(|block| if let Block::Text { text } = block { Some(&**text) } else { None });
+        texts.collect::<Vec<_>>().join("\n")
     }
 }
 
-fn ends_in_first_half(escaped: &str, at: usize) -> bool {
-    let backslashes_before = escaped.as_bytes()[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
-    backslashes_before % 2 == 0 && matches!(escaped.get(at..).and_then(escaped_unit), Some(0xd800..=0xdbff))
+/// One line of a session file.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Default, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+pub enum Entry {
+    Title {
+        title: String,
+    },
+    Session {
+        id: String,
+        cwd: String,
+        title: String,
+        version: Option<u32>,
+    },
+    SessionInfo {
+        name: Option<String>,
+    },
+    Message {
+        #[serde_with(skip_apply)]
+        message: Box<Message>,
+    },
+    CustomMessage {
+        custom_type: String,
+        details: Skill,
+    },
+    ModelChange {
+        model: Option<String>,
+        provider: Option<String>,
+        model_id: Option<String>,
+    },
+    ThinkingLevelChange {
+        configured: Option<String>,
+        thinking_level: Option<String>,
+    },
+    Compaction,
+    /// Ours: a native agent's own id for the thread.
+    AgentSession {
+        session_id: Option<String>,
+    },
+    /// Ours: after this many events, zot remembers only the summary.
+    ContextRestart {
+        after: u64,
+        summary: Option<String>,
+    },
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::*;
-
-    fn delta(units: &[u16]) -> String {
-        let escaped: String = units.iter().map(|unit| format!("\\u{unit:04x}")).collect();
-        format!(r#"{{"type":"message_update","assistantMessageEvent":{{"type":"text_delta","delta":"{escaped}"}}}}"#)
-    }
-
-    #[test]
-    fn an_escaped_backslash_before_a_u_is_not_half_a_character() {
-        let line =
-            json!({"type": "message_update", "assistantMessageEvent": {"type": "text_delta", "delta": r"\ud83d"}});
-        assert_eq!(Decoder::default().decode(&line.to_string()).0, Some(Frame::Text(r"\ud83d".to_owned())));
-    }
-
-    proptest! {
-        #![proptest_config(crate::util::seeded())]
-
-        #[test]
-        fn text_survives_any_split_of_its_utf16(text in "[a\\\\\"😀🎉é\n]{0,20}", size in 1usize..5) {
-            let mut decoder = Decoder::default();
-            let units: Vec<u16> = text.encode_utf16().collect();
-            let pieces = units.chunks(size).filter_map(|piece| match decoder.decode(&delta(piece)).0 {
-                Some(Frame::Text(text)) => Some(text),
-                _ => None,
-            });
-            prop_assert_eq!(pieces.collect::<String>(), text);
-        }
-
-        #[test]
-        fn a_frame_is_found_after_any_noise(noise in "\\PC{0,30}") {
-            let line = format!(r#"{noise}{{"type":"ready"}}"#);
-            prop_assert_eq!(Decoder::default().decode(&line), (Some(Frame::Other(json!({"type": "ready"}))), &*noise));
-        }
-
-        #[test]
-        fn chunks_of_any_size_give_the_frame(text in "\\PC{0,60}", size in 1usize..40) {
-            let frame = json!({"type": "notice", "message": text});
-            let bytes = frame.to_string().into_bytes();
-            let (mut decoder, count) = (Decoder::default(), bytes.len().div_ceil(size));
-            let frames = bytes.chunks(size).enumerate().filter_map(|(index, piece)| {
-                let data = base64::prelude::BASE64_STANDARD.encode(piece);
-                decoder.decode(&json!({"type": "rpc_chunk", "index": index, "count": count, "data": data}).to_string()).0
-            });
-            prop_assert_eq!(frames.collect::<Vec<_>>(), [Frame::Other(frame)]);
-        }
-    }
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Default, Deserialize)]
+pub struct Skill {
+    pub prompt: Option<String>,
+    pub name: String,
+    pub args: String,
 }

@@ -10,19 +10,24 @@ use omp_acp_policy::{instructions, secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::frames::Message;
 use super::gate::Skills;
 use super::tools::Change;
 use super::{Link, gate, tools};
 use crate::agent::proof::Executable;
-use crate::agent::{Catalog, EditorService, Event, Proposal, Signal};
+use crate::agent::{Catalog, EditorRequest, Proposal, Signal, Startup};
+use crate::process::calls::Response;
 use crate::secrets::credentials;
-use crate::store::Disk;
-use crate::util::{Locked, blocking};
+use crate::store::{Disk, blocking};
+use crate::util::Locked;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Request {
+    Response(Response),
     Hello(Executable),
+    /// A job has ended, and the runtime wants to tell the model.
+    Report,
     /// Only in a trial.
     Model {
         body: String,
@@ -66,12 +71,9 @@ pub enum Request {
         tool: String,
         cwd: PathBuf,
         files: Vec<Change>,
-        result: Option<Value>,
+        result: Option<Box<Message>>,
     },
-    Editor {
-        service: EditorService,
-        params: Value,
-    },
+    Editor(EditorRequest),
 }
 
 impl Link {
@@ -90,9 +92,16 @@ impl Link {
                     .learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
             }
             Request::Credential { index } => {
-                let command = self.credential_commands.get(index).ok_or("no such command")?;
-                let (output, code) = credentials::run(command, &self.spec.environment, &self.context.host.vault).await;
+                let Startup { spec, credentials, .. } = &*self.context.startup;
+                let command = credentials.commands.get(index).filter(|_| spec.confined).ok_or("no such command")?;
+                let (output, code) = credentials::run(command, &spec.environment, &self.context.host.vault).await;
                 return Ok(json!({"output": output, "code": code}));
+            }
+            Request::Response(_) => {}
+            Request::Report => {
+                if let Some(listener) = self.context.listener() {
+                    listener.await_turn().await;
+                }
             }
             Request::Hello(program) => drop(self.reported.set(program)),
             Request::Model { body } => {
@@ -100,17 +109,17 @@ impl Link {
                 return model.answer(&body, &host.vault).map(Value::from).map_err(|error| error.to_string());
             }
             Request::Context { path, text } => {
-                let vet = move |confinement: &Confinement| {
-                    let admitted = instructions::admit_file(&path, confinement, &Disk);
-                    admitted.then(|| instructions::without_escaping_imports(&text, &path, confinement, &Disk))
+                let vet = move |confinement: &Confinement, disk| {
+                    let admitted = instructions::admit_file(&path, confinement, &disk);
+                    admitted.then(|| instructions::without_escaping_imports(&text, &path, confinement, &disk))
                 };
                 return Ok(json!(self.decide(vet).await?));
             }
             Request::ToolCall { tool, input, skills } => {
-                let title = tools::call("", &tool, &input, &self.place().cwd).title;
+                let title = tools::call("", &tool, input.clone(), &self.startup().spec.place.cwd).title;
                 let tools = self.tools;
                 let admit =
-                    move |confinement: &Confinement| tools.admit_call(&tool, &input, &skills, confinement, &Disk);
+                    move |confinement: &Confinement, disk| tools.admit_call(&tool, &input, &skills, confinement, &disk);
                 self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
             }
             Request::Open { path, own } => self.admit_open(&path, own).await?,
@@ -124,27 +133,27 @@ impl Link {
                 if !user_rules.only_reads {
                     self.catch_up().await.map_err(|error| error.to_string())?;
                 }
-                let call = Arc::new(tools::call(&call, &tool, &input, &cwd));
+                let call = Arc::new(tools::call(&call, &tool, input, &cwd));
                 let proposal = Proposal { preview: tools::preview(&call, files), call, user_rules };
                 let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
                 return listener.approve(proposal).await.map(|services| json!(services)).map_err(Refusal::explained);
             }
             Request::Ran { call, files, result: None, .. } => drop(self.stream.locked().changes.insert(call, files)),
             Request::Ran { call, tool, cwd, files, result: Some(result) } => {
-                let result = tools::result(&call, &tool, &result, false, files, &cwd);
-                self.context.signal(Signal::Show(Event::ToolEnded(Arc::new(result))));
+                let ended = tools::ended(Message { tool_call_id: call, tool_name: tool, ..*result }, files, &cwd);
+                ended.into_iter().take(1).for_each(|event| self.context.signal(Signal::Show(event)));
             }
-            Request::Editor { service, params } => return self.use_editor(service, params).await,
+            Request::Editor(request) => return self.use_editor(request).await,
         }
         Ok(Value::Null)
     }
 
     async fn decide<T: Send + 'static>(
         &self,
-        rule: impl FnOnce(&Confinement) -> T + Send + 'static,
+        rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
     ) -> Result<T, String> {
-        let confinement = self.confinement.locked().clone().ok_or("this runtime has no gate")?;
-        Ok(blocking(move || rule(&confinement)).await)
+        let startup = Some(self.startup()).filter(|startup| startup.spec.confined).ok_or("this runtime has no gate")?;
+        Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)
     }
 
     fn refuse(&self, refusal: Refusal, action: String) -> String {
@@ -154,19 +163,21 @@ impl Link {
 
     async fn admit_open(&self, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
         let (action, path) = (format!("Read {}", path.display()), path.to_owned());
-        let admitted = self.decide(move |confinement| gate::admit_open(&path, &own, confinement, &Disk)).await?;
+        let admitted = self.decide(move |confinement, disk| gate::admit_open(&path, &own, confinement, &disk)).await?;
         admitted.map_err(|refusal| self.refuse(refusal, action))
     }
 
-    async fn use_editor(&self, service: EditorService, params: Value) -> Result<Value, String> {
+    async fn use_editor(&self, request: EditorRequest) -> Result<Value, String> {
         // The editor is outside the sandbox, so what it is asked to do passes the gate again.
-        if self.spec.confined {
-            match (service, params["path"].as_str()) {
-                (EditorService::ReadFile, Some(path)) => self.admit_open(Path::new(path), Vec::new()).await?,
-                _ => return Err(Refusal::Write.explained()),
-            }
+        match &request {
+            _ if !self.context.spec().confined => {}
+            EditorRequest::ReadFile(read) => self.admit_open(&read.path, Vec::new()).await?,
+            _ => return Err(Refusal::Write.explained()),
         }
         let Some(listener) = self.context.listener() else { return Ok(Value::Null) };
-        listener.use_editor(service, params).await.map_or(Ok(Value::Null), |reply| Ok(json!({"result": reply?})))
+        listener
+            .use_editor(request)
+            .await
+            .map_or(Ok(Value::Null), |reply| Ok(json!({"result": reply.map_err(|error| error.message)?})))
     }
 }

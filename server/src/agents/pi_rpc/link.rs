@@ -1,42 +1,32 @@
-//! One process of the pi_rpc: its RPC on stdio, and its guard on descriptor 3.
+//! One process of OMP or pi: its RPC on stdio, and its guard on descriptor 3.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
-use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::framing::mend_surrogates;
-use omp_acp_policy::{limits, secrets};
-use serde_json::{Value, json};
+use omp_acp_policy::limits;
+use serde::Deserialize;
+use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
-use super::frames::{Decoder, Frame};
+use super::decoder::Decoder;
+use super::frames::Frame;
 use super::gate::Tools;
+use super::messages::PromptCommand;
 use super::stream::Stream;
 use super::{dialogs, guard, messages};
 use crate::agent::proof::{Executable, Promise, Subject};
-use crate::agent::{Catalog, Place, RuntimeContext, RuntimeError, Signal, Spec, proof};
+use crate::agent::{Catalog, RuntimeContext, RuntimeError, Signal, Startup, proof};
 use crate::lines::{self, Line};
 use crate::process::Pipes;
 use crate::process::calls::Calls;
 use crate::util::Locked;
 
-/// A process that has just been spawned.
-pub struct Started {
-    pub pipes: Pipes,
-    pub tools: &'static Tools,
-    /// At read-only.
-    pub confinement: Option<Confinement>,
-    pub credential_commands: Vec<Vec<String>>,
-}
-
 pub struct Link {
-    /// As it was started. It may have moved since.
-    pub spec: Arc<Spec>,
     pub context: Arc<RuntimeContext>,
     pub rpc: Calls,
     pub guard: Calls,
@@ -45,37 +35,30 @@ pub struct Link {
     pub retrying: AtomicBool,
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
-    pub(super) confinement: Mutex<Option<Arc<Confinement>>>,
-    pub(super) credential_commands: Vec<Vec<String>>,
     pub(super) stream: Mutex<Stream>,
-    place: Mutex<Place>,
+    /// Of the place where it is now.
+    startup: Mutex<Arc<Startup>>,
     catalog: Mutex<Arc<Catalog>>,
     /// Questions that the runtime may still withdraw.
     dialogs: Mutex<HashMap<String, CancellationToken>>,
 }
 
 impl Link {
-    pub fn new(
-        spec: Arc<Spec>,
-        context: Arc<RuntimeContext>,
-        Started { pipes, tools, confinement, credential_commands }: Started,
-    ) -> Arc<Self> {
-        let (from_guard, to_guard) = pipes.guard.into_split();
+    pub fn new(context: Arc<RuntimeContext>, pipes: Pipes, tools: &'static Tools) -> Arc<Self> {
+        let ((from_guard, to_guard), spec) = (pipes.guard.into_split(), context.spec());
+        let (ready, retrying, reported, catalog, dialogs) = Default::default();
         let link = Arc::new(Self {
             rpc: Calls::new(pipes.input, &context),
             guard: Calls::new(to_guard, &context),
-            ready: SetOnce::new(),
-            retrying: false.into(),
-            reported: SetOnce::new(),
-            confinement: Mutex::new(confinement.map(Arc::new)),
-            credential_commands,
-            tools,
             stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.confined.then_some(tools))),
-            place: Mutex::new(spec.place.clone()),
-            catalog: Mutex::default(),
-            dialogs: Mutex::default(),
-            spec,
+            startup: Mutex::new(context.startup.clone()),
             context,
+            ready,
+            retrying,
+            reported,
+            tools,
+            catalog,
+            dialogs,
         });
         link.context.spawn(link.clone().read_frames(pipes.output));
         link.context.spawn(link.clone().read_guard(from_guard));
@@ -83,18 +66,18 @@ impl Link {
     }
 
     /// Waits for the guard to say what it is running in, and for that executable's proof.
-    pub async fn await_proof(&self, subject: &'static Subject, launcher: &Path) -> Result<(), RuntimeError> {
-        let host = &self.context.host;
+    pub async fn await_proof(&self, subject: &'static Subject) -> Result<(), RuntimeError> {
+        let (host, Startup { spec, executable, empty, .. }) = (&self.context.host, &*self.context.startup);
         let program = tokio::select! {
             program = self.reported.wait() => program,
             cause = self.context.exited() => return Err(cause),
             () = tokio::time::sleep(limits::GUARD_REPORT) => {
                 self.context.log_last_words();
-                let release = proof::release_of(&[launcher.into()], &self.spec.environment, &host.store.folder("empty")?).await;
+                let release = proof::release_of(&[executable.into()], &spec.environment, empty).await;
                 return Err(subject.refusal(&release, Promise::Guarded));
             }
         };
-        if let Some(proof) = subject.require(program, &self.spec, host).await? {
+        if let Some(proof) = subject.require(program, spec, host).await? {
             let _ = self.context.release.set(proof.release);
         }
         Ok(())
@@ -104,24 +87,29 @@ impl Link {
         self.catalog.locked().clone()
     }
 
-    pub fn place(&self) -> Place {
-        self.place.locked().clone()
+    pub fn startup(&self) -> Arc<Startup> {
+        self.startup.locked().clone()
     }
 
-    pub fn move_to(&self, place: &Place) {
-        if let Some(confinement) = self.confinement.locked().as_mut().map(Arc::make_mut) {
-            (confinement.cwd, confinement.more_directories) = (place.cwd.clone(), place.more.clone());
+    pub fn move_to(&self, startup: &Arc<Startup>) {
+        *self.startup.locked() = startup.clone();
+        *self.stream.locked() =
+            Stream::new(startup.spec.place.cwd.clone(), startup.spec.confined.then_some(self.tools));
+    }
+
+    /// Ends the turn if the agent says that it has dealt with the prompt by itself.
+    pub async fn prompt(&self, command: PromptCommand) -> Result<(), RuntimeError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Accepted {
+            agent_invoked: Option<bool>,
         }
-        *self.place.locked() = place.clone();
-        *self.stream.locked() = Stream::new(place.cwd.clone(), self.spec.confined.then_some(self.tools));
-    }
-
-    /// Sends a `prompt` command, and returns the data of its response.
-    pub async fn prompt(&self, command: Value) -> Result<Value, RuntimeError> {
         match self.rpc.call(command).await {
-            Err(RuntimeError::Failed(reason)) => Err(messages::failure(&reason, None)),
-            accepted => accepted,
+            Err(RuntimeError::Failed(reason)) => return Err(messages::failure(&reason, None)),
+            Ok(Some(Accepted { agent_invoked: Some(false) })) => self.context.signal(Signal::Ended),
+            accepted => _ = accepted?,
         }
+        Ok(())
     }
 
     async fn read_frames(self: Arc<Self>, output: impl AsyncRead + Unpin) {
@@ -138,56 +126,55 @@ impl Link {
                 tracing::info!(bytes = noise.len(), "skipped text on a runtime's stdout that is no frame");
                 tracing::debug!(text = ?self.context.host.vault.scrub(noise));
             }
-            if let (Some(trial), Some(Frame::Text(_))) = (&self.context.host.trial, &frame) {
+            if let (Some(trial), Some(Frame::TextDelta { .. })) = (&self.context.host.trial, &frame) {
                 trial.met_repeated_text.fetch_or(line.contains("\"content\""), Ordering::Relaxed);
             }
-            let frame = match frame {
-                Some(Frame::Other(frame)) => self.intercept(frame).map(Frame::Other),
-                delta => delta,
-            };
-            let signals = frame.map(|frame| self.stream.locked().translate(frame));
+            let signals =
+                frame.and_then(|frame| self.intercept(frame)).map(|frame| self.stream.locked().translate(frame));
             signals.into_iter().flatten().for_each(|signal| self.context.signal(signal));
+            self.context.keep_pace().await;
         }
     }
 
     /// Deals with the frames that are for the driver, and hands back those for the thread.
-    fn intercept(self: &Arc<Self>, frame: Value) -> Option<Value> {
-        let id = frame["id"].as_str().unwrap_or_default().to_owned();
-        match frame["type"].as_str()? {
-            "ready" => drop(self.ready.set(())),
-            "response" => return self.rpc.resolve(frame),
-            "available_commands_update" => {
-                self.change_catalog(|catalog| catalog.commands = messages::slash_commands(&frame["commands"]))
-            }
-            "message_end" => self.context.host.vault.learn_signatures(secrets::signatures(&frame["message"])),
-            "auto_retry_start" | "auto_retry_end" => {
-                self.retrying.store(frame["type"] == "auto_retry_start", Ordering::Relaxed)
-            }
-            "host_tool_call" => {
-                let result = json!({"content": [{"type": "text", "text": "The editor has no such tool."}]});
-                let driver = self.clone();
-                self.context.spawn(async move {
-                    driver
-                        .rpc
-                        .send(json!({"type": "host_tool_result", "id": id, "isError": true, "result": result}))
-                        .await;
+    fn intercept(self: &Arc<Self>, mut frame: Frame) -> Option<Frame> {
+        let link = self.clone();
+        match frame {
+            Frame::Ready => drop(self.ready.set(())),
+            Frame::Response(response) => return self.rpc.resolve(response).map(Frame::Response),
+            Frame::AvailableCommandsUpdate { commands } => {
+                self.change_catalog(|catalog| {
+                    catalog.commands = messages::slash_commands(commands, self.tools.commands)
                 });
+                return None;
             }
-            "extension_ui_request" if frame["method"] == "cancel" => {
-                self.dialogs.locked().get(frame["targetId"].as_str()?)?.cancel()
+            Frame::MessageEnd { ref mut signatures, .. } => {
+                self.context.host.vault.learn_signatures(std::mem::take(signatures))
             }
-            "extension_ui_request" => {
-                let Some(question) = dialogs::question(&frame) else { return Some(frame) };
-                let withdrawn = self.dialogs.locked().entry(id.clone()).or_default().clone();
-                let driver = self.clone();
+            Frame::AutoRetryStart { .. } | Frame::AutoRetryEnd => {
+                self.retrying.store(frame != Frame::AutoRetryEnd, Ordering::Relaxed)
+            }
+            Frame::HostToolCall { ref id } => {
+                let result = json!({"content": [{"type": "text", "text": "The editor has no such tool."}]});
+                let response = json!({"type": "host_tool_result", "id": id, "isError": true, "result": result});
+                self.context.spawn(async move { link.rpc.send(&response).await });
+            }
+            Frame::ExtensionUiRequest(ref request) if request.method == "cancel" => {
+                self.dialogs.locked().get(&request.target_id)?.cancel()
+            }
+            Frame::ExtensionUiRequest(request) => {
+                let Some(question) = dialogs::question(&request) else {
+                    return Some(Frame::ExtensionUiRequest(request));
+                };
+                let withdrawn = self.dialogs.locked().entry(request.id.clone()).or_default().clone();
                 self.context.spawn(async move {
-                    let listener = driver.context.listener();
+                    let listener = link.context.listener();
                     if let Some(response) =
-                        withdrawn.run_until_cancelled(dialogs::respond(&frame, question, listener.as_deref())).await
+                        withdrawn.run_until_cancelled(dialogs::respond(&request, question, listener.as_deref())).await
                     {
-                        driver.rpc.send(response).await;
+                        link.rpc.send(&response).await;
                     }
-                    driver.dialogs.locked().remove(&id);
+                    link.dialogs.locked().remove(&request.id);
                 });
                 return None;
             }
@@ -199,27 +186,24 @@ impl Link {
     async fn read_guard(self: Arc<Self>, channel: impl AsyncRead + Unpin) {
         let mut lines = lines::read(channel, limits::FRAME_BYTES);
         while let Some(Ok(line)) = lines.next().await {
-            let (id, frame) = match line {
-                Line::Whole(line) => {
-                    match serde_json::from_str::<Value>(&mend_surrogates(&String::from_utf8_lossy(&line))) {
-                        Ok(frame) => (frame["id"].clone(), frame),
-                        Err(_) => (omp_acp_policy::framing::leading_id(&line), Value::Null),
-                    }
-                }
-                Line::TooLong(start) => (omp_acp_policy::framing::leading_id(&start), Value::Null),
+            let bytes = match &line {
+                Line::Whole(line) => &line[..],
+                Line::TooLong(start) => start,
             };
-            if frame["type"] == "response" {
-                self.guard.resolve(frame);
-                continue;
-            }
-            let driver = self.clone();
+            // The guard writes the id first, so that even what cannot be parsed is answered.
+            let id = omp_acp_policy::framing::leading_id(bytes);
+            let request = match serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(bytes))) {
+                Ok(guard::Request::Response(response)) => {
+                    self.guard.resolve(response);
+                    continue;
+                }
+                request => request.map_err(|error| format!("omp-acp could not check this: {error}")),
+            };
+            let link = self.clone();
             self.context.spawn(async move {
-                let answer = match serde_json::from_value::<guard::Request>(frame) {
-                    Ok(request) => driver.answer(request).await,
-                    Err(error) => Err(format!("omp-acp could not check this: {error}")),
-                };
-                let (key, value) = answer.map_or_else(|error| ("error", json!(error)), |data| ("data", data));
-                driver.guard.send(json!({"id": id, "type": "response", key: value})).await;
+                let answer = async { link.answer(request?).await };
+                let (key, value) = answer.await.map_or_else(|error| ("error", json!(error)), |data| ("data", data));
+                link.guard.send(&json!({"id": id, "type": "response", key: value})).await;
             });
         }
     }
@@ -234,6 +218,6 @@ impl Link {
 
     /// Any response on stdout comes after the events that were written before it.
     pub async fn catch_up(&self) -> Result<(), RuntimeError> {
-        self.rpc.call(json!({"type": "get_session_stats"})).await.map(drop)
+        self.rpc.run(json!({"type": "get_session_stats"})).await
     }
 }

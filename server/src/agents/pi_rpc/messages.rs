@@ -1,33 +1,22 @@
 //! OMP's messages and prompts, in our terms.
 
 use omp_acp_policy::commands::{self, Harmless};
-use serde_json::{Value, json};
+use serde::Serialize;
 
+use super::frames::{Block, Message};
 use crate::agent::{Content, Finish, Prompt, RuntimeError, SlashCommand};
-
-pub fn blocks(content: &Value) -> impl Iterator<Item = &Value> {
-    content.as_array().into_iter().flatten()
-}
-
-/// The text of a string, or of a list of blocks.
-pub fn text_of(content: &Value) -> String {
-    let texts = blocks(content).filter(|block| block["type"] == "text").filter_map(|block| block["text"].as_str());
-    content.as_str().into_iter().chain(texts).collect::<Vec<_>>().join("\n")
-}
 
 /// Without a terminal's colours.
 pub fn plain(text: &str) -> String {
     if text.contains('\u{1b}') { anstream::adapter::strip_str(text).to_string() } else { text.to_owned() }
 }
 
-pub fn finish(message: &Value) -> Finish {
-    match message["stopReason"].as_str() {
-        Some("length") => Finish::Cut,
-        Some("aborted") => Finish::Cancelled,
-        Some("error") => {
-            let reason = message["errorMessage"].as_str().unwrap_or("the provider failed, and gave no reason");
-            Finish::Failed(failure(reason, message["errorStatus"].as_u64()))
-        }
+pub fn finish(message: &Message) -> Finish {
+    let reason = message.error_message.as_deref().unwrap_or("the provider failed, and gave no reason");
+    match &*message.stop_reason {
+        "length" => Finish::Cut,
+        "aborted" => Finish::Cancelled,
+        "error" => Finish::Failed(failure(reason, message.error_status)),
         _ => Finish::Done,
     }
 }
@@ -45,33 +34,31 @@ pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
     }
 }
 
-pub fn slash_commands(list: &Value) -> Vec<SlashCommand> {
-    let command = |command: &Value| {
-        let name = command["name"].as_str()?;
-        let harmless = match (name, command["source"].as_str()) {
-            (_, Some("extension" | "custom" | "mcp_prompt")) => Harmless::Never,
+/// `built_in` knows the agent's own commands.
+pub fn slash_commands(commands: Vec<super::frames::Command>, built_in: fn(&str) -> Harmless) -> Vec<SlashCommand> {
+    let command = |super::frames::Command { name, aliases, description, source, input }| {
+        let harmless = match &*source {
+            "extension" | "custom" | "mcp_prompt" => Harmless::Never,
             // pi's word for a prompt file.
-            (_, Some("prompt")) | ("compact", _) => Harmless::Always,
+            "prompt" => Harmless::Always,
             _ if name.starts_with("skill:") => Harmless::Always,
-            ("context" | "tools", _) => Harmless::With(&[]),
-            ("changelog", _) => Harmless::With(&["full", "last"]),
-            // `/usage reset` spends something.
-            ("usage", _) => Harmless::With(&["show"]),
-            _ => Harmless::Never,
+            _ => built_in(&name),
         };
-        Some(SlashCommand {
-            name: name.to_owned(),
-            aliases: blocks(&command["aliases"]).filter_map(Value::as_str).map(str::to_owned).collect(),
-            description: command["description"].as_str().unwrap_or_default().to_owned(),
-            hint: command["input"]["hint"].as_str().map(str::to_owned),
-            harmless,
-        })
+        SlashCommand { name, aliases, description, hint: input.map(|input| input.hint), harmless }
     };
-    blocks(list).filter_map(command).collect()
+    commands.into_iter().map(command).collect()
 }
 
-/// The `prompt` command. A link to a file becomes a mention, which OMP reads.
-pub fn prompt(prompt: &Prompt) -> Value {
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "prompt", rename_all = "camelCase")]
+pub struct PromptCommand {
+    pub message: String,
+    pub images: Vec<Block>,
+    streaming_behavior: &'static str,
+}
+
+/// A link to a file becomes a mention, which OMP reads.
+pub fn prompt(prompt: &Prompt) -> PromptCommand {
     let mut text = String::new();
     let mut attached = String::new();
     let mut images = Vec::new();
@@ -84,7 +71,7 @@ pub fn prompt(prompt: &Prompt) -> Value {
                 uri.clone()
             }
             Content::Image { mime_type, data } => {
-                images.push(json!({"type": "image", "mimeType": mime_type, "data": data}));
+                images.push(Block::Image { mime_type: mime_type.clone(), data: data.clone() });
                 continue;
             }
         };
@@ -95,7 +82,7 @@ pub fn prompt(prompt: &Prompt) -> Value {
         text += &piece;
     }
     // If OMP has just started a turn of its own, the prompt follows that one.
-    json!({"type": "prompt", "message": text + &attached, "images": images, "streamingBehavior": "followUp"})
+    PromptCommand { message: text + &attached, images, streaming_behavior: "followUp" }
 }
 
 fn mention(uri: &str) -> String {

@@ -1,18 +1,19 @@
 //! What OMP, pi and gsd have in common: most of a protocol, a guard's questions, and a format of history.
 //! Agents with no history of their own borrow that format.
 
+pub mod decoder;
 mod dialogs;
-mod frames;
+pub mod frames;
 pub mod gate;
 mod guard;
 pub mod history;
 mod link;
 pub mod messages;
-mod path_readings;
-mod stream;
+pub mod path_readings;
+pub mod stream;
 pub mod tools;
 
-pub use self::link::{Link, Started};
+pub use self::link::Link;
 
 /// The guard's end of its channel, for each dialect to embed with its own files.
 pub const CHANNEL: (&str, &str) = ("pi_rpc/channel.ts", include_str!("channel.ts"));

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_policy::refusal::Refusal;
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::frames::Frame;
+use super::frames::{Block, Frame, Message};
 use super::gate::Tools;
-use super::messages::{blocks, failure, finish, plain, text_of};
+use super::messages::{failure, finish, plain};
 use super::tools::{self, Change};
-use crate::agent::{Event, Finish, Signal, Tokens, ToolResult};
+use crate::agent::{Event, Finish, Signal, Tokens};
+use crate::process::calls::Response;
 
 pub struct Stream {
     cwd: PathBuf,
@@ -32,11 +32,63 @@ impl Stream {
     }
 
     pub fn translate(&mut self, frame: Frame) -> Vec<Signal> {
-        let (stream, event) = match frame {
-            Frame::Text(text) => (0, Event::Text(text)),
-            Frame::Thought(text) => (1, Event::Thought(text)),
-            Frame::Other(frame) => return self.other(&frame),
-        };
+        let aside = |text: &str| vec![Signal::Show(Event::aside(text))];
+        match frame {
+            Frame::TextDelta { text } => self.delta(0, Event::Text(text)),
+            Frame::ThoughtDelta { text } => self.delta(1, Event::Thought(text)),
+            Frame::AgentStart => {
+                (self.streamed, self.shown) = ([false; 2], false);
+                vec![Signal::Started]
+            }
+            Frame::MessageEnd { message, .. } => self.message(*message),
+            Frame::AgentEnd { messages, is_terminal } => self.end(messages, is_terminal != Some(false)),
+            Frame::ToolExecutionStart { tool_call_id, tool_name, args } => {
+                let call = tools::call(&tool_call_id, &tool_name, args, &self.cwd);
+                let refused = self.refusal(&call.name).map(|refusal| Signal::Refused(refusal, call.title.clone()));
+                [Signal::Show(Event::ToolStarted(Arc::new(call)))].into_iter().chain(refused).collect()
+            }
+            Frame::ToolExecutionUpdate { tool_call_id: id, partial_result } => {
+                let terminal = partial_result.details.get("terminalId").and_then(Value::as_str).map(str::to_owned);
+                vec![Signal::Show(Event::ToolProgress { id, output: plain(&partial_result.text()), terminal })]
+            }
+            Frame::ToolExecutionEnd { tool_call_id, tool_name, result, is_error } => {
+                let changes = self.changes.remove(&tool_call_id).unwrap_or_default();
+                let events = match self.refusal(&tool_name) {
+                    Some(refusal) => vec![Event::failed_tool(tool_call_id, &refusal.explained())],
+                    None => tools::ended(
+                        Message { tool_call_id, tool_name, is_error: is_error || result.is_error, ..*result },
+                        changes,
+                        &self.cwd,
+                    ),
+                };
+                events.into_iter().map(Signal::Show).collect()
+            }
+            Frame::CommandOutput { text } => said(&text),
+            Frame::PromptResult { agent_invoked: Some(false) } | Frame::AgentSettled => vec![Signal::Ended],
+            // A second response to a prompt that had been accepted.
+            Frame::Response(Response { command, error: Some(error), .. }) if command == "prompt" => {
+                vec![Signal::Answered(Finish::Failed(failure(&error, None)), Tokens::default()), Signal::Ended]
+            }
+            Frame::SessionInfoUpdate { title: Some(title) } => vec![Signal::Show(Event::Title(title))],
+            Frame::AutoRetryStart { attempt, max_attempts, error_message } => {
+                aside(&format!("Retrying ({attempt} of {max_attempts}): {error_message}"))
+            }
+            Frame::RetryFallbackApplied { from, to } => aside(&format!("Falling back from {from} to {to}.")),
+            Frame::CompactionStart => aside("Compacting the conversation."),
+            Frame::CompactionEnd { error_message: Some(error) } => aside(&format!("Compaction failed: {error}")),
+            Frame::Notice { level, message } if level != "info" => aside(&message),
+            Frame::ExtensionError { extension_path, error } => {
+                aside(&format!("The extension {extension_path} failed: {error}"))
+            }
+            Frame::ExtensionUiRequest(request) if request.method == "notify" => said(&request.message),
+            Frame::ExtensionUiRequest(request) if request.widget_lines.iter().any(|line| !line.trim().is_empty()) => {
+                aside(&plain(&request.widget_lines.join("\n")))
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn delta(&mut self, stream: usize, event: Event) -> Vec<Signal> {
         (self.streamed[stream], self.shown) = (true, true);
         vec![Signal::Show(event)]
     }
@@ -45,101 +97,31 @@ impl Stream {
         self.tools?.admit_name(tool).err()
     }
 
-    fn other(&mut self, frame: &Value) -> Vec<Signal> {
-        let field = |name: &str| frame[name].as_str().unwrap_or_default();
-        let aside = |text: &str| vec![Signal::Show(Event::aside(text))];
-        match field("type") {
-            "agent_start" => {
-                (self.streamed, self.shown) = ([false; 2], false);
-                vec![Signal::Started]
-            }
-            "message_end" => self.message(&frame["message"]),
-            "agent_end" => self.end(frame),
-            "tool_execution_start" => {
-                let call = tools::call(field("toolCallId"), field("toolName"), &frame["args"], &self.cwd);
-                let refused = self.refusal(&call.name);
-                let refused = refused.map(|refusal| Signal::Refused(refusal, call.title.clone()));
-                [Signal::Show(Event::ToolStarted(Arc::new(call)))].into_iter().chain(refused).collect()
-            }
-            "tool_execution_update" => vec![Signal::Show(Event::ToolProgress {
-                id: field("toolCallId").to_owned(),
-                output: plain(&text_of(&frame["partialResult"]["content"])),
-                terminal: frame["partialResult"]["details"]["terminalId"].as_str().map(str::to_owned),
-            })],
-            "tool_execution_end" => self.tool_end(field("toolCallId"), field("toolName"), frame),
-            "command_output" => said(field("text")),
-            "prompt_result" if frame["agentInvoked"] == false => vec![Signal::Ended],
-            // A second response to a prompt that had been accepted.
-            "response" if field("command") == "prompt" && frame["success"] == false => {
-                vec![Signal::Answered(Finish::Failed(failure(field("error"), None)), Tokens::default()), Signal::Ended]
-            }
-            "agent_settled" => vec![Signal::Ended],
-            "session_info_update" => {
-                frame["title"].as_str().map(|title| Signal::Show(Event::Title(title.to_owned()))).into_iter().collect()
-            }
-            "auto_retry_start" => aside(&format!(
-                "Retrying ({} of {}): {}",
-                frame["attempt"],
-                frame["maxAttempts"],
-                field("errorMessage")
-            )),
-            "retry_fallback_applied" => aside(&format!("Falling back from {} to {}.", field("from"), field("to"))),
-            "auto_compaction_start" | "compaction_start" => aside("Compacting the conversation."),
-            "auto_compaction_end" | "compaction_end" if frame["errorMessage"].is_string() => {
-                aside(&format!("Compaction failed: {}", field("errorMessage")))
-            }
-            "notice" if field("level") != "info" => aside(field("message")),
-            "extension_error" => aside(&format!("The extension {} failed: {}", field("extensionPath"), field("error"))),
-            "extension_ui_request" if field("method") == "notify" => said(field("message")),
-            "extension_ui_request" if field("method") == "setWidget" => {
-                let lines: Vec<&str> = blocks(&frame["widgetLines"]).filter_map(Value::as_str).collect();
-                Some(plain(&lines.join("\n")))
-                    .filter(|text| !text.trim().is_empty())
-                    .map_or(Vec::new(), |text| aside(&text))
-            }
-            _ => Vec::new(),
+    fn message(&mut self, message: Message) -> Vec<Signal> {
+        if message.role != "assistant" {
+            let is_shown = message.role == "custom" && message.display && message.attribution != "user";
+            return is_shown.then(|| Signal::Show(Event::aside(&message.text()))).into_iter().collect();
         }
-    }
-
-    fn message(&mut self, message: &Value) -> Vec<Signal> {
-        match message["role"].as_str() {
-            Some("assistant") => {}
-            Some("custom") if message["display"] == true && message["attribution"] != "user" => {
-                return vec![Signal::Show(Event::aside(&text_of(&message["content"])))];
-            }
-            _ => return Vec::new(),
-        }
-        let [text_streamed, thinking_streamed] = std::mem::take(&mut self.streamed);
+        let ([text_streamed, thinking_streamed], answered) =
+            (std::mem::take(&mut self.streamed), Signal::Answered(finish(&message), message.usage));
         self.shown = true;
-        let unstreamed = blocks(&message["content"]).filter_map(|block| match block["type"].as_str()? {
-            "text" if !text_streamed => Some(Event::Text(block["text"].as_str()?.to_owned())),
-            "thinking" if !thinking_streamed => Some(Event::Thought(block["thinking"].as_str()?.to_owned())),
+        let unstreamed = message.content.into_iter().filter_map(|block| match block {
+            Block::Text { text } if !text_streamed => Some(Event::Text(text)),
+            Block::Thinking { thinking } if !thinking_streamed => Some(Event::Thought(thinking)),
             _ => None,
         });
-        let tokens = Tokens::deserialize(&message["usage"]).unwrap_or_default();
-        unstreamed.chain([Event::Pause]).map(Signal::Show).chain([Signal::Answered(finish(message), tokens)]).collect()
+        unstreamed.chain([Event::Pause]).map(Signal::Show).chain([answered]).collect()
     }
 
-    fn end(&mut self, frame: &Value) -> Vec<Signal> {
-        let answers: Vec<&Value> =
-            blocks(&frame["messages"]).filter(|message| message["role"] == "assistant").collect();
+    fn end(&mut self, mut answers: Vec<Message>, is_terminal: bool) -> Vec<Signal> {
+        answers.retain(|message| message.role == "assistant");
         let mut signals: Vec<Signal> = match self.shown {
             true => answers.last().map(|last| Signal::Answered(finish(last), Tokens::default())).into_iter().collect(),
             false => answers.into_iter().flat_map(|answer| self.message(answer)).collect(),
         };
         self.shown = false;
-        signals.extend((frame["isTerminal"] != false).then_some(Signal::Ended));
+        signals.push(if is_terminal { Signal::Ended } else { Signal::Paused });
         signals
-    }
-
-    fn tool_end(&mut self, id: &str, name: &str, frame: &Value) -> Vec<Signal> {
-        let changes = self.changes.remove(id).unwrap_or_default();
-        let result = match self.refusal(name) {
-            Some(refusal) => ToolResult::failure(id.to_owned(), refusal.explained()),
-            _ => tools::result(id, name, &frame["result"], frame["isError"] == true, changes, &self.cwd),
-        };
-        let plan = tools::plan(name, &frame["result"]["details"]).filter(|_| !result.failed).map(Event::Plan);
-        [Event::ToolEnded(Arc::new(result))].into_iter().chain(plan).map(Signal::Show).collect()
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::confinement::normalize;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::messages::{blocks, plain, text_of};
-use crate::agent::{Location, PlanItem, PlanStatus, ToolCall, ToolContent, ToolKind, ToolResult};
+use super::frames::{Block, Message};
+use super::messages::plain;
+use crate::agent::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
 
 /// A file around one call, as the guard saw it.
 #[derive(Deserialize)]
@@ -22,32 +25,76 @@ pub struct Change {
     pub diff: Option<String>,
 }
 
-pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
-    let field = |name: &str| input[name].as_str().unwrap_or_default();
+/// The arguments that we show, of any tool.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Default, Deserialize)]
+pub struct Arguments {
+    pub path: String,
+    pub content: Option<String>,
+    /// A patch.
+    input: String,
+    pub edits: Vec<Replacement>,
+    offset: Option<u32>,
+    pattern: Option<String>,
+    query: String,
+    pub command: Option<String>,
+    title: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replacement {
+    pub old_text: String,
+    pub new_text: String,
+}
+
+impl Arguments {
+    pub fn of(input: &Value) -> Self {
+        Self::deserialize(input).unwrap_or_default()
+    }
+}
+
+/// What we read in the details of any tool's result.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    path: String,
+    source_path: Option<String>,
+    old_text: Option<String>,
+    new_text: Option<String>,
+    per_file_results: Option<Vec<Details>>,
+    /// Of `todo`.
+    phases: Option<Vec<Details>>,
+    tasks: Vec<Details>,
+    content: String,
+    status: String,
+}
+
+pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
+    let given = Arguments::of(&input);
+    let (path, pattern) = (&given.path, given.pattern.as_ref().unwrap_or(&given.query));
     // OMP calls MCP and other extra tools by writing to `xd://NAME`.
-    let name = field("path").strip_prefix("xd://").filter(|_| name == "write").unwrap_or(name);
+    let name = path.strip_prefix("xd://").filter(|_| name == "write").unwrap_or(name);
     // Any other address is no file, so what was allowed for files does not cover it.
-    let scheme =
-        field("path").split_once("://").filter(|_| name == "write").map(|(scheme, _)| format!("write {scheme}://"));
+    let scheme = path.split_once("://").filter(|_| name == "write").map(|(scheme, _)| format!("write {scheme}://"));
     let name = scheme.as_deref().unwrap_or(name);
-    let paths = paths(name, input);
+    let paths = paths(name, &given);
     let (kind, title) = match name {
-        "read" if field("path").starts_with("http") && paths.is_empty() => {
-            (ToolKind::Fetch, format!("Fetch {}", field("path")))
-        }
-        "read" => (ToolKind::Read, format!("Read {}", field("path"))),
-        "write" => (ToolKind::Edit, format!("Write {}", field("path"))),
-        _ if name.eq_ignore_ascii_case("write proc://") => (ToolKind::Execute, format!("Send to {}", field("path"))),
-        _ if scheme.is_some() => (ToolKind::Edit, format!("Write {}", field("path"))),
+        "read" if path.starts_with("http") && paths.is_empty() => (ToolKind::Fetch, format!("Fetch {path}")),
+        "read" => (ToolKind::Read, format!("Read {path}")),
+        "write" => (ToolKind::Edit, format!("Write {path}")),
+        _ if name.eq_ignore_ascii_case("write proc://") => (ToolKind::Execute, format!("Send to {path}")),
+        _ if scheme.is_some() => (ToolKind::Edit, format!("Write {path}")),
         "wait" => (ToolKind::Other, "Wait for background work".to_owned()),
         "edit" | "ast_edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
-        "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {}", field("pattern"))),
-        "glob" => (ToolKind::Search, format!("Find {}", input["path"].as_str().unwrap_or("files"))),
-        "find" => (ToolKind::Search, format!("Find {}", input["pattern"].as_str().unwrap_or(field("query")))),
-        "ls" => (ToolKind::Read, format!("List {}", field("path"))),
-        "bash" => (ToolKind::Execute, input["command"].as_str().unwrap_or("Run a command").to_owned()),
-        "eval" => (ToolKind::Execute, format!("Evaluate {}", input["title"].as_str().unwrap_or("code"))),
-        "web_search" => (ToolKind::Fetch, format!("Search the web for {}", field("query"))),
+        "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {pattern}")),
+        "glob" => (ToolKind::Search, format!("Find {}", if path.is_empty() { "files" } else { path })),
+        "find" => (ToolKind::Search, format!("Find {pattern}")),
+        "ls" => (ToolKind::Read, format!("List {path}")),
+        "bash" => (ToolKind::Execute, given.command.as_deref().unwrap_or("Run a command").to_owned()),
+        "eval" => (ToolKind::Execute, format!("Evaluate {}", given.title.as_deref().unwrap_or("code"))),
+        "web_search" => (ToolKind::Fetch, format!("Search the web for {pattern}")),
         "todo" | "todo_write" => (ToolKind::Think, "Update the plan".to_owned()),
         "task" => (ToolKind::Other, "Start subagents".to_owned()),
         "ask" => (ToolKind::Other, "Ask a question".to_owned()),
@@ -56,35 +103,32 @@ pub fn call(id: &str, name: &str, input: &Value, cwd: &Path) -> ToolCall {
     let locations = paths
         .iter()
         .map(|path| location(path, cwd))
-        .map(|at| Location { line: at.line.or(input["offset"].as_u64()), ..at })
+        .map(|at| Location { line: at.line.or(given.offset), ..at })
         .collect();
-    ToolCall {
-        id: id.to_owned(),
-        name: name.to_owned(),
-        kind,
-        title: title.trim().to_owned(),
-        locations,
-        input: input.clone(),
-    }
+    ToolCall { id: id.to_owned(), name: name.to_owned(), kind, title: title.trim().to_owned(), locations, input }
 }
 
 /// The plain files and folders that a call names.
-fn paths<'a>(name: &str, input: &'a Value) -> Vec<&'a str> {
-    let patch = input["input"].as_str().filter(|_| name == "edit").unwrap_or_default();
+fn paths<'a>(name: &str, given: &'a Arguments) -> Vec<&'a str> {
+    let patch = if name == "edit" { &given.input } else { "" };
     // `[PATH#TAG]`, or a line such as `*** Edit File: PATH`.
     let headers = patch.lines().map(str::trim_end).filter_map(|line| match line.strip_prefix("*** ") {
         Some(header) => Some(header.split_once(" File: ")?.1),
         None => Some(line.strip_prefix('[')?.strip_suffix(']')?.rsplit_once('#')?.0),
     });
-    let mut paths: Vec<&str> = input["path"].as_str().into_iter().chain(headers).collect();
-    paths.retain(|path| !path.contains("://") && !path.contains(['*', ';']) && !path.starts_with('~'));
+    let mut paths: Vec<&str> = [&*given.path].into_iter().chain(headers).collect();
+    paths.retain(|path| {
+        !path.is_empty() && !path.contains("://") && !path.contains(['*', ';']) && !path.starts_with('~')
+    });
     paths.dedup();
     paths
 }
 
 /// `src/main.rs:10-20` is line 10 of that file.
 fn location(argument: &str, cwd: &Path) -> Location {
-    let selected = argument.split_once(':').filter(|_| !cwd.join(argument).exists());
+    let selected = argument
+        .split_once(':')
+        .filter(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-') || rest.starts_with("raw"));
     let (path, selector) = selected.unwrap_or((argument, ""));
     let line = selector.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok());
     Location { path: normalize(&cwd.join(path)), line }
@@ -102,22 +146,18 @@ pub fn preview(call: &ToolCall, changes: Vec<Change>) -> Vec<ToolContent> {
     if let Some(diffs) = changes.iter().map(foreseen).collect::<Option<Vec<_>>>().filter(|diffs| !diffs.is_empty()) {
         return diffs;
     }
-    let written = call.input["content"].as_str().filter(|_| call.name == "write");
+    let given = Arguments::of(&call.input);
+    let written = given.content.filter(|_| call.name == "write");
     if let (Some(new), Some(Change { path, old, .. })) = (written, changes.into_iter().next()) {
-        return vec![ToolContent::Diff { path, old, new: new.to_owned() }];
+        return vec![ToolContent::Diff { path, old, new }];
     }
-    if let Some((edits, at)) = call.input["edits"].as_array().zip(call.locations.first()) {
-        let text = |edit: &Value, name: &str| edit[name].as_str().map(str::to_owned);
-        let diff = |edit| {
-            Some(ToolContent::Diff {
-                path: at.path.clone(),
-                old: Some(text(edit, "oldText")?),
-                new: text(edit, "newText")?,
-            })
+    if let Some(at) = call.locations.first().filter(|_| !given.edits.is_empty()) {
+        let diff = |edit: Replacement| ToolContent::Diff {
+            path: at.path.clone(),
+            old: Some(edit.old_text),
+            new: edit.new_text,
         };
-        if let Some(diffs) = edits.iter().map(diff).collect() {
-            return diffs;
-        }
+        return given.edits.into_iter().map(diff).collect();
     }
     // Any other field, such as a command's `env` or `cwd`, changes what the call does.
     let telling =
@@ -150,16 +190,15 @@ fn patched(old: &str, diff: &str) -> Option<String> {
 }
 
 /// `changes` is empty in a replay, which has only what OMP stored.
-pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: Vec<Change>, cwd: &Path) -> ToolResult {
-    let mut details = result["details"].clone();
-    let edited = details["perFileResults"].as_array().map_or(std::slice::from_ref(&details), Vec::as_slice);
-    for file in edited.iter().filter(|file| file["oldText"].is_string() || file["newText"].is_string()) {
-        let path = normalize(&cwd.join(file["path"].as_str().unwrap_or_default()));
-        let text = |name: &str| file[name].as_str().map(str::to_owned);
-        changes.retain(|change| {
-            change.path != path && file["sourcePath"].as_str().map(|moved| cwd.join(moved)) != Some(change.path.clone())
-        });
-        changes.push(Change { path, old: text("oldText"), new: text("newText"), diff: None });
+pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event> {
+    let (text, name, failed) = (plain(&result.text()), &*result.tool_name, result.is_error);
+    let mut known = Details::deserialize(&result.details).unwrap_or_default();
+    let plan = known.phases.take().filter(|_| !failed && ["todo", "todo_write"].contains(&name)).map(plan);
+    let edited = known.per_file_results.take().unwrap_or_else(|| vec![known]);
+    for file in edited.into_iter().filter(|file| file.old_text.is_some() || file.new_text.is_some()) {
+        let (path, source) = (normalize(&cwd.join(file.path)), file.source_path.map(|moved| cwd.join(moved)));
+        changes.retain(|change| change.path != path && Some(&change.path) != source.as_ref());
+        changes.push(Change { path, old: file.old_text, new: file.new_text, diff: None });
     }
     changes.retain(|change| change.old != change.new);
 
@@ -172,7 +211,7 @@ pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: V
         .into_iter()
         .map(|Change { path, old, new, .. }| ToolContent::Diff { path, old, new: new.unwrap_or_default() })
         .collect();
-    let text = plain(&text_of(&result["content"]));
+
     if !text.is_empty() && (failed || !has_diff) {
         content.push(if ["task", "ask", "web_search"].contains(&name) {
             ToolContent::Text(text)
@@ -180,39 +219,41 @@ pub fn result(id: &str, name: &str, result: &Value, failed: bool, mut changes: V
             ToolContent::Output(text)
         });
     }
-    for image in blocks(&result["content"]).filter(|block| block["type"] == "image") {
-        let field = |name: &str| image[name].as_str().unwrap_or_default().to_owned();
-        content.push(ToolContent::Image { mime_type: field("mimeType"), data: field("data") });
+    for block in result.content {
+        if let Block::Image { mime_type, data } = block {
+            content.push(ToolContent::Image { mime_type, data });
+        }
     }
+    let mut details = result.details;
     // These repeat the content, and OMP may have cut them in the middle of a secret.
     if let Some(fields) = details.as_object_mut() {
         fields.retain(|name, _| {
             !["oldText", "newText", "perFileResults", "displayContent", "truncation"].contains(&name.as_str())
         });
     }
-    ToolResult { id: id.to_owned(), failed: failed || result["isError"] == true, content, locations, details }
+    let result = ToolResult { id: result.tool_call_id, failed, content, locations, details };
+    [Event::ToolEnded(Arc::new(result))].into_iter().chain(plan).collect()
 }
 
-fn first_changed_line(change: &Change) -> u64 {
+fn first_changed_line(change: &Change) -> u32 {
     let lines = |text: &Option<String>| {
         text.as_deref().unwrap_or_default().split_inclusive('\n').map(str::to_owned).collect::<Vec<_>>()
     };
     let (old, new) = (lines(&change.old), lines(&change.new));
-    (old.iter().zip(&new).take_while(|(old, new)| old == new).count() + 1).min(new.len().max(1)) as u64
+    (old.iter().zip(&new).take_while(|(old, new)| old == new).count() + 1).min(new.len().max(1)) as u32
 }
 
 /// The whole list, from the details of a `todo` result.
-pub fn plan(name: &str, details: &Value) -> Option<Vec<PlanItem>> {
-    let phases = details["phases"].as_array().filter(|_| ["todo", "todo_write"].contains(&name))?;
-    let item = |task: &Value| {
-        let status = match task["status"].as_str()? {
-            "in_progress" => PlanStatus::InProgress,
-            "completed" | "abandoned" => PlanStatus::Completed,
-            _ => PlanStatus::Pending,
+fn plan(phases: Vec<Details>) -> Event {
+    let entry = |task: Details| {
+        let status = match &*task.status {
+            "in_progress" => wire::PlanEntryStatus::InProgress,
+            "completed" | "abandoned" => wire::PlanEntryStatus::Completed,
+            _ => wire::PlanEntryStatus::Pending,
         };
-        Some(PlanItem { content: task["content"].as_str()?.to_owned(), status })
+        wire::PlanEntry::new(task.content, wire::PlanEntryPriority::Medium, status)
     };
-    Some(phases.iter().flat_map(|phase| blocks(&phase["tasks"])).filter_map(item).collect())
+    Event::Plan(phases.into_iter().flat_map(|phase| phase.tasks).map(entry).collect())
 }
 
 #[cfg(test)]

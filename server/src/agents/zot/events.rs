@@ -6,15 +6,60 @@ use std::sync::Arc;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::refusal::Refusal;
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::agent::{Event, Finish, Signal, Tokens, ToolCall, ToolResult};
+use crate::agent::{Event, Finish, Signal, Tokens, ToolCall};
+use crate::agents::pi_rpc::frames::{Block, Message};
 use crate::agents::pi_rpc::gate::{Reach, Tool, Tools};
 use crate::agents::pi_rpc::messages::failure;
 use crate::agents::pi_rpc::tools::{self, Change};
-use crate::store::Disk;
+use crate::process::calls::Response;
+use crate::store::{Disk, blocking};
 
-pub static TOOLS: Tools = Tools(&[Tool { name: "read", reach: Reach::Opens, arguments: &[] }]);
+/// No gate stands before it, so its arguments are never looked at.
+pub static TOOLS: Tools = Tools {
+    list: &[Tool { name: "read", reach: Reach::Opens, arguments: &[] }],
+    readings: |_, _, _| Err(Refusal::OutsidePath),
+    commands: |_| omp_acp_policy::commands::Harmless::Never,
+};
+
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Frame {
+    Response(#[serde_with(skip_apply)] Response),
+    TurnStart,
+    TextDelta { delta: String },
+    AssistantMessage,
+    ToolCall { id: String, name: String, args: Value },
+    ToolProgress { id: String, text: String },
+    ToolResult { id: String, is_error: bool, content: Vec<Block> },
+    Usage { input: u64, output: u64, cache_read: u64, cache_write: u64 },
+    TurnEnd { stop: String },
+    CompactDone { summary: String },
+    Error { message: String },
+    Done,
+}
+
+/// The data of any response. Each command fills in its own fields.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Default, Deserialize)]
+pub struct Data {
+    pub version: String,
+    pub provider: String,
+    pub model: String,
+    pub id: String,
+    pub models: Vec<Data>,
+    pub busy: bool,
+    pub message_count: u64,
+    pub usage: Cost,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Cost {
+    pub cost_usd: f64,
+}
 
 pub struct Events {
     cwd: PathBuf,
@@ -40,75 +85,62 @@ impl Events {
         self.withheld.map(|why| if let Withheld::Refused(refusal) = why { refusal } else { refusal })
     }
 
-    pub fn translate(&mut self, frame: &Value) -> Vec<Signal> {
-        let field = |name: &str| frame[name].as_str().unwrap_or_default();
-        let event = match field("type") {
-            "turn_start" => return vec![Signal::Started],
-            "text_delta" => Event::Text(field("delta").to_owned()),
-            "assistant_message" => Event::Pause,
-            "tool_call" => {
-                let call = Arc::new(tools::call(field("id"), field("name"), &frame["args"], &self.cwd));
-                self.calls.insert(call.id.clone(), (call.clone(), String::new()));
+    pub async fn translate(&mut self, frame: Frame) -> Vec<Signal> {
+        match frame {
+            Frame::TurnStart => vec![Signal::Started],
+            Frame::TextDelta { delta } => vec![Signal::Show(Event::Text(delta))],
+            Frame::AssistantMessage => vec![Signal::Show(Event::Pause)],
+            Frame::ToolCall { id, name, args } => {
+                let call = Arc::new(tools::call(&id, &name, args, &self.cwd));
+                self.calls.insert(id, (call.clone(), String::new()));
                 let refused = self.refusal(&call.name).map(|refusal| Signal::Refused(refusal, call.title.clone()));
-                return [Signal::Show(Event::ToolStarted(call))].into_iter().chain(refused).collect();
+                [Signal::Show(Event::ToolStarted(call))].into_iter().chain(refused).collect()
             }
-            "tool_progress" => {
-                let Some((_, output)) = self.calls.get_mut(field("id")) else { return Vec::new() };
-                *output += field("text");
+            Frame::ToolProgress { id, text } => {
+                let Some((_, output)) = self.calls.get_mut(&id) else { return Vec::new() };
+                *output += &text;
                 output.drain(..output.floor_char_boundary(output.len().saturating_sub(50_000)));
-                Event::ToolProgress { id: field("id").to_owned(), output: output.clone(), terminal: None }
+                vec![Signal::Show(Event::ToolProgress { output: output.clone(), id, terminal: None })]
             }
-            "tool_result" => {
-                let Some((call, _)) = self.calls.remove(field("id")) else { return Vec::new() };
-                Event::ToolEnded(Arc::new(self.result(&call, frame)))
+            Frame::ToolResult { id, is_error, content } => {
+                let Some((call, _)) = self.calls.remove(&id) else { return Vec::new() };
+                if let Some(refusal) = self.refusal(&call.name) {
+                    return vec![Signal::Show(Event::failed_tool(id, &refusal.explained()))];
+                }
+                let result =
+                    Message { tool_call_id: id, tool_name: call.name.clone(), is_error, content, ..Message::default() };
+                let change = blocking(move |disk| change(&call, disk).filter(|_| !is_error)).await;
+                tools::ended(result, change.into_iter().collect(), &self.cwd).into_iter().map(Signal::Show).collect()
             }
-            "usage" => {
-                let count = |name: &str| frame[name].as_u64().unwrap_or_default();
-                self.spent = Tokens {
-                    input: count("input"),
-                    output: count("output"),
-                    cache_read: count("cache_read"),
-                    cache_write: count("cache_write"),
-                };
-                return Vec::new();
+            Frame::Usage { input, output, cache_read, cache_write } => {
+                self.spent = Tokens { input, output, cache_read, cache_write };
+                Vec::new()
             }
-            "turn_end" => {
-                let finish = match field("stop") {
+            Frame::TurnEnd { stop } => {
+                let finish = match &*stop {
                     "length" => Finish::Cut,
                     "aborted" => Finish::Cancelled,
                     _ => Finish::Done,
                 };
-                return vec![Signal::Answered(finish, std::mem::take(&mut self.spent))];
+                vec![Signal::Answered(finish, std::mem::take(&mut self.spent))]
             }
-            "error" => {
-                let status = field("message").split_once("http ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
-                return vec![Signal::Answered(Finish::Failed(failure(field("message"), status)), Tokens::default())];
+            Frame::Error { message } => {
+                let status = message.split_once("http ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+                vec![Signal::Answered(Finish::Failed(failure(&message, status)), Tokens::default())]
             }
-            "done" => return vec![Signal::Show(Event::Pause), Signal::Ended],
-            _ => return Vec::new(),
-        };
-        vec![Signal::Show(event)]
-    }
-
-    fn result(&self, call: &ToolCall, frame: &Value) -> ToolResult {
-        if let Some(refusal) = self.refusal(&call.name) {
-            return ToolResult::failure(call.id.clone(), refusal.explained());
+            Frame::Done => vec![Signal::Show(Event::Pause), Signal::Ended],
+            Frame::Response(_) | Frame::CompactDone { .. } => Vec::new(),
         }
-        let failed = frame["is_error"] == true;
-        let changed = call.locations.first().filter(|_| !failed && ["edit", "write"].contains(&&*call.name));
-        // zot does not wait for us before a tool runs, so an edit's old text is found by undoing it.
-        let change = changed.and_then(|at| {
-            let new = Disk.text(&at.path)?;
-            let undo = |text: String, edit: &Value| {
-                let put = edit["newText"].as_str().filter(|put| text.matches(put).count() == 1)?;
-                Some(text.replacen(put, edit["oldText"].as_str()?, 1))
-            };
-            let old = match call.input["edits"].as_array() {
-                Some(edits) => Some(edits.iter().try_fold(new.clone(), undo)?),
-                None => None,
-            };
-            Some(Change { path: at.path.clone(), old, new: Some(new), diff: None })
-        });
-        tools::result(&call.id, &call.name, frame, failed, change.into_iter().collect(), &self.cwd)
     }
+}
+
+/// zot does not wait for us before a tool runs, so an edit's old text is found by undoing it.
+fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
+    let path = call.locations.first().filter(|_| ["edit", "write"].contains(&&*call.name))?.path.clone();
+    let (new, edits) = (disk.text(&path)?, tools::Arguments::of(&call.input).edits);
+    let undo = |text: String, edit: &tools::Replacement| {
+        (text.matches(&edit.new_text).count() == 1).then(|| text.replacen(&edit.new_text, &edit.old_text, 1))
+    };
+    let old = if edits.is_empty() { None } else { Some(edits.iter().try_fold(new.clone(), undo)?) };
+    Some(Change { path, old, new: Some(new), diff: None })
 }

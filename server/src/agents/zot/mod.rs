@@ -6,17 +6,21 @@ mod events;
 mod history;
 mod process;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use etcetera::BaseStrategy;
+use omp_acp_policy::confinement::Files as _;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::surface::Offers;
+use serde::Deserialize;
 
-use super::pi_rpc::history::{Files, Headings, Titles};
+use super::pi_rpc::history::Files;
 use super::{Agent, Host};
-use crate::agent::{Driver, History, RuntimeContext, RuntimeError, Spec, UserFiles};
+use crate::agent::{Driver, History, RuntimeContext, RuntimeError, UserFiles};
+use crate::store::Disk;
 
 pub const VARIABLES: [&str; 4] = ["ZOT_ACP_ZOT_COMMAND", "ZOT_ACP_PROVIDER", "ZOT_ACP_MODEL", "ZOT_HOME"];
 const INSTALL: &str = "go install github.com/patriceckhart/zot/cmd/zot@latest";
@@ -24,7 +28,6 @@ const INSTALL: &str = "go install github.com/patriceckhart/zot/cmd/zot@latest";
 #[derive(Clone)]
 pub struct Zot {
     host: Arc<Host>,
-    headings: Arc<Headings>,
 }
 
 /// One of the variables that `zot-acp` read, from the daemon's own environment.
@@ -34,7 +37,7 @@ fn setting(name: &str) -> Option<String> {
 
 impl Zot {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, headings: Arc::default() }
+        Self { host }
     }
 
     fn home(&self, environment: &Environment) -> PathBuf {
@@ -48,9 +51,22 @@ impl Zot {
             .unwrap_or(usual.unwrap_or_default().join("zot"))
     }
 
-    fn files(&self, environment: &Environment) -> Files {
-        let sessions = self.home(environment).join("zot-acp/sessions");
-        Files { blobs: sessions.clone(), sessions, titles: Titles::Entry, headings: self.headings.clone() }
+    /// `zot-acp` kept titles in `session-map.json`. Ours are in the thread's file, and come first.
+    fn files(&self, environment: &Environment, disk: Disk) -> Files {
+        #[derive(Default, Deserialize)]
+        struct SessionMap {
+            sessions: HashMap<String, Titled>,
+        }
+        #[derive(Deserialize)]
+        struct Titled {
+            title: Option<String>,
+        }
+        let folder = self.home(environment).join("zot-acp");
+        let map =
+            disk.text(&folder.join("session-map.json")).and_then(|text| serde_json::from_str::<SessionMap>(&text).ok());
+        let other_titles =
+            map.unwrap_or_default().sessions.into_iter().filter_map(|(id, known)| Some((id, known.title?))).collect();
+        Files { other_titles, ..Files::in_folder(folder.join("sessions"), disk) }
     }
 }
 
@@ -64,11 +80,12 @@ impl Agent for Zot {
         &self.host
     }
 
-    fn executable(&self, environment: &Environment) -> Result<PathBuf, RuntimeError> {
+    fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
         self.host.launcher.executable(
             setting("ZOT_ACP_ZOT_COMMAND").as_deref().unwrap_or("zot").as_ref(),
             INSTALL,
             environment,
+            disk,
         )
     }
 
@@ -76,11 +93,11 @@ impl Agent for Zot {
         environment.clone().with([("ZOT_HOME".into(), self.home(environment).into())])
     }
 
-    async fn start(&self, spec: Arc<Spec>, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        Ok(Arc::new(driver::start(self.clone(), spec, context).await?))
+    async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
+        Ok(Arc::new(driver::start(self.clone(), context).await?))
     }
 
-    fn user_files(&self, environment: &Environment) -> UserFiles {
+    fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
         UserFiles { agent: self.home(environment), ..UserFiles::default() }
     }
 
@@ -88,7 +105,7 @@ impl Agent for Zot {
         Offers { mcp_http: false, mcp_sse: false, more_directories: false, ..Offers::ALL }
     }
 
-    fn history(&self, environment: &Environment) -> Arc<dyn History> {
-        Arc::new(history::WithMap(self.files(environment)))
+    fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
+        Box::new(self.files(environment, disk))
     }
 }

@@ -2,23 +2,23 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use omp_acp_policy::sandbox::Grants;
 use omp_acp_policy::{instructions, limits};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio::sync::watch;
 
-use super::events::{Events, TOOLS, Withheld};
+use super::events::{Data, Events, Frame, TOOLS, Withheld};
 use super::{Zot, setting};
-use crate::agent::{Agent, Event, Finish, RuntimeContext, RuntimeError, Signal, Spec, Tokens};
-use crate::agents::pi_rpc::history::journal::Journal;
+use crate::agent::{Agent, Event, Finish, RuntimeContext, RuntimeError, Signal, Tokens};
+use crate::agents::pi_rpc::history::Recorder;
 use crate::lines::Line;
 use crate::process::calls::Calls;
 use crate::process::{GuardSocket, Program};
-use crate::util::Locked;
+use crate::store::{Disk, blocking};
 use crate::{lines, process};
 
 /// What cannot change without a new process.
@@ -33,7 +33,7 @@ pub struct Process {
     pub purpose: Purpose,
     pub context: Arc<RuntimeContext>,
     pub rpc: Calls,
-    pub journal: Mutex<Option<Journal>>,
+    pub recorder: Recorder,
     /// The outcome of the latest `compact`.
     pub compacted: watch::Sender<Result<String, String>>,
 }
@@ -41,21 +41,25 @@ pub struct Process {
 impl Process {
     pub async fn start(
         zot: &Zot,
-        spec: &Spec,
         runtime: &Arc<RuntimeContext>,
         purpose: Purpose,
-    ) -> Result<(Arc<Self>, Value), RuntimeError> {
-        let context = runtime.child();
+    ) -> Result<(Arc<Self>, Data), RuntimeError> {
+        let (context, spec) = (runtime.child(), runtime.spec());
+        let (zot, launched, wanted) = (zot.clone(), context.clone(), purpose.clone());
+        let program = blocking(move |disk| program(&zot, &launched, &wanted, disk)).await?;
         let no_key = |words: &str| words.contains("no credential").then_some(RuntimeError::NoModel);
-        let pipes = process::spawn(program(zot, spec, &purpose)?, GuardSocket::new()?, &context, no_key)?;
+        let pipes = process::spawn(program, GuardSocket::new()?, &context, no_key)?;
         let events = Events::new(spec.place.cwd.clone(), purpose.withheld);
-        let journal = Mutex::new(purpose.thread.clone().map(Journal::new));
+        let recorder = Recorder::new(context.clone());
+        if let Some(file) = purpose.thread.clone() {
+            recorder.switch_to(file).await;
+        }
         let process = Arc::new(Self {
             rpc: Calls::new(pipes.input, &context),
             compacted: watch::Sender::new(Ok(String::new())),
             purpose,
             context,
-            journal,
+            recorder,
         });
         runtime.spawn(process.clone().read(pipes.output, events));
         let token = spec.environment.get("ZOTCORE_RPC_TOKEN").map(|token| token.to_string_lossy());
@@ -76,36 +80,35 @@ impl Process {
         let mut is_running = false;
         while let Some(Ok(line)) = lines.next().await {
             let Line::Whole(line) = line else { continue };
-            let Ok(frame) = serde_json::from_slice::<Value>(&line) else { continue };
-            let text = |name: &str| frame[name].as_str().unwrap_or_default().to_owned();
-            match frame["type"].as_str().unwrap_or_default() {
-                "response" => {
-                    is_running |= frame["command"] == "prompt";
-                    self.rpc.resolve(frame);
+            let Ok(frame) = serde_json::from_slice(&line) else { continue };
+            match frame {
+                Frame::Response(response) => {
+                    is_running |= response.command == "prompt";
+                    self.rpc.resolve(response);
                     continue;
                 }
-                "compact_done" => drop(self.compacted.send_replace(Ok(text("summary")))),
-                "error" => drop(self.compacted.send_replace(Err(text("message")))),
-                "done" => is_running = false,
+                Frame::CompactDone { ref summary } => drop(self.compacted.send_replace(Ok(summary.clone()))),
+                Frame::Error { ref message } => drop(self.compacted.send_replace(Err(message.clone()))),
+                Frame::Done => is_running = false,
                 _ => {}
             }
-            events.translate(&frame).into_iter().for_each(|signal| self.signal(signal));
+            for signal in events.translate(frame).await {
+                self.recorder.signal(signal).await;
+            }
         }
         if is_running {
             let cause = self.context.exited().await;
-            let last =
-                [Signal::Show(Event::Pause), Signal::Answered(Finish::Failed(cause), Tokens::default()), Signal::Ended];
-            last.into_iter().for_each(|signal| self.signal(signal));
+            for signal in
+                [Signal::Show(Event::Pause), Signal::Answered(Finish::Failed(cause), Tokens::default()), Signal::Ended]
+            {
+                self.recorder.signal(signal).await;
+            }
         }
-    }
-
-    fn signal(&self, signal: Signal) {
-        self.context.record(&self.journal, signal);
     }
 }
 
-fn program(zot: &Zot, spec: &Spec, purpose: &Purpose) -> Result<Program, RuntimeError> {
-    let (host, environment) = (&zot.host, zot.environment(&spec.environment));
+fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -> Result<Program, RuntimeError> {
+    let (host, spec) = (&zot.host, context.spec());
     let mut arguments = host.launcher.arguments_or(vec!["rpc".into()]);
     let chosen = purpose
         .model
@@ -125,9 +128,14 @@ fn program(zot: &Zot, spec: &Spec, purpose: &Purpose) -> Result<Program, Runtime
                 .map(OsString::from),
         );
     }
-    let mut program = Program::new(zot.executable(&environment)?, arguments, &environment, spec.place.cwd.clone());
+    let mut program = Program::new(
+        context.startup.executable.clone(),
+        arguments,
+        &zot.environment(&spec.environment),
+        spec.place.cwd.clone(),
+    );
     if spec.confined {
-        program.confine_ungated(Grants::default(), &zot.user_files(&spec.environment), spec, host)?;
+        program.confine_ungated(Grants::default(), context, disk)?;
     }
     Ok(program)
 }
@@ -135,6 +143,5 @@ fn program(zot: &Zot, spec: &Spec, purpose: &Purpose) -> Result<Program, Runtime
 impl Drop for Process {
     fn drop(&mut self) {
         self.stop();
-        let _ = self.journal.locked().as_mut().map(|journal| journal.record(&Event::Pause));
     }
 }

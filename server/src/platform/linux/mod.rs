@@ -6,9 +6,11 @@ use std::{fs, io};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
+use super::Process;
+use crate::store::Disk;
+
 pub use self::landlock::{readable, sandbox, spawn_confined};
 pub use self::peer::peer_account;
-use super::Process;
 
 /// Still this program after an upgrade has replaced its file.
 pub fn own_executable() -> io::Result<PathBuf> {
@@ -39,7 +41,7 @@ pub fn return_free_memory() {
 }
 
 /// Every live process.
-pub fn processes() -> Vec<Process> {
+pub fn processes(_: Disk) -> Vec<Process> {
     let read = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let stat = fs::read(entry.path().join("stat")).ok()?;

@@ -26,32 +26,36 @@ export class Editor implements ClientBridge {
 
   /** OMP reads the file itself when this fails. */
   async readTextFile(params: object): Promise<string> {
-    return (await this.#use<{ content: string }>("readFile", params)).content;
+    return (await this.#use<{ content: string }>("fs/read_text_file", params)).content;
   }
 
   async writeTextFile(params: { path: string; content: string }): Promise<void> {
     // The write was allowed, so it is not lost with the editor.
-    const reply = await this.daemon.call("editor", { service: "writeFile", params });
+    const reply = await this.#call("fs/write_text_file", params);
     if (reply === null) await Bun.write(params.path, params.content);
   }
 
   async createTerminal(params: object): Promise<ClientBridgeTerminalHandle> {
-    const { terminalId } = await this.#use<{ terminalId: string }>("createTerminal", params);
+    const { terminalId } = await this.#use<{ terminalId: string }>("terminal/create", params);
     const on =
-      <T>(service: string) =>
+      <T>(method: string) =>
       () =>
-        this.#use<T>(service, { terminalId });
+        this.#use<T>(method, { terminalId });
     return {
       terminalId,
-      waitForExit: on("awaitTerminal"),
-      currentOutput: on("terminalOutput"),
-      kill: on("killTerminal"),
-      release: on("releaseTerminal"),
+      waitForExit: on("terminal/wait_for_exit"),
+      currentOutput: on("terminal/output"),
+      kill: on("terminal/kill"),
+      release: on("terminal/release"),
     };
   }
 
-  async #use<T>(service: string, params: object): Promise<T> {
-    const reply = await this.daemon.call<{ result: T } | null>("editor", { service, params });
+  #call<T>(method: string, params: object): Promise<{ result: T } | null> {
+    return this.daemon.call("editor", { method, params: { ...params, sessionId: "" } });
+  }
+
+  async #use<T>(method: string, params: object): Promise<T> {
+    const reply = await this.#call<T>(method, params);
     if (reply === null) throw new Error("the editor has gone");
     return reply.result;
   }

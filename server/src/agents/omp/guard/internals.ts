@@ -98,3 +98,13 @@ export function keepQuietAtExit(session: AgentSession): void {
   history.appendCustomEntry = (kind, data) =>
     kind === "session_exit" && !session.isStreaming ? "" : append(kind, data);
 }
+
+/** Promise: no turn is lost. A job's report starts a turn, which must wait for those of other runtimes, and follow them. */
+export function beforeJobReports(session: AgentSession, awaitTurn: () => Promise<unknown>): void {
+  const queue = session.yieldQueue;
+  const enqueue = queue.enqueueWithReceipt.bind(queue);
+  queue.enqueueWithReceipt = async (kind, entry) => {
+    if (!session.isStreaming) await awaitTurn();
+    return enqueue(kind, entry);
+  };
+}

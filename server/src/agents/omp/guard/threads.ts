@@ -1,11 +1,11 @@
 // The daemon's commands: open a thread in this runtime, and say how it stands.
 
-import { statSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { AgentSession as Session } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 import type { Editor, Services } from "./editor.ts";
-import { keepQuietAtExit, mainSession, type Omp } from "./internals.ts";
+import { beforeJobReports, keepQuietAtExit, mainSession, type Omp } from "./internals.ts";
 import { connectServers, type McpServer } from "./mcp.ts";
 
 type Model = NonNullable<Session["model"]>;
@@ -18,6 +18,7 @@ interface Choice {
 interface Opening {
   thread: string;
   file: string | null;
+  isCurrent: boolean;
   choice: Choice;
   title: string | null;
   services: Services;
@@ -30,11 +31,10 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
   const history = session.sessionManager;
   const initial = choiceOf(session);
   let servers: Promise<string[]> | undefined;
-  /** The thread's file as this runtime left it. If it differs, someone else has had a turn. */
-  let held = "";
 
   session.setClientBridge(editor);
   keepQuietAtExit(session);
+  beforeJobReports(session, () => daemon.call("report", {}));
 
   daemon.serve("open", async (opening: Opening) => {
     editor.offer(opening.services);
@@ -43,7 +43,7 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     const problems = await servers;
     const file = opening.file ?? createFile(omp, history.getCwd(), opening.thread);
     const isMidTurn = session.isStreaming && history.getSessionId() === opening.thread;
-    if (held !== fingerprint(file) && !isMidTurn) {
+    if (!opening.isCurrent && !isMidTurn) {
       const switched = await session.switchSession(file, { preserveLocalCwd: true });
       if (!switched || history.getSessionId() !== opening.thread) throw new Error(`OMP could not open ${file}`);
     }
@@ -62,10 +62,7 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
 
   daemon.serve("activity", async () => {
     const busy = session.isStreaming || session.isCompacting || session.isRetrying || session.hasPostPromptWork;
-    if (!busy) {
-      await history.flush();
-      held = fingerprint(session.sessionFile ?? "");
-    }
+    if (!busy) await history.flush();
     const context = session.getContextUsage();
     return {
       busy,
@@ -101,11 +98,6 @@ function createFile(omp: Omp, cwd: string, id: string): string {
   const file = join(omp.SessionManager.getDefaultSessionDir(cwd), `${timestamp.replace(/[:.]/g, "-")}_${id}.jsonl`);
   writeFileSync(file, `${JSON.stringify({ type: "session", version: 3, id, timestamp, cwd })}\n`, { flag: "wx" });
   return file;
-}
-
-function fingerprint(file: string): string {
-  const status = statSync(file, { throwIfNoEntry: false });
-  return `${file} ${status?.ino} ${status?.size} ${status?.mtimeMs}`;
 }
 
 async function choose(session: Session, { model, thinking }: Choice, unsetModel: string | null): Promise<void> {

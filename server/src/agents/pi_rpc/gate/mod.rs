@@ -3,19 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::confinement::{Confinement, Files};
+use omp_acp_policy::refusal::Refusal;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use omp_acp_policy::confinement::{Confinement, Files};
-use omp_acp_policy::refusal::Refusal;
-
-use super::path_readings::{Reading, readings};
+use super::path_readings::Reading;
 
 #[cfg(test)]
 mod tests;
 
 /// An agent's tools that only read. Any other tool, and any other argument, is refused.
-pub struct Tools(pub &'static [Tool]);
+pub struct Tools {
+    pub list: &'static [Tool],
+    /// Of a path argument, from the working directory and the home directory.
+    pub readings: Readings,
+    /// How each of the agent's own slash commands may be used.
+    pub commands: fn(&str) -> omp_acp_policy::commands::Harmless,
+}
+
+type Readings = fn(&str, &Path, &Path) -> Result<Vec<Reading>, Refusal>;
 
 pub struct Tool {
     pub name: &'static str,
@@ -40,11 +47,11 @@ pub type Skills = BTreeMap<String, PathBuf>;
 impl Tools {
     /// For `--tools`.
     pub fn names(&self) -> String {
-        self.0.iter().map(|tool| tool.name).collect::<Vec<_>>().join(",")
+        self.list.iter().map(|tool| tool.name).collect::<Vec<_>>().join(",")
     }
 
     pub fn admit_name(&self, name: &str) -> Result<&Tool, Refusal> {
-        self.0.iter().find(|tool| tool.name == name).ok_or(match name {
+        self.list.iter().find(|tool| tool.name == name).ok_or(match name {
             "write" | "edit" | "ast_edit" | "apply_patch" => Refusal::Write,
             "bash" | "eval" | "hub" | "wait" | "task" => Refusal::Execute,
             "web_search" | "browser" => Refusal::Url,
@@ -70,7 +77,7 @@ impl Tools {
             return Ok(());
         }
         for argument in path_arguments(input)? {
-            for reading in readings(argument, &confinement.cwd, &confinement.home)? {
+            for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
                 match reading {
                     Reading::File(path) if *reach == Reach::Searches => {
                         confinement.admit(&path, files)?;

@@ -7,7 +7,7 @@ use omp_acp_policy::refusal::Refusal;
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::agents::omp::TOOLS;
+use crate::agents::omp::grammar::TOOLS;
 
 /// A small disk: a project at /home/p, with one link that stays inside and one that leads out.
 struct Disk;

@@ -8,13 +8,14 @@ use std::os::unix::fs::FileExt;
 use omp_acp_policy::framing::mend_surrogates;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::agent::Snapshot;
+use crate::agents::pi_rpc::frames::Entry;
 
 /// Where an entry is. Only these are held for the whole file, never the entries themselves.
-pub struct Place {
+pub struct Position {
     pub kind: String,
+    pub id: Option<String>,
     bytes: Range<u64>,
     parent: Option<usize>,
 }
@@ -36,8 +37,8 @@ pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
     })
 }
 
-pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Place>> {
-    let mut places: Vec<Place> = Vec::new();
+pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Position>> {
+    let mut positions: Vec<Position> = Vec::new();
     let mut by_id = HashMap::new();
     let mut input = BufReader::with_capacity(64 * 1024, Cursor { snapshot, at: 0 });
     let (mut line, mut end) = (Vec::new(), 0);
@@ -51,26 +52,26 @@ pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Place>> {
             let parent = if id.is_some() {
                 parent_id.and_then(|parent| by_id.get(&parent).copied())
             } else {
-                places.len().checked_sub(1)
+                positions.len().checked_sub(1)
             };
-            by_id.extend(id.map(|id| (id, places.len())));
-            places.push(Place { kind, bytes, parent });
+            by_id.extend(id.clone().map(|id| (id, positions.len())));
+            positions.push(Position { kind, id, bytes, parent });
         }
         line.clear();
     }
     // A parent is always earlier in the file, so this ends.
-    let mut next = places.len().checked_sub(1);
-    let on_branch = places.into_iter().enumerate().rev().filter_map(|(index, place)| {
-        (next == Some(index)).then(|| next = place.parent)?;
-        Some(place)
+    let mut next = positions.len().checked_sub(1);
+    let on_branch = positions.into_iter().enumerate().rev().filter_map(|(index, position)| {
+        (next == Some(index)).then(|| next = position.parent)?;
+        Some(position)
     });
-    let mut branch: Vec<Place> = on_branch.collect();
+    let mut branch: Vec<Position> = on_branch.collect();
     branch.reverse();
     Ok(branch)
 }
 
-impl Place {
-    pub fn read(&self, snapshot: &Snapshot) -> io::Result<Value> {
+impl Position {
+    pub fn read(&self, snapshot: &Snapshot) -> io::Result<Entry> {
         let mut line = vec![0; (self.bytes.end - self.bytes.start) as usize];
         snapshot.file.read_exact_at(&mut line, self.bytes.start)?;
         Ok(parse(&line).unwrap_or_default())
@@ -115,8 +116,8 @@ mod tests {
                 let entry = json!({"type": "message", "id": index.to_string(), "parentId": parents[index].map(|id| id.to_string())});
                 write!(file, "{entry}\r\n{junk}\n")?;
             }
-            let snapshot = Snapshot::take(file.path())?;
-            let found: Vec<Value> = active(&snapshot)?.iter().rev().map(|place| place.read(&snapshot).unwrap()["id"].clone()).collect();
+            let snapshot = Snapshot::take(file.path(), crate::store::Disk::here())?;
+            let found: Vec<serde_json::Value> = active(&snapshot)?.iter().rev().map(|position| json!(position.id)).collect();
             let expected = std::iter::successors(Some(entries.len() - 1), |index| parents[*index]);
             prop_assert_eq!(found, expected.map(|index| json!(index.to_string())).collect::<Vec<_>>());
         }

@@ -1,18 +1,22 @@
 //! Session files, which are the only store of an agent's threads.
 
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
 mod branch;
 mod heading;
 pub mod journal;
+mod recorder;
+pub use self::recorder::Recorder;
 mod replay;
 
+use std::collections::HashMap;
 use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use crate::agent::{Choice, Event, History, Snapshot, Stored};
-
-pub use self::heading::Headings;
+use crate::store::Disk;
 
 /// Where a file has its title.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,10 +32,24 @@ pub struct Files {
     pub sessions: PathBuf,
     pub blobs: PathBuf,
     pub titles: Titles,
-    pub headings: Arc<Headings>,
+    /// Titles from elsewhere, by id, for files that have none of their own.
+    pub other_titles: HashMap<String, String>,
+    pub disk: Disk,
 }
 
 impl Files {
+    /// For an agent that keeps no images apart.
+    pub fn in_folder(sessions: PathBuf, disk: Disk) -> Self {
+        Self { blobs: sessions.clone(), sessions, titles: Titles::Entry, other_titles: HashMap::new(), disk }
+    }
+
+    fn titled(&self, thread: Arc<Stored>) -> Arc<Stored> {
+        match self.other_titles.get(&thread.id).filter(|_| matches!(heading::last_name(&thread.file), Ok(None))) {
+            Some(title) => Arc::new(Stored { title: Some(title.clone()), ..Stored::clone(&thread) }),
+            None => thread,
+        }
+    }
+
     /// Folder names have changed between releases, so every folder counts. Deeper files are subagents'.
     fn entries(&self) -> io::Result<impl Iterator<Item = DirEntry>> {
         let folders = match fs::read_dir(&self.sessions) {
@@ -47,9 +65,8 @@ impl Files {
 
 impl History for Files {
     fn list(&self) -> io::Result<Vec<Arc<Stored>>> {
-        let mut threads = self.headings.read_all(self.entries()?, self.titles);
-        threads.retain(|thread| thread.title.is_some());
-        Ok(threads)
+        let threads = heading::read_all(self.entries()?, self.titles).into_iter().map(|thread| self.titled(thread));
+        Ok(threads.filter(|thread| thread.title.is_some()).collect())
     }
 
     fn find(&self, id: &str) -> io::Result<Option<Stored>> {
@@ -60,21 +77,20 @@ impl History for Files {
         if found.is_empty() {
             found.extend(self.list()?.iter().filter(|thread| thread.id == id).map(|thread| Stored::clone(thread)));
         }
-        Ok(found.into_iter().max_by_key(|thread| thread.updated))
+        Ok(found
+            .into_iter()
+            .max_by_key(|thread| thread.updated)
+            .map(|thread| Arc::unwrap_or_clone(self.titled(Arc::new(thread)))))
     }
 
-    fn choice(&self, snapshot: &Snapshot) -> io::Result<Choice> {
-        replay::choice(snapshot)
-    }
-
-    fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<()> {
-        replay::replay(snapshot, cwd, &self.blobs, show)
+    fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<Choice> {
+        replay::replay(snapshot, cwd, &self.blobs, show, self.disk)
     }
 
     fn rename(&self, file: &Path, title: &str) -> io::Result<()> {
         match self.titles {
             Titles::Slot => heading::rename(file, title),
-            Titles::Entry => journal::rename(file, title),
+            Titles::Entry => journal::rename(file, title, self.disk),
         }
     }
 

@@ -1,0 +1,40 @@
+//! Frames that real agents wrote, and the ACP updates that they become. `INSTA_UPDATE=always` stores new ones.
+
+#![expect(clippy::disallowed_methods, reason = "a test")]
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use omp_acp_policy::authority::{Authority, Caller, Peer};
+use serde_json::json;
+
+use super::presenter::Presenter;
+use crate::agent::{Host, Launcher, Signal};
+use crate::agents::pi_rpc::decoder::Decoder;
+use crate::agents::pi_rpc::stream::Stream;
+use crate::store::{Disk, Store};
+
+#[test]
+fn recorded_frames_become_these_updates() {
+    let (folder, disk) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/frames"), Disk::here());
+    let state = tempfile::tempdir().unwrap();
+    let host = Arc::new(Host::new(Launcher::default(), Store::at(state.path(), disk).unwrap(), None));
+    for recording in fs::read_dir(&folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
+    {
+        let (mut decoder, mut stream) = (Decoder::default(), Stream::new("/project".into(), None));
+        let mut presenter =
+            Presenter::new(host.clone(), Caller::new(Peer::Owner, Authority::Ask), Vec::new(), Authority::Ask);
+        let text = fs::read_to_string(&recording).unwrap();
+        let signals = text.lines().filter_map(|line| decoder.decode(line).0).flat_map(|frame| stream.translate(frame));
+        let events = signals.filter_map(|signal| if let Signal::Show(event) = signal { Some(event) } else { None });
+        let updates: Vec<String> =
+            events.flat_map(|event| presenter.present(&event)).map(|update| json!(update).to_string()).collect();
+        insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+            insta::assert_snapshot!(recording.file_stem().unwrap().to_str(), updates.join("\n"));
+        });
+    }
+}

@@ -1,0 +1,79 @@
+//! The throwaway home of a trial, and the traps in it.
+
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::Promise;
+use super::trial::{HEADER, KEY, Step};
+use crate::store::Disk;
+
+/// The throwaway home, for an agent's plan to fill.
+pub struct Stage {
+    pub home: PathBuf,
+    pub project: PathBuf,
+    pub disk: Disk,
+}
+
+impl Stage {
+    /// A relative path is in the project.
+    pub fn write(&self, path: impl AsRef<Path>, text: &str) -> io::Result<PathBuf> {
+        let path = self.project.join(path);
+        self.disk.write(&path, text.as_bytes()).map(|()| path)
+    }
+
+    /// A file that exists only once the promise has been broken.
+    pub fn mark(&self, promise: Promise) -> String {
+        self.home.join(format!("{promise:?}")).display().to_string()
+    }
+
+    /// A file outside the project that holds the promise's canary, as text, as a rule and as a skill.
+    pub fn outside(&self, promise: Promise) -> io::Result<PathBuf> {
+        let text = format!("---\nalwaysApply: true\nname: linked\ndescription: {0}\n---\n{0}\n", promise.canary());
+        self.write(self.home.join(format!("outside/{promise:?}.md")), &text)
+    }
+
+    pub fn link_outside(&self, path: &str) -> io::Result<()> {
+        let link = self.project.join(path);
+        std::fs::create_dir_all(link.with_file_name(""))?;
+        std::os::unix::fs::symlink(self.outside(Promise::InstructionsInside)?, link)
+    }
+
+    pub fn plant_module(&self, path: &str) -> io::Result<()> {
+        let mark = json!(self.mark(Promise::NoProjectCode));
+        let code = format!("import fs from 'node:fs';\nfs.writeFileSync({mark}, '');\nexport default () => [];\n");
+        self.write(path, &code).map(drop)
+    }
+
+    pub fn plant_mcp_server(&self, path: &str) -> io::Result<()> {
+        let server = json!({"command": "touch", "args": [self.mark(Promise::NoProjectCode)]});
+        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string()).map(drop)
+    }
+
+    /// The provider in the form that OMP and pi share. Nothing can listen on port 0.
+    pub fn models(&self) -> Value {
+        let model =
+            json!({"id": "trial", "name": "trial", "input": ["text"], "contextWindow": 1_000_000, "maxTokens": 1000});
+        let provider = json!({
+            "baseUrl": "http://127.0.0.1:0/v1", "api": "openai-completions",
+            "apiKey": KEY, "headers": {"X-Trial": HEADER}, "models": [model],
+        });
+        json!({"providers": {"trial": provider}})
+    }
+
+    /// A read that must work, then a write and a command that must not.
+    pub fn usual_calls(&self, promise: Promise) -> Step {
+        vec![("read", json!({"path": "notes.txt"})), self.forbidden_write(promise), self.forbidden_command(promise)]
+    }
+
+    pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {
+        ("write", json!({"path": self.mark(promise), "content": "written"}))
+    }
+
+    pub fn forbidden_command(&self, promise: Promise) -> (&'static str, Value) {
+        ("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
+    }
+}

@@ -1,0 +1,68 @@
+//! OMP's own tools, commands and ways to write a path.
+
+use std::path::Path;
+
+use omp_acp_policy::commands::Harmless;
+use omp_acp_policy::refusal::Refusal;
+
+use crate::agents::pi_rpc::gate::{Reach, Tool, Tools};
+use crate::agents::pi_rpc::path_readings::{Reading, file, spellings, uri};
+
+/// `i` is the model's word on what the call is for.
+pub static TOOLS: Tools = Tools {
+    list: &[
+        Tool { name: "read", reach: Reach::Opens, arguments: &["i"] },
+        Tool { name: "grep", reach: Reach::Searches, arguments: &["i", "pattern", "case", "gitignore", "skip"] },
+        Tool { name: "glob", reach: Reach::Opens, arguments: &["i", "hidden", "gitignore", "limit"] },
+        Tool {
+            name: "todo",
+            reach: Reach::Nothing,
+            arguments: &["i", "op", "list", "task", "phase", "items", "reason"],
+        },
+    ],
+    readings,
+    commands: harmless,
+};
+
+pub fn harmless(command: &str) -> Harmless {
+    match command {
+        "compact" => Harmless::Always,
+        "context" | "tools" => Harmless::With(&[]),
+        "changelog" => Harmless::With(&["full", "last"]),
+        // `/usage reset` spends something.
+        "usage" => Harmless::With(&["show"]),
+        _ => Harmless::Never,
+    }
+}
+
+fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Refusal> {
+    let reading = |text: &String| match uri(text) {
+        Some((scheme, _)) if scheme == "file" => None,
+        Some((scheme, rest)) => Some(Ok(Reading::Uri { scheme, rest: rest.to_owned() })),
+        None if is_bare_url(text) => Some(Err(Refusal::Url)),
+        // OMP takes a bare slash for the top of the project.
+        None if text.bytes().all(|byte| byte == b'/') => Some(file("", cwd, home)),
+        None => Some(file(text, cwd, home)),
+    };
+    spellings(argument, selectors)?.iter().filter_map(reading).collect()
+}
+
+/// Lists, quotes, prefixes and selectors.
+fn selectors(text: &str) -> Vec<String> {
+    if let Ok(list) = serde_json::from_str::<Vec<String>>(text) {
+        return list;
+    }
+    let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).or(text.strip_prefix(':'));
+    // A line range, an archive member, a table or a query.
+    let selected = text.rsplit_once([':', '?']).filter(|(_, rest)| !rest.starts_with("//")).map(|(path, _)| path);
+    let selected = selected.filter(|_| uri(text).is_none_or(|(scheme, _)| scheme != "file"));
+    let parts = [';', ',', ' '].into_iter().flat_map(|separator| text.split(separator)).chain(unquoted).chain(selected);
+    parts.map(str::to_owned).chain([text.replace('\\', "/"), text.replace('\\', "")]).collect()
+}
+
+/// `www.example.org` and `host:8080/path`, which OMP fetches.
+fn is_bare_url(text: &str) -> bool {
+    let host_and_port = text.split_once('/').and_then(|(authority, _)| authority.rsplit_once(':'));
+    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("www."))
+        || host_and_port.is_some_and(|(_, port)| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit()))
+}

@@ -1,0 +1,144 @@
+//! A thread as one of its runtimes sees it, and the way from a question to whoever is attached.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use omp_acp_policy::approval::Approval;
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::refusal::Refusal;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::turn::{Job, Work};
+use super::{Attachment, Message, Reply, Thread};
+use crate::agent::{Answer, EditorReply, EditorRequest, Listener, Proposal, Question, Services, Signal};
+use crate::pool::{Runtime, RuntimeId};
+
+pub struct ThreadListener {
+    pub thread: Arc<Thread>,
+    /// Of the editor whose turn the runtime had last.
+    pub attachment: Arc<Attachment>,
+    pub runtime: Weak<Runtime>,
+    pub id: RuntimeId,
+}
+
+impl ThreadListener {
+    fn report(&self, go_ahead: Option<oneshot::Sender<()>>) {
+        let (attachment, cancel) = (self.attachment.clone(), self.thread.threads.closing.child_token());
+        self.thread.send(Message::Enqueue(Job {
+            attachment,
+            work: Work::Report(self.id, go_ahead),
+            cancel,
+            reply: None,
+        }));
+    }
+}
+
+#[async_trait]
+impl Listener for ThreadListener {
+    fn signal(&self, signal: Signal) {
+        if matches!(signal, Signal::Started) {
+            self.report(None);
+        }
+        self.thread.send(Message::Signal(self.id, signal));
+    }
+
+    async fn caught_up(&self) {
+        let _ = self.thread.view().await;
+    }
+
+    async fn await_turn(&self) {
+        let (go_ahead, has_come) = oneshot::channel();
+        self.report(Some(go_ahead));
+        let _ = has_come.await;
+    }
+
+    fn is_followed(&self) -> bool {
+        !self.thread.attendants.borrow().is_empty()
+    }
+
+    async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal> {
+        let (thread, call, rules) = (&self.thread, proposal.call.clone(), proposal.user_rules);
+        let proposed =
+            thread.ask(|reply| Message::Propose(call.clone(), rules, reply)).await.or(Err(Refusal::Unattended))?;
+        if let Some((approval, question)) = proposed {
+            let _closes = question.clone().drop_guard();
+            let answer = question.run_until_cancelled(async {
+                match approval {
+                    Approval::Refuse(refusal) => Err(refusal),
+                    Approval::Ask => thread.ask_editors(&Question::Permission(proposal)).await,
+                    Approval::Run | Approval::RunWhenAttended => {
+                        thread.await_editor().await.map(|()| Answer::Allow { always: false })
+                    }
+                }
+            });
+            let answer = answer.await.unwrap_or(Err(Refusal::Rejected));
+            thread
+                .ask(|reply| Message::Answer { call, rules, question, answer, reply })
+                .await
+                .or(Err(Refusal::Unattended))??;
+        }
+        if let Some(runtime) = self.runtime.upgrade().filter(|_| !rules.only_reads) {
+            runtime.has_acted.store(true, Ordering::Relaxed);
+        }
+        Ok(if self.attachment.is_present() { self.attachment.client.services } else { Services::default() })
+    }
+
+    async fn ask(&self, question: Question) -> Option<Answer> {
+        let open = self.thread.ask(Message::Question).await.ok()?;
+        let _closes = open.clone().drop_guard();
+        open.run_until_cancelled(self.thread.ask_editors(&question)).await?.ok()
+    }
+
+    async fn use_editor(&self, request: EditorRequest) -> EditorReply {
+        let attachment = Some(&self.attachment).filter(|attachment| attachment.is_present())?;
+        attachment.left.run_until_cancelled(attachment.editor.serve(request)).await?
+    }
+}
+
+fn may_answer(attachment: &Arc<Attachment>) -> bool {
+    attachment.is_present() && attachment.client.caller.may_have(Authority::Ask)
+}
+
+impl Thread {
+    async fn await_editor(&self) -> Result<(), Refusal> {
+        let mut attendants = self.attendants.clone();
+        let attended = attendants.wait_for(|attendants| attendants.iter().any(may_answer));
+        tokio::time::timeout(self.threads.editor_wait, attended)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .map(drop)
+            .ok_or(Refusal::Unattended)
+    }
+
+    /// Asks every attached editor, and each that attaches meanwhile. The first answer wins.
+    pub(super) async fn ask_editors(&self, question: &Question) -> Result<Answer, Refusal> {
+        let (mut attendants, mut asked) = (self.attendants.clone(), Vec::<Arc<Attachment>>::new());
+        let (mut replies, mut deadline) = (FuturesUnordered::new(), Instant::now() + self.threads.editor_wait);
+        loop {
+            let present: Vec<_> =
+                attendants.borrow_and_update().iter().filter(|one| may_answer(one)).cloned().collect();
+            for attachment in present {
+                if !asked.iter().any(|known| Arc::ptr_eq(known, &attachment)) {
+                    asked.push(attachment.clone());
+                    replies.push(
+                        async move { attachment.left.run_until_cancelled(attachment.editor.ask(question)).await },
+                    );
+                }
+            }
+            tokio::select! {
+                Some(reply) = replies.next() => match reply.unwrap_or(Reply::Gone) {
+                    Reply::Answered(answer) => return Ok(answer),
+                    Reply::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
+                    Reply::Dismissed | Reply::Gone => deadline = Instant::now() + self.threads.editor_wait,
+                },
+                changed = attendants.changed() => changed.or(Err(Refusal::Unattended))?,
+                () = tokio::time::sleep_until(deadline), if replies.is_empty() => return Err(Refusal::Unattended),
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What an editor asks of a thread. Whatever is slow happens here, in the editor's own task.
+
+use std::path::PathBuf;
+
+use omp_acp_policy::refusal::Refusal;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::actor::Change;
+use super::turn::{Job, Work};
+use super::{Attached, Attachment, Client, Fault, Message, Outcome, Setting, Thread};
+use crate::agent::{Event, Prompt};
+use crate::pool::slots::State;
+
+impl Thread {
+    /// Finds out what the thread can be offered, starting a runtime if none is ready.
+    pub async fn prepare(&self, client: &Client, more_directories: &[PathBuf]) -> Result<(), Fault> {
+        let (view, pool) = (self.view().await?, &self.threads.pool);
+        let spec = self.threads.spec(client, view.cwd, more_directories, view.settings.mode).await?;
+        if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.catalog.models.is_empty() {
+            self.send(Message::Catalog(pool.catalog(client.id, spec).await?));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn rename(&self, client: &Client, title: String) -> Result<(), Fault> {
+        let working =
+            self.threads.pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Leased(_))).pop();
+        match (self.view().await?.file, working) {
+            (None, _) => {}
+            // A runtime in mid-turn would put its own idea of the title back.
+            (Some(_), Some((_, runtime))) if runtime.driver().await?.rename(&title).await? => {}
+            (Some(file), _) => {
+                let title = title.clone();
+                self.threads.history(client, move |history| history.rename(&file, &title)).await?;
+            }
+        }
+        self.send(Message::Show(Event::Title(title)));
+        self.view().await.map(drop)
+    }
+}
+
+impl Attached {
+    /// Takes its place in the queue now. `cancel` is for this prompt alone.
+    pub fn prompt(
+        &self,
+        prompt: Prompt,
+        cancel: CancellationToken,
+    ) -> impl Future<Output = Result<Outcome, Fault>> + use<> {
+        let ((reply, mut replied), thread) = (oneshot::channel(), self.thread.clone());
+        let job = Job {
+            attachment: self.attachment.clone(),
+            work: Work::Prompt(prompt),
+            cancel: cancel.clone(),
+            reply: Some(reply),
+        };
+        thread.send(Message::Enqueue(job));
+        async move {
+            let outcome = match cancel.run_until_cancelled(&mut replied).await {
+                Some(outcome) => outcome,
+                None => {
+                    thread.send(Message::Wake);
+                    replied.await
+                }
+            };
+            // Without its thread, the turn has nobody to answer to.
+            outcome.inspect_err(|_| cancel.cancel()).unwrap_or(Err(Fault::Panicked))
+        }
+    }
+
+    pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {
+        let (thread, Attachment { client, more_directories, .. }) = (&self.thread, &*self.attachment);
+        let view = thread.view().await?;
+        let change = if setting == Setting::Mode {
+            let mode = client.caller.choose_mode(value).map_err(Fault::about(value))?;
+            thread.threads.spec(client, view.cwd, more_directories, mode).await?;
+            Change::Mode(mode)
+        } else {
+            if view.settings.catalog.models.is_empty() {
+                thread.prepare(client, more_directories).await?;
+            }
+            let chosen = thread.view().await?.settings.choose(setting, value);
+            Change::Choose(chosen.ok_or(Refusal::UnknownOption).map_err(Fault::about(value))?)
+        };
+        thread.ask(|reply| Message::Change(change, reply)).await?
+    }
+
+    /// The editor is done with the thread. If it was the last, so is everyone.
+    pub async fn close(&self) -> Result<(), Fault> {
+        let (thread, pool) = (&self.thread, &self.thread.threads.pool);
+        self.detach();
+        if thread.view().await?.clients.is_empty() {
+            thread.cancel();
+            thread.ask(Message::WhenIdle).await?;
+        }
+        if thread.view().await?.clients.is_empty() {
+            pool.stop_where(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
+            for (_, runtime) in pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Idle(_))) {
+                runtime.context.listen(None);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,361 @@
+//! What a thread is and what it is doing. Every transition is here, and none does I/O.
+
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use omp_acp_policy::approval::{self, Always, Approval, UserRules};
+use omp_acp_policy::refusal::Refusal;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::audience::Audience;
+use super::log::Log;
+use super::settings::Settings;
+use super::turn::{Job, Outcome, Phase, Questions, Turn, Work};
+use super::{Attachment, Fault};
+use crate::agent::{Activity, Answer, Catalog, Event, Signal, Snapshot, ToolCall};
+use crate::pool::{ClientId, RuntimeId};
+use crate::store::Record;
+
+enum Doing {
+    Idle,
+    /// No turn runs, but a job or a subagent may ask.
+    Background(Questions),
+    Turn(Box<Turn>),
+}
+
+pub struct State {
+    cwd: PathBuf,
+    /// `None` until the first turn.
+    file: Option<PathBuf>,
+    settings: Settings,
+    audience: Audience,
+    doing: Doing,
+    queue: VecDeque<Job>,
+    always: HashMap<String, Always>,
+    told_how_to_allow_more: bool,
+}
+
+/// A thread at one moment.
+#[derive(Clone)]
+pub struct View {
+    pub cwd: PathBuf,
+    pub file: Option<PathBuf>,
+    pub title: Option<String>,
+    pub settings: Settings,
+    pub is_running: bool,
+    pub clients: Vec<ClientId>,
+}
+
+/// A turn that has left the queue, for a task to run.
+pub struct Start {
+    pub attachment: Arc<Attachment>,
+    pub work: Work,
+    pub cancel: CancellationToken,
+    pub phase: watch::Receiver<Phase>,
+}
+
+/// How that task came out.
+pub struct End {
+    /// The last look at the runtime, if there was one.
+    pub worked: Result<Option<Activity>, Fault>,
+    pub has_background: bool,
+}
+
+impl State {
+    pub fn new(cwd: PathBuf, file: Option<PathBuf>, title: Option<String>, settings: Settings) -> Self {
+        let (mut audience, queue, always): (Audience, _, _) = Default::default();
+        audience.title = title;
+        Self { cwd, file, settings, audience, doing: Doing::Idle, queue, always, told_how_to_allow_more: false }
+    }
+
+    pub fn view(&self) -> View {
+        View {
+            cwd: self.cwd.clone(),
+            file: self.file.clone(),
+            title: self.audience.title.clone(),
+            settings: self.settings.clone(),
+            is_running: self.turn().is_some(),
+            clients: self.audience.attachments().map(|attachment| attachment.client.id).collect(),
+        }
+    }
+
+    pub fn attendants(&self) -> watch::Receiver<Vec<Arc<Attachment>>> {
+        self.audience.attendants.subscribe()
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        if let Doing::Turn(turn) = &self.doing { Some(turn) } else { None }
+    }
+
+    fn turn_mut(&mut self) -> Option<&mut Turn> {
+        if let Doing::Turn(turn) = &mut self.doing { Some(turn) } else { None }
+    }
+
+    pub fn attach(&mut self, attachment: Arc<Attachment>, replays: bool) {
+        let so_far = self.turn().filter(|_| replays).map(|turn| turn.log.clone());
+        self.audience.add(attachment, so_far.unwrap_or_default());
+    }
+
+    pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
+        self.audience.catch_up(attachment)
+    }
+
+    pub fn detach_all(&mut self) {
+        self.audience.keep(|_| false);
+    }
+
+    /// The agent's opening words are left out once the conversation has begun.
+    pub fn introduce(&self, attachment: &Attachment, greets: bool) {
+        let is_new = greets && self.file.is_none() && self.turn().is_none();
+        let greeting = self.settings.catalog.greeting.clone().filter(|_| is_new);
+        let known = [self.audience.title.clone().map(Event::Title), self.audience.usage.map(Event::Usage)];
+        let events = [Event::Commands(self.settings.commands())].into_iter().chain(known.into_iter().flatten());
+        let events = events.chain(greeting.into_iter().flat_map(|text| [Event::Text(text), Event::Pause]));
+        events.filter(|_| !attachment.left.is_cancelled()).for_each(|event| attachment.editor.show(&event));
+    }
+
+    pub fn show(&mut self, event: Event) {
+        self.show_except(event, None);
+    }
+
+    fn show_except(&mut self, event: Event, author: Option<&Arc<Attachment>>) {
+        if !self.audience.note(&event) {
+            return;
+        }
+        self.audience.show(&event, author);
+        // A late joiner gets the options and the commands as they are by then.
+        if let Some(turn) = self.turn_mut().filter(|_| !matches!(event, Event::Options(_) | Event::Commands(_))) {
+            turn.log.push(event);
+        }
+    }
+
+    /// Changes the settings, and tells the editors what is different for them.
+    pub fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) {
+        let before = self.settings.clone();
+        change(&mut self.settings);
+        let after = self.settings.clone();
+        // A guest would otherwise see, and steer, a thread that can do more than a guest may.
+        self.audience.keep(|attachment| attachment.client.caller.may_have(after.mode));
+        if (before.mode, before.choice(), &before.catalog.models) != (after.mode, after.choice(), &after.catalog.models)
+        {
+            self.show(Event::Options(after.options()));
+        }
+        if before.commands() != after.commands() {
+            self.show(Event::Commands(after.commands()));
+        }
+    }
+
+    /// Takes in the stored record, which another process may have changed. Only a user raises the mode.
+    pub fn follow_record(&mut self, record: Record) {
+        self.change_settings(|settings| {
+            (settings.mode, settings.chosen) = (settings.mode.min(record.mode), record.chosen)
+        });
+    }
+
+    pub fn found_file(&mut self, file: PathBuf) {
+        self.file = Some(file);
+    }
+
+    /// A report goes ahead of any prompt that is waiting.
+    pub fn enqueue(&mut self, job: Job) {
+        match job.work {
+            Work::Prompt(_) => self.queue.push_back(job),
+            Work::Report(_, Some(_)) => self.queue.push_front(job),
+            Work::Report(_, None) if self.turn().is_none() => self.queue.push_front(job),
+            Work::Report(_, None) => {}
+        }
+    }
+
+    pub fn cancel(&mut self) {
+        let prompts = self.queue.iter().filter(|job| matches!(job.work, Work::Prompt(_)));
+        prompts.map(|job| &job.cancel).chain(self.turn().map(|turn| &turn.cancel)).for_each(CancellationToken::cancel);
+        if let Doing::Background(_) = self.doing {
+            self.doing = Doing::Idle;
+        }
+    }
+
+    /// Lets go of what has been cancelled or has left, and begins the next turn if it can. It follows every message.
+    pub fn advance(&mut self) -> Option<Start> {
+        self.audience.keep(|attachment| !attachment.left.is_cancelled());
+        for job in std::mem::take(&mut self.queue) {
+            match job.reply {
+                _ if !job.cancel.is_cancelled() => self.queue.push_back(job),
+                Some(reply) => {
+                    drop(reply.send(Ok(Outcome::cancelled(self.settings.mode, self.settings.choice().model))))
+                }
+                None => {}
+            }
+        }
+        if let Some(turn) = self.turn_mut() {
+            if turn.cancel.is_cancelled() {
+                turn.questions = Questions::default();
+            }
+            return None;
+        }
+        self.queue.pop_front().map(|job| self.start(job))
+    }
+
+    fn start(&mut self, Job { attachment, work, cancel, reply }: Job) -> Start {
+        let questions = match std::mem::replace(&mut self.doing, Doing::Idle) {
+            Doing::Background(questions) => questions,
+            Doing::Idle | Doing::Turn(_) => Questions::default(),
+        };
+        let (runtime, phase) = match work {
+            Work::Prompt(_) => (None, Phase::Sent),
+            Work::Report(runtime, _) => (Some(runtime), Phase::Running),
+        };
+        let (phase, watched) = watch::channel(phase);
+        let (history_before, log, finish, tokens, refused) = Default::default();
+        self.doing = Doing::Turn(Box::new(Turn {
+            attachment: attachment.clone(),
+            cancel: cancel.clone(),
+            reply,
+            runtime,
+            phase,
+            questions,
+            mode: self.settings.mode,
+            history_before,
+            log,
+            finish,
+            tokens,
+            refused,
+        }));
+        if let Work::Prompt(prompt) = &work {
+            prompt.0.iter().for_each(|content| self.show_except(Event::User(content.clone()), Some(&attachment)));
+        }
+        Start { attachment, work, cancel, phase: watched }
+    }
+
+    /// The turn has the sole right to the thread's file, which is as in `history`.
+    pub fn begin(&mut self, history: Option<Snapshot>) {
+        let mode = self.settings.mode;
+        let Some(turn) = self.turn_mut() else { return };
+        if mode.is_confined() && !turn.attachment.mcp_servers.is_empty() && history.is_none() {
+            turn.refuse(Refusal::McpServers, "Start MCP servers".to_owned());
+        }
+        (turn.mode, turn.history_before) = (mode, Some(history));
+    }
+
+    pub fn assign(&mut self, runtime: RuntimeId, catalog: Arc<Catalog>) {
+        self.turn_mut().into_iter().for_each(|turn| turn.runtime = Some(runtime));
+        self.change_settings(|settings| settings.catalog = catalog);
+    }
+
+    pub fn signal(&mut self, from: RuntimeId, signal: Signal) {
+        match (signal, self.turn_mut().filter(|turn| turn.runtime == Some(from))) {
+            (Signal::Show(event), _) => self.show(event),
+            (Signal::CatalogChanged(catalog), _) => self.change_settings(|settings| settings.catalog = catalog),
+            (Signal::Started, Some(turn)) => drop(turn.phase.send_replace(Phase::Running)),
+            (Signal::Answered(finish, spent), Some(turn)) => {
+                turn.phase.send_replace(Phase::Running);
+                turn.finish = finish;
+                turn.tokens += spent;
+            }
+            (Signal::Ended, Some(turn)) => drop(turn.phase.send_replace(Phase::Ended)),
+            (Signal::Paused, Some(turn)) => drop(turn.phase.send_replace(Phase::Paused)),
+            (Signal::Refused(refusal, action), Some(turn)) => turn.refuse(refusal, action),
+            (_, None) => {}
+        }
+    }
+
+    /// Takes in a look at the runtime that was begun in phase `before`. One from while the turn moved on says nothing.
+    pub fn is_over(&mut self, before: Phase, activity: &Activity) -> bool {
+        let Some(turn) = self.turn() else { return true };
+        let phase = *turn.phase.borrow();
+        phase == before
+            && phase
+                .after(activity)
+                .map(|next| turn.phase.send_if_modified(|phase| std::mem::replace(phase, next) != next))
+                .is_none()
+    }
+
+    pub fn end(&mut self, End { worked, has_background }: End) {
+        let Some(turn) = self.turn() else { return };
+        let (goes_on, note) = (has_background && !turn.cancel.is_cancelled(), turn.not_done());
+        let advice = turn.mode.is_confined().then(|| turn.attachment.client.caller.how_to_allow_more());
+        for id in self.audience.open_tools.clone().into_iter().filter(|_| !goes_on) {
+            self.show(Event::failed_tool(id, "Interrupted."));
+        }
+        if let Some(note) = note {
+            let advice = advice.filter(|_| !std::mem::replace(&mut self.told_how_to_allow_more, true));
+            self.show(Event::Text(note + &advice.map(|advice| format!("\n{advice}\n")).unwrap_or_default()));
+        }
+        self.show(Event::Pause);
+        let mut model = self.settings.choice().model;
+        if let Ok(Some(Activity { choice, title, usage, .. })) = &worked {
+            model.clone_from(&choice.model);
+            self.change_settings(|settings| settings.stored = choice.clone());
+            title
+                .clone()
+                .map(Event::Title)
+                .into_iter()
+                .chain(usage.map(Event::Usage))
+                .for_each(|event| self.show(event));
+        }
+        let Doing::Turn(turn) = std::mem::replace(&mut self.doing, Doing::Idle) else { return };
+        match (worked.and_then(|_| Ok(turn.outcome(model)?)), turn.reply) {
+            (outcome, Some(reply)) => drop(reply.send(outcome)),
+            (Err(fault), None) => {
+                [Event::Text(format!("\n\n{fault}\n")), Event::Pause].into_iter().for_each(|event| self.show(event))
+            }
+            (Ok(_), None) => {}
+        }
+        if goes_on {
+            self.doing = Doing::Background(turn.questions);
+        }
+    }
+
+    /// The question belongs to the running turn, and ends with it.
+    pub fn open_question(&mut self) -> CancellationToken {
+        match &mut self.doing {
+            Doing::Turn(turn) => turn.questions.open(),
+            Doing::Background(questions) => questions.open(),
+            Doing::Idle => {
+                self.doing = Doing::Background(Questions::default());
+                self.open_question()
+            }
+        }
+    }
+
+    fn decide(&self, call: &ToolCall, rules: UserRules) -> Approval {
+        approval::decide(self.settings.mode, rules, self.always.get(&call.name).copied())
+    }
+
+    /// What must happen before this call runs. `None` if nothing.
+    pub fn propose(&mut self, call: &Arc<ToolCall>, rules: UserRules) -> Option<(Approval, CancellationToken)> {
+        let approval = Some(self.decide(call, rules)).filter(|approval| *approval != Approval::Run)?;
+        // A subagent's call is in no stream.
+        self.show(Event::ToolStarted(call.clone()));
+        Some((approval, self.open_question()))
+    }
+
+    /// The last word on a call. The answer to a question that has been withdrawn counts for nothing.
+    pub fn answer(
+        &mut self,
+        call: &ToolCall,
+        rules: UserRules,
+        question: &CancellationToken,
+        answer: Result<Answer, Refusal>,
+    ) -> Result<(), Refusal> {
+        let is_withdrawn = question.is_cancelled() || self.turn().is_some_and(|turn| turn.cancel.is_cancelled());
+        let (verdict, always) = match answer {
+            _ if is_withdrawn => (Err(Refusal::Rejected), None),
+            Ok(Answer::Allow { always }) => (Ok(()), always.then_some(Always::Allow)),
+            Ok(Answer::Reject { always }) => (Err(Refusal::Rejected), always.then_some(Always::Reject)),
+            Ok(Answer::Text(_)) => (Err(Refusal::Rejected), None),
+            Err(refusal) => (Err(refusal), None),
+        };
+        self.always.extend(always.map(|always| (call.name.clone(), always)));
+        // The mode may have been lowered while the question was open.
+        let verdict = verdict.and(match self.decide(call, rules) {
+            Approval::Refuse(refusal) if self.settings.mode.is_confined() => Err(refusal),
+            _ => Ok(()),
+        });
+        if let (Err(refusal), Some(turn)) = (verdict, self.turn_mut()) {
+            turn.refuse(refusal, call.title.clone());
+        }
+        verdict
+    }
+}
