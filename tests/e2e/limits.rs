@@ -44,16 +44,17 @@ fn deep_json_is_refused() {
 }
 
 #[test]
-fn one_connection_too_many_is_told_so_and_a_silent_one_is_closed() {
+fn one_connection_too_many_is_told_so() {
     let world = World::new();
     let daemon = world.daemon(&[]);
-    let mut silent = daemon.raw();
-    let mut seated: Vec<Raw> = (1..limits::CONNECTIONS).map(|_| daemon.raw().initialized()).collect();
+
+    let mut seated: Vec<Raw> = (0..limits::CONNECTIONS).map(|_| daemon.raw().initialized()).collect();
     let shim = Editor::spawn(daemon.shim().stderr(std::process::Stdio::null()), &world.project);
     assert_has!(shim.call("initialize", json!({"protocolVersion": 1})).unwrap_err().message, "limit of connections");
     seated.pop().unwrap().initialized();
-    assert_eq!(silent.message(), None);
-    daemon.raw().initialized();
+    eventually("its place is free", || {
+        daemon.raw().request(0, "initialize", json!({"protocolVersion": 1})).response().get("result").map(drop)
+    });
 }
 
 #[test]

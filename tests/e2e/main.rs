@@ -10,6 +10,7 @@ mod edits;
 mod extensions;
 mod faults;
 mod history;
+mod isolation;
 #[cfg(target_os = "linux")]
 mod layers;
 mod limits;
@@ -21,5 +22,6 @@ mod service;
 mod sharing;
 mod socket;
 mod spares;
+mod stored;
 mod surface;
 mod turn;

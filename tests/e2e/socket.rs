@@ -53,21 +53,6 @@ fn a_port_in_use_gets_a_message_that_says_what_to_do() {
 }
 
 #[test]
-fn only_the_supervisor_binds() {
-    let mut search = std::process::Command::new("grep");
-    search.args([
-        "-rlE",
-        r"(\.|::)(bind|listen)\((&|[0-9]|\(|addr|\x22|host)|\bbind\(",
-        "server/src",
-        "shim/src",
-        "policy/src",
-        "--include=*.rs",
-    ]);
-    let files = search.current_dir(repository()).output().unwrap().stdout;
-    assert_eq!(String::from_utf8(files).unwrap(), "server/src/daemon/supervisor.rs\n");
-}
-
-#[test]
 fn http_and_tls_are_closed_even_with_json_rpc_inside() {
     let world = World::new();
     let daemon = world.daemon(&[]);

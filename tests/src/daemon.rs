@@ -30,6 +30,18 @@ impl<'a> Daemon<'a> {
         self.process.id()
     }
 
+    /// While it is full, each write to a file fails in the daemon, and in what it starts meanwhile.
+    #[cfg(target_os = "linux")]
+    pub fn fill_disk(&self, is_full: bool) {
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
+        prlimit(
+            Pid::from_raw(self.pid() as i32),
+            Resource::Fsize,
+            Rlimit { current: is_full.then_some(0), maximum: None },
+        )
+        .unwrap();
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }

@@ -87,6 +87,14 @@ impl World {
         command
     }
 
+    /// For [`Daemon::fill_disk`].
+    pub fn serve_on_a_disk_that_can_fill(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command("sh");
+        command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(binary("omp-acp")).arg("serve").args(arguments);
+        command.env("OMP_ACP_SERVER", "1").env("OMP_ACP_SERVER_PORT", "0").current_dir(&self.root);
+        command
+    }
+
     pub fn daemon(&self, arguments: &[&str]) -> Daemon<'_> {
         Daemon::start(self, &mut self.serve(arguments))
     }

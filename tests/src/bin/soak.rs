@@ -49,7 +49,13 @@ fn main() {
         Reply::text(&prompt[prompt.rfind("soak ").unwrap()..]).then_the_time(Duration::from_millis(20))
     });
     world.model.on("soak ", vec![echo; 100_000]);
-    let mut daemon = world.daemon(&["--authority", "ask", "--idle-timeout", "5"]);
+    let serve = |port: &str| {
+        Daemon::start(
+            &world,
+            &mut world.serve_on_a_disk_that_can_fill(&["--authority", "ask", "--idle-timeout", "5", "--port", port]),
+        )
+    };
+    let mut daemon = serve("0");
     let port = daemon.port.to_string();
     let (mut runtimes_killed, mut daemons_killed, mut peak) = (0, 0, 0);
 
@@ -71,11 +77,15 @@ fn main() {
         let _stops_editors = StopsOnDrop(&tally.stop);
         while runtimes_killed + daemons_killed < KILLS {
             advance(1 + dice.below(16) as usize);
+            #[cfg(target_os = "linux")]
+            daemon.fill_disk(dice.below(6) == 0);
             std::thread::sleep(Duration::from_millis(dice.below(80)));
+            #[cfg(target_os = "linux")]
+            daemon.fill_disk(false);
             let runtimes = daemon.runtimes(&["busy", "idle", "spare", "starting"]);
             if dice.below(7) == 0 || runtimes.is_empty() {
                 daemon.stop(Signal::KILL);
-                daemon = world.daemon(&["--authority", "ask", "--idle-timeout", "5", "--port", port]);
+                daemon = serve(port);
                 daemons_killed += 1;
             } else {
                 signal(runtimes[dice.below(runtimes.len() as u64) as usize], Signal::KILL);
@@ -178,6 +188,21 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
                     tally.frozen.fetch_add(1, Relaxed);
                 }
                 2..6 => editor.cancel(thread),
+                6..8 => drop(editor.set(thread, "mode", ["ask", "read-only"][dice.below(2) as usize])),
+                8..11 => {
+                    // Another window joins the running turn, and gets no piece of it twice.
+                    let joiner = Editor::spawn(
+                        world
+                            .command(binary("omp-acp-shim"))
+                            .args(["127.0.0.1", port])
+                            .stderr(std::process::Stdio::null()),
+                        &world.project,
+                    );
+                    let joined = joiner
+                        .call("initialize", json!({"protocolVersion": 1}))
+                        .and_then(|_| joiner.open("session/load", thread));
+                    assert!(joined.map_or(0, |seen| seen.text().matches(&prompt).count()) <= 1);
+                }
                 _ => {}
             }
             match turn.result() {
@@ -188,9 +213,14 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
                 }
                 Ok(_) => _ = tally.cancelled.fetch_add(1, Relaxed),
                 Err(failure) => {
-                    let is_expected = ["agent stopped", "connection to the omp-acp daemon was lost"]
-                        .iter()
-                        .any(|cause| failure.message.contains(cause));
+                    let is_expected = [
+                        "agent stopped",
+                        "connection to the omp-acp daemon was lost",
+                        "File too large",
+                        "could not be started",
+                    ]
+                    .iter()
+                    .any(|cause| failure.message.contains(cause));
                     assert!(is_expected, "{failure:?}");
                     tally.failed.fetch_add(1, Relaxed);
                     if failure.message.contains("not started again") {
