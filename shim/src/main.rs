@@ -10,7 +10,8 @@ use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 const HELP: &str = "\
 Bridge an editor's stdio to the omp-acp daemon.
 
-Usage: omp-acp-shim [HOST] [PORT]
+Usage: omp-acp-shim [--port PORT]
+       omp-acp-shim [HOST] [PORT]
 
   HOST  127.0.0.1 (the default) or ::1
   PORT  8282 by default, or OMP_ACP_SERVER_PORT
@@ -36,12 +37,21 @@ fn main() -> ExitCode {
 }
 
 fn address(arguments: &[String]) -> Result<SocketAddr, String> {
-    if arguments.len() > 2 {
-        return Err("too many arguments. Usage: omp-acp-shim [HOST] [PORT]".to_owned());
+    let (mut positional, mut named, mut words) = (Vec::new(), None, arguments.iter());
+    while let Some(word) = words.next() {
+        match word.strip_prefix("--port=") {
+            Some(port) => named = Some(port.to_owned()),
+            None if word == "--port" => named = Some(words.next().ok_or("--port needs a number")?.clone()),
+            None => positional.push(word.clone()),
+        }
+    }
+    let arguments = positional;
+    if arguments.len() + usize::from(named.is_some()) > 2 {
+        return Err("too many arguments. Usage: omp-acp-shim [HOST] [--port PORT]".to_owned());
     }
     let host =
         arguments.first().map_or(Ok(LoopbackHost::V4), |host| host.parse()).map_err(|error| error.to_string())?;
-    let port = match arguments.get(1).cloned().or_else(|| std::env::var(PORT_VARIABLE).ok()) {
+    let port = match named.or(arguments.get(1).cloned()).or_else(|| std::env::var(PORT_VARIABLE).ok()) {
         Some(port) => port.parse().map_err(|_| format!("{port:?} is not a port number"))?,
         None => DEFAULT_PORT,
     };

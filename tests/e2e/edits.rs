@@ -7,7 +7,7 @@ use crate::read_only::calls;
 const PERMISSION: &str = "session/request_permission";
 
 /// Replaces line 2 of the file that was just read, in OMP's own patch format.
-fn edit_line_two() -> Reply {
+pub fn edit_line_two() -> Reply {
     Reply::from(|request| {
         let header = last_result(request).lines().next().unwrap().to_owned();
         Reply::call("edit", json!({"input": format!("{header}\nPUT 2.=2:\n+TWO\n+MORE\n")}))

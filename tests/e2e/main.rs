@@ -2,10 +2,13 @@
 
 mod agents;
 mod any_release;
+mod buffers;
 mod clients;
 mod conformance;
 mod credentials;
+mod directories;
 mod drifts;
+mod editors;
 mod edits;
 mod extensions;
 mod faults;

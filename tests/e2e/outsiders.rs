@@ -25,6 +25,7 @@ fn converse(interpreter: &str, script: &str) {
     let expected = [
         "permission Write new.txt",
         "tool in_progress",
+        "tool in_progress",
         "tool completed",
         "end_turn",
         "cancelled",

@@ -111,7 +111,13 @@ impl Editor {
                 Dispatch::Request(UntypedMessage { method, params }, responder) => {
                     let mut inbox = asked.0.lock().unwrap();
                     match inbox.handler.as_mut().and_then(|handler| handler(&method, &params)) {
-                        Some(result) => responder.respond(result)?,
+                        Some(result) => match result["errorCode"].as_i64() {
+                            Some(code) => responder.respond_with_error(agent_client_protocol::Error::new(
+                                code as i32,
+                                "the editor says no",
+                            ))?,
+                            None => responder.respond(result)?,
+                        },
                         None => inbox.asked.push_back(Asked { method, params, responder }),
                     }
                     asked.1.notify_all();
@@ -145,7 +151,7 @@ impl Editor {
         self.process.as_ref().and_then(|process| process.id()).unwrap()
     }
 
-    /// Answers the agent's requests as they come. What it leaves goes to [`Self::asked`].
+    /// Answers the agent's requests as they come. What it leaves goes to [`Self::asked`], and `errorCode` is an error.
     pub fn handle(&self, handler: impl FnMut(&str, &Value) -> Option<Value> + Send + 'static) {
         self.inbox.0.lock().unwrap().handler = Some(Box::new(handler));
     }

@@ -192,7 +192,7 @@ impl Connection {
                 return;
             }
         };
-        let _ = responder.map(|responder| responder.respond_with_result(result));
+        super::handlers::respond(responder, self.id, result);
     }
 
     fn cancel(&self, wire::CancelNotification { session_id, .. }: wire::CancelNotification) -> Result<Value, Fault> {

@@ -18,6 +18,9 @@ use crate::agent::{EditorReply, EditorRequest, Event, Host, Question};
 use crate::thread::{Client, Editor, Reply};
 use crate::util::Locked;
 
+/// The resource was not found, or the method.
+const UNSERVED: [i32; 2] = [-32002, -32601];
+
 /// The way out to an editor.
 #[derive(Clone)]
 pub struct Wire {
@@ -67,7 +70,7 @@ impl ThreadEditor {
         spellings: Vec<(PathBuf, PathBuf)>,
         mode: Authority,
     ) -> Self {
-        let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, spellings, mode));
+        let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, client.shows, spellings, mode));
         Self { wire, host, thread: thread.to_owned().into(), has_forms: client.questions, presenter }
     }
 
@@ -108,6 +111,7 @@ impl Editor for ThreadEditor {
 
     /// Nothing here is redacted: it is on its way into a file or a command.
     async fn serve(&self, mut request: EditorRequest) -> EditorReply {
+        let is_about_file = matches!(request, EditorRequest::ReadFile(_) | EditorRequest::WriteFile(_));
         let makes_terminal = matches!(request, EditorRequest::CreateTerminal(_));
         let (thread, path) = match &mut request {
             EditorRequest::ReadFile(request) => (&mut request.session_id, Some(&mut request.path)),
@@ -125,6 +129,10 @@ impl Editor for ThreadEditor {
         path.into_iter().for_each(|path| *path = self.presenter.locked().spell(path).into());
         let message: UntypedMessage = serde_json::to_value(request).and_then(serde_json::from_value).ok()?;
         let response = self.request(message).await?;
+        // Zed says so of any file outside its project.
+        if is_about_file && response.as_ref().is_err_and(|error| UNSERVED.contains(&error.code.into())) {
+            return None;
+        }
         let made = response
             .as_ref()
             .ok()

@@ -16,6 +16,7 @@ use super::initialize::AUTH_METHOD;
 use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
+use crate::pool::ClientId;
 use crate::pool::slots::Slot;
 use crate::thread::{Client, Fault, Outcome, Setting, Stop, Threads};
 use crate::util::Locked;
@@ -34,6 +35,18 @@ pub(super) struct Request {
 
 pub fn encode(result: impl Serialize) -> Result<Value, Fault> {
     serde_json::to_value(result).map_err(|error| Fault::History(error.into()))
+}
+
+pub fn respond(
+    responder: Option<Responder>,
+    connection: ClientId,
+    result: Result<Value, agent_client_protocol::Error>,
+) {
+    let Some(responder) = responder else { return };
+    if let Err(error) = &result {
+        tracing::warn!(connection = connection.0, method = ?responder.method(), cause = ?format!("{:.500}", error.message), "a request failed");
+    }
+    let _ = responder.respond_with_result(result);
 }
 
 impl Request {
@@ -69,7 +82,7 @@ impl Request {
     /// Only the first answer is sent.
     pub fn respond(&mut self, result: Result<Value, Fault>) {
         let result = result.map_err(|fault| errors::from_fault(&fault, &self.connection.server.host().vault));
-        let _ = self.responder.locked().take().map(|responder| responder.respond_with_result(result));
+        respond(self.responder.locked().take(), self.connection.id, result);
     }
 
     async fn handle(&mut self, method: Method, params: Value) -> Result<Value, Fault> {

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::editor::Wire;
 use super::params::Memo;
 use crate::agent::Services;
-use crate::thread::Client;
+use crate::thread::{Client, Shows};
 
 pub const AUTH_METHOD: &str = "omp-setup";
 
@@ -31,7 +31,7 @@ impl Connection {
     }
 
     pub(super) fn note_client(&self, request: &wire::InitializeRequest) {
-        let wire::ClientCapabilities { fs, terminal, elicitation, .. } = &request.client_capabilities;
+        let wire::ClientCapabilities { fs, terminal, elicitation, session, meta, .. } = &request.client_capabilities;
         let _ = self.client.set(Arc::new(Client {
             id: self.id,
             caller: self.caller,
@@ -41,6 +41,11 @@ impl Connection {
                 read_text_file: fs.read_text_file,
                 write_text_file: fs.write_text_file,
                 terminal: *terminal,
+            },
+            shows: Shows {
+                notices: session.as_ref().is_some_and(|session| session.notices.is_some()),
+                compaction: session.as_ref().is_some_and(|session| session.compaction.is_some()),
+                terminal_output: meta.as_ref().and_then(|meta| meta.get("terminal_output")) == Some(&Value::Bool(true)),
             },
             questions: elicitation.as_ref().is_some_and(|elicitation| elicitation.form.is_some()),
         }));

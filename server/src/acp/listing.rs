@@ -9,6 +9,7 @@ use omp_acp_policy::refusal::Refusal;
 
 use super::presenter;
 use crate::agent::Stored;
+use crate::store::{Directories, blocking};
 use crate::thread::{Client, Fault, Threads};
 
 fn updated(thread: &Stored) -> Timestamp {
@@ -32,11 +33,16 @@ pub async fn page(
         &stored[stored.partition_point(|thread| after.is_some_and(|after| (updated(thread), &*thread.id) >= after))..];
     let page = &rest[..rest.len().min(limits::LIST_PAGE)];
 
-    let describe = |thread: &Arc<Stored>| {
+    let (store, ids): (_, Vec<String>) =
+        (threads.pool.host.store.clone(), page.iter().map(|thread| thread.id.clone()).collect());
+    let records: Vec<_> =
+        blocking(move |disk| ids.iter().map(|id| store.record(id, disk)?.directories).collect()).await;
+    let describe = |(thread, known): (&Arc<Stored>, Option<Directories>)| {
         wire::SessionInfo::new(thread.id.clone(), cwd.as_ref().unwrap_or(&thread.cwd))
+            .additional_directories(known.map_or_else(|| thread.more_directories.clone(), |known| known.last))
             .title(thread.title.as_deref().map(|title| presenter::title(title, &threads.pool.host.vault)))
             .updated_at(format!("{:.3}", updated(thread)))
     };
     let next = page.last().filter(|_| rest.len() > page.len()).map(|last| format!("{} {}", updated(last), last.id));
-    Ok(wire::ListSessionsResponse::new(page.iter().map(describe).collect()).next_cursor(next))
+    Ok(wire::ListSessionsResponse::new(page.iter().zip(records).map(describe).collect()).next_cursor(next))
 }

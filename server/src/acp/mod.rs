@@ -13,6 +13,7 @@ mod outbox;
 mod params;
 mod presenter;
 mod questions;
+
 #[cfg(test)]
 mod recorded;
 pub mod status;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
 use omp_acp_policy::{limits, secrets, surface};
@@ -16,7 +17,9 @@ use super::editor::ThreadEditor;
 use super::handlers::{Request, encode};
 use super::options::Opened;
 use super::params::{Memo, Workspace};
-use crate::thread::{Attached, Attachment, Fault, Thread, Threads};
+use crate::agent::Event;
+use crate::store::blocking;
+use crate::thread::{Attached, Attachment, Fault, Thread, Threads, View};
 use crate::util::Locked;
 
 /// Zed drops updates for a thread that it has not registered yet, so the commands are sent again after this.
@@ -25,7 +28,7 @@ const REGISTRATION: Duration = Duration::from_millis(300);
 impl Request {
     pub(super) async fn open(&mut self, method: Method, workspace: Workspace) -> Result<Value, Fault> {
         let has_servers = !workspace.mcp_servers.is_empty();
-        let attached = tokio::select! {
+        let (attached, left_out) = tokio::select! {
             attached = self.open_thread(method, workspace) => attached?,
             () = self.withdrawn() => {
                 // Half a replay is no use to the editor.
@@ -34,20 +37,27 @@ impl Request {
             }
         };
         let options = attached.thread.view().await?.settings.options();
-        let refused = if has_servers && options.mode.is_confined() { &[Refusal::McpServers][..] } else { &[] };
-        let meta = self.connection.meta(options.mode, options.choice.model.as_deref(), refused);
+        let refused = [
+            (has_servers && options.mode.is_confined(), Refusal::McpServers),
+            (!left_out.is_empty(), Refusal::BroadDirectory),
+        ];
+        let refused: Vec<Refusal> =
+            refused.into_iter().filter_map(|(applies, refusal)| applies.then_some(refusal)).collect();
+        let meta = self.connection.meta(options.mode, options.choice.model.as_deref(), &refused);
         let id = matches!(method, Method::New | Method::Fork).then(|| attached.thread.id.clone());
         self.respond(encode(Opened::new(id, &options, self.client.caller, meta)));
         attached.introduce(false);
         let (later, closing) = (Arc::downgrade(&attached), self.threads().closing.clone());
         self.connection.server.host().tasks.spawn(closing.run_until_cancelled_owned(async move {
             tokio::time::sleep(REGISTRATION).await;
-            later.upgrade().inspect(|attached| attached.introduce(method == Method::New));
+            let Some(attached) = later.upgrade() else { return };
+            attached.introduce(method == Method::New);
+            left_out.iter().for_each(|directory| attached.attachment.editor.show(&Event::left_out(directory)));
         }));
         Ok(Value::Null)
     }
 
-    async fn open_thread(&self, method: Method, workspace: Workspace) -> Result<Arc<Attached>, Fault> {
+    async fn open_thread(&self, method: Method, workspace: Workspace) -> Result<(Arc<Attached>, Vec<PathBuf>), Fault> {
         let (threads, mut directories) = (self.threads(), Threads::resolve(workspace.directories()).await?);
         let cwd = directories.remove(0);
         let thread = match method {
@@ -55,28 +65,28 @@ impl Request {
             Method::Fork => threads.fork(&self.client, self.thread_id()?, cwd.clone()).await?,
             _ => threads.open(&self.client, self.thread_id()?).await?,
         };
-        let own = thread.view().await?.cwd;
-        if own != cwd {
-            return Err(Fault::about(own)(Refusal::OtherDirectory));
-        }
-        thread.prepare(&self.client, &directories).await?;
-        self.attach(thread, workspace, cwd, directories, method == Method::Load).await
+        thread.expect_in(&self.client, &cwd).await?;
+        let left_out = thread.prepare(&self.client, &directories).await?;
+        Ok((self.attach(thread, workspace, directories, method == Method::Load).await?, left_out))
     }
 
     async fn attach(
         &self,
         thread: Arc<Thread>,
         workspace: Workspace,
-        cwd: PathBuf,
         more_directories: Vec<PathBuf>,
         replays: bool,
     ) -> Result<Arc<Attached>, Fault> {
-        let (host, id, mode) = (self.connection.server.host(), thread.id.clone(), thread.view().await?.settings.mode);
+        let (host, id, View { cwd, settings, .. }) =
+            (self.connection.server.host(), thread.id.clone(), thread.view().await?);
+        let spelled = workspace.directories();
+        let spellings = blocking(|disk| spelled.into_iter().map(|path| (disk.resolve(&path), path)).collect()).await;
         if self.client.caller.may_have(Authority::Ask) {
             host.vault.learn(workspace.mcp_servers.iter().flat_map(secrets_of).collect());
         }
-        let spellings = [&cwd].into_iter().chain(&more_directories).cloned().zip(workspace.directories()).collect();
-        let editor = Arc::new(ThreadEditor::new(self.wire.clone(), host.clone(), &self.client, &id, spellings, mode));
+
+        let editor =
+            Arc::new(ThreadEditor::new(self.wire.clone(), host.clone(), &self.client, &id, spellings, settings.mode));
         let (client, mcp_servers, left) =
             (self.client.clone(), workspace.mcp_servers.clone(), CancellationToken::new());
         let attachment = Arc::new(Attachment { client, editor, more_directories, mcp_servers, left });
@@ -113,9 +123,9 @@ impl Request {
         };
         let thread = self.threads().open(&self.client, id).await?;
         let cwd = thread.view().await?.cwd;
-        let workspace = workspace.unwrap_or_else(|| Workspace::at(cwd.clone()));
+        let workspace = workspace.unwrap_or_else(|| Workspace::at(cwd));
         let more = Threads::resolve(workspace.directories().split_off(1)).await?;
-        self.attach(thread, workspace, cwd, more, false).await
+        self.attach(thread, workspace, more, false).await
     }
 
     pub(super) fn forget(&self, id: &str) {

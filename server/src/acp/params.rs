@@ -20,31 +20,42 @@ pub fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {
 #[serde(rename_all = "camelCase")]
 pub struct Workspace {
     pub cwd: PathBuf,
-    pub additional_directories: Option<Vec<PathBuf>>,
+    #[serde(default, deserialize_with = "list")]
+    pub additional_directories: Vec<PathBuf>,
     #[serde(default, deserialize_with = "mcp_servers")]
     pub mcp_servers: Vec<wire::McpServer>,
 }
 
 impl Workspace {
     pub fn at(cwd: PathBuf) -> Self {
-        Self { cwd, additional_directories: None, mcp_servers: Vec::new() }
+        Self { cwd, additional_directories: Vec::new(), mcp_servers: Vec::new() }
     }
 
     /// The working directory first.
     pub fn directories(&self) -> Vec<PathBuf> {
-        [&self.cwd].into_iter().chain(self.additional_directories.iter().flatten()).cloned().collect()
+        [&self.cwd].into_iter().chain(&self.additional_directories).cloned().collect()
     }
 }
 
-/// Editors leave out a server's empty lists.
+/// Lua has one empty table for a list and an object.
+fn list<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<Vec<T>, D::Error> {
+    serde_json::from_value(as_list(Value::deserialize(field)?)).map_err(serde::de::Error::custom)
+}
+
+fn as_list(value: Value) -> Value {
+    if value.is_null() || value.as_object().is_some_and(Map::is_empty) { Value::Array(Vec::new()) } else { value }
+}
+
+/// Editors also leave out a server's empty lists.
 fn mcp_servers<'de, D: Deserializer<'de>>(servers: D) -> Result<Vec<wire::McpServer>, D::Error> {
     let complete = |mut server: Map<String, Value>| {
         for name in ["args", "env", "headers"] {
-            server.entry(name).or_insert(Value::Array(Vec::new()));
+            let given = server.remove(name).unwrap_or_default();
+            server.insert(name.to_owned(), as_list(given));
         }
         serde_json::from_value(server.into()).map_err(serde::de::Error::custom)
     };
-    Option::<Vec<_>>::deserialize(servers)?.into_iter().flatten().map(complete).collect()
+    list(servers)?.into_iter().map(complete).collect()
 }
 
 /// No longer in the schema.

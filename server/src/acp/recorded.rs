@@ -26,15 +26,21 @@ fn recorded_frames_become_these_updates() {
         .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
     {
         let (mut decoder, mut stream) = (Decoder::default(), Stream::new("/project".into(), None));
-        let mut presenter =
-            Presenter::new(host.clone(), Caller::new(Peer::Owner, Authority::Ask), Vec::new(), Authority::Ask);
+        let mut presenter = Presenter::new(
+            host.clone(),
+            Caller::new(Peer::Owner, Authority::Ask),
+            Default::default(),
+            Vec::new(),
+            Authority::Ask,
+        );
         let text = fs::read_to_string(&recording).unwrap();
         let signals = text.lines().filter_map(|line| decoder.decode(line).0).flat_map(|frame| stream.translate(frame));
         let events = signals.filter_map(|signal| if let Signal::Show(event) = signal { Some(event) } else { None });
         let updates: Vec<String> =
             events.flat_map(|event| presenter.present(&event)).map(|update| json!(update).to_string()).collect();
+        let updates = updates.join("\n").replace(&presenter.id_prefix, "ID");
         insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
-            insta::assert_snapshot!(recording.file_stem().unwrap().to_str(), updates.join("\n"));
+            insta::assert_snapshot!(recording.file_stem().unwrap().to_str(), updates);
         });
     }
 }

@@ -90,6 +90,8 @@ pub struct Opening {
     pub file: Option<PathBuf>,
     /// The runtime has this thread open, and nobody else has written its file since.
     pub is_current: bool,
+    /// The directories in the thread's file were added in the agent's terminal, and stay.
+    pub keeps_directories: bool,
     pub choice: Choice,
     pub title: Option<String>,
     pub services: Services,
@@ -157,6 +159,23 @@ impl Content {
 pub struct Prompt(pub Vec<Content>);
 
 impl Prompt {
+    /// Editors put the files that are attached before what was typed, and an agent looks for a command only at the start.
+    pub fn with_command_first(mut self, catalog: &Catalog) -> Self {
+        let typed = self.0.iter().position(|content| matches!(content, Content::Text(text) if !text.trim().is_empty()));
+        let word = self.texts().flat_map(str::split_whitespace).next().and_then(|word| word.strip_prefix('/'));
+        let command = catalog
+            .commands
+            .iter()
+            .find(|command| command.aliases.iter().chain([&command.name]).any(|name| Some(&**name) == word));
+        if let Some((typed, command)) = typed.zip(command) {
+            let attached: Vec<Content> = self.0.drain(..typed).filter(|_| command.takes_context).collect();
+            self.0
+                .retain(|content| command.takes_context || matches!(content, Content::Text(_) | Content::Link { .. }));
+            self.0.extend(attached);
+        }
+        self
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|content| if let Content::Text(text) = content { Some(&**text) } else { None })
     }
@@ -194,11 +213,20 @@ pub struct SlashCommand {
     pub description: String,
     pub hint: Option<String>,
     pub harmless: Harmless,
+    /// It becomes a prompt, so the files that came with it are of use.
+    pub takes_context: bool,
 }
 
 impl SlashCommand {
     pub fn new(name: &str, description: &str, harmless: Harmless) -> Self {
-        Self { name: name.to_owned(), aliases: Vec::new(), description: description.to_owned(), hint: None, harmless }
+        Self {
+            name: name.to_owned(),
+            aliases: Vec::new(),
+            description: description.to_owned(),
+            hint: None,
+            harmless,
+            takes_context: false,
+        }
     }
 }
 
@@ -207,7 +235,10 @@ pub struct Activity {
     pub busy: bool,
     /// A job or a subagent is still at work, and will start a turn when it reports.
     pub background: bool,
+    /// Where it works now, which a command such as `/move` or `/add-dir` may have changed.
     pub cwd: Option<PathBuf>,
+    #[serde(default)]
+    pub directories: Vec<PathBuf>,
     pub choice: Choice,
     pub title: Option<String>,
     pub usage: Option<super::Usage>,

@@ -156,6 +156,7 @@ pub struct Stored {
     pub id: String,
     pub file: PathBuf,
     pub cwd: PathBuf,
+    pub more_directories: Vec<PathBuf>,
     pub title: Option<String>,
     pub updated: SystemTime,
 }
@@ -188,6 +189,9 @@ pub trait History {
     fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<Choice>;
 
     fn rename(&self, file: &Path, title: &str) -> io::Result<()>;
+
+    /// Gives the thread another working directory.
+    fn relocate(&self, file: &Path, cwd: &Path) -> io::Result<()>;
 
     fn delete(&self, file: &Path) -> io::Result<()>;
 }

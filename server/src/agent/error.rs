@@ -1,5 +1,7 @@
 //! How a runtime fails, each with the way to mend it.
 
+use std::path::PathBuf;
+
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
@@ -24,8 +26,12 @@ pub enum RuntimeError {
         limits::CRASH_WINDOW
     )]
     KeepsDying,
-    #[error("{0}")]
+    #[error(
+        "{0}\n\nThe provider did not take your credentials. Run `omp-acp --terminal-login` and log in, or set its API key"
+    )]
     Credentials(String),
+    #[error("{} cannot be used. {fault}", file.display())]
+    Configuration { file: PathBuf, fault: String },
     /// The agent or its provider said no, in these words.
     #[error("{0}")]
     Failed(String),

@@ -1,6 +1,6 @@
 //! What happens in a thread, live or replayed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
@@ -20,6 +20,8 @@ pub enum Event {
     /// No more text follows for now.
     Pause,
     ToolStarted(Arc<ToolCall>),
+    /// It may run now.
+    ToolAllowed(String),
     /// All of a tool's output so far.
     ToolProgress {
         id: String,
@@ -30,11 +32,30 @@ pub enum Event {
     Plan(Vec<wire::PlanEntry>),
     Usage(Usage),
     Title(String),
+    Warning(String),
+    Compaction(Compaction),
     Commands(Vec<SlashCommand>),
     Options(Options),
 }
 
+#[derive(Clone)]
+pub enum Compaction {
+    Started,
+    Done,
+    Failed(String),
+    /// In a replay.
+    Earlier,
+}
+
 impl Event {
+    pub fn warning(text: &str) -> Self {
+        Self::Warning(text.to_owned())
+    }
+
+    pub fn left_out(directory: &Path) -> Self {
+        Self::Warning(format!("{} is left out: {}.", directory.display(), Refusal::BroadDirectory))
+    }
+
     /// A line of our own among the thoughts.
     pub fn aside(text: &str) -> Self {
         Self::Thought(format!("\n{text}\n"))

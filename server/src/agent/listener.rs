@@ -76,5 +76,5 @@ pub enum EditorRequest {
     ReleaseTerminal(wire::ReleaseTerminalRequest),
 }
 
-/// The editor's result, which only the agent reads. `None` when the editor has gone.
+/// The editor's result, which only the agent reads. `None` when the editor has gone, or does not serve that file.
 pub type EditorReply = Option<Result<Value, agent_client_protocol::Error>>;

@@ -61,7 +61,7 @@ pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool, disk: Disk)
         };
         let description = head.description.as_deref().or(body.trim().lines().next()).unwrap_or_default();
         Some(PromptFile {
-            command: SlashCommand::new(&name, description, Harmless::Always),
+            command: SlashCommand { takes_context: true, ..SlashCommand::new(&name, description, Harmless::Always) },
             body: body.trim().to_owned(),
         })
     };

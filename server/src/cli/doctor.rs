@@ -77,8 +77,7 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
     report("ok", "port", &format!("omp-acp answers on {address}"));
     report("ok", "secret", &secret.to_string_lossy());
 
-    let shim = std::env::current_exe().ok().map(|own| own.with_file_name("omp-acp-shim")).filter(|shim| shim.exists());
-    let shim = first_line(Command::new(shim.unwrap_or("omp-acp-shim".into())).arg("--version"));
+    let shim = first_line(Command::new(super::editor::shim().map_err(broken("versions"))?).arg("--version"));
     match shim.as_deref().and_then(|line| line.strip_prefix("omp-acp-shim ")) {
         _ if status.version != VERSION => {
             return Err(Broken(
@@ -94,10 +93,7 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
             ));
         }
         None => {
-            return Err(Broken(
-                "versions",
-                "omp-acp-shim is neither beside this program nor on PATH. Install it".to_owned(),
-            ));
+            return Err(Broken("versions", "omp-acp-shim does not run. Install it again".to_owned()));
         }
     }
 

@@ -6,6 +6,7 @@ mod arguments;
 mod ask;
 mod client;
 mod doctor;
+mod editor;
 mod generate;
 mod serve;
 mod service;
@@ -72,6 +73,8 @@ enum Command {
     Status(status::Arguments),
     /// Check each link from editor to model, and say how to mend the first that is broken
     Doctor(Address),
+    /// Print an editor's settings, with the real path and port
+    Editor(editor::Arguments),
     /// Keep the daemon running as a systemd or launchd user service
     #[command(subcommand)]
     Service(service::Action),
@@ -98,6 +101,7 @@ pub fn run() -> ExitCode {
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
         Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
+        Some(Command::Editor(arguments)) => editor::run(arguments),
         Some(Command::Service(action)) => service::run(action),
         Some(Command::Generate { directory }) => generate::run(Cli::command(), &directory),
         None if cli.setup => block_on(Level::ERROR, setup::run(cli.agent)),

@@ -124,7 +124,7 @@ impl Greeting {
         let variables = theirs.environment.iter().filter_map(|(name, value)| bytes(name).zip(bytes(value)));
         Some(Admitted {
             peer: Peer::Owner,
-            environment: server.environment.clone().with(variables),
+            environment: server.environment.with_editors(variables),
             memos: theirs.memos,
         })
     }

@@ -72,7 +72,7 @@ pub fn spawn(
     program: Program,
     GuardSocket(guard, guard_end): GuardSocket,
     context: &Arc<RuntimeContext>,
-    explain: fn(&str) -> Option<RuntimeError>,
+    explain: impl FnOnce(&str) -> Option<RuntimeError> + Send + 'static,
 ) -> io::Result<Pipes> {
     guard.set_nonblocking(true)?;
     let (lifeline_end, lifeline) = io::pipe()?;

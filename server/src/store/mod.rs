@@ -6,7 +6,7 @@ mod disk;
 mod record;
 
 pub use self::disk::{Disk, Stamp, about, blocking};
-pub use self::record::Record;
+pub use self::record::{Directories, Record};
 use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;

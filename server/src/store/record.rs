@@ -27,15 +27,34 @@ pub struct Record {
     pub mode: Authority,
     /// Chosen since the last turn, so not in the agent's file yet.
     pub chosen: Choice,
+    /// Where the editor opened it. A command may have moved it since.
     pub cwd: String,
+    /// `None` until it has had more than one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub directories: Option<Directories>,
     /// Whether the thread has had a turn, which is told by the record's folder.
     #[serde(skip)]
     pub is_used: bool,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Directories {
+    /// By `/add-dir`. They belong to the thread, and not to an editor.
+    pub added: Vec<PathBuf>,
+    /// All that its last turn had, for the list.
+    pub last: Vec<PathBuf>,
+}
+
 impl Record {
     pub fn new(mode: Authority, cwd: &Path, is_used: bool) -> Self {
-        Self { version: VERSION, mode, chosen: Choice::default(), cwd: cwd.to_string_lossy().into_owned(), is_used }
+        Self {
+            version: VERSION,
+            mode,
+            chosen: Choice::default(),
+            cwd: cwd.to_string_lossy().into_owned(),
+            directories: None,
+            is_used,
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use super::turn::{Job, Phase};
 use super::{Attachment, Fault, Thread, Threads};
 use crate::agent::{Activity, Answer, Catalog, Choice, Event, Signal, Snapshot, ToolCall};
 use crate::pool::RuntimeId;
-use crate::store::{Record, Stamp, blocking};
+use crate::store::{Directories, Record, Stamp, blocking};
 
 type Reply<T> = oneshot::Sender<T>;
 
@@ -75,6 +75,10 @@ pub enum Message {
 pub enum Change {
     Mode(Authority),
     Choose(Choice),
+    /// The project has been renamed.
+    Reopen(PathBuf),
+    /// A command has changed the working directory, or the added ones.
+    Directories(PathBuf, Directories),
 }
 
 struct Actor {
@@ -201,6 +205,15 @@ impl Actor {
                 let record = self.store(move |record| record.mode = mode).await?;
                 self.state.change_settings(|settings| settings.mode = mode);
                 record
+            }
+            Change::Reopen(cwd) => {
+                let named = cwd.to_string_lossy().into_owned();
+                self.store(|record| record.cwd = named).await.inspect(|_| self.state.move_to(cwd))?
+            }
+            Change::Directories(cwd, directories) => {
+                let stored = self.store(|record| record.directories = Some(directories)).await;
+                self.state.move_to(cwd);
+                stored?
             }
             Change::Choose(choice) => self.store(|record| record.chosen = choice.or(&record.chosen)).await?,
         };

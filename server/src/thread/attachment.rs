@@ -23,6 +23,15 @@ pub struct Client {
     pub environment: Arc<Environment>,
     pub services: Services,
     pub questions: bool,
+    pub shows: Shows,
+}
+
+/// The kinds of update that an editor takes beyond those that all do.
+#[derive(Clone, Copy, Default)]
+pub struct Shows {
+    pub notices: bool,
+    pub compaction: bool,
+    pub terminal_output: bool,
 }
 
 /// An editor, as a thread sees it.

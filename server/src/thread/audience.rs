@@ -62,7 +62,7 @@ impl Audience {
         match event {
             Event::ToolStarted(call) if self.open_tools.contains(&call.id) => return false,
             Event::ToolStarted(call) => self.open_tools.push(call.id.clone()),
-            Event::ToolProgress { id, .. } => return self.open_tools.contains(id),
+            Event::ToolProgress { id, .. } | Event::ToolAllowed(id) => return self.open_tools.contains(id),
             Event::ToolEnded(result) => return self.open_tools.extract_if(.., |id| *id == result.id).count() > 0,
             Event::Title(title) => return self.title.replace(title.clone()).as_ref() != Some(title),
             Event::Usage(usage) => self.usage = Some(*usage),

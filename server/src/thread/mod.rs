@@ -17,7 +17,7 @@ mod state;
 mod tests;
 mod turn;
 
-pub use self::attachment::{Attached, Attachment, Client, Editor, Reply};
+pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
 pub use self::fault::Fault;
 pub use self::registry::Threads;
 pub use self::settings::Setting;

@@ -55,10 +55,14 @@ impl Threads {
         if mode.is_confined() && self.pool.host.launcher.arguments.is_some() {
             return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
         }
-        let (home, mut more) = (client.environment.home(), more.to_vec());
+        let (home, mut more, roots) = (client.environment.home(), more.to_vec(), self.roots.clone());
         let (home, place) = blocking(move |disk| {
-            more.retain(|directory| disk.exists(directory));
-            Ok::<_, Fault>((disk.resolve(&home), Place::new(real_directory(&cwd, disk)?, more, disk)))
+            let home = disk.resolve(&home);
+            // Read-only goes on without a directory that is too broad for it.
+            more.retain(|path| {
+                disk.exists(path) && directory::admit(path, mode, &home, &roots) != Err(Refusal::BroadDirectory)
+            });
+            Ok::<_, Fault>((home, Place::new(real_directory(&cwd, disk)?, more, disk)))
         })
         .await?;
         place
@@ -137,7 +141,10 @@ impl Threads {
     }
 
     pub async fn delete(self: &Arc<Self>, client: &Client, id: &str) -> Result<(), Fault> {
-        let thread = self.open(client, id).await?;
+        let thread = match self.open(client, id).await {
+            Err(Fault::Refused(Refusal::UnknownThread, _)) => return self.remove_record(id).await,
+            opened => opened?,
+        };
         thread.send(Message::DetachAll);
         thread.cancel();
         thread.ask(Message::WhenIdle).await?;
@@ -146,12 +153,16 @@ impl Threads {
             runtime.context.exited().await;
         }
         self.open.locked().remove(id);
-        let (store, id) = (self.pool.host.store.clone(), id.to_owned());
-        let wanted = id.clone();
+        let wanted = id.to_owned();
         self.history(client, move |history| {
             history.find(&wanted)?.map_or(Ok(()), |stored| history.delete(&stored.file))
         })
         .await?;
+        self.remove_record(id).await
+    }
+
+    async fn remove_record(&self, id: &str) -> Result<(), Fault> {
+        let (store, id) = (self.pool.host.store.clone(), id.to_owned());
         blocking(move |disk| store.remove_record(&id, disk)).await.map_err(Fault::Store)
     }
 
@@ -193,7 +204,7 @@ impl Threads {
         open
     }
 
-    async fn record(&self, id: &str) -> Option<Record> {
+    pub(super) async fn record(&self, id: &str) -> Option<Record> {
         let (store, id) = (self.pool.host.store.clone(), id.to_owned());
         blocking(move |disk| store.record(&id, disk)).await
     }

@@ -1,6 +1,6 @@
 //! What an editor asks of a thread. Whatever is slow happens here, in the editor's own task.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
@@ -8,19 +8,43 @@ use tokio_util::sync::CancellationToken;
 
 use super::actor::Change;
 use super::turn::{Job, Work};
-use super::{Attached, Attachment, Client, Fault, Message, Outcome, Setting, Thread};
+use super::{Attached, Attachment, Client, Fault, Message, Outcome, Setting, Thread, View};
 use crate::agent::{Event, Prompt};
 use crate::pool::slots::State;
+use crate::store::blocking;
 
 impl Thread {
     /// Finds out what the thread can be offered, starting a runtime if none is ready.
-    pub async fn prepare(&self, client: &Client, more_directories: &[PathBuf]) -> Result<(), Fault> {
+    /// Returns the directories that it goes without.
+    pub async fn prepare(&self, client: &Client, more_directories: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
         let (view, pool) = (self.view().await?, &self.threads.pool);
-        let spec = self.threads.spec(client, view.cwd, more_directories, view.settings.mode).await?;
+        let spec = self
+            .threads
+            .spec(client, view.cwd, &view.settings.directories(more_directories), view.settings.mode)
+            .await?;
+        let left_out =
+            more_directories.iter().filter(|directory| !spec.place.more.contains(directory)).cloned().collect();
         if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.catalog.models.is_empty() {
             self.send(Message::Catalog(pool.catalog(client.id, spec).await?));
         }
-        Ok(())
+        Ok(left_out)
+    }
+
+    /// An editor may find the thread where it works, where it was opened before it moved, or where its project is now.
+    pub async fn expect_in(&self, client: &Client, cwd: &Path) -> Result<(), Fault> {
+        let View { cwd: own, file, is_running, .. } = self.view().await?;
+        if own == cwd {
+            return Ok(());
+        }
+        let (threads, looked_at) = (&self.threads, own.clone());
+        if is_running || blocking(move |disk| disk.exists(&looked_at)).await {
+            let was_opened_here = threads.record(&self.id).await.is_some_and(|record| Path::new(&record.cwd) == cwd);
+            return was_opened_here.then_some(()).ok_or(Refusal::OtherDirectory).map_err(Fault::about(own));
+        }
+        threads.spec(client, cwd.to_owned(), &[], self.view().await?.settings.mode).await?;
+        let new = cwd.to_owned();
+        threads.history(client, move |history| file.map_or(Ok(()), |file| history.relocate(&file, &new))).await?;
+        self.ask(|reply| Message::Change(Change::Reopen(cwd.to_owned()), reply)).await?
     }
 
     pub(super) async fn rename(&self, client: &Client, title: String) -> Result<(), Fault> {
@@ -69,11 +93,15 @@ impl Attached {
     }
 
     pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {
-        let (thread, Attachment { client, more_directories, .. }) = (&self.thread, &*self.attachment);
+        let (thread, Attachment { client, editor, more_directories, .. }) = (&self.thread, &*self.attachment);
         let view = thread.view().await?;
         let change = if setting == Setting::Mode {
             let mode = client.caller.choose_mode(value).map_err(Fault::about(value))?;
-            thread.threads.spec(client, view.cwd, more_directories, mode).await?;
+            let place = thread.threads.spec(client, view.cwd, more_directories, mode).await?.place;
+            more_directories
+                .iter()
+                .filter(|directory| !place.more.contains(directory))
+                .for_each(|directory| editor.show(&Event::left_out(directory)));
             Change::Mode(mode)
         } else {
             if view.settings.catalog.models.is_empty() {

@@ -5,19 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::actor::Change;
 use super::listener::ThreadListener;
 use super::state::{End, Start};
 use super::turn::{Phase, Work};
 use super::{Attachment, Fault, Message, Thread};
-use crate::agent::{Activity, Choice, Event, Opening, Prompt, RuntimeError, Services};
+use crate::agent::{Activity, Choice, Event, Opening, Prompt, RuntimeError, Services, Spec};
 use crate::pool::slots::State;
 use crate::pool::{Lease, Runtime, User};
-use crate::store::blocking;
+use crate::store::{Directories, blocking};
 use crate::util::Locked;
 
 /// How often a running turn checks that its runtime is still at work.
@@ -61,7 +63,8 @@ impl Run {
             match work {
                 Work::Prompt(prompt) => {
                     self.name_after(&prompt).await?;
-                    runtime.driver().await?.prompt(&prompt).await?;
+                    let driver = runtime.driver().await?;
+                    driver.prompt(&prompt.with_command_first(&driver.catalog())).await?;
                 }
                 Work::Report(_, go_ahead) => drop(go_ahead),
             }
@@ -72,7 +75,37 @@ impl Run {
             None => self.interrupt(runtime).await,
         };
         *runtime.left_file.locked() = blocking(move |disk| disk.stamp(&file).map(|stamp| (file, stamp))).await;
+        if let Some(activity) = &activity {
+            self.follow_directories(runtime, activity).await?;
+        }
         Ok(activity)
+    }
+
+    /// Keeps what a command has done to the thread's directories.
+    async fn follow_directories(&self, runtime: &Runtime, activity: &Activity) -> Result<(), Fault> {
+        let Spec { place, confined, .. } = &*runtime.startup.spec;
+        let Some(cwd) = activity.cwd.clone() else { return Ok(()) };
+        let known = self.thread.view().await?.settings.directories;
+        if cwd != place.cwd {
+            // The pool would give it the next thread of the directory that it has left.
+            self.abandon(runtime).await;
+        } else if activity.directories.is_empty() && known.is_none() {
+            return Ok(());
+        }
+        let listed = activity.directories.clone();
+        let (cwd, last): (_, Vec<_>) =
+            blocking(move |disk| (disk.resolve(&cwd), listed.iter().map(|path| disk.resolve(path)).collect())).await;
+        let added =
+            last.iter().filter(|directory| !self.attachment.more_directories.contains(directory)).cloned().collect();
+        // What a confined runtime says does not widen where it may read.
+        let now = Directories {
+            added: if *confined { known.clone().map(|known| known.added).unwrap_or_default() } else { added },
+            last,
+        };
+        if cwd == place.cwd && known.as_ref() == Some(&now) {
+            return Ok(());
+        }
+        self.thread.ask(|reply| Message::Change(Change::Directories(cwd, now), reply)).await?
     }
 
     /// `None` for a report whose runtime has gone. The choice is the user's since the last turn.
@@ -87,7 +120,10 @@ impl Run {
         let mcp_servers = if mode.is_confined() { Vec::new() } else { attachment.mcp_servers.clone() };
         let lease = match work {
             Work::Prompt(_) => {
-                let spec = thread.threads.spec(client, view.cwd, &attachment.more_directories, mode).await?;
+                let spec = thread
+                    .threads
+                    .spec(client, view.cwd, &view.settings.directories(&attachment.more_directories), mode)
+                    .await?;
                 pool.lease(
                     User { client: client.id, thread: thread.id.clone(), mcp_servers: mcp_servers.clone() },
                     spec,
@@ -114,6 +150,7 @@ impl Run {
             thread: thread.id.clone(),
             is_current: left_file.is_some() && left_file == view.file.clone().zip(stamp)
                 || matches!(work, Work::Report(_, None)),
+            keeps_directories: view.settings.directories.is_none(),
             choice: view.settings.to_apply(),
             // One that was given while there was no file to put it in.
             title: view.title.filter(|_| view.file.is_none()),
@@ -130,7 +167,7 @@ impl Run {
     /// The agent has no lock of its own, and of two turns at once it would keep only one.
     async fn lock(&self) -> Result<File, Fault> {
         let mut notice =
-            Some(Event::aside("Another omp-acp process is running a turn on this thread. This one follows it."));
+            Some(Event::warning("Another omp-acp process is running a turn on this thread. This one follows it."));
         loop {
             let (store, id) = (self.thread.threads.pool.host.store.clone(), self.thread.id.clone());
             if let Some(lock) = blocking(move |disk| store.try_lock_turn(&id, disk)).await.map_err(Fault::Store)? {

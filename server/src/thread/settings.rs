@@ -1,5 +1,6 @@
 //! A thread's own model, thinking level and mode.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
@@ -7,6 +8,7 @@ use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::thinking;
 
 use crate::agent::{Catalog, Choice, Model, Options, SlashCommand};
+use crate::store::Directories;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setting {
@@ -23,11 +25,12 @@ pub struct Settings {
     /// What the agent's file says.
     pub stored: Choice,
     pub catalog: Arc<Catalog>,
+    pub directories: Option<Directories>,
 }
 
 impl Settings {
     pub fn new(mode: Authority) -> Self {
-        Self { mode, chosen: Choice::default(), stored: Choice::default(), catalog: Arc::default() }
+        Self { mode, chosen: Choice::default(), stored: Choice::default(), catalog: Arc::default(), directories: None }
     }
 
     /// What the next turn will use.
@@ -39,6 +42,11 @@ impl Settings {
             return wanted;
         };
         with_model(model, &wanted)
+    }
+
+    /// An editor's own, then the thread's.
+    pub fn directories(&self, editors: &[PathBuf]) -> Vec<PathBuf> {
+        editors.iter().chain(self.directories.iter().flat_map(|own| &own.added)).cloned().collect()
     }
 
     pub fn options(&self) -> Options {

@@ -14,7 +14,7 @@ use super::log::Log;
 use super::settings::Settings;
 use super::turn::{Job, Outcome, Phase, Questions, Turn, Work};
 use super::{Attachment, Fault};
-use crate::agent::{Activity, Answer, Catalog, Event, Signal, Snapshot, ToolCall};
+use crate::agent::{Activity, Answer, Catalog, Event, RuntimeError, Signal, Snapshot, ToolCall};
 use crate::pool::{ClientId, RuntimeId};
 use crate::store::Record;
 
@@ -150,8 +150,13 @@ impl State {
     /// Takes in the stored record, which another process may have changed. Only a user raises the mode.
     pub fn follow_record(&mut self, record: Record) {
         self.change_settings(|settings| {
-            (settings.mode, settings.chosen) = (settings.mode.min(record.mode), record.chosen)
+            settings.mode = settings.mode.min(record.mode);
+            (settings.chosen, settings.directories) = (record.chosen, record.directories);
         });
+    }
+
+    pub fn move_to(&mut self, cwd: PathBuf) {
+        self.cwd = cwd;
     }
 
     pub fn found_file(&mut self, file: PathBuf) {
@@ -283,6 +288,7 @@ impl State {
             self.show(Event::Text(note + &advice.map(|advice| format!("\n{advice}\n")).unwrap_or_default()));
         }
         self.show(Event::Pause);
+
         let mut model = self.settings.choice().model;
         if let Ok(Some(Activity { choice, title, usage, .. })) = &worked {
             model.clone_from(&choice.model);
@@ -295,13 +301,15 @@ impl State {
                 .for_each(|event| self.show(event));
         }
         let Doing::Turn(turn) = std::mem::replace(&mut self.doing, Doing::Idle) else { return };
-        match (worked.and_then(|_| Ok(turn.outcome(model)?)), turn.reply) {
-            (outcome, Some(reply)) => drop(reply.send(outcome)),
-            (Err(fault), None) => {
-                [Event::Text(format!("\n\n{fault}\n")), Event::Pause].into_iter().for_each(|event| self.show(event))
-            }
-            (Ok(_), None) => {}
+        let outcome = worked.and_then(|_| Ok(turn.outcome(model)?));
+        // An editor answers an error about credentials with a login form of its own, and drops the reason.
+        if let Err(fault) = &outcome
+            && (turn.reply.is_none()
+                || matches!(fault, Fault::Runtime(RuntimeError::Credentials(_) | RuntimeError::NoModel)))
+        {
+            [Event::Text(format!("\n\n{fault}\n")), Event::Pause].into_iter().for_each(|event| self.show(event));
         }
+        turn.reply.map(|reply| reply.send(outcome));
         if goes_on {
             self.doing = Doing::Background(turn.questions);
         }
@@ -325,7 +333,11 @@ impl State {
 
     /// What must happen before this call runs. `None` if nothing.
     pub fn propose(&mut self, call: &Arc<ToolCall>, rules: UserRules) -> Option<(Approval, CancellationToken)> {
-        let approval = Some(self.decide(call, rules)).filter(|approval| *approval != Approval::Run)?;
+        let approval = self.decide(call, rules);
+        if approval == Approval::Run {
+            self.show(Event::ToolAllowed(call.id.clone()));
+            return None;
+        }
         // A subagent's call is in no stream.
         self.show(Event::ToolStarted(call.clone()));
         Some((approval, self.open_question()))
@@ -353,8 +365,10 @@ impl State {
             Approval::Refuse(refusal) if self.settings.mode.is_confined() => Err(refusal),
             _ => Ok(()),
         });
-        if let (Err(refusal), Some(turn)) = (verdict, self.turn_mut()) {
-            turn.refuse(refusal, call.title.clone());
+        match (verdict, self.turn_mut()) {
+            (Ok(()), _) => self.show(Event::ToolAllowed(call.id.clone())),
+            (Err(refusal), Some(turn)) => turn.refuse(refusal, call.title.clone()),
+            (Err(_), None) => {}
         }
         verdict
     }

@@ -208,6 +208,7 @@ impl Model {
             environment,
             services,
             questions: false,
+            shows: Default::default(),
         });
         let attachment = Arc::new(Attachment { client, editor: screen.clone(), more_directories, mcp_servers, left });
         self.state.attach(attachment.clone(), true);

@@ -51,7 +51,9 @@ impl Questions {
     /// The token fires when the question is withdrawn. Whoever asks fires it when it is done.
     pub fn open(&mut self) -> CancellationToken {
         self.0.retain(|question| !question.is_cancelled());
-        self.0.push_mut(CancellationToken::new()).clone()
+        let question = CancellationToken::new();
+        self.0.push(question.clone());
+        question
     }
 }
 

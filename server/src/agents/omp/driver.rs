@@ -26,9 +26,8 @@ pub struct OmpDriver {
 pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
     let launch = launch::prepare(omp, &context, socket.inode()?).await?;
-    let explain = |words: &str| {
-        (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
-    };
+    let agent = context.startup.files.agent.clone();
+    let explain = move |words: &str| explain(words, &agent);
     let pipes = process::spawn(launch.program, socket, &context, explain)?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
     tokio::select! {
@@ -87,7 +86,7 @@ impl Driver for OmpDriver {
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         let opened: Opened =
             self.link.guard.call(Open { opening, more_directories: &self.link.startup().spec.place.more }).await?;
-        opened.problems.iter().for_each(|problem| self.link.context.signal(Signal::Show(Event::aside(problem))));
+        opened.problems.iter().for_each(|problem| self.link.context.signal(Signal::Show(Event::warning(problem))));
         Ok(opened.file)
     }
 
@@ -116,4 +115,16 @@ impl Driver for OmpDriver {
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
         self.link.guard.call(json!({"type": "fork", "file": file.to_string_lossy()})).await
     }
+}
+
+/// What OMP's last words mean.
+fn explain(words: &str, agent: &Path) -> Option<RuntimeError> {
+    if let Some((id, rest)) =
+        words.split_once("Failed to load config file ").and_then(|(_, rest)| rest.split_once(", "))
+    {
+        let lines = rest.lines().enumerate().take_while(|(index, line)| *index == 0 || line.starts_with("  - "));
+        let fault = lines.map(|(_, line)| line.trim()).collect::<Vec<_>>().join(" ");
+        return Some(RuntimeError::Configuration { file: agent.join(format!("{id}.yml")), fault });
+    }
+    (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
 }

@@ -21,6 +21,9 @@ pub static TOOLS: Tools = Tools {
         },
     ],
     readings,
+    terminal_only: "agents branch btw cleanse clear collab copy debug delete exit extensions fork git goal \
+        guided-goal hotkeys hub join leave live login logout loop new omfg open pause plan plan-review \
+        providers q queue quit restart resume rewind settings setup status tan tree vibe",
     commands: harmless,
 };
 

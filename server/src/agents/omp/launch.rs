@@ -25,7 +25,7 @@ macro_rules! embedded {
     ($($name:literal)*) => { [pi_rpc::CHANNEL, pi_rpc::GLOBALS, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
 }
 
-const GUARD: [(&str, &str); 13] = embedded!("approval.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
+const GUARD: &[(&str, &str)] = &embedded!("approval.ts" "buffers.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
 
 pub struct Launch {
     pub program: Program,
@@ -38,7 +38,7 @@ pub struct Launch {
 pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Result<Launch, RuntimeError> {
     let (host, Startup { spec, executable, credentials, empty, .. }) = (&omp.host, &*context.startup);
     let store = host.store.clone();
-    let guard = blocking(move |disk| store.install(&GUARD, disk)).await?.join("omp/guard");
+    let guard = blocking(move |disk| store.install(GUARD, disk)).await?.join("omp/guard");
     let environment = omp.environment(&spec.environment);
     let usual = if spec.confined {
         let flags = ["--mode", "rpc", "--no-lsp", "--tools", &TOOLS.names(), "--config"].map(OsString::from);

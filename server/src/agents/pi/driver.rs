@@ -90,9 +90,9 @@ impl PiDriver {
             false => Some("pi has no MCP".to_owned()),
         };
         if let Some(problem) = problem {
-            self.link
-                .context
-                .signal(Signal::Show(Event::aside(&format!("The editor's MCP servers are not available: {problem}"))));
+            self.link.context.signal(Signal::Show(Event::warning(&format!(
+                "The editor's MCP servers are not available: {problem}"
+            ))));
         }
     }
 }

@@ -28,6 +28,8 @@ pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_A
 /// Unlike OMP's, its `find` only lists names.
 static TOOLS: Tools = Tools {
     readings,
+    terminal_only: "changelog clone copy fork hotkeys import login logout model new quit reload resume scoped-models \
+        settings share tree trust",
     commands: |_| omp_acp_policy::commands::Harmless::Never,
     list: &[
         Tool { name: "read", reach: Reach::Opens, arguments: &["offset", "limit"] },

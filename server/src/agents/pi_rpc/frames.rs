@@ -1,5 +1,7 @@
 //! What OMP and pi write on stdout and in their session files, as far as we read it.
 
+use std::path::PathBuf;
+
 use agent_client_protocol::v1::schema as wire;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -195,6 +197,7 @@ pub enum Entry {
         cwd: String,
         title: String,
         version: Option<u32>,
+        additional_directories: Vec<PathBuf>,
     },
     SessionInfo {
         name: Option<String>,

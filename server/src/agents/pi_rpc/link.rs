@@ -104,6 +104,18 @@ impl Link {
         struct Accepted {
             agent_invoked: Option<bool>,
         }
+        let name = omp_acp_policy::commands::name(&command.message).unwrap_or_default();
+        let is_offered = self
+            .catalog()
+            .commands
+            .iter()
+            .any(|known| known.name == name || known.aliases.iter().any(|alias| alias == name));
+        if !is_offered && self.tools.terminal_only.split_whitespace().any(|known| known == name) {
+            self.context.say(&format!(
+                "`/{name}` works only in the agent's own terminal. `omp-acp --terminal-login` opens that."
+            ));
+            return Ok(());
+        }
         match self.rpc.call(command).await {
             Err(RuntimeError::Failed(reason)) => return Err(messages::failure(&reason, None)),
             Ok(Some(Accepted { agent_invoked: Some(false) })) => self.context.signal(Signal::Ended),

@@ -44,7 +44,8 @@ pub fn slash_commands(commands: Vec<super::frames::Command>, built_in: fn(&str) 
             _ if name.starts_with("skill:") => Harmless::Always,
             _ => built_in(&name),
         };
-        SlashCommand { name, aliases, description, hint: input.map(|input| input.hint), harmless }
+        let takes_context = name.starts_with("skill:") || !["builtin", ""].contains(&&*source);
+        SlashCommand { takes_context, name, aliases, description, hint: input.map(|input| input.hint), harmless }
     };
     commands.into_iter().map(command).collect()
 }

@@ -11,7 +11,7 @@ use super::frames::{Block, Frame, Message};
 use super::gate::Tools;
 use super::messages::{failure, finish, plain};
 use super::tools::{self, Change};
-use crate::agent::{Event, Finish, Signal, Tokens};
+use crate::agent::{Compaction, Event, Finish, Signal, Tokens};
 use crate::process::calls::Response;
 
 pub struct Stream {
@@ -32,7 +32,7 @@ impl Stream {
     }
 
     pub fn translate(&mut self, frame: Frame) -> Vec<Signal> {
-        let aside = |text: &str| vec![Signal::Show(Event::aside(text))];
+        let warn = |text: &str| vec![Signal::Show(Event::warning(text))];
         match frame {
             Frame::TextDelta { text } => self.delta(0, Event::Text(text)),
             Frame::ThoughtDelta { text } => self.delta(1, Event::Thought(text)),
@@ -71,18 +71,20 @@ impl Stream {
             }
             Frame::SessionInfoUpdate { title: Some(title) } => vec![Signal::Show(Event::Title(title))],
             Frame::AutoRetryStart { attempt, max_attempts, error_message } => {
-                aside(&format!("Retrying ({attempt} of {max_attempts}): {error_message}"))
+                warn(&format!("Retrying ({attempt} of {max_attempts}): {error_message}"))
             }
-            Frame::RetryFallbackApplied { from, to } => aside(&format!("Falling back from {from} to {to}.")),
-            Frame::CompactionStart => aside("Compacting the conversation."),
-            Frame::CompactionEnd { error_message: Some(error) } => aside(&format!("Compaction failed: {error}")),
-            Frame::Notice { level, message } if level != "info" => aside(&message),
+            Frame::RetryFallbackApplied { from, to } => warn(&format!("Falling back from {from} to {to}.")),
+            Frame::CompactionStart => vec![Signal::Show(Event::Compaction(Compaction::Started))],
+            Frame::CompactionEnd { error_message } => {
+                vec![Signal::Show(Event::Compaction(error_message.map_or(Compaction::Done, Compaction::Failed)))]
+            }
+            Frame::Notice { level, message } if level != "info" => warn(&message),
             Frame::ExtensionError { extension_path, error } => {
-                aside(&format!("The extension {extension_path} failed: {error}"))
+                warn(&format!("The extension {extension_path} failed: {error}"))
             }
             Frame::ExtensionUiRequest(request) if request.method == "notify" => said(&request.message),
             Frame::ExtensionUiRequest(request) if request.widget_lines.iter().any(|line| !line.trim().is_empty()) => {
-                aside(&plain(&request.widget_lines.join("\n")))
+                vec![Signal::Show(Event::aside(&plain(&request.widget_lines.join("\n"))))]
             }
             _ => Vec::new(),
         }

@@ -20,6 +20,7 @@ use crate::store::{Disk, blocking};
 /// No gate stands before it, so its arguments are never looked at.
 pub static TOOLS: Tools = Tools {
     list: &[Tool { name: "read", reach: Reach::Opens, arguments: &[] }],
+    terminal_only: "",
     readings: |_, _, _| Err(Refusal::OutsidePath),
     commands: |_| omp_acp_policy::commands::Harmless::Never,
 };

@@ -3,7 +3,7 @@
 import { resolve } from "node:path";
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
-import { type Editor, onDisk, type Services } from "./editor.ts";
+import type { Editor, Services } from "./editor.ts";
 import { interceptTools, mainSession, type Omp, type Tool } from "./internals.ts";
 
 interface Preview {
@@ -38,8 +38,7 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: E
 
     const cwd = (context?.sessionManager ?? sessionManager).getCwd();
     const paths = changedPaths(tool, input).map((path) => resolve(cwd, path));
-    // A write replaces the editor's buffer. An edit starts from the file.
-    const current = (path: string) => (tool.name === "write" ? editor.text(path) : onDisk(path));
+    const current = (path: string) => editor.text(path);
     const read = () => Promise.all(paths.map(async (path) => ({ path, old: await current(path) })));
     const diffs =
       userRules.byRules === "prompt" && tool.name === "edit" ? await foresee(tool, call, input, cwd, paths) : {};
@@ -55,7 +54,9 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: E
     try {
       editor.offer(await unlessAborted(daemon.call<Services>("approve", proposal), signal));
       const before = await read();
-      const result = await run(context && { ...context, acpApprovedArgs: structuredClone(input) });
+      const approved = () => run(context && { ...context, acpApprovedArgs: structuredClone(input) });
+      const isCommand = paths.length === 0 && !userRules.onlyReads;
+      const result = await (isCommand ? editor.buffers.during(approved) : editor.change(tool.name, files, approved));
       await finish(result, await Promise.all(before.map(async (file) => ({ ...file, new: await current(file.path) }))));
       return result;
     } catch (error) {

@@ -3,6 +3,8 @@
 import type { ClientBridge, ClientBridgeTerminalHandle } from "@oh-my-pi/pi-coding-agent/session/client-bridge";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 
+import { Buffers, digest } from "./buffers.ts";
+
 export interface Services {
   readTextFile: boolean;
   writeTextFile: boolean;
@@ -12,27 +14,95 @@ export interface Services {
 export class Editor implements ClientBridge {
   readonly capabilities: Services = { readTextFile: false, writeTextFile: false, terminal: false };
 
+  readonly buffers = new Buffers();
+  /** The version of each file that the model last read or wrote. */
+  readonly #shown = new Map<string, string>();
+  /** OMP reads these back from the disk as soon as they are written. */
+  readonly #editing = new Set<string>();
+
   constructor(private readonly daemon: Daemon) {}
 
   offer(services: Services): void {
     Object.assign(this.capabilities, services);
   }
 
-  /** What the user sees of a file: its buffer, or else the file. */
+  /** The newer version of a file. */
   async text(path: string): Promise<string | null> {
-    const saved = await onDisk(path);
-    return saved !== null && this.capabilities.readTextFile ? this.readTextFile({ path }).catch(() => saved) : saved;
+    return (await this.#versions(path)).text;
   }
 
   /** OMP reads the file itself when this fails. */
-  async readTextFile(params: object): Promise<string> {
-    return (await this.#use<{ content: string }>("fs/read_text_file", params)).content;
+  async readTextFile({ path, line = 1, limit = Infinity }: { path: string; line?: number; limit?: number }) {
+    const { text } = await this.#versions(path);
+    if (text === null) throw new Error("the editor does not have it");
+    this.#shown.set(path, digest(text));
+    return text
+      .split(/(?<=\n)/)
+      .slice(line - 1, line - 1 + limit)
+      .join("");
   }
 
-  async writeTextFile(params: { path: string; content: string }): Promise<void> {
-    // The write was allowed, so it is not lost with the editor.
-    const reply = await this.#call("fs/write_text_file", params);
-    if (reply === null) await Bun.write(params.path, params.content);
+  /**
+   * Runs a `write` or an `edit` of files that were `old` when it was allowed, without losing unsaved text.
+   * An edit starts from the disk, so that is given the buffer's text first.
+   */
+  async change<T>(tool: string, files: { path: string; old: string | null }[], run: () => Promise<T>): Promise<T> {
+    const saved = new Map<string, [string, string]>();
+    try {
+      for (const { path, old } of files) {
+        let now = await this.#versions(path);
+        if (now.relation === "conflict") now = await Bun.sleep(500).then(() => this.#versions(path));
+        const { relation, disk, text } = now;
+        if (relation === "conflict")
+          throw new Error(
+            `${path} has changed on disk, and the editor has another version. Ask the user to save or reload it.`,
+          );
+        if (relation !== "unsaved" || disk === null || text === null) continue;
+        if (tool === "write" && (text !== old || (this.#shown.get(path) ?? digest(text)) !== digest(text))) {
+          throw new Error(`${path} has unsaved changes that you have not seen. Read it again.`);
+        }
+        if (tool === "edit") {
+          saved.set(path, [disk, disk.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text]);
+          await Bun.write(path, saved.get(path)?.[1] ?? text);
+          this.buffers.supersede(path);
+        }
+      }
+      for (const { path } of tool === "edit" ? files : []) this.#editing.add(path);
+      return await run();
+    } finally {
+      for (const { path } of files) this.#editing.delete(path);
+      // An edit that came to nothing leaves the user's text unsaved, as it was.
+      for (const [path, [disk, buffer]] of saved) {
+        if ((await onDisk(path)) === buffer) await Bun.write(path, disk).then(() => this.buffers.forget(path));
+      }
+    }
+  }
+
+  async writeTextFile({ path, content }: { path: string; content: string }): Promise<void> {
+    const before = await this.#versions(path);
+    const reply = await this.#call("fs/write_text_file", { path, content });
+    this.buffers.supersede(path);
+    this.#shown.set(path, digest(content));
+    if (reply !== null && (await onDisk(path)) !== before.disk) return;
+    const isInBuffer = reply !== null && digest((await this.#buffer(path)) ?? `not ${content}`) === digest(content);
+    // The write was allowed, so it is not lost with an editor that has gone or does not hold this file.
+    if (!isInBuffer || before.disk === null || this.#editing.has(path)) await Bun.write(path, content);
+    else this.buffers.forget(path);
+  }
+
+  async #buffer(path: string): Promise<string | null> {
+    if (!this.capabilities.readTextFile) return null;
+    return this.#use<{ content?: string }>("fs/read_text_file", { path }).then(
+      ({ content }) => content ?? null,
+      () => null,
+    );
+  }
+
+  async #versions(path: string) {
+    const disk = await onDisk(path);
+    const buffer = disk === null ? null : await this.#buffer(path);
+    const relation = disk === null || buffer === null ? "same" : this.buffers.relate(path, disk, buffer);
+    return { relation, disk, text: relation === "unsaved" ? buffer : disk };
   }
 
   async createTerminal(params: object): Promise<ClientBridgeTerminalHandle> {

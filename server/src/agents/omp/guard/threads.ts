@@ -19,6 +19,7 @@ interface Opening {
   thread: string;
   file: string | null;
   isCurrent: boolean;
+  keepsDirectories: boolean;
   choice: Choice;
   title: string | null;
   services: Services;
@@ -39,11 +40,11 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
   daemon.serve("open", async (opening: Opening) => {
     editor.offer(opening.services);
     const isFirst = !servers;
+    const broken = session.modelRegistry.getError();
     servers ??= connectServers(omp, session, opening.mcpServers);
     const problems = await servers;
     const file = opening.file ?? createFile(omp, history.getCwd(), opening.thread);
-    const isMidTurn = session.isStreaming && history.getSessionId() === opening.thread;
-    if (!opening.isCurrent && !isMidTurn) {
+    if (history.getSessionId() !== opening.thread || !(opening.isCurrent || session.isStreaming)) {
       const switched = await session.switchSession(file, { preserveLocalCwd: true });
       if (!switched || history.getSessionId() !== opening.thread) throw new Error(`OMP could not open ${file}`);
     }
@@ -53,11 +54,16 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     const headers = session.model && (await session.modelRegistry.resolveModelHeaders(session.model));
     if (headers) await daemon.call("headers", { headers });
     if (opening.title) await session.setSessionName(opening.title, "user");
-    if (opening.moreDirectories.some((directory) => !history.getAdditionalDirectories().includes(directory))) {
-      await history.setAdditionalDirectories(opening.moreDirectories);
+    const stored = history.getAdditionalDirectories();
+    const directories = [...new Set([...(opening.keepsDirectories ? stored : []), ...opening.moreDirectories])];
+    if (!Bun.deepEquals(directories, stored)) {
+      await history.setAdditionalDirectories(directories);
       await session.refreshBaseSystemPrompt();
     }
-    return { file, problems: isFirst ? problems : [] };
+    return {
+      file,
+      problems: isFirst ? [...problems, ...(broken ? [`models.yml is not used. ${broken.message}`] : [])] : [],
+    };
   });
 
   daemon.serve("activity", async () => {
@@ -68,6 +74,7 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
       busy,
       background: session.hasPendingAsyncWork(),
       cwd: history.getCwd(),
+      directories: history.getAdditionalDirectories(),
       choice: choiceOf(session),
       title: history.getSessionName() ?? null,
       usage: context

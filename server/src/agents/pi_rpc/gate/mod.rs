@@ -18,6 +18,8 @@ pub struct Tools {
     pub list: &'static [Tool],
     /// Of a path argument, from the working directory and the home directory.
     pub readings: Readings,
+    /// The commands that only the agent's terminal has, with spaces between.
+    pub terminal_only: &'static str,
     /// How each of the agent's own slash commands may be used.
     pub commands: fn(&str) -> omp_acp_policy::commands::Harmless,
 }

@@ -4,13 +4,13 @@
 
 use std::collections::HashMap;
 use std::fs::{DirEntry, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::limits::TITLE_BYTES;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::Titles;
 use super::branch::parse;
@@ -52,8 +52,10 @@ pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
         Some(Entry::Title { title }) => (Some(title), entries.next()),
         first => (None, first),
     };
-    let (id, cwd, title) = match header {
-        Some(Entry::Session { id, cwd, title, .. }) if !id.is_empty() && !cwd.is_empty() => (id, cwd.into(), title),
+    let (id, cwd, title, more_directories) = match header {
+        Some(Entry::Session { id, cwd, title, additional_directories, .. }) if !id.is_empty() && !cwd.is_empty() => {
+            (id, cwd.into(), title, additional_directories)
+        }
         _ => return Err(damaged()),
     };
     let named = if titles == Titles::Entry { last_name(path)? } else { None };
@@ -62,6 +64,7 @@ pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
     Ok(Stored {
         id,
         cwd,
+        more_directories,
         file: path.to_owned(),
         title: title.map(|title| title[..title.floor_char_boundary(TITLE_BYTES)].to_owned()),
         updated,
@@ -76,17 +79,36 @@ pub fn last_name(path: &Path) -> io::Result<Option<String>> {
 }
 
 pub fn rename(path: &Path, title: &str) -> io::Result<()> {
-    let mut file = File::options().read(true).write(true).open(path)?;
+    let file = File::options().read(true).write(true).open(path)?;
     let mut first = Vec::new();
     BufReader::new(&file).read_until(b'\n', &mut first)?;
     let has_slot = matches!(parse(&first), Some(Entry::Title { .. }));
     if has_slot && first.len() == SLOT_BYTES {
         return file.write_all_at(slot(title).as_bytes(), 0);
     }
-    let mut rewritten = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
-    rewritten.write_all(slot(title).as_bytes())?;
-    file.seek(io::SeekFrom::Start(if has_slot { first.len() as u64 } else { 0 }))?;
-    io::copy(&mut Read::by_ref(&mut file), &mut rewritten)?;
+    replace_start(path, slot(title).as_bytes(), if has_slot { first.len() } else { 0 })
+}
+
+pub fn relocate(path: &Path, cwd: &Path) -> io::Result<()> {
+    let (mut lines, mut start, mut replaced) =
+        (BufReader::new(File::open(path)?).split(b'\n').take(FIRST_ENTRIES), Vec::new(), 0);
+    while let Some(line) = lines.next().transpose()? {
+        replaced += line.len() + 1;
+        if let (Some(Entry::Session { .. }), Some(mut header)) = (parse(&line), parse::<Map<String, Value>>(&line)) {
+            header.insert("cwd".to_owned(), cwd.to_string_lossy().into());
+            return replace_start(path, &[start, serde_json::to_vec(&header)?, b"\n".to_vec()].concat(), replaced);
+        }
+        start.extend(line.into_iter().chain([b'\n']));
+    }
+    Err(io::Error::other(format!("{} has no session header", path.display())))
+}
+
+/// Puts `start` in the place of the file's first bytes, in one step.
+fn replace_start(path: &Path, start: &[u8], replaced: usize) -> io::Result<()> {
+    let (mut file, mut rewritten) = (File::open(path)?, tempfile::NamedTempFile::new_in(path.with_file_name(""))?);
+    rewritten.write_all(start)?;
+    file.seek(io::SeekFrom::Start(replaced as u64))?;
+    io::copy(&mut file, &mut rewritten)?;
     rewritten.as_file().sync_all()?;
     rewritten.persist(path).map(drop).map_err(|lost| lost.error)
 }

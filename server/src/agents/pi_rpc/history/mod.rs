@@ -94,6 +94,10 @@ impl History for Files {
         }
     }
 
+    fn relocate(&self, file: &Path, cwd: &Path) -> io::Result<()> {
+        heading::relocate(file, cwd)
+    }
+
     fn delete(&self, file: &Path) -> io::Result<()> {
         fs::remove_file(file)?;
         // Long outputs and subagents' threads are in a folder of the same name.

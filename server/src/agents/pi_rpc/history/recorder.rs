@@ -47,7 +47,7 @@ impl Recorder {
         self.context.signal(signal);
         if let Err(error) = stored {
             self.context
-                .signal(Signal::Show(Event::aside(&format!("This part of the thread could not be stored: {error}"))));
+                .signal(Signal::Show(Event::warning(&format!("This part of the thread could not be stored: {error}"))));
         }
         self.context.keep_pace().await;
     }

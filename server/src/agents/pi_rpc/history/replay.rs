@@ -8,7 +8,7 @@ use base64::Engine;
 
 use super::super::tools;
 use super::branch;
-use crate::agent::{Choice, Content, Event, Snapshot};
+use crate::agent::{Choice, Compaction, Content, Event, Snapshot};
 use crate::agents::pi_rpc::frames::{Block, Entry, Mention};
 use crate::store::Disk;
 
@@ -66,7 +66,7 @@ fn events(entry: Entry, cwd: &Path) -> Vec<Event> {
     let typed = typed_text(&entry).map(|text| Event::User(Content::Text(text)));
     let message = match entry {
         Entry::Message { message } => *message,
-        Entry::Compaction => return vec![Event::aside("The conversation was compacted here.")],
+        Entry::Compaction => return vec![Event::Compaction(Compaction::Earlier)],
         _ => return typed.into_iter().collect(),
     };
     let image = |block| {

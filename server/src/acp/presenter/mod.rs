@@ -1,7 +1,10 @@
 //! Events as ACP updates, with secrets taken out. Live and replayed events both come through here.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+mod terminal;
+mod tools;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
@@ -9,10 +12,11 @@ use omp_acp_policy::authority::{Authority, Caller};
 use omp_acp_policy::redaction::Stream;
 use serde::Serialize;
 
+use self::terminal::ShownTerminal;
 use super::options::config_options;
-use crate::agent::{Event, Host, Location, ToolCall, ToolContent, ToolKind, ToolResult};
+use crate::agent::{Compaction, Event, Host};
 use crate::secrets::Vault;
-use crate::util::fence;
+use crate::thread::Shows;
 
 const TITLE_CHARACTERS: usize = 120;
 
@@ -37,10 +41,25 @@ pub struct Presenter {
     pub terminals: HashSet<String>,
     /// Calls that are shown by one of those terminals.
     in_terminal: HashSet<String>,
+    shows: Shows,
+    /// Commands whose output goes out as a terminal's.
+    commands: HashMap<String, ShownTerminal>,
+    /// With a count, it makes the ids of messages and compactions.
+    pub id_prefix: String,
+    count: u64,
+    /// The id of the message that is being shown: the answer, the thinking and the prompt.
+    messages: [Option<String>; 3],
+    compaction: Option<String>,
 }
 
 impl Presenter {
-    pub fn new(host: Arc<Host>, caller: Caller, spellings: Vec<(PathBuf, PathBuf)>, mode: Authority) -> Self {
+    pub fn new(
+        host: Arc<Host>,
+        caller: Caller,
+        shows: Shows,
+        spellings: Vec<(PathBuf, PathBuf)>,
+        mode: Authority,
+    ) -> Self {
         Self {
             host,
             caller,
@@ -49,10 +68,19 @@ impl Presenter {
             mode,
             terminals: HashSet::new(),
             in_terminal: HashSet::new(),
+            shows,
+            commands: HashMap::new(),
+            id_prefix: uuid::Uuid::now_v7().simple().to_string(),
+            count: 0,
+            messages: Default::default(),
+            compaction: None,
         }
     }
 
     pub fn present(&mut self, event: &Event) -> Vec<Update> {
+        if let Some(aside) = self.as_thought(event) {
+            return self.present(&aside);
+        }
         let redactor = self.host.vault.redactor();
         let (flushed, pushed): (&[usize], _) = match event {
             Event::Text(text) => (&[1], Some((0, text))),
@@ -66,7 +94,7 @@ impl Presenter {
         let chunks = pieces.into_iter().filter(|(_, text)| !text.is_empty());
         let mut updates: Vec<Update> = chunks
             .map(|(stream, text)| {
-                let chunk = wire::ContentChunk::new(self.host.vault.without_signatures(text).into());
+                let chunk = self.chunk(stream, self.host.vault.without_signatures(text).into());
                 Update::Other([wire::SessionUpdate::AgentMessageChunk, wire::SessionUpdate::AgentThoughtChunk][stream](
                     chunk,
                 ))
@@ -80,20 +108,69 @@ impl Presenter {
             ))));
         }
         updates.extend(self.update(event));
+        match event {
+            Event::Pause | Event::ToolStarted(_) => self.messages = Default::default(),
+            Event::User(_) => self.messages[..2].fill(None),
+            Event::Text(_) | Event::Thought(_) => self.messages[2] = None,
+            _ => {}
+        }
         updates
+    }
+
+    /// For an editor that has no update of that kind.
+    fn as_thought(&self, event: &Event) -> Option<Event> {
+        Some(Event::aside(&match event {
+            Event::Warning(text) if !self.shows.notices => text.clone(),
+            Event::Compaction(compaction) if !self.shows.compaction => match compaction {
+                Compaction::Started => "Compacting the conversation.".to_owned(),
+                Compaction::Failed(error) => format!("Compaction failed: {error}"),
+                Compaction::Earlier => "The conversation was compacted here.".to_owned(),
+                Compaction::Done => return None,
+            },
+            _ => return None,
+        }))
+    }
+
+    fn next_id(&mut self) -> String {
+        self.count += 1;
+        format!("{}-{}", self.id_prefix, self.count)
+    }
+
+    fn chunk(&mut self, message: usize, content: wire::ContentBlock) -> wire::ContentChunk {
+        let id = self.messages[message].take().unwrap_or_else(|| self.next_id());
+        wire::ContentChunk::new(content).message_id(wire::MessageId::new(self.messages[message].insert(id).clone()))
+    }
+
+    fn compaction(&mut self, compaction: &Compaction) -> wire::CompactionUpdate {
+        let id = self.compaction.take().unwrap_or_else(|| self.next_id());
+        match compaction {
+            Compaction::Started => {
+                wire::CompactionUpdate::new(self.compaction.insert(id).clone(), wire::CompactionStatus::InProgress)
+            }
+            Compaction::Done | Compaction::Earlier => {
+                wire::CompactionUpdate::new(id, wire::CompactionStatus::Completed)
+            }
+            Compaction::Failed(error) => {
+                wire::CompactionUpdate::new(id, wire::CompactionStatus::Failed).error(self.host.vault.scrub(error))
+            }
+        }
     }
 
     fn update(&mut self, event: &Event) -> Option<Update> {
         use wire::SessionUpdate as To;
-        let vault = &self.host.vault;
+        if let Some(update) = self.terminal_update(event) {
+            return Some(Update::Other(To::ToolCallUpdate(update)));
+        }
+        let vault = &self.host.clone().vault;
         Some(Update::Other(match event {
             Event::Text(_) | Event::Thought(_) | Event::Pause => return None,
-            Event::User(content) => {
-                To::UserMessageChunk(wire::ContentChunk::new(content.block(|text| vault.scrub(text))))
+            Event::User(content) => To::UserMessageChunk(self.chunk(2, content.block(|text| vault.scrub(text)))),
+            Event::ToolStarted(call) => return Some(Update::ToolCall(self.announce(call))),
+            Event::ToolAllowed(id) => {
+                tool_update(id, wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress))
             }
-            Event::ToolStarted(call) => {
-                return Some(Update::ToolCall(self.call(call, wire::ToolCallStatus::InProgress)));
-            }
+            Event::Warning(text) => To::Notice(wire::Notice::new(wire::NoticeSeverity::Warning, vault.scrub(text))),
+            Event::Compaction(compaction) => To::CompactionUpdate(self.compaction(compaction)),
             Event::ToolProgress { id, output, terminal } => {
                 tool_update(id, self.progress(id, output, terminal.as_ref())?)
             }
@@ -120,72 +197,6 @@ impl Presenter {
                 To::ConfigOptionUpdate(wire::ConfigOptionUpdate::new(config_options(options, self.caller)))
             }
         }))
-    }
-
-    pub fn call(&self, call: &ToolCall, status: wire::ToolCallStatus) -> wire::ToolCallUpdate {
-        let vault = &self.host.vault;
-        // Some editors show nothing of a command but its title, so that is never cut.
-        let title = if call.kind == ToolKind::Execute { vault.scrub(&call.title) } else { title(&call.title, vault) };
-        let fields = wire::ToolCallUpdateFields::new()
-            .title(title)
-            .kind(call.kind)
-            .status(status)
-            .locations(self.locations(&call.locations));
-        wire::ToolCallUpdate::new(
-            call.id.clone(),
-            fields.raw_input(Some(vault.redactor().json(&call.input)).filter(|input| !input.is_null())),
-        )
-    }
-
-    fn progress(&mut self, id: &str, output: &str, terminal: Option<&String>) -> Option<wire::ToolCallUpdateFields> {
-        let fields = wire::ToolCallUpdateFields::new();
-        if let Some(terminal) = terminal.filter(|terminal| self.terminals.contains(*terminal)) {
-            let shown = vec![wire::ToolCallContent::Terminal(wire::Terminal::new(terminal.clone()))];
-            return self.in_terminal.insert(id.to_owned()).then(|| fields.content(shown));
-        }
-        let so_far = ToolContent::Output(self.host.vault.redactor().unfinished(output));
-        (!output.is_empty()).then(|| fields.status(wire::ToolCallStatus::InProgress).content(self.content(&[so_far])))
-    }
-
-    fn result(&mut self, result: &ToolResult) -> wire::ToolCallUpdateFields {
-        let has_details = result.details.as_object().is_some_and(|details| !details.is_empty());
-        wire::ToolCallUpdateFields::new()
-            .status(if result.failed { wire::ToolCallStatus::Failed } else { wire::ToolCallStatus::Completed })
-            .content((!self.in_terminal.remove(&result.id)).then(|| self.content(&result.content)))
-            .locations((!result.locations.is_empty()).then(|| self.locations(&result.locations)))
-            .raw_output(has_details.then(|| self.host.vault.redactor().json(&result.details)))
-    }
-
-    pub fn content(&self, content: &[ToolContent]) -> Vec<wire::ToolCallContent> {
-        let vault = &self.host.vault;
-        let item = |item: &ToolContent| match item {
-            ToolContent::Text(plain) => vault.scrub(plain).into(),
-            ToolContent::Output(output) => {
-                vault.scrub(&format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end())).into()
-            }
-            ToolContent::Image { mime_type, data } => {
-                wire::ContentBlock::Image(wire::ImageContent::new(data, mime_type)).into()
-            }
-            ToolContent::Diff { path, old, new } => wire::Diff::new(vault.scrub(&self.spell(path)), vault.scrub(new))
-                .old_text(old.as_deref().map(|old| vault.scrub(old)))
-                .into(),
-        };
-        content.iter().map(item).collect()
-    }
-
-    /// An editor that opened a project through a symlink knows its files only by that path.
-    pub fn spell(&self, path: &Path) -> String {
-        let respelled = self
-            .spellings
-            .iter()
-            .find_map(|(real, spelled)| Some(spelled.iter().chain(path.strip_prefix(real).ok()?).collect()));
-        respelled.unwrap_or(path.to_owned()).display().to_string()
-    }
-
-    fn locations(&self, locations: &[Location]) -> Vec<wire::ToolCallLocation> {
-        let location =
-            |at: &Location| wire::ToolCallLocation::new(self.host.vault.scrub(&self.spell(&at.path))).line(at.line);
-        locations.iter().map(location).collect()
     }
 }
 

@@ -1,0 +1,47 @@
+//! A command's output in the form that Zed shows as a terminal: pieces in `_meta`, each sent once.
+
+use agent_client_protocol::v1::schema as wire;
+use serde_json::{Value, json};
+
+use crate::acp::initialize::meta;
+use crate::agent::ToolResult;
+
+/// How much of what was sent must be found again in an output whose start has been cut.
+const ANCHOR: usize = 256;
+
+#[derive(Default)]
+pub struct ShownTerminal {
+    sent: String,
+}
+
+impl ShownTerminal {
+    pub fn content(id: &str) -> Vec<wire::ToolCallContent> {
+        vec![wire::ToolCallContent::Terminal(wire::Terminal::new(id.to_owned()))]
+    }
+
+    pub fn opened(id: &str) -> wire::Meta {
+        meta("terminal_info", json!({"terminal_id": id}))
+    }
+
+    /// What is new in all the output so far.
+    pub fn output(&mut self, id: &str, so_far: String) -> wire::Meta {
+        let sent = self.sent.trim_end();
+        let anchor = &sent[sent.floor_char_boundary(sent.len().saturating_sub(ANCHOR))..];
+        let found =
+            if so_far.starts_with(sent) { Some(sent.len()) } else { so_far.rfind(anchor).map(|at| at + anchor.len()) };
+        let new = &so_far[found.unwrap_or(0)..];
+        let data = meta(
+            "terminal_output",
+            json!({"terminal_id": id, "data": new.strip_prefix(&self.sent[sent.len()..]).unwrap_or(new)}),
+        );
+        self.sent = so_far;
+        data
+    }
+
+    pub fn ended(mut self, id: &str, output: String, result: &ToolResult) -> wire::Meta {
+        let code = result.details.get("exitCode").and_then(Value::as_u64).unwrap_or(result.failed.into());
+        let mut last = self.output(id, output);
+        last.extend(meta("terminal_exit", json!({"terminal_id": id, "exit_code": code})));
+        last
+    }
+}

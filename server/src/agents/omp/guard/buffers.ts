@@ -1,0 +1,74 @@
+// A file has two versions, the editor's buffer and the disk. This knows which is the newer.
+
+import { statSync } from "node:fs";
+
+/** How long an editor may take to notice what a command has written, in milliseconds. */
+const LAG = 30_000;
+const REMEMBERED = 4096;
+
+/** `behind`: the disk has changed under the buffer. `conflict`: and the buffer may hold text that is nowhere else. */
+type Relation = "same" | "unsaved" | "behind" | "conflict";
+
+interface Seen {
+  disk: string;
+  buffer: string;
+  relation: Relation;
+}
+
+/** Editors differ from the disk in line ends, the byte order mark and the last newline. */
+export function digest(text: string): string {
+  return String(
+    Bun.hash(
+      text
+        .replace(/^\uFEFF/, "")
+        .replaceAll("\r\n", "\n")
+        .replace(/\n$/, ""),
+    ),
+  );
+}
+
+export class Buffers {
+  readonly #seen = new Map<string, Seen>();
+  #commands: { start: number; end: number }[] = [];
+
+  /** Runs a tool that may write any file past the editor. */
+  async during<T>(run: () => Promise<T>): Promise<T> {
+    // A file's time comes from a coarser clock.
+    const command = { start: Date.now() - 20, end: Infinity };
+    this.#commands = [...this.#commands.filter(({ end }) => end > Date.now() - LAG), command];
+    return run().finally(() => Object.assign(command, { end: Date.now() }));
+  }
+
+  relate(path: string, diskText: string, bufferText: string): Relation {
+    const [disk, buffer, before] = [digest(diskText), digest(bufferText), this.#seen.get(path)];
+    const relation = disk === buffer ? "same" : this.#difference(path, disk, buffer, before);
+    this.#seen.delete(path);
+    this.#seen.set(path, { disk, buffer, relation });
+    if (this.#seen.size > REMEMBERED) this.#seen.delete(this.#seen.keys().next().value ?? "");
+    return relation;
+  }
+
+  /** Whatever the buffer held is in the file now, or was knowingly replaced. */
+  supersede(path: string): void {
+    const seen = this.#seen.get(path);
+    if (seen) Object.assign(seen, { disk: seen.buffer, relation: "same" });
+  }
+
+  /** The buffer is the newer one, whatever the disk has. */
+  forget(path: string): void {
+    this.#seen.delete(path);
+  }
+
+  #difference(path: string, disk: string, buffer: string, before: Seen | undefined): Relation {
+    if (buffer === before?.buffer) {
+      if (disk === before.disk) return before.relation;
+      return before.relation === "same" || before.relation === "behind" ? "behind" : "conflict";
+    }
+    if (disk === before?.disk) return before.relation === "conflict" ? "conflict" : "unsaved";
+    const changed = statSync(path).ctimeMs;
+    const isOurs = this.#commands.some(
+      ({ start, end }) => start <= changed && changed <= end + 1 && end > Date.now() - LAG,
+    );
+    return isOurs ? "conflict" : "unsaved";
+  }
+}
