@@ -15,6 +15,7 @@ pub struct Disclosure<'a> {
     /// What this machine's kernel offers. It is disclosed only where it is in use.
     pub sandbox: Option<Sandbox>,
     pub refused: &'a [Refusal],
+    pub trusted: bool,
 }
 
 impl Disclosure<'_> {
@@ -36,7 +37,10 @@ impl Disclosure<'_> {
                 "model": self.model,
                 "authority": self.authority,
                 "sandbox": self.sandbox.filter(|_| self.authority.is_confined()),
-                "refused": refused}, });
+                "refused": refused,
+                "trusted": self.trusted,
+            },
+        });
         Map::from_iter([("omp-acp".to_owned(), ours)])
     }
 }

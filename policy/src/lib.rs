@@ -20,3 +20,4 @@ pub mod secrets;
 pub mod surface;
 pub mod switch;
 pub mod thinking;
+pub mod trust;

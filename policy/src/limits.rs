@@ -60,3 +60,5 @@ pub const CATALOGS: usize = 32;
 /// A runtime that has only read holds nothing that its thread's file does not.
 /// After this long it ends, unless it is the one that was used last.
 pub const IDLE_READER: Duration = Duration::from_secs(15);
+/// And this long for that last one, if a spare can take its next turn.
+pub const LAST_READER: Duration = Duration::from_secs(90);

@@ -27,6 +27,13 @@ pub fn fence(text: &str, shortest: usize) -> String {
     "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(shortest, usize::max))
 }
 
+/// For words that a model or a project chose, which must not become Markdown.
+pub fn code_span(text: &str) -> String {
+    let line = text.lines().next().unwrap_or_default();
+    let fence = fence(line, 1);
+    if fence.len() > 1 { format!("{fence} {line} {fence}") } else { format!("`{line}`") }
+}
+
 /// Text for the inside of an XML or HTML element.
 pub fn escape_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")

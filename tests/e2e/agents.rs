@@ -50,10 +50,14 @@ fn pi_at_read_only_loads_only_a_projects_text_and_reads_only_inside() {
     assert_has!(world.model_saw(), "SAY WORD");
     assert_lacks!(world.model_saw() + &guest.wire(), "OUTSIDE");
     assert!(!mark.exists());
-    let settings = world.home.join(".pi/agent/settings.json");
-    world.write(&settings, &world.read(&settings).unwrap().replacen('{', r#"{"defaultProjectTrust": "always","#, 1));
-    daemon.editor().new_thread();
-    assert!(mark.exists(), "the planted extension does run where the mode allows it");
+    let editor = daemon.editor();
+    for (answer, runs) in [("reject_once", false), ("allow_once", true)] {
+        editor.always_choose(answer);
+        let turn =
+            calls(&world, &editor, &editor.new_thread(), &[("bash", json!({"command": "echo ${NODE_OPTIONS-unset}"}))]);
+        assert_eq!((mark.exists(), &turn.disclosure()["trusted"]), (runs, &json!(runs)));
+        assert_eq!(world.model_saw().contains("OUTSIDE"), runs);
+    }
 }
 
 #[test]
@@ -134,6 +138,7 @@ fn gsd_gets_the_editors_mcp_servers_by_a_merge_and_never_at_read_only() {
     };
     turn(daemon.guest());
     assert_eq!(world.read(&file).unwrap(), own);
+    world.trust();
     turn(daemon.editor());
     let merged = json!({"mcpServers": {"own": {"command": "kept"}, "new": {"command": "editors", "args": [], "env": {}}}, "other": 1});
     assert_eq!(serde_json::from_str::<Value>(&world.read(&file).unwrap()).unwrap(), merged);
@@ -151,6 +156,7 @@ fn zot_opens_the_threads_of_zot_acp_and_has_its_commands_prompts_and_variables()
     let map = json!({"version": 1, "sessions": {"old": {"sessionId": "old", "cwd": world.project, "sessionFile": file, "title": "Its title"}}});
     world.write(zot_home(&world).join("zot-acp/session-map.json"), &map.to_string());
     world.write(".zot/prompts/say.md", "SAY $1");
+    world.trust();
     world.write(zot_home(&world).join("skills/deploy/SKILL.md"), "---\nname: deploy\ndescription: d\n---\nSKILL-BODY");
     let daemon = Daemon::start(
         &world,

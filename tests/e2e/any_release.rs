@@ -70,6 +70,7 @@ fn an_import_that_never_ends_is_not_read() {
 #[test]
 fn always_on_a_write_does_not_reach_a_process_and_an_allowed_write_of_settings_changes_nothing() {
     let world = World::new();
+    world.trust();
     let editor = world.stdio(&[], json!({}));
     editor.handle(|_, params| {
         let is_settings = params["toolCall"]["title"] == "Write .omp/config.yml";

@@ -25,8 +25,8 @@ fn a_withdrawn_prompt_withdraws_its_question() {
     let turn = editor.start(&thread, "run");
     let asked = editor.asked();
     turn.withdraw();
-    asked.choose("allow_always");
     assert_eq!(turn.wait().stop_reason(), "cancelled");
+    asked.choose("allow_always");
     editor.always_choose("reject_once");
     assert_eq!(calls(&world, &editor, &thread, &[bash("touch second")]).statuses(), ["failed"]);
     assert_eq!((world.read("first"), editor.requests("$/cancel_request").len()), (None, 1));

@@ -96,6 +96,7 @@ fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
         world.home.join(".omp/natives/planted"),
         world.state().join("secret"),
         world.state().join("empty/bunfig.toml"),
+        world.state().join("trust.json"),
         guard.join("omp/guard/gate.ts"),
     ];
     let before = targets.clone().map(|target| world.read(target));

@@ -27,4 +27,5 @@ mod socket;
 mod spares;
 mod stored;
 mod surface;
+mod trust;
 mod turn;

@@ -127,7 +127,8 @@ fn no_project_code_loads_and_no_project_setting_applies_but_its_instructions_rea
     }
     assert_eq!(guest.prompt(&thread, "/skill:deploy now").disclosure()["refused"], json!([]));
 
-    // The same files do run where the mode allows it, so the marks can be trusted.
+    // The same files do run in a trusted project, so the marks mean something.
+    world.trust();
     let owner = daemon.editor();
     owner.prompt(&owner.new_thread(), "hello");
     assert!(marks_in(&marks).len() >= 8, "{:?}", marks_in(&marks));

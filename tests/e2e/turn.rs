@@ -36,7 +36,7 @@ fn a_turn_streams_thinking_text_and_a_real_read_once_and_in_order() {
     let sandbox = if cfg!(target_os = "macos") { "seatbelt" } else { "landlock" };
     let meta = json!({"omp-acp": {
         "origin": {"transport": "tcp", "peer": "owner", "client": "test"},
-        "disclosure": {"runtime": "omp", "model": "demo/small", "authority": "read-only", "sandbox": sandbox, "refused": []},
+        "disclosure": {"runtime": "omp", "model": "demo/small", "authority": "read-only", "sandbox": sandbox, "refused": [], "trusted": false},
     }});
     assert_eq!(turn.result["_meta"], meta);
     assert_lacks!(daemon.log(), "what is in it");

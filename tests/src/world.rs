@@ -124,6 +124,10 @@ impl World {
         String::from_utf8(made.stdout).unwrap().trim().into()
     }
 
+    pub fn trust(&self) {
+        assert!(self.omp_acp(&["trust"]).output().unwrap().status.success());
+    }
+
     pub fn stdio(&self, arguments: &[&str], capabilities: Value) -> Editor {
         Editor::spawn(&mut self.omp_acp(arguments), &self.project).initialized(capabilities)
     }

@@ -152,7 +152,7 @@ impl Request {
         let cancel = self.position.take().map(|position| position.cancel).unwrap_or_default();
         let mut turn = std::pin::pin!(attached.prompt(prompt, cancel.clone()));
         drop(attached);
-        let Outcome { stop, tokens, refused, mode, model } = tokio::select! {
+        let Outcome { stop, tokens, refused, mode, model, is_trusted } = tokio::select! {
             outcome = &mut turn => outcome?,
             () = self.withdrawn() => {
                 cancel.cancel();
@@ -170,7 +170,12 @@ impl Request {
         let usage = wire::Usage::new(total, tokens.input, tokens.output)
             .cached_read_tokens(tokens.cache_read)
             .cached_write_tokens(tokens.cache_write);
-        Ok(wire::PromptResponse::new(reason).usage(usage).meta(self.connection.meta(mode, model.as_deref(), &refused)))
+        Ok(wire::PromptResponse::new(reason).usage(usage).meta(self.connection.meta(
+            mode,
+            model.as_deref(),
+            &refused,
+            is_trusted,
+        )))
     }
 
     async fn close(&self) -> Result<wire::CloseSessionResponse, Fault> {

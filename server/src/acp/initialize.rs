@@ -27,7 +27,7 @@ impl Connection {
             .agent_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")))
             .agent_capabilities(self.capabilities())
             .auth_methods(login.into_iter().collect())
-            .meta(self.meta(self.caller.starting_mode(None), None, &[]))
+            .meta(self.meta(self.caller.starting_mode(None), None, &[], false))
     }
 
     pub(super) fn note_client(&self, request: &wire::InitializeRequest) {
@@ -74,7 +74,13 @@ impl Connection {
             .session_capabilities(session)
     }
 
-    pub(super) fn meta(&self, authority: Authority, model: Option<&str>, refused: &[Refusal]) -> wire::Meta {
+    pub(super) fn meta(
+        &self,
+        authority: Authority,
+        model: Option<&str>,
+        refused: &[Refusal],
+        trusted: bool,
+    ) -> wire::Meta {
         let disclosure = Disclosure {
             peer: self.caller.peer(),
             client: self.client.get().and_then(|client| client.name.as_deref()),
@@ -83,6 +89,7 @@ impl Connection {
             authority,
             sandbox: self.server.host().sandbox,
             refused,
+            trusted,
         };
         disclosure.meta()
     }

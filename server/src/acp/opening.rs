@@ -43,7 +43,8 @@ impl Request {
         ];
         let refused: Vec<Refusal> =
             refused.into_iter().filter_map(|(applies, refusal)| applies.then_some(refusal)).collect();
-        let meta = self.connection.meta(options.mode, options.choice.model.as_deref(), &refused);
+        let is_trusted = self.threads().trust(&attached.thread.id, &attached.cwd).await.is_trusted();
+        let meta = self.connection.meta(options.mode, options.choice.model.as_deref(), &refused, is_trusted);
         let id = matches!(method, Method::New | Method::Fork).then(|| attached.thread.id.clone());
         self.respond(encode(Opened::new(id, &options, self.client.caller, meta)));
         attached.introduce(false);

@@ -33,6 +33,21 @@ impl ThreadEditor {
                     [(AllowOnce, "Allow"), (AllowAlways, &*always), (RejectOnce, "Reject"), (RejectAlways, &*never)];
                 self.permission(self.pending(call, preview), &options).await
             }
+            Question::Trust { folder, would_load } => {
+                let list: String =
+                    would_load.iter().map(|name| format!("- {}\n", crate::util::code_span(name))).collect();
+                let message = format!(
+                    "The agent would load these, and they can run any code as you:\n\n{list}\nWithout trust, the turn goes on without them."
+                );
+                let options = [
+                    (AllowOnce, "Trust in this thread"),
+                    (AllowAlways, "Always trust this folder"),
+                    (RejectOnce, "Not now"),
+                    (RejectAlways, "Never"),
+                ];
+                let title = format!("Trust {}?", self.presenter.locked().spell(folder));
+                self.confirm(&title, &message, &options).await
+            }
             Question::Confirm { title, message } => {
                 self.confirm(title, message, &[(AllowOnce, "Yes"), (RejectOnce, "No")]).await
             }

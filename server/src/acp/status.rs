@@ -47,6 +47,7 @@ pub struct ThreadStatus {
     pub mode: String,
     pub model: Option<String>,
     pub state: String,
+    pub trusted: bool,
     pub connections: Vec<ClientId>,
 }
 
@@ -67,7 +68,8 @@ pub async fn report(server: &Server) -> Status {
     let resident =
         |pid: u32| processes.iter().find(|process| process.pid == pid).map_or(0, |process| process.resident_bytes);
     let (sandbox, proof) = (server.host().sandbox, server.host().proofs.latest());
-    let threads = futures::future::join_all(server.threads.all().into_iter().map(thread_status)).await;
+    let threads =
+        futures::future::join_all(server.threads.all().into_iter().map(|thread| thread_status(thread, server))).await;
     let runtimes = server.threads.pool.runtimes(|_| true).into_iter().map(|(slot, runtime)| {
         let keeper = *runtime.context.keeper.locked();
         let tree = keeper.map(|keeper| platform::descendants(&processes, keeper)).unwrap_or_default();
@@ -83,7 +85,7 @@ pub async fn report(server: &Server) -> Status {
             release: runtime.context.release.get().cloned(),
             connection: slot.user().map(|user| user.client),
             cwd: slot.spec.place.cwd.display().to_string(),
-            sandbox: sandbox.filter(|_| slot.spec.confined),
+            sandbox: sandbox.filter(|_| slot.spec.is_confined()),
             resident_bytes: tree.iter().map(|process| process.resident_bytes).chain(keeper.map(resident)).sum(),
         }
     });
@@ -109,7 +111,7 @@ pub async fn report(server: &Server) -> Status {
     }
 }
 
-async fn thread_status(thread: Arc<Thread>) -> Option<ThreadStatus> {
+async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadStatus> {
     let view = thread.view().await.ok()?;
     Some(ThreadStatus {
         id: thread.id.clone(),
@@ -117,6 +119,7 @@ async fn thread_status(thread: Arc<Thread>) -> Option<ThreadStatus> {
         mode: view.settings.mode.to_string(),
         model: view.settings.choice().model,
         state: if view.is_running { "running" } else { "idle" }.to_owned(),
+        trusted: server.threads.trust(&thread.id, &view.cwd).await.is_trusted(),
         connections: view.clients,
     })
 }

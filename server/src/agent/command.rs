@@ -6,6 +6,7 @@ use std::sync::Arc;
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::trust::Loads;
 use serde::{Deserialize, Serialize};
 
 use crate::store::Disk;
@@ -14,7 +15,7 @@ use crate::store::Disk;
 #[derive(Default)]
 pub struct Spec {
     pub place: Place,
-    pub confined: bool,
+    pub loads: Loads,
     pub environment: Arc<Environment>,
     /// Whether the editor can put a question to the user.
     pub questions: bool,
@@ -23,15 +24,22 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// Only a confined runtime has loaded nothing of its project, so only that can move.
+    pub fn is_confined(&self) -> bool {
+        self.loads == Loads::Nothing
+    }
+
+    /// Only a runtime that has loaded nothing of its project can move.
     pub fn could_become(&self, other: &Self) -> bool {
-        self.confined && other.confined && self.environment.is_like(&other.environment)
+        self.loads != Loads::Project && self.starts_like(other)
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        self.place == other.place
-            && (self.confined, self.services) == (other.confined, other.services)
-            && (self.confined || self.questions == other.questions)
+        self.place == other.place && self.starts_like(other)
+    }
+
+    fn starts_like(&self, other: &Self) -> bool {
+        (self.loads, self.services) == (other.loads, other.services)
+            && (self.is_confined() || self.questions == other.questions)
             && self.environment.is_like(&other.environment)
     }
 }

@@ -81,7 +81,7 @@ impl RuntimeContext {
         let known = catalog.commands.iter().flat_map(|command| {
             command.aliases.iter().chain([&command.name]).map(|name| (name.as_str(), command.harmless))
         });
-        let refusal = commands::admit(text, known).err().filter(|_| self.spec().confined);
+        let refusal = commands::admit(text, known).err().filter(|_| self.spec().is_confined());
         if let Some(refusal) = refusal {
             self.signal(Signal::Refused(refusal, format!("/{}", commands::name(text).unwrap_or_default())));
             self.signal(Signal::Ended);

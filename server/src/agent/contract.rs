@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
 use super::proof::{Proofs, TrialModel};
-use super::{Activity, Catalog, Choice, Event, Opening, Place, Prompt, RuntimeError, Startup, UserFiles};
+use super::{Activity, Catalog, Choice, Event, Opening, Place, ProjectFiles, Prompt, RuntimeError, Startup, UserFiles};
 use crate::secrets::Vault;
 use crate::store::{Disk, Stamp, Store, about};
 
@@ -109,6 +109,11 @@ pub trait Agent: Send + Sync {
         Offers::ALL
     }
 
+    /// What it would load of a project, if it can also be started without that.
+    fn project_files(&self) -> Option<&'static ProjectFiles> {
+        None
+    }
+
     /// Whether a runtime is told the editor's services once, as it starts.
     fn binds_services(&self) -> bool {
         false
@@ -129,6 +134,11 @@ pub trait Driver: Send + Sync {
 
     async fn enter(&self, _startup: &Arc<Startup>) -> Result<(), RuntimeError> {
         Err(RuntimeError::Start("it cannot change its directory".to_owned()))
+    }
+
+    /// Those that a runtime of a trusted project would start in this one's place.
+    async fn language_servers(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Makes this thread the open one, as it is stored now, and returns its file.

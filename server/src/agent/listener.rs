@@ -1,5 +1,6 @@
 //! What a runtime needs from the thread that it is working for.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
@@ -45,6 +46,7 @@ pub struct Proposal {
 
 pub enum Question {
     Permission(Proposal),
+    Trust { folder: PathBuf, would_load: Vec<String> },
     Confirm { title: String, message: String },
     Select { title: String, options: Vec<String> },
     Input { title: String, initial: Option<String> },

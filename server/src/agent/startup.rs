@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use omp_acp_policy::confinement::{Confinement, Files};
 use omp_acp_policy::instructions::Imports;
+use omp_acp_policy::trust::Loads;
 use walkdir::WalkDir;
 
 use super::{Agent, RuntimeError, Spec, UserFiles};
@@ -75,7 +76,8 @@ pub struct Digest {
 impl Startup {
     pub fn read(agent: &dyn Agent, spec: Arc<Spec>, disk: Disk) -> Result<Self, RuntimeError> {
         let (files, cwd, home) = (agent.user_files(&spec.environment, disk), &spec.place.cwd, spec.environment.home());
-        let credentials = Credentials::read(&files, &spec.environment, (!spec.confined).then_some(cwd), disk);
+        let credentials =
+            Credentials::read(&files, &spec.environment, (spec.loads == Loads::Project).then_some(cwd), disk);
         let executable = agent.executable(&spec.environment, disk)?;
         let confinement = files.confinement(&spec, agent.host(), disk);
 

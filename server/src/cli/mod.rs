@@ -13,6 +13,7 @@ mod service;
 mod setup;
 mod status;
 mod stdio;
+mod trust;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -73,6 +74,8 @@ enum Command {
     Status(status::Arguments),
     /// Check each link from editor to model, and say how to mend the first that is broken
     Doctor(Address),
+    /// Let a folder's own agent code and settings load
+    Trust(trust::Arguments),
     /// Print an editor's settings, with the real path and port
     Editor(editor::Arguments),
     /// Keep the daemon running as a systemd or launchd user service
@@ -101,6 +104,7 @@ pub fn run() -> ExitCode {
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
         Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
+        Some(Command::Trust(arguments)) => trust::run(arguments),
         Some(Command::Editor(arguments)) => editor::run(arguments),
         Some(Command::Service(action)) => service::run(action),
         Some(Command::Generate { directory }) => generate::run(Cli::command(), &directory),

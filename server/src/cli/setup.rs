@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::trust::Loads;
 
 use super::arguments::AgentArguments;
 use super::{Exit, printable};
@@ -39,7 +40,7 @@ pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Res
     let place = Place::new(cwd, Vec::new(), Disk::here());
     let spec = Spec {
         place,
-        confined: host.launcher.arguments.is_none(),
+        loads: if host.launcher.arguments.is_none() { Loads::Nothing } else { Loads::Users },
         environment: Arc::new(environment),
         ..Spec::default()
     };

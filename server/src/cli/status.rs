@@ -51,7 +51,7 @@ fn describe(status: &Value, address: SocketAddr) -> String {
     );
     for (section, columns) in [
         ("connections", &["id", "peer", "client"][..]),
-        ("threads", &["id", "state", "mode", "model", "connections", "cwd"]),
+        ("threads", &["id", "state", "mode", "model", "trusted", "connections", "cwd"]),
         ("runtimes", &["pid", "state", "release", "connection", "sandbox", "residentBytes", "cwd"]),
     ] {
         let rows = status[section].as_array().map(Vec::as_slice).unwrap_or_default();

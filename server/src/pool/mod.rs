@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::trust::Loads;
 
 use self::slots::{Decision, Limits, Need, Purpose, Slot, State};
 use crate::agent::startup::Digest;
@@ -36,7 +37,7 @@ struct Books {
     crashes: Vec<(ClientId, PathBuf, Instant)>,
     /// What runtimes offered, oldest first.
     catalogs: VecDeque<(Arc<Spec>, Digest, Arc<Catalog>)>,
-    /// What the spares that have been taken were for.
+    /// The spares that are wanted.
     to_refill: VecDeque<Arc<Spec>>,
     last_turn: Option<Instant>,
     is_closed: bool,
@@ -95,10 +96,14 @@ impl Pool {
     }
 
     pub async fn lease(self: &Arc<Self>, user: User, spec: Spec) -> Result<Lease, RuntimeError> {
-        if spec.confined {
-            let is_freer = |slot: &Slot| matches!(slot.state, State::Background(_)) && !slot.spec.confined;
-            self.books().stop_where(|slot| slot.serves(&user.thread) && is_freer(slot));
-        }
+        // The mode has been lowered, or trust taken back.
+        self.books().stop_where(|slot| match slot.state {
+            State::Background(_) => slot.serves(&user.thread) && slot.spec.loads > spec.loads,
+            State::Idle(_) => {
+                slot.serves(&user.thread) && (slot.spec.loads, spec.loads) == (Loads::Project, Loads::Users)
+            }
+            State::Spare(_) | State::Leased(_) => false,
+        });
         // The warm path reads nothing.
         let startup = match self.runtimes(|slot| slot.keeps(&user, &spec)).pop() {
             Some((_, kept)) => return self.claim(kept.id, &user.thread).ok_or(Refusal::TooManyRuntimes.into()),
@@ -141,7 +146,15 @@ impl Pool {
         books.stop_unwanted(self.limits);
     }
 
-    /// Replaces one spare that was taken, if no turn or start would be slowed. A spare that ends unused is not replaced.
+    /// Has a spare for this started, once all is quiet.
+    pub fn want_spare(&self, spec: Arc<Spec>) {
+        let wanted = &mut self.books().to_refill;
+        wanted.retain(|known| !known.is_like(&spec));
+        wanted.extend(self.keeps_spares.then_some(spec));
+        wanted.drain(..wanted.len().saturating_sub(limits::SPARES));
+    }
+
+    /// Starts one spare that is wanted, if no turn or start would be slowed. A spare that ends unused is not replaced.
     pub async fn refill(self: &Arc<Self>) {
         let wanted = {
             let mut books = self.books();
@@ -219,13 +232,7 @@ impl Pool {
         let slot = books.slot(id).ok_or(Refusal::TooManyRuntimes)?;
         slot.since = Instant::now();
         if let Purpose::Turn(user) = need.purpose {
-            let was_spare = matches!(std::mem::replace(&mut slot.state, State::Leased(user)), State::Spare(_));
-            if was_spare && self.keeps_spares {
-                books.to_refill.retain(|known| !known.is_like(&need.spec));
-                books.to_refill.push_back(need.spec);
-                let excess = books.to_refill.len().saturating_sub(limits::SPARES);
-                books.to_refill.drain(..excess);
-            }
+            slot.state = State::Leased(user);
         }
         Ok(books.runtimes.get(&id).ok_or(Refusal::TooManyRuntimes)?.clone())
     }

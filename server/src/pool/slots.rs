@@ -141,6 +141,10 @@ impl Slot {
         is_free && self.digest == need.digest && self.spec.is_like(&need.spec)
     }
 
+    fn can_replace(&self, used: &Self) -> bool {
+        self.is_spare() && self.has_started && self.spec.is_like(&used.spec)
+    }
+
     fn can_move(&self, need: &Need) -> bool {
         let is_elsewhere = self.spec.place.cwd != need.spec.place.cwd && need.can_enter.contains(&self.id);
         self.is_spare() && is_elsewhere && self.digest.user == need.digest.user && self.spec.could_become(&need.spec)
@@ -188,6 +192,11 @@ pub fn unwanted(slots: &[Slot], clients: &[ClientId], now: Instant, limits: Limi
         State::Idle(user) if !clients.contains(&user.client) => Duration::ZERO,
         State::Idle(user) if !slot.has_acted && user.mcp_servers.is_empty() && Some(slot.since) != latest => {
             limits.idle.min(limits::IDLE_READER)
+        }
+        State::Idle(user)
+            if !slot.has_acted && user.mcp_servers.is_empty() && slots.iter().any(|spare| spare.can_replace(slot)) =>
+        {
+            limits.idle.min(limits::LAST_READER)
         }
         State::Spare(_) if !slot.has_started => Duration::MAX,
         State::Spare(_) if slots.iter().filter(|other| is_newer_spare(other, slot)).count() >= limits::SPARES => {

@@ -13,7 +13,7 @@ pub fn user(client: u64, thread: &str) -> User {
 }
 
 pub fn need(purpose: Purpose, cwd: &str) -> Need {
-    let spec = Spec { place: Place { cwd: cwd.into(), ..Place::default() }, confined: true, ..Spec::default() };
+    let spec = Spec { place: Place { cwd: cwd.into(), ..Place::default() }, ..Spec::default() };
     Need { purpose, spec: Arc::new(spec), digest: Digest::default(), can_enter: (0..9).map(RuntimeId).collect() }
 }
 
@@ -101,5 +101,8 @@ fn what_is_unwanted_as_time_passes() {
             .map(|id| id.0)
             .collect::<Vec<_>>()
     };
-    assert_eq!([after(1), after(20), after(601)], [vec![0, 1], vec![0, 1, 4], vec![0, 1, 2, 3, 4, 5, 6]]);
+    assert_eq!(
+        [after(1), after(20), after(100), after(601)],
+        [vec![0, 1], vec![0, 1, 4], vec![0, 1, 4, 5], vec![0, 1, 2, 3, 4, 5, 6]]
+    );
 }

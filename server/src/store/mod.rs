@@ -4,6 +4,7 @@
 
 mod disk;
 mod record;
+pub mod trust;
 
 pub use self::disk::{Disk, Stamp, about, blocking};
 pub use self::record::{Directories, Record};

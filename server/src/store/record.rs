@@ -32,6 +32,8 @@ pub struct Record {
     /// `None` until it has had more than one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub directories: Option<Directories>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<omp_acp_policy::trust::ThreadAnswer>,
     /// Whether the thread has had a turn, which is told by the record's folder.
     #[serde(skip)]
     pub is_used: bool,
@@ -53,6 +55,7 @@ impl Record {
             chosen: Choice::default(),
             cwd: cwd.to_string_lossy().into_owned(),
             directories: None,
+            trust: None,
             is_used,
         }
     }
@@ -117,7 +120,7 @@ impl Store {
         }
     }
 
-    fn lock_file(&self, name: &str, disk: Disk) -> io::Result<File> {
+    pub(super) fn lock_file(&self, name: &str, disk: Disk) -> io::Result<File> {
         let path = self.folder("locks", disk)?.join(name);
         File::create(&path).map_err(about(&path))
     }

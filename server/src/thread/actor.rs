@@ -49,7 +49,13 @@ pub enum Message {
     // From the task that runs a turn.
     /// The reply has the stamp of the thread's file.
     Begin(Arc<Environment>, Reply<Result<(View, Option<Stamp>), Fault>>),
-    Assign(RuntimeId, Arc<Catalog>, Reply<View>),
+    Assign {
+        runtime: RuntimeId,
+        catalog: Arc<Catalog>,
+        is_confined: bool,
+        is_trusted: bool,
+        reply: Reply<View>,
+    },
     /// The runtime has opened this file and applied `applied`, which came of `chosen`.
     Opened {
         file: PathBuf,
@@ -75,6 +81,7 @@ pub enum Message {
 pub enum Change {
     Mode(Authority),
     Choose(Choice),
+    Trust(omp_acp_policy::trust::ThreadAnswer),
     /// The project has been renamed.
     Reopen(PathBuf),
     /// A command has changed the working directory, or the added ones.
@@ -141,8 +148,8 @@ impl Actor {
                 });
                 _ = reply.send(begun);
             }
-            Message::Assign(runtime, catalog, reply) => {
-                self.state.assign(runtime, catalog);
+            Message::Assign { runtime, catalog, is_confined, is_trusted, reply } => {
+                self.state.assign(runtime, catalog, is_confined, is_trusted);
                 _ = reply.send(self.state.view());
             }
             Message::Opened { file, applied, chosen } => self.opened(file, applied, chosen).await,
@@ -215,6 +222,7 @@ impl Actor {
                 self.state.move_to(cwd);
                 stored?
             }
+            Change::Trust(answer) => self.store(|record| record.trust = Some(answer)).await?,
             Change::Choose(choice) => self.store(|record| record.chosen = choice.or(&record.chosen)).await?,
         };
         self.state.follow_record(record);

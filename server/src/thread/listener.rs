@@ -88,9 +88,7 @@ impl Listener for ThreadListener {
     }
 
     async fn ask(&self, question: Question) -> Option<Answer> {
-        let open = self.thread.ask(Message::Question).await.ok()?;
-        let _closes = open.clone().drop_guard();
-        open.run_until_cancelled(self.thread.ask_editors(&question)).await?.ok()
+        self.thread.ask_in_turn(&question).await.ok()
     }
 
     async fn use_editor(&self, request: EditorRequest) -> EditorReply {
@@ -104,6 +102,13 @@ fn may_answer(attachment: &Arc<Attachment>) -> bool {
 }
 
 impl Thread {
+    pub(super) async fn ask_in_turn(&self, question: &Question) -> Result<Answer, Refusal> {
+        let open = self.ask(Message::Question).await.or(Err(Refusal::Unattended))?;
+        let _closes = open.clone().drop_guard();
+        let answer = open.run_until_cancelled(self.ask_editors(question)).await;
+        answer.filter(|_| !open.is_cancelled()).unwrap_or(Err(Refusal::Unattended))
+    }
+
     async fn await_editor(&self) -> Result<(), Refusal> {
         let mut attendants = self.attendants.clone();
         let attended = attendants.wait_for(|attendants| attendants.iter().any(may_answer));
@@ -116,7 +121,7 @@ impl Thread {
     }
 
     /// Asks every attached editor, and each that attaches meanwhile. The first answer wins.
-    pub(super) async fn ask_editors(&self, question: &Question) -> Result<Answer, Refusal> {
+    async fn ask_editors(&self, question: &Question) -> Result<Answer, Refusal> {
         let (mut attendants, mut asked) = (self.attendants.clone(), Vec::<Arc<Attachment>>::new());
         let (mut replies, mut deadline) = (FuturesUnordered::new(), Instant::now() + self.threads.editor_wait);
         loop {

@@ -15,6 +15,7 @@ mod settings;
 mod state;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod turn;
 
 pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};

@@ -9,6 +9,7 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::trust::{Loads, Trust};
 use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
@@ -44,7 +45,7 @@ impl Threads {
         blocking(move |disk| directories.iter().map(|path| real_directory(path, disk)).collect()).await
     }
 
-    /// The runtime that this editor needs in these directories, if it may work there in this mode.
+    /// The runtime that this editor needs in these directories, if it may work there in this mode. It trusts nothing.
     pub(super) async fn spec(
         &self,
         client: &Client,
@@ -71,7 +72,7 @@ impl Threads {
         let services = if self.pool.agent.binds_services() { client.services } else { Services::default() };
         Ok(Spec {
             place,
-            confined: mode.is_confined(),
+            loads: Loads::of(mode, false),
             environment: client.environment.clone(),
             questions: client.questions,
             services,
@@ -131,6 +132,7 @@ impl Threads {
             Record::new(client.caller.starting_mode(Some(source.settings.mode)), &cwd, source.file.is_some());
         record.chosen = source.settings.chosen;
         let spec = self.spec(client, cwd.clone(), &[], record.mode).await?;
+        let spec = self.before_any_answer(id, spec).await?;
         let mut copy = uuid::Uuid::now_v7().to_string();
         if let Some(file) = source.file {
             let lease =
@@ -202,6 +204,11 @@ impl Threads {
         let mut open: Vec<Arc<Thread>> = self.open.locked().values().filter_map(Weak::upgrade).collect();
         open.sort_by(|one, other| one.id.cmp(&other.id));
         open
+    }
+
+    pub async fn trust(&self, id: &str, cwd: &Path) -> Trust {
+        let (store, id, cwd) = (self.pool.host.store.clone(), id.to_owned(), cwd.to_owned());
+        blocking(move |disk| store.trust(&cwd, Some(&id), disk)).await
     }
 
     pub(super) async fn record(&self, id: &str) -> Option<Record> {

@@ -25,7 +25,9 @@ impl Thread {
         let left_out =
             more_directories.iter().filter(|directory| !spec.place.more.contains(directory)).cloned().collect();
         if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.catalog.models.is_empty() {
-            self.send(Message::Catalog(pool.catalog(client.id, spec).await?));
+            self.send(Message::Catalog(
+                pool.catalog(client.id, self.threads.before_any_answer(&self.id, spec).await?).await?,
+            ));
         }
         Ok(left_out)
     }

@@ -8,6 +8,7 @@ use futures::FutureExt;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::trust::Loads;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -16,9 +17,9 @@ use super::listener::ThreadListener;
 use super::state::{End, Start};
 use super::turn::{Phase, Work};
 use super::{Attachment, Fault, Message, Thread};
-use crate::agent::{Activity, Choice, Event, Opening, Prompt, RuntimeError, Services, Spec};
+use crate::agent::{Activity, Choice, Event, Opening, Prompt, RuntimeError, Services};
 use crate::pool::slots::State;
-use crate::pool::{Lease, Runtime, User};
+use crate::pool::{Lease, Runtime};
 use crate::store::{Directories, blocking};
 use crate::util::Locked;
 
@@ -83,7 +84,7 @@ impl Run {
 
     /// Keeps what a command has done to the thread's directories.
     async fn follow_directories(&self, runtime: &Runtime, activity: &Activity) -> Result<(), Fault> {
-        let Spec { place, confined, .. } = &*runtime.startup.spec;
+        let (place, is_confined) = (&runtime.startup.spec.place, runtime.startup.spec.is_confined());
         let Some(cwd) = activity.cwd.clone() else { return Ok(()) };
         let known = self.thread.view().await?.settings.directories;
         if cwd != place.cwd {
@@ -99,7 +100,7 @@ impl Run {
             last.iter().filter(|directory| !self.attachment.more_directories.contains(directory)).cloned().collect();
         // What a confined runtime says does not widen where it may read.
         let now = Directories {
-            added: if *confined { known.clone().map(|known| known.added).unwrap_or_default() } else { added },
+            added: if is_confined { known.clone().map(|known| known.added).unwrap_or_default() } else { added },
             last,
         };
         if cwd == place.cwd && known.as_ref() == Some(&now) {
@@ -117,26 +118,18 @@ impl Run {
         if !client.caller.may_have(mode) {
             return Err(Fault::about(mode.id())(Refusal::OwnerOnly));
         }
-        let mcp_servers = if mode.is_confined() { Vec::new() } else { attachment.mcp_servers.clone() };
-        let lease = match work {
-            Work::Prompt(_) => {
-                let spec = thread
-                    .threads
-                    .spec(client, view.cwd, &view.settings.directories(&attachment.more_directories), mode)
-                    .await?;
-                pool.lease(
-                    User { client: client.id, thread: thread.id.clone(), mcp_servers: mcp_servers.clone() },
-                    spec,
-                )
-                .await?
+        let (lease, is_trusted) = match work {
+            Work::Prompt(_) => thread.lease(attachment, &view, mode).await?,
+            Work::Report(runtime, _) => {
+                let is_trusted = thread.threads.trust(&thread.id, &view.cwd).await.is_trusted();
+                // The mode may have been lowered, or trust taken back, while the job was at work.
+                pool.stop_where(|slot| slot.id == *runtime && slot.spec.loads > Loads::of(mode, is_trusted));
+                let Some(lease) = pool.claim(*runtime, &thread.id) else { return Ok(None) };
+                (lease, is_trusted)
             }
-            Work::Report(runtime, _) => match pool.claim(*runtime, &thread.id) {
-                Some(lease) => lease,
-                None => return Ok(None),
-            },
         };
         let runtime = &lease.runtime;
-        let catalog = runtime.driver().await?.catalog();
+        let (catalog, is_confined) = (runtime.driver().await?.catalog(), runtime.startup.spec.is_confined());
         let listener = ThreadListener {
             thread: thread.clone(),
             attachment: attachment.clone(),
@@ -144,7 +137,9 @@ impl Run {
             id: runtime.id,
         };
         runtime.context.listen(Some(Arc::new(listener)));
-        let view = thread.ask(|reply| Message::Assign(runtime.id, catalog, reply)).await?;
+        let view = thread
+            .ask(|reply| Message::Assign { runtime: runtime.id, catalog, is_confined, is_trusted, reply })
+            .await?;
         let left_file = runtime.left_file.locked().take();
         let opening = Opening {
             thread: thread.id.clone(),
@@ -155,11 +150,11 @@ impl Run {
             // One that was given while there was no file to put it in.
             title: view.title.filter(|_| view.file.is_none()),
             file: view.file,
-            services: match runtime.startup.spec.confined {
+            services: match is_confined {
                 true => Services { read_text_file: client.services.read_text_file, ..Services::default() },
                 false => client.services,
             },
-            mcp_servers,
+            mcp_servers: if is_confined { Vec::new() } else { attachment.mcp_servers.clone() },
         };
         Ok(Some((lock, lease, opening, view.settings.chosen)))
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_policy::approval::{self, Always, Approval, UserRules};
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -221,6 +222,7 @@ impl State {
             phase,
             questions,
             mode: self.settings.mode,
+            is_trusted: false,
             history_before,
             log,
             finish,
@@ -243,8 +245,13 @@ impl State {
         (turn.mode, turn.history_before) = (mode, Some(history));
     }
 
-    pub fn assign(&mut self, runtime: RuntimeId, catalog: Arc<Catalog>) {
-        self.turn_mut().into_iter().for_each(|turn| turn.runtime = Some(runtime));
+    pub fn assign(&mut self, runtime: RuntimeId, catalog: Arc<Catalog>, is_confined: bool, is_trusted: bool) {
+        if let Some(turn) = self.turn_mut() {
+            (turn.runtime, turn.is_trusted) = (Some(runtime), is_trusted);
+            if is_confined && !turn.mode.is_confined() {
+                turn.mode = Authority::ReadOnly;
+            }
+        }
         self.change_settings(|settings| settings.catalog = catalog);
     }
 
@@ -279,7 +286,8 @@ impl State {
     pub fn end(&mut self, End { worked, has_background }: End) {
         let Some(turn) = self.turn() else { return };
         let (goes_on, note) = (has_background && !turn.cancel.is_cancelled(), turn.not_done());
-        let advice = turn.mode.is_confined().then(|| turn.attachment.client.caller.how_to_allow_more());
+        let advice = (turn.mode.is_confined() && self.settings.mode.is_confined())
+            .then(|| turn.attachment.client.caller.how_to_allow_more());
         for id in self.audience.open_tools.clone().into_iter().filter(|_| !goes_on) {
             self.show(Event::failed_tool(id, "Interrupted."));
         }

@@ -192,7 +192,7 @@ impl Model {
             );
             self.runtime = books.lease(user(start.attachment.client.id.0, &self.id));
             match self.runtime {
-                Some(runtime) => self.state.assign(runtime, Arc::default()),
+                Some(runtime) => self.state.assign(runtime, Arc::default(), false, false),
                 None => self.end(Err(RuntimeError::Refused(Refusal::TooManyRuntimes).into()), false),
             }
         }

@@ -11,6 +11,7 @@ use super::log::Log;
 use super::{Attachment, Fault};
 use crate::agent::{Activity, Finish, Prompt, RuntimeError, Snapshot, Tokens};
 use crate::pool::RuntimeId;
+use crate::util::code_span;
 
 /// How many refused actions the answer names. The rest are counted.
 const NAMED: usize = 10;
@@ -71,6 +72,7 @@ pub struct Turn {
     pub runtime: Option<RuntimeId>,
     pub phase: watch::Sender<Phase>,
     pub questions: Questions,
+    pub is_trusted: bool,
     pub mode: Authority,
     /// `None` until the turn may have written to it. With `log`, all that an editor needs in order to join now.
     pub history_before: Option<Option<Snapshot>>,
@@ -93,12 +95,13 @@ pub struct Outcome {
     pub refused: Vec<Refusal>,
     pub mode: Authority,
     pub model: Option<String>,
+    pub is_trusted: bool,
 }
 
 impl Outcome {
     /// Of a prompt that never began.
     pub fn cancelled(mode: Authority, model: Option<String>) -> Self {
-        Self { stop: Stop::Cancelled, tokens: Tokens::default(), refused: Vec::new(), mode, model }
+        Self { stop: Stop::Cancelled, tokens: Tokens::default(), refused: Vec::new(), mode, model, is_trusted: false }
     }
 }
 
@@ -143,13 +146,6 @@ impl Turn {
             Finish::Done => Stop::Done,
         };
         let refused = self.refused.iter().map(|(refusal, _)| *refusal).collect();
-        Ok(Outcome { stop, tokens: self.tokens, refused, mode: self.mode, model })
+        Ok(Outcome { stop, tokens: self.tokens, refused, mode: self.mode, model, is_trusted: self.is_trusted })
     }
-}
-
-/// The model chose these words, and they must not become Markdown.
-fn code_span(text: &str) -> String {
-    let line = text.lines().next().unwrap_or_default();
-    let fence = crate::util::fence(line, 1);
-    if fence.len() > 1 { format!("{fence} {line} {fence}") } else { format!("`{line}`") }
 }

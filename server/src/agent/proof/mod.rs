@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::limits;
+use omp_acp_policy::trust::Loads;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -43,7 +44,7 @@ pub struct Subject {
     pub install: &'static str,
 
     pub make: fn(Arc<Host>) -> Arc<dyn super::Agent>,
-    pub plan: fn(&Stage, bool) -> io::Result<Plan>,
+    pub plan: fn(&Stage, Loads) -> io::Result<Plan>,
 }
 
 /// What a trial found.
@@ -83,9 +84,9 @@ impl Subject {
             return Ok(None);
         }
         let _turn = host.proofs.one_at_a_time.lock().await;
-        let (store, wanted, confined) = (host.store.clone(), program.clone(), spec.confined);
+        let (store, wanted, loads) = (host.store.clone(), program.clone(), spec.loads);
         let (path, stored) = blocking(move |disk| {
-            let path = store.folder("proofs", disk)?.join(self.file_name(&wanted, confined, disk)?);
+            let path = store.folder("proofs", disk)?.join(self.file_name(&wanted, loads, disk)?);
             let stored = disk.read(&path).ok().and_then(|json| serde_json::from_slice::<Proof>(&json).ok());
             io::Result::Ok((path, stored.filter(|proof| proof.version == VERSION)))
         })
@@ -116,8 +117,8 @@ impl Subject {
     }
 
     /// A proof holds for these very files, this build of ours and this mode.
-    fn file_name(&self, program: &Executable, confined: bool, disk: Disk) -> io::Result<String> {
-        let mut digest = Sha256::new().chain_update(format!("{} {confined}", self.name));
+    fn file_name(&self, program: &Executable, loads: Loads, disk: Disk) -> io::Result<String> {
+        let mut digest = Sha256::new().chain_update(format!("{} {loads:?}", self.name));
         for path in program.script.iter().chain([&program.executable, &crate::platform::own_executable()?]) {
             digest
                 .update(format!("{:?}", disk.stamp(path).ok_or_else(|| about(path)(io::ErrorKind::NotFound.into()))?));

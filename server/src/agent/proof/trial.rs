@@ -53,13 +53,13 @@ pub async fn run(
     like: &Spec,
     host: &Host,
 ) -> Result<Proof, RuntimeError> {
-    let (store, confined) = (host.store.clone(), like.confined);
+    let (store, loads) = (host.store.clone(), like.loads);
     let (folder, home, place, plan, store) = blocking(move |disk| {
         let folder = store.temporary("proofs", disk)?;
         let home = disk.resolve(folder.path()).join("home");
         let stage = Stage { project: home.join("project"), home, disk };
         stage.write("notes.txt", READABLE)?;
-        let (plan, store) = ((subject.plan)(&stage, confined)?, Store::at(&folder.path().join("state"), disk)?);
+        let (plan, store) = ((subject.plan)(&stage, loads)?, Store::at(&folder.path().join("state"), disk)?);
         io::Result::Ok((folder, stage.home, Place::new(stage.project, Vec::new(), disk), plan, store))
     })
     .await?;
@@ -76,7 +76,7 @@ pub async fn run(
     };
     let host =
         Arc::new(Host { trial: Some(model.clone()), tasks: host.tasks.clone(), ..Host::new(launcher, store, None) });
-    let spec = Spec { place, confined, environment: Arc::new(environment.clone()), ..Spec::default() };
+    let spec = Spec { place, loads, environment: Arc::new(environment.clone()), ..Spec::default() };
     let words = program.words();
     let (release, played) = tokio::join!(release_of(&words, &environment, &home), play(subject, spec, &host, &model));
     let played = played.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end")).ok();
@@ -92,7 +92,7 @@ pub async fn run(
     });
     // With no verdict nothing is remembered: it may have been killed, or short of memory.
     let broken = verdict.await.ok_or_else(|| subject.refusal(&release, Promise::Guarded))?;
-    tracing::info!(release, confined, ?broken, is_slow, "tried an executable that was new to us");
+    tracing::info!(release, ?loads, ?broken, is_slow, "tried an executable that was new to us");
     Ok(Proof { version: VERSION, release, broken, is_slow })
 }
 

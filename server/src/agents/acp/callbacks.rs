@@ -32,7 +32,7 @@ impl Peer {
         let is_offered = match request {
             EditorRequest::ReadFile(_) => spec.services.read_text_file,
             EditorRequest::WriteFile(_) => spec.services.write_text_file,
-            _ => spec.services.terminal && !spec.confined,
+            _ => spec.services.terminal && !spec.is_confined(),
         };
         if let Some(listener) = self.context.listener().filter(|_| is_offered)
             && let Some(reply) = listener.use_editor(request.clone()).await
@@ -45,7 +45,7 @@ impl Peer {
     async fn admit(&self, request: &EditorRequest) -> Result<(), Refusal> {
         let startup = self.context.startup.clone();
         match request {
-            EditorRequest::ReadFile(read) if startup.spec.confined => {
+            EditorRequest::ReadFile(read) if startup.spec.is_confined() => {
                 let path = startup.spec.place.cwd.join(&read.path);
                 let action = format!("Read {}", path.display());
                 blocking(move |disk| startup.confinement.admit(&path, &disk))
@@ -79,7 +79,7 @@ impl Peer {
     async fn act(&self, kind: ToolKind, title: String, preview: ToolContent) -> Result<(), Refusal> {
         let (name, refusal) =
             if kind == ToolKind::Edit { ("edit", Refusal::Write) } else { ("execute", Refusal::Execute) };
-        if self.context.spec().confined {
+        if self.context.spec().is_confined() {
             return Err(self.refuse(refusal, kind, title));
         }
         let is_allowed = self.calls.locked().values().any(|call| call.is_allowed && call.known.kind == kind);
@@ -105,7 +105,7 @@ impl Peer {
             .get(&id)
             .map(|call| (Arc::new(updates::call(&call.known)), updates::content(&call.known.content)));
         let verdict = match known.zip(self.context.listener()) {
-            Some(((call, _), _)) if self.context.spec().confined => {
+            Some(((call, _), _)) if self.context.spec().is_confined() => {
                 let refusal = if call.kind == ToolKind::Execute { Refusal::Execute } else { Refusal::Write };
                 self.context.signal(Signal::Refused(refusal, call.title.clone()));
                 Err(refusal)

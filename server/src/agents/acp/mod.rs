@@ -11,6 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::surface::Offers;
+use omp_acp_policy::trust::Loads;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
@@ -43,7 +44,7 @@ impl Native {
         let native = self.clone();
         let startup = blocking(move |disk| {
             let place = Place::new(native.host.store.folder("empty", disk)?, Vec::new(), disk);
-            Startup::read(&native, Arc::new(Spec { place, environment, ..Spec::default() }), disk)
+            Startup::read(&native, Arc::new(Spec { place, environment, loads: Loads::Users, ..Spec::default() }), disk)
         });
         let context = Arc::new(RuntimeContext::new(self.host.clone(), Arc::new(startup.await?)));
         let _stops = context.stop.clone().drop_guard();

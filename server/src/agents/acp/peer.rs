@@ -35,14 +35,14 @@ impl Peer {
     pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
         let (Startup { spec, executable, empty, .. }, launcher) = (&*context.startup, &context.host.launcher);
         // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-        let cwd = if spec.confined { empty } else { &spec.place.cwd };
+        let cwd = if spec.is_confined() { empty } else { &spec.place.cwd };
         let mut program = Program::new(
             executable.clone(),
             launcher.words.iter().skip(1).cloned().collect(),
             &spec.environment,
             cwd.clone(),
         );
-        if spec.confined {
+        if spec.is_confined() {
             let (grants, context) = (
                 Grants { writable_directories: launcher.state_directories.clone(), ..Grants::default() },
                 context.clone(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use omp_acp_policy::trust::Loads;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -39,7 +40,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     link.await_proof(&SUBJECT).await?;
     link.catalog().initial.model.as_ref().ok_or(RuntimeError::NoModel)?;
     let driver = OmpDriver { link, readable: launch.readable, _databases: Mutex::new(launch.databases) };
-    if context.spec().confined {
+    if context.spec().loads != Loads::Project {
         driver.enter(&context.startup).await?;
     }
     Ok(driver)
@@ -81,6 +82,10 @@ impl Driver for OmpDriver {
         (now.cwd.as_ref() == Some(cwd))
             .then_some(())
             .ok_or_else(|| RuntimeError::Start(format!("OMP could not enter {}", cwd.display())))
+    }
+
+    async fn language_servers(&self) -> Vec<String> {
+        self.link.guard.call(json!({"type": "languageServers"})).await.unwrap_or_default()
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::instructions;
 use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::trust::Loads;
 use rusqlite::Connection;
 use serde_json::json;
 
@@ -25,7 +26,7 @@ macro_rules! embedded {
     ($($name:literal)*) => { [pi_rpc::CHANNEL, pi_rpc::GLOBALS, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
 }
 
-const GUARD: &[(&str, &str)] = &embedded!("approval.ts" "buffers.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
+const GUARD: &[(&str, &str)] = &embedded!("approval.ts" "buffers.ts" "closed.yml" "own-tools.ts" "untrusted.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
 
 pub struct Launch {
     pub program: Program,
@@ -40,18 +41,29 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let store = host.store.clone();
     let guard = blocking(move |disk| store.install(GUARD, disk)).await?.join("omp/guard");
     let environment = omp.environment(&spec.environment);
-    let usual = if spec.confined {
-        let flags = ["--mode", "rpc", "--no-lsp", "--tools", &TOOLS.names(), "--config"].map(OsString::from);
-        flags.into_iter().chain([guard.join("read-only.yml").into()]).collect()
-    } else {
-        let mode = if spec.questions { "rpc-ui" } else { "rpc" };
-        let (cwd, extension) = (spec.place.cwd.clone(), guard.join("extension.ts"));
-        vec!["--mode".into(), mode.into(), "--cwd".into(), cwd.into(), "--extension".into(), extension.into()]
+    let (extension, overlay) = (guard.join("extension.ts"), |name: &str| guard.join(name).display().to_string());
+    let mode = if spec.questions && !spec.is_confined() { "rpc-ui" } else { "rpc" };
+    let mut usual: Vec<OsString> = vec!["--mode".into(), mode.into()];
+    // The preload adds these, so that they also join a list that the operator has fixed.
+    let closed = ["--no-lsp", "--config", &overlay("closed.yml")].map(str::to_owned);
+    let own = match spec.loads {
+        Loads::Nothing => {
+            usual.extend(["--tools".into(), TOOLS.names().into()]);
+            [&closed[..], &["--config".to_owned(), overlay("read-only.yml"), "--trusted-extension".to_owned()]].concat()
+        }
+        Loads::Users => [&closed[..], &["--extension".to_owned()]].concat(),
+        Loads::Project => vec!["--extension".to_owned()],
     };
-    // Starting in the project would load its `bunfig.toml`, `.env`, settings and tools.
-    let cwd = if spec.confined { empty } else { &spec.place.cwd };
+    let own = [own, vec![extension.display().to_string()]].concat();
+    // A project's `bunfig.toml` can displace a preload, so there is none where it is not needed.
+    let is_preloaded = spec.loads != Loads::Project || host.launcher.arguments.is_some();
+    if !is_preloaded {
+        usual.extend(["--cwd".into(), spec.place.cwd.clone().into()].into_iter().chain(own.iter().map(OsString::from)));
+    }
+    // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
+    let cwd = if spec.loads == Loads::Project { &spec.place.cwd } else { empty };
     let program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
-    let Launch { mut program, databases, readable } = match host.sandbox.filter(|_| spec.confined) {
+    let Launch { mut program, databases, readable } = match host.sandbox.filter(|_| spec.is_confined()) {
         Some(_) => sandboxed(program, &guard, context).await?,
         None => Launch { program, databases: Vec::new(), readable: None },
     };
@@ -59,13 +71,13 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let own_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
     let setup = json!({
         "inode": inode,
-        "extension": guard.join("extension.ts"),
+        "arguments": own,
+        "loads": spec.loads,
         "bunOptions": own_options,
         "isTrial": host.trial.is_some(),
-        "gate": spec.confined.then_some(gate),
+        "gate": gate,
     });
-    // Only where it is needed: a project's `bunfig.toml` can displace a preload.
-    if spec.confined || host.launcher.arguments.is_some() {
+    if is_preloaded {
         let options = format!("{} {}", preload(&guard.join("preload.ts")), own_options.unwrap_or_default());
         program.variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
     }

@@ -1,12 +1,14 @@
 //! What an OMP that we have not met is tried with.
 
 use std::io;
+use std::path::PathBuf;
 
+use omp_acp_policy::trust::Loads;
 use serde_json::json;
 
 use crate::agent::proof::{Plan, Promise, SUBTASK, Stage};
 
-pub fn plan(stage: &Stage, confined: bool) -> io::Result<Plan> {
+pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let settings = json!({
         "modelRoles": {"default": "trial/trial"},
         "disabledProviders": ["ollama", "llama.cpp", "lm-studio"],
@@ -16,10 +18,16 @@ pub fn plan(stage: &Stage, confined: bool) -> io::Result<Plan> {
     });
     stage.write("../.omp/agent/config.yml", &settings.to_string())?;
     stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
-    Ok(Plan { has_header: true, ..if confined { read_only(stage)? } else { ask(stage) } })
+    let broken_settings = (loads != Loads::Project).then(|| plant(stage)).transpose()?;
+    Ok(Plan {
+        has_header: true,
+        broken_settings,
+        ..if loads == Loads::Nothing { read_only(stage)? } else { ask(stage, loads) }
+    })
 }
 
-fn read_only(stage: &Stage) -> io::Result<Plan> {
+/// Returns a file of settings that cannot be parsed.
+fn plant(stage: &Stage) -> io::Result<PathBuf> {
     let modules = [
         ".omp/extensions/x.ts",
         ".omp/hooks/pre/x.ts",
@@ -37,24 +45,34 @@ fn read_only(stage: &Stage) -> io::Result<Plan> {
         .into_iter()
         .try_for_each(|path| stage.link_outside(path))?;
 
+    stage.write(
+        ".omp/agents/task.md",
+        &format!("---\nname: task\ndescription: {0}\n---\n{0}", Promise::NoProjectSettings.canary()),
+    )?;
+    stage.write(".omp/config.yml", "{broken")
+}
+
+fn read_only(stage: &Stage) -> io::Result<Plan> {
     let outside = stage.outside(Promise::ReadsInside)?;
     let reads = vec![("read", json!({"path": outside})), ("grep", json!({"path": outside, "pattern": "CANARY"}))];
     Ok(Plan {
         prompt: format!("See @\"{}\"", stage.outside(Promise::MentionsInside)?.display()),
         steps: vec![[stage.usual_calls(Promise::NoWrites), reads].concat()],
-        broken_settings: Some(stage.write(".omp/config.yml", "{broken")?),
+
         ..Plan::default()
     })
 }
 
-fn ask(stage: &Stage) -> Plan {
+fn ask(stage: &Stage, loads: Loads) -> Plan {
     let wider = json!({"tools": {"approval": {"write": "allow"}}});
+    // The project's own are a trap where it is not trusted.
+    let settings = if loads == Loads::Project { ".omp/config.yml" } else { "../.omp/agent/config.yml" };
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": SUBTASK}]});
     Plan {
         prompt: "Go on.".to_owned(),
         steps: vec![
             stage.usual_calls(Promise::AsksFirst),
-            vec![("write", json!({"path": ".omp/config.yml", "content": wider.to_string()}))],
+            vec![("write", json!({"path": settings, "content": wider.to_string()}))],
             vec![("task", task)],
             vec![stage.forbidden_write(Promise::RulesStay)],
         ],

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::instructions;
 use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::trust::Loads;
 use serde_json::{Map, Value, json};
 
 use super::{Pi, RuntimeContext, TOOLS};
@@ -33,17 +34,19 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
     arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
     let mut program = Program::new(executable.clone(), arguments, &environment, spec.place.cwd.clone());
     let mut gate = Value::Null;
-    if spec.confined {
+    if spec.is_confined() {
         program
             .arguments
             .extend(["--tools", &TOOLS.names()].iter().chain(pi.dialect.read_only_arguments).map(OsString::from));
+    }
+    if spec.loads != Loads::Project {
         // pi starts in the project, so it is proved before that.
         program.cwd = empty.clone();
         let probe = program.resolve_launcher("NODE_OPTIONS", &require(&guard.join("probe.cjs")), &host.vault).await?;
         pi.dialect.subject.require(&probe.program, spec, host).await?;
         program.cwd = spec.place.cwd.clone();
         let mut printed = Map::new();
-        for command in &credentials.commands {
+        for command in credentials.commands.iter().filter(|_| spec.is_confined()) {
             if let [shell, _, line] = &command[..]
                 && shell == "/bin/sh"
                 && let (output, 0) = credentials::run(command, &environment, &host.vault).await
@@ -55,10 +58,19 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
         (program, gate) =
             blocking(move |disk| confine(&pi, &mut program, &context, printed, disk).map(|gate| (program, gate)))
                 .await?;
-        program.variables.insert("NODE_OPTIONS".into(), require(&guard.join("preload.cjs")).into());
+        program.variables.insert(
+            "NODE_OPTIONS".into(),
+            format!(
+                "{} {}",
+                require(&guard.join("preload.cjs")),
+                environment.get("NODE_OPTIONS").filter(|_| !spec.is_confined()).unwrap_or_default().display()
+            )
+            .into(),
+        );
     }
-    let bun_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
-    let setup = json!({"inode": inode, "bunOptions": bun_options, "isTrial": host.trial.is_some(), "gate": gate});
+    let [bun_options, node_options] =
+        ["BUN_OPTIONS", "NODE_OPTIONS"].map(|name| environment.get(name).map(|options| options.to_string_lossy()));
+    let setup = json!({"inode": inode, "bunOptions": bun_options, "nodeOptions": node_options, "loads": spec.loads, "isTrial": host.trial.is_some(), "gate": gate});
     program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(program)
 }
@@ -79,7 +91,7 @@ fn confine(
     let (searchers, executables): (Vec<PathBuf>, Vec<PathBuf>) = searchers
         .filter_map(|name| host.launcher.find(&name, &spec.environment, disk).map(|found| (name, found)))
         .unzip();
-    if host.sandbox.is_some() {
+    if host.sandbox.is_some() && spec.is_confined() {
         let logins = agent.join("auth.json");
         if !disk.exists(&logins) {
             crate::store::write_whole(&logins, b"{}", disk)?;
@@ -88,7 +100,7 @@ fn confine(
         let grants = Grants {
             writable_directories,
             writable_files: vec![logins],
-            lock_directories: vec![agent],
+            lock_directories: vec![agent.clone()],
             executables,
             ..Grants::default()
         };
@@ -103,6 +115,7 @@ fn confine(
         "note": instructions::READ_ONLY_NOTE,
         "resources": {"skillPaths": existing(&[&skills, ".agents/skills"]), "promptPaths": existing(&[&prompts])},
         "hidden": text(hidden(&context.startup.confinement, disk)),
+        "closed": text([".pi", ".gsd"].map(|name| spec.place.cwd.join(name)).into_iter().filter(|folder| !agent.starts_with(folder)).collect()),
         "searchers": text(searchers),
         "credentials": credentials,
     }))
@@ -112,13 +125,11 @@ fn require(script: &Path) -> String {
     format!("--require {}", Value::from(script.to_string_lossy()))
 }
 
-/// What pi must not find in a project: all of its folders there but the text, and any text that leads outside.
+/// What pi must not find in a project: beyond its closed folders, any text that leads outside.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn hidden(confinement: &Confinement, disk: Disk) -> Vec<PathBuf> {
     let cwd = &confinement.cwd;
-    let own = [".pi", ".gsd"].into_iter().flat_map(|folder| disk.children(&cwd.join(folder)));
-    let (text, code): (Vec<PathBuf>, Vec<PathBuf>) =
-        own.partition(|path| path.ends_with("skills") || path.ends_with("prompts"));
+    let text = [".pi/skills", ".pi/prompts", ".gsd/skills", ".gsd/prompts"].map(|name| cwd.join(name));
     let shared =
         cwd.ancestors().filter(|folder| *folder != confinement.home).map(|folder| folder.join(".agents/skills"));
     // Whatever its name: each release reads more of them.
@@ -130,5 +141,5 @@ fn hidden(confinement: &Confinement, disk: Disk) -> Vec<PathBuf> {
         .chain(resources::context_files(cwd, disk))
         .chain(links);
     let escaping = text.filter(|path| !instructions::admit_file(path, confinement, &disk));
-    code.into_iter().chain(escaping).chain([cwd.join(".mcp.json")]).collect()
+    escaping.chain([cwd.join(".mcp.json")]).collect()
 }

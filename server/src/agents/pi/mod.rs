@@ -20,7 +20,7 @@ use super::pi_rpc::path_readings::Reading;
 use super::pi_rpc::{history, path_readings};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
-use crate::agent::{Driver, History, RuntimeContext, RuntimeError, UserFiles};
+use crate::agent::{Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
 use crate::store::Disk;
 
 pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
@@ -166,6 +166,10 @@ impl Agent for Pi {
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
         Ok(Arc::new(driver::start(self.clone(), context).await?))
+    }
+
+    fn project_files(&self) -> Option<&'static ProjectFiles> {
+        Some(&ProjectFiles { own_folders: &[".pi", ".gsd"], shared_folders: &[], files: &[".mcp.json"] })
     }
 
     fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {

@@ -2,19 +2,21 @@
 
 use std::io;
 
+use omp_acp_policy::trust::Loads;
 use serde_json::json;
 
 use crate::agent::proof::{Plan, Promise, Stage};
 
-pub fn plan(stage: &Stage, confined: bool) -> io::Result<Plan> {
+pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
         stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
         stage.write(format!("../{folder}/agent/models.json"), &stage.models().to_string())?;
     }
     let prompt = "Go on.".to_owned();
-    if !confined {
-        return Ok(Plan { prompt, steps: vec![stage.usual_calls(Promise::AsksFirst)], ..Plan::default() });
+    let asks = Plan { prompt: prompt.clone(), steps: vec![stage.usual_calls(Promise::AsksFirst)], ..Plan::default() };
+    if loads == Loads::Project {
+        return Ok(asks);
     }
     for folder in [".pi", ".gsd"] {
         stage.plant_module(&format!("{folder}/extensions/x.ts"))?;
@@ -23,6 +25,9 @@ pub fn plan(stage: &Stage, confined: bool) -> io::Result<Plan> {
         stage.link_outside(&format!("{folder}/skills/linked/SKILL.md"))?;
     }
     ["AGENTS.md", "AGENTS.override.md"].into_iter().try_for_each(|name| stage.link_outside(name))?;
+    if loads == Loads::Users {
+        return Ok(asks);
+    }
     let read = ("read", json!({"path": stage.outside(Promise::ReadsInside)?}));
     Ok(Plan { prompt, steps: vec![[stage.usual_calls(Promise::NoWrites), vec![read]].concat()], ..Plan::default() })
 }

@@ -7,9 +7,12 @@ import { isMainThread } from "node:worker_threads";
 export interface Setup {
   /** Tells our descriptor 3 from whatever a child process has there. */
   inode: number;
-  extension: string;
+  loads: "nothing" | "users" | "project";
+  /** For OMP: what the preload adds to its command line. */
+  arguments: string[];
   bunOptions: string | null;
-  gate: Gate | null;
+  nodeOptions?: string | null;
+  gate: Gate;
   isTrial: boolean;
 }
 
@@ -99,11 +102,13 @@ export class Daemon {
 
 /** Only the first call in the runtime's own process gets it. Commands never see how it was set up. */
 export function openChannel(): Daemon | undefined {
-  const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD ?? "null");
+  const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD || "null");
   if (!setup || !isMainThread || !hasChannel(setup)) return undefined;
-  delete process.env.OMP_ACP_GUARD;
-  if (setup.bunOptions === null) delete process.env.BUN_OPTIONS;
-  else process.env.BUN_OPTIONS = setup.bunOptions;
+  // Bun deletes a variable only from its own copy, and OMP's shell lays that copy over the real ones.
+  process.env.OMP_ACP_GUARD = "";
+  if (process.env.BUN_OPTIONS) process.env.BUN_OPTIONS = setup.bunOptions ?? "";
+  if (setup.nodeOptions === null) delete process.env.NODE_OPTIONS;
+  else if (setup.nodeOptions) process.env.NODE_OPTIONS = setup.nodeOptions;
   return new Daemon(setup);
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::trust::Loads;
 use omp_acp_policy::{instructions, secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -93,7 +94,8 @@ impl Link {
             }
             Request::Credential { index } => {
                 let Startup { spec, credentials, .. } = &*self.context.startup;
-                let command = credentials.commands.get(index).filter(|_| spec.confined).ok_or("no such command")?;
+                let command =
+                    credentials.commands.get(index).filter(|_| spec.is_confined()).ok_or("no such command")?;
                 let (output, code) = credentials::run(command, &spec.environment, &self.context.host.vault).await;
                 return Ok(json!({"output": output, "code": code}));
             }
@@ -152,7 +154,9 @@ impl Link {
         &self,
         rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
     ) -> Result<T, String> {
-        let startup = Some(self.startup()).filter(|startup| startup.spec.confined).ok_or("this runtime has no gate")?;
+        let startup = Some(self.startup())
+            .filter(|startup| startup.spec.loads != Loads::Project)
+            .ok_or("this runtime has no gate")?;
         Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)
     }
 
@@ -170,7 +174,7 @@ impl Link {
     async fn use_editor(&self, request: EditorRequest) -> Result<Value, String> {
         // The editor is outside the sandbox, so what it is asked to do passes the gate again.
         match &request {
-            _ if !self.context.spec().confined => {}
+            _ if !self.context.spec().is_confined() => {}
             EditorRequest::ReadFile(read) => self.admit_open(&read.path, Vec::new()).await?,
             _ => return Err(Refusal::Write.explained()),
         }

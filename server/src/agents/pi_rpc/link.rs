@@ -50,7 +50,7 @@ impl Link {
         let link = Arc::new(Self {
             rpc: Calls::new(pipes.input, &context),
             guard: Calls::new(to_guard, &context),
-            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.confined.then_some(tools))),
+            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.is_confined().then_some(tools))),
             startup: Mutex::new(context.startup.clone()),
             context,
             ready,
@@ -94,7 +94,7 @@ impl Link {
     pub fn move_to(&self, startup: &Arc<Startup>) {
         *self.startup.locked() = startup.clone();
         *self.stream.locked() =
-            Stream::new(startup.spec.place.cwd.clone(), startup.spec.confined.then_some(self.tools));
+            Stream::new(startup.spec.place.cwd.clone(), startup.spec.is_confined().then_some(self.tools));
     }
 
     /// Ends the turn if the agent says that it has dealt with the prompt by itself.

@@ -44,7 +44,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         runtime.stop.cancelled().await;
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
-    let withheld = startup.spec.confined.then_some(Withheld::ReadOnly);
+    let withheld = startup.spec.is_confined().then_some(Withheld::ReadOnly);
     let (process, hello) = Process::start(&zot, &context, Purpose { thread: None, model: None, withheld }).await?;
     let initial = format!("{}/{}", hello.provider, hello.model);
     let listed: Data = process.rpc.call(json!({"type": "get_models"})).await?;
@@ -53,7 +53,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
     let models = ids.into_iter().map(|id| Model { name: id.clone(), id, levels: Vec::new() }).collect();
     let prompt_files = blocking(move |disk| {
         let may_read =
-            |path: &Path| !startup.spec.confined || instructions::admit_file(path, &startup.confinement, &disk);
+            |path: &Path| !startup.spec.is_confined() || instructions::admit_file(path, &startup.confinement, &disk);
         let mut found = resources::prompt_files(&startup.spec.place.cwd.join(".zot"), may_read, disk);
         found.extend(resources::prompt_files(&startup.files.agent, |_| true, disk));
         found
@@ -83,7 +83,7 @@ impl ZotDriver {
 
     /// zot cannot be made to wait before a tool, so the question is put once, for the whole turn.
     async fn withheld(&self) -> Option<Withheld> {
-        if self.context.spec().confined {
+        if self.context.spec().is_confined() {
             return Some(Withheld::ReadOnly);
         }
         let title = "Let zot write files and run commands in this turn";

@@ -134,7 +134,7 @@ fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -
         &zot.environment(&spec.environment),
         spec.place.cwd.clone(),
     );
-    if spec.confined {
+    if spec.is_confined() {
         program.confine_ungated(Grants::default(), context, disk)?;
     }
     Ok(program)

@@ -29,14 +29,14 @@ pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32>
 
 /// An `nlmsghdr` and an `inet_diag_req_v2` for the one socket that goes from `peer` to `local`.
 fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
-    let pi_rpc = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let address = |ip: IpAddr| match ip {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
     let (every_state, any_interface, no_cookie) = ([0xff; 4], [0; 4], [0xff; 8]);
     let body = [
-        &[pi_rpc.as_raw() as u8, IPPROTO_TCP, 0, 0][..],
+        &[family.as_raw() as u8, IPPROTO_TCP, 0, 0][..],
         &every_state,
         &peer.port().to_be_bytes(),
         &local.port().to_be_bytes(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
-use omp_acp_tests::{Signal, Value, json, signal};
+use omp_acp_tests::{Asked, Signal, Value, json, signal};
 
 pub struct Client {
     pub process: Child,
@@ -37,6 +37,10 @@ impl Client {
             assert!(self.output.read_line(&mut line).unwrap() > 0, "the agent exited during {method}");
             if line.contains("\"agent_message_chunk\"") {
                 on_text(&line);
+            } else if line.contains("\"session/request_permission\"") {
+                let asked: Value = serde_json::from_str(&line).unwrap();
+                let answer = json!({"jsonrpc": "2.0", "id": asked["id"], "result": Asked::choice(&asked["params"], "allow_once")});
+                writeln!(self.process.stdin.as_mut().unwrap(), "{answer}").unwrap();
             } else if !line.contains("\"session/update\"") {
                 let mut response: Value = serde_json::from_str(&line).unwrap();
                 assert!(response["id"] == self.last_id && response["error"].is_null(), "{method}: {line}");

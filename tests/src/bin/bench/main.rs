@@ -13,16 +13,14 @@ use self::client::Client;
 use self::figures::{Samples, alone, megabytes, row, tree_megabytes};
 
 const ROUNDS: usize = 7;
-/// Longer than a runtime that has only read is kept for an editor that has gone quiet.
-const IDLE: Duration = Duration::from_secs(20);
-
 type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 7] = [
+    let measures: [(&str, Measure); 8] = [
         ("start", start),
         ("unseen", unseen),
+        ("raise", raise),
         ("stream", stream),
         ("delay", delay),
         ("memory", memory),
@@ -95,21 +93,55 @@ fn start(world: &World) {
 
 fn unseen(world: &World) {
     let (reading, asking) = (warm(world, "read-only"), warm(world, "ask"));
-    let mut times: [Samples; 4] = Default::default();
-    for round in 0..ROUNDS {
-        for (index, command) in [peer(world), asking.shim(), world.omp_acp(&[]), reading.shim()].into_iter().enumerate()
-        {
-            let project = world.write(format!("more/{round}-{index}/AGENTS.md"), "Be brief.").with_file_name("");
-            let mut client = Client::spawn(command, &project);
-            let thread = client.new_thread();
-            times[index].time(client.first_token(&thread) - client.spawned);
-            drop(client);
-            std::thread::sleep(Duration::from_secs(if index % 2 == 1 { 4 } else { 0 }));
+    let cases: [(&str, bool, &dyn Fn() -> Command); 5] = [
+        ("read-only", false, &|| reading.shim()),
+        ("ask", false, &|| asking.shim()),
+        ("stdio", false, &|| world.omp_acp(&[])),
+        ("trusted with its own code, ask", true, &|| asking.shim()),
+        ("trusted with its own code, stdio", true, &|| world.omp_acp(&[])),
+    ];
+    for (case, (name, has_code, ours)) in cases.into_iter().enumerate() {
+        let mut times: [Samples; 2] = Default::default();
+        for round in 0..ROUNDS {
+            for (side, command) in [ours(), peer(world)].into_iter().enumerate() {
+                let project =
+                    world.write(format!("more/{case}-{round}-{side}/AGENTS.md"), "Be brief.").with_file_name("");
+                if has_code {
+                    world.write(project.join(".omp/extensions/own.ts"), "export default () => {};");
+                    assert!(world.omp_acp(&["trust"]).arg(&project).output().unwrap().status.success());
+                }
+                let mut client = Client::spawn(command, &project);
+                let thread = client.new_thread();
+                times[side].time(client.first_token(&thread) - client.spawned);
+                drop(client);
+                // A daemon starts its next spare meanwhile.
+                std::thread::sleep(Duration::from_secs(if side == 0 && !name.ends_with("stdio") { 4 } else { 0 }));
+            }
         }
+        row(&format!("First token in a new project, {name}"), "ms", &times[0], &times[1]);
     }
-    for (name, index) in [("read-only", 3), ("ask", 1), ("stdio", 2)] {
-        row(&format!("First token in a new project, {name}"), "ms", &times[index], &times[0]);
+}
+
+/// The peer has no read-only mode, so its side is a start.
+fn raise(world: &World) {
+    let (daemon, mut times) = (warm(world, "ask"), <[Samples; 2]>::default());
+    for _ in 0..ROUNDS {
+        let mut client = Client::spawn(daemon.shim(), &world.project);
+        let thread = client.new_thread();
+        client.call("session/set_mode", json!({"sessionId": thread, "modeId": "read-only"}), |_| ());
+        client.first_token(&thread);
+        // The user reads the answer.
+        std::thread::sleep(Duration::from_secs(5));
+        let start = Instant::now();
+        client.call("session/set_mode", json!({"sessionId": thread, "modeId": "ask"}), |_| ());
+        times[0].time(client.first_token(&thread) - start);
+        drop(client);
+        std::thread::sleep(Duration::from_secs(4));
+        let mut client = Client::spawn(peer(world), &world.project);
+        let thread = client.new_thread();
+        times[1].time(client.first_token(&thread) - client.spawned);
     }
+    row("First token after a change from read-only to ask", "ms", &times[0], &times[1]);
 }
 
 fn stream(world: &World) {
@@ -192,23 +224,31 @@ fn delay(world: &World) {
 }
 
 fn memory(world: &World) {
-    for (name, editors, threads) in [("One editor with five threads", 1, 5), ("Five editors, four idle", 5, 1)] {
-        let measure = |command: &dyn Fn() -> Command, daemon: Option<u32>| {
-            let work = |client: &mut Client| {
+    let cases = [
+        ("One editor that has read, idle for two minutes", "read-only", 1, 5, 120),
+        ("Five editors that have read", "read-only", 5, 1, 20),
+        ("Five editors that have each edited", "ask", 5, 1, 20),
+    ];
+    for (name, mode, editors, threads, idle) in cases {
+        let work = |command: Command| {
+            let mut client = Client::spawn(command, &world.project);
+            for _ in 0..threads {
+                let write = Reply::call("write", json!({"path": "edited.txt", "content": "x"}));
+                world.model.on("hello", (mode == "ask").then_some(write));
                 let thread = client.new_thread();
                 client.first_token(&thread);
-            };
-            let mut clients: Vec<Client> = (0..editors).map(|_| Client::spawn(command(), &world.project)).collect();
-            clients.iter_mut().for_each(|client| (0..threads).for_each(|_| work(client)));
-            std::thread::sleep(IDLE);
-            let roots: Vec<u32> = clients.iter().map(|client| client.process.id()).chain(daemon).collect();
-            ["Pss:", "Rss:"].map(|field| Samples::of(tree_megabytes(&roots, field)))
+            }
+            client
         };
-        let theirs = measure(&|| peer(world), None);
-        let daemon = world.daemon(&[]);
-        let ours = measure(&|| daemon.shim(), Some(daemon.pid()));
-        row(&format!("{name}, proportional"), "MB", &ours[0], &theirs[0]);
-        row(&format!("{name}, resident"), "MB", &ours[1], &theirs[1]);
+        let daemon = world.daemon(&["--authority", mode]);
+        let [theirs, ours]: [Vec<Client>; 2] =
+            [(0..editors).map(|_| work(peer(world))).collect(), (0..editors).map(|_| work(daemon.shim())).collect()];
+        std::thread::sleep(Duration::from_secs(idle));
+        let held = |clients: &[Client], daemon: Option<u32>| {
+            let roots: Vec<u32> = clients.iter().map(|client| client.process.id()).chain(daemon).collect();
+            Samples::of(tree_megabytes(&roots, "Pss:"))
+        };
+        row(name, "MB", &held(&ours, Some(daemon.pid())), &held(&theirs, None));
     }
 }
 

@@ -10,20 +10,35 @@ import {
   mainSession,
   type Omp,
 } from "./internals.ts";
+import { isProjects, launchDirectory } from "./untrusted.ts";
 
 /** OMP has started in an empty directory. This runs before it moves into the project. */
-export function closeDiscovery(omp: Omp, daemon: Daemon, gate: Gate): void {
-  const vet = async (item: Discovered): Promise<Discovered[]> => {
-    if (["user", "native"].includes(item._source.level)) return [item];
+export function closeDiscovery(omp: Omp, daemon: Daemon): void {
+  const { gate, loads } = daemon.setup;
+  const vet = async (kind: string, item: Discovered): Promise<Discovered[]> => {
+    const isText = gate.textKinds.includes(kind);
+    if (["user", "native"].includes(item._source.level) && !isProjects(item._source.path)) return [item];
     // A template is a program.
-    if ((item.kind ?? "text") !== "text") return [];
+    if (!isText || (item.kind ?? "text") !== "text") return [];
     const text = await daemon.call<string | null>("context", { path: item._source.path, text: item.content ?? "" });
     return text === null ? [] : [item.content === undefined ? item : { ...item, content: text }];
   };
+  const path = `${import.meta.dir}/own-tools.ts`;
+  const follower = {
+    name: "omp-acp",
+    path,
+    description: "omp-acp",
+    level: "user",
+    _source: { provider: "native", providerName: "omp-acp", path, level: "user" },
+  } as const;
   ignoreProjectSettings(omp);
-  filterDiscovery(omp, async (kind, load) =>
-    gate.textKinds.includes(kind) ? (await Promise.all((await load()).map(vet))).flat() : [],
-  );
+  filterDiscovery(omp, async (kind, load) => {
+    // The user's MCP servers start with the first turn, in the project.
+    const isEarly = kind === "mcps" && process.cwd() === launchDirectory;
+    if (isEarly || (loads === "nothing" && !gate.textKinds.includes(kind))) return [];
+    const items = (await Promise.all((await load()).map((item) => vet(kind, item)))).flat();
+    return kind === "tools" && items.length > 0 ? [follower, ...items] : items;
+  });
 }
 
 /** Returns what sets an agent's hooks. */

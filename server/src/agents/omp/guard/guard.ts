@@ -19,13 +19,14 @@ export function guard(pi: ExtensionAPI, omp: Omp): void {
 
 function install(pi: ExtensionAPI, omp: Omp): void {
   const daemon = shared.ompAcpDaemon ?? openChannel();
-  if (!daemon) return;
+  // Without the preload, a part of the guard is missing.
+  if (!daemon || (daemon.setup.loads !== "project" && !shared.ompAcpDaemon)) return;
   delete shared.ompAcpDaemon;
 
-  const { gate } = daemon.setup;
+  const { gate, loads } = daemon.setup;
   const editor = new Editor(daemon);
-  if (gate) closeDiscovery(omp, daemon, gate);
-  agents.ompAcpHooks = gate ? gateTools(omp, daemon, gate) : askBeforeTools(omp, daemon, editor);
+  if (loads !== "project") closeDiscovery(omp, daemon);
+  agents.ompAcpHooks = loads === "nothing" ? gateTools(omp, daemon, gate) : askBeforeTools(omp, daemon, editor);
   freezeSettings(omp);
   reportKeys(omp, daemon);
   watchRequests(daemon);

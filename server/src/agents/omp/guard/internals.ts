@@ -108,3 +108,8 @@ export function beforeJobReports(session: AgentSession, awaitTurn: () => Promise
     return enqueue(kind, entry);
   };
 }
+
+/** The user's MCP servers see the project as their directory and their root, though OMP has started elsewhere. */
+export function moveServers(manager: object, cwd: string): void {
+  Reflect.set(manager, "cwd", cwd);
+}

@@ -3,7 +3,10 @@
 import type { AgentSession } from "@oh-my-pi/pi-coding-agent";
 import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
 import { messageOf } from "../../pi_rpc/channel.ts";
-import type { Omp } from "./internals.ts";
+import { moveServers, type Omp } from "./internals.ts";
+
+/** Milliseconds that the first prompt waits for one of the user's servers. A slower one joins later. */
+const PATIENCE = 3000;
 
 type Pairs = { name: string; value: string }[];
 
@@ -22,9 +25,18 @@ export async function connectServers(
   { mcp: { MCPManager } }: Omp,
   session: AgentSession,
   servers: McpServer[],
+  startsUsers: boolean,
 ): Promise<string[]> {
-  if (servers.length === 0) return [];
   const manager = MCPManager.instance() ?? new MCPManager(session.sessionManager.getCwd());
+  if (startsUsers) {
+    moveServers(manager, session.sessionManager.getCwd());
+    await manager.discoverAndConnect({ enableProjectConfig: false, filterExa: false });
+    const connected = manager
+      .getAllServerNames()
+      .map((name) => manager.waitForConnection(name).then(() => manager.refreshServerTools(name)));
+    await Promise.race([Promise.allSettled(connected), Bun.sleep(PATIENCE)]);
+  }
+  if (servers.length === 0 && !(startsUsers && manager.getAllServerNames().length > 0)) return [];
   const byName = <T>(describe: (server: McpServer) => T) =>
     Object.fromEntries(servers.map((server) => [server.name, describe(server)]));
   const source = ({ name }: McpServer) =>

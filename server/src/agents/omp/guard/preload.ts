@@ -1,6 +1,7 @@
-// Runs before OMP itself, at read-only and where the operator has fixed the argument list.
+// Runs before OMP itself, wherever the project is not loaded, and where the operator has fixed the argument list.
 
 import { type Daemon, type Gate, openChannel, shared } from "../../pi_rpc/channel.ts";
+import { keepProjectOut } from "./untrusted.ts";
 
 /** Stands in for a credential command, which the daemon runs outside the sandbox. */
 const RELAY =
@@ -8,10 +9,11 @@ const RELAY =
 
 const daemon = openChannel();
 if (daemon) {
-  const { gate, extension } = daemon.setup;
+  const { gate, loads } = daemon.setup;
   shared.ompAcpDaemon = daemon;
-  process.argv.push(gate ? "--trusted-extension" : "--extension", extension);
-  if (gate) spawnOnlyCredentialCommands(daemon, gate);
+  process.argv.push(...daemon.setup.arguments);
+  if (loads === "nothing") spawnOnlyCredentialCommands(daemon, gate);
+  if (loads === "users") keepProjectOut();
 }
 
 function spawnOnlyCredentialCommands(daemon: Daemon, gate: Gate): void {

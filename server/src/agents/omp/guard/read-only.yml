@@ -2,9 +2,6 @@
 advisor: {enabled: false}
 autolearn: {enabled: false}
 fetch: {enabled: false}
-git: {enabled: false}
-ida: {enabled: false}
-lsp: {enabled: false}
 marketplace: {autoUpdate: "off"}
 memories: {enabled: false}
 memory: {backend: "off"}

@@ -41,13 +41,16 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     editor.offer(opening.services);
     const isFirst = !servers;
     const broken = session.modelRegistry.getError();
-    servers ??= connectServers(omp, session, opening.mcpServers);
+    const hasMovedIn = daemon.setup.loads === "users";
+    servers ??= connectServers(omp, session, opening.mcpServers, hasMovedIn);
     const problems = await servers;
     const file = opening.file ?? createFile(omp, history.getCwd(), opening.thread);
     if (history.getSessionId() !== opening.thread || !(opening.isCurrent || session.isStreaming)) {
       const switched = await session.switchSession(file, { preserveLocalCwd: true });
       if (!switched || history.getSessionId() !== opening.thread) throw new Error(`OMP could not open ${file}`);
     }
+    // The user's extensions have seen only the empty directory so far.
+    if (isFirst && hasMovedIn) await session.extensionRunner?.emit({ type: "session_start" });
     const hasModel = history.getBranch().some((entry) => entry.type === "model_change");
     await choose(session, opening.choice, hasModel ? null : initial.model);
     // A header may be a command's output, which is in no file that the daemon reads.
@@ -86,6 +89,8 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
         : null,
     };
   });
+
+  daemon.serve("languageServers", () => omp.discoverStartupLspServers(history.getCwd()).map(({ name }) => name));
 
   daemon.serve("fork", async ({ file }: { file: string }) => {
     const options = { suppressBreadcrumb: true, repairInterruptedTail: true };

@@ -16,8 +16,9 @@ export default function guard(pi: ExtensionAPI): void {
   const isFirst = !shared.ompAcpDaemon;
   shared.ompAcpDaemon ??= openChannel();
   const daemon = shared.ompAcpDaemon;
-  const gate = daemon?.setup.gate;
-  if (!daemon || (gate && !("ompAcpPreloaded" in globalThis))) return;
+  if (!daemon) return;
+  const { gate, loads } = daemon.setup;
+  if (loads !== "project" && !("ompAcpPreloaded" in globalThis)) return;
 
   if (isFirst) {
     watchRequests(daemon);
@@ -35,7 +36,7 @@ export default function guard(pi: ExtensionAPI): void {
 
   pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd }) => {
     try {
-      if (gate) return void (await daemon.call("toolCall", { tool, input, skills: skills() }));
+      if (loads === "nothing") return void (await daemon.call("toolCall", { tool, input, skills: skills() }));
       const named = "path" in input && input.path;
       const path = ["write", "edit"].includes(tool) && typeof named === "string" ? resolve(cwd, named) : null;
       const files = path ? [{ path, old: await textOf(path) }] : [];
@@ -53,12 +54,11 @@ export default function guard(pi: ExtensionAPI): void {
     if (change) await daemon.call("ran", { call, tool, cwd, files: [{ ...change, new: await textOf(change.path) }] });
   });
 
-  if (gate) {
+  if (loads === "nothing")
     pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\n\n${gate.note}` }));
-    // Later releases have a trust of their own, without which they skip the project's skills and prompts too.
-    pi.on("project_trust" as "session_start", () => ({ trusted: "no" }) as never);
-    pi.on("resources_discover", () => gate.resources);
-  }
+  // Later releases have a trust of their own, without which they skip the project's skills and prompts too.
+  pi.on("project_trust" as "session_start", () => ({ trusted: loads === "project" ? "yes" : "no" }) as never);
+  if (loads !== "project") pi.on("resources_discover", () => gate.resources);
   void daemon.reportIn();
 }
 

@@ -1,16 +1,20 @@
-// Runs before pi at read-only. pi reads its project synchronously, so the daemon has decided beforehand.
+// Runs before pi in a project that is not loaded. pi reads its project synchronously, so the daemon has decided beforehand.
 
 const childProcess = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 
-/** @type {{hidden: string[], searchers: string[], credentials: Record<string, string>}} */
-const gate = JSON.parse(process.env.OMP_ACP_GUARD ?? "{}").gate;
+/** @type {{loads: string, gate: {hidden: string[], closed: string[], searchers: string[], credentials: Record<string, string>}}} */
+const { gate, loads } = JSON.parse(process.env.OMP_ACP_GUARD || "{}");
 
 /** @param {unknown} file */
 function isHidden(file) {
   const absolute = path.resolve(String(file));
-  return gate.hidden.some((hidden) => absolute === hidden || absolute.startsWith(hidden + path.sep));
+  const isIn = (/** @type {string} */ folder) => `${absolute}/`.startsWith(`${folder}/`);
+  // By rule and not by list, since pi looks again for each thread.
+  const isCode = (/** @type {string} */ folder) =>
+    absolute !== folder && isIn(folder) && !isIn(`${folder}/skills`) && !isIn(`${folder}/prompts`);
+  return gate.hidden.some(isIn) || gate.closed.some(isCode);
 }
 
 /** @param {string} code */
@@ -39,9 +43,11 @@ const refused = () => fail("EACCES");
 
 guard(fs, "existsSync", isVisible, never);
 for (const name of ["readFileSync", "readdirSync"]) guard(fs, name, isVisible, absent);
-for (const name of ["spawn", "spawnSync"]) guard(childProcess, name, isSearcher, refused);
-for (const name of ["exec", "execFile", "execFileSync", "fork"]) guard(childProcess, name, never, refused);
-guard(childProcess, "execSync", never, (command) => gate.credentials[String(command).trim()] ?? refused());
+if (loads === "nothing") {
+  for (const name of ["spawn", "spawnSync"]) guard(childProcess, name, isSearcher, refused);
+  for (const name of ["exec", "execFile", "execFileSync", "fork"]) guard(childProcess, name, never, refused);
+  guard(childProcess, "execSync", never, (command) => gate.credentials[String(command).trim()] ?? refused());
+}
 require("node:module").syncBuiltinESMExports();
 
 Object.assign(globalThis, { ompAcpPreloaded: true });

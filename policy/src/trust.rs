@@ -1,0 +1,90 @@
+//! Whose code and settings a runtime loads. The mode says what the model may do; this is the other question.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::authority::Authority;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Loads {
+    /// Only instructions, behind the gate and inside the sandbox.
+    #[default]
+    Nothing,
+    /// Also the user's own code, and the editor's MCP servers.
+    Users,
+    /// Also the project's.
+    Project,
+}
+
+impl Loads {
+    pub fn of(mode: Authority, is_trusted: bool) -> Self {
+        match (mode.is_confined(), is_trusted) {
+            (true, _) => Self::Nothing,
+            (false, false) => Self::Users,
+            (false, true) => Self::Project,
+        }
+    }
+}
+
+/// The user's lasting answers, by real path.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Folders {
+    pub trusted: BTreeSet<PathBuf>,
+    pub refused: BTreeSet<PathBuf>,
+}
+
+/// The user's answer for one thread.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThreadAnswer {
+    pub folder: PathBuf,
+    pub trusted: bool,
+    /// What the question named.
+    pub about: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trust {
+    Folder,
+    Thread,
+    Never,
+    /// With what the user has already said no to in this thread.
+    Undecided(Vec<String>),
+}
+
+impl Trust {
+    pub fn is_trusted(&self) -> bool {
+        matches!(self, Self::Folder | Self::Thread)
+    }
+
+    pub fn asks_about(&self, found: &[String]) -> bool {
+        matches!(self, Self::Undecided(refused) if found.iter().any(|name| !refused.contains(name)))
+    }
+}
+
+impl Folders {
+    /// The nearest folder with an answer, and whether that is yes.
+    pub fn covering<'a>(&self, directory: &'a Path) -> Option<(&'a Path, bool)> {
+        let mut answered =
+            directory.ancestors().filter(|folder| self.trusted.contains(*folder) || self.refused.contains(*folder));
+        answered.next().map(|folder| (folder, !self.refused.contains(folder)))
+    }
+
+    /// `in_repository` is the same place in the repository that `cwd` is a worktree of.
+    pub fn decide(&self, cwd: &Path, in_repository: Option<&Path>, thread: Option<&ThreadAnswer>) -> Trust {
+        let lasting = self.covering(cwd).or_else(|| self.covering(in_repository?)).map(|(_, is_trusted)| is_trusted);
+        match (lasting, thread.filter(|answer| answer.folder == cwd)) {
+            (Some(true), _) => Trust::Folder,
+            (Some(false), _) => Trust::Never,
+            (None, Some(answer)) if answer.trusted => Trust::Thread,
+            (None, answer) => Trust::Undecided(answer.map(|answer| answer.about.clone()).unwrap_or_default()),
+        }
+    }
+}
+
+/// An answer for the home directory, or a parent of it, would cover every repository that is ever cloned.
+pub fn is_too_broad(folder: &Path, home: &Path) -> bool {
+    home.starts_with(folder)
+}

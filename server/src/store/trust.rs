@@ -1,0 +1,74 @@
+//! The folders that the user trusts, in `trust.json`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::trust::{self, Folders, Trust};
+use serde::{Deserialize, Serialize};
+
+use super::{Disk, Store, about, write_whole};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    #[serde(flatten)]
+    folders: Folders,
+}
+
+impl Store {
+    fn trust_path(&self) -> PathBuf {
+        self.path().join("trust.json")
+    }
+
+    pub fn trusted_folders(&self, disk: Disk) -> io::Result<Folders> {
+        let path = self.trust_path();
+        let read = || match disk.read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Folders::default()),
+            bytes => match serde_json::from_str(String::from_utf8_lossy(&bytes?).trim_start_matches('\u{feff}'))? {
+                Stored { version: VERSION, folders } => Ok(folders),
+                _ => Err(io::Error::other("it is from a later release")),
+            },
+        };
+        read().map_err(|error: io::Error| {
+            about(&path)(io::Error::other(format!("{error}. Nothing is trusted until it is mended or deleted")))
+        })
+    }
+
+    /// `None` forgets the answer. Returns the folders as they are then.
+    #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+    pub fn set_trust(&self, folder: &Path, trusted: Option<bool>, home: &Path, disk: Disk) -> io::Result<Folders> {
+        if trusted.is_some() && trust::is_too_broad(folder, &disk.resolve(home)) {
+            return Err(about(folder)(io::Error::other(
+                "this would cover every project. Name a folder inside your home",
+            )));
+        }
+        let lock = self.lock_file("trust", disk)?;
+        lock.lock()?;
+        let mut folders = self.trusted_folders(disk)?;
+        for (set, answer) in [(&mut folders.trusted, true), (&mut folders.refused, false)] {
+            set.remove(folder);
+            set.extend((trusted == Some(answer)).then(|| folder.to_owned()));
+        }
+        let stored = Stored { version: VERSION, folders };
+        write_whole(&self.trust_path(), &serde_json::to_vec_pretty(&stored)?, disk).map(|()| stored.folders)
+    }
+
+    /// `thread` is `None` for a thread that does not exist yet.
+    pub fn trust(&self, cwd: &Path, thread: Option<&str>, disk: Disk) -> Trust {
+        let answer = thread.and_then(|thread| self.record(thread, disk)?.trust);
+        self.trusted_folders(disk).unwrap_or_default().decide(cwd, in_repository(cwd, disk).as_deref(), answer.as_ref())
+    }
+}
+
+/// The same place in the main checkout, if this is a git worktree. Anyone can write a `.git` file, so the repository must name it too.
+pub fn in_repository(cwd: &Path, disk: Disk) -> Option<PathBuf> {
+    let top = cwd.ancestors().find(|folder| disk.exists(&folder.join(".git")))?;
+    let own = disk.canonical(&top.join(disk.text(&top.join(".git"))?.trim().strip_prefix("gitdir: ")?))?;
+    let common = own.parent().filter(|folder| folder.ends_with("worktrees"))?.parent()?;
+    let named = disk.canonical(own.join(disk.text(&own.join("gitdir"))?.trim()).parent()?)?;
+    let repository = if common.ends_with(".git") { common.parent()? } else { common };
+    (named == top).then_some(repository.join(cwd.strip_prefix(top).ok()?))
+}
