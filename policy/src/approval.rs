@@ -48,9 +48,9 @@ pub enum Approval {
 
 pub fn decide(mode: Authority, user_rules: UserRules, always: Option<Always>) -> Approval {
     let ruling = match mode {
-        Authority::ReadOnly if user_rules.only_reads => return Approval::Run,
-        Authority::ReadOnly => return Approval::Refuse(Refusal::Write),
-        Authority::Ask => user_rules.by_rules,
+        Authority::ReadOnly | Authority::Plan if user_rules.only_reads => return Approval::Run,
+        Authority::ReadOnly | Authority::Plan => return Approval::Refuse(Refusal::Write),
+        Authority::Ask | Authority::Edits => user_rules.by_rules,
         Authority::Auto => user_rules.by_settings,
     };
     match (ruling, always) {

@@ -7,29 +7,39 @@ use serde::{Deserialize, Serialize};
 
 use crate::refusal::Refusal;
 
-/// The three levels, in rising order. They are also a thread's ACP modes.
+/// A thread's ACP modes, in rising order. All but `Plan` are also the operator's ceilings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Authority {
     ReadOnly,
+    Plan,
     Ask,
+    Edits,
     Auto,
 }
 
 impl Authority {
-    pub const ALL: [Self; 3] = [Self::ReadOnly, Self::Ask, Self::Auto];
+    pub const ALL: [Self; 5] = [Self::ReadOnly, Self::Plan, Self::Ask, Self::Edits, Self::Auto];
+    pub const CEILINGS: [Self; 4] = [Self::ReadOnly, Self::Ask, Self::Edits, Self::Auto];
 
     pub fn id(self) -> &'static str {
         match self {
             Self::ReadOnly => "read-only",
+            Self::Plan => "plan",
             Self::Ask => "ask",
+            Self::Edits => "edits",
             Self::Auto => "auto",
         }
     }
 
     /// Whether its runtime is behind the gate and inside the kernel's sandbox.
     pub fn is_confined(self) -> bool {
-        self == Self::ReadOnly
+        self.level() == Self::ReadOnly
+    }
+
+    /// The ceiling that it needs.
+    pub fn level(self) -> Self {
+        if self == Self::Plan { Self::ReadOnly } else { self }
     }
 }
 
@@ -63,12 +73,17 @@ pub enum Peer {
 pub struct Caller {
     peer: Peer,
     ceiling: Authority,
+    start: Authority,
 }
 
 impl Caller {
     pub fn new(peer: Peer, operator_ceiling: Authority) -> Self {
         let ceiling = if peer == Peer::Guest { Authority::ReadOnly } else { operator_ceiling };
-        Self { peer, ceiling }
+        Self { peer, ceiling, start: Authority::Ask }
+    }
+
+    pub fn starting_in(self, mode: Option<Authority>) -> Self {
+        Self { start: mode.unwrap_or(self.start), ..self }
     }
 
     pub fn peer(self) -> Peer {
@@ -76,7 +91,7 @@ impl Caller {
     }
 
     pub fn may_have(self, mode: Authority) -> bool {
-        mode <= self.ceiling
+        mode.level() <= self.ceiling
     }
 
     pub fn modes(self) -> impl Iterator<Item = Authority> {
@@ -85,7 +100,12 @@ impl Caller {
 
     /// The mode of a new thread, or of a stored one that was left in `stored`.
     pub fn starting_mode(self, stored: Option<Authority>) -> Authority {
-        stored.unwrap_or(Authority::Ask).min(self.ceiling)
+        Some(stored.unwrap_or(self.start)).filter(|mode| self.may_have(*mode)).unwrap_or(self.ceiling)
+    }
+
+    /// Those in which an approved plan can go on.
+    pub fn modes_after_plan(self) -> impl Iterator<Item = Authority> {
+        self.modes().filter(move |mode| !mode.is_confined() || *mode == self.ceiling)
     }
 
     pub fn choose_mode(self, id: &str) -> Result<Authority, Refusal> {
@@ -102,7 +122,9 @@ impl Caller {
         match self.peer {
             _ if self.may_have(Authority::Ask) => "To allow more, switch this thread's mode to Ask.",
             Peer::Guest => "To allow more, connect through `omp-acp-shim` to a daemon started with `--authority ask`.",
-            Peer::Owner => "To allow more, start the daemon with `--authority ask`.",
+            Peer::Owner => {
+                "To allow more, run `omp-acp service install --authority ask`, or start the daemon by hand with `--authority ask`."
+            }
             Peer::Stdio => "To allow more, start omp-acp with `--authority ask`.",
         }
     }

@@ -11,6 +11,11 @@ pub trait Files {
     /// Empty for a folder or a pipe. `None` for what is missing, closed or too large.
     fn text(&self, path: &Path) -> Option<String>;
 
+    /// The symlinks directly in a folder.
+    fn links_in(&self, _folder: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// Where `path` leads, whether or not its last parts exist.
     fn resolve(&self, path: &Path) -> PathBuf {
         path.ancestors()
@@ -33,16 +38,22 @@ pub fn normalize(path: &Path) -> PathBuf {
 }
 
 /// All paths have their symlinks resolved.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Confinement {
     pub cwd: PathBuf,
     pub more_directories: Vec<PathBuf>,
+    /// Open to the model's tools, but not to a project's instructions.
+    pub libraries: Vec<PathBuf>,
     pub home: PathBuf,
     /// Credentials and our own files, which stay closed even inside the thread's directories.
     pub protected: Vec<PathBuf>,
 }
 
 impl Confinement {
+    pub fn with_libraries(&self) -> Self {
+        Self { more_directories: [&self.more_directories[..], &self.libraries].concat(), ..self.clone() }
+    }
+
     /// May this absolute path be opened?
     pub fn admit(&self, path: &Path, files: &impl Files) -> Result<(), Refusal> {
         // `link/..` means one place to the kernel and another once folded, so both must be inside.
@@ -71,7 +82,7 @@ impl Confinement {
         self.protected.iter().any(|closed| real.starts_with(closed))
     }
 
-    fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.cwd).chain(&self.more_directories)
     }
 }

@@ -35,7 +35,7 @@ impl Disclosure<'_> {
             "disclosure": {
                 "runtime": self.runtime,
                 "model": self.model,
-                "authority": self.authority,
+                "authority": self.authority.level(),
                 "sandbox": self.sandbox.filter(|_| self.authority.is_confined()),
                 "refused": refused,
                 "trusted": self.trusted,

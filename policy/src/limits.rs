@@ -33,6 +33,15 @@ pub const TITLE_BYTES: usize = 2048;
 pub const UNUSED_THREADS: usize = 1000;
 /// Results of trials that are kept.
 pub const PROOFS: usize = 64;
+/// A thread's "always" answers.
+pub const RULES: usize = 256;
+/// What is kept for `/undo`, of all threads together.
+pub const BACKUPS: usize = 2000;
+pub const BACKUP_BYTES: u64 = 256 * MIB as u64;
+/// One answer of the `git` tool, and what its process may use.
+pub const GIT_OUTPUT_BYTES: usize = 100 * 1024;
+pub const GIT_MEMORY_BYTES: u64 = 2048 * MIB as u64;
+pub const GIT_TIME: Duration = Duration::from_secs(30);
 pub const LIST_PAGE: usize = 100;
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);

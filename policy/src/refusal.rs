@@ -33,7 +33,7 @@ refusals! {
     NotSupported "not_supported" "omp-acp does not serve this method",
     Credentials "credentials" "providers and logins are managed in OMP itself: run `omp-acp --terminal-login`",
     OwnerOnly "owner_only" "this needs the owner's proof: connect through omp-acp-shim",
-    AboveCeiling "above_ceiling" "this is more than the operator allows: start the daemon with `--authority ask` or `auto`",
+    AboveCeiling "above_ceiling" "this is more than the operator allows: give a higher `--authority` to `omp-acp service install`, or to the daemon",
     NotInitialized "not_initialized" "send `initialize` first",
     InvalidParams "invalid_params" "the parameters are not valid",
     UnknownThread "unknown_thread" "there is no such thread for this connection",

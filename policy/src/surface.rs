@@ -12,6 +12,7 @@ pub enum Method {
     Authenticate,
     New,
     Prompt,
+    Steer,
     Cancel,
     Close,
     SetConfigOption,
@@ -48,6 +49,7 @@ pub const TABLE: &[(&str, Entry)] = &[
     ("initialize", Served(Method::Initialize, Needs::Guest)),
     ("session/new", Served(Method::New, Needs::Guest)),
     ("session/prompt", Served(Method::Prompt, Needs::Guest)),
+    ("_session/steering", Served(Method::Steer, Needs::Guest)),
     ("session/cancel", Served(Method::Cancel, Needs::Guest)),
     ("session/close", Served(Method::Close, Needs::Guest)),
     ("session/set_config_option", Served(Method::SetConfigOption, Needs::Guest)),
@@ -118,6 +120,7 @@ pub struct Offers {
     pub mcp_http: bool,
     pub mcp_sse: bool,
     pub more_directories: bool,
+    pub steering: bool,
 }
 
 impl Offers {
@@ -129,12 +132,14 @@ impl Offers {
         mcp_http: true,
         mcp_sse: true,
         more_directories: true,
+        steering: true,
     };
 
     pub fn has(self, method: Method) -> bool {
         match method {
             Method::List | Method::Load | Method::Resume => self.history,
             Method::Fork => self.fork,
+            Method::Steer => self.steering,
             _ => true,
         }
     }

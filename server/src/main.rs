@@ -5,6 +5,7 @@ mod agent;
 mod agents;
 mod cli;
 mod daemon;
+mod git;
 mod lines;
 mod platform;
 mod pool;

@@ -49,7 +49,7 @@ fn a_write_waits_for_permission_with_its_change_shown_and_only_a_yes_is_a_yes() 
 }
 
 #[test]
-fn always_holds_for_that_tool_in_that_thread() {
+fn always_holds_for_that_program_in_that_thread() {
     let world = World::new();
     let editor = world.stdio(&[], json!({}));
     let touch = |name: &str| ("bash", json!({"command": format!("touch {name}")}));

@@ -1,5 +1,6 @@
 mod access;
 mod parsers;
+mod permission;
 mod redaction;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -137,7 +137,7 @@ impl Connection {
         let connection = Arc::new(Self {
             offers: server.threads.pool.agent.offers(&environment).await,
             id: server.next_id(),
-            caller: Caller::new(peer, server.ceiling),
+            caller: Caller::new(peer, server.ceiling).starting_in(server.start),
             server: server.clone(),
             environment,
             client: OnceLock::new(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{ConnectionTo, Error, UntypedMessage, UntypedRole};
 use async_trait::async_trait;
-use omp_acp_policy::authority::{Authority, Peer};
+use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::proof;
 use serde::Serialize;
 use serde_json::json;
@@ -51,6 +51,7 @@ pub struct ThreadEditor {
     pub(super) host: Arc<Host>,
     pub(super) thread: wire::SessionId,
     pub(super) has_forms: bool,
+    pub(super) caller: Caller,
     pub(super) presenter: Mutex<Presenter>,
 }
 
@@ -71,7 +72,14 @@ impl ThreadEditor {
         mode: Authority,
     ) -> Self {
         let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, client.shows, spellings, mode));
-        Self { wire, host, thread: thread.to_owned().into(), has_forms: client.questions, presenter }
+        Self {
+            wire,
+            host,
+            thread: thread.to_owned().into(),
+            has_forms: client.questions,
+            caller: client.caller,
+            presenter,
+        }
     }
 
     pub(super) fn update(&self, update: Update) {

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::connection::Connection;
 use super::editor::Wire;
@@ -89,6 +89,16 @@ impl Request {
         match method {
             Method::New | Method::Load | Method::Resume | Method::Fork => self.open(method, parse(params)?).await,
             Method::Prompt => encode(self.prompt(parse(params)?).await?),
+            Method::Steer => {
+                let request: params::Steer = parse(params)?;
+                let is_taken = self.attached().await?.steer(params::prompt(request.prompt)?);
+                self.position = None;
+                Ok(if is_taken.await {
+                    json!({"outcome": "injected"})
+                } else {
+                    json!({"outcome": "promptRequired", "reason": "noRunningTurn"})
+                })
+            }
             Method::Close => encode(self.close().await?),
             Method::SetConfigOption => encode(self.set_config_option(parse(params)?).await?),
             Method::SetMode => {

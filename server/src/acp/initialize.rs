@@ -23,11 +23,13 @@ impl Connection {
         let login =
             auth_method(&request.client_capabilities).filter(|_| surface::serves(Method::Authenticate, self.caller));
         wire.remember("", Some(Memo::Initialize(Box::new(request))));
+        let mut own = self.meta(self.caller.starting_mode(None), None, &[], false);
+        own.extend(meta("steering", json!({"supported": self.offers.has(Method::Steer)})));
         wire::InitializeResponse::new(agent_client_protocol::schema::ProtocolVersion::V1)
             .agent_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")))
             .agent_capabilities(self.capabilities())
             .auth_methods(login.into_iter().collect())
-            .meta(self.meta(self.caller.starting_mode(None), None, &[], false))
+            .meta(own)
     }
 
     pub(super) fn note_client(&self, request: &wire::InitializeRequest) {

@@ -37,6 +37,8 @@ pub use self::errors::refusal_line;
 pub struct Server {
     pub threads: Arc<Threads>,
     pub ceiling: Authority,
+    /// The mode that the operator wants threads to start in.
+    pub start: Option<Authority>,
     /// This process's own.
     pub environment: Environment,
     connections: Mutex<Vec<Weak<Connection>>>,
@@ -52,8 +54,20 @@ pub struct Admitted {
 }
 
 impl Server {
-    pub fn new(threads: Arc<Threads>, ceiling: Authority, environment: Environment) -> Arc<Self> {
-        Arc::new(Self { threads, ceiling, environment, connections: Mutex::default(), last_id: AtomicU64::new(0) })
+    pub fn new(
+        threads: Arc<Threads>,
+        ceiling: Authority,
+        start: Option<Authority>,
+        environment: Environment,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            threads,
+            ceiling,
+            start,
+            environment,
+            connections: Mutex::default(),
+            last_id: AtomicU64::new(0),
+        })
     }
 
     pub fn host(&self) -> &Arc<Host> {

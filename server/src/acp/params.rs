@@ -65,6 +65,31 @@ pub struct SetModel {
     pub model_id: String,
 }
 
+#[derive(Deserialize)]
+pub struct Steer {
+    pub prompt: Vec<wire::ContentBlock>,
+    /// Parsed so that a behaviour which we do not have is refused.
+    _meta: Option<SteerMeta>,
+}
+
+#[derive(Deserialize)]
+struct SteerMeta {
+    #[serde(rename = "steering")]
+    _steering: Option<SteerOptions>,
+}
+
+#[derive(Deserialize)]
+struct SteerOptions {
+    #[serde(rename = "idleBehavior")]
+    _idle: Option<IdleBehavior>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum IdleBehavior {
+    PromptRequired,
+}
+
 /// What a shim keeps for us, so that its editor need not notice a restart.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,8 +2,11 @@
 
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::PermissionOptionKind::{AllowAlways, AllowOnce, RejectAlways, RejectOnce};
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::permission::Rule;
 
 use super::editor::ThreadEditor;
+use super::options::describe;
 use super::presenter::{Update, tool_update};
 use crate::agent::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
@@ -22,16 +25,46 @@ impl Drop for Shown<'_> {
     }
 }
 
+/// An option, and what choosing it means.
+type Offer = (wire::PermissionOption, Answer);
+
+fn plain((kind, name): (wire::PermissionOptionKind, &str)) -> Offer {
+    let (id, answer) = match kind {
+        AllowOnce => ("allow_once", Answer::Allow { always: false }),
+        AllowAlways => ("allow_always", Answer::Allow { always: true }),
+        RejectAlways => ("reject_always", Answer::Reject { always: true }),
+        _ => ("reject_once", Answer::Reject { always: false }),
+    };
+    (wire::PermissionOption::new(id, name, kind), answer)
+}
+
 impl ThreadEditor {
     pub async fn put_question(&self, question: &Question) -> Reply {
         let vault = &self.host.vault;
         let answer = match question {
-            Question::Permission(Proposal { call, preview, .. }) => {
-                let [always, never] =
-                    ["allow", "reject"].map(|verb| format!("Always {verb} {} in this thread", call.name));
+            Question::Permission(Proposal { call, preview, .. }, rules) => {
+                let covered = rules.iter().map(Rule::to_string).collect::<Vec<_>>().join(", ");
+                let [always, never] = ["allow", "reject"].map(|verb| format!("Always {verb} {covered} in this thread"));
                 let options =
                     [(AllowOnce, "Allow"), (AllowAlways, &*always), (RejectOnce, "Reject"), (RejectAlways, &*never)];
-                self.permission(self.pending(call, preview), &options).await
+                let options =
+                    options.into_iter().filter(|(kind, _)| !rules.is_empty() || matches!(kind, AllowOnce | RejectOnce));
+                self.permission(self.pending(call, preview), options.map(plain).collect()).await
+            }
+            Question::Plan(plan) => {
+                let go_on = |mode: Authority| {
+                    let kind = if mode <= Authority::Ask { AllowOnce } else { AllowAlways };
+                    (
+                        wire::PermissionOption::new(
+                            mode.id(),
+                            format!("Approve, and go on in {}", describe(mode).1),
+                            kind,
+                        ),
+                        Answer::GoOn(mode),
+                    )
+                };
+                let options = self.caller.modes_after_plan().map(go_on).chain([plain((RejectOnce, "Keep planning"))]);
+                self.confirm(ToolKind::SwitchMode, "Go on with this plan?", plan, options.collect()).await
             }
             Question::Trust { folder, would_load } => {
                 let list: String =
@@ -46,10 +79,16 @@ impl ThreadEditor {
                     (RejectAlways, "Never"),
                 ];
                 let title = format!("Trust {}?", self.presenter.locked().spell(folder));
-                self.confirm(&title, &message, &options).await
+                self.confirm(ToolKind::Other, &title, &message, options.map(plain).into()).await
             }
             Question::Confirm { title, message } => {
-                self.confirm(title, message, &[(AllowOnce, "Yes"), (RejectOnce, "No")]).await
+                self.confirm(
+                    ToolKind::Other,
+                    title,
+                    message,
+                    [(AllowOnce, "Yes"), (RejectOnce, "No")].map(plain).into(),
+                )
+                .await
             }
             Question::Select { title, options } => {
                 let field = wire::StringPropertySchema::new()
@@ -83,38 +122,23 @@ impl ThreadEditor {
         call
     }
 
-    async fn confirm(
-        &self,
-        title: &str,
-        message: &str,
-        options: &[(wire::PermissionOptionKind, &str)],
-    ) -> Result<Answer, Reply> {
-        let call = ToolCall::own("confirm", ToolKind::Other, title);
+    async fn confirm(&self, kind: ToolKind, title: &str, message: &str, options: Vec<Offer>) -> Result<Answer, Reply> {
+        let call = ToolCall::own("confirm", kind, title);
         let mut shown = Shown { editor: self, id: call.id.clone(), status: wire::ToolCallStatus::Failed };
         let call = self.pending(&call, &[ToolContent::Text(message.to_owned())]);
         self.update(Update::ToolCall(call.clone()));
         let answer = self.permission(call, options).await?;
-        if matches!(answer, Answer::Allow { .. }) {
+        if matches!(answer, Answer::Allow { .. } | Answer::GoOn(_)) {
             shown.status = wire::ToolCallStatus::Completed;
         }
         Ok(answer)
     }
 
     /// Only a yes in so many words is a yes.
-    async fn permission(
-        &self,
-        call: wire::ToolCallUpdate,
-        options: &[(wire::PermissionOptionKind, &str)],
-    ) -> Result<Answer, Reply> {
-        let id = |kind| match kind {
-            AllowOnce => "allow_once",
-            AllowAlways => "allow_always",
-            RejectAlways => "reject_always",
-            _ => "reject_once",
-        };
-        let offered = options
-            .iter()
-            .map(|(kind, name)| wire::PermissionOption::new(id(*kind), self.host.vault.scrub(name), *kind));
+    async fn permission(&self, call: wire::ToolCallUpdate, options: Vec<Offer>) -> Result<Answer, Reply> {
+        let offered = options.iter().map(|(option, _)| {
+            wire::PermissionOption::new(option.option_id.clone(), self.host.vault.scrub(&option.name), option.kind)
+        });
         let response =
             self.request(wire::RequestPermissionRequest::new(self.thread.clone(), call, offered.collect())).await;
         let wire::RequestPermissionOutcome::Selected(selected) =
@@ -122,10 +146,8 @@ impl ThreadEditor {
         else {
             return Err(Reply::Dismissed);
         };
-        Ok(match options.iter().map(|(kind, _)| *kind).find(|kind| id(*kind) == &*selected.option_id.0) {
-            Some(kind @ (AllowOnce | AllowAlways)) => Answer::Allow { always: kind == AllowAlways },
-            kind => Answer::Reject { always: kind == Some(RejectAlways) },
-        })
+        let chosen = options.into_iter().find(|(option, _)| option.option_id == selected.option_id);
+        Ok(chosen.map_or(Answer::Reject { always: false }, |(_, answer)| answer))
     }
 
     async fn form(&self, title: &str, field: wire::StringPropertySchema) -> Result<String, Reply> {

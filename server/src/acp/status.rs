@@ -7,6 +7,7 @@ use omp_acp_policy::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
+use crate::agent::BackgroundJob;
 use crate::platform;
 use crate::pool::ClientId;
 use crate::pool::slots::State;
@@ -48,6 +49,7 @@ pub struct ThreadStatus {
     pub model: Option<String>,
     pub state: String,
     pub trusted: bool,
+    pub jobs: Vec<BackgroundJob>,
     pub connections: Vec<ClientId>,
 }
 
@@ -120,6 +122,11 @@ async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadSta
         model: view.settings.choice().model,
         state: if view.is_running { "running" } else { "idle" }.to_owned(),
         trusted: server.threads.trust(&thread.id, &view.cwd).await.is_trusted(),
+        jobs: thread
+            .jobs()
+            .into_iter()
+            .map(|job| BackgroundJob { label: server.host().vault.scrub(&job.label), ..job })
+            .collect(),
         connections: view.clients,
     })
 }

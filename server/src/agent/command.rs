@@ -103,6 +103,7 @@ pub struct Opening {
     pub choice: Choice,
     pub title: Option<String>,
     pub services: Services,
+    pub plans: bool,
     pub mcp_servers: Vec<wire::McpServer>,
 }
 
@@ -243,6 +244,8 @@ pub struct Activity {
     pub busy: bool,
     /// A job or a subagent is still at work, and will start a turn when it reports.
     pub background: bool,
+    #[serde(default)]
+    pub jobs: Vec<BackgroundJob>,
     /// Where it works now, which a command such as `/move` or `/add-dir` may have changed.
     pub cwd: Option<PathBuf>,
     #[serde(default)]
@@ -250,4 +253,19 @@ pub struct Activity {
     pub choice: Choice,
     pub title: Option<String>,
     pub usage: Option<super::Usage>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BackgroundJob {
+    pub id: String,
+    pub label: String,
+}
+
+/// What an agent's protocol allows beyond a prompt and its answer.
+#[derive(Clone, Copy, Default)]
+pub struct Abilities {
+    /// It drafts a plan and hands it in. With any other, the answer is the plan.
+    pub plans: bool,
+    pub goes_back: bool,
+    pub has_jobs: bool,
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::approval::UserRules;
+use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{commands, limits};
 use tokio::sync::SetOnce;
@@ -96,9 +97,10 @@ impl RuntimeContext {
         kind: ToolKind,
         title: &str,
         preview: Vec<ToolContent>,
+        effect: Effect,
     ) -> Result<(), Refusal> {
         let call = Arc::new(ToolCall::own(name, kind, title));
-        let (id, proposal) = (call.id.clone(), Proposal { call, preview, user_rules: UserRules::UNASKED });
+        let (id, proposal) = (call.id.clone(), Proposal { call, preview, user_rules: UserRules::UNASKED, effect });
         let verdict = self.listener().ok_or(Refusal::Unattended)?.approve(proposal).await.map(drop);
         let reason = verdict.map_or_else(Refusal::explained, |()| "Allowed.".to_owned());
         self.signal(Signal::Show(Event::ToolEnded(Arc::new(ToolResult {

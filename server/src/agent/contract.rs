@@ -15,7 +15,9 @@ use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
 use super::proof::{Proofs, TrialModel};
-use super::{Activity, Catalog, Choice, Event, Opening, Place, ProjectFiles, Prompt, RuntimeError, Startup, UserFiles};
+use super::{
+    Abilities, Activity, Catalog, Choice, Event, Opening, Place, ProjectFiles, Prompt, RuntimeError, Startup, UserFiles,
+};
 use crate::secrets::Vault;
 use crate::store::{Disk, Stamp, Store, about};
 
@@ -109,6 +111,10 @@ pub trait Agent: Send + Sync {
         Offers::ALL
     }
 
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
+
     /// What it would load of a project, if it can also be started without that.
     fn project_files(&self) -> Option<&'static ProjectFiles> {
         None
@@ -146,6 +152,15 @@ pub trait Driver: Send + Sync {
 
     /// Returns once the prompt is accepted. The listener gets the rest.
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError>;
+
+    /// False if no run is there to take it.
+    async fn steer(&self, _prompt: &Prompt) -> Result<bool, RuntimeError> {
+        Ok(false)
+    }
+
+    async fn stop_job(&self, _id: &str) -> Result<(), RuntimeError> {
+        Ok(())
+    }
 
     async fn abort(&self) -> Result<(), RuntimeError>;
 
@@ -188,6 +203,25 @@ impl Snapshot {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Undo,
+    Redo,
+}
+
+/// One turn to take out of the conversation, or to put back.
+pub struct Step {
+    /// The turn's entries.
+    pub entries: Vec<String>,
+    /// Its calls that changed files.
+    pub writes: Vec<String>,
+    pub prompt: String,
+    /// The entry that the conversation ends with afterwards.
+    pub leaf: Option<String>,
+    /// The ends of the turns that can be put back afterwards, the next last.
+    pub undone: Vec<String>,
+}
+
 /// An agent's stored threads. Every method blocks, so it stays on the thread that made it.
 pub trait History {
     /// The threads that have something in them, in no order.
@@ -204,4 +238,9 @@ pub trait History {
     fn relocate(&self, file: &Path, cwd: &Path) -> io::Result<()>;
 
     fn delete(&self, file: &Path) -> io::Result<()>;
+
+    /// `None` if there is no turn in that direction. Nothing is changed yet.
+    fn find_step(&self, file: &Path, direction: Direction) -> io::Result<Option<Step>>;
+
+    fn take_step(&self, file: &Path, step: &Step) -> io::Result<()>;
 }

@@ -29,6 +29,11 @@ pub enum Event {
         terminal: Option<String>,
     },
     ToolEnded(Arc<ToolResult>),
+    /// What the subagents of a call are doing. They may outlast it.
+    Subagents {
+        call: String,
+        lines: Vec<String>,
+    },
     Plan(Vec<wire::PlanEntry>),
     Usage(Usage),
     Title(String),

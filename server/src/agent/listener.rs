@@ -6,11 +6,14 @@ use std::sync::Arc;
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_policy::approval::UserRules;
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::permission::{Effect, Rule};
 use omp_acp_policy::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Services, Signal, ToolCall, ToolContent};
+use crate::store::Backup;
 
 #[async_trait]
 pub trait Listener: Send + Sync {
@@ -31,6 +34,14 @@ pub trait Listener: Send + Sync {
     /// Whether the call may run, and what the editor can do for it if so.
     async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal>;
 
+    /// Puts a finished plan to the user. After a yes the runtime is to stop, since the turn goes on in another.
+    async fn review_plan(&self, _plan: String) -> bool {
+        false
+    }
+
+    /// Keeps what a call has changed, for `/undo`.
+    async fn keep(&self, _backup: Backup) {}
+
     /// `None` when the user declined or could not be asked.
     async fn ask(&self, question: Question) -> Option<Answer>;
 
@@ -42,20 +53,41 @@ pub struct Proposal {
     /// The command or the change.
     pub preview: Vec<ToolContent>,
     pub user_rules: UserRules,
+    pub effect: Effect,
 }
 
 pub enum Question {
-    Permission(Proposal),
-    Trust { folder: PathBuf, would_load: Vec<String> },
-    Confirm { title: String, message: String },
-    Select { title: String, options: Vec<String> },
-    Input { title: String, initial: Option<String> },
+    /// With the rules that "always" would add.
+    Permission(Proposal, Vec<Rule>),
+    Plan(String),
+    Trust {
+        folder: PathBuf,
+        would_load: Vec<String>,
+    },
+    Confirm {
+        title: String,
+        message: String,
+    },
+    Select {
+        title: String,
+        options: Vec<String>,
+    },
+    Input {
+        title: String,
+        initial: Option<String>,
+    },
 }
 
 pub enum Answer {
-    Allow { always: bool },
-    Reject { always: bool },
+    Allow {
+        always: bool,
+    },
+    Reject {
+        always: bool,
+    },
     Text(String),
+    /// A plan is approved.
+    GoOn(Authority),
 }
 
 /// What an editor does for an agent. The session in it is the agent's own idea, and is replaced.

@@ -42,8 +42,11 @@ impl Address {
 #[derive(Args)]
 pub struct AgentArguments {
     /// The most that any thread may do [default: read-only for the daemon, auto on stdio]
-    #[arg(long, value_parser = PossibleValuesParser::new(Authority::ALL.map(Authority::id)).try_map(|id| id.parse::<Authority>()))]
+    #[arg(long, value_parser = one_of(&Authority::CEILINGS))]
     pub authority: Option<Authority>,
+    /// The mode that a thread starts in [default: ask, if --authority allows it]
+    #[arg(long, value_parser = one_of(&Authority::ALL))]
+    pub mode: Option<Authority>,
     /// Keep every thread inside this folder. May be repeated
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
@@ -64,6 +67,10 @@ pub struct AgentArguments {
     pub idle_timeout: u32,
 }
 
+pub fn one_of(modes: &[Authority]) -> impl TypedValueParser<Value = Authority> + use<> {
+    PossibleValuesParser::new(modes.iter().map(|mode| mode.id())).try_map(|id| id.parse::<Authority>())
+}
+
 fn existing_directory(path: &str) -> io::Result<PathBuf> {
     let real = std::fs::canonicalize(path)?;
     if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) }
@@ -77,6 +84,7 @@ impl AgentArguments {
         let pairs = [("--runtime", self.runtime.name.into())]
             .into_iter()
             .chain(authority)
+            .chain(self.mode.map(|mode| ("--mode", mode.id().into())))
             .chain(self.roots.iter().map(|root| ("--root", root.into())))
             .chain(self.runtime_state.iter().map(|folder| ("--runtime-state", folder.into())))
             .chain(changed("--editor-wait", self.editor_wait, limits::EDITOR_WAIT_SECONDS))
@@ -107,8 +115,16 @@ impl AgentArguments {
         Ok((self.runtime.make)(Arc::new(host)))
     }
 
+    pub fn ceiling(&self, default: Authority) -> Result<Authority, Failure> {
+        let ceiling = self.authority.unwrap_or(default);
+        match self.mode.filter(|mode| mode.level() > ceiling) {
+            Some(mode) => Err(format!("`--mode {mode}` needs `--authority {mode}`").into()),
+            None => Ok(ceiling),
+        }
+    }
+
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Failure> {
-        let (agent, ceiling) = (self.agent(Store::open(Disk::here())?)?, self.authority.unwrap_or(default_ceiling));
+        let (agent, ceiling) = (self.agent(Store::open(Disk::here())?)?, self.ceiling(default_ceiling)?);
         if ceiling.is_confined() && agent.host().launcher.arguments.is_some() {
             return Err(Refusal::RuntimeArguments.into());
         }
@@ -116,6 +132,7 @@ impl AgentArguments {
         Ok(Configuration {
             agent,
             ceiling,
+            start: self.mode,
             roots: self.roots.clone(),
             editor_wait: seconds(self.editor_wait),
             idle_limit: seconds(self.idle_timeout),

@@ -84,6 +84,9 @@ enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Generate { directory: std::path::PathBuf },
+    /// The `git` tool of a read-only thread
+    #[command(hide = true)]
+    GitTool,
     /// What the daemon starts each runtime under
     #[command(hide = true)]
     Keeper {
@@ -100,6 +103,7 @@ pub fn run() -> ExitCode {
         Some(Command::Keeper { grants, program, arguments }) => {
             keeper::run(grants.as_ref(), &program, &arguments).map_err(Into::into)
         }
+        Some(Command::GitTool) => crate::git::run(),
         Some(Command::Serve { address, agent }) => block_on(Level::INFO, serve::run(address, agent)),
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),

@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode};
 
+use omp_acp_policy::authority::Authority;
+
 use super::arguments::{Address, AgentArguments};
 use super::client::Failure;
 use super::{Exit, printable};
@@ -81,6 +83,7 @@ pub fn run(action: Action) -> Exit {
 }
 
 fn describe(Options { address, agent }: &Options) -> Result<Service, Failure> {
+    agent.ceiling(Authority::ReadOnly)?;
     if address.port == 0 {
         return Err("a service needs a fixed port, so that editors can find it".into());
     }

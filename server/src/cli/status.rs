@@ -65,6 +65,11 @@ fn describe(status: &Value, address: SocketAddr) -> String {
                 row.iter().enumerate().map(|(column, cell)| format!("  {cell:0$}", width(column))).collect();
             text += &format!("\n{}", line.trim_end());
         }
+        for (row, job) in
+            rows.iter().flat_map(|row| row["jobs"].as_array().into_iter().flatten().map(move |job| (row, job)))
+        {
+            text += &format!("\n  {} has the job {}: {}", cell(row, "id"), cell(job, "id"), cell(job, "label"));
+        }
     }
     text
 }

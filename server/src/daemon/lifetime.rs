@@ -23,6 +23,7 @@ const SHUTDOWN: Duration = Duration::from_secs(10);
 pub struct Configuration {
     pub agent: Arc<dyn Agent>,
     pub ceiling: Authority,
+    pub start: Option<Authority>,
     pub roots: Vec<PathBuf>,
     pub editor_wait: Duration,
     pub idle_limit: Duration,
@@ -32,10 +33,10 @@ pub struct Configuration {
 
 /// `serve` is to return soon after the server's threads start closing.
 pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Arc<Server>)) -> io::Result<()> {
-    let Configuration { agent, ceiling, roots, editor_wait, idle_limit, keeps_spares } = configuration;
+    let Configuration { agent, ceiling, start, roots, editor_wait, idle_limit, keeps_spares } = configuration;
     let pool = Pool::new(agent, idle_limit, keeps_spares);
     let threads = Threads::new(pool.clone(), roots, editor_wait);
-    let server = Server::new(threads.clone(), ceiling, Environment::default().with(std::env::vars_os()));
+    let server = Server::new(threads.clone(), ceiling, start, Environment::default().with(std::env::vars_os()));
     let signalled = stop_signal()?;
 
     let watch = async {

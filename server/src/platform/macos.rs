@@ -57,6 +57,11 @@ pub fn readable(grants: &Grants) -> Vec<PathBuf> {
     grants.needed.iter().cloned().chain(["/".into()]).collect()
 }
 
+/// Seatbelt has no public way to confine a process that already runs.
+pub fn only_read<'a>(_folders: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
     let mut confined = Command::new(SANDBOX_EXEC);
     confined

@@ -13,7 +13,7 @@ use omp_acp_policy::sandbox::Grants;
 use crate::store::Disk;
 
 pub use system::{
-    adopt_orphans, depends_on_process, own_executable, peer_account, processes, return_free_memory, sandbox,
+    adopt_orphans, depends_on_process, only_read, own_executable, peer_account, processes, return_free_memory, sandbox,
     spawn_confined,
 };
 

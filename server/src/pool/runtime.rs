@@ -8,8 +8,9 @@ use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 
 use super::RuntimeId;
-use crate::agent::{Activity, Agent, Driver, RuntimeContext, RuntimeError, Startup};
+use crate::agent::{Activity, Agent, BackgroundJob, Driver, RuntimeContext, RuntimeError, Startup};
 use crate::store::Stamp;
+use crate::util::Locked;
 
 pub struct Runtime {
     pub id: RuntimeId,
@@ -20,6 +21,7 @@ pub struct Runtime {
     pub left_file: Mutex<Option<(PathBuf, Stamp)>>,
     /// Whether it had work of its own when last asked.
     pub(super) has_background: AtomicBool,
+    pub jobs: Mutex<Vec<BackgroundJob>>,
     /// It has been allowed a write or a command, so it may hold a shell, a kernel or a server.
     pub has_acted: AtomicBool,
 }
@@ -44,9 +46,17 @@ impl Runtime {
         context: Arc<RuntimeContext>,
         start: impl Future<Output = Result<Arc<dyn Driver>, RuntimeError>> + Send + 'static,
     ) -> Arc<Self> {
-        let (driver, left_file, has_background, has_acted) = Default::default();
-        let runtime =
-            Arc::new(Self { id, startup, context: context.clone(), driver, left_file, has_background, has_acted });
+        let (driver, left_file, has_background, has_acted, jobs) = Default::default();
+        let runtime = Arc::new(Self {
+            id,
+            startup,
+            context: context.clone(),
+            driver,
+            left_file,
+            has_background,
+            has_acted,
+            jobs,
+        });
         let starting = runtime.clone();
         runtime.context.host.tasks.spawn(async move {
             let failed = |why: String| context.exit(RuntimeError::Start(why));
@@ -77,6 +87,7 @@ impl Runtime {
     pub async fn activity(&self) -> Result<Activity, RuntimeError> {
         let activity = self.driver().await?.activity().await?;
         self.has_background.store(activity.background, Ordering::Relaxed);
+        self.jobs.locked().clone_from(&activity.jobs);
         Ok(activity)
     }
 }

@@ -32,7 +32,7 @@ pub fn needed(startup: &Startup, programs: &[PathBuf], disk: Disk) -> Vec<PathBu
     needed.extend(ALWAYS.map(|name| home.join(name)));
     needed.extend([&files.agent].into_iter().chain(&files.dotenv).chain(&files.more_credentials).cloned());
     needed.extend(programs.iter().flat_map(|program| install_of(&disk.resolve(program), home, disk)));
-    needed.extend(startup.credentials.folders.clone());
+    needed.extend(startup.credentials.folders.iter().chain(&startup.confinement.libraries).cloned());
     needed.extend(crate::agent::startup::users_instructions(&files.agent, home, disk));
     needed.retain(|path| path.is_absolute());
     needed.iter().map(|path| disk.resolve(path)).collect()

@@ -95,6 +95,10 @@ impl Files for Disk {
         path.canonicalize().ok()
     }
 
+    fn links_in(&self, folder: &Path) -> Vec<PathBuf> {
+        self.children(folder).filter(|path| path.is_symlink()).collect()
+    }
+
     fn text(&self, path: &Path) -> Option<String> {
         match self.read(path) {
             Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),

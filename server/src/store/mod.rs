@@ -2,10 +2,12 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
+mod backup;
 mod disk;
 mod record;
 pub mod trust;
 
+pub use self::backup::{Backup, FileChange, Version};
 pub use self::disk::{Disk, Stamp, about, blocking};
 pub use self::record::{Directories, Record};
 use std::fs::DirBuilder;

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
+use omp_acp_policy::permission::Rules;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -34,6 +35,8 @@ pub struct Record {
     pub directories: Option<Directories>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<omp_acp_policy::trust::ThreadAnswer>,
+    #[serde(default, skip_serializing_if = "Rules::is_empty")]
+    pub rules: Rules,
     /// Whether the thread has had a turn, which is told by the record's folder.
     #[serde(skip)]
     pub is_used: bool,
@@ -56,6 +59,7 @@ impl Record {
             cwd: cwd.to_string_lossy().into_owned(),
             directories: None,
             trust: None,
+            rules: Rules::default(),
             is_used,
         }
     }
@@ -99,7 +103,8 @@ impl Store {
         Ok(record)
     }
 
-    pub fn remove_record(&self, thread: &str, _: Disk) -> io::Result<()> {
+    pub fn remove_record(&self, thread: &str, disk: Disk) -> io::Result<()> {
+        self.remove_backups(thread, disk)?;
         [USED, UNUSED].iter().try_for_each(|folder| remove(&self.thread_path(folder, thread)))
     }
 
@@ -113,7 +118,7 @@ impl Store {
 
     /// The right to run a turn on the thread, until the file is closed. `None` while another process has it.
     pub fn try_lock_turn(&self, thread: &str, disk: Disk) -> io::Result<Option<File>> {
-        let lock = self.lock_file(&hex::encode(&Sha256::digest(thread)[..16]), disk)?;
+        let lock = self.lock_file(&short_name(thread), disk)?;
         match lock.try_lock() {
             Err(fs::TryLockError::WouldBlock) => Ok(None),
             locked => Ok(locked.map(|()| Some(lock))?),
@@ -126,9 +131,14 @@ impl Store {
     }
 }
 
-fn remove(path: &Path) -> io::Result<()> {
+pub(super) fn remove(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result.map_err(about(path)),
     }
+}
+
+/// A file name for an id that an agent chose.
+pub(super) fn short_name(id: &str) -> String {
+    hex::encode(&Sha256::digest(id)[..16])
 }

@@ -4,18 +4,19 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use omp_acp_policy::approval::{Approval, UserRules};
+use omp_acp_policy::approval::Approval;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::permission::Rules;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
 use super::state::{End, State, View};
-use super::turn::{Job, Phase};
+use super::turn::{Act, Job, Phase, Steering};
 use super::{Attachment, Fault, Thread, Threads};
-use crate::agent::{Activity, Answer, Catalog, Choice, Event, Signal, Snapshot, ToolCall};
+use crate::agent::{Activity, Answer, Catalog, Choice, Event, Prompt, Signal, Snapshot};
 use crate::pool::RuntimeId;
 use crate::store::{Directories, Record, Stamp, blocking};
 
@@ -37,6 +38,7 @@ pub enum Message {
     DetachAll,
     View(Reply<View>),
     Enqueue(Job),
+    Steer(Steering),
     Cancel,
     /// A token has fired.
     Wake,
@@ -53,7 +55,6 @@ pub enum Message {
         runtime: RuntimeId,
         catalog: Arc<Catalog>,
         is_confined: bool,
-        is_trusted: bool,
         reply: Reply<View>,
     },
     /// The runtime has opened this file and applied `applied`, which came of `chosen`.
@@ -63,14 +64,17 @@ pub enum Message {
         chosen: Choice,
     },
     IsOver(Phase, Activity, Reply<Option<Activity>>),
+    Trusted(bool),
+    Steered(Prompt, Arc<Attachment>),
+    PlanApproved,
+    LeavePlan(Reply<bool>),
     End(End),
     // From runtimes.
     Signal(RuntimeId, Signal),
     Question(Reply<CancellationToken>),
-    Propose(Arc<ToolCall>, UserRules, Reply<Option<(Approval, CancellationToken)>>),
+    Propose(Arc<Act>, Reply<Option<(Approval, CancellationToken)>>),
     Answer {
-        call: Arc<ToolCall>,
-        rules: UserRules,
+        act: Arc<Act>,
         question: CancellationToken,
         answer: Result<Answer, Refusal>,
         reply: Reply<Result<(), Refusal>>,
@@ -81,6 +85,7 @@ pub enum Message {
 pub enum Change {
     Mode(Authority),
     Choose(Choice),
+    Rules(Rules),
     Trust(omp_acp_policy::trust::ThreadAnswer),
     /// The project has been renamed.
     Reopen(PathBuf),
@@ -132,6 +137,11 @@ impl Actor {
             Message::DetachAll => self.state.detach_all(),
             Message::View(reply) => _ = reply.send(self.state.view()),
             Message::Enqueue(job) => self.state.enqueue(job),
+            Message::Steer(steering) => self.state.steer(steering),
+            Message::Steered(prompt, author) => self.state.show_prompt(&prompt, &author),
+            Message::Trusted(is_trusted) => self.state.note_trust(is_trusted),
+            Message::PlanApproved => self.state.approve_plan(),
+            Message::LeavePlan(reply) => _ = reply.send(self.state.leave_plan()),
             Message::Cancel => self.state.cancel(),
             Message::Wake => {}
             Message::WhenIdle(reply) => self.waiting_for_idle.push(reply),
@@ -148,8 +158,8 @@ impl Actor {
                 });
                 _ = reply.send(begun);
             }
-            Message::Assign { runtime, catalog, is_confined, is_trusted, reply } => {
-                self.state.assign(runtime, catalog, is_confined, is_trusted);
+            Message::Assign { runtime, catalog, is_confined, reply } => {
+                self.state.assign(runtime, catalog, is_confined);
                 _ = reply.send(self.state.view());
             }
             Message::Opened { file, applied, chosen } => self.opened(file, applied, chosen).await,
@@ -159,15 +169,22 @@ impl Actor {
             Message::End(end) => self.state.end(end),
             Message::Signal(from, signal) => self.state.signal(from, signal),
             Message::Question(reply) => _ = reply.send(self.state.open_question()),
-            Message::Propose(call, rules, reply) => {
-                if !rules.only_reads {
+            Message::Propose(act, reply) => {
+                if !act.user_rules.only_reads {
                     self.read_record().await;
                 }
-                _ = reply.send(self.state.propose(&call, rules));
+                _ = reply.send(self.state.propose(&act));
             }
-            Message::Answer { call, rules, question, answer, reply } => {
+            Message::Answer { act, question, answer, reply } => {
                 self.read_record().await;
-                _ = reply.send(self.state.answer(&call, rules, &question, answer));
+                let before = self.state.view().settings.rules;
+                let (verdict, after) = (self.state.answer(&act, &question, answer), self.state.view().settings.rules);
+                if after != before
+                    && let Err(error) = self.change(Change::Rules(after)).await
+                {
+                    self.state.show(Event::Warning(format!("The answer holds for this call only: {error}")));
+                }
+                _ = reply.send(verdict);
             }
         }
     }
@@ -222,6 +239,7 @@ impl Actor {
                 self.state.move_to(cwd);
                 stored?
             }
+            Change::Rules(rules) => self.store(|record| record.rules = rules).await?,
             Change::Trust(answer) => self.store(|record| record.trust = Some(answer)).await?,
             Change::Choose(choice) => self.store(|record| record.chosen = choice.or(&record.chosen)).await?,
         };

@@ -12,10 +12,12 @@ use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::turn::{Job, Work};
+use super::actor::Change;
+use super::turn::{Act, Job, Work};
 use super::{Attachment, Message, Reply, Thread};
-use crate::agent::{Answer, EditorReply, EditorRequest, Listener, Proposal, Question, Services, Signal};
+use crate::agent::{Answer, EditorReply, EditorRequest, Event, Listener, Proposal, Question, Services, Signal};
 use crate::pool::{Runtime, RuntimeId};
+use crate::store::{Backup, blocking};
 
 pub struct ThreadListener {
     pub thread: Arc<Thread>,
@@ -26,6 +28,18 @@ pub struct ThreadListener {
 }
 
 impl ThreadListener {
+    async fn weigh(&self, Proposal { call, user_rules, effect, .. }: &Proposal) -> Result<Act, Refusal> {
+        let (startup, effect) = (self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone(), effect.clone());
+        let needs = blocking(move |disk| effect.needs(&startup.confinement, &disk)).await;
+        let settings = self.thread.view().await.or(Err(Refusal::Unattended))?.settings;
+        Ok(Act {
+            call: call.clone(),
+            user_rules: *user_rules,
+            offered: settings.rules.to_offer(settings.mode, &needs),
+            needs,
+        })
+    }
+
     fn report(&self, go_ahead: Option<oneshot::Sender<()>>) {
         let (attachment, cancel) = (self.attachment.clone(), self.thread.threads.closing.child_token());
         self.thread.send(Message::Enqueue(Job {
@@ -61,15 +75,14 @@ impl Listener for ThreadListener {
     }
 
     async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal> {
-        let (thread, call, rules) = (&self.thread, proposal.call.clone(), proposal.user_rules);
-        let proposed =
-            thread.ask(|reply| Message::Propose(call.clone(), rules, reply)).await.or(Err(Refusal::Unattended))?;
+        let (thread, rules, act) = (&self.thread, proposal.user_rules, Arc::new(self.weigh(&proposal).await?));
+        let proposed = thread.ask(|reply| Message::Propose(act.clone(), reply)).await.or(Err(Refusal::Unattended))?;
         if let Some((approval, question)) = proposed {
             let _closes = question.clone().drop_guard();
             let answer = question.run_until_cancelled(async {
                 match approval {
                     Approval::Refuse(refusal) => Err(refusal),
-                    Approval::Ask => thread.ask_editors(&Question::Permission(proposal)).await,
+                    Approval::Ask => thread.ask_editors(&Question::Permission(proposal, act.offered.clone())).await,
                     Approval::Run | Approval::RunWhenAttended => {
                         thread.await_editor().await.map(|()| Answer::Allow { always: false })
                     }
@@ -77,7 +90,7 @@ impl Listener for ThreadListener {
             });
             let answer = answer.await.unwrap_or(Err(Refusal::Rejected));
             thread
-                .ask(|reply| Message::Answer { call, rules, question, answer, reply })
+                .ask(|reply| Message::Answer { act, question, answer, reply })
                 .await
                 .or(Err(Refusal::Unattended))??;
         }
@@ -85,6 +98,17 @@ impl Listener for ThreadListener {
             runtime.has_acted.store(true, Ordering::Relaxed);
         }
         Ok(if self.attachment.is_present() { self.attachment.client.services } else { Services::default() })
+    }
+
+    async fn review_plan(&self, plan: String) -> bool {
+        self.thread.review_plan(plan).await
+    }
+
+    async fn keep(&self, backup: Backup) {
+        let (store, id) = (self.thread.threads.pool.host.store.clone(), self.thread.id.clone());
+        if let Err(error) = blocking(move |disk| store.keep_backup(&id, backup, disk)).await {
+            self.thread.send(Message::Show(Event::Warning(format!("/undo will not put this change back: {error}"))));
+        }
     }
 
     async fn ask(&self, question: Question) -> Option<Answer> {
@@ -102,6 +126,17 @@ fn may_answer(attachment: &Arc<Attachment>) -> bool {
 }
 
 impl Thread {
+    pub(super) async fn review_plan(&self, plan: String) -> bool {
+        let Ok(Answer::GoOn(mode)) = self.ask_in_turn(&Question::Plan(plan)).await else { return false };
+        let changed = self.ask(|reply| Message::Change(Change::Mode(mode), reply)).await.flatten();
+        self.send(
+            changed
+                .as_ref()
+                .map_or_else(|fault| Message::Show(Event::Warning(fault.to_string())), |()| Message::PlanApproved),
+        );
+        changed.is_ok()
+    }
+
     pub(super) async fn ask_in_turn(&self, question: &Question) -> Result<Answer, Refusal> {
         let open = self.ask(Message::Question).await.or(Err(Refusal::Unattended))?;
         let _closes = open.clone().drop_guard();
@@ -125,8 +160,10 @@ impl Thread {
         let (mut attendants, mut asked) = (self.attendants.clone(), Vec::<Arc<Attachment>>::new());
         let (mut replies, mut deadline) = (FuturesUnordered::new(), Instant::now() + self.threads.editor_wait);
         loop {
-            let present: Vec<_> =
-                attendants.borrow_and_update().iter().filter(|one| may_answer(one)).cloned().collect();
+            // Each editor is offered only the modes that it may have, so anyone can judge a plan.
+            let is_asked =
+                |one: &&Arc<Attachment>| may_answer(one) || (matches!(question, Question::Plan(_)) && one.is_present());
+            let present: Vec<_> = attendants.borrow_and_update().iter().filter(is_asked).cloned().collect();
             for attachment in present {
                 if !asked.iter().any(|known| Arc::ptr_eq(known, &attachment)) {
                     asked.push(attachment.clone());

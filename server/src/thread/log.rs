@@ -25,8 +25,8 @@ impl Log {
         if self.has_overflowed {
             return;
         }
-        if let Event::ToolProgress { id, .. } = &event {
-            let is_outdated = |kept: &Event| matches!(kept, Event::ToolProgress { id: other, .. } if other == id);
+        if let Event::ToolProgress { id, .. } | Event::Subagents { call: id, .. } = &event {
+            let is_outdated = |kept: &Event| matches!(kept, Event::ToolProgress { id: other, .. } | Event::Subagents { call: other, .. } if other == id);
             if let Some(back) = self.events.iter().rev().take(64).position(is_outdated) {
                 self.bytes -= weight(&self.events.remove(self.events.len() - 1 - back));
                 self.shortened = self.shortened.saturating_sub(1);
@@ -93,6 +93,7 @@ fn weight(event: &Event) -> usize {
         Event::ToolEnded(result) => {
             result.content.iter().map(content).sum::<usize>() + result.details.to_string().len()
         }
+        Event::Subagents { lines, .. } => lines.iter().map(String::len).sum(),
         Event::Plan(entries) => entries.iter().map(|entry| entry.content.len()).sum(),
         _ => 0,
     };

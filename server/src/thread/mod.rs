@@ -5,6 +5,7 @@
 mod actor;
 mod attachment;
 mod audience;
+mod commands;
 mod fault;
 mod listener;
 mod log;
@@ -17,6 +18,7 @@ mod state;
 mod tests;
 mod trust;
 mod turn;
+mod undo;
 
 pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
 pub use self::fault::Fault;

@@ -107,7 +107,7 @@ impl Threads {
         let (store, named) = (self.pool.host.store.clone(), id.clone());
         let record =
             blocking(move |disk| store.change_record(&named, record, |_| (), disk)).await.map_err(Fault::Store)?;
-        Ok(self.register(id, State::new(cwd, None, None, settings(client, Some(record)))))
+        Ok(self.register(id, State::new(cwd, None, None, self.settings(client, Some(record)))))
     }
 
     /// The open thread with this id, or else the stored one.
@@ -123,7 +123,7 @@ impl Threads {
             (found, _) => found.map(|stored| (stored.cwd, Some(stored.file), stored.title))?,
         };
         let cwd = blocking(move |disk| disk.resolve(&cwd)).await;
-        Ok(self.register(id.to_owned(), State::new(cwd, file, title, settings(client, record))))
+        Ok(self.register(id.to_owned(), State::new(cwd, file, title, self.settings(client, record))))
     }
 
     pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
@@ -242,9 +242,10 @@ impl Threads {
             thread
         })
     }
-}
 
-fn settings(client: &Client, record: Option<Record>) -> Settings {
-    let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
-    Settings { chosen: record.map(|record| record.chosen).unwrap_or_default(), ..Settings::new(mode) }
+    fn settings(&self, client: &Client, record: Option<Record>) -> Settings {
+        let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
+        let chosen = record.map(|record| record.chosen).unwrap_or_default();
+        Settings { chosen, abilities: self.pool.agent.abilities(), ..Settings::new(mode) }
+    }
 }

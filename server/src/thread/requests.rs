@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::actor::Change;
-use super::turn::{Job, Work};
+use super::turn::{Job, Steering, Work};
 use super::{Attached, Attachment, Client, Fault, Message, Outcome, Setting, Thread, View};
 use crate::agent::{Event, Prompt};
 use crate::pool::slots::State;
@@ -92,6 +92,13 @@ impl Attached {
             // Without its thread, the turn has nobody to answer to.
             outcome.inspect_err(|_| cancel.cancel()).unwrap_or(Err(Fault::Panicked))
         }
+    }
+
+    /// Whether the running turn has taken it.
+    pub fn steer(&self, prompt: Prompt) -> impl Future<Output = bool> + use<> {
+        let (taken, is_taken) = oneshot::channel();
+        self.thread.send(Message::Steer(Steering { author: self.attachment.clone(), prompt, taken }));
+        async { is_taken.await.is_ok() }
     }
 
     pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {

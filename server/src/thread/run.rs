@@ -5,22 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Loads;
-use tokio::sync::watch;
+use omp_acp_policy::{commands, limits};
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::actor::Change;
+use super::commands::OwnCommand;
 use super::listener::ThreadListener;
 use super::state::{End, Start};
-use super::turn::{Phase, Work};
-use super::{Attachment, Fault, Message, Thread};
-use crate::agent::{Activity, Choice, Event, Opening, Prompt, RuntimeError, Services};
+use super::turn::{Phase, Steering, Work};
+use super::{Attachment, Fault, Message, Thread, View};
+use crate::agent::{Activity, Choice, Content, Event, Opening, Prompt, RuntimeError, Services};
 use crate::pool::slots::State;
 use crate::pool::{Lease, Runtime};
-use crate::store::{Directories, blocking};
+use crate::store::{Directories, Stamp, blocking};
 use crate::util::Locked;
 
 /// How often a running turn checks that its runtime is still at work.
@@ -30,15 +32,20 @@ const SETTLE: Duration = Duration::from_millis(5);
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
+const CARRY_OUT: &str = "Carry out the approved plan.";
+/// For an agent that has no plan mode of its own.
+const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with a plan for the user to approve.";
+
 struct Run {
     thread: Arc<Thread>,
     attachment: Arc<Attachment>,
     cancel: CancellationToken,
     phase: watch::Receiver<Phase>,
+    steering: tokio::sync::Mutex<mpsc::UnboundedReceiver<Steering>>,
 }
 
-pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase }: Start) {
-    let run = Run { thread: thread.clone(), attachment, cancel, phase };
+pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase, steering }: Start) {
+    let run = Run { thread: thread.clone(), attachment, cancel, phase, steering: steering.into() };
     let worked = std::panic::AssertUnwindSafe(run.work(work)).catch_unwind().await.unwrap_or(Err(Fault::Panicked));
     let background =
         thread.threads.pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
@@ -47,8 +54,36 @@ pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase }:
 
 impl Run {
     async fn work(&self, work: Work) -> Result<Option<Activity>, Fault> {
-        let Some(prepared) = self.cancel.run_until_cancelled(self.prepare(&work)).await else { return Ok(None) };
-        let Some((_lock, lease, opening, chosen)) = prepared? else { return Ok(None) };
+        let Some(_lock) = self.cancel.run_until_cancelled(self.lock()).await.transpose()? else { return Ok(None) };
+        let activity = self.run_once(work).await?;
+        if !self.thread.ask(Message::LeavePlan).await? || self.cancel.is_cancelled() {
+            return Ok(activity);
+        }
+        let prompt = Content::Text(CARRY_OUT.to_owned());
+        self.thread.send(Message::Show(Event::User(prompt.clone())));
+        self.run_once(Work::Prompt(Prompt(vec![prompt]))).await
+    }
+
+    /// On one runtime, or on none if it is a command of our own.
+    async fn run_once(&self, work: Work) -> Result<Option<Activity>, Fault> {
+        let (thread, client) = (&self.thread, &self.attachment.client);
+        let (view, stamp) = thread.ask(|reply| Message::Begin(client.environment.clone(), reply)).await??;
+        if !client.caller.may_have(view.settings.mode) {
+            return Err(Fault::about(view.settings.mode.id())(Refusal::OwnerOnly));
+        }
+        if let Work::Prompt(prompt) = &work
+            && let Some((command, argument)) = OwnCommand::parse(prompt, &view.settings)
+        {
+            thread.send(Message::Trusted(thread.threads.trust(&thread.id, &view.cwd).await.is_trusted()));
+            let said = command.run(argument, thread, &self.attachment, &view).await?;
+            thread.send(Message::Show(Event::Text(said + "\n")));
+            return Ok(None);
+        }
+        let answers_with_plan = view.settings.mode == Authority::Plan && !view.settings.abilities.plans;
+        let Some(prepared) = self.cancel.run_until_cancelled(self.prepare(&work, view, stamp)).await else {
+            return Ok(None);
+        };
+        let Some((lease, opening, chosen)) = prepared? else { return Ok(None) };
         let runtime = &lease.runtime;
         // Opening is not left half done, or the next turn would open the thread beside it.
         let overdue = async {
@@ -62,6 +97,12 @@ impl Run {
         self.thread.send(Message::Opened { file: file.clone(), applied: opening.choice, chosen });
         let ran = async {
             match work {
+                Work::Prompt(prompt)
+                    if answers_with_plan && prompt.texts().all(|text| commands::name(text).is_none()) =>
+                {
+                    self.name_after(&prompt).await?;
+                    return self.plan_in_answer(prompt, runtime).await;
+                }
                 Work::Prompt(prompt) => {
                     self.name_after(&prompt).await?;
                     let driver = runtime.driver().await?;
@@ -78,6 +119,16 @@ impl Run {
         *runtime.left_file.locked() = blocking(move |disk| disk.stamp(&file).map(|stamp| (file, stamp))).await;
         if let Some(activity) = &activity {
             self.follow_directories(runtime, activity).await?;
+        }
+        Ok(activity)
+    }
+
+    async fn plan_in_answer(&self, mut prompt: Prompt, runtime: &Runtime) -> Result<Activity, Fault> {
+        prompt.0.push(Content::Text(PLAN_ONLY.to_owned()));
+        runtime.driver().await?.prompt(&prompt).await?;
+        let activity = self.settle(runtime).await?;
+        if self.thread.view().await?.has_answered {
+            self.thread.review_plan("The plan is the answer above.".to_owned()).await;
         }
         Ok(activity)
     }
@@ -110,14 +161,14 @@ impl Run {
     }
 
     /// `None` for a report whose runtime has gone. The choice is the user's since the last turn.
-    async fn prepare(&self, work: &Work) -> Result<Option<(File, Lease, Opening, Choice)>, Fault> {
+    async fn prepare(
+        &self,
+        work: &Work,
+        view: View,
+        stamp: Option<Stamp>,
+    ) -> Result<Option<(Lease, Opening, Choice)>, Fault> {
         let (thread, attachment, client) = (&self.thread, &self.attachment, &self.attachment.client);
-        let (lock, pool) = (self.lock().await?, &thread.threads.pool);
-        let (view, stamp) = thread.ask(|reply| Message::Begin(client.environment.clone(), reply)).await??;
-        let mode = view.settings.mode;
-        if !client.caller.may_have(mode) {
-            return Err(Fault::about(mode.id())(Refusal::OwnerOnly));
-        }
+        let (mode, pool) = (view.settings.mode, &thread.threads.pool);
         let (lease, is_trusted) = match work {
             Work::Prompt(_) => thread.lease(attachment, &view, mode).await?,
             Work::Report(runtime, _) => {
@@ -137,14 +188,14 @@ impl Run {
             id: runtime.id,
         };
         runtime.context.listen(Some(Arc::new(listener)));
-        let view = thread
-            .ask(|reply| Message::Assign { runtime: runtime.id, catalog, is_confined, is_trusted, reply })
-            .await?;
+        thread.send(Message::Trusted(is_trusted));
+        let view = thread.ask(|reply| Message::Assign { runtime: runtime.id, catalog, is_confined, reply }).await?;
         let left_file = runtime.left_file.locked().take();
         let opening = Opening {
             thread: thread.id.clone(),
             is_current: left_file.is_some() && left_file == view.file.clone().zip(stamp)
                 || matches!(work, Work::Report(_, None)),
+            plans: mode == Authority::Plan,
             keeps_directories: view.settings.directories.is_none(),
             choice: view.settings.to_apply(),
             // One that was given while there was no file to put it in.
@@ -156,7 +207,7 @@ impl Run {
             },
             mcp_servers: if is_confined { Vec::new() } else { attachment.mcp_servers.clone() },
         };
-        Ok(Some((lock, lease, opening, view.settings.chosen)))
+        Ok(Some((lease, opening, view.settings.chosen)))
     }
 
     /// The agent has no lock of its own, and of two turns at once it would keep only one.
@@ -175,7 +226,7 @@ impl Run {
 
     /// Until it has a title, a thread goes by its first prompt, here as in the list.
     async fn name_after(&self, prompt: &Prompt) -> Result<(), Fault> {
-        let text = prompt.texts().next().filter(|text| omp_acp_policy::commands::name(text).is_none());
+        let text = prompt.texts().next().filter(|text| commands::name(text).is_none());
         if let Some(text) = text
             && self.thread.view().await?.title.is_none()
         {
@@ -190,10 +241,17 @@ impl Run {
         let (mut phase, mut pause) = (self.phase.clone(), SETTLE);
         loop {
             let had_ended = tokio::select! {
-                _ = phase.wait_for(|phase| matches!(phase, Phase::Ended | Phase::Paused)) => true,
-                () = tokio::time::sleep(WATCH) => false,
-                cause = runtime.context.exited() => return Err(cause.into()),
-            };
+                            () = phase.wait_for(|phase| matches!(phase, Phase::Ended | Phase::Paused)).map(drop) => true,
+                            () = tokio::time::sleep(WATCH) => false,
+            Some(Steering { author, prompt, taken }) = async { self.steering.lock().await.recv().await } => {
+            if runtime.driver().await?.steer(&prompt).await.unwrap_or(false) {
+                        self.thread.send(Message::Steered(prompt, author));
+                        let _ = taken.send(());
+                    }
+                    continue;
+                }
+                            cause = runtime.context.exited() => return Err(cause.into()),
+                        };
             let before = *phase.borrow();
             if before == Phase::Sent && !had_ended {
                 continue;

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
+use omp_acp_policy::permission::Rules;
 use omp_acp_policy::thinking;
 
-use crate::agent::{Catalog, Choice, Model, Options, SlashCommand};
+use super::commands::OwnCommand;
+use crate::agent::{Abilities, Catalog, Choice, Model, Options, SlashCommand};
 use crate::store::Directories;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,11 +28,14 @@ pub struct Settings {
     pub stored: Choice,
     pub catalog: Arc<Catalog>,
     pub directories: Option<Directories>,
+    pub rules: Rules,
+    pub abilities: Abilities,
 }
 
 impl Settings {
     pub fn new(mode: Authority) -> Self {
-        Self { mode, chosen: Choice::default(), stored: Choice::default(), catalog: Arc::default(), directories: None }
+        let (chosen, stored, catalog, directories, rules, abilities) = Default::default();
+        Self { mode, chosen, stored, catalog, directories, rules, abilities }
     }
 
     /// What the next turn will use.
@@ -73,7 +78,8 @@ impl Settings {
 
     pub fn commands(&self) -> Vec<SlashCommand> {
         let is_offered = |command: &&SlashCommand| !self.mode.is_confined() || command.harmless != Harmless::Never;
-        self.catalog.commands.iter().filter(is_offered).cloned().collect()
+        let own: Vec<SlashCommand> = OwnCommand::offered(self).map(OwnCommand::describe).collect();
+        self.catalog.commands.iter().chain(&own).filter(is_offered).cloned().collect()
     }
 }
 

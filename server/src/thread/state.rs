@@ -1,21 +1,21 @@
 //! What a thread is and what it is doing. Every transition is here, and none does I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use omp_acp_policy::approval::{self, Always, Approval, UserRules};
+use omp_acp_policy::approval::{self, Always, Approval};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::audience::Audience;
 use super::log::Log;
 use super::settings::Settings;
-use super::turn::{Job, Outcome, Phase, Questions, Turn, Work};
+use super::turn::{Act, Job, Outcome, Phase, Questions, Steering, Turn, Work};
 use super::{Attachment, Fault};
-use crate::agent::{Activity, Answer, Catalog, Event, RuntimeError, Signal, Snapshot, ToolCall};
+use crate::agent::{Activity, Answer, Catalog, Event, Finish, Prompt, RuntimeError, Signal, Snapshot};
 use crate::pool::{ClientId, RuntimeId};
 use crate::store::Record;
 
@@ -34,7 +34,7 @@ pub struct State {
     audience: Audience,
     doing: Doing,
     queue: VecDeque<Job>,
-    always: HashMap<String, Always>,
+
     told_how_to_allow_more: bool,
 }
 
@@ -46,6 +46,8 @@ pub struct View {
     pub title: Option<String>,
     pub settings: Settings,
     pub is_running: bool,
+    /// The running turn's last answer is whole.
+    pub has_answered: bool,
     pub clients: Vec<ClientId>,
 }
 
@@ -55,6 +57,7 @@ pub struct Start {
     pub work: Work,
     pub cancel: CancellationToken,
     pub phase: watch::Receiver<Phase>,
+    pub steering: mpsc::UnboundedReceiver<Steering>,
 }
 
 /// How that task came out.
@@ -66,9 +69,9 @@ pub struct End {
 
 impl State {
     pub fn new(cwd: PathBuf, file: Option<PathBuf>, title: Option<String>, settings: Settings) -> Self {
-        let (mut audience, queue, always): (Audience, _, _) = Default::default();
+        let (mut audience, queue): (Audience, _) = Default::default();
         audience.title = title;
-        Self { cwd, file, settings, audience, doing: Doing::Idle, queue, always, told_how_to_allow_more: false }
+        Self { cwd, file, settings, audience, doing: Doing::Idle, queue, told_how_to_allow_more: false }
     }
 
     pub fn view(&self) -> View {
@@ -78,6 +81,7 @@ impl State {
             title: self.audience.title.clone(),
             settings: self.settings.clone(),
             is_running: self.turn().is_some(),
+            has_answered: self.turn().is_some_and(|turn| turn.finish == Finish::Done),
             clients: self.audience.attachments().map(|attachment| attachment.client.id).collect(),
         }
     }
@@ -152,7 +156,7 @@ impl State {
     pub fn follow_record(&mut self, record: Record) {
         self.change_settings(|settings| {
             settings.mode = settings.mode.min(record.mode);
-            (settings.chosen, settings.directories) = (record.chosen, record.directories);
+            (settings.chosen, settings.directories, settings.rules) = (record.chosen, record.directories, record.rules);
         });
     }
 
@@ -212,7 +216,7 @@ impl State {
             Work::Prompt(_) => (None, Phase::Sent),
             Work::Report(runtime, _) => (Some(runtime), Phase::Running),
         };
-        let (phase, watched) = watch::channel(phase);
+        let ((phase, watched), (steering, steered)) = (watch::channel(phase), mpsc::unbounded_channel());
         let (history_before, log, finish, tokens, refused) = Default::default();
         self.doing = Doing::Turn(Box::new(Turn {
             attachment: attachment.clone(),
@@ -222,6 +226,8 @@ impl State {
             phase,
             questions,
             mode: self.settings.mode,
+            steering,
+            has_approved_plan: false,
             is_trusted: false,
             history_before,
             log,
@@ -230,9 +236,36 @@ impl State {
             refused,
         }));
         if let Work::Prompt(prompt) = &work {
-            prompt.0.iter().for_each(|content| self.show_except(Event::User(content.clone()), Some(&attachment)));
+            self.show_prompt(prompt, &attachment);
         }
-        Start { attachment, work, cancel, phase: watched }
+        Start { attachment, work, cancel, phase: watched, steering: steered }
+    }
+
+    pub fn show_prompt(&mut self, prompt: &Prompt, author: &Arc<Attachment>) {
+        prompt.0.iter().for_each(|content| self.show_except(Event::User(content.clone()), Some(author)));
+    }
+
+    /// While a plan waits for approval, the run that would take it may be about to end.
+    pub fn steer(&mut self, steering: Steering) {
+        let turn = self.turn().filter(|turn| turn.mode != Authority::Plan || turn.questions.is_empty());
+        turn.map(|turn| turn.steering.send(steering));
+    }
+
+    pub fn approve_plan(&mut self) {
+        self.turn_mut().into_iter().for_each(|turn| turn.has_approved_plan = true);
+    }
+
+    /// Whether the turn goes on to carry out a plan that has just been approved.
+    pub fn leave_plan(&mut self) -> bool {
+        let can_act = !self.settings.mode.is_confined();
+        let Some(turn) = self.turn_mut().filter(|turn| turn.has_approved_plan) else { return false };
+        (turn.has_approved_plan, turn.finish) = (false, Finish::Done);
+        turn.phase.send_replace(Phase::Sent);
+        can_act
+    }
+
+    pub fn note_trust(&mut self, is_trusted: bool) {
+        self.turn_mut().into_iter().for_each(|turn| turn.is_trusted = is_trusted);
     }
 
     /// The turn has the sole right to the thread's file, which is as in `history`.
@@ -242,12 +275,13 @@ impl State {
         if mode.is_confined() && !turn.attachment.mcp_servers.is_empty() && history.is_none() {
             turn.refuse(Refusal::McpServers, "Start MCP servers".to_owned());
         }
-        (turn.mode, turn.history_before) = (mode, Some(history));
+        turn.mode = mode;
+        turn.history_before.get_or_insert(history);
     }
 
-    pub fn assign(&mut self, runtime: RuntimeId, catalog: Arc<Catalog>, is_confined: bool, is_trusted: bool) {
+    pub fn assign(&mut self, runtime: RuntimeId, catalog: Arc<Catalog>, is_confined: bool) {
         if let Some(turn) = self.turn_mut() {
-            (turn.runtime, turn.is_trusted) = (Some(runtime), is_trusted);
+            turn.runtime = Some(runtime);
             if is_confined && !turn.mode.is_confined() {
                 turn.mode = Authority::ReadOnly;
             }
@@ -335,13 +369,14 @@ impl State {
         }
     }
 
-    fn decide(&self, call: &ToolCall, rules: UserRules) -> Approval {
-        approval::decide(self.settings.mode, rules, self.always.get(&call.name).copied())
+    fn decide(&self, act: &Act) -> Approval {
+        let Settings { mode, rules, .. } = &self.settings;
+        approval::decide(*mode, act.user_rules, rules.verdict(*mode, &act.needs))
     }
 
     /// What must happen before this call runs. `None` if nothing.
-    pub fn propose(&mut self, call: &Arc<ToolCall>, rules: UserRules) -> Option<(Approval, CancellationToken)> {
-        let approval = self.decide(call, rules);
+    pub fn propose(&mut self, act: &Act) -> Option<(Approval, CancellationToken)> {
+        let (approval, call) = (self.decide(act), &act.call);
         if approval == Approval::Run {
             self.show(Event::ToolAllowed(call.id.clone()));
             return None;
@@ -354,8 +389,7 @@ impl State {
     /// The last word on a call. The answer to a question that has been withdrawn counts for nothing.
     pub fn answer(
         &mut self,
-        call: &ToolCall,
-        rules: UserRules,
+        act: &Act,
         question: &CancellationToken,
         answer: Result<Answer, Refusal>,
     ) -> Result<(), Refusal> {
@@ -364,18 +398,18 @@ impl State {
             _ if is_withdrawn => (Err(Refusal::Rejected), None),
             Ok(Answer::Allow { always }) => (Ok(()), always.then_some(Always::Allow)),
             Ok(Answer::Reject { always }) => (Err(Refusal::Rejected), always.then_some(Always::Reject)),
-            Ok(Answer::Text(_)) => (Err(Refusal::Rejected), None),
+            Ok(Answer::Text(_) | Answer::GoOn(_)) => (Err(Refusal::Rejected), None),
             Err(refusal) => (Err(refusal), None),
         };
-        self.always.extend(always.map(|always| (call.name.clone(), always)));
+        always.into_iter().for_each(|always| self.settings.rules.add(always, &act.offered));
         // The mode may have been lowered while the question was open.
-        let verdict = verdict.and(match self.decide(call, rules) {
+        let verdict = verdict.and(match self.decide(act) {
             Approval::Refuse(refusal) if self.settings.mode.is_confined() => Err(refusal),
             _ => Ok(()),
         });
         match (verdict, self.turn_mut()) {
-            (Ok(()), _) => self.show(Event::ToolAllowed(call.id.clone())),
-            (Err(refusal), Some(turn)) => turn.refuse(refusal, call.title.clone()),
+            (Ok(()), _) => self.show(Event::ToolAllowed(act.call.id.clone())),
+            (Err(refusal), Some(turn)) => turn.refuse(refusal, act.call.title.clone()),
             (Err(_), None) => {}
         }
         verdict

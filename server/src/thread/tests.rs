@@ -6,6 +6,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
+use omp_acp_policy::permission::{Needs, Rule};
 use omp_acp_policy::refusal::Refusal;
 use proptest::prelude::*;
 use tokio::sync::oneshot;
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
 use super::state::{End, State};
-use super::turn::{Job, Phase, Work};
+use super::turn::{Act, Job, Phase, Work};
 use super::{Attachment, Client, Editor, Fault, Outcome, Reply};
 use crate::agent::{
     Activity, Answer, EditorReply, EditorRequest, Event, Prompt, Question, RuntimeError, Signal, ToolCall, ToolKind,
@@ -94,7 +95,7 @@ struct Model {
     runtime: Option<RuntimeId>,
     /// The running turn's text, and a question with the token of the turn that it was asked in.
     said: String,
-    question: Option<(CancellationToken, CancellationToken, Arc<ToolCall>)>,
+    question: Option<(CancellationToken, CancellationToken, Act)>,
 }
 
 #[derive(Default)]
@@ -166,9 +167,10 @@ impl Model {
                     ToolCall::own(&uuid::Uuid::now_v7().to_string(), ToolKind::Other, ""),
                     self.state.turn().unwrap().cancel.clone(),
                 );
-                let call = Arc::new(call);
-                self.question =
-                    self.state.propose(&call, UserRules::UNASKED).map(|(_, question)| (question, turn, call));
+                let offered = vec![Rule::Tool(call.name.clone())];
+                let needs = Needs { rules: offered.iter().cloned().collect(), is_whole: true };
+                let act = Act { call: Arc::new(call), user_rules: UserRules::UNASKED, needs, offered };
+                self.question = self.state.propose(&act).map(|(_, question)| (question, turn, act));
             }
             (Step::AllowAlways, _) => self.answer(),
             (Step::Finish(has_background), Some(runtime)) => {
@@ -192,7 +194,7 @@ impl Model {
             );
             self.runtime = books.lease(user(start.attachment.client.id.0, &self.id));
             match self.runtime {
-                Some(runtime) => self.state.assign(runtime, Arc::default(), false, false),
+                Some(runtime) => self.state.assign(runtime, Arc::default(), false),
                 None => self.end(Err(RuntimeError::Refused(Refusal::TooManyRuntimes).into()), false),
             }
         }
@@ -217,13 +219,11 @@ impl Model {
     }
 
     fn answer(&mut self) {
-        let Some((question, turn, call)) = self.question.take() else { return };
-        let verdict = self.state.answer(&call, UserRules::UNASKED, &question, Ok(Answer::Allow { always: true }));
+        let Some((question, turn, act)) = self.question.take() else { return };
+        let verdict = self.state.answer(&act, &question, Ok(Answer::Allow { always: true }));
         assert!(verdict.is_err() || !turn.is_cancelled(), "a question ends with its turn");
-        let asks_again = self
-            .state
-            .propose(&call, UserRules::UNASKED)
-            .is_some_and(|(approval, _)| approval == omp_acp_policy::approval::Approval::Ask);
+        let asks_again =
+            self.state.propose(&act).is_some_and(|(approval, _)| approval == omp_acp_policy::approval::Approval::Ask);
         assert_eq!(asks_again, verdict.is_err(), "only an answer that counted is recorded");
     }
 

@@ -96,7 +96,7 @@ impl Thread {
         let (trusted, is_lasting) = match self.ask_in_turn(&question).await {
             Ok(Answer::Allow { always }) => (true, always),
             Ok(Answer::Reject { always }) => (false, always),
-            Ok(Answer::Text(_)) | Err(Refusal::Rejected) => (false, false),
+            Ok(Answer::Text(_) | Answer::GoOn(_)) | Err(Refusal::Rejected) => (false, false),
             Err(_) => return Ok(Trust::Undecided(about)),
         };
         let (store, folder, home) = (self.threads.pool.host.store.clone(), cwd.to_owned(), client.environment.home());

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::permission::{Needs, Rule};
 use omp_acp_policy::refusal::Refusal;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
 use super::{Attachment, Fault};
-use crate::agent::{Activity, Finish, Prompt, RuntimeError, Snapshot, Tokens};
+use crate::agent::{Activity, Finish, Prompt, RuntimeError, Snapshot, Tokens, ToolCall};
 use crate::pool::RuntimeId;
 use crate::util::code_span;
 
@@ -44,11 +46,31 @@ pub enum Work {
     Report(RuntimeId, Option<oneshot::Sender<()>>),
 }
 
+/// A message for the running turn. Dropping it says that the turn has not taken it.
+pub struct Steering {
+    pub author: Arc<Attachment>,
+    pub prompt: Prompt,
+    pub taken: oneshot::Sender<()>,
+}
+
+/// A call that a runtime wants to make.
+pub struct Act {
+    pub call: Arc<ToolCall>,
+    pub user_rules: UserRules,
+    pub needs: Needs,
+    /// What the question's "always" says, and so all that it may add.
+    pub offered: Vec<Rule>,
+}
+
 /// The questions that are open. Dropping them withdraws them.
 #[derive(Default)]
 pub struct Questions(Vec<CancellationToken>);
 
 impl Questions {
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(CancellationToken::is_cancelled)
+    }
+
     /// The token fires when the question is withdrawn. Whoever asks fires it when it is done.
     pub fn open(&mut self) -> CancellationToken {
         self.0.retain(|question| !question.is_cancelled());
@@ -72,6 +94,9 @@ pub struct Turn {
     pub runtime: Option<RuntimeId>,
     pub phase: watch::Sender<Phase>,
     pub questions: Questions,
+    /// Bounded by the editors' limits of open requests.
+    pub steering: mpsc::UnboundedSender<Steering>,
+    pub has_approved_plan: bool,
     pub is_trusted: bool,
     pub mode: Authority,
     /// `None` until the turn may have written to it. With `log`, all that an editor needs in order to join now.

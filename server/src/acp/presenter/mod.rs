@@ -41,6 +41,8 @@ pub struct Presenter {
     pub terminals: HashSet<String>,
     /// Calls that are shown by one of those terminals.
     in_terminal: HashSet<String>,
+    /// Calls that start subagents. An editor that has resumed the thread does not know the earlier ones.
+    delegations: HashSet<String>,
     shows: Shows,
     /// Commands whose output goes out as a terminal's.
     commands: HashMap<String, ShownTerminal>,
@@ -68,6 +70,7 @@ impl Presenter {
             mode,
             terminals: HashSet::new(),
             in_terminal: HashSet::new(),
+            delegations: HashSet::new(),
             shows,
             commands: HashMap::new(),
             id_prefix: uuid::Uuid::now_v7().simple().to_string(),
@@ -174,6 +177,7 @@ impl Presenter {
             Event::ToolProgress { id, output, terminal } => {
                 tool_update(id, self.progress(id, output, terminal.as_ref())?)
             }
+            Event::Subagents { call, lines } => tool_update(call, self.subagents(call, lines)?),
             Event::ToolEnded(result) => tool_update(&result.id, self.result(result)),
             Event::Plan(entries) => {
                 let scrub = |entry: &wire::PlanEntry| {

@@ -15,6 +15,7 @@ impl Presenter {
         let only_reads = matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Think);
         let mut update =
             self.call(call, if only_reads { wire::ToolCallStatus::InProgress } else { wire::ToolCallStatus::Pending });
+        self.delegations.extend(["task", "eval"].contains(&&*call.name).then(|| call.id.clone()));
         if self.shows.terminal_output && call.name == "bash" {
             self.commands.insert(call.id.clone(), ShownTerminal::default());
             (update.fields.content, update.meta) =
@@ -92,6 +93,15 @@ impl Presenter {
         let so_far = ToolContent::Output(self.host.vault.redactor().unfinished(output));
         (!output.is_empty()).then(|| fields.status(wire::ToolCallStatus::InProgress).content(self.content(&[so_far])))
     }
+    pub(super) fn subagents(&self, call: &str, lines: &[String]) -> Option<wire::ToolCallUpdateFields> {
+        // The agent may have cut a line in the middle of a secret.
+        let whole = |line: &String| {
+            line.strip_suffix('…').map_or(line.clone(), |start| self.host.vault.redactor().unfinished(start) + "…")
+        };
+        let shown = ToolContent::Output(lines.iter().map(whole).collect::<Vec<_>>().join("\n"));
+        self.delegations.contains(call).then(|| wire::ToolCallUpdateFields::new().content(self.content(&[shown])))
+    }
+
     pub(super) fn result(&mut self, result: &ToolResult) -> wire::ToolCallUpdateFields {
         let has_details = result.details.as_object().is_some_and(|details| !details.is_empty());
         wire::ToolCallUpdateFields::new()

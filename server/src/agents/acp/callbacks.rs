@@ -7,6 +7,7 @@ use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Error, UntypedMessage};
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
@@ -57,6 +58,7 @@ impl Peer {
                 let title = format!("Write {}", path.display());
                 self.act(
                     ToolKind::Edit,
+                    Effect::Writes(vec![path.clone()]),
                     title,
                     blocking(move |disk| ToolContent::Diff { old: disk.text(&path), new, path }).await,
                 )
@@ -64,8 +66,11 @@ impl Peer {
             }
             EditorRequest::CreateTerminal(run) => {
                 let words: Vec<&str> = [&run.command].into_iter().chain(&run.args).map(String::as_str).collect();
+                let line = shlex::try_join(words.iter().copied()).ok().filter(|_| run.env.is_empty());
+                let cwd = startup.spec.place.cwd.join(run.cwd.clone().unwrap_or_default());
                 self.act(
                     ToolKind::Execute,
+                    line.map_or(Effect::Unknown, |line| Effect::Command { line, cwd }),
                     words.join(" "),
                     ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default()),
                 )
@@ -76,14 +81,14 @@ impl Peer {
     }
 
     /// A write or a command, unless it belongs to a call that has just been allowed.
-    async fn act(&self, kind: ToolKind, title: String, preview: ToolContent) -> Result<(), Refusal> {
+    async fn act(&self, kind: ToolKind, effect: Effect, title: String, preview: ToolContent) -> Result<(), Refusal> {
         let (name, refusal) =
             if kind == ToolKind::Edit { ("edit", Refusal::Write) } else { ("execute", Refusal::Execute) };
         if self.context.spec().is_confined() {
             return Err(self.refuse(refusal, kind, title));
         }
         let is_allowed = self.calls.locked().values().any(|call| call.is_allowed && call.known.kind == kind);
-        if is_allowed { Ok(()) } else { self.context.approve_own(name, kind, &title, vec![preview]).await }
+        if is_allowed { Ok(()) } else { self.context.approve_own(name, kind, &title, vec![preview], effect).await }
     }
 
     fn refuse(&self, refusal: Refusal, kind: ToolKind, action: String) -> Refusal {
@@ -112,7 +117,11 @@ impl Peer {
             }
             Some(((call, mut preview), listener)) => {
                 preview.extend(preview.is_empty().then(|| ToolContent::Output(format!("{:#}", call.input))));
-                listener.approve(Proposal { call, preview, user_rules: UserRules::UNASKED }).await.map(drop)
+                // What its own tools do is not known, so each call is asked about.
+                listener
+                    .approve(Proposal { call, preview, user_rules: UserRules::UNASKED, effect: Effect::Unknown })
+                    .await
+                    .map(drop)
             }
             None => Err(Refusal::Unattended),
         };

@@ -51,6 +51,7 @@ impl Native {
         let started = tokio::time::timeout(omp_acp_policy::limits::RUNTIME_START, Peer::start(context)).await;
         let (_, can) = started.map_err(|late| RuntimeError::Start(late.to_string()))??;
         Ok(Offers {
+            steering: false,
             history: can.load_session || can.session_capabilities.resume.is_some(),
             fork: can.session_capabilities.fork.is_some(),
             images: can.prompt_capabilities.image,

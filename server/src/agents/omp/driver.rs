@@ -37,6 +37,9 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     }
     // A release without it shortens very long frames, and works otherwise.
     let _ = link.rpc.run(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
+    if !context.spec().is_confined() {
+        let _ = link.rpc.run(json!({"type": "set_subagent_subscription", "level": "progress"})).await;
+    }
     link.await_proof(&SUBJECT).await?;
     link.catalog().initial.model.as_ref().ok_or(RuntimeError::NoModel)?;
     let driver = OmpDriver { link, readable: launch.readable, _databases: Mutex::new(launch.databases) };
@@ -89,6 +92,7 @@ impl Driver for OmpDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
+        self.link.set_plans(opening.plans);
         let opened: Opened =
             self.link.guard.call(Open { opening, more_directories: &self.link.startup().spec.place.more }).await?;
         opened.problems.iter().for_each(|problem| self.link.context.signal(Signal::Show(Event::warning(problem))));
@@ -102,6 +106,15 @@ impl Driver for OmpDriver {
         } else {
             Ok(())
         }
+    }
+
+    async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
+        let messages::PromptCommand { message, images, .. } = messages::prompt(prompt);
+        self.link.guard.call(json!({"type": "steer", "message": message, "images": images})).await
+    }
+
+    async fn stop_job(&self, id: &str) -> Result<(), RuntimeError> {
+        self.link.guard.run(json!({"type": "stopJob", "job": id})).await
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::refusal::Refusal;
 
-use crate::agents::pi_rpc::gate::{Reach, Tool, Tools};
+use crate::agents::pi_rpc::gate::{GIT, Reach, Tool, Tools};
 use crate::agents::pi_rpc::path_readings::{Reading, file, spellings, uri};
 
 /// `i` is the model's word on what the call is for.
@@ -13,6 +13,7 @@ pub static TOOLS: Tools = Tools {
     list: &[
         Tool { name: "read", reach: Reach::Opens, arguments: &["i"] },
         Tool { name: "grep", reach: Reach::Searches, arguments: &["i", "pattern", "case", "gitignore", "skip"] },
+        GIT,
         Tool { name: "glob", reach: Reach::Opens, arguments: &["i", "hidden", "gitignore", "limit"] },
         Tool {
             name: "todo",

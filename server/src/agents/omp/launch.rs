@@ -23,10 +23,10 @@ use crate::process::Program;
 use crate::store::{self, Disk, blocking};
 
 macro_rules! embedded {
-    ($($name:literal)*) => { [pi_rpc::CHANNEL, pi_rpc::GLOBALS, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
+    ($($name:literal)*) => { [pi_rpc::CHANNEL, pi_rpc::GLOBALS, pi_rpc::GIT, $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*] };
 }
 
-const GUARD: &[(&str, &str)] = &embedded!("approval.ts" "buffers.ts" "closed.yml" "own-tools.ts" "untrusted.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
+const GUARD: &[(&str, &str)] = &embedded!("approval.ts" "buffers.ts" "closed.yml" "own-tools.ts" "untrusted.ts" "editor.ts" "extension.ts" "gate.ts" "guard.ts" "internals.ts" "mcp.ts" "plan.ts" "preload.ts" "probe.ts" "read-only.yml" "threads.ts");
 
 pub struct Launch {
     pub program: Program,

@@ -17,7 +17,7 @@ use self::layout::Layout;
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
-use crate::agent::{Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
+use crate::agent::{Abilities, Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
 use crate::store::Disk;
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
@@ -62,6 +62,10 @@ impl Agent for Omp {
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
         Ok(Arc::new(driver::start(self, context).await?))
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities { plans: true, goes_back: true, has_jobs: true }
     }
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {

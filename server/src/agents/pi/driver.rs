@@ -157,6 +157,14 @@ impl Driver for PiDriver {
         Ok(())
     }
 
+    async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
+        let messages::PromptCommand { message, images, .. } = messages::prompt(prompt);
+        if !ask(&self.link, "get_state").await?.is_streaming {
+            return Ok(false);
+        }
+        self.link.rpc.run(json!({"type": "steer", "message": message, "images": images})).await.map(|()| true)
+    }
+
     async fn abort(&self) -> Result<(), RuntimeError> {
         self.link.rpc.run(json!({"type": "abort"})).await
     }

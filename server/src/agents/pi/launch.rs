@@ -18,9 +18,10 @@ use crate::process::Program;
 use crate::secrets::credentials;
 use crate::store::{Disk, blocking};
 
-const GUARD: [(&str, &str); 5] = [
+const GUARD: [(&str, &str); 6] = [
     pi_rpc::CHANNEL,
     pi_rpc::GLOBALS,
+    pi_rpc::GIT,
     ("pi/guard/extension.ts", include_str!("guard/extension.ts")),
     ("pi/guard/preload.cjs", include_str!("guard/preload.cjs")),
     ("pi/guard/probe.cjs", include_str!("guard/probe.cjs")),

@@ -15,12 +15,12 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Offers;
 
-use super::pi_rpc::gate::{Reach, Tool, Tools};
+use super::pi_rpc::gate::{GIT, Reach, Tool, Tools};
 use super::pi_rpc::path_readings::Reading;
 use super::pi_rpc::{history, path_readings};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
-use crate::agent::{Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
+use crate::agent::{Abilities, Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
 use crate::store::Disk;
 
 pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
@@ -39,6 +39,7 @@ static TOOLS: Tools = Tools {
             arguments: &["pattern", "glob", "ignoreCase", "literal", "context", "limit"],
         },
         Tool { name: "find", reach: Reach::Opens, arguments: &["pattern", "limit"] },
+        GIT,
         Tool { name: "ls", reach: Reach::Opens, arguments: &["limit"] },
     ],
 };
@@ -166,6 +167,10 @@ impl Agent for Pi {
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
         Ok(Arc::new(driver::start(self.clone(), context).await?))
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities { goes_back: true, ..Abilities::default() }
     }
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {

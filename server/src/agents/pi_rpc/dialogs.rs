@@ -29,7 +29,7 @@ pub async fn respond(request: &UiRequest, question: Question, listener: Option<&
         Some(Answer::Allow { .. }) => ("confirmed", json!(true)),
         Some(Answer::Reject { .. }) => ("confirmed", json!(false)),
         Some(Answer::Text(value)) => ("value", json!(value)),
-        None => ("cancelled", json!(true)),
+        Some(Answer::GoOn(_)) | None => ("cancelled", json!(true)),
     };
     json!({"type": "extension_ui_response", "id": request.id, field: value})
 }

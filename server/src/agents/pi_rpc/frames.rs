@@ -77,6 +77,9 @@ pub enum Frame {
         error: String,
     },
     ExtensionUiRequest(#[serde_with(skip_apply)] UiRequest),
+    SubagentProgress {
+        payload: SubagentReport,
+    },
     HostToolCall {
         id: String,
     },
@@ -126,6 +129,7 @@ pub struct Message {
     #[serde(default, deserialize_with = "blocks")]
     pub content: Vec<Block>,
     pub synthetic: bool,
+    pub steering: bool,
     pub display: bool,
     pub attribution: String,
     pub stop_reason: String,
@@ -210,6 +214,10 @@ pub enum Entry {
         custom_type: String,
         details: Skill,
     },
+    Custom {
+        custom_type: String,
+        data: Undone,
+    },
     ModelChange {
         model: Option<String>,
         provider: Option<String>,
@@ -239,5 +247,36 @@ pub enum Entry {
 pub struct Skill {
     pub prompt: Option<String>,
     pub name: String,
+    pub args: String,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Undone {
+    pub undone: Vec<String>,
+}
+
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubagentReport {
+    pub parent_tool_call_id: String,
+    pub progress: Subagent,
+}
+
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subagent {
+    pub id: String,
+    pub status: String,
+    pub current_tool: Option<String>,
+    pub current_tool_args: String,
+    /// The latest first.
+    pub recent_tools: Vec<SubagentCall>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct SubagentCall {
+    pub tool: String,
     pub args: String,
 }

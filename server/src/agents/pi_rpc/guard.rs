@@ -1,5 +1,6 @@
 //! Answers the guard extension's questions, from `policy` and from the thread.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,14 +13,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::frames::Message;
-use super::gate::Skills;
+use super::gate::{Skills, Tools};
 use super::tools::Change;
 use super::{Link, gate, tools};
 use crate::agent::proof::Executable;
 use crate::agent::{Catalog, EditorRequest, Proposal, Signal, Startup};
 use crate::process::calls::Response;
 use crate::secrets::credentials;
-use crate::store::{Disk, blocking};
+use crate::store::{Backup, Disk, FileChange, Version, blocking};
 use crate::util::Locked;
 
 #[derive(Deserialize)]
@@ -66,6 +67,19 @@ pub enum Request {
         cwd: PathBuf,
         user_rules: Option<UserRules>,
         files: Vec<Change>,
+        named: Option<Vec<String>>,
+    },
+    /// A call that was allowed is about to change these.
+    Changing {
+        call: String,
+        entry: String,
+        files: Vec<Change>,
+    },
+    Plan {
+        text: String,
+    },
+    Git {
+        input: crate::git::Query,
     },
     Ran {
         call: String,
@@ -119,35 +133,87 @@ impl Link {
             }
             Request::ToolCall { tool, input, skills } => {
                 let title = tools::call("", &tool, input.clone(), &self.startup().spec.place.cwd).title;
-                let tools = self.tools;
-                let admit =
-                    move |confinement: &Confinement, disk| tools.admit_call(&tool, &input, &skills, confinement, &disk);
+                let (tools, plans) = (self.tools, self.stream.locked().plans);
+                if plans && Tools::is_plan_write(&tool, &input) {
+                    return Ok(Value::Null);
+                }
+                let admit = move |confinement: &Confinement, disk| {
+                    tools.admit_call(&tool, &input, &skills, &confinement.with_libraries(), &disk)
+                };
                 self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
             }
             Request::Open { path, own } => self.admit_open(&path, own).await?,
             Request::WhyNot { tool } => {
                 return Ok(json!(self.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
             }
-            Request::Approve { call, tool, input, cwd, user_rules, files } => {
+            Request::Git { input } => {
+                return crate::git::ask(input, &self.startup(), &self.context.host).await.map(Value::from);
+            }
+            Request::Plan { text } => {
+                self.catch_up().await.map_err(|error| error.to_string())?;
+                let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
+                return Ok(listener.review_plan(text).await.into());
+            }
+            Request::Changing { call, entry, files } => self.begin_backup(call, entry, files).await,
+            Request::Approve { call, tool, input, cwd, user_rules, files, named } => {
                 // For an agent that has no rules of its own, only the tools that are known to read go unasked.
-                let usual = self.tools.admit_name(&tool).map_or(UserRules::UNASKED, |_| UserRules::READS);
+                let only_reads = self.tools.admit_name(&tool).is_ok_and(|known| known.name != gate::GIT.name);
+                let usual = if only_reads { UserRules::READS } else { UserRules::UNASKED };
                 let user_rules = user_rules.unwrap_or(usual);
                 if !user_rules.only_reads {
                     self.catch_up().await.map_err(|error| error.to_string())?;
                 }
                 let call = Arc::new(tools::call(&call, &tool, input, &cwd));
-                let proposal = Proposal { preview: tools::preview(&call, files), call, user_rules };
+                let effect = super::effect::of(
+                    &call,
+                    named.as_deref(),
+                    self.tools,
+                    &cwd,
+                    &self.context.startup.confinement.home,
+                );
+                let proposal = Proposal { preview: tools::preview(&call, files), call, user_rules, effect };
                 let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
                 return listener.approve(proposal).await.map(|services| json!(services)).map_err(Refusal::explained);
             }
-            Request::Ran { call, files, result: None, .. } => drop(self.stream.locked().changes.insert(call, files)),
+            Request::Ran { call, files, result: None, .. } => {
+                self.end_backup(&call, &files).await;
+                self.stream.locked().changes.insert(call, files);
+            }
             Request::Ran { call, tool, cwd, files, result: Some(result) } => {
+                self.end_backup(&call, &files).await;
                 let ended = tools::ended(Message { tool_call_id: call, tool_name: tool, ..*result }, files, &cwd);
                 ended.into_iter().take(1).for_each(|event| self.context.signal(Signal::Show(event)));
             }
             Request::Editor(request) => return self.use_editor(request).await,
         }
         Ok(Value::Null)
+    }
+
+    async fn begin_backup(&self, call: String, entry: String, files: Vec<Change>) {
+        let files = blocking(move |disk| {
+            let before = |Change { path, old, .. }| FileChange {
+                before: Version::read(&path, old.as_deref(), disk),
+                after: Version::Unknown,
+                path,
+            };
+            files.into_iter().map(before).collect()
+        });
+        let backup = Backup { entry, call: call.clone(), files: files.await };
+        self.backups.locked().insert(call, backup);
+    }
+
+    async fn end_backup(&self, call: &str, seen: &[Change]) {
+        let backup = self.backups.locked().remove(call);
+        let Some((mut backup, listener)) = backup.zip(self.context.listener()) else { return };
+        let newest: HashMap<PathBuf, String> =
+            seen.iter().filter_map(|file| Some((file.path.clone(), file.new.clone()?))).collect();
+        let backup = blocking(move |disk| {
+            for file in &mut backup.files {
+                file.after = Version::read(&file.path, newest.get(&file.path).map(String::as_str), disk);
+            }
+            backup
+        });
+        listener.keep(backup.await).await;
     }
 
     async fn decide<T: Send + 'static>(
@@ -167,7 +233,9 @@ impl Link {
 
     async fn admit_open(&self, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
         let (action, path) = (format!("Read {}", path.display()), path.to_owned());
-        let admitted = self.decide(move |confinement, disk| gate::admit_open(&path, &own, confinement, &disk)).await?;
+        let admitted = self
+            .decide(move |confinement, disk| gate::admit_open(&path, &own, &confinement.with_libraries(), &disk))
+            .await?;
         admitted.map_err(|refusal| self.refuse(refusal, action))
     }
 

@@ -24,6 +24,7 @@ use crate::agent::{Catalog, RuntimeContext, RuntimeError, Signal, Startup, proof
 use crate::lines::{self, Line};
 use crate::process::Pipes;
 use crate::process::calls::Calls;
+use crate::store::Backup;
 use crate::util::Locked;
 
 pub struct Link {
@@ -36,6 +37,8 @@ pub struct Link {
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
     pub(super) stream: Mutex<Stream>,
+    /// Of calls that are running.
+    pub(super) backups: Mutex<HashMap<String, Backup>>,
     /// Of the place where it is now.
     startup: Mutex<Arc<Startup>>,
     catalog: Mutex<Arc<Catalog>>,
@@ -46,7 +49,7 @@ pub struct Link {
 impl Link {
     pub fn new(context: Arc<RuntimeContext>, pipes: Pipes, tools: &'static Tools) -> Arc<Self> {
         let ((from_guard, to_guard), spec) = (pipes.guard.into_split(), context.spec());
-        let (ready, retrying, reported, catalog, dialogs) = Default::default();
+        let (ready, retrying, reported, catalog, dialogs, backups) = Default::default();
         let link = Arc::new(Self {
             rpc: Calls::new(pipes.input, &context),
             guard: Calls::new(to_guard, &context),
@@ -59,6 +62,7 @@ impl Link {
             tools,
             catalog,
             dialogs,
+            backups,
         });
         link.context.spawn(link.clone().read_frames(pipes.output));
         link.context.spawn(link.clone().read_guard(from_guard));
@@ -95,6 +99,10 @@ impl Link {
         *self.startup.locked() = startup.clone();
         *self.stream.locked() =
             Stream::new(startup.spec.place.cwd.clone(), startup.spec.is_confined().then_some(self.tools));
+    }
+
+    pub fn set_plans(&self, plans: bool) {
+        self.stream.locked().plans = plans;
     }
 
     /// Ends the turn if the agent says that it has dealt with the prompt by itself.

@@ -3,6 +3,7 @@
 
 pub mod decoder;
 mod dialogs;
+mod effect;
 pub mod frames;
 pub mod gate;
 mod guard;
@@ -11,6 +12,7 @@ mod link;
 pub mod messages;
 pub mod path_readings;
 pub mod stream;
+mod subagents;
 pub mod tools;
 
 pub use self::link::Link;
@@ -18,3 +20,4 @@ pub use self::link::Link;
 /// The guard's end of its channel, for each dialect to embed with its own files.
 pub const CHANNEL: (&str, &str) = ("pi_rpc/channel.ts", include_str!("channel.ts"));
 pub const GLOBALS: (&str, &str) = ("pi_rpc/globals.ts", include_str!("globals.ts"));
+pub const GIT: (&str, &str) = ("pi_rpc/git.ts", include_str!("git.ts"));

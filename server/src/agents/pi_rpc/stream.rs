@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::frames::{Block, Frame, Message};
 use super::gate::Tools;
 use super::messages::{failure, finish, plain};
+use super::subagents::Subagents;
 use super::tools::{self, Change};
 use crate::agent::{Compaction, Event, Finish, Signal, Tokens};
 use crate::process::calls::Response;
@@ -22,13 +23,24 @@ pub struct Stream {
     streamed: [bool; 2],
     /// Whether anything of this run has been shown, so that `agent_end` does not show it again.
     shown: bool,
+    subagents: Subagents,
+    /// Whether the runtime has been told that the thread plans.
+    pub plans: bool,
     /// What the guard saw of calls that have not ended yet.
     pub changes: HashMap<String, Vec<Change>>,
 }
 
 impl Stream {
     pub fn new(cwd: PathBuf, tools: Option<&'static Tools>) -> Self {
-        Self { cwd, tools, streamed: [false; 2], shown: false, changes: HashMap::new() }
+        Self {
+            cwd,
+            tools,
+            streamed: [false; 2],
+            shown: false,
+            subagents: Subagents::default(),
+            plans: false,
+            changes: HashMap::new(),
+        }
     }
 
     pub fn translate(&mut self, frame: Frame) -> Vec<Signal> {
@@ -44,9 +56,11 @@ impl Stream {
             Frame::AgentEnd { messages, is_terminal } => self.end(messages, is_terminal != Some(false)),
             Frame::ToolExecutionStart { tool_call_id, tool_name, args } => {
                 let call = tools::call(&tool_call_id, &tool_name, args, &self.cwd);
-                let refused = self.refusal(&call.name).map(|refusal| Signal::Refused(refusal, call.title.clone()));
+                let refused = self.refusal(&tool_name).map(|refusal| Signal::Refused(refusal, call.title.clone()));
                 [Signal::Show(Event::ToolStarted(Arc::new(call)))].into_iter().chain(refused).collect()
             }
+            Frame::SubagentProgress { payload } => self.subagents.note(payload).map(Signal::Show).into_iter().collect(),
+            Frame::ToolExecutionUpdate { tool_call_id, .. } if self.subagents.knows(&tool_call_id) => Vec::new(),
             Frame::ToolExecutionUpdate { tool_call_id: id, partial_result } => {
                 let terminal = partial_result.details.get("terminalId").and_then(Value::as_str).map(str::to_owned);
                 vec![Signal::Show(Event::ToolProgress { id, output: plain(&partial_result.text()), terminal })]
@@ -96,7 +110,7 @@ impl Stream {
     }
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
-        self.tools?.admit_name(tool).err()
+        self.tools.filter(|_| !(self.plans && tool == "write"))?.admit_name(tool).err()
     }
 
     fn message(&mut self, message: Message) -> Vec<Signal> {

@@ -38,6 +38,9 @@ pub struct Arguments {
     pattern: Option<String>,
     query: String,
     pub command: Option<String>,
+    pub cwd: String,
+    op: String,
+    revision: String,
     title: Option<String>,
 }
 
@@ -86,6 +89,14 @@ pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
         "write" => (ToolKind::Edit, format!("Write {path}")),
         _ if name.eq_ignore_ascii_case("write proc://") => (ToolKind::Execute, format!("Send to {path}")),
         _ if scheme.is_some() => (ToolKind::Edit, format!("Write {path}")),
+        "propose" => (ToolKind::Think, "Hand in the plan".to_owned()),
+        "git" => (
+            ToolKind::Read,
+            ["git", &given.op, &given.revision, path]
+                .iter()
+                .filter(|word| !word.is_empty())
+                .fold(String::new(), |title, word| title + " " + word),
+        ),
         "wait" => (ToolKind::Other, "Wait for background work".to_owned()),
         "edit" | "ast_edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
         "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {pattern}")),

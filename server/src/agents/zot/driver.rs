@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use omp_acp_policy::instructions;
+use omp_acp_policy::permission::Effect;
 use serde_json::{Value, json};
 
 use super::driver::messages::PromptCommand;
@@ -87,7 +88,11 @@ impl ZotDriver {
             return Some(Withheld::ReadOnly);
         }
         let title = "Let zot write files and run commands in this turn";
-        self.context.approve_own("zot", ToolKind::Other, title, Vec::new()).await.err().map(Withheld::Refused)
+        self.context
+            .approve_own("zot", ToolKind::Other, title, Vec::new(), Effect::Tool("zot".to_owned()))
+            .await
+            .err()
+            .map(Withheld::Refused)
     }
 
     /// A process that fits the open thread as it is now.

@@ -102,7 +102,7 @@ impl Agent for Zot {
     }
 
     async fn offers(&self, _: &Arc<Environment>) -> Offers {
-        Offers { mcp_http: false, mcp_sse: false, more_directories: false, ..Offers::ALL }
+        Offers { mcp_http: false, mcp_sse: false, more_directories: false, steering: false, ..Offers::ALL }
     }
 
     fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {

@@ -31,6 +31,15 @@ pub fn spawn_confined(mut command: Command, grants: &Grants) -> io::Result<Child
     std::thread::scope(|scope| scope.spawn(confined).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// From now on this thread can read these folders, and do nothing else to any file.
+pub fn only_read<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
+    let rules = path_beneath_rules(folders, AccessFs::ReadFile | AccessFs::ReadDir);
+    let restricted = Ruleset::default()
+        .handle_access(AccessFs::from_all(WANTED))
+        .and_then(|ruleset| ruleset.create()?.add_rules(rules)?.restrict_self());
+    restricted.map(drop).map_err(io::Error::other)
+}
+
 fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
     use AccessFs::{
         Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,

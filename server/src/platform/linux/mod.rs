@@ -9,7 +9,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use super::Process;
 use crate::store::Disk;
 
-pub use self::landlock::{readable, sandbox, spawn_confined};
+pub use self::landlock::{only_read, readable, sandbox, spawn_confined};
 pub use self::peer::peer_account;
 
 /// Still this program after an upgrade has replaced its file.

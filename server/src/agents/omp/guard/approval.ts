@@ -1,6 +1,8 @@
 // Above read-only: every tool call, a subagent's too, waits for the daemon's word.
 
+import { homedir } from "node:os";
 import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import type { Editor, Services } from "./editor.ts";
@@ -37,15 +39,21 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: E
     const userRules = { onlyReads: byRules.tier === "read", byRules: byRules.policy, bySettings: bySettings.policy };
 
     const cwd = (context?.sessionManager ?? sessionManager).getCwd();
-    const paths = changedPaths(tool, input).map((path) => resolve(cwd, path));
+    const isEdit = tool.name === "edit" && !userRules.onlyReads;
+    const previews = isEdit ? await foresee(tool, call, input) : [];
+    // Only the forecast knows where an edit moves a file to.
+    const moves = (previews ?? []).flatMap(({ path, rename }) => [path, rename ?? path]);
+    const named = [...new Set([...namedPaths(tool, input), ...moves])];
+    const paths = [...new Set(named.flatMap((path) => fileOf(path, cwd)))];
     const current = (path: string) => editor.text(path);
     const read = () => Promise.all(paths.map(async (path) => ({ path, old: await current(path) })));
-    const diffs =
-      userRules.byRules === "prompt" && tool.name === "edit" ? await foresee(tool, call, input, cwd, paths) : {};
-    const files = (await read()).map((file) => ({ ...file, diff: diffs[file.path] }));
-    const proposal = { call, tool: tool.name, input, cwd, userRules, files };
-
-    const finish = async (result: object, files: object[]) => {
+    const isPlain = previews?.every(({ op, rename }) => !rename && (op ?? "update") === "update");
+    const diffOf = (file: string) => previews?.find(({ path }) => isPlain && resolve(cwd, path) === file)?.diff;
+    const files = (await read()).map((file) => ({ ...file, diff: diffOf(file.path) }));
+    const proposal = { call, tool: tool.name, input, cwd, userRules, files, named: previews && named };
+    let before: Awaited<ReturnType<typeof read>> = [];
+    const finish = async (result: object) => {
+      const files = await Promise.all(before.map(async (file) => ({ ...file, new: await current(file.path) })));
       // Only the main agent's calls appear in OMP's own stream.
       const unseen = context?.sessionManager !== sessionManager;
       if (unseen || files.length)
@@ -53,14 +61,15 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: E
     };
     try {
       editor.offer(await unlessAborted(daemon.call<Services>("approve", proposal), signal));
-      const before = await read();
+      before = await read();
+      if (paths.length) await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: before });
       const approved = () => run(context && { ...context, acpApprovedArgs: structuredClone(input) });
       const isCommand = paths.length === 0 && !userRules.onlyReads;
       const result = await (isCommand ? editor.buffers.during(approved) : editor.change(tool.name, files, approved));
-      await finish(result, await Promise.all(before.map(async (file) => ({ ...file, new: await current(file.path) }))));
+      await finish(result);
       return result;
     } catch (error) {
-      await finish({ content: [{ type: "text", text: messageOf(error) }], isError: true }, []);
+      await finish({ content: [{ type: "text", text: messageOf(error) }], isError: true });
       throw error;
     }
   });
@@ -79,14 +88,8 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: E
   };
 }
 
-/** The preview that OMP's terminal shows of an edit, by path. Empty unless diffs of `paths` would show all that it does. */
-async function foresee(
-  tool: Tool,
-  call: string,
-  input: unknown,
-  cwd: string,
-  paths: string[],
-): Promise<Record<string, string | undefined>> {
+/** The preview that OMP's terminal shows of an edit. `null` if there is none. */
+async function foresee(tool: Tool, call: string, input: unknown): Promise<Preview[] | null> {
   const { promise, resolve: finish } = Promise.withResolvers<Preview[]>();
   const stream = tool.openArgStream?.({
     toolCallId: `${call}-preview`,
@@ -96,23 +99,24 @@ async function foresee(
       if (!streaming) finish(files);
     },
   });
-  if (!stream) return {};
+  if (!stream) return null;
   stream.push(JSON.stringify(input));
   stream.end(input);
-  const previews = await Promise.race([promise, Bun.sleep(2000).then(() => [])]);
+  const previews = await Promise.race([promise, Bun.sleep(2000).then(() => null)]);
   stream.cancel();
-  const isPlain = ({ path, op, rename }: Preview) =>
-    !rename && (op ?? "update") === "update" && paths.includes(resolve(cwd, path));
-  return Object.fromEntries(
-    (previews.every(isPlain) ? previews : []).map(({ path, diff }) => [resolve(cwd, path), diff]),
-  );
+  return previews;
 }
 
 /** The edit tool knows each of its own syntaxes. */
-function changedPaths(tool: Tool, input: unknown): string[] {
+function namedPaths(tool: Tool, input: unknown): readonly string[] {
   if (tool.name !== "write" && tool.name !== "edit") return [];
-  const paths = tool.matcherPaths?.(input) ?? [(input as { path?: string }).path ?? "://"];
-  return [...new Set(paths)].filter((path) => !path.includes("://"));
+  return tool.matcherPaths?.(input) ?? [(input as { path?: string }).path ?? "://"];
+}
+
+/** Nothing for an address that is no file. */
+function fileOf(path: string, cwd: string): string[] {
+  if (path.startsWith("file:///")) return [fileURLToPath(path)];
+  return path.includes("://") ? [] : [resolve(cwd, path.replace(/^~(?=\/)/, homedir))];
 }
 
 function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {

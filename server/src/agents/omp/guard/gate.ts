@@ -2,6 +2,7 @@
 
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, type Gate, messageOf } from "../../pi_rpc/channel.ts";
+import { gitTool } from "../../pi_rpc/git.ts";
 import {
   beforeFileIsRead,
   type Discovered,
@@ -10,6 +11,7 @@ import {
   mainSession,
   type Omp,
 } from "./internals.ts";
+import { PLAN_NOTE, stopIfApproved } from "./plan.ts";
 import { isProjects, launchDirectory } from "./untrusted.ts";
 
 /** OMP has started in an empty directory. This runs before it moves into the project. */
@@ -59,6 +61,8 @@ export function gateTools(omp: Omp, daemon: Daemon, gate: Gate): (pi: ExtensionA
   );
 
   return (pi) => {
+    pi.registerTool(gitTool(daemon));
+    pi.on("context", () => stopIfApproved(mainSession(omp)));
     pi.on("tool_call", ({ toolName, input }) =>
       daemon.call("toolCall", { tool: toolName, input, skills: skills() }).then(
         () => undefined,
@@ -67,7 +71,7 @@ export function gateTools(omp: Omp, daemon: Daemon, gate: Gate): (pi: ExtensionA
     );
     pi.on("agent_end", () => unread.clear());
     pi.on("before_agent_start", ({ systemPrompt }) => ({
-      systemPrompt: [...systemPrompt, gate.note],
+      systemPrompt: [...systemPrompt, mainSession(omp).getPlanModeState() ? PLAN_NOTE : gate.note],
       message: unread.size ? { customType: "omp-acp", content: [...unread].join("\n"), display: false } : undefined,
     }));
     pi.on("context", async ({ messages }) => {

@@ -7,6 +7,7 @@ import type { Daemon } from "../../pi_rpc/channel.ts";
 import type { Editor, Services } from "./editor.ts";
 import { beforeJobReports, keepQuietAtExit, mainSession, type Omp } from "./internals.ts";
 import { connectServers, type McpServer } from "./mcp.ts";
+import { setPlanning } from "./plan.ts";
 
 type Model = NonNullable<Session["model"]>;
 
@@ -23,6 +24,7 @@ interface Opening {
   choice: Choice;
   title: string | null;
   services: Services;
+  plans: boolean;
   mcpServers: McpServer[];
   moreDirectories: string[];
 }
@@ -56,6 +58,7 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     // A header may be a command's output, which is in no file that the daemon reads.
     const headers = session.model && (await session.modelRegistry.resolveModelHeaders(session.model));
     if (headers) await daemon.call("headers", { headers });
+    if (daemon.setup.loads === "nothing") await setPlanning(session, daemon, opening.plans);
     if (opening.title) await session.setSessionName(opening.title, "user");
     const stored = history.getAdditionalDirectories();
     const directories = [...new Set([...(opening.keepsDirectories ? stored : []), ...opening.moreDirectories])];
@@ -76,6 +79,7 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
     return {
       busy,
       background: session.hasPendingAsyncWork(),
+      jobs: (session.getAsyncJobSnapshot()?.running ?? []).map(({ id, label }) => ({ id, label })),
       cwd: history.getCwd(),
       directories: history.getAdditionalDirectories(),
       choice: choiceOf(session),
@@ -89,6 +93,14 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
         : null,
     };
   });
+
+  daemon.serve("steer", async ({ message, images }: { message: string; images: Parameters<Session["steer"]>[1] }) => {
+    if (!session.isStreaming) return false;
+    await session.steer(message, images);
+    return true;
+  });
+
+  daemon.serve("stopJob", ({ job }: { job: string }) => session.asyncJobManager?.cancel(job));
 
   daemon.serve("languageServers", () => omp.discoverStartupLspServers(history.getCwd()).map(({ name }) => name));
 

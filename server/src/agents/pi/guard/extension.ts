@@ -4,6 +4,7 @@ import { readFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { type ExtensionAPI, SettingsManager } from "@mariozechner/pi-coding-agent";
 import { messageOf, openChannel, shared } from "../../pi_rpc/channel.ts";
+import { gitTool } from "../../pi_rpc/git.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 
 interface Change {
@@ -32,16 +33,20 @@ export default function guard(pi: ExtensionAPI): void {
     const loaded = pi.getCommands().filter((command) => command.source === "skill");
     return Object.fromEntries(loaded.map(({ name, sourceInfo }) => [name, dirname(sourceInfo?.path ?? "/none/none")]));
   };
+  if (loads === "nothing") pi.registerTool(gitTool(daemon));
   const changes = new Map<string, Change>();
 
-  pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd }) => {
+  pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd, sessionManager }) => {
     try {
       if (loads === "nothing") return void (await daemon.call("toolCall", { tool, input, skills: skills() }));
       const named = "path" in input && input.path;
       const path = ["write", "edit"].includes(tool) && typeof named === "string" ? resolve(cwd, named) : null;
       const files = path ? [{ path, old: await textOf(path) }] : [];
-      await daemon.call("approve", { call, tool, input, cwd, files });
-      if (path) changes.set(call, { path, old: await textOf(path) });
+      await daemon.call("approve", { call, tool, input, cwd, files, named: path ? [named] : null });
+      if (path) {
+        changes.set(call, { path, old: await textOf(path) });
+        await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: [changes.get(call)] });
+      }
       return undefined;
     } catch (error) {
       return { block: true, reason: messageOf(error) };

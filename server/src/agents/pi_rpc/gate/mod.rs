@@ -33,6 +33,10 @@ pub struct Tool {
     pub arguments: &'static [&'static str],
 }
 
+/// Ours, for every agent that has a gate. It checks its own `path`.
+pub const GIT: Tool =
+    Tool { name: "git", reach: Reach::Nothing, arguments: &["i", "op", "revision", "path", "staged", "stat", "limit"] };
+
 /// What a tool reads of the paths in its `path` or `paths`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
@@ -47,6 +51,20 @@ pub enum Reach {
 pub type Skills = BTreeMap<String, PathBuf>;
 
 impl Tools {
+    /// The one write of a thread that plans: its draft among the thread's own files, and the word that it is ready.
+    pub fn is_plan_write(name: &str, input: &Value) -> bool {
+        let is_draft = |file: &str| file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_plans = |path: &str| {
+            path == "xd://propose"
+                || path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md")).is_some_and(is_draft)
+        };
+        let is_known = |(name, value): (&String, &Value)| match &**name {
+            "path" => value.as_str().is_some_and(is_plans),
+            name => ["content", "i"].contains(&name),
+        };
+        name == "write" && input.as_object().is_some_and(|given| given.iter().all(is_known))
+    }
+
     /// For `--tools`.
     pub fn names(&self) -> String {
         self.list.iter().map(|tool| tool.name).collect::<Vec<_>>().join(",")
@@ -136,6 +154,7 @@ fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> R
         _ if rest.split(['/', '\\']).any(|part| part == "..") => Err(Refusal::OutsidePath),
         // The thread's own long outputs, its loaded rules and OMP's built-in manual.
         "artifact" | "rule" | "omp" => Ok(()),
+        "local" if rest.ends_with(".md") && !rest.contains(['/', '\\']) => Ok(()),
         "skill" => {
             let (name, inside) = rest.split_once('/').unwrap_or((&rest, ""));
             if inside.is_empty() {

@@ -51,6 +51,7 @@ fn confinement() -> Confinement {
     Confinement {
         cwd: "/home/p".into(),
         more_directories: Vec::new(),
+        libraries: Vec::new(),
         home: "/home".into(),
         protected: vec!["/home/p/keys".into()],
     }

@@ -38,6 +38,11 @@ pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
 }
 
 pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Position>> {
+    ending_at(snapshot, None)
+}
+
+/// `None` is the file's last entry.
+pub fn ending_at(snapshot: &Snapshot, leaf: Option<&str>) -> io::Result<Vec<Position>> {
     let mut positions: Vec<Position> = Vec::new();
     let mut by_id = HashMap::new();
     let mut input = BufReader::with_capacity(64 * 1024, Cursor { snapshot, at: 0 });
@@ -60,7 +65,7 @@ pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Position>> {
         line.clear();
     }
     // A parent is always earlier in the file, so this ends.
-    let mut next = positions.len().checked_sub(1);
+    let mut next = leaf.map_or(positions.len().checked_sub(1), |leaf| by_id.get(leaf).copied());
     let on_branch = positions.into_iter().enumerate().rev().filter_map(|(index, position)| {
         (next == Some(index)).then(|| next = position.parent)?;
         Some(position)

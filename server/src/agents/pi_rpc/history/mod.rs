@@ -8,6 +8,7 @@ pub mod journal;
 mod recorder;
 pub use self::recorder::Recorder;
 mod replay;
+mod steps;
 
 use std::collections::HashMap;
 use std::fs::DirEntry;
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use crate::agent::{Choice, Event, History, Snapshot, Stored};
+use crate::agent::{Choice, Direction, Event, History, Snapshot, Step, Stored};
 use crate::store::Disk;
 
 /// Where a file has its title.
@@ -96,6 +97,14 @@ impl History for Files {
 
     fn relocate(&self, file: &Path, cwd: &Path) -> io::Result<()> {
         heading::relocate(file, cwd)
+    }
+
+    fn find_step(&self, file: &Path, direction: Direction) -> io::Result<Option<Step>> {
+        steps::find(&Snapshot::take(file, self.disk)?, direction)
+    }
+
+    fn take_step(&self, file: &Path, step: &Step) -> io::Result<()> {
+        steps::take(file, step, self.disk)
     }
 
     fn delete(&self, file: &Path) -> io::Result<()> {

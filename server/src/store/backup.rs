@@ -1,0 +1,119 @@
+//! Files as they were around each `write` and `edit`, in `undo/`.
+
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use omp_acp_policy::limits;
+use serde::{Deserialize, Serialize};
+
+use super::record::{remove, short_name};
+use super::{Disk, Store, write_whole};
+
+const VERSION: u32 = 1;
+const FOLDER: &str = "undo";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Version {
+    Absent,
+    Text(String),
+    Bytes(Vec<u8>),
+    /// Too large, or no plain file.
+    Unknown,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: PathBuf,
+    pub before: Version,
+    pub after: Version,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Backup {
+    /// The last entry of the conversation when the call ran, which says whose turn it was.
+    pub entry: String,
+    pub call: String,
+    pub files: Vec<FileChange>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned {
+    version: u32,
+    #[serde(flatten)]
+    backup: Backup,
+}
+
+impl Version {
+    /// The file on disk, unless an editor has a `newer` text.
+    pub fn read(path: &Path, newer: Option<&str>, disk: Disk) -> Self {
+        let stored = match disk.read(path).map(String::from_utf8) {
+            Ok(Ok(text)) => Self::Text(text),
+            Ok(Err(other)) => return Self::Bytes(other.into_bytes()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::Absent,
+            Err(_) => return Self::Unknown,
+        };
+        newer.filter(|text| !stored.looks_like(text)).map_or(stored, |text| Self::Text(text.to_owned()))
+    }
+
+    /// Editors differ from the disk in line ends, the byte order mark and the last newline.
+    pub fn looks_like(&self, buffer: &str) -> bool {
+        matches!(self, Self::Text(text) if text.trim_start_matches('\u{feff}').lines().eq(buffer.trim_start_matches('\u{feff}').lines()))
+    }
+
+    pub fn write(&self, path: &Path, disk: Disk) -> io::Result<()> {
+        match self {
+            Self::Absent => remove(path),
+            Self::Text(text) => disk.write(path, text.as_bytes()),
+            Self::Bytes(bytes) => disk.write(path, bytes),
+            Self::Unknown => Err(io::Error::other("it was too large to keep")),
+        }
+    }
+}
+
+impl Store {
+    /// Past the limits, the oldest of any thread go.
+    pub fn keep_backup(&self, thread: &str, backup: Backup, disk: Disk) -> io::Result<()> {
+        let name =
+            format!("{}.{}.{}.json", uuid::Uuid::now_v7().simple(), short_name(thread), short_name(&backup.entry));
+        write_whole(
+            &self.path().join(FOLDER).join(name),
+            &serde_json::to_vec(&Versioned { version: VERSION, backup })?,
+            disk,
+        )?;
+        let mut bytes = 0;
+        for (newer, path) in self.backup_files("", disk).iter().rev().enumerate() {
+            bytes += path.metadata().map_or(0, |file| file.len());
+            if newer >= limits::BACKUPS || bytes > limits::BACKUP_BYTES {
+                remove(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of these entries that are still there, oldest first.
+    pub fn backups(&self, thread: &str, entries: &[String], disk: Disk) -> impl Iterator<Item = Backup> + use<> {
+        let wanted: HashSet<OsString> = entries.iter().map(|entry| short_name(entry).into()).collect();
+        let mut files = self.backup_files(&short_name(thread), disk);
+        files.retain(|path| path.with_extension("").extension().is_some_and(|entry| wanted.contains(entry)));
+        let stored =
+            files.into_iter().filter_map(|path| serde_json::from_slice::<Versioned>(&fs::read(path).ok()?).ok());
+        stored.filter(|stored| stored.version == VERSION).map(|stored| stored.backup)
+    }
+
+    pub(super) fn remove_backups(&self, thread: &str, disk: Disk) -> io::Result<()> {
+        self.backup_files(&short_name(thread), disk).iter().try_for_each(|path| remove(path))
+    }
+
+    /// A name begins with its time.
+    fn backup_files(&self, part: &str, disk: Disk) -> Vec<PathBuf> {
+        let is_wanted = |path: &PathBuf| path.extension().is_some() && path.to_string_lossy().contains(part);
+        let mut files: Vec<PathBuf> = disk.children(&self.path().join(FOLDER)).filter(is_wanted).collect();
+        files.sort();
+        files
+    }
+}
