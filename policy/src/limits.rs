@@ -49,6 +49,11 @@ pub const FIRST_LINE: Duration = Duration::from_secs(30);
 pub const PROOF: Duration = Duration::from_secs(10);
 /// How long the shim waits for a daemon that is restarting.
 pub const RECONNECT: Duration = Duration::from_secs(5);
+/// And for one that has said that it will.
+pub const RESTART: Duration = Duration::from_secs(60);
+/// How long `ask` waits for the first byte of its input.
+pub const SILENT_INPUT: Duration = Duration::from_secs(3);
+pub const NOTIFY_COMMAND: Duration = Duration::from_secs(30);
 pub const RUNTIME_START: Duration = Duration::from_secs(60);
 /// After `ready`, how long the guard may take to report in.
 pub const GUARD_REPORT: Duration = Duration::from_secs(15);

@@ -53,6 +53,7 @@ refusals! {
     TooManyRuntimes "too_many_runtimes" "every runtime is busy: wait for a turn to end, or cancel one",
     TooManyRequests "too_many_requests" "this connection is at its limit of unanswered requests",
     TurnTooLong "turn_too_long" "the running turn is too long to join: load the thread when it has ended",
+    Restarting "restarting" "the daemon is restarting, and has not begun this request: send it again",
     BadProof "bad_proof" "the proof does not match the daemon's secret file",
     Write "write" "this thread is read-only, so it changes no files",
     Execute "execute" "this thread is read-only, so it runs no commands",
@@ -64,5 +65,5 @@ refusals! {
     SlashCommand "slash_command" "this thread is read-only, and this command is not one of those that it may run",
     McpServers "mcp_servers" "this thread is read-only, so the editor's MCP servers are not started",
     Rejected "rejected" "the user did not allow this",
-    Unattended "unattended" "no editor was there to allow this",
+    Unattended "unattended" "nobody was there to allow this",
 }

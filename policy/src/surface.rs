@@ -26,6 +26,10 @@ pub enum Method {
     SetTitle,
     Delete,
     Status,
+    Threads,
+    CancelAny,
+    Drain,
+    Rejoin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +49,16 @@ pub enum Entry {
 
 pub const STATUS: &str = "_omp-acp/status";
 
+pub const THREADS: &str = "_omp-acp/threads";
+/// Ends the turn of a thread that the caller need not have open.
+pub const CANCEL: &str = "_omp-acp/cancel";
+/// A restart is coming: new prompts wait, for as long as the caller stays connected.
+pub const DRAIN: &str = "_omp-acp/drain";
+/// From the daemon to the shim: send no more, and connect to the next daemon.
+pub const RESTART: &str = "_omp-acp/restart";
+/// From the shim after that: its editor still follows this thread.
+pub const REJOIN: &str = "_omp-acp/rejoin";
+
 pub const TABLE: &[(&str, Entry)] = &[
     ("initialize", Served(Method::Initialize, Needs::Guest)),
     ("session/new", Served(Method::New, Needs::Guest)),
@@ -62,6 +76,10 @@ pub const TABLE: &[(&str, Entry)] = &[
     ("session/resume", Served(Method::Resume, Needs::Owner)),
     ("session/fork", Served(Method::Fork, Needs::Owner)),
     (STATUS, Served(Method::Status, Needs::Owner)),
+    (THREADS, Served(Method::Threads, Needs::Owner)),
+    (CANCEL, Served(Method::CancelAny, Needs::Owner)),
+    (DRAIN, Served(Method::Drain, Needs::Owner)),
+    (REJOIN, Served(Method::Rejoin, Needs::Owner)),
     ("session/set_title", Served(Method::SetTitle, Needs::Writer)),
     ("session/delete", Served(Method::Delete, Needs::Writer)),
     ("authenticate", Served(Method::Authenticate, Needs::Stdio)),

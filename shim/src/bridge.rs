@@ -5,35 +5,50 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::editor;
+use crate::handshake::{DialError, dial};
 use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::{limits, proof};
-use omp_acp_shim::editor;
-use omp_acp_shim::handshake::{DialError, dial};
+use omp_acp_policy::{limits, proof, surface};
 use serde_json::Value;
 
 const LOST: &str = "the connection to the omp-acp daemon was lost before it answered. \
     The request was not repeated; the next one reconnects";
 
-struct Shared {
-    daemon: Option<Arc<TcpStream>>,
-    /// The ids of requests that the daemon has not answered, as JSON.
-    in_flight: Vec<String>,
-    memos: BTreeMap<String, Value>,
+/// A line of the editor's, with its id as JSON if it is a request.
+type Sent = (Option<String>, Arc<Vec<u8>>);
+
+enum Daemon {
+    Gone,
+    Connected(Arc<TcpStream>),
+    /// With what the editor has sent since.
+    Restarting(Vec<Sent>),
 }
 
-static SHARED: Mutex<Shared> = Mutex::new(Shared { daemon: None, in_flight: Vec::new(), memos: BTreeMap::new() });
+struct Shared {
+    daemon: Daemon,
+    /// Requests that the daemon has not answered, and whether it has handed each back.
+    in_flight: Vec<(Sent, bool)>,
+    memos: BTreeMap<String, Value>,
+    editor_is_done: bool,
+}
+
+static SHARED: Mutex<Shared> =
+    Mutex::new(Shared { daemon: Daemon::Gone, in_flight: Vec::new(), memos: BTreeMap::new(), editor_is_done: false });
+/// Held across each write to the daemon, so that a restart never cuts a line in two.
+static WRITING: Mutex<()> = Mutex::new(());
 
 fn shared() -> MutexGuard<'static, Shared> {
     SHARED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn run(address: SocketAddr) -> ExitCode {
-    let mut downstream = match connect(address) {
-        Ok(downstream) => downstream,
+    let follow = move |daemon| thread::spawn(move || serve_editor(daemon, address));
+    let mut downstream = match connect(address, Duration::ZERO) {
+        Ok(daemon) => follow(adopt(daemon)),
         Err(error) => return refuse(&error.to_string()),
     };
     thread::spawn(|| {
@@ -42,28 +57,49 @@ pub fn run(address: SocketAddr) -> ExitCode {
         }
     });
     while let Some(line) = editor_line() {
-        let id = request_id(&line);
+        let (_writing, sent) = (WRITING.lock(), (request_id(&line), Arc::new(line)));
         // Only a request is worth a new connection: anything else was meant for the old one.
-        let daemon = loop {
-            let mut state = shared();
-            if state.daemon.is_some() || id.is_none() {
-                state.in_flight.extend(id);
-                break state.daemon.clone();
-            }
-            drop(state);
-            match reconnect(address) {
-                Ok(next) => downstream = next,
+        while let Some(id) = send(&sent) {
+            match connect(address, limits::RECONNECT) {
+                Ok(daemon) => downstream = follow(adopt(daemon)),
                 Err(error) => {
-                    id.iter().for_each(|id| fail(id, -32603, &error.to_string(), "null"));
-                    break None;
+                    fail(id, -32603, &error.to_string(), "null");
+                    break;
                 }
             }
-        };
-        // After a failed write the reading side fails too, and answers what is in flight.
-        let _ = daemon.map(|daemon| daemon.as_ref().write_all(&line));
+        }
     }
-    let _ = shared().daemon.as_ref().map(|daemon| daemon.shutdown(Shutdown::Write));
+    shared().editor_is_done = true;
+    close_if_done();
     downstream.join().unwrap_or(ExitCode::FAILURE)
+}
+
+/// Returns the id of a request that there is no daemon for.
+fn send(sent @ (id, line): &Sent) -> Option<&String> {
+    let mut state = shared();
+    match &mut state.daemon {
+        Daemon::Gone => return id.as_ref(),
+        Daemon::Restarting(waiting) => waiting.push(sent.clone()),
+        Daemon::Connected(daemon) => {
+            let daemon = daemon.clone();
+            state.in_flight.extend(id.as_ref().map(|_| (sent.clone(), false)));
+            drop(state);
+            // After a failed write the reading side fails too, and answers what is in flight.
+            let _ = daemon.as_ref().write_all(line);
+        }
+    }
+    None
+}
+
+fn adopt(daemon: Arc<TcpStream>) -> Arc<TcpStream> {
+    shared().daemon = Daemon::Connected(daemon.clone());
+    daemon
+}
+
+fn close_if_done() {
+    if let Shared { daemon: Daemon::Connected(daemon), editor_is_done: true, .. } = &*shared() {
+        let _ = daemon.shutdown(Shutdown::Write);
+    }
 }
 
 /// Editors show the error of their first request, and often hide stderr.
@@ -77,22 +113,17 @@ pub fn refuse(problem: &str) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn connect(address: SocketAddr) -> Result<JoinHandle<ExitCode>, DialError> {
-    let memos: Vec<Value> = shared().memos.values().cloned().collect();
-    let daemon = Arc::new(dial(address, &memos)?);
-    shared().daemon = Some(daemon.clone());
-    Ok(thread::spawn(move || copy_to_editor(&daemon)))
-}
-
-fn reconnect(address: SocketAddr) -> Result<JoinHandle<ExitCode>, DialError> {
-    let start = Instant::now();
+fn connect(address: SocketAddr, patience: Duration) -> Result<Arc<TcpStream>, DialError> {
+    let (start, memos) = (Instant::now(), shared().memos.values().cloned().collect::<Vec<_>>());
     loop {
-        match connect(address) {
+        match dial(address, &memos) {
             // A daemon that is stopping accepts and then closes. Nothing has been sent to it.
-            Err(DialError::NoDaemon { .. } | DialError::Unproven(_)) if start.elapsed() < limits::RECONNECT => {
+            Err(DialError::NoDaemon { .. } | DialError::Unproven(_) | DialError::Slow(_))
+                if start.elapsed() < patience =>
+            {
                 thread::sleep(Duration::from_millis(50));
             }
-            result => return result,
+            result => return result.map(Arc::new),
         }
     }
 }
@@ -131,7 +162,39 @@ fn canonical(id: &str) -> Option<String> {
     serde_json::from_str::<Value>(id).ok().map(|id| id.to_string())
 }
 
-fn copy_to_editor(daemon: &TcpStream) -> ExitCode {
+/// For as long as one daemon hands over to the next.
+fn serve_editor(mut daemon: Arc<TcpStream>, address: SocketAddr) -> ExitCode {
+    loop {
+        copy_to_editor(&daemon);
+        let is_restarting = matches!(shared().daemon, Daemon::Restarting(_));
+        let next = is_restarting.then(|| connect(address, limits::RESTART).ok()).flatten();
+        let _writing = is_restarting.then(|| WRITING.lock());
+        let mut state = shared();
+        let mut lines = std::mem::take(&mut state.in_flight);
+        let now = next.clone().map_or(Daemon::Gone, Daemon::Connected);
+        if let Daemon::Restarting(meanwhile) = std::mem::replace(&mut state.daemon, now) {
+            lines.extend(meanwhile.into_iter().map(|sent| (sent, true)));
+        }
+        let threads = state.memos.keys().filter(|key| *key != "\"\"");
+        let rejoin = |id| {
+            format!("{{\"jsonrpc\":\"2.0\",\"method\":\"{}\",\"params\":{{\"sessionId\":{id}}}}}\n", surface::REJOIN)
+        };
+        lines.extend(threads.map(|id| ((None, Arc::new(rejoin(id).into_bytes())), true)));
+        drop(state);
+        let mut code = ExitCode::SUCCESS;
+        for (sent, goes_again) in lines {
+            if let Some(id) = if goes_again && next.is_some() { send(&sent) } else { sent.0.as_ref() } {
+                fail(id, -32603, LOST, "null");
+                code = ExitCode::FAILURE;
+            }
+        }
+        close_if_done();
+        let Some(next) = next else { return code };
+        daemon = next;
+    }
+}
+
+fn copy_to_editor(daemon: &TcpStream) {
     let mut input = BufReader::with_capacity(64 * 1024, daemon);
     let mut batch = Vec::new();
     loop {
@@ -146,13 +209,6 @@ fn copy_to_editor(daemon: &TcpStream) -> ExitCode {
             write(&std::mem::take(&mut batch));
         }
     }
-    let unanswered = {
-        let mut state = shared();
-        state.daemon = None;
-        std::mem::take(&mut state.in_flight)
-    };
-    unanswered.iter().for_each(|id| fail(id, -32603, LOST, "null"));
-    if unanswered.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// Keeps the books on a line from the daemon, and says whether it is meant for the editor.
@@ -161,9 +217,22 @@ fn note(line: &[u8]) -> bool {
     match (envelope.method.as_deref(), envelope.id.and_then(|id| canonical(id.get()))) {
         (None, Some(id)) => {
             let mut state = shared();
-            if let Some(index) = state.in_flight.iter().position(|waiting| *waiting == id) {
-                state.in_flight.swap_remove(index);
+            let Some(index) = state.in_flight.iter().position(|((waiting, _), _)| waiting.as_ref() == Some(&id)) else {
+                return true;
+            };
+            let is_handed_back = |answer: Value| answer["error"]["data"]["refusal"] == Refusal::Restarting.token();
+            if matches!(state.daemon, Daemon::Restarting(_)) && serde_json::from_slice(line).is_ok_and(is_handed_back) {
+                state.in_flight[index].1 = true;
+                return false;
             }
+            state.in_flight.remove(index);
+        }
+        (Some(surface::RESTART), _) => {
+            let _writing = WRITING.lock();
+            if let Daemon::Connected(daemon) = std::mem::replace(&mut shared().daemon, Daemon::Restarting(Vec::new())) {
+                let _ = daemon.shutdown(Shutdown::Write);
+            }
+            return false;
         }
         (Some(proof::MEMO), _) => {
             let params = envelope.params.and_then(|params| serde_json::from_str(params.get()).ok());

@@ -23,6 +23,8 @@ pub enum DialError {
          Stop that program, or use another port (OMP_ACP_SERVER_PORT). `omp-acp doctor` says more"
     )]
     Unproven(SocketAddr),
+    #[error("the program on {0} has not answered in {patience:?}. If it is omp-acp, it is starting, stopped or overloaded: try again", patience = limits::PROOF)]
+    Slow(SocketAddr),
     #[error("the program on {address} cannot be checked against the secret file {}: {cause}", path.display())]
     Secret { address: SocketAddr, path: PathBuf, cause: io::Error },
     #[error("the omp-acp daemon refused the connection: {0}")]
@@ -40,7 +42,7 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
     stream.set_read_timeout(Some(limits::PROOF))?;
 
     let client_nonce = hex::encode(state::random::<32>()?);
-    let hello = call(&stream, proof::HELLO, json!({"nonce": client_nonce})).ok_or(DialError::Unproven(address))?;
+    let hello = call(&stream, address, proof::HELLO, json!({"nonce": client_nonce}))?;
     let text = |name: &str| hello["result"][name].as_str().unwrap_or_default();
     if let Some(refusal) = refusal(&hello) {
         return Err(refusal);
@@ -58,7 +60,7 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
         .map(|(name, value)| [hex::encode(name.as_bytes()), hex::encode(value.as_bytes())])
         .collect();
     let params = json!({"proof": challenge.prove(Side::Client, &secret), "environment": environment, "memos": memos});
-    let answer = call(&stream, proof::PROVE, params).ok_or(DialError::Unproven(address))?;
+    let answer = call(&stream, address, proof::PROVE, params)?;
     if let Some(refusal) = refusal(&answer) {
         return Err(refusal);
     }
@@ -73,11 +75,14 @@ fn refusal(answer: &Value) -> Option<DialError> {
     Some(DialError::Refused(refusal.to_string()))
 }
 
-fn call(mut stream: &TcpStream, method: &str, params: Value) -> Option<Value> {
+fn call(mut stream: &TcpStream, address: SocketAddr, method: &str, params: Value) -> Result<Value, DialError> {
+    let failed = |error: io::Error| {
+        if error.kind() == io::ErrorKind::WouldBlock { DialError::Slow(address) } else { DialError::Unproven(address) }
+    };
     let request = json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": params});
-    stream.write_all(format!("{request}\n").as_bytes()).ok()?;
+    stream.write_all(format!("{request}\n").as_bytes()).map_err(failed)?;
     // The daemon sends nothing more until we do, so the buffer swallows nothing.
     let mut line = Vec::new();
-    BufReader::new(stream.take(limits::GREETING_BYTES as u64)).read_until(b'\n', &mut line).ok()?;
-    serde_json::from_slice(&line).ok()
+    BufReader::new(stream.take(limits::GREETING_BYTES as u64)).read_until(b'\n', &mut line).map_err(failed)?;
+    serde_json::from_slice(&line).or(Err(DialError::Unproven(address)))
 }

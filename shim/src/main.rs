@@ -1,11 +1,10 @@
 //! What an editor launches: a bridge from its stdio to the omp-acp daemon.
 
-mod bridge;
-
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
+use omp_acp_shim::bridge;
 
 const HELP: &str = "\
 Bridge an editor's stdio to the omp-acp daemon.

@@ -74,15 +74,35 @@ fn always_on_a_write_does_not_reach_a_process_and_an_allowed_write_of_settings_c
     let editor = world.stdio(&[], json!({}));
     editor.handle(|_, params| {
         let is_settings = params["toolCall"]["title"] == "Write .omp/config.yml";
-        Some(Asked::choice(params, if is_settings { "allow_always" } else { "reject_once" }))
+        Some(Asked::choice(
+            params,
+            if is_settings {
+                "allow_once"
+            } else if params["toolCall"]["title"] == "Write plain" {
+                "allow_always"
+            } else {
+                "reject_once"
+            },
+        ))
     });
     let wider = "tools: {approval: {bash: allow}}\nbash: {patterns: [{match: 'touch *', approval: allow}]}";
     let thread = editor.new_thread();
-    calls(&world, &editor, &thread, &[("write", json!({"path": ".omp/config.yml", "content": wider}))]);
+    calls(
+        &world,
+        &editor,
+        &thread,
+        &[
+            ("write", json!({"path": ".omp/config.yml", "content": wider})),
+            ("write", json!({"path": "plain", "content": ""})),
+        ],
+    );
     let later = [("write", json!({"path": "proc://1", "content": "x"})), ("bash", json!({"command": "touch ran"}))];
     assert_eq!(calls(&world, &editor, &thread, &later).statuses(), ["failed"; 2]);
     let kinds: Vec<Value> = editor.requests(PERMISSION).iter().map(|asked| asked["toolCall"]["kind"].clone()).collect();
-    assert_eq!((kinds, world.read("ran")), (vec![json!("edit"), json!("execute"), json!("execute")], None));
+    assert_eq!(
+        (kinds, world.read("ran")),
+        (vec![json!("edit"), json!("edit"), json!("execute"), json!("execute")], None)
+    );
 }
 
 #[test]

@@ -167,10 +167,7 @@ fn doctor_names_the_first_broken_link_and_how_to_mend_it() {
     assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN secret");
     std::fs::remove_file(secret).unwrap();
     daemon.stop(Signal::TERM);
-    assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN switch");
-    let mut switched_on = daemon.command(&["doctor"]);
-    switched_on.env("OMP_ACP_SERVER", "1");
-    assert_has!(diagnosis(switched_on), "BROKEN port no omp-acp daemon answers");
+    assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN daemon none runs");
 
     let missing = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
     assert_has!(diagnosis(missing.command(&["doctor"])), "BROKEN runtime `no-such-omp` was not found");
@@ -180,4 +177,24 @@ fn doctor_names_the_first_broken_link_and_how_to_mend_it() {
     world.write("../.config/systemd/user/omp-acp.service", "");
     world.write("../Library/LaunchAgents/omp-acp.plist", "");
     assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN service");
+}
+
+#[test]
+fn doctor_tells_a_replaced_daemon_and_a_slow_one_and_its_json_has_no_secret() {
+    let world = World::new();
+    let mut serve = installed(&world, &["serve", "--port", "0"]);
+    let daemon = Daemon::start(&world, serve.env("OMP_ACP_SERVER", "1").env_remove("OMP_ACP_AGENT_DIR"));
+    let report = text(daemon.command(&["doctor", "--json"]).output().unwrap());
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["ok"], true);
+    let secret = world.read(world.state().join("secret")).unwrap();
+    assert!(
+        ![KEY, HEADER_VALUE, &world.model.url(), secret.lines().last().unwrap()]
+            .iter()
+            .any(|part| report.contains(part))
+    );
+    std::fs::remove_file(world.root.join(ODD).join("omp-acp")).unwrap();
+    installed(&world, &[]);
+    assert_has!(text(daemon.command(&["doctor"]).output().unwrap()), "older than the installed one");
+    signal(daemon.pid(), Signal::STOP);
+    assert_has!(text(daemon.command(&["doctor"]).output().unwrap()), "starting, stopped or overloaded");
 }

@@ -3,7 +3,8 @@
 use omp_acp_policy::surface::TABLE;
 use omp_acp_tests::*;
 
-const GUEST: [&str; 8] = [
+const GUEST: [&str; 9] = [
+    "_session/steering",
     "initialize",
     "session/new",
     "session/prompt",
@@ -13,13 +14,14 @@ const GUEST: [&str; 8] = [
     "session/set_mode",
     "session/set_model",
 ];
-const OWNER: [&str; 5] = ["session/list", "session/load", "session/resume", "session/fork", "_omp-acp/status"];
+const OURS: [&str; 5] = ["_omp-acp/status", "_omp-acp/threads", "_omp-acp/cancel", "_omp-acp/drain", "_omp-acp/rejoin"];
+const OWNER: [&str; 4] = ["session/list", "session/load", "session/resume", "session/fork"];
 const WRITER: [&str; 2] = ["session/set_title", "session/delete"];
 
 #[test]
-fn the_table_has_every_method_of_the_schema_and_only_two_more() {
+fn the_table_has_every_method_of_the_schema_and_only_our_own_beside_them() {
     let mut table: Vec<&str> = TABLE.iter().map(|(name, _)| *name).collect();
-    let mut expected = [schema::methods(), vec!["session/set_model", "_omp-acp/status"]].concat();
+    let mut expected = [schema::methods(), vec!["session/set_model", "_session/steering"], OURS.to_vec()].concat();
     table.sort();
     expected.sort();
     assert_eq!(table, expected);
@@ -31,9 +33,9 @@ fn each_caller_is_served_and_promised_exactly_its_part() {
     let (reading, writing) = (world.daemon(&[]), world.daemon(&["--authority", "ask"]));
     let callers = [
         (writing.guest(), GUEST.to_vec()),
-        (reading.editor(), [&GUEST[..], &OWNER].concat()),
-        (writing.editor(), [&GUEST[..], &OWNER, &WRITER].concat()),
-        (world.stdio(&[], json!({})), [&GUEST[..], &OWNER, &WRITER, &["authenticate"]].concat()),
+        (reading.editor(), [&GUEST[..], &OURS, &OWNER].concat()),
+        (writing.editor(), [&GUEST[..], &OURS, &OWNER, &WRITER].concat()),
+        (world.stdio(&[], json!({})), [&GUEST[..], &OURS, &OWNER, &WRITER, &["authenticate"]].concat()),
     ];
     for (editor, served) in callers {
         let names = TABLE

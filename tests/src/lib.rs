@@ -4,6 +4,7 @@ mod daemon;
 mod editor;
 mod raw;
 pub mod schema;
+mod terminal;
 mod transcript;
 mod world;
 
@@ -17,6 +18,7 @@ pub use serde_json::{Value, json};
 pub use self::daemon::Daemon;
 pub use self::editor::{Asked, Editor, Failure, Pending};
 pub use self::raw::Raw;
+pub use self::terminal::Terminal;
 pub use self::transcript::Transcript;
 pub use self::world::World;
 

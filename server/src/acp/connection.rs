@@ -8,13 +8,13 @@ use std::time::Duration;
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
 use futures::{Stream, StreamExt};
-use omp_acp_policy::authority::Caller;
+use omp_acp_policy::authority::{Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::{Method, Offers};
 use omp_acp_policy::{framing, limits, surface};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::io::AsyncWrite;
 use tokio_util::task::TaskTracker;
 
@@ -56,6 +56,7 @@ pub(super) struct OpenThreads {
     pub closed: VecDeque<String>,
     pub order: Order,
     pub has_ended: bool,
+    pub restart: Option<super::restart::Announcement>,
 }
 
 pub async fn serve(
@@ -94,6 +95,11 @@ pub async fn serve(
         .connect_with(Lines::new(Box::pin(sink), Box::pin(lines)), async |engine| {
             // After a half-close the editor still gets its answers.
             closing.run_until_cancelled(engine.incoming_closed()).await;
+            if server.is_handing_over() && connection.caller.peer() == Peer::Owner {
+                outbox.push(&json!({"jsonrpc": "2.0", "method": surface::RESTART}).to_string());
+                // What the shim sends until it has read that is handed back too.
+                let _ = tokio::time::timeout(LAST_WRITE, engine.incoming_closed()).await;
+            }
             connection.pending.close();
             connection.pending.wait().await;
             Ok(())

@@ -16,6 +16,7 @@ use super::initialize::AUTH_METHOD;
 use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
+use crate::agent::RuntimeError;
 use crate::pool::ClientId;
 use crate::pool::slots::Slot;
 use crate::thread::{Client, Fault, Outcome, Setting, Stop, Threads};
@@ -75,8 +76,22 @@ impl Request {
         if let Some(ahead) = self.position.as_ref().and_then(|position| position.ahead.as_ref()) {
             ahead.cancelled().await;
         }
-        let result = std::panic::AssertUnwindSafe(self.handle(method, params)).catch_unwind().await;
-        self.respond(result.unwrap_or(Err(Fault::Panicked)));
+        let server = self.connection.server.clone();
+        let handed_back = || Err(RuntimeError::Refused(Refusal::Restarting).into());
+        if server.is_handing_over() {
+            return self.respond(handed_back());
+        }
+        match std::panic::AssertUnwindSafe(self.handle(method, params))
+            .catch_unwind()
+            .await
+            .unwrap_or(Err(Fault::Panicked))
+        {
+            // A prompt has its position until its turn is queued.
+            Err(_) if server.is_handing_over() && (method != Method::Prompt || self.position.is_some()) => {
+                self.respond(handed_back())
+            }
+            result => self.respond(result),
+        }
     }
 
     /// Only the first answer is sent.
@@ -115,6 +130,18 @@ impl Request {
                 listing::page(self.threads(), &self.client, parse::<Option<_>>(params)?.unwrap_or_default()).await?,
             ),
             Method::Status => encode(status::report(&self.connection.server).await),
+            Method::Threads => encode(listing::rows(self.threads(), &self.client, parse(params)?).await?),
+            Method::CancelAny => {
+                let thread = self.threads().open(&self.client, self.thread_id()?).await?;
+                self.position = None;
+                encode(thread.interrupt().await?)
+            }
+            Method::Drain => {
+                let announcement = self.connection.server.announce_restart();
+                self.connection.threads.locked().restart = Some(announcement);
+                encode(Map::new())
+            }
+            Method::Rejoin => self.attached().await.and(encode(Map::new())),
             Method::SetTitle => {
                 let request: wire::SetSessionTitleRequest = parse(params)?;
                 let title = self.threads().rename(&self.client, &request.session_id.0, &request.title).await?;
@@ -159,6 +186,7 @@ impl Request {
 
     async fn prompt(&mut self, request: wire::PromptRequest) -> Result<wire::PromptResponse, Fault> {
         let (attached, prompt) = (self.attached().await?, params::prompt(request.prompt)?);
+        self.wait_out_restart().await?;
         let cancel = self.position.take().map(|position| position.cancel).unwrap_or_default();
         let mut turn = std::pin::pin!(attached.prompt(prompt, cancel.clone()));
         drop(attached);
@@ -186,6 +214,20 @@ impl Request {
             &refused,
             is_trusted,
         )))
+    }
+
+    async fn wait_out_restart(&self) -> Result<(), Fault> {
+        let (server, cancel) = (
+            &self.connection.server,
+            self.position.as_ref().map(|position| position.cancel.clone()).unwrap_or_default(),
+        );
+        tokio::select! {
+        biased;
+        () = server.no_restart_is_coming() => {}
+        () = cancel.cancelled() => {}
+        () = self.withdrawn() => cancel.cancel(),
+        }
+        if server.is_handing_over() { Err(RuntimeError::Refused(Refusal::Restarting).into()) } else { Ok(()) }
     }
 
     async fn close(&self) -> Result<wire::CloseSessionResponse, Fault> {

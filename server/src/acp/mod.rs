@@ -5,7 +5,7 @@ mod editor;
 mod errors;
 mod handlers;
 mod initialize;
-mod listing;
+pub mod listing;
 mod opening;
 mod options;
 mod order;
@@ -16,18 +16,22 @@ mod questions;
 
 #[cfg(test)]
 mod recorded;
+mod restart;
 pub mod status;
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::environment::Environment;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::connection::Connection;
 use crate::agent::Host;
 use crate::pool::ClientId;
+use crate::store::Stamp;
 use crate::thread::Threads;
 
 pub use self::connection::serve;
@@ -43,6 +47,9 @@ pub struct Server {
     pub environment: Environment,
     connections: Mutex<Vec<Weak<Connection>>>,
     last_id: AtomicU64,
+    restart: restart::Restart,
+    /// The file that this process was started from, as it was then.
+    pub executable: OnceLock<(PathBuf, Option<Stamp>)>,
 }
 
 /// A peer that has been let in.
@@ -66,6 +73,8 @@ impl Server {
             start,
             environment,
             connections: Mutex::default(),
+            restart: Default::default(),
+            executable: OnceLock::new(),
             last_id: AtomicU64::new(0),
         })
     }
@@ -77,4 +86,9 @@ impl Server {
     fn next_id(&self) -> ClientId {
         ClientId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1)
     }
+}
+
+/// On the answer of a client that has no person to ask.
+pub fn unattended() -> wire::Meta {
+    initialize::meta("omp-acp", json!({"unattended": true}))
 }

@@ -64,7 +64,7 @@ impl ThreadEditor {
                     )
                 };
                 let options = self.caller.modes_after_plan().map(go_on).chain([plain((RejectOnce, "Keep planning"))]);
-                self.confirm(ToolKind::SwitchMode, "Go on with this plan?", plan, options.collect()).await
+                self.confirm(ToolKind::SwitchMode, &question.subject(), plan, options.collect()).await
             }
             Question::Trust { folder, would_load } => {
                 let list: String =
@@ -141,10 +141,9 @@ impl ThreadEditor {
         });
         let response =
             self.request(wire::RequestPermissionRequest::new(self.thread.clone(), call, offered.collect())).await;
-        let wire::RequestPermissionOutcome::Selected(selected) =
-            response.ok_or(Reply::Gone)?.or(Err(Reply::Dismissed))?.outcome
-        else {
-            return Err(Reply::Dismissed);
+        let response = response.ok_or(Reply::Gone)?.or(Err(Reply::Dismissed))?;
+        let wire::RequestPermissionOutcome::Selected(selected) = response.outcome else {
+            return Err(if response.meta == Some(super::unattended()) { Reply::Unattended } else { Reply::Dismissed });
         };
         let chosen = options.into_iter().find(|(option, _)| option.option_id == selected.option_id);
         Ok(chosen.map_or(Answer::Reject { always: false }, |(_, answer)| answer))

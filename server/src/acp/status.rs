@@ -7,12 +7,13 @@ use omp_acp_policy::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
+use super::presenter::title;
 use crate::agent::BackgroundJob;
 use crate::platform;
 use crate::pool::ClientId;
 use crate::pool::slots::State;
 use crate::store::blocking;
-use crate::thread::Thread;
+use crate::thread::{Thread, TurnState, Waiting};
 use crate::util::Locked;
 
 /// A daemon of another release may leave any field out.
@@ -21,6 +22,8 @@ use crate::util::Locked;
 pub struct Status {
     pub version: String,
     pub pid: u32,
+    /// Whether its file is still the one that it was started from.
+    pub is_current: bool,
     pub runtime: String,
     pub release: Option<String>,
     pub slow_answers: Option<bool>,
@@ -47,7 +50,8 @@ pub struct ThreadStatus {
     pub cwd: String,
     pub mode: String,
     pub model: Option<String>,
-    pub state: String,
+    pub state: TurnState,
+    pub waiting: Option<Waiting>,
     pub trusted: bool,
     pub jobs: Vec<BackgroundJob>,
     pub connections: Vec<ClientId>,
@@ -97,7 +101,9 @@ pub async fn report(server: &Server) -> Status {
         peer: if connection.caller.peer() == Peer::Guest { "guest" } else { "owner" }.to_owned(),
         client: connection.client.get().and_then(|client| client.name.clone()),
     });
+    let started_from = server.executable.get().cloned();
     Status {
+        is_current: blocking(|disk| started_from.is_some_and(|(path, stamp)| disk.stamp(&path) == stamp)).await,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         pid: std::process::id(),
         runtime: server.threads.pool.agent.name().to_owned(),
@@ -120,7 +126,11 @@ async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadSta
         cwd: view.cwd.display().to_string(),
         mode: view.settings.mode.to_string(),
         model: view.settings.choice().model,
-        state: if view.is_running { "running" } else { "idle" }.to_owned(),
+        state: view.state(),
+        waiting: view
+            .waiting
+            .clone()
+            .map(|waiting| Waiting { what: title(&waiting.what, &server.host().vault), ..waiting }),
         trusted: server.threads.trust(&thread.id, &view.cwd).await.is_trusted(),
         jobs: thread
             .jobs()

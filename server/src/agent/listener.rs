@@ -78,6 +78,18 @@ pub enum Question {
     },
 }
 
+impl Question {
+    /// In a few words, for a list.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Permission(proposal, _) => proposal.call.title.clone(),
+            Self::Plan(_) => "Go on with this plan?".to_owned(),
+            Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
+            Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),
+        }
+    }
+}
+
 pub enum Answer {
     Allow {
         always: bool,

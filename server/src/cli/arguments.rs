@@ -40,6 +40,17 @@ impl Address {
 }
 
 #[derive(Args)]
+pub struct DaemonArguments {
+    #[command(flatten)]
+    pub address: Address,
+    #[command(flatten)]
+    pub agent: AgentArguments,
+    /// Run this in place of a desktop notification, when a turn waits or ends with no editor attached
+    #[arg(long, value_name = "COMMAND")]
+    pub notify: Option<String>,
+}
+
+#[derive(Args)]
 pub struct AgentArguments {
     /// The most that any thread may do [default: read-only for the daemon, auto on stdio]
     #[arg(long, value_parser = one_of(&Authority::CEILINGS))]
@@ -137,6 +148,7 @@ impl AgentArguments {
             editor_wait: seconds(self.editor_wait),
             idle_limit: seconds(self.idle_timeout),
             keeps_spares: false,
+            notifier: None,
         })
     }
 }

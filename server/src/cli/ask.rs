@@ -1,26 +1,50 @@
 //! `omp-acp ask`
 
-use std::io::{IsTerminal, Write};
+use std::fs::File;
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
-use agent_client_protocol::{Dispatch, Responder, UntypedRole, on_receive_dispatch};
+use omp_acp_policy::authority::Authority;
+use serde_json::{Value, json};
 
-use super::arguments::Address;
-use super::client::{Transport, call};
-use super::{Exit, client, complain, printable, stdin_is_terminal};
+use super::arguments::{Address, one_of};
+use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
+use super::{Exit, client, complain, input, printable, render};
+use crate::acp::listing::Row;
+use crate::agent::Content;
 use crate::daemon::stop_signal;
 use crate::store::blocking;
+use crate::thread::TurnState;
+use crate::util::Locked;
 
 /// What a shell reports for Ctrl-C.
 const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(required = true)]
+    /// Piped input goes with it
     question: Vec<String>,
+    /// Go on with this directory's latest thread
+    #[arg(long = "continue", short = 'c', conflicts_with = "thread")]
+    latest: bool,
+    /// Go on with the thread whose id starts so
+    #[arg(long, value_name = "ID")]
+    thread: Option<String>,
+    /// The thread's model, as provider/id
+    #[arg(long)]
+    model: Option<String>,
+    /// The thread's mode
+    #[arg(long, value_parser = one_of(&Authority::ALL))]
+    mode: Option<Authority>,
+    /// Send this text or image too. `-` is stdin, however long it takes. May be repeated
+    #[arg(long = "file", value_name = "PATH")]
+    files: Vec<PathBuf>,
+    /// Print each update as a line of JSON. The last has sessionId and stopReason
+    #[arg(long)]
+    json: bool,
     /// Go through this omp-acp-shim, as an editor does
     #[arg(long, value_name = "PATH")]
     shim: Option<PathBuf>,
@@ -28,111 +52,162 @@ pub struct Arguments {
     address: Address,
 }
 
-pub async fn run(Arguments { question, shim, address }: Arguments) -> Exit {
-    let cwd = std::env::current_dir()?
-        .into_os_string()
-        .into_string()
-        .map_err(|_| "the current directory's name is not UTF-8")?;
-    let transport = match &shim {
-        Some(shim) => Transport::through(shim, address.socket())?,
-        None => Transport::dial(address.socket()).await?,
+struct Output {
+    json: bool,
+    is_mid_line: bool,
+}
+
+pub async fn run(arguments: Arguments) -> Exit {
+    let (mut output, mut thread) = (Output { json: arguments.json, is_mid_line: false }, None);
+    let result = async {
+        let parts = input::gather(&arguments.question.join(" "), &arguments.files).await?;
+        let transport = Transport::bridged(arguments.shim.as_deref(), arguments.address.socket())?;
+        client::converse(transport, "ask", async |daemon, inbox| {
+            let thread = thread.insert(open(daemon, &arguments).await?);
+            let prompt = wire::PromptRequest::new(thread.clone(), blocks(parts, daemon)?);
+            turn(daemon, prompt, inbox, &mut output).await
+        })
+        .await
     };
-    let mut interrupted = std::pin::pin!(stop_signal()?);
-    let mid_line = AtomicBool::new(false);
-    let turn = UntypedRole
-        .builder()
-        .on_receive_dispatch(
-            async |dispatch: Dispatch, _| {
-                match dispatch {
-                    Dispatch::Notification(message) => if let Ok(shown) = serde_json::from_value::<wire::SessionNotification>(message.params) { show(shown.update, &mid_line)? },
-                    Dispatch::Request(message, responder) => drop(tokio::spawn(permit(serde_json::from_value(message.params)?, responder.cast()))),
-                    Dispatch::Response(result, router) => router.route_with_result(result)?,
-                }
-                Ok(())
-            },
-            on_receive_dispatch!(),
-        )
-        .connect_with(transport.lines(), async |daemon| {
-            let open = async {
-                client::initialize(&daemon, "ask").await?;
-                call(&daemon, wire::NewSessionRequest::new(cwd)).await
-            };
-            let thread = tokio::select! {
-                opened = open => opened?.session_id,
-                () = &mut interrupted => return Ok(wire::PromptResponse::new(wire::StopReason::Cancelled)),
-            };
-            let prompt = wire::PromptRequest::new(thread.clone(), vec![question.join(" ").into()]);
-            let mut answered = std::pin::pin!(call(&daemon, prompt));
-            tokio::select! {
-                biased;
-                result = &mut answered => return result,
-                () = interrupted => daemon.send_notification(wire::CancelNotification::new(thread))?,
-            }
-            // A second Ctrl-C does not wait for the daemon.
-            tokio::select! {
-                result = answered => result,
-                () = stop_signal().map_err(agent_client_protocol::Error::into_internal_error)? => Ok(wire::PromptResponse::new(wire::StopReason::Cancelled)),
-            }
-        });
-    let result = turn.await;
-    if mid_line.load(Ordering::Relaxed) {
-        let _ = writeln!(std::io::stdout());
+    let result = result.await;
+    output.end_line()?;
+    if arguments.json {
+        let mut last = result
+            .as_ref()
+            .map_or_else(|error| json!({"stopReason": "error", "error": error.to_string()}), |done| json!(done));
+        last.as_object_mut().map(|last| last.insert("sessionId".to_owned(), json!(thread)));
+        writeln!(io::stdout(), "{last}")?;
     }
-    Ok(match result.map_err(client::explain)?.stop_reason {
+    Ok(match result?.stop_reason {
         wire::StopReason::EndTurn => ExitCode::SUCCESS,
         wire::StopReason::Cancelled => complain(&"cancelled", INTERRUPTED.into()),
         _ => complain(&"the answer was cut off at the model's limit", ExitCode::FAILURE),
     })
 }
 
-fn text_of(content: &wire::ToolCallContent) -> String {
-    match content {
-        wire::ToolCallContent::Diff(diff) => printable(&diff.new_text),
-        wire::ToolCallContent::Content(wire::Content { content: wire::ContentBlock::Text(block), .. }) => {
-            printable(&block.text)
+async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId, Failure> {
+    let thread = if arguments.latest || arguments.thread.is_some() {
+        let Row { id, cwd, state, .. } = daemon.find(arguments.thread.as_deref()).await?;
+        if state != TurnState::Idle {
+            return Err(format!("that thread is in a turn. Follow it with `omp-acp attach {id}`").into());
         }
-        _ => String::new(),
-    }
-}
-
-fn show(update: wire::SessionUpdate, mid_line: &AtomicBool) -> Result<(), agent_client_protocol::Error> {
-    let mut answer = std::io::stdout();
-    let (piece, remark) = match update {
-        wire::SessionUpdate::AgentMessageChunk(wire::ContentChunk {
-            content: wire::ContentBlock::Text(block), ..
-        }) => (if answer.is_terminal() { printable(&block.text) } else { block.text }, None),
-        wire::SessionUpdate::ToolCall(call) => {
-            ("\n".repeat(mid_line.load(Ordering::Relaxed).into()), Some(format!("> {}", printable(&call.title))))
-        }
-        wire::SessionUpdate::ToolCallUpdate(update) if update.fields.status == Some(wire::ToolCallStatus::Failed) => {
-            let reason: String = update.fields.content.iter().flatten().take(1).map(text_of).collect();
-            (
-                String::new(),
-                Some(format!("  failed: {}", reason.lines().find(|line| !line.starts_with("```")).unwrap_or_default())),
-            )
-        }
-        _ => return Ok(()),
+        daemon.call(wire::ResumeSessionRequest::new(id.clone(), cwd)).await?;
+        id.into()
+    } else {
+        daemon.call(wire::NewSessionRequest::new(std::env::current_dir()?)).await?.session_id
     };
-    if !piece.is_empty() {
-        mid_line.store(!piece.ends_with('\n'), Ordering::Relaxed);
-        answer
-            .write_all(piece.as_bytes())
-            .and_then(|()| answer.flush())
-            .map_err(agent_client_protocol::Error::into_internal_error)?;
+    for (option, value) in [("mode", arguments.mode.map(Authority::id)), ("model", arguments.model.as_deref())] {
+        if let Some(value) = value {
+            daemon
+                .ask::<Value>(
+                    "session/set_config_option",
+                    json!({"sessionId": thread, "configId": option, "value": value}),
+                )
+                .await?;
+        }
     }
-    remark.inspect(|remark| eprintln!("{remark}"));
-    Ok(())
+    Ok(thread)
 }
 
-/// Only a person at a terminal can say yes.
-async fn permit(request: wire::RequestPermissionRequest, responder: Responder<wire::RequestPermissionResponse>) {
-    let mut answer = String::new();
-    if stdin_is_terminal() {
-        request.tool_call.fields.content.iter().flatten().for_each(|shown| eprintln!("{}", text_of(shown)));
-        eprint!("Allow? [y/N] ");
-        answer = blocking(|_| std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default()).await;
+fn blocks(parts: Vec<Content>, daemon: &Daemon) -> Result<Vec<wire::ContentBlock>, Failure> {
+    let takes = &daemon.hello.agent_capabilities.prompt_capabilities;
+    let block = |part| match part {
+        Content::Image { .. } if !takes.image => Err("this agent takes no images".into()),
+        Content::Embedded { text, .. } if !takes.embedded_context => Ok(text.into()),
+        part => Ok(part.block(str::to_owned)),
+    };
+    parts.into_iter().map(block).collect()
+}
+
+async fn turn(
+    daemon: &Daemon,
+    prompt: wire::PromptRequest,
+    mut inbox: Inbox,
+    output: &mut Output,
+) -> Result<wire::PromptResponse, Failure> {
+    let cancel = wire::CancelNotification::new(prompt.session_id.clone());
+    let (mut answered, mut interrupted) = (std::pin::pin!(daemon.call(prompt)), Box::pin(stop_signal()?));
+    let (mut is_cancelled, terminal) = (false, Arc::new(Mutex::new(())));
+    loop {
+        tokio::select! {
+            biased;
+            Some(incoming) = inbox.recv() => match incoming {
+                Incoming::Update(params) => if let Err(unread) = output.show(params) {
+                    // Nobody reads on, and the turn would outlive us.
+                    daemon.engine.send_notification(cancel)?;
+                    let _ = answered.await;
+                    return Err(unread.into());
+                },
+                Incoming::Permission(request, responder) => {
+                    output.end_line()?;
+                    let terminal = terminal.clone();
+                    tokio::spawn(blocking(move |_| responder.respond(permit(&request, terminal.locked()))));
+                }
+            },
+            result = &mut answered => return result,
+            () = &mut interrupted => {
+                // A second Ctrl-C does not wait for the daemon.
+                if std::mem::replace(&mut is_cancelled, true) {
+                    return Ok(wire::PromptResponse::new(wire::StopReason::Cancelled));
+                }
+                daemon.engine.send_notification(cancel.clone())?;
+                interrupted = Box::pin(stop_signal()?);
+            }
+        }
     }
-    let option = if ["y", "yes"].contains(&&*answer.trim().to_lowercase()) { "allow_once" } else { "reject_once" };
-    let outcome = wire::RequestPermissionOutcome::Selected(wire::SelectedPermissionOutcome::new(option));
-    let _ = responder.respond(wire::RequestPermissionResponse::new(outcome));
+}
+
+impl Output {
+    fn end_line(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.is_mid_line) { writeln!(io::stdout()) } else { Ok(()) }
+    }
+
+    fn show(&mut self, params: Value) -> io::Result<()> {
+        let mut answer = io::stdout();
+        if self.json {
+            return writeln!(answer, "{params}");
+        }
+        match serde_json::from_value::<wire::SessionNotification>(params).map(|shown| shown.update) {
+            Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) => {
+                let text = render::text_of(&chunk.content);
+                self.is_mid_line = !text.ends_with('\n');
+                write!(answer, "{}", if answer.is_terminal() { printable(text) } else { text.to_owned() })?;
+            }
+            Ok(wire::SessionUpdate::ToolCall(call)) => {
+                self.end_line()?;
+                writeln!(io::stderr(), "> {}", printable(&call.title))?;
+            }
+            Ok(wire::SessionUpdate::ToolCallUpdate(update))
+                if update.fields.status == Some(wire::ToolCallStatus::Failed) =>
+            {
+                if let Some(reason) =
+                    update.fields.content.iter().flatten().flat_map(|item| render::plain(item).lines()).next()
+                {
+                    writeln!(io::stderr(), "  failed: {}", printable(reason))?;
+                }
+            }
+            _ => {}
+        }
+        answer.flush()
+    }
+}
+
+/// Only a person at a terminal can say yes, to one question at a time. Stdin may be a pipe all the same.
+#[expect(clippy::disallowed_methods, reason = "it runs where it may block")]
+fn permit(
+    request: &wire::RequestPermissionRequest,
+    _terminal: std::sync::MutexGuard<()>,
+) -> wire::RequestPermissionResponse {
+    let unanswered = wire::RequestPermissionResponse::new(wire::RequestPermissionOutcome::Cancelled);
+    let keyboard: Option<Box<dyn BufRead>> = match super::stdin_is_terminal() {
+        true => Some(Box::new(io::stdin().lock())),
+        false => File::open("/dev/tty").ok().map(|terminal| Box::new(io::BufReader::new(terminal)) as _),
+    };
+    let Some(keyboard) = keyboard.filter(|_| io::stderr().is_terminal()) else {
+        let title = printable(request.tool_call.fields.title.as_deref().unwrap_or_default());
+        eprintln!("omp-acp: refused, because there is no terminal to ask on: {title}");
+        return unanswered.meta(crate::acp::unattended());
+    };
+    anstream::eprint!("{}Allow? [y/N] ", render::question(request));
+    render::answer(request, &keyboard.lines().next().and_then(Result::ok).unwrap_or_default()).unwrap_or(unanswered)
 }

@@ -8,11 +8,19 @@ use std::pin::Pin;
 use std::process::Stdio;
 
 use agent_client_protocol::v1::schema as wire;
-use agent_client_protocol::{ConnectTo, ConnectionTo, Lines, UntypedRole};
+use agent_client_protocol::{
+    ConnectTo, ConnectionTo, Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch,
+};
 use futures::{SinkExt, StreamExt};
+use omp_acp_policy::surface;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
+use crate::acp::listing::{Filter, Row};
 use crate::store::blocking;
 
 pub type Failure = Box<dyn Error + Send + Sync>;
@@ -30,45 +38,114 @@ impl Transport {
         Ok(Self { input: Box::pin(input), output: Box::pin(output) })
     }
 
-    /// The shim exits when its pipes close.
-    pub fn through(shim: &Path, address: SocketAddr) -> Result<Self, Failure> {
-        let mut command = tokio::process::Command::new(shim);
-        command.args([address.ip().to_string(), address.port().to_string()]).process_group(0);
-        let shim = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .map_err(|error| format!("{}: {error}", shim.display()))?;
+    /// Through a shim, which carries it over a restart of the daemon, and exits when its pipes close.
+    pub fn bridged(shim: Option<&Path>, address: SocketAddr) -> Result<Self, Failure> {
+        let (own, host, port) =
+            (crate::platform::own_executable()?, address.ip().to_string(), address.port().to_string());
+        let mut command = tokio::process::Command::new(shim.unwrap_or(&own));
+        command.args(if shim.is_some() {
+            vec![&*host, &port]
+        } else {
+            vec!["bridge", "--host", &host, "--port", &port]
+        });
+        let (shim, child) = (
+            shim.unwrap_or(&own),
+            command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn(),
+        );
+        let shim = child.map_err(|error| format!("{}: {error}", shim.display()))?;
         let (input, output) = shim.stdout.zip(shim.stdin).ok_or("the shim has no pipes")?;
         Ok(Self { input: Box::pin(input), output: Box::pin(output) })
     }
 
-    pub fn lines(self) -> impl ConnectTo<UntypedRole> + 'static {
+    fn lines(self) -> impl ConnectTo<UntypedRole> + 'static {
         let output =
             SinkExt::<String>::sink_map_err(FramedWrite::new(self.output, LinesCodec::new()), io::Error::other);
         Lines::new(output, FramedRead::new(self.input, LinesCodec::new()).map(|line| line.map_err(io::Error::other)))
     }
 }
 
-pub async fn call<R: agent_client_protocol::JsonRpcRequest>(
-    daemon: &ConnectionTo<UntypedRole>,
-    request: R,
-) -> Result<R::Response, agent_client_protocol::Error> {
-    daemon.send_request(request).block_task().await
+pub enum Incoming {
+    Update(Value),
+    Permission(Box<wire::RequestPermissionRequest>, Responder<wire::RequestPermissionResponse>),
 }
 
-pub async fn initialize(
-    daemon: &ConnectionTo<UntypedRole>,
-    command: &str,
-) -> Result<wire::InitializeResponse, agent_client_protocol::Error> {
-    let info = wire::Implementation::new(format!("omp-acp {command}"), env!("CARGO_PKG_VERSION"));
-    call(daemon, wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1).client_info(info))
-        .await
+/// An initialized connection.
+pub struct Daemon {
+    pub engine: ConnectionTo<UntypedRole>,
+    pub hello: wire::InitializeResponse,
 }
+
+pub type Inbox = mpsc::UnboundedReceiver<Incoming>;
+
+/// `command` names us in `status`.
+pub async fn converse<T>(
+    transport: Transport,
+    command: &str,
+    talk: impl AsyncFnOnce(&Daemon, Inbox) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let (sender, inbox) = mpsc::unbounded_channel();
+    let client = UntypedRole.builder().on_receive_dispatch(
+        async move |dispatch: Dispatch, _| {
+            match dispatch {
+                Dispatch::Notification(message) if message.method == "session/update" => {
+                    _ = sender.send(Incoming::Update(message.params))
+                }
+                Dispatch::Notification(_) => {}
+                Dispatch::Request(message, responder) => {
+                    _ = sender.send(Incoming::Permission(serde_json::from_value(message.params)?, responder.cast()))
+                }
+                Dispatch::Response(result, router) => router.route_with_result(result)?,
+            }
+            Ok(())
+        },
+        on_receive_dispatch!(),
+    );
+    let talked = client.connect_with(transport.lines(), async |engine| {
+        let info = wire::Implementation::new(format!("omp-acp {command}"), env!("CARGO_PKG_VERSION"));
+        let hello = wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1).client_info(info);
+        let hello = engine.send_request(hello).block_task().await?;
+        Ok(talk(&Daemon { engine, hello }, inbox).await)
+    });
+    talked.await.map_err(explain)?
+}
+
+impl Daemon {
+    pub async fn call<R: agent_client_protocol::JsonRpcRequest>(&self, request: R) -> Result<R::Response, Failure> {
+        self.engine.send_request(request).block_task().await.map_err(explain)
+    }
+
+    /// One of our own methods.
+    pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Result<T, Failure> {
+        Ok(serde_json::from_value(self.call(UntypedMessage::new(method, params)?).await?)?)
+    }
+
+    pub async fn threads(&self, filter: Filter) -> Result<Vec<Row>, Failure> {
+        self.ask(surface::THREADS, filter).await
+    }
+
+    /// The thread whose id starts so, or else this directory's latest.
+    pub async fn find(&self, prefix: Option<&str>) -> Result<Row, Failure> {
+        let Some(prefix) = prefix else {
+            let here = self.threads(Filter { cwd: Some(std::env::current_dir()?), ..Filter::default() }).await?;
+            return Ok(here.into_iter().min_by_key(|row| row.state).ok_or("this directory has no thread yet")?);
+        };
+        let mut found = self.threads(Filter { cwd: None, prefix: prefix.to_owned() }).await?;
+        match found.len() {
+            0 => Err(format!("no thread's id starts with {prefix:?}. `omp-acp threads --all` lists them").into()),
+            1 if !prefix.is_empty() => Ok(found.remove(0)),
+            many => Err(format!("{many} threads have an id that starts with {prefix:?}. Give more of it").into()),
+        }
+    }
+}
+
+/// The daemon's own answer to a request.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Refused(pub agent_client_protocol::Error);
 
 pub fn explain(error: agent_client_protocol::Error) -> Failure {
     match agent_client_protocol::is_incoming_transport_closed(&error) {
         true => "the daemon closed the connection".into(),
-        false => error.message.into(),
+        false => Refused(error).into(),
     }
 }

@@ -2,19 +2,17 @@
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
+use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
-use agent_client_protocol::UntypedRole;
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::switch::{self, SwitchOff};
 use omp_acp_shim::state;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::arguments::Address;
-use super::client::Transport;
+use super::client::{Failure, Refused, Transport};
 use super::{Exit, client, printable, status};
 use crate::acp::status::Status;
 use crate::agents::Known;
@@ -26,33 +24,42 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The link, and how to mend it.
 struct Broken(&'static str, String);
 
-pub async fn run(address: Address) -> Exit {
-    Ok(match check(address.socket()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(Broken(link, mend)) => {
-            report("BROKEN", link, &mend);
-            ExitCode::FAILURE
-        }
-    })
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON, for a bug report. It holds no secret
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    address: Address,
 }
 
-fn report(verdict: &str, link: &str, detail: &str) {
-    println!("{verdict:6} {link:8} {}", printable(detail));
+pub async fn run(Arguments { json, address }: Arguments) -> Exit {
+    use std::io::Write;
+    let mut checks = Vec::new();
+    let mut report = |verdict: &str, link: &str, detail: &str| match json {
+        true => checks.push(json!({"link": link, "verdict": verdict.to_lowercase(), "detail": detail})),
+        false => _ = writeln!(io::stdout(), "{verdict:6} {link:8} {}", printable(detail)),
+    };
+    let checked =
+        check(address.socket(), &mut report).await.map_err(|Broken(link, mend)| report("BROKEN", link, &mend));
+    if json {
+        let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
+        writeln!(
+            io::stdout(),
+            "{:#}",
+            json!({"version": VERSION, "os": os, "arch": arch, "ok": checked.is_ok(), "checks": checks})
+        )?;
+    }
+    Ok(checked.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
 fn broken<Error: ToString>(link: &'static str) -> impl FnOnce(Error) -> Broken {
     move |error| Broken(link, error.to_string())
 }
 
-async fn check(address: SocketAddr) -> Result<(), Broken> {
+async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -> Result<(), Broken> {
     let unit = Manager::NATIVE.paths().map_err(broken("service"))?.into_iter().find(|path| path.exists());
     let answers = TcpStream::connect(address).is_ok();
-    match switch::check(std::env::var_os(switch::VARIABLE).as_deref()) {
-        _ if answers || unit.is_some() => report("ok", "switch", "needed only where the daemon is started"),
-        Ok(_) => report("ok", "switch", "on"),
-        Err(off @ SwitchOff::Unset) => return Err(Broken("switch", format!("{off}, or `omp-acp service install`"))),
-        Err(off) => return Err(broken("switch")(off)),
-    }
     match unit {
         Some(_) if !answers => {
             let inspect = Manager::NATIVE.how_to_inspect();
@@ -64,6 +71,12 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
             ));
         }
         Some(unit) => report("ok", "service", &unit.to_string_lossy()),
+        None if !answers => {
+            return Err(Broken(
+                "daemon",
+                format!("none runs on {address}. Run `omp-acp service install`, or `OMP_ACP_SERVER=1 omp-acp serve`"),
+            ));
+        }
         None => report("ok", "service", "none. `omp-acp service install` keeps a daemon running"),
     }
 
@@ -79,10 +92,15 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
 
     let shim = first_line(Command::new(super::editor::shim().map_err(broken("versions"))?).arg("--version"));
     match shim.as_deref().and_then(|line| line.strip_prefix("omp-acp-shim ")) {
-        _ if status.version != VERSION => {
+        _ if status.version != VERSION || !status.is_current => {
+            let is_newer = semver::Version::parse(&status.version).ok() > semver::Version::parse(VERSION).ok();
+            let how = if is_newer { "newer than this program" } else { "older than the installed one" };
             return Err(Broken(
                 "versions",
-                format!("the daemon is {} and this is {VERSION}. Restart the daemon", status.version),
+                format!(
+                    "the running daemon ({}) is {how} ({VERSION}). Run `omp-acp service restart`, or restart it by hand",
+                    status.version
+                ),
             ));
         }
         Some(VERSION) => report("ok", "versions", VERSION),
@@ -100,10 +118,14 @@ async fn check(address: SocketAddr) -> Result<(), Broken> {
     let runtime = &status.runtime;
     let opened = open_thread(address, &status).await;
     let model = match opened {
-        Err(error) if error.code == agent_client_protocol::Error::auth_required().code => {
-            Err(Broken("model", error.message))
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|Refused(error)| error.code == agent_client_protocol::Error::auth_required().code) =>
+        {
+            Err(broken("model")(error))
         }
-        Err(error) => return Err(Broken("runtime", error.message)),
+        Err(error) => return Err(broken("runtime")(error)),
         Ok(opened) => Ok(Value::from(opened.meta)
             .pointer("/omp-acp/disclosure/model")
             .and_then(Value::as_str)
@@ -139,26 +161,19 @@ fn first_line(command: &mut Command) -> Option<String> {
 }
 
 /// Through the daemon, as an editor would, and in an empty directory so that no project's code runs.
-async fn open_thread(
-    address: SocketAddr,
-    status: &Status,
-) -> Result<wire::NewSessionResponse, agent_client_protocol::Error> {
-    let failed = |error: &dyn ToString| agent_client_protocol::Error::new(-32603, error.to_string());
-    let empty = Store::open(Disk::here())
-        .and_then(|store| store.folder("empty", Disk::here()))
-        .map_err(|error| failed(&error))?;
-    let transport = Transport::dial(address).await.map_err(|error| failed(&error))?;
-    let opened = UntypedRole.builder().connect_with(transport.lines(), async |daemon| {
-        client::initialize(&daemon, "doctor").await?;
-        let open = async |cwd: &Path| client::call(&daemon, wire::NewSessionRequest::new(cwd)).await;
-        match open(&empty).await {
-            Err(error) if error.data.as_ref().is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token()) => {
-                let inside = tempfile::tempdir_in(status.roots.first().cloned().unwrap_or_default())
-                    .map_err(|error| failed(&error))?;
-                open(inside.path()).await
+async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSessionResponse, Failure> {
+    let empty = Store::open(Disk::here())?.folder("empty", Disk::here())?;
+    let is_outside = |Refused(error): &Refused| {
+        error.data.as_ref().is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token())
+    };
+    client::converse(Transport::dial(address).await?, "doctor", async |daemon, _| {
+        match daemon.call(wire::NewSessionRequest::new(empty)).await {
+            Err(error) if error.downcast_ref().is_some_and(is_outside) => {
+                let inside = tempfile::tempdir_in(status.roots.first().cloned().unwrap_or_default())?;
+                daemon.call(wire::NewSessionRequest::new(inside.path())).await
             }
             opened => opened,
         }
-    });
-    opened.await
+    })
+    .await
 }

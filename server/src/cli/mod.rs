@@ -4,15 +4,21 @@
 
 mod arguments;
 mod ask;
+mod attach;
+mod cancel;
 mod client;
+mod console;
 mod doctor;
 mod editor;
 mod generate;
+mod input;
+mod render;
 mod serve;
 mod service;
 mod setup;
 mod status;
 mod stdio;
+mod threads;
 mod trust;
 
 use std::ffi::OsString;
@@ -26,7 +32,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use self::arguments::{Address, AgentArguments};
+use self::arguments::{Address, AgentArguments, DaemonArguments};
 use self::client::Failure;
 use crate::process::keeper;
 use crate::store::{Disk, Store};
@@ -39,6 +45,8 @@ Examples:
   OMP_ACP_SERVER=1 omp-acp serve --authority ask  Let threads edit, with your permission
   omp-acp service install --authority ask         Keep such a daemon running
   omp-acp ask \"What does this project do?\"        Ask the daemon about this directory
+  git diff | omp-acp ask \"Review this\"            Piped input goes with the question
+  omp-acp attach                                  Follow this directory's latest thread
   omp-acp                                         Serve one editor on stdio, with no daemon";
 
 /// Oh My Pi for every editor that speaks the Agent Client Protocol.
@@ -62,18 +70,19 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the daemon in the foreground. It needs OMP_ACP_SERVER=1
-    Serve {
-        #[command(flatten)]
-        address: Address,
-        #[command(flatten)]
-        agent: AgentArguments,
-    },
+    Serve(DaemonArguments),
     /// Ask the daemon one question about the current directory
     Ask(ask::Arguments),
+    /// List this directory's threads
+    Threads(threads::Arguments),
+    /// Show a thread, follow it, and answer its questions
+    Attach(attach::Arguments),
+    /// End a thread's running turn, or else its background jobs
+    Cancel(cancel::Arguments),
     /// Show the daemon's connections, threads, runtimes and memory
     Status(status::Arguments),
     /// Check each link from editor to model, and say how to mend the first that is broken
-    Doctor(Address),
+    Doctor(doctor::Arguments),
     /// Let a folder's own agent code and settings load
     Trust(trust::Arguments),
     /// Print an editor's settings, with the real path and port
@@ -84,6 +93,9 @@ enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Generate { directory: std::path::PathBuf },
+    /// The shim, for our own commands
+    #[command(hide = true)]
+    Bridge(Address),
     /// The `git` tool of a read-only thread
     #[command(hide = true)]
     GitTool,
@@ -104,19 +116,27 @@ pub fn run() -> ExitCode {
             keeper::run(grants.as_ref(), &program, &arguments).map_err(Into::into)
         }
         Some(Command::GitTool) => crate::git::run(),
-        Some(Command::Serve { address, agent }) => block_on(Level::INFO, serve::run(address, agent)),
+        Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
+        Some(Command::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),
+        Some(Command::Threads(arguments)) => block_on(Level::WARN, threads::run(arguments)),
+        Some(Command::Attach(arguments)) => block_on(Level::WARN, attach::run(arguments)),
+        Some(Command::Cancel(arguments)) => block_on(Level::WARN, cancel::run(arguments)),
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
         Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
         Some(Command::Trust(arguments)) => trust::run(arguments),
         Some(Command::Editor(arguments)) => editor::run(arguments),
-        Some(Command::Service(action)) => service::run(action),
+        Some(Command::Service(action)) => block_on(Level::WARN, service::run(action)),
         Some(Command::Generate { directory }) => generate::run(Cli::command(), &directory),
         None if cli.setup => block_on(Level::ERROR, setup::run(cli.agent)),
         None if cli.terminal_login => setup::login(&cli.agent),
         None => block_on(Level::WARN, stdio::run(cli.agent)),
     };
-    exit.unwrap_or_else(|error| complain(&error, ExitCode::FAILURE))
+    exit.unwrap_or_else(|error| match error.downcast_ref::<std::io::Error>() {
+        // Whoever reads our output has had enough, as `head` does.
+        Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        _ => complain(&error, ExitCode::FAILURE),
+    })
 }
 
 fn complain(problem: &dyn std::fmt::Display, code: ExitCode) -> ExitCode {
@@ -126,7 +146,8 @@ fn complain(problem: &dyn std::fmt::Display, code: ExitCode) -> ExitCode {
 
 /// Text from a model or a file, with nothing in it that a terminal would act on.
 fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| (c.is_control() && c != '\n' && c != '\t') || reorders(c), "")
 }
 
 fn block_on(level: Level, command: impl Future<Output = Exit>) -> Exit {

@@ -8,16 +8,16 @@ use omp_acp_policy::switch::{self, EXIT_CONFIG};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
-use super::arguments::{Address, AgentArguments};
-use super::{Exit, complain};
+use super::{DaemonArguments, Exit, complain};
 use crate::daemon::{self, BindError, Configuration, Listener};
 use crate::store::Disk;
+use crate::thread::Notifier;
 
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.
 const DESCRIPTORS: u64 = 2048;
 
 #[expect(clippy::disallowed_methods, reason = "no editor is served yet")]
-pub async fn run(address: Address, agent: AgentArguments) -> Exit {
+pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) -> Exit {
     // A restart would not mend these, and service managers know that by the code.
     let misconfigured = |problem: &dyn std::fmt::Display| Ok(complain(problem, EXIT_CONFIG.into()));
     let enabled = match switch::check(std::env::var_os(switch::VARIABLE).as_deref()) {
@@ -40,7 +40,8 @@ pub async fn run(address: Address, agent: AgentArguments) -> Exit {
     let current = limit.current.map(|current| current.max(DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX))));
     setrlimit(Resource::Nofile, Rlimit { current, ..limit })?;
 
-    daemon::run_server(configuration, async |server| {
+    let notifier = Some(Notifier { command: notify, address: listener.address });
+    daemon::run_server(Configuration { notifier, ..configuration }, async |server| {
         if server.host().sandbox.is_none() {
             tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
         }

@@ -1,18 +1,23 @@
-//! `omp-acp service install|uninstall|print`
+//! `omp-acp service install|restart|uninstall|print`
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::surface;
+use serde_json::{Map, Value};
 
-use super::arguments::{Address, AgentArguments};
-use super::client::Failure;
-use super::{Exit, printable};
+use super::client::{Failure, Transport};
+use super::{DaemonArguments, Exit, client, printable};
+use crate::acp::status::Status;
 use crate::daemon::service::{Manager, Service, Step};
 use crate::store::{self, Disk, Store};
+use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
 const VARIABLES: [&str; 6] = [
@@ -24,10 +29,19 @@ const VARIABLES: [&str; 6] = [
     "OMP_ACP_LOG",
 ];
 
+const POLL: Duration = Duration::from_millis(200);
+
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Write the service's files and start it. Run it again to change the options
-    Install(Options),
+    Install {
+        #[command(flatten)]
+        options: DaemonArguments,
+        #[command(flatten)]
+        haste: Haste,
+    },
+    /// Start the daemon again, for instance after an upgrade, once its turns have finished
+    Restart(Haste),
     /// Stop the service and remove its files
     Uninstall,
     /// Show the files that `install` would write
@@ -36,19 +50,18 @@ pub enum Action {
         #[arg(long)]
         manager: Option<Manager>,
         #[command(flatten)]
-        options: Options,
+        options: DaemonArguments,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    address: Address,
-    #[command(flatten)]
-    agent: AgentArguments,
+pub struct Haste {
+    /// Cancel running turns instead of waiting for them
+    #[arg(long)]
+    now: bool,
 }
 
-pub fn run(action: Action) -> Exit {
+pub async fn run(action: Action) -> Exit {
     let manager = Manager::NATIVE;
     let paths = manager.paths()?;
     match action {
@@ -59,14 +72,22 @@ pub fn run(action: Action) -> Exit {
                 io::stdout().write_all(text.as_bytes())?;
             }
         }
-        Action::Install(options) => {
+        Action::Restart(haste) => {
+            let address =
+                manager.installed_address().ok_or("no service is installed. Run `omp-acp service install`")?;
+            when_turns_are_done(address, haste, || take(manager.restart())).await?;
+            println!("omp-acp has restarted on {address}.");
+        }
+        Action::Install { options, haste } => {
+            let earlier = manager.installed_address().unwrap_or(options.address.socket());
             Store::open(Disk::here())?;
             for (path, text) in paths.iter().zip(manager.render(&describe(&options)?)?) {
                 std::fs::create_dir_all(path.with_file_name(""))?;
                 store::write_whole(path, text.as_bytes(), Disk::here())?;
                 println!("wrote {}", printable(&path.to_string_lossy()));
             }
-            take(manager.start(&paths[0]))
+            when_turns_are_done(earlier, haste, || take(manager.start(&paths[0])))
+                .await
                 .map_err(|error| format!("the files are written, but {error}\nSee `{}`", manager.how_to_inspect()))?;
             println!("omp-acp is serving {}. Point your editor at omp-acp-shim.", options.address.socket());
         }
@@ -82,7 +103,44 @@ pub fn run(action: Action) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(Options { address, agent }: &Options) -> Result<Service, Failure> {
+/// Prompts that come meanwhile wait for the next daemon. Ctrl-C calls it off.
+async fn when_turns_are_done(
+    address: SocketAddr,
+    Haste { now }: Haste,
+    restart: impl Fn() -> Result<(), String>,
+) -> Result<(), Failure> {
+    let Ok(transport) = Transport::dial(address).await else { return Ok(restart()?) };
+    let mut restarted = None;
+    let waited = client::converse(transport, "service", async |daemon, _| {
+        // A daemon of an earlier release cannot hold prompts back, but its turns are still waited for.
+        let _ = daemon.ask::<Value>(surface::DRAIN, Map::new()).await;
+        let mut told = String::new();
+        loop {
+            let Status { threads, .. } = daemon.ask(surface::STATUS, Map::new()).await?;
+            let busy = threads.iter().filter(|thread| thread.state != TurnState::Idle);
+            let progress: String =
+                busy.map(|thread| format!("  {}  {:?}  {}\n", thread.id, thread.state, thread.cwd)).collect();
+            if now || progress.is_empty() {
+                break;
+            }
+            if progress != told {
+                eprint!(
+                    "Waiting for these turns. `omp-acp attach ID` shows one, and `--now` does not wait.\n{}",
+                    printable(&progress)
+                );
+            }
+            told = progress;
+            tokio::time::sleep(POLL).await;
+        }
+        restarted = Some(restart());
+        Ok(())
+    });
+    // It fails only if the daemon has gone by itself.
+    let _ = waited.await;
+    Ok(restarted.unwrap_or_else(restart)?)
+}
+
+fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Result<Service, Failure> {
     agent.ceiling(Authority::ReadOnly)?;
     if address.port == 0 {
         return Err("a service needs a fixed port, so that editors can find it".into());
@@ -91,7 +149,11 @@ fn describe(Options { address, agent }: &Options) -> Result<Service, Failure> {
         |text: OsString| text.into_string().map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"));
     let serve =
         ["serve", "--host", &address.host.ip().to_string(), "--port", &address.port.to_string()].map(OsString::from);
-    let command = [std::env::current_exe()?.into()].into_iter().chain(serve).chain(agent.words());
+    let command = [std::env::current_exe()?.into()]
+        .into_iter()
+        .chain(serve)
+        .chain(notify.iter().map(|command| format!("--notify={command}").into()))
+        .chain(agent.words());
     let variable = |name: &str| {
         let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
         // The service does not start in this directory.

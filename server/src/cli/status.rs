@@ -4,7 +4,6 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use agent_client_protocol::{UntypedMessage, UntypedRole};
 use omp_acp_policy::surface;
 use serde_json::{Map, Value};
 
@@ -29,11 +28,10 @@ pub async fn run(Arguments { json, address }: Arguments) -> Exit {
 }
 
 pub async fn fetch(address: SocketAddr) -> Result<Status, Failure> {
-    let status = UntypedRole.builder().connect_with(Transport::dial(address).await?.lines(), async |daemon| {
-        client::initialize(&daemon, "status").await?;
-        client::call(&daemon, UntypedMessage::new(surface::STATUS, Map::new())?).await
-    });
-    Ok(serde_json::from_value(status.await.map_err(client::explain)?)?)
+    client::converse(Transport::dial(address).await?, "status", async |daemon, _| {
+        daemon.ask(surface::STATUS, Map::new()).await
+    })
+    .await
 }
 
 fn describe(status: &Value, address: SocketAddr) -> String {
@@ -64,6 +62,10 @@ fn describe(status: &Value, address: SocketAddr) -> String {
             let line: String =
                 row.iter().enumerate().map(|(column, cell)| format!("  {cell:0$}", width(column))).collect();
             text += &format!("\n{}", line.trim_end());
+        }
+        for row in rows.iter().filter(|row| row["waiting"].is_object()) {
+            let since = cell(&row["waiting"], "since").parse().map(super::threads::age).unwrap_or_default();
+            text += &format!("\n  {} has waited {since} for: {}", cell(row, "id"), cell(&row["waiting"], "what"));
         }
         for (row, job) in
             rows.iter().flat_map(|row| row["jobs"].as_array().into_iter().flatten().map(move |job| (row, job)))

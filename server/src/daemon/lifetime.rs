@@ -14,7 +14,8 @@ use tokio::io::AsyncReadExt;
 use crate::acp::Server;
 use crate::agent::Agent;
 use crate::pool::Pool;
-use crate::thread::Threads;
+use crate::store::blocking;
+use crate::thread::{Notifier, Threads};
 
 const TIDY: Duration = Duration::from_secs(1);
 /// Longer than a cancel and a runtime's exit take together.
@@ -29,14 +30,17 @@ pub struct Configuration {
     pub idle_limit: Duration,
     /// Whether another editor may come.
     pub keeps_spares: bool,
+    pub notifier: Option<Notifier>,
 }
 
 /// `serve` is to return soon after the server's threads start closing.
 pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Arc<Server>)) -> io::Result<()> {
-    let Configuration { agent, ceiling, start, roots, editor_wait, idle_limit, keeps_spares } = configuration;
+    let Configuration { agent, ceiling, start, roots, editor_wait, idle_limit, keeps_spares, notifier } = configuration;
     let pool = Pool::new(agent, idle_limit, keeps_spares);
-    let threads = Threads::new(pool.clone(), roots, editor_wait);
+    let threads = Threads::new(pool.clone(), roots, editor_wait, notifier);
     let server = Server::new(threads.clone(), ceiling, start, Environment::default().with(std::env::vars_os()));
+    let own = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
+    own.into_iter().for_each(|own| _ = server.executable.set(own));
     let signalled = stop_signal()?;
 
     let watch = async {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
+use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost};
 
 const SERVICE: &str = include_str!("../../../deploy/systemd/omp-acp.service");
 const SOCKET: &str = include_str!("../../../deploy/systemd/omp-acp.socket");
@@ -73,6 +74,27 @@ impl Manager {
         }
     }
 
+    pub fn restart(self) -> Vec<Step> {
+        match self {
+            Self::Systemd => vec![systemctl("restart omp-acp.service", false)],
+            Self::Launchd => vec![launchctl(&["kickstart", "-k", &(domain() + "/omp-acp")], false)],
+        }
+    }
+
+    /// From the command line in the installed file.
+    #[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
+    pub fn installed_address(self) -> Option<SocketAddr> {
+        let text = std::fs::read_to_string(self.paths().ok()?.first()?).ok()?;
+        let after = |flag: &str| {
+            text.split_once(flag)?
+                .1
+                .split(|c: char| c.is_whitespace() || "\"<>".contains(c))
+                .find(|word| word.starts_with(|c: char| c == ':' || c.is_ascii_digit()))
+        };
+        let host = after("--host").and_then(|host| host.parse().ok()).unwrap_or(LoopbackHost::V4);
+        Some(host.with_port(after("--port").and_then(|port| port.parse().ok()).unwrap_or(DEFAULT_PORT)))
+    }
+
     pub fn stop(self) -> Vec<Step> {
         match self {
             Self::Systemd => vec![systemctl("disable --now omp-acp.socket omp-acp.service", true)],
@@ -100,6 +122,10 @@ fn systemctl(arguments: &str, may_fail: bool) -> Step {
         words: ["systemctl", "--user"].into_iter().chain(arguments.split(' ')).map(str::to_owned).collect(),
         may_fail,
     }
+}
+
+fn launchctl(arguments: &[&str], may_fail: bool) -> Step {
+    Step { words: ["launchctl"].iter().chain(arguments).map(|word| (*word).to_owned()).collect(), may_fail }
 }
 
 fn domain() -> String {

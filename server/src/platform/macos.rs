@@ -72,6 +72,13 @@ pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
         .spawn()
 }
 
+pub fn notification(summary: &str, body: &str) -> Command {
+    let script = "on run texts\ndisplay notification (item 2 of texts) with title (item 1 of texts)\nend run";
+    let mut command = Command::new("/usr/bin/osascript");
+    command.args(["-e", script, "--", summary, body]);
+    command
+}
+
 fn output(command: &mut Command) -> String {
     command.output().map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
 }

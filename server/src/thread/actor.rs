@@ -71,7 +71,7 @@ pub enum Message {
     End(End),
     // From runtimes.
     Signal(RuntimeId, Signal),
-    Question(Reply<CancellationToken>),
+    Question(String, Reply<CancellationToken>),
     Propose(Arc<Act>, Reply<Option<(Approval, CancellationToken)>>),
     Answer {
         act: Arc<Act>,
@@ -168,7 +168,7 @@ impl Actor {
             }
             Message::End(end) => self.state.end(end),
             Message::Signal(from, signal) => self.state.signal(from, signal),
-            Message::Question(reply) => _ = reply.send(self.state.open_question()),
+            Message::Question(what, reply) => _ = reply.send(self.state.open_question(what)),
             Message::Propose(act, reply) => {
                 if !act.user_rules.only_reads {
                     self.read_record().await;

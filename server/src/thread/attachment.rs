@@ -55,6 +55,8 @@ pub enum Reply {
     Answered(Answer),
     /// The editor could not show it, or closed it unanswered.
     Dismissed,
+    /// It has no person to ask.
+    Unattended,
     Gone,
 }
 

@@ -87,6 +87,14 @@ impl Thread {
         runtimes.iter().flat_map(|(_, runtime)| runtime.jobs.locked().clone()).collect()
     }
 
+    /// Ends the running turn, or else the jobs. Returns whether there was anything to end.
+    pub async fn interrupt(&self) -> Result<bool, Fault> {
+        let was_running = self.view().await?.is_running;
+        self.cancel();
+        self.ask(Message::WhenIdle).await?;
+        Ok(was_running || !self.stop_jobs(None).await?.is_empty())
+    }
+
     /// Returns those that it has stopped.
     async fn stop_jobs(&self, only: Option<&str>) -> Result<Vec<BackgroundJob>, Fault> {
         let mut stopped = Vec::new();

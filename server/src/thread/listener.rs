@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::actor::Change;
+use super::notifier::Notice;
 use super::turn::{Act, Job, Work};
 use super::{Attachment, Message, Reply, Thread};
 use crate::agent::{Answer, EditorReply, EditorRequest, Event, Listener, Proposal, Question, Services, Signal};
@@ -84,7 +85,7 @@ impl Listener for ThreadListener {
                     Approval::Refuse(refusal) => Err(refusal),
                     Approval::Ask => thread.ask_editors(&Question::Permission(proposal, act.offered.clone())).await,
                     Approval::Run | Approval::RunWhenAttended => {
-                        thread.await_editor().await.map(|()| Answer::Allow { always: false })
+                        thread.await_editor(&act.call.title).await.map(|()| Answer::Allow { always: false })
                     }
                 }
             });
@@ -138,13 +139,16 @@ impl Thread {
     }
 
     pub(super) async fn ask_in_turn(&self, question: &Question) -> Result<Answer, Refusal> {
-        let open = self.ask(Message::Question).await.or(Err(Refusal::Unattended))?;
+        let open = self.ask(|reply| Message::Question(question.subject(), reply)).await.or(Err(Refusal::Unattended))?;
         let _closes = open.clone().drop_guard();
         let answer = open.run_until_cancelled(self.ask_editors(question)).await;
         answer.filter(|_| !open.is_cancelled()).unwrap_or(Err(Refusal::Unattended))
     }
 
-    async fn await_editor(&self) -> Result<(), Refusal> {
+    async fn await_editor(&self, what: &str) -> Result<(), Refusal> {
+        if !self.attendants.borrow().iter().any(may_answer) {
+            self.notify(Notice::Waits(what.to_owned())).await;
+        }
         let mut attendants = self.attendants.clone();
         let attended = attendants.wait_for(|attendants| attendants.iter().any(may_answer));
         tokio::time::timeout(self.threads.editor_wait, attended)
@@ -158,6 +162,7 @@ impl Thread {
     /// Asks every attached editor, and each that attaches meanwhile. The first answer wins.
     async fn ask_editors(&self, question: &Question) -> Result<Answer, Refusal> {
         let (mut attendants, mut asked) = (self.attendants.clone(), Vec::<Arc<Attachment>>::new());
+        let mut notice = Some(Notice::Waits(question.subject()));
         let (mut replies, mut deadline) = (FuturesUnordered::new(), Instant::now() + self.threads.editor_wait);
         loop {
             // Each editor is offered only the modes that it may have, so anyone can judge a plan.
@@ -172,15 +177,18 @@ impl Thread {
                     );
                 }
             }
-            tokio::select! {
-                Some(reply) = replies.next() => match reply.unwrap_or(Reply::Gone) {
-                    Reply::Answered(answer) => return Ok(answer),
-                    Reply::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
-                    Reply::Dismissed | Reply::Gone => deadline = Instant::now() + self.threads.editor_wait,
-                },
-                changed = attendants.changed() => changed.or(Err(Refusal::Unattended))?,
-                () = tokio::time::sleep_until(deadline), if replies.is_empty() => return Err(Refusal::Unattended),
+            if let Some(notice) = notice.take_if(|_| replies.is_empty()) {
+                self.notify(notice).await;
             }
+            tokio::select! { Some(reply) = replies.next() => match reply.unwrap_or(Reply::Gone) {
+                                Reply::Answered(answer) => return Ok(answer),
+                                Reply::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
+                                Reply::Unattended if replies.is_empty() => return Err(Refusal::Unattended),
+            Reply::Dismissed | Reply::Unattended | Reply::Gone => deadline = Instant::now() + self.threads.editor_wait,
+                            },
+                            changed = attendants.changed() => changed.or(Err(Refusal::Unattended))?,
+                            () = tokio::time::sleep_until(deadline), if replies.is_empty() => return Err(Refusal::Unattended),
+                        }
         }
     }
 }

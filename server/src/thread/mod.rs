@@ -9,6 +9,7 @@ mod commands;
 mod fault;
 mod listener;
 mod log;
+mod notifier;
 mod registry;
 mod requests;
 mod run;
@@ -22,10 +23,11 @@ mod undo;
 
 pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
 pub use self::fault::Fault;
+pub use self::notifier::Notifier;
 pub use self::registry::Threads;
 pub use self::settings::Setting;
-pub use self::state::View;
-pub use self::turn::{Outcome, Stop};
+pub use self::state::{TurnState, View};
+pub use self::turn::{Outcome, Stop, Waiting};
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
 use super::state::State;
-use super::{Client, Fault, Message, Thread};
+use super::{Client, Fault, Message, Notifier, Thread};
 use crate::agent::{History, Place, Services, Spec, Stored};
 use crate::pool::{Pool, User};
 use crate::store::{Disk, Record, blocking};
@@ -26,6 +26,8 @@ pub struct Threads {
     pub closing: CancellationToken,
     pub(super) editor_wait: Duration,
     pub roots: Vec<PathBuf>,
+    /// `None` on stdio, where nothing outlives the editor.
+    pub(super) notifier: Option<Notifier>,
     open: Mutex<HashMap<String, Weak<Thread>>>,
 }
 
@@ -36,8 +38,8 @@ fn real_directory(path: &Path, disk: Disk) -> Result<PathBuf, Fault> {
 }
 
 impl Threads {
-    pub fn new(pool: Arc<Pool>, roots: Vec<PathBuf>, editor_wait: Duration) -> Arc<Self> {
-        Arc::new(Self { pool, closing: CancellationToken::new(), editor_wait, roots, open: Mutex::default() })
+    pub fn new(pool: Arc<Pool>, roots: Vec<PathBuf>, editor_wait: Duration, notifier: Option<Notifier>) -> Arc<Self> {
+        Arc::new(Self { pool, closing: CancellationToken::new(), editor_wait, roots, notifier, open: Mutex::default() })
     }
 
     /// Each directory by its real path.

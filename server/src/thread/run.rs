@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::actor::Change;
 use super::commands::OwnCommand;
 use super::listener::ThreadListener;
+use super::notifier::Notice;
 use super::state::{End, Start};
 use super::turn::{Phase, Steering, Work};
 use super::{Attachment, Fault, Message, Thread, View};
@@ -49,6 +50,11 @@ pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase, s
     let worked = std::panic::AssertUnwindSafe(run.work(work)).catch_unwind().await.unwrap_or(Err(Fault::Panicked));
     let background =
         thread.threads.pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
+    let is_unseen = !run.cancel.is_cancelled() && !thread.attendants.borrow().iter().any(|editor| editor.is_present());
+    if is_unseen {
+        let has_answered = worked.is_ok() && thread.view().await.is_ok_and(|view| view.has_answered);
+        thread.notify(if has_answered { Notice::Ended } else { Notice::Failed }).await;
+    }
     thread.send(Message::End(End { worked, has_background: !background.is_empty() }));
 }
 

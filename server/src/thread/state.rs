@@ -7,6 +7,7 @@ use std::sync::Arc;
 use omp_acp_policy::approval::{self, Always, Approval};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +15,7 @@ use super::audience::Audience;
 use super::log::Log;
 use super::settings::Settings;
 use super::turn::{Act, Job, Outcome, Phase, Questions, Steering, Turn, Work};
-use super::{Attachment, Fault};
+use super::{Attachment, Fault, Waiting};
 use crate::agent::{Activity, Answer, Catalog, Event, Finish, Prompt, RuntimeError, Signal, Snapshot};
 use crate::pool::{ClientId, RuntimeId};
 use crate::store::Record;
@@ -48,7 +49,27 @@ pub struct View {
     pub is_running: bool,
     /// The running turn's last answer is whole.
     pub has_answered: bool,
+    pub waiting: Option<Waiting>,
     pub clients: Vec<ClientId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TurnState {
+    Waiting,
+    Running,
+    #[default]
+    Idle,
+}
+
+impl View {
+    pub fn state(&self) -> TurnState {
+        match (&self.waiting, self.is_running) {
+            (Some(_), _) => TurnState::Waiting,
+            (None, true) => TurnState::Running,
+            (None, false) => TurnState::Idle,
+        }
+    }
 }
 
 /// A turn that has left the queue, for a task to run.
@@ -81,6 +102,11 @@ impl State {
             title: self.audience.title.clone(),
             settings: self.settings.clone(),
             is_running: self.turn().is_some(),
+            waiting: match &self.doing {
+                Doing::Turn(turn) => turn.questions.oldest().cloned(),
+                Doing::Background(questions) => questions.oldest().cloned(),
+                Doing::Idle => None,
+            },
             has_answered: self.turn().is_some_and(|turn| turn.finish == Finish::Done),
             clients: self.audience.attachments().map(|attachment| attachment.client.id).collect(),
         }
@@ -247,7 +273,7 @@ impl State {
 
     /// While a plan waits for approval, the run that would take it may be about to end.
     pub fn steer(&mut self, steering: Steering) {
-        let turn = self.turn().filter(|turn| turn.mode != Authority::Plan || turn.questions.is_empty());
+        let turn = self.turn().filter(|turn| turn.mode != Authority::Plan || turn.questions.oldest().is_none());
         turn.map(|turn| turn.steering.send(steering));
     }
 
@@ -358,13 +384,13 @@ impl State {
     }
 
     /// The question belongs to the running turn, and ends with it.
-    pub fn open_question(&mut self) -> CancellationToken {
+    pub fn open_question(&mut self, what: String) -> CancellationToken {
         match &mut self.doing {
-            Doing::Turn(turn) => turn.questions.open(),
-            Doing::Background(questions) => questions.open(),
+            Doing::Turn(turn) => turn.questions.open(what),
+            Doing::Background(questions) => questions.open(what),
             Doing::Idle => {
                 self.doing = Doing::Background(Questions::default());
-                self.open_question()
+                self.open_question(what)
             }
         }
     }
@@ -383,7 +409,7 @@ impl State {
         }
         // A subagent's call is in no stream.
         self.show(Event::ToolStarted(call.clone()));
-        Some((approval, self.open_question()))
+        Some((approval, self.open_question(call.title.clone())))
     }
 
     /// The last word on a call. The answer to a question that has been withdrawn counts for nothing.

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::permission::{Needs, Rule};
 use omp_acp_policy::refusal::Refusal;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -64,25 +66,31 @@ pub struct Act {
 
 /// The questions that are open. Dropping them withdraws them.
 #[derive(Default)]
-pub struct Questions(Vec<CancellationToken>);
+pub struct Questions(Vec<(CancellationToken, Waiting)>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Waiting {
+    pub what: String,
+    pub since: Timestamp,
+}
 
 impl Questions {
-    pub fn is_empty(&self) -> bool {
-        self.0.iter().all(CancellationToken::is_cancelled)
+    pub fn oldest(&self) -> Option<&Waiting> {
+        self.0.iter().find(|(question, _)| !question.is_cancelled()).map(|(_, waiting)| waiting)
     }
 
     /// The token fires when the question is withdrawn. Whoever asks fires it when it is done.
-    pub fn open(&mut self) -> CancellationToken {
-        self.0.retain(|question| !question.is_cancelled());
+    pub fn open(&mut self, what: String) -> CancellationToken {
+        self.0.retain(|(question, _)| !question.is_cancelled());
         let question = CancellationToken::new();
-        self.0.push(question.clone());
+        self.0.push((question.clone(), Waiting { what, since: Timestamp::now() }));
         question
     }
 }
 
 impl Drop for Questions {
     fn drop(&mut self) {
-        self.0.iter().for_each(CancellationToken::cancel);
+        self.0.iter().for_each(|(question, _)| question.cancel());
     }
 }
 

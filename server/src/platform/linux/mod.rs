@@ -2,6 +2,7 @@ mod landlock;
 mod peer;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{fs, io};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -52,4 +53,11 @@ pub fn processes(_: Disk) -> Vec<Process> {
         (fields[0] != "Z").then_some(Process { pid, parent: fields[1].parse().ok()?, resident_bytes })
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}
+
+pub fn notification(summary: &str, body: &str) -> Command {
+    let mut command = Command::new("notify-send");
+    // The body is markup, and `notify-send` also takes a backslash in it for an escape.
+    command.args(["--app-name=omp-acp", "--", summary, &crate::util::escape_markup(body).replace('\\', "\\\\")]);
+    command
 }
