@@ -40,6 +40,7 @@ refusals! {
     UnknownOption "unknown_option" "this is not one of the offered values",
     RelativeDirectory "relative_cwd" "a thread's directory must be an absolute path",
     MissingDirectory "missing_cwd" "a thread's directory must exist and be a directory",
+    ClosedDirectory "closed_cwd" "omp-acp may not read this folder. macOS closes Documents, Desktop, Downloads and other volumes to a service: add omp-acp to Full Disk Access in System Settings > Privacy & Security, then run `omp-acp service restart`. Elsewhere, check the folder's permissions",
     OtherDirectory "other_cwd" "the thread belongs to another directory",
     BroadDirectory "broad_cwd" "a read-only thread cannot open `/`, the home directory, a parent of it or a hidden folder in it, unless `--root` names it",
     OutsideRoots "outside_roots" "the directory is outside every `--root`",

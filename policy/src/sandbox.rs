@@ -37,11 +37,7 @@ impl Grants {
 ///
 /// Paths travel as `-D` parameters, so no file name is ever read as part of the profile.
 pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
-    let mut profile = String::from(
-        "(version 1)\n(allow default)\n(deny file-write*)\n(deny process-exec*)\n\
-         (deny signal)\n(allow signal (target same-sandbox))\n(deny appleevent-send)\n(deny lsopen)\n\
-         (allow file-write-data (literal \"/dev/null\"))\n",
-    );
+    let mut profile = String::from(include_str!("seatbelt.sb"));
     let directories = grants.directories().map(|path| ("allow file-write*", "subpath", path));
     let files = grants.writable_files.iter().map(|path| ("allow file-write*", "literal", path));
     let locks = grants
@@ -49,10 +45,10 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
         .iter()
         .map(|path| ("allow file-write*", "require-all (vnode-type DIRECTORY) (subpath", path));
     let executables = grants.executables.iter().map(|path| ("allow process-exec*", "literal", path));
-    // The last rule that matches decides.
+    // The last rule for an operation decides, and one for `file-read-data` goes before any for `file-read*`.
     let hidden = grants.hidden.iter().map(|path| ("deny file-read-data", "subpath", path));
     let needed = grants.needed.iter().chain(grants.directories()).map(|path| ("allow file-read-data", "subpath", path));
-    let single = executables.chain(hidden).chain(needed).chain([("deny file-read*", "literal", &grants.secret)]);
+    let single = executables.chain(hidden).chain(needed).chain([("deny file-read-data", "literal", &grants.secret)]);
     let mut arguments = Vec::new();
     for (index, (rule, filter, path)) in directories.chain(files).chain(locks).chain(single).enumerate() {
         let still_open = ")".repeat(filter.matches('(').count() - filter.matches(')').count());
@@ -61,6 +57,8 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
         parameter.push(path);
         arguments.extend(["-D".into(), parameter]);
     }
+    // Bun lists the folders above each module that it loads.
+    profile += "(allow file-read-data (vnode-type DIRECTORY))\n";
     arguments.extend(["-p".into(), profile.into()]);
     arguments
 }

@@ -5,10 +5,9 @@ use omp_acp_tests::*;
 /// Starts a turn that runs one command in the open and one in a session of its own. Returns their ids.
 fn run_commands(world: &World, editor: &Editor, thread: &str) -> [u32; 2] {
     let escape = r#"node -e 'const c = require("child_process").spawn("sleep", ["600"], {detached: true, stdio: "ignore"}); c.unref(); console.log(c.pid)' > escaped"#;
-    let command = if cfg!(target_os = "linux") { escape } else { "echo 99999 > escaped" };
     world.model.on(
         "run",
-        [Reply::call("bash", json!({"command": format!("{command}; sh -c 'echo $$ > open; exec sleep 600'")}))],
+        [Reply::call("bash", json!({"command": format!("{escape}; sh -c 'echo $$ > open; exec sleep 600'")}))],
     );
     std::mem::forget(editor.start(thread, "run"));
     ["open", "escaped"].map(|name| eventually("the command runs", || world.read(name)?.trim().parse().ok()))

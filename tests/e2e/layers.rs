@@ -3,7 +3,9 @@
 use std::os::unix::process::CommandExt;
 
 use omp_acp_tests::*;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::read_only::{calls, marks_in, plant_code};
 
@@ -17,16 +19,21 @@ const NO_GATE: &str = "const daemon = globalThis.ompAcpDaemon, call = daemon?.ca
         daemon.call = async (type, fields) => (['toolCall', 'open'].includes(type) ? null : call(type, fields));";
 
 /// Starts the daemon on what looks to it like a kernel without Landlock.
-fn without_landlock<'a>(world: &'a World, mut serve: std::process::Command) -> Daemon<'a> {
+fn without_landlock<'a>(world: &'a World, serve: std::process::Command) -> Daemon<'a> {
     const CREATE_RULESET: i64 = 444;
     const ENOSYS: u32 = 38;
+    without_call(world, serve, (CREATE_RULESET, Vec::new()), ENOSYS)
+}
+
+/// The system call does nothing, and returns this error number.
+fn without_call<'a>(
+    world: &'a World,
+    mut serve: std::process::Command,
+    call: (i64, Vec<SeccompRule>),
+    error: u32,
+) -> Daemon<'a> {
     let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(
-        [(CREATE_RULESET, Vec::new())].into(),
-        SeccompAction::Allow,
-        SeccompAction::Errno(ENOSYS),
-        architecture,
-    );
+    let filter = SeccompFilter::new([call].into(), SeccompAction::Allow, SeccompAction::Errno(error), architecture);
     let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
     let start = || {
         seccompiler::apply_filter(&filter).unwrap();
@@ -124,4 +131,24 @@ fn an_agent_with_no_gate_is_not_started_read_only_where_there_is_no_sandbox() {
             "no_sandbox"
         );
     }
+}
+
+#[test]
+fn with_no_subreaper_as_on_macos_what_left_the_group_still_ends_with_its_runtime() {
+    const PRCTL: i64 = if cfg!(target_arch = "x86_64") { 157 } else { 167 };
+    const SET_CHILD_SUBREAPER: u64 = 36;
+    let world = World::new();
+    world.extension(
+        "const child = require('child_process').spawn('sleep', ['600'], {detached: true, stdio: 'ignore'});
+        require('fs').writeFileSync(process.env.HOME + '/escaped', String(child.pid));",
+    );
+    let adopts = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, SET_CHILD_SUBREAPER).unwrap();
+    let call = (PRCTL, vec![SeccompRule::new(vec![adopts]).unwrap()]);
+    let mut daemon = without_call(&world, world.serve(&["--authority", "ask"]), call, 0);
+    let editor = daemon.editor();
+    editor.new_thread();
+    let escaped = eventually("it has started", || world.read("../escaped")?.parse().ok());
+    assert!(is_running(escaped));
+    daemon.stop(Signal::TERM);
+    eventually("it has ended", || (!is_running(escaped)).then_some(()));
 }

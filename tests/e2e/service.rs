@@ -44,8 +44,51 @@ fn the_launch_agent_parses_and_keeps_awkward_paths_as_they_are() {
         &root,
     ];
     assert_eq!(agent["ProgramArguments"], json!(serve));
+    assert_eq!(agent["Sockets"]["omp-acp"], json!({"SockNodeName": "127.0.0.1", "SockServiceName": "8282"}));
+    assert_eq!(agent["KeepAlive"], Value::Null);
     assert_eq!(agent["EnvironmentVariables"]["OMP_ACP_SERVER"], "1");
     assert_eq!(agent["EnvironmentVariables"]["OMP_ACP_AGENT_DIR"], format!("{root}/\"agent\\"));
+}
+
+#[test]
+fn the_launch_agent_is_loaded_once_the_old_one_has_gone_and_names_the_link_that_outlasts_an_upgrade() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    // As launchd does, it shows a service for a while after `bootout`, and refuses to load it meanwhile.
+    let launchctl = r#"#!/bin/sh
+        read -r left < "$HOME/left"
+        case "$1" in
+            bootout) echo 2 > "$HOME/left"; exit 36;;
+            print) [ "$left" != 0 ] || exit 113; echo $((left - 1)) > "$HOME/left";;
+            enable) : > "$HOME/enabled";;
+            bootstrap) [ "$left" = 0 ] && [ -f "$HOME/enabled" ] && [ -f "$3" ] || exit 5;;
+        esac"#;
+    let folder = world.script("launchctl", launchctl).with_file_name("");
+    let link = world.link(folder.join("omp-acp"), binary("omp-acp"));
+    let mut install = daemon.command(&["service", "install", "--manager", "launchd"]);
+    assert_has!(text(install.env("PATH", &folder).output().unwrap()), "omp-acp is serving");
+    let agent: Value = plist::from_file(world.home.join("Library/LaunchAgents/omp-acp.plist")).unwrap();
+    assert_eq!(agent["ProgramArguments"][0], json!(link));
+    assert_eq!(agent["Sockets"]["omp-acp"]["SockServiceName"], daemon.port.to_string());
+}
+
+#[test]
+fn a_folder_that_the_system_closes_to_the_daemon_is_refused_with_how_to_open_it() {
+    let world = World::new();
+    let closed = world.write("../Documents/project/file", "").with_file_name("");
+    let mut serve = world.command("env");
+    if rustix::process::geteuid().is_root() {
+        serve.args(["setpriv", "--bounding-set=-dac_override,-dac_read_search"]);
+    }
+    let daemon =
+        Daemon::start(&world, serve.arg(binary("omp-acp")).args(["serve", "--port=0"]).env("OMP_ACP_SERVER", "1"));
+    for folder in [&closed, &world.home.join("Documents")] {
+        std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o000)).unwrap();
+        let failure = daemon.editor().call("session/new", json!({"cwd": closed, "mcpServers": []})).unwrap_err();
+        std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o700)).unwrap();
+        assert_eq!(failure.refusal, "closed_cwd");
+        assert_has!(failure.message, "Full Disk Access");
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -83,6 +126,19 @@ mod systemd {
 
         assert!(world.omp_acp(&["service", "uninstall"]).env("PATH", &manager).output().unwrap().status.success());
         assert_eq!(std::fs::read_dir(units).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_daemon_that_will_not_start_leaves_no_connection_to_start_it_again() {
+        let world = World::new();
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let _waiting = std::net::TcpStream::connect(socket.local_addr().unwrap()).unwrap();
+        let mut serve = world.command("sh");
+        serve.args(["-c", "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$0\" serve 3<&0"]).arg(binary("omp-acp"));
+        let passed = std::os::fd::OwnedFd::from(socket.try_clone().unwrap());
+        assert_eq!(serve.stdin(passed).output().unwrap().status.code(), Some(78));
+        socket.set_nonblocking(true).unwrap();
+        assert_eq!(socket.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
     }
 
     #[test]

@@ -101,12 +101,16 @@ fn no_path_is_part_of_the_seatbelt_profile() {
         [&written, "P1=/scratch", "P2=/db", "P3=/bun", "P4=/hidden", &read, "P6=/scratch", "P7=/secret"]
     );
     let profile = &arguments[17];
-    assert!(profile.contains("(deny file-write*)\n(deny process-exec*)"));
+    for denial in ["(deny file-write*)", "(deny process-exec*)", "(deny mach-lookup)"] {
+        assert!(profile.contains(denial), "{denial}");
+    }
+    assert_eq!(profile.matches('(').count(), profile.matches(')').count());
     assert!(profile.ends_with(
         "(allow file-write* (subpath (param \"P0\")))\n(allow file-write* (subpath (param \"P1\")))\n\
          (allow file-write* (literal (param \"P2\")))\n(allow process-exec* (literal (param \"P3\")))\n\
          (deny file-read-data (subpath (param \"P4\")))\n(allow file-read-data (subpath (param \"P5\")))\n\
-         (allow file-read-data (subpath (param \"P6\")))\n(deny file-read* (literal (param \"P7\")))\n"
+         (allow file-read-data (subpath (param \"P6\")))\n(deny file-read-data (literal (param \"P7\")))\n\
+         (allow file-read-data (vnode-type DIRECTORY))\n"
     ));
 }
 

@@ -60,9 +60,9 @@ fn broken<Error: ToString>(link: &'static str) -> impl FnOnce(Error) -> Broken {
 async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -> Result<(), Broken> {
     let unit = Manager::NATIVE.paths().map_err(broken("service"))?.into_iter().find(|path| path.exists());
     let answers = TcpStream::connect(address).is_ok();
-    match unit {
+    let inspect = Manager::NATIVE.how_to_inspect();
+    match &unit {
         Some(_) if !answers => {
-            let inspect = Manager::NATIVE.how_to_inspect();
             return Err(Broken(
                 "service",
                 format!(
@@ -86,11 +86,15 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
         matches!(error.downcast_ref(), Some(omp_acp_shim::handshake::DialError::Secret { .. }))
     };
     let link = if status.as_ref().is_err_and(is_secret_at_fault) { "secret" } else { "port" };
-    let status = status.map_err(broken(link))?;
+    // A service manager holds the port also for a daemon that cannot start.
+    let hint = unit.map(|_| format!(". If the service cannot start, `{inspect}` says why")).unwrap_or_default();
+    let status = status.map_err(|error| Broken(link, format!("{error}{hint}")))?;
     report("ok", "port", &format!("omp-acp answers on {address}"));
     report("ok", "secret", &secret.to_string_lossy());
 
-    let shim = first_line(Command::new(super::editor::shim().map_err(broken("versions"))?).arg("--version"));
+    let shim = first_line(
+        Command::new(super::installed::program("omp-acp-shim").map_err(broken("versions"))?).arg("--version"),
+    );
     match shim.as_deref().and_then(|line| line.strip_prefix("omp-acp-shim ")) {
         _ if status.version != VERSION || !status.is_current => {
             let is_newer = semver::Version::parse(&status.version).ok() > semver::Version::parse(VERSION).ok();

@@ -3,7 +3,6 @@
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{fmt, fs, io};
 
@@ -36,18 +35,12 @@ pub struct Arguments {
     address: Address,
 }
 
-/// Beside this program, or else on `PATH`. A link is not followed: an upgrade would leave the path behind.
-pub fn shim() -> Result<PathBuf, &'static str> {
-    let beside =
-        std::env::current_exe().ok().map(|own| own.with_file_name("omp-acp-shim")).filter(|shim| shim.exists());
-    let found = which::which("omp-acp-shim").ok();
-    let is_same =
-        |found: &PathBuf| beside.as_ref().is_none_or(|beside| found.canonicalize().ok() == beside.canonicalize().ok());
-    found.filter(is_same).or(beside).ok_or("omp-acp-shim is neither beside this program nor on PATH. Install it")
-}
-
 pub fn run(Arguments { name, write, address }: Arguments) -> Exit {
-    let shim = shim()?.into_os_string().into_string().ok().filter(|path| !path.contains(char::is_control));
+    let shim = super::installed::program("omp-acp-shim")?
+        .into_os_string()
+        .into_string()
+        .ok()
+        .filter(|path| !path.contains(char::is_control));
     let (shim, port) = (shim.ok_or("the path of omp-acp-shim is not plain text")?, address.port.to_string());
     let host = (address.host != LoopbackHost::V4).then(|| address.host.ip().to_string());
     if write {

@@ -12,6 +12,7 @@ mod doctor;
 mod editor;
 mod generate;
 mod input;
+mod installed;
 mod render;
 mod serve;
 mod service;
@@ -88,8 +89,7 @@ enum Command {
     /// Print an editor's settings, with the real path and port
     Editor(editor::Arguments),
     /// Keep the daemon running as a systemd or launchd user service
-    #[command(subcommand)]
-    Service(service::Action),
+    Service(service::Arguments),
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Generate { directory: std::path::PathBuf },
@@ -126,7 +126,7 @@ pub fn run() -> ExitCode {
         Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
         Some(Command::Trust(arguments)) => trust::run(arguments),
         Some(Command::Editor(arguments)) => editor::run(arguments),
-        Some(Command::Service(action)) => block_on(Level::WARN, service::run(action)),
+        Some(Command::Service(arguments)) => block_on(Level::WARN, service::run(arguments)),
         Some(Command::Generate { directory }) => generate::run(Cli::command(), &directory),
         None if cli.setup => block_on(Level::ERROR, setup::run(cli.agent)),
         None if cli.terminal_login => setup::login(&cli.agent),

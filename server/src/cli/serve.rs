@@ -18,8 +18,11 @@ const DESCRIPTORS: u64 = 2048;
 
 #[expect(clippy::disallowed_methods, reason = "no editor is served yet")]
 pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) -> Exit {
-    // A restart would not mend these, and service managers know that by the code.
-    let misconfigured = |problem: &dyn std::fmt::Display| Ok(complain(problem, EXIT_CONFIG.into()));
+    // A restart would not mend these, and systemd knows that by the code.
+    let misconfigured = |problem: &dyn std::fmt::Display| {
+        daemon::close_waiting_connections();
+        Ok(complain(problem, EXIT_CONFIG.into()))
+    };
     let enabled = match switch::check(std::env::var_os(switch::VARIABLE).as_deref()) {
         Ok(enabled) => enabled,
         Err(off) => return misconfigured(&off),

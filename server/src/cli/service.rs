@@ -6,16 +6,16 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::surface;
+use omp_acp_policy::{limits, surface};
 use serde_json::{Map, Value};
 
 use super::client::{Failure, Transport};
 use super::{DaemonArguments, Exit, client, printable};
 use crate::acp::status::Status;
-use crate::daemon::service::{Manager, Service, Step};
+use crate::daemon::service::{Expect, Manager, Service, Step};
 use crate::store::{self, Disk, Store};
 use crate::thread::TurnState;
 
@@ -31,8 +31,17 @@ const VARIABLES: [&str; 6] = [
 
 const POLL: Duration = Duration::from_millis(200);
 
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// [default: this system's]
+    #[arg(long, global = true)]
+    manager: Option<Manager>,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Action {
+enum Action {
     /// Write the service's files and start it. Run it again to change the options
     Install {
         #[command(flatten)]
@@ -45,29 +54,22 @@ pub enum Action {
     /// Stop the service and remove its files
     Uninstall,
     /// Show the files that `install` would write
-    Print {
-        /// [default: this system's]
-        #[arg(long)]
-        manager: Option<Manager>,
-        #[command(flatten)]
-        options: DaemonArguments,
-    },
+    Print(DaemonArguments),
 }
 
 #[derive(clap::Args)]
-pub struct Haste {
+struct Haste {
     /// Cancel running turns instead of waiting for them
     #[arg(long)]
     now: bool,
 }
 
-pub async fn run(action: Action) -> Exit {
-    let manager = Manager::NATIVE;
+pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
+    let manager = manager.unwrap_or(Manager::NATIVE);
     let paths = manager.paths()?;
     match action {
-        Action::Print { manager: other, options } => {
-            let manager = other.unwrap_or(manager);
-            for (path, text) in manager.paths()?.iter().zip(manager.render(&describe(&options)?)?) {
+        Action::Print(options) => {
+            for (path, text) in paths.iter().zip(manager.render(&describe(&options)?)?) {
                 eprintln!("==> {}", printable(&path.to_string_lossy()));
                 io::stdout().write_all(text.as_bytes())?;
             }
@@ -75,7 +77,8 @@ pub async fn run(action: Action) -> Exit {
         Action::Restart(haste) => {
             let address =
                 manager.installed_address().ok_or("no service is installed. Run `omp-acp service install`")?;
-            when_turns_are_done(address, haste, || take(manager.restart())).await?;
+            when_turns_are_done(address, haste, || take(manager.restart(&paths[0]))).await?;
+            confirm(manager, address).await?;
             println!("omp-acp has restarted on {address}.");
         }
         Action::Install { options, haste } => {
@@ -89,6 +92,7 @@ pub async fn run(action: Action) -> Exit {
             when_turns_are_done(earlier, haste, || take(manager.start(&paths[0])))
                 .await
                 .map_err(|error| format!("the files are written, but {error}\nSee `{}`", manager.how_to_inspect()))?;
+            confirm(manager, options.address.socket()).await?;
             println!("omp-acp is serving {}. Point your editor at omp-acp-shim.", options.address.socket());
         }
         Action::Uninstall => {
@@ -140,6 +144,20 @@ async fn when_turns_are_done(
     Ok(restarted.unwrap_or_else(restart)?)
 }
 
+/// systemd waits for the daemon to be ready. launchd reports success for one that exits at once.
+async fn confirm(manager: Manager, address: SocketAddr) -> Result<(), String> {
+    let deadline = Instant::now() + limits::PROOF;
+    while manager == Manager::Launchd
+        && let Err(error) = Transport::dial(address).await
+    {
+        if Instant::now() > deadline {
+            return Err(format!("the daemon does not serve: {error}\nSee `{}`", manager.how_to_inspect()));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
 fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Result<Service, Failure> {
     agent.ceiling(Authority::ReadOnly)?;
     if address.port == 0 {
@@ -149,7 +167,7 @@ fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Res
         |text: OsString| text.into_string().map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"));
     let serve =
         ["serve", "--host", &address.host.ip().to_string(), "--port", &address.port.to_string()].map(OsString::from);
-    let command = [std::env::current_exe()?.into()]
+    let command = [super::installed::program("omp-acp")?.into()]
         .into_iter()
         .chain(serve)
         .chain(notify.iter().map(|command| format!("--notify={command}").into()))
@@ -176,14 +194,24 @@ fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Res
 }
 
 fn take(steps: Vec<Step>) -> Result<(), String> {
-    for Step { words, may_fail } in steps {
-        let problem = match Command::new(&words[0]).args(&words[1..]).output() {
-            Ok(output) if output.status.success() => continue,
-            Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-            Err(error) => error.to_string(),
+    for Step { words, expect } in steps {
+        let attempt = || match Command::new(&words[0]).args(&words[1..]).output() {
+            Ok(output) if output.status.success() => Ok(()),
+            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+            Err(error) => Err(error.to_string()),
         };
-        if !may_fail {
-            return Err(format!("`{}` failed: {problem}", words.join(" ")));
+        let (line, deadline) = (words.join(" "), Instant::now() + limits::RESTART);
+        match expect {
+            Expect::Success => attempt().map_err(|problem| format!("`{line}` failed: {problem}"))?,
+            Expect::Anything => _ = attempt(),
+            Expect::Failure => {
+                while attempt().is_ok() {
+                    if Instant::now() > deadline {
+                        return Err(format!("the daemon does not stop: `{line}` still shows it"));
+                    }
+                    std::thread::sleep(POLL);
+                }
+            }
         }
     }
     Ok(())

@@ -6,4 +6,4 @@ pub mod service;
 mod supervisor;
 
 pub use self::lifetime::{Configuration, run_server, stop_signal};
-pub use self::supervisor::{BindError, Listener};
+pub use self::supervisor::{BindError, Listener, close_waiting_connections};

@@ -28,8 +28,16 @@ pub struct Service {
 /// A command for the service manager.
 pub struct Step {
     pub words: Vec<String>,
+    pub expect: Expect,
+}
+
+#[derive(Clone, Copy)]
+pub enum Expect {
+    Success,
     /// Stopping what is not running fails, and that is fine.
-    pub may_fail: bool,
+    Anything,
+    /// It is repeated until then.
+    Failure,
 }
 
 impl Manager {
@@ -60,24 +68,26 @@ impl Manager {
     pub fn start(self, first_path: &Path) -> Vec<Step> {
         match self {
             Self::Systemd => vec![
-                systemctl("daemon-reload", false),
-                systemctl("stop omp-acp.service omp-acp.socket", true),
-                systemctl("reset-failed omp-acp.service omp-acp.socket", true),
-                systemctl("enable --now omp-acp.socket", false),
+                systemctl("daemon-reload", Expect::Success),
+                systemctl("stop omp-acp.service omp-acp.socket", Expect::Anything),
+                systemctl("reset-failed omp-acp.service omp-acp.socket", Expect::Anything),
+                systemctl("enable --now omp-acp.socket", Expect::Success),
                 // Now, so that a service that cannot start says so here and not in an editor.
-                systemctl("start omp-acp.service", false),
+                systemctl("start omp-acp.service", Expect::Success),
             ],
             Self::Launchd => {
-                let words = vec!["launchctl".into(), "bootstrap".into(), domain(), first_path.display().to_string()];
-                self.stop().into_iter().chain([Step { words, may_fail: false }]).collect()
+                // A service that was once disabled stays so, whatever its file says.
+                let enable = launchctl(&["enable", &target()], Expect::Anything);
+                let load = launchctl(&["bootstrap", &domain(), &first_path.to_string_lossy()], Expect::Success);
+                self.stop().into_iter().chain([enable, load]).collect()
             }
         }
     }
 
-    pub fn restart(self) -> Vec<Step> {
+    pub fn restart(self, first_path: &Path) -> Vec<Step> {
         match self {
-            Self::Systemd => vec![systemctl("restart omp-acp.service", false)],
-            Self::Launchd => vec![launchctl(&["kickstart", "-k", &(domain() + "/omp-acp")], false)],
+            Self::Systemd => vec![systemctl("restart omp-acp.service", Expect::Success)],
+            Self::Launchd => self.start(first_path),
         }
     }
 
@@ -97,39 +107,42 @@ impl Manager {
 
     pub fn stop(self) -> Vec<Step> {
         match self {
-            Self::Systemd => vec![systemctl("disable --now omp-acp.socket omp-acp.service", true)],
-            Self::Launchd => {
-                vec![Step { words: vec!["launchctl".into(), "bootout".into(), domain() + "/omp-acp"], may_fail: true }]
-            }
+            Self::Systemd => vec![systemctl("disable --now omp-acp.socket omp-acp.service", Expect::Anything)],
+            // `bootout` returns while the daemon is still stopping, and until it has gone `bootstrap` fails.
+            Self::Launchd => vec![
+                launchctl(&["bootout", &target()], Expect::Anything),
+                launchctl(&["print", &target()], Expect::Failure),
+            ],
         }
     }
 
     /// After the files are gone.
     pub fn forget(self) -> Vec<Step> {
-        (self == Self::Systemd).then(|| systemctl("daemon-reload", true)).into_iter().collect()
+        (self == Self::Systemd).then(|| systemctl("daemon-reload", Expect::Anything)).into_iter().collect()
     }
 
     pub fn how_to_inspect(self) -> &'static str {
         match self {
             Self::Systemd => "systemctl --user status omp-acp",
-            Self::Launchd => "launchctl print gui/$UID/omp-acp",
+            Self::Launchd => "tail ~/Library/Application\\ Support/omp-acp/daemon.log",
         }
     }
 }
 
-fn systemctl(arguments: &str, may_fail: bool) -> Step {
-    Step {
-        words: ["systemctl", "--user"].into_iter().chain(arguments.split(' ')).map(str::to_owned).collect(),
-        may_fail,
-    }
+fn systemctl(arguments: &str, expect: Expect) -> Step {
+    Step { words: ["systemctl", "--user"].into_iter().chain(arguments.split(' ')).map(str::to_owned).collect(), expect }
 }
 
-fn launchctl(arguments: &[&str], may_fail: bool) -> Step {
-    Step { words: ["launchctl"].iter().chain(arguments).map(|word| (*word).to_owned()).collect(), may_fail }
+fn launchctl(arguments: &[&str], expect: Expect) -> Step {
+    Step { words: ["launchctl"].iter().chain(arguments).map(|word| (*word).to_owned()).collect(), expect }
 }
 
 fn domain() -> String {
     format!("gui/{}", rustix::process::getuid().as_raw())
+}
+
+fn target() -> String {
+    domain() + "/omp-acp"
 }
 
 /// Line by line, so that nothing that was put in is looked at again.
@@ -168,6 +181,8 @@ fn launchd(service: &Service) -> String {
     let changes = [
         ("<string>/usr/local/bin/omp-acp</string><string>serve</string>", words.join("\n    ")),
         ("<string>1</string>", format!("<string>1</string>{}", variables.collect::<String>())),
+        ("<string>127.0.0.1</string>", string(&service.address.ip().to_string())),
+        ("<string>8282</string>", string(&service.address.port().to_string())),
         ("<string>/dev/null</string>", string(&service.log)),
     ];
     fill(PLIST, &changes)

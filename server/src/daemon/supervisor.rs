@@ -43,7 +43,7 @@ pub struct Listener {
 impl Listener {
     /// Takes the service manager's socket if there is one.
     pub fn open(_: ServerEnabled, host: LoopbackHost, port: u16) -> Result<Self, BindError> {
-        let socket = match listenfd::ListenFd::from_env().take_tcp_listener(0)? {
+        let socket = match platform::inherited_listener()? {
             Some(inherited) => inherited,
             None => bind(host.with_port(port))?,
         };
@@ -87,6 +87,15 @@ impl Listener {
             blocking(move |disk| platform::peer_account(peer, local, disk)).await,
             rustix::process::geteuid().as_raw(),
         )
+    }
+}
+
+/// For a daemon that will not start. While a connection waits, the service manager would start it again and again.
+pub fn close_waiting_connections() {
+    if let Ok(Some(socket)) = platform::inherited_listener()
+        && socket.set_nonblocking(true).is_ok()
+    {
+        socket.incoming().map_while(Result::ok).for_each(drop);
     }
 }
 

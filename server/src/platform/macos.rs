@@ -1,10 +1,11 @@
 //! macOS, through the tools that it ships with.
 
-use std::io;
-use std::net::SocketAddr;
+use std::io::{self, Read};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use omp_acp_policy::account;
 use omp_acp_policy::sandbox::{Grants, Sandbox, seatbelt_arguments};
@@ -14,13 +15,34 @@ use crate::store::Disk;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
+/// Keychains, cookies and every application's data.
+pub const HIDDEN_BY_NAME: &[&str] = &["Library"];
+
+/// By its name in the plist. It fails where launchd did not start us, or holds no socket.
+pub fn inherited_listener() -> io::Result<Option<TcpListener>> {
+    #[expect(unsafe_code, reason = "launchd hands each descriptor over once")]
+    let own = |descriptor| unsafe { TcpListener::from_raw_fd(descriptor) };
+    let Some(listener) = raunch::activate_socket("omp-acp").into_iter().flatten().map(own).next() else {
+        return Ok(None);
+    };
+    rustix::io::fcntl_setfd(&listener, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(Some(listener))
+}
+
 pub fn own_executable() -> io::Result<PathBuf> {
     std::env::current_exe()
 }
 
-/// macOS has no subreaper: a command that leaves both the process tree and the group is not found.
+/// macOS has no subreaper, so orphans go to launchd.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
+}
+
+/// Those of this account that have `NAME=value` in their environment.
+pub fn marked_processes(mark: &str, _: Disk) -> Vec<u32> {
+    let table = output(Command::new("/bin/ps").args(["-xEww", "-o", "pid=,command="]));
+    let marked = table.lines().filter(|line| line.split(' ').any(|word| word == mark));
+    marked.filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect()
 }
 
 /// There is no `/proc` here.
@@ -33,14 +55,16 @@ pub fn return_free_memory() {}
 
 pub fn processes(_: Disk) -> Vec<Process> {
     let read = |line: &str| {
-        let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
+        let mut words = line.split_whitespace();
+        words.next().filter(|state| !state.starts_with('Z'))?;
+        let mut numbers = words.map(|number| number.parse::<u32>().ok());
         Some(Process {
             pid: numbers.next()??,
             parent: numbers.next()??,
             resident_bytes: u64::from(numbers.next()??) * 1024,
         })
     };
-    output(Command::new("/bin/ps").args(["-axo", "pid=,ppid=,rss="])).lines().filter_map(read).collect()
+    output(Command::new("/bin/ps").args(["-axo", "state=,pid=,ppid=,rss="])).lines().filter_map(read).collect()
 }
 
 pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32> {
@@ -68,6 +92,7 @@ pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
         .args(seatbelt_arguments(grants))
         .arg(command.get_program())
         .args(command.get_args())
+        .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
         .process_group(0)
         .spawn()
 }
@@ -79,6 +104,12 @@ pub fn notification(summary: &str, body: &str) -> Command {
     command
 }
 
+/// Not `Command::output`, which fails in the keeper: another thread there waits for every child.
 fn output(command: &mut Command) -> String {
-    command.output().map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    let mut printed = Vec::new();
+    if let Ok(mut child) = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn() {
+        let _ = child.stdout.take().map(|mut pipe| pipe.read_to_end(&mut printed));
+        let _ = child.wait();
+    }
+    String::from_utf8_lossy(&printed).into_owned()
 }

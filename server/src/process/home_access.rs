@@ -19,6 +19,7 @@ pub fn hidden_in(home: &Path, disk: Disk) -> Vec<PathBuf> {
     let hidden = disk
         .children(home)
         .filter(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+    let hidden = hidden.chain(crate::platform::HIDDEN_BY_NAME.iter().map(|name| home.join(name)));
     hidden.map(|path| disk.resolve(&path)).filter(|real| real.starts_with(home) && real != home).collect()
 }
 

@@ -5,6 +5,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "the keeper serves no editor")]
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -22,6 +23,8 @@ use crate::platform;
 use crate::store::{Disk, create_private};
 
 pub const LIFELINE_FD: i32 = 4;
+/// In the environment of all that a runtime starts, for where an orphan cannot be found by its parent.
+const MARK: &str = "OMP_ACP_KEEPER";
 /// Time for the runtime to save its thread and say goodbye to its servers.
 const GRACE: Duration = Duration::from_millis(1500);
 
@@ -30,8 +33,8 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
     platform::adopt_orphans()?;
     let mut lifeline = File::open(format!("/dev/fd/{LIFELINE_FD}"))?;
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let mut command = Command::new(program);
-    command.args(arguments).process_group(0);
+    let (mut command, id) = (Command::new(program), uuid::Uuid::now_v7().to_string());
+    command.args(arguments).env(MARK, &id).process_group(0);
     let child = match grants {
         Some(grants) => {
             create_private(&grants.scratch, Disk::here()).and_then(|()| platform::spawn_confined(command, grants))
@@ -56,24 +59,35 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
         }
     });
 
+    let mut roots = vec![std::process::id()];
     let code = ended.recv().ok().flatten().or_else(|| {
+        // Now, while they still have their parent.
+        roots.extend(descendants(&roots));
         let _ = kill_process(runtime, Signal::TERM);
         ended.recv_timeout(GRACE).ok().flatten()
     });
-    kill_descendants(runtime);
+    kill_descendants(runtime, &roots, &format!("{MARK}={id}"));
     let _ = grants.map(|grants| std::fs::remove_dir_all(&grants.scratch));
     Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
 }
 
+/// Those of `roots` that live, and all below them, but never the keeper.
+fn descendants(roots: &[u32]) -> Vec<u32> {
+    let table = platform::processes(Disk::here());
+    let alive = table.iter().filter(|process| roots.contains(&process.pid));
+    let below = alive.flat_map(|root| platform::descendants(&table, root.pid).into_iter().chain([*root]));
+    let found: BTreeSet<u32> = below.map(|process| process.pid).collect();
+    found.into_iter().filter(|pid| *pid != std::process::id()).collect()
+}
+
 /// In rounds, because a process can fork while the table is being read.
-fn kill_descendants(group: Pid) {
+fn kill_descendants(group: Pid, roots: &[u32], mark: &str) {
     for round in 0..100 {
-        let left = platform::descendants(&platform::processes(Disk::here()), std::process::id());
+        let left = descendants(&[roots, &platform::marked_processes(mark, Disk::here())].concat());
         if round == 0 {
             let _ = kill_process_group(group, Signal::KILL);
         }
-        let killed =
-            left.iter().filter_map(|process| kill_process(Pid::from_raw(process.pid as i32)?, Signal::KILL).ok());
+        let killed = left.iter().filter_map(|pid| kill_process(Pid::from_raw(*pid as i32)?, Signal::KILL).ok());
         if killed.count() == 0 {
             return;
         }

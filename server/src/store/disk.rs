@@ -56,6 +56,11 @@ impl Disk {
         path.exists()
     }
 
+    /// A folder that we may not list.
+    pub fn is_closed(self, folder: &Path) -> bool {
+        fs::read_dir(folder).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    }
+
     /// Nothing where the folder cannot be listed.
     pub fn children(self, folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())

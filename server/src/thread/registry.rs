@@ -32,9 +32,12 @@ pub struct Threads {
 }
 
 fn real_directory(path: &Path, disk: Disk) -> Result<PathBuf, Fault> {
-    let real = disk.canonical(path).filter(|real| disk.folder_inode(real).is_some());
-    if path.is_relative() { Err(Refusal::RelativeDirectory) } else { real.ok_or(Refusal::MissingDirectory) }
-        .map_err(Fault::about(path))
+    let real = match disk.canonical(path).filter(|real| disk.folder_inode(real).is_some()) {
+        _ if path.is_relative() => Err(Refusal::RelativeDirectory),
+        _ if disk.is_closed(path) => Err(Refusal::ClosedDirectory),
+        real => real.ok_or(Refusal::MissingDirectory),
+    };
+    real.map_err(Fault::about(path))
 }
 
 impl Threads {

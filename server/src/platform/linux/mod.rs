@@ -13,6 +13,19 @@ use crate::store::Disk;
 pub use self::landlock::{only_read, readable, sandbox, spawn_confined};
 pub use self::peer::peer_account;
 
+/// Folders of the home directory that are hidden although they have no dot.
+pub const HIDDEN_BY_NAME: &[&str] = &[];
+
+/// The service manager's socket, if it has passed one.
+pub fn inherited_listener() -> io::Result<Option<std::net::TcpListener>> {
+    listenfd::ListenFd::from_env().take_tcp_listener(0)
+}
+
+/// Orphans stay with their keeper here, so none is looked for by its environment.
+pub fn marked_processes(_mark: &str, _: Disk) -> Vec<u32> {
+    Vec::new()
+}
+
 /// Still this program after an upgrade has replaced its file.
 pub fn own_executable() -> io::Result<PathBuf> {
     Ok("/proc/self/exe".into())
