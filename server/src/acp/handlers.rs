@@ -222,10 +222,10 @@ impl Request {
             self.position.as_ref().map(|position| position.cancel.clone()).unwrap_or_default(),
         );
         tokio::select! {
-        biased;
-        () = server.no_restart_is_coming() => {}
-        () = cancel.cancelled() => {}
-        () = self.withdrawn() => cancel.cancel(),
+            biased;
+            () = server.no_restart_is_coming() => {}
+            () = cancel.cancelled() => {}
+            () = self.withdrawn() => cancel.cancel(),
         }
         if server.is_handing_over() { Err(RuntimeError::Refused(Refusal::Restarting).into()) } else { Ok(()) }
     }

@@ -180,15 +180,18 @@ impl Thread {
             if let Some(notice) = notice.take_if(|_| replies.is_empty()) {
                 self.notify(notice).await;
             }
-            tokio::select! { Some(reply) = replies.next() => match reply.unwrap_or(Reply::Gone) {
-                                Reply::Answered(answer) => return Ok(answer),
-                                Reply::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
-                                Reply::Unattended if replies.is_empty() => return Err(Refusal::Unattended),
-            Reply::Dismissed | Reply::Unattended | Reply::Gone => deadline = Instant::now() + self.threads.editor_wait,
-                            },
-                            changed = attendants.changed() => changed.or(Err(Refusal::Unattended))?,
-                            () = tokio::time::sleep_until(deadline), if replies.is_empty() => return Err(Refusal::Unattended),
-                        }
+            tokio::select! {
+                Some(reply) = replies.next() => match reply.unwrap_or(Reply::Gone) {
+                    Reply::Answered(answer) => return Ok(answer),
+                    Reply::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
+                    Reply::Unattended if replies.is_empty() => return Err(Refusal::Unattended),
+                    Reply::Dismissed | Reply::Unattended | Reply::Gone => {
+                        deadline = Instant::now() + self.threads.editor_wait;
+                    }
+                },
+                changed = attendants.changed() => changed.or(Err(Refusal::Unattended))?,
+                () = tokio::time::sleep_until(deadline), if replies.is_empty() => return Err(Refusal::Unattended),
+            }
         }
     }
 }

@@ -247,17 +247,17 @@ impl Run {
         let (mut phase, mut pause) = (self.phase.clone(), SETTLE);
         loop {
             let had_ended = tokio::select! {
-                            () = phase.wait_for(|phase| matches!(phase, Phase::Ended | Phase::Paused)).map(drop) => true,
-                            () = tokio::time::sleep(WATCH) => false,
-            Some(Steering { author, prompt, taken }) = async { self.steering.lock().await.recv().await } => {
-            if runtime.driver().await?.steer(&prompt).await.unwrap_or(false) {
+                () = phase.wait_for(|phase| matches!(phase, Phase::Ended | Phase::Paused)).map(drop) => true,
+                () = tokio::time::sleep(WATCH) => false,
+                Some(Steering { author, prompt, taken }) = async { self.steering.lock().await.recv().await } => {
+                    if runtime.driver().await?.steer(&prompt).await.unwrap_or(false) {
                         self.thread.send(Message::Steered(prompt, author));
                         let _ = taken.send(());
                     }
                     continue;
                 }
-                            cause = runtime.context.exited() => return Err(cause.into()),
-                        };
+                cause = runtime.context.exited() => return Err(cause.into()),
+            };
             let before = *phase.borrow();
             if before == Phase::Sent && !had_ended {
                 continue;
