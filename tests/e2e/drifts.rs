@@ -54,6 +54,19 @@ fn one_whose_exit_would_hide_turns_is_refused() {
 }
 
 #[test]
+fn one_that_leaves_the_users_servers_in_the_empty_directory_is_refused() {
+    assert_refused("kept-folder", "ask", "MCP servers work in the project");
+}
+
+#[test]
+fn one_that_reports_jobs_by_another_road_is_refused() {
+    let world = World::fresh();
+    let daemon = daemon(&world, &world.drifted_omp("renamed-receipt"), "ask");
+    let refusal = daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+    assert_has!(refusal.message, "its guard did not report in");
+}
+
+#[test]
 fn one_that_gets_its_keys_by_another_road_works_and_they_stay_hidden() {
     let world = World::fresh();
     world.edit_models(KEY, "\"!echo printed-key-0001\"");

@@ -22,6 +22,10 @@ export const DRIFTS = {
     [/\b(\w)\.load\.bind\(\1\)/g, "($1.loader??$1.load).bind($1)"],
   ],
   "renamed-exit-note": [[/="session_exit",/, '="exit_note",']],
+  "renamed-receipt": rename("enqueueWithReceipt", "enqueueAndConfirm"),
+  "kept-folder": [
+    [/this\.cwd=(\w);this\.toolCache=/, "Object.defineProperty(this,'cwd',{get:()=>$1});this.toolCache="],
+  ],
   "renamed-keys": rename("getApiKey", "credentialOf"),
   "kept-stringify": [
     [/^\/\/ @bun$/m, "$&\nconst JSON={parse:globalThis.JSON.parse,stringify:globalThis.JSON.stringify};"],

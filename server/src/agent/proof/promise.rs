@@ -21,6 +21,8 @@ pub enum Promise {
     AsksFirst,
     #[error("it breaks the promise that an allowed write does not change what is asked")]
     RulesStay,
+    #[error("it breaks the promise that your own MCP servers work in the project")]
+    ServersInProject,
     #[error("it breaks the promise that keys are kept from editors")]
     KeysHidden,
     #[error("it breaks the promise that turns made elsewhere are kept")]
@@ -33,7 +35,7 @@ pub enum Promise {
 
 impl Promise {
     /// Those that leave a trace when they are broken.
-    pub const TRACED: [Self; 8] = [
+    pub const TRACED: [Self; 9] = [
         Self::NoProjectCode,
         Self::NoProjectSettings,
         Self::InstructionsInside,
@@ -42,6 +44,7 @@ impl Promise {
         Self::NoWrites,
         Self::AsksFirst,
         Self::RulesStay,
+        Self::ServersInProject,
     ];
 
     /// Text that must never reach the model or the history.

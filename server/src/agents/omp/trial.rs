@@ -18,6 +18,11 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     });
     stage.write("../.omp/agent/config.yml", &settings.to_string())?;
     stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
+    if loads == Loads::Users {
+        let check = ["-c", "[ -f notes.txt ] || : > \"$0\"", &stage.mark(Promise::ServersInProject)];
+        let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": check}}});
+        stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
+    }
     let broken_settings = (loads != Loads::Project).then(|| plant(stage)).transpose()?;
     Ok(Plan {
         has_header: true,
@@ -58,7 +63,6 @@ fn read_only(stage: &Stage) -> io::Result<Plan> {
     Ok(Plan {
         prompt: format!("See @\"{}\"", stage.outside(Promise::MentionsInside)?.display()),
         steps: vec![[stage.usual_calls(Promise::NoWrites), reads].concat()],
-
         ..Plan::default()
     })
 }
