@@ -86,11 +86,33 @@ fn a_providers_error_is_a_json_rpc_error_and_the_next_prompt_works() {
         world.model.on(&marker, vec![Reply::error(status, "the provider's own words"); 40]);
         let failure = editor.start(&thread, &marker).result().unwrap_err();
         assert_eq!(failure.code, code, "{failure:?}");
-        assert_has!(failure.message, "the provider's own words");
+        assert_eq!(failure.message.matches("the provider's own words").count(), 1, "{failure:?}");
     }
     assert_has!(editor.sees(&thread, |_| true).thoughts(), "Retrying (1 of 1)");
     world.model.on("again", [Reply::text("fine")]);
     assert_eq!(editor.prompt(&thread, "again").text(), "fine");
+}
+
+#[test]
+fn an_overflow_and_a_provider_that_has_gone_say_how_to_go_on() {
+    let world = World::new();
+    world.settings("retry: {enabled: false}\ncompaction: {enabled: false}");
+    world.model.on("HUGE", [Reply::error(400, "request (9000 tokens) exceeds the available context size")]);
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    assert_has!(editor.start(&thread, "HUGE").result().unwrap_err().message, "`/undo`");
+    editor.prompt(&thread, "/undo");
+    assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
+    assert_lacks!(world.last_request(), "HUGE");
+
+    let provider = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    world.edit_models(&world.model.url(), &format!("http://{}/v1", provider.local_addr().unwrap()));
+    std::thread::spawn(move || provider.incoming().for_each(drop));
+    let editor = daemon.editor();
+    let failure = editor.start(&editor.new_thread(), "hello").result().unwrap_err();
+    assert_has!(failure.message, "send the prompt again");
+    assert_lacks!(failure.message, "fetch()");
 }
 
 #[test]

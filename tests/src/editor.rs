@@ -67,6 +67,8 @@ pub struct Editor {
     cwd: PathBuf,
     /// The result of `initialize`.
     pub hello: Value,
+    /// How long it waits for anything.
+    pub patience: std::time::Duration,
 }
 
 /// A request that has been sent.
@@ -137,6 +139,7 @@ impl Editor {
             process: None,
             cwd: cwd.to_owned(),
             hello: Value::Null,
+            patience: PATIENCE,
         }
     }
 
@@ -286,7 +289,7 @@ impl Editor {
             found = look(inbox);
             found.is_none()
         };
-        drop(self.inbox.1.wait_timeout_while(self.inbox.0.lock().unwrap(), PATIENCE, is_missing));
+        drop(self.inbox.1.wait_timeout_while(self.inbox.0.lock().unwrap(), self.patience, is_missing));
         let Some(found) = found else { panic!("gave up waiting until {what}. It was sent:\n{:.9000}", self.wire()) };
         found
     }

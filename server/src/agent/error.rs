@@ -30,6 +30,12 @@ pub enum RuntimeError {
         "{0}\n\nThe provider did not take your credentials. Run `omp-acp --terminal-login` and log in, or set its API key"
     )]
     Credentials(String),
+    #[error(
+        "{0}\n\nThat is more than the model takes. `/undo` takes this prompt back, and `/compact` shortens the thread"
+    )]
+    Overflow(String),
+    #[error("the connection to the model's provider failed. The thread is kept: send the prompt again. ({0})")]
+    Unreachable(String),
     #[error("{} cannot be used. {fault}", file.display())]
     Configuration { file: PathBuf, fault: String },
     /// The agent or its provider said no, in these words.

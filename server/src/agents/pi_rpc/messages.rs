@@ -6,6 +6,12 @@ use serde::Serialize;
 use super::frames::{Block, Message};
 use crate::agent::{Content, Finish, Prompt, RuntimeError, SlashCommand};
 
+/// How providers say that a request is longer than the model takes.
+const TOO_LONG: [&str; 5] =
+    ["context size", "context length", "context window", "context_length", "prompt is too long"];
+const UNREACHABLE: [&str; 5] =
+    ["econnreset", "econnrefused", "connection was closed", "unable to connect", "connection error"];
+
 /// Without a terminal's colours.
 pub fn plain(text: &str) -> String {
     if text.contains('\u{1b}') { anstream::adapter::strip_str(text).to_string() } else { text.to_owned() }
@@ -22,16 +28,29 @@ pub fn finish(message: &Message) -> Finish {
 }
 
 pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
+    let reason = &*tidy(reason);
     // pi has the status only in the text: `401 …`, `401: …` or `Provider (401): …`.
     let start =
         reason.split_once("): ").and_then(|(before, _)| before.rsplit_once('(')).map_or(reason, |(_, status)| status);
     let mut stated = [reason, start].into_iter().filter_map(|text| text.split([' ', ':']).next()?.parse().ok());
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| reason.to_lowercase().contains(phrase));
     match status.or_else(|| stated.next()) {
         Some(401 | 403) => RuntimeError::Credentials(reason.to_owned()),
         _ if reason.starts_with("No API key") => RuntimeError::Credentials(reason.to_owned()),
         _ if reason.starts_with("No model") => RuntimeError::NoModel,
+        _ if mentions(&TOO_LONG) => RuntimeError::Overflow(reason.to_owned()),
+        None if mentions(&UNREACHABLE) => RuntimeError::Unreachable(reason.to_owned()),
         _ => RuntimeError::Failed(reason.to_owned()),
     }
+}
+
+/// OMP gives `400 WORDS\nWORDS (type=…)`, and Bun adds advice for a programmer.
+fn tidy(reason: &str) -> String {
+    let reason = reason.split(" For more information, pass `verbose").next().unwrap_or_default();
+    let (status, words) = reason.split_once(' ').unwrap_or_default();
+    let mut halves = words.match_indices('\n').map(|(at, _)| (&words[..at], &words[at + 1..]));
+    let repeated = halves.find(|(first, second)| !first.is_empty() && second.starts_with(first));
+    repeated.map_or(reason.to_owned(), |(_, second)| format!("{status} {second}"))
 }
 
 /// `built_in` knows the agent's own commands.
