@@ -63,7 +63,9 @@ fn an_import_that_never_ends_is_not_read() {
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
-    assert_has!(world.model_saw(), "KEPT (not read) /proc/self/pagemap (not read) endless.md (not read) huge.md");
+    assert_has!(world.model_saw(), "(not read) endless.md (not read) huge.md");
+    #[cfg(target_os = "linux")]
+    assert_has!(world.model_saw(), "KEPT (not read) /proc/self/pagemap");
     assert!(daemon.status()["residentBytes"].as_u64() < Some(200_000_000));
 }
 

@@ -66,7 +66,7 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
     let send = |method: &str, params: Value| -> Result<(), Failure> {
         let done = done.clone();
         let sent = daemon.engine.send_request(UntypedMessage::new(method, params)?);
-        Ok(sent.on_receiving_result(async move |result| Ok(done.send(result).unwrap_or(())))?)
+        Ok(sent.on_receiving_result(async move |result| done.send(result).or(Ok(())))?)
     };
     loop {
         tokio::select! {

@@ -57,6 +57,7 @@ pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String,
 }
 
 /// The other end of [`ask`].
+#[expect(clippy::disallowed_methods, reason = "a process of its own, which serves no editor")]
 pub fn run() -> Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
     use std::io::Write;
     let (query, confinement, has_sandbox): (Query, Confinement, bool) = serde_json::from_reader(io::stdin())?;

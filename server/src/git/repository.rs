@@ -31,6 +31,7 @@ pub fn open(confinement: &Confinement, path: Option<&str>, disk: Disk) -> Result
 }
 
 /// Follows a `.git` file, `commondir`, alternates and links.
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn admit_folders(git: &Path, confinement: &Confinement, disk: Disk) -> Result<(), Refusal> {
     let (mut seen, mut unexplored) = (HashSet::new(), vec![git.to_owned()]);
     while let Some(path) = unexplored.pop() {
