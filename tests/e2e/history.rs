@@ -227,3 +227,14 @@ fn threads_run_side_by_side_prompts_queue_in_order_and_a_cancel_clears_the_queue
     assert_eq!(queue.map(|turn| turn.wait().stop_reason().to_owned()), ["cancelled"; 2]);
     assert_lacks!(world.model_saw(), "DROPPED");
 }
+
+#[test]
+fn a_thread_that_starts_with_an_attached_file_is_listed_by_its_words() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let link = json!({"type": "resource_link", "name": "notes.txt", "uri": format!("file://{}/notes.txt", world.project.display())});
+    let prompt = json!({"sessionId": editor.new_thread(), "prompt": [link, {"type": "text", "text": "Fix the typo"}]});
+    editor.call("session/prompt", prompt).unwrap();
+    assert_eq!(listed(&editor, json!({}))[0]["title"], "Fix the typo");
+}

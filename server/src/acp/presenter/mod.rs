@@ -208,9 +208,12 @@ pub fn tool_update(id: &str, fields: wire::ToolCallUpdateFields) -> wire::Sessio
     wire::SessionUpdate::ToolCallUpdate(wire::ToolCallUpdate::new(id.to_owned(), fields))
 }
 
-/// One short line. It is cut after it is redacted, so that no part of a secret is left.
+/// One short line, of words rather than of an attached file. It is cut after it is redacted, so that no part of a secret is left.
 pub fn title(text: &str, vault: &Vault) -> String {
     let text = vault.scrub(text);
-    let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let is_mention =
+        |line: &str| line.strip_prefix("@\"").is_some_and(|rest| rest.find('"') == rest.len().checked_sub(1));
+    let line = lines().find(|line| !is_mention(line)).or_else(|| lines().next()).unwrap_or_default();
     line.char_indices().nth(TITLE_CHARACTERS).map_or_else(|| line.to_owned(), |(at, _)| format!("{}…", &line[..at]))
 }
