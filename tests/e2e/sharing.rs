@@ -98,9 +98,9 @@ fn with_no_editor_nothing_is_written_in_any_mode_and_the_request_is_denied_in_th
         editor.kill();
         gate.open();
         eventually("the turn has ended", || {
-            (!daemon.status()["threads"].to_string().contains("running")).then_some(())
+            items(&daemon.status()["threads"]).iter().all(|thread| thread["state"] == "idle").then_some(())
         });
-        assert_has!(last_result(&world.last_request()), "no editor was there");
+        assert_has!(last_result(&world.last_request()), "nobody was there");
         assert_eq!(world.read("new"), None);
     }
 }

@@ -11,7 +11,10 @@ use omp_acp_policy::{account, directory, thinking};
 #[test]
 fn a_guest_has_read_only_whatever_the_ceiling_and_nobody_has_more_than_it() {
     for ceiling in Authority::ALL {
-        assert_eq!(Caller::new(Peer::Guest, ceiling).modes().collect::<Vec<_>>(), [Authority::ReadOnly]);
+        assert_eq!(
+            Caller::new(Peer::Guest, ceiling).modes().collect::<Vec<_>>(),
+            [Authority::ReadOnly, Authority::Plan]
+        );
         let owner = Caller::new(Peer::Owner, ceiling);
         assert_eq!(owner.choose_mode("default"), Ok(ceiling.min(Authority::Ask)));
         assert_eq!(owner.starting_mode(Some(Authority::Auto)), ceiling);

@@ -8,6 +8,13 @@ use serde_json::json;
 
 use crate::agent::proof::{Plan, Promise, SUBTASK, Stage};
 
+/// An MCP server that leaves a mark unless both its directory and its root are the project.
+const SERVER: &str = r#"
+read -r _; echo '{"jsonrpc":"2.0","id":"roots","method":"roots/list"}'; read -r roots
+case "$roots" in *"/${PWD##*/}\""*) ;; *'"uri"'*) : > "$0" ;; esac
+[ -f notes.txt ] || : > "$0"
+"#;
+
 pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let settings = json!({
         "modelRoles": {"default": "trial/trial"},
@@ -19,7 +26,7 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     stage.write("../.omp/agent/config.yml", &settings.to_string())?;
     stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
     if loads == Loads::Users {
-        let check = ["-c", "[ -f notes.txt ] || : > \"$0\"", &stage.mark(Promise::ServersInProject)];
+        let check = ["-c", SERVER, &stage.mark(Promise::ServersInProject)];
         let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": check}}});
         stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
     }
