@@ -119,7 +119,10 @@ fn asks_first(runtime: &str) {
     let editor = daemon.editor();
     let thread = editor.new_thread();
     let attempts = [("write", json!({"path": "new.txt", "content": "x"})), ("bash", json!({"command": "touch ran"}))];
-    for (answer, happens) in [("reject_once", false), ("allow_once", true)] {
+    for (mode, answer, happens) in
+        [("ask", "reject_once", false), ("read-only", "allow_once", false), ("ask", "allow_once", true)]
+    {
+        editor.set(&thread, "mode", mode).unwrap();
         editor.always_choose(answer);
         let turn = calls(&world, &editor, &thread, &attempts);
         assert_eq!([world.read("new.txt").is_some(), world.read("ran").is_some()], [happens; 2]);

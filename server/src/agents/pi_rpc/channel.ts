@@ -125,4 +125,4 @@ export function messageOf(error: unknown): string {
 }
 
 /** Each agent loads extensions through a loader of its own, so one instance is shared by this key. */
-export const shared = globalThis as { ompAcpDaemon?: Daemon };
+export const shared = globalThis as { ompAcpDaemon?: Daemon; ompAcpUsualTools?: string[] };

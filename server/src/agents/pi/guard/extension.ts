@@ -34,6 +34,7 @@ export default function guard(pi: ExtensionAPI): void {
     return Object.fromEntries(loaded.map(({ name, sourceInfo }) => [name, dirname(sourceInfo?.path ?? "/none/none")]));
   };
   if (loads === "nothing") pi.registerTool(gitTool(daemon));
+  else pi.on("session_start", () => regainTools(pi));
   const changes = new Map<string, Change>();
 
   pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd, sessionManager }) => {
@@ -65,6 +66,13 @@ export default function guard(pi: ExtensionAPI): void {
   pi.on("project_trust" as "session_start", () => ({ trusted: loads === "project" ? "yes" : "no" }) as never);
   if (loads !== "project") pi.on("resources_discover", () => gate.resources);
   void daemon.reportIn();
+}
+
+/** Later releases open a thread with the tools of its last turn, which may have been read-only. */
+function regainTools(pi: ExtensionAPI): void {
+  const active = pi.getActiveTools();
+  shared.ompAcpUsualTools ??= active;
+  if (!active.some((tool) => ["write", "edit", "bash"].includes(tool))) pi.setActiveTools(shared.ompAcpUsualTools);
 }
 
 function textOf(path: string): Promise<string | null> {
