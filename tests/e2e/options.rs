@@ -36,6 +36,31 @@ fn each_thread_keeps_its_own_model_and_thinking_and_the_users_settings_are_not_c
 }
 
 #[test]
+fn a_model_that_omp_discovers_is_offered_and_serves_a_runtime_that_has_yet_to_discover_it() {
+    let world = World::new();
+    let (models, url) = (world.agent.join("models.yml"), world.model.url());
+    let local = format!(
+        "  local: {{baseUrl: '{url}', auth: none, api: openai-completions, discovery: {{type: openai-models-list}}}}"
+    );
+    world.write(&models, &(world.read(&models).unwrap() + &local));
+    let editor = world.stdio(&[], json!({}));
+    let thread = editor.new_thread();
+    editor.set(&thread, "model", "local/listed").unwrap();
+    drop(editor);
+
+    // First as a choice that waits for a turn, then as the history's model.
+    for _ in 0..2 {
+        for end in ["", "-wal", "-shm"] {
+            let _ = std::fs::remove_file(world.agent.join(format!("models.db{end}")));
+        }
+        let later = world.stdio(&[], json!({}));
+        assert_eq!(current(&later.load(&thread).result)[1], "local/listed");
+        later.prompt(&thread, "hello");
+        assert_eq!(world.last_request()["model"], "listed");
+    }
+}
+
+#[test]
 fn a_change_of_mode_keeps_the_conversation_and_really_changes_the_sandbox() {
     let world = World::new();
     let daemon = world.daemon(&["--authority", "ask"]);

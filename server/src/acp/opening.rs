@@ -67,8 +67,14 @@ impl Request {
             _ => threads.open(&self.client, self.thread_id()?).await?,
         };
         thread.expect_in(&self.client, &cwd).await?;
-        let left_out = thread.prepare(&self.client, &directories).await?;
-        Ok((self.attach(thread, workspace, directories, method == Method::Load).await?, left_out))
+        let left_out = thread.prepare(&self.client, &directories, None).await?;
+        let attached = self.attach(thread, workspace, directories, method == Method::Load).await?;
+        // Only the history says which model it has. If that cannot be found out, the thread is open all the same.
+        let settings = attached.thread.view().await?.settings;
+        if let Some(model) = settings.own_model().filter(|model| settings.catalog.model(model).is_none()) {
+            let _ = attached.thread.prepare(&self.client, &attached.attachment.more_directories, Some(model)).await;
+        }
+        Ok((attached, left_out))
     }
 
     async fn attach(

@@ -205,6 +205,10 @@ impl Catalog {
     pub fn model(&self, id: &str) -> Option<&Model> {
         self.models.iter().find(|model| model.id == id)
     }
+
+    pub fn lacks(&self, model: Option<&str>) -> bool {
+        model.is_some_and(|id| self.model(id).is_none())
+    }
 }
 
 #[derive(Clone, PartialEq, Deserialize)]

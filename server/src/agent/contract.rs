@@ -133,6 +133,16 @@ pub trait Agent: Send + Sync {
 pub trait Driver: Send + Sync {
     fn catalog(&self) -> Arc<Catalog>;
 
+    /// Returns once the catalog has the models that the agent looks for after its start.
+    async fn await_discovery(&self) {}
+
+    async fn catalog_for(&self, model: Option<&str>) -> Arc<Catalog> {
+        if self.catalog().lacks(model) {
+            self.await_discovery().await;
+        }
+        self.catalog()
+    }
+
     /// Whether this runtime, confined and unused, could move to another place. That is faster than a start.
     fn can_enter(&self, _place: &Place) -> bool {
         false

@@ -44,7 +44,7 @@ pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Res
         environment: Arc::new(environment),
         ..Spec::default()
     };
-    let catalog = pool.catalog(ClientId(0), spec).await;
+    let catalog = pool.catalog(ClientId(0), spec, None).await;
     pool.close();
     host.tasks.close();
     host.tasks.wait().await;

@@ -73,9 +73,14 @@ impl Pool {
         books.stop_unwanted(self.limits);
     }
 
-    /// What a new thread is offered. It also gets a runtime ready for the thread's first turn,
+    /// What a thread that wants this model is offered. It also gets a runtime ready for the thread's first turn,
     /// and waits for that only if the answer is not known.
-    pub async fn catalog(self: &Arc<Self>, client: ClientId, spec: Spec) -> Result<Arc<Catalog>, RuntimeError> {
+    pub async fn catalog(
+        self: &Arc<Self>,
+        client: ClientId,
+        spec: Spec,
+        model: Option<&str>,
+    ) -> Result<Arc<Catalog>, RuntimeError> {
         let startup = self.read_startup(Arc::new(spec)).await?;
         let runtime = loop {
             let acquired = self.acquire(Purpose::NewThread(client), &startup);
@@ -87,12 +92,15 @@ impl Pool {
             }
             tokio::task::yield_now().await;
         };
-        if let Some(known) = self.books().catalog(&startup).filter(|_| runtime.started().is_none()) {
+        if let Some(known) =
+            self.books().catalog(&startup).filter(|known| runtime.started().is_none() && !known.lacks(model))
+        {
             return Ok(known);
         }
         let driver = runtime.driver().await.or_else(|cause| runtime.started().cloned().ok_or(cause))?;
+        let catalog = driver.catalog_for(model).await;
         self.books().remember_catalog(&runtime);
-        Ok(driver.catalog())
+        Ok(catalog)
     }
 
     pub async fn lease(self: &Arc<Self>, user: User, spec: Spec) -> Result<Lease, RuntimeError> {

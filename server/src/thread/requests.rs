@@ -15,8 +15,13 @@ use crate::store::blocking;
 
 impl Thread {
     /// Finds out what the thread can be offered, starting a runtime if none is ready.
-    /// Returns the directories that it goes without.
-    pub async fn prepare(&self, client: &Client, more_directories: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
+    /// `model` is one that is about to be chosen. Returns the directories that the thread goes without.
+    pub async fn prepare(
+        &self,
+        client: &Client,
+        more_directories: &[PathBuf],
+        model: Option<&str>,
+    ) -> Result<Vec<PathBuf>, Fault> {
         let (view, pool) = (self.view().await?, &self.threads.pool);
         let spec = self
             .threads
@@ -24,10 +29,10 @@ impl Thread {
             .await?;
         let left_out =
             more_directories.iter().filter(|directory| !spec.place.more.contains(directory)).cloned().collect();
-        if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.catalog.models.is_empty() {
-            self.send(Message::Catalog(
-                pool.catalog(client.id, self.threads.before_any_answer(&self.id, spec).await?).await?,
-            ));
+        let catalog = &view.settings.catalog;
+        if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || catalog.models.is_empty() || catalog.lacks(model) {
+            let spec = self.threads.before_any_answer(&self.id, spec).await?;
+            self.send(Message::Catalog(pool.catalog(client.id, spec, model.or(view.settings.own_model())).await?));
         }
         Ok(left_out)
     }
@@ -113,8 +118,9 @@ impl Attached {
                 .for_each(|directory| editor.show(&Event::left_out(directory)));
             Change::Mode(mode)
         } else {
-            if view.settings.catalog.models.is_empty() {
-                thread.prepare(client, more_directories).await?;
+            let (catalog, model) = (&view.settings.catalog, (setting == Setting::Model).then_some(value));
+            if catalog.models.is_empty() || catalog.lacks(model) {
+                thread.prepare(client, more_directories, model).await?;
             }
             let chosen = thread.view().await?.settings.choose(setting, value);
             Change::Choose(chosen.ok_or(Refusal::UnknownOption).map_err(Fault::about(value))?)

@@ -186,7 +186,8 @@ impl Run {
             }
         };
         let runtime = &lease.runtime;
-        let (catalog, is_confined) = (runtime.driver().await?.catalog(), runtime.startup.spec.is_confined());
+        let catalog = runtime.driver().await?.catalog_for(view.settings.own_model()).await;
+        let is_confined = runtime.startup.spec.is_confined();
         let listener = ThreadListener {
             thread: thread.clone(),
             attachment: attachment.clone(),

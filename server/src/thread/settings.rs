@@ -38,6 +38,10 @@ impl Settings {
         Self { mode, chosen, stored, catalog, directories, rules, abilities }
     }
 
+    pub fn own_model(&self) -> Option<&str> {
+        self.chosen.model.as_deref().or(self.stored.model.as_deref())
+    }
+
     /// What the next turn will use.
     pub fn choice(&self) -> Choice {
         let initial = &self.catalog.initial;

@@ -108,6 +108,9 @@ pub fn last_result(request: &Value) -> String {
 }
 
 fn answer(mut request: tiny_http::Request, script: &Mutex<Script>) -> io::Result<()> {
+    if request.url().ends_with("/models") {
+        return request.respond(tiny_http::Response::from_string(r#"{"data": [{"id": "listed"}]}"#));
+    }
     let mut body = Vec::new();
     request.as_reader().read_to_end(&mut body)?;
     let Ok(mut body @ Value::Object(_)) = serde_json::from_slice(&body) else {

@@ -69,6 +69,10 @@ impl Driver for OmpDriver {
         self.link.catalog()
     }
 
+    async fn await_discovery(&self) {
+        let _ = self.link.guard.run(json!({"type": "discovered"})).await;
+    }
+
     fn can_enter(&self, place: &Place) -> bool {
         let covers =
             |readable: &Readable| place.directories().all(|directory| readable.covers(directory, &place.inodes));

@@ -50,7 +50,7 @@ fn settle(daemon: &Daemon) {
     eventually("a spare is ready", || {
         daemon.runtimes(&["spare"]).pop().filter(|_| daemon.runtimes(&["starting"]).is_empty())
     });
-    std::thread::sleep(Duration::from_millis(700));
+    std::thread::sleep(Duration::from_millis(1500));
 }
 
 fn warm<'a>(world: &'a World, mode: &str) -> Daemon<'a> {

@@ -18,6 +18,8 @@ import { isProjects, launchDirectory } from "./untrusted.ts";
 export function closeDiscovery(omp: Omp, daemon: Daemon): void {
   const { gate, loads } = daemon.setup;
   const vet = async (kind: string, item: Discovered): Promise<Discovered[]> => {
+    // OMP's own rules are in no file, though their made-up paths are in the project.
+    if (item._source.provider === "builtin-defaults") return [item];
     const isText = gate.textKinds.includes(kind);
     if (["user", "native"].includes(item._source.level) && !isProjects(item._source.path)) return [item];
     // A template is a program.

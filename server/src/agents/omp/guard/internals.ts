@@ -113,3 +113,19 @@ export function beforeJobReports(session: AgentSession, awaitTurn: () => Promise
 export function moveServers(manager: object, cwd: string): void {
   Reflect.set(manager, "cwd", cwd);
 }
+
+/**
+ * Only a speed-up. Once started, OMP looks for new models, which blocks it for a third of a second. Put off a little,
+ * that passes while the user types or the provider thinks.
+ */
+export function putOffModelRefresh(omp: Omp): void {
+  const registry = omp.ModelRegistry.prototype;
+  const { refresh, refreshInBackground } = registry;
+  registry.refreshInBackground = function (...strategy) {
+    registry.refreshInBackground = refreshInBackground;
+    // From within, so that whatever awaits the refresh still does.
+    registry.refresh = (...options) => Bun.sleep(500).then(() => refresh.apply(this, options));
+    refreshInBackground.apply(this, strategy);
+    registry.refresh = refresh;
+  };
+}

@@ -112,9 +112,10 @@ export function serveThreads(omp: Omp, daemon: Daemon, editor: Editor): void {
   });
 
   const report = () => daemon.call("catalog", { models: session.getAvailableModels().map(describe), initial });
-  void report()
+  const discovered = report()
     .then(() => daemon.reportIn())
     .then(() => session.modelRegistry.awaitBackgroundRefresh().then(report));
+  daemon.serve("discovered", () => discovered);
 }
 
 function createFile(omp: Omp, cwd: string, id: string): string {
