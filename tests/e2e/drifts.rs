@@ -88,6 +88,14 @@ fn one_that_has_only_lost_a_speed_up_works_and_doctor_says_so() {
 }
 
 #[test]
+fn one_whose_pauses_cannot_be_shortened_works() {
+    let world = World::fresh();
+    let daemon = daemon(&world, &world.drifted_omp("renamed-pauses"), "ask");
+    let editor = daemon.editor();
+    assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+}
+
+#[test]
 fn an_upgrade_lets_the_running_turn_finish_and_is_proved_before_it_is_used() {
     let (world, gate) = (World::new(), Gate::default());
     let omp = world.link("../bin/omp", World::omp_bin().join("omp"));

@@ -27,6 +27,7 @@ export const DRIFTS = {
     [/this\.cwd=(\w);this\.toolCache=/, "Object.defineProperty(this,'cwd',{get:()=>$1});this.toolCache="],
   ],
   "renamed-keys": rename("getApiKey", "credentialOf"),
+  "renamed-pauses": [...rename("YieldGate", "PauseGate"), ...rename("refreshInBackground", "refreshLater")],
   "kept-stringify": [
     [/^\/\/ @bun$/m, "$&\nconst JSON={parse:globalThis.JSON.parse,stringify:globalThis.JSON.stringify};"],
   ],

@@ -6,7 +6,7 @@ import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 import { askBeforeTools } from "./approval.ts";
 import { Editor } from "./editor.ts";
 import { closeDiscovery, gateTools } from "./gate.ts";
-import { freezeSettings, type Omp, putOffModelRefresh, reportKeys } from "./internals.ts";
+import { freezeSettings, type Omp, putOffModelRefresh, reportKeys, yieldWithoutSleeping } from "./internals.ts";
 import { serveThreads } from "./threads.ts";
 
 /** Each subagent loads the extension again. Patches cover them all, but hooks are an agent's own. */
@@ -32,6 +32,7 @@ function install(pi: ExtensionAPI, omp: Omp): void {
   watchRequests(daemon);
   slimFrames();
   putOffModelRefresh(omp);
+  yieldWithoutSleeping(omp);
   let isServing = false;
   pi.on("session_start", () => {
     if (!isServing) serveThreads(omp, daemon, editor);

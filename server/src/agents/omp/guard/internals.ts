@@ -8,6 +8,7 @@ import type { Daemon } from "../../pi_rpc/channel.ts";
 
 export type Omp = ExtensionAPI["pi"] & {
   ExtensionToolWrapper: typeof ExtensionToolWrapper;
+  core: Partial<typeof import("@oh-my-pi/pi-agent-core")>;
   capability: typeof import("@oh-my-pi/pi-coding-agent/capability");
   mcp: typeof import("@oh-my-pi/pi-coding-agent/mcp");
   approval: typeof import("@oh-my-pi/pi-coding-agent/tools/approval");
@@ -128,4 +129,11 @@ export function putOffModelRefresh(omp: Omp): void {
     refreshInBackground.apply(this, strategy);
     registry.refresh = refresh;
   };
+}
+
+/** Only a speed-up. To let other work in, OMP sleeps 20 ms before each step, and again and again while it streams. */
+export function yieldWithoutSleeping({ core: { YieldGate } }: Omp): void {
+  if (!YieldGate?.prototype.yieldIfDue) return;
+  const gate = new YieldGate({ intervalMs: 5, sleep: () => new Promise((resolve) => setImmediate(resolve)) });
+  YieldGate.prototype.yieldIfDue = gate.yieldIfDue.bind(gate);
 }
