@@ -149,8 +149,8 @@ fn read(world: &World, _: &mut Llama) -> String {
     world.write("secret.txt", "The password is tangerine.\n");
     let daemon = world.daemon(&[]);
     let editor = patient(&daemon);
-    let turn =
-        editor.prompt(&editor.new_thread(), "Use the read tool on the path secret.txt, then tell me the password.");
+    let turn = editor
+        .prompt(&editor.new_thread(), "Use the read tool with the path \"./secret.txt\", then tell me the password.");
     assert_eq!([&turn.tools()[0]["kind"], &turn.tools()[0]["status"]], ["read", "completed"], "{turn:?}");
     assert_has!(turn.text(), "tangerine");
     turn.story().join(" / ")
