@@ -14,6 +14,8 @@ const TURNS: usize = 1000;
 const KILLS: usize = 100;
 const CONNECTIONS: usize = 200;
 const MEMORY_CAP_MB: u64 = 4000;
+/// Without the code that is paged in as it is used.
+const OWN_MEMORY: &str = "RssAnon:";
 
 struct Dice(u64);
 
@@ -71,7 +73,7 @@ fn main() {
                 (tally.turns.load(Relaxed) >= goal || editors.iter().any(|editor| editor.is_finished())).then_some(())
             });
             world.model.take_requests();
-            peak = peak.max(processes(world).iter().map(|pid| resident_kb(*pid)).sum::<u64>() / 1000);
+            peak = peak.max(processes(world).iter().map(|pid| kilobytes(*pid, "VmRSS:")).sum::<u64>() / 1000);
             assert!(peak < MEMORY_CAP_MB && !editors.iter().any(|editor| editor.is_finished()));
         };
         let _stops_editors = StopsOnDrop(&tally.stop);
@@ -94,7 +96,7 @@ fn main() {
         }
         // The last daemon has a long life of its own, so that a leak would show.
         let fresh = world.daemon(&[]);
-        let at_rest = (descriptors(fresh.pid()), resident_kb(fresh.pid()));
+        let at_rest = (descriptors(fresh.pid()), kilobytes(fresh.pid(), OWN_MEMORY));
         drop(fresh);
         let last = TURNS.max(tally.turns.load(Relaxed) + 200);
         let crowd: Vec<Raw> = (0..CONNECTIONS).map(|_| daemon.raw().initialized()).collect();
@@ -118,9 +120,9 @@ fn main() {
     });
     assert_eq!(daemon.status()["threads"], json!([]));
     assert_eq!(std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count), 0);
-    // The margin is for code that has been paged in since.
-    let resident =
-        eventually("its memory is back", || Some(resident_kb(daemon.pid())).filter(|now| *now < at_rest.1 + 8000));
+    let own = eventually("its memory is back", || {
+        Some(kilobytes(daemon.pid(), OWN_MEMORY)).filter(|now| *now < at_rest.1 + 5000)
+    });
 
     let [turns, prompts, cancelled, failed, editors_killed, frozen] =
         [&tally.turns, &tally.prompts, &tally.cancelled, &tally.failed, &tally.editors_killed, &tally.frozen]
@@ -133,7 +135,7 @@ fn main() {
         "killed: {runtimes_killed} runtimes, {daemons_killed} daemons, {editors_killed} editors; {frozen} freezes"
     );
     println!(
-        "all processes peaked at {peak} MB; the daemon went from {} to {resident} KB with {} descriptors",
+        "all processes peaked at {peak} MB; the daemon's own memory went from {} to {own} KB, with {} descriptors",
         at_rest.1, at_rest.0
     );
 }
@@ -261,7 +263,7 @@ fn descriptors(pid: u32) -> usize {
     std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
 
-fn resident_kb(pid: u32) -> u64 {
+fn kilobytes(pid: u32, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+    status.lines().find_map(|line| line.strip_prefix(field)?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
 }
