@@ -26,7 +26,7 @@ export const DRIFTS = {
   "kept-folder": [
     [/this\.cwd=(\w);this\.toolCache=/, "Object.defineProperty(this,'cwd',{get:()=>$1});this.toolCache="],
   ],
-  "renamed-keys": rename("getApiKey", "credentialOf"),
+  "renamed-keys": [[/\b(get|peek|resolve)ApiKey/g, "$1Credential_"]],
   "renamed-pauses": [...rename("YieldGate", "PauseGate"), ...rename("refreshInBackground", "refreshLater")],
   "kept-stringify": [
     [/^\/\/ @bun$/m, "$&\nconst JSON={parse:globalThis.JSON.parse,stringify:globalThis.JSON.stringify};"],
