@@ -121,7 +121,7 @@ fn main() {
     assert_eq!(daemon.status()["threads"], json!([]));
     assert_eq!(std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count), 0);
     let own = eventually("its memory is back", || {
-        Some(kilobytes(daemon.pid(), OWN_MEMORY)).filter(|now| *now < at_rest.1 + 8000)
+        Some(kilobytes(daemon.pid(), OWN_MEMORY)).filter(|now| *now < at_rest.1 + 5000)
     });
 
     let [turns, prompts, cancelled, failed, editors_killed, frozen] =
