@@ -38,11 +38,11 @@ fn each_thread_keeps_its_own_model_and_thinking_and_the_users_settings_are_not_c
 #[test]
 fn a_model_that_omp_discovers_is_offered_and_serves_a_runtime_that_has_yet_to_discover_it() {
     let world = World::new();
-    let (models, url) = (world.agent.join("models.yml"), world.model.url());
+    let url = world.model.url();
     let local = format!(
         "  local: {{baseUrl: '{url}', auth: none, api: openai-completions, discovery: {{type: openai-models-list}}}}"
     );
-    world.write(&models, &(world.read(&models).unwrap() + &local));
+    world.edit_models("providers:\n", &format!("providers:\n{local}\n"));
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread();
     editor.set(&thread, "model", "local/listed").unwrap();

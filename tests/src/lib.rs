@@ -80,3 +80,10 @@ macro_rules! assert_lacks {
         }
     }};
 }
+
+/// A line of `/proc/PID/status` or `smaps_rollup`. A process that has gone has 0.
+pub fn kilobytes(pid: u32, file: &str, field: &str) -> u64 {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let line = text.lines().find_map(|line| line.strip_prefix(field));
+    line.map_or(0, |line| line.trim_end_matches("kB").trim().parse().unwrap())
+}

@@ -71,8 +71,9 @@ impl Request {
         let attached = self.attach(thread, workspace, directories, method == Method::Load).await?;
         // Only the history says which model it has. If that cannot be found out, the thread is open all the same.
         let settings = attached.thread.view().await?.settings;
-        if let Some(model) = settings.own_model().filter(|model| settings.catalog.model(model).is_none()) {
-            let _ = attached.thread.prepare(&self.client, &attached.attachment.more_directories, Some(model)).await;
+        let model = settings.own_model();
+        if settings.catalog.lacks(model) {
+            let _ = attached.thread.prepare(&self.client, &attached.attachment.more_directories, model).await;
         }
         Ok((attached, left_out))
     }

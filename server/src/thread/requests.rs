@@ -29,8 +29,7 @@ impl Thread {
             .await?;
         let left_out =
             more_directories.iter().filter(|directory| !spec.place.more.contains(directory)).cloned().collect();
-        let catalog = &view.settings.catalog;
-        if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || catalog.models.is_empty() || catalog.lacks(model) {
+        if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.needs_catalog(model) {
             let spec = self.threads.before_any_answer(&self.id, spec).await?;
             self.send(Message::Catalog(pool.catalog(client.id, spec, model.or(view.settings.own_model())).await?));
         }
@@ -118,8 +117,8 @@ impl Attached {
                 .for_each(|directory| editor.show(&Event::left_out(directory)));
             Change::Mode(mode)
         } else {
-            let (catalog, model) = (&view.settings.catalog, (setting == Setting::Model).then_some(value));
-            if catalog.models.is_empty() || catalog.lacks(model) {
+            let model = (setting == Setting::Model).then_some(value);
+            if view.settings.needs_catalog(model) {
                 thread.prepare(client, more_directories, model).await?;
             }
             let chosen = thread.view().await?.settings.choose(setting, value);

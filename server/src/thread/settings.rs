@@ -42,6 +42,10 @@ impl Settings {
         self.chosen.model.as_deref().or(self.stored.model.as_deref())
     }
 
+    pub fn needs_catalog(&self, model: Option<&str>) -> bool {
+        self.catalog.models.is_empty() || self.catalog.lacks(model)
+    }
+
     /// What the next turn will use.
     pub fn choice(&self) -> Choice {
         let initial = &self.catalog.initial;

@@ -73,7 +73,7 @@ fn main() {
                 (tally.turns.load(Relaxed) >= goal || editors.iter().any(|editor| editor.is_finished())).then_some(())
             });
             world.model.take_requests();
-            peak = peak.max(processes(world).iter().map(|pid| kilobytes(*pid, "VmRSS:")).sum::<u64>() / 1000);
+            peak = peak.max(processes(world).iter().map(|pid| kilobytes(*pid, "status", "VmRSS:")).sum::<u64>() / 1000);
             assert!(peak < MEMORY_CAP_MB && !editors.iter().any(|editor| editor.is_finished()));
         };
         let _stops_editors = StopsOnDrop(&tally.stop);
@@ -96,7 +96,7 @@ fn main() {
         }
         // The last daemon has a long life of its own, so that a leak would show.
         let fresh = world.daemon(&[]);
-        let at_rest = (descriptors(fresh.pid()), kilobytes(fresh.pid(), OWN_MEMORY));
+        let at_rest = (descriptors(fresh.pid()), kilobytes(fresh.pid(), "status", OWN_MEMORY));
         drop(fresh);
         let last = TURNS.max(tally.turns.load(Relaxed) + 200);
         let crowd: Vec<Raw> = (0..CONNECTIONS).map(|_| daemon.raw().initialized()).collect();
@@ -121,7 +121,7 @@ fn main() {
     assert_eq!(daemon.status()["threads"], json!([]));
     assert_eq!(std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count), 0);
     let own = eventually("its memory is back", || {
-        Some(kilobytes(daemon.pid(), OWN_MEMORY)).filter(|now| *now < at_rest.1 + 5000)
+        Some(kilobytes(daemon.pid(), "status", OWN_MEMORY)).filter(|now| *now < at_rest.1 + 5000)
     });
 
     let [turns, prompts, cancelled, failed, editors_killed, frozen] =
@@ -261,9 +261,4 @@ fn processes(world: &World) -> Vec<u32> {
 
 fn descriptors(pid: u32) -> usize {
     std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
-}
-
-fn kilobytes(pid: u32, field: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix(field)?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
 }

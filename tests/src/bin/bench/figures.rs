@@ -52,11 +52,8 @@ pub fn alone(measure: &str, unit: &str, ours: &Samples) {
     row(measure, unit, ours, &Samples::default());
 }
 
-/// A line of `/proc/PID/status` or `smaps_rollup`, in MB.
 pub fn megabytes(pid: u32, file: &str, field: &str) -> f64 {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let line = text.lines().find_map(|line| line.strip_prefix(field));
-    line.map_or(0.0, |line| line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6)
+    omp_acp_tests::kilobytes(pid, file, field) as f64 * 1024.0 / 1e6
 }
 
 /// Of these processes and all below them.
