@@ -31,7 +31,7 @@ pub const FRAMES_AHEAD: u64 = 256;
 pub const TITLE_BYTES: usize = 2048;
 /// Threads with no turn that can still be loaded.
 pub const UNUSED_THREADS: usize = 1000;
-/// Results of trials that are kept.
+/// Results of trials that are kept, and notes of unpacked addons.
 pub const PROOFS: usize = 64;
 /// A thread's "always" answers.
 pub const RULES: usize = 256;

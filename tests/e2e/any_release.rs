@@ -26,6 +26,41 @@ fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
 }
 
 #[test]
+fn windows_that_open_at_once_in_a_new_home_all_get_a_thread() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let editors = [daemon.guest(), daemon.editor(), world.stdio(&[], json!({})), world.stdio(&[], json!({}))];
+    std::thread::scope(|scope| {
+        for editor in &editors {
+            scope.spawn(|| assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok"));
+        }
+    });
+    assert_lacks!(daemon.log(), "exited by itself");
+}
+
+#[test]
+fn an_addon_that_was_left_half_unpacked_is_unpacked_again() {
+    let world = World::new();
+    let answers = || {
+        let daemon = world.daemon(&[]);
+        let editor = daemon.editor();
+        assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+    };
+    answers();
+    // Only the standalone binary has any. It writes one in place or under another name, by how it was built.
+    for suffix in ["", ".tmp.1"] {
+        for release in std::fs::read_dir(world.home.join(".omp/natives")).into_iter().flatten() {
+            for addon in std::fs::read_dir(release.unwrap().path()).unwrap().collect::<Vec<_>>() {
+                let addon = addon.unwrap().path();
+                std::fs::File::options().write(true).open(&addon).unwrap().set_len(4096).unwrap();
+                std::fs::rename(&addon, format!("{}{suffix}", addon.display())).unwrap();
+            }
+        }
+        answers();
+    }
+}
+
+#[test]
 fn a_command_that_spends_something_is_refused_at_read_only_with_its_arguments() {
     let world = World::new();
     let daemon = world.daemon(&[]);

@@ -187,6 +187,8 @@ fn a_runtime_that_is_missing_dies_or_has_no_model_gives_an_error_that_says_how_t
         assert_has!(message, "out of cheese");
         assert_has!(message, "omp-acp doctor");
     }
+    let panic = "#!/bin/sh\nprintf 'panic(main thread): Segmentation fault\\nPlease report it.\\n' >&2\nexit 3\n";
+    assert_has!(failure(&world.daemon_through(panic, &[])).message, "Segmentation fault");
     std::fs::remove_file(world.agent.join("models.yml")).unwrap();
     let no_model = failure(&world.daemon(&[]));
     assert_eq!(no_model.code, -32000, "{no_model:?}");

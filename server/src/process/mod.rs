@@ -21,6 +21,7 @@ use tokio::net::UnixStream;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::keeper::LIFELINE_FD;
+pub use self::sandbox::shebang;
 use crate::agent::{RuntimeContext, RuntimeError};
 use crate::lines::Line;
 use crate::util::Locked;
@@ -149,6 +150,7 @@ pub fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
     // An indented line, or one that starts with its number, is a stack or source.
     let is_prose = |line: &&str| line.len() <= SENTENCE && line.starts_with(char::is_alphabetic);
     let lines = || words.lines().filter(is_prose);
-    let telling = lines().rfind(|line| line.to_lowercase().contains("error:")).or(lines().next_back());
+    let names_cause = |line: &&str| line.to_lowercase().contains("error:") || line.starts_with("panic");
+    let telling = lines().rfind(names_cause).or(lines().next_back());
     telling.map_or(how.clone(), |line| format!("{how}: {line}"))
 }

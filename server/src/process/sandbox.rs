@@ -110,7 +110,7 @@ fn outermost(mut paths: Vec<PathBuf>, hidden: &[PathBuf], place: &Place) -> Vec<
 
 /// The programs on a script's first line, such as `/usr/bin/env` and `node`.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
-fn shebang(script: &Path, _: Disk) -> Vec<String> {
+pub fn shebang(script: &Path, _: Disk) -> Vec<String> {
     let mut start = Vec::new();
     let _ = std::fs::File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
     let start = String::from_utf8_lossy(&start);

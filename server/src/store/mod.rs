@@ -10,11 +10,12 @@ pub mod trust;
 pub use self::backup::{Backup, FileChange, Version};
 pub use self::disk::{Disk, Stamp, about, blocking};
 pub use self::record::{Directories, Record};
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::limits;
 use omp_acp_policy::proof::Secret;
 use omp_acp_shim::state;
 use sha2::{Digest, Sha256};
@@ -45,6 +46,12 @@ impl Store {
 
     pub fn temporary(&self, parent: &str, disk: Disk) -> io::Result<tempfile::TempDir> {
         tempfile::tempdir_in(self.folder(parent, disk)?)
+    }
+
+    /// Waits for any other holder, also in another process. It is held until the file is dropped.
+    pub fn lock(&self, name: &str, disk: Disk) -> io::Result<File> {
+        let file = self.lock_file(name, disk)?;
+        file.lock().map(|()| file)
     }
 
     /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
@@ -89,6 +96,18 @@ pub fn create_private(directory: &Path, _: Disk) -> io::Result<()> {
 pub fn write_whole(path: &Path, content: &[u8], disk: Disk) -> io::Result<()> {
     create_private(&path.with_file_name(""), disk)?;
     staged(path, content).and_then(|file| file.persist(path).map(drop).map_err(|lost| lost.error)).map_err(about(path))
+}
+
+/// Writes a result that can be found again, and drops the oldest of its folder.
+pub fn remember(path: &Path, json: &[u8], disk: Disk) -> io::Result<()> {
+    write_whole(path, json, disk)?;
+    let mut entries: Vec<_> = std::fs::read_dir(path.with_file_name(""))?.flatten().collect();
+    entries.sort_by_cached_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
+    for old in entries.iter().rev().skip(limits::PROOFS) {
+        // A folder is a trial that was killed.
+        std::fs::remove_file(old.path()).or_else(|_| std::fs::remove_dir_all(old.path()))?;
+    }
+    Ok(())
 }
 
 fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {

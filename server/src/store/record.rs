@@ -89,8 +89,7 @@ impl Store {
         change: impl FnOnce(&mut Record),
         disk: Disk,
     ) -> io::Result<Record> {
-        let lock = self.lock_file("records", disk)?;
-        lock.lock()?;
+        let _lock = self.lock("records", disk)?;
         let is_used = unstored.is_used;
         let mut record = self.record(thread, disk).unwrap_or(unstored);
         change(&mut record);

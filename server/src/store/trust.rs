@@ -38,15 +38,13 @@ impl Store {
     }
 
     /// `None` forgets the answer. Returns the folders as they are then.
-    #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
     pub fn set_trust(&self, folder: &Path, trusted: Option<bool>, home: &Path, disk: Disk) -> io::Result<Folders> {
         if trusted.is_some() && trust::is_too_broad(folder, &disk.resolve(home)) {
             return Err(about(folder)(io::Error::other(
                 "this would cover every project. Name a folder inside your home",
             )));
         }
-        let lock = self.lock_file("trust", disk)?;
-        lock.lock()?;
+        let _lock = self.lock("trust", disk)?;
         let mut folders = self.trusted_folders(disk)?;
         for (set, answer) in [(&mut folders.trusted, true), (&mut folders.refused, false)] {
             set.remove(folder);

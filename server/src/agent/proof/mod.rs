@@ -96,7 +96,7 @@ impl Subject {
             None => {
                 let proof = trial::run(self, program, spec, host).await?;
                 let json = serde_json::to_vec(&proof).map_err(io::Error::from)?;
-                if let Err(error) = blocking(move |disk| remember(&path, &json, disk)).await {
+                if let Err(error) = blocking(move |disk| store::remember(&path, &json, disk)).await {
                     tracing::warn!(%error, "cannot store a trial's result, so it will be tried again");
                 }
                 proof
@@ -127,32 +127,22 @@ impl Subject {
     }
 }
 
-#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
-fn remember(path: &Path, json: &[u8], disk: Disk) -> io::Result<()> {
-    store::write_whole(path, json, disk)?;
-    let mut entries: Vec<_> = std::fs::read_dir(path.with_file_name(""))?.flatten().collect();
-    entries.sort_by_cached_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
-    for old in entries.iter().rev().skip(limits::PROOFS) {
-        // A folder is a trial that was killed.
-        std::fs::remove_file(old.path()).or_else(|_| std::fs::remove_dir_all(old.path()))?;
-    }
-    Ok(())
+/// For a sentence.
+pub async fn release_of(words: &[OsString], environment: &Environment, cwd: &Path) -> String {
+    ask_release(words, environment, cwd).await.unwrap_or_else(|| "of an unknown release".to_owned())
 }
 
-/// What a command says to `--version`.
-pub async fn release_of(words: &[OsString], environment: &Environment, cwd: &Path) -> String {
-    let ask = async {
-        let mut command = tokio::process::Command::new(words.first()?);
-        command.args(&words[1..]).arg("--version").env_clear().envs(environment.iter()).current_dir(cwd);
-        let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
-        let output = tokio::time::timeout(limits::GUARD_REPORT, run).await.ok()?.ok()?;
-        let printed = [output.stdout, output.stderr].concat();
-        let printed = String::from_utf8_lossy(&printed);
-        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() >= 2;
-        let mut words = printed.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
-        words.find(is_version).filter(|_| output.status.success()).map(str::to_owned)
-    };
-    ask.await.unwrap_or_else(|| "of an unknown release".to_owned())
+/// What a command says to `--version`, if that succeeds.
+pub async fn ask_release(words: &[OsString], environment: &Environment, cwd: &Path) -> Option<String> {
+    let mut command = tokio::process::Command::new(words.first()?);
+    command.args(&words[1..]).arg("--version").env_clear().envs(environment.iter()).current_dir(cwd);
+    let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(limits::GUARD_REPORT, run).await.ok()?.ok()?;
+    let printed = [output.stdout, output.stderr].concat();
+    let printed = String::from_utf8_lossy(&printed);
+    let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() >= 2;
+    let mut words = printed.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
+    words.find(is_version).filter(|_| output.status.success()).map(str::to_owned)
 }
 
 impl Executable {

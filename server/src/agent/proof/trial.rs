@@ -78,7 +78,12 @@ pub async fn run(
         Arc::new(Host { trial: Some(model.clone()), tasks: host.tasks.clone(), ..Host::new(launcher, store, None) });
     let spec = Spec { place, loads, environment: Arc::new(environment.clone()), ..Spec::default() };
     let words = program.words();
-    let (release, played) = tokio::join!(release_of(&words, &environment, &home), play(subject, spec, &host, &model));
+    let (release, played) = (release_of(&words, &environment, &home), play(subject, spec, &host, &model));
+    let (release, played) = match program.script {
+        Some(_) => tokio::join!(release, played),
+        // A standalone binary unpacks its addon in a new home, and a second one would load half of it.
+        None => (release.await, played.await),
+    };
     let played = played.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end")).ok();
     let is_slow = model.met_repeated_text.load(Ordering::Relaxed);
     let verdict = blocking(move |disk| {

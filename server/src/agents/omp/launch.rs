@@ -15,11 +15,11 @@ use serde_json::json;
 
 use super::grammar::TOOLS;
 use super::layout::Layout;
-use super::{Omp, RuntimeContext, SUBJECT};
-use crate::agent::{Agent, RuntimeError, Startup, proof};
+use super::{Omp, RuntimeContext, SUBJECT, addon};
+use crate::agent::{Agent, RuntimeError, Startup};
 use crate::agents::pi_rpc;
 use crate::platform::Readable;
-use crate::process::Program;
+use crate::process::{self, Program};
 use crate::store::{self, Disk, blocking};
 
 macro_rules! embedded {
@@ -65,7 +65,13 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
     let Launch { mut program, databases, readable } = match host.sandbox.filter(|_| spec.is_confined()) {
         Some(_) => sandboxed(program, &guard, context).await?,
-        None => Launch { program, databases: Vec::new(), readable: None },
+        None => {
+            let command = executable.clone();
+            if blocking(move |disk| process::shebang(&command, disk).is_empty()).await {
+                addon::unpack(executable, context).await;
+            }
+            Launch { program, databases: Vec::new(), readable: None }
+        }
     };
     let gate = json!({"textKinds": instructions::TEXT_KINDS, "note": instructions::READ_ONLY_NOTE, "credentialCommands": credentials.commands});
     let own_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
@@ -88,20 +94,13 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
 async fn sandboxed(mut program: Program, guard: &Path, context: &Arc<RuntimeContext>) -> Result<Launch, RuntimeError> {
     let (host, spec) = (context.host.clone(), context.spec().clone());
     let probe = program.resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault).await?;
-    let release = SUBJECT.require(&probe.program, &spec, &host).await?.map(|proof| proof.release);
-    let environment = spec.environment.clone();
-    let (layout, has_addon) = blocking(move |disk| {
-        let layout = Layout::new(&environment, &host.launcher, disk);
-        let has_addon = disk.children(&layout.natives.join(release.unwrap_or_default())).next().is_some();
-        (layout, has_addon)
-    })
-    .await;
-    // The standalone binary unpacks its addon on its first run, into a folder of code that no sandbox may write.
-    if probe.program.script.is_none() && !has_addon {
-        proof::release_of(&probe.program.words(), &spec.environment, &program.cwd).await;
+    SUBJECT.require(&probe.program, &spec, &host).await?;
+    if probe.program.script.is_none() {
+        addon::unpack(&probe.program.executable, context).await;
     }
     let context = context.clone();
     blocking(move |disk| {
+        let layout = Layout::new(&spec.environment, &host.launcher, disk);
         let (grants, databases) = grants(&layout, &probe.presence, disk)?;
         program.confine(grants, &context, disk)?;
         let readable = program.grants.as_ref().map(|grants| Readable::now(grants, disk));

@@ -1,5 +1,6 @@
 //! Oh My Pi, through `omp --mode rpc` and an extension of ours.
 
+mod addon;
 mod driver;
 pub mod grammar;
 mod launch;
