@@ -45,9 +45,9 @@ pub fn marked_processes(mark: &str, _: Disk) -> Vec<u32> {
     marked.filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect()
 }
 
-/// There is no `/proc` here.
-pub fn depends_on_process(_path: &Path) -> bool {
-    false
+/// There is no `/proc` here, so a path leads to the same place in each process.
+pub fn real_path(path: &Path) -> Option<PathBuf> {
+    path.canonicalize().ok()
 }
 
 /// The allocator here does that by itself.

@@ -13,8 +13,8 @@ use omp_acp_policy::sandbox::Grants;
 use crate::store::Disk;
 
 pub use system::{
-    HIDDEN_BY_NAME, adopt_orphans, depends_on_process, inherited_listener, marked_processes, notification, only_read,
-    own_executable, peer_account, processes, return_free_memory, sandbox, spawn_confined,
+    HIDDEN_BY_NAME, adopt_orphans, inherited_listener, marked_processes, notification, only_read, own_executable,
+    peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined,
 };
 
 /// The folders that a sandbox made now can read. It may not extend to one that is made later.

@@ -93,11 +93,7 @@ fn open_plain(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
 
 impl Files for Disk {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
-        // Where it leads for us says nothing of where it leads for a runtime, so it counts as outside.
-        if platform::depends_on_process(path) {
-            return Some("/proc/self".into());
-        }
-        path.canonicalize().ok()
+        platform::real_path(path)
     }
 
     fn links_in(&self, folder: &Path) -> Vec<PathBuf> {

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{fs, io};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 
 use super::Process;
 use crate::store::Disk;
@@ -36,13 +37,16 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
-/// Whether a path goes through a link such as `/proc/self/cwd`, which leads elsewhere in each process.
-pub fn depends_on_process(path: &Path) -> bool {
+/// Where a path that exists leads.
+pub fn real_path(path: &Path) -> Option<PathBuf> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    matches!(
-        rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS),
-        Err(rustix::io::Errno::LOOP)
-    )
+    match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+        // A link such as `/proc/self/cwd` leads elsewhere in a runtime than here, so it counts as outside.
+        Err(Errno::LOOP) => Some("/proc/self".into()),
+        // Most paths that we look for are missing, and this saves a call for each of their parts.
+        Err(Errno::NOENT) => None,
+        _ => path.canonicalize().ok(),
+    }
 }
 
 /// glibc keeps what a burst of work has freed, and a daemon lives long.
