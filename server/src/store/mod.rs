@@ -9,7 +9,7 @@ pub mod trust;
 
 pub use self::backup::{Backup, FileChange, Version};
 pub use self::disk::{Disk, Stamp, about, blocking};
-pub use self::record::{Directories, Record};
+pub use self::record::{Directories, Record, short_name};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;

@@ -137,7 +137,7 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// A file name for an id that an agent chose.
-pub(super) fn short_name(id: &str) -> String {
-    hex::encode(&Sha256::digest(id)[..16])
+/// A file name for any text, such as an id that an agent chose.
+pub fn short_name(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
 }

@@ -6,8 +6,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use super::layout::Layout;
 use crate::agent::{RuntimeContext, Startup, proof};
 use crate::store::{self, Disk, blocking};
@@ -44,6 +42,6 @@ fn note_name(executable: &Path, natives: &Path, disk: Disk) -> String {
     let mut files: Vec<PathBuf> = disk.children(natives).flat_map(|release| disk.children(&release)).collect();
     files.sort();
     let stamps: Vec<_> = files.iter().map(|file| disk.stamp(file)).collect();
-    let digest = Sha256::digest(format!("{:?} {natives:?} {stamps:?}", disk.stamp(executable)));
-    format!("{}.json", hex::encode(&digest[..16]))
+    let state = format!("{:?} {natives:?} {stamps:?}", disk.stamp(executable));
+    format!("{}.json", store::short_name(&state))
 }
