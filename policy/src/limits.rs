@@ -33,6 +33,8 @@ pub const TITLE_BYTES: usize = 2048;
 pub const UNUSED_THREADS: usize = 1000;
 /// Results of trials that are kept, and notes of unpacked addons.
 pub const PROOFS: usize = 64;
+/// History folders that are remembered because only the agent knew of them.
+pub const HISTORY_FOLDERS: usize = 256;
 /// A thread's "always" answers.
 pub const RULES: usize = 256;
 /// What is kept for `/undo`, of all threads together.

@@ -4,6 +4,7 @@
 
 mod backup;
 mod disk;
+mod history_folders;
 mod record;
 pub mod trust;
 

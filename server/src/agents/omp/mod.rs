@@ -1,10 +1,12 @@
 //! Oh My Pi, through `omp --mode rpc` and an extension of ours.
 
 mod addon;
+mod confine;
 mod driver;
 pub mod grammar;
 mod launch;
 mod layout;
+pub mod places;
 mod trial;
 
 use std::collections::HashMap;
