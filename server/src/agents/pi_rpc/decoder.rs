@@ -71,7 +71,7 @@ impl Decoder {
                     message: serde_json::from_value(message).ok()?,
                 })
             }
-            _ => serde_json::from_str(&mend_surrogates(json)).ok(),
+            (kind, _) => Frame::parse(kind, &mend_surrogates(json)),
         }
     }
 

@@ -62,9 +62,9 @@ pub enum Frame {
         from: String,
         to: String,
     },
-    #[serde(alias = "auto_compaction_start")]
+    #[serde(alias = "auto_compaction_start", alias = "manual_compaction_start")]
     CompactionStart,
-    #[serde(alias = "auto_compaction_end")]
+    #[serde(alias = "auto_compaction_end", alias = "manual_compaction_end")]
     CompactionEnd {
         error_message: Option<String>,
     },
@@ -80,8 +80,11 @@ pub enum Frame {
     SubagentProgress {
         payload: SubagentReport,
     },
-    HostToolCall {
-        id: String,
+    /// Made by [`Frame::parse`], of a frame that waits for an answer which we cannot give.
+    #[serde(skip)]
+    UnservedRequest {
+        kind: String,
+        id: Value,
     },
     /// These two are made by the decoder, of `message_update`.
     TextDelta {
@@ -94,18 +97,35 @@ pub enum Frame {
     Unknown,
 }
 
+impl Frame {
+    /// `kind` is the frame's `type`. A request that has an id is never lost, whatever else is in it.
+    pub fn parse(kind: &str, json: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Request {
+            id: Value,
+        }
+        let frame = serde_json::from_str(json).unwrap_or(Self::Unknown);
+        let is_request = kind.ends_with("_request") || kind == "host_tool_call";
+        if !is_request || frame != Self::Unknown {
+            return Some(frame);
+        }
+        let Request { id } = serde_json::from_str(json).ok()?;
+        Some(Self::UnservedRequest { kind: kind.to_owned(), id })
+    }
+}
+
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UiRequest {
-    pub id: String,
+    pub id: Value,
     pub method: String,
     pub title: String,
     pub message: String,
     pub options: Vec<String>,
     pub prefill: Option<String>,
     pub timeout: Option<u64>,
-    pub target_id: String,
+    pub target_id: Value,
     pub widget_lines: Vec<String>,
 }
 

@@ -174,27 +174,34 @@ impl Link {
             Frame::AutoRetryStart { .. } | Frame::AutoRetryEnd => {
                 self.retrying.store(frame != Frame::AutoRetryEnd, Ordering::Relaxed)
             }
-            Frame::HostToolCall { ref id } => {
-                let result = json!({"content": [{"type": "text", "text": "The editor has no such tool."}]});
-                let response = json!({"type": "host_tool_result", "id": id, "isError": true, "result": result});
+            Frame::UnservedRequest { ref kind, ref id } => {
+                let response = dialogs::declined(kind, id);
                 self.context.spawn(async move { link.rpc.send(&response).await });
+                // The thread is told only once, so not while there is none to hear it.
+                self.context.listener()?;
             }
             Frame::ExtensionUiRequest(ref request) if request.method == "cancel" => {
-                self.dialogs.locked().get(&request.target_id)?.cancel()
+                self.dialogs.locked().get(&request.target_id.to_string())?.cancel()
             }
             Frame::ExtensionUiRequest(request) => {
-                let Some(question) = dialogs::question(&request) else {
-                    return Some(Frame::ExtensionUiRequest(request));
+                let dialog = match dialogs::wanted(&request) {
+                    dialogs::Wanted::Nothing => return Some(Frame::ExtensionUiRequest(request)),
+                    dialogs::Wanted::Dialog(dialog) => dialog,
+                    dialogs::Wanted::Unknown => {
+                        let response = dialogs::cancelled(&request.id);
+                        self.context.spawn(async move { link.rpc.send(&response).await });
+                        self.context.listener()?;
+                        return Some(Frame::UnservedRequest { kind: request.method, id: request.id });
+                    }
                 };
-                let withdrawn = self.dialogs.locked().entry(request.id.clone()).or_default().clone();
+                let withdrawn = self.dialogs.locked().entry(request.id.to_string()).or_default().clone();
                 self.context.spawn(async move {
                     let listener = link.context.listener();
-                    if let Some(response) =
-                        withdrawn.run_until_cancelled(dialogs::respond(&request, question, listener.as_deref())).await
-                    {
+                    let response = dialogs::respond(&request, dialog, listener.as_deref());
+                    if let Some(response) = withdrawn.run_until_cancelled(response).await {
                         link.rpc.send(&response).await;
                     }
-                    link.dialogs.locked().remove(&request.id);
+                    link.dialogs.locked().remove(&request.id.to_string());
                 });
                 return None;
             }

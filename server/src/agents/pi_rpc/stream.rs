@@ -14,6 +14,7 @@ use super::subagents::Subagents;
 use super::tools::{self, Change};
 use crate::agent::{Compaction, Event, Finish, Signal, Tokens};
 use crate::process::calls::Response;
+use crate::util::code_span;
 
 pub struct Stream {
     cwd: PathBuf,
@@ -24,6 +25,8 @@ pub struct Stream {
     /// Whether anything of this run has been shown, so that `agent_end` does not show it again.
     shown: bool,
     subagents: Subagents,
+    /// Whether the thread has been told that a request was declined.
+    has_declined: bool,
     /// Whether the runtime has been told that the thread plans.
     pub plans: bool,
     /// What the guard saw of calls that have not ended yet.
@@ -38,6 +41,7 @@ impl Stream {
             streamed: [false; 2],
             shown: false,
             subagents: Subagents::default(),
+            has_declined: false,
             plans: false,
             changes: HashMap::new(),
         }
@@ -95,6 +99,11 @@ impl Stream {
             Frame::Notice { level, message } if level != "info" => warn(&message),
             Frame::ExtensionError { extension_path, error } => {
                 warn(&format!("The extension {extension_path} failed: {error}"))
+            }
+            Frame::UnservedRequest { kind, .. } if !self.has_declined => {
+                self.has_declined = true;
+                let name = code_span(&kind);
+                warn(&format!("The agent made a request that omp-acp does not understand ({name}). It was declined."))
             }
             Frame::ExtensionUiRequest(request) if request.method == "notify" => said(&request.message),
             Frame::ExtensionUiRequest(request) if request.widget_lines.iter().any(|line| !line.trim().is_empty()) => {
