@@ -51,6 +51,13 @@ impl Environment {
         self
     }
 
+    /// These variables, where there is no value yet.
+    pub fn or(self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
+        let missing = variables.into_iter().filter(|(name, _)| self.get(name).is_none());
+        let missing: Vec<_> = missing.map(|(name, value)| (name.into(), value.into())).collect();
+        self.with(missing)
+    }
+
     /// An editor's variables over the daemon's. What only the daemon's `PATH` has, such as `bun`, is still found, last.
     pub fn with_editors(&self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let editors = self.clone().with(variables);

@@ -7,6 +7,7 @@ pub mod commands;
 pub mod confinement;
 pub mod directory;
 pub mod disclosure;
+pub mod dotenv;
 pub mod environment;
 pub mod framing;
 pub mod instructions;

@@ -12,7 +12,7 @@ pub enum Sandbox {
     Seatbelt,
 }
 
-/// Everything may be read but `secret`, and what is `hidden` and not `needed`. Nothing may be written or executed but what is named.
+/// Everything may be read but what is `closed`, and what is `hidden` and not `needed`. Nothing may be written or executed but what is named.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Grants {
     pub writable_directories: Vec<PathBuf>,
@@ -24,7 +24,8 @@ pub struct Grants {
     pub executables: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
     pub needed: Vec<PathBuf>,
-    pub secret: PathBuf,
+    /// Closed even inside what is `needed`.
+    pub closed: Vec<PathBuf>,
 }
 
 impl Grants {
@@ -48,7 +49,8 @@ pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
     // The last rule for an operation decides, and one for `file-read-data` goes before any for `file-read*`.
     let hidden = grants.hidden.iter().map(|path| ("deny file-read-data", "subpath", path));
     let needed = grants.needed.iter().chain(grants.directories()).map(|path| ("allow file-read-data", "subpath", path));
-    let single = executables.chain(hidden).chain(needed).chain([("deny file-read-data", "literal", &grants.secret)]);
+    let closed = grants.closed.iter().map(|path| ("deny file-read-data", "subpath", path));
+    let single = executables.chain(hidden).chain(needed).chain(closed);
     let mut arguments = Vec::new();
     for (index, (rule, filter, path)) in directories.chain(files).chain(locks).chain(single).enumerate() {
         let still_open = ")".repeat(filter.matches('(').count() - filter.matches(')').count());

@@ -23,6 +23,7 @@ mod meanwhile;
 mod options;
 mod outsiders;
 mod permissions;
+mod places;
 mod planning;
 mod read_only;
 mod restart;

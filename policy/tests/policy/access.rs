@@ -93,7 +93,7 @@ fn no_path_is_part_of_the_seatbelt_profile() {
         executables: vec!["/bun".into()],
         hidden: vec!["/hidden".into()],
         needed: Vec::new(),
-        secret: "/secret".into(),
+        closed: vec!["/secret".into()],
     };
     let arguments: Vec<String> =
         seatbelt_arguments(&grants).into_iter().map(|word| word.into_string().unwrap()).collect();
@@ -112,7 +112,7 @@ fn no_path_is_part_of_the_seatbelt_profile() {
         "(allow file-write* (subpath (param \"P0\")))\n(allow file-write* (subpath (param \"P1\")))\n\
          (allow file-write* (literal (param \"P2\")))\n(allow process-exec* (literal (param \"P3\")))\n\
          (deny file-read-data (subpath (param \"P4\")))\n(allow file-read-data (subpath (param \"P5\")))\n\
-         (allow file-read-data (subpath (param \"P6\")))\n(deny file-read-data (literal (param \"P7\")))\n\
+         (allow file-read-data (subpath (param \"P6\")))\n(deny file-read-data (subpath (param \"P7\")))\n\
          (allow file-read-data (vnode-type DIRECTORY))\n"
     ));
 }

@@ -19,4 +19,4 @@ pub use self::event::*;
 pub use self::listener::*;
 pub use self::project_files::ProjectFiles;
 pub use self::startup::Startup;
-pub use self::user_files::UserFiles;
+pub use self::user_files::{UserFiles, with_dotenv};

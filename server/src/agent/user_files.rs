@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use omp_acp_policy::confinement::{Confinement, Files};
-use omp_acp_policy::libraries;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::{dotenv, libraries};
 
 use super::{Host, Spec};
 use crate::store::Disk;
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct UserFiles {
     /// The folder of its configuration files.
     pub agent: PathBuf,
@@ -19,6 +20,11 @@ pub struct UserFiles {
 }
 
 impl UserFiles {
+    /// The variables that the agent has once it has read its `.env` files.
+    pub fn environment(&self, real: &Environment, disk: Disk) -> Environment {
+        with_dotenv(real, &self.dotenv, disk)
+    }
+
     pub fn confinement(&self, spec: &Spec, host: &Host, disk: Disk) -> Confinement {
         let home = spec.environment.home();
         let anyones = [
@@ -36,4 +42,13 @@ impl UserFiles {
             protected: protected.map(|path| disk.resolve(path)).collect(),
         }
     }
+}
+
+/// A real variable goes first, and then the first file that has it.
+pub fn with_dotenv(real: &Environment, files: &[PathBuf], disk: Disk) -> Environment {
+    let mut environment = real.clone();
+    for text in files.iter().filter_map(|file| disk.text(file)) {
+        environment = environment.or(dotenv::parse(&text));
+    }
+    environment
 }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::environment::Environment;
 
-use crate::agent::Startup;
+use crate::agent::{Startup, UserFiles};
 use crate::store::Disk;
 
 /// Cloud providers' logins, and settings that hold none.
@@ -23,20 +24,32 @@ pub fn hidden_in(home: &Path, disk: Disk) -> Vec<PathBuf> {
     hidden.map(|path| disk.resolve(&path)).filter(|real| real.starts_with(home) && real != home).collect()
 }
 
-/// The user's files for this agent, and the installs of these programs.
-pub fn needed(startup: &Startup, programs: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
-    let (files, environment, home) = (&startup.files, &startup.spec.environment, &startup.confinement.home);
+/// The user's files for this agent, what its variables name, and the installs of these programs.
+pub fn needed(startup: &Startup, environment: &Environment, programs: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
+    let home = &startup.confinement.home;
+    let mut needed = Vec::from(ALWAYS.map(|name| home.join(name)));
+    needed.extend(programs.iter().flat_map(|program| install_of(&disk.resolve(program), home, disk)));
+    needed.extend(startup.credentials.folders.iter().chain(&startup.confinement.libraries).cloned());
+    [resolved(needed, disk), named_by(environment, disk), users_own(&startup.files, home, disk)].concat()
+}
+
+/// The certificates, libraries and logins that these variables name.
+pub fn named_by(environment: &Environment, disk: Disk) -> Vec<PathBuf> {
     let variables = environment
         .iter()
         .filter(|(name, _)| PATH_VARIABLES.iter().any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes())));
-    let mut needed: Vec<PathBuf> = variables.flat_map(|(_, value)| std::env::split_paths(value)).collect();
-    needed.extend(ALWAYS.map(|name| home.join(name)));
-    needed.extend([&files.agent].into_iter().chain(&files.dotenv).chain(&files.more_credentials).cloned());
-    needed.extend(programs.iter().flat_map(|program| install_of(&disk.resolve(program), home, disk)));
-    needed.extend(startup.credentials.folders.iter().chain(&startup.confinement.libraries).cloned());
-    needed.extend(crate::agent::startup::users_instructions(&files.agent, home, disk));
-    needed.retain(|path| path.is_absolute());
-    needed.iter().map(|path| disk.resolve(path)).collect()
+    resolved(variables.flat_map(|(_, value)| std::env::split_paths(value)).collect(), disk)
+}
+
+/// The user's settings, logins and instructions for an agent.
+pub fn users_own(files: &UserFiles, home: &Path, disk: Disk) -> Vec<PathBuf> {
+    let mut own = crate::agent::startup::users_instructions(&files.agent, home, disk);
+    own.extend([&files.agent].into_iter().chain(&files.dotenv).chain(&files.more_credentials).cloned());
+    resolved(own, disk)
+}
+
+fn resolved(paths: Vec<PathBuf>, disk: Disk) -> Vec<PathBuf> {
+    paths.iter().filter(|path| path.is_absolute()).map(|path| disk.resolve(path)).collect()
 }
 
 /// A script needs the packages around it, and an interpreter the libraries beside its folder.

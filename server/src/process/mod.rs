@@ -1,7 +1,7 @@
 //! Starts a runtime under its keeper, and reports how it ended.
 
 pub mod calls;
-mod home_access;
+pub mod home_access;
 pub mod keeper;
 mod sandbox;
 

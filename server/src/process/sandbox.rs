@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::sandbox::Grants;
 use serde::Deserialize;
@@ -29,6 +30,11 @@ pub struct Probe {
 }
 
 impl Program {
+    /// Its variables: after [`Self::resolve_launcher`], those that the launcher gave it.
+    pub fn environment(&self) -> Environment {
+        Environment::default().with(self.variables.clone())
+    }
+
     /// Adds to an agent's own grants what every sandbox has.
     pub fn confine(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
         let (host, spec) = (&context.host, context.spec());
@@ -38,7 +44,8 @@ impl Program {
         let programs: Vec<PathBuf> = grants.executables.iter().cloned().chain(script).collect();
         let hidden = home_access::hidden_in(&context.startup.confinement.home, disk);
         let ours = ["guard", "empty"].map(|name| host.store.path().join(name));
-        grants.needed.extend(home_access::needed(&context.startup, &programs, disk).into_iter().chain(ours));
+        grants.needed.extend(home_access::needed(&context.startup, &self.environment(), &programs, disk));
+        grants.needed.extend(ours);
         grants.needed.extend(spec.place.directories().cloned());
         grants.needed = outermost(std::mem::take(&mut grants.needed), &hidden, &spec.place);
         let lists = [
@@ -51,7 +58,8 @@ impl Program {
         // OMP spools its output there when we read more slowly than it writes.
         let scratch = host.store.folder("tmp", disk)?.join(uuid::Uuid::now_v7().to_string());
         self.variables.insert("TMPDIR".into(), scratch.clone().into());
-        self.grants = Some(Grants { scratch, hidden, secret: host.store.secret_path(), ..grants });
+        grants.closed.push(host.store.secret_path());
+        self.grants = Some(Grants { scratch, hidden, ..grants });
         Ok(())
     }
 

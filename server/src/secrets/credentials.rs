@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::{limits, secrets};
+use omp_acp_policy::{dotenv, limits, secrets};
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
@@ -80,6 +80,7 @@ impl Credentials {
             }
         }
 
+        let environment = files.environment(environment, disk);
         for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
             let text = disk
                 .text(&environment.path(variable).unwrap_or(environment.home().join(".aws").join(name)))
@@ -110,8 +111,11 @@ pub async fn run(words: &[String], environment: &Environment, vault: &Vault) -> 
 
 fn dotenv(file: &Path, disk: Disk) -> Vec<(String, String)> {
     let text = disk.text(file).unwrap_or_default();
-    // Line by line, so that one line that we cannot parse hides no other.
-    text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()).collect()
+    let mut variables = Vec::from_iter(dotenv::parse(&text));
+    // Readers differ over `#`, `$` and escapes, and a key is masked whichever has read it. Line by line, so that
+    // one line that we cannot parse hides no other.
+    variables.extend(text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()));
+    variables
 }
 
 fn logins(database: &Path) -> rusqlite::Result<Vec<(String, Value)>> {

@@ -1,8 +1,9 @@
 //! The sandbox of one OMP process.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use omp_acp_policy::confinement::Files;
@@ -10,11 +11,11 @@ use omp_acp_policy::sandbox::Grants;
 use rusqlite::Connection;
 
 use super::launch::{Launch, preload};
-use super::layout::Layout;
-use super::{RuntimeContext, SUBJECT, addon};
+use super::layout::{DAEMON_FOLDER_VARIABLE, Layout};
+use super::{RuntimeContext, SUBJECT, addon, places};
 use crate::agent::RuntimeError;
 use crate::platform::Readable;
-use crate::process::Program;
+use crate::process::{Program, home_access};
 use crate::store::{self, Disk, blocking};
 
 pub async fn sandboxed(
@@ -30,9 +31,17 @@ pub async fn sandboxed(
     }
     let context = context.clone();
     blocking(move |disk| {
-        let layout = Layout::new(&spec.environment, &host.launcher, disk);
-        let (grants, databases) = grants(&layout, &probe.presence, disk)?;
+        let mut program = places::without_relative_choice(program, disk);
+        let layout = Layout::of(&program.environment(), disk);
+        let listed = Layout::new(&spec.environment, &host.launcher, disk);
+        let histories = places::writable(&layout, &listed, &spec.place, &host, disk)?;
+        let (mut grants, databases) = grants(&layout, &probe.presence, disk)?;
+        grants.writable_directories.extend(histories);
+        if layout.user_files() != context.startup.files {
+            grants.needed.extend(home_access::users_own(&layout.user_files(), &layout.home, disk));
+        }
         program.confine(grants, &context, disk)?;
+        keep_from_omps_daemon(&mut program);
         let readable = program.grants.as_ref().map(|grants| Readable::now(grants, disk));
         Ok(Launch { program, databases, readable })
     })
@@ -43,27 +52,41 @@ pub async fn sandboxed(
 /// `presence` names the folder in which OMP notes that it is running.
 fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> {
     let run = layout.state.join("run");
-    let directories = [
-        layout.sessions(),
+    let mut directories = vec![
         layout.blobs(),
         layout.state.join("logs"),
         run.join("provider-inflight"),
         run.join("daemons").join(presence),
+        // The locks by which one process at a time writes a thread.
+        layout.shared_state.join("run/session-owners"),
     ];
+    if layout.chosen_sessions().is_some() {
+        // OMP lists threads outside its default folder here, so that its clean-up keeps their images.
+        directories.push(layout.agent_state.join("custom-session-files"));
+    }
     store::create_private(&layout.data, disk)?;
 
-    let needed =
-        [&layout.root, &layout.state, &layout.cache, &layout.natives].map(|folder| disk.resolve(folder)).into();
+    let own = [&layout.root, &layout.state, &layout.cache, &layout.natives];
+    let mut needed: Vec<PathBuf> = own.map(|folder| disk.resolve(folder)).into();
+    needed.extend(home_access::named_by(&layout.environment, disk));
+    let closed = layout.daemon_folders().iter().map(|folder| disk.resolve(folder)).collect();
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
         databases.push(pin_database(&database, disk).map_err(store::about(&database))?);
         files.extend(["", "-wal", "-shm"].map(|suffix| disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
-    Ok((
-        Grants { writable_directories: directories.into(), writable_files: files, needed, ..Grants::default() },
-        databases,
-    ))
+    let grants =
+        Grants { writable_directories: directories, writable_files: files, needed, closed, ..Grants::default() };
+    Ok((grants, databases))
+}
+
+/// OMP then looks for its daemon where there is none, and does the work itself.
+fn keep_from_omps_daemon(program: &mut Program) {
+    program.variables.remove(OsStr::new("OMP_DAEMON_TCP"));
+    if let Some(grants) = &program.grants {
+        program.variables.insert(DAEMON_FOLDER_VARIABLE.into(), grants.scratch.join("daemon").into());
+    }
 }
 
 /// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.

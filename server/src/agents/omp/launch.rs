@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::confine::sandboxed;
 use super::grammar::TOOLS;
-use super::{Omp, RuntimeContext, addon};
+use super::{Omp, RuntimeContext, addon, places};
 use crate::agent::{Agent, RuntimeError, Startup};
 use crate::agents::pi_rpc;
 use crate::platform::Readable;
@@ -58,13 +58,16 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     }
     // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
     let cwd = if spec.loads == Loads::Project { &spec.place.cwd } else { empty };
-    let program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
+    let mut program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
     let Launch { mut program, databases, readable } = match host.sandbox.filter(|_| spec.is_confined()) {
         Some(_) => sandboxed(program, &guard, context).await?,
         None => {
             let command = executable.clone();
             if blocking(move |disk| process::shebang(&command, disk).is_empty()).await {
                 addon::unpack(executable, context).await;
+            }
+            if spec.loads != Loads::Project {
+                program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
             }
             Launch { program, databases: Vec::new(), readable: None }
         }

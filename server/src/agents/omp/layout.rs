@@ -2,47 +2,120 @@
 
 use std::path::PathBuf;
 
+use omp_acp_policy::confinement::normalize;
 use omp_acp_policy::environment::Environment;
 
-use crate::agent::{Launcher, UserFiles};
+use crate::agent::{Launcher, UserFiles, with_dotenv};
 use crate::store::Disk;
 
 pub const AGENT_DIRECTORY_VARIABLE: &str = "PI_CODING_AGENT_DIR";
+pub const DAEMON_FOLDER_VARIABLE: &str = "OMP_DAEMON_DIR";
+pub const SESSIONS_VARIABLE: &str = "PI_CODING_AGENT_SESSION_DIR";
 
 pub struct Layout {
+    /// The variables as OMP has them once it has read `dotenv`.
+    pub environment: Environment,
+    /// OMP's own `.env` files. The first that has a variable decides.
+    dotenv: [PathBuf; 3],
     pub home: PathBuf,
     /// `~/.omp`
     pub root: PathBuf,
     /// `~/.omp/agent`
     pub agent: PathBuf,
-    /// These three are `agent` or `root`, unless the user has moved OMP to the XDG folders.
+    /// These four are `agent` or `root`, unless the user has moved OMP to the XDG folders.
     pub data: PathBuf,
+    pub agent_state: PathBuf,
     pub state: PathBuf,
     pub cache: PathBuf,
+    /// `root` and `state` as they are without a profile, for what all profiles share.
+    pub shared_root: PathBuf,
+    pub shared_state: PathBuf,
     /// Where the standalone binary unpacks its addon, by release.
     pub natives: PathBuf,
 }
 
-impl Layout {
-    pub fn new(environment: &Environment, launcher: &Launcher, disk: Disk) -> Self {
-        let home = environment.home();
-        let profile =
-            environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE")).filter(|name| name != "default");
-        let in_profile = |base: PathBuf| profile.iter().fold(base, |base, name| base.join("profiles").join(name));
-        let root = in_profile(home.join(environment.path("PI_CONFIG_DIR").unwrap_or(".omp".into())));
-        let moved = launcher.agent_directory.clone().or(environment.path(AGENT_DIRECTORY_VARIABLE));
-        let agent = moved.filter(|_| profile.is_none()).unwrap_or(root.join("agent"));
-        let xdg = |variable: &str, otherwise: &PathBuf| {
-            let folder = environment.path(variable).map(|base| in_profile(base.join("omp")));
-            folder.filter(|folder| agent == root.join("agent") && disk.exists(folder)).unwrap_or(otherwise.clone())
-        };
-        let (data, state, cache) =
-            (xdg("XDG_DATA_HOME", &agent), xdg("XDG_STATE_HOME", &root), xdg("XDG_CACHE_HOME", &root));
-        let moved = environment.path("XDG_DATA_HOME").map(|base| base.join("omp")).filter(|folder| disk.exists(folder));
-        let natives = moved.unwrap_or(home.join(".omp")).join("natives");
-        Self { home, root, agent, data, state, cache, natives }
+/// OMP settles on its profile before it reads any `.env` file.
+struct Profile(Option<PathBuf>);
+
+impl Profile {
+    fn new(environment: &Environment) -> Self {
+        let name = environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE"));
+        Self(name.filter(|name| name != "default"))
     }
 
+    fn within(&self, shared: PathBuf) -> PathBuf {
+        match &self.0 {
+            Some(name) => shared.join("profiles").join(name),
+            None => shared,
+        }
+    }
+
+    fn root(&self, environment: &Environment) -> PathBuf {
+        self.within(shared_root(environment))
+    }
+
+    fn agent(&self, environment: &Environment) -> PathBuf {
+        match environment.path(AGENT_DIRECTORY_VARIABLE) {
+            Some(moved) if self.0.is_none() => moved,
+            _ => self.root(environment).join("agent"),
+        }
+    }
+}
+
+fn shared_root(environment: &Environment) -> PathBuf {
+    let name = environment.path("PI_CONFIG_DIR").unwrap_or(".omp".into());
+    // OMP puts even an absolute one under the home.
+    environment.home().join(name.strip_prefix("/").unwrap_or(&name))
+}
+
+impl Layout {
+    /// For an editor's variables.
+    pub fn new(environment: &Environment, launcher: &Launcher, disk: Disk) -> Self {
+        Self::of(&launcher.with_agent_directory(AGENT_DIRECTORY_VARIABLE, environment), disk)
+    }
+
+    /// For the variables that OMP starts with. They say where its `.env` files are, and those can move the rest.
+    pub fn of(real: &Environment, disk: Disk) -> Self {
+        let home = real.home();
+        let profile = Profile::new(real);
+        let dotenv = [profile.agent(real), profile.root(real), home.clone()].map(|folder| folder.join(".env"));
+        let environment = with_dotenv(real, &dotenv, disk);
+
+        let root = profile.root(&environment);
+        let agent = profile.agent(&environment);
+        let xdg = |variable: &str| {
+            let shared = environment.path(variable)?.join("omp");
+            let is_used = agent == root.join("agent") && disk.exists(&profile.within(shared.clone()));
+            is_used.then_some(shared)
+        };
+        let own = |variable: &str, otherwise: &PathBuf| match xdg(variable) {
+            Some(shared) => profile.within(shared),
+            None => otherwise.clone(),
+        };
+        let moved = real.path("XDG_DATA_HOME").map(|base| base.join("omp")).filter(|folder| disk.exists(folder));
+        Self {
+            data: own("XDG_DATA_HOME", &agent),
+            agent_state: own("XDG_STATE_HOME", &agent),
+            state: own("XDG_STATE_HOME", &root),
+            cache: own("XDG_CACHE_HOME", &root),
+            shared_root: shared_root(&environment),
+            shared_state: xdg("XDG_STATE_HOME").unwrap_or(shared_root(&environment)),
+            natives: moved.unwrap_or(home.join(".omp")).join("natives"),
+            environment,
+            dotenv,
+            home,
+            root,
+            agent,
+        }
+    }
+
+    /// The one folder that the user has chosen for all new threads, unless it is relative.
+    pub fn chosen_sessions(&self) -> Option<PathBuf> {
+        let folder = self.environment.path(SESSIONS_VARIABLE)?;
+        folder.is_absolute().then(|| normalize(&folder))
+    }
+
+    /// The default: a folder of threads for each project.
     pub fn sessions(&self) -> PathBuf {
         self.data.join("sessions")
     }
@@ -55,11 +128,18 @@ impl Layout {
         self.data.join("agent.db")
     }
 
+    /// Where OMP's own daemon may keep its token. It runs any command for whoever has that, outside our sandbox.
+    pub fn daemon_folders(&self) -> Vec<PathBuf> {
+        let mut folders = vec![self.shared_root.join("run/daemon"), self.shared_state.join("run/daemon")];
+        folders.extend(self.environment.path(DAEMON_FOLDER_VARIABLE).filter(|folder| folder.is_absolute()));
+        folders
+    }
+
     pub fn user_files(&self) -> UserFiles {
         let in_root = ["profiles", "auth-broker.token", "auth-gateway.token"].map(|name| self.root.join(name));
         UserFiles {
             agent: self.agent.clone(),
-            dotenv: [&self.agent, &self.root, &self.home].map(|folder| folder.join(".env")).into(),
+            dotenv: self.dotenv.to_vec(),
             logins: Some(self.logins()),
             more_credentials: [self.data.clone(), self.cache.join("cache")].into_iter().chain(in_root).collect(),
         }

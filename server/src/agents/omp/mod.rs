@@ -83,6 +83,7 @@ impl Agent for Omp {
         let layout = Layout::new(environment, &self.host.launcher, disk);
         Box::new(history::Files {
             sessions: layout.sessions(),
+            more_folders: places::more_folders(&layout, &self.host, disk),
             blobs: layout.blobs(),
             titles: Titles::Slot,
             other_titles: HashMap::new(),

@@ -67,9 +67,10 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
 }
 
 pub fn readable(grants: &Grants) -> Vec<PathBuf> {
-    let closed: Vec<&Path> = grants.hidden.iter().chain([&grants.secret]).map(PathBuf::as_path).collect();
-    let needed = grants.needed.iter().flat_map(|path| all_but(path, &[&grants.secret]));
-    all_but(Path::new("/"), &closed).into_iter().chain(needed).collect()
+    let closed: Vec<&Path> = grants.closed.iter().map(PathBuf::as_path).collect();
+    let unread: Vec<&Path> = grants.hidden.iter().chain(&grants.closed).map(PathBuf::as_path).collect();
+    let needed = grants.needed.iter().flat_map(|path| all_but(path, &closed));
+    all_but(Path::new("/"), &unread).into_iter().chain(needed).collect()
 }
 
 /// Landlock only grants, so a path is closed by granting everything beside the way to it.

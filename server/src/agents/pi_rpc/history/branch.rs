@@ -1,4 +1,4 @@
-//! The conversation in a session file: the path from its last entry back to the root.
+//! The conversation in a session file: the path from its leaf back to the root.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read};
@@ -27,6 +27,25 @@ struct Links {
     kind: String,
     id: Option<String>,
     parent_id: Option<String>,
+    #[serde(default)]
+    active_leaf_id: Leaf,
+}
+
+/// Where the conversation ends once an entry is written. One that is written off the active branch says so.
+#[derive(Default, Deserialize)]
+#[serde(from = "Option<String>")]
+enum Leaf {
+    #[default]
+    Itself,
+    Other(String),
+    /// The conversation is empty.
+    Nothing,
+}
+
+impl From<Option<String>> for Leaf {
+    fn from(id: Option<String>) -> Self {
+        id.map_or(Self::Nothing, Self::Other)
+    }
 }
 
 /// `None` for a blank line, or for one that a crash cut short.
@@ -41,16 +60,18 @@ pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Position>> {
     ending_at(snapshot, None)
 }
 
-/// `None` is the file's last entry.
+/// `None` is the leaf that the file's last entry leaves active.
 pub fn ending_at(snapshot: &Snapshot, leaf: Option<&str>) -> io::Result<Vec<Position>> {
     let mut positions: Vec<Position> = Vec::new();
     let mut by_id = HashMap::new();
     let mut input = BufReader::with_capacity(64 * 1024, Cursor { snapshot, at: 0 });
     let (mut line, mut end) = (Vec::new(), 0);
+    let mut last_leaf = Leaf::Nothing;
+    let mut last_own_leaf = None;
     while input.read_until(b'\n', &mut line)? > 0 {
         let bytes = end..end + line.len() as u64;
         end = bytes.end;
-        if let Some(Links { kind, id, parent_id }) =
+        if let Some(Links { kind, id, parent_id, active_leaf_id }) =
             parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind))
         {
             // Files of the first format have no ids, and are in order.
@@ -59,13 +80,22 @@ pub fn ending_at(snapshot: &Snapshot, leaf: Option<&str>) -> io::Result<Vec<Posi
             } else {
                 positions.len().checked_sub(1)
             };
+            if matches!(active_leaf_id, Leaf::Itself) {
+                last_own_leaf = Some(positions.len());
+            }
+            last_leaf = active_leaf_id;
             by_id.extend(id.clone().map(|id| (id, positions.len())));
             positions.push(Position { kind, id, bytes, parent });
         }
         line.clear();
     }
+    let mut next = match (leaf, last_leaf) {
+        (Some(leaf), _) => by_id.get(leaf).copied(),
+        (None, Leaf::Itself) => last_own_leaf,
+        (None, Leaf::Other(leaf)) => by_id.get(&leaf).copied().or(last_own_leaf),
+        (None, Leaf::Nothing) => None,
+    };
     // A parent is always earlier in the file, so this ends.
-    let mut next = leaf.map_or(positions.len().checked_sub(1), |leaf| by_id.get(leaf).copied());
     let on_branch = positions.into_iter().enumerate().rev().filter_map(|(index, position)| {
         (next == Some(index)).then(|| next = position.parent)?;
         Some(position)

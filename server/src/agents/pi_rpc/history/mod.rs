@@ -31,6 +31,8 @@ pub enum Titles {
 pub struct Files {
     /// A folder of files, or of folders of them.
     pub sessions: PathBuf,
+    /// Folders of files that `sessions` does not cover.
+    pub more_folders: Vec<PathBuf>,
     pub blobs: PathBuf,
     pub titles: Titles,
     /// Titles from elsewhere, by id, for files that have none of their own.
@@ -41,7 +43,14 @@ pub struct Files {
 impl Files {
     /// For an agent that keeps no images apart.
     pub fn in_folder(sessions: PathBuf, disk: Disk) -> Self {
-        Self { blobs: sessions.clone(), sessions, titles: Titles::Entry, other_titles: HashMap::new(), disk }
+        Self {
+            blobs: sessions.clone(),
+            sessions,
+            more_folders: Vec::new(),
+            titles: Titles::Entry,
+            other_titles: HashMap::new(),
+            disk,
+        }
     }
 
     fn titled(&self, thread: Arc<Stored>) -> Arc<Stored> {
@@ -51,17 +60,34 @@ impl Files {
         }
     }
 
-    /// Folder names have changed between releases, so every folder counts. Deeper files are subagents'.
+    /// Folder names have changed between releases, so every folder counts. Deeper files are subagents',
+    /// as are those in a folder that is named after a thread.
     fn entries(&self) -> io::Result<impl Iterator<Item = DirEntry>> {
         let folders = match fs::read_dir(&self.sessions) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             folders => Some(folders?),
         };
-        let files = folders.into_iter().flatten().flatten().flat_map(|entry| {
-            fs::read_dir(entry.path()).map_or_else(|_| vec![entry], |folder| folder.flatten().collect())
-        });
-        Ok(files.filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
+        let mut files = Vec::new();
+        for entry in folders.into_iter().flatten().flatten() {
+            match fs::read_dir(entry.path()) {
+                Ok(_) if entry.path().with_added_extension("jsonl").exists() => {}
+                Ok(folder) => files.extend(folder.flatten()),
+                Err(_) => files.push(entry),
+            }
+        }
+        for folder in self.more_folders.iter().filter_map(|folder| fs::read_dir(folder).ok()) {
+            files.extend(folder.flatten());
+        }
+        Ok(files.into_iter().filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
     }
+}
+
+/// A lock, or a copy that a rewrite left behind: `NAME.jsonl.*`, often with a dot before it.
+fn is_sidecar(other: &Path, file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let other = other.file_name().unwrap_or_default().to_string_lossy();
+    let Some(ending) = other.trim_start_matches('.').strip_prefix(&*name) else { return false };
+    ending.starts_with('.') && [".lock", ".lock.os", ".tmp", ".bak"].iter().any(|kind| ending.ends_with(kind))
 }
 
 impl History for Files {
@@ -109,6 +135,10 @@ impl History for Files {
 
     fn delete(&self, file: &Path) -> io::Result<()> {
         fs::remove_file(file)?;
+        for sidecar in self.disk.children(&file.with_file_name("")).filter(|other| is_sidecar(other, file)) {
+            // Its writer may have removed it meanwhile.
+            let _ = fs::remove_file(sidecar);
+        }
         // Long outputs and subagents' threads are in a folder of the same name.
         let outputs = file.with_extension("");
         if outputs.is_dir() { fs::remove_dir_all(outputs) } else { Ok(()) }
