@@ -150,7 +150,7 @@ fn a_history_folder_that_only_omp_knew_of_is_listed_and_goes_on_at_read_only() {
 fn a_history_ends_at_its_active_leaf_and_is_deleted_with_its_sidecars() {
     let world = World::new();
     let folder = world.agent.join("sessions/any");
-    let daemon = world.daemon(&[]);
+    let daemon = world.daemon(&["--authority", "ask"]);
     let editor = daemon.editor();
     let cases: [(&str, Value, &[&str]); 3] = [
         ("named", json!("TWO"), &["user: ONETWO"]),
