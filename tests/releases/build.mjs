@@ -32,6 +32,8 @@ async function compile() {
   await Bun.build({
     entrypoints: [program],
     compile: { outfile: resolve(output), autoloadBunfig: false, autoloadDotenv: false },
+    bytecode: true,
+    format: "esm",
     define: { "process.env.PI_COMPILED": '"true"' },
     external: ["fastembed", "onnxruntime-node", "@huggingface/transformers", "sherpa-onnx-node"],
     plugins: [
