@@ -14,7 +14,7 @@ fn assert_refused(drift: &str, mode: &str, promise: &str) {
     let editor = daemon.editor();
     for _ in 0..2 {
         let refusal = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err().message;
-        for part in ["OMP 18.2.3 is not used", promise, "18.2.3 and 18.3.4", "npm install -g"] {
+        for part in ["OMP 18.2.3 is not used", promise, "18.2.3 and 18.3.4", "omp-acp install-omp"] {
             assert_has!(refusal, part);
         }
     }

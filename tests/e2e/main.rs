@@ -22,6 +22,7 @@ mod limits;
 mod meanwhile;
 mod options;
 mod outsiders;
+mod own_omp;
 mod permissions;
 mod places;
 mod planning;

@@ -25,6 +25,8 @@ pub struct Status {
     /// Whether its file is still the one that it was started from.
     pub is_current: bool,
     pub runtime: String,
+    /// Whether `OMP_ACP_RUNTIME_COMMAND` chooses the executable.
+    pub has_runtime_command: bool,
     pub release: Option<String>,
     pub slow_answers: Option<bool>,
     pub authority: String,
@@ -107,6 +109,7 @@ pub async fn report(server: &Server) -> Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         pid: std::process::id(),
         runtime: server.threads.pool.agent.name().to_owned(),
+        has_runtime_command: server.host().launcher.command.is_some(),
         slow_answers: proof.as_ref().map(|proof| proof.is_slow),
         release: proof.map(|proof| proof.release),
         authority: server.ceiling.to_string(),

@@ -16,6 +16,7 @@ use super::client::{Failure, Refused, Transport};
 use super::{Exit, client, printable, status};
 use crate::acp::status::Status;
 use crate::agents::Known;
+use crate::agents::omp::private_copy::PrivateCopy;
 use crate::daemon::service::Manager;
 use crate::store::{Disk, Store};
 
@@ -120,6 +121,9 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
     }
 
     let runtime = &status.runtime;
+    if runtime == "omp" {
+        report_private_copy(&status, report);
+    }
     let opened = open_thread(address, &status).await;
     let model = match opened {
         Err(error)
@@ -157,6 +161,19 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
         ),
     }
     Ok(())
+}
+
+/// A copy that is damaged is named by the runtime that then does not start.
+fn report_private_copy(status: &Status, report: &mut impl FnMut(&str, &str, &str)) {
+    let Ok(Some(PrivateCopy { release, .. })) = PrivateCopy::find(Disk::here()) else { return };
+    if status.has_runtime_command {
+        let detail =
+            format!("omp-acp's own OMP {release} is not used, because the daemon has OMP_ACP_RUNTIME_COMMAND set");
+        report("warn", "copy", &detail);
+    } else {
+        let detail = format!("omp-acp uses its own OMP {release}. `omp-acp install-omp --remove` goes back to yours");
+        report("ok", "copy", &detail);
+    }
 }
 
 fn first_line(command: &mut Command) -> Option<String> {

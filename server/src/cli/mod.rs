@@ -12,6 +12,7 @@ mod doctor;
 mod editor;
 mod generate;
 mod input;
+mod install_omp;
 mod installed;
 mod render;
 mod serve;
@@ -84,6 +85,8 @@ enum Command {
     Status(status::Arguments),
     /// Check each link from editor to model, and say how to mend the first that is broken
     Doctor(doctor::Arguments),
+    /// Install a tested OMP beside your own, for omp-acp alone
+    InstallOmp(install_omp::Arguments),
     /// Let a folder's own agent code and settings load
     Trust(trust::Arguments),
     /// Print an editor's settings, with the real path and port
@@ -124,6 +127,7 @@ pub fn run() -> ExitCode {
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
         Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
+        Some(Command::InstallOmp(arguments)) => block_on(Level::WARN, install_omp::run(arguments)),
         Some(Command::Trust(arguments)) => trust::run(arguments),
         Some(Command::Editor(arguments)) => editor::run(arguments),
         Some(Command::Service(arguments)) => block_on(Level::WARN, service::run(arguments)),

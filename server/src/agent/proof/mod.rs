@@ -112,7 +112,7 @@ impl Subject {
     pub fn refusal(&self, release: &str, promise: Promise) -> RuntimeError {
         let Self { name, tested, install, .. } = self;
         RuntimeError::Unproved(format!(
-            "{name} {release} is not used, because {promise}; omp-acp is tested with {tested}, and `{install}` installs one"
+            "{name} {release} is not used, because {promise}; omp-acp is tested with {tested}, and `{install}` installs one, which is used unless OMP_ACP_RUNTIME_COMMAND names another"
         ))
     }
 

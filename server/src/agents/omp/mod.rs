@@ -7,6 +7,7 @@ pub mod grammar;
 mod launch;
 mod layout;
 pub mod places;
+pub mod private_copy;
 mod trial;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 
 use self::layout::Layout;
+use self::private_copy::PrivateCopy;
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
@@ -28,7 +30,7 @@ const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 pub static SUBJECT: Subject = Subject {
     name: "OMP",
     tested: "18.2.3 and 18.3.4",
-    install: "npm install -g bun @oh-my-pi/pi-coding-agent@18.3.4",
+    install: "omp-acp install-omp",
 
     make: |host| Arc::new(Omp::new(host)),
     plan: trial::plan,
@@ -56,6 +58,11 @@ impl Agent for Omp {
     }
 
     fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
+        if self.host.launcher.command.is_none()
+            && let Some(copy) = PrivateCopy::find(disk)?
+        {
+            return Ok(copy.launcher());
+        }
         self.host.launcher.executable("omp".as_ref(), INSTALL, environment, disk)
     }
 
