@@ -44,6 +44,12 @@ pub const BACKUP_BYTES: u64 = 256 * MIB as u64;
 pub const GIT_OUTPUT_BYTES: usize = 100 * 1024;
 pub const GIT_MEMORY_BYTES: u64 = 2048 * MIB as u64;
 pub const GIT_TIME: Duration = Duration::from_secs(30);
+/// A form of the agent's `ask` tool: its HTML, how deeply that nests, and its fields.
+pub const FORM_BYTES: usize = 32 * 1024;
+pub const FORM_DEPTH: usize = 64;
+pub const FORM_FIELDS: usize = 32;
+/// How often a field is asked for while its answer does not fit, and how often for each of its checkboxes.
+pub const FORM_TRIES: usize = 3;
 pub const LIST_PAGE: usize = 100;
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);

@@ -72,3 +72,60 @@ fn every_request_is_answered_and_omps_own_approval_needs_no_forms() {
     }
     assert_has!(json!(editor.requests("session/request_permission")), "Command: make");
 }
+
+const FORM: &str = r#"<form><p>Before the <b>release</b>:</p>
+<fieldset><legend>Which store?</legend>
+  <label><input type="radio" name="store" value="pg" required> Postgres</label>
+  <input type="radio" name="store" value="old" disabled> Old
+  <input type="radio" name="store" value="lite" id="lite"><label for="lite">SQLite &amp; files</label>
+</fieldset>
+Checks: <input type="checkbox" name="checks" value="lint" checked> Lint <input type="checkbox" name="checks" value="e2e"> Tests
+<label>Region <select name="region"><option>eu<option value="us">America</select></label>
+<label><input type="checkbox" name="notify" value="yes"> Tell the team</label>
+<label>Copies <input type="number" name="copies" min="1" max="5"></label>
+<textarea name="notes">none yet</textarea> <input name="unanswered"> <input type="hidden" name="token"> <button>Go</button>
+</form>"#;
+
+#[test]
+fn a_form_is_asked_field_by_field_and_declined_as_a_whole() {
+    let world = World::new();
+    let editor = sending_editor(&world, json!({"elicitation": {"form": {}}}));
+    let typed = [
+        "2. SQLite & files",
+        "2. [ ] Tests",
+        "Other (type your own)",
+        "fuzz",
+        "Done",
+        "2. America",
+        "Yes",
+        "9",
+        "3",
+        "soon",
+        "",
+        // The second form gets no further than this.
+        "1. Postgres",
+    ];
+    let typed = std::sync::Mutex::new(typed.into_iter());
+    editor.handle(move |_, _| {
+        Some(match typed.lock().unwrap().next() {
+            Some(value) => json!({"action": "accept", "content": {"value": value}}),
+            None => json!({"action": "decline"}),
+        })
+    });
+    let form = |html: &str| json!({"type": "extension_ui_request", "id": "f", "method": "form", "html": html});
+    let too_many: String = (0..33).map(|index| format!("<input name=n{index}>")).collect();
+    let too_deep = "<div>".repeat(100) + "<input name=a>";
+    let forms = Value::from_iter([FORM, FORM, "<p>No field", &too_many, &too_deep].map(form));
+    let (_, answers) = send(&editor, &editor.new_thread(), forms);
+
+    let checks = ["lint", "e2e", "fuzz"];
+    let data =
+        json!({"store": "lite", "checks": checks, "region": "us", "notify": "yes", "copies": 3, "notes": "soon"});
+    assert_eq!(answers[0]["data"], data);
+    assert_eq!(items(&answers)[1..], vec![json!({"type": "extension_ui_response", "id": "f", "cancelled": true}); 4]);
+    let asked = editor.requests("elicitation/create");
+    assert_eq!(asked.len(), 13);
+    for shown in [r#""Before the release:\nWhich store?""#, r#""Checks:""#, r#""Region""#, "of 1 to 5", "none yet"] {
+        assert_has!(json!(asked), shown);
+    }
+}

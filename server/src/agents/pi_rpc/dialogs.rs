@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::form::Form;
 use super::frames::UiRequest;
 use super::messages::plain;
 use crate::agent::{Answer, Listener, Question};
@@ -19,13 +20,14 @@ const DENY: &str = "Deny";
 pub enum Wanted {
     Nothing,
     Dialog(Dialog),
-    /// Its method is new, or its fields have another shape.
+    /// Its method is new, its fields have another shape, or it is over a limit.
     Unknown,
 }
 
 pub enum Dialog {
     Question(Question),
     OwnApproval(OwnApproval),
+    Form(Form),
 }
 
 /// OMP's own question whether a call may run.
@@ -46,6 +48,7 @@ pub fn wanted(request: &UiRequest) -> Wanted {
         "confirm" => Question::Confirm { title, message: plain(&request.message) },
         "select" if !request.options.is_empty() => Question::Select { title, options: request.options.clone() },
         "input" | "editor" => Question::Input { title, initial: request.prefill.as_deref().map(plain) },
+        "form" => return Form::parse(&request.html).map(Dialog::Form).map_or(Wanted::Unknown, Wanted::Dialog),
         method if ANNOUNCEMENTS.contains(&method) => return Wanted::Nothing,
         _ => return Wanted::Unknown,
     };
@@ -80,6 +83,10 @@ pub async fn respond(request: &UiRequest, dialog: Dialog, listener: Option<&dyn 
         Dialog::OwnApproval(approval) => match in_time(request, ask(listener, approval.question(request))).await {
             Some(Answer::Allow { .. }) => approval.granted(request),
             _ => response(request, "value", DENY),
+        },
+        Dialog::Form(form) => match in_time(request, async { form.fill(listener?).await }).await {
+            Some(data) => response(request, "data", data),
+            None => cancelled(&request.id),
         },
     }
 }

@@ -123,6 +123,7 @@ pub struct UiRequest {
     pub title: String,
     pub message: String,
     pub options: Vec<String>,
+    pub html: String,
     pub prefill: Option<String>,
     pub timeout: Option<u64>,
     pub target_id: Value,

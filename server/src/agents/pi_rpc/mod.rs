@@ -4,6 +4,7 @@
 pub mod decoder;
 mod dialogs;
 mod effect;
+mod form;
 pub mod frames;
 pub mod gate;
 mod guard;
