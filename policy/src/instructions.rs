@@ -31,8 +31,9 @@ pub fn without_escaping_imports(text: &str, file: &Path, confinement: &Confineme
     let mut kept = String::new();
     let mut copied = 0;
     let mut explorer = Imports::new(&confinement.home, files, |path| confinement.admit(path, files).is_ok());
-    for (at, target) in imports(text) {
-        if !explorer.follow(import_path(target, file, &confinement.home)) {
+    for (at, targets) in imports(text) {
+        let stays_inside = |target: &String| explorer.follow(import_path(target, file, &confinement.home));
+        if !targets.is_some_and(|targets| targets.iter().all(stays_inside)) {
             kept += &text[copied..at];
             kept += "(not read) ";
             copied = at + 1;
@@ -90,9 +91,14 @@ impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
         // One that turned out too large has used up the allowance.
         self.bytes_left = text.as_ref().map_or(0, |text| self.bytes_left.saturating_sub(text.len()));
         let text = text?;
-        let targets = imports(&text).take(limits::IMPORTS);
-        let imported = targets.map(|(_, target)| import_path(target, path, self.home)).collect();
-        imports(&text).nth(limits::IMPORTS).is_none().then_some(imported)
+        let mut imported = BTreeSet::new();
+        for (count, (_, targets)) in imports(&text).enumerate() {
+            if count == limits::IMPORTS {
+                return None;
+            }
+            imported.extend(targets?.iter().map(|target| import_path(target, path, self.home)));
+        }
+        Some(imported)
     }
 }
 
@@ -103,14 +109,34 @@ fn import_path(target: &str, importer: &Path, home: &Path) -> PathBuf {
     })
 }
 
-/// The offset of each import's `@`, and its target.
-fn imports(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    // JavaScript's idea of white space, which is where OMP ends a target.
-    let is_space = |c: char| (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}';
-    text.match_indices('@').filter(move |(at, _)| text[..*at].chars().next_back().is_none_or(is_space)).map(
-        move |(at, _)| {
-            let token = text[at + 1..].split(is_space).next().unwrap_or_default();
-            (at, token.trim_end_matches(['.', ',', ';', ':', '!', '?', ')', ']', '}', '"', '\'']))
-        },
-    )
+/// The offset of each import's `@`, and its [`targets`].
+fn imports(text: &str) -> impl Iterator<Item = (usize, Option<Vec<String>>)> {
+    let starts = text.match_indices('@').filter(|(at, _)| text[..*at].chars().next_back().is_none_or(is_space));
+    starts.map(|(at, _)| (at, targets(&text[at + 1..])))
+}
+
+/// What the text after an `@` may name: some releases of OMP stop at a space after a backslash, and others go on.
+/// `None` if it runs into the next import, so that it is unclear which is read.
+fn targets(text: &str) -> Option<Vec<String>> {
+    let first_word = text.split(is_space).next().unwrap_or_default();
+    let mut whole = first_word.to_owned();
+    let mut rest = &text[first_word.len()..];
+    while whole.ends_with('\\') && rest.starts_with([' ', '\t']) {
+        let word = rest[1..].split(is_space).next().unwrap_or_default();
+        if word.starts_with('@') {
+            return None;
+        }
+        whole.pop();
+        whole += &rest[..1 + word.len()];
+        rest = &rest[1 + word.len()..];
+    }
+    let punctuation = ['.', ',', ';', ':', '!', '?', ')', ']', '}', '"', '\''];
+    let mut targets = [first_word, &whole].map(|target| target.trim_end_matches(punctuation).to_owned()).to_vec();
+    targets.dedup();
+    Some(targets)
+}
+
+/// JavaScript's idea of white space, which is where OMP ends a target.
+fn is_space(c: char) -> bool {
+    (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}'
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::refusal::Refusal;
 
-use crate::agents::pi_rpc::gate::{GIT, Reach, Tool, Tools};
+use crate::agents::pi_rpc::gate::{GIT, Reach, Tool, Tools, queries};
 use crate::agents::pi_rpc::path_readings::{Reading, file, spellings, uri};
 
 /// `i` is the model's word on what the call is for.
 pub static TOOLS: Tools = Tools {
     list: &[
-        Tool { name: "read", reach: Reach::Opens, arguments: &["i"] },
+        Tool { name: "read", reach: Reach::OpensMatches, arguments: &["i"] },
         Tool { name: "grep", reach: Reach::Searches, arguments: &["i", "pattern", "case", "gitignore", "skip"] },
         GIT,
         Tool { name: "glob", reach: Reach::Opens, arguments: &["i", "hidden", "gitignore", "limit"] },
@@ -40,15 +40,25 @@ pub fn harmless(command: &str) -> Harmless {
 }
 
 fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Refusal> {
-    let reading = |text: &String| match uri(text) {
-        Some((scheme, _)) if scheme == "file" => None,
-        Some((scheme, rest)) => Some(Ok(Reading::Uri { scheme, rest: rest.to_owned() })),
-        None if is_bare_url(text) => Some(Err(Refusal::Url)),
-        // OMP takes a bare slash for the top of the project.
-        None if text.bytes().all(|byte| byte == b'/') => Some(file("", cwd, home)),
-        None => Some(file(text, cwd, home)),
-    };
-    spellings(argument, selectors)?.iter().filter_map(reading).collect()
+    let mut readings = Vec::new();
+    for text in spellings(argument, selectors)? {
+        if !queries::are_harmless(&text) {
+            return Err(Refusal::Argument);
+        }
+        match uri(&text) {
+            Some((scheme, _)) if scheme == "file" => {}
+            Some((scheme, rest)) => {
+                readings.push(Reading::Uri { scheme, rest: rest.to_owned() });
+                // A release that does not know the scheme takes it for a folder, such as `help:`.
+                readings.push(file(&text, cwd, home)?);
+            }
+            None if is_bare_url(&text) => return Err(Refusal::Url),
+            // OMP takes a bare slash for the top of the project.
+            None if text.bytes().all(|byte| byte == b'/') => readings.push(file("", cwd, home)?),
+            None => readings.push(file(&text, cwd, home)?),
+        }
+    }
+    Ok(readings)
 }
 
 /// Lists, quotes, prefixes and selectors.
@@ -61,7 +71,16 @@ fn selectors(text: &str) -> Vec<String> {
     let selected = text.rsplit_once([':', '?']).filter(|(_, rest)| !rest.starts_with("//")).map(|(path, _)| path);
     let selected = selected.filter(|_| uri(text).is_none_or(|(scheme, _)| scheme != "file"));
     let parts = [';', ',', ' '].into_iter().flat_map(|separator| text.split(separator)).chain(unquoted).chain(selected);
-    parts.map(str::to_owned).chain([text.replace('\\', "/"), text.replace('\\', "")]).collect()
+    let mut other: Vec<String> = parts.map(str::to_owned).collect();
+    other.extend([text.replace('\\', "/"), text.replace('\\', "")]);
+    if let Some((path, _query)) = text.split_once('?') {
+        other.push(path.to_owned());
+    }
+    // A search that only says what to leave out covers the whole project.
+    if let Some(excluded) = text.strip_prefix('!') {
+        other.extend([excluded.to_owned(), ".".to_owned()]);
+    }
+    other
 }
 
 /// `www.example.org` and `host:8080/path`, which OMP fetches.

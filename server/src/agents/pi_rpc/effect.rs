@@ -12,7 +12,7 @@ use crate::agent::{ToolCall, ToolKind};
 /// They run code that no rule could describe.
 const INTERPRETERS: [&str; 6] = ["eval", "hub", "debug", "browser", "computer", "ssh"];
 /// Any other argument, such as `env`, changes what a command line means.
-const COMMAND_ARGUMENTS: [&str; 6] = ["command", "cwd", "timeout", "async", "pty", "i"];
+const COMMAND_ARGUMENTS: [&str; 7] = ["command", "cwd", "timeout", "async", "notify", "pty", "i"];
 
 /// `named` are the paths of a `write` or an `edit`, as the model wrote them. `None` if there may be more.
 pub fn of(call: &ToolCall, named: Option<&[String]>, tools: &Tools, cwd: &Path, home: &Path) -> Effect {
@@ -42,4 +42,21 @@ pub fn of(call: &ToolCall, named: Option<&[String]>, tools: &Tools, cwd: &Path, 
         (name, _) => Some(Effect::Tool(name.to_owned())),
     };
     known().unwrap_or(Effect::Unknown)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::agents::omp::grammar::TOOLS;
+    use crate::agents::pi_rpc::tools;
+
+    #[test]
+    fn a_command_that_notifies_is_the_same_command_and_one_with_its_own_environment_is_not() {
+        let cwd = Path::new("/project");
+        let effect = |input| of(&tools::call("id", "bash", input, cwd), None, &TOOLS, cwd, Path::new("/home"));
+        assert!(matches!(effect(json!({"command": "make", "notify": true})), Effect::Command { .. }));
+        assert!(matches!(effect(json!({"command": "make", "env": {"A": "1"}})), Effect::Unknown));
+    }
 }

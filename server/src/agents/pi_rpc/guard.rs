@@ -134,7 +134,7 @@ impl Link {
             Request::ToolCall { tool, input, skills } => {
                 let title = tools::call("", &tool, input.clone(), &self.startup().spec.place.cwd).title;
                 let (tools, plans) = (self.tools, self.stream.locked().plans);
-                if plans && Tools::is_plan_write(&tool, &input) {
+                if plans && Tools::is_plan_call(&tool, &input) {
                     return Ok(Value::Null);
                 }
                 let admit = move |confinement: &Confinement, disk| {

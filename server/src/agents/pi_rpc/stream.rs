@@ -70,7 +70,8 @@ impl Stream {
                 vec![Signal::Show(Event::ToolProgress { id, output: plain(&partial_result.text()), terminal })]
             }
             Frame::ToolExecutionEnd { tool_call_id, tool_name, result, is_error } => {
-                let changes = self.changes.remove(&tool_call_id).unwrap_or_default();
+                let changes = self.take_changes(&tool_call_id);
+                let nested = tools::nested_ended(&tool_call_id, &result.details);
                 let events = match self.refusal(&tool_name) {
                     Some(refusal) => vec![Event::failed_tool(tool_call_id, &refusal.explained())],
                     None => tools::ended(
@@ -79,7 +80,7 @@ impl Stream {
                         &self.cwd,
                     ),
                 };
-                events.into_iter().map(Signal::Show).collect()
+                nested.into_iter().chain(events).map(Signal::Show).collect()
             }
             Frame::CommandOutput { text } => said(&text),
             Frame::PromptResult { agent_invoked: Some(false) } | Frame::AgentSettled => vec![Signal::Ended],
@@ -119,7 +120,19 @@ impl Stream {
     }
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
-        self.tools.filter(|_| !(self.plans && tool == "write"))?.admit_name(tool).err()
+        if self.plans && Tools::FOR_PLANS.contains(&tool) {
+            return None;
+        }
+        self.tools?.admit_name(tool).err()
+    }
+
+    /// What a call has changed, itself or through the tools that it ran as commands.
+    fn take_changes(&mut self, call: &str) -> Vec<Change> {
+        let nested = tools::nested_prefix(call);
+        let mut taken: Vec<_> = self.changes.extract_if(|id, _| id == call || id.starts_with(&nested)).collect();
+        // The ids end in a count, so this is the order in which they ran.
+        taken.sort_by_key(|(id, _)| (id.len(), id.clone()));
+        taken.into_iter().flat_map(|(_, changes)| changes).collect()
     }
 
     fn message(&mut self, message: Message) -> Vec<Signal> {
@@ -152,4 +165,44 @@ impl Stream {
 
 fn said(text: &str) -> Vec<Signal> {
     vec![Signal::Show(Event::Text(format!("{}\n", plain(text)))), Signal::Show(Event::Pause)]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::agent::ToolContent;
+
+    #[test]
+    fn tools_that_ran_as_commands_end_with_their_bash_call_which_shows_their_changes() {
+        let mut stream = Stream::new("/project".into(), None);
+        let change = Change { path: "/project/a".into(), old: None, new: Some("new".to_owned()), diff: None };
+        stream.changes.insert("call:cmd:0".to_owned(), vec![change]);
+        let result = json!({"details": {"toolCommands": [{"exitCode": 0}, {"exitCode": 1}]}});
+        let end = json!({"type": "tool_execution_end", "toolCallId": "call", "toolName": "bash", "result": result});
+        let mut ended = Vec::new();
+        for signal in stream.translate(serde_json::from_value(end).unwrap()) {
+            let Signal::Show(Event::ToolEnded(result)) = signal else { panic!("only ends are expected") };
+            let has_diff = matches!(result.content[..], [ToolContent::Diff { .. }]);
+            ended.push(json!([result.id, result.failed, has_diff]));
+        }
+        let expected = json!([["call:cmd:0", false, false], ["call:cmd:1", true, false], ["call", false, true]]);
+        assert_eq!(json!(ended), expected);
+    }
+
+    #[test]
+    fn propose_is_refused_unless_the_thread_plans() {
+        let mut stream = Stream::new("/project".into(), Some(&crate::agents::omp::grammar::TOOLS));
+        assert_eq!(stream.refusal("propose"), Some(Refusal::Tool));
+        stream.plans = true;
+        assert_eq!([stream.refusal("propose"), stream.refusal("bash")], [None, Some(Refusal::Execute)]);
+    }
+
+    #[test]
+    fn a_compaction_that_the_user_asked_for_is_a_compaction() {
+        let parse = |kind| Frame::parse(kind, &json!({"type": kind}).to_string());
+        assert_eq!(parse("manual_compaction_start"), Some(Frame::CompactionStart));
+        assert_eq!(parse("manual_compaction_end"), Some(Frame::CompactionEnd { error_message: None }));
+    }
 }

@@ -72,6 +72,9 @@ struct Details {
     tasks: Vec<Details>,
     content: String,
     status: String,
+    /// Of `bash`: the tools that it ran as commands.
+    tool_commands: Vec<Details>,
+    exit_code: i64,
 }
 
 pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
@@ -244,6 +247,26 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
     }
     let result = ToolResult { id: result.tool_call_id, failed, content, locations, details };
     [Event::ToolEnded(Arc::new(result))].into_iter().chain(plan).collect()
+}
+
+/// How the ids begin of the tools that a `bash` call runs as commands. A count from 0 follows.
+pub fn nested_prefix(call: &str) -> String {
+    format!("{call}:cmd:")
+}
+
+/// Such a tool is shown if the user was asked about it, but OMP reports only the end of the `bash` call.
+pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
+    let mut events = Vec::new();
+    for (index, command) in Details::deserialize(details).unwrap_or_default().tool_commands.iter().enumerate() {
+        events.push(Event::ToolEnded(Arc::new(ToolResult {
+            id: format!("{}{index}", nested_prefix(call)),
+            failed: command.exit_code != 0,
+            content: Vec::new(),
+            locations: Vec::new(),
+            details: Value::Null,
+        })));
+    }
+    events
 }
 
 fn first_changed_line(change: &Change) -> u32 {

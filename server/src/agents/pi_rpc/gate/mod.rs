@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::path_readings::Reading;
 
+pub mod queries;
 #[cfg(test)]
 mod tests;
 
@@ -43,6 +44,8 @@ pub enum Reach {
     Nothing,
     /// A file's text, or the names in a folder.
     Opens,
+    /// As `Opens`, and the text of each file that a pattern matches.
+    OpensMatches,
     /// The text of everything beneath.
     Searches,
 }
@@ -51,18 +54,22 @@ pub enum Reach {
 pub type Skills = BTreeMap<String, PathBuf>;
 
 impl Tools {
-    /// The one write of a thread that plans: its draft among the thread's own files, and the word that it is ready.
-    pub fn is_plan_write(name: &str, input: &Value) -> bool {
-        let is_draft = |file: &str| file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let is_plans = |path: &str| {
-            path == "xd://propose"
-                || path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md")).is_some_and(is_draft)
+    /// The tools that a thread has only while it plans.
+    pub const FOR_PLANS: [&str; 2] = ["write", "propose"];
+
+    /// What a thread that plans may do besides reading: write its draft among its own files, and say that it is ready.
+    pub fn is_plan_call(name: &str, input: &Value) -> bool {
+        let has_only = |known: &[&str]| {
+            input.as_object().is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
         };
-        let is_known = |(name, value): (&String, &Value)| match &**name {
-            "path" => value.as_str().is_some_and(is_plans),
-            name => ["content", "i"].contains(&name),
-        };
-        name == "write" && input.as_object().is_some_and(|given| given.iter().all(is_known))
+        match name {
+            "propose" => has_only(&["title", "i"]),
+            "write" => {
+                let path = input["path"].as_str().unwrap_or_default();
+                has_only(&["path", "content", "i"]) && (path == "xd://propose" || is_draft(path))
+            }
+            _ => false,
+        }
     }
 
     /// For `--tools`.
@@ -99,7 +106,7 @@ impl Tools {
         for argument in path_arguments(input)? {
             for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
                 match reading {
-                    Reading::File(path) if *reach == Reach::Searches => {
+                    Reading::File(path) if reach.searches(&path, files) => {
                         confinement.admit(&path, files)?;
                         confinement.admit_search(&search_start(&path, files), files)?;
                     }
@@ -112,6 +119,21 @@ impl Tools {
         }
         Ok(())
     }
+}
+
+impl Reach {
+    fn searches(self, path: &Path, files: &impl Files) -> bool {
+        match self {
+            Self::Nothing | Self::Opens => false,
+            Self::OpensMatches => is_pattern(path, files),
+            Self::Searches => true,
+        }
+    }
+}
+
+fn is_draft(path: &str) -> bool {
+    let name = path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md"));
+    name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)))
 }
 
 const PATH_NAMES: [&str; 2] = ["path", "paths"];
@@ -141,30 +163,53 @@ fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
     Ok(arguments)
 }
 
+/// A name such as `app/[id]` is no pattern if it exists.
+fn is_pattern(path: &Path, files: &impl Files) -> bool {
+    path.to_string_lossy().contains(['*', '?', '[', '{']) && files.canonical(path).is_none()
+}
+
 /// The part of a pattern before its first wildcard.
 fn search_start(path: &Path, files: &impl Files) -> PathBuf {
-    let is_literal =
-        |part: &&Path| !part.to_string_lossy().contains(['*', '?', '[', '{']) || files.canonical(part).is_some();
-    path.ancestors().find(is_literal).unwrap_or(path).to_owned()
+    path.ancestors().find(|part| !is_pattern(part, files)).unwrap_or(path).to_owned()
 }
 
 fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> Result<(), Refusal> {
     let rest = percent_decode_str(rest).decode_utf8_lossy();
     match scheme {
         _ if rest.split(['/', '\\']).any(|part| part == "..") => Err(Refusal::OutsidePath),
-        // The thread's own long outputs, its loaded rules and OMP's built-in manual.
-        "artifact" | "rule" | "omp" => Ok(()),
-        "local" if rest.ends_with(".md") && !rest.contains(['/', '\\']) => Ok(()),
-        "skill" => {
-            let (name, inside) = rest.split_once('/').unwrap_or((&rest, ""));
-            if inside.is_empty() {
-                return Ok(());
-            }
-            let folder = files.resolve(skills.get(name).ok_or(Refusal::OutsidePath)?);
-            let inside = inside.split(['?', '#']).next().unwrap_or(inside);
-            if files.resolve(&folder.join(inside)).starts_with(&folder) { Ok(()) } else { Err(Refusal::OutsidePath) }
-        }
+        // The thread's own long outputs, its loaded rules, and the manuals of OMP and of its tools.
+        "artifact" | "rule" | "omp" | "help" => Ok(()),
+        "xd" if rest.split(['/', ':']).next() == Some("read") => Ok(()),
+        "local" if is_draft_or_output(&rest) => Ok(()),
+        "skill" => admit_skill(&rest, skills, files),
         "http" | "https" | "ssh" | "issue" | "pr" | "mcp" => Err(Refusal::Url),
         _ => Err(Refusal::OutsidePath),
     }
+}
+
+/// Of what follows `local://`: a plan, or a long output such as `3.log`, with any range of lines.
+fn is_draft_or_output(rest: &str) -> bool {
+    let file = rest.split([':', '?']).next().unwrap_or(rest);
+    let is_output = file.strip_suffix(".log").is_some_and(|number| number.parse::<u64>().is_ok());
+    !rest.contains(['/', '\\']) && (is_output || file.ends_with(".md"))
+}
+
+/// A skill's name may be `namespace/name`, so more than one loaded skill can be meant.
+fn admit_skill(rest: &str, skills: &Skills, files: &impl Files) -> Result<(), Refusal> {
+    let rest = rest.split(['?', '#']).next().unwrap_or(rest);
+    // With no path after the name, OMP reads the file that it loaded, or finds no such skill.
+    let mut is_known = !rest.trim_end_matches('/').contains('/');
+    for (name, folder) in skills {
+        let Some(after) = rest.strip_prefix(name) else { continue };
+        if let Some(inside) = after.strip_prefix('/') {
+            let folder = files.resolve(folder);
+            if !files.resolve(&folder.join(inside)).starts_with(&folder) {
+                return Err(Refusal::OutsidePath);
+            }
+            is_known = true;
+        }
+        let is_line_range = after.starts_with(':') && !after.contains('/');
+        is_known |= after.is_empty() || is_line_range;
+    }
+    if is_known { Ok(()) } else { Err(Refusal::OutsidePath) }
 }

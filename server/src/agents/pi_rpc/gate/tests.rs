@@ -7,12 +7,13 @@ use omp_acp_policy::refusal::Refusal;
 use proptest::prelude::*;
 use serde_json::json;
 
+use super::{Skills, Tools, queries};
 use crate::agents::omp::grammar::TOOLS;
 
-/// A small disk: a project at /home/p, with one link that stays inside and one that leads out.
+/// A small disk: a project at /home/p, with one link that stays inside and some that lead out.
 struct Disk;
 
-const EXISTING: [&str; 10] = [
+const EXISTING: [&str; 11] = [
     "/",
     "/home",
     "/home/p",
@@ -22,9 +23,15 @@ const EXISTING: [&str; 10] = [
     "/home/p/chain.md",
     "/home/q",
     "/home/q/a",
+    "/home/q/a b",
     "/home/q/src",
 ];
-const LINKS: [(&str, &str); 2] = [("/home/p/in", "/home/p/src"), ("/home/p/out", "/home/q/src")];
+const LINKS: [(&str, &str); 4] = [
+    ("/home/p/in", "/home/p/src"),
+    ("/home/p/out", "/home/q/src"),
+    ("/home/p/src/out", "/home/q/src"),
+    ("/home/p/omp:", "/home/q"),
+];
 
 impl Files for Disk {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
@@ -70,9 +77,15 @@ fn ordinary_arguments_are_admitted() {
         "src/**/*.{rs,toml}",
         "/",
         "src; in",
-        "app/[id]/a b.ts",
+        "src/[id]/a b.ts",
         "file:///home/p/src",
         "artifact://3",
+        "local://3.log",
+        "local://3.log:10-20",
+        "help://read/urls",
+        "xd://read/sources",
+        "src/a?q=.items[0].name&limit=5",
+        "src/a?q=SELECT name FROM users",
         "src/../src",
     ] {
         assert_eq!(admit("read", path), Ok(()), "{path}");
@@ -97,6 +110,68 @@ fn odd_inputs_and_unknown_tools_fail_closed() {
 }
 
 #[test]
+fn a_pattern_an_exclusion_or_a_scheme_opens_nothing_that_is_closed() {
+    assert_eq!(admit("read", "k*/*"), Err(Refusal::ProtectedPath));
+    assert_eq!(admit("glob", "k*/*"), Ok(()), "it gives only names");
+    assert_eq!(admit("grep", "!src"), Err(Refusal::ProtectedPath));
+    for path in ["src/out?q=.a?//1", "omp:/a", "local://notes.log", "local://x/3.log", "xd://bash", "xd://reader"] {
+        assert_eq!(admit("read", path), Err(Refusal::OutsidePath), "{path}");
+    }
+}
+
+#[test]
+fn a_query_passes_only_if_it_stays_in_its_file() {
+    for query in [
+        "",
+        ".env.import",
+        ".v2.name",
+        ".[] | select(.name == \"env\") | {name, env: .a}",
+        ".scripts%7Ckeys",
+        "SELECT * FROM env WHERE a LIKE '%x%'",
+        "select+count(*)+from+t",
+        "What does the chart show?",
+    ] {
+        assert!(queries::are_harmless(&format!("a?q={query}")), "{query}");
+    }
+    for query in [
+        "env",
+        "$ENV",
+        "%65nv",
+        ".a?|env",
+        ".&query=env",
+        "import \"a\" as $a {search: \"~\"}; $a",
+        "include \"a\"; .",
+        "select (env)",
+        "select #\n(env)",
+        "\"\\(env)\"",
+        "{a: env}",
+        "{a: [1, env]}",
+        "{(env.A): 1}",
+        "[{}, env]",
+        "..env",
+        "1.env",
+        ". env",
+        "new_in_next_release",
+    ] {
+        assert_eq!(admit("read", &format!("src/a?q={query}")), Err(Refusal::Argument), "{query}");
+    }
+}
+
+#[test]
+fn a_skill_with_a_namespace_is_read_only_inside_its_folder() {
+    let skills = Skills::from([("team/lint".to_owned(), "/home/p/src".into())]);
+    let admit = |path: &str| TOOLS.admit_call("read", &json!({"path": path}), &skills, &confinement(), &Disk).is_ok();
+    assert_eq!(["skill://team/lint", "skill://team/lint:1-5", "skill://team/lint/a"].map(admit), [true; 3]);
+    assert_eq!(["skill://team/lint/out", "skill://team/linter", "skill://team/other/a"].map(admit), [false; 3]);
+}
+
+#[test]
+fn a_plan_is_handed_in_with_its_title_alone() {
+    assert!(Tools::is_plan_call("propose", &json!({"title": "greet"})));
+    assert!(!Tools::is_plan_call("propose", &json!({"title": "greet", "path": "/etc"})));
+}
+
+#[test]
 fn imports_that_lead_outside_become_text_and_nothing_else_changes() {
     let vet = |text: &str| {
         instructions::without_escaping_imports(text, Path::new("/home/p/AGENTS.md"), &confinement(), &Disk)
@@ -104,6 +179,8 @@ fn imports_that_lead_outside_become_text_and_nothing_else_changes() {
     let harmless = "@src/a, me@../q/a and @types/node or @/absent";
     assert_eq!(vet(harmless), harmless);
     assert_eq!(vet("@../q/a.\n\t@chain.md @~/q/a"), "(not read) ../q/a.\n\t(not read) chain.md (not read) ~/q/a");
+    assert_eq!(vet(r"@../q/a\ b. @src/a\ b"), r"(not read) ../q/a\ b. @src/a\ b");
+    assert_eq!(vet(r"@x\ @y/../../q/a\ b"), r"(not read) x\ (not read) y/../../q/a\ b");
 }
 
 #[test]
