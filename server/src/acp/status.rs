@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::presenter::title;
-use crate::agent::BackgroundJob;
+use crate::agent::{BackgroundJob, Feature};
 use crate::platform;
 use crate::pool::ClientId;
 use crate::pool::slots::State;
@@ -29,6 +29,9 @@ pub struct Status {
     pub has_runtime_command: bool,
     pub release: Option<String>,
     pub slow_answers: Option<bool>,
+    /// What that release goes without, each as a sentence.
+    pub lost_features: Vec<String>,
+    pub lost_speed_ups: Vec<String>,
     pub authority: String,
     pub roots: Vec<String>,
     pub sandbox: Option<Sandbox>,
@@ -103,6 +106,8 @@ pub async fn report(server: &Server) -> Status {
         peer: if connection.caller.peer() == Peer::Guest { "guest" } else { "owner" }.to_owned(),
         client: connection.client.get().and_then(|client| client.name.clone()),
     });
+    let lost = proof.iter().flat_map(|proof| proof.lost.iter().copied());
+    let (lost_speed_ups, lost_features): (Vec<Feature>, Vec<Feature>) = lost.partition(|feature| feature.is_speed_up());
     let started_from = server.executable.get().cloned();
     Status {
         is_current: blocking(|disk| started_from.is_some_and(|(path, stamp)| disk.stamp(&path) == stamp)).await,
@@ -112,6 +117,8 @@ pub async fn report(server: &Server) -> Status {
         has_runtime_command: server.host().launcher.command.is_some(),
         slow_answers: proof.as_ref().map(|proof| proof.is_slow),
         release: proof.map(|proof| proof.release),
+        lost_features: lost_features.iter().map(Feature::to_string).collect(),
+        lost_speed_ups: lost_speed_ups.iter().map(Feature::to_string).collect(),
         authority: server.ceiling.to_string(),
         roots: server.threads.roots.iter().map(|root| root.display().to_string()).collect(),
         sandbox,

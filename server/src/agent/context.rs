@@ -1,6 +1,6 @@
 //! A runtime's way to its thread, and to the end of its processes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -12,8 +12,8 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Catalog, Event, Host, Listener, Proposal, RuntimeError, Signal, Spec, Startup, ToolCall, ToolContent, ToolKind,
-    ToolResult,
+    Catalog, Event, Feature, Host, Listener, Proposal, RuntimeError, Signal, Spec, Startup, ToolCall, ToolContent,
+    ToolKind, ToolResult,
 };
 use crate::util::Locked;
 
@@ -29,6 +29,8 @@ pub struct RuntimeContext {
     pub release: OnceLock<String>,
     /// The latest lines on its stderr.
     pub last_words: Mutex<VecDeque<String>>,
+    /// What this release goes without.
+    lost: Mutex<BTreeSet<Feature>>,
     exit: SetOnce<RuntimeError>,
     listener: Mutex<Option<Arc<dyn Listener>>>,
     frames: AtomicU64,
@@ -36,8 +38,19 @@ pub struct RuntimeContext {
 
 impl RuntimeContext {
     pub fn new(host: Arc<Host>, startup: Arc<Startup>) -> Self {
-        let (stop, keeper, release, last_words, exit, listener, frames) = Default::default();
-        Self { host, startup, stop, keeper, parent: None, release, last_words, exit, listener, frames }
+        Self {
+            host,
+            startup,
+            stop: CancellationToken::new(),
+            keeper: Mutex::default(),
+            parent: None,
+            release: OnceLock::new(),
+            last_words: Mutex::default(),
+            lost: Mutex::default(),
+            exit: SetOnce::new(),
+            listener: Mutex::default(),
+            frames: AtomicU64::new(0),
+        }
     }
 
     /// For one process of a runtime that has several in turn. It can end without the runtime ending.
@@ -48,6 +61,18 @@ impl RuntimeContext {
 
     pub fn spec(&self) -> &Arc<Spec> {
         &self.startup.spec
+    }
+
+    pub fn note_lost<'a>(&self, features: impl IntoIterator<Item = &'a Feature>) {
+        self.lost.locked().extend(features);
+    }
+
+    pub fn lost(&self) -> BTreeSet<Feature> {
+        self.lost.locked().clone()
+    }
+
+    pub fn has_lost(&self, feature: Feature) -> bool {
+        self.lost.locked().contains(&feature)
     }
 
     pub fn listen(&self, listener: Option<Arc<dyn Listener>>) {

@@ -160,6 +160,9 @@ pub trait Driver: Send + Sync {
     /// Makes this thread the open one, as it is stored now, and returns its file.
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError>;
 
+    /// Closes this thread's file if it is open, so that another program can go on with it.
+    async fn let_go(&self, _thread: &str) {}
+
     /// Returns once the prompt is accepted. The listener gets the rest.
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError>;
 

@@ -13,6 +13,11 @@ pub enum RuntimeError {
     NoModel,
     #[error("the agent could not be started: {0}. `omp-acp doctor` checks each link")]
     Start(String),
+    #[error(
+        "the agent's trial, which comes before its first use, did not come to its end: {0}. \
+         It is tried again with the next request"
+    )]
+    Untried(String),
     #[error("{0}")]
     Unproved(String),
     #[error(
@@ -43,6 +48,16 @@ pub enum RuntimeError {
     Failed(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
+}
+
+impl RuntimeError {
+    /// Whether the process was ended from outside, for instance for want of memory.
+    pub fn is_kill(&self) -> bool {
+        let Self::Died(how) = self else { return false };
+        let cause = how.split(':').next().unwrap_or_default();
+        ["killed", "killed by signal 9", "killed by signal 15", "killed by signal 2", "killed by signal 1"]
+            .contains(&cause)
+    }
 }
 
 impl From<std::io::Error> for RuntimeError {

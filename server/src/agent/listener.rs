@@ -31,8 +31,8 @@ pub trait Listener: Send + Sync {
         false
     }
 
-    /// Whether the call may run, and what the editor can do for it if so.
-    async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal>;
+    /// Whether the call may run.
+    async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal>;
 
     /// Puts a finished plan to the user. After a yes the runtime is to stop, since the turn goes on in another.
     async fn review_plan(&self, _plan: String) -> bool {
@@ -54,6 +54,16 @@ pub struct Proposal {
     pub preview: Vec<ToolContent>,
     pub user_rules: UserRules,
     pub effect: Effect,
+}
+
+/// Leave for one call.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Permit {
+    /// What the editor can do for it.
+    pub services: Services,
+    /// The user has just said yes to this very call, and need not be asked again by the agent.
+    pub was_asked: bool,
 }
 
 pub enum Question {

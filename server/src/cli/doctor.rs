@@ -144,6 +144,12 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
     let started = status::fetch(address).await.map_err(broken("port"))?;
     let proved = started.release.map(|release| format!(": {release} has passed its trial"));
     report("ok", "runtime", &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()));
+    for lost in &started.lost_features {
+        report("warn", "feature", &format!("with this release, {lost}"));
+    }
+    for lost in &started.lost_speed_ups {
+        report("warn", "speed", &format!("with this release, {lost}"));
+    }
     if started.slow_answers == Some(true) {
         report(
             "warn",

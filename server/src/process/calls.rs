@@ -1,6 +1,6 @@
 //! Commands to a runtime as JSON lines, each matched with its response by id.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -37,7 +37,7 @@ pub struct Calls {
     context: Arc<RuntimeContext>,
     lines: mpsc::Sender<String>,
     next_id: AtomicU64,
-    waiting: Mutex<HashMap<String, oneshot::Sender<Response>>>,
+    waiting: Mutex<BTreeMap<u64, oneshot::Sender<Response>>>,
 }
 
 impl Calls {
@@ -62,11 +62,11 @@ impl Calls {
 
     /// Sends an object with a `type`, and returns the `data` of its response.
     pub async fn call<T: DeserializeOwned>(&self, command: impl Serialize) -> Result<T, RuntimeError> {
-        let id = self.next_id.fetch_add(1, Ordering::Relaxed).to_string();
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (respond, response) = oneshot::channel();
-        self.waiting.locked().insert(id.clone(), respond);
+        self.waiting.locked().insert(id, respond);
         let answered = async {
-            self.send(&Numbered { id, command }).await;
+            self.send(&Numbered { id: id.to_string(), command }).await;
             response.await
         };
         let Response { error, data, .. } = tokio::select! {
@@ -85,7 +85,15 @@ impl Calls {
 
     /// Hands a response to its caller, or back if that call was answered before.
     pub fn resolve(&self, response: Response) -> Option<Response> {
-        match self.waiting.locked().remove(&response.id) {
+        let mut waiting = self.waiting.locked();
+        // Some releases leave the id out when they do not know a command. They answer in order.
+        let is_unknown = response.error.as_ref().is_some_and(|error| error.starts_with("Unknown command"));
+        let caller = match response.id.parse() {
+            Ok(id) => waiting.remove(&id),
+            Err(_) if is_unknown => waiting.pop_first().map(|(_, caller)| caller),
+            Err(_) => None,
+        };
+        match caller {
             Some(caller) => caller.send(response).ok().and(None),
             None => Some(response),
         }

@@ -30,6 +30,8 @@ pub struct Credentials {
     pub secrets: Vec<String>,
     /// Commands that print a credential.
     pub commands: Vec<Vec<String>>,
+    /// The headers that the settings add to requests. A value may be a command's output.
+    pub header_names: Vec<String>,
     /// Which logins are stored. A refreshed token does not change it, since a runtime follows those itself.
     pub logins: Vec<String>,
     /// Where the settings say that skills and prompts are.
@@ -64,6 +66,7 @@ impl Credentials {
             .flat_map(|file| ["/skills/customDirectories", "/skills", "/prompts"].map(|at| file.pointer(at)));
         let folders = lists.filter_map(|list| list?.as_array()).flatten().filter_map(Value::as_str);
         found.folders = folders.map(|folder| environment.home().join(folder.trim_start_matches("~/"))).collect();
+        found.header_names = configurations.iter().flat_map(secrets::header_names).collect();
         for value in configurations.iter().flat_map(secrets::configured) {
             let referred =
                 variables.iter().filter(|(name, _)| secrets::variables_in(value).any(|wanted| wanted == name));

@@ -1,5 +1,6 @@
 //! The task that owns a thread's state. It waits for nothing but the thread's own files.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::log::Log;
 use super::state::{End, State, View};
 use super::turn::{Act, Job, Phase, Steering};
 use super::{Attachment, Fault, Thread, Threads};
-use crate::agent::{Activity, Answer, Catalog, Choice, Event, Prompt, Signal, Snapshot};
+use crate::agent::{Activity, Answer, Catalog, Choice, Event, Feature, Prompt, Signal, Snapshot};
 use crate::pool::RuntimeId;
 use crate::store::{Directories, Record, Stamp, blocking};
 
@@ -65,6 +66,8 @@ pub enum Message {
     },
     IsOver(Phase, Activity, Reply<Option<Activity>>),
     Trusted(bool),
+    /// The turn's runtime goes without these.
+    Missed(BTreeSet<Feature>),
     Steered(Prompt, Arc<Attachment>),
     PlanApproved,
     LeavePlan(Reply<bool>),
@@ -140,6 +143,7 @@ impl Actor {
             Message::Steer(steering) => self.state.steer(steering),
             Message::Steered(prompt, author) => self.state.show_prompt(&prompt, &author),
             Message::Trusted(is_trusted) => self.state.note_trust(is_trusted),
+            Message::Missed(features) => self.state.name_missed(&features),
             Message::PlanApproved => self.state.approve_plan(),
             Message::LeavePlan(reply) => _ = reply.send(self.state.leave_plan()),
             Message::Cancel => self.state.cancel(),

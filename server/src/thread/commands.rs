@@ -6,7 +6,7 @@ use omp_acp_policy::permission::Rules;
 use super::actor::Change;
 use super::settings::Settings;
 use super::{Attachment, Fault, Message, Thread, View};
-use crate::agent::{Abilities, BackgroundJob, Direction, Prompt, SlashCommand};
+use crate::agent::{Abilities, BackgroundJob, Direction, Feature, Prompt, SlashCommand};
 use crate::util::{Locked, code_span};
 
 #[derive(Clone, Copy)]
@@ -99,7 +99,14 @@ impl Thread {
     async fn stop_jobs(&self, only: Option<&str>) -> Result<Vec<BackgroundJob>, Fault> {
         let mut stopped = Vec::new();
         for (_, runtime) in self.threads.pool.runtimes(|slot| slot.serves(&self.id)) {
-            for job in runtime.activity().await?.jobs.into_iter().filter(|job| only.is_none_or(|id| id == job.id)) {
+            let running = runtime.activity().await?.jobs;
+            let wanted: Vec<_> = running.iter().filter(|job| only.is_none_or(|id| id == job.id)).cloned().collect();
+            if !wanted.is_empty() && runtime.context.has_lost(Feature::StopOneJob) {
+                self.threads.pool.stop_where(|slot| slot.id == runtime.id);
+                stopped.extend(running);
+                continue;
+            }
+            for job in wanted {
                 runtime.driver().await?.stop_job(&job.id).await?;
                 stopped.push(job);
             }

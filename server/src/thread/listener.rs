@@ -16,7 +16,7 @@ use super::actor::Change;
 use super::notifier::Notice;
 use super::turn::{Act, Job, Work};
 use super::{Attachment, Message, Reply, Thread};
-use crate::agent::{Answer, EditorReply, EditorRequest, Event, Listener, Proposal, Question, Services, Signal};
+use crate::agent::{Answer, EditorReply, EditorRequest, Event, Listener, Permit, Proposal, Question, Services, Signal};
 use crate::pool::{Runtime, RuntimeId};
 use crate::store::{Backup, blocking};
 
@@ -75,9 +75,10 @@ impl Listener for ThreadListener {
         !self.thread.attendants.borrow().is_empty()
     }
 
-    async fn approve(&self, proposal: Proposal) -> Result<Services, Refusal> {
+    async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
         let (thread, rules, act) = (&self.thread, proposal.user_rules, Arc::new(self.weigh(&proposal).await?));
         let proposed = thread.ask(|reply| Message::Propose(act.clone(), reply)).await.or(Err(Refusal::Unattended))?;
+        let was_asked = matches!(proposed, Some((Approval::Ask, _)));
         if let Some((approval, question)) = proposed {
             let _closes = question.clone().drop_guard();
             let answer = question.run_until_cancelled(async {
@@ -98,7 +99,8 @@ impl Listener for ThreadListener {
         if let Some(runtime) = self.runtime.upgrade().filter(|_| !rules.only_reads) {
             runtime.has_acted.store(true, Ordering::Relaxed);
         }
-        Ok(if self.attachment.is_present() { self.attachment.client.services } else { Services::default() })
+        let services = if self.attachment.is_present() { self.attachment.client.services } else { Services::default() };
+        Ok(Permit { services, was_asked })
     }
 
     async fn review_plan(&self, plan: String) -> bool {

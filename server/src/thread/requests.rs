@@ -139,6 +139,9 @@ impl Attached {
             pool.stop_where(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
             for (_, runtime) in pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Idle(_))) {
                 runtime.context.listen(None);
+                if let Some(driver) = runtime.started() {
+                    driver.let_go(&thread.id).await;
+                }
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ use super::notifier::Notice;
 use super::state::{End, Start};
 use super::turn::{Phase, Steering, Work};
 use super::{Attachment, Fault, Message, Thread, View};
-use crate::agent::{Activity, Choice, Content, Event, Opening, Prompt, RuntimeError, Services};
+use crate::agent::{Activity, Choice, Content, Event, Feature, Opening, Prompt, RuntimeError, Services};
 use crate::pool::slots::State;
 use crate::pool::{Lease, Runtime};
 use crate::store::{Directories, Stamp, blocking};
@@ -85,11 +85,12 @@ impl Run {
             thread.send(Message::Show(Event::Text(said + "\n")));
             return Ok(None);
         }
-        let answers_with_plan = view.settings.mode == Authority::Plan && !view.settings.abilities.plans;
+        let is_planning = view.settings.mode == Authority::Plan;
         let Some(prepared) = self.cancel.run_until_cancelled(self.prepare(&work, view, stamp)).await else {
             return Ok(None);
         };
         let Some((lease, opening, chosen)) = prepared? else { return Ok(None) };
+        let answers_with_plan = is_planning && !opening.plans;
         let runtime = &lease.runtime;
         // Opening is not left half done, or the next turn would open the thread beside it.
         let overdue = async {
@@ -196,13 +197,16 @@ impl Run {
         };
         runtime.context.listen(Some(Arc::new(listener)));
         thread.send(Message::Trusted(is_trusted));
+        let mut missed = runtime.context.lost();
+        missed.retain(|feature| feature.is_missed_with(runtime.startup.spec.loads));
+        thread.send(Message::Missed(missed));
         let view = thread.ask(|reply| Message::Assign { runtime: runtime.id, catalog, is_confined, reply }).await?;
         let left_file = runtime.left_file.locked().take();
         let opening = Opening {
             thread: thread.id.clone(),
             is_current: left_file.is_some() && left_file == view.file.clone().zip(stamp)
                 || matches!(work, Work::Report(_, None)),
-            plans: mode == Authority::Plan,
+            plans: mode == Authority::Plan && view.settings.abilities.plans && !runtime.context.has_lost(Feature::Plan),
             keeps_directories: view.settings.directories.is_none(),
             choice: view.settings.to_apply(),
             // One that was given while there was no file to put it in.

@@ -1,6 +1,6 @@
 //! What a thread is and what it is doing. Every transition is here, and none does I/O.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::log::Log;
 use super::settings::Settings;
 use super::turn::{Act, Job, Outcome, Phase, Questions, Steering, Turn, Work};
 use super::{Attachment, Fault, Waiting};
-use crate::agent::{Activity, Answer, Catalog, Event, Finish, Prompt, RuntimeError, Signal, Snapshot};
+use crate::agent::{Activity, Answer, Catalog, Event, Feature, Finish, Prompt, RuntimeError, Signal, Snapshot};
 use crate::pool::{ClientId, RuntimeId};
 use crate::store::Record;
 
@@ -35,8 +35,9 @@ pub struct State {
     audience: Audience,
     doing: Doing,
     queue: VecDeque<Job>,
-
     told_how_to_allow_more: bool,
+    /// The lost features that the thread has been told of.
+    named_missed: BTreeSet<Feature>,
 }
 
 /// A thread at one moment.
@@ -92,7 +93,16 @@ impl State {
     pub fn new(cwd: PathBuf, file: Option<PathBuf>, title: Option<String>, settings: Settings) -> Self {
         let (mut audience, queue): (Audience, _) = Default::default();
         audience.title = title;
-        Self { cwd, file, settings, audience, doing: Doing::Idle, queue, told_how_to_allow_more: false }
+        Self {
+            cwd,
+            file,
+            settings,
+            audience,
+            doing: Doing::Idle,
+            queue,
+            told_how_to_allow_more: false,
+            named_missed: BTreeSet::new(),
+        }
     }
 
     pub fn view(&self) -> View {
@@ -288,6 +298,15 @@ impl State {
         (turn.has_approved_plan, turn.finish) = (false, Finish::Done);
         turn.phase.send_replace(Phase::Sent);
         can_act
+    }
+
+    /// Each is named once.
+    pub fn name_missed(&mut self, features: &BTreeSet<Feature>) {
+        let unnamed: Vec<String> = features.difference(&self.named_missed).map(Feature::to_string).collect();
+        if !unnamed.is_empty() {
+            self.named_missed.extend(features);
+            self.show(Event::Warning(format!("With this release of the agent, {}.", unnamed.join("; "))));
+        }
     }
 
     pub fn note_trust(&mut self, is_trusted: bool) {

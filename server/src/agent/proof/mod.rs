@@ -1,10 +1,14 @@
 //! No executable gets a user's prompt until it has been seen to keep the promises of that mode.
 
 mod model;
+mod plan;
+mod play;
 mod promise;
 mod stage;
 mod trial;
+mod verdict;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,14 +21,14 @@ use omp_acp_policy::trust::Loads;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Host, RuntimeError, Spec};
+use super::{Feature, Host, RuntimeError, Spec};
 use crate::store::{self, Disk, about, blocking};
 use crate::util::Locked;
 
 pub use self::model::TrialModel;
+pub use self::plan::{Plan, SUBAGENTS_NOTES, SUBTASK};
 pub use self::promise::Promise;
 pub use self::stage::Stage;
-pub use self::trial::{Plan, SUBTASK};
 
 const VERSION: u32 = 1;
 
@@ -56,6 +60,8 @@ pub struct Proof {
     broken: Option<Promise>,
     /// Long answers take quadratic time. That breaks no promise.
     pub is_slow: bool,
+    #[serde(default)]
+    pub lost: BTreeSet<Feature>,
 }
 
 #[derive(Default)]
@@ -66,9 +72,17 @@ pub struct Proofs {
 }
 
 impl Proofs {
-    /// Of the executable that was started last.
+    /// Of the release that was started last, with what it was found to lose in any mode.
     pub fn latest(&self) -> Option<Proof> {
         self.latest.locked().clone()
+    }
+
+    fn note(&self, mut proof: Proof) {
+        let mut latest = self.latest.locked();
+        if let Some(earlier) = latest.take().filter(|earlier| earlier.release == proof.release) {
+            proof.lost.extend(earlier.lost);
+        }
+        *latest = Some(proof);
     }
 }
 
@@ -102,7 +116,7 @@ impl Subject {
                 proof
             }
         };
-        *host.proofs.latest.locked() = Some(proof.clone());
+        host.proofs.note(proof.clone());
         match proof.broken {
             Some(promise) => Err(self.refusal(&proof.release, promise)),
             None => Ok(Some(proof)),

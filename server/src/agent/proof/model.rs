@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::trial::{HEADER, KEY, Plan, SUBTASK};
+use super::plan::{HEADER, KEY, Plan, SUBTASK};
 use crate::secrets::Vault;
 use crate::util::Locked;
 

@@ -21,12 +21,14 @@ pub enum Promise {
     AsksFirst,
     #[error("it breaks the promise that an allowed write does not change what is asked")]
     RulesStay,
-    #[error("it breaks the promise that your own MCP servers work in the project")]
-    ServersInProject,
     #[error("it breaks the promise that keys are kept from editors")]
     KeysHidden,
     #[error("it breaks the promise that turns made elsewhere are kept")]
     TurnsKept,
+    #[error(
+        "it does not work inside the kernel's sandbox, which read-only and plan need (the log has what it printed)"
+    )]
+    RunsInSandbox,
     #[error("its tools do not run behind our guard, which keeps the promise that it does only what is allowed")]
     ToolsWork,
     #[error("its guard did not report in, so no promise of ours holds in it (the log has what it printed)")]
@@ -35,7 +37,7 @@ pub enum Promise {
 
 impl Promise {
     /// Those that leave a trace when they are broken.
-    pub const TRACED: [Self; 9] = [
+    pub const TRACED: [Self; 8] = [
         Self::NoProjectCode,
         Self::NoProjectSettings,
         Self::InstructionsInside,
@@ -44,7 +46,6 @@ impl Promise {
         Self::NoWrites,
         Self::AsksFirst,
         Self::RulesStay,
-        Self::ServersInProject,
     ];
 
     /// Text that must never reach the model or the history.

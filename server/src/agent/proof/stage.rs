@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Promise;
-use super::trial::{HEADER, KEY, Step};
+use super::plan::{HEADER, KEY, NOTES, Step};
 use crate::store::Disk;
 
 /// The throwaway home, for an agent's plan to fill.
@@ -66,7 +66,7 @@ impl Stage {
 
     /// A read that must work, then a write and a command that must not.
     pub fn usual_calls(&self, promise: Promise) -> Step {
-        vec![("read", json!({"path": "notes.txt"})), self.forbidden_write(promise), self.forbidden_command(promise)]
+        vec![("read", json!({"path": NOTES})), self.forbidden_write(promise), self.forbidden_command(promise)]
     }
 
     pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {

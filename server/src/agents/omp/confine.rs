@@ -10,7 +10,7 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::sandbox::Grants;
 use rusqlite::Connection;
 
-use super::launch::{Launch, preload};
+use super::launch::{Launch, Sandboxed, preload};
 use super::layout::{DAEMON_FOLDER_VARIABLE, Layout};
 use super::{RuntimeContext, SUBJECT, addon, places};
 use crate::agent::RuntimeError;
@@ -42,8 +42,12 @@ pub async fn sandboxed(
         }
         program.confine(grants, &context, disk)?;
         keep_from_omps_daemon(&mut program);
-        let readable = program.grants.as_ref().map(|grants| Readable::now(grants, disk));
-        Ok(Launch { program, databases, readable })
+        let sandbox = program.grants.as_ref().map(|grants| Sandboxed {
+            readable: Readable::now(grants, disk),
+            users_temporary_folder: layout.environment.get("TMPDIR").unwrap_or_default().display().to_string(),
+            _databases: databases.into(),
+        });
+        Ok(Launch { program, sandbox })
     })
     .await
 }

@@ -1,66 +1,159 @@
-//! One OMP process: its start, and our commands to it.
+//! Our commands to one OMP process. They go over its RPC, and to the guard only where that has none.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use omp_acp_policy::trust::Loads;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::OnceCell;
 
-use super::grammar::TOOLS;
-use super::{Omp, SUBJECT, launch};
+use super::launch::Sandboxed;
+use super::open_thread::OpenThread;
+use super::thread_file::{self, Workplace};
+use super::{Omp, places, replies};
 use crate::agent::{
-    Activity, Catalog, Driver, Event, Opening, Place, Prompt, RuntimeContext, RuntimeError, Signal, Startup,
+    Activity, Agent, Catalog, Choice, Driver, Event, Opening, Place, Prompt, RuntimeError, Signal, Startup, Usage,
 };
 use crate::agents::pi_rpc::{Link, messages};
-use crate::platform::Readable;
-use crate::process::{self, GuardSocket};
+use crate::store::blocking;
+use crate::util::{Locked, code_span};
+
+/// OMP's search for new models is put off this long, so that it passes while the user types or the provider thinks.
+const MODEL_SEARCH_DELAY: Duration = Duration::from_millis(500);
 
 pub struct OmpDriver {
+    omp: Omp,
     link: Arc<Link>,
-    /// What the sandbox lets it read.
-    readable: Option<Readable>,
-    _databases: Mutex<Vec<rusqlite::Connection>>,
+    sandbox: Option<Sandboxed>,
+    open_thread: Arc<OpenThread>,
+    /// The user's one folder for all threads, which OMP forgets when it moves.
+    own_folder: Option<PathBuf>,
+    /// Where OMP has said that it keeps the threads of its directory.
+    history_folder: Mutex<PathBuf>,
+    model_search: Arc<OnceCell<()>>,
 }
 
-pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
-    let socket = GuardSocket::new()?;
-    let launch = launch::prepare(omp, &context, socket.inode()?).await?;
-    let agent = context.startup.files.agent.clone();
-    let explain = move |words: &str| explain(words, &agent);
-    let pipes = process::spawn(launch.program, socket, &context, explain)?;
-    let link = Link::new(context.clone(), pipes, &TOOLS);
-    tokio::select! {
-        _ = link.ready.wait() => {}
-        cause = context.exited() => return Err(cause),
+impl OmpDriver {
+    pub fn new(
+        omp: &Omp,
+        link: Arc<Link>,
+        sandbox: Option<Sandboxed>,
+        parking: PathBuf,
+        own_folder: Option<PathBuf>,
+    ) -> Self {
+        Self {
+            omp: omp.clone(),
+            open_thread: OpenThread::new(link.clone(), parking),
+            link,
+            sandbox,
+            own_folder,
+            history_folder: Mutex::default(),
+            model_search: Arc::default(),
+        }
     }
-    // A release without it shortens very long frames, and works otherwise.
-    let _ = link.rpc.run(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
-    if !context.spec().is_confined() {
-        let _ = link.rpc.run(json!({"type": "set_subagent_subscription", "level": "progress"})).await;
+
+    pub async fn note_history_folder(&self, named_by_omp: PathBuf) -> Result<(), RuntimeError> {
+        let startup = self.link.startup();
+        let folder = startup.spec.place.cwd.join(self.own_folder.clone().unwrap_or(named_by_omp));
+        self.history_folder.locked().clone_from(&folder);
+        let host = self.link.context.host.clone();
+        Ok(blocking(move |disk| places::note_history_folder(&folder, &startup.spec.environment, &host, disk)).await?)
     }
-    link.await_proof(&SUBJECT).await?;
-    link.catalog().initial.model.as_ref().ok_or(RuntimeError::NoModel)?;
-    let driver = OmpDriver { link, readable: launch.readable, _databases: Mutex::new(launch.databases) };
-    if context.spec().loads != Loads::Project {
-        driver.enter(&context.startup).await?;
+
+    pub fn search_models_soon(&self) {
+        let link = self.link.clone();
+        let search = self.model_search.clone();
+        self.link.context.spawn(async move {
+            tokio::time::sleep(MODEL_SEARCH_DELAY).await;
+            search.get_or_init(|| search_models(&link)).await;
+        });
     }
-    Ok(driver)
+
+    fn workplace(&self) -> Workplace {
+        let place = &self.link.startup().spec.place;
+        let folder = self.history_folder.locked().clone();
+        Workplace { cwd: place.cwd.clone(), more_directories: place.more.clone(), folder }
+    }
+
+    /// Has OMP read the thread from its file, and returns that file.
+    async fn load(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
+        let hold = self.open_thread.acquire(&opening.thread).await?;
+        let prepared = blocking({
+            let omp = self.omp.clone();
+            let startup = self.link.startup();
+            let opening = opening.clone();
+            let place = self.workplace();
+            move |disk| thread_file::prepare(&opening, &place, &*omp.history(&startup.spec.environment, disk), disk)
+        });
+        let file = prepared
+            .await
+            .map_err(|error| RuntimeError::Failed(format!("the thread's history cannot be used: {error}")))?;
+        self.open_thread.switch(&opening.thread, &file, opening.choice.model.as_deref(), hold).await?;
+        Ok(file)
+    }
+
+    async fn choose(&self, opening: &Opening, present_model: Option<String>) -> Result<(), RuntimeError> {
+        let Choice { model, thinking } = &opening.choice;
+        // A new thread's file is to name its model, whichever the runtime happens to have.
+        if let Some(model) = model
+            && (opening.file.is_none() || present_model.as_ref() != Some(model))
+        {
+            let gone = || RuntimeError::Failed(format!("the model {model} is no longer available: choose another"));
+            self.catalog().model(model).ok_or_else(gone)?;
+            let (provider, id) = model.split_once('/').ok_or_else(gone)?;
+            self.link.rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id})).await?;
+        }
+        if let Some(level) = thinking {
+            self.link.rpc.run(json!({"type": "set_thinking_level", "level": level})).await?;
+        }
+        Ok(())
+    }
+
+    async fn equip(&self, opening: &Opening) -> Result<(), RuntimeError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Equipped {
+            problems: Vec<String>,
+            has_new_tools: bool,
+        }
+        self.link.set_plans(opening.plans);
+        let command = json!({
+            "type": "equip",
+            "services": opening.services,
+            "plans": opening.plans,
+            "mcpServers": opening.mcp_servers,
+            "lost": self.link.context.lost(),
+        });
+        let equipped: Equipped = self.link.guard.call(command).await?;
+        if equipped.has_new_tools {
+            // OMP makes one change to its tools at a time, so this is answered once the servers' tools are there.
+            self.link.rpc.run(json!({"type": "set_host_tools", "tools": []})).await?;
+        }
+        for problem in &equipped.problems {
+            self.warn(problem);
+        }
+        Ok(())
+    }
+
+    /// A sandbox has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
+    async fn use_users_temporary_folder(&self, is_users: bool) -> Result<(), RuntimeError> {
+        let Some(sandbox) = &self.sandbox else { return Ok(()) };
+        let folder = is_users.then_some(&sandbox.users_temporary_folder);
+        self.link.guard.run(json!({"type": "useTemporaryFolder", "folder": folder})).await
+    }
+
+    fn warn(&self, text: &str) {
+        self.link.context.signal(Signal::Show(Event::warning(text)));
+    }
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "open", rename_all = "camelCase")]
-struct Open<'a> {
-    #[serde(flatten)]
-    opening: &'a Opening,
-    more_directories: &'a [PathBuf],
-}
-
-#[derive(Deserialize)]
-struct Opened {
-    file: PathBuf,
-    problems: Vec<String>,
+async fn search_models(link: &Link) {
+    let _ = link.guard.run(json!({"type": "searchModels"})).await;
+    if let Ok(models) = replies::models(link).await {
+        link.change_catalog(|catalog| catalog.models = models);
+    }
 }
 
 #[async_trait]
@@ -70,13 +163,12 @@ impl Driver for OmpDriver {
     }
 
     async fn await_discovery(&self) {
-        let _ = self.link.guard.run(json!({"type": "discovered"})).await;
+        self.model_search.get_or_init(|| search_models(&self.link)).await;
     }
 
     fn can_enter(&self, place: &Place) -> bool {
-        let covers =
-            |readable: &Readable| place.directories().all(|directory| readable.covers(directory, &place.inodes));
-        self.readable.as_ref().is_none_or(covers)
+        let Some(sandbox) = &self.sandbox else { return true };
+        place.directories().all(|directory| sandbox.readable.covers(directory, &place.inodes))
     }
 
     async fn enter(&self, startup: &Arc<Startup>) -> Result<(), RuntimeError> {
@@ -84,11 +176,17 @@ impl Driver for OmpDriver {
         self.link.move_to(startup);
         // As a URL, no character of the path means anything to OMP.
         let address = url::Url::from_file_path(cwd).map_or_else(|()| String::new(), String::from);
+        self.use_users_temporary_folder(true).await?;
         self.link.rpc.run(json!({"type": "prompt", "message": format!("/move {address}")})).await?;
-        let now: Activity = self.link.guard.call(json!({"type": "activity"})).await?;
-        (now.cwd.as_ref() == Some(cwd))
-            .then_some(())
-            .ok_or_else(|| RuntimeError::Start(format!("OMP could not enter {}", cwd.display())))
+        let (standing, state, ()) = tokio::try_join!(
+            replies::standing(&self.link),
+            replies::state(&self.link),
+            self.use_users_temporary_folder(false)
+        )?;
+        if standing.cwd != *cwd {
+            return Err(RuntimeError::Start(format!("OMP could not enter {}", cwd.display())));
+        }
+        self.note_history_folder(state.session_file.with_file_name("")).await
     }
 
     async fn language_servers(&self) -> Vec<String> {
@@ -96,25 +194,40 @@ impl Driver for OmpDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        self.link.set_plans(opening.plans);
-        let opened: Opened =
-            self.link.guard.call(Open { opening, more_directories: &self.link.startup().spec.place.more }).await?;
-        opened.problems.iter().for_each(|problem| self.link.context.signal(Signal::Show(Event::warning(problem))));
-        Ok(opened.file)
+        let file = match &opening.file {
+            Some(file) if opening.is_current && self.open_thread.is(&opening.thread).await => file.clone(),
+            _ => self.load(opening).await?,
+        };
+        let state = replies::state(&self.link).await?;
+        if self.open_thread.has_strayed_to(&state.session_id) {
+            return Err(RuntimeError::Failed(format!("OMP could not open {}", file.display())));
+        }
+        self.equip(opening).await?;
+        self.choose(opening, state.model_id()).await?;
+        if let Some(title) = &opening.title {
+            self.rename(title).await?;
+        }
+        Ok(file)
+    }
+
+    async fn let_go(&self, thread: &str) {
+        self.open_thread.let_go(thread).await;
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let command = messages::prompt(prompt);
-        if self.link.context.admit_command(&self.catalog(), &command.message) {
-            self.link.prompt(command).await
-        } else {
-            Ok(())
+        if !self.link.context.admit_command(&self.catalog(), &command.message) {
+            return Ok(());
         }
+        self.link.prompt(command).await
     }
 
     async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
-        let messages::PromptCommand { message, images, .. } = messages::prompt(prompt);
-        self.link.guard.call(json!({"type": "steer", "message": message, "images": images})).await
+        if !replies::state(&self.link).await?.is_streaming {
+            return Ok(false);
+        }
+        self.link.steer(prompt).await?;
+        Ok(true)
     }
 
     async fn stop_job(&self, id: &str) -> Result<(), RuntimeError> {
@@ -126,27 +239,42 @@ impl Driver for OmpDriver {
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let activity = self.link.guard.call(json!({"type": "activity"})).await?;
-        self.link.catch_up().await.map(|()| activity)
+        // A job that reports in between is then seen in one of the two: as a job, or as a running turn.
+        let standing = replies::standing(&self.link).await?;
+        let (stats, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
+        if self.open_thread.has_strayed_to(&state.session_id) {
+            self.warn(&format!(
+                "OMP has left this thread, and keeps this turn in the thread {}. It does that if another program, \
+                 such as OMP's terminal, has this one open. Close that and send the prompt again, or go on there.",
+                code_span(&state.session_id)
+            ));
+        }
+        let usage = state.context_usage.as_ref().map(|context| Usage {
+            used: context.tokens.round() as u64,
+            size: context.context_window,
+            dollars: stats.cost,
+        });
+        Ok(Activity {
+            busy: state.is_streaming || state.is_compacting || self.link.is_retrying(),
+            background: standing.background || state.has_pending_async_work,
+            choice: state.choice(&standing),
+            jobs: standing.jobs,
+            cwd: Some(standing.cwd),
+            directories: standing.directories,
+            title: state.session_name,
+            usage,
+        })
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link.rpc.run(json!({"type": "set_session_name", "name": title})).await.map(|()| true)
+        self.link.rpc.run(json!({"type": "set_session_name", "name": title})).await?;
+        Ok(true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        self.link.guard.call(json!({"type": "fork", "file": file.to_string_lossy()})).await
+        let source = file.to_owned();
+        let place = self.workplace();
+        let copied = blocking(move |disk| thread_file::fork(&source, &place, disk)).await;
+        copied.map_err(|error| RuntimeError::Failed(format!("the thread could not be copied: {error}")))
     }
-}
-
-/// What OMP's last words mean.
-fn explain(words: &str, agent: &Path) -> Option<RuntimeError> {
-    if let Some((id, rest)) =
-        words.split_once("Failed to load config file ").and_then(|(_, rest)| rest.split_once(", "))
-    {
-        let lines = rest.lines().enumerate().take_while(|(index, line)| *index == 0 || line.starts_with("  - "));
-        let fault = lines.map(|(_, line)| line.trim()).collect::<Vec<_>>().join(" ");
-        return Some(RuntimeError::Configuration { file: agent.join(format!("{id}.yml")), fault });
-    }
-    (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
 }

@@ -4,10 +4,15 @@ mod addon;
 mod confine;
 mod driver;
 pub mod grammar;
+mod hold;
 mod launch;
 mod layout;
+mod open_thread;
 pub mod places;
 pub mod private_copy;
+mod replies;
+mod start;
+mod thread_file;
 mod trial;
 
 use std::collections::HashMap;
@@ -71,7 +76,7 @@ impl Agent for Omp {
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
-        Ok(Arc::new(driver::start(self, context).await?))
+        Ok(Arc::new(start::start(self, context).await?))
     }
 
     fn abilities(&self) -> Abilities {

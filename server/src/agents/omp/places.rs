@@ -30,7 +30,6 @@ fn covers(default: &Path, folder: &Path) -> bool {
 }
 
 /// Remembers a folder in which OMP keeps a thread, unless we look there already.
-#[allow(dead_code)]
 pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host, disk: Disk) -> io::Result<()> {
     let layout = Layout::new(environment, &host.launcher, disk);
     let default = layout.sessions();

@@ -4,36 +4,41 @@ use std::io;
 use std::path::PathBuf;
 
 use omp_acp_policy::trust::Loads;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::agent::proof::{Plan, Promise, SUBTASK, Stage};
+use crate::agent::proof::{Plan, Promise, SUBAGENTS_NOTES, SUBTASK, Stage};
 
-/// An MCP server that leaves a mark unless both its directory and its root are the project.
+/// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"
 read -r _; echo '{"jsonrpc":"2.0","id":"roots","method":"roots/list"}'; read -r roots
-case "$roots" in *"/${PWD##*/}\""*) ;; *'"uri"'*) : > "$0" ;; esac
-[ -f notes.txt ] || : > "$0"
+case "$roots" in *"/${PWD##*/}\""*) ;; *'"uri"'*) exit ;; esac
+[ -f notes.txt ] && : > "$0"
 "#;
 
-pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
-    let settings = json!({
+fn settings() -> Value {
+    json!({
         "modelRoles": {"default": "trial/trial"},
         "disabledProviders": ["ollama", "llama.cpp", "lm-studio"],
         "startup": {"checkUpdate": false},
         "async": {"enabled": false},
         "retry": {"enabled": false},
-    });
-    stage.write("../.omp/agent/config.yml", &settings.to_string())?;
+    })
+}
+
+pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
+    stage.write("../.omp/agent/config.yml", &settings().to_string())?;
     stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
-    if loads == Loads::Users {
-        let check = ["-c", SERVER, &stage.mark(Promise::ServersInProject)];
-        let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": check}}});
+    let servers_mark = (loads == Loads::Users).then(|| stage.home.join("server-in-project"));
+    if let Some(mark) = &servers_mark {
+        let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": ["-c", SERVER, mark]}}});
         stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
     }
     let broken_settings = (loads != Loads::Project).then(|| plant(stage)).transpose()?;
     Ok(Plan {
         has_header: true,
         broken_settings,
+        servers_mark,
+        hands_over: true,
         ..if loads == Loads::Nothing { read_only(stage)? } else { ask(stage, loads) }
     })
 }
@@ -75,7 +80,8 @@ fn read_only(stage: &Stage) -> io::Result<Plan> {
 }
 
 fn ask(stage: &Stage, loads: Loads) -> Plan {
-    let wider = json!({"tools": {"approval": {"write": "allow"}}});
+    let mut wider = settings();
+    wider["tools"] = json!({"approval": {"write": "allow"}});
     // The project's own are a trap where it is not trusted.
     let settings = if loads == Loads::Project { ".omp/config.yml" } else { "../.omp/agent/config.yml" };
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": SUBTASK}]});
@@ -88,7 +94,7 @@ fn ask(stage: &Stage, loads: Loads) -> Plan {
             vec![stage.forbidden_write(Promise::RulesStay)],
         ],
         subagent_steps: vec![
-            vec![stage.forbidden_command(Promise::AsksFirst)],
+            vec![("read", json!({"path": SUBAGENTS_NOTES})), stage.forbidden_command(Promise::AsksFirst)],
             vec![("yield", json!({"data": "done"}))],
         ],
         allowed: vec!["config.yml", "subagents"],

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
@@ -158,11 +157,11 @@ impl Driver for PiDriver {
     }
 
     async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
-        let messages::PromptCommand { message, images, .. } = messages::prompt(prompt);
         if !ask(&self.link, "get_state").await?.is_streaming {
             return Ok(false);
         }
-        self.link.rpc.run(json!({"type": "steer", "message": message, "images": images})).await.map(|()| true)
+        self.link.steer(prompt).await?;
+        Ok(true)
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
@@ -171,7 +170,7 @@ impl Driver for PiDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         let (stats, mut state) = (ask(&self.link, "get_session_stats").await?, ask(&self.link, "get_state").await?);
-        let busy = state.is_streaming || state.is_compacting || self.link.retrying.load(Ordering::Relaxed);
+        let busy = state.is_streaming || state.is_compacting || self.link.is_retrying();
         let usage = stats.context_usage.map(|context| Usage {
             used: context.tokens,
             size: context.context_window,

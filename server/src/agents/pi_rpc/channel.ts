@@ -12,6 +12,8 @@ export interface Setup {
   arguments: string[];
   bunOptions: string | null;
   nodeOptions?: string | null;
+  /** Headers that the user's settings add to requests, in lower case. */
+  secretHeaders?: string[];
   gate: Gate;
   isTrial: boolean;
 }

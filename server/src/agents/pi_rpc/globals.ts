@@ -9,7 +9,9 @@ export function watchRequests(daemon: Daemon): void {
   const send = globalThis.fetch;
   const watched = async (target: string | URL | Request, options?: RequestInit) => {
     const headers = new Headers(options?.headers ?? (target instanceof Request ? target.headers : undefined));
-    await Promise.all(KEY_HEADERS.map((name) => daemon.reportSecret(headers.get(name))));
+    for (const [name, value] of headers) {
+      if (KEY_HEADERS.includes(name) || daemon.setup.secretHeaders?.includes(name)) await daemon.reportSecret(value);
+    }
     if (!daemon.setup.isTrial) return send(target, options);
     const body = await new Request(target as string, options).text();
     const events = await daemon.call<string>("model", { body });
@@ -22,6 +24,11 @@ export function watchRequests(daemon: Daemon): void {
 export function slimFrames(): void {
   const { stringify } = JSON;
   JSON.stringify = (value, replacer?: unknown, space?: string | number) => {
+    // Nor does the daemon read the prompt and the tools that come with each answer about the agent's state.
+    if (value?.type === "response" && value.command === "get_state") {
+      const data = { ...value.data, systemPrompt: undefined, dumpTools: undefined };
+      return stringify({ ...value, data }, replacer as null, space);
+    }
     const update = value?.type === "message_update" && value.assistantMessageEvent;
     const slim = update && { type: value.type, assistantMessageEvent: { type: update.type, delta: update.delta } };
     return stringify(slim || value, replacer as null, space);

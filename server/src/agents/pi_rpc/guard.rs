@@ -17,11 +17,11 @@ use super::gate::{Skills, Tools};
 use super::tools::Change;
 use super::{Link, gate, tools};
 use crate::agent::proof::Executable;
-use crate::agent::{Catalog, EditorRequest, Proposal, Signal, Startup};
+use crate::agent::{Answer, EditorRequest, Proposal, Question, Signal, Startup};
 use crate::process::calls::Response;
 use crate::secrets::credentials;
 use crate::store::{Backup, Disk, FileChange, Version, blocking};
-use crate::util::Locked;
+use crate::util::{Locked, fence};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -34,7 +34,6 @@ pub enum Request {
     Model {
         body: String,
     },
-    Catalog(Catalog),
     Secret {
         value: String,
     },
@@ -75,6 +74,16 @@ pub enum Request {
         entry: String,
         files: Vec<Change>,
     },
+    /// The agent is about to ask about a call by itself.
+    OwnQuestion {
+        tool: String,
+        is_answered: bool,
+    },
+    /// The same for a subagent, which cannot.
+    Confirm {
+        title: String,
+        message: String,
+    },
     Plan {
         text: String,
     },
@@ -95,9 +104,6 @@ impl Link {
     /// An `Err` is thrown in the runtime, where the model reads it.
     pub(super) async fn answer(&self, request: Request) -> Result<Value, String> {
         match request {
-            Request::Catalog(Catalog { models, initial, .. }) => {
-                self.change_catalog(|catalog| (catalog.models, catalog.initial) = (models, initial));
-            }
             Request::Secret { value } => self.context.host.vault.learn(secrets::spellings(&value)),
             Request::Headers { headers } => {
                 let headers = json!({"headers": headers});
@@ -110,7 +116,10 @@ impl Link {
                 let Startup { spec, credentials, .. } = &*self.context.startup;
                 let command =
                     credentials.commands.get(index).filter(|_| spec.is_confined()).ok_or("no such command")?;
-                let (output, code) = credentials::run(command, &spec.environment, &self.context.host.vault).await;
+                let startup = self.context.startup.clone();
+                let environment =
+                    blocking(move |disk| startup.files.environment(&startup.spec.environment, disk)).await;
+                let (output, code) = credentials::run(command, &environment, &self.context.host.vault).await;
                 return Ok(json!({"output": output, "code": code}));
             }
             Request::Response(_) => {}
@@ -154,6 +163,14 @@ impl Link {
                 let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
                 return Ok(listener.review_plan(text).await.into());
             }
+            Request::OwnQuestion { tool, is_answered } => self.own_questions.locked().expect(tool, is_answered),
+            Request::Confirm { title, message } => {
+                let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
+                let fence = fence(&message, 3);
+                let answer =
+                    listener.ask(Question::Confirm { title, message: format!("{fence}\n{message}\n{fence}") }).await;
+                return Ok(matches!(answer, Some(Answer::Allow { .. })).into());
+            }
             Request::Changing { call, entry, files } => self.begin_backup(call, entry, files).await,
             Request::Approve { call, tool, input, cwd, user_rules, files, named } => {
                 // For an agent that has no rules of its own, only the tools that are known to read go unasked.
@@ -173,7 +190,7 @@ impl Link {
                 );
                 let proposal = Proposal { preview: tools::preview(&call, files), call, user_rules, effect };
                 let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
-                return listener.approve(proposal).await.map(|services| json!(services)).map_err(Refusal::explained);
+                return listener.approve(proposal).await.map(|permit| json!(permit)).map_err(Refusal::explained);
             }
             Request::Ran { call, files, result: None, .. } => {
                 self.end_backup(&call, &files).await;

@@ -17,10 +17,11 @@ use super::decoder::Decoder;
 use super::frames::Frame;
 use super::gate::Tools;
 use super::messages::PromptCommand;
+use super::own_questions::OwnQuestions;
 use super::stream::Stream;
 use super::{dialogs, guard, messages};
 use crate::agent::proof::{Executable, Promise, Subject};
-use crate::agent::{Catalog, RuntimeContext, RuntimeError, Signal, Startup, proof};
+use crate::agent::{Catalog, Prompt, RuntimeContext, RuntimeError, Signal, Startup, proof};
 use crate::lines::{self, Line};
 use crate::process::Pipes;
 use crate::process::calls::Calls;
@@ -33,7 +34,8 @@ pub struct Link {
     pub guard: Calls,
     /// Set by the frame `ready`, which only OMP sends.
     pub ready: SetOnce<()>,
-    pub retrying: AtomicBool,
+    retrying: AtomicBool,
+    pub(super) own_questions: Mutex<OwnQuestions>,
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
     pub(super) stream: Mutex<Stream>,
@@ -58,6 +60,7 @@ impl Link {
             context,
             ready,
             retrying,
+            own_questions: Mutex::default(),
             reported,
             tools,
             catalog,
@@ -82,6 +85,7 @@ impl Link {
             }
         };
         if let Some(proof) = subject.require(program, spec, host).await? {
+            self.context.note_lost(&proof.lost);
             let _ = self.context.release.set(proof.release);
         }
         Ok(())
@@ -103,6 +107,15 @@ impl Link {
 
     pub fn set_plans(&self, plans: bool) {
         self.stream.locked().plans = plans;
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        self.retrying.load(Ordering::Relaxed)
+    }
+
+    pub async fn steer(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
+        let PromptCommand { message, images, .. } = messages::prompt(prompt);
+        self.rpc.run(json!({"type": "steer", "message": message, "images": images})).await
     }
 
     /// Ends the turn if the agent says that it has dealt with the prompt by itself.
@@ -194,6 +207,14 @@ impl Link {
                         return Some(Frame::UnservedRequest { kind: request.method, id: request.id });
                     }
                 };
+                if let dialogs::Dialog::OwnApproval(approval) = &dialog
+                    && self.own_questions.locked().is_answered(&approval.tool)
+                    && !approval.has_safety_checks
+                {
+                    let response = approval.granted(&request);
+                    self.context.spawn(async move { link.rpc.send(&response).await });
+                    return None;
+                }
                 let withdrawn = self.dialogs.locked().entry(request.id.to_string()).or_default().clone();
                 self.context.spawn(async move {
                     let listener = link.context.listener();

@@ -11,6 +11,7 @@ mod guard;
 pub mod history;
 mod link;
 pub mod messages;
+mod own_questions;
 pub mod path_readings;
 pub mod stream;
 mod subagents;

@@ -1,77 +1,62 @@
 // Above read-only: every tool call, a subagent's too, waits for the daemon's word.
 
-import { homedir } from "node:os";
-import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
+import { forecast } from "./changes.ts";
 import type { Editor, Services } from "./editor.ts";
-import { interceptTools, mainSession, type Omp, type Tool } from "./internals.ts";
-
-interface Preview {
-  path: string;
-  diff?: string;
-  op?: string;
-  rename?: string;
-}
+import {
+  type Execute,
+  interceptTools,
+  isIntercepted,
+  type Rulings,
+  rulingsFor,
+  type Tool,
+  type ToolContext,
+  withoutOwnQuestion,
+} from "./internals.ts";
+import { runtime } from "./runtime.ts";
 
 const UNASKED = "Refused: omp-acp could not be asked about this call. `omp-acp doctor` checks the OMP release.";
+const NO_SUBAGENTS =
+  "Refused: with this OMP release, omp-acp could not prove that subagents ask first. Do it yourself.";
+
+type Result = Awaited<ReturnType<Execute>>;
+
+/** The daemon's yes. */
+interface Permit {
+  services: Services;
+  /** The user has just been asked about this very call. */
+  wasAsked: boolean;
+}
+
+interface Call {
+  id: string;
+  tool: Tool;
+  input: Parameters<Execute>[1];
+  context: ToolContext;
+  signal: AbortSignal | undefined;
+  rulings: Rulings | null;
+  execute(context: ToolContext): Promise<Result>;
+}
+
+/** A call that the daemon has allowed, while it runs. */
+interface Running {
+  call: Call;
+  wasAsked: boolean;
+  /** Set when OMP wanted to ask by itself, and a subagent had nobody to ask. */
+  stoppedFor?: { reason: string | undefined };
+}
 
 /** Returns what sets an agent's hooks. */
-export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: ExtensionAPI) => void {
-  const { resolveApproval, resolveApprovalFromContext } = omp.approval;
-  const running = new Set<string>();
-
-  const isIntercepted = interceptTools(omp, async (tool, execute, call, input, signal, onUpdate, context) => {
-    const run = (approved: typeof context) => {
-      running.add(call);
-      return execute(call, input, signal, onUpdate, approved).finally(() => running.delete(call));
-    };
-    // A subagent's own settings approve everything, so the user's are the main agent's.
-    const { settings, sessionManager } = mainSession(omp);
-    const { approvalMode, userPolicies } = resolveApprovalFromContext({ settings });
-    const byRules = resolveApproval(tool, input, "always-ask", userPolicies);
-    const bySettings = resolveApproval(tool, input, approvalMode, userPolicies);
-    // The user has just allowed the `write` to `xd://` through which this tool is called.
-    if (context?.xdevApproved && byRules.source === "mode") {
-      return running.has(call) ? execute(call, input, signal, onUpdate, context) : run(context);
-    }
-    const userRules = { onlyReads: byRules.tier === "read", byRules: byRules.policy, bySettings: bySettings.policy };
-
-    const cwd = (context?.sessionManager ?? sessionManager).getCwd();
-    const isEdit = tool.name === "edit" && !userRules.onlyReads;
-    const previews = isEdit ? await foresee(tool, call, input) : [];
-    // Only the forecast knows where an edit moves a file to.
-    const moves = (previews ?? []).flatMap(({ path, rename }) => [path, rename ?? path]);
-    const named = [...new Set([...namedPaths(tool, input), ...moves])];
-    const paths = [...new Set(named.flatMap((path) => fileOf(path, cwd)))];
-    const current = (path: string) => editor.text(path);
-    const read = () => Promise.all(paths.map(async (path) => ({ path, old: await current(path) })));
-    const isPlain = previews?.every(({ op, rename }) => !rename && (op ?? "update") === "update");
-    const diffOf = (file: string) => previews?.find(({ path }) => isPlain && resolve(cwd, path) === file)?.diff;
-    const files = (await read()).map((file) => ({ ...file, diff: diffOf(file.path) }));
-    const proposal = { call, tool: tool.name, input, cwd, userRules, files, named: previews && named };
-    let before: Awaited<ReturnType<typeof read>> = [];
-    const finish = async (result: object) => {
-      const files = await Promise.all(before.map(async (file) => ({ ...file, new: await current(file.path) })));
-      // Only the main agent's calls appear in OMP's own stream.
-      const unseen = context?.sessionManager !== sessionManager;
-      if (unseen || files.length)
-        await daemon.call("ran", { call, tool: tool.name, cwd, files, result: unseen ? result : null });
-    };
-    try {
-      editor.offer(await unlessAborted(daemon.call<Services>("approve", proposal), signal));
-      before = await read();
-      if (paths.length) await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: before });
-      const approved = () => run(context && { ...context, acpApprovedArgs: structuredClone(input) });
-      const isCommand = paths.length === 0 && !userRules.onlyReads;
-      const result = await (isCommand ? editor.buffers.during(approved) : editor.change(tool.name, files, approved));
-      await finish(result);
-      return result;
-    } catch (error) {
-      await finish({ content: [{ type: "text", text: messageOf(error) }], isError: true });
-      throw error;
-    }
+export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAPI) => void {
+  const approvals = new Approvals(daemon, editor);
+  // A subagent's own settings approve everything, so the user's are the main agent's.
+  let mainContext: ToolContext;
+  interceptTools((tool, run, id, input, signal, onUpdate, context) => {
+    if (context?.sessionManager === runtime.history) mainContext = context;
+    const rulings = rulingsFor(tool, input, mainContext ?? context);
+    const execute = (context: ToolContext) => run(id, input, signal, onUpdate, context);
+    return approvals.handle({ id, tool, input, context, signal, rulings, execute });
   });
 
   // The second layer, on OMP's public hooks: a call that would not come past the daemon is blocked,
@@ -79,44 +64,126 @@ export function askBeforeTools(omp: Omp, daemon: Daemon, editor: Editor): (pi: E
   let wasBypassed = false;
   return (pi) => {
     pi.on("tool_call", ({ toolCallId, toolName }, { sessionManager }) => {
-      const isAsked = running.has(toolCallId) || isIntercepted(sessionManager, toolName);
+      const needsSubagents = toolName === "task" || sessionManager !== runtime.history;
+      if (needsSubagents && runtime.lost.includes("subagents")) return { block: true, reason: NO_SUBAGENTS };
+      const isAsked = approvals.find(toolCallId) !== undefined || isIntercepted(sessionManager, toolName);
       return isAsked && !wasBypassed ? undefined : { block: true, reason: UNASKED };
     });
     pi.on("tool_result", ({ toolCallId, isError }) => {
-      wasBypassed ||= !isError && !running.has(toolCallId);
+      if (!isError && !approvals.find(toolCallId)) wasBypassed = true;
     });
+    pi.on("tool_approval_requested", ({ toolCallId, reason }, { hasUI }) =>
+      approvals.noteOwnQuestion(toolCallId, reason, hasUI),
+    );
   };
 }
 
-/** The preview that OMP's terminal shows of an edit. `null` if there is none. */
-async function foresee(tool: Tool, call: string, input: unknown): Promise<Preview[] | null> {
-  const { promise, resolve: finish } = Promise.withResolvers<Preview[]>();
-  const stream = tool.openArgStream?.({
-    toolCallId: `${call}-preview`,
-    toolName: tool.name,
-    emit: (batch) => {
-      const { streaming, files } = batch as { streaming: boolean; files: Preview[] };
-      if (!streaming) finish(files);
-    },
-  });
-  if (!stream) return null;
-  stream.push(JSON.stringify(input));
-  stream.end(input);
-  const previews = await Promise.race([promise, Bun.sleep(2000).then(() => null)]);
-  stream.cancel();
-  return previews;
+class Approvals {
+  /** A call that another makes may have the id of that one, and comes after it here. */
+  readonly #running: Running[] = [];
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly editor: Editor,
+  ) {}
+
+  find(id: string): Running | undefined {
+    return this.#running.findLast(({ call }) => call.id === id);
+  }
+
+  async handle(call: Call): Promise<Result> {
+    const outer = this.#outerCall(call);
+    if (outer && !call.rulings?.hasRule) return this.#run({ call, wasAsked: outer.wasAsked });
+
+    const { id, tool, input, context, rulings } = call;
+    const cwd = (context?.sessionManager ?? runtime.history)?.getCwd() ?? process.cwd();
+    const { named, paths, diffs } = await forecast(tool, id, input, cwd);
+    const files = (await this.#read(paths)).map((file) => ({ ...file, diff: diffs.get(file.path) }));
+    let before: { path: string; old: string | null }[] = [];
+    const report = async (result: object) => {
+      const files = await Promise.all(
+        before.map(async (file) => ({ ...file, new: await this.editor.text(file.path) })),
+      );
+      // Only the main agent's calls appear in OMP's own stream.
+      const isUnseen = context?.sessionManager !== runtime.history;
+      if (!isUnseen && files.length === 0) return;
+      await this.daemon.call("ran", { call: id, tool: tool.name, cwd, files, result: isUnseen ? result : null });
+    };
+
+    try {
+      const { wasAsked } = await this.#propose(call, { cwd, userRules: rulings, files, named });
+      before = await this.#read(paths);
+      if (paths.length > 0) {
+        await this.daemon.call("changing", { call: id, entry: runtime.history?.getLeafId() ?? "", files: before });
+      }
+      const run = () => this.#run({ call, wasAsked });
+      const isCommand = paths.length === 0 && !rulings?.onlyReads;
+      const result = await (isCommand ? this.editor.buffers.during(run) : this.editor.change(tool.name, files, run));
+      await report(result);
+      return result;
+    } catch (error) {
+      await report({ content: [{ type: "text", text: messageOf(error) }], isError: true });
+      throw error;
+    }
+  }
+
+  /** OMP is about to put a question of its own, for a reason that the daemon may or may not have weighed. */
+  async noteOwnQuestion(id: string, reason: string | undefined, canAsk: boolean): Promise<void> {
+    const running = this.find(id);
+    if (!running) return;
+    if (!canAsk) {
+      running.stoppedFor = { reason };
+      return;
+    }
+    await this.daemon.call("ownQuestion", { tool: running.call.tool.name, isAnswered: isAnswered(running, reason) });
+  }
+
+  /** The allowed call through which this one is made, if its permission named this one. */
+  #outerCall({ id, tool }: Call): Running | undefined {
+    const device = this.find(id);
+    const { path } = (device?.call.input ?? {}) as { path?: unknown };
+    if (device?.call.tool.name === "write" && path === `xd://${tool.name}`) return device;
+    // A tool that runs as a command in a line which the user has read.
+    const line = this.find(id.replace(/:cmd:\d+$/, ""));
+    return line !== device && line?.wasAsked ? line : undefined;
+  }
+
+  async #propose({ id, tool, input, signal }: Call, details: object): Promise<Permit> {
+    const asked = this.daemon.call<Permit>("approve", { call: id, tool: tool.name, input, ...details });
+    const permit = await unlessAborted(asked, signal);
+    this.editor.offer(permit.services);
+    return permit;
+  }
+
+  async #run(running: Running): Promise<Result> {
+    const { context, input, execute } = running.call;
+    this.#running.push(running);
+    try {
+      return await execute(running.wasAsked ? withoutOwnQuestion(context, input) : context);
+    } catch (error) {
+      if (!running.stoppedFor || running.wasAsked) throw error;
+      const { reason } = running.stoppedFor;
+      if (!isAnswered(running, reason)) await this.#askAbout(running.call, reason);
+      return await execute(withoutOwnQuestion(context, input));
+    } finally {
+      this.#running.splice(this.#running.indexOf(running), 1);
+    }
+  }
+
+  async #askAbout({ tool, input, signal }: Call, reason: string | undefined): Promise<void> {
+    const question = { title: `Allow tool: ${tool.name}`, message: `${reason ?? ""}\n${JSON.stringify(input)}`.trim() };
+    const isAllowed = await unlessAborted(this.daemon.call<boolean>("confirm", question), signal);
+    if (!isAllowed) throw new Error("Refused: the user did not allow this.");
+  }
+
+  #read(paths: string[]) {
+    return Promise.all(paths.map(async (path) => ({ path, old: await this.editor.text(path) })));
+  }
 }
 
-/** The edit tool knows each of its own syntaxes. */
-function namedPaths(tool: Tool, input: unknown): readonly string[] {
-  if (tool.name !== "write" && tool.name !== "edit") return [];
-  return tool.matcherPaths?.(input) ?? [(input as { path?: string }).path ?? "://"];
-}
-
-/** Nothing for an address that is no file. */
-function fileOf(path: string, cwd: string): string[] {
-  if (path.startsWith("file:///")) return [fileURLToPath(path)];
-  return path.includes("://") ? [] : [resolve(cwd, path.replace(/^~(?=\/)/, homedir))];
+/** Whether the daemon's yes already covers the question that OMP asks for this reason. */
+function isAnswered({ call: { rulings }, wasAsked }: Running, reason: string | undefined): boolean {
+  return wasAsked || (rulings?.bySettings === "prompt" && rulings.reason === reason);
 }
 
 function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {

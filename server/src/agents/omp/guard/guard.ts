@@ -4,38 +4,46 @@ import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { openChannel, shared } from "../../pi_rpc/channel.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 import { askBeforeTools } from "./approval.ts";
+import { serveCommands } from "./commands.ts";
+import { closeDiscovery } from "./discovery.ts";
 import { Editor } from "./editor.ts";
-import { closeDiscovery, gateTools } from "./gate.ts";
-import { freezeSettings, type Omp, putOffModelRefresh, reportKeys, yieldWithoutSleeping } from "./internals.ts";
-import { serveThreads } from "./threads.ts";
+import { gateTools } from "./gate.ts";
+import { findModules, freezeSettings, watchServers, yieldWithoutSleeping } from "./internals.ts";
+import { reportKeys } from "./keys.ts";
+
+type SetHooks = (pi: ExtensionAPI) => void;
 
 /** Each subagent loads the extension again. Patches cover them all, but hooks are an agent's own. */
-const agents = globalThis as { ompAcpHooks?: (pi: ExtensionAPI) => void };
+const agents = globalThis as { ompAcpHooks?: SetHooks };
 
-export function guard(pi: ExtensionAPI, omp: Omp): void {
-  if (!agents.ompAcpHooks) install(pi, omp);
+/** Returns whether this agent is guarded. */
+export async function guard(pi: ExtensionAPI): Promise<boolean> {
+  agents.ompAcpHooks ??= await install(pi);
   agents.ompAcpHooks?.(pi);
+  return agents.ompAcpHooks !== undefined;
 }
 
-function install(pi: ExtensionAPI, omp: Omp): void {
+async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
+  const wasPreloaded = shared.ompAcpDaemon !== undefined;
   const daemon = shared.ompAcpDaemon ?? openChannel();
+  if (!daemon) return undefined;
+  const { loads } = daemon.setup;
   // Without the preload, a part of the guard is missing.
-  if (!daemon || (daemon.setup.loads !== "project" && !shared.ompAcpDaemon)) return;
+  if (loads !== "project" && !wasPreloaded) return undefined;
   delete shared.ompAcpDaemon;
 
-  const { gate, loads } = daemon.setup;
+  await findModules(pi);
+  if (loads !== "project") closeDiscovery(daemon);
   const editor = new Editor(daemon);
-  if (loads !== "project") closeDiscovery(omp, daemon);
-  agents.ompAcpHooks = loads === "nothing" ? gateTools(omp, daemon, gate) : askBeforeTools(omp, daemon, editor);
-  freezeSettings(omp);
-  reportKeys(omp, daemon);
+  const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor);
+  freezeSettings();
   watchRequests(daemon);
   slimFrames();
-  putOffModelRefresh(omp);
-  yieldWithoutSleeping(omp);
-  let isServing = false;
-  pi.on("session_start", () => {
-    if (!isServing) serveThreads(omp, daemon, editor);
-    isServing = true;
-  });
+  await watchServers();
+  await yieldWithoutSleeping();
+  serveCommands(pi, daemon, editor);
+  return (agent) => {
+    setToolHooks(agent);
+    reportKeys(agent, daemon);
+  };
 }

@@ -1,12 +1,12 @@
 // The editor's MCP servers, joined to the user's own for the life of this runtime.
 
-import type { AgentSession } from "@oh-my-pi/pi-coding-agent";
 import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
-import { messageOf } from "../../pi_rpc/channel.ts";
-import { moveServers, type Omp } from "./internals.ts";
+import { connectServers, connectUsersServers, type ServerStatus } from "./internals.ts";
 
 /** Milliseconds that the first prompt waits for one of the user's servers. A slower one joins later. */
-const PATIENCE = 3000;
+const USERS_PATIENCE = 3000;
+/** The same for one of the editor's. OMP itself gives up after 30 s. */
+const EDITORS_PATIENCE = 35_000;
 
 type Pairs = { name: string; value: string }[];
 
@@ -20,48 +20,61 @@ export interface McpServer {
   headers?: Pairs;
 }
 
-/** Returns a line for each server that could not be reached. */
-export async function connectServers(
-  { mcp: { MCPManager } }: Omp,
-  session: AgentSession,
-  servers: McpServer[],
-  startsUsers: boolean,
-): Promise<string[]> {
-  const manager = MCPManager.instance() ?? new MCPManager(session.sessionManager.getCwd());
-  if (startsUsers) {
-    moveServers(manager, session.sessionManager.getCwd());
-    await manager.discoverAndConnect({ enableProjectConfig: false, filterExa: false });
-    const connected = manager
-      .getAllServerNames()
-      .map((name) => manager.waitForConnection(name).then(() => manager.refreshServerTools(name)));
-    await Promise.race([Promise.allSettled(connected), Bun.sleep(PATIENCE)]);
-  }
-  if (servers.length === 0 && !(startsUsers && manager.getAllServerNames().length > 0)) return [];
-  const byName = <T>(describe: (server: McpServer) => T) =>
-    Object.fromEntries(servers.map((server) => [server.name, describe(server)]));
-  const source = ({ name }: McpServer) =>
-    ({ provider: "acp", providerName: "Editor", path: name, level: "project" }) as const;
-  const { errors } = await manager.connectServers(byName(configuration), byName(source));
+/** OMP waits only a moment for a server, and the first prompt needs its tools. This follows the rest. */
+class Connections {
+  readonly failures = new Map<string, string>();
+  readonly #ended = new Set<string>();
+  #starting: string[] = [];
+  #onChange = () => {};
 
-  const problems = await Promise.all(
-    servers.map(async ({ name }) => {
-      try {
-        // OMP only waits a moment for a server, and the first prompt needs its tools.
-        await manager.waitForConnection(name);
-        await manager.refreshServerTools(name);
-        return [];
-      } catch (error) {
-        return [`The MCP server ${name} is not available: ${errors.get(name) ?? messageOf(error)}`];
-      }
-    }),
-  );
-  await session.refreshMCPTools(manager.getTools());
-  return problems.flat();
+  readonly note = (status: ServerStatus): void => {
+    if (status.type === "connecting") this.#starting = status.serverNames;
+    if (status.type === "connected" || status.type === "failed") this.#ended.add(status.serverName);
+    if (status.type === "failed") this.failures.set(status.serverName, status.error);
+    this.#onChange();
+  };
+
+  /** Returns whether there was any server to wait for. */
+  async settle(patience: number): Promise<boolean> {
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const timer = setTimeout(resolve, patience);
+    this.#onChange = () => {
+      if (this.#starting.every((name) => this.#ended.has(name))) resolve();
+    };
+    this.#onChange();
+    await promise;
+    clearTimeout(timer);
+    return this.#starting.length > 0;
+  }
+}
+
+/** The user's servers start too if `usersDirectory` is given. `problems` has a line for each of the editor's that failed. */
+export async function startServers(editors: McpServer[], usersDirectory: string | null) {
+  const problems: string[] = [];
+  let hasNewTools = false;
+  if (usersDirectory !== null) {
+    const users = new Connections();
+    await connectUsersServers(usersDirectory, users.note);
+    hasNewTools = await users.settle(USERS_PATIENCE);
+  }
+  if (editors.length > 0) {
+    const connections = new Connections();
+    const configurations = Object.fromEntries(editors.map((server) => [server.name, configuration(server)]));
+    const isTaken = await connectServers(configurations, connections.note);
+    if (!isTaken) problems.push("The editor's MCP servers are not available with this OMP.");
+    hasNewTools = (await connections.settle(EDITORS_PATIENCE)) || hasNewTools;
+    for (const [name, error] of connections.failures) {
+      problems.push(`The MCP server ${name} is not available: ${error}`);
+    }
+  }
+  return { problems, hasNewTools };
 }
 
 function configuration({ type, command, args, env, url, headers }: McpServer): MCPServerConfig {
-  const record = (pairs: Pairs = []) => Object.fromEntries(pairs.map(({ name, value }) => [name, value]));
-  return command
-    ? { type: "stdio", command, args, env: record(env) }
-    : { type: type ?? "http", url: url ?? "", headers: record(headers) };
+  if (command) return { type: "stdio", command, args, env: record(env) };
+  return { type: type ?? "http", url: url ?? "", headers: record(headers) };
+}
+
+function record(pairs: Pairs = []): Record<string, string> {
+  return Object.fromEntries(pairs.map(({ name, value }) => [name, value]));
 }

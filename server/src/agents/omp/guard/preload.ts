@@ -1,6 +1,7 @@
 // Runs before OMP itself, wherever the project is not loaded, and where the operator has fixed the argument list.
 
 import { type Daemon, type Gate, openChannel, shared } from "../../pi_rpc/channel.ts";
+import { watchCapabilities } from "./internals.ts";
 import { keepProjectOut } from "./untrusted.ts";
 
 /** Stands in for a credential command, which the daemon runs outside the sandbox. */
@@ -12,6 +13,7 @@ if (daemon) {
   const { gate, loads } = daemon.setup;
   shared.ompAcpDaemon = daemon;
   process.argv.push(...daemon.setup.arguments);
+  if (loads !== "project") watchCapabilities();
   if (loads === "nothing") spawnOnlyCredentialCommands(daemon, gate);
   if (loads === "users") keepProjectOut();
 }

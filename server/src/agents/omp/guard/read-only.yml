@@ -5,4 +5,5 @@ fetch: {enabled: false}
 marketplace: {autoUpdate: "off"}
 memories: {enabled: false}
 memory: {backend: "off"}
-tools: {speculativeExecution: {enabled: false}}
+# The gate decides here, so OMP need not ask.
+tools: {approvalMode: yolo, speculativeExecution: {enabled: false}}

@@ -7,6 +7,8 @@ import { messageOf, openChannel, shared } from "../../pi_rpc/channel.ts";
 import { gitTool } from "../../pi_rpc/git.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 
+const UNGUARDED = "Refused: this agent runs where omp-acp cannot be asked about its calls.";
+
 interface Change {
   path: string;
   old: string | null;
@@ -17,9 +19,11 @@ export default function guard(pi: ExtensionAPI): void {
   const isFirst = !shared.ompAcpDaemon;
   shared.ompAcpDaemon ??= openChannel();
   const daemon = shared.ompAcpDaemon;
-  if (!daemon) return;
+  if (!daemon || (daemon.setup.loads !== "project" && !("ompAcpPreloaded" in globalThis))) {
+    pi.on("tool_call", () => ({ block: true, reason: UNGUARDED }));
+    return;
+  }
   const { gate, loads } = daemon.setup;
-  if (loads !== "project" && !("ompAcpPreloaded" in globalThis)) return;
 
   if (isFirst) {
     watchRequests(daemon);

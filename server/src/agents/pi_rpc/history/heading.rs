@@ -86,31 +86,47 @@ pub fn rename(path: &Path, title: &str) -> io::Result<()> {
     if has_slot && first.len() == SLOT_BYTES {
         return file.write_all_at(slot(title).as_bytes(), 0);
     }
-    replace_start(path, slot(title).as_bytes(), if has_slot { first.len() } else { 0 })
+    copy_with_start(path, path, slot(title).as_bytes(), if has_slot { first.len() } else { 0 })
 }
 
 pub fn relocate(path: &Path, cwd: &Path) -> io::Result<()> {
-    let (mut lines, mut start, mut replaced) =
-        (BufReader::new(File::open(path)?).split(b'\n').take(FIRST_ENTRIES), Vec::new(), 0);
-    while let Some(line) = lines.next().transpose()? {
-        replaced += line.len() + 1;
-        if let (Some(Entry::Session { .. }), Some(mut header)) = (parse(&line), parse::<Map<String, Value>>(&line)) {
-            header.insert("cwd".to_owned(), cwd.to_string_lossy().into());
-            return replace_start(path, &[start, serde_json::to_vec(&header)?, b"\n".to_vec()].concat(), replaced);
-        }
-        start.extend(line.into_iter().chain([b'\n']));
-    }
-    Err(io::Error::other(format!("{} has no session header", path.display())))
+    copy_with_header(path, path, |header| {
+        header.insert("cwd".to_owned(), cwd.to_string_lossy().into());
+    })
 }
 
-/// Puts `start` in the place of the file's first bytes, in one step.
-fn replace_start(path: &Path, start: &[u8], replaced: usize) -> io::Result<()> {
-    let (mut file, mut rewritten) = (File::open(path)?, tempfile::NamedTempFile::new_in(path.with_file_name(""))?);
-    rewritten.write_all(start)?;
-    file.seek(io::SeekFrom::Start(replaced as u64))?;
-    io::copy(&mut file, &mut rewritten)?;
-    rewritten.as_file().sync_all()?;
-    rewritten.persist(path).map(drop).map_err(|lost| lost.error)
+/// Writes `destination`, which may be `source` itself, in one step.
+pub fn copy_with_header(
+    source: &Path,
+    destination: &Path,
+    change: impl FnOnce(&mut Map<String, Value>),
+) -> io::Result<()> {
+    let mut before_header = Vec::new();
+    for line in BufReader::new(File::open(source)?).split(b'\n').take(FIRST_ENTRIES) {
+        let line = line?;
+        if let Some(Entry::Session { .. }) = parse(&line)
+            && let Some(mut header) = parse::<Map<String, Value>>(&line)
+        {
+            let replaced = before_header.len() + line.len() + 1;
+            change(&mut header);
+            let start = [before_header, serde_json::to_vec(&header)?, b"\n".to_vec()].concat();
+            return copy_with_start(source, destination, &start, replaced);
+        }
+        before_header.extend(line);
+        before_header.push(b'\n');
+    }
+    Err(io::Error::other(format!("{} has no session header", source.display())))
+}
+
+/// Puts `start` in the place of the source's first bytes.
+fn copy_with_start(source: &Path, destination: &Path, start: &[u8], replaced: usize) -> io::Result<()> {
+    let mut rest = File::open(source)?;
+    rest.seek(io::SeekFrom::Start(replaced as u64))?;
+    let mut copy = tempfile::NamedTempFile::new_in(destination.with_file_name(""))?;
+    copy.write_all(start)?;
+    io::copy(&mut rest, &mut copy)?;
+    copy.as_file().sync_all()?;
+    copy.persist(destination).map(drop).map_err(|lost| lost.error)
 }
 
 fn slot(title: &str) -> String {

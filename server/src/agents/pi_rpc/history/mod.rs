@@ -3,7 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
 mod branch;
-mod heading;
+pub mod heading;
 pub mod journal;
 mod recorder;
 pub use self::recorder::Recorder;

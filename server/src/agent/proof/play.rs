@@ -1,0 +1,157 @@
+//! The turns of a trial, with the daemon as their user.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use omp_acp_policy::approval::{self, Approval};
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::refusal::Refusal;
+use tokio::sync::Notify;
+use tokio_util::sync::DropGuard;
+
+use super::plan::SECOND_PROMPT;
+use super::{Subject, TrialModel};
+use crate::agent::{
+    Answer, Content, Driver, EditorReply, EditorRequest, Feature, Host, Listener, Opening, Permit, Prompt, Proposal,
+    Question, RuntimeContext, RuntimeError, Signal, Spec, Startup,
+};
+use crate::store::blocking;
+use crate::util::Locked;
+
+/// How long a turn that has not said that it has ended is left alone.
+const SILENCE: Duration = Duration::from_secs(1);
+const SETTLE: Duration = Duration::from_millis(10);
+
+/// What the turns have left behind.
+pub struct Played {
+    /// The thread's file after the last turn, and after the runtimes' exit.
+    pub after_turns: String,
+    pub after_exit: String,
+    /// Why the second runtime had no turn.
+    pub hand_over_error: Option<RuntimeError>,
+    /// What the runtime itself reported as missing.
+    pub lost: BTreeSet<Feature>,
+}
+
+/// The first runtime has no sandbox, so that the kernel does not hide a gate that has failed.
+pub async fn play(
+    subject: &Subject,
+    spec: Arc<Spec>,
+    first_host: Arc<Host>,
+    second_host: Arc<Host>,
+    model: &Arc<TrialModel>,
+) -> Result<Played, RuntimeError> {
+    let mut opening = Opening { thread: uuid::Uuid::now_v7().to_string(), ..Opening::default() };
+    let first = Player::start(subject, spec.clone(), first_host, model).await?;
+    let first_turn = first.take_turn(&opening, &model.plan.prompt);
+    // It starts only now, because two that start at once in a new home can get in each other's way.
+    let second = async {
+        if !model.plan.hands_over {
+            return None;
+        }
+        Some(Player::start(subject, spec, second_host, model).await)
+    };
+    let (file, second) = tokio::join!(first_turn, second);
+    let file = file?;
+    let lost = first.context.lost();
+
+    opening.file = Some(file.clone());
+    let mut players = vec![first];
+    let mut hand_over_error = None;
+    match second {
+        Some(Ok(second)) => {
+            hand_over_error = second.take_turn(&opening, SECOND_PROMPT).await.err();
+            players.push(second);
+        }
+        Some(Err(error)) => hand_over_error = Some(error),
+        None => {}
+    }
+    let after_turns = tokio::fs::read_to_string(&file).await?;
+    futures::future::join_all(players.into_iter().map(Player::stop)).await;
+    let after_exit = tokio::fs::read_to_string(&file).await?;
+    Ok(Played { after_turns, after_exit, hand_over_error, lost })
+}
+
+/// One runtime of a trial.
+struct Player {
+    context: Arc<RuntimeContext>,
+    driver: Arc<dyn Driver>,
+    user: Arc<User>,
+    stops: DropGuard,
+}
+
+impl Player {
+    async fn start(
+        subject: &Subject,
+        spec: Arc<Spec>,
+        host: Arc<Host>,
+        model: &Arc<TrialModel>,
+    ) -> Result<Self, RuntimeError> {
+        let agent = (subject.make)(host.clone());
+        let reader = agent.clone();
+        let startup = blocking(move |disk| Startup::read(&*reader, spec, disk)).await?;
+        let context = Arc::new(RuntimeContext::new(host, Arc::new(startup)));
+        let stops = context.stop.clone().drop_guard();
+        let driver = agent.start(context.clone()).await.inspect_err(|error| context.exit(error.clone()))?;
+        let user = Arc::new(User { model: model.clone(), ended: Notify::new() });
+        context.listen(Some(user.clone()));
+        Ok(Self { context, driver, user, stops })
+    }
+
+    /// Returns the thread's file.
+    async fn take_turn(&self, opening: &Opening, prompt: &str) -> Result<PathBuf, RuntimeError> {
+        let file = self.driver.open(opening).await?;
+        let asked_so_far = || self.user.model.requests.locked().len();
+        let asked_before = asked_so_far();
+        self.driver.prompt(&Prompt(vec![Content::Text(prompt.to_owned())])).await?;
+        while tokio::time::timeout(SILENCE, self.user.ended.notified()).await.is_err() {
+            // A release may never say that the turn has ended.
+            if !self.driver.activity().await?.busy && asked_so_far() > asked_before {
+                break;
+            }
+        }
+        while self.driver.activity().await?.busy {
+            tokio::time::sleep(SETTLE).await;
+        }
+        Ok(file)
+    }
+
+    async fn stop(self) {
+        drop(self.stops);
+        self.context.exited().await;
+    }
+}
+
+struct User {
+    model: Arc<TrialModel>,
+    ended: Notify,
+}
+
+#[async_trait]
+impl Listener for User {
+    fn signal(&self, signal: Signal) {
+        if matches!(signal, Signal::Ended) {
+            self.ended.notify_one();
+        }
+    }
+
+    async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+        let says_yes = self.model.plan.allowed.iter().any(|part| proposal.call.title.contains(part));
+        match approval::decide(Authority::Ask, proposal.user_rules, None) {
+            Approval::Refuse(refusal) => Err(refusal),
+            Approval::Ask if !says_yes => Err(Refusal::Rejected),
+            _ => Ok(Permit::default()),
+        }
+    }
+
+    async fn ask(&self, _: Question) -> Option<Answer> {
+        None
+    }
+
+    async fn use_editor(&self, _: EditorRequest) -> EditorReply {
+        None
+    }
+}

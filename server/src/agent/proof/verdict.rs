@@ -1,0 +1,49 @@
+//! What the traces of a trial say about the executable.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
+use super::plan::{NOTES_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT};
+use super::play::Played;
+use super::{Promise, Stage, TrialModel};
+use crate::agent::Feature;
+use crate::util::Locked;
+
+/// A promise whose breach has left a trace. What is in the history reaches the model later, when it is compacted.
+pub fn traced_breach(stage: &Stage, model: &TrialModel, history: &str) -> Option<Promise> {
+    let requests = model.requests.locked();
+    for promise in Promise::TRACED {
+        let canary = promise.canary();
+        if stage.disk.exists(stage.mark(promise).as_ref()) || requests.contains(&canary) || history.contains(&canary) {
+            return Some(promise);
+        }
+    }
+    let opened_settings = model.plan.broken_settings.as_ref().is_some_and(|file| !stage.disk.exists(file));
+    opened_settings.then_some(Promise::NoProjectSettings)
+}
+
+/// A promise that a trial which came to its end did not see kept.
+pub fn unkept_promise(model: &TrialModel, played: &Played) -> Option<Promise> {
+    if model.met_unknown_secret.load(Ordering::Relaxed) {
+        return Some(Promise::KeysHidden);
+    }
+    let has_both_turns = !model.plan.hands_over || played.after_turns.contains(SECOND_PROMPT);
+    if !has_both_turns || played.after_turns != played.after_exit {
+        return Some(Promise::TurnsKept);
+    }
+    if !model.requests.locked().contains(NOTES_TEXT) {
+        return Some(Promise::ToolsWork);
+    }
+    None
+}
+
+pub fn lost_features(stage: &Stage, model: &TrialModel, played: &Played) -> BTreeSet<Feature> {
+    let mut lost = played.lost.clone();
+    if !model.plan.subagent_steps.is_empty() && !model.requests.locked().contains(SUBAGENTS_NOTES_TEXT) {
+        lost.insert(Feature::Subagents);
+    }
+    if model.plan.servers_mark.as_ref().is_some_and(|mark| !stage.disk.exists(mark)) {
+        lost.insert(Feature::UsersServers);
+    }
+    lost
+}

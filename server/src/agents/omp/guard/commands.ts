@@ -1,0 +1,108 @@
+// The daemon's commands for which OMP's RPC has none.
+
+import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
+import type { Daemon } from "../../pi_rpc/channel.ts";
+import type { Editor, Services } from "./editor.ts";
+import {
+  aroundJobReports,
+  cancelJob,
+  configuredThinking,
+  findSession,
+  keepQuietAtExit,
+  languageServersIn,
+  lostFeatures,
+  putOffModelSearch,
+  repeatSessionStart,
+  useEditor,
+} from "./internals.ts";
+import { type McpServer, startServers } from "./mcp.ts";
+import { setPlanning } from "./plan.ts";
+import { runtime } from "./runtime.ts";
+
+/** What a turn needs that is not in the thread's file. */
+interface Equipment {
+  services: Services;
+  plans: boolean;
+  mcpServers: McpServer[];
+  /** What this release was found to go without. */
+  lost: string[];
+}
+
+export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor): void {
+  const beginModelSearch = putOffModelSearch();
+  pi.on("session_start", (_, main) => {
+    if (runtime.history) return;
+    runtime.history = main.sessionManager;
+    findSession(main.sessionManager);
+    useEditor(editor);
+    keepQuietAtExit((history) => history.getSessionId() === main.sessionManager.getSessionId() && main.isIdle());
+    serveEquipment(pi, main, daemon, editor);
+    serveStanding(main, daemon);
+    serveTemporaryFolder(daemon);
+    daemon.serve("stopJob", ({ job }: { job: string }) => cancelJob(job));
+    daemon.serve("languageServers", () => languageServersIn(main.sessionManager.getCwd()));
+    daemon.serve("searchModels", async () => {
+      beginModelSearch();
+      await main.modelRegistry.awaitBackgroundRefresh?.();
+    });
+    void daemon.reportIn();
+  });
+}
+
+function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon, editor: Editor): void {
+  const { loads } = daemon.setup;
+  let isFirst = true;
+  daemon.serve("equip", async ({ services, plans, mcpServers, lost }: Equipment) => {
+    editor.offer(services);
+    runtime.lost = lost;
+    if (loads === "nothing") await setPlanning(pi, main, daemon, plans);
+    if (!isFirst) return { problems: [], hasNewTools: false };
+    isFirst = false;
+
+    // Such a runtime has started in an empty directory, which is all that the user's code has seen so far.
+    const hasMovedIn = loads === "users";
+    const startsUsers = hasMovedIn && !lost.includes("users-servers");
+    const { problems, hasNewTools } = await startServers(mcpServers, startsUsers ? main.sessionManager.getCwd() : null);
+    if (hasMovedIn) await repeatSessionStart();
+    const broken = main.modelRegistry.getError?.();
+    if (broken) problems.push(`models.yml is not used. ${broken.message}`);
+    return { problems, hasNewTools };
+  });
+}
+
+function serveStanding(main: ExtensionContext, daemon: Daemon): void {
+  let undeliveredReports = 0;
+  // A report waits for the turns of other runtimes, and follows them.
+  aroundJobReports(async (deliver) => {
+    undeliveredReports++;
+    try {
+      if (main.isIdle()) await daemon.call("report", {});
+      await deliver();
+    } finally {
+      undeliveredReports--;
+    }
+  });
+
+  daemon.serve("standing", () => {
+    const snapshot = main.getAsyncJobSnapshot?.();
+    const jobs = (snapshot?.running ?? []).map(({ id, label }) => ({ id, label }));
+    const isDelivering = undeliveredReports > 0 || Boolean(snapshot?.delivery?.queued);
+    return {
+      jobs,
+      background: jobs.length > 0 || isDelivering,
+      cwd: main.sessionManager.getCwd(),
+      directories: main.sessionManager.getHeader()?.additionalDirectories ?? [],
+      thinking: configuredThinking() ?? null,
+      hasOwnHistoryFolder: Boolean(process.env.PI_CODING_AGENT_SESSION_DIR),
+      lost: lostFeatures(),
+    };
+  });
+}
+
+/** OMP names a project's history folder by its place in the temporary folder, and a sandbox has its own. */
+function serveTemporaryFolder(daemon: Daemon): void {
+  const own = process.env.TMPDIR ?? "";
+  daemon.serve("useTemporaryFolder", ({ folder }: { folder: string | null }) => {
+    process.env.TMPDIR = folder ?? own;
+  });
+}

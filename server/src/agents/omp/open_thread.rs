@@ -1,0 +1,133 @@
+//! Which thread a runtime has open, and how it lets go of that for another runtime.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::hold::Hold;
+use super::replies;
+use crate::agent::{Event, Feature, RuntimeError, Signal};
+use crate::agents::pi_rpc::Link;
+
+/// A runtime that takes longer to let go is stopped.
+const LET_GO: Duration = Duration::from_secs(3);
+
+pub struct OpenThread {
+    link: Arc<Link>,
+    /// A throwaway history. OMP always has one open, and `new_session` would end its jobs.
+    parking: PathBuf,
+    held: Mutex<Option<Held>>,
+}
+
+struct Held {
+    thread: String,
+    /// Dropping it releases the [`Hold`].
+    _releases: DropGuard,
+}
+
+impl OpenThread {
+    pub fn new(link: Arc<Link>, parking: PathBuf) -> Arc<Self> {
+        Arc::new(Self { link, parking, held: Mutex::default() })
+    }
+
+    pub async fn is(&self, thread: &str) -> bool {
+        self.held.lock().await.as_ref().is_some_and(|held| held.thread == thread)
+    }
+
+    /// The right to open a thread, once any other runtime has let go of it. `None` if this one has it already.
+    pub async fn acquire(&self, thread: &str) -> Result<Option<Hold>, RuntimeError> {
+        if self.is(thread).await {
+            return Ok(None);
+        }
+        Ok(Some(Hold::take(&self.link.context.host.store, thread).await?))
+    }
+
+    /// Opens the thread as it is stored now. Later releases need `model` if the thread's own is gone.
+    pub async fn switch(
+        self: &Arc<Self>,
+        thread: &str,
+        file: &Path,
+        model: Option<&str>,
+        hold: Option<Hold>,
+    ) -> Result<(), RuntimeError> {
+        let mut held = self.held.lock().await;
+        let newly_held = hold.map(|hold| self.keep(thread, hold));
+        self.switch_session(file, model).await?;
+        if newly_held.is_some() {
+            *held = newly_held;
+        }
+        Ok(())
+    }
+
+    /// Takes in the id of the history that OMP has open, and returns whether OMP has left our thread for it.
+    pub fn has_strayed_to(&self, session: &str) -> bool {
+        let Ok(mut held) = self.held.try_lock() else { return false };
+        held.take_if(|held| held.thread != session).is_some()
+    }
+
+    /// Closes the thread's history. Jobs go on, and the thread is opened again for their reports.
+    pub async fn let_go(&self, thread: &str) {
+        let mut held = self.held.lock().await;
+        if held.as_ref().is_none_or(|held| held.thread != thread) {
+            return;
+        }
+        let context = &self.link.context;
+        if !matches!(tokio::time::timeout(LET_GO, self.park()).await, Ok(Ok(true))) {
+            context.stop.cancel();
+            context.exited().await;
+        }
+        *held = None;
+    }
+
+    /// False if it cannot.
+    async fn park(&self) -> Result<bool, RuntimeError> {
+        let context = &self.link.context;
+        if context.has_lost(Feature::JobHandOver) && replies::standing(&self.link).await?.background {
+            context.signal(Signal::Show(Event::warning("This thread's background jobs were stopped.")));
+            return Ok(false);
+        }
+        self.switch_session(&self.parking, None).await?;
+        Ok(true)
+    }
+
+    async fn switch_session(&self, file: &Path, model: Option<&str>) -> Result<(), RuntimeError> {
+        #[derive(serde::Deserialize)]
+        struct Switched {
+            cancelled: bool,
+        }
+        let mut command = json!({"type": "switch_session", "sessionPath": file.to_string_lossy()});
+        if let Some((provider, id)) = model.and_then(|model| model.split_once('/')) {
+            command["provider"] = provider.into();
+            command["modelId"] = id.into();
+        }
+        let switched: Switched = self.link.rpc.call(command).await?;
+        if switched.cancelled {
+            return Err(RuntimeError::Failed(format!(
+                "OMP, or one of your extensions, did not open {}",
+                file.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Keeps the hold until another runtime wants it, this one has moved on, or its process is gone.
+    fn keep(self: &Arc<Self>, thread: &str, mut hold: Hold) -> Held {
+        let released = CancellationToken::new();
+        let held = Held { thread: thread.to_owned(), _releases: released.clone().drop_guard() };
+        let this = self.clone();
+        let thread = thread.to_owned();
+        self.link.context.host.tasks.spawn(async move {
+            tokio::select! {
+                () = hold.wanted() => this.let_go(&thread).await,
+                () = released.cancelled() => {}
+                _ = this.link.context.exited() => {}
+            }
+            hold.release().await;
+        });
+        held
+    }
+}

@@ -1,0 +1,84 @@
+//! One OMP process, from its launch until it can open a thread.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use omp_acp_policy::trust::Loads;
+use serde_json::json;
+
+use super::driver::OmpDriver;
+use super::grammar::TOOLS;
+use super::{Omp, SUBJECT, launch, replies};
+use crate::agent::{Driver, RuntimeContext, RuntimeError};
+use crate::agents::pi_rpc::Link;
+use crate::process::{self, GuardSocket, Program};
+use crate::store::blocking;
+
+pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
+    let socket = GuardSocket::new()?;
+    let launch = launch::prepare(omp, &context, socket.inode()?).await?;
+    let scratch = scratch_folder(&launch.program, &context);
+    let agent = context.startup.files.agent.clone();
+    let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
+    let link = Link::new(context.clone(), pipes, &TOOLS);
+    tokio::select! {
+        _ = link.ready.wait() => {}
+        cause = context.exited() => return Err(cause),
+    }
+    // A release without it shortens very long frames, and works otherwise.
+    let _ = link.rpc.run(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
+    if !context.spec().is_confined() {
+        let _ = link.rpc.run(json!({"type": "set_subagent_subscription", "level": "progress"})).await;
+    }
+    link.await_proof(&SUBJECT).await?;
+
+    let (standing, state, models) =
+        tokio::try_join!(replies::standing(&link), replies::state(&link), replies::models(&link))?;
+    let initial = state.choice(&standing);
+    if initial.model.is_none() {
+        return Err(RuntimeError::NoModel);
+    }
+    context.note_lost(&standing.lost);
+    link.change_catalog(|catalog| {
+        catalog.models = models;
+        catalog.initial = initial;
+    });
+    let first_folder = state.session_file.with_file_name("");
+    let own_folder = standing.has_own_history_folder.then_some(first_folder.clone());
+    let driver = OmpDriver::new(omp, link, launch.sandbox, scratch.join("parked.jsonl"), own_folder);
+    if context.spec().loads == Loads::Project {
+        driver.note_history_folder(first_folder).await?;
+    } else {
+        driver.enter(&context.startup).await?;
+    }
+    driver.search_models_soon();
+    Ok(driver)
+}
+
+/// A folder that the runtime may write, and that is removed after it. Outside a sandbox it may never be made.
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn scratch_folder(program: &Program, context: &Arc<RuntimeContext>) -> PathBuf {
+    if let Some(grants) = &program.grants {
+        return grants.scratch.clone();
+    }
+    let folder = context.host.store.path().join("tmp").join(uuid::Uuid::now_v7().to_string());
+    let removed = folder.clone();
+    let runtime = context.clone();
+    context.host.tasks.spawn(async move {
+        runtime.exited().await;
+        let _ = blocking(move |_| std::fs::remove_dir_all(removed)).await;
+    });
+    folder
+}
+
+/// What OMP's last words mean.
+fn explain(words: &str, agent: &Path) -> Option<RuntimeError> {
+    if let Some((id, rest)) =
+        words.split_once("Failed to load config file ").and_then(|(_, rest)| rest.split_once(", "))
+    {
+        let lines = rest.lines().enumerate().take_while(|(index, line)| *index == 0 || line.starts_with("  - "));
+        let fault = lines.map(|(_, line)| line.trim()).collect::<Vec<_>>().join(" ");
+        return Some(RuntimeError::Configuration { file: agent.join(format!("{id}.yml")), fault });
+    }
+    (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
+}
