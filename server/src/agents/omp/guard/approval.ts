@@ -20,6 +20,9 @@ const UNASKED = "Refused: omp-acp could not be asked about this call. `omp-acp d
 const NO_SUBAGENTS =
   "Refused: with this OMP release, omp-acp could not prove that subagents ask first. Do it yourself.";
 
+/** Ends the id of a tool that runs as a command in a line of `bash`. */
+const AS_COMMAND = /:cmd:\d+$/;
+
 type Result = Awaited<ReturnType<Execute>>;
 
 /** The daemon's yes. */
@@ -104,8 +107,8 @@ class Approvals {
       const files = await Promise.all(
         before.map(async (file) => ({ ...file, new: await this.editor.text(file.path) })),
       );
-      // Only the main agent's calls appear in OMP's own stream.
-      const isUnseen = context?.sessionManager !== runtime.history;
+      // OMP's own stream has only the main agent's calls, and not the commands inside them.
+      const isUnseen = context?.sessionManager !== runtime.history || AS_COMMAND.test(id);
       if (!isUnseen && files.length === 0) return;
       await this.daemon.call("ran", { call: id, tool: tool.name, cwd, files, result: isUnseen ? result : null });
     };
@@ -144,7 +147,7 @@ class Approvals {
     const { path } = (device?.call.input ?? {}) as { path?: unknown };
     if (device?.call.tool.name === "write" && path === `xd://${tool.name}`) return device;
     // A tool that runs as a command in a line which the user has read.
-    const line = this.find(id.replace(/:cmd:\d+$/, ""));
+    const line = this.find(id.replace(AS_COMMAND, ""));
     return line !== device && line?.wasAsked ? line : undefined;
   }
 
