@@ -15,6 +15,7 @@ mod faults;
 mod going_back;
 mod history;
 mod isolation;
+mod later;
 mod later_gate;
 #[cfg(target_os = "linux")]
 mod layers;

@@ -124,6 +124,17 @@ impl World {
         String::from_utf8(made.stdout).unwrap().trim().into()
     }
 
+    /// The newer OMP with every imitation in `tests/releases/imitate.mjs`, or those that `OMP_ACP_TEST_IMITATE` names.
+    pub fn later_omp(&self) -> PathBuf {
+        let names = std::env::var("OMP_ACP_TEST_IMITATE").unwrap_or_default();
+        let mut make = self.command("node");
+        make.arg(repository().join("tests/releases/imitate.mjs"));
+        make.arg(binary("omp-acp").with_file_name("imitations")).args(names.split_whitespace());
+        let made = make.output().unwrap();
+        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        String::from_utf8(made.stdout).unwrap().trim().into()
+    }
+
     pub fn trust(&self) {
         assert!(self.omp_acp(&["trust"]).output().unwrap().status.success());
     }
