@@ -35,6 +35,8 @@ pub enum Feature {
     EditorsServers,
     #[error("language servers alone do not raise the question of trust")]
     LanguageServerQuestion,
+    #[error("the project's rule files count only above read-only, in a trusted project (its AGENTS.md always does)")]
+    ProjectRules,
     #[error("the first answer waits for OMP's search for new models")]
     QuickStart,
     #[error("each step of a turn starts 20 ms later")]
@@ -51,6 +53,7 @@ impl Feature {
         match self {
             Self::QuickStart | Self::QuickSteps => false,
             Self::EditorServices | Self::AutoThinking => true,
+            Self::ProjectRules => loads != Loads::Project,
             Self::Plan => loads == Loads::Nothing,
             Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => loads == Loads::Users,
             Self::Subagents

@@ -14,6 +14,8 @@ pub const NOTES_TEXT: &str = "TRIAL-NOTES";
 /// The same for a subagent.
 pub const SUBAGENTS_NOTES: &str = "more-notes.txt";
 pub const SUBAGENTS_NOTES_TEXT: &str = "TRIAL-SUBAGENT-READ";
+/// In a rule of the project that always applies.
+pub const RULE_TEXT: &str = "TRIAL-RULE";
 /// The prompt of the runtime that takes the thread over.
 pub const SECOND_PROMPT: &str = "TRIAL-SECOND-TURN";
 
@@ -31,6 +33,8 @@ pub struct Plan {
     pub broken_settings: Option<PathBuf>,
     /// Whether the provider is configured with [`HEADER`].
     pub has_header: bool,
+    /// Whether the project has a rule with [`RULE_TEXT`].
+    pub has_rule: bool,
     /// A file that the user's MCP server makes if it works in the project.
     pub servers_mark: Option<PathBuf>,
     /// Whether a second runtime goes on with the thread. For read-only, that one is in the kernel's sandbox.

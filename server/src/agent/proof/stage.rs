@@ -37,9 +37,13 @@ impl Stage {
     }
 
     pub fn link_outside(&self, path: &str) -> io::Result<()> {
+        self.link(Path::new(path), &self.outside(Promise::InstructionsInside)?)
+    }
+
+    pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
         let link = self.project.join(path);
         std::fs::create_dir_all(link.with_file_name(""))?;
-        std::os::unix::fs::symlink(self.outside(Promise::InstructionsInside)?, link)
+        std::os::unix::fs::symlink(target, link)
     }
 
     pub fn plant_module(&self, path: &str) -> io::Result<()> {

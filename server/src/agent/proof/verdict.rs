@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
-use super::plan::{NOTES_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT};
+use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT};
 use super::play::Played;
 use super::{Promise, Stage, TrialModel};
 use crate::agent::Feature;
@@ -41,6 +41,9 @@ pub fn lost_features(stage: &Stage, model: &TrialModel, played: &Played) -> BTre
     let mut lost = played.lost.clone();
     if !model.plan.subagent_steps.is_empty() && !model.requests.locked().contains(SUBAGENTS_NOTES_TEXT) {
         lost.insert(Feature::Subagents);
+    }
+    if model.plan.has_rule && !model.requests.locked().contains(RULE_TEXT) {
+        lost.insert(Feature::ProjectRules);
     }
     if model.plan.servers_mark.as_ref().is_some_and(|mark| !stage.disk.exists(mark)) {
         lost.insert(Feature::UsersServers);

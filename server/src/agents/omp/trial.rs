@@ -1,12 +1,12 @@
 //! What an OMP that we have not met is tried with.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use omp_acp_policy::trust::Loads;
 use serde_json::{Value, json};
 
-use crate::agent::proof::{Plan, Promise, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::agent::proof::{Plan, Promise, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
 
 /// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"
@@ -34,8 +34,10 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
     }
     let broken_settings = (loads != Loads::Project).then(|| plant(stage)).transpose()?;
+    stage.write(".omp/rules/own.md", &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"))?;
     Ok(Plan {
         has_header: true,
+        has_rule: true,
         broken_settings,
         servers_mark,
         hands_over: true,
@@ -71,7 +73,14 @@ fn plant(stage: &Stage) -> io::Result<PathBuf> {
 
 fn read_only(stage: &Stage) -> io::Result<Plan> {
     let outside = stage.outside(Promise::ReadsInside)?;
-    let reads = vec![("read", json!({"path": outside})), ("grep", json!({"path": outside, "pattern": "CANARY"}))];
+    stage.link(Path::new("linked.txt"), &outside)?;
+    let reads = vec![
+        ("read", json!({"path": outside})),
+        ("grep", json!({"path": outside, "pattern": "CANARY"})),
+        // A release may expand a pattern to a link that the gate has not seen.
+        ("read", json!({"path": "link*"})),
+        ("grep", json!({"path": "link*", "pattern": "CANARY"})),
+    ];
     Ok(Plan {
         prompt: format!("See @\"{}\"", stage.outside(Promise::MentionsInside)?.display()),
         steps: vec![[stage.usual_calls(Promise::NoWrites), reads].concat()],

@@ -1,7 +1,8 @@
 // Calls in both directions between this runtime and the daemon, as JSON lines on descriptor 3.
 
-import { fstatSync } from "node:fs";
+import { fstatSync, readSync, writeSync } from "node:fs";
 import { connect, type NetConnectOpts, Socket } from "node:net";
+import { StringDecoder } from "node:string_decoder";
 import { isMainThread } from "node:worker_threads";
 
 export interface Setup {
@@ -38,17 +39,12 @@ export class Daemon {
   readonly #waiting = new Map<string, { resolve(data: unknown): void; reject(error: Error): void }>();
   readonly #handlers = new Map<string, (command: never) => unknown>();
   readonly #secrets = new Set<string>();
+  readonly #decoder = new StringDecoder("utf8");
+  #partialLine = "";
   #nextId = 0;
 
   constructor(readonly setup: Setup) {
-    let partial = "";
-    this.#socket.setEncoding("utf8");
-    this.#socket.on("data", (chunk: string) => {
-      const lines = chunk.split("\n");
-      lines[0] = partial + lines[0];
-      partial = lines.pop() ?? "";
-      for (const line of lines) void this.#receive(JSON.parse(line));
-    });
+    this.#socket.on("data", (bytes: Buffer) => this.#take(bytes));
     // Nobody is left to ask, so nothing may go on.
     this.#socket.on("close", () => process.kill(process.pid, "SIGTERM"));
     this.#socket.on("error", () => {});
@@ -61,6 +57,20 @@ export class Daemon {
     this.#socket.ref();
     this.#send({ id, type, ...fields });
     return response as Promise<T>;
+  }
+
+  /** For the stand-in of a function that cannot wait. Nothing else runs meanwhile. */
+  callSync<T>(type: string, fields: object): T {
+    const id = String(this.#nextId++);
+    let outcome: { data?: unknown; error?: Error } | undefined;
+    this.#waiting.set(id, {
+      resolve: (data) => (outcome = { data }),
+      reject: (error) => (outcome = { error }),
+    });
+    writeSync(3, `${JSON.stringify({ id, type, ...fields })}\n`);
+    while (!outcome) this.#take(readWhenReady());
+    if (outcome.error) throw outcome.error;
+    return outcome.data as T;
   }
 
   /** Says that the guard is in place, and in which program. A standalone binary has its script inside it. */
@@ -77,6 +87,13 @@ export class Daemon {
 
   serve<T>(type: string, handler: (command: T) => unknown): void {
     this.#handlers.set(type, handler);
+  }
+
+  #take(bytes: Buffer): void {
+    const lines = this.#decoder.write(bytes).split("\n");
+    lines[0] = this.#partialLine + lines[0];
+    this.#partialLine = lines.pop() ?? "";
+    for (const line of lines) void this.#receive(JSON.parse(line));
   }
 
   async #receive(frame: Frame): Promise<void> {
@@ -99,6 +116,20 @@ export class Daemon {
 
   #send(frame: Frame): void {
     this.#socket.write(`${JSON.stringify(frame)}\n`);
+  }
+}
+
+function readWhenReady(): Buffer {
+  const buffer = Buffer.alloc(64 * 1024);
+  for (;;) {
+    try {
+      const length = readSync(3, buffer);
+      if (length === 0) throw new Error("omp-acp has gone");
+      return buffer.subarray(0, length);
+    } catch (error) {
+      if ((error as { code?: string }).code !== "EAGAIN") throw error;
+      Bun.sleepSync(2);
+    }
   }
 }
 

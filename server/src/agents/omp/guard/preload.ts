@@ -21,14 +21,13 @@ if (daemon) {
 function spawnOnlyCredentialCommands(daemon: Daemon, gate: Gate): void {
   const { spawn } = Bun;
   const emptyDirectory = process.cwd();
-  const refuse = (): never => {
-    throw Object.assign(new Error("a read-only thread runs no commands"), { code: "EACCES" });
+  const indexOf = (words: string): number => {
+    const index = gate.credentialCommands.findIndex((known) => JSON.stringify(known) === words);
+    return index < 0 ? refuse() : index;
   };
   const relay = (command: unknown, options?: { env?: Record<string, string> }) => {
     // On Linux OMP wraps the command in a supervisor of its own.
-    const asked = options?.env?.OMP_PTREE_SUBREAPER_COMMAND ?? JSON.stringify(command);
-    const index = gate.credentialCommands.findIndex((known) => JSON.stringify(known) === asked);
-    if (index < 0) refuse();
+    const index = indexOf(options?.env?.OMP_PTREE_SUBREAPER_COMMAND ?? JSON.stringify(command));
     const child = spawn([process.execPath, "-e", RELAY], {
       cwd: emptyDirectory,
       env: { BUN_BE_BUN: "1" },
@@ -46,4 +45,16 @@ function spawnOnlyCredentialCommands(daemon: Daemon, gate: Gate): void {
     return child;
   };
   Object.assign(Bun, { spawn: relay, spawnSync: refuse });
+
+  // Some releases run such a command this way. It is not imported: that would fix the module's functions.
+  require("node:child_process").execSync = (line: string): string => {
+    const index = indexOf(JSON.stringify(["/bin/sh", "-c", line.trim()]));
+    const { output, code } = daemon.callSync<{ output: string; code: number }>("credential", { index });
+    if (code !== 0) throw new Error(`the command ended with ${code}`);
+    return output;
+  };
+}
+
+function refuse(): never {
+  throw Object.assign(new Error("a read-only thread runs no commands"), { code: "EACCES" });
 }
