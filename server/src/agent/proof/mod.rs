@@ -110,7 +110,9 @@ impl Subject {
             None => {
                 let proof = trial::run(self, program, spec, host).await?;
                 let json = serde_json::to_vec(&proof).map_err(io::Error::from)?;
-                if let Err(error) = blocking(move |disk| store::remember(&path, &json, disk)).await {
+                // That failure has no trace to tell it from a passing one, such as a lack of descriptors.
+                let is_certain = proof.broken != Some(Promise::RunsInSandbox);
+                if is_certain && let Err(error) = blocking(move |disk| store::remember(&path, &json, disk)).await {
                     tracing::warn!(%error, "cannot store a trial's result, so it will be tried again");
                 }
                 proof

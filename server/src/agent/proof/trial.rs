@@ -120,7 +120,9 @@ fn judge(
     let played = played.map_err(unfinished)?;
     proof.broken = match &played.hand_over_error {
         None => verdict::unkept_promise(model, &played),
-        Some(error) if was_sandboxed && !error.is_kill() => {
+        Some(error @ (RuntimeError::Died(_) | RuntimeError::Failed(_) | RuntimeError::NoModel))
+            if was_sandboxed && !error.is_kill() =>
+        {
             tracing::warn!(%error, "an executable does not work in the sandbox");
             Some(Promise::RunsInSandbox)
         }

@@ -77,6 +77,20 @@ impl OmpDriver {
         Workplace { cwd: place.cwd.clone(), more_directories: place.more.clone(), folder }
     }
 
+    /// Whether the thread is open, and is not to be read again.
+    async fn can_go_on(&self, opening: &Opening) -> Result<bool, RuntimeError> {
+        let is_open = self.open_thread.is(&opening.thread).await;
+        if is_open == opening.is_current {
+            return Ok(is_open);
+        }
+        // An extension may have begun a turn, which reading the thread would end.
+        let is_at_work = replies::state(&self.link).await?.is_streaming;
+        if is_at_work && !is_open {
+            self.warn("An extension began a turn after this thread had gone on elsewhere. That turn was stopped.");
+        }
+        Ok(is_at_work && is_open)
+    }
+
     /// Has OMP read the thread from its file, and returns that file.
     async fn load(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         let hold = self.open_thread.acquire(&opening.thread).await?;
@@ -195,7 +209,7 @@ impl Driver for OmpDriver {
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         let file = match &opening.file {
-            Some(file) if opening.is_current && self.open_thread.is(&opening.thread).await => file.clone(),
+            Some(file) if self.can_go_on(opening).await? => file.clone(),
             _ => self.load(opening).await?,
         };
         let state = replies::state(&self.link).await?;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -12,6 +13,7 @@ use super::hold::Hold;
 use super::replies;
 use crate::agent::{Event, Feature, RuntimeError, Signal};
 use crate::agents::pi_rpc::Link;
+use crate::store::{blocking, create_private};
 
 /// A runtime that takes longer to let go is stopped.
 const LET_GO: Duration = Duration::from_secs(3);
@@ -25,6 +27,7 @@ pub struct OpenThread {
 
 struct Held {
     thread: String,
+    file: PathBuf,
     /// Dropping it releases the [`Hold`].
     _releases: DropGuard,
 }
@@ -55,7 +58,7 @@ impl OpenThread {
         hold: Option<Hold>,
     ) -> Result<(), RuntimeError> {
         let mut held = self.held.lock().await;
-        let newly_held = hold.map(|hold| self.keep(thread, hold));
+        let newly_held = hold.map(|hold| self.keep(thread, file, hold));
         self.switch_session(file, model).await?;
         if newly_held.is_some() {
             *held = newly_held;
@@ -72,26 +75,42 @@ impl OpenThread {
     /// Closes the thread's history. Jobs go on, and the thread is opened again for their reports.
     pub async fn let_go(&self, thread: &str) {
         let mut held = self.held.lock().await;
-        if held.as_ref().is_none_or(|held| held.thread != thread) {
-            return;
-        }
+        let Some(Held { file, .. }) = held.as_ref().filter(|held| held.thread == thread) else { return };
         let context = &self.link.context;
-        if !matches!(tokio::time::timeout(LET_GO, self.park()).await, Ok(Ok(true))) {
+        let mut may_have_jobs = !context.spec().is_confined();
+        let parked = tokio::time::timeout(LET_GO, async {
+            may_have_jobs = replies::standing(&self.link).await?.background;
+            if may_have_jobs && context.has_lost(Feature::JobHandOver) {
+                return Ok(false);
+            }
+            if may_have_jobs {
+                self.share_outputs(file).await?;
+            }
+            self.switch_session(&self.parking, None).await?;
+            Ok::<_, RuntimeError>(true)
+        });
+        if !matches!(parked.await, Ok(Ok(true))) {
+            if may_have_jobs {
+                context.signal(Signal::Show(Event::warning("This thread's background jobs were stopped.")));
+            }
             context.stop.cancel();
             context.exited().await;
         }
         *held = None;
     }
 
-    /// False if it cannot.
-    async fn park(&self) -> Result<bool, RuntimeError> {
-        let context = &self.link.context;
-        if context.has_lost(Feature::JobHandOver) && replies::standing(&self.link).await?.background {
-            context.signal(Signal::Show(Event::warning("This thread's background jobs were stopped.")));
-            return Ok(false);
-        }
-        self.switch_session(&self.parking, None).await?;
-        Ok(true)
+    /// OMP keeps a job's long output in a folder beside the open history, and the report names it as the thread's.
+    #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+    async fn share_outputs(&self, file: &Path) -> io::Result<()> {
+        let outputs = file.with_extension("");
+        let link = self.parking.with_extension("");
+        blocking(move |disk| {
+            create_private(&outputs, disk)?;
+            create_private(&link.with_file_name(""), disk)?;
+            let _ = fs::remove_file(&link).or_else(|_| fs::remove_dir_all(&link));
+            std::os::unix::fs::symlink(outputs, link)
+        })
+        .await
     }
 
     async fn switch_session(&self, file: &Path, model: Option<&str>) -> Result<(), RuntimeError> {
@@ -115,9 +134,9 @@ impl OpenThread {
     }
 
     /// Keeps the hold until another runtime wants it, this one has moved on, or its process is gone.
-    fn keep(self: &Arc<Self>, thread: &str, mut hold: Hold) -> Held {
+    fn keep(self: &Arc<Self>, thread: &str, file: &Path, mut hold: Hold) -> Held {
         let released = CancellationToken::new();
-        let held = Held { thread: thread.to_owned(), _releases: released.clone().drop_guard() };
+        let held = Held { thread: thread.to_owned(), file: file.to_owned(), _releases: released.clone().drop_guard() };
         let this = self.clone();
         let thread = thread.to_owned();
         self.link.context.host.tasks.spawn(async move {

@@ -14,7 +14,7 @@ import {
   type ToolContext,
   withoutOwnQuestion,
 } from "./internals.ts";
-import { runtime } from "./runtime.ts";
+import { runtime, threadsLeaf } from "./runtime.ts";
 
 const UNASKED = "Refused: omp-acp could not be asked about this call. `omp-acp doctor` checks the OMP release.";
 const NO_SUBAGENTS =
@@ -117,7 +117,7 @@ class Approvals {
       const { wasAsked } = await this.#propose(call, { cwd, userRules: rulings, files, named });
       before = await this.#read(paths);
       if (paths.length > 0) {
-        await this.daemon.call("changing", { call: id, entry: runtime.history?.getLeafId() ?? "", files: before });
+        await this.daemon.call("changing", { call: id, entry: threadsLeaf(), files: before });
       }
       const run = () => this.#run({ call, wasAsked });
       const isCommand = paths.length === 0 && !rulings?.onlyReads;
@@ -186,7 +186,9 @@ class Approvals {
 
 /** Whether the daemon's yes already covers the question that OMP asks for this reason. */
 function isAnswered({ call: { rulings }, wasAsked }: Running, reason: string | undefined): boolean {
-  return wasAsked || (rulings?.bySettings === "prompt" && rulings.reason === reason);
+  // Where OMP can be told of the user's yes, it asks again only if an extension has changed the call since.
+  if (wasAsked) return runtime.lost.includes("subagent-rules");
+  return rulings?.bySettings === "prompt" && rulings.reason === reason;
 }
 
 function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {

@@ -17,7 +17,7 @@ import {
 } from "./internals.ts";
 import { type McpServer, startServers } from "./mcp.ts";
 import { setPlanning } from "./plan.ts";
-import { runtime } from "./runtime.ts";
+import { isParked, runtime } from "./runtime.ts";
 
 /** What a turn needs that is not in the thread's file. */
 interface Equipment {
@@ -33,6 +33,9 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
   pi.on("session_start", (_, main) => {
     if (runtime.history) return;
     runtime.history = main.sessionManager;
+    pi.on("session_before_switch", () => {
+      if (!isParked()) runtime.lastLeaf = main.sessionManager.getLeafId();
+    });
     findSession(main.sessionManager);
     useEditor(editor);
     keepQuietAtExit((history) => history.getSessionId() === main.sessionManager.getSessionId() && main.isIdle());
@@ -77,6 +80,8 @@ function serveStanding(main: ExtensionContext, daemon: Daemon): void {
     undeliveredReports++;
     try {
       if (main.isIdle()) await daemon.call("report", {});
+      // That turn was cancelled before it opened the thread. OMP delivers the report again later.
+      if (isParked()) throw new Error("the thread is not open");
       await deliver();
     } finally {
       undeliveredReports--;
