@@ -124,6 +124,8 @@ fn a_closed_thread_is_free_and_one_that_another_program_holds_says_where_its_tur
     let world = World::new();
     let daemon = later_daemon(&world);
     let editor = daemon.editor();
+    // With another thread open in the project, the runtime outlives the close.
+    editor.new_thread_in_mode("ask");
     let thread = editor.new_thread_in_mode("ask");
     editor.prompt(&thread, "A");
     editor.call("session/close", json!({"sessionId": thread})).unwrap();
