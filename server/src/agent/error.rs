@@ -15,7 +15,7 @@ pub enum RuntimeError {
     Start(String),
     #[error(
         "the agent's trial, which comes before its first use, did not come to its end: {0}. \
-         It is tried again with the next request"
+         It is tried again with the next request. If that fails too, the log has more, and `omp-acp doctor` checks each link"
     )]
     Untried(String),
     #[error("{0}")]

@@ -14,6 +14,7 @@ use super::grammar::TOOLS;
 use super::{Omp, RuntimeContext, addon, places};
 use crate::agent::{Agent, RuntimeError, Startup};
 use crate::agents::pi_rpc;
+use crate::agents::pi_rpc::gate::GIT;
 use crate::platform::Readable;
 use crate::process::{self, Program};
 use crate::store::blocking;
@@ -77,7 +78,9 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let mode = if spec.questions && !spec.is_confined() { "rpc-ui" } else { "rpc" };
     let mut usual: Vec<OsString> = vec!["--mode".into(), mode.into()];
     if spec.loads == Loads::Nothing {
-        usual.extend(["--tools".into(), TOOLS.names().into()]);
+        // A release may check these names before the guard has registered our own tool.
+        let built_in: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).filter(|name| *name != GIT.name).collect();
+        usual.extend(["--tools".into(), built_in.join(",").into()]);
     }
     // The preload adds these, so that they also join a list that the operator has fixed.
     let own = guard_arguments(&guard, spec.loads);

@@ -29,6 +29,10 @@ export function gateTools(main: ExtensionAPI, daemon: Daemon): (pi: ExtensionAPI
 
   return (pi) => {
     pi.registerTool(gitTool(daemon));
+    pi.on("session_start", async () => {
+      const active = pi.getActiveTools();
+      if (!active.includes("git")) await pi.setActiveTools([...active, "git"]);
+    });
     pi.on("tool_call", ({ toolName, input }) =>
       daemon.call("toolCall", { tool: toolName, input, skills: skillFolders(main) }).then(
         () => undefined,
