@@ -16,12 +16,47 @@ pub trait Files {
         Vec::new()
     }
 
-    /// Where `path` leads, whether or not its last parts exist.
-    fn resolve(&self, path: &Path) -> PathBuf {
-        path.ancestors()
-            .find_map(|known| Some(self.canonical(known)?.join(path.strip_prefix(known).ok()?)))
-            .map_or_else(|| normalize(path), |resolved| normalize(&resolved))
+    /// What a symlink holds, whether or not that exists.
+    fn link_target(&self, _link: &Path) -> Option<PathBuf> {
+        None
     }
+
+    /// `None` if nothing is there.
+    fn facts(&self, _path: &Path) -> Option<Facts> {
+        None
+    }
+
+    /// Where `path` leads, whether or not its last parts exist, also through a link to what does not exist yet.
+    fn resolve(&self, path: &Path) -> PathBuf {
+        let mut path = path.to_owned();
+        for _ in 0..MOST_LINKS {
+            let known =
+                path.ancestors().find_map(|known| Some((self.canonical(known)?, path.strip_prefix(known).ok()?)));
+            let Some((real, missing)) = known else { break };
+            let mut parts = missing.components();
+            let dangling = parts.next().and_then(|first| self.link_target(&real.join(first)));
+            match dangling {
+                Some(target) => path = real.join(target).join(parts),
+                None => return normalize(&real.join(missing)),
+            }
+        }
+        normalize(&path)
+    }
+}
+
+/// The kernel follows no more.
+const MOST_LINKS: usize = 40;
+
+/// What an existing file or folder is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    pub is_folder: bool,
+    /// A pipe, a socket or a device.
+    pub is_special: bool,
+    /// Only of a file.
+    pub is_executable: bool,
+    /// A file with a hard link, which may be anywhere.
+    pub has_other_names: bool,
 }
 
 /// Folds `.` and `..` by the text alone, as the runtime does before it opens a path.

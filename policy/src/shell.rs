@@ -1,11 +1,18 @@
 //! A command line as the things that it does, by the parser of the shell that OMP runs it in.
 
+use std::path::Path;
+
 use brush_parser::ast::{
     AndOr, Command, CommandPrefixOrSuffixItem as Item, CompoundList, IoFileRedirectKind as Kind,
     IoFileRedirectTarget as Target, IoRedirect, SimpleCommand,
 };
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions};
+
+use crate::confinement::{Confinement, Files};
+use crate::permission::Needs;
+use crate::plain_files::is_plain_file;
+use crate::rule::Rule;
 
 /// The parser recurses and backtracks, so a line beyond these is not given to it.
 const LONGEST: usize = 16 * 1024;
@@ -41,6 +48,30 @@ pub enum Part {
     Writes(String),
     /// No rule covers it.
     Unknown,
+}
+
+/// The text of each command in the line whose words are all known, for the user's own patterns to judge.
+pub fn commands(_line: &str) -> Vec<String> {
+    Vec::new()
+}
+
+/// `allowed` are those of [`commands`] that the user's own patterns allow.
+pub fn needs(line: &str, cwd: &Path, _allowed: &[String], confinement: &Confinement, files: &impl Files) -> Needs {
+    let parts = parts(line);
+    let stays = !parts.contains(&Part::Runs("cd".to_owned()));
+    let is_covered = |part: &Part| match part {
+        Part::Runs(_) => true,
+        Part::Reads(path) => stays && confinement.admit(&cwd.join(path), files).is_ok(),
+        Part::Writes(path) => stays && is_plain_file(&cwd.join(path), confinement, files),
+        Part::Unknown => false,
+    };
+    let rule = |part: &Part| match part {
+        Part::Runs(words) => Some(Rule::Command(words.clone())),
+        Part::Writes(_) => Some(Rule::Writes),
+        Part::Reads(_) | Part::Unknown => None,
+    };
+    let is_whole = !parts.is_empty() && parts.iter().all(is_covered) && confinement.admit(cwd, files).is_ok();
+    Needs { rules: parts.iter().filter_map(rule).collect(), is_whole }
 }
 
 pub fn parts(line: &str) -> Vec<Part> {

@@ -3,7 +3,9 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
-use omp_acp_policy::permission::{Effect, Needs, Rule, Rules};
+use omp_acp_policy::permission::{Effect, Needs};
+use omp_acp_policy::rule::Rule;
+use omp_acp_policy::rules::Rules;
 use proptest::prelude::*;
 
 /// A project at /p, in which `out` leads outside and `.omp` is a link to `agent`.
@@ -30,7 +32,7 @@ fn needs(effect: Effect) -> Needs {
 }
 
 fn command(line: &str) -> Needs {
-    needs(Effect::Command { line: line.to_owned(), cwd: "/p".into() })
+    needs(Effect::Command { line: line.to_owned(), cwd: "/p".into(), allowed: Vec::new() })
 }
 
 fn is_allowed(line: &str) -> bool {
@@ -130,7 +132,7 @@ fn what_runs_other_things_gets_no_rule() {
     }
     let [build, tail] = ["cargo build", "tail"].map(|words| Rule::Command(words.to_owned()));
     assert_eq!(offered("cargo build --release | tail -1 > log"), [build, tail, Rule::Writes]);
-    assert!(!needs(Effect::Command { line: "ls".to_owned(), cwd: "/other".into() }).is_whole);
+    assert!(!needs(Effect::Command { line: "ls".to_owned(), cwd: "/other".into(), allowed: Vec::new() }).is_whole);
 }
 
 #[test]

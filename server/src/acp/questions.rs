@@ -3,7 +3,7 @@
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::PermissionOptionKind::{AllowAlways, AllowOnce, RejectAlways, RejectOnce};
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::permission::Rule;
+use omp_acp_policy::rule::Rule;
 
 use super::editor::ThreadEditor;
 use super::options::describe;

@@ -7,8 +7,9 @@ use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::permission::{Effect, Rule};
+use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::rule::Rule;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use omp_acp_policy::confinement::Files;
+use omp_acp_policy::confinement::{Facts, Files};
 use omp_acp_policy::limits;
 use rustix::fs::OFlags;
 
@@ -98,6 +98,20 @@ impl Files for Disk {
 
     fn links_in(&self, folder: &Path) -> Vec<PathBuf> {
         self.children(folder).filter(|path| path.is_symlink()).collect()
+    }
+
+    fn link_target(&self, link: &Path) -> Option<PathBuf> {
+        link.read_link().ok()
+    }
+
+    fn facts(&self, path: &Path) -> Option<Facts> {
+        let found = path.metadata().ok()?;
+        Some(Facts {
+            is_folder: found.is_dir(),
+            is_special: !found.is_dir() && !found.is_file(),
+            is_executable: found.is_file() && found.mode() & 0o111 != 0,
+            has_other_names: found.is_file() && found.nlink() > 1,
+        })
     }
 
     fn text(&self, path: &Path) -> Option<String> {

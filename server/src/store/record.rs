@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
-use omp_acp_policy::permission::Rules;
+use omp_acp_policy::rules::Rules;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use omp_acp_policy::approval::Approval;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::permission::Rules;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::rules::Rules;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 

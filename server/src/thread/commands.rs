@@ -1,7 +1,7 @@
 //! The slash commands that we carry out ourselves. They need no runtime.
 
 use omp_acp_policy::commands::{self, Harmless};
-use omp_acp_policy::permission::Rules;
+use omp_acp_policy::rules::Rules;
 
 use super::actor::Change;
 use super::settings::Settings;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
-use omp_acp_policy::permission::Rules;
+use omp_acp_policy::rules::Rules;
 use omp_acp_policy::thinking;
 
 use super::commands::OwnCommand;

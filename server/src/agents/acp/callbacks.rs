@@ -70,7 +70,7 @@ impl Peer {
                 let cwd = startup.spec.place.cwd.join(run.cwd.clone().unwrap_or_default());
                 self.act(
                     ToolKind::Execute,
-                    line.map_or(Effect::Unknown, |line| Effect::Command { line, cwd }),
+                    line.map_or(Effect::Unknown, |line| Effect::Command { line, cwd, allowed: Vec::new() }),
                     words.join(" "),
                     ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default()),
                 )

@@ -33,7 +33,11 @@ pub fn of(call: &ToolCall, named: Option<&[String]>, tools: &Tools, cwd: &Path, 
             let Arguments { command, cwd: elsewhere, .. } = Arguments::of(&call.input);
             let is_literal =
                 elsewhere.chars().all(|c| c.is_alphanumeric() || "_./- ".contains(c)) && elsewhere.trim() == elsewhere;
-            Some(Effect::Command { line: command.filter(|_| is_literal)?, cwd: cwd.join(elsewhere) })
+            Some(Effect::Command {
+                line: command.filter(|_| is_literal)?,
+                cwd: cwd.join(elsewhere),
+                allowed: Vec::new(),
+            })
         }
         ("write" | "edit", _) => {
             Some(Effect::Writes(named?.iter().map(|argument| files(argument)).collect::<Option<Vec<_>>>()?.concat()))

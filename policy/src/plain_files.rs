@@ -1,0 +1,51 @@
+//! The files that a rule for writes covers: inside the thread's directories, and run or obeyed by nothing.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use crate::confinement::{Confinement, Files, normalize};
+
+/// Hidden files and folders are where git, agents, editors and shells keep what they run. These few hold nothing of that.
+const HARMLESS: &[&str] =
+    &[".gitignore", ".gitkeep", ".keep", ".dockerignore", ".prettierignore", ".editorconfig", ".env.example"];
+/// The same kind of file or folder, under a name that is not hidden. `HEAD` makes its folder a repository.
+const VISIBLE: &[&str] = &["head", "node_modules", "venv", "lefthook.yml", "lefthook.yaml", "mise.toml", "bunfig.toml"];
+/// Settings that name a program, in any of [`SETTINGS_FORMATS`].
+const SETTINGS: &[&str] = &["dap", "lsp", "mcp", "mcp_config", "opencode", "ssh", "watchdog"];
+const SETTINGS_FORMATS: &[&str] = &["json", "jsonc", "yaml", "yml"];
+
+pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files) -> bool {
+    if confinement.admit(path, files).is_err() {
+        return false;
+    }
+    let real = files.resolve(path);
+    let readings = [normalize(path), files.resolve(&normalize(path)), real.clone()];
+    for directory in confinement.directories() {
+        if readings.iter().any(|reading| is_protected_in(directory, reading, files)) {
+            return false;
+        }
+    }
+    let Some(existing) = files.facts(&real) else { return true };
+    // OMP starts a project's own language servers from there.
+    let is_in_bin = real.parent().is_some_and(|folder| folder.ends_with("bin"));
+    !existing.is_special && !existing.has_other_names && !(existing.is_executable && is_in_bin)
+}
+
+fn is_protected_in(directory: &Path, path: &Path, files: &impl Files) -> bool {
+    if path.strip_prefix(directory).is_ok_and(|inside| inside.iter().any(is_protected)) {
+        return true;
+    }
+    // A protected name may be a link to a plain one.
+    let links = files.links_in(directory);
+    links.iter().any(|link| link.file_name().is_some_and(is_protected) && path.starts_with(files.resolve(link)))
+}
+
+fn is_protected(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_lowercase();
+    if name.starts_with('.') {
+        return !HARMLESS.contains(&name.as_str());
+    }
+    let (stem, format) = name.rsplit_once('.').unwrap_or_default();
+    let is_settings = SETTINGS.contains(&stem) && SETTINGS_FORMATS.contains(&format);
+    is_settings || VISIBLE.contains(&name.as_str()) || format == "code-workspace"
+}
