@@ -26,6 +26,8 @@ pub enum Effect {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     pub rules: BTreeSet<Rule>,
+    /// A rule for each program that only looks, such as `git log`. Together they do as well as [`Rule::Looks`].
+    pub instead_of_looks: BTreeSet<Rule>,
     /// Whether they cover all that it does.
     pub is_whole: bool,
 }
@@ -34,10 +36,10 @@ impl Effect {
     pub fn needs(&self, confinement: &Confinement, files: &impl Files) -> Needs {
         match self {
             Self::Unknown => Needs::default(),
-            Self::Tool(name) => Needs { rules: [Rule::Tool(name.clone())].into(), is_whole: true },
+            Self::Tool(name) => Needs { rules: [Rule::Tool(name.clone())].into(), is_whole: true, ..Needs::default() },
             Self::Writes(paths) => {
                 let are_plain = paths.iter().all(|path| is_plain_file(path, confinement, files));
-                Needs { rules: [Rule::Writes].into(), is_whole: !paths.is_empty() && are_plain }
+                Needs { rules: [Rule::Writes].into(), is_whole: !paths.is_empty() && are_plain, ..Needs::default() }
             }
             Self::Command { line, cwd, allowed } => shell::needs(line, cwd, allowed, confinement, files),
         }

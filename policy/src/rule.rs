@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Rule {
-    /// A program and its subcommand.
+    /// The programs of a table, each with its harmless options.
+    Looks,
+    /// The variables in front, a program, and all its subcommands, or its module or script. It is matched exactly.
     Command(String),
     Writes,
     Tool(String),
@@ -16,6 +18,7 @@ pub enum Rule {
 impl fmt::Display for Rule {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Looks => out.write_str("commands that only look, such as `ls`, `cat` and `git status`"),
             Self::Command(words) => write!(out, "`{words}`"),
             Self::Writes => out.write_str("writes inside the project"),
             Self::Tool(name) => write!(out, "the tool {name}"),

@@ -23,7 +23,7 @@ impl Rules {
     }
 
     pub fn verdict(&self, mode: Authority, needs: &Needs) -> Option<Always> {
-        if !self.rejected.is_disjoint(&needs.rules) {
+        if !self.rejected.is_disjoint(&needs.rules) || !self.rejected.is_disjoint(&needs.instead_of_looks) {
             return Some(Always::Reject);
         }
         (needs.is_whole && self.missing(mode, needs).is_empty()).then_some(Always::Allow)
@@ -40,7 +40,11 @@ impl Rules {
     }
 
     fn missing(&self, mode: Authority, needs: &Needs) -> Vec<Rule> {
-        let is_given = |rule: &&Rule| **rule == Rule::Writes && mode == Authority::Edits;
+        let is_given = |rule: &&Rule| match rule {
+            Rule::Writes => mode == Authority::Edits,
+            Rule::Looks => !needs.instead_of_looks.is_empty() && needs.instead_of_looks.is_subset(&self.allowed),
+            Rule::Command(_) | Rule::Tool(_) => false,
+        };
         needs.rules.difference(&self.allowed).filter(|rule| !is_given(rule)).cloned().collect()
     }
 }

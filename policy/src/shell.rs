@@ -71,7 +71,7 @@ pub fn needs(line: &str, cwd: &Path, _allowed: &[String], confinement: &Confinem
         Part::Reads(_) | Part::Unknown => None,
     };
     let is_whole = !parts.is_empty() && parts.iter().all(is_covered) && confinement.admit(cwd, files).is_ok();
-    Needs { rules: parts.iter().filter_map(rule).collect(), is_whole }
+    Needs { rules: parts.iter().filter_map(rule).collect(), is_whole, ..Needs::default() }
 }
 
 pub fn parts(line: &str) -> Vec<Part> {

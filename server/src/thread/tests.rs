@@ -169,7 +169,7 @@ impl Model {
                     self.state.turn().unwrap().cancel.clone(),
                 );
                 let offered = vec![Rule::Tool(call.name.clone())];
-                let needs = Needs { rules: offered.iter().cloned().collect(), is_whole: true };
+                let needs = Needs { rules: offered.iter().cloned().collect(), is_whole: true, ..Needs::default() };
                 let act = Act { call: Arc::new(call), user_rules: UserRules::UNASKED, needs, offered };
                 self.question = self.state.propose(&act).map(|(_, question)| (question, turn, act));
             }
