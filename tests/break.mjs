@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 // Breaks a copy of the product on purpose, one fault at a time, and shows a test going red for each.
-// Arguments choose faults by name.
+// Arguments choose faults by name. With `--check`, it only says which faults no longer apply to the source.
 
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
@@ -30,16 +30,16 @@ const FAULTS = [
   ["a link through /proc trusted", "server/src/platform/linux/mod.rs", "Err(Errno::LOOP) =>", "Err(Errno::LOOP) if false =>", "leads_inside_for_the_daemon"],
   ["URLs fetched", "server/src/agents/pi_rpc/gate/mod.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
   ["internal URIs open", "server/src/agents/pi_rpc/gate/mod.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
-  ["mentions unconfined", `${guard}/internals.ts`, "files.stat = async", "files.unused = async", mentionsTest],
+  ["mentions unconfined", `${guard}/gate.ts`, "files.stat = async", "files.unused = async", mentionsTest],
   ["imports unconfined", "policy/src/instructions.rs", "|path| confinement.admit(path, files).is_ok()", "|_| true", mentionsTest],
   ["linked instructions unconfined", "policy/src/instructions.rs", "above || confinement", "above || true || confinement", mentionsTest],
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
   ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if spec.loads == Loads::Project {", "let cwd = if true {", codeTest],
-  ["the project's settings opened", `${guard}/internals.ts`, "omp.Settings.prototype.reloadForCwd = async () => {};", "", "the_gate_alone"],
+  ["the project's settings opened", `${guard}/internals.ts`, "async reloadForCwd() {}", "", "the_gate_alone"],
   ["no sandbox", "server/src/agents/omp/launch.rs", "host.sandbox.filter(|_| spec.is_confined())", "host.sandbox.filter(|_| false)", "the_kernel_alone"],
-  ["a writable agent directory", "server/src/agents/omp/launch.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
+  ["a writable agent directory", "server/src/agents/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
   ["a dismissal taken for a yes", "server/src/thread/listener.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
   ["descendants listed too late", "server/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
@@ -51,18 +51,37 @@ const unproved = ["server/src/agent/proof/mod.rs", "match proof.broken {", "matc
 const DRIFTED = [
   ["promised-stat", ...unproved, "reads_mentions_by_another_road"],
   ["execute-field", `${guard}/approval.ts`, "isAsked && !wasBypassed ?", "true ?", "pass_the_guard_by"],
-  ["renamed-rescope", "server/src/agent/proof/trial.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
-  ["renamed-reload", ...unproved, "applies_settings_as_they_are_written"],
-  ["kept-loaders", ...unproved, "discovery_stays_open"],
-  ["renamed-exit-note", ...unproved, "exit_would_hide_turns"],
-  ["renamed-receipt", `${guard}/threads.ts`, 'beforeJobReports(session, () => daemon.call("report", {}));', "", "reports_jobs_by_another_road"],
-  ["kept-folder", ...unproved, "leaves_the_users_servers"],
-  ["renamed-keys", "server/src/agents/pi_rpc/globals.ts", "daemon.reportSecret(headers.get(name))", "name", "keys_by_another_road"],
+  ["Settings.reloadForCwd", "server/src/agent/proof/verdict.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
+  ["Settings.reloadFromDisk", ...unproved, "applies_settings_as_they_are_written"],
+  ["Capability.providers", ...unproved, "discovery_stays_open"],
+  ["SessionManager.appendCustomEntry", ...unproved, "exit_would_hide_turns"],
+  ["AgentSession.yieldQueue.enqueueWithReceipt", `${guard}/internals.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
+  ["MCPManager.cwd", "server/src/agent/proof/verdict.rs", "lost.insert(Feature::UsersServers);", "", "each_loss_is_named_once"],
+  ["renamed-keys", "server/src/agents/pi_rpc/globals.ts", "daemon.reportSecret(value)", "value", "with_its_keys_hidden"],
   ["kept-stringify", "server/src/agents/pi_rpc/link.rs", "trial.met_repeated_text.fetch_or(", "trial.met_repeated_text.fetch_and(", "only_lost_a_speed_up"],
 ];
 FAULTS.push(...DRIFTED.map(([drift, ...fault]) => [`the drift ${drift} unnoticed`, ...fault]));
 
 const source = join(dirname(fileURLToPath(import.meta.url)), "..");
+const wanted = process.argv.slice(2).filter((word) => word !== "--check");
+const faults = FAULTS.filter(([name]) => wanted.length === 0 || wanted.some((word) => name.includes(word)));
+if (faults.length === 0) throw new Error("no fault has that name");
+
+/** A fault applies if its text is in its file exactly once, and its test exists. */
+function applies([, file, text, , test]) {
+  const path = join(source, file);
+  if (!existsSync(path) || readFileSync(path, "utf8").split(text).length !== 2) return false;
+  return spawnSync("git", ["grep", "--quiet", `fn .*${test}`, "--", "*.rs"], { cwd: source }).status === 0;
+}
+
+const stale = faults.filter((fault) => !applies(fault));
+for (const [name] of stale) console.error(`"${name}" no longer applies`);
+if (stale.length > 0) process.exit(1);
+if (process.argv.includes("--check")) {
+  console.log(`All ${faults.length} faults apply.`);
+  process.exit(0);
+}
+
 const copy = join(source, "target/broken");
 const run = (command, ...words) => spawnSync(command, words, { cwd: copy, encoding: "utf8" });
 
@@ -85,12 +104,6 @@ for (const folder of ["deploy/omp", "tests/tools"]) {
   if (!existsSync(join(copy, modules))) symlinkSync(join(source, modules), join(copy, modules));
 }
 
-const wanted = process.argv.slice(2);
-const faults = FAULTS.filter(([name]) => wanted.length === 0 || wanted.some((word) => name.includes(word)));
-if (faults.length === 0) throw new Error("no fault has that name");
-for (const [name, file, text] of faults) {
-  if (readFileSync(join(copy, file), "utf8").split(text).length !== 2) throw new Error(`"${name}" no longer applies`);
-}
 for (const test of new Set(faults.map((fault) => fault[4]))) {
   if (isRed(test)) throw new Error(`${test} is red with no fault`);
 }

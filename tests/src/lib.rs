@@ -2,6 +2,7 @@
 
 mod daemon;
 mod editor;
+pub mod internals;
 mod raw;
 pub mod schema;
 mod terminal;

@@ -108,7 +108,10 @@ pub async fn stats(link: &Link) -> Result<Stats, RuntimeError> {
 }
 
 pub async fn standing(link: &Link) -> Result<Standing, RuntimeError> {
-    link.guard.call(json!({"type": "standing"})).await
+    let standing: Standing = link.guard.call(json!({"type": "standing"})).await?;
+    // The guard misses some members only when a tool first runs.
+    link.context.note_lost(&standing.lost);
+    Ok(standing)
 }
 
 /// While OMP looks for new models this waits, and so does every command behind it.

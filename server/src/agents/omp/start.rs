@@ -38,7 +38,6 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     if initial.model.is_none() {
         return Err(RuntimeError::NoModel);
     }
-    context.note_lost(&standing.lost);
     link.change_catalog(|catalog| {
         catalog.models = models;
         catalog.initial = initial;

@@ -15,13 +15,13 @@ type Carries = { promise: string } | { features: string[] } | { speedUp: string 
 
 // biome-ignore format: One member a line.
 export const INTERNALS = {
-  "ExtensionToolWrapper.execute": { promise: "asks-first" },
+  "ExtensionToolWrapper.execute": { promise: "tools-work" },
   "Settings.reloadFromDisk": { promise: "rules-stay" },
   "Settings.startWatching": { promise: "rules-stay" },
   "Settings.reloadForCwd": { promise: "no-project-settings" },
-  "Capability.providers": { promise: "no-project-code" },
+  "Capability.providers": { promise: "instructions-inside" },
   "SessionManager.appendCustomEntry": { promise: "turns-kept" },
-  "AgentRegistry.global": { features: [] },
+  "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over"] },
   "AgentSession.getToolByName": { features: ["second-check"] },
   "AgentSession.setClientBridge": { features: ["editor-services"] },
   "AgentSession.configuredThinkingLevel": { features: ["auto-thinking"] },
@@ -106,7 +106,9 @@ export async function findModules(pi: ExtensionAPI): Promise<void> {
 
 /** To be called once the main agent has started. Every member of `AgentSession` is reached through this. */
 export function findSession(history: History): void {
-  session = sessionOf(history) ?? {};
+  const found = sessionOf(history);
+  need("AgentRegistry.global", found);
+  session = found ?? {};
   need("AgentSession.setPlanModeState", session.setPlanModeState);
   need("AgentSession.setPlanProposalHandler", session.setPlanProposalHandler);
   need("AgentSession.configuredThinkingLevel", session.configuredThinkingLevel);
