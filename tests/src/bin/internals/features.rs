@@ -170,10 +170,13 @@ fn a_job_reports_and_ends_with_a_notice_on_hand_over(world: &World, omp: &Path) 
     world.model.on(&format!("ENDED-{short}"), [Reply::text("REPORTED")]);
     world.write("short.end", "");
     editor.sees_text(&thread, "REPORTED");
-    editor.set(&thread, "mode", "read-only").unwrap();
-    assert_eq!(make(world, &editor, &thread, [read()]).statuses(), ["completed"]);
+
+    // An editor with another environment gets a runtime of its own.
+    let other = Editor::spawn(daemon.shim().env("ANOTHER_EDITOR", "1"), &world.project).initialized(json!({}));
+    other.load(&thread);
+    assert_eq!(make(world, &other, &thread, [read()]).statuses(), ["completed"]);
     await_end(long);
-    assert_has!(editor.wire(), "background jobs were stopped");
+    assert_has!(other.wire(), "background jobs were stopped");
 }
 
 fn what_settings_allow_is_asked_about(world: &World, omp: &Path) {

@@ -135,7 +135,7 @@ export function interceptTools(
   const tools = sdk.ExtensionToolWrapper?.prototype;
   const execute = tools?.execute;
   if (!tools || !execute) return;
-  need("AgentToolContext.acpApprovedArgs", String(execute).includes("acpApprovedArgs"));
+  need("AgentToolContext.acpApprovedArgs", /\bacpApprovedArgs\b/.test(String(execute)));
   intercepted = function (this: Tool, ...call) {
     return around(this, execute.bind(this), ...call);
   };
