@@ -44,6 +44,9 @@ pub const BACKUP_BYTES: u64 = 256 * MIB as u64;
 pub const GIT_OUTPUT_BYTES: usize = 100 * 1024;
 pub const GIT_MEMORY_BYTES: u64 = 2048 * MIB as u64;
 pub const GIT_TIME: Duration = Duration::from_secs(30);
+/// A command line that a rule can cover, and the folders that its `cd`s may lead to.
+pub const COMMAND_BYTES: usize = 16 * 1024;
+pub const COMMAND_FOLDERS: usize = 16;
 /// A form of the agent's `ask` tool: its HTML, how deeply that nests, and its fields.
 pub const FORM_BYTES: usize = 32 * 1024;
 pub const FORM_DEPTH: usize = 64;
