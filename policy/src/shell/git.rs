@@ -45,7 +45,8 @@ const COMMIT: Options = Options::new(
     "-a -q -s -v --all --allow-empty --dry-run --no-edit --no-gpg-sign --quiet --signoff",
     "-F -m --author --date --file --fixup --message",
 );
-const STASH: Options = Options::new("-k -q -u --include-untracked --index --keep-index --quiet --staged", "-m --message");
+const STASH: Options =
+    Options::new("-k -q -u --include-untracked --index --keep-index --quiet --staged", "-m --message");
 const CHECKOUT: Options = Options::new("-q -t --detach --quiet --track", "-b");
 const SWITCH: Options = Options::new("-q -t --detach --quiet --track", "-c --create");
 const RESTORE: Options = Options::new("-q -S -W --quiet --staged --worktree", "-s --source");
@@ -112,7 +113,9 @@ fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -
     let name = format!("git {subcommand}");
     let has_plain_operands = |options: Options, arguments: &[Word]| {
         let is_plain = |path: &str| path == "HEAD" || (!path.contains([':', '*', '?', '[']) && places.is_plain(path));
-        options.operands(arguments).is_some_and(|operands| operands.iter().all(|word| word.known().is_some_and(is_plain)))
+        options
+            .operands(arguments)
+            .is_some_and(|operands| operands.iter().all(|word| word.known().is_some_and(is_plain)))
     };
     let is_covered = match (subcommand, arguments.first().and_then(Word::known)) {
         // These two write nothing but the repository.

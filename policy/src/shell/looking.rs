@@ -5,8 +5,8 @@ use super::word::{Word, all_known, is_number};
 
 /// No option of these writes or runs anything.
 const ALWAYS_HARMLESS: &[&str] = &[
-    "basename", "cat", "cmp", "cut", "df", "dirname", "du", "echo", "false", "head", "ls", "nl", "ps", "pwd", "realpath",
-    "seq", "sleep", "stat", "tail", "tr", "true", "uname", "wc", "which",
+    "basename", "cat", "cmp", "cut", "df", "dirname", "du", "echo", "false", "head", "ls", "nl", "ps", "pwd",
+    "realpath", "seq", "sleep", "stat", "tail", "tr", "true", "uname", "wc", "which",
 ];
 
 const GREP: Options = Options::new(
@@ -45,7 +45,8 @@ const TREE: Options = Options::new("-a -C -d -f -F -h -i -p -s --dirsfirst --git
 const DATE: Options = Options::new("-I -Iminutes -Iseconds -R -u --iso-8601 --rfc-3339 --utc", "-r --date").at_most(1);
 const SED: Options = Options::new("-n --quiet", "");
 
-const FIND_FLAGS: &str = "! ( ) -a -and -depth -empty -executable -H -L -ls -not -o -or -P -print -print0 -prune -quit -xdev";
+const FIND_FLAGS: &str =
+    "! ( ) -a -and -depth -empty -executable -H -L -ls -not -o -or -P -print -print0 -prune -quit -xdev";
 const FIND_VALUED: &str = "-iname -ipath -iregex -maxdepth -mindepth -mmin -mtime -name -newer -path -perm -printf \
     -regex -size -type -user -wholename";
 /// Not `-v` or the comparisons of numbers, whose operands a shell may evaluate.

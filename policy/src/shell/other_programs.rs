@@ -12,34 +12,181 @@ const INTERPRETERS: &[&str] = &[
 ];
 /// Each gets a rule only together with the program that it runs.
 const RUNNERS: &[&[&str]] = &[
-    &["npx"], &["pnpx"], &["bunx"], &["uvx"], &["uv", "run"], &["poetry", "run"], &["pipenv", "run"], &["pdm", "run"],
-    &["bundle", "exec"], &["pnpm", "exec"],
+    &["npx"],
+    &["pnpx"],
+    &["bunx"],
+    &["uvx"],
+    &["uv", "run"],
+    &["poetry", "run"],
+    &["pipenv", "run"],
+    &["pdm", "run"],
+    &["bundle", "exec"],
+    &["pnpm", "exec"],
 ];
 /// Each gets a rule only together with a subcommand or a script.
 const SCRIPT_RUNNERS: &[&str] = &["bun", "deno", "npm", "pnpm", "uv", "yarn"];
 
 /// They take code or a command as an argument or as input.
 const TAKE_CODE: &[&str] = &[
-    "awk", "gawk", "mawk", "nawk", "gsed", "ed", "ex", "vi", "vim", "nvim", "emacs", "gdb", "lldb", "sqlite", "psql",
-    "mysql", "ipython", "irb", "r", "java", "osascript", "expect", "busybox", "toybox", "fd", "fdfind", "gfind", "tar",
-    "zip", "rsync", "scp", "ssh", "less", "man", "omp", "omp-acp", "pi",
+    "awk",
+    "gawk",
+    "mawk",
+    "nawk",
+    "gsed",
+    "ed",
+    "ex",
+    "vi",
+    "vim",
+    "nvim",
+    "emacs",
+    "gdb",
+    "lldb",
+    "sqlite",
+    "psql",
+    "mysql",
+    "ipython",
+    "irb",
+    "r",
+    "java",
+    "osascript",
+    "expect",
+    "busybox",
+    "toybox",
+    "fd",
+    "fdfind",
+    "gfind",
+    "tar",
+    "zip",
+    "rsync",
+    "scp",
+    "ssh",
+    "less",
+    "man",
+    "omp",
+    "omp-acp",
+    "pi",
 ];
 const WRAPPERS: &[&str] = &[
-    "env", "xargs", "parallel", "sudo", "doas", "su", "runuser", "pkexec", "nohup", "nice", "ionice", "chrt", "taskset",
-    "setsid", "stdbuf", "time", "timeout", "gtimeout", "watch", "entr", "watchexec", "hyperfine", "strace", "ltrace",
-    "valgrind", "perf", "flock", "script", "chroot", "unshare", "nsenter", "setpriv", "bwrap", "firejail",
-    "systemd-run", "at", "batch", "crontab", "tmux", "screen", "open", "xdg-open", "xcrun", "arch", "caffeinate", "pipx",
-    "nix-shell", "direnv", "dotenv", "cross-env", "concurrently", "nodemon", "ifne",
+    "env",
+    "xargs",
+    "parallel",
+    "sudo",
+    "doas",
+    "su",
+    "runuser",
+    "pkexec",
+    "nohup",
+    "nice",
+    "ionice",
+    "chrt",
+    "taskset",
+    "setsid",
+    "stdbuf",
+    "time",
+    "timeout",
+    "gtimeout",
+    "watch",
+    "entr",
+    "watchexec",
+    "hyperfine",
+    "strace",
+    "ltrace",
+    "valgrind",
+    "perf",
+    "flock",
+    "script",
+    "chroot",
+    "unshare",
+    "nsenter",
+    "setpriv",
+    "bwrap",
+    "firejail",
+    "systemd-run",
+    "at",
+    "batch",
+    "crontab",
+    "tmux",
+    "screen",
+    "open",
+    "xdg-open",
+    "xcrun",
+    "arch",
+    "caffeinate",
+    "pipx",
+    "nix-shell",
+    "direnv",
+    "dotenv",
+    "cross-env",
+    "concurrently",
+    "nodemon",
+    "ifne",
 ];
 /// Python's modules that run their arguments or their input.
 const RUNNING_MODULES: &[&str] = &["asyncio", "code", "cprofile", "pdb", "profile", "runpy", "timeit", "trace"];
 /// The shell's keywords, and its commands that change what later words mean.
 const SHELL_WORDS: &[&str] = &[
-    "if", "then", "elif", "else", "fi", "while", "until", "for", "foreach", "repeat", "do", "done", "end", "case", "esac",
-    "select", "coproc", "function", "eval", "exec", "command", "builtin", "noglob", "nocorrect", "source", "alias",
-    "unalias", "export", "declare", "typeset", "local", "readonly", "integer", "float", "set", "setopt", "unsetopt",
-    "shopt", "unset", "read", "mapfile", "readarray", "let", "trap", "enable", "hash", "fc", "getopts", "pushd", "popd",
-    "chdir", "print", "autoload", "zmodload", "emulate", "bind", "compgen", "complete", "history", "jobs", "wait", "umask",
+    "if",
+    "then",
+    "elif",
+    "else",
+    "fi",
+    "while",
+    "until",
+    "for",
+    "foreach",
+    "repeat",
+    "do",
+    "done",
+    "end",
+    "case",
+    "esac",
+    "select",
+    "coproc",
+    "function",
+    "eval",
+    "exec",
+    "command",
+    "builtin",
+    "noglob",
+    "nocorrect",
+    "source",
+    "alias",
+    "unalias",
+    "export",
+    "declare",
+    "typeset",
+    "local",
+    "readonly",
+    "integer",
+    "float",
+    "set",
+    "setopt",
+    "unsetopt",
+    "shopt",
+    "unset",
+    "read",
+    "mapfile",
+    "readarray",
+    "let",
+    "trap",
+    "enable",
+    "hash",
+    "fc",
+    "getopts",
+    "pushd",
+    "popd",
+    "chdir",
+    "print",
+    "autoload",
+    "zmodload",
+    "emulate",
+    "bind",
+    "compgen",
+    "complete",
+    "history",
+    "jobs",
+    "wait",
+    "umask",
 ];
 /// They make a file executable, or give it another name.
 const CHANGE_FILE_KINDS: &[&str] = &["chmod", "chown", "chgrp", "setfacl", "install", "ln", "link", "mkfifo", "mknod"];
@@ -47,13 +194,34 @@ const CHANGE_FILE_KINDS: &[&str] = &["chmod", "chown", "chgrp", "setfacl", "inst
 /// Subcommands that run what their arguments say.
 const RUNNING_SUBCOMMANDS: &[&str] = &["exec", "x", "dlx", "eval", "repl", "shell", "develop", "explore", "run"];
 /// Their `run` is not one of those: it runs the project, or takes no command.
-const RUN_THE_PROJECT: &[&str] = &["bun", "cargo", "deno", "dotnet", "gh", "go", "npm", "pnpm", "swift", "vitest", "yarn"];
+const RUN_THE_PROJECT: &[&str] =
+    &["bun", "cargo", "deno", "dotnet", "gh", "go", "npm", "pnpm", "swift", "vitest", "yarn"];
 /// Their bare words are files and filters.
 const WITHOUT_SUBCOMMANDS: &[&str] = &["black", "eslint", "jest", "mypy", "prettier", "pytest", "rustfmt", "tsc"];
 /// An option with one of these in its name names a program, code or settings.
 const NAMES_CODE: &[&str] = &[
-    "cmd", "command", "config", "editor", "eval", "exec", "flags", "import", "loader", "node-options", "override", "pager",
-    "plugin", "preload", "program", "rcfile", "require", "runner", "script-shell", "shell", "tool", "wrapper",
+    "cmd",
+    "command",
+    "config",
+    "editor",
+    "eval",
+    "exec",
+    "flags",
+    "import",
+    "loader",
+    "node-options",
+    "override",
+    "pager",
+    "plugin",
+    "preload",
+    "program",
+    "rcfile",
+    "require",
+    "runner",
+    "script-shell",
+    "shell",
+    "tool",
+    "wrapper",
 ];
 const SHORT_NAMES_CODE: [char; 4] = ['c', 'e', 'E', 'Z'];
 /// `uv run python -m pytest` has two runners.
@@ -63,7 +231,8 @@ pub fn judge(words: &[Word], places: &Places<impl Files>) -> Verdict {
     let Some(words) = all_known(words) else { return Verdict::NoRule };
     let Some(length) = rule_length(&words, MOST_RUNNERS, places) else { return Verdict::NoRule };
     let name = words[..length].iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
-    let is_covered = words[length..].iter().all(|argument| !names_code(argument) && has_only_plain_paths(argument, places));
+    let is_covered =
+        words[length..].iter().all(|argument| !names_code(argument) && has_only_plain_paths(argument, places));
     if is_covered { Verdict::Runs(name) } else { Verdict::Exceeds(name) }
 }
 
@@ -85,7 +254,8 @@ fn rule_length(words: &[&str], runners_left: usize, places: &Places<impl Files>)
     if WITHOUT_SUBCOMMANDS.contains(&name) {
         return Some(1);
     }
-    let runs_anything = |word: &&str| RUNNING_SUBCOMMANDS.contains(word) && !(*word == "run" && RUN_THE_PROJECT.contains(&name));
+    let runs_anything =
+        |word: &&str| RUNNING_SUBCOMMANDS.contains(word) && !(*word == "run" && RUN_THE_PROJECT.contains(&name));
     let mut count = subcommand_count(arguments, places);
     if SCRIPT_RUNNERS.contains(&name) {
         count = count.max(script_count(arguments, places)?);
@@ -142,7 +312,8 @@ fn subcommand_count(arguments: &[&str], places: &Places<impl Files>) -> usize {
         // The first counts even if a file has its name, as `test` and `build` often have.
         let is_subcommand = takes_subcommands && is_bare(argument) && (count == 0 || !places.exists(argument));
         // `make CC=x` sets a variable, and `cargo +nightly` picks a program.
-        let is_variable = argument.split_once('=').is_some_and(|(name, _)| is_bare(name.trim_end_matches(['+', '!', '?'])));
+        let is_variable =
+            argument.split_once('=').is_some_and(|(name, _)| is_bare(name.trim_end_matches(['+', '!', '?'])));
         if is_subcommand || is_variable || argument.starts_with('+') {
             count = index + 1;
         }
@@ -151,7 +322,8 @@ fn subcommand_count(arguments: &[&str], places: &Places<impl Files>) -> usize {
 }
 
 fn is_bare(word: &str) -> bool {
-    word.starts_with(|c: char| c.is_ascii_alphabetic()) && word.chars().all(|c| c.is_ascii_alphanumeric() || "_:-".contains(c))
+    word.starts_with(|c: char| c.is_ascii_alphabetic())
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || "_:-".contains(c))
 }
 
 fn names_code(argument: &str) -> bool {

@@ -86,7 +86,9 @@ impl<'a, F: Files> Places<'a, F> {
     /// An existing file that is no link and no program.
     pub fn is_data(&self, path: &str) -> bool {
         let is_data = |facts: Facts| !facts.is_folder && !facts.is_executable;
-        self.everywhere(path, |path| self.files.link_target(path).is_none() && self.files.facts(path).is_some_and(is_data))
+        self.everywhere(path, |path| {
+            self.files.link_target(path).is_none() && self.files.facts(path).is_some_and(is_data)
+        })
     }
 
     /// git takes a folder with a `HEAD` for a repository, and runs what the `config` beside it names.

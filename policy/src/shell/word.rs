@@ -4,7 +4,9 @@
 pub enum Word {
     Known(String),
     /// It holds a glob or `$?`. Whatever it becomes starts with `prefix`.
-    Varies { prefix: String },
+    Varies {
+        prefix: String,
+    },
     /// A here-document that a shell may garble, but that stays one word and runs nothing.
     Prose,
 }

@@ -1,4 +1,5 @@
 mod access;
+mod commands;
 mod parsers;
 mod permission;
 mod redaction;
