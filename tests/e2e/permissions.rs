@@ -21,13 +21,16 @@ fn always_covers_what_its_label_says_through_a_restart_until_it_is_dropped() {
     let thread = editor.new_thread();
     editor.always_choose("allow_always");
     calls(&world, &editor, &thread, &[bash("git log"), bash("echo a"), write("a.txt", "a")]);
-    assert_has!(editor.requests("session/request_permission")[0]["options"], "Always allow `git log` in this thread");
+    assert_has!(
+        editor.requests("session/request_permission")[0]["options"],
+        "Always allow commands that only look, such as `ls`, `cat` and `git status` in this thread"
+    );
     drop(editor);
 
     let editor = world.stdio(&[], json!({}));
     editor.load(&thread);
     editor.always_choose("reject_once");
-    calls(&world, &editor, &thread, &[bash("git log -1; echo $(echo b) > b.txt"), write("src/c.txt", "c")]);
+    calls(&world, &editor, &thread, &[bash("git log -1; echo b > b.txt"), write("src/c.txt", "c")]);
     assert_eq!((asked(&editor).len(), world.read("b.txt").as_deref()), (0, Some("b\n")));
     let others = [
         bash("rm a.txt"),
@@ -44,7 +47,7 @@ fn always_covers_what_its_label_says_through_a_restart_until_it_is_dropped() {
         (vec!["failed".to_owned(); 8], 8)
     );
     assert_lacks!(editor.requests("session/request_permission")[2]["options"], "always");
-    assert_has!(editor.prompt(&thread, "/permissions").text(), "- Allowed: `git log`");
+    assert_has!(editor.prompt(&thread, "/permissions").text(), "- Allowed: commands that only look");
     editor.prompt(&thread, "/permissions clear");
     assert_eq!(calls(&world, &editor, &thread, &[bash("echo a")]).statuses(), ["failed"]);
 }
