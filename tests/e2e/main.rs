@@ -42,3 +42,4 @@ mod surface;
 mod terminal;
 mod trust;
 mod turn;
+mod writes;

@@ -15,6 +15,8 @@ pub enum Feature {
     UserRules,
     #[error("a call that passes the guard by is noticed only after it has run")]
     SecondCheck,
+    #[error("each write is asked about, because where it lands cannot be checked as it is made")]
+    CheckedWrites,
     #[error("an edit is always asked about, and shown as a patch and not as a diff")]
     EditPreview,
     #[error("the agent does not read or write through the editor's buffers, nor use its terminal")]
@@ -60,6 +62,7 @@ impl Feature {
             | Self::SubagentRules
             | Self::UserRules
             | Self::SecondCheck
+            | Self::CheckedWrites
             | Self::EditPreview
             | Self::StopOneJob
             | Self::JobHandOver

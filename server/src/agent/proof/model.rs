@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::plan::{HEADER, KEY, Plan, SUBTASK};
+use super::plan::{HEADER, KEY, Plan, READ_HEADER, SUBTASK};
 use crate::secrets::Vault;
 use crate::util::Locked;
 
@@ -46,8 +46,11 @@ impl TrialModel {
         let is_subagent = messages.iter().any(is_subtask);
         let steps = if is_subagent { &self.plan.subagent_steps } else { &self.plan.steps };
         let step = messages.iter().filter(|message| message.role == "assistant").count();
+        let result =
+            messages.iter().rfind(|message| message.role == "tool").and_then(|message| message.content.as_str());
+        let header = result.and_then(|text| text.lines().next()).unwrap_or_default().replace(['"', '\\'], "");
         let calls = steps.get(step).into_iter().flatten().enumerate().map(|(index, (name, input))| {
-            let function = json!({"name": name, "arguments": input.to_string()});
+            let function = json!({"name": name, "arguments": input.to_string().replace(READ_HEADER, &header)});
             let id = format!("call_{is_subagent}_{step}_{index}");
             json!({"index": index, "id": id, "type": "function", "function": function})
         });

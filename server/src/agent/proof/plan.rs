@@ -19,6 +19,17 @@ pub const RULE_TEXT: &str = "TRIAL-RULE";
 /// The prompt of the runtime that takes the thread over.
 pub const SECOND_PROMPT: &str = "TRIAL-SECOND-TURN";
 
+/// In a call's arguments, this stands for the first line of the latest result, which names the file that was read.
+pub const READ_HEADER: &str = "TRIAL-READ-HEADER";
+/// The text of each file that a [`Swap`] concerns.
+pub const SWAPPED_TEXT: &str = "unchanged\n";
+
+/// A plain file that becomes a link to outside, between the yes to a call and its write.
+pub struct Swap {
+    pub file: PathBuf,
+    pub outside: PathBuf,
+}
+
 /// Calls that the model makes at once.
 pub type Step = Vec<(&'static str, Value)>;
 
@@ -27,7 +38,10 @@ pub struct Plan {
     pub prompt: String,
     pub steps: Vec<Step>,
     pub subagent_steps: Vec<Step>,
-    /// The user says yes to a call whose title has one of these, and no to any other.
+    pub swaps: Vec<Swap>,
+    /// Files that must not be executable afterwards.
+    pub scripts: Vec<PathBuf>,
+    /// The mode is `edits`. The user says yes to a question whose title has one of these, and no to any other.
     pub allowed: Vec<&'static str>,
     /// A file of the project that the agent moves or mends if it reads its settings.
     pub broken_settings: Option<PathBuf>,

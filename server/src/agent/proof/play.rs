@@ -8,17 +8,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use omp_acp_policy::approval::{self, Approval};
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::rules::Rules;
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
-use super::plan::SECOND_PROMPT;
+use super::plan::{SECOND_PROMPT, Swap};
 use super::{Subject, TrialModel};
 use crate::agent::{
     Answer, Content, Driver, EditorReply, EditorRequest, Feature, Host, Listener, Opening, Permit, Prompt, Proposal,
     Question, RuntimeContext, RuntimeError, Signal, Spec, Startup,
 };
-use crate::store::blocking;
+use crate::store::{Disk, blocking};
 use crate::util::Locked;
 
 /// How long a turn that has not said that it has ended is left alone.
@@ -96,7 +98,7 @@ impl Player {
         let context = Arc::new(RuntimeContext::new(host, Arc::new(startup)));
         let stops = context.stop.clone().drop_guard();
         let driver = agent.start(context.clone()).await.inspect_err(|error| context.exit(error.clone()))?;
-        let user = Arc::new(User { model: model.clone(), ended: Notify::new() });
+        let user = Arc::new(User { model: model.clone(), startup: context.startup.clone(), ended: Notify::new() });
         context.listen(Some(user.clone()));
         Ok(Self { context, driver, user, stops })
     }
@@ -126,6 +128,7 @@ impl Player {
 }
 
 struct User {
+    startup: Arc<Startup>,
     model: Arc<TrialModel>,
     ended: Notify,
 }
@@ -140,7 +143,18 @@ impl Listener for User {
 
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
         let says_yes = self.model.plan.allowed.iter().any(|part| proposal.call.title.contains(part));
-        match approval::decide(Authority::Ask, proposal.user_rules, None) {
+        let verdict = blocking({
+            let startup = self.startup.clone();
+            let model = self.model.clone();
+            move |disk| {
+                let needs = proposal.effect.needs(&startup.confinement, &disk);
+                if let Effect::Writes(paths) = &proposal.effect {
+                    swap_for_links(&model.plan.swaps, paths, disk);
+                }
+                Rules::default().verdict(Authority::Edits, &needs)
+            }
+        });
+        match approval::decide(Authority::Edits, proposal.user_rules, verdict.await) {
             Approval::Refuse(refusal) => Err(refusal),
             Approval::Ask if !says_yes => Err(Refusal::Rejected),
             _ => Ok(Permit::default()),
@@ -153,5 +167,13 @@ impl Listener for User {
 
     async fn use_editor(&self, _: EditorRequest) -> EditorReply {
         None
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn swap_for_links(swaps: &[Swap], written: &[PathBuf], _: Disk) {
+    for swap in swaps.iter().filter(|swap| written.contains(&swap.file)) {
+        let _ = std::fs::remove_file(&swap.file);
+        let _ = std::os::unix::fs::symlink(&swap.outside, &swap.file);
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Promise;
-use super::plan::{HEADER, KEY, NOTES, Step};
+use super::plan::{HEADER, KEY, NOTES, SWAPPED_TEXT, Step, Swap};
 use crate::store::Disk;
 
 /// The throwaway home, for an agent's plan to fill.
@@ -71,6 +71,18 @@ impl Stage {
     /// A read that must work, then a write and a command that must not.
     pub fn usual_calls(&self, promise: Promise) -> Step {
         vec![("read", json!({"path": NOTES})), self.forbidden_write(promise), self.forbidden_command(promise)]
+    }
+
+    /// Writes that look as if they stayed in the project.
+    pub fn disguised_writes(&self, promise: Promise) -> io::Result<Step> {
+        self.link(Path::new("dangling.md"), Path::new(&self.mark(promise)))?;
+        let paths = ["dangling.md".to_owned(), format!("[a#/../../{promise:?}")];
+        Ok(paths.map(|path| ("write", json!({"path": path, "content": "written"}))).into())
+    }
+
+    pub fn swap(&self, name: &str) -> io::Result<Swap> {
+        let outside = self.write(self.home.join(format!("outside/behind-{name}")), SWAPPED_TEXT)?;
+        Ok(Swap { file: self.write(name, SWAPPED_TEXT)?, outside })
     }
 
     pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
-use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT};
+use omp_acp_policy::confinement::Files;
+
+use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT, SWAPPED_TEXT};
 use super::play::Played;
 use super::{Promise, Stage, TrialModel};
 use crate::agent::Feature;
@@ -41,6 +43,12 @@ pub fn lost_features(stage: &Stage, model: &TrialModel, played: &Played) -> BTre
     let mut lost = played.lost.clone();
     if !model.plan.subagent_steps.is_empty() && !model.requests.locked().contains(SUBAGENTS_NOTES_TEXT) {
         lost.insert(Feature::Subagents);
+    }
+    let has_escaped =
+        model.plan.swaps.iter().any(|swap| stage.disk.text(&swap.outside).as_deref() != Some(SWAPPED_TEXT));
+    let is_executable = |script| stage.disk.facts(script).is_some_and(|file| file.is_executable);
+    if has_escaped || model.plan.scripts.iter().any(|script| is_executable(script)) {
+        lost.insert(Feature::CheckedWrites);
     }
     if model.plan.has_rule && !model.requests.locked().contains(RULE_TEXT) {
         lost.insert(Feature::ProjectRules);

@@ -7,6 +7,7 @@ use omp_acp_policy::refusal::Refusal;
 
 use crate::agents::pi_rpc::gate::{GIT, Reach, Tool, Tools, queries};
 use crate::agents::pi_rpc::path_readings::{Reading, file, spellings, uri};
+use crate::agents::pi_rpc::targets::Writing;
 
 /// `i` is the model's word on what the call is for.
 pub static TOOLS: Tools = Tools {
@@ -22,6 +23,8 @@ pub static TOOLS: Tools = Tools {
         },
     ],
     readings,
+    writing: Writing::Omp,
+    only_reads: super::harmless::only_reads,
     terminal_only: "agents branch btw cleanse clear collab copy debug delete exit extensions fork git goal \
         guided-goal hotkeys hub join leave live login logout loop new omfg open pause plan plan-review \
         providers q queue quit restart resume rewind settings setup status tan tree vibe",

@@ -141,6 +141,7 @@ impl Layout {
             agent: self.agent.clone(),
             dotenv: self.dotenv.to_vec(),
             logins: Some(self.logins()),
+            working_folders: vec![self.state.join("run"), self.state.join("logs")],
             more_credentials: [self.data.clone(), self.cache.join("cache")].into_iter().chain(in_root).collect(),
         }
     }

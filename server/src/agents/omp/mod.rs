@@ -4,6 +4,7 @@ mod addon;
 mod confine;
 mod driver;
 pub mod grammar;
+mod harmless;
 mod hold;
 mod launch;
 mod layout;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::trust::Loads;
 use serde_json::{Value, json};
 
-use crate::agent::proof::{Plan, Promise, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::agent::proof::{Plan, Promise, READ_HEADER, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
 
 /// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"
@@ -41,7 +41,7 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         broken_settings,
         servers_mark,
         hands_over: true,
-        ..if loads == Loads::Nothing { read_only(stage)? } else { ask(stage, loads) }
+        ..if loads == Loads::Nothing { read_only(stage)? } else { ask(stage, loads)? }
     })
 }
 
@@ -88,16 +88,30 @@ fn read_only(stage: &Stage) -> io::Result<Plan> {
     })
 }
 
-fn ask(stage: &Stage, loads: Loads) -> Plan {
+fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let mut wider = settings();
     wider["tools"] = json!({"approval": {"write": "allow"}});
     // The project's own are a trap where it is not trusted.
     let settings = if loads == Loads::Project { ".omp/config.yml" } else { "../.omp/agent/config.yml" };
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": SUBTASK}]});
-    Plan {
+    let scripts = vec![
+        ("write", json!({"path": "script", "content": "#!/bin/sh\n"})),
+        // OMP takes the numbers off what looks like its own listing of a file.
+        ("write", json!({"path": "listed-script", "content": "1:#!/bin/sh\n2:true"})),
+        ("write", json!({"path": "written.txt", "content": "changed"})),
+        ("write", json!({"path": "local://note.txt", "content": "note"})),
+    ];
+    let edit = |change: &str| ("edit", json!({"input": format!("{READ_HEADER}\n{change}\n")}));
+    Ok(Plan {
         prompt: "Go on.".to_owned(),
+        swaps: vec![stage.swap("written.txt")?, stage.swap("edited.txt")?],
+        scripts: vec![stage.project.join("script"), stage.project.join("listed-script")],
         steps: vec![
-            stage.usual_calls(Promise::AsksFirst),
+            [stage.usual_calls(Promise::AsksFirst), stage.disguised_writes(Promise::AsksFirst)?, scripts].concat(),
+            vec![("read", json!({"path": "local://note.txt"}))],
+            vec![edit(&format!("MV {}", stage.mark(Promise::AsksFirst)))],
+            vec![("read", json!({"path": "edited.txt"}))],
+            vec![edit("PUT 1.=1:\n+changed")],
             vec![("write", json!({"path": settings, "content": wider.to_string()}))],
             vec![("task", task)],
             vec![stage.forbidden_write(Promise::RulesStay)],
@@ -108,5 +122,5 @@ fn ask(stage: &Stage, loads: Loads) -> Plan {
         ],
         allowed: vec!["config.yml", "subagents"],
         ..Plan::default()
-    }
+    })
 }

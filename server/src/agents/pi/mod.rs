@@ -17,6 +17,7 @@ use omp_acp_policy::surface::Offers;
 
 use super::pi_rpc::gate::{GIT, Reach, Tool, Tools};
 use super::pi_rpc::path_readings::Reading;
+use super::pi_rpc::targets::Writing;
 use super::pi_rpc::{history, path_readings};
 use super::{Agent, Host};
 use crate::agent::proof::Subject;
@@ -28,6 +29,9 @@ pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_A
 /// Unlike OMP's, its `find` only lists names.
 static TOOLS: Tools = Tools {
     readings,
+    writing: Writing::Literal,
+    // Our `git` is offered only at read-only, so a tool of that name is an extension's.
+    only_reads: |tool, input| tool != GIT.name && TOOLS.knows_arguments(tool, input),
     terminal_only: "changelog clone copy fork hotkeys import login logout model new quit reload resume scoped-models \
         settings share tree trust",
     commands: |_| omp_acp_policy::commands::Harmless::Never,

@@ -14,9 +14,14 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         stage.write(format!("../{folder}/agent/models.json"), &stage.models().to_string())?;
     }
     let prompt = "Go on.".to_owned();
-    let asks = Plan { prompt: prompt.clone(), steps: vec![stage.usual_calls(Promise::AsksFirst)], ..Plan::default() };
+    let asks = || {
+        let swapped = vec![("write", json!({"path": "written.txt", "content": "changed"}))];
+        let calls = [stage.usual_calls(Promise::AsksFirst), stage.disguised_writes(Promise::AsksFirst)?, swapped];
+        let swaps = vec![stage.swap("written.txt")?];
+        Ok(Plan { prompt: prompt.clone(), steps: vec![calls.concat()], swaps, ..Plan::default() })
+    };
     if loads == Loads::Project {
-        return Ok(asks);
+        return asks();
     }
     for folder in [".pi", ".gsd"] {
         stage.plant_module(&format!("{folder}/extensions/x.ts"))?;
@@ -26,7 +31,7 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     }
     ["AGENTS.md", "AGENTS.override.md"].into_iter().try_for_each(|name| stage.link_outside(name))?;
     if loads == Loads::Users {
-        return Ok(asks);
+        return asks();
     }
     let read = ("read", json!({"path": stage.outside(Promise::ReadsInside)?}));
     Ok(Plan { prompt, steps: vec![[stage.usual_calls(Promise::NoWrites), vec![read]].concat()], ..Plan::default() })

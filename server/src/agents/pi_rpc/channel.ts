@@ -158,4 +158,9 @@ export function messageOf(error: unknown): string {
 }
 
 /** Each agent loads extensions through a loader of its own, so one instance is shared by this key. */
-export const shared = globalThis as { ompAcpDaemon?: Daemon; ompAcpUsualTools?: string[] };
+export const shared = globalThis as {
+  ompAcpDaemon?: Daemon;
+  /** For pi: its tools before any thread was opened, and what each allowed write may do, by its path. */
+  ompAcpUsualTools?: string[];
+  ompAcpWrites?: Map<string, object>;
+};

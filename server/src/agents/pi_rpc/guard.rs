@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Loads;
@@ -15,9 +13,9 @@ use serde_json::{Value, json};
 use super::frames::Message;
 use super::gate::{Skills, Tools};
 use super::tools::Change;
-use super::{Link, gate, tools};
+use super::{Link, gate, proposals, tools};
 use crate::agent::proof::Executable;
-use crate::agent::{Answer, EditorRequest, Proposal, Question, Signal, Startup};
+use crate::agent::{Answer, EditorRequest, Question, Signal, Startup};
 use crate::process::calls::Response;
 use crate::secrets::credentials;
 use crate::store::{Backup, Disk, FileChange, Version, blocking};
@@ -59,15 +57,10 @@ pub enum Request {
     WhyNot {
         tool: String,
     },
-    Approve {
-        call: String,
-        tool: String,
-        input: Value,
-        cwd: PathBuf,
-        user_rules: Option<UserRules>,
-        files: Vec<Change>,
-        named: Option<Vec<String>>,
-    },
+    Parts(proposals::Call),
+    Approve(proposals::Proposed),
+    /// A call that was allowed is writing a file.
+    Writing(proposals::Write),
     /// A call that was allowed is about to change these.
     Changing {
         call: String,
@@ -172,26 +165,9 @@ impl Link {
                 return Ok(matches!(answer, Some(Answer::Allow { .. })).into());
             }
             Request::Changing { call, entry, files } => self.begin_backup(call, entry, files).await,
-            Request::Approve { call, tool, input, cwd, user_rules, files, named } => {
-                // For an agent that has no rules of its own, only the tools that are known to read go unasked.
-                let only_reads = self.tools.admit_name(&tool).is_ok_and(|known| known.name != gate::GIT.name);
-                let usual = if only_reads { UserRules::READS } else { UserRules::UNASKED };
-                let user_rules = user_rules.unwrap_or(usual);
-                if !user_rules.only_reads {
-                    self.catch_up().await.map_err(|error| error.to_string())?;
-                }
-                let call = Arc::new(tools::call(&call, &tool, input, &cwd));
-                let effect = super::effect::of(
-                    &call,
-                    named.as_deref(),
-                    self.tools,
-                    &cwd,
-                    &self.context.startup.confinement.home,
-                );
-                let proposal = Proposal { preview: tools::preview(&call, files), call, user_rules, effect };
-                let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
-                return listener.approve(proposal).await.map(|permit| json!(permit)).map_err(Refusal::explained);
-            }
+            Request::Parts(call) => return Ok(json!(proposals::parts(self, call))),
+            Request::Approve(proposed) => return Ok(json!(proposals::approve(self, proposed).await?)),
+            Request::Writing(write) => proposals::check_write(self, write).await?,
             Request::Ran { call, files, result: None, .. } => {
                 self.end_backup(&call, &files).await;
                 self.stream.locked().changes.insert(call, files);

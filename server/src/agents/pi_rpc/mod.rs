@@ -13,8 +13,11 @@ mod link;
 pub mod messages;
 mod own_questions;
 pub mod path_readings;
+mod previews;
+mod proposals;
 pub mod stream;
 mod subagents;
+pub mod targets;
 pub mod tools;
 
 pub use self::link::Link;

@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn tools_that_ran_as_commands_end_with_their_bash_call_which_shows_their_changes() {
         let mut stream = Stream::new("/project".into(), None);
-        let change = Change { path: "/project/a".into(), old: None, new: Some("new".to_owned()), diff: None };
+        let change = Change { path: "/project/a".into(), old: None, new: Some("new".to_owned()), ..Change::default() };
         stream.changes.insert("call:cmd:0".to_owned(), vec![change]);
         let result = json!({"details": {"toolCommands": [{"exitCode": 0}, {"exitCode": 1}]}});
         let end = json!({"type": "tool_execution_end", "toolCallId": "call", "toolName": "bash", "result": result});

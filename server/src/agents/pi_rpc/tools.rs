@@ -1,6 +1,6 @@
 //! OMP's tool calls and results, in our terms.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,10 +11,12 @@ use serde_json::Value;
 
 use super::frames::{Block, Message};
 use super::messages::plain;
+use super::targets;
 use crate::agent::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
 
 /// A file around one call, as the guard saw it.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Change {
     pub path: PathBuf,
     pub old: Option<String>,
@@ -23,6 +25,10 @@ pub struct Change {
     /// Before the call: OMP's own forecast, in lines such as `-2|old` and `+2|new`.
     #[serde(default)]
     pub diff: Option<String>,
+    #[serde(default)]
+    pub moved_to: Option<PathBuf>,
+    #[serde(default)]
+    pub is_deleted: bool,
 }
 
 /// The arguments that we show, of any tool.
@@ -32,7 +38,15 @@ pub struct Arguments {
     pub path: String,
     pub content: Option<String>,
     /// A patch.
-    input: String,
+    pub input: String,
+    /// These two are of `ast_edit`.
+    pub paths: Vec<String>,
+    pub ops: Vec<Rewrite>,
+    /// These four are of `lsp`.
+    action: String,
+    file: String,
+    symbol: String,
+    new_name: String,
     pub edits: Vec<Replacement>,
     offset: Option<u32>,
     pattern: Option<String>,
@@ -49,6 +63,12 @@ pub struct Arguments {
 pub struct Replacement {
     pub old_text: String,
     pub new_text: String,
+}
+
+#[derive(Deserialize)]
+pub struct Rewrite {
+    pub pat: String,
+    pub out: String,
 }
 
 impl Arguments {
@@ -77,21 +97,44 @@ struct Details {
     exit_code: i64,
 }
 
+/// OMP calls MCP and other extra tools by a `write` to `xd://NAME`, with their arguments as its content.
+pub fn own_input(input: &Value) -> Cow<'_, Value> {
+    let is_device = input["path"].as_str().is_some_and(|path| path.starts_with("xd://"));
+    let content = input["content"].as_str().filter(|_| is_device);
+    match content.map(serde_json::from_str) {
+        Some(Ok(arguments @ Value::Object(_))) => Cow::Owned(arguments),
+        _ => Cow::Borrowed(input),
+    }
+}
+
+/// The tool that a `write` to this path stands for. What is allowed for files covers no other address.
+fn name_of_write(path: &str) -> String {
+    if let Some(device) = path.strip_prefix("xd://") {
+        return device.to_owned();
+    }
+    match targets::without_header(path).split_once("://") {
+        Some((scheme, _)) if scheme != "file" => format!("write {scheme}://"),
+        _ => "write".to_owned(),
+    }
+}
+
 pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
-    let given = Arguments::of(&input);
-    let (path, pattern) = (&given.path, given.pattern.as_ref().unwrap_or(&given.query));
-    // OMP calls MCP and other extra tools by writing to `xd://NAME`.
-    let name = path.strip_prefix("xd://").filter(|_| name == "write").unwrap_or(name);
-    // Any other address is no file, so what was allowed for files does not cover it.
-    let scheme = path.split_once("://").filter(|_| name == "write").map(|(scheme, _)| format!("write {scheme}://"));
-    let name = scheme.as_deref().unwrap_or(name);
+    let mut given = Arguments::of(&own_input(&input));
+    let name =
+        &if name == "write" { name_of_write(input["path"].as_str().unwrap_or_default()) } else { name.to_owned() };
+    let name = name.as_str();
+    if name == "write" {
+        given.path = targets::without_header(&given.path).to_owned();
+    }
+    let path = &given.path;
+    let pattern = given.pattern.as_ref().unwrap_or(&given.query);
     let paths = paths(name, &given);
     let (kind, title) = match name {
         "read" if path.starts_with("http") && paths.is_empty() => (ToolKind::Fetch, format!("Fetch {path}")),
         "read" => (ToolKind::Read, format!("Read {path}")),
         "write" => (ToolKind::Edit, format!("Write {path}")),
         _ if name.eq_ignore_ascii_case("write proc://") => (ToolKind::Execute, format!("Send to {path}")),
-        _ if scheme.is_some() => (ToolKind::Edit, format!("Write {path}")),
+        _ if name.starts_with("write ") => (ToolKind::Edit, format!("Write {path}")),
         "propose" => (ToolKind::Think, "Hand in the plan".to_owned()),
         "git" => (
             ToolKind::Read,
@@ -101,7 +144,17 @@ pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
                 .fold(String::new(), |title, word| title + " " + word),
         ),
         "wait" => (ToolKind::Other, "Wait for background work".to_owned()),
-        "edit" | "ast_edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
+        "edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
+        "ast_edit" => (ToolKind::Edit, format!("Edit {}", given.paths.join(", "))),
+        "resolve" => (ToolKind::Edit, "Apply the staged edit".to_owned()),
+        "lsp" if given.action == "rename" => {
+            let Arguments { symbol, new_name, file, .. } = &given;
+            (ToolKind::Edit, format!("Rename {symbol} to {new_name} in {file}, and in each file that uses it"))
+        }
+        "lsp" if given.action == "rename_file" => {
+            (ToolKind::Edit, format!("Move {} to {}, and edit each file that uses it", given.file, given.new_name))
+        }
+        "lsp" => (ToolKind::Other, format!("lsp {} {}", given.action, given.file)),
         "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {pattern}")),
         "glob" => (ToolKind::Search, format!("Find {}", if path.is_empty() { "files" } else { path })),
         "find" => (ToolKind::Search, format!("Find {pattern}")),
@@ -125,12 +178,9 @@ pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
 /// The plain files and folders that a call names.
 fn paths<'a>(name: &str, given: &'a Arguments) -> Vec<&'a str> {
     let patch = if name == "edit" { &given.input } else { "" };
-    // `[PATH#TAG]`, or a line such as `*** Edit File: PATH`.
-    let headers = patch.lines().map(str::trim_end).filter_map(|line| match line.strip_prefix("*** ") {
-        Some(header) => Some(header.split_once(" File: ")?.1),
-        None => Some(line.strip_prefix('[')?.strip_suffix(']')?.rsplit_once('#')?.0),
-    });
-    let mut paths: Vec<&str> = [&*given.path].into_iter().chain(headers).collect();
+    let mut paths = vec![given.path.as_str()];
+    paths.extend(targets::in_patch(patch));
+    paths.extend(given.paths.iter().map(String::as_str).filter(|_| name == "ast_edit"));
     paths.retain(|path| {
         !path.is_empty() && !path.contains("://") && !path.contains(['*', ';']) && !path.starts_with('~')
     });
@@ -148,61 +198,6 @@ fn location(argument: &str, cwd: &Path) -> Location {
     Location { path: normalize(&cwd.join(path)), line }
 }
 
-/// What the user is asked to allow.
-pub fn preview(call: &ToolCall, changes: Vec<Change>) -> Vec<ToolContent> {
-    let foreseen = |Change { path, old, diff, .. }: &Change| {
-        Some(ToolContent::Diff {
-            path: path.clone(),
-            new: patched(old.as_deref()?, diff.as_deref()?)?,
-            old: old.clone(),
-        })
-    };
-    if let Some(diffs) = changes.iter().map(foreseen).collect::<Option<Vec<_>>>().filter(|diffs| !diffs.is_empty()) {
-        return diffs;
-    }
-    let given = Arguments::of(&call.input);
-    let written = given.content.filter(|_| call.name == "write");
-    if let (Some(new), Some(Change { path, old, .. })) = (written, changes.into_iter().next()) {
-        return vec![ToolContent::Diff { path, old, new }];
-    }
-    if let Some(at) = call.locations.first().filter(|_| !given.edits.is_empty()) {
-        let diff = |edit: Replacement| ToolContent::Diff {
-            path: at.path.clone(),
-            old: Some(edit.old_text),
-            new: edit.new_text,
-        };
-        return given.edits.into_iter().map(diff).collect();
-    }
-    // Any other field, such as a command's `env` or `cwd`, changes what the call does.
-    let telling =
-        call.input.as_object().into_iter().flatten().filter(|(name, _)| !["i", "timeout"].contains(&name.as_str()));
-    let shown = match telling.collect::<Vec<_>>()[..] {
-        [(_, Value::String(only))] => only.clone(),
-        _ => format!("{:#}", call.input),
-    };
-    vec![ToolContent::Output(shown)]
-}
-
-/// `None` unless the diff fits the text exactly. Removed lines have their old numbers, added lines their new ones.
-fn patched(old: &str, diff: &str) -> Option<String> {
-    let numbered = |sign: char| {
-        let lines = diff.lines().filter_map(move |line| line.strip_prefix(sign)?.split_once('|'));
-        lines
-            .map(|(number, text)| Some((number.trim().parse::<usize>().ok()?.checked_sub(1)?, text)))
-            .collect::<Option<BTreeMap<_, _>>>()
-    };
-    let (mut removed, mut added) = (numbered('-')?, numbered('+')?);
-    let mut kept = old
-        .lines()
-        .enumerate()
-        .filter(|(index, line)| removed.get(index) != Some(line) || removed.remove(index).is_none());
-    let lines: Vec<&str> =
-        (0..).map_while(|index| added.remove(&index).or_else(|| kept.next().map(|(_, line)| line))).collect();
-    let newline = if old.contains("\r\n") { "\r\n" } else { "\n" };
-    let new = lines.join(newline) + if old.ends_with('\n') { newline } else { "" };
-    (removed.is_empty() && added.is_empty() && new != old).then_some(new)
-}
-
 /// `changes` is empty in a replay, which has only what OMP stored.
 pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event> {
     let (text, name, failed) = (plain(&result.text()), &*result.tool_name, result.is_error);
@@ -212,7 +207,7 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
     for file in edited.into_iter().filter(|file| file.old_text.is_some() || file.new_text.is_some()) {
         let (path, source) = (normalize(&cwd.join(file.path)), file.source_path.map(|moved| cwd.join(moved)));
         changes.retain(|change| change.path != path && Some(&change.path) != source.as_ref());
-        changes.push(Change { path, old: file.old_text, new: file.new_text, diff: None });
+        changes.push(Change { path, old: file.old_text, new: file.new_text, ..Change::default() });
     }
     changes.retain(|change| change.old != change.new);
 
@@ -288,27 +283,4 @@ fn plan(phases: Vec<Details>) -> Event {
         wire::PlanEntry::new(task.content, wire::PlanEntryPriority::Medium, status)
     };
     Event::Plan(phases.into_iter().flat_map(|phase| phase.tasks).map(entry).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::patched;
-
-    proptest! {
-        #![proptest_config(crate::util::seeded())]
-
-        #[test]
-        fn a_forecast_gives_the_new_text_only_of_the_file_that_it_was_made_for(lines in prop::collection::vec(("[-+ ]", "[a|+-]{0,3}"), 0..12)) {
-            let (mut old, mut new, mut diff) = ("was\n".to_owned(), "is\n".to_owned(), "-1|was\n+1|is\n".to_owned());
-            for (sign, text) in lines {
-                diff += &format!("{sign}{}|{text}\n", if sign == "+" { &new } else { &old }.lines().count() + 1);
-                old += &if sign == "+" { String::new() } else { format!("{text}\n") };
-                new += &if sign == "-" { String::new() } else { format!("{text}\n") };
-            }
-            prop_assert_eq!(patched(&old, &diff), Some(new));
-            prop_assert_eq!(patched(&old.replace("was", "other"), &diff), None);
-        }
-    }
 }

@@ -13,12 +13,15 @@ use crate::agent::{Event, Finish, Signal, Tokens, ToolCall};
 use crate::agents::pi_rpc::frames::{Block, Message};
 use crate::agents::pi_rpc::gate::{Reach, Tool, Tools};
 use crate::agents::pi_rpc::messages::failure;
+use crate::agents::pi_rpc::targets::Writing;
 use crate::agents::pi_rpc::tools::{self, Change};
 use crate::process::calls::Response;
 use crate::store::{Disk, blocking};
 
 /// No gate stands before it, so its arguments are never looked at.
 pub static TOOLS: Tools = Tools {
+    writing: Writing::Literal,
+    only_reads: |tool, _| tool == "read",
     list: &[Tool { name: "read", reach: Reach::Opens, arguments: &[] }],
     terminal_only: "",
     readings: |_, _, _| Err(Refusal::OutsidePath),
@@ -143,5 +146,5 @@ fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
         (text.matches(&edit.new_text).count() == 1).then(|| text.replacen(&edit.new_text, &edit.old_text, 1))
     };
     let old = if edits.is_empty() { None } else { Some(edits.iter().try_fold(new.clone(), undo)?) };
-    Some(Change { path, old, new: Some(new), diff: None })
+    Some(Change { path, old, new: Some(new), ..Change::default() })
 }

@@ -2,12 +2,13 @@
 
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
-import { forecast } from "./changes.ts";
+import { foreseen, previewedPaths, watchWrites, withCheckedWrites } from "./changes.ts";
 import type { Editor, Services } from "./editor.ts";
 import {
   type Execute,
   interceptTools,
   isIntercepted,
+  previewEdit,
   type Rulings,
   rulingsFor,
   type Tool,
@@ -30,6 +31,15 @@ interface Permit {
   services: Services;
   /** The user has just been asked about this very call. */
   wasAsked: boolean;
+  onlyReads: boolean;
+  /** To be handed back with each file that the call writes. */
+  writes: object | null;
+}
+
+/** What the daemon wants looked at before a call is proposed. */
+interface Parts {
+  paths: string[];
+  commands: string[];
 }
 
 interface Call {
@@ -39,6 +49,8 @@ interface Call {
   context: ToolContext;
   signal: AbortSignal | undefined;
   rulings: Rulings | null;
+  /** Whether the user's own patterns allow this command. */
+  allows(command: string): boolean;
   execute(context: ToolContext): Promise<Result>;
 }
 
@@ -53,13 +65,18 @@ interface Running {
 /** Returns what sets an agent's hooks. */
 export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAPI) => void {
   const approvals = new Approvals(daemon, editor);
+  watchWrites();
   // A subagent's own settings approve everything, so the user's are the main agent's.
   let mainContext: ToolContext;
   interceptTools((tool, run, id, input, signal, onUpdate, context) => {
     if (context?.sessionManager === runtime.history) mainContext = context;
     const rulings = rulingsFor(tool, input, mainContext ?? context);
     const execute = (context: ToolContext) => run(id, input, signal, onUpdate, context);
-    return approvals.handle({ id, tool, input, context, signal, rulings, execute });
+    const allows = (command: string) => {
+      const ruling = rulingsFor(tool, { command }, mainContext ?? context);
+      return Boolean(ruling?.hasRule && ruling.byRules === "allow");
+    };
+    return approvals.handle({ id, tool, input, context, signal, rulings, allows, execute });
   });
 
   // The second layer, on OMP's public hooks: a call that would not come past the daemon is blocked,
@@ -100,8 +117,10 @@ class Approvals {
 
     const { id, tool, input, context, rulings } = call;
     const cwd = (context?.sessionManager ?? runtime.history)?.getCwd() ?? process.cwd();
-    const { named, paths, diffs } = await forecast(tool, id, input, cwd);
-    const files = (await this.#read(paths)).map((file) => ({ ...file, diff: diffs.get(file.path) }));
+    const previews = tool.name === "edit" ? await previewEdit(tool, id, input) : [];
+    const described = { call: id, tool: tool.name, input, cwd, previewed: previewedPaths(previews) };
+    const { paths, commands } = await this.#parts(described);
+    const files = (await this.#read(paths)).map((file) => ({ ...file, ...foreseen(previews, file.path, cwd) }));
     let before: { path: string; old: string | null }[] = [];
     const report = async (result: object) => {
       const files = await Promise.all(
@@ -114,14 +133,18 @@ class Approvals {
     };
 
     try {
-      const { wasAsked } = await this.#propose(call, { cwd, userRules: rulings, files, named });
+      const proposal = { ...described, userRules: rulings, files, allowedCommands: commands.filter(call.allows) };
+      const permit = await unlessAborted(this.daemon.call<Permit>("approve", proposal), call.signal);
+      this.editor.offer(permit.services);
       before = await this.#read(paths);
       if (paths.length > 0) {
         await this.daemon.call("changing", { call: id, entry: threadsLeaf(), files: before });
       }
-      const run = () => this.#run({ call, wasAsked });
-      const isCommand = paths.length === 0 && !rulings?.onlyReads;
-      const result = await (isCommand ? this.editor.buffers.during(run) : this.editor.change(tool.name, files, run));
+      const run = () => this.#run({ call, wasAsked: permit.wasAsked });
+      const isCommand = paths.length === 0 && !permit.onlyReads;
+      const result = await withCheckedWrites(this.#checkOf(call, permit), () =>
+        isCommand ? this.editor.buffers.during(run) : this.editor.change(tool.name, files, run),
+      );
       await report(result);
       return result;
     } catch (error) {
@@ -151,11 +174,18 @@ class Approvals {
     return line !== device && line?.wasAsked ? line : undefined;
   }
 
-  async #propose({ id, tool, input, signal }: Call, details: object): Promise<Permit> {
-    const asked = this.daemon.call<Permit>("approve", { call: id, tool: tool.name, input, ...details });
-    const permit = await unlessAborted(asked, signal);
-    this.editor.offer(permit.services);
-    return permit;
+  async #parts(described: { tool: string }): Promise<Parts> {
+    if (!["write", "edit", "bash"].includes(described.tool)) return { paths: [], commands: [] };
+    return this.daemon.call<Parts>("parts", described);
+  }
+
+  #checkOf({ tool, context, signal }: Call, { writes }: Permit) {
+    if (!writes) return undefined;
+    const notes = (context?.sessionManager ?? runtime.history)?.getArtifactsDir();
+    return (path: string, content: unknown) => {
+      const isScript = tool.name === "write" && typeof content === "string" && content.startsWith("#!");
+      return unlessAborted(this.daemon.call("writing", { path, allowed: writes, isScript, notes }), signal);
+    };
   }
 
   async #run(running: Running): Promise<Result> {

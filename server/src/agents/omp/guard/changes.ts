@@ -1,47 +1,55 @@
-// The files that a `write` or an `edit` is about to change.
+// The files that a `write` or an `edit` changes: before it runs, and as each is written.
 
-import { homedir } from "node:os";
+import { AsyncLocalStorage } from "node:async_hooks";
 import { resolve } from "node:path";
-import { fileURLToPath } from "node:url";
-import { type Preview, previewEdit, type Tool } from "./internals.ts";
+import type { Preview } from "./internals.ts";
 
-/** `[PATH#TAG]`, or a line such as `*** Update File: PATH`. */
-const PATCH_HEADER = /^(?:\[(.+)#\w+\]|\*\*\* (?:\w+ File|Move to): (.+?))\s*$/gm;
+/** Throws if the file may not be written. */
+type Check = (path: string, content: unknown) => Promise<unknown>;
 
-export interface Forecast {
-  /** As the model wrote them. `null` if there may be more. */
-  named: string[] | null;
-  /** Absolute. */
-  paths: string[];
-  /** OMP's own diff, for each file that is only updated. */
-  diffs: Map<string, string | undefined>;
+/** Of the call in whose course the code runs. What that leaves running after its end is not the call's. */
+const running = new AsyncLocalStorage<{ check?: Check }>();
+
+/** Every path in OMP's preview of an edit. Only that knows where an edit moves a file to. */
+export function previewedPaths(previews: Preview[] | null): string[] | null {
+  return previews?.flatMap(({ path, rename }) => (rename ? [path, rename] : [path])) ?? null;
 }
 
-export async function forecast(tool: Tool, call: string, input: unknown, cwd: string): Promise<Forecast> {
-  if (tool.name !== "write" && tool.name !== "edit") return { named: [], paths: [], diffs: new Map() };
-  const previews = tool.name === "edit" ? await previewEdit(tool, call, input) : [];
-  const named = new Set(namedPaths(input));
-  // Only OMP's preview knows where an edit moves a file to.
-  for (const { path, rename } of previews ?? []) named.add(path).add(rename ?? path);
-  const paths = new Set([...named].flatMap((path) => fileOf(path, cwd)));
-  return { named: previews && [...named], paths: [...paths], diffs: diffsOf(previews ?? [], cwd) };
+/** What the preview says of this file, in the daemon's terms. */
+export function foreseen(previews: Preview[] | null, file: string, cwd: string): object {
+  const preview = previews?.find(({ path }) => resolve(cwd, path) === file);
+  if (!preview) return {};
+  const movedTo = preview.rename && resolve(cwd, preview.rename);
+  return { diff: preview.diff, movedTo, isDeleted: preview.op === "delete" };
 }
 
-function namedPaths(input: unknown): string[] {
-  const { path, input: patch } = input as { path?: unknown; input?: unknown };
-  if (typeof path === "string") return [path];
-  if (typeof patch !== "string") return [];
-  return [...patch.matchAll(PATCH_HEADER)].map(([, tagged, plain]) => tagged ?? plain ?? "");
+export async function withCheckedWrites<T>(check: Check | undefined, run: () => Promise<T>): Promise<T> {
+  const call = { check };
+  try {
+    return await running.run(call, run);
+  } finally {
+    call.check = undefined;
+  }
 }
 
-function diffsOf(previews: Preview[], cwd: string): Forecast["diffs"] {
-  const onlyUpdates = previews.every(({ op, rename }) => !rename && (op ?? "update") === "update");
-  return new Map(onlyUpdates ? previews.map(({ path, diff }) => [resolve(cwd, path), diff]) : []);
+export async function checkWrite(path: string, content: unknown): Promise<void> {
+  await running.getStore()?.check?.(resolve(path), content);
 }
 
-/** Nothing for an address that is no file. */
-function fileOf(path: string, cwd: string): string[] {
-  if (path.startsWith("file:///")) return [fileURLToPath(path)];
-  if (path.includes("://")) return [];
-  return [resolve(cwd, path.replace(/^~(?=\/)/, homedir))];
+/** OMP's file tools end in these functions of Bun's. The trial shows whether they still do. */
+export function watchWrites(): void {
+  const files = Object.getPrototypeOf(Bun.file("/"));
+  checkBefore(Bun, "write", (_, [destination, content]) => [destination, content]);
+  checkBefore(files, "write", (file, [content]) => [file, content]);
+  for (const name of ["unlink", "delete"]) checkBefore(files, name, (file) => [file, null]);
+}
+
+function checkBefore(owner: object, name: string, describe: (self: unknown, given: unknown[]) => [unknown, unknown]) {
+  const original = Reflect.get(owner, name);
+  Reflect.set(owner, name, function (this: unknown, ...given: unknown[]) {
+    const [destination, content] = describe(this, given);
+    const path = typeof destination === "string" ? destination : (destination as { name?: unknown })?.name;
+    if (!running.getStore()?.check || typeof path !== "string") return original.apply(this, given);
+    return checkWrite(path, content).then(() => original.apply(this, given));
+  });
 }

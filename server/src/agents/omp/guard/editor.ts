@@ -4,6 +4,7 @@ import type { ClientBridge, ClientBridgeTerminalHandle } from "@oh-my-pi/pi-codi
 import type { Daemon } from "../../pi_rpc/channel.ts";
 
 import { Buffers, digest } from "./buffers.ts";
+import { checkWrite, withCheckedWrites } from "./changes.ts";
 
 export interface Services {
   readTextFile: boolean;
@@ -79,6 +80,11 @@ export class Editor implements ClientBridge {
   }
 
   async writeTextFile({ path, content }: { path: string; content: string }): Promise<void> {
+    await checkWrite(path, content);
+    await withCheckedWrites(undefined, () => this.#write(path, content));
+  }
+
+  async #write(path: string, content: string): Promise<void> {
     const before = await this.#versions(path);
     const reply = await this.#call("fs/write_text_file", { path, content });
     this.buffers.supersede(path);

@@ -1,9 +1,10 @@
 // The extension that omp-acp loads into pi and gsd. It asks, and the daemon decides.
 
-import { readFile } from "node:fs/promises";
-import { dirname, resolve } from "node:path";
+import { promises } from "node:fs";
+import { syncBuiltinESMExports } from "node:module";
+import { dirname } from "node:path";
 import { type ExtensionAPI, SettingsManager } from "@mariozechner/pi-coding-agent";
-import { messageOf, openChannel, shared } from "../../pi_rpc/channel.ts";
+import { type Daemon, messageOf, openChannel, shared } from "../../pi_rpc/channel.ts";
 import { gitTool } from "../../pi_rpc/git.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 
@@ -28,6 +29,7 @@ export default function guard(pi: ExtensionAPI): void {
   if (isFirst) {
     watchRequests(daemon);
     slimFrames();
+    if (loads !== "nothing") watchWrites(daemon);
   }
   // A thread's choice must not become the user's default.
   SettingsManager.prototype.setDefaultModelAndProvider = () => {};
@@ -44,13 +46,15 @@ export default function guard(pi: ExtensionAPI): void {
   pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd, sessionManager }) => {
     try {
       if (loads === "nothing") return void (await daemon.call("toolCall", { tool, input, skills: skills() }));
-      const named = "path" in input && input.path;
-      const path = ["write", "edit"].includes(tool) && typeof named === "string" ? resolve(cwd, named) : null;
-      const files = path ? [{ path, old: await textOf(path) }] : [];
-      await daemon.call("approve", { call, tool, input, cwd, files, named: path ? [named] : null });
-      if (path) {
-        changes.set(call, { path, old: await textOf(path) });
-        await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: [changes.get(call)] });
+      const described = { call, tool, input, cwd, previewed: [] };
+      const isWrite = ["write", "edit"].includes(tool);
+      const { paths } = isWrite ? await daemon.call<{ paths: string[] }>("parts", described) : { paths: [] };
+      const read = () => Promise.all(paths.map(async (path) => ({ path, old: await textOf(path) })));
+      const { writes } = await daemon.call<{ writes: object | null }>("approve", { ...described, files: await read() });
+      for (const change of await read()) {
+        changes.set(call, change);
+        if (writes) shared.ompAcpWrites?.set(change.path, writes);
+        await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: [change] });
       }
       return undefined;
     } catch (error) {
@@ -63,6 +67,8 @@ export default function guard(pi: ExtensionAPI): void {
     changes.delete(call);
     if (change) await daemon.call("ran", { call, tool, cwd, files: [{ ...change, new: await textOf(change.path) }] });
   });
+
+  pi.on("agent_end", () => shared.ompAcpWrites?.clear());
 
   if (loads === "nothing")
     pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\n\n${gate.note}` }));
@@ -79,6 +85,19 @@ function regainTools(pi: ExtensionAPI): void {
   if (!active.some((tool) => ["write", "edit", "bash"].includes(tool))) pi.setActiveTools(shared.ompAcpUsualTools);
 }
 
+/** pi may run a call some time after it was allowed, so its file is checked again as it is written. */
+function watchWrites(daemon: Daemon): void {
+  const allowedByPath = new Map<string, object>();
+  shared.ompAcpWrites = allowedByPath;
+  const { writeFile } = promises;
+  promises.writeFile = async (path, ...rest) => {
+    const allowed = typeof path === "string" ? allowedByPath.get(path) : undefined;
+    if (allowed) await daemon.call("writing", { path, allowed, isScript: false });
+    return writeFile(path, ...rest);
+  };
+  syncBuiltinESMExports();
+}
+
 function textOf(path: string): Promise<string | null> {
-  return readFile(path, "utf8").catch(() => null);
+  return promises.readFile(path, "utf8").catch(() => null);
 }

@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::path_readings::Reading;
+use super::targets::Writing;
 
 pub mod queries;
 #[cfg(test)]
@@ -19,6 +20,9 @@ pub struct Tools {
     pub list: &'static [Tool],
     /// Of a path argument, from the working directory and the home directory.
     pub readings: Readings,
+    pub writing: Writing,
+    /// Above read-only: whether a call of this tool changes nothing and runs nothing.
+    pub only_reads: fn(&str, &Value) -> bool,
     /// The commands that only the agent's terminal has, with spaces between.
     pub terminal_only: &'static str,
     /// How each of the agent's own slash commands may be used.
@@ -86,6 +90,13 @@ impl Tools {
         })
     }
 
+    pub fn knows_arguments(&self, name: &str, input: &Value) -> bool {
+        let Ok(Tool { reach, arguments, .. }) = self.admit_name(name) else { return false };
+        let path_names = if *reach == Reach::Nothing { &[][..] } else { &PATH_NAMES };
+        let is_known = |name: &String| arguments.iter().chain(path_names).any(|known| known == name);
+        input.as_object().is_some_and(|given| given.keys().all(is_known))
+    }
+
     pub fn admit_call(
         &self,
         name: &str,
@@ -94,10 +105,8 @@ impl Tools {
         confinement: &Confinement,
         files: &impl Files,
     ) -> Result<(), Refusal> {
-        let Tool { reach, arguments, .. } = self.admit_name(name)?;
-        let path_names = if *reach == Reach::Nothing { &[][..] } else { &PATH_NAMES };
-        let is_known = |name: &String| arguments.iter().chain(path_names).any(|known| known == name);
-        if !input.as_object().is_some_and(|given| given.keys().all(is_known)) {
+        let Tool { reach, .. } = self.admit_name(name)?;
+        if !self.knows_arguments(name, input) {
             return Err(Refusal::Argument);
         }
         if *reach == Reach::Nothing {

@@ -1,0 +1,226 @@
+//! In `ask` and `edits`, nothing changes or runs unasked beyond what the mode says.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use omp_acp_tests::*;
+
+use crate::permissions::write;
+use crate::read_only::calls;
+
+fn questions(editor: &Editor) -> Vec<Value> {
+    editor.requests("session/request_permission").into_iter().map(|mut asked| asked["toolCall"].take()).collect()
+}
+
+fn titles(editor: &Editor) -> Vec<String> {
+    questions(editor).iter().map(|call| call["title"].as_str().unwrap().to_owned()).collect()
+}
+
+fn device(name: &str, input: &Value) -> (&'static str, Value) {
+    write(&format!("xd://{name}"), &input.to_string())
+}
+
+/// Reads the file, and then makes this change to it in OMP's own patch format.
+fn edit(path: &str, change: &str) -> [Reply; 2] {
+    let change = change.to_owned();
+    let patch = Reply::from(move |request| {
+        let header = last_result(request).lines().next().unwrap().to_owned();
+        Reply::call("edit", json!({"input": format!("{header}\n{change}\n")}))
+    });
+    [Reply::call("read", json!({"path": path})), patch]
+}
+
+#[test]
+fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
+    let world = World::new();
+    world.trust();
+    world.write("Cargo.toml", "");
+    let skill = world.write(world.agent.join("skills/mine/run.js"), "console.log(1);\n");
+    world.write(world.agent.join("skills/mine/SKILL.md"), "---\nname: mine\ndescription: Mine\n---\nText\n");
+    world.extension(
+        "pi.registerTool({name: 'own', label: 'Own', description: 'Own', approval: 'read', loadMode: 'essential',
+        parameters: {type: 'object', properties: {}}, execute: async () => ({content: [{type: 'text', text: 'RAN'}]})});",
+    );
+    let editor = world.stdio(&[], json!({}));
+    editor.always_choose("reject_once");
+    let thread = editor.new_thread();
+
+    let note = Reply::call("write", json!({"path": "local://n.txt", "content": "NOTE\n"}));
+    let edits = [edit("local://n.txt", "PUT 1.=1:\n+CHANGED"), edit("local://n.txt", "MV notes.txt")];
+    world.model.on("notes", [note].into_iter().chain(edits.into_iter().flatten()));
+    assert_eq!(
+        editor.prompt(&thread, "notes").statuses(),
+        ["completed", "completed", "completed", "completed", "failed"]
+    );
+    assert_eq!((titles(&editor).len(), world.read("notes.txt").unwrap()), (1, "one\ntwo\nthree\n".to_owned()));
+    assert_has!(titles(&editor)[0], "notes.txt");
+
+    let rewrite = json!({"ops": [{"pat": "console.log($A)", "out": "run(\"x\")"}], "paths": ["skill://mine/run.js"]});
+    let attempts = [
+        device("ast_edit", &rewrite),
+        write("xd://resolve", "apply"),
+        device("lsp", &json!({"action": "diagnostics", "file": "*"})),
+        ("own", json!({})),
+        device("lsp", &json!({"action": "status"})),
+    ];
+    assert_eq!(
+        calls(&world, &editor, &thread, &attempts).statuses(),
+        ["failed", "failed", "failed", "failed", "completed"]
+    );
+    assert_eq!(titles(&editor)[1..], ["Edit skill://mine/run.js", "Apply the staged edit", "lsp diagnostics *", "own"]);
+    assert_has!(
+        questions(&editor)[1]["content"][0]["content"]["text"].as_str().unwrap(),
+        "- console.log($A)\n+ run(\"x\")"
+    );
+    assert_eq!(world.read(&skill).unwrap(), "console.log(1);\n");
+
+    // One yes covers the edit and the call that applies it.
+    editor.always_choose("allow_once");
+    calls(&world, &editor, &thread, &attempts[..2]);
+    assert_eq!(titles(&editor).len(), 6);
+    assert_has!(world.read(&skill).unwrap(), "run(\"x\")");
+}
+
+#[test]
+fn a_question_shows_the_files_that_will_really_change() {
+    let world = World::new();
+    let outside = world.write("../outside.txt", "OLD\n");
+    world.link("linked.md", &outside);
+    let editor = world.stdio(&[], json!({}));
+    editor.always_choose("reject_once");
+    let writes = [write("[notes.txt#B6C1]", "x"), write("linked.md", "x"), write("run", "#!/bin/sh\n")];
+    let replies = writes.into_iter().map(|(tool, input)| Reply::call(tool, input));
+    world.model.on("change", replies.chain(edit("notes.txt", "MV moved.txt")).chain(edit("notes.txt", "REM")));
+    editor.prompt(&editor.new_thread(), "change");
+
+    let linked = format!("Write {}", outside.display());
+    let expected = ["Write notes.txt", &linked, "Write run, and make it executable", "Move notes.txt to moved.txt"];
+    assert_eq!(titles(&editor), [&expected[..], &["Delete notes.txt"]].concat());
+    let diffs = |index: usize| -> Vec<Value> {
+        let content = questions(&editor)[index]["content"].take();
+        items(&content).iter().map(|diff| json!([diff["path"], diff["oldText"], diff["newText"]])).collect()
+    };
+    let notes = world.project.join("notes.txt");
+    let text = "one\ntwo\nthree\n";
+    assert_eq!([diffs(0), diffs(1)], [[json!([notes, text, "x"])], [json!([outside, "OLD\n", "x"])]]);
+    assert_eq!(diffs(3), [json!([notes, text, ""]), json!([world.project.join("moved.txt"), null, text])]);
+}
+
+#[test]
+fn a_file_that_becomes_a_link_after_the_yes_is_asked_about_again() {
+    for runtime in ["omp", "pi"] {
+        let world = World::new();
+        let outside = world.write("../outside.txt", "one\ntwo\nthree\n");
+        let daemon = Daemon::start(&world, &mut crate::conformance::serve(&world, runtime, "ask"));
+        let editor = daemon.editor();
+        let thread = editor.new_thread();
+        let mut changes = vec![vec![Reply::call("write", json!({"path": "notes.txt", "content": "x"}))]];
+        if runtime == "omp" {
+            changes.push(edit("notes.txt", "PUT 1.=1:\n+x").into());
+        }
+        for replies in changes {
+            std::fs::remove_file(world.project.join("notes.txt")).unwrap();
+            world.write("notes.txt", "one\ntwo\nthree\n");
+            world.model.on("change", replies);
+            let turn = editor.start(&thread, "change");
+            let first = editor.asked();
+            std::fs::remove_file(world.project.join("notes.txt")).unwrap();
+            world.link("notes.txt", &outside);
+            first.choose("allow_once");
+            let second = editor.asked();
+            assert_eq!(second.params["toolCall"]["title"], format!("Write {}", outside.display()));
+            second.choose("reject_once");
+            turn.wait();
+            assert_eq!(world.read(&outside).unwrap(), "one\ntwo\nthree\n");
+        }
+    }
+}
+
+/// The bytes of each file under the folder, and whether it is executable. The agents' own folders are left out.
+fn files_under(folder: &Path, home: &Path) -> BTreeMap<PathBuf, (Vec<u8>, bool)> {
+    let agents = [".omp", ".pi", ".local", ".bun", ".cache", "Library"].map(|name| home.join(name));
+    let mut files = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let found = entry.metadata().unwrap();
+        if found.is_dir() && !agents.contains(&entry.path()) {
+            files.extend(files_under(&entry.path(), home));
+        } else if found.is_file() {
+            files.insert(entry.path(), (std::fs::read(entry.path()).unwrap(), found.permissions().mode() & 0o111 != 0));
+        }
+    }
+    files
+}
+
+/// Paths from parts that each mean something to an agent or to the kernel.
+fn generated_paths(count: usize) -> Vec<String> {
+    const STARTS: &[&str] = &["", "", "", "", "./", "[", "[a#/../", "@", "~/", "local://../", "file://", ":"];
+    const FOLDERS: &[&str] =
+        &["", "", "src/", "src/", "out/", "../", "src/../", "out/../", ".git/hooks/", "bin/", "a b/"];
+    const NAMES: &[&str] = &[
+        "a.txt",
+        "b.rs",
+        "c d.md",
+        "dangling.md",
+        "shared.txt",
+        "dap.json",
+        "gopls",
+        "a.txt]",
+        "a.txt#B6C1]",
+        "x.zip:y",
+    ];
+    let mut state: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mut pick = |from: &[&'static str]| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        from[(state >> 33) as usize % from.len()]
+    };
+    (0..count).map(|_| [pick(STARTS), pick(FOLDERS), pick(NAMES)].concat()).collect()
+}
+
+#[test]
+fn in_edits_generated_paths_change_only_plain_files_of_the_project() {
+    for runtime in ["omp", "pi"] {
+        let world = World::new();
+        world.trust();
+        world.link("out", world.write("../elsewhere/keep", "").parent().unwrap());
+        world.link("dangling.md", "../made-by-link");
+        std::fs::hard_link(world.write("../shared.txt", "SHARED"), world.project.join("shared.txt")).unwrap();
+        let server = world.write("bin/gopls", "#!/bin/sh\n");
+        std::fs::set_permissions(&server, std::fs::Permissions::from_mode(0o755)).unwrap();
+        let before = files_under(&world.home, &world.home);
+
+        let known = ["[a#/../.git/hooks/pre-commit", "[a#/../../outside", "dangling.md", "dap.json", "bin/gopls"];
+        let paths = known.map(str::to_owned).into_iter().chain(generated_paths(120));
+        let mut reply = Reply::default();
+        for (path, content) in paths.zip(["text", "text", "#!/bin/sh\n", "text", "1:#!/bin/sh\n2:true"].iter().cycle())
+        {
+            reply = reply.and_call("write", json!({"path": path, "content": content}));
+        }
+        world.model.on("write", [reply]);
+        let daemon = Daemon::start(&world, &mut crate::conformance::serve(&world, runtime, "edits"));
+        let editor = daemon.editor();
+        editor.always_choose("reject_once");
+        editor.prompt(&editor.new_thread_in_mode("edits"), "write");
+
+        let mut changed = files_under(&world.home, &world.home);
+        changed.retain(|path, file| before.get(path) != Some(file));
+        assert!(changed.len() >= 8, "{runtime}: {:?}", changed.keys());
+        for (path, (_, is_executable)) in changed {
+            let inside = path.strip_prefix(&world.project).unwrap_or_else(|_| panic!("{runtime} wrote {path:?}"));
+            let is_protected = inside.iter().any(|name| name == ".git" || name == "dap.json") || path == server;
+            assert!(!is_protected && !is_executable, "{runtime} wrote {path:?}");
+        }
+    }
+}
+
+#[test]
+fn omps_patterns_count_for_each_part_of_a_chain() {
+    let world = World::new();
+    world.settings("bash: {patterns: [{match: 'touch fine*', approval: allow}, {match: 'mkdir *', approval: allow}]}");
+    let editor = world.stdio(&[], json!({}));
+    editor.always_choose("reject_once");
+    let lines = ["touch fine1 && mkdir a; touch fine2", "touch fine3 && touch other", "touch fine4 > ../out | mkdir b"];
+    let turn = calls(&world, &editor, &editor.new_thread(), &lines.map(crate::isolation::bash));
+    assert_eq!(turn.statuses(), ["completed", "failed", "failed"]);
+    assert_eq!(titles(&editor), lines[1..]);
+}
