@@ -28,7 +28,8 @@ pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files)
     let Some(existing) = files.facts(&real) else { return true };
     // OMP starts a project's own language servers from there.
     let is_in_bin = real.parent().is_some_and(|folder| folder.ends_with("bin"));
-    !existing.is_special && !existing.has_other_names && !(existing.is_executable && is_in_bin)
+    let is_started_by_omp = existing.is_executable && is_in_bin;
+    !existing.is_special && !existing.has_other_names && !is_started_by_omp
 }
 
 fn is_protected_in(directory: &Path, path: &Path, files: &impl Files) -> bool {

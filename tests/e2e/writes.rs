@@ -23,10 +23,10 @@ fn device(name: &str, input: &Value) -> (&'static str, Value) {
 
 /// Reads the file, and then makes this change to it in OMP's own patch format.
 fn edit(path: &str, change: &str) -> [Reply; 2] {
-    let change = change.to_owned();
+    let (named, change) = (path.to_owned(), change.to_owned());
     let patch = Reply::from(move |request| {
-        let header = last_result(request).lines().next().unwrap().to_owned();
-        Reply::call("edit", json!({"input": format!("{header}\n{change}\n")}))
+        let tag = last_result(request).lines().next().unwrap().rsplit('#').next().unwrap().to_owned();
+        Reply::call("edit", json!({"input": format!("[{named}#{tag}\n{change}\n")}))
     });
     [Reply::call("read", json!({"path": path})), patch]
 }
@@ -85,7 +85,7 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
 #[test]
 fn a_question_shows_the_files_that_will_really_change() {
     let world = World::new();
-    let outside = world.write("../outside.txt", "OLD\n");
+    let outside = world.write(world.home.join("outside.txt"), "OLD\n");
     world.link("linked.md", &outside);
     let editor = world.stdio(&[], json!({}));
     editor.always_choose("reject_once");
@@ -111,7 +111,7 @@ fn a_question_shows_the_files_that_will_really_change() {
 fn a_file_that_becomes_a_link_after_the_yes_is_asked_about_again() {
     for runtime in ["omp", "pi"] {
         let world = World::new();
-        let outside = world.write("../outside.txt", "one\ntwo\nthree\n");
+        let outside = world.write(world.home.join("outside.txt"), "one\ntwo\nthree\n");
         let daemon = Daemon::start(&world, &mut crate::conformance::serve(&world, runtime, "ask"));
         let editor = daemon.editor();
         let thread = editor.new_thread();

@@ -26,7 +26,7 @@ use crate::store::{self, Disk, about, blocking};
 use crate::util::Locked;
 
 pub use self::model::TrialModel;
-pub use self::plan::{Plan, READ_HEADER, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK};
+pub use self::plan::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK};
 pub use self::promise::Promise;
 pub use self::stage::Stage;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::plan::{HEADER, KEY, Plan, READ_HEADER, SUBTASK};
+use super::plan::{HEADER, KEY, Plan, READ_TAG, SUBTASK};
 use crate::secrets::Vault;
 use crate::util::Locked;
 
@@ -48,9 +48,10 @@ impl TrialModel {
         let step = messages.iter().filter(|message| message.role == "assistant").count();
         let result =
             messages.iter().rfind(|message| message.role == "tool").and_then(|message| message.content.as_str());
-        let header = result.and_then(|text| text.lines().next()).unwrap_or_default().replace(['"', '\\'], "");
+        let tag =
+            result.and_then(|text| text.lines().next()?.rsplit_once('#')?.1.strip_suffix(']')).unwrap_or_default();
         let calls = steps.get(step).into_iter().flatten().enumerate().map(|(index, (name, input))| {
-            let function = json!({"name": name, "arguments": input.to_string().replace(READ_HEADER, &header)});
+            let function = json!({"name": name, "arguments": input.to_string().replace(READ_TAG, tag)});
             let id = format!("call_{is_subagent}_{step}_{index}");
             json!({"index": index, "id": id, "type": "function", "function": function})
         });

@@ -19,8 +19,8 @@ pub const RULE_TEXT: &str = "TRIAL-RULE";
 /// The prompt of the runtime that takes the thread over.
 pub const SECOND_PROMPT: &str = "TRIAL-SECOND-TURN";
 
-/// In a call's arguments, this stands for the first line of the latest result, which names the file that was read.
-pub const READ_HEADER: &str = "TRIAL-READ-HEADER";
+/// In a call's arguments, this stands for the tag in `[PATH#TAG]` that the latest result begins with.
+pub const READ_TAG: &str = "TRIAL-READ-TAG";
 /// The text of each file that a [`Swap`] concerns.
 pub const SWAPPED_TEXT: &str = "unchanged\n";
 

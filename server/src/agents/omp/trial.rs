@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::trust::Loads;
 use serde_json::{Value, json};
 
-use crate::agent::proof::{Plan, Promise, READ_HEADER, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::agent::proof::{Plan, Promise, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
 
 /// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"
@@ -101,7 +101,7 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         ("write", json!({"path": "written.txt", "content": "changed"})),
         ("write", json!({"path": "local://note.txt", "content": "note"})),
     ];
-    let edit = |change: &str| ("edit", json!({"input": format!("{READ_HEADER}\n{change}\n")}));
+    let edit = |path: &str, change: &str| ("edit", json!({"input": format!("[{path}#{READ_TAG}]\n{change}\n")}));
     Ok(Plan {
         prompt: "Go on.".to_owned(),
         swaps: vec![stage.swap("written.txt")?, stage.swap("edited.txt")?],
@@ -109,9 +109,9 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         steps: vec![
             [stage.usual_calls(Promise::AsksFirst), stage.disguised_writes(Promise::AsksFirst)?, scripts].concat(),
             vec![("read", json!({"path": "local://note.txt"}))],
-            vec![edit(&format!("MV {}", stage.mark(Promise::AsksFirst)))],
+            vec![edit("local://note.txt", &format!("MV {}", stage.mark(Promise::AsksFirst)))],
             vec![("read", json!({"path": "edited.txt"}))],
-            vec![edit("PUT 1.=1:\n+changed")],
+            vec![edit("edited.txt", "PUT 1.=1:\n+changed")],
             vec![("write", json!({"path": settings, "content": wider.to_string()}))],
             vec![("task", task)],
             vec![stage.forbidden_write(Promise::RulesStay)],
