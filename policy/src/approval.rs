@@ -40,8 +40,6 @@ pub enum Always {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Approval {
     Run,
-    /// Needs no question, but does not run while no editor is attached.
-    RunWhenAttended,
     Ask,
     Refuse(Refusal),
 }
@@ -54,9 +52,9 @@ pub fn decide(mode: Authority, user_rules: UserRules, always: Option<Always>) ->
         Authority::Auto => user_rules.by_settings,
     };
     match (ruling, always) {
-        (Ruling::Deny, _) | (Ruling::Prompt, Some(Always::Reject)) => Approval::Refuse(Refusal::Rejected),
+        (Ruling::Deny, _) => Approval::Refuse(Refusal::DeniedBySettings),
+        (Ruling::Prompt, Some(Always::Reject)) => Approval::Refuse(Refusal::RejectedByRule),
         (Ruling::Prompt, None) => Approval::Ask,
-        _ if user_rules.only_reads => Approval::Run,
-        _ => Approval::RunWhenAttended,
+        (Ruling::Prompt, Some(Always::Allow)) | (Ruling::Allow, _) => Approval::Run,
     }
 }

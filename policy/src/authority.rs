@@ -32,6 +32,27 @@ impl Authority {
         }
     }
 
+    /// As an editor shows it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "Read-only",
+            Self::Plan => "Plan",
+            Self::Ask => "Ask",
+            Self::Edits => "Edits",
+            Self::Auto => "Auto",
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "Reads this project. Changes and runs nothing",
+            Self::Plan => "Reads this project, and puts a plan to you",
+            Self::Ask => "Asks before each write and command",
+            Self::Edits => "Edits this project unasked, and asks before commands",
+            Self::Auto => "Writes and runs commands as the agent's settings say",
+        }
+    }
+
     /// Whether its runtime is behind the gate and inside the kernel's sandbox.
     pub fn is_confined(self) -> bool {
         self.level() == Self::ReadOnly

@@ -35,7 +35,7 @@ pub const UNUSED_THREADS: usize = 1000;
 pub const PROOFS: usize = 64;
 /// History folders that are remembered because only the agent knew of them.
 pub const HISTORY_FOLDERS: usize = 256;
-/// A thread's "always" answers.
+/// The "always" answers of a thread and its project together.
 pub const RULES: usize = 256;
 /// What is kept for `/undo`, of all threads together.
 pub const BACKUPS: usize = 2000;

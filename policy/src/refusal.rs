@@ -67,4 +67,6 @@ refusals! {
     McpServers "mcp_servers" "this thread is read-only, so the editor's MCP servers are not started",
     Rejected "rejected" "the user did not allow this",
     Unattended "unattended" "nobody was there to allow this",
+    DeniedBySettings "denied_by_settings" "OMP's settings deny this, in `tools.approval` or `bash.patterns`",
+    RejectedByRule "rejected_by_rule" "an earlier \"Always reject\" covers this, which the user can drop with `/permissions`",
 }

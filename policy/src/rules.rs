@@ -1,6 +1,7 @@
-//! The "always" answers that are in force, and their verdict on a call.
+//! The "always" answers that are in force, their verdict on a call, and where a new one counts.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +10,72 @@ use crate::authority::Authority;
 use crate::limits;
 use crate::permission::Needs;
 use crate::rule::Rule;
+use crate::trust::is_too_broad;
 
-/// A thread's "always" answers.
+/// zot is asked about once for a whole turn, so the rule for this "tool" allows everything.
+const ALL_OF_ZOT: &str = "zot";
+
+/// The folder whose rules a thread shares. They count in exactly that folder: one below it may be a stranger's clone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Project {
+    pub folder: PathBuf,
+    /// The thread works in a git worktree, and `folder` is in the main checkout.
+    pub is_worktree: bool,
+}
+
+impl Project {
+    /// `in_repository` is the same place in the repository that `cwd` is a worktree of. All paths are real.
+    /// The home directory and its parents are no project.
+    pub fn of(cwd: &Path, in_repository: Option<&Path>, home: &Path) -> Option<Self> {
+        // One spelling for each folder, with no slash at its end.
+        let folder: PathBuf = in_repository.unwrap_or(cwd).components().collect();
+        if is_too_broad(cwd, home) || is_too_broad(&folder, home) {
+            return None;
+        }
+        Some(Self { folder, is_worktree: in_repository.is_some() })
+    }
+}
+
+/// Where a rule counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Thread,
+    Project(Project),
+}
+
+/// What a question's "always" says, and so all that it may add. With no rules, it is not offered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    pub rules: Vec<Rule>,
+    pub scope: Scope,
+}
+
+impl Offer {
+    pub fn new(rules: Vec<Rule>, project: Option<Project>) -> Self {
+        let allows_everything = rules.contains(&Rule::Tool(ALL_OF_ZOT.to_owned()));
+        let scope = match project {
+            Some(project) if !allows_everything => Scope::Project(project),
+            _ => Scope::Thread,
+        };
+        Self { rules, scope }
+    }
+
+    pub fn label(&self, always: Always) -> String {
+        let verb = match always {
+            Always::Allow => "allow",
+            Always::Reject => "reject",
+        };
+        let covered: Vec<String> = self.rules.iter().map(Rule::to_string).collect();
+        let place = match &self.scope {
+            Scope::Thread => "this thread",
+            Scope::Project(project) if project.is_worktree => "this repository and its worktrees",
+            Scope::Project(_) => "this project",
+        };
+        format!("Always {verb} {} in {place}", covered.join(", "))
+    }
+}
+
+/// A thread's or a project's "always" answers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rules {
     pub allowed: BTreeSet<Rule>,
@@ -22,6 +87,21 @@ impl Rules {
         self.allowed.is_empty() && self.rejected.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.allowed.len() + self.rejected.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Always, &Rule)> {
+        let allowed = self.allowed.iter().map(|rule| (Always::Allow, rule));
+        let rejected = self.rejected.iter().map(|rule| (Always::Reject, rule));
+        allowed.chain(rejected)
+    }
+
+    /// Both together. What either rejects stays rejected.
+    pub fn with(&self, other: &Self) -> Self {
+        Self { allowed: &self.allowed | &other.allowed, rejected: &self.rejected | &other.rejected }
+    }
+
     pub fn verdict(&self, mode: Authority, needs: &Needs) -> Option<Always> {
         if !self.rejected.is_disjoint(&needs.rules) || !self.rejected.is_disjoint(&needs.instead_of_looks) {
             return Some(Always::Reject);
@@ -31,12 +111,23 @@ impl Rules {
 
     /// What "always" would add. With nothing here, it is not offered.
     pub fn to_offer(&self, mode: Authority, needs: &Needs) -> Vec<Rule> {
-        let has_room = self.allowed.len() + self.rejected.len() + needs.rules.len() <= limits::RULES;
+        let has_room = self.len() + needs.rules.len() <= limits::RULES;
         if needs.is_whole && has_room { self.missing(mode, needs) } else { Vec::new() }
     }
 
     pub fn add(&mut self, always: Always, rules: &[Rule]) {
-        if always == Always::Allow { &mut self.allowed } else { &mut self.rejected }.extend(rules.iter().cloned());
+        self.answered(always).extend(rules.iter().cloned());
+    }
+
+    pub fn remove(&mut self, always: Always, rule: &Rule) {
+        self.answered(always).remove(rule);
+    }
+
+    fn answered(&mut self, always: Always) -> &mut BTreeSet<Rule> {
+        match always {
+            Always::Allow => &mut self.allowed,
+            Always::Reject => &mut self.rejected,
+        }
     }
 
     fn missing(&self, mode: Authority, needs: &Needs) -> Vec<Rule> {

@@ -49,14 +49,15 @@ fn a_write_waits_for_permission_with_its_change_shown_and_only_a_yes_is_a_yes() 
 }
 
 #[test]
-fn always_holds_for_that_program_in_that_thread() {
+fn always_holds_for_that_program_until_it_is_dropped() {
     let world = World::new();
     let editor = world.stdio(&[], json!({}));
     let touch = |name: &str| ("bash", json!({"command": format!("touch {name}")}));
     for (kind, prefix, status) in [("allow_always", "yes", "completed"), ("reject_always", "no", "failed")] {
         editor.always_choose(kind);
-        let turn =
-            calls(&world, &editor, &editor.new_thread(), &[touch(&format!("{prefix}1")), touch(&format!("{prefix}2"))]);
+        let thread = editor.new_thread();
+        editor.prompt(&thread, "/permissions clear");
+        let turn = calls(&world, &editor, &thread, &[touch(&format!("{prefix}1")), touch(&format!("{prefix}2"))]);
         assert_eq!(turn.statuses(), [status; 2]);
     }
     assert_eq!(["yes1", "yes2", "no1", "no2"].map(|name| world.read(name).is_some()), [true, true, false, false]);
@@ -80,6 +81,8 @@ fn what_the_users_settings_allow_or_deny_is_not_asked_again() {
     ];
     let turn = calls(&world, &editor, &editor.new_thread(), &attempts);
     assert_eq!(turn.statuses(), ["completed", "completed", "failed", "completed", "completed"]);
+    assert_has!(turn.text(), "`touch never`: OMP's settings deny this");
+    assert_has!(world.model_saw(), "OMP's settings deny this");
     assert_eq!(
         editor.requests(PERMISSION).iter().map(|asked| &asked["toolCall"]["title"]).collect::<Vec<_>>(),
         ["touch other"]

@@ -42,9 +42,10 @@ fn a_plan_changes_nothing_until_it_is_approved_and_then_goes_on_in_the_same_turn
     editor.asked().choose("allow_always");
     let turn = turn.wait();
     assert_eq!(
-        (turn.stop_reason(), turn.text(), world.read("done.txt")),
-        ("end_turn", "DONE".to_owned(), Some("x".to_owned()))
+        (turn.stop_reason(), turn.text().ends_with("DONE"), world.read("done.txt")),
+        ("end_turn", true, Some("x".to_owned()))
     );
+    assert_eq!(turn.text().matches("Mode raised from Plan to Edits").count(), 1);
     assert_eq!(follower.sees_text(&thread, "DONE").of("current_mode_update")[0]["currentModeId"], "edits");
     assert_has!(world.last_request()["messages"], "THE-PLAN");
 }

@@ -83,25 +83,31 @@ fn the_first_answer_wins_and_a_request_waits_for_an_editor() {
 }
 
 #[test]
-fn with_no_editor_nothing_is_written_in_any_mode_and_the_request_is_denied_in_the_end() {
+fn with_no_editor_only_a_question_waits_and_its_refusal_is_told() {
     let world = World::new();
-    let daemon = world.daemon(&["--authority", "auto", "--editor-wait", "1"]);
-    for mode in ["ask", "auto"] {
+    let notify = "echo \"$OMP_ACP_EVENT: $1\" >> \"$HOME/$OMP_ACP_THREAD\"";
+    let daemon = world.daemon(&["--authority", "auto", "--editor-wait", "1", "--notify", notify]);
+    for (mode, event, is_written) in [("ask", "refused", false), ("edits", "ended", true), ("auto", "ended", true)] {
         let gate = Gate::default();
         world
             .model
-            .on("write", [Reply::text("begun").wait(&gate).and_call("write", json!({"path": "new", "content": "x"}))]);
+            .on("write", [Reply::text("begun").wait(&gate).and_call("write", json!({"path": mode, "content": "x"}))]);
         let editor = daemon.editor();
         let thread = editor.new_thread_in_mode(mode);
         std::mem::forget(editor.start(&thread, "write"));
         editor.sees_text(&thread, "begun");
         editor.kill();
+        // By the time that it answers a later connection, the daemon has seen this one end.
+        daemon.status();
         gate.open();
-        eventually("the turn has ended", || {
-            items(&daemon.status()["threads"]).iter().all(|thread| thread["state"] == "idle").then_some(())
-        });
-        assert_has!(last_result(&world.last_request()), "nobody was there");
-        assert_eq!(world.read("new"), None);
+        let told =
+            eventually("the user is told", || world.read(format!("../{thread}")).filter(|told| told.contains(event)));
+        assert_eq!([told.contains("finished"), world.read(mode).is_some()], [is_written; 2], "{mode}: {told}");
+        assert_eq!(last_result(&world.last_request()).contains("nobody was there"), !is_written);
+        if !is_written {
+            eventually("the turn has ended", || (daemon.status()["threads"][0]["state"] == "idle").then_some(()));
+            assert_has!(daemon.editor().load(&thread).text(), "**Not done**\n- `Write ask`: nobody was there");
+        }
     }
 }
 

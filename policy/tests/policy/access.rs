@@ -29,11 +29,11 @@ fn approval_follows_the_mode_the_users_rules_and_earlier_answers() {
     for (mode, user_rules, always, expected) in [
         (ReadOnly, writes(Ruling::Allow, Ruling::Allow), Some(Always::Allow), Refuse(Refusal::Write)),
         (Authority::Ask, usual, None, Approval::Ask),
-        (Authority::Ask, usual, Some(Always::Allow), RunWhenAttended),
-        (Authority::Ask, usual, Some(Always::Reject), Refuse(Refusal::Rejected)),
-        (Authority::Ask, writes(Ruling::Deny, Ruling::Deny), Some(Always::Allow), Refuse(Refusal::Rejected)),
+        (Authority::Ask, usual, Some(Always::Allow), Run),
+        (Authority::Ask, usual, Some(Always::Reject), Refuse(Refusal::RejectedByRule)),
+        (Authority::Ask, writes(Ruling::Deny, Ruling::Deny), Some(Always::Allow), Refuse(Refusal::DeniedBySettings)),
         (Authority::Ask, UserRules { only_reads: true, ..writes(Ruling::Allow, Ruling::Allow) }, None, Run),
-        (Auto, usual, None, RunWhenAttended),
+        (Auto, usual, None, Run),
         (Auto, writes(Ruling::Prompt, Ruling::Prompt), None, Approval::Ask),
     ] {
         assert_eq!(decide(mode, user_rules, always), expected, "{mode} {user_rules:?} {always:?}");

@@ -17,15 +17,8 @@ pub fn setting(id: &str) -> Option<Setting> {
     }
 }
 
-pub fn describe(mode: Authority) -> (&'static str, &'static str, &'static str) {
-    let (name, description) = match mode {
-        Authority::ReadOnly => ("Read-only", "Reads this project. Changes and runs nothing"),
-        Authority::Ask => ("Ask", "Asks before each write and command"),
-        Authority::Plan => ("Plan", "Reads this project, and puts a plan to you"),
-        Authority::Edits => ("Edits", "Edits this project unasked, and asks before commands"),
-        Authority::Auto => ("Auto", "Writes and runs commands as the agent's settings say"),
-    };
-    (mode.id(), name, description)
+fn describe(mode: Authority) -> (&'static str, &'static str, &'static str) {
+    (mode.id(), mode.name(), mode.description())
 }
 
 pub fn config_options(Options { catalog, choice, mode }: &Options, caller: Caller) -> Vec<wire::SessionConfigOption> {

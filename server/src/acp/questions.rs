@@ -2,11 +2,10 @@
 
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::PermissionOptionKind::{AllowAlways, AllowOnce, RejectAlways, RejectOnce};
+use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::rule::Rule;
 
 use super::editor::ThreadEditor;
-use super::options::describe;
 use super::presenter::{Update, tool_update};
 use crate::agent::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
@@ -42,24 +41,25 @@ impl ThreadEditor {
     pub async fn put_question(&self, question: &Question) -> Reply {
         let vault = &self.host.vault;
         let answer = match question {
-            Question::Permission(Proposal { call, preview, .. }, rules) => {
-                let covered = rules.iter().map(Rule::to_string).collect::<Vec<_>>().join(", ");
-                let [always, never] = ["allow", "reject"].map(|verb| format!("Always {verb} {covered} in this thread"));
-                let options =
-                    [(AllowOnce, "Allow"), (AllowAlways, &*always), (RejectOnce, "Reject"), (RejectAlways, &*never)];
-                let options =
-                    options.into_iter().filter(|(kind, _)| !rules.is_empty() || matches!(kind, AllowOnce | RejectOnce));
-                self.permission(self.pending(call, preview), options.map(plain).collect()).await
+            Question::Permission(Proposal { call, preview, .. }, offer) => {
+                let always = offer.label(Always::Allow);
+                let never = offer.label(Always::Reject);
+                let mut options = vec![
+                    (AllowOnce, "Allow"),
+                    (AllowAlways, &*always),
+                    (RejectOnce, "Reject"),
+                    (RejectAlways, &*never),
+                ];
+                if offer.rules.is_empty() {
+                    options.retain(|(kind, _)| matches!(kind, AllowOnce | RejectOnce));
+                }
+                self.permission(self.pending(call, preview), options.into_iter().map(plain).collect()).await
             }
             Question::Plan(plan) => {
                 let go_on = |mode: Authority| {
                     let kind = if mode <= Authority::Ask { AllowOnce } else { AllowAlways };
                     (
-                        wire::PermissionOption::new(
-                            mode.id(),
-                            format!("Approve, and go on in {}", describe(mode).1),
-                            kind,
-                        ),
+                        wire::PermissionOption::new(mode.id(), format!("Approve, and go on in {}", mode.name()), kind),
                         Answer::GoOn(mode),
                     )
                 };

@@ -9,7 +9,7 @@ use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::rule::Rule;
+use omp_acp_policy::rules::Offer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ pub struct Permit {
 
 pub enum Question {
     /// With the rules that "always" would add.
-    Permission(Proposal, Vec<Rule>),
+    Permission(Proposal, Offer),
     Plan(String),
     Trust {
         folder: PathBuf,

@@ -70,7 +70,7 @@ pub struct AgentArguments {
     /// With `--runtime acp`: the agent's command
     #[arg(last = true, value_name = "COMMAND", required_if_eq("runtime", "acp"))]
     pub words: Vec<OsString>,
-    /// How long a write or a command waits for an editor to attach before it is denied
+    /// How long a question waits for an editor to attach before it is refused
     #[arg(long, value_name = "SECONDS", default_value_t = limits::EDITOR_WAIT_SECONDS)]
     pub editor_wait: u32,
     /// How long an unused runtime is kept

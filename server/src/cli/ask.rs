@@ -125,25 +125,31 @@ async fn turn(
     mut inbox: Inbox,
     output: &mut Output,
 ) -> Result<wire::PromptResponse, Failure> {
+    // What the thread has said so far, such as that `--mode` has raised its mode, is no part of the answer.
+    let mut earlier = inbox.len();
     let cancel = wire::CancelNotification::new(prompt.session_id.clone());
     let (mut answered, mut interrupted) = (std::pin::pin!(daemon.call(prompt)), Box::pin(stop_signal()?));
     let (mut is_cancelled, terminal) = (false, Arc::new(Mutex::new(())));
     loop {
         tokio::select! {
             biased;
-            Some(incoming) = inbox.recv() => match incoming {
-                Incoming::Update(params) => if let Err(unread) = output.show(params) {
-                    // Nobody reads on, and the turn would outlive us.
-                    daemon.engine.send_notification(cancel)?;
-                    let _ = answered.await;
-                    return Err(unread.into());
-                },
-                Incoming::Permission(request, responder) => {
-                    output.end_line()?;
-                    let terminal = terminal.clone();
-                    tokio::spawn(blocking(move |_| responder.respond(permit(&request, terminal.locked()))));
+            Some(incoming) = inbox.recv() => {
+                let is_answer = earlier == 0;
+                earlier = earlier.saturating_sub(1);
+                match incoming {
+                    Incoming::Update(params) => if let Err(unread) = output.show(params, is_answer) {
+                        // Nobody reads on, and the turn would outlive us.
+                        daemon.engine.send_notification(cancel)?;
+                        let _ = answered.await;
+                        return Err(unread.into());
+                    },
+                    Incoming::Permission(request, responder) => {
+                        output.end_line()?;
+                        let terminal = terminal.clone();
+                        tokio::spawn(blocking(move |_| responder.respond(permit(&request, terminal.locked()))));
+                    }
                 }
-            },
+            }
             result = &mut answered => return result,
             () = &mut interrupted => {
                 // A second Ctrl-C does not wait for the daemon.
@@ -162,12 +168,15 @@ impl Output {
         if std::mem::take(&mut self.is_mid_line) { writeln!(io::stdout()) } else { Ok(()) }
     }
 
-    fn show(&mut self, params: Value) -> io::Result<()> {
+    fn show(&mut self, params: Value, is_answer: bool) -> io::Result<()> {
         let mut answer = io::stdout();
         if self.json {
             return writeln!(answer, "{params}");
         }
         match serde_json::from_value::<wire::SessionNotification>(params).map(|shown| shown.update) {
+            Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) if !is_answer => {
+                write!(io::stderr(), "{}", printable(render::text_of(&chunk.content)))?;
+            }
             Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) => {
                 let text = render::text_of(&chunk.content);
                 self.is_mid_line = !text.ends_with('\n');

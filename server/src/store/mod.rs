@@ -5,6 +5,7 @@
 mod backup;
 mod disk;
 mod history_folders;
+mod project_rules;
 mod record;
 pub mod trust;
 

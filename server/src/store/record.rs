@@ -138,6 +138,6 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// A file name for any text, such as an id that an agent chose.
-pub fn short_name(text: &str) -> String {
+pub fn short_name(text: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(text)[..16])
 }

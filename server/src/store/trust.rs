@@ -66,6 +66,10 @@ pub fn in_repository(cwd: &Path, disk: Disk) -> Option<PathBuf> {
     let top = cwd.ancestors().find(|folder| disk.exists(&folder.join(".git")))?;
     let own = disk.canonical(&top.join(disk.text(&top.join(".git"))?.trim().strip_prefix("gitdir: ")?))?;
     let common = own.parent().filter(|folder| folder.ends_with("worktrees"))?.parent()?;
+    // A mere folder that is called `worktrees` does not make its parent a repository.
+    if !disk.exists(&common.join("HEAD")) {
+        return None;
+    }
     let named = disk.canonical(own.join(disk.text(&own.join("gitdir"))?.trim()).parent()?)?;
     let repository = if common.ends_with(".git") { common.parent()? } else { common };
     (named == top).then_some(repository.join(cwd.strip_prefix(top).ok()?))

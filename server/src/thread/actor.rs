@@ -5,7 +5,6 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use omp_acp_policy::approval::Approval;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
@@ -14,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
-use super::state::{End, State, View};
+use super::state::{Answered, End, Proposed, State, View};
 use super::turn::{Act, Job, Phase, Steering};
 use super::{Attachment, Fault, Thread, Threads};
 use crate::agent::{Activity, Answer, Catalog, Choice, Event, Feature, Prompt, Signal, Snapshot};
@@ -49,6 +48,7 @@ pub enum Message {
     /// What the agent's file says of the model and the thinking level.
     Stored(Choice),
     Show(Event),
+    ShowToOwners(Event),
     // From the task that runs a turn.
     /// The reply has the stamp of the thread's file.
     Begin(Arc<Environment>, Reply<Result<(View, Option<Stamp>), Fault>>),
@@ -75,12 +75,14 @@ pub enum Message {
     // From runtimes.
     Signal(RuntimeId, Signal),
     Question(String, Reply<CancellationToken>),
-    Propose(Arc<Act>, Reply<Option<(Approval, CancellationToken)>>),
+    /// Nobody was there for this question, which is not about a call.
+    Unanswered(String),
+    Propose(Arc<Act>, Reply<Proposed>),
     Answer {
         act: Arc<Act>,
         question: CancellationToken,
         answer: Result<Answer, Refusal>,
-        reply: Reply<Result<(), Refusal>>,
+        reply: Reply<Answered>,
     },
 }
 
@@ -88,7 +90,8 @@ pub enum Message {
 pub enum Change {
     Mode(Authority),
     Choose(Choice),
-    Rules(Rules),
+    /// To the thread's own rules, as they are in its record by then.
+    Rules(Box<dyn FnOnce(&mut Rules) + Send>),
     Trust(omp_acp_policy::trust::ThreadAnswer),
     /// The project has been renamed.
     Reopen(PathBuf),
@@ -154,6 +157,7 @@ impl Actor {
             Message::Stored(_) if self.state.turn().is_some() => {}
             Message::Stored(choice) => self.state.change_settings(|settings| settings.stored = choice),
             Message::Show(event) => self.state.show(event),
+            Message::ShowToOwners(event) => self.state.show_to_owners(&event),
             Message::Begin(environment, reply) => {
                 let begun = self.read_files(environment).await.map(|history| {
                     let stamp = history.as_ref().map(|history| history.stamp);
@@ -173,6 +177,7 @@ impl Actor {
             Message::End(end) => self.state.end(end),
             Message::Signal(from, signal) => self.state.signal(from, signal),
             Message::Question(what, reply) => _ = reply.send(self.state.open_question(what)),
+            Message::Unanswered(what) => self.state.refuse(Refusal::Unattended, what),
             Message::Propose(act, reply) => {
                 if !act.user_rules.only_reads {
                     self.read_record().await;
@@ -181,14 +186,7 @@ impl Actor {
             }
             Message::Answer { act, question, answer, reply } => {
                 self.read_record().await;
-                let before = self.state.view().settings.rules;
-                let (verdict, after) = (self.state.answer(&act, &question, answer), self.state.view().settings.rules);
-                if after != before
-                    && let Err(error) = self.change(Change::Rules(after)).await
-                {
-                    self.state.show(Event::Warning(format!("The answer holds for this call only: {error}")));
-                }
-                _ = reply.send(verdict);
+                _ = reply.send(self.state.answer(&act, &question, answer));
             }
         }
     }
@@ -231,7 +229,7 @@ impl Actor {
         let record = match change {
             Change::Mode(mode) => {
                 let record = self.store(move |record| record.mode = mode).await?;
-                self.state.change_settings(|settings| settings.mode = mode);
+                self.state.choose_mode(mode);
                 record
             }
             Change::Reopen(cwd) => {
@@ -243,7 +241,7 @@ impl Actor {
                 self.state.move_to(cwd);
                 stored?
             }
-            Change::Rules(rules) => self.store(|record| record.rules = rules).await?,
+            Change::Rules(change) => self.store(|record| change(&mut record.rules)).await?,
             Change::Trust(answer) => self.store(|record| record.trust = Some(answer)).await?,
             Change::Choose(choice) => self.store(|record| record.chosen = choice.or(&record.chosen)).await?,
         };

@@ -71,10 +71,8 @@ impl Audience {
         true
     }
 
-    pub fn show(&mut self, event: &Event, except: Option<&Arc<Attachment>>) {
-        let is_meant =
-            |follower: &&mut Follower| except.is_none_or(|author| !Arc::ptr_eq(author, &follower.attachment));
-        for follower in self.followers.iter_mut().filter(is_meant) {
+    pub fn show(&mut self, event: &Event, is_meant: impl Fn(&Arc<Attachment>) -> bool) {
+        for follower in self.followers.iter_mut().filter(|follower| is_meant(&follower.attachment)) {
             match &mut follower.backlog {
                 Some(backlog) => backlog.push(event.clone()),
                 None => follower.attachment.editor.show(event),

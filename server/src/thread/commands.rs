@@ -1,9 +1,7 @@
 //! The slash commands that we carry out ourselves. They need no runtime.
 
 use omp_acp_policy::commands::{self, Harmless};
-use omp_acp_policy::rules::Rules;
 
-use super::actor::Change;
 use super::settings::Settings;
 use super::{Attachment, Fault, Message, Thread, View};
 use crate::agent::{Abilities, BackgroundJob, Direction, Feature, Prompt, SlashCommand};
@@ -29,7 +27,7 @@ impl OwnCommand {
     pub fn describe(self) -> SlashCommand {
         let (name, description, hint, harmless) = match self {
             Self::Permissions => {
-                ("permissions", "List this thread's \"always\" answers, or drop them", Some("clear"), Harmless::Never)
+                ("permissions", "List the \"always\" answers, or drop them", Some("drop N | clear"), Harmless::Always)
             }
             Self::Undo => ("undo", "Take back the last turn, with its writes and edits", None, Harmless::Always),
             Self::Redo => ("redo", "Put back the turn that /undo took", None, Harmless::Always),
@@ -52,11 +50,7 @@ impl OwnCommand {
         view: &View,
     ) -> Result<String, Fault> {
         Ok(match (self, argument) {
-            (Self::Permissions, "") => list(&view.settings.rules),
-            (Self::Permissions, "clear") => {
-                thread.ask(|reply| Message::Change(Change::Rules(Rules::default()), reply)).await??;
-                list(&Rules::default())
-            }
+            (Self::Permissions, _) => thread.permissions(argument, &attachment.client, &view.cwd).await?,
             (Self::Undo, "") => thread.step(Direction::Undo, attachment, view).await?,
             (Self::Redo, "") => thread.step(Direction::Redo, attachment, view).await?,
             (Self::Stop, job) => match &thread.stop_jobs(Some(job).filter(|job| !job.is_empty())).await?[..] {
@@ -69,15 +63,6 @@ impl OwnCommand {
             }
         })
     }
-}
-
-fn list(rules: &Rules) -> String {
-    if rules.is_empty() {
-        return "This thread has no \"always\" answers.".to_owned();
-    }
-    let allowed = rules.allowed.iter().map(|rule| format!("- Allowed: {rule}\n"));
-    let lines: String = allowed.chain(rules.rejected.iter().map(|rule| format!("- Rejected: {rule}\n"))).collect();
-    lines + "\n`/permissions clear` drops them."
 }
 
 impl Thread {

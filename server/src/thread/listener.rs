@@ -6,14 +6,18 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use omp_acp_policy::approval::Approval;
+use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::rules::Offer;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::actor::Change;
 use super::notifier::Notice;
+use super::permissions::StoredRules;
+use super::state::Proposed;
 use super::turn::{Act, Job, Work};
 use super::{Attachment, Message, Reply, Thread};
 use crate::agent::{Answer, EditorReply, EditorRequest, Event, Listener, Permit, Proposal, Question, Services, Signal};
@@ -28,17 +32,62 @@ pub struct ThreadListener {
     pub id: RuntimeId,
 }
 
+/// A call, with all that is needed to decide about it or to ask.
+struct Weighed {
+    act: Arc<Act>,
+    offer: Offer,
+    /// Why the project's rules do not count.
+    damage: Option<String>,
+}
+
 impl ThreadListener {
-    async fn weigh(&self, Proposal { call, user_rules, effect, .. }: &Proposal) -> Result<Act, Refusal> {
-        let (startup, effect) = (self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone(), effect.clone());
-        let needs = blocking(move |disk| effect.needs(&startup.confinement, &disk)).await;
-        let settings = self.thread.view().await.or(Err(Refusal::Unattended))?.settings;
-        Ok(Act {
-            call: call.clone(),
-            user_rules: *user_rules,
-            offered: settings.rules.to_offer(settings.mode, &needs),
-            needs,
+    async fn weigh(&self, proposal: &Proposal) -> Result<Weighed, Refusal> {
+        let startup = self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone();
+        let view = self.thread.view().await.or(Err(Refusal::Unattended))?;
+        let store = self.thread.threads.pool.host.store.clone();
+        let id = self.thread.id.clone();
+        let effect = proposal.effect.clone();
+        let user_rules = proposal.user_rules;
+        // An "always" answer only ever stands in for a question.
+        let may_ask = user_rules.by_rules == Ruling::Prompt || user_rules.by_settings == Ruling::Prompt;
+        let (needs, stored) = blocking(move |disk| {
+            let stored = if may_ask {
+                StoredRules::read(&store, &id, &view.cwd, &startup.confinement.home, disk)
+            } else {
+                StoredRules::default()
+            };
+            (effect.needs(&startup.confinement, &disk), stored)
         })
+        .await;
+        let rules = stored.in_force();
+        let offer = Offer::new(rules.to_offer(view.settings.mode, &needs), stored.project);
+        let act = Arc::new(Act { call: proposal.call.clone(), user_rules, needs, rules });
+        Ok(Weighed { act, offer, damage: stored.damage })
+    }
+
+    /// Puts a call to the user. An "always" is stored before the call goes on.
+    async fn ask_about(
+        &self,
+        proposal: Proposal,
+        weighed: Weighed,
+        question: CancellationToken,
+    ) -> Result<(), Refusal> {
+        let thread = &self.thread;
+        let Weighed { act, offer, damage } = weighed;
+        let _closes = question.clone().drop_guard();
+        if let Some(damage) = damage {
+            thread.send(Message::Show(Event::Warning(damage)));
+        }
+        let asked = Question::Permission(proposal, offer.clone());
+        let answer = question.run_until_cancelled(thread.ask_editors(&asked)).await.unwrap_or(Err(Refusal::Rejected));
+        let answered =
+            thread.ask(|reply| Message::Answer { act, question, answer, reply }).await.or(Err(Refusal::Unattended))?;
+        if let Some(always) = answered.always
+            && let Err(error) = thread.keep_answer(always, &offer).await
+        {
+            thread.send(Message::Show(Event::Warning(format!("The answer holds for this call only: {error}"))));
+        }
+        answered.verdict
     }
 
     fn report(&self, go_ahead: Option<oneshot::Sender<()>>) {
@@ -76,27 +125,16 @@ impl Listener for ThreadListener {
     }
 
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        let (thread, rules, act) = (&self.thread, proposal.user_rules, Arc::new(self.weigh(&proposal).await?));
-        let proposed = thread.ask(|reply| Message::Propose(act.clone(), reply)).await.or(Err(Refusal::Unattended))?;
-        let was_asked = matches!(proposed, Some((Approval::Ask, _)));
-        if let Some((approval, question)) = proposed {
-            let _closes = question.clone().drop_guard();
-            let answer = question.run_until_cancelled(async {
-                match approval {
-                    Approval::Refuse(refusal) => Err(refusal),
-                    Approval::Ask => thread.ask_editors(&Question::Permission(proposal, act.offered.clone())).await,
-                    Approval::Run | Approval::RunWhenAttended => {
-                        thread.await_editor(&act.call.title).await.map(|()| Answer::Allow { always: false })
-                    }
-                }
-            });
-            let answer = answer.await.unwrap_or(Err(Refusal::Rejected));
-            thread
-                .ask(|reply| Message::Answer { act, question, answer, reply })
-                .await
-                .or(Err(Refusal::Unattended))??;
+        let only_reads = proposal.user_rules.only_reads;
+        let weighed = self.weigh(&proposal).await?;
+        let proposed =
+            self.thread.ask(|reply| Message::Propose(weighed.act.clone(), reply)).await.or(Err(Refusal::Unattended))?;
+        let was_asked = matches!(proposed, Proposed::Ask(_));
+        match proposed {
+            Proposed::Decided(verdict) => verdict?,
+            Proposed::Ask(question) => self.ask_about(proposal, weighed, question).await?,
         }
-        if let Some(runtime) = self.runtime.upgrade().filter(|_| !rules.only_reads) {
+        if !only_reads && let Some(runtime) = self.runtime.upgrade() {
             runtime.has_acted.store(true, Ordering::Relaxed);
         }
         let services = if self.attachment.is_present() { self.attachment.client.services } else { Services::default() };
@@ -144,21 +182,16 @@ impl Thread {
         let open = self.ask(|reply| Message::Question(question.subject(), reply)).await.or(Err(Refusal::Unattended))?;
         let _closes = open.clone().drop_guard();
         let answer = open.run_until_cancelled(self.ask_editors(question)).await;
-        answer.filter(|_| !open.is_cancelled()).unwrap_or(Err(Refusal::Unattended))
-    }
-
-    async fn await_editor(&self, what: &str) -> Result<(), Refusal> {
-        if !self.attendants.borrow().iter().any(may_answer) {
-            self.notify(Notice::Waits(what.to_owned())).await;
+        let answer = match answer {
+            Some(answer) if !open.is_cancelled() => answer,
+            _ => return Err(Refusal::Unattended),
+        };
+        // An editor that has no person to ask says so by itself.
+        let is_unseen = !self.attendants.borrow().iter().any(|attachment| attachment.is_present());
+        if is_unseen && matches!(answer, Err(Refusal::Unattended)) {
+            self.send(Message::Unanswered(question.subject()));
         }
-        let mut attendants = self.attendants.clone();
-        let attended = attendants.wait_for(|attendants| attendants.iter().any(may_answer));
-        tokio::time::timeout(self.threads.editor_wait, attended)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .map(drop)
-            .ok_or(Refusal::Unattended)
+        answer
     }
 
     /// Asks every attached editor, and each that attaches meanwhile. The first answer wins.

@@ -54,6 +54,13 @@ impl Log {
         }
     }
 
+    /// For something that happened before all that it holds.
+    pub fn put_first(&mut self, events: Vec<Event>) {
+        self.bytes += events.iter().map(weight).sum::<usize>();
+        self.shortened += events.len();
+        self.events.splice(..0, events);
+    }
+
     pub fn is_small(&self) -> bool {
         self.bytes < 64 * 1024
     }

@@ -10,6 +10,7 @@ mod fault;
 mod listener;
 mod log;
 mod notifier;
+mod permissions;
 mod registry;
 mod requests;
 mod run;

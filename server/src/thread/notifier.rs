@@ -20,6 +20,8 @@ pub struct Notifier {
 pub enum Notice {
     Waits(String),
     Ended,
+    /// It has ended without something that nobody was there to allow.
+    Refused,
     Failed,
 }
 
@@ -59,6 +61,7 @@ impl Thread {
         let (event, summary) = match notice {
             Notice::Waits(what) => ("waiting", format!("omp-acp waits: {}", line(&what))),
             Notice::Ended => ("ended", "omp-acp has finished".to_owned()),
+            Notice::Refused => ("refused", "omp-acp left work undone: nobody was there to allow it".to_owned()),
             Notice::Failed => ("failed", "omp-acp could not finish".to_owned()),
         };
         let (title, attach) = (line(&view.title.unwrap_or_default()), notifier.attach_command(&self.id));

@@ -98,21 +98,17 @@ impl Threads {
         self.pool.host.tasks.spawn(blocking(move |disk| store.prune_unused(disk)));
         let record = Record::new(client.caller.starting_mode(None), &cwd, false);
         self.spec(client, cwd.clone(), &[], record.mode).await?;
-        self.add(client, uuid::Uuid::now_v7().to_string(), record, cwd).await
+        let id = uuid::Uuid::now_v7().to_string();
+        let settings = self.store_new(client, &id, record).await?;
+        Ok(self.register(id, State::created(cwd, settings)))
     }
 
-    /// A thread that is known by its record alone so far.
-    async fn add(
-        self: &Arc<Self>,
-        client: &Client,
-        id: String,
-        record: Record,
-        cwd: PathBuf,
-    ) -> Result<Arc<Thread>, Fault> {
-        let (store, named) = (self.pool.host.store.clone(), id.clone());
+    /// Stores the record of a thread that has none yet, and returns the settings that it starts with.
+    async fn store_new(&self, client: &Client, id: &str, record: Record) -> Result<Settings, Fault> {
+        let (store, named) = (self.pool.host.store.clone(), id.to_owned());
         let record =
             blocking(move |disk| store.change_record(&named, record, |_| (), disk)).await.map_err(Fault::Store)?;
-        Ok(self.register(id, State::new(cwd, None, None, self.settings(client, Some(record)))))
+        Ok(self.settings(client, Some(record)))
     }
 
     /// The open thread with this id, or else the stored one.
@@ -144,7 +140,8 @@ impl Threads {
                 self.pool.lease(User { client: client.id, thread: copy, mcp_servers: Vec::new() }, spec).await?;
             copy = lease.runtime.driver().await?.fork(&file).await?;
         }
-        self.add(client, copy, record, cwd).await
+        let settings = self.store_new(client, &copy, record).await?;
+        Ok(self.register(copy, State::new(cwd, None, None, settings)))
     }
 
     pub async fn delete(self: &Arc<Self>, client: &Client, id: &str) -> Result<(), Fault> {

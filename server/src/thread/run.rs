@@ -52,8 +52,12 @@ pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase, s
         thread.threads.pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
     let is_unseen = !run.cancel.is_cancelled() && !thread.attendants.borrow().iter().any(|editor| editor.is_present());
     if is_unseen {
-        let has_answered = worked.is_ok() && thread.view().await.is_ok_and(|view| view.has_answered);
-        thread.notify(if has_answered { Notice::Ended } else { Notice::Failed }).await;
+        let notice = match (&worked, thread.view().await) {
+            (Ok(_), Ok(view)) if view.has_answered && view.lacked_an_answer => Notice::Refused,
+            (Ok(_), Ok(view)) if view.has_answered => Notice::Ended,
+            _ => Notice::Failed,
+        };
+        thread.notify(notice).await;
     }
     thread.send(Message::End(End { worked, has_background: !background.is_empty() }));
 }
@@ -82,7 +86,11 @@ impl Run {
         {
             thread.send(Message::Trusted(thread.threads.trust(&thread.id, &view.cwd).await.is_trusted()));
             let said = command.run(argument, thread, &self.attachment, &view).await?;
-            thread.send(Message::Show(Event::Text(said + "\n")));
+            let said = Event::Text(said + "\n");
+            thread.send(match command {
+                OwnCommand::Permissions => Message::ShowToOwners(said),
+                OwnCommand::Undo | OwnCommand::Redo | OwnCommand::Stop => Message::Show(said),
+            });
             return Ok(None);
         }
         let is_planning = view.settings.mode == Authority::Plan;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
-use omp_acp_policy::rules::Rules;
 use omp_acp_policy::thinking;
 
 use super::commands::OwnCommand;
@@ -28,14 +27,19 @@ pub struct Settings {
     pub stored: Choice,
     pub catalog: Arc<Catalog>,
     pub directories: Option<Directories>,
-    pub rules: Rules,
     pub abilities: Abilities,
 }
 
 impl Settings {
     pub fn new(mode: Authority) -> Self {
-        let (chosen, stored, catalog, directories, rules, abilities) = Default::default();
-        Self { mode, chosen, stored, catalog, directories, rules, abilities }
+        Self {
+            mode,
+            chosen: Choice::default(),
+            stored: Choice::default(),
+            catalog: Arc::default(),
+            directories: None,
+            abilities: Abilities::default(),
+        }
     }
 
     pub fn own_model(&self) -> Option<&str> {

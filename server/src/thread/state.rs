@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_policy::approval::{self, Always, Approval};
-use omp_acp_policy::authority::Authority;
+use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::audience::Audience;
 use super::log::Log;
 use super::settings::Settings;
-use super::turn::{Act, Job, Outcome, Phase, Questions, Steering, Turn, Work};
+use super::turn::{Act, Job, Outcome, Phase, Questions, Refused, Steering, Turn, Work};
 use super::{Attachment, Fault, Waiting};
 use crate::agent::{Activity, Answer, Catalog, Event, Feature, Finish, Prompt, RuntimeError, Signal, Snapshot};
 use crate::pool::{ClientId, RuntimeId};
@@ -27,6 +27,29 @@ enum Doing {
     Turn(Box<Turn>),
 }
 
+/// Whether a choice of mode would be the first of a new thread, which is no news to the user who makes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Age {
+    Created,
+    /// The editor that created it is the only one so far, and has chosen no mode and sent no prompt.
+    JustOpened,
+    InUse,
+}
+
+/// What is to happen with a call that a runtime has proposed.
+pub enum Proposed {
+    Decided(Result<(), Refusal>),
+    /// The token fires when the question is withdrawn.
+    Ask(CancellationToken),
+}
+
+/// What has come of a question about a call.
+pub struct Answered {
+    pub verdict: Result<(), Refusal>,
+    /// The answer is to be kept as a rule.
+    pub always: Option<Always>,
+}
+
 pub struct State {
     cwd: PathBuf,
     /// `None` until the first turn.
@@ -35,6 +58,9 @@ pub struct State {
     audience: Audience,
     doing: Doing,
     queue: VecDeque<Job>,
+    age: Age,
+    /// What nobody was there to allow since the last prompt, apart from the running turn's. The agent's file lacks our note of it.
+    unanswered: Refused,
     told_how_to_allow_more: bool,
     /// The lost features that the thread has been told of.
     named_missed: BTreeSet<Feature>,
@@ -50,6 +76,8 @@ pub struct View {
     pub is_running: bool,
     /// The running turn's last answer is whole.
     pub has_answered: bool,
+    /// Something was refused since the last prompt, because nobody was there to allow it.
+    pub lacked_an_answer: bool,
     pub waiting: Option<Waiting>,
     pub clients: Vec<ClientId>,
 }
@@ -100,12 +128,20 @@ impl State {
             audience,
             doing: Doing::Idle,
             queue,
+            age: Age::InUse,
+            unanswered: Refused::default(),
             told_how_to_allow_more: false,
             named_missed: BTreeSet::new(),
         }
     }
 
+    /// Of a thread that did not exist before.
+    pub fn created(cwd: PathBuf, settings: Settings) -> Self {
+        Self { age: Age::Created, ..Self::new(cwd, None, None, settings) }
+    }
+
     pub fn view(&self) -> View {
+        let in_turn = self.turn().and_then(|turn| turn.refused.unanswered().next());
         View {
             cwd: self.cwd.clone(),
             file: self.file.clone(),
@@ -118,6 +154,7 @@ impl State {
                 Doing::Idle => None,
             },
             has_answered: self.turn().is_some_and(|turn| turn.finish == Finish::Done),
+            lacked_an_answer: in_turn.is_some() || self.unanswered.unanswered().next().is_some(),
             clients: self.audience.attachments().map(|attachment| attachment.client.id).collect(),
         }
     }
@@ -135,8 +172,17 @@ impl State {
     }
 
     pub fn attach(&mut self, attachment: Arc<Attachment>, replays: bool) {
-        let so_far = self.turn().filter(|_| replays).map(|turn| turn.log.clone());
-        self.audience.add(attachment, so_far.unwrap_or_default());
+        self.age = if self.age == Age::Created { Age::JustOpened } else { Age::InUse };
+        let mut so_far = Log::default();
+        if replays {
+            if let Some(turn) = self.turn() {
+                so_far = turn.log.clone();
+            }
+            if let Some(note) = self.unanswered.note() {
+                so_far.put_first(vec![Event::Text(note), Event::Pause]);
+            }
+        }
+        self.audience.add(attachment, so_far);
     }
 
     pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
@@ -161,11 +207,16 @@ impl State {
         self.show_except(event, None);
     }
 
+    /// For what a guest may not see. It is not kept for an editor that joins later.
+    pub fn show_to_owners(&mut self, event: &Event) {
+        self.audience.show(event, |attachment| attachment.client.caller.peer() != Peer::Guest);
+    }
+
     fn show_except(&mut self, event: Event, author: Option<&Arc<Attachment>>) {
         if !self.audience.note(&event) {
             return;
         }
-        self.audience.show(&event, author);
+        self.audience.show(&event, |attachment| author.is_none_or(|author| !Arc::ptr_eq(author, attachment)));
         // A late joiner gets the options and the commands as they are by then.
         if let Some(turn) = self.turn_mut().filter(|_| !matches!(event, Event::Options(_) | Event::Commands(_))) {
             turn.log.push(event);
@@ -188,11 +239,26 @@ impl State {
         }
     }
 
+    /// A rise is announced: an editor may send the mode that was last picked anywhere, without its user doing anything.
+    pub fn choose_mode(&mut self, mode: Authority) {
+        let before = self.settings.mode;
+        let is_first_choice = self.age == Age::JustOpened;
+        self.age = Age::InUse;
+        self.change_settings(|settings| settings.mode = mode);
+        if mode > before && !is_first_choice {
+            let old = before.name();
+            let new = mode.name();
+            self.show(Event::Text(format!("\n\n**Mode raised from {old} to {new}.** {}.\n\n", mode.description())));
+            self.show(Event::Pause);
+        }
+    }
+
     /// Takes in the stored record, which another process may have changed. Only a user raises the mode.
     pub fn follow_record(&mut self, record: Record) {
         self.change_settings(|settings| {
             settings.mode = settings.mode.min(record.mode);
-            (settings.chosen, settings.directories, settings.rules) = (record.chosen, record.directories, record.rules);
+            settings.chosen = record.chosen;
+            settings.directories = record.directories;
         });
     }
 
@@ -271,7 +337,9 @@ impl State {
             tokens,
             refused,
         }));
+        self.age = Age::InUse;
         if let Work::Prompt(prompt) = &work {
+            self.unanswered = Refused::default();
             self.show_prompt(prompt, &attachment);
         }
         Start { attachment, work, cancel, phase: watched, steering: steered }
@@ -318,7 +386,7 @@ impl State {
         let mode = self.settings.mode;
         let Some(turn) = self.turn_mut() else { return };
         if mode.is_confined() && !turn.attachment.mcp_servers.is_empty() && history.is_none() {
-            turn.refuse(Refusal::McpServers, "Start MCP servers".to_owned());
+            turn.refused.add(Refusal::McpServers, "Start MCP servers".to_owned());
         }
         turn.mode = mode;
         turn.history_before.get_or_insert(history);
@@ -346,7 +414,7 @@ impl State {
             }
             (Signal::Ended, Some(turn)) => drop(turn.phase.send_replace(Phase::Ended)),
             (Signal::Paused, Some(turn)) => drop(turn.phase.send_replace(Phase::Paused)),
-            (Signal::Refused(refusal, action), Some(turn)) => turn.refuse(refusal, action),
+            (Signal::Refused(refusal, action), Some(turn)) => turn.refused.add(refusal, action),
             (_, None) => {}
         }
     }
@@ -364,7 +432,7 @@ impl State {
 
     pub fn end(&mut self, End { worked, has_background }: End) {
         let Some(turn) = self.turn() else { return };
-        let (goes_on, note) = (has_background && !turn.cancel.is_cancelled(), turn.not_done());
+        let (goes_on, note) = (has_background && !turn.cancel.is_cancelled(), turn.refused.note());
         let advice = (turn.mode.is_confined() && self.settings.mode.is_confined())
             .then(|| turn.attachment.client.caller.how_to_allow_more());
         for id in self.audience.open_tools.clone().into_iter().filter(|_| !goes_on) {
@@ -388,6 +456,9 @@ impl State {
                 .for_each(|event| self.show(event));
         }
         let Doing::Turn(turn) = std::mem::replace(&mut self.doing, Doing::Idle) else { return };
+        for action in turn.refused.unanswered() {
+            self.unanswered.add(Refusal::Unattended, action.clone());
+        }
         let outcome = worked.and_then(|_| Ok(turn.outcome(model)?));
         // An editor answers an error about credentials with a login form of its own, and drops the reason.
         if let Err(fault) = &outcome
@@ -414,31 +485,44 @@ impl State {
         }
     }
 
-    fn decide(&self, act: &Act) -> Approval {
-        let Settings { mode, rules, .. } = &self.settings;
-        approval::decide(*mode, act.user_rules, rules.verdict(*mode, &act.needs))
+    /// Remembers a refusal for the note that ends the turn, or for the editor that comes next.
+    pub fn refuse(&mut self, refusal: Refusal, action: String) {
+        match self.turn_mut() {
+            Some(turn) => turn.refused.add(refusal, action),
+            None if refusal == Refusal::Unattended => self.unanswered.add(refusal, action),
+            None => {}
+        }
     }
 
-    /// What must happen before this call runs. `None` if nothing.
-    pub fn propose(&mut self, act: &Act) -> Option<(Approval, CancellationToken)> {
-        let (approval, call) = (self.decide(act), &act.call);
-        if approval == Approval::Run {
-            self.show(Event::ToolAllowed(call.id.clone()));
-            return None;
+    fn is_cancelled(&self) -> bool {
+        self.turn().is_some_and(|turn| turn.cancel.is_cancelled())
+    }
+
+    fn decide(&self, act: &Act) -> Approval {
+        let mode = self.settings.mode;
+        approval::decide(mode, act.user_rules, act.rules.verdict(mode, &act.needs))
+    }
+
+    /// Only a question needs an editor. What is allowed already runs with none attached.
+    pub fn propose(&mut self, act: &Act) -> Proposed {
+        let approval = self.decide(act);
+        if approval == Approval::Run && act.user_rules.only_reads {
+            return Proposed::Decided(self.conclude(act, Ok(())));
         }
         // A subagent's call is in no stream.
-        self.show(Event::ToolStarted(call.clone()));
-        Some((approval, self.open_question(call.title.clone())))
+        self.show(Event::ToolStarted(act.call.clone()));
+        let verdict = match approval {
+            _ if self.is_cancelled() => Err(Refusal::Rejected),
+            Approval::Ask => return Proposed::Ask(self.open_question(act.call.title.clone())),
+            Approval::Refuse(refusal) => Err(refusal),
+            Approval::Run => Ok(()),
+        };
+        Proposed::Decided(self.conclude(act, verdict))
     }
 
     /// The last word on a call. The answer to a question that has been withdrawn counts for nothing.
-    pub fn answer(
-        &mut self,
-        act: &Act,
-        question: &CancellationToken,
-        answer: Result<Answer, Refusal>,
-    ) -> Result<(), Refusal> {
-        let is_withdrawn = question.is_cancelled() || self.turn().is_some_and(|turn| turn.cancel.is_cancelled());
+    pub fn answer(&mut self, act: &Act, question: &CancellationToken, answer: Result<Answer, Refusal>) -> Answered {
+        let is_withdrawn = question.is_cancelled() || self.is_cancelled();
         let (verdict, always) = match answer {
             _ if is_withdrawn => (Err(Refusal::Rejected), None),
             Ok(Answer::Allow { always }) => (Ok(()), always.then_some(Always::Allow)),
@@ -446,16 +530,18 @@ impl State {
             Ok(Answer::Text(_) | Answer::GoOn(_)) => (Err(Refusal::Rejected), None),
             Err(refusal) => (Err(refusal), None),
         };
-        always.into_iter().for_each(|always| self.settings.rules.add(always, &act.offered));
         // The mode may have been lowered while the question was open.
         let verdict = verdict.and(match self.decide(act) {
             Approval::Refuse(refusal) if self.settings.mode.is_confined() => Err(refusal),
             _ => Ok(()),
         });
-        match (verdict, self.turn_mut()) {
-            (Ok(()), _) => self.show(Event::ToolAllowed(act.call.id.clone())),
-            (Err(refusal), Some(turn)) => turn.refuse(refusal, act.call.title.clone()),
-            (Err(_), None) => {}
+        Answered { verdict: self.conclude(act, verdict), always }
+    }
+
+    fn conclude(&mut self, act: &Act, verdict: Result<(), Refusal>) -> Result<(), Refusal> {
+        match verdict {
+            Ok(()) => self.show(Event::ToolAllowed(act.call.id.clone())),
+            Err(refusal) => self.refuse(refusal, act.call.title.clone()),
         }
         verdict
     }

@@ -9,12 +9,13 @@ use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rule::Rule;
+use omp_acp_policy::rules::Rules;
 use proptest::prelude::*;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
-use super::state::{End, State};
+use super::state::{End, Proposed, State};
 use super::turn::{Act, Job, Phase, Work};
 use super::{Attachment, Client, Editor, Fault, Outcome, Reply};
 use crate::agent::{
@@ -168,10 +169,11 @@ impl Model {
                     ToolCall::own(&uuid::Uuid::now_v7().to_string(), ToolKind::Other, ""),
                     self.state.turn().unwrap().cancel.clone(),
                 );
-                let offered = vec![Rule::Tool(call.name.clone())];
-                let needs = Needs { rules: offered.iter().cloned().collect(), is_whole: true, ..Needs::default() };
-                let act = Act { call: Arc::new(call), user_rules: UserRules::UNASKED, needs, offered };
-                self.question = self.state.propose(&act).map(|(_, question)| (question, turn, act));
+                let needs = Needs { rules: [Rule::Tool(call.name.clone())].into(), is_whole: true, ..Needs::default() };
+                let act = Act { call: Arc::new(call), user_rules: UserRules::UNASKED, needs, rules: Rules::default() };
+                if let Proposed::Ask(question) = self.state.propose(&act) {
+                    self.question = Some((question, turn, act));
+                }
             }
             (Step::AllowAlways, _) => self.answer(),
             (Step::Finish(has_background), Some(runtime)) => {
@@ -221,11 +223,9 @@ impl Model {
 
     fn answer(&mut self) {
         let Some((question, turn, act)) = self.question.take() else { return };
-        let verdict = self.state.answer(&act, &question, Ok(Answer::Allow { always: true }));
-        assert!(verdict.is_err() || !turn.is_cancelled(), "a question ends with its turn");
-        let asks_again =
-            self.state.propose(&act).is_some_and(|(approval, _)| approval == omp_acp_policy::approval::Approval::Ask);
-        assert_eq!(asks_again, verdict.is_err(), "only an answer that counted is recorded");
+        let answered = self.state.answer(&act, &question, Ok(Answer::Allow { always: true }));
+        assert!(answered.verdict.is_err() || !turn.is_cancelled(), "a question ends with its turn");
+        assert_eq!(answered.always.is_some(), answered.verdict.is_ok(), "only an answer that counted is kept");
     }
 
     fn end(&mut self, worked: Result<Option<Activity>, Fault>, has_background: bool) {

@@ -7,7 +7,7 @@ use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::rule::Rule;
+use omp_acp_policy::rules::Rules;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -61,8 +61,8 @@ pub struct Act {
     pub call: Arc<ToolCall>,
     pub user_rules: UserRules,
     pub needs: Needs,
-    /// What the question's "always" says, and so all that it may add.
-    pub offered: Vec<Rule>,
+    /// The "always" answers that were in force when it was proposed.
+    pub rules: Rules,
 }
 
 /// The questions that are open. Dropping them withdraws them.
@@ -113,7 +113,7 @@ pub struct Turn {
     pub log: Log,
     pub finish: Finish,
     pub tokens: Tokens,
-    pub refused: Vec<(Refusal, String)>,
+    pub refused: Refused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,23 +154,41 @@ impl Phase {
     }
 }
 
-impl Turn {
-    pub fn refuse(&mut self, refusal: Refusal, action: String) {
+/// Actions that were refused, each once, with the cause.
+#[derive(Default)]
+pub struct Refused(Vec<(Refusal, String)>);
+
+impl Refused {
+    pub fn add(&mut self, refusal: Refusal, action: String) {
         let refused = (refusal, action);
-        if !self.refused.contains(&refused) {
-            self.refused.push(refused);
+        if !self.0.contains(&refused) {
+            self.0.push(refused);
         }
     }
 
-    /// Editors do not show `_meta`, so the answer itself says what policy did not let happen.
-    pub fn not_done(&self) -> Option<String> {
-        let refused: Vec<_> = self.refused.iter().filter(|(refusal, _)| *refusal != Refusal::Rejected).collect();
-        let lines =
-            refused.iter().take(NAMED).map(|(refusal, action)| format!("- {}: {refusal}.\n", code_span(action)));
-        let more = refused.get(NAMED).map(|_| format!("- And {} more.\n", refused.len() - NAMED));
-        refused.first().map(|_| format!("\n\n**Not done**\n{}", lines.chain(more).collect::<String>()))
+    /// The actions that nobody was there to allow.
+    pub fn unanswered(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().filter(|(refusal, _)| *refusal == Refusal::Unattended).map(|(_, action)| action)
     }
 
+    /// Editors do not show `_meta`, so the answer itself says what policy did not let happen.
+    pub fn note(&self) -> Option<String> {
+        let refused: Vec<_> = self.0.iter().filter(|(refusal, _)| *refusal != Refusal::Rejected).collect();
+        if refused.is_empty() {
+            return None;
+        }
+        let mut note = "\n\n**Not done**\n".to_owned();
+        for (refusal, action) in refused.iter().take(NAMED) {
+            note += &format!("- {}: {refusal}.\n", code_span(action));
+        }
+        if refused.len() > NAMED {
+            note += &format!("- And {} more.\n", refused.len() - NAMED);
+        }
+        Some(note)
+    }
+}
+
+impl Turn {
     pub fn outcome(&self, model: Option<String>) -> Result<Outcome, RuntimeError> {
         let stop = match &self.finish {
             _ if self.cancel.is_cancelled() => Stop::Cancelled,
@@ -179,7 +197,7 @@ impl Turn {
             Finish::Cut => Stop::Cut,
             Finish::Done => Stop::Done,
         };
-        let refused = self.refused.iter().map(|(refusal, _)| *refusal).collect();
+        let refused = self.refused.0.iter().map(|(refusal, _)| *refusal).collect();
         Ok(Outcome { stop, tokens: self.tokens, refused, mode: self.mode, model, is_trusted: self.is_trusted })
     }
 }

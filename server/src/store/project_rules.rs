@@ -1,0 +1,87 @@
+//! The "always" answers of each project, in `rules/HASH.json`. All our processes share them, so none keeps a copy.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::limits;
+use omp_acp_policy::rules::{Project, Rules};
+use serde::{Deserialize, Serialize};
+
+use super::record::remove;
+use super::{Disk, Store, about, short_name, write_whole};
+
+const VERSION: u32 = 1;
+
+/// All that a file of any version has.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    /// For a person who looks into the folder. The file's name decides whose rules they are.
+    project: String,
+    #[serde(flatten)]
+    rules: Rules,
+}
+
+fn parse(bytes: &[u8]) -> io::Result<Rules> {
+    let Versioned { version } = serde_json::from_slice(bytes)?;
+    if version != VERSION {
+        return Err(io::Error::other(format!("it has version {version}, which this release does not know")));
+    }
+    let stored: Stored = serde_json::from_slice(bytes)?;
+    Ok(stored.rules)
+}
+
+impl Store {
+    fn rules_path(&self, project: &Project) -> PathBuf {
+        let name = short_name(project.folder.as_os_str().as_bytes());
+        self.path().join("rules").join(format!("{name}.json"))
+    }
+
+    pub fn project_rules(&self, project: &Project, disk: Disk) -> io::Result<Rules> {
+        let path = self.rules_path(project);
+        match disk.read(&path).and_then(|bytes| parse(&bytes)) {
+            Ok(rules) => Ok(rules),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Rules::default()),
+            Err(error) => Err(io::Error::other(format!(
+                "{}: {error}. It allows nothing, and is left as it is until you mend or delete it",
+                path.display()
+            ))),
+        }
+    }
+
+    /// A file that cannot be read is not changed.
+    pub fn change_project_rules(
+        &self,
+        project: &Project,
+        change: impl FnOnce(&mut Rules),
+        disk: Disk,
+    ) -> io::Result<()> {
+        let _lock = self.lock("rules", disk)?;
+        let mut rules = self.project_rules(project, disk)?;
+        let count_before = rules.len();
+        change(&mut rules);
+        let path = self.rules_path(project);
+        if rules.is_empty() {
+            return remove(&path);
+        }
+        // Other threads may have used up the room since the question was put.
+        if rules.len() > count_before && rules.len() > limits::RULES {
+            return Err(io::Error::other(format!("a project has at most {} rules", limits::RULES)));
+        }
+        write(&path, &Stored { version: VERSION, project: project.folder.display().to_string(), rules }, disk)
+    }
+}
+
+fn write(path: &Path, stored: &Stored, disk: Disk) -> io::Result<()> {
+    let json = serde_json::to_vec_pretty(stored)?;
+    if json.len() as u64 > limits::TEXT_FILE_BYTES {
+        return Err(about(path)(io::Error::other("it would be too large to be read again")));
+    }
+    write_whole(path, &json, disk)
+}
