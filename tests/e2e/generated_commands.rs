@@ -35,7 +35,7 @@ const LOOKING: &[(&str, &[&str])] = &[
 ];
 const CHANGING: &[(&str, &[&str])] = &[
     ("cp a", &["PATH", "-f"]),
-    ("cp", &["PATH copy", "-r"]),
+    ("cp", &["PATH copy", "tool program", "-r"]),
     ("mv", &["PATH moved", "src/b PATH"]),
     ("rm", &["-f", "-r", "PATH"]),
     ("touch", &["PATH"]),
