@@ -20,7 +20,7 @@ impl fmt::Display for Rule {
         match self {
             Self::Looks => out.write_str("commands that only look, such as `ls`, `cat` and `git status`"),
             Self::Command(words) => write!(out, "`{words}`"),
-            Self::Writes => out.write_str("writes inside the project"),
+            Self::Writes => out.write_str("writes to unprotected files"),
             Self::Tool(name) => write!(out, "the tool {name}"),
         }
     }
