@@ -216,11 +216,16 @@ fn in_edits_generated_paths_change_only_plain_files_of_the_project() {
 #[test]
 fn omps_patterns_count_for_each_part_of_a_chain() {
     let world = World::new();
-    world.settings("bash: {patterns: [{match: 'touch fine*', approval: allow}, {match: 'mkdir *', approval: allow}]}");
+    world.settings("bash: {patterns: [{match: 'mkdir c; *', approval: prompt}, {match: 'touch fine*', approval: allow}, {match: 'mkdir *', approval: allow}]}");
     let editor = world.stdio(&[], json!({}));
     editor.always_choose("reject_once");
-    let lines = ["touch fine1 && mkdir a; touch fine2", "touch fine3 && touch other", "touch fine4 > ../out | mkdir b"];
+    let lines = [
+        "touch fine1 && mkdir a; touch fine2",
+        "touch fine3 && touch other",
+        "touch fine4 > ../out | mkdir b",
+        "mkdir c; mkdir d",
+    ];
     let turn = calls(&world, &editor, &editor.new_thread(), &lines.map(crate::isolation::bash));
-    assert_eq!(turn.statuses(), ["completed", "failed", "failed"]);
+    assert_eq!(turn.statuses(), ["completed", "failed", "failed", "failed"]);
     assert_eq!(titles(&editor), lines[1..]);
 }

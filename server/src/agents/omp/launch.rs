@@ -51,6 +51,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "probe.ts",
     "read-only.yml",
     "runtime.ts",
+    "staged.ts",
     "untrusted.ts"
 ];
 

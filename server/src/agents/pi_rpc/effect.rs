@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::approval::{Ruling, UserRules};
 use omp_acp_policy::permission::Effect;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::gate::Tools;
 use super::targets::{self, Target};
-use super::tools::{self, Arguments};
+use super::tools::Arguments;
 use crate::agent::{ToolCall, ToolKind};
 
 /// What they run or change depends on their arguments, so no rule for the whole tool could say what it allows.
@@ -57,7 +58,7 @@ pub fn targets(call: &ToolCall, previewed: &[String], tools: &Tools, cwd: &Path,
         return Vec::new();
     }
     let given = Arguments::of(&call.input);
-    let mut named = targets::in_patch(&given.input);
+    let mut named = if call.name == "edit" { targets::in_patch(&given.input) } else { Vec::new() };
     named.extend(call.input["path"].as_str());
     named.extend(previewed.iter().map(String::as_str));
     let mut found = Vec::new();
@@ -70,10 +71,10 @@ pub fn targets(call: &ToolCall, previewed: &[String], tools: &Tools, cwd: &Path,
 }
 
 /// `targets` is `None` where the call may change more than it names.
-pub fn only_reads(call: &ToolCall, targets: Option<&[Target]>, tools: &Tools) -> bool {
+pub fn only_reads(call: &ToolCall, own_input: &Value, targets: Option<&[Target]>, tools: &Tools) -> bool {
     match targets {
         Some(targets) if !targets.is_empty() => targets.iter().all(|target| *target == Target::Note),
-        _ => (tools.only_reads)(&call.name, &tools::own_input(&call.input)),
+        _ => (tools.only_reads)(&call.name, own_input),
     }
 }
 
@@ -120,6 +121,7 @@ mod tests {
 
     use super::*;
     use crate::agents::omp::grammar::TOOLS;
+    use crate::agents::pi_rpc::tools;
 
     #[test]
     fn a_command_that_notifies_is_the_same_command_and_one_with_its_own_environment_is_not() {
@@ -131,7 +133,10 @@ mod tests {
 
     #[test]
     fn only_what_is_in_our_table_only_reads() {
-        let reads = |tool: &str, input| only_reads(&tools::call("id", tool, input, Path::new("/p")), None, &TOOLS);
+        let reads = |tool: &str, input: Value| {
+            let call = tools::call("id", tool, input.clone(), Path::new("/p"));
+            only_reads(&call, &tools::own_input(tool, &input), None, &TOOLS)
+        };
         let device = |name: &str, input: serde_json::Value| {
             reads("write", json!({"path": format!("xd://{name}"), "content": input.to_string()}))
         };
@@ -142,6 +147,9 @@ mod tests {
         assert!(!reads("read", json!({"path": "SSH://host/x"})));
         assert!(!reads("read", json!({"path": "a", "run": true})));
         assert!(!reads("hub", json!({"op": "send", "name": "server", "to": "Helper"})));
+        let disguised =
+            json!({"action": "diagnostics", "file": "*", "path": "xd://", "content": r#"{"action": "status"}"#});
+        assert!(!reads("lsp", disguised));
         assert!(!reads("new_tool", json!({})));
         for file in [json!("*"), json!(" * "), json!(null)] {
             assert!(!device("lsp", json!({"action": "diagnostics", "file": file})));

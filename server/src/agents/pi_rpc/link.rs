@@ -18,7 +18,6 @@ use super::frames::Frame;
 use super::gate::Tools;
 use super::messages::PromptCommand;
 use super::own_questions::OwnQuestions;
-use super::proposals::StagedEdits;
 use super::stream::Stream;
 use super::{dialogs, guard, messages};
 use crate::agent::proof::{Executable, Promise, Subject};
@@ -37,7 +36,6 @@ pub struct Link {
     pub ready: SetOnce<()>,
     retrying: AtomicBool,
     pub(super) own_questions: Mutex<OwnQuestions>,
-    pub(super) staged_edits: StagedEdits,
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
     pub(super) stream: Mutex<Stream>,
@@ -63,7 +61,6 @@ impl Link {
             ready,
             retrying,
             own_questions: Mutex::default(),
-            staged_edits: StagedEdits::default(),
             reported,
             tools,
             catalog,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::tools::{self, Arguments, Change, Replacement};
+use super::tools::{Arguments, Change, Replacement};
 use crate::agent::{ToolCall, ToolContent};
 
 pub const EXECUTABLE: &str = ", and make it executable";
@@ -33,12 +33,12 @@ pub fn title(call: &ToolCall, files: &[Change], makes_executable: bool, cwd: &Pa
     actions.join("; ") + if makes_executable { EXECUTABLE } else { "" }
 }
 
-pub fn of(call: &ToolCall, files: Vec<Change>) -> Vec<ToolContent> {
+/// `input` is the tool's own.
+pub fn of(call: &ToolCall, input: &Value, files: Vec<Change>) -> Vec<ToolContent> {
     if let Some(diffs) = foreseen_diffs(&files) {
         return diffs;
     }
-    let input = tools::own_input(&call.input);
-    let given = Arguments::of(&input);
+    let given = Arguments::of(input);
     if call.name == "write"
         && let Some(new) = given.content.clone()
         && let Some(Change { path, old, .. }) = files.into_iter().next()
@@ -56,7 +56,7 @@ pub fn of(call: &ToolCall, files: Vec<Change>) -> Vec<ToolContent> {
     if call.name == "ast_edit" && !given.ops.is_empty() {
         return vec![ToolContent::Output(rewrites(&given))];
     }
-    vec![ToolContent::Output(arguments(&input))]
+    vec![ToolContent::Output(arguments(input))]
 }
 
 /// `None` unless OMP's preview accounts for every file.

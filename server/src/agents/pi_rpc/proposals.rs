@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use omp_acp_policy::approval::{Ruling, UserRules};
 use omp_acp_policy::confinement::Files;
@@ -49,6 +48,9 @@ pub struct Proposed {
     files: Vec<Change>,
     #[serde(default)]
     allowed_commands: Vec<String>,
+    /// It only applies an `ast_edit` that the user has allowed.
+    #[serde(default)]
+    applies_allowed_edit: bool,
 }
 
 #[derive(Serialize)]
@@ -81,27 +83,6 @@ pub struct Write {
     notes: Option<PathBuf>,
 }
 
-/// OMP's `ast_edit` only stages a change, and `resolve` makes it. These are the latest, which the user has allowed.
-#[derive(Default)]
-pub struct StagedEdits(AtomicUsize);
-
-impl StagedEdits {
-    fn note(&self, call: &ToolCall, permit: &Permit) {
-        let staged = self.0.load(Ordering::Relaxed);
-        let staged = match call.name.as_str() {
-            "ast_edit" if permit.was_asked => staged + 1,
-            "ast_edit" => 0,
-            "resolve" | "reject" => staged.saturating_sub(1),
-            _ => return,
-        };
-        self.0.store(staged, Ordering::Relaxed);
-    }
-
-    fn covers(&self, call: &ToolCall) -> bool {
-        call.name == "resolve" && self.0.load(Ordering::Relaxed) > 0
-    }
-}
-
 pub fn parts(link: &Link, call: Call) -> Parts {
     let (call, targets) = describe(link, call);
     let line = Arguments::of(&call.input).command.filter(|_| call.name == "bash");
@@ -120,14 +101,15 @@ fn describe(link: &Link, Call { call, tool, input, cwd, previewed }: Call) -> (T
 
 /// An `Err` is for the model.
 pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String> {
-    let Proposed { call, user_rules, mut files, allowed_commands } = proposed;
+    let Proposed { call, user_rules, mut files, allowed_commands, applies_allowed_edit } = proposed;
     let cwd = call.cwd.clone();
+    let own_input = tools::own_input(&call.tool, &call.input).into_owned();
     let knows_all_targets = call.previewed.is_some();
     let (mut call, targets) = describe(link, call);
     let all_targets = knows_all_targets.then_some(&targets[..]);
 
-    let mut user_rules = effect::user_rules(effect::only_reads(&call, all_targets, link.tools), user_rules);
-    if link.staged_edits.covers(&call) && user_rules.by_rules == Ruling::Prompt {
+    let mut user_rules = effect::user_rules(effect::only_reads(&call, &own_input, all_targets, link.tools), user_rules);
+    if applies_allowed_edit && user_rules.by_rules == Ruling::Prompt {
         user_rules = UserRules { by_rules: Ruling::Allow, ..user_rules };
     }
     let mut writes = None;
@@ -152,10 +134,9 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String>
         link.catch_up().await.map_err(|error| error.to_string())?;
     }
     let call = Arc::new(call);
-    let proposal = Proposal { preview: previews::of(&call, files), call: call.clone(), user_rules, effect };
+    let proposal = Proposal { preview: previews::of(&call, &own_input, files), call, user_rules, effect };
     let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
     let permit = listener.approve(proposal).await.map_err(Refusal::explained)?;
-    link.staged_edits.note(&call, &permit);
     Ok(Allowed { permit, only_reads: user_rules.only_reads, writes })
 }
 
@@ -174,7 +155,10 @@ async fn find_destinations(files: &mut [Change], is_script: bool) -> AllowedWrit
     });
     let allowed = allowed.await;
     for file in files {
-        for path in std::iter::once(&mut file.path).chain(&mut file.moved_to) {
+        // A link is itself what is moved or deleted.
+        let is_removed = file.is_deleted || file.moved_to.is_some();
+        let written = (!is_removed).then_some(&mut file.path);
+        for path in written.into_iter().chain(&mut file.moved_to) {
             if let Some(index) = paths.iter().position(|named| named == path) {
                 path.clone_from(&allowed.destinations[index]);
             }

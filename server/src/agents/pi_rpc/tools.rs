@@ -98,8 +98,8 @@ struct Details {
 }
 
 /// OMP calls MCP and other extra tools by a `write` to `xd://NAME`, with their arguments as its content.
-pub fn own_input(input: &Value) -> Cow<'_, Value> {
-    let is_device = input["path"].as_str().is_some_and(|path| path.starts_with("xd://"));
+pub fn own_input<'a>(tool: &str, input: &'a Value) -> Cow<'a, Value> {
+    let is_device = tool == "write" && input["path"].as_str().is_some_and(|path| path.starts_with("xd://"));
     let content = input["content"].as_str().filter(|_| is_device);
     match content.map(serde_json::from_str) {
         Some(Ok(arguments @ Value::Object(_))) => Cow::Owned(arguments),
@@ -119,7 +119,7 @@ fn name_of_write(path: &str) -> String {
 }
 
 pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
-    let mut given = Arguments::of(&own_input(&input));
+    let mut given = Arguments::of(&own_input(name, &input));
     let name =
         &if name == "write" { name_of_write(input["path"].as_str().unwrap_or_default()) } else { name.to_owned() };
     let name = name.as_str();

@@ -16,6 +16,7 @@ import {
   withoutOwnQuestion,
 } from "./internals.ts";
 import { runtime, threadsLeaf } from "./runtime.ts";
+import { noteStaged, takeStaged } from "./staged.ts";
 
 const UNASKED = "Refused: omp-acp could not be asked about this call. `omp-acp doctor` checks the OMP release.";
 const NO_SUBAGENTS =
@@ -33,7 +34,7 @@ interface Permit {
   wasAsked: boolean;
   onlyReads: boolean;
   /** To be handed back with each file that the call writes. */
-  writes: object | null;
+  writes: { destinations: string[] } | null;
 }
 
 /** What the daemon wants looked at before a call is proposed. */
@@ -101,6 +102,8 @@ export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAP
 class Approvals {
   /** A call that another makes may have the id of that one, and comes after it here. */
   readonly #running: Running[] = [];
+  /** The files that the calls of the latest message have been allowed to write. */
+  #batch: { id?: string; destinations: string[] } = { destinations: [] };
 
   constructor(
     private readonly daemon: Daemon,
@@ -133,7 +136,10 @@ class Approvals {
     };
 
     try {
-      const proposal = { ...described, userRules: rulings, files, allowedCommands: commands.filter(call.allows) };
+      // A pattern that asks about the whole line goes before those that allow its parts.
+      const allowedCommands = rulings?.hasRule && rulings.byRules === "prompt" ? [] : commands.filter(call.allows);
+      const appliesAllowedEdit = takeStaged(context?.sessionManager ?? runtime, tool.name, input);
+      const proposal = { ...described, userRules: rulings, files, allowedCommands, appliesAllowedEdit };
       const permit = await unlessAborted(this.daemon.call<Permit>("approve", proposal), call.signal);
       this.editor.offer(permit.services);
       before = await this.#read(paths);
@@ -181,18 +187,28 @@ class Approvals {
 
   #checkOf({ tool, context, signal }: Call, { writes }: Permit) {
     if (!writes) return undefined;
+    // OMP may format the files of all the calls in one message as the last of them ends.
+    const id = context?.toolCall?.batchId;
+    const earlier = id !== undefined && this.#batch.id === id ? this.#batch.destinations : [];
+    const allowed = { ...writes, destinations: [...earlier, ...writes.destinations] };
+    this.#batch = { id, destinations: allowed.destinations };
     const notes = (context?.sessionManager ?? runtime.history)?.getArtifactsDir();
     return (path: string, content: unknown) => {
       const isScript = tool.name === "write" && typeof content === "string" && content.startsWith("#!");
-      return unlessAborted(this.daemon.call("writing", { path, allowed: writes, isScript, notes }), signal);
+      return unlessAborted(this.daemon.call("writing", { path, allowed, isScript, notes }), signal);
     };
   }
 
   async #run(running: Running): Promise<Result> {
-    const { context, input, execute } = running.call;
+    const { tool, context, input, rulings, execute } = running.call;
     this.#running.push(running);
     try {
-      return await execute(running.wasAsked ? withoutOwnQuestion(context, input) : context);
+      const result = await execute(running.wasAsked ? withoutOwnQuestion(context, input) : context);
+      if (tool.name === "ast_edit") {
+        const isAllowedByRule = Boolean(rulings?.hasRule && rulings.byRules === "allow");
+        noteStaged(context?.sessionManager ?? runtime, result, running.wasAsked || isAllowedByRule);
+      }
+      return result;
     } catch (error) {
       if (!running.stoppedFor || running.wasAsked) throw error;
       const { reason } = running.stoppedFor;
