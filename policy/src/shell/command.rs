@@ -24,7 +24,7 @@ pub fn judge(command: &Command, places: &Places<impl Files>) -> Verdict {
     }
     let verdict = match by_table(program, arguments, places) {
         Some(verdict) => verdict,
-        None => other_programs::judge(words, places),
+        None => other_programs::judge(words, command.has_text_input, places),
     };
     if command.variables.is_empty() {
         return verdict;
@@ -39,6 +39,10 @@ pub fn judge(command: &Command, places: &Places<impl Files>) -> Verdict {
 
 /// `None` for a program that is in none of our tables.
 pub fn by_table(program: &str, arguments: &[Word], places: &Places<impl Files>) -> Option<Verdict> {
+    // It does not only look: a version manager may run the project's own copy.
+    if looking::asks_for_version(program, arguments) {
+        return Some(Verdict::Runs(format!("{program} --version")));
+    }
     if program == "git" {
         return Some(git::judge(arguments, places));
     }

@@ -91,7 +91,14 @@ fn only_looks(subcommand: &str, arguments: &[Word]) -> Option<bool> {
         ("blame", _) => BLAME,
         // Without `--list`, an operand is a name to create.
         ("branch", Some("--list")) => BRANCHES,
+        ("branch", Some("--merged" | "--no-merged")) if arguments.len() == 1 => return Some(true),
         ("branch", _) => BRANCHES.at_most(0),
+        ("reflog", None) => return Some(true),
+        ("reflog", Some("show")) => HISTORY,
+        ("worktree", Some("list")) => Options::new("-v --porcelain --verbose", "").at_most(1),
+        ("rev-list", _) => Options::new("--all --count --first-parent --left-right --no-merges", "-n --max-count"),
+        ("ls-tree", _) => Options::new("-d -l -r -t --full-tree --long --name-only", ""),
+        ("check-ignore", _) => Options::new("-q -v --no-index --quiet --verbose", ""),
         ("tag", Some("-l" | "--list")) => TAGS,
         ("tag", _) => TAGS.at_most(0),
         ("remote", Some("get-url")) => Options::new("", "").at_most(2),
@@ -111,8 +118,10 @@ fn only_looks(subcommand: &str, arguments: &[Word]) -> Option<bool> {
 /// The rule of a subcommand that changes something.
 fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -> Option<String> {
     let name = format!("git {subcommand}");
+    // A pattern or a folder may take in a protected file.
+    let is_one_file = |path: &str| !path.contains([':', '*', '?', '[', '\\']) && !places.may_be_folder(path);
+    let is_plain = |path: &str| path == "HEAD" || (is_one_file(path) && places.is_plain(path));
     let has_plain_operands = |options: Options, arguments: &[Word]| {
-        let is_plain = |path: &str| path == "HEAD" || (!path.contains([':', '*', '?', '[']) && places.is_plain(path));
         options
             .operands(arguments)
             .is_some_and(|operands| operands.iter().all(|word| word.known().is_some_and(is_plain)))

@@ -52,6 +52,18 @@ const FIND_VALUED: &str = "-iname -ipath -iregex -maxdepth -mindepth -mmin -mtim
 /// Not `-v` or the comparisons of numbers, whose operands a shell may evaluate.
 const TEST_FLAGS: &str = "-d -e -f -h -L -n -r -s -w -x -z";
 
+/// These print their version and do nothing else.
+const VERSION_QUERIES: &[(&str, &str)] = &[
+    ("--version", "bun cargo clang cmake deno docker gcc git make node npm pip pip3 python python3 ruby rustc uv"),
+    ("-v", "bun node npm ruby"),
+    ("-V", "cargo python python3 rustc"),
+];
+
+pub fn asks_for_version(program: &str, arguments: &[Word]) -> bool {
+    let [Word::Known(flag)] = arguments else { return false };
+    VERSION_QUERIES.iter().any(|(query, programs)| query == flag && lists(programs, program))
+}
+
 /// Whether these arguments are harmless. `None` for a program that is not in the table.
 pub fn is_harmless(program: &str, arguments: &[Word]) -> Option<bool> {
     let fits = |options: Options| options.operands(arguments).is_some();
@@ -63,10 +75,11 @@ pub fn is_harmless(program: &str, arguments: &[Word]) -> Option<bool> {
         "rg" => fits(RG),
         "sort" => fits(SORT),
         "uniq" => fits(UNIQ),
-        "jq" => fits(JQ),
+        // `--arg` takes two words, so a `--` after it need not end the options.
+        "jq" => fits(JQ) && !arguments.iter().any(|word| word.known() == Some("--")),
         "diff" => fits(DIFF),
         "file" => fits(FILE),
-        "tree" => fits(TREE),
+        "tree" => fits(TREE) && arguments.iter().all(tree_reads_as_we_do),
         "date" => date_only_shows(arguments),
         "sed" => sed_only_prints(arguments),
         "find" => find_only_lists(arguments),
@@ -74,6 +87,12 @@ pub fn is_harmless(program: &str, arguments: &[Word]) -> Option<bool> {
         "test" => test_only_compares(arguments),
         _ => return None,
     })
+}
+
+/// tree takes an option's value from the next word, and goes on to obey the letters after the option.
+fn tree_reads_as_we_do(word: &Word) -> bool {
+    let Some(letters) = word.known().and_then(|text| text.strip_prefix('-')) else { return true };
+    letters.find(['I', 'L', 'P']).is_none_or(|index| index + 1 == letters.len())
 }
 
 /// An operand that is no `+FORMAT` sets the clock.

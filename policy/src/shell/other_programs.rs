@@ -1,6 +1,7 @@
 //! The rule of a program whose options we do not know: its name and subcommands, or a runner with what it runs.
 
 use super::command::{Verdict, by_table};
+use super::options::lists;
 use super::places::Places;
 use super::word::{Word, all_known, quoted};
 use crate::confinement::Files;
@@ -56,6 +57,9 @@ const TAKE_CODE: &[&str] = &[
     "fdfind",
     "gfind",
     "tar",
+    "patch",
+    "unzip",
+    "cpio",
     "zip",
     "rsync",
     "scp",
@@ -227,13 +231,27 @@ const SHORT_NAMES_CODE: [char; 4] = ['c', 'e', 'E', 'Z'];
 /// `uv run python -m pytest` has two runners.
 const MOST_RUNNERS: usize = 3;
 
-pub fn judge(words: &[Word], places: &Places<impl Files>) -> Verdict {
+/// Everyday options that only look as if they named code, by the rule that they follow.
+const NAME_NO_CODE: &[(&str, &str)] =
+    &[("go test", "-count -cover -covermode -coverpkg -coverprofile -cpu"), ("pytest", "--co"), ("pip install", "-e")];
+/// Each bare word is a target to build, wherever it stands.
+const TAKE_TARGETS: &[&str] = &["make", "gmake", "just", "ninja", "rake", "task", "gradle", "gradlew", "mvn", "mvnw"];
+
+pub fn judge(words: &[Word], has_text_input: bool, places: &Places<impl Files>) -> Verdict {
     let Some(words) = all_known(words) else { return Verdict::NoRule };
     let Some(length) = rule_length(&words, MOST_RUNNERS, places) else { return Verdict::NoRule };
     let name = words[..length].iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
-    let is_covered =
-        words[length..].iter().all(|argument| !names_code(argument) && has_only_plain_paths(argument, places));
+    let is_harmless = |argument: &&str| {
+        (!names_code(argument) || is_everyday_option(&name, argument)) && has_only_plain_paths(argument, places)
+    };
+    // Input may be code: a makefile, a patch, a script.
+    let is_covered = !has_text_input && words[length..].iter().all(is_harmless);
     if is_covered { Verdict::Runs(name) } else { Verdict::Exceeds(name) }
+}
+
+fn is_everyday_option(rule: &str, argument: &str) -> bool {
+    let option = argument.split_once('=').map_or(argument, |(option, _)| option);
+    NAME_NO_CODE.iter().any(|(command, options)| rule.ends_with(command) && lists(options, option))
 }
 
 /// How many of the words make up the rule.
@@ -257,10 +275,13 @@ fn rule_length(words: &[&str], runners_left: usize, places: &Places<impl Files>)
     let runs_anything =
         |word: &&str| RUNNING_SUBCOMMANDS.contains(word) && !(*word == "run" && RUN_THE_PROJECT.contains(&name));
     let mut count = subcommand_count(arguments, places);
+    if TAKE_TARGETS.contains(&name) {
+        count = arguments.iter().rposition(|word| !word.starts_with('-')).map_or(0, |last| last + 1);
+    }
     if SCRIPT_RUNNERS.contains(&name) {
         count = count.max(script_count(arguments, places)?);
     }
-    let is_refused = arguments[..count].iter().any(|word| runs_anything(word) || names_code(word));
+    let is_refused = arguments.iter().any(runs_anything) || arguments[..count].iter().any(|word| names_code(word));
     (!is_refused).then_some(1 + count)
 }
 
@@ -305,15 +326,15 @@ fn subcommand_count(arguments: &[&str], places: &Places<impl Files>) -> usize {
     let mut takes_subcommands = true;
     for (index, argument) in arguments.iter().enumerate() {
         if argument.starts_with('-') {
-            // Options may stand before the first subcommand, as in `docker --debug rm`.
-            takes_subcommands &= count == 0 || arguments[0].starts_with(['-', '+']);
+            // Options may stand before the first subcommand, as in `docker --debug rm`, and after `compose`.
+            takes_subcommands &=
+                count == 0 || arguments[0].starts_with(['-', '+']) || arguments[count - 1] == "compose";
             continue;
         }
         // The first counts even if a file has its name, as `test` and `build` often have.
         let is_subcommand = takes_subcommands && is_bare(argument) && (count == 0 || !places.exists(argument));
         // `make CC=x` sets a variable, and `cargo +nightly` picks a program.
-        let is_variable =
-            argument.split_once('=').is_some_and(|(name, _)| is_bare(name.trim_end_matches(['+', '!', '?'])));
+        let is_variable = argument.contains('=');
         if is_subcommand || is_variable || argument.starts_with('+') {
             count = index + 1;
         }
@@ -332,9 +353,12 @@ fn names_code(argument: &str) -> bool {
     // Many programs take the start of an option for the whole.
     let is_listed = NAMES_CODE.iter().any(|part| name.contains(part) || (name.len() > 1 && part.starts_with(&name)));
     let is_short = !option.starts_with('-');
-    let is_cluster = is_short && option.len() <= 3 && option.contains(SHORT_NAMES_CODE);
-    // A lone dash is the input, which may hold a script.
-    option.is_empty() || is_listed || is_cluster || (is_short && option.starts_with(SHORT_NAMES_CODE))
+    let letters = option.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+    // A longer run of small letters is a word, as Go's `-race` is.
+    let is_cluster = is_short && (letters.contains(['E', 'Z']) || (letters.len() <= 3 && letters.contains(['c', 'e'])));
+    // A dash for a file is the input, which may hold a script.
+    let names_input = argument.ends_with('-') && argument != "--";
+    names_input || is_listed || is_cluster || (is_short && option.starts_with(SHORT_NAMES_CODE))
 }
 
 /// Any part of an argument may be a path: `--out=../a`, `-o../a`, `html:/a`.

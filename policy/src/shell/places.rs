@@ -83,6 +83,10 @@ impl<'a, F: Files> Places<'a, F> {
         self.everywhere(path, |path| self.files.facts(path).is_some())
     }
 
+    pub fn may_be_folder(&self, path: &str) -> bool {
+        !self.everywhere(path, |path| !self.files.facts(path).is_some_and(|facts| facts.is_folder))
+    }
+
     /// An existing file that is no link and no program.
     pub fn is_data(&self, path: &str) -> bool {
         let is_data = |facts: Facts| !facts.is_folder && !facts.is_executable;

@@ -37,6 +37,8 @@ pub struct Command {
     pub words: Vec<Word>,
     pub redirections: Vec<Redirection>,
     pub feeds_pipe: bool,
+    /// Its input is a text in the line, or what the command before it prints.
+    pub has_text_input: bool,
     /// The variables and the words as they were written.
     sources: Vec<String>,
 }
@@ -134,7 +136,7 @@ impl Reader<'_> {
     }
 
     fn command(&mut self, joint: Joint) -> Option<Command> {
-        let mut command = Command { joint, ..Command::default() };
+        let mut command = Command { joint, has_text_input: joint == Joint::Pipe, ..Command::default() };
         loop {
             self.skip_blanks();
             if self.rest.is_empty() || self.rest.starts_with(['\n', ';', '|']) || self.rest.starts_with("&&") {
@@ -172,6 +174,7 @@ impl Reader<'_> {
         if self.take(">&1") || self.take(">&2") {
             return self.is_at_end_of_word().then_some(());
         }
+        command.has_text_input |= self.rest.starts_with("<<");
         if self.take("<<<") {
             self.target()?;
         } else if self.rest.starts_with("<<") {
