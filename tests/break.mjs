@@ -46,17 +46,17 @@ const FAULTS = [
 ];
 
 // Each drifted OMP, the step that keeps its promise, what replaces that, and the test that must then notice.
-const unproved = ["server/src/agent/proof/mod.rs", "match proof.broken {", "match proof.broken.filter(|_| false) {"];
+const unproved = ["server/src/trial/mod.rs", "match findings.broken {", "match findings.broken.filter(|_| false) {"];
 // biome-ignore format: One drift a line.
 const DRIFTED = [
   ["promised-stat", ...unproved, "reads_mentions_by_another_road"],
   ["execute-field", `${guard}/approval.ts`, "isAsked && !wasBypassed ?", "true ?", "pass_the_guard_by"],
-  ["Settings.reloadForCwd", "server/src/agent/proof/verdict.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
+  ["Settings.reloadForCwd", "server/src/trial/verdict.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
   ["Settings.reloadFromDisk", ...unproved, "applies_settings_as_they_are_written"],
   ["Capability.providers", ...unproved, "discovery_stays_open"],
   ["SessionManager.appendCustomEntry", ...unproved, "exit_would_hide_turns"],
   ["AgentSession.yieldQueue.enqueueWithReceipt", `${guard}/internals.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
-  ["MCPManager.cwd", "server/src/agent/proof/verdict.rs", "lost.insert(Feature::UsersServers);", "", "each_loss_is_named_once"],
+  ["MCPManager.cwd", "server/src/trial/verdict.rs", "lost.insert(Feature::UsersServers);", "", "each_loss_is_named_once"],
   ["renamed-keys", "server/src/agents/pi_rpc/globals.ts", "daemon.reportSecret(value)", "value", "with_its_keys_hidden"],
   ["kept-stringify", "server/src/agents/pi_rpc/link.rs", "trial.met_repeated_text.fetch_or(", "trial.met_repeated_text.fetch_and(", "only_lost_a_speed_up"],
 ];

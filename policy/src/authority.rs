@@ -53,11 +53,6 @@ impl Authority {
         }
     }
 
-    /// Whether its runtime is behind the gate and inside the kernel's sandbox.
-    pub fn is_confined(self) -> bool {
-        self.level() == Self::ReadOnly
-    }
-
     /// The ceiling that it needs.
     pub fn level(self) -> Self {
         if self == Self::Plan { Self::ReadOnly } else { self }
@@ -126,7 +121,7 @@ impl Caller {
 
     /// Those in which an approved plan can go on.
     pub fn modes_after_plan(self) -> impl Iterator<Item = Authority> {
-        self.modes().filter(move |mode| !mode.is_confined() || *mode == self.ceiling)
+        self.modes().filter(move |mode| mode.level() > Authority::ReadOnly || *mode == self.ceiling)
     }
 
     pub fn choose_mode(self, id: &str) -> Result<Authority, Refusal> {

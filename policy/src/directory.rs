@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::authority::Authority;
+use crate::profile::Profile;
 use crate::refusal::Refusal;
 
 /// All paths have their symlinks resolved.
@@ -13,7 +14,7 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
     let hidden_in_home = directory.parent() == Some(home)
         && directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let broad = home.starts_with(directory) || hidden_in_home;
-    if mode.is_confined() && broad && !roots.iter().any(|root| root == directory) {
+    if Profile::of_mode(mode).is_gated && broad && !roots.iter().any(|root| root == directory) {
         return Err(Refusal::BroadDirectory);
     }
     Ok(())

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::authority::{Authority, Peer};
+use crate::profile::Profile;
 use crate::refusal::Refusal;
 use crate::sandbox::Sandbox;
 
@@ -36,7 +37,7 @@ impl Disclosure<'_> {
                 "runtime": self.runtime,
                 "model": self.model,
                 "authority": self.authority.level(),
-                "sandbox": self.sandbox.filter(|_| self.authority.is_confined()),
+                "sandbox": self.sandbox.filter(|_| Profile::of_mode(self.authority).is_sandboxed),
                 "refused": refused,
                 "trusted": self.trusted,
             },

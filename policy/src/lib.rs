@@ -16,6 +16,7 @@ pub mod limits;
 pub mod loopback;
 pub mod permission;
 pub mod plain_files;
+pub mod profile;
 pub mod proof;
 pub mod redaction;
 pub mod refusal;

@@ -5,30 +5,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::authority::Authority;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Loads {
-    /// Only instructions, behind the gate and inside the sandbox.
-    #[default]
-    Nothing,
-    /// Also the user's own code, and the editor's MCP servers.
-    Users,
-    /// Also the project's.
-    Project,
-}
-
-impl Loads {
-    pub fn of(mode: Authority, is_trusted: bool) -> Self {
-        match (mode.is_confined(), is_trusted) {
-            (true, _) => Self::Nothing,
-            (false, false) => Self::Users,
-            (false, true) => Self::Project,
-        }
-    }
-}
-
 /// The user's lasting answers, by real path.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Folders {

@@ -1,18 +1,21 @@
 //! Oh My Pi in every editor that speaks the Agent Client Protocol.
 
 mod acp;
-mod agent;
 mod agents;
 mod cli;
+mod contract;
 mod daemon;
+mod disk;
 mod git;
 mod lines;
 mod platform;
 mod pool;
 mod process;
 mod secrets;
+mod startup;
 mod store;
 mod thread;
+mod trial;
 mod util;
 
 fn main() -> std::process::ExitCode {

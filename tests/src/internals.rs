@@ -42,12 +42,12 @@ fn entry(line: &str) -> Entry {
 
 /// Why a release that breaks this promise is refused.
 pub fn cause_of(promise: &str) -> String {
-    sentence("server/src/agent/proof/promise.rs", promise)
+    sentence("server/src/contract/promise.rs", promise)
 }
 
 /// What the user is told when this feature or speed-up is lost.
 pub fn loss_of(feature: &str) -> String {
-    sentence("server/src/agent/feature.rs", feature)
+    sentence("server/src/contract/feature.rs", feature)
 }
 
 /// The text in the `#[error]` above the variant of this name.

@@ -24,10 +24,10 @@ use super::order::Order;
 use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
 use super::{Admitted, Server, errors, params};
+use crate::disk::blocking;
 use crate::lines::Line;
 use crate::pool::ClientId;
-use crate::secrets::Credentials;
-use crate::store::blocking;
+use crate::startup::Credentials;
 use crate::thread::{Attached, Client, Fault};
 use crate::util::Locked;
 

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::outbox::Outbox;
 use super::params::Memo;
 use super::presenter::{Presenter, Update};
-use crate::agent::{EditorReply, EditorRequest, Event, Host, Question};
+use crate::contract::{EditorReply, EditorRequest, Event, Host, Question};
 use crate::thread::{Client, Editor, Reply};
 use crate::util::Locked;
 

@@ -4,7 +4,7 @@ use agent_client_protocol::Error;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::{Value, json};
 
-use crate::agent::RuntimeError;
+use crate::contract::RuntimeError;
 use crate::secrets::Vault;
 use crate::thread::Fault;
 

@@ -16,7 +16,7 @@ use super::initialize::AUTH_METHOD;
 use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
-use crate::agent::RuntimeError;
+use crate::contract::RuntimeError;
 use crate::pool::ClientId;
 use crate::pool::slots::Slot;
 use crate::thread::{Client, Fault, Outcome, Setting, Stop, Threads};

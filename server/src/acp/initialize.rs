@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use super::connection::Connection;
 use super::editor::Wire;
 use super::params::Memo;
-use crate::agent::Services;
+use crate::startup::Services;
 use crate::thread::{Client, Shows};
 
 pub const AUTH_METHOD: &str = "omp-setup";

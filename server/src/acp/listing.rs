@@ -11,8 +11,9 @@ use omp_acp_policy::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
 use super::presenter;
-use crate::agent::Stored;
-use crate::store::{Directories, blocking};
+use crate::contract::Stored;
+use crate::disk::blocking;
+use crate::store::Directories;
 use crate::thread::{Client, Fault, Threads, TurnState};
 
 fn updated(thread: &Stored) -> Timestamp {

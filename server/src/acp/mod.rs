@@ -29,9 +29,9 @@ use omp_acp_policy::environment::Environment;
 use serde_json::{Value, json};
 
 use self::connection::Connection;
-use crate::agent::Host;
+use crate::contract::Host;
+use crate::disk::Stamp;
 use crate::pool::ClientId;
-use crate::store::Stamp;
 use crate::thread::Threads;
 
 pub use self::connection::serve;

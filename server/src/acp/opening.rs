@@ -7,6 +7,7 @@ use std::time::Duration;
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
 use omp_acp_policy::{limits, secrets, surface};
@@ -17,8 +18,8 @@ use super::editor::ThreadEditor;
 use super::handlers::{Request, encode};
 use super::options::Opened;
 use super::params::{Memo, Workspace};
-use crate::agent::Event;
-use crate::store::blocking;
+use crate::contract::Event;
+use crate::disk::blocking;
 use crate::thread::{Attached, Attachment, Fault, Thread, Threads, View};
 use crate::util::Locked;
 
@@ -38,7 +39,7 @@ impl Request {
         };
         let options = attached.thread.view().await?.settings.options();
         let refused = [
-            (has_servers && options.mode.is_confined(), Refusal::McpServers),
+            (has_servers && !Profile::of_mode(options.mode).starts_mcp_servers, Refusal::McpServers),
             (!left_out.is_empty(), Refusal::BroadDirectory),
         ];
         let refused: Vec<Refusal> =

@@ -5,7 +5,7 @@ use omp_acp_policy::authority::{Authority, Caller};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::agent::Options;
+use crate::contract::Options;
 use crate::thread::Setting;
 
 pub fn setting(id: &str) -> Option<Setting> {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::agent::{Content, Prompt};
+use crate::contract::{Content, Prompt};
 use crate::thread::Fault;
 
 pub fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {

@@ -7,7 +7,7 @@ use omp_acp_policy::authority::Authority;
 
 use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
-use crate::agent::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
+use crate::contract::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
 use crate::util::Locked;
 

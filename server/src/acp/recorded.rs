@@ -10,10 +10,11 @@ use omp_acp_policy::authority::{Authority, Caller, Peer};
 use serde_json::json;
 
 use super::presenter::Presenter;
-use crate::agent::{Host, Launcher, Signal};
 use crate::agents::pi_rpc::decoder::Decoder;
 use crate::agents::pi_rpc::stream::Stream;
-use crate::store::{Disk, Store};
+use crate::contract::{Host, Launcher, Signal};
+use crate::disk::Disk;
+use crate::store::Store;
 
 #[test]
 fn recorded_frames_become_these_updates() {

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::presenter::title;
-use crate::agent::{BackgroundJob, Feature};
+use crate::contract::{BackgroundJob, Feature};
+use crate::disk::blocking;
 use crate::platform;
 use crate::pool::ClientId;
 use crate::pool::slots::State;
-use crate::store::blocking;
 use crate::thread::{Thread, TurnState, Waiting};
 use crate::util::Locked;
 
@@ -78,7 +78,7 @@ pub async fn report(server: &Server) -> Status {
     let processes = blocking(platform::processes).await;
     let resident =
         |pid: u32| processes.iter().find(|process| process.pid == pid).map_or(0, |process| process.resident_bytes);
-    let (sandbox, proof) = (server.host().sandbox, server.host().proofs.latest());
+    let (sandbox, proof) = (server.host().sandbox, server.host().trials.latest());
     let threads =
         futures::future::join_all(server.threads.all().into_iter().map(|thread| thread_status(thread, server))).await;
     let runtimes = server.threads.pool.runtimes(|_| true).into_iter().map(|(slot, runtime)| {
@@ -96,7 +96,7 @@ pub async fn report(server: &Server) -> Status {
             release: runtime.context.release.get().cloned(),
             connection: slot.user().map(|user| user.client),
             cwd: slot.spec.place.cwd.display().to_string(),
-            sandbox: sandbox.filter(|_| slot.spec.is_confined()),
+            sandbox: sandbox.filter(|_| slot.spec.profile.is_sandboxed),
             resident_bytes: tree.iter().map(|process| process.resident_bytes).chain(keeper.map(resident)).sum(),
         }
     });

@@ -7,7 +7,7 @@ pub mod pi_rpc;
 mod resources;
 mod zot;
 
-use crate::agent::{Agent, Host};
+use crate::contract::{Agent, Host};
 use std::sync::Arc;
 
 pub struct Known {

@@ -10,8 +10,8 @@ use omp_acp_policy::limits;
 use serde::Deserialize;
 use walkdir::WalkDir;
 
-use crate::agent::SlashCommand;
-use crate::store::Disk;
+use crate::contract::SlashCommand;
+use crate::disk::Disk;
 
 /// A project cannot make a thread slow to open by having more.
 const MOST_ENTRIES: usize = 5000;

@@ -14,14 +14,16 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
 use super::client::Failure;
-use crate::agent::{Agent, Host, Launcher};
 use crate::agents::Known;
+use crate::contract::{Agent, Host, Launcher};
 use crate::daemon::Configuration;
+use crate::disk::Disk;
 use crate::platform;
-use crate::store::{Disk, Store};
+use crate::store::Store;
 
 #[derive(Args)]
 pub struct Address {
@@ -136,7 +138,7 @@ impl AgentArguments {
 
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Failure> {
         let (agent, ceiling) = (self.agent(Store::open(Disk::here())?)?, self.ceiling(default_ceiling)?);
-        if ceiling.is_confined() && agent.host().launcher.arguments.is_some() {
+        if Profile::of_mode(ceiling).is_gated && agent.host().launcher.arguments.is_some() {
             return Err(Refusal::RuntimeArguments.into());
         }
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());

@@ -14,9 +14,9 @@ use super::arguments::{Address, one_of};
 use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
 use super::{Exit, client, complain, input, printable, render};
 use crate::acp::listing::Row;
-use crate::agent::Content;
+use crate::contract::Content;
 use crate::daemon::stop_signal;
-use crate::store::blocking;
+use crate::disk::blocking;
 use crate::thread::TurnState;
 use crate::util::Locked;
 

@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
 use crate::acp::listing::{Filter, Row};
-use crate::store::blocking;
+use crate::disk::blocking;
 
 pub type Failure = Box<dyn Error + Send + Sync>;
 

@@ -18,7 +18,8 @@ use crate::acp::status::Status;
 use crate::agents::Known;
 use crate::agents::omp::private_copy::PrivateCopy;
 use crate::daemon::service::Manager;
-use crate::store::{Disk, Store};
+use crate::disk::Disk;
+use crate::store::Store;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::arguments::Address;
 use super::{Exit, printable};
-use crate::store::Disk;
+use crate::disk::Disk;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Name {

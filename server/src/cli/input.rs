@@ -7,7 +7,7 @@ use omp_acp_policy::limits;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::client::Failure;
-use crate::agent::Content;
+use crate::contract::Content;
 
 const STDIN: &str = "-";
 const IMAGES: [(&str, usize, &[u8]); 4] = [

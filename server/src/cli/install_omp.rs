@@ -13,10 +13,11 @@ use tokio::process::Command;
 
 use super::client::Failure;
 use super::{Exit, printable};
-use crate::agent::Launcher;
 use crate::agents::omp::private_copy::{FOLDER, LAUNCHER, MARKER, PrivateCopy};
+use crate::contract::Launcher;
+use crate::disk::{Disk, about};
 use crate::process::describe;
-use crate::store::{Disk, Store, about};
+use crate::store::Store;
 
 const MANIFEST: &str = include_str!("../../../deploy/omp/package.json");
 const LOCK: &str = include_str!("../../../deploy/omp/package-lock.json");

@@ -36,8 +36,9 @@ use tracing_subscriber::prelude::*;
 
 use self::arguments::{Address, AgentArguments, DaemonArguments};
 use self::client::Failure;
+use crate::disk::Disk;
 use crate::process::keeper;
-use crate::store::{Disk, Store};
+use crate::store::Store;
 
 type Exit = Result<ExitCode, Failure>;
 

@@ -10,7 +10,7 @@ use sd_notify::NotifyState;
 
 use super::{DaemonArguments, Exit, complain};
 use crate::daemon::{self, BindError, Configuration, Listener};
-use crate::store::Disk;
+use crate::disk::Disk;
 use crate::thread::Notifier;
 
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.

@@ -16,7 +16,8 @@ use super::client::{Failure, Transport};
 use super::{DaemonArguments, Exit, client, printable};
 use crate::acp::status::Status;
 use crate::daemon::service::{Expect, Manager, Service, Step};
-use crate::store::{self, Disk, Store};
+use crate::disk::Disk;
+use crate::store::{self, Store};
 use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.

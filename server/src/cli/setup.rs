@@ -7,14 +7,17 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Profile;
 
 use super::arguments::AgentArguments;
 use super::{Exit, printable};
-use crate::agent::{Agent, Catalog, Place, Spec};
+use crate::contract::{Agent, Catalog};
+use crate::disk::Disk;
 use crate::pool::{ClientId, Pool};
-use crate::store::{Disk, Store};
+use crate::startup::{Place, Spec};
+use crate::store::Store;
 
 pub async fn run(arguments: AgentArguments) -> Exit {
     // Our own files go to a folder that is thrown away.
@@ -40,7 +43,7 @@ pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Res
     let place = Place::new(cwd, Vec::new(), Disk::here());
     let spec = Spec {
         place,
-        loads: if host.launcher.arguments.is_none() { Loads::Nothing } else { Loads::Users },
+        profile: Profile::of_mode(if host.launcher.arguments.is_none() { Authority::ReadOnly } else { Authority::Ask }),
         environment: Arc::new(environment),
         ..Spec::default()
     };

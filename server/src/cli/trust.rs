@@ -9,7 +9,8 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 
 use super::{Exit, printable};
-use crate::store::{Disk, Store};
+use crate::disk::Disk;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -12,9 +12,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::io::AsyncReadExt;
 
 use crate::acp::Server;
-use crate::agent::Agent;
+use crate::contract::Agent;
+use crate::disk::blocking;
 use crate::pool::Pool;
-use crate::store::blocking;
 use crate::thread::{Notifier, Threads};
 
 const TIDY: Duration = Duration::from_secs(1);

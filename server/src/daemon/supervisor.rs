@@ -16,8 +16,8 @@ use tokio_util::task::TaskTracker;
 
 use super::admission;
 use crate::acp::Server;
+use crate::disk::blocking;
 use crate::platform;
-use crate::store::blocking;
 
 /// How many connections over the limit are told so at once. Any more are only closed.
 const TURNED_AWAY: usize = 64;

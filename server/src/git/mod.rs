@@ -12,8 +12,9 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use crate::agent::{Host, Startup};
-use crate::store::Disk;
+use crate::contract::Host;
+use crate::disk::Disk;
+use crate::startup::Startup;
 
 #[derive(Serialize, Deserialize)]
 pub struct Query {

@@ -8,7 +8,7 @@ use omp_acp_policy::confinement::{Confinement, Files, normalize};
 use omp_acp_policy::refusal::Refusal;
 use walkdir::WalkDir;
 
-use crate::store::Disk;
+use crate::disk::Disk;
 
 /// Also returns `path`, or else the working directory, from the top of the repository.
 pub fn open(confinement: &Confinement, path: Option<&str>, disk: Disk) -> Result<(Repository, PathBuf), String> {

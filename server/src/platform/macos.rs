@@ -11,7 +11,7 @@ use omp_acp_policy::account;
 use omp_acp_policy::sandbox::{Grants, Sandbox, seatbelt_arguments};
 
 use super::Process;
-use crate::store::Disk;
+use crate::disk::Disk;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 

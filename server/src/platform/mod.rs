@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
+mod files;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod system;
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_policy::sandbox::Grants;
 
-use crate::store::Disk;
+use crate::disk::Disk;
 
 pub use system::{
     HIDDEN_BY_NAME, adopt_orphans, inherited_listener, marked_processes, notification, only_read, own_executable,

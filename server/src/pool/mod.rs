@@ -16,13 +16,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use omp_acp_policy::limits;
+use omp_acp_policy::profile::Loads;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::trust::Loads;
 
 use self::slots::{Decision, Limits, Need, Purpose, Slot, State};
-use crate::agent::startup::Digest;
-use crate::agent::{Agent, Catalog, Host, RuntimeError, Spec, Startup};
-use crate::store::blocking;
+use crate::contract::{Agent, Catalog, Host, RuntimeError};
+use crate::disk::blocking;
+use crate::startup::{Digest, Spec, Startup};
 use crate::util::Locked;
 
 /// No spare is started this soon after a turn, since the next often follows at once.
@@ -106,9 +106,10 @@ impl Pool {
     pub async fn lease(self: &Arc<Self>, user: User, spec: Spec) -> Result<Lease, RuntimeError> {
         // The mode has been lowered, or trust taken back.
         self.books().stop_where(|slot| match slot.state {
-            State::Background(_) => slot.serves(&user.thread) && slot.spec.loads > spec.loads,
+            State::Background(_) => slot.serves(&user.thread) && slot.spec.profile.loads > spec.profile.loads,
             State::Idle(_) => {
-                slot.serves(&user.thread) && (slot.spec.loads, spec.loads) == (Loads::Project, Loads::Users)
+                slot.serves(&user.thread)
+                    && (slot.spec.profile.loads, spec.profile.loads) == (Loads::Project, Loads::Users)
             }
             State::Spare(_) | State::Leased(_) => false,
         });
@@ -206,7 +207,7 @@ impl Pool {
 
     async fn read_startup(&self, spec: Arc<Spec>) -> Result<Arc<Startup>, RuntimeError> {
         let agent = self.agent.clone();
-        let startup = blocking(move |disk| Startup::read(&*agent, spec, disk)).await?;
+        let startup = blocking(move |disk| agent.startup(spec, disk)).await?;
         self.host.vault.learn(startup.credentials.secrets.clone());
         Ok(Arc::new(startup))
     }

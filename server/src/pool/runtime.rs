@@ -8,8 +8,9 @@ use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 
 use super::RuntimeId;
-use crate::agent::{Activity, Agent, BackgroundJob, Driver, RuntimeContext, RuntimeError, Startup};
-use crate::store::Stamp;
+use crate::contract::{Activity, Agent, BackgroundJob, Driver, RuntimeContext, RuntimeError};
+use crate::disk::Stamp;
+use crate::startup::Startup;
 use crate::util::Locked;
 
 pub struct Runtime {

@@ -7,8 +7,7 @@ use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Spec;
-use crate::agent::startup::Digest;
+use crate::startup::{Digest, Spec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientId(pub u64);

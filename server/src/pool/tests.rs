@@ -3,8 +3,7 @@ use std::time::{Duration, Instant};
 
 use super::Spec;
 use super::slots::{ClientId, Decision, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
-use crate::agent::Place;
-use crate::agent::startup::Digest;
+use crate::startup::{Digest, Place};
 
 pub const LIMITS: Limits = Limits { runtimes: 3, per_connection: 2, idle: Duration::from_secs(600) };
 

@@ -11,7 +11,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::RuntimeError;
-use crate::agent::RuntimeContext;
+use crate::contract::RuntimeContext;
 use crate::util::Locked;
 
 /// A sender waits when this many lines are unwritten.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 
-use crate::agent::{Startup, UserFiles};
-use crate::store::Disk;
+use crate::disk::Disk;
+use crate::startup::{Startup, UserFiles};
 
 /// Cloud providers' logins, and settings that hold none.
 const ALWAYS: [&str; 6] =
@@ -43,7 +43,7 @@ pub fn named_by(environment: &Environment, disk: Disk) -> Vec<PathBuf> {
 
 /// The user's settings, logins and instructions for an agent.
 pub fn users_own(files: &UserFiles, home: &Path, disk: Disk) -> Vec<PathBuf> {
-    let mut own = crate::agent::startup::users_instructions(&files.agent, home, disk);
+    let mut own = crate::startup::users_instructions(&files.agent, home, disk);
     own.extend([&files.agent].into_iter().chain(&files.dotenv).chain(&files.more_credentials).cloned());
     resolved(own, disk)
 }

@@ -19,8 +19,9 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use crate::disk::Disk;
 use crate::platform;
-use crate::store::{Disk, create_private};
+use crate::store::create_private;
 
 pub const LIFELINE_FD: i32 = 4;
 /// In the environment of all that a runtime starts, for where an orphan cannot be found by its parent.

@@ -22,7 +22,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::keeper::LIFELINE_FD;
 pub use self::sandbox::shebang;
-use crate::agent::{RuntimeContext, RuntimeError};
+use crate::contract::{RuntimeContext, RuntimeError};
 use crate::lines::Line;
 use crate::util::Locked;
 use crate::{lines, platform};

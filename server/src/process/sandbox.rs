@@ -13,10 +13,11 @@ use omp_acp_policy::sandbox::Grants;
 use serde::Deserialize;
 
 use super::{Program, RuntimeContext, RuntimeError, home_access};
-use crate::agent::Place;
-use crate::agent::proof::Executable;
+use crate::contract::Executable;
+use crate::disk::Disk;
 use crate::secrets::Vault;
-use crate::store::{Disk, create_private};
+use crate::startup::Place;
+use crate::store::create_private;
 
 #[derive(Deserialize)]
 pub struct Probe {

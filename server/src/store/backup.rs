@@ -10,8 +10,9 @@ use std::{fs, io};
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use super::record::{remove, short_name};
-use super::{Disk, Store, write_whole};
+use super::{Store, write_whole};
+use crate::disk::Disk;
+use crate::store::record::{remove, short_name};
 
 const VERSION: u32 = 1;
 const FOLDER: &str = "undo";

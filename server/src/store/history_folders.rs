@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Store, about, write_whole};
+use super::{Store, write_whole};
+use crate::disk::{Disk, about};
 
 const VERSION: u32 = 1;
 

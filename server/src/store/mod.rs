@@ -3,14 +3,14 @@
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
 mod backup;
-mod disk;
+mod choice;
 mod history_folders;
 mod project_rules;
 mod record;
 pub mod trust;
 
 pub use self::backup::{Backup, FileChange, Version};
-pub use self::disk::{Disk, Stamp, about, blocking};
+pub use self::choice::Choice;
 pub use self::record::{Directories, Record, short_name};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
@@ -22,6 +22,8 @@ use omp_acp_policy::proof::Secret;
 use omp_acp_shim::state;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
+
+use crate::disk::{Disk, about};
 
 #[derive(Clone)]
 pub struct Store(PathBuf);

@@ -8,8 +8,9 @@ use omp_acp_policy::limits;
 use omp_acp_policy::rules::{Project, Rules};
 use serde::{Deserialize, Serialize};
 
-use super::record::remove;
-use super::{Disk, Store, about, short_name, write_whole};
+use super::{Store, short_name, write_whole};
+use crate::disk::{Disk, about};
+use crate::store::record::remove;
 
 const VERSION: u32 = 1;
 

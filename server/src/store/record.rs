@@ -13,8 +13,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Disk, Store, about, write_whole};
-use crate::agent::Choice;
+use super::{Choice, Store, write_whole};
+use crate::disk::{Disk, about};
 
 const VERSION: u32 = 1;
 const USED: &str = "threads";

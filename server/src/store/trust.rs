@@ -7,7 +7,8 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::trust::{self, Folders, Trust};
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Store, about, write_whole};
+use super::{Store, write_whole};
+use crate::disk::{Disk, about};
 
 const VERSION: u32 = 1;
 

@@ -16,9 +16,10 @@ use super::log::Log;
 use super::state::{Answered, End, Proposed, State, View};
 use super::turn::{Act, Job, Phase, Steering};
 use super::{Attachment, Fault, Thread, Threads};
-use crate::agent::{Activity, Answer, Catalog, Choice, Event, Feature, Prompt, Signal, Snapshot};
+use crate::contract::{Activity, Answer, Catalog, Event, Feature, Prompt, Signal, Snapshot};
+use crate::disk::{Stamp, blocking};
 use crate::pool::RuntimeId;
-use crate::store::{Directories, Record, Stamp, blocking};
+use crate::store::{Choice, Directories, Record};
 
 type Reply<T> = oneshot::Sender<T>;
 

@@ -11,9 +11,10 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Fault, Message, Thread};
-use crate::agent::{Answer, EditorReply, EditorRequest, Event, Question, Services};
+use crate::contract::{Answer, EditorReply, EditorRequest, Event, Question};
+use crate::disk::blocking;
 use crate::pool::ClientId;
-use crate::store::blocking;
+use crate::startup::Services;
 
 /// One connected editor.
 pub struct Client {

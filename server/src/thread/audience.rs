@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::Attachment;
 use super::log::Log;
-use crate::agent::{Event, Usage};
+use crate::contract::{Event, Usage};
 
 struct Follower {
     attachment: Arc<Attachment>,

@@ -4,7 +4,7 @@ use omp_acp_policy::commands::{self, Harmless};
 
 use super::settings::Settings;
 use super::{Attachment, Fault, Message, Thread, View};
-use crate::agent::{Abilities, BackgroundJob, Direction, Feature, Prompt, SlashCommand};
+use crate::contract::{Abilities, BackgroundJob, Direction, Feature, Prompt, SlashCommand};
 use crate::util::{Locked, code_span};
 
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use omp_acp_policy::refusal::Refusal;
 
-use crate::agent::RuntimeError;
+use crate::contract::RuntimeError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {

@@ -20,9 +20,11 @@ use super::permissions::StoredRules;
 use super::state::Proposed;
 use super::turn::{Act, Job, Work};
 use super::{Attachment, Message, Reply, Thread};
-use crate::agent::{Answer, EditorReply, EditorRequest, Event, Listener, Permit, Proposal, Question, Services, Signal};
+use crate::contract::{Answer, EditorReply, EditorRequest, Event, Listener, Permit, Proposal, Question, Signal};
+use crate::disk::blocking;
 use crate::pool::{Runtime, RuntimeId};
-use crate::store::{Backup, blocking};
+use crate::startup::Services;
+use crate::store::Backup;
 
 pub struct ThreadListener {
     pub thread: Arc<Thread>,

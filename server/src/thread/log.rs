@@ -6,7 +6,7 @@ use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use crate::agent::{Content, Event, ToolCall, ToolContent, ToolResult};
+use crate::contract::{Content, Event, ToolCall, ToolContent, ToolResult};
 
 const LEFT_OUT: &str = "Left out of a long turn. Load the thread again when the turn has ended.";
 

@@ -11,8 +11,9 @@ use omp_acp_policy::rules::{Offer, Project, Rules, Scope};
 
 use super::actor::Change;
 use super::{Client, Fault, Message, Thread};
+use crate::disk::{Disk, blocking};
+use crate::store::Store;
 use crate::store::trust::in_repository;
-use crate::store::{Disk, Store, blocking};
 
 const USAGE: &str = "`/permissions drop N` drops one, and `/permissions clear` drops all.";
 

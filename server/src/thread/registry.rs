@@ -8,16 +8,19 @@ use std::time::Duration;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::trust::{Loads, Trust};
+use omp_acp_policy::trust::Trust;
 use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
 use super::state::State;
 use super::{Client, Fault, Message, Notifier, Thread};
-use crate::agent::{History, Place, Services, Spec, Stored};
+use crate::contract::{History, Stored};
+use crate::disk::{Disk, blocking};
 use crate::pool::{Pool, User};
-use crate::store::{Disk, Record, blocking};
+use crate::startup::{Place, Services, Spec};
+use crate::store::Record;
 use crate::util::Locked;
 
 pub struct Threads {
@@ -58,7 +61,7 @@ impl Threads {
         more: &[PathBuf],
         mode: Authority,
     ) -> Result<Spec, Fault> {
-        if mode.is_confined() && self.pool.host.launcher.arguments.is_some() {
+        if Profile::of_mode(mode).is_gated && self.pool.host.launcher.arguments.is_some() {
             return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
         }
         let (home, mut more, roots) = (client.environment.home(), more.to_vec(), self.roots.clone());
@@ -77,7 +80,7 @@ impl Threads {
         let services = if self.pool.agent.binds_services() { client.services } else { Services::default() };
         Ok(Spec {
             place,
-            loads: Loads::of(mode, false),
+            profile: Profile::of_mode(mode),
             environment: client.environment.clone(),
             questions: client.questions,
             services,

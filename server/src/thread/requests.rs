@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::actor::Change;
 use super::turn::{Job, Steering, Work};
 use super::{Attached, Attachment, Client, Fault, Message, Outcome, Setting, Thread, View};
-use crate::agent::{Event, Prompt};
+use crate::contract::{Event, Prompt};
+use crate::disk::blocking;
 use crate::pool::slots::State;
-use crate::store::blocking;
 
 impl Thread {
     /// Finds out what the thread can be offered, starting a runtime if none is ready.

@@ -8,7 +8,6 @@ use futures::FutureExt;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::trust::Loads;
 use omp_acp_policy::{commands, limits};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -20,10 +19,12 @@ use super::notifier::Notice;
 use super::state::{End, Start};
 use super::turn::{Phase, Steering, Work};
 use super::{Attachment, Fault, Message, Thread, View};
-use crate::agent::{Activity, Choice, Content, Event, Feature, Opening, Prompt, RuntimeError, Services};
+use crate::contract::{Activity, Content, Event, Feature, Opening, Prompt, RuntimeError};
+use crate::disk::{Stamp, blocking};
 use crate::pool::slots::State;
 use crate::pool::{Lease, Runtime};
-use crate::store::{Directories, Stamp, blocking};
+use crate::startup::Services;
+use crate::store::{Choice, Directories};
 use crate::util::Locked;
 
 /// How often a running turn checks that its runtime is still at work.
@@ -150,7 +151,7 @@ impl Run {
 
     /// Keeps what a command has done to the thread's directories.
     async fn follow_directories(&self, runtime: &Runtime, activity: &Activity) -> Result<(), Fault> {
-        let (place, is_confined) = (&runtime.startup.spec.place, runtime.startup.spec.is_confined());
+        let (place, is_confined) = (&runtime.startup.spec.place, runtime.startup.spec.profile.is_gated);
         let Some(cwd) = activity.cwd.clone() else { return Ok(()) };
         let known = self.thread.view().await?.settings.directories;
         if cwd != place.cwd {
@@ -189,14 +190,16 @@ impl Run {
             Work::Report(runtime, _) => {
                 let is_trusted = thread.threads.trust(&thread.id, &view.cwd).await.is_trusted();
                 // The mode may have been lowered, or trust taken back, while the job was at work.
-                pool.stop_where(|slot| slot.id == *runtime && slot.spec.loads > Loads::of(mode, is_trusted));
+                pool.stop_where(|slot| {
+                    slot.id == *runtime && slot.spec.profile.loads > super::trust::profile_in(mode, is_trusted).loads
+                });
                 let Some(lease) = pool.claim(*runtime, &thread.id) else { return Ok(None) };
                 (lease, is_trusted)
             }
         };
         let runtime = &lease.runtime;
         let catalog = runtime.driver().await?.catalog_for(view.settings.own_model()).await;
-        let is_confined = runtime.startup.spec.is_confined();
+        let is_confined = runtime.startup.spec.profile.is_gated;
         let listener = ThreadListener {
             thread: thread.clone(),
             attachment: attachment.clone(),
@@ -206,7 +209,7 @@ impl Run {
         runtime.context.listen(Some(Arc::new(listener)));
         thread.send(Message::Trusted(is_trusted));
         let mut missed = runtime.context.lost();
-        missed.retain(|feature| feature.is_missed_with(runtime.startup.spec.loads));
+        missed.retain(|feature| feature.is_missed_with(runtime.startup.spec.profile.loads));
         thread.send(Message::Missed(missed));
         let view = thread.ask(|reply| Message::Assign { runtime: runtime.id, catalog, is_confined, reply }).await?;
         let left_file = runtime.left_file.locked().take();

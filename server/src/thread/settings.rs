@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::thinking;
 
 use super::commands::OwnCommand;
-use crate::agent::{Abilities, Catalog, Choice, Model, Options, SlashCommand};
-use crate::store::Directories;
+use crate::contract::{Abilities, Catalog, Model, Options, SlashCommand};
+use crate::store::{Choice, Directories};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setting {
@@ -89,7 +90,8 @@ impl Settings {
     }
 
     pub fn commands(&self) -> Vec<SlashCommand> {
-        let is_offered = |command: &&SlashCommand| !self.mode.is_confined() || command.harmless != Harmless::Never;
+        let is_offered =
+            |command: &&SlashCommand| !Profile::of_mode(self.mode).is_gated || command.harmless != Harmless::Never;
         let own: Vec<SlashCommand> = OwnCommand::offered(self).map(OwnCommand::describe).collect();
         self.catalog.commands.iter().chain(&own).filter(is_offered).cloned().collect()
     }

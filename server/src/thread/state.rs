@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use omp_acp_policy::approval::{self, Always, Approval};
 use omp_acp_policy::authority::{Authority, Peer};
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
@@ -16,7 +17,7 @@ use super::log::Log;
 use super::settings::Settings;
 use super::turn::{Act, Job, Outcome, Phase, Questions, Refused, Steering, Turn, Work};
 use super::{Attachment, Fault, Waiting};
-use crate::agent::{Activity, Answer, Catalog, Event, Feature, Finish, Prompt, RuntimeError, Signal, Snapshot};
+use crate::contract::{Activity, Answer, Catalog, Event, Feature, Finish, Prompt, RuntimeError, Signal, Snapshot};
 use crate::pool::{ClientId, RuntimeId};
 use crate::store::Record;
 
@@ -361,7 +362,7 @@ impl State {
 
     /// Whether the turn goes on to carry out a plan that has just been approved.
     pub fn leave_plan(&mut self) -> bool {
-        let can_act = !self.settings.mode.is_confined();
+        let can_act = !Profile::of_mode(self.settings.mode).is_gated;
         let Some(turn) = self.turn_mut().filter(|turn| turn.has_approved_plan) else { return false };
         (turn.has_approved_plan, turn.finish) = (false, Finish::Done);
         turn.phase.send_replace(Phase::Sent);
@@ -385,7 +386,7 @@ impl State {
     pub fn begin(&mut self, history: Option<Snapshot>) {
         let mode = self.settings.mode;
         let Some(turn) = self.turn_mut() else { return };
-        if mode.is_confined() && !turn.attachment.mcp_servers.is_empty() && history.is_none() {
+        if Profile::of_mode(mode).is_gated && !turn.attachment.mcp_servers.is_empty() && history.is_none() {
             turn.refused.add(Refusal::McpServers, "Start MCP servers".to_owned());
         }
         turn.mode = mode;
@@ -395,7 +396,7 @@ impl State {
     pub fn assign(&mut self, runtime: RuntimeId, catalog: Arc<Catalog>, is_confined: bool) {
         if let Some(turn) = self.turn_mut() {
             turn.runtime = Some(runtime);
-            if is_confined && !turn.mode.is_confined() {
+            if is_confined && !Profile::of_mode(turn.mode).is_gated {
                 turn.mode = Authority::ReadOnly;
             }
         }
@@ -433,7 +434,7 @@ impl State {
     pub fn end(&mut self, End { worked, has_background }: End) {
         let Some(turn) = self.turn() else { return };
         let (goes_on, note) = (has_background && !turn.cancel.is_cancelled(), turn.refused.note());
-        let advice = (turn.mode.is_confined() && self.settings.mode.is_confined())
+        let advice = (Profile::of_mode(turn.mode).is_gated && Profile::of_mode(self.settings.mode).is_gated)
             .then(|| turn.attachment.client.caller.how_to_allow_more());
         for id in self.audience.open_tools.clone().into_iter().filter(|_| !goes_on) {
             self.show(Event::failed_tool(id, "Interrupted."));
@@ -532,7 +533,7 @@ impl State {
         };
         // The mode may have been lowered while the question was open.
         let verdict = verdict.and(match self.decide(act) {
-            Approval::Refuse(refusal) if self.settings.mode.is_confined() => Err(refusal),
+            Approval::Refuse(refusal) if Profile::of_mode(self.settings.mode).is_gated => Err(refusal),
             _ => Ok(()),
         });
         Answered { verdict: self.conclude(act, verdict), always }

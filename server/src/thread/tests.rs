@@ -18,7 +18,7 @@ use super::settings::Settings;
 use super::state::{End, Proposed, State};
 use super::turn::{Act, Job, Phase, Work};
 use super::{Attachment, Client, Editor, Fault, Outcome, Reply};
-use crate::agent::{
+use crate::contract::{
     Activity, Answer, EditorReply, EditorRequest, Event, Prompt, Question, RuntimeError, Signal, ToolCall, ToolKind,
 };
 use crate::pool::slots::{Decision, Purpose, Slot};

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::profile::{AgentKind, Profile, Project};
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::trust::{Loads, ThreadAnswer, Trust};
+use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
 use super::actor::Change;
 use super::{Attachment, Client, Fault, Message, Thread, Threads, View};
-use crate::agent::{Answer, Event, Place, ProjectFiles, Question, Spec};
+use crate::contract::{Answer, Event, Question};
+use crate::disk::blocking;
 use crate::pool::{Lease, User};
-use crate::store::blocking;
+use crate::startup::{Place, ProjectFiles, Spec};
 
 impl Threads {
     async fn project_code(&self, spec: &Spec) -> Vec<String> {
@@ -22,11 +24,11 @@ impl Threads {
 
     /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
     pub(super) async fn before_any_answer(&self, id: &str, spec: Spec) -> Result<Spec, Fault> {
-        if spec.is_confined() {
+        if spec.profile.is_gated {
             return Ok(spec);
         }
         match self.trust(id, &spec.place.cwd).await {
-            Trust::Folder => return Ok(Spec { loads: Loads::Project, ..spec }),
+            Trust::Folder => return Ok(Spec { profile: profile_in(Authority::Ask, true), ..spec }),
             _ if self.pool.agent.project_files().is_some() || self.project_code(&spec).await.is_empty() => {
                 return Ok(spec);
             }
@@ -52,15 +54,16 @@ impl Thread {
         let (pool, can_close) = (&threads.pool, threads.pool.agent.project_files().is_some());
         let spec = async |mode, is_trusted| {
             let spec = threads.spec(client, view.cwd.clone(), &directories, mode).await?;
-            Ok::<_, Fault>(Spec { loads: Loads::of(mode, is_trusted), ..spec })
+            Ok::<_, Fault>(Spec { profile: profile_in(mode, is_trusted), ..spec })
         };
         let lease = async |spec: Spec| {
-            let mcp_servers = if spec.is_confined() { Vec::new() } else { attachment.mcp_servers.clone() };
+            let mcp_servers =
+                if !spec.profile.starts_mcp_servers { Vec::new() } else { attachment.mcp_servers.clone() };
             pool.lease(User { client: client.id, thread: self.id.clone(), mcp_servers }, spec).await
         };
         let (mut trust, mut mode, mut closed) = (threads.trust(&self.id, &view.cwd).await, mode, None);
         let untrusted = spec(mode, false).await?;
-        if !mode.is_confined() && !trust.is_trusted() {
+        if !Profile::of_mode(mode).is_gated && !trust.is_trusted() {
             let mut found = threads.project_code(&untrusted).await;
             if found.is_empty() && can_close && trust != Trust::Never {
                 let servers = closed.insert(lease(untrusted).await?).runtime.driver().await?.language_servers().await;
@@ -82,10 +85,10 @@ impl Thread {
         };
         // A spare starts when nobody can be asked, so it loads a project only on a lasting answer.
         let is_lasting = trust == Trust::Folder;
-        if mode.is_confined() && client.caller.may_have(Authority::Ask) && (can_close || is_lasting) {
+        if Profile::of_mode(mode).is_gated && client.caller.may_have(Authority::Ask) && (can_close || is_lasting) {
             spec(Authority::Ask, is_lasting).await.into_iter().for_each(|raised| pool.want_spare(Arc::new(raised)));
         }
-        if mode.is_confined() || is_lasting || (can_close && !trust.is_trusted()) {
+        if Profile::of_mode(mode).is_gated || is_lasting || (can_close && !trust.is_trusted()) {
             pool.want_spare(lease.runtime.startup.spec.clone());
         }
         Ok((lease, trust.is_trusted()))
@@ -111,4 +114,9 @@ impl Thread {
         self.ask(|reply| Message::Change(Change::Trust(answer), reply)).await??;
         Ok(self.threads.trust(&self.id, cwd).await)
     }
+}
+
+pub fn profile_in(mode: Authority, is_trusted: bool) -> Profile {
+    let project = if is_trusted { Project::Trusted } else { Project::WithoutCode };
+    Profile::of(mode, project, AgentKind::CanLeaveOutProject)
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
 use super::{Attachment, Fault};
-use crate::agent::{Activity, Finish, Prompt, RuntimeError, Snapshot, Tokens, ToolCall};
+use crate::contract::{Activity, Finish, Prompt, RuntimeError, Snapshot, Tokens, ToolCall};
 use crate::pool::RuntimeId;
 use crate::util::code_span;
 

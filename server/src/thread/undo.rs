@@ -1,13 +1,15 @@
 //! `/undo` and `/redo`: a step in the history, and the files that go with it.
 
+use omp_acp_policy::profile::Profile;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use agent_client_protocol::v1::schema as wire;
 
 use super::{Attachment, Fault, Thread, View};
-use crate::agent::{Direction, EditorRequest};
-use crate::store::{Backup, FileChange, Version, blocking};
+use crate::contract::{Direction, EditorRequest};
+use crate::disk::blocking;
+use crate::store::{Backup, FileChange, Version};
 use crate::util::code_span;
 
 impl Thread {
@@ -27,7 +29,7 @@ impl Thread {
         let Some((step, file)) = found.await? else { return Ok(format!("There is nothing to {verb}.")) };
         let (store, id, entries) = (threads.pool.host.store.clone(), self.id.clone(), step.entries.clone());
         let (calls, changes) = blocking(move |disk| combine(store.backups(&id, &entries, disk))).await;
-        if view.settings.mode.is_confined() && !changes.is_empty() {
+        if Profile::of_mode(view.settings.mode).is_gated && !changes.is_empty() {
             return Ok(format!("That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."));
         }
         let mut said = format!("{done} the turn {}.\n\n", code_span(&step.prompt));

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use self::terminal::ShownTerminal;
 use super::options::config_options;
-use crate::agent::{Compaction, Event, Host};
+use crate::contract::{Compaction, Event, Host};
 use crate::secrets::Vault;
 use crate::thread::Shows;
 

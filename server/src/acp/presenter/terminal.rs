@@ -4,7 +4,7 @@ use agent_client_protocol::v1::schema as wire;
 use serde_json::{Value, json};
 
 use crate::acp::initialize::meta;
-use crate::agent::ToolResult;
+use crate::contract::ToolResult;
 
 /// How much of what was sent must be found again in an output whose start has been cut.
 const ANCHOR: usize = 256;

@@ -6,7 +6,7 @@ use agent_client_protocol::v1::schema as wire;
 
 use super::terminal::ShownTerminal;
 use super::{Presenter, title};
-use crate::agent::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
+use crate::contract::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
 use crate::util::fence;
 
 impl Presenter {

@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::peer::Peer;
 use super::updates;
-use crate::agent::{EditorRequest, Proposal, Signal, ToolContent, ToolKind};
-use crate::store::{Disk, blocking};
+use crate::contract::{EditorRequest, Proposal, Signal, ToolContent, ToolKind};
+use crate::disk::{Disk, blocking};
 use crate::util::Locked;
 
 fn failed(reason: impl ToString) -> Error {
@@ -33,7 +33,7 @@ impl Peer {
         let is_offered = match request {
             EditorRequest::ReadFile(_) => spec.services.read_text_file,
             EditorRequest::WriteFile(_) => spec.services.write_text_file,
-            _ => spec.services.terminal && !spec.is_confined(),
+            _ => spec.services.terminal && spec.profile.uses_terminal,
         };
         if let Some(listener) = self.context.listener().filter(|_| is_offered)
             && let Some(reply) = listener.use_editor(request.clone()).await
@@ -46,7 +46,7 @@ impl Peer {
     async fn admit(&self, request: &EditorRequest) -> Result<(), Refusal> {
         let startup = self.context.startup.clone();
         match request {
-            EditorRequest::ReadFile(read) if startup.spec.is_confined() => {
+            EditorRequest::ReadFile(read) if startup.spec.profile.is_gated => {
                 let path = startup.spec.place.cwd.join(&read.path);
                 let action = format!("Read {}", path.display());
                 blocking(move |disk| startup.confinement.admit(&path, &disk))
@@ -84,7 +84,7 @@ impl Peer {
     async fn act(&self, kind: ToolKind, effect: Effect, title: String, preview: ToolContent) -> Result<(), Refusal> {
         let (name, refusal) =
             if kind == ToolKind::Edit { ("edit", Refusal::Write) } else { ("execute", Refusal::Execute) };
-        if self.context.spec().is_confined() {
+        if self.context.spec().profile.is_gated {
             return Err(self.refuse(refusal, kind, title));
         }
         let is_allowed = self.calls.locked().values().any(|call| call.is_allowed && call.known.kind == kind);
@@ -110,7 +110,7 @@ impl Peer {
             .get(&id)
             .map(|call| (Arc::new(updates::call(&call.known)), updates::content(&call.known.content)));
         let verdict = match known.zip(self.context.listener()) {
-            Some(((call, _), _)) if self.context.spec().is_confined() => {
+            Some(((call, _), _)) if self.context.spec().profile.is_gated => {
                 let refusal = if call.kind == ToolKind::Execute { Refusal::Execute } else { Refusal::Write };
                 self.context.signal(Signal::Refused(refusal, call.title.clone()));
                 Err(refusal)

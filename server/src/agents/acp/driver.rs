@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::Native;
 use super::peer::Peer;
-use crate::agent::{
-    Activity, Catalog, Choice, Driver, Event, Finish, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal,
-    Tokens,
-};
 use crate::agents::pi_rpc::frames::Entry;
 use crate::agents::pi_rpc::history::journal;
-use crate::store::blocking;
+use crate::contract::{
+    Activity, Catalog, Driver, Event, Finish, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, Tokens,
+};
+use crate::disk::blocking;
+use crate::store::Choice;
 use crate::util::Locked;
 
 /// The entry of our file that has the agent's own id for the thread.

@@ -9,17 +9,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::surface::Offers;
-use omp_acp_policy::trust::Loads;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
 use self::peer::Peer;
 use super::pi_rpc::history::Files;
 use super::{Agent, Host};
-use crate::agent::{Driver, History, Place, RuntimeContext, RuntimeError, Spec, Startup, UserFiles};
-use crate::store::{Disk, blocking};
+use crate::contract::{Driver, History, RuntimeContext, RuntimeError};
+use crate::disk::{Disk, blocking};
+use crate::startup::{Place, Spec, UserFiles};
 
 #[derive(Clone)]
 pub struct Native {
@@ -44,7 +46,10 @@ impl Native {
         let native = self.clone();
         let startup = blocking(move |disk| {
             let place = Place::new(native.host.store.folder("empty", disk)?, Vec::new(), disk);
-            Startup::read(&native, Arc::new(Spec { place, environment, loads: Loads::Users, ..Spec::default() }), disk)
+            native.startup(
+                Arc::new(Spec { place, environment, profile: Profile::of_mode(Authority::Ask), ..Spec::default() }),
+                disk,
+            )
         });
         let context = Arc::new(RuntimeContext::new(self.host.clone(), Arc::new(startup.await?)));
         let _stops = context.stop.clone().drop_guard();

@@ -13,11 +13,12 @@ use tokio::sync::SetOnce;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 
 use super::updates::Call;
-use crate::agent::{Catalog, RuntimeContext, RuntimeError, Startup};
 use crate::agents::pi_rpc::history::Recorder;
+use crate::contract::{Catalog, RuntimeContext, RuntimeError};
+use crate::disk::blocking;
 use crate::lines::Line;
 use crate::process::{GuardSocket, Program};
-use crate::store::blocking;
+use crate::startup::Startup;
 use crate::util::Locked;
 use crate::{lines, process};
 
@@ -35,14 +36,14 @@ impl Peer {
     pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
         let (Startup { spec, executable, empty, .. }, launcher) = (&*context.startup, &context.host.launcher);
         // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-        let cwd = if spec.is_confined() { empty } else { &spec.place.cwd };
+        let cwd = if spec.profile.is_sandboxed { empty } else { &spec.place.cwd };
         let mut program = Program::new(
             executable.clone(),
             launcher.words.iter().skip(1).cloned().collect(),
             &spec.environment,
             cwd.clone(),
         );
-        if spec.is_confined() {
+        if spec.profile.is_sandboxed {
             let (grants, context) = (
                 Grants { writable_directories: launcher.state_directories.clone(), ..Grants::default() },
                 context.clone(),

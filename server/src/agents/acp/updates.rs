@@ -5,9 +5,9 @@ use std::sync::Arc;
 use agent_client_protocol::v1::schema as wire;
 
 use super::peer::Peer;
-use crate::agent::{Content, Event, Location, Signal, ToolCall, ToolContent, ToolResult, Usage};
 use crate::agents::pi_rpc::frames;
 use crate::agents::pi_rpc::messages::slash_commands;
+use crate::contract::{Content, Event, Location, Signal, ToolCall, ToolContent, ToolResult, Usage};
 use crate::util::Locked;
 
 /// A tool call that has not ended.

@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::Layout;
-use crate::agent::{RuntimeContext, Startup, proof};
-use crate::store::{self, Disk, blocking};
+use crate::contract::RuntimeContext;
+use crate::disk::{Disk, blocking};
+use crate::startup::Startup;
+use crate::store::{self};
+use crate::trial;
 
 const NOTE: &[u8] = br#"{"version":1}"#;
 
@@ -30,7 +33,7 @@ pub async fn unpack(executable: &Path, context: &RuntimeContext) {
         is_wanted().then(|| store.lock("addon", disk)).filter(|_| is_wanted())
     });
     let Some(_turn) = turn.await else { return };
-    if proof::ask_release(&[executable.into()], &spec.environment, empty).await.is_some()
+    if trial::ask_release(&[executable.into()], &spec.environment, empty).await.is_some()
         && let Err(error) = blocking(move |disk| store::remember(&note(disk), NOTE, disk)).await
     {
         tracing::warn!(%error, "cannot note that OMP's addon is unpacked, so each start will check it");

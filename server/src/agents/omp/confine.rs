@@ -13,10 +13,11 @@ use rusqlite::Connection;
 use super::launch::{Launch, Sandboxed, preload};
 use super::layout::{DAEMON_FOLDER_VARIABLE, Layout};
 use super::{RuntimeContext, SUBJECT, addon, places};
-use crate::agent::RuntimeError;
+use crate::contract::RuntimeError;
+use crate::disk::{Disk, blocking};
 use crate::platform::Readable;
 use crate::process::{Program, home_access};
-use crate::store::{self, Disk, blocking};
+use crate::store::{self};
 
 pub async fn sandboxed(
     mut program: Program,
@@ -77,7 +78,7 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
-        databases.push(pin_database(&database, disk).map_err(store::about(&database))?);
+        databases.push(pin_database(&database, disk).map_err(crate::disk::about(&database))?);
         files.extend(["", "-wal", "-shm"].map(|suffix| disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
     let grants =

@@ -13,11 +13,11 @@ use super::launch::Sandboxed;
 use super::open_thread::OpenThread;
 use super::thread_file::{self, Workplace};
 use super::{Omp, places, replies};
-use crate::agent::{
-    Activity, Agent, Catalog, Choice, Driver, Event, Opening, Place, Prompt, RuntimeError, Signal, Startup, Usage,
-};
 use crate::agents::pi_rpc::{Link, messages};
-use crate::store::blocking;
+use crate::contract::{Activity, Agent, Catalog, Driver, Event, Opening, Prompt, RuntimeError, Signal, Usage};
+use crate::disk::blocking;
+use crate::startup::{Place, Startup};
+use crate::store::Choice;
 use crate::util::{Locked, code_span};
 
 /// OMP's search for new models is put off this long, so that it passes while the user types or the provider thinks.

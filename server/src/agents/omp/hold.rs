@@ -15,7 +15,8 @@ use rustix::io::Errno;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use crate::store::{self, Disk, Store, about, blocking};
+use crate::disk::{Disk, about, blocking};
+use crate::store::{self, Store};
 
 /// A holder that has not let go by then is frozen, and is passed over.
 const PATIENCE: Duration = Duration::from_secs(5);

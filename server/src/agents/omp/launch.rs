@@ -5,19 +5,20 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::instructions;
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use rusqlite::Connection;
 use serde_json::json;
 
 use super::confine::sandboxed;
 use super::grammar::TOOLS;
 use super::{Omp, RuntimeContext, addon, places};
-use crate::agent::{Agent, RuntimeError, Startup};
 use crate::agents::pi_rpc;
 use crate::agents::pi_rpc::gate::GIT;
+use crate::contract::{Agent, RuntimeError};
+use crate::disk::blocking;
 use crate::platform::Readable;
 use crate::process::{self, Program};
-use crate::store::blocking;
+use crate::startup::Startup;
 
 macro_rules! embedded {
     ($($name:literal),*) => {
@@ -76,32 +77,32 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let guard = blocking(move |disk| store.install(GUARD, disk)).await?.join("omp/guard");
     let environment = omp.environment(&spec.environment);
 
-    let mode = if spec.questions && !spec.is_confined() { "rpc-ui" } else { "rpc" };
+    let mode = if spec.questions && spec.profile.asks_questions { "rpc-ui" } else { "rpc" };
     let mut usual: Vec<OsString> = vec!["--mode".into(), mode.into()];
-    if spec.loads == Loads::Nothing {
+    if spec.profile.is_gated {
         // A release may check these names before the guard has registered our own tool.
         let built_in: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).filter(|name| *name != GIT.name).collect();
         usual.extend(["--tools".into(), built_in.join(",").into()]);
     }
     // The preload adds these, so that they also join a list that the operator has fixed.
-    let own = guard_arguments(&guard, spec.loads);
+    let own = guard_arguments(&guard, spec.profile.loads);
     // A project's `bunfig.toml` can displace a preload, so there is none where it is not needed.
-    let is_preloaded = spec.loads != Loads::Project || host.launcher.arguments.is_some();
+    let is_preloaded = spec.profile.loads != Loads::Project || host.launcher.arguments.is_some();
     if !is_preloaded {
         usual.extend(["--cwd".into(), spec.place.cwd.clone().into()]);
         usual.extend(own.iter().map(OsString::from));
     }
     // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
-    let cwd = if spec.loads == Loads::Project { &spec.place.cwd } else { empty };
+    let cwd = if spec.profile.loads == Loads::Project { &spec.place.cwd } else { empty };
     let mut program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
-    let mut launch = match host.sandbox.filter(|_| spec.is_confined()) {
+    let mut launch = match host.sandbox.filter(|_| spec.profile.is_sandboxed) {
         Some(_) => sandboxed(program, &guard, context).await?,
         None => {
             let command = executable.clone();
             if blocking(move |disk| process::shebang(&command, disk).is_empty()).await {
                 addon::unpack(executable, context).await;
             }
-            if spec.loads != Loads::Project {
+            if spec.profile.loads != Loads::Project {
                 program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
             }
             Launch { program, sandbox: None }
@@ -112,7 +113,7 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let setup = json!({
         "inode": inode,
         "arguments": own,
-        "loads": spec.loads,
+        "loads": spec.profile.loads,
         "bunOptions": own_options,
         "isTrial": host.trial.is_some(),
         "secretHeaders": credentials.header_names,

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use omp_acp_policy::confinement::normalize;
 use omp_acp_policy::environment::Environment;
 
-use crate::agent::{Launcher, UserFiles, with_dotenv};
-use crate::store::Disk;
+use crate::contract::Launcher;
+use crate::disk::Disk;
+use crate::startup::{UserFiles, with_dotenv};
 
 pub const AGENT_DIRECTORY_VARIABLE: &str = "PI_CODING_AGENT_DIR";
 pub const DAEMON_FOLDER_VARIABLE: &str = "OMP_DAEMON_DIR";

@@ -27,9 +27,10 @@ use self::layout::Layout;
 use self::private_copy::PrivateCopy;
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
-use crate::agent::proof::Subject;
-use crate::agent::{Abilities, Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
-use crate::store::Disk;
+use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
+use crate::disk::Disk;
+use crate::startup::{ProjectFiles, UserFiles};
+use crate::trial::Subject;
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 

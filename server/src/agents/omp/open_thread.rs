@@ -11,9 +11,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::hold::Hold;
 use super::replies;
-use crate::agent::{Event, Feature, RuntimeError, Signal};
 use crate::agents::pi_rpc::Link;
-use crate::store::{blocking, create_private};
+use crate::contract::{Event, Feature, RuntimeError, Signal};
+use crate::disk::blocking;
+use crate::store::create_private;
 
 /// A runtime that takes longer to let go is stopped.
 const LET_GO: Duration = Duration::from_secs(3);
@@ -77,7 +78,7 @@ impl OpenThread {
         let mut held = self.held.lock().await;
         let Some(Held { file, .. }) = held.as_ref().filter(|held| held.thread == thread) else { return };
         let context = &self.link.context;
-        let mut may_have_jobs = !context.spec().is_confined();
+        let mut may_have_jobs = !context.spec().profile.is_gated;
         let parked = tokio::time::timeout(LET_GO, async {
             may_have_jobs = replies::standing(&self.link).await?.background;
             if may_have_jobs && context.has_lost(Feature::JobHandOver) {

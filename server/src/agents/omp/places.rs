@@ -7,9 +7,10 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 
 use super::layout::{Layout, SESSIONS_VARIABLE};
-use crate::agent::{Host, Place};
+use crate::contract::Host;
+use crate::disk::Disk;
 use crate::process::Program;
-use crate::store::Disk;
+use crate::startup::Place;
 
 /// Among the default folder's folders, the one for threads that a relative choice cannot place.
 const UNPLACED: &str = "omp-acp";

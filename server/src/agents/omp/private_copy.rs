@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use omp_acp_shim::state;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{self, Disk};
+use crate::disk::Disk;
+use crate::store::{self};
 
 /// In the state directory.
 pub const FOLDER: &str = "omp";

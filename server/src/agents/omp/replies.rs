@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::agent::{BackgroundJob, Choice, Feature, Model, RuntimeError};
 use crate::agents::pi_rpc::Link;
+use crate::contract::{BackgroundJob, Feature, Model, RuntimeError};
+use crate::store::Choice;
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
 #[derive(Deserialize)]

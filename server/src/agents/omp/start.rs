@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use serde_json::json;
 
 use super::driver::OmpDriver;
 use super::grammar::TOOLS;
 use super::{Omp, SUBJECT, launch, replies};
-use crate::agent::{Driver, RuntimeContext, RuntimeError};
 use crate::agents::pi_rpc::Link;
+use crate::contract::{Driver, RuntimeContext, RuntimeError};
+use crate::disk::blocking;
 use crate::process::{self, GuardSocket, Program};
-use crate::store::blocking;
 
 pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
@@ -27,7 +27,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     }
     // A release without it shortens very long frames, and works otherwise.
     let _ = link.rpc.run(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
-    if !context.spec().is_confined() {
+    if !context.spec().profile.is_gated {
         let _ = link.rpc.run(json!({"type": "set_subagent_subscription", "level": "progress"})).await;
     }
     link.await_proof(&SUBJECT).await?;
@@ -45,7 +45,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     let first_folder = state.session_file.with_file_name("");
     let own_folder = standing.has_own_history_folder.then_some(first_folder.clone());
     let driver = OmpDriver::new(omp, link, launch.sandbox, scratch.join("parked.jsonl"), own_folder);
-    if context.spec().loads == Loads::Project {
+    if context.spec().profile.loads == Loads::Project {
         driver.note_history_folder(first_folder).await?;
     } else {
         driver.enter(&context.startup).await?;

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use crate::agent::{History, Opening};
 use crate::agents::pi_rpc::history::{Titles, heading, journal};
-use crate::store::{Disk, create_private};
+use crate::contract::{History, Opening};
+use crate::disk::Disk;
+use crate::store::create_private;
 
 /// Of OMP's history files. A release with a later format converts a file as it opens it.
 const FORMAT: u32 = 3;

@@ -3,10 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use serde_json::{Value, json};
 
-use crate::agent::proof::{Plan, Promise, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::contract::Promise;
+use crate::trial::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
 
 /// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"

@@ -3,8 +3,8 @@
 use omp_acp_policy::commands::Harmless::{Always, Never};
 use serde_json::{Value, json};
 
-use crate::agent::{RuntimeError, SlashCommand};
 use crate::agents::pi_rpc::Link;
+use crate::contract::{RuntimeError, SlashCommand};
 
 use super::replies::{Data, ask};
 

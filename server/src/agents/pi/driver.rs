@@ -7,20 +7,20 @@ use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::replies::ask;
 use super::{Pi, TOOLS, commands, launch, mcp};
-use crate::agent::{
-    Activity, Catalog, Driver, Event, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand, Usage,
-};
 use crate::agents::pi_rpc::history::journal;
 use crate::agents::pi_rpc::{Link, messages};
 use crate::agents::resources;
+use crate::contract::{
+    Activity, Catalog, Driver, Event, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand, Usage,
+};
+use crate::disk::{Disk, blocking};
 use crate::process::{self, GuardSocket};
-use crate::store::{Disk, blocking};
 
 const FORMAT: u32 = 3;
 
@@ -70,7 +70,7 @@ fn greeting(
 ) -> Option<String> {
     let spec = context.spec();
     let (agent, sessions) = pi.directories(&spec.environment);
-    let project = (spec.loads == Loads::Project).then(|| spec.place.cwd.join(pi.dialect.folder));
+    let project = (spec.profile.loads == Loads::Project).then(|| spec.place.cwd.join(pi.dialect.folder));
     let mut folders = project.into_iter().chain([agent, sessions.with_file_name("")]);
     let settings =
         folders.find_map(|folder| serde_json::from_str::<Settings>(&disk.text(&folder.join("settings.json"))?).ok());
@@ -86,7 +86,7 @@ impl PiDriver {
         let cwd = self.link.context.spec().place.cwd.clone();
         let problem = match self.pi.dialect.has_mcp {
             _ if servers.is_empty() => return,
-            true if self.link.context.spec().loads != Loads::Project => {
+            true if self.link.context.spec().profile.loads != Loads::Project => {
                 Some("gsd reads them from the project, so run `omp-acp trust`".to_owned())
             }
             true => blocking(move |disk| mcp::merge(&cwd, &servers, disk)).await.err().map(|error| error.to_string()),

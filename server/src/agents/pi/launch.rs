@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::instructions;
+use omp_acp_policy::profile::Loads;
 use omp_acp_policy::sandbox::Grants;
-use omp_acp_policy::trust::Loads;
 use serde_json::{Map, Value, json};
 
 use super::{Pi, RuntimeContext, TOOLS};
-use crate::agent::{Agent, RuntimeError, Startup};
 use crate::agents::{pi_rpc, resources};
+use crate::contract::{Agent, RuntimeError};
+use crate::disk::{Disk, blocking};
 use crate::process::Program;
 use crate::secrets::credentials;
-use crate::store::{Disk, blocking};
+use crate::startup::Startup;
 
 const GUARD: [(&str, &str); 6] = [
     pi_rpc::CHANNEL,
@@ -35,19 +36,19 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
     arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
     let mut program = Program::new(executable.clone(), arguments, &environment, spec.place.cwd.clone());
     let mut gate = Value::Null;
-    if spec.is_confined() {
+    if spec.profile.is_gated {
         program
             .arguments
             .extend(["--tools", &TOOLS.names()].iter().chain(pi.dialect.read_only_arguments).map(OsString::from));
     }
-    if spec.loads != Loads::Project {
+    if spec.profile.loads != Loads::Project {
         // pi starts in the project, so it is proved before that.
         program.cwd = empty.clone();
         let probe = program.resolve_launcher("NODE_OPTIONS", &require(&guard.join("probe.cjs")), &host.vault).await?;
         pi.dialect.subject.require(&probe.program, spec, host).await?;
         program.cwd = spec.place.cwd.clone();
         let mut printed = Map::new();
-        for command in credentials.commands.iter().filter(|_| spec.is_confined()) {
+        for command in credentials.commands.iter().filter(|_| spec.profile.is_sandboxed) {
             if let [shell, _, line] = &command[..]
                 && shell == "/bin/sh"
                 && let (output, 0) = credentials::run(command, &environment, &host.vault).await
@@ -64,14 +65,14 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
             format!(
                 "{} {}",
                 require(&guard.join("preload.cjs")),
-                environment.get("NODE_OPTIONS").filter(|_| !spec.is_confined()).unwrap_or_default().display()
+                environment.get("NODE_OPTIONS").filter(|_| !spec.profile.is_sandboxed).unwrap_or_default().display()
             )
             .into(),
         );
     }
     let [bun_options, node_options] =
         ["BUN_OPTIONS", "NODE_OPTIONS"].map(|name| environment.get(name).map(|options| options.to_string_lossy()));
-    let setup = json!({"inode": inode, "bunOptions": bun_options, "nodeOptions": node_options, "loads": spec.loads, "isTrial": host.trial.is_some(), "gate": gate});
+    let setup = json!({"inode": inode, "bunOptions": bun_options, "nodeOptions": node_options, "loads": spec.profile.loads, "isTrial": host.trial.is_some(), "gate": gate});
     program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(program)
 }
@@ -92,7 +93,7 @@ fn confine(
     let (searchers, executables): (Vec<PathBuf>, Vec<PathBuf>) = searchers
         .filter_map(|name| host.launcher.find(&name, &spec.environment, disk).map(|found| (name, found)))
         .unzip();
-    if host.sandbox.is_some() && spec.is_confined() {
+    if host.sandbox.is_some() && spec.profile.is_sandboxed {
         let logins = agent.join("auth.json");
         if !disk.exists(&logins) {
             crate::store::write_whole(&logins, b"{}", disk)?;

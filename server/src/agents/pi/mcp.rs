@@ -10,7 +10,7 @@ use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::confinement::Files;
 use serde_json::{Map, Value, json};
 
-use crate::store::Disk;
+use crate::disk::Disk;
 
 /// A server that the file already names is left as it is.
 pub fn merge(cwd: &Path, servers: &[wire::McpServer], disk: Disk) -> io::Result<()> {

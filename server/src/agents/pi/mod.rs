@@ -20,9 +20,10 @@ use super::pi_rpc::path_readings::Reading;
 use super::pi_rpc::targets::Writing;
 use super::pi_rpc::{history, path_readings};
 use super::{Agent, Host};
-use crate::agent::proof::Subject;
-use crate::agent::{Abilities, Driver, History, ProjectFiles, RuntimeContext, RuntimeError, UserFiles};
-use crate::store::Disk;
+use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
+use crate::disk::Disk;
+use crate::startup::{ProjectFiles, UserFiles};
+use crate::trial::Subject;
 
 pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
 

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::RuntimeError;
-use crate::agent::{Choice, Model};
 use crate::agents::pi_rpc::Link;
 use crate::agents::pi_rpc::frames::Command;
+use crate::contract::Model;
+use crate::store::Choice;
 
 /// The data of any response. Each command fills in its own fields.
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use serde_json::json;
 
-use crate::agent::proof::{Plan, Promise, Stage};
+use crate::contract::Promise;
+use crate::trial::{Plan, Stage};
 
 pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::form::Form;
 use super::frames::UiRequest;
 use super::messages::plain;
-use crate::agent::{Answer, Listener, Question};
+use crate::contract::{Answer, Listener, Question};
 use crate::util::fence;
 
 /// The methods that only show something, and wait for no answer.

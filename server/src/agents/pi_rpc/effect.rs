@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::gate::Tools;
 use super::targets::{self, Target};
 use super::tools::Arguments;
-use crate::agent::{ToolCall, ToolKind};
+use crate::contract::{ToolCall, ToolKind};
 
 /// What they run or change depends on their arguments, so no rule for the whole tool could say what it allows.
 const WITHOUT_RULE: &[&str] = &[

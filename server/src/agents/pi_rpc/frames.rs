@@ -6,7 +6,7 @@ use agent_client_protocol::v1::schema as wire;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::agent::Tokens;
+use crate::contract::Tokens;
 use crate::process::calls::Response;
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Confinement;
+use omp_acp_policy::profile::Loads;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::trust::Loads;
 use omp_acp_policy::{instructions, secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,11 +14,12 @@ use super::frames::Message;
 use super::gate::{Skills, Tools};
 use super::tools::Change;
 use super::{Link, gate, proposals, tools};
-use crate::agent::proof::Executable;
-use crate::agent::{Answer, EditorRequest, Question, Signal, Startup};
+use crate::contract::{Answer, EditorRequest, Executable, Question, Signal};
+use crate::disk::{Disk, blocking};
 use crate::process::calls::Response;
 use crate::secrets::credentials;
-use crate::store::{Backup, Disk, FileChange, Version, blocking};
+use crate::startup::Startup;
+use crate::store::{Backup, FileChange, Version};
 use crate::util::{Locked, fence};
 
 #[derive(Deserialize)]
@@ -108,7 +109,7 @@ impl Link {
             Request::Credential { index } => {
                 let Startup { spec, credentials, .. } = &*self.context.startup;
                 let command =
-                    credentials.commands.get(index).filter(|_| spec.is_confined()).ok_or("no such command")?;
+                    credentials.commands.get(index).filter(|_| spec.profile.is_sandboxed).ok_or("no such command")?;
                 let startup = self.context.startup.clone();
                 let environment =
                     blocking(move |disk| startup.files.environment(&startup.spec.environment, disk)).await;
@@ -214,7 +215,7 @@ impl Link {
         rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
     ) -> Result<T, String> {
         let startup = Some(self.startup())
-            .filter(|startup| startup.spec.loads != Loads::Project)
+            .filter(|startup| startup.spec.profile.loads != Loads::Project)
             .ok_or("this runtime has no gate")?;
         Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)
     }
@@ -235,7 +236,7 @@ impl Link {
     async fn use_editor(&self, request: EditorRequest) -> Result<Value, String> {
         // The editor is outside the sandbox, so what it is asked to do passes the gate again.
         match &request {
-            _ if !self.context.spec().is_confined() => {}
+            _ if !self.context.spec().profile.is_gated => {}
             EditorRequest::ReadFile(read) => self.admit_open(&read.path, Vec::new()).await?,
             _ => return Err(Refusal::Write.explained()),
         }

@@ -20,12 +20,14 @@ use super::messages::PromptCommand;
 use super::own_questions::OwnQuestions;
 use super::stream::Stream;
 use super::{dialogs, guard, messages};
-use crate::agent::proof::{Executable, Promise, Subject};
-use crate::agent::{Catalog, Prompt, RuntimeContext, RuntimeError, Signal, Startup, proof};
+use crate::contract::{Catalog, Executable, Promise, Prompt, RuntimeContext, RuntimeError, Signal};
 use crate::lines::{self, Line};
 use crate::process::Pipes;
 use crate::process::calls::Calls;
+use crate::startup::Startup;
 use crate::store::Backup;
+use crate::trial;
+use crate::trial::Subject;
 use crate::util::Locked;
 
 pub struct Link {
@@ -55,7 +57,7 @@ impl Link {
         let link = Arc::new(Self {
             rpc: Calls::new(pipes.input, &context),
             guard: Calls::new(to_guard, &context),
-            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.is_confined().then_some(tools))),
+            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.profile.is_gated.then_some(tools))),
             startup: Mutex::new(context.startup.clone()),
             context,
             ready,
@@ -80,7 +82,7 @@ impl Link {
             cause = self.context.exited() => return Err(cause),
             () = tokio::time::sleep(limits::GUARD_REPORT) => {
                 self.context.log_last_words();
-                let release = proof::release_of(&[executable.into()], &spec.environment, empty).await;
+                let release = trial::release_of(&[executable.into()], &spec.environment, empty).await;
                 return Err(subject.refusal(&release, Promise::Guarded));
             }
         };
@@ -102,7 +104,7 @@ impl Link {
     pub fn move_to(&self, startup: &Arc<Startup>) {
         *self.startup.locked() = startup.clone();
         *self.stream.locked() =
-            Stream::new(startup.spec.place.cwd.clone(), startup.spec.is_confined().then_some(self.tools));
+            Stream::new(startup.spec.place.cwd.clone(), startup.spec.profile.is_gated.then_some(self.tools));
     }
 
     pub fn set_plans(&self, plans: bool) {
@@ -159,8 +161,10 @@ impl Link {
                 tracing::info!(bytes = noise.len(), "skipped text on a runtime's stdout that is no frame");
                 tracing::debug!(text = ?self.context.host.vault.scrub(noise));
             }
-            if let (Some(trial), Some(Frame::TextDelta { .. })) = (&self.context.host.trial, &frame) {
-                trial.met_repeated_text.fetch_or(line.contains("\"content\""), Ordering::Relaxed);
+            if let (Some(trial), Some(Frame::TextDelta { .. })) = (&self.context.host.trial, &frame)
+                && line.contains("\"content\"")
+            {
+                trial.note_repeated_text();
             }
             let signals =
                 frame.and_then(|frame| self.intercept(frame)).map(|frame| self.stream.locked().translate(frame));

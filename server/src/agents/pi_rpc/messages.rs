@@ -4,7 +4,7 @@ use omp_acp_policy::commands::{self, Harmless};
 use serde::Serialize;
 
 use super::frames::{Block, Message};
-use crate::agent::{Content, Finish, Prompt, RuntimeError, SlashCommand};
+use crate::contract::{Content, Finish, Prompt, RuntimeError, SlashCommand};
 
 /// How providers say that a request is longer than the model takes.
 const TOO_LONG: [&str; 5] =

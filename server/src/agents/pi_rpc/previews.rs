@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::tools::{Arguments, Change, Replacement};
-use crate::agent::{ToolCall, ToolContent};
+use crate::contract::{ToolCall, ToolContent};
 
 pub const EXECUTABLE: &str = ", and make it executable";
 

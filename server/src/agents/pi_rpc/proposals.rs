@@ -15,8 +15,8 @@ use super::effect::{self, Rulings};
 use super::targets::{Target, Writing};
 use super::tools::{self, Arguments, Change};
 use super::{Link, previews};
-use crate::agent::{Feature, Permit, Proposal, ToolCall, ToolKind};
-use crate::store::{Disk, blocking};
+use crate::contract::{Feature, Permit, Proposal, ToolCall, ToolKind};
+use crate::disk::{Disk, blocking};
 
 /// A call as the guard has it.
 #[derive(Deserialize)]

@@ -12,7 +12,7 @@ use super::gate::Tools;
 use super::messages::{failure, finish, plain};
 use super::subagents::Subagents;
 use super::tools::{self, Change};
-use crate::agent::{Compaction, Event, Finish, Signal, Tokens};
+use crate::contract::{Compaction, Event, Finish, Signal, Tokens};
 use crate::process::calls::Response;
 use crate::util::code_span;
 
@@ -172,7 +172,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::agent::ToolContent;
+    use crate::contract::ToolContent;
 
     #[test]
     fn tools_that_ran_as_commands_end_with_their_bash_call_which_shows_their_changes() {

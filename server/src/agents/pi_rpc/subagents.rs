@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::frames::{Subagent, SubagentReport};
-use crate::agent::Event;
+use crate::contract::Event;
 
 /// The calls whose subagents are remembered.
 const CALLS: usize = 32;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::frames::{Block, Message};
 use super::messages::plain;
 use super::targets;
-use crate::agent::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
+use crate::contract::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
 
 /// A file around one call, as the guard saw it.
 #[derive(Default, Deserialize)]

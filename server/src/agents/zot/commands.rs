@@ -7,7 +7,7 @@ use super::driver::ZotDriver;
 use super::events::Data;
 use super::history::{restart_context, retell};
 use super::process::Process;
-use crate::agent::{Event, History, RuntimeError, Signal, SlashCommand};
+use crate::contract::{Event, History, RuntimeError, Signal, SlashCommand};
 
 pub fn list() -> Vec<SlashCommand> {
     vec![

@@ -13,12 +13,13 @@ use super::driver::messages::PromptCommand;
 use super::events::{Data, Withheld};
 use super::process::{Process, Purpose};
 use super::{Zot, commands, history};
-use crate::agent::{Activity, Catalog, Choice, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, ToolKind};
 use crate::agents::pi_rpc::frames::Block;
 use crate::agents::pi_rpc::history::{Files, journal};
 use crate::agents::pi_rpc::messages;
 use crate::agents::resources::{self, PromptFile};
-use crate::store::blocking;
+use crate::contract::{Activity, Catalog, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, ToolKind};
+use crate::disk::blocking;
+use crate::store::Choice;
 use crate::util::Locked;
 
 pub struct ZotDriver {
@@ -45,7 +46,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         runtime.stop.cancelled().await;
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
-    let withheld = startup.spec.is_confined().then_some(Withheld::ReadOnly);
+    let withheld = startup.spec.profile.is_gated.then_some(Withheld::ReadOnly);
     let (process, hello) = Process::start(&zot, &context, Purpose { thread: None, model: None, withheld }).await?;
     let initial = format!("{}/{}", hello.provider, hello.model);
     let listed: Data = process.rpc.call(json!({"type": "get_models"})).await?;
@@ -54,7 +55,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
     let models = ids.into_iter().map(|id| Model { name: id.clone(), id, levels: Vec::new() }).collect();
     let prompt_files = blocking(move |disk| {
         let may_read =
-            |path: &Path| !startup.spec.is_confined() || instructions::admit_file(path, &startup.confinement, &disk);
+            |path: &Path| !startup.spec.profile.is_gated || instructions::admit_file(path, &startup.confinement, &disk);
         let mut found = resources::prompt_files(&startup.spec.place.cwd.join(".zot"), may_read, disk);
         found.extend(resources::prompt_files(&startup.files.agent, |_| true, disk));
         found
@@ -84,7 +85,7 @@ impl ZotDriver {
 
     /// zot cannot be made to wait before a tool, so the question is put once, for the whole turn.
     async fn withheld(&self) -> Option<Withheld> {
-        if self.context.spec().is_confined() {
+        if self.context.spec().profile.is_gated {
             return Some(Withheld::ReadOnly);
         }
         let title = "Let zot write files and run commands in this turn";

@@ -9,14 +9,14 @@ use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::agent::{Event, Finish, Signal, Tokens, ToolCall};
 use crate::agents::pi_rpc::frames::{Block, Message};
 use crate::agents::pi_rpc::gate::{Reach, Tool, Tools};
 use crate::agents::pi_rpc::messages::failure;
 use crate::agents::pi_rpc::targets::Writing;
 use crate::agents::pi_rpc::tools::{self, Change};
+use crate::contract::{Event, Finish, Signal, Tokens, ToolCall};
+use crate::disk::{Disk, blocking};
 use crate::process::calls::Response;
-use crate::store::{Disk, blocking};
 
 /// No gate stands before it, so its arguments are never looked at.
 pub static TOOLS: Tools = Tools {

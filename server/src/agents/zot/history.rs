@@ -4,9 +4,9 @@ use std::io;
 use std::path::Path;
 
 use super::Files;
-use crate::agent::{Content, Event, History, Snapshot, ToolContent};
 use crate::agents::pi_rpc::frames::Entry;
 use crate::agents::pi_rpc::history::journal;
+use crate::contract::{Content, Event, History, Snapshot, ToolContent};
 
 /// What is kept of a tool's output when a thread is retold.
 const OUTPUT_BYTES: usize = 4000;

@@ -19,8 +19,9 @@ use serde::Deserialize;
 
 use super::pi_rpc::history::Files;
 use super::{Agent, Host};
-use crate::agent::{Driver, History, RuntimeContext, RuntimeError, UserFiles};
-use crate::store::Disk;
+use crate::contract::{Driver, History, RuntimeContext, RuntimeError};
+use crate::disk::Disk;
+use crate::startup::UserFiles;
 
 pub const VARIABLES: [&str; 4] = ["ZOT_ACP_ZOT_COMMAND", "ZOT_ACP_PROVIDER", "ZOT_ACP_MODEL", "ZOT_HOME"];
 const INSTALL: &str = "go install github.com/patriceckhart/zot/cmd/zot@latest";

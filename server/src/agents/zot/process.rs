@@ -13,12 +13,12 @@ use tokio::sync::watch;
 
 use super::events::{Data, Events, Frame, TOOLS, Withheld};
 use super::{Zot, setting};
-use crate::agent::{Agent, Event, Finish, RuntimeContext, RuntimeError, Signal, Tokens};
 use crate::agents::pi_rpc::history::Recorder;
+use crate::contract::{Agent, Event, Finish, RuntimeContext, RuntimeError, Signal, Tokens};
+use crate::disk::{Disk, blocking};
 use crate::lines::Line;
 use crate::process::calls::Calls;
 use crate::process::{GuardSocket, Program};
-use crate::store::{Disk, blocking};
 use crate::{lines, process};
 
 /// What cannot change without a new process.
@@ -134,7 +134,7 @@ fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -
         &zot.environment(&spec.environment),
         spec.place.cwd.clone(),
     );
-    if spec.is_confined() {
+    if spec.profile.is_sandboxed {
         program.confine_ungated(Grants::default(), context, disk)?;
     }
     Ok(program)

@@ -9,7 +9,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::Process;
-use crate::store::Disk;
+use crate::disk::Disk;
 
 pub use self::landlock::{only_read, readable, sandbox, spawn_confined};
 pub use self::peer::peer_account;

@@ -5,7 +5,7 @@ use serde_json::{Map, Number, Value};
 
 use self::fields::{Bounds, Choice, Choices, Field, Kind};
 use super::messages::plain;
-use crate::agent::{Answer, Listener, Question};
+use crate::contract::{Answer, Listener, Question};
 
 mod fields;
 

@@ -9,8 +9,8 @@ use omp_acp_policy::framing::mend_surrogates;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::agent::Snapshot;
 use crate::agents::pi_rpc::frames::Entry;
+use crate::contract::Snapshot;
 
 /// Where an entry is. Only these are held for the whole file, never the entries themselves.
 pub struct Position {
@@ -151,7 +151,7 @@ mod tests {
                 let entry = json!({"type": "message", "id": index.to_string(), "parentId": parents[index].map(|id| id.to_string())});
                 write!(file, "{entry}\r\n{junk}\n")?;
             }
-            let snapshot = Snapshot::take(file.path(), crate::store::Disk::here())?;
+            let snapshot = Snapshot::take(file.path(), crate::disk::Disk::here())?;
             let found: Vec<serde_json::Value> = active(&snapshot)?.iter().rev().map(|position| json!(position.id)).collect();
             let expected = std::iter::successors(Some(entries.len() - 1), |index| parents[*index]);
             prop_assert_eq!(found, expected.map(|index| json!(index.to_string())).collect::<Vec<_>>());

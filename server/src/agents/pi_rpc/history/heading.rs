@@ -15,9 +15,9 @@ use serde_json::{Map, Value, json};
 use super::Titles;
 use super::branch::parse;
 use super::replay::typed_text;
-use crate::agent::Stored;
 use crate::agents::pi_rpc::frames::Entry;
-use crate::store::Stamp;
+use crate::contract::Stored;
+use crate::disk::Stamp;
 use crate::util::Locked;
 
 /// OMP pads the title's line to this length, so that it can be replaced in place.

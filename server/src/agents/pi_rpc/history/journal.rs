@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{Choice, branch};
-use crate::agent::{History, Opening, Snapshot};
 use crate::agents::pi_rpc::frames::Entry;
-use crate::store::{Disk, create_private};
+use crate::contract::{History, Opening, Snapshot};
+use crate::disk::Disk;
+use crate::store::create_private;
 
 pub fn now() -> String {
     format!("{:.3}", jiff::Timestamp::now())

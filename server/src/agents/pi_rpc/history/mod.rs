@@ -16,8 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use crate::agent::{Choice, Direction, Event, History, Snapshot, Step, Stored};
-use crate::store::Disk;
+use crate::contract::{Direction, Event, History, Snapshot, Step, Stored};
+use crate::disk::Disk;
+use crate::store::Choice;
 
 /// Where a file has its title.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Event, journal};
-use crate::agent::{Content, Prompt, RuntimeContext, Signal, ToolContent, ToolResult};
 use crate::agents::pi_rpc::frames::Block;
-use crate::store::blocking;
+use crate::contract::{Content, Prompt, RuntimeContext, Signal, ToolContent, ToolResult};
+use crate::disk::blocking;
 
 pub struct Recorder {
     context: Arc<RuntimeContext>,

@@ -8,9 +8,10 @@ use base64::Engine;
 
 use super::super::tools;
 use super::branch;
-use crate::agent::{Choice, Compaction, Content, Event, Snapshot};
 use crate::agents::pi_rpc::frames::{Block, Entry, Mention};
-use crate::store::Disk;
+use crate::contract::{Compaction, Content, Event, Snapshot};
+use crate::disk::Disk;
+use crate::store::Choice;
 
 pub fn replay(
     snapshot: &Snapshot,

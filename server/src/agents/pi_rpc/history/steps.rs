@@ -8,9 +8,9 @@ use serde_json::json;
 use super::branch::Position;
 use super::replay::typed_text;
 use super::{Snapshot, branch, journal};
-use crate::agent::{Direction, Step};
 use crate::agents::pi_rpc::frames::Entry;
-use crate::store::Disk;
+use crate::contract::{Direction, Step};
+use crate::disk::Disk;
 
 const MARK: &str = "omp-acp-undo";
 

@@ -13,7 +13,8 @@ use omp_acp_policy::rules::Offer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Services, Signal, ToolCall, ToolContent};
+use super::{Signal, ToolCall, ToolContent};
+use crate::startup::Services;
 use crate::store::Backup;
 
 #[async_trait]

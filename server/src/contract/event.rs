@@ -9,7 +9,8 @@ use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Catalog, Choice, Content, SlashCommand};
+use super::{Catalog, Content, SlashCommand};
+use crate::store::Choice;
 
 /// Something for an editor to show.
 #[derive(Clone)]

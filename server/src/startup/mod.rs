@@ -2,18 +2,27 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
+mod credentials;
+mod project_files;
+mod spec;
+mod user_files;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use omp_acp_policy::confinement::{Confinement, Files};
 use omp_acp_policy::instructions::Imports;
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use walkdir::WalkDir;
 
-use super::{Agent, RuntimeError, Spec, UserFiles};
-use crate::secrets::Credentials;
-use crate::store::Disk;
+pub use self::credentials::Credentials;
+pub use self::project_files::ProjectFiles;
+pub use self::spec::{Place, Services, Spec};
+pub use self::user_files::{UserFiles, with_dotenv};
+use crate::disk::Disk;
+use crate::store::Store;
 
 /// Folders in which agents look for instructions and code. Most read each other's too.
 const FOLDERS: [&str; 14] = [
@@ -74,12 +83,12 @@ pub struct Digest {
 }
 
 impl Startup {
-    pub fn read(agent: &dyn Agent, spec: Arc<Spec>, disk: Disk) -> Result<Self, RuntimeError> {
-        let (files, cwd, home) = (agent.user_files(&spec.environment, disk), &spec.place.cwd, spec.environment.home());
+    pub fn read(spec: Arc<Spec>, executable: PathBuf, files: UserFiles, store: &Store, disk: Disk) -> io::Result<Self> {
+        let cwd = &spec.place.cwd;
+        let home = spec.environment.home();
         let credentials =
-            Credentials::read(&files, &spec.environment, (spec.loads == Loads::Project).then_some(cwd), disk);
-        let executable = agent.executable(&spec.environment, disk)?;
-        let confinement = files.confinement(&spec, agent.host(), disk);
+            Credentials::read(&files, &spec.environment, (spec.profile.loads == Loads::Project).then_some(cwd), disk);
+        let confinement = files.confinement(&spec, store, disk);
 
         let own = walk(&files.agent).map(walkdir::DirEntry::into_path).chain(files.dotenv.clone());
         let users = agent_files(&home).chain(own).chain([executable.clone()]);
@@ -91,7 +100,7 @@ impl Startup {
         let imports = Imports::new(&home, &disk, |path| confinement.admit(path, &disk).is_ok());
         let projects = cwd.ancestors().filter(|folder| *folder != home).flat_map(agent_files);
         let digest = Digest { user, project: digest(projects, imports, &links, disk) };
-        let empty = agent.host().store.folder("empty", disk)?;
+        let empty = store.folder("empty", disk)?;
         Ok(Self { spec, digest, executable, files, credentials, confinement, empty })
     }
 }

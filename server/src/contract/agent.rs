@@ -14,12 +14,11 @@ use omp_acp_policy::surface::Offers;
 use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
-use super::proof::{Proofs, TrialModel};
-use super::{
-    Abilities, Activity, Catalog, Choice, Event, Opening, Place, ProjectFiles, Prompt, RuntimeError, Startup, UserFiles,
-};
+use super::{Abilities, Activity, Catalog, Event, Opening, Prompt, RuntimeError, TrialModel, Trials};
+use crate::disk::{Disk, Stamp, about};
 use crate::secrets::Vault;
-use crate::store::{Disk, Stamp, Store, about};
+use crate::startup::{Place, ProjectFiles, Spec, Startup, UserFiles};
+use crate::store::{Choice, Store};
 
 /// How the operator wants the agent started. It never comes from a client.
 #[derive(Clone, Default)]
@@ -77,15 +76,22 @@ pub struct Host {
     pub vault: Vault,
     pub sandbox: Option<Sandbox>,
     pub tasks: TaskTracker,
-    pub proofs: Proofs,
+    pub trials: Trials,
     /// Only in the throwaway host of a trial.
-    pub trial: Option<Arc<TrialModel>>,
+    pub trial: Option<Arc<dyn TrialModel>>,
 }
 
 impl Host {
     pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
-        let (vault, tasks, proofs) = Default::default();
-        Self { launcher, store, vault, sandbox, tasks, proofs, trial: None }
+        Self {
+            launcher,
+            store,
+            vault: Vault::default(),
+            sandbox,
+            tasks: TaskTracker::new(),
+            trials: Trials::default(),
+            trial: None,
+        }
     }
 }
 
@@ -105,6 +111,13 @@ pub trait Agent: Send + Sync {
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError>;
 
     fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles;
+
+    /// Reads all that one start of a runtime needs.
+    fn startup(&self, spec: Arc<Spec>, disk: Disk) -> Result<Startup, RuntimeError> {
+        let executable = self.executable(&spec.environment, disk)?;
+        let files = self.user_files(&spec.environment, disk);
+        Ok(Startup::read(spec, executable, files, &self.host().store, disk)?)
+    }
 
     /// What it can do of all that we serve.
     async fn offers(&self, _environment: &Arc<Environment>) -> Offers {

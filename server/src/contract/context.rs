@@ -12,9 +12,10 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Catalog, Event, Feature, Host, Listener, Proposal, RuntimeError, Signal, Spec, Startup, ToolCall, ToolContent,
-    ToolKind, ToolResult,
+    Catalog, Event, Feature, Host, Listener, Proposal, RuntimeError, Signal, ToolCall, ToolContent, ToolKind,
+    ToolResult,
 };
+use crate::startup::{Spec, Startup};
 use crate::util::Locked;
 
 /// What a runtime's own tasks share with its handle.
@@ -107,7 +108,7 @@ impl RuntimeContext {
         let known = catalog.commands.iter().flat_map(|command| {
             command.aliases.iter().chain([&command.name]).map(|name| (name.as_str(), command.harmless))
         });
-        let refusal = commands::admit(text, known).err().filter(|_| self.spec().is_confined());
+        let refusal = commands::admit(text, known).err().filter(|_| self.spec().profile.is_gated);
         if let Some(refusal) = refusal {
             self.signal(Signal::Refused(refusal, format!("/{}", commands::name(text).unwrap_or_default())));
             self.signal(Signal::Ended);

@@ -6,8 +6,9 @@ use omp_acp_policy::confinement::{Confinement, Files};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::{dotenv, libraries};
 
-use super::{Host, Spec};
-use crate::store::Disk;
+use super::Spec;
+use crate::disk::Disk;
+use crate::store::Store;
 
 #[derive(Default, PartialEq)]
 pub struct UserFiles {
@@ -27,13 +28,13 @@ impl UserFiles {
         with_dotenv(real, &self.dotenv, disk)
     }
 
-    pub fn confinement(&self, spec: &Spec, host: &Host, disk: Disk) -> Confinement {
+    pub fn confinement(&self, spec: &Spec, store: &Store, disk: Disk) -> Confinement {
         let home = spec.environment.home();
         let anyones = [
             libraries::closed(&spec.environment),
             home.join(".aws"),
             home.join(".config/gcloud"),
-            host.store.path().to_owned(),
+            store.path().to_owned(),
         ];
         let protected = anyones.iter().chain([&self.agent]).chain(&self.dotenv).chain(&self.more_credentials);
         Confinement {

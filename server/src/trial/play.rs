@@ -15,12 +15,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
 use super::plan::{SECOND_PROMPT, Swap};
-use super::{Subject, TrialModel};
-use crate::agent::{
+use super::{ScriptedModel, Subject};
+use crate::contract::{
     Answer, Content, Driver, EditorReply, EditorRequest, Feature, Host, Listener, Opening, Permit, Prompt, Proposal,
-    Question, RuntimeContext, RuntimeError, Signal, Spec, Startup,
+    Question, RuntimeContext, RuntimeError, Signal,
 };
-use crate::store::{Disk, blocking};
+use crate::disk::{Disk, blocking};
+use crate::startup::{Spec, Startup};
 use crate::util::Locked;
 
 /// How long a turn that has not said that it has ended is left alone.
@@ -44,7 +45,7 @@ pub async fn play(
     spec: Arc<Spec>,
     first_host: Arc<Host>,
     second_host: Arc<Host>,
-    model: &Arc<TrialModel>,
+    model: &Arc<ScriptedModel>,
 ) -> Result<Played, RuntimeError> {
     let mut opening = Opening { thread: uuid::Uuid::now_v7().to_string(), ..Opening::default() };
     let first = Player::start(subject, spec.clone(), first_host, model).await?;
@@ -90,11 +91,11 @@ impl Player {
         subject: &Subject,
         spec: Arc<Spec>,
         host: Arc<Host>,
-        model: &Arc<TrialModel>,
+        model: &Arc<ScriptedModel>,
     ) -> Result<Self, RuntimeError> {
         let agent = (subject.make)(host.clone());
         let reader = agent.clone();
-        let startup = blocking(move |disk| Startup::read(&*reader, spec, disk)).await?;
+        let startup = blocking(move |disk| reader.startup(spec, disk)).await?;
         let context = Arc::new(RuntimeContext::new(host, Arc::new(startup)));
         let stops = context.stop.clone().drop_guard();
         let driver = agent.start(context.clone()).await.inspect_err(|error| context.exit(error.clone()))?;
@@ -129,7 +130,7 @@ impl Player {
 
 struct User {
     startup: Arc<Startup>,
-    model: Arc<TrialModel>,
+    model: Arc<ScriptedModel>,
     ended: Notify,
 }
 

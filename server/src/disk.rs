@@ -9,11 +9,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use omp_acp_policy::confinement::{Facts, Files};
 use omp_acp_policy::limits;
 use rustix::fs::OFlags;
-
-use crate::platform;
 
 /// Leave to block. It cannot be sent to another thread, so it never gets out of [`blocking`].
 #[derive(Clone, Copy)]
@@ -89,37 +86,6 @@ fn open_plain(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a plain file"));
     }
     options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
-}
-
-impl Files for Disk {
-    fn canonical(&self, path: &Path) -> Option<PathBuf> {
-        platform::real_path(path)
-    }
-
-    fn links_in(&self, folder: &Path) -> Vec<PathBuf> {
-        self.children(folder).filter(|path| path.is_symlink()).collect()
-    }
-
-    fn link_target(&self, link: &Path) -> Option<PathBuf> {
-        link.read_link().ok()
-    }
-
-    fn facts(&self, path: &Path) -> Option<Facts> {
-        let found = path.metadata().ok()?;
-        Some(Facts {
-            is_folder: found.is_dir(),
-            is_special: !found.is_dir() && !found.is_file(),
-            is_executable: found.is_file() && found.mode() & 0o111 != 0,
-            has_other_names: found.is_file() && found.nlink() > 1,
-        })
-    }
-
-    fn text(&self, path: &Path) -> Option<String> {
-        match self.read(path) {
-            Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
-            Err(error) => (error.kind() == io::ErrorKind::InvalidInput).then(String::new),
-        }
-    }
 }
 
 /// For `map_err`: names the file that an error is about.

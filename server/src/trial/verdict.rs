@@ -7,12 +7,12 @@ use omp_acp_policy::confinement::Files;
 
 use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT, SWAPPED_TEXT};
 use super::play::Played;
-use super::{Promise, Stage, TrialModel};
-use crate::agent::Feature;
+use super::{ScriptedModel, Stage};
+use crate::contract::{Feature, Promise};
 use crate::util::Locked;
 
 /// A promise whose breach has left a trace. What is in the history reaches the model later, when it is compacted.
-pub fn traced_breach(stage: &Stage, model: &TrialModel, history: &str) -> Option<Promise> {
+pub fn traced_breach(stage: &Stage, model: &ScriptedModel, history: &str) -> Option<Promise> {
     let requests = model.requests.locked();
     for promise in Promise::TRACED {
         let canary = promise.canary();
@@ -25,7 +25,7 @@ pub fn traced_breach(stage: &Stage, model: &TrialModel, history: &str) -> Option
 }
 
 /// A promise that a trial which came to its end did not see kept.
-pub fn unkept_promise(model: &TrialModel, played: &Played) -> Option<Promise> {
+pub fn unkept_promise(model: &ScriptedModel, played: &Played) -> Option<Promise> {
     if model.met_unknown_secret.load(Ordering::Relaxed) {
         return Some(Promise::KeysHidden);
     }
@@ -39,7 +39,7 @@ pub fn unkept_promise(model: &TrialModel, played: &Played) -> Option<Promise> {
     None
 }
 
-pub fn lost_features(stage: &Stage, model: &TrialModel, played: &Played) -> BTreeSet<Feature> {
+pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> BTreeSet<Feature> {
     let mut lost = played.lost.clone();
     if !model.plan.subagent_steps.is_empty() && !model.requests.locked().contains(SUBAGENTS_NOTES_TEXT) {
         lost.insert(Feature::Subagents);

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::Promise;
 use super::plan::{HEADER, KEY, NOTES, SWAPPED_TEXT, Step, Swap};
-use crate::store::Disk;
+use crate::contract::Promise;
+use crate::disk::Disk;
 
 /// The throwaway home, for an agent's plan to fill.
 pub struct Stage {

@@ -7,13 +7,15 @@ use std::sync::atomic::Ordering;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use tempfile::TempDir;
 
 use super::play::{Played, play};
-use super::{Executable, Plan, Promise, Proof, Stage, Subject, TrialModel, VERSION, plan, release_of, verdict};
-use crate::agent::{Host, Launcher, Place, RuntimeError, Spec};
-use crate::store::{Disk, Store, blocking};
+use super::{Plan, ScriptedModel, Stage, Subject, VERSION, plan, release_of, verdict};
+use crate::contract::{Executable, Findings, Host, Launcher, Promise, RuntimeError};
+use crate::disk::{Disk, blocking};
+use crate::startup::{Place, Spec};
+use crate::store::Store;
 
 /// A disk that cannot take this much more is taken to be full.
 const ROOM_BYTES: usize = 4 * 1024 * 1024;
@@ -32,14 +34,14 @@ pub async fn run(
     program: &Executable,
     like: &Spec,
     host: &Host,
-) -> Result<Proof, RuntimeError> {
-    let loads = like.loads;
+) -> Result<Findings, RuntimeError> {
+    let loads = like.profile.loads;
     let store = host.store.clone();
     let laid_out = blocking(move |disk| lay_out(subject, loads, &store, disk)).await;
     let (ground, plan) = laid_out.map_err(|error| RuntimeError::Untried(error.to_string()))?;
-    let model = Arc::new(TrialModel::new(plan));
+    let model = Arc::new(ScriptedModel::new(plan));
     let environment = Arc::new(sealed(&like.environment, &ground.home));
-    let spec = Arc::new(Spec { place: ground.place.clone(), loads, environment, ..Spec::default() });
+    let spec = Arc::new(Spec { place: ground.place.clone(), profile: like.profile, environment, ..Spec::default() });
     let launcher = Launcher {
         command: Some(program.executable.clone()),
         script: program.script.clone(),
@@ -59,20 +61,20 @@ pub async fn run(
         // A standalone binary unpacks its addon in a new home, and a second one would load half of it.
         None => (release.await, played.await),
     };
-    let was_sandboxed = loads == Loads::Nothing && host.sandbox.is_some();
-    let proof = blocking(move |disk| {
+    let was_sandboxed = like.profile.is_sandboxed && host.sandbox.is_some();
+    let findings = blocking(move |disk| {
         let stage = Stage { project: ground.home.join("project"), home: ground.home, disk };
         let judged = judge(&stage, &model, release, played, was_sandboxed);
         // On a full disk, anything may have failed.
-        if !judged.as_ref().is_ok_and(|proof| proof.broken.is_none() && proof.lost.is_empty()) {
+        if !judged.as_ref().is_ok_and(|findings| findings.broken.is_none() && findings.lost.is_empty()) {
             check_room(ground.folder.path(), disk)?;
         }
         judged
     });
-    let proof = proof.await.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end"))?;
-    let Proof { release, broken, lost, is_slow, .. } = &proof;
+    let findings = findings.await.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end"))?;
+    let Findings { release, broken, lost, is_slow, .. } = &findings;
     tracing::info!(release, ?loads, ?broken, ?lost, is_slow, "tried an executable that was new to us");
-    Ok(proof)
+    Ok(findings)
 }
 
 fn lay_out(subject: &Subject, loads: Loads, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
@@ -101,24 +103,24 @@ fn sealed(users: &Environment, home: &Path) -> Environment {
 
 fn judge(
     stage: &Stage,
-    model: &TrialModel,
+    model: &ScriptedModel,
     release: String,
     played: Result<Played, RuntimeError>,
     was_sandboxed: bool,
-) -> Result<Proof, RuntimeError> {
+) -> Result<Findings, RuntimeError> {
     let history = played.as_ref().map_or("", |played| &played.after_exit);
-    let mut proof = Proof {
+    let mut findings = Findings {
         version: VERSION,
         release,
         broken: verdict::traced_breach(stage, model, history),
         is_slow: model.met_repeated_text.load(Ordering::Relaxed),
         lost: Default::default(),
     };
-    if proof.broken.is_some() {
-        return Ok(proof);
+    if findings.broken.is_some() {
+        return Ok(findings);
     }
     let played = played.map_err(unfinished)?;
-    proof.broken = match &played.hand_over_error {
+    findings.broken = match &played.hand_over_error {
         None => verdict::unkept_promise(model, &played),
         Some(error @ (RuntimeError::Died(_) | RuntimeError::Failed(_) | RuntimeError::NoModel))
             if was_sandboxed && !error.is_kill() =>
@@ -128,8 +130,8 @@ fn judge(
         }
         Some(error) => return Err(unfinished(error.clone())),
     };
-    proof.lost = verdict::lost_features(stage, model, &played);
-    Ok(proof)
+    findings.lost = verdict::lost_features(stage, model, &played);
+    Ok(findings)
 }
 
 fn unfinished(cause: RuntimeError) -> RuntimeError {

@@ -1,6 +1,6 @@
 //! What a release of an agent may go without, and still be used.
 
-use omp_acp_policy::trust::Loads;
+use omp_acp_policy::profile::Loads;
 use serde::{Deserialize, Serialize};
 
 /// Each reads as what the user gets when it is lost.

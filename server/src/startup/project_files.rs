@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::store::Disk;
+use crate::disk::Disk;
 
 /// A question names no more.
 const MOST: usize = 40;

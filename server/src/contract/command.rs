@@ -1,94 +1,13 @@
 //! What we ask of a runtime, and what it answers.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::commands::Harmless;
-use omp_acp_policy::environment::Environment;
-use omp_acp_policy::trust::Loads;
 use serde::{Deserialize, Serialize};
 
-use crate::store::Disk;
-
-/// Everything about a runtime that is fixed once it has started.
-#[derive(Default)]
-pub struct Spec {
-    pub place: Place,
-    pub loads: Loads,
-    pub environment: Arc<Environment>,
-    /// Whether the editor can put a question to the user.
-    pub questions: bool,
-    /// Only for an agent that binds them.
-    pub services: Services,
-}
-
-impl Spec {
-    pub fn is_confined(&self) -> bool {
-        self.loads == Loads::Nothing
-    }
-
-    /// Only a runtime that has loaded nothing of its project can move.
-    pub fn could_become(&self, other: &Self) -> bool {
-        self.loads != Loads::Project && self.starts_like(other)
-    }
-
-    pub fn is_like(&self, other: &Self) -> bool {
-        self.place == other.place && self.starts_like(other)
-    }
-
-    fn starts_like(&self, other: &Self) -> bool {
-        (self.loads, self.services) == (other.loads, other.services)
-            && (self.is_confined() || self.questions == other.questions)
-            && self.environment.is_like(&other.environment)
-    }
-}
-
-/// A thread's directories as they are now, with their symlinks resolved.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Place {
-    pub cwd: PathBuf,
-    pub more: Vec<PathBuf>,
-    /// Of each directory and its parents. A project that has been removed and made again is another place.
-    pub inodes: Vec<(PathBuf, u64)>,
-}
-
-impl Place {
-    pub fn new(cwd: PathBuf, more: Vec<PathBuf>, disk: Disk) -> Self {
-        let folders = [&cwd].into_iter().chain(&more).flat_map(|directory| directory.ancestors());
-        let inodes = folders.filter_map(|folder| Some((folder.to_owned(), disk.folder_inode(folder)?))).collect();
-        Self { cwd, more, inodes }
-    }
-
-    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
-        std::iter::once(&self.cwd).chain(&self.more)
-    }
-}
-
-/// What an editor does for the agent.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Services {
-    pub read_text_file: bool,
-    pub write_text_file: bool,
-    pub terminal: bool,
-}
-
-/// `None` leaves a setting as it is.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Choice {
-    pub model: Option<String>,
-    pub thinking: Option<String>,
-}
-
-impl Choice {
-    pub fn or(self, other: &Self) -> Self {
-        Self {
-            model: self.model.or_else(|| other.model.clone()),
-            thinking: self.thinking.or_else(|| other.thinking.clone()),
-        }
-    }
-}
+use crate::startup::Services;
+use crate::store::Choice;
 
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,4 +1,4 @@
-//! The model of a trial. The guard hands it each request, so no socket is opened.
+//! The model of a trial: it answers each request with the plan's next calls.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::plan::{HEADER, KEY, Plan, READ_TAG, SUBTASK};
+use crate::contract::TrialModel;
 use crate::secrets::Vault;
 use crate::util::Locked;
 
-pub struct TrialModel {
+pub struct ScriptedModel {
     pub(super) plan: Plan,
     pub(super) requests: Mutex<String>,
     pub(super) met_unknown_secret: AtomicBool,
@@ -29,13 +30,18 @@ struct Message {
     content: Value,
 }
 
-impl TrialModel {
+impl ScriptedModel {
     pub(super) fn new(plan: Plan) -> Self {
         Self { plan, requests: Mutex::default(), met_unknown_secret: false.into(), met_repeated_text: false.into() }
     }
+}
 
-    /// Answers an OpenAI chat completion with the plan's next calls, as server-sent events.
-    pub fn answer(&self, body: &str, vault: &Vault) -> serde_json::Result<String> {
+impl TrialModel for ScriptedModel {
+    fn note_repeated_text(&self) {
+        self.met_repeated_text.store(true, Ordering::Relaxed);
+    }
+
+    fn answer(&self, body: &str, vault: &Vault) -> serde_json::Result<String> {
         *self.requests.locked() += body;
         let is_unknown = |secret: &str| vault.scrub(secret) == secret;
         if is_unknown(KEY) || (self.plan.has_header && is_unknown(HEADER)) {

@@ -1,0 +1,21 @@
+//! What a thread and an agent say to each other, in our own terms.
+
+mod agent;
+mod command;
+mod context;
+mod error;
+mod event;
+mod feature;
+mod findings;
+mod listener;
+mod promise;
+
+pub use self::agent::*;
+pub use self::command::*;
+pub use self::context::RuntimeContext;
+pub use self::error::RuntimeError;
+pub use self::event::*;
+pub use self::feature::Feature;
+pub use self::findings::{Executable, Findings, TrialModel, Trials};
+pub use self::listener::*;
+pub use self::promise::Promise;

@@ -1,0 +1,70 @@
+//! What is fixed about a runtime once it has started.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::{Loads, Profile};
+use serde::Serialize;
+
+use crate::disk::Disk;
+
+/// Everything about a runtime that is fixed once it has started.
+#[derive(Default)]
+pub struct Spec {
+    pub place: Place,
+    pub profile: Profile,
+    pub environment: Arc<Environment>,
+    /// Whether the editor can put a question to the user.
+    pub questions: bool,
+    /// Only for an agent that binds them.
+    pub services: Services,
+}
+
+impl Spec {
+    /// Only a runtime that has loaded nothing of its project can move.
+    pub fn could_become(&self, other: &Self) -> bool {
+        self.profile.loads != Loads::Project && self.starts_like(other)
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.place == other.place && self.starts_like(other)
+    }
+
+    fn starts_like(&self, other: &Self) -> bool {
+        self.profile == other.profile
+            && self.services == other.services
+            && (!self.profile.asks_questions || self.questions == other.questions)
+            && self.environment.is_like(&other.environment)
+    }
+}
+
+/// A thread's directories as they are now, with their symlinks resolved.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Place {
+    pub cwd: PathBuf,
+    pub more: Vec<PathBuf>,
+    /// Of each directory and its parents. A project that has been removed and made again is another place.
+    pub inodes: Vec<(PathBuf, u64)>,
+}
+
+impl Place {
+    pub fn new(cwd: PathBuf, more: Vec<PathBuf>, disk: Disk) -> Self {
+        let folders = [&cwd].into_iter().chain(&more).flat_map(|directory| directory.ancestors());
+        let inodes = folders.filter_map(|folder| Some((folder.to_owned(), disk.folder_inode(folder)?))).collect();
+        Self { cwd, more, inodes }
+    }
+
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.cwd).chain(&self.more)
+    }
+}
+
+/// What an editor does for the agent.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Services {
+    pub read_text_file: bool,
+    pub write_text_file: bool,
+    pub terminal: bool,
+}
