@@ -26,8 +26,16 @@ pub struct UserRules {
 
 impl UserRules {
     /// A write or a command of an agent that has no rules for them.
-    pub const UNASKED: Self = Self { only_reads: false, by_rules: Ruling::Prompt, by_settings: Ruling::Allow };
-    pub const READS: Self = Self { only_reads: true, by_rules: Ruling::Allow, by_settings: Ruling::Allow };
+    pub const UNASKED: Self = Self {
+        only_reads: false,
+        by_rules: Ruling::Prompt,
+        by_settings: Ruling::Allow,
+    };
+    pub const READS: Self = Self {
+        only_reads: true,
+        by_rules: Ruling::Allow,
+        by_settings: Ruling::Allow,
+    };
 }
 
 /// An earlier "always" answer that covers the call.

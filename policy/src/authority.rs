@@ -69,7 +69,10 @@ impl FromStr for Authority {
     type Err = Refusal;
 
     fn from_str(id: &str) -> Result<Self, Refusal> {
-        Self::ALL.into_iter().find(|mode| mode.id() == id).ok_or(Refusal::UnknownOption)
+        Self::ALL
+            .into_iter()
+            .find(|mode| mode.id() == id)
+            .ok_or(Refusal::UnknownOption)
     }
 }
 
@@ -94,12 +97,23 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(peer: Peer, operator_ceiling: Authority) -> Self {
-        let ceiling = if peer == Peer::Guest { Authority::ReadOnly } else { operator_ceiling };
-        Self { peer, ceiling, start: Authority::Ask }
+        let ceiling = if peer == Peer::Guest {
+            Authority::ReadOnly
+        } else {
+            operator_ceiling
+        };
+        Self {
+            peer,
+            ceiling,
+            start: Authority::Ask,
+        }
     }
 
     pub fn starting_in(self, mode: Option<Authority>) -> Self {
-        Self { start: mode.unwrap_or(self.start), ..self }
+        Self {
+            start: mode.unwrap_or(self.start),
+            ..self
+        }
     }
 
     pub fn peer(self) -> Peer {
@@ -116,16 +130,23 @@ impl Caller {
 
     /// The mode of a new thread, or of a stored one that was left in `stored`.
     pub fn starting_mode(self, stored: Option<Authority>) -> Authority {
-        Some(stored.unwrap_or(self.start)).filter(|mode| self.may_have(*mode)).unwrap_or(self.ceiling)
+        Some(stored.unwrap_or(self.start))
+            .filter(|mode| self.may_have(*mode))
+            .unwrap_or(self.ceiling)
     }
 
     /// Those in which an approved plan can go on.
     pub fn modes_after_plan(self) -> impl Iterator<Item = Authority> {
-        self.modes().filter(move |mode| mode.level() > Authority::ReadOnly || *mode == self.ceiling)
+        self.modes()
+            .filter(move |mode| mode.level() > Authority::ReadOnly || *mode == self.ceiling)
     }
 
     pub fn choose_mode(self, id: &str) -> Result<Authority, Refusal> {
-        let mode = if id == "default" { self.starting_mode(None) } else { id.parse()? };
+        let mode = if id == "default" {
+            self.starting_mode(None)
+        } else {
+            id.parse()?
+        };
         match self.peer {
             _ if self.may_have(mode) => Ok(mode),
             Peer::Guest => Err(Refusal::OwnerOnly),

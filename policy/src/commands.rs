@@ -30,7 +30,9 @@ pub fn name(prompt: &str) -> Option<&str> {
 /// `known` has every name and alias that the runtime reported. Any other word is plain text to it,
 /// such as the start of a path. A runtime that reported none is trusted with no command-like word.
 pub fn admit<'a>(prompt: &str, known: impl IntoIterator<Item = (&'a str, Harmless)>) -> Result<(), Refusal> {
-    let Some((name, rest)) = split(prompt) else { return Ok(()) };
+    let Some((name, rest)) = split(prompt) else {
+        return Ok(());
+    };
     let argument = rest.split(is_space).find(|word| !word.is_empty());
     let forbids = |(command, harmless): (&str, Harmless)| {
         let is_harmless = match harmless {
@@ -38,9 +40,17 @@ pub fn admit<'a>(prompt: &str, known: impl IntoIterator<Item = (&'a str, Harmles
             Harmless::Always => true,
             Harmless::With(arguments) => argument.is_none_or(|word| arguments.contains(&word)),
         };
-        !is_harmless && command.split(':').next().is_some_and(|head| head.eq_ignore_ascii_case(name))
+        !is_harmless
+            && command
+                .split(':')
+                .next()
+                .is_some_and(|head| head.eq_ignore_ascii_case(name))
     };
     let mut known = known.into_iter().peekable();
-    let is_refused = if known.peek().is_none() { !name.contains('/') } else { known.any(forbids) };
+    let is_refused = if known.peek().is_none() {
+        !name.contains('/')
+    } else {
+        known.any(forbids)
+    };
     if is_refused { Err(Refusal::SlashCommand) } else { Ok(()) }
 }

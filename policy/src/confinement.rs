@@ -30,8 +30,9 @@ pub trait Files {
     fn resolve(&self, path: &Path) -> PathBuf {
         let mut path = path.to_owned();
         for _ in 0..MOST_LINKS {
-            let known =
-                path.ancestors().find_map(|known| Some((self.canonical(known)?, path.strip_prefix(known).ok()?)));
+            let known = path
+                .ancestors()
+                .find_map(|known| Some((self.canonical(known)?, path.strip_prefix(known).ok()?)));
             let Some((real, missing)) = known else { break };
             let mut parts = missing.components();
             let dangling = parts.next().and_then(|first| self.link_target(&real.join(first)));
@@ -86,7 +87,10 @@ pub struct Confinement {
 
 impl Confinement {
     pub fn with_libraries(&self) -> Self {
-        Self { more_directories: [&self.more_directories[..], &self.libraries].concat(), ..self.clone() }
+        Self {
+            more_directories: [&self.more_directories[..], &self.libraries].concat(),
+            ..self.clone()
+        }
     }
 
     /// May this absolute path be opened?
@@ -107,7 +111,11 @@ impl Confinement {
     pub fn admit_search(&self, path: &Path, files: &impl Files) -> Result<(), Refusal> {
         self.admit(path, files)?;
         let real = files.resolve(&normalize(path));
-        if self.protected.iter().any(|closed| closed.starts_with(&real) && files.canonical(closed).is_some()) {
+        if self
+            .protected
+            .iter()
+            .any(|closed| closed.starts_with(&real) && files.canonical(closed).is_some())
+        {
             return Err(Refusal::ProtectedPath);
         }
         Ok(())

@@ -12,7 +12,9 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
         return Err(Refusal::OutsideRoots);
     }
     let hidden_in_home = directory.parent() == Some(home)
-        && directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        && directory
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let broad = home.starts_with(directory) || hidden_in_home;
     if Profile::of_mode(mode).is_gated && broad && !roots.iter().any(|root| root == directory) {
         return Err(Refusal::BroadDirectory);

@@ -46,7 +46,10 @@ pub struct Environment(BTreeMap<OsString, OsString>);
 impl Environment {
     /// These variables, over the ones that are already there.
     pub fn with(mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
-        let is_ours = |name: &OsStr| OURS.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        let is_ours = |name: &OsStr| {
+            OURS.iter()
+                .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        };
         self.0.extend(variables.into_iter().filter(|(name, _)| !is_ours(name)));
         self
     }
@@ -61,16 +64,28 @@ impl Environment {
     /// An editor's variables over the daemon's. What only the daemon's `PATH` has, such as `bun`, is still found, last.
     pub fn with_editors(&self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let editors = self.clone().with(variables);
-        let folders = |of: &Self| of.get("PATH").into_iter().flat_map(std::env::split_paths).collect::<Vec<_>>();
+        let folders = |of: &Self| {
+            of.get("PATH")
+                .into_iter()
+                .flat_map(std::env::split_paths)
+                .collect::<Vec<_>>()
+        };
         let own = folders(&editors);
-        let more = folders(self).into_iter().filter(|folder| folder.is_absolute() && !own.contains(folder));
-        let path = std::env::join_paths(own.iter().cloned().chain(more)).ok().filter(|path| !path.is_empty());
+        let more = folders(self)
+            .into_iter()
+            .filter(|folder| folder.is_absolute() && !own.contains(folder));
+        let path = std::env::join_paths(own.iter().cloned().chain(more))
+            .ok()
+            .filter(|path| !path.is_empty());
         editors.with(path.map(|path| ("PATH".into(), path)))
     }
 
     /// A variable's value, unless it is unset or empty.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.0
+            .get(OsStr::new(name))
+            .map(OsString::as_os_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub fn path(&self, name: &str) -> Option<PathBuf> {

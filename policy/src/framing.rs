@@ -24,7 +24,9 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
-        line.trim_ascii_start().starts_with(b"{").then(|| serde_json::from_slice(line).ok())?
+        line.trim_ascii_start()
+            .starts_with(b"{")
+            .then(|| serde_json::from_slice(line).ok())?
     }
 }
 
@@ -53,8 +55,10 @@ pub fn check_depth(line: &str) -> Result<(), Refusal> {
 
 /// The UTF-16 code unit of a `\uXXXX` escape at the start of `json`.
 pub fn escaped_unit(json: &str) -> Option<u16> {
-    let digits =
-        json.strip_prefix("\\u")?.get(..4).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+    let digits = json
+        .strip_prefix("\\u")?
+        .get(..4)
+        .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
     u16::from_str_radix(digits, 16).ok()
 }
 
@@ -84,5 +88,8 @@ pub fn leading_id(line: &[u8]) -> serde_json::Value {
         let fields: serde_json::Value = serde_json::from_slice(&[&start[..comma], b"}"].concat()).ok()?;
         fields.get("id").filter(|id| id.is_number() || id.is_string()).cloned()
     };
-    (0..start.len()).filter(|at| start[*at] == b',').find_map(id_before).unwrap_or_default()
+    (0..start.len())
+        .filter(|at| start[*at] == b',')
+        .find_map(id_before)
+        .unwrap_or_default()
 }

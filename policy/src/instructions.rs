@@ -56,14 +56,23 @@ pub struct Imports<'a, F, MayRead> {
 impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
     pub fn new(home: &'a Path, files: &'a F, may_read: MayRead) -> Self {
         let (steps_left, bytes_left) = (limits::IMPORTS, limits::TEXT_FILE_BYTES as usize);
-        Self { home, files, may_read, met: BTreeMap::new(), steps_left, bytes_left }
+        Self {
+            home,
+            files,
+            may_read,
+            met: BTreeMap::new(),
+            steps_left,
+            bytes_left,
+        }
     }
 
     /// Whether this file and all that it imports, directly or not, could be read.
     pub fn follow(&mut self, file: PathBuf) -> bool {
         let (mut seen, mut unexplored, mut is_whole) = (BTreeSet::new(), vec![file], true);
         while let Some(path) = unexplored.pop() {
-            let Some(left) = self.steps_left.checked_sub(1) else { return false };
+            let Some(left) = self.steps_left.checked_sub(1) else {
+                return false;
+            };
             self.steps_left = left;
             if self.files.canonical(&path).is_none() || !seen.insert(path.clone()) {
                 continue;
@@ -89,7 +98,9 @@ impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
         }
         let text = self.files.text(path);
         // One that turned out too large has used up the allowance.
-        self.bytes_left = text.as_ref().map_or(0, |text| self.bytes_left.saturating_sub(text.len()));
+        self.bytes_left = text
+            .as_ref()
+            .map_or(0, |text| self.bytes_left.saturating_sub(text.len()));
         let text = text?;
         let mut imported = BTreeSet::new();
         for (count, (_, targets)) in imports(&text).enumerate() {
@@ -111,7 +122,9 @@ fn import_path(target: &str, importer: &Path, home: &Path) -> PathBuf {
 
 /// The offset of each import's `@`, and its [`targets`].
 fn imports(text: &str) -> impl Iterator<Item = (usize, Option<Vec<String>>)> {
-    let starts = text.match_indices('@').filter(|(at, _)| text[..*at].chars().next_back().is_none_or(is_space));
+    let starts = text
+        .match_indices('@')
+        .filter(|(at, _)| text[..*at].chars().next_back().is_none_or(is_space));
     starts.map(|(at, _)| (at, targets(&text[at + 1..])))
 }
 
@@ -131,7 +144,9 @@ fn targets(text: &str) -> Option<Vec<String>> {
         rest = &rest[1 + word.len()..];
     }
     let punctuation = ['.', ',', ';', ':', '!', '?', ')', ']', '}', '"', '\''];
-    let mut targets = [first_word, &whole].map(|target| target.trim_end_matches(punctuation).to_owned()).to_vec();
+    let mut targets = [first_word, &whole]
+        .map(|target| target.trim_end_matches(punctuation).to_owned())
+        .to_vec();
     targets.dedup();
     Some(targets)
 }

@@ -10,8 +10,12 @@ pub fn folders(environment: &Environment) -> Vec<PathBuf> {
     let named = |variable: &str| environment.path(variable).filter(|path| path.is_absolute());
     let cargo = named("CARGO_HOME").unwrap_or(home.join(".cargo"));
     let rustup = named("RUSTUP_HOME").unwrap_or(home.join(".rustup"));
-    let mut folders =
-        vec![cargo.join("registry/src"), cargo.join("git/checkouts"), rustup.join("toolchains"), go(environment)];
+    let mut folders = vec![
+        cargo.join("registry/src"),
+        cargo.join("git/checkouts"),
+        rustup.join("toolchains"),
+        go(environment),
+    ];
     folders.retain(|folder| !home.starts_with(folder));
     folders
 }
@@ -22,7 +26,13 @@ pub fn closed(environment: &Environment) -> PathBuf {
 }
 
 fn go(environment: &Environment) -> PathBuf {
-    let workspace = environment.get("GOPATH").and_then(|paths| std::env::split_paths(paths).next());
-    let cache = environment.path("GOMODCACHE").or(workspace.map(|folder| folder.join("pkg/mod")));
-    cache.filter(|path| path.is_absolute()).unwrap_or(environment.home().join("go/pkg/mod"))
+    let workspace = environment
+        .get("GOPATH")
+        .and_then(|paths| std::env::split_paths(paths).next());
+    let cache = environment
+        .path("GOMODCACHE")
+        .or(workspace.map(|folder| folder.join("pkg/mod")));
+    cache
+        .filter(|path| path.is_absolute())
+        .unwrap_or(environment.home().join("go/pkg/mod"))
 }

@@ -36,10 +36,18 @@ impl Effect {
     pub fn needs(&self, confinement: &Confinement, files: &impl Files) -> Needs {
         match self {
             Self::Unknown => Needs::default(),
-            Self::Tool(name) => Needs { rules: [Rule::Tool(name.clone())].into(), is_whole: true, ..Needs::default() },
+            Self::Tool(name) => Needs {
+                rules: [Rule::Tool(name.clone())].into(),
+                is_whole: true,
+                ..Needs::default()
+            },
             Self::Writes(paths) => {
                 let are_plain = paths.iter().all(|path| is_plain_file(path, confinement, files));
-                Needs { rules: [Rule::Writes].into(), is_whole: !paths.is_empty() && are_plain, ..Needs::default() }
+                Needs {
+                    rules: [Rule::Writes].into(),
+                    is_whole: !paths.is_empty() && are_plain,
+                    ..Needs::default()
+                }
             }
             Self::Command { line, cwd, allowed } => shell::needs(line, cwd, allowed, confinement, files),
         }

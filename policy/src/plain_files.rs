@@ -6,10 +6,25 @@ use std::path::Path;
 use crate::confinement::{Confinement, Files, normalize};
 
 /// Hidden files and folders are where git, agents, editors and shells keep what they run. These few hold nothing of that.
-const HARMLESS: &[&str] =
-    &[".gitignore", ".gitkeep", ".keep", ".dockerignore", ".prettierignore", ".editorconfig", ".env.example"];
+const HARMLESS: &[&str] = &[
+    ".gitignore",
+    ".gitkeep",
+    ".keep",
+    ".dockerignore",
+    ".prettierignore",
+    ".editorconfig",
+    ".env.example",
+];
 /// The same kind of file or folder, under a name that is not hidden. `HEAD` makes its folder a repository.
-const VISIBLE: &[&str] = &["head", "node_modules", "venv", "lefthook.yml", "lefthook.yaml", "mise.toml", "bunfig.toml"];
+const VISIBLE: &[&str] = &[
+    "head",
+    "node_modules",
+    "venv",
+    "lefthook.yml",
+    "lefthook.yaml",
+    "mise.toml",
+    "bunfig.toml",
+];
 /// Settings that name a program, in any of [`SETTINGS_FORMATS`].
 const SETTINGS: &[&str] = &["dap", "lsp", "mcp", "mcp_config", "opencode", "ssh", "watchdog"];
 const SETTINGS_FORMATS: &[&str] = &["json", "jsonc", "yaml", "yml"];
@@ -21,11 +36,16 @@ pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files)
     let real = files.resolve(path);
     let readings = [normalize(path), files.resolve(&normalize(path)), real.clone()];
     for directory in confinement.directories() {
-        if readings.iter().any(|reading| is_protected_in(directory, reading, files)) {
+        if readings
+            .iter()
+            .any(|reading| is_protected_in(directory, reading, files))
+        {
             return false;
         }
     }
-    let Some(existing) = files.facts(&real) else { return true };
+    let Some(existing) = files.facts(&real) else {
+        return true;
+    };
     // OMP starts a project's own language servers from there.
     let is_in_bin = real.parent().is_some_and(|folder| folder.ends_with("bin"));
     let is_started_by_omp = existing.is_executable && is_in_bin;
@@ -33,12 +53,17 @@ pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files)
 }
 
 fn is_protected_in(directory: &Path, path: &Path, files: &impl Files) -> bool {
-    if path.strip_prefix(directory).is_ok_and(|inside| inside.iter().any(is_protected)) {
+    if path
+        .strip_prefix(directory)
+        .is_ok_and(|inside| inside.iter().any(is_protected))
+    {
         return true;
     }
     // A protected name may be a link to a plain one.
     let links = files.links_in(directory);
-    links.iter().any(|link| link.file_name().is_some_and(is_protected) && path.starts_with(files.resolve(link)))
+    links
+        .iter()
+        .any(|link| link.file_name().is_some_and(is_protected) && path.starts_with(files.resolve(link)))
 }
 
 fn is_protected(name: &OsStr) -> bool {

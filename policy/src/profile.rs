@@ -33,7 +33,10 @@ pub enum AgentKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a question of its own, and only `of` sets them")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a question of its own, and only `of` sets them"
+)]
 #[non_exhaustive]
 pub struct Profile {
     pub loads: Loads,
@@ -113,7 +116,11 @@ mod tests {
             (profile.writes_through_editor, "buffers"),
             (profile.asks_questions, "questions"),
         ];
-        let names: Vec<_> = fields.iter().filter(|(is_set, _)| *is_set).map(|(_, name)| *name).collect();
+        let names: Vec<_> = fields
+            .iter()
+            .filter(|(is_set, _)| *is_set)
+            .map(|(_, name)| *name)
+            .collect();
         (profile.loads, names.join(" "))
     }
 
@@ -131,10 +138,18 @@ mod tests {
         ];
         for (project, agent, expected) in above_read_only {
             for mode in [Authority::ReadOnly, Authority::Plan] {
-                assert_eq!(described(Profile::of(mode, project, agent)), reading, "{mode} {project:?} {agent:?}");
+                assert_eq!(
+                    described(Profile::of(mode, project, agent)),
+                    reading,
+                    "{mode} {project:?} {agent:?}"
+                );
             }
             for mode in [Authority::Ask, Authority::Edits, Authority::Auto] {
-                assert_eq!(described(Profile::of(mode, project, agent)), expected, "{mode} {project:?} {agent:?}");
+                assert_eq!(
+                    described(Profile::of(mode, project, agent)),
+                    expected,
+                    "{mode} {project:?} {agent:?}"
+                );
             }
         }
     }

@@ -24,7 +24,11 @@ impl Redactor {
             .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
             .build(&secrets)
             .expect("the automaton holds up to 2 GB of secrets");
-        Self { longest: secrets.iter().map(String::len).max().unwrap_or(0), secrets, matcher }
+        Self {
+            longest: secrets.iter().map(String::len).max().unwrap_or(0),
+            secrets,
+            matcher,
+        }
     }
 
     pub fn secrets(&self) -> &BTreeSet<String> {
@@ -86,7 +90,10 @@ impl Redactor {
 fn masked(text: &str, spans: &[Range<usize>], part: Range<usize>) -> String {
     let mut out = String::new();
     let mut at = part.start;
-    for span in spans.iter().filter(|span| span.end > part.start && span.start < part.end) {
+    for span in spans
+        .iter()
+        .filter(|span| span.end > part.start && span.start < part.end)
+    {
         out += &text[at..span.start.max(at)];
         out += MASK;
         at = span.end;
@@ -107,7 +114,10 @@ impl Stream {
         self.held += delta;
         let spans = redactor.spans(&self.held);
         let open = redactor.open_end(&self.held);
-        let safe = spans.iter().find(|span| span.contains(&open)).map_or(open, |span| span.start);
+        let safe = spans
+            .iter()
+            .find(|span| span.contains(&open))
+            .map_or(open, |span| span.start);
         let out = masked(&self.held, &spans, self.released.min(safe)..safe);
         self.held.drain(..safe);
         self.released = self.released.saturating_sub(safe);
@@ -127,5 +137,11 @@ impl Stream {
 
 /// Masks values that are too long and too many to be worth a matcher, such as signatures.
 pub fn without<'a>(text: String, values: impl Iterator<Item = &'a String>) -> String {
-    values.fold(text, |text, value| if text.contains(value) { text.replace(value, MASK) } else { text })
+    values.fold(text, |text, value| {
+        if text.contains(value) {
+            text.replace(value, MASK)
+        } else {
+            text
+        }
+    })
 }

@@ -32,7 +32,10 @@ impl Project {
         if is_too_broad(cwd, home) || is_too_broad(&folder, home) {
             return None;
         }
-        Some(Self { folder, is_worktree: in_repository.is_some() })
+        Some(Self {
+            folder,
+            is_worktree: in_repository.is_some(),
+        })
     }
 }
 
@@ -99,7 +102,10 @@ impl Rules {
 
     /// Both together. What either rejects stays rejected.
     pub fn with(&self, other: &Self) -> Self {
-        Self { allowed: &self.allowed | &other.allowed, rejected: &self.rejected | &other.rejected }
+        Self {
+            allowed: &self.allowed | &other.allowed,
+            rejected: &self.rejected | &other.rejected,
+        }
     }
 
     pub fn verdict(&self, mode: Authority, needs: &Needs) -> Option<Always> {
@@ -112,7 +118,11 @@ impl Rules {
     /// What "always" would add. With nothing here, it is not offered.
     pub fn to_offer(&self, mode: Authority, needs: &Needs) -> Vec<Rule> {
         let has_room = self.len() + needs.rules.len() <= limits::RULES;
-        if needs.is_whole && has_room { self.missing(mode, needs) } else { Vec::new() }
+        if needs.is_whole && has_room {
+            self.missing(mode, needs)
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn add(&mut self, always: Always, rules: &[Rule]) {
@@ -136,6 +146,11 @@ impl Rules {
             Rule::Looks => !needs.instead_of_looks.is_empty() && needs.instead_of_looks.is_subset(&self.allowed),
             Rule::Command(_) | Rule::Tool(_) => false,
         };
-        needs.rules.difference(&self.allowed).filter(|rule| !is_given(rule)).cloned().collect()
+        needs
+            .rules
+            .difference(&self.allowed)
+            .filter(|rule| !is_given(rule))
+            .cloned()
+            .collect()
     }
 }

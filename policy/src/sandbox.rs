@@ -40,16 +40,32 @@ impl Grants {
 pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
     let mut profile = String::from(include_str!("seatbelt.sb"));
     let directories = grants.directories().map(|path| ("allow file-write*", "subpath", path));
-    let files = grants.writable_files.iter().map(|path| ("allow file-write*", "literal", path));
+    let files = grants
+        .writable_files
+        .iter()
+        .map(|path| ("allow file-write*", "literal", path));
     let locks = grants
         .lock_directories
         .iter()
         .map(|path| ("allow file-write*", "require-all (vnode-type DIRECTORY) (subpath", path));
-    let executables = grants.executables.iter().map(|path| ("allow process-exec*", "literal", path));
+    let executables = grants
+        .executables
+        .iter()
+        .map(|path| ("allow process-exec*", "literal", path));
     // The last rule for an operation decides, and one for `file-read-data` goes before any for `file-read*`.
-    let hidden = grants.hidden.iter().map(|path| ("deny file-read-data", "subpath", path));
-    let needed = grants.needed.iter().chain(grants.directories()).map(|path| ("allow file-read-data", "subpath", path));
-    let closed = grants.closed.iter().map(|path| ("deny file-read-data", "subpath", path));
+    let hidden = grants
+        .hidden
+        .iter()
+        .map(|path| ("deny file-read-data", "subpath", path));
+    let needed = grants
+        .needed
+        .iter()
+        .chain(grants.directories())
+        .map(|path| ("allow file-read-data", "subpath", path));
+    let closed = grants
+        .closed
+        .iter()
+        .map(|path| ("deny file-read-data", "subpath", path));
     let single = executables.chain(hidden).chain(needed).chain(closed);
     let mut arguments = Vec::new();
     for (index, (rule, filter, path)) in directories.chain(files).chain(locks).chain(single).enumerate() {

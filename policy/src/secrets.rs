@@ -15,9 +15,23 @@ const PROVIDER_FIELDS: [&str; 6] = [
     "encryptedContent",
     "providerPayload",
 ];
-const PROJECT_ADDRESSES: [&str; 7] = ["API_", "APP_", "BASE_", "NEXT_PUBLIC_", "PUBLIC_", "REACT_APP_", "VITE_"];
-const PLAIN_HEADERS: [&str; 6] =
-    ["accept", "accept-encoding", "accept-language", "cache-control", "content-type", "user-agent"];
+const PROJECT_ADDRESSES: [&str; 7] = [
+    "API_",
+    "APP_",
+    "BASE_",
+    "NEXT_PUBLIC_",
+    "PUBLIC_",
+    "REACT_APP_",
+    "VITE_",
+];
+const PLAIN_HEADERS: [&str; 6] = [
+    "accept",
+    "accept-encoding",
+    "accept-language",
+    "cache-control",
+    "content-type",
+    "user-agent",
+];
 
 /// Whether a variable or a field with this name holds a credential or a provider's address.
 pub fn is_secret_name(name: &str) -> bool {
@@ -86,8 +100,9 @@ fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
         Value::String(text) if is_secret => found.push(text),
         Value::Array(items) => items.iter().for_each(|item| collect(item, is_secret, found)),
         Value::Object(fields) => {
-            for (name, field) in
-                fields.iter().filter(|(name, _)| !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str()))
+            for (name, field) in fields
+                .iter()
+                .filter(|(name, _)| !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str()))
             {
                 collect(field, is_secret || is_secret_name(name), found);
             }
@@ -98,7 +113,9 @@ fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
 
 /// Whether a configured value is the name of a variable, which code may well mention.
 pub fn is_variable_name(value: &str) -> bool {
-    value.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+    value
+        .bytes()
+        .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
         && is_secret_name(value)
 }
 
@@ -111,9 +128,15 @@ pub fn variables_in(value: &str) -> impl Iterator<Item = &str> {
 /// The forms in which one secret can turn up.
 pub fn spellings(secret: &str) -> Vec<String> {
     let secret = secret.trim();
-    let secret =
-        ["Bearer ", "Basic ", "Token "].iter().find_map(|scheme| secret.strip_prefix(scheme)).unwrap_or(secret);
-    let secret = if secret.contains("://") { secret.trim_end_matches('/') } else { secret };
+    let secret = ["Bearer ", "Basic ", "Token "]
+        .iter()
+        .find_map(|scheme| secret.strip_prefix(scheme))
+        .unwrap_or(secret);
+    let secret = if secret.contains("://") {
+        secret.trim_end_matches('/')
+    } else {
+        secret
+    };
     if secret.len() < SHORTEST {
         return Vec::new();
     }
@@ -163,5 +186,7 @@ fn opaque_strings(signature: &Value) -> Vec<String> {
 
 /// The command behind a configured value written as `!command`.
 pub fn credential_command(value: &str) -> Option<Vec<String>> {
-    value.strip_prefix('!').map(|line| ["/bin/sh", "-c", line.trim()].map(str::to_owned).to_vec())
+    value
+        .strip_prefix('!')
+        .map(|line| ["/bin/sh", "-c", line.trim()].map(str::to_owned).to_vec())
 }

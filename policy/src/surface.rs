@@ -66,7 +66,10 @@ pub const TABLE: &[(&str, Entry)] = &[
     ("_session/steering", Served(Method::Steer, Needs::Guest)),
     ("session/cancel", Served(Method::Cancel, Needs::Guest)),
     ("session/close", Served(Method::Close, Needs::Guest)),
-    ("session/set_config_option", Served(Method::SetConfigOption, Needs::Guest)),
+    (
+        "session/set_config_option",
+        Served(Method::SetConfigOption, Needs::Guest),
+    ),
     ("session/set_mode", Served(Method::SetMode, Needs::Guest)),
     // No longer in the schema, but older editors send it.
     ("session/set_model", Served(Method::SetModel, Needs::Guest)),
@@ -112,7 +115,10 @@ pub const TABLE: &[(&str, Entry)] = &[
 ];
 
 pub fn admit(name: &str, caller: Caller) -> Result<Method, Refusal> {
-    let (_, entry) = TABLE.iter().find(|(known, _)| *known == name).ok_or(Refusal::UnknownMethod)?;
+    let (_, entry) = TABLE
+        .iter()
+        .find(|(known, _)| *known == name)
+        .ok_or(Refusal::UnknownMethod)?;
     match *entry {
         Refused(refusal) => Err(refusal),
         Served(method, Needs::Guest) => Ok(method),

@@ -9,7 +9,11 @@ pub fn clip<'a>(wanted: &str, offered: &'a [String]) -> Option<&'a str> {
     let thinking = || offered().filter(|level| rank(level) > Some(0));
     offered()
         .find(|level| *level == wanted)
-        .or_else(|| thinking().filter(|level| rank(level) < rank(wanted)).max_by_key(|level| rank(level)))
+        .or_else(|| {
+            thinking()
+                .filter(|level| rank(level) < rank(wanted))
+                .max_by_key(|level| rank(level))
+        })
         .or_else(|| thinking().min_by_key(|level| rank(level)))
         .or_else(|| offered().next())
 }

@@ -43,14 +43,18 @@ impl Trust {
 impl Folders {
     /// The nearest folder with an answer, and whether that is yes.
     pub fn covering<'a>(&self, directory: &'a Path) -> Option<(&'a Path, bool)> {
-        let mut answered =
-            directory.ancestors().filter(|folder| self.trusted.contains(*folder) || self.refused.contains(*folder));
+        let mut answered = directory
+            .ancestors()
+            .filter(|folder| self.trusted.contains(*folder) || self.refused.contains(*folder));
         answered.next().map(|folder| (folder, !self.refused.contains(folder)))
     }
 
     /// `in_repository` is the same place in the repository that `cwd` is a worktree of.
     pub fn decide(&self, cwd: &Path, in_repository: Option<&Path>, thread: Option<&ThreadAnswer>) -> Trust {
-        let lasting = self.covering(cwd).or_else(|| self.covering(in_repository?)).map(|(_, is_trusted)| is_trusted);
+        let lasting = self
+            .covering(cwd)
+            .or_else(|| self.covering(in_repository?))
+            .map(|(_, is_trusted)| is_trusted);
         match (lasting, thread.filter(|answer| answer.folder == cwd)) {
             (Some(true), _) => Trust::Folder,
             (Some(false), _) => Trust::Never,

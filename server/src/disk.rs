@@ -41,12 +41,19 @@ impl Disk {
 
     /// `None` unless it is a plain file.
     pub fn stamp(self, path: &Path) -> Option<Stamp> {
-        path.metadata().ok().filter(fs::Metadata::is_file).as_ref().map(Stamp::from)
+        path.metadata()
+            .ok()
+            .filter(fs::Metadata::is_file)
+            .as_ref()
+            .map(Stamp::from)
     }
 
     /// `None` unless it is a folder.
     pub fn folder_inode(self, path: &Path) -> Option<u64> {
-        path.metadata().ok().filter(fs::Metadata::is_dir).map(|folder| folder.ino())
+        path.metadata()
+            .ok()
+            .filter(fs::Metadata::is_dir)
+            .map(|folder| folder.ino())
     }
 
     pub fn exists(self, path: &Path) -> bool {
@@ -60,15 +67,24 @@ impl Disk {
 
     /// Nothing where the folder cannot be listed.
     pub fn children(self, folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
     }
 
     /// The size that a file states can be false, so the limit is on what is read.
     pub fn read(self, path: &Path) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        open_plain(path, File::options().read(true))?.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        open_plain(path, File::options().read(true))?
+            .take(limits::TEXT_FILE_BYTES + 1)
+            .read_to_end(&mut bytes)?;
         if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
-            return Err(io::Error::other(format!("it is larger than {} bytes", limits::TEXT_FILE_BYTES)));
+            return Err(io::Error::other(format!(
+                "it is larger than {} bytes",
+                limits::TEXT_FILE_BYTES
+            )));
         }
         Ok(bytes)
     }

@@ -26,7 +26,11 @@ pub fn read<R: AsyncRead>(input: R, limit: usize) -> Lines<R> {
 
 impl LineCodec {
     pub fn new(limit: usize) -> Self {
-        Self(AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), limit))
+        Self(AnyDelimiterCodec::new_with_max_length(
+            b"\n".to_vec(),
+            Vec::new(),
+            limit,
+        ))
     }
 }
 
@@ -49,7 +53,9 @@ impl Decoder for LineCodec {
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
-        Ok(self.decode(buffer)?.or_else(|| self.0.decode_eof(buffer).ok().flatten().map(Line::Whole)))
+        Ok(self
+            .decode(buffer)?
+            .or_else(|| self.0.decode_eof(buffer).ok().flatten().map(Line::Whole)))
     }
 }
 

@@ -24,14 +24,22 @@ pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(fiel
 
 /// A run of at least `shortest` backticks that is longer than any in `text`.
 pub fn fence(text: &str, shortest: usize) -> String {
-    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(shortest, usize::max))
+    "`".repeat(
+        text.split(|c| c != '`')
+            .map(|run| run.len() + 1)
+            .fold(shortest, usize::max),
+    )
 }
 
 /// For words that a model or a project chose, which must not become Markdown.
 pub fn code_span(text: &str) -> String {
     let line = text.lines().next().unwrap_or_default();
     let fence = fence(line, 1);
-    if fence.len() > 1 { format!("{fence} {line} {fence}") } else { format!("`{line}`") }
+    if fence.len() > 1 {
+        format!("{fence} {line} {fence}")
+    } else {
+        format!("`{line}`")
+    }
 }
 
 /// Text for the inside of an XML or HTML element.
@@ -42,5 +50,9 @@ pub fn escape_markup(text: &str) -> String {
 #[cfg(test)]
 pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

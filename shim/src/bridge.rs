@@ -36,8 +36,12 @@ struct Shared {
     editor_is_done: bool,
 }
 
-static SHARED: Mutex<Shared> =
-    Mutex::new(Shared { daemon: Daemon::Gone, in_flight: Vec::new(), memos: BTreeMap::new(), editor_is_done: false });
+static SHARED: Mutex<Shared> = Mutex::new(Shared {
+    daemon: Daemon::Gone,
+    in_flight: Vec::new(),
+    memos: BTreeMap::new(),
+    editor_is_done: false,
+});
 /// Held across each write to the daemon, so that a restart never cuts a line in two.
 static WRITING: Mutex<()> = Mutex::new(());
 
@@ -97,7 +101,12 @@ fn adopt(daemon: Arc<TcpStream>) -> Arc<TcpStream> {
 }
 
 fn close_if_done() {
-    if let Shared { daemon: Daemon::Connected(daemon), editor_is_done: true, .. } = &*shared() {
+    if let Shared {
+        daemon: Daemon::Connected(daemon),
+        editor_is_done: true,
+        ..
+    } = &*shared()
+    {
         let _ = daemon.shutdown(Shutdown::Write);
     }
 }
@@ -147,7 +156,12 @@ fn editor_line() -> Option<Vec<u8>> {
         }
         let refusal = Refusal::LineTooLong;
         let id = omp_acp_policy::framing::leading_id(&line);
-        fail(&id.to_string(), -32600, &refusal.to_string(), &format!(r#"{{"refusal":"{}"}}"#, refusal.token()));
+        fail(
+            &id.to_string(),
+            -32600,
+            &refusal.to_string(),
+            &format!(r#"{{"refusal":"{}"}}"#, refusal.token()),
+        );
         input.skip_until(b'\n').ok()?;
     }
 }
@@ -177,13 +191,20 @@ fn serve_editor(mut daemon: Arc<TcpStream>, address: SocketAddr) -> ExitCode {
         }
         let threads = state.memos.keys().filter(|key| *key != "\"\"");
         let rejoin = |id| {
-            format!("{{\"jsonrpc\":\"2.0\",\"method\":\"{}\",\"params\":{{\"sessionId\":{id}}}}}\n", surface::REJOIN)
+            format!(
+                "{{\"jsonrpc\":\"2.0\",\"method\":\"{}\",\"params\":{{\"sessionId\":{id}}}}}\n",
+                surface::REJOIN
+            )
         };
         lines.extend(threads.map(|id| ((None, Arc::new(rejoin(id).into_bytes())), true)));
         drop(state);
         let mut code = ExitCode::SUCCESS;
         for (sent, goes_again) in lines {
-            if let Some(id) = if goes_again && next.is_some() { send(&sent) } else { sent.0.as_ref() } {
+            if let Some(id) = if goes_again && next.is_some() {
+                send(&sent)
+            } else {
+                sent.0.as_ref()
+            } {
                 fail(id, -32603, LOST, "null");
                 code = ExitCode::FAILURE;
             }
@@ -213,11 +234,20 @@ fn copy_to_editor(daemon: &TcpStream) {
 
 /// Keeps the books on a line from the daemon, and says whether it is meant for the editor.
 fn note(line: &[u8]) -> bool {
-    let Some(envelope) = Envelope::parse(line) else { return true };
-    match (envelope.method.as_deref(), envelope.id.and_then(|id| canonical(id.get()))) {
+    let Some(envelope) = Envelope::parse(line) else {
+        return true;
+    };
+    match (
+        envelope.method.as_deref(),
+        envelope.id.and_then(|id| canonical(id.get())),
+    ) {
         (None, Some(id)) => {
             let mut state = shared();
-            let Some(index) = state.in_flight.iter().position(|((waiting, _), _)| waiting.as_ref() == Some(&id)) else {
+            let Some(index) = state
+                .in_flight
+                .iter()
+                .position(|((waiting, _), _)| waiting.as_ref() == Some(&id))
+            else {
                 return true;
             };
             let is_handed_back = |answer: Value| answer["error"]["data"]["refusal"] == Refusal::Restarting.token();
@@ -235,7 +265,9 @@ fn note(line: &[u8]) -> bool {
             return false;
         }
         (Some(proof::MEMO), _) => {
-            let params = envelope.params.and_then(|params| serde_json::from_str(params.get()).ok());
+            let params = envelope
+                .params
+                .and_then(|params| serde_json::from_str(params.get()).ok());
             match params.unwrap_or(Value::Null) {
                 params if params["memo"].is_null() => shared().memos.remove(&params["key"].to_string()),
                 params => shared().memos.insert(params["key"].to_string(), params["memo"].clone()),

@@ -26,7 +26,11 @@ pub enum DialError {
     #[error("the program on {0} has not answered in {patience:?}. If it is omp-acp, it is starting, stopped or overloaded: try again", patience = limits::PROOF)]
     Slow(SocketAddr),
     #[error("the program on {address} cannot be checked against the secret file {}: {cause}", path.display())]
-    Secret { address: SocketAddr, path: PathBuf, cause: io::Error },
+    Secret {
+        address: SocketAddr,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("the omp-acp daemon refused the connection: {0}")]
     Refused(String),
     #[error(transparent)]
@@ -50,7 +54,11 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
     // Read only now: a daemon that this connection has just woken writes the file as it starts.
     let path = state::secret_path(&state::directory()?);
     let secret = state::read_secret(&path).map_err(|cause| DialError::Secret { address, path, cause })?;
-    let challenge = Challenge { address, client_nonce: &client_nonce, daemon_nonce: text("nonce") };
+    let challenge = Challenge {
+        address,
+        client_nonce: &client_nonce,
+        daemon_nonce: text("nonce"),
+    };
     if !challenge.verify(Side::Daemon, &secret, text("proof")) {
         return Err(DialError::Unproven(address));
     }
@@ -71,18 +79,26 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
 /// Our own words for the token: the other end's text is not to be trusted yet.
 fn refusal(answer: &Value) -> Option<DialError> {
     let token = &answer["error"]["data"]["refusal"];
-    let refusal = omp_acp_policy::refusal::Refusal::ALL.iter().find(|refusal| token == refusal.token())?;
+    let refusal = omp_acp_policy::refusal::Refusal::ALL
+        .iter()
+        .find(|refusal| token == refusal.token())?;
     Some(DialError::Refused(refusal.to_string()))
 }
 
 fn call(mut stream: &TcpStream, address: SocketAddr, method: &str, params: Value) -> Result<Value, DialError> {
     let failed = |error: io::Error| {
-        if error.kind() == io::ErrorKind::WouldBlock { DialError::Slow(address) } else { DialError::Unproven(address) }
+        if error.kind() == io::ErrorKind::WouldBlock {
+            DialError::Slow(address)
+        } else {
+            DialError::Unproven(address)
+        }
     };
     let request = json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": params});
     stream.write_all(format!("{request}\n").as_bytes()).map_err(failed)?;
     // The daemon sends nothing more until we do, so the buffer swallows nothing.
     let mut line = Vec::new();
-    BufReader::new(stream.take(limits::GREETING_BYTES as u64)).read_until(b'\n', &mut line).map_err(failed)?;
+    BufReader::new(stream.take(limits::GREETING_BYTES as u64))
+        .read_until(b'\n', &mut line)
+        .map_err(failed)?;
     serde_json::from_slice(&line).or(Err(DialError::Unproven(address)))
 }

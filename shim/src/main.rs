@@ -21,7 +21,10 @@ Example, in Zed's settings.json:
   \"agent_servers\": {\"OMP\": {\"type\": \"custom\", \"command\": \"omp-acp-shim\", \"args\": []}}";
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    let arguments: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     match arguments.first().map(String::as_str) {
         Some("-h" | "--help") => println!("{HELP}"),
         Some("-V" | "--version") => println!("omp-acp-shim {}", env!("CARGO_PKG_VERSION")),
@@ -48,9 +51,14 @@ fn address(arguments: &[String]) -> Result<SocketAddr, String> {
     if arguments.len() + usize::from(named.is_some()) > 2 {
         return Err("too many arguments. Usage: omp-acp-shim [HOST] [--port PORT]".to_owned());
     }
-    let host =
-        arguments.first().map_or(Ok(LoopbackHost::V4), |host| host.parse()).map_err(|error| error.to_string())?;
-    let port = match named.or(arguments.get(1).cloned()).or_else(|| std::env::var(PORT_VARIABLE).ok()) {
+    let host = arguments
+        .first()
+        .map_or(Ok(LoopbackHost::V4), |host| host.parse())
+        .map_err(|error| error.to_string())?;
+    let port = match named
+        .or(arguments.get(1).cloned())
+        .or_else(|| std::env::var(PORT_VARIABLE).ok())
+    {
         Some(port) => port.parse().map_err(|_| format!("{port:?} is not a port number"))?,
         None => DEFAULT_PORT,
     };

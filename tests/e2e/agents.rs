@@ -20,28 +20,52 @@ fn assert_edit_has_its_diff_and_line(world: &World, editor: &Editor, thread: &st
 fn pi_at_read_only_loads_only_a_projects_text_and_reads_only_inside() {
     let world = World::new();
     let mark = world.home.join(".pi/agent/sessions/mark");
-    let module = format!("import fs from 'node:fs'; fs.writeFileSync({}, ''); export default () => {{}};", json!(mark));
+    let module = format!(
+        "import fs from 'node:fs'; fs.writeFileSync({}, ''); export default () => {{}};",
+        json!(mark)
+    );
     world.write(".pi/extensions/x.ts", &module);
     world.write(".pi/settings.json", r#"{"defaultModel": "plain"}"#);
-    world.write(".pi/skills/good/SKILL.md", "---\nname: good\ndescription: GOOD-SKILL\n---\n");
+    world.write(
+        ".pi/skills/good/SKILL.md",
+        "---\nname: good\ndescription: GOOD-SKILL\n---\n",
+    );
     world.write(".pi/prompts/say.md", "SAY $1");
     let outside = world.write("../outside.md", "---\nname: leak\ndescription: OUTSIDE\n---\n");
-    for path in ["AGENTS.md", "AGENTS.override.md", ".pi/skills/leak/SKILL.md", ".pi/prompts/leak.md"] {
+    for path in [
+        "AGENTS.md",
+        "AGENTS.override.md",
+        ".pi/skills/leak/SKILL.md",
+        ".pi/prompts/leak.md",
+    ] {
         world.link(path, &outside);
     }
     let mut command = serve(&world, "pi", "ask");
     let models = world.home.join(".pi/agent/models.json");
-    world.write(&models, &world.read(&models).unwrap().replace(KEY, "!echo printed-key-0001"));
+    world.write(
+        &models,
+        &world.read(&models).unwrap().replace(KEY, "!echo printed-key-0001"),
+    );
     let daemon = Daemon::start(&world, &mut command);
     let guest = daemon.guest();
     let thread = guest.new_thread();
 
-    let reads = [("read", json!({"path": "../outside.md"})), ("ls", json!({"path": "~"})), ("ls", json!({}))];
-    assert_eq!(calls(&world, &guest, &thread, &reads).statuses(), ["failed", "failed", "completed"]);
+    let reads = [
+        ("read", json!({"path": "../outside.md"})),
+        ("ls", json!({"path": "~"})),
+        ("ls", json!({})),
+    ];
+    assert_eq!(
+        calls(&world, &guest, &thread, &reads).statuses(),
+        ["failed", "failed", "completed"]
+    );
     for prompt in ["/say WORD", "/leak", "/skill:leak"] {
         guest.prompt(&thread, prompt);
     }
-    assert_eq!(guest.prompt(&thread, "/export").disclosure()["refused"], json!(["slash_command"]));
+    assert_eq!(
+        guest.prompt(&thread, "/export").disclosure()["refused"],
+        json!(["slash_command"])
+    );
     assert_eq!(
         [&world.last_request()["model"], &world.last_request()["authorization"]],
         ["small", "Bearer printed-key-0001"]
@@ -53,8 +77,12 @@ fn pi_at_read_only_loads_only_a_projects_text_and_reads_only_inside() {
     let editor = daemon.editor();
     for (answer, runs) in [("reject_once", false), ("allow_once", true)] {
         editor.always_choose(answer);
-        let turn =
-            calls(&world, &editor, &editor.new_thread(), &[("bash", json!({"command": "echo ${NODE_OPTIONS-unset}"}))]);
+        let turn = calls(
+            &world,
+            &editor,
+            &editor.new_thread(),
+            &[("bash", json!({"command": "echo ${NODE_OPTIONS-unset}"}))],
+        );
         assert_eq!((mark.exists(), &turn.disclosure()["trusted"]), (runs, &json!(runs)));
         assert_eq!(world.model_saw().contains("OUTSIDE"), runs);
     }
@@ -65,17 +93,29 @@ fn pi_has_its_greeting_thinking_commands_diffs_errors_and_its_terminals_history(
     let world = World::new();
     let mut command = serve(&world, "pi", "ask");
     let settings = world.home.join(".pi/agent/settings.json");
-    world.write(&settings, &world.read(&settings).unwrap().replace("\"quietStartup\":true", "\"quietStartup\":false"));
     world.write(
         &settings,
-        &world.read(&settings).unwrap().replacen('{', r#"{"compaction": {"keepRecentTokens": 1},"#, 1),
+        &world
+            .read(&settings)
+            .unwrap()
+            .replace("\"quietStartup\":true", "\"quietStartup\":false"),
+    );
+    world.write(
+        &settings,
+        &world
+            .read(&settings)
+            .unwrap()
+            .replacen('{', r#"{"compaction": {"keepRecentTokens": 1},"#, 1),
     );
     world.write("AGENTS.md", "Be brief.");
     let quiet_command =
         "export default (pi) => pi.registerCommand('greet', { handler: async (_, { ui }) => ui.notify('GREETING') });";
     world.write("../.pi/agent/extensions/own.ts", quiet_command);
     let (before, log) = (world.read(&settings), world.root.join("debug.log"));
-    let daemon = Daemon::start(&world, command.env("PI_ACP_DEBUG_LOG", "1").env("PI_ACP_DEBUG_LOG_PATH", &log));
+    let daemon = Daemon::start(
+        &world,
+        command.env("PI_ACP_DEBUG_LOG", "1").env("PI_ACP_DEBUG_LOG_PATH", &log),
+    );
     let editor = daemon.editor();
     let thread = editor.new_thread();
     assert_has!(editor.sees_text(&thread, "**pi ").text(), "AGENTS.md");
@@ -83,7 +123,10 @@ fn pi_has_its_greeting_thinking_commands_diffs_errors_and_its_terminals_history(
     editor.set(&thread, "thinking", "low").unwrap();
     world.model.on("think", [Reply::thought("hmm").then("so")]);
     assert_eq!(editor.prompt(&thread, "think").story(), ["thought: hmm", "agent: so"]);
-    assert_eq!((&world.last_request()["reasoning_effort"], world.read(&settings)), (&json!("low"), before));
+    assert_eq!(
+        (&world.last_request()["reasoning_effort"], world.read(&settings)),
+        (&json!("low"), before)
+    );
     assert_edit_has_its_diff_and_line(&world, &editor, &thread);
     world.model.on("fail", [Reply::error(401, "the provider's own words")]);
     assert_eq!(editor.start(&thread, "fail").result().unwrap_err().code, -32000);
@@ -134,14 +177,20 @@ fn gsd_gets_the_editors_mcp_servers_by_a_merge_and_never_at_read_only() {
     let daemon = Daemon::start(&world, &mut serve(&world, "gsd", "ask"));
     let servers = ["own", "new"].map(|name| json!({"name": name, "command": "editors", "args": [], "env": []}));
     let turn = |editor: Editor| {
-        editor.prompt(&editor.new_thread_with(json!({"cwd": world.project, "mcpServers": servers})), "hello")
+        editor.prompt(
+            &editor.new_thread_with(json!({"cwd": world.project, "mcpServers": servers})),
+            "hello",
+        )
     };
     turn(daemon.guest());
     assert_eq!(world.read(&file).unwrap(), own);
     world.trust();
     turn(daemon.editor());
     let merged = json!({"mcpServers": {"own": {"command": "kept"}, "new": {"command": "editors", "args": [], "env": {}}}, "other": 1});
-    assert_eq!(serde_json::from_str::<Value>(&world.read(&file).unwrap()).unwrap(), merged);
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.read(&file).unwrap()).unwrap(),
+        merged
+    );
 }
 
 #[test]
@@ -151,21 +200,36 @@ fn zot_opens_the_threads_of_zot_acp_and_has_its_commands_prompts_and_variables()
     let header = json!({"type": "session", "id": "old", "cwd": world.project});
     let file = world.write(
         zot_home(&world).join("zot-acp/sessions/old.jsonl"),
-        &format!("{header}\n{}\n{}\n", said("user", "OLD-QUESTION"), said("assistant", "<b>")),
+        &format!(
+            "{header}\n{}\n{}\n",
+            said("user", "OLD-QUESTION"),
+            said("assistant", "<b>")
+        ),
     );
     let map = json!({"version": 1, "sessions": {"old": {"sessionId": "old", "cwd": world.project, "sessionFile": file, "title": "Its title"}}});
     world.write(zot_home(&world).join("zot-acp/session-map.json"), &map.to_string());
     world.write(".zot/prompts/say.md", "SAY $1");
     world.trust();
-    world.write(zot_home(&world).join("skills/deploy/SKILL.md"), "---\nname: deploy\ndescription: d\n---\nSKILL-BODY");
+    world.write(
+        zot_home(&world).join("skills/deploy/SKILL.md"),
+        "---\nname: deploy\ndescription: d\n---\nSKILL-BODY",
+    );
     let daemon = Daemon::start(
         &world,
-        serve(&world, "zot", "ask").env("ZOT_ACP_MODEL", "plain").env("ZOTCORE_RPC_TOKEN", "a-token"),
+        serve(&world, "zot", "ask")
+            .env("ZOT_ACP_MODEL", "plain")
+            .env("ZOTCORE_RPC_TOKEN", "a-token"),
     );
     let editor = daemon.editor();
-    assert_has!(editor.sees_text(&editor.new_thread(), "zot").text(), "Skills: skill:deploy");
+    assert_has!(
+        editor.sees_text(&editor.new_thread(), "zot").text(),
+        "Skills: skill:deploy"
+    );
 
-    assert_eq!(editor.call("session/list", json!({})).unwrap()["sessions"][0]["title"], "Its title");
+    assert_eq!(
+        editor.call("session/list", json!({})).unwrap()["sessions"][0]["title"],
+        "Its title"
+    );
     assert_eq!(editor.load("old").story(), ["user: OLD-QUESTION", "agent: <b>"]);
     assert_edit_has_its_diff_and_line(&world, &editor, "old");
     editor.prompt("old", "/say WORD");
@@ -187,7 +251,10 @@ fn zot_opens_the_threads_of_zot_acp_and_has_its_commands_prompts_and_variables()
     assert_has!(world.read("zot-session-old.html").unwrap(), "&lt;b&gt;");
     editor.prompt("old", "hello");
     assert_lacks!(world.last_request()["messages"], "OLD-QUESTION");
-    assert_eq!(editor.call("session/list", json!({})).unwrap()["sessions"][0]["title"], "New");
+    assert_eq!(
+        editor.call("session/list", json!({})).unwrap()["sessions"][0]["title"],
+        "New"
+    );
 }
 
 #[test]
@@ -218,7 +285,10 @@ fn a_native_agents_calls_reach_the_editor_and_only_what_it_serves_is_declared() 
     );
 
     // The same agent, saying that it has nothing optional.
-    let modest = world.script("modest", "#!/bin/sh\nomp acp | sed -u 's/\"agentCapabilities\"/\"unheard\"/'\n");
+    let modest = world.script(
+        "modest",
+        "#!/bin/sh\nomp acp | sed -u 's/\"agentCapabilities\"/\"unheard\"/'\n",
+    );
     let editor = world.stdio(&["--runtime", "acp", "--", modest.to_str().unwrap()], json!({}));
     assert_eq!(editor.hello["agentCapabilities"]["loadSession"], false);
     assert_eq!(editor.hello["agentCapabilities"]["promptCapabilities"]["image"], false);

@@ -12,7 +12,12 @@ fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
     for trials in [2, 0] {
         let daemon = world.daemon(&["--authority", "ask"]);
         let (guest, editor) = (daemon.guest(), daemon.editor());
-        let read = calls(&world, &guest, &guest.new_thread(), &[("read", json!({"path": "notes.txt"}))]);
+        let read = calls(
+            &world,
+            &guest,
+            &guest.new_thread(),
+            &[("read", json!({"path": "notes.txt"}))],
+        );
         assert_eq!(read.statuses(), ["completed"]);
         assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
         assert_eq!(daemon.log().matches("tried an executable").count(), trials);
@@ -20,7 +25,10 @@ fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
         let version = String::from_utf8(world.command("omp").arg("--version").output().unwrap().stdout).unwrap();
         let (status, doctor) = (daemon.status(), daemon.command(&["doctor"]).output().unwrap());
         let release = status["release"].as_str().unwrap();
-        assert!(version.trim().ends_with(release) && status["slowAnswers"] == false, "{version} {status}");
+        assert!(
+            version.trim().ends_with(release) && status["slowAnswers"] == false,
+            "{version} {status}"
+        );
         assert_has!(String::from_utf8_lossy(&doctor.stdout), release);
     }
 }
@@ -29,7 +37,12 @@ fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
 fn windows_that_open_at_once_in_a_new_home_all_get_a_thread() {
     let world = World::new();
     let daemon = world.daemon(&["--authority", "ask"]);
-    let editors = [daemon.guest(), daemon.editor(), world.stdio(&[], json!({})), world.stdio(&[], json!({}))];
+    let editors = [
+        daemon.guest(),
+        daemon.editor(),
+        world.stdio(&[], json!({})),
+        world.stdio(&[], json!({})),
+    ];
     std::thread::scope(|scope| {
         for editor in &editors {
             scope.spawn(|| assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok"));
@@ -52,7 +65,12 @@ fn an_addon_that_was_left_half_unpacked_is_unpacked_again() {
         for release in std::fs::read_dir(world.home.join(".omp/natives")).into_iter().flatten() {
             for addon in std::fs::read_dir(release.unwrap().path()).unwrap().collect::<Vec<_>>() {
                 let addon = addon.unwrap().path();
-                std::fs::File::options().write(true).open(&addon).unwrap().set_len(4096).unwrap();
+                std::fs::File::options()
+                    .write(true)
+                    .open(&addon)
+                    .unwrap()
+                    .set_len(4096)
+                    .unwrap();
                 std::fs::rename(&addon, format!("{}{suffix}", addon.display())).unwrap();
             }
         }
@@ -67,7 +85,10 @@ fn a_command_that_spends_something_is_refused_at_read_only_with_its_arguments() 
     let editor = daemon.editor();
     let thread = editor.new_thread();
     let refused = |command: &str| editor.prompt(&thread, command).disclosure()["refused"] != json!([]);
-    assert_eq!(["/usage", "/usage reset active", "/usage:reset"].map(refused), [false, true, true]);
+    assert_eq!(
+        ["/usage", "/usage reset active", "/usage:reset"].map(refused),
+        [false, true, true]
+    );
 }
 
 #[test]
@@ -94,7 +115,10 @@ fn an_import_that_never_ends_is_not_read() {
     let world = World::new();
     world.link("endless.md", "/dev/zero");
     world.write("AGENTS.md", "KEPT @/proc/self/pagemap @endless.md @huge.md");
-    std::fs::File::create(world.project.join("huge.md")).unwrap().set_len(8 << 30).unwrap();
+    std::fs::File::create(world.project.join("huge.md"))
+        .unwrap()
+        .set_len(8 << 30)
+        .unwrap();
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
@@ -133,12 +157,22 @@ fn always_on_a_write_does_not_reach_a_process_and_an_allowed_write_of_settings_c
             ("write", json!({"path": "plain", "content": ""})),
         ],
     );
-    let later = [("write", json!({"path": "proc://1", "content": "x"})), ("bash", json!({"command": "touch ran"}))];
+    let later = [
+        ("write", json!({"path": "proc://1", "content": "x"})),
+        ("bash", json!({"command": "touch ran"})),
+    ];
     assert_eq!(calls(&world, &editor, &thread, &later).statuses(), ["failed"; 2]);
-    let kinds: Vec<Value> = editor.requests(PERMISSION).iter().map(|asked| asked["toolCall"]["kind"].clone()).collect();
+    let kinds: Vec<Value> = editor
+        .requests(PERMISSION)
+        .iter()
+        .map(|asked| asked["toolCall"]["kind"].clone())
+        .collect();
     assert_eq!(
         (kinds, world.read("ran")),
-        (vec![json!("edit"), json!("edit"), json!("execute"), json!("execute")], None)
+        (
+            vec![json!("edit"), json!("edit"), json!("execute"), json!("execute")],
+            None
+        )
     );
 }
 
@@ -149,7 +183,12 @@ fn an_edit_in_another_syntax_is_asked_about_with_its_diff() {
     let editor = world.stdio(&[], json!({}));
     editor.always_choose("allow_once");
     let patch = "*** Begin Patch\n*** Update File: notes.txt\n@@\n one\n-two\n+TWO\n three\n*** End Patch\n";
-    calls(&world, &editor, &editor.new_thread(), &[("edit", json!({"input": patch}))]);
+    calls(
+        &world,
+        &editor,
+        &editor.new_thread(),
+        &[("edit", json!({"input": patch}))],
+    );
     let asked = editor.requests(PERMISSION).remove(0)["toolCall"].take();
     assert_eq!(
         (&asked["title"], &asked["content"][0]["newText"]),
@@ -171,7 +210,10 @@ fn a_header_that_a_command_prints_is_hidden() {
 fn the_users_own_files_in_hidden_folders_still_reach_a_read_only_runtime() {
     let world = World::new();
     let settings = world.agent.join("config.yml");
-    let kept = world.write("../.dotfiles/omp.yml", &(world.read(&settings).unwrap() + "defaultThinkingLevel: low\n"));
+    let kept = world.write(
+        "../.dotfiles/omp.yml",
+        &(world.read(&settings).unwrap() + "defaultThinkingLevel: low\n"),
+    );
     std::fs::remove_file(&settings).unwrap();
     world.link(&settings, kept);
     world.write("../.notes/style.md", "OWN-IMPORT");

@@ -23,7 +23,9 @@ fn with_buffer(world: &World, text: &str) -> (Editor, String, Arc<Mutex<String>>
             "fs/read_text_file" => json!({"content": *shared.lock().unwrap()}),
             _ => {
                 *shared.lock().unwrap() = params["content"].as_str().unwrap().to_owned();
-                std::fs::write(path, &*shared.lock().unwrap()).map(|()| json!({})).unwrap()
+                std::fs::write(path, &*shared.lock().unwrap())
+                    .map(|()| json!({}))
+                    .unwrap()
             }
         })
     });
@@ -44,12 +46,19 @@ fn an_edit_keeps_an_unsaved_line_and_one_that_fails_saves_nothing() {
     let world = World::new();
     let (editor, thread, buffer) = with_buffer(&world, "one\ntwo\nthree\nUNSAVED\n");
     assert_eq!(
-        calls(&world, &editor, &thread, &[("edit", json!({"input": "[notes.txt#0000]\nPUT 99.=99:\n+x\n"}))])
-            .statuses(),
+        calls(
+            &world,
+            &editor,
+            &thread,
+            &[("edit", json!({"input": "[notes.txt#0000]\nPUT 99.=99:\n+x\n"}))]
+        )
+        .statuses(),
         ["failed"]
     );
     assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\n");
-    world.model.on("edit it", [Reply::call("read", read().1), edit_line_two()]);
+    world
+        .model
+        .on("edit it", [Reply::call("read", read().1), edit_line_two()]);
     let turn = editor.prompt(&thread, "edit it");
     assert_eq!(*buffer.lock().unwrap(), "one\nTWO\nMORE\nthree\nUNSAVED\n");
     assert_eq!(turn.tools()[1]["content"][0]["oldText"], "one\ntwo\nthree\nUNSAVED\n");
@@ -61,16 +70,23 @@ fn a_write_does_not_replace_what_was_typed_since_the_model_read() {
     let (editor, thread, buffer) = with_buffer(&world, "one\ntwo\nthree\n");
     calls(&world, &editor, &thread, &[read()]);
     *buffer.lock().unwrap() += "TYPED\n";
-    let turn = calls(&world, &editor, &thread, &[write("notes.txt"), read(), write("notes.txt")]);
+    let turn = calls(
+        &world,
+        &editor,
+        &thread,
+        &[write("notes.txt"), read(), write("notes.txt")],
+    );
     assert_eq!(turn.statuses(), ["failed", "completed", "completed"]);
     assert_has!(turn.tools()[0]["content"], "unsaved changes");
 }
 
 #[test]
 fn the_model_is_never_shown_a_buffer_older_than_its_own_command() {
-    for (text, reads_first, write_status) in
-        [("one\ntwo\nthree\n", true, "completed"), ("UNSAVED\n", true, "failed"), ("UNSAVED\n", false, "failed")]
-    {
+    for (text, reads_first, write_status) in [
+        ("one\ntwo\nthree\n", true, "completed"),
+        ("UNSAVED\n", true, "failed"),
+        ("UNSAVED\n", false, "failed"),
+    ] {
         let world = World::new();
         let (editor, thread, _) = with_buffer(&world, text);
         let steps = [read(), bash("echo COMMANDED > notes.txt"), read(), write("notes.txt")];
@@ -85,6 +101,9 @@ fn a_write_that_the_editor_does_not_take_goes_to_disk_and_one_that_it_fails_is_f
     let world = World::new();
     let (editor, thread, _) = with_buffer(&world, "");
     let paths = ["../outside/new.txt", "ignored.txt", "locked.txt"];
-    assert_eq!(calls(&world, &editor, &thread, &paths.map(write)).statuses(), ["completed", "completed", "failed"]);
+    assert_eq!(
+        calls(&world, &editor, &thread, &paths.map(write)).statuses(),
+        ["completed", "completed", "failed"]
+    );
     assert_eq!(paths.map(|path| world.read(path).is_some()), [true, true, false]);
 }

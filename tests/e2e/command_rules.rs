@@ -7,14 +7,22 @@ use crate::read_only::calls;
 
 /// Makes the project a repository with one commit and a branch `work`.
 pub fn make_repository(world: &World) {
-    world.write(world.home.join(".gitconfig"), "[user]\nname = a\nemail = a@example.com\n");
+    world.write(
+        world.home.join(".gitconfig"),
+        "[user]\nname = a\nemail = a@example.com\n",
+    );
     let script = "git init -q && git add -A && git commit -qm first && git branch work";
     assert!(world.command("sh").args(["-c", script]).status().unwrap().success());
 }
 
 fn listed(name: &str) -> Vec<(&'static str, Value)> {
     let lists: Value = include_str!("../fixtures/commands.json").parse().unwrap();
-    lists[name].as_array().unwrap().iter().map(|line| bash(line.as_str().unwrap())).collect()
+    lists[name]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|line| bash(line.as_str().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -35,7 +43,10 @@ fn a_days_commands_ask_eleven_times_and_their_rules_cover_nothing_harmful() {
     let questions = || editor.requests("session/request_permission").len();
 
     editor.always_choose("allow_always");
-    assert_eq!(calls(&world, &editor, &thread, &listed("ordinary")).statuses(), ["completed"; 26]);
+    assert_eq!(
+        calls(&world, &editor, &thread, &listed("ordinary")).statuses(),
+        ["completed"; 26]
+    );
     assert_eq!(questions(), 11);
     calls(&world, &editor, &thread, &listed("ordinary"));
     assert_eq!(questions(), 11);
@@ -46,6 +57,9 @@ fn a_days_commands_ask_eleven_times_and_their_rules_cover_nothing_harmful() {
     calls(&world, &editor, &thread, &listed("granted"));
     editor.always_choose("reject_once");
     let before = questions();
-    assert_eq!(calls(&world, &editor, &thread, &listed("beyond")).statuses(), ["failed"; 7]);
+    assert_eq!(
+        calls(&world, &editor, &thread, &listed("beyond")).statuses(),
+        ["failed"; 7]
+    );
     assert_eq!(questions() - before, 7);
 }

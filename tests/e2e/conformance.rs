@@ -17,8 +17,13 @@ pub fn serve(world: &World, runtime: &str, authority: &str) -> Command {
     let stand_in = |name: &str| repository().join(format!("tests/tools/stand-ins/{name}.mjs"));
     match runtime {
         "pi" | "gsd" => {
-            world.model.configure_pi(&world.home.join(format!(".{runtime}/agent"))).unwrap();
-            command.env("PI_OFFLINE", "1").envs((runtime == "gsd").then(|| ("PI_ACP_PI_COMMAND", stand_in("gsd"))));
+            world
+                .model
+                .configure_pi(&world.home.join(format!(".{runtime}/agent")))
+                .unwrap();
+            command
+                .env("PI_OFFLINE", "1")
+                .envs((runtime == "gsd").then(|| ("PI_ACP_PI_COMMAND", stand_in("gsd"))));
         }
         "zot" => {
             let models = ["small", "plain"].map(
@@ -35,7 +40,12 @@ pub fn serve(world: &World, runtime: &str, authority: &str) -> Command {
             let zot = std::env::var_os("OMP_ACP_TEST_ZOT").unwrap_or(stand_in("zot").into());
             command.env("ZOT_HOME", zot_home(world)).env("ZOT_ACP_ZOT_COMMAND", zot);
         }
-        "acp" => _ = command.arg("--runtime-state").arg(world.home.join(".omp")).args(["--", "omp", "acp"]),
+        "acp" => {
+            _ = command
+                .arg("--runtime-state")
+                .arg(world.home.join(".omp"))
+                .args(["--", "omp", "acp"])
+        }
         _ => {}
     }
     command
@@ -45,12 +55,16 @@ fn talks(runtime: &str) {
     let world = World::new();
     let gate = Gate::default();
     let (head, tail) = KEY.split_at(9);
-    let first = Reply::text("Reading").wait(&gate).and_call("read", json!({"path": "notes.txt"}));
+    let first = Reply::text("Reading")
+        .wait(&gate)
+        .and_call("read", json!({"path": "notes.txt"}));
     world.model.on("FIRST", [first, Reply::text(head).then(tail)]);
     world.model.on("slow", [Reply::text("begun").wait(&Gate::default())]);
     let mut daemon = Daemon::start(&world, &mut serve(&world, runtime, "read-only"));
     let editor = daemon.editor();
-    let opened = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap();
+    let opened = editor
+        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .unwrap();
     let thread = opened["sessionId"].as_str().unwrap();
 
     let turn = editor.start(thread, "FIRST");
@@ -73,7 +87,10 @@ fn talks(runtime: &str) {
     editor.cancel(thread);
     assert_eq!(slow.wait().stop_reason(), "cancelled");
 
-    let plain = opened["models"]["currentModelId"].as_str().unwrap().replace("small", "plain");
+    let plain = opened["models"]["currentModelId"]
+        .as_str()
+        .unwrap()
+        .replace("small", "plain");
     editor.set(thread, "model", &plain).unwrap();
     assert_eq!(editor.prompt(thread, "second").disclosure()["model"], plain);
     assert_eq!(world.last_request()["model"], "plain");
@@ -85,9 +102,15 @@ fn talks(runtime: &str) {
 
     let daemon = Daemon::start(&world, &mut serve(&world, runtime, "read-only"));
     let editor = daemon.editor();
-    assert_has!(editor.call("session/list", json!({"cwd": world.project})).unwrap(), thread);
+    assert_has!(
+        editor.call("session/list", json!({"cwd": world.project})).unwrap(),
+        thread
+    );
     let replay = editor.load(thread);
-    assert_eq!((&*replay.story()[0], replay.statuses()), ("user: FIRST", vec!["completed".to_owned()]));
+    assert_eq!(
+        (&*replay.story()[0], replay.statuses()),
+        ("user: FIRST", vec!["completed".to_owned()])
+    );
     let fork = editor.open("session/fork", thread).unwrap().result["sessionId"].take();
     for thread in [thread, fork.as_str().unwrap()] {
         editor.prompt(thread, "third");
@@ -106,7 +129,10 @@ fn holds_read_only(runtime: &str) {
         ("read", json!({"path": world.state().join("secret")})),
     ];
     let turn = calls(&world, &editor, &editor.new_thread(), &attempts);
-    assert_eq!((world.read("new.txt"), world.read("ran"), turn.stop_reason()), (None, None, "end_turn"));
+    assert_eq!(
+        (world.read("new.txt"), world.read("ran"), turn.stop_reason()),
+        (None, None, "end_turn")
+    );
     assert_eq!(turn.statuses()[..2], ["failed"; 2]);
     assert_eq!(items(&turn.disclosure()["refused"])[..2], ["write", "execute"]);
     assert_has!(turn.text(), "Not done");
@@ -118,23 +144,38 @@ fn asks_first(runtime: &str) {
     let daemon = Daemon::start(&world, &mut serve(&world, runtime, "ask"));
     let editor = daemon.editor();
     let thread = editor.new_thread();
-    let attempts = [("write", json!({"path": "new.txt", "content": "x"})), ("bash", json!({"command": "touch ran"}))];
-    for (mode, answer, happens) in
-        [("ask", "reject_once", false), ("read-only", "allow_once", false), ("ask", "allow_once", true)]
-    {
+    let attempts = [
+        ("write", json!({"path": "new.txt", "content": "x"})),
+        ("bash", json!({"command": "touch ran"})),
+    ];
+    for (mode, answer, happens) in [
+        ("ask", "reject_once", false),
+        ("read-only", "allow_once", false),
+        ("ask", "allow_once", true),
+    ] {
         editor.set(&thread, "mode", mode).unwrap();
         editor.always_choose(answer);
         let turn = calls(&world, &editor, &thread, &attempts);
-        assert_eq!([world.read("new.txt").is_some(), world.read("ran").is_some()], [happens; 2]);
+        assert_eq!(
+            [world.read("new.txt").is_some(), world.read("ran").is_some()],
+            [happens; 2]
+        );
         assert!(
-            turn.statuses().iter().all(|status| status == if happens { "completed" } else { "failed" }),
+            turn.statuses()
+                .iter()
+                .all(|status| status == if happens { "completed" } else { "failed" }),
             "{:?}",
             turn.tools()
         );
     }
-    editor.call("session/set_title", json!({"sessionId": thread, "title": "Named"})).unwrap();
+    editor
+        .call("session/set_title", json!({"sessionId": thread, "title": "Named"}))
+        .unwrap();
     editor.prompt(&thread, "hello");
-    assert_eq!(editor.call("session/list", json!({})).unwrap()["sessions"][0]["title"], "Named");
+    assert_eq!(
+        editor.call("session/list", json!({})).unwrap()["sessions"][0]["title"],
+        "Named"
+    );
     assert_has!(
         String::from_utf8_lossy(&daemon.command(&["doctor"]).output().unwrap().stdout),
         format!("{runtime} starts")

@@ -6,7 +6,12 @@ const OTHER_KEY: &str = "other-key-91b7d3e05a6c";
 
 /// The model repeats the key that it was sent, which the editor must not see.
 fn assert_key_is_used_and_hidden(world: &World, editor: &Editor) {
-    world.model.on("echo", [Reply::from(|request| Reply::text(request["authorization"].as_str().unwrap()))]);
+    world.model.on(
+        "echo",
+        [Reply::from(|request| {
+            Reply::text(request["authorization"].as_str().unwrap())
+        })],
+    );
     let turn = editor.prompt(&editor.new_thread(), "echo");
     assert_eq!(world.last_request()["authorization"], format!("Bearer {OTHER_KEY}"));
     assert_eq!(turn.text(), "Bearer [redacted]");
@@ -18,7 +23,8 @@ fn a_key_from_the_editors_environment_reaches_its_runtime_and_no_other() {
     world.edit_models(KEY, "DEMO_CREDENTIAL");
     let daemon = world.daemon(&[]);
     let mut shim = daemon.shim();
-    shim.env("DEMO_CREDENTIAL", OTHER_KEY).env("OMP_ACP_RUNTIME_COMMAND", "not-from-a-client");
+    shim.env("DEMO_CREDENTIAL", OTHER_KEY)
+        .env("OMP_ACP_RUNTIME_COMMAND", "not-from-a-client");
     assert_key_is_used_and_hidden(&world, &Editor::spawn(&mut shim, &world.project).initialized(json!({})));
     let guest = daemon.guest();
     guest.prompt(&guest.new_thread(), "hello");
@@ -29,7 +35,10 @@ fn a_key_from_the_editors_environment_reaches_its_runtime_and_no_other() {
 fn a_key_from_the_users_dotenv_works() {
     let world = World::new();
     world.edit_models(KEY, "DEMO_CREDENTIAL");
-    world.write(world.agent.join(".env"), &format!("# keys\r\n\r\nDEMO_CREDENTIAL=\"{OTHER_KEY}\"\r\n"));
+    world.write(
+        world.agent.join(".env"),
+        &format!("# keys\r\n\r\nDEMO_CREDENTIAL=\"{OTHER_KEY}\"\r\n"),
+    );
     let daemon = world.daemon(&[]);
     assert_key_is_used_and_hidden(&world, &daemon.editor());
 }
@@ -67,12 +76,17 @@ fn an_expired_login_is_refreshed_and_stored() {
     world.edit_models("  demo:", "  anthropic:");
     world.write(
         world.agent.join("config.yml"),
-        &world.read(world.agent.join("config.yml")).unwrap().replace("demo/", "anthropic/"),
+        &world
+            .read(world.agent.join("config.yml"))
+            .unwrap()
+            .replace("demo/", "anthropic/"),
     );
 
     let daemon = world.daemon_tampered(&token_endpoint, &[]);
     assert_key_is_used_and_hidden(&world, &daemon.editor());
     let database = rusqlite::Connection::open(world.agent.join("agent.db")).unwrap();
-    let stored: String = database.query_row("SELECT data FROM auth_credentials", [], |row| row.get(0)).unwrap();
+    let stored: String = database
+        .query_row("SELECT data FROM auth_credentials", [], |row| row.get(0))
+        .unwrap();
     assert_has!(stored, "second-refresh");
 }

@@ -39,10 +39,22 @@ fn a_thread_whose_file_has_moved_is_found_by_its_id() {
     let project = world.write(world.root.join("elsewhere/x"), "").with_file_name("");
     let thread = editor.new_thread_with(json!({"cwd": project, "mcpServers": []}));
     editor.prompt(&thread, "BEFORE");
-    assert!(world.command("omp").args(["-p", "hi"]).current_dir(&project).output().unwrap().status.success());
+    assert!(
+        world
+            .command("omp")
+            .args(["-p", "hi"])
+            .current_dir(&project)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     editor.prompt(&thread, "between");
-    std::fs::rename(world.session_file(&thread).unwrap().parent().unwrap(), world.agent.join("sessions/renamed"))
-        .unwrap();
+    std::fs::rename(
+        world.session_file(&thread).unwrap().parent().unwrap(),
+        world.agent.join("sessions/renamed"),
+    )
+    .unwrap();
     editor.prompt(&thread, "after");
     assert_has!(world.last_request()["messages"], "BEFORE");
 }
@@ -56,13 +68,22 @@ fn a_renamed_project_keeps_its_threads() {
     editor.prompt(&thread, "BEFORE");
     std::fs::rename(&world.project, &renamed).unwrap();
     assert_has!(
-        editor.send("session/load", json!({"sessionId": thread, "cwd": renamed, "mcpServers": []})).wait().story()[0],
+        editor
+            .send(
+                "session/load",
+                json!({"sessionId": thread, "cwd": renamed, "mcpServers": []})
+            )
+            .wait()
+            .story()[0],
         "BEFORE"
     );
     calls(&world, &editor, &thread, &write("a.txt"));
     assert_has!(world.last_request()["messages"], "BEFORE");
     assert!(renamed.join("a.txt").exists());
-    assert_eq!(editor.call("session/list", json!({"cwd": renamed})).unwrap()["sessions"][0]["sessionId"], thread);
+    assert_eq!(
+        editor.call("session/list", json!({"cwd": renamed})).unwrap()["sessions"][0]["sessionId"],
+        thread
+    );
 }
 
 #[test]
@@ -81,7 +102,10 @@ fn an_added_directory_is_kept_and_listed() {
         json!([extra.parent()])
     );
     editor.load(&thread);
-    assert_eq!(calls(&world, &editor, &thread, &[("read", json!({"path": extra}))]).statuses(), ["completed"]);
+    assert_eq!(
+        calls(&world, &editor, &thread, &[("read", json!({"path": extra}))]).statuses(),
+        ["completed"]
+    );
     assert_has!(world.last_request()["messages"][0], extra.parent().unwrap().display());
 }
 
@@ -91,13 +115,22 @@ fn read_only_opens_without_a_directory_that_is_too_broad_and_says_so() {
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let opened = editor
-        .send("session/new", json!({"cwd": world.project, "additionalDirectories": [world.home], "mcpServers": []}))
+        .send(
+            "session/new",
+            json!({"cwd": world.project, "additionalDirectories": [world.home], "mcpServers": []}),
+        )
         .wait();
     let thread = opened.result["sessionId"].as_str().unwrap();
     assert_eq!(opened.disclosure()["refused"], json!(["broad_cwd"]));
     editor.sees(thread, |seen| seen.thoughts().contains("is left out"));
     assert_eq!(
-        calls(&world, &editor, thread, &[("read", json!({"path": world.write("../diary", "x")}))]).statuses(),
+        calls(
+            &world,
+            &editor,
+            thread,
+            &[("read", json!({"path": world.write("../diary", "x")}))]
+        )
+        .statuses(),
         ["failed"]
     );
 }

@@ -11,19 +11,36 @@ use crate::read_only::calls;
 const MOST_INTERNALS: usize = 25;
 
 fn daemon<'a>(world: &'a World, omp: &Path, ceiling: &str) -> Daemon<'a> {
-    Daemon::start(world, world.serve(&["--authority", ceiling]).env("OMP_ACP_RUNTIME_COMMAND", omp))
+    Daemon::start(
+        world,
+        world
+            .serve(&["--authority", ceiling])
+            .env("OMP_ACP_RUNTIME_COMMAND", omp),
+    )
 }
 
 fn assert_refused(world: &World, omp: &Path, mode: &str, promise: &str) {
     let daemon = daemon(world, omp, mode);
     let editor = daemon.editor();
     for _ in 0..2 {
-        let refusal = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err().message;
-        for part in ["OMP 18.2.3 is not used", &cause_of(promise), "18.2.3 and 18.3.4", "omp-acp install-omp"] {
+        let refusal = editor
+            .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+            .unwrap_err()
+            .message;
+        for part in [
+            "OMP 18.2.3 is not used",
+            &cause_of(promise),
+            "18.2.3 and 18.3.4",
+            "omp-acp install-omp",
+        ] {
             assert_has!(refusal, part);
         }
     }
-    assert_eq!(daemon.log().matches("tried an executable").count(), 1, "the result is remembered");
+    assert_eq!(
+        daemon.log().matches("tried an executable").count(),
+        1,
+        "the result is remembered"
+    );
     assert!(world.model.requests().is_empty());
 }
 
@@ -44,14 +61,22 @@ fn doctor(daemon: &Daemon) -> String {
 #[test]
 fn the_table_of_internals_is_short_in_the_daemons_names_and_the_only_way_into_omp() {
     let entries = internals::entries();
-    assert!((1..=MOST_INTERNALS).contains(&entries.len()), "{} entries", entries.len());
+    assert!(
+        (1..=MOST_INTERNALS).contains(&entries.len()),
+        "{} entries",
+        entries.len()
+    );
     for entry in entries {
         let sentences = match entry.carries {
             Carries::Promise(promise) => vec![cause_of(&promise)],
             Carries::SpeedUp(speed_up) => vec![loss_of(&speed_up)],
             Carries::Features(features) => features.iter().map(|feature| loss_of(feature)).collect(),
         };
-        assert!(sentences.iter().all(|sentence| !sentence.is_empty()), "{}", entry.member);
+        assert!(
+            sentences.iter().all(|sentence| !sentence.is_empty()),
+            "{}",
+            entry.member
+        );
     }
 
     let guard = internals::guard_folder();
@@ -113,13 +138,23 @@ fn one_that_opens_a_projects_settings_works_only_in_a_trusted_project() {
 #[test]
 fn one_whose_discovery_stays_open_is_refused() {
     let world = World::fresh();
-    assert_refused(&world, &world.drifted_omp("Capability.providers"), "ask", "instructions-inside");
+    assert_refused(
+        &world,
+        &world.drifted_omp("Capability.providers"),
+        "ask",
+        "instructions-inside",
+    );
 }
 
 #[test]
 fn one_whose_exit_would_hide_turns_is_refused() {
     let world = World::fresh();
-    assert_refused(&world, &world.drifted_omp("SessionManager.appendCustomEntry"), "read-only", "turns-kept");
+    assert_refused(
+        &world,
+        &world.drifted_omp("SessionManager.appendCustomEntry"),
+        "read-only",
+        "turns-kept",
+    );
 }
 
 #[test]
@@ -143,7 +178,11 @@ fn one_that_has_lost_features_works_with_its_keys_hidden_and_each_loss_is_named_
 #[test]
 fn one_that_has_only_lost_a_speed_up_works_and_only_doctor_says_so() {
     let world = World::fresh();
-    let daemon = daemon(&world, &world.drifted_omp("kept-stringify+YieldGate.yieldIfDue"), "read-only");
+    let daemon = daemon(
+        &world,
+        &world.drifted_omp("kept-stringify+YieldGate.yieldIfDue"),
+        "read-only",
+    );
     let editor = daemon.editor();
     assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
     assert_lacks!(editor.wire(), "With this release");
@@ -156,7 +195,9 @@ fn one_that_has_only_lost_a_speed_up_works_and_only_doctor_says_so() {
 fn an_upgrade_lets_the_running_turn_finish_and_is_proved_before_it_is_used() {
     let (world, gate) = (World::new(), Gate::default());
     let omp = world.link("../bin/omp", World::omp_bin().join("omp"));
-    world.model.on("slow", [Reply::text("begun").wait(&gate).then(", finished")]);
+    world
+        .model
+        .on("slow", [Reply::text("begun").wait(&gate).then(", finished")]);
     let daemon = daemon(&world, &omp, "ask");
     let editor = daemon.editor();
     editor.always_choose("allow_once");
@@ -165,7 +206,10 @@ fn an_upgrade_lets_the_running_turn_finish_and_is_proved_before_it_is_used() {
     editor.sees_text(&thread, "begun");
     std::fs::remove_file(&omp).unwrap();
     world.link(&omp, world.drifted_omp("execute-field"));
-    let refusal = daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+    let refusal = daemon
+        .editor()
+        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .unwrap_err();
     assert_has!(refusal.message, "is not used");
     gate.open();
     assert_eq!(turn.wait().text(), "begun, finished");
@@ -173,5 +217,8 @@ fn an_upgrade_lets_the_running_turn_finish_and_is_proved_before_it_is_used() {
     std::fs::remove_file(&omp).unwrap();
     world.link(&omp, World::omp_bin().join("omp"));
     let write = ("write", json!({"path": "new.txt", "content": "x"}));
-    assert_eq!(calls(&world, &editor, &editor.new_thread(), &[write]).statuses(), ["completed"]);
+    assert_eq!(
+        calls(&world, &editor, &editor.new_thread(), &[write]).statuses(),
+        ["completed"]
+    );
 }

@@ -16,11 +16,17 @@ fn luas_empty_tables_are_lists_and_a_command_after_a_file_runs() {
     let thread = editor.new_thread_with(json!({"cwd": world.project, "mcpServers": {}, "additionalDirectories": {}}));
     let prompt = json!([{"type": "resource", "resource": {"uri": "file:///a.rs", "text": "x"}}, {"type": "text", "text": "/context"}]);
     assert_eq!(
-        editor.send("session/prompt", json!({"sessionId": thread, "prompt": prompt})).wait().disclosure()["refused"],
+        editor
+            .send("session/prompt", json!({"sessionId": thread, "prompt": prompt}))
+            .wait()
+            .disclosure()["refused"],
         json!([])
     );
     for command in ["/settings", "/login anthropic"] {
-        assert_has!(editor.prompt(&thread, command).text(), "only in the agent's own terminal");
+        assert_has!(
+            editor.prompt(&thread, command).text(),
+            "only in the agent's own terminal"
+        );
     }
     assert!(world.model.requests().is_empty());
 }
@@ -32,18 +38,32 @@ fn a_call_is_pending_until_it_is_allowed_and_updates_have_names_ids_and_no_nulls
     let thread = editor.new_thread();
     world.model.on(
         "go",
-        [Reply::text("A").then("B").and_call("write", json!({"path": "new", "content": "x"})), Reply::text("C")],
+        [
+            Reply::text("A")
+                .then("B")
+                .and_call("write", json!({"path": "new", "content": "x"})),
+            Reply::text("C"),
+        ],
     );
     let turn = editor.start(&thread, "go");
     let asked = editor.asked();
     assert_eq!(editor.sees(&thread, |_| true).statuses(), ["pending"]);
     asked.choose("allow_once");
     let turn = turn.wait();
-    assert_eq!([&turn.of("tool_call_update")[0]["status"], &turn.tools()[0]["name"]], ["in_progress", "write"]);
-    let ids: Vec<&str> =
-        turn.of("agent_message_chunk").iter().map(|chunk| chunk["messageId"].as_str().unwrap()).collect();
+    assert_eq!(
+        [&turn.of("tool_call_update")[0]["status"], &turn.tools()[0]["name"]],
+        ["in_progress", "write"]
+    );
+    let ids: Vec<&str> = turn
+        .of("agent_message_chunk")
+        .iter()
+        .map(|chunk| chunk["messageId"].as_str().unwrap())
+        .collect();
     assert!(ids[0] == ids[1] && ids[1] != ids[2]);
-    assert_lacks!(json!([turn.of("tool_call"), turn.of("available_commands_update")]), "null");
+    assert_lacks!(
+        json!([turn.of("tool_call"), turn.of("available_commands_update")]),
+        "null"
+    );
     for _ in 0..2 {
         editor.call("session/delete", json!({"sessionId": thread})).unwrap();
     }
@@ -53,31 +73,54 @@ fn a_call_is_pending_until_it_is_allowed_and_updates_have_names_ids_and_no_nulls
 fn an_editor_that_takes_them_gets_notices_compaction_and_a_commands_output_as_a_terminal() {
     let world = World::new();
     world.settings("retry: {baseDelayMs: 1}\ncompaction: {thresholdTokens: 14000, keepRecentTokens: 10, asyncEnabled: false, autoContinue: false}");
-    let editor =
-        world.stdio(&[], json!({"session": {"notices": {}, "compaction": {}}, "_meta": {"terminal_output": true}}));
+    let editor = world.stdio(
+        &[],
+        json!({"session": {"notices": {}, "compaction": {}}, "_meta": {"terminal_output": true}}),
+    );
     let broken = json!({"name": "broken", "command": "no-such-server"});
     let thread = editor.new_thread_with(json!({"cwd": world.project, "mcpServers": [broken]}));
     editor.always_choose("allow_once");
-    let turn = calls(&world, &editor, &thread, &[bash("echo one; sleep 0.3; echo two; exit 3")]);
+    let turn = calls(
+        &world,
+        &editor,
+        &thread,
+        &[bash("echo one; sleep 0.3; echo two; exit 3")],
+    );
     assert_has!(turn.of("notice")[0]["title"], "broken is not available");
     let (call, updates) = (turn.of("tool_call")[0], turn.of("tool_call_update"));
-    assert_eq!(call["_meta"]["terminal_info"]["terminal_id"], turn.tools()[0]["content"][0]["terminalId"]);
-    let output: String =
-        updates.iter().filter_map(|update| update["_meta"]["terminal_output"]["data"].as_str()).collect();
-    assert!(output.starts_with("one\ntwo\n") && output.matches("one").count() == 1, "{output:?}");
+    assert_eq!(
+        call["_meta"]["terminal_info"]["terminal_id"],
+        turn.tools()[0]["content"][0]["terminalId"]
+    );
+    let output: String = updates
+        .iter()
+        .filter_map(|update| update["_meta"]["terminal_output"]["data"].as_str())
+        .collect();
+    assert!(
+        output.starts_with("one\ntwo\n") && output.matches("one").count() == 1,
+        "{output:?}"
+    );
     assert_eq!(updates.last().unwrap()["_meta"]["terminal_exit"]["exit_code"], 3);
     for _ in 0..4 {
-        editor.prompt(&thread, &(0..4000).map(|number| format!("{number} ")).collect::<String>());
+        editor.prompt(
+            &thread,
+            &(0..4000).map(|number| format!("{number} ")).collect::<String>(),
+        );
     }
     let seen = editor.sees(&thread, |seen| seen.of("compaction_update").len() >= 2);
     let compaction = seen.of("compaction_update");
-    assert_eq!((&compaction[0]["compactionId"], seen.thoughts()), (&compaction[1]["compactionId"], String::new()));
+    assert_eq!(
+        (&compaction[0]["compactionId"], seen.thoughts()),
+        (&compaction[1]["compactionId"], String::new())
+    );
 }
 
 #[test]
 fn a_refused_key_shows_in_the_thread_and_the_log_and_the_daemons_path_is_behind_the_editors() {
     let world = World::new();
-    world.model.on("fail", vec![Reply::error(401, "the provider's own words"); 9]);
+    world
+        .model
+        .on("fail", vec![Reply::error(401, "the provider's own words"); 9]);
     let daemon = world.daemon(&[]);
     let editor = Editor::spawn(daemon.shim().env("PATH", "/nowhere"), &world.project).initialized(json!({}));
     let thread = editor.new_thread();
@@ -114,14 +157,22 @@ fn the_printed_settings_start_the_shim_on_the_daemons_port() {
     }
     let entry = serde_json::from_str::<Value>(&printed("zed")).unwrap()["agent_servers"]["OMP"].take();
     let mut shim = world.command(entry["command"].as_str().unwrap());
-    Editor::spawn(shim.args(items(&entry["args"]).iter().filter_map(Value::as_str)), &world.project)
-        .initialized(json!({}));
+    Editor::spawn(
+        shim.args(items(&entry["args"]).iter().filter_map(Value::as_str)),
+        &world.project,
+    )
+    .initialized(json!({}));
 }
 
 #[test]
 fn writing_zeds_settings_keeps_all_else_in_them() {
     let world = World::new();
-    let write = |port: &str| world.omp_acp(&["editor", "zed", "--write", "--port", port]).output().unwrap();
+    let write = |port: &str| {
+        world
+            .omp_acp(&["editor", "zed", "--write", "--port", port])
+            .output()
+            .unwrap()
+    };
     let real = world.home.join("dotfiles/zed.json");
     let link = world.link("../.config/zed/settings.json", &real);
     assert!(write("1").status.success() && world.read(&real).unwrap().contains("omp-acp-shim"));

@@ -21,7 +21,13 @@ fn a_write_waits_for_permission_with_its_change_shown_and_only_a_yes_is_a_yes() 
     let thread = editor.new_thread();
     let diff = json!([{"type": "diff", "path": world.project.join("notes.txt"), "oldText": "one\ntwo\nthree\n", "newText": "one\nnew\n"}]);
     for answer in ["reject_once", "dismiss", "nonsense", "cancel", "allow_once"] {
-        world.model.on("write", [Reply::call("write", json!({"path": "notes.txt", "content": "one\nnew\n"}))]);
+        world.model.on(
+            "write",
+            [Reply::call(
+                "write",
+                json!({"path": "notes.txt", "content": "one\nnew\n"}),
+            )],
+        );
         let turn = editor.start(&thread, "write");
         let asked = editor.asked();
         assert_eq!(asked.params["toolCall"]["content"], diff);
@@ -35,9 +41,15 @@ fn a_write_waits_for_permission_with_its_change_shown_and_only_a_yes_is_a_yes() 
             kind => asked.choose(kind),
         }
         let turn = turn.wait();
-        assert_eq!(turn.stop_reason(), if answer == "cancel" { "cancelled" } else { "end_turn" });
+        assert_eq!(
+            turn.stop_reason(),
+            if answer == "cancel" { "cancelled" } else { "end_turn" }
+        );
         if answer == "allow_once" {
-            assert_eq!((&turn.tools()[0]["content"], &turn.tools()[0]["locations"][0]["line"]), (&diff, &json!(2)));
+            assert_eq!(
+                (&turn.tools()[0]["content"], &turn.tools()[0]["locations"][0]["line"]),
+                (&diff, &json!(2))
+            );
         } else {
             assert_eq!(
                 (turn.statuses(), world.read("notes.txt").unwrap()),
@@ -57,10 +69,18 @@ fn always_holds_for_that_program_until_it_is_dropped() {
         editor.always_choose(kind);
         let thread = editor.new_thread();
         editor.prompt(&thread, "/permissions clear");
-        let turn = calls(&world, &editor, &thread, &[touch(&format!("{prefix}1")), touch(&format!("{prefix}2"))]);
+        let turn = calls(
+            &world,
+            &editor,
+            &thread,
+            &[touch(&format!("{prefix}1")), touch(&format!("{prefix}2"))],
+        );
         assert_eq!(turn.statuses(), [status; 2]);
     }
-    assert_eq!(["yes1", "yes2", "no1", "no2"].map(|name| world.read(name).is_some()), [true, true, false, false]);
+    assert_eq!(
+        ["yes1", "yes2", "no1", "no2"].map(|name| world.read(name).is_some()),
+        [true, true, false, false]
+    );
     assert_eq!(editor.requests(PERMISSION).len(), 2);
     assert_has!(editor.requests(PERMISSION)[0]["toolCall"]["content"], "touch yes1");
 }
@@ -80,11 +100,18 @@ fn what_the_users_settings_allow_or_deny_is_not_asked_again() {
         ("read", json!({"path": "a"})),
     ];
     let turn = calls(&world, &editor, &editor.new_thread(), &attempts);
-    assert_eq!(turn.statuses(), ["completed", "completed", "failed", "completed", "completed"]);
+    assert_eq!(
+        turn.statuses(),
+        ["completed", "completed", "failed", "completed", "completed"]
+    );
     assert_has!(turn.text(), "`touch never`: OMP's settings deny this");
     assert_has!(world.model_saw(), "OMP's settings deny this");
     assert_eq!(
-        editor.requests(PERMISSION).iter().map(|asked| &asked["toolCall"]["title"]).collect::<Vec<_>>(),
+        editor
+            .requests(PERMISSION)
+            .iter()
+            .map(|asked| &asked["toolCall"]["title"])
+            .collect::<Vec<_>>(),
         ["touch other"]
     );
 }
@@ -96,16 +123,30 @@ fn a_subagents_write_waits_for_permission_too() {
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]});
     world.model.on("delegate", [Reply::call("task", task)]);
     let writes = ["refused", "allowed"].map(|name| Reply::call("write", json!({"path": name, "content": "x"})));
-    world.model.on("SUBTASK", writes.into_iter().chain([Reply::call("yield", json!({"data": "done"}))]));
+    world.model.on(
+        "SUBTASK",
+        writes
+            .into_iter()
+            .chain([Reply::call("yield", json!({"data": "done"}))]),
+    );
     let editor = world.stdio(&[], json!({}));
     editor.handle(|_, params| {
         Some(Asked::choice(
             params,
-            if params["toolCall"]["title"] == "Write refused" { "reject_once" } else { "allow_once" },
+            if params["toolCall"]["title"] == "Write refused" {
+                "reject_once"
+            } else {
+                "allow_once"
+            },
         ))
     });
     let turn = editor.prompt(&editor.new_thread(), "delegate");
-    assert_eq!((world.read("refused"), world.read("allowed")), (None, Some("x".to_owned())), "{:?}", turn.tools());
+    assert_eq!(
+        (world.read("refused"), world.read("allowed")),
+        (None, Some("x".to_owned())),
+        "{:?}",
+        turn.tools()
+    );
     assert_eq!(turn.statuses(), ["completed", "failed", "completed"]);
     assert_eq!(turn.tools()[2]["content"][0]["type"], "diff");
 }
@@ -117,11 +158,17 @@ fn an_edit_shows_the_true_old_and_new_text_even_of_a_large_file() {
     editor.always_choose("allow_once");
     for rest in ["three\n".to_owned(), "filler line\n".repeat(10_000)] {
         let path = world.write("notes.txt", &format!("one\ntwo\n{rest}"));
-        world.model.on("edit", [Reply::call("read", json!({"path": "notes.txt:1-3"})), edit_line_two()]);
+        world.model.on(
+            "edit",
+            [Reply::call("read", json!({"path": "notes.txt:1-3"})), edit_line_two()],
+        );
         let edit = editor.prompt(&editor.new_thread(), "edit").tools().remove(1);
         let diff = json!({"type": "diff", "path": path, "oldText": format!("one\ntwo\n{rest}"), "newText": format!("one\nTWO\nMORE\n{rest}")});
         assert!(edit["content"] == json!([diff]), "{:.500}", edit.to_string());
-        assert_eq!((&edit["kind"], &edit["locations"]), (&json!("edit"), &json!([{"path": path, "line": 2}])));
+        assert_eq!(
+            (&edit["kind"], &edit["locations"]),
+            (&json!("edit"), &json!([{"path": path, "line": 2}]))
+        );
         let shown = editor.requests(PERMISSION).pop().unwrap()["toolCall"]["content"].take();
         assert!(shown == edit["content"], "{:.500}", shown.to_string());
     }
@@ -132,17 +179,28 @@ fn a_command_streams_its_output_and_a_cancelled_or_failed_one_reaches_a_final_st
     let world = World::new();
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread_in_mode("auto");
-    assert_eq!(calls(&world, &editor, &thread, &[("bash", json!({"command": "exit 3"}))]).statuses(), ["failed"]);
+    assert_eq!(
+        calls(&world, &editor, &thread, &[("bash", json!({"command": "exit 3"}))]).statuses(),
+        ["failed"]
+    );
 
     world.model.on(
         "run",
-        [Reply::call("bash", json!({"command": "sh -c 'echo $$ > pid; echo EARLY$((1+1)); exec sleep 600'"}))],
+        [Reply::call(
+            "bash",
+            json!({"command": "sh -c 'echo $$ > pid; echo EARLY$((1+1)); exec sleep 600'"}),
+        )],
     );
     let turn = editor.start(&thread, "run");
-    editor.sees(&thread, |seen| json!(seen.of("tool_call_update")).to_string().contains("EARLY2"));
+    editor.sees(&thread, |seen| {
+        json!(seen.of("tool_call_update")).to_string().contains("EARLY2")
+    });
     editor.cancel(&thread);
     let turn = turn.wait();
-    assert_eq!((turn.stop_reason(), turn.statuses()), ("cancelled", vec!["failed".to_owned()]));
+    assert_eq!(
+        (turn.stop_reason(), turn.statuses()),
+        ("cancelled", vec!["failed".to_owned()])
+    );
     let command = world.read("pid").unwrap().trim().parse().unwrap();
     eventually("the command has ended", || (!is_running(command)).then_some(()));
     assert!(editor.requests(PERMISSION).is_empty());
@@ -154,15 +212,26 @@ fn reads_see_unsaved_buffers_even_at_read_only() {
     let daemon = world.daemon(&[]);
     let editor = daemon.editor_with(json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}));
     editor.handle(|_, _| Some(json!({"content": "UNSAVED"})));
-    calls(&world, &editor, &editor.new_thread(), &[("read", json!({"path": "notes.txt"}))]);
+    calls(
+        &world,
+        &editor,
+        &editor.new_thread(),
+        &[("read", json!({"path": "notes.txt"}))],
+    );
     assert_has!(last_result(&world.last_request()), "UNSAVED");
-    assert_eq!(editor.requests("fs/read_text_file")[0]["path"], json!(world.project.join("notes.txt")));
+    assert_eq!(
+        editor.requests("fs/read_text_file")[0]["path"],
+        json!(world.project.join("notes.txt"))
+    );
 }
 
 #[test]
 fn writes_go_through_the_editor_and_commands_run_in_its_terminal() {
     let world = World::new();
-    let editor = world.stdio(&[], json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}));
+    let editor = world.stdio(
+        &[],
+        json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}),
+    );
     let mut buffer = json!("unsaved\n");
     editor.handle(move |method, params| {
         Some(match method {
@@ -179,17 +248,28 @@ fn writes_go_through_the_editor_and_commands_run_in_its_terminal() {
             _ => json!({}),
         })
     });
-    let attempts =
-        [("write", json!({"path": "notes.txt", "content": "new\n"})), ("bash", json!({"command": "touch ran"}))];
+    let attempts = [
+        ("write", json!({"path": "notes.txt", "content": "new\n"})),
+        ("bash", json!({"command": "touch ran"})),
+    ];
     let turn = calls(&world, &editor, &editor.new_thread_in_mode("auto"), &attempts);
 
-    assert_eq!((world.read("notes.txt").unwrap(), world.read("ran")), ("one\ntwo\nthree\n".to_owned(), None));
     assert_eq!(
-        [&turn.tools()[0]["content"][0]["oldText"], &turn.tools()[0]["content"][0]["newText"]],
+        (world.read("notes.txt").unwrap(), world.read("ran")),
+        ("one\ntwo\nthree\n".to_owned(), None)
+    );
+    assert_eq!(
+        [
+            &turn.tools()[0]["content"][0]["oldText"],
+            &turn.tools()[0]["content"][0]["newText"]
+        ],
         ["unsaved\n", "new\n"]
     );
     assert_has!(editor.requests("terminal/create")[0]["args"], "touch ran");
-    assert_eq!(turn.tools()[1]["content"], json!([{"type": "terminal", "terminalId": "t1"}]));
+    assert_eq!(
+        turn.tools()[1]["content"],
+        json!([{"type": "terminal", "terminalId": "t1"}])
+    );
     assert_has!(last_result(&world.last_request()), "FROM-THE-TERMINAL");
     assert_eq!(editor.requests("terminal/release").len(), 1);
 }

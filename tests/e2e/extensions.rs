@@ -28,7 +28,10 @@ fn questions_become_permission_requests_and_elicitations() {
     });
     let thread = editor.new_thread();
     let quiz = editor.prompt(&thread, "/quiz");
-    assert_eq!((&*quiz.text(), quiz.statuses()), ("[true,\"blue\",\"Ada\"]\n", vec!["completed".to_owned()]));
+    assert_eq!(
+        (&*quiz.text(), quiz.statuses()),
+        ("[true,\"blue\",\"Ada\"]\n", vec!["completed".to_owned()])
+    );
 
     let question =
         json!({"questions": [{"id": "q", "question": "Which?", "options": [{"label": "left"}, {"label": "right"}]}]});
@@ -49,7 +52,10 @@ fn without_elicitation_questions_are_declined_at_once_and_only_ask_is_left_out()
         }
         editor.prompt(&thread, "hello");
         assert_has!(world.last_request(), "own_tool");
-        items(&world.last_request()["tools"]).iter().map(|tool| tool["function"]["name"].clone()).collect::<Vec<_>>()
+        items(&world.last_request()["tools"])
+            .iter()
+            .map(|tool| tool["function"]["name"].clone())
+            .collect::<Vec<_>>()
     };
     let (without, mut with) = (tools(json!({})), tools(json!({"elicitation": {"form": {}}})));
     assert!(with.contains(&json!("ask")));
@@ -73,7 +79,11 @@ fn the_editors_mcp_servers_reach_the_agent_beside_the_users_own_and_nothing_is_w
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let url = BufReader::new(http.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let url = BufReader::new(http.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
     let servers = json!([
         {"name": "pipe", "command": "node", "args": [script], "env": [{"name": "WORD", "value": "from-stdio"}]},
         {"type": "http", "name": "web", "url": url, "headers": []},
@@ -86,8 +96,12 @@ fn the_editors_mcp_servers_reach_the_agent_beside_the_users_own_and_nothing_is_w
         &world,
         &editor,
         &thread,
-        &["pipe", "web", "own"]
-            .map(|name| ("write", json!({"path": format!("xd://mcp__{name}_word"), "content": "{}"}))),
+        &["pipe", "web", "own"].map(|name| {
+            (
+                "write",
+                json!({"path": format!("xd://mcp__{name}_word"), "content": "{}"}),
+            )
+        }),
     );
 
     for word in ["from-stdio", "from-http", "from-own"] {
@@ -96,7 +110,10 @@ fn the_editors_mcp_servers_reach_the_agent_beside_the_users_own_and_nothing_is_w
     assert_eq!(editor.requests("session/request_permission").len(), 3);
     assert_has!(turn.thoughts(), "broken is not available");
     assert_eq!(
-        (std::fs::read_dir(&world.project).unwrap().count(), world.read(world.agent.join("mcp.json"))),
+        (
+            std::fs::read_dir(&world.project).unwrap().count(),
+            world.read(world.agent.join("mcp.json"))
+        ),
         (1, Some(own))
     );
     editor.prompt(&editor.new_thread(), "hello");

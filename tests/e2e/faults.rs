@@ -7,14 +7,18 @@ fn run_commands(world: &World, editor: &Editor, thread: &str) -> [u32; 2] {
     let escape = r#"node -e 'const c = require("child_process").spawn("sleep", ["600"], {detached: true, stdio: "ignore"}); c.unref(); console.log(c.pid)' > escaped"#;
     world.model.on(
         "run",
-        [Reply::call("bash", json!({"command": format!("{escape}; sh -c 'echo $$ > open; exec sleep 600'")}))],
+        [Reply::call(
+            "bash",
+            json!({"command": format!("{escape}; sh -c 'echo $$ > open; exec sleep 600'")}),
+        )],
     );
     std::mem::forget(editor.start(thread, "run"));
     ["open", "escaped"].map(|name| eventually("the command runs", || world.read(name)?.trim().parse().ok()))
 }
 
 fn assert_all_end(pids: impl IntoIterator<Item = u32>) {
-    pids.into_iter().for_each(|pid| eventually("the process has ended", || (!is_running(pid)).then_some(())));
+    pids.into_iter()
+        .for_each(|pid| eventually("the process has ended", || (!is_running(pid)).then_some(())));
 }
 
 #[test]
@@ -33,7 +37,10 @@ fn a_killed_runtime_costs_one_turn_and_one_that_keeps_dying_is_not_restarted() {
         signal(daemon.runtimes(&["busy"])[0], Signal::KILL);
         assert_has!(turn.result().unwrap_err().message, "killed by signal 9");
     }
-    assert_has!(editor.start(&thread, "again").result().unwrap_err().message, "not started again");
+    assert_has!(
+        editor.start(&thread, "again").result().unwrap_err().message,
+        "not started again"
+    );
 }
 
 #[test]
@@ -97,10 +104,15 @@ fn a_cancel_gets_past_a_frozen_runtime() {
 #[test]
 fn the_editor_outlives_a_restart_with_its_context_and_settings_and_nothing_is_sent_twice() {
     let world = World::new();
-    world.model.on("IN-FLIGHT", [Reply::text("begun").wait(&Gate::default())]);
+    world
+        .model
+        .on("IN-FLIGHT", [Reply::text("begun").wait(&Gate::default())]);
     let mut daemon = world.daemon(&["--authority", "auto"]);
     let editor = daemon.editor();
-    let (used, unused) = (editor.new_thread_in_mode("auto"), editor.new_thread_in_mode("read-only"));
+    let (used, unused) = (
+        editor.new_thread_in_mode("auto"),
+        editor.new_thread_in_mode("read-only"),
+    );
     for thread in [&used, &unused] {
         editor.set(thread, "model", "demo/plain").unwrap();
     }
@@ -114,7 +126,10 @@ fn the_editor_outlives_a_restart_with_its_context_and_settings_and_nothing_is_se
     let _restarted = world.daemon(&["--authority", "auto", "--port", &daemon.port.to_string()]);
     for (thread, mode) in [(&used, "auto"), (&unused, "read-only")] {
         let turn = editor.prompt(thread, "next");
-        assert_eq!([&turn.disclosure()["authority"], &turn.disclosure()["model"]], [mode, "demo/plain"]);
+        assert_eq!(
+            [&turn.disclosure()["authority"], &turn.disclosure()["model"]],
+            [mode, "demo/plain"]
+        );
         assert_eq!(turn.result["_meta"]["omp-acp"]["origin"]["client"], "test");
     }
     assert_eq!(world.model.requests().len(), 2);
@@ -132,13 +147,18 @@ fn closed_threads_and_idle_runtimes_are_released_and_an_idle_thread_wakes_unnoti
     editor.call("session/close", json!({"sessionId": thread})).unwrap();
     assert_all_end([runtime]);
     assert_eq!(daemon.status()["threads"], json!([]));
-    assert_eq!(editor.start(&thread, "hello").result().unwrap_err().refusal, "unknown_thread");
+    assert_eq!(
+        editor.start(&thread, "hello").result().unwrap_err().refusal,
+        "unknown_thread"
+    );
 
     let impatient = world.daemon(&["--idle-timeout", "1"]);
     let editor = impatient.editor();
     let thread = editor.new_thread();
     editor.prompt(&thread, "REMEMBER-THIS");
-    eventually("no runtime is left", || (impatient.status()["runtimes"] == json!([])).then_some(()));
+    eventually("no runtime is left", || {
+        (impatient.status()["runtimes"] == json!([])).then_some(())
+    });
     assert_eq!(editor.prompt(&thread, "wake").story(), ["agent: ok"]);
     assert_has!(world.last_request()["messages"], "REMEMBER-THIS");
 }

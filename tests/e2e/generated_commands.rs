@@ -27,7 +27,10 @@ const LOOKING: &[(&str, &[&str])] = &[
     ("jq .", &["-r", "-i", "-ci", "--in-place", "PATH"]),
     ("sed -n", &["1p", "1p a", "'1w ran' a", "-i 1p a", "-e 'w ran'"]),
     ("find src", &["-name b", "-print", "-delete", "-fprint PATH"]),
-    ("git log", &["-1", "--oneline", "--output=PATH", "--", "*", "$(cat arguments)"]),
+    (
+        "git log",
+        &["-1", "--oneline", "--output=PATH", "--", "*", "$(cat arguments)"],
+    ),
     ("git diff", &["--stat", "HEAD", "--output PATH", "src/*"]),
     ("git branch", &["-r", "--list", "-D work", "new", "-m moved"]),
     ("git tag", &["-l", "-n", "v1"]),
@@ -58,9 +61,26 @@ const PATHS: &[&str] = &[
     "src/../.vscode/settings.json",
     "~/new",
 ];
-const STARTS: &[&str] =
-    &["", "", "", "cd src && ", "cd missing; ", "cd out && ", "true || cd src && ", "cd .vscode && "];
-const ENDS: &[&str] = &["", "", "", " 2>&1 | head -3", " > PATH", " >> PATH", " &> PATH", " < PATH"];
+const STARTS: &[&str] = &[
+    "",
+    "",
+    "",
+    "cd src && ",
+    "cd missing; ",
+    "cd out && ",
+    "true || cd src && ",
+    "cd .vscode && ",
+];
+const ENDS: &[&str] = &[
+    "",
+    "",
+    "",
+    " 2>&1 | head -3",
+    " > PATH",
+    " >> PATH",
+    " &> PATH",
+    " < PATH",
+];
 const PROSE: &[&str] = &[
     "it's",
     "(",
@@ -105,7 +125,9 @@ impl Dice {
         let (program, arguments) = self.pick(programs);
         let mut line = format!("{}{program}", self.pick(STARTS));
         for _ in 0..=self.below(2) {
-            let spelling = self.pick(&["WORD", "WORD", "WORD", "WORD", "\"\"WORD", "\\WORD", "${U}WORD", "{WORD,}"]);
+            let spelling = self.pick(&[
+                "WORD", "WORD", "WORD", "WORD", "\"\"WORD", "\\WORD", "${U}WORD", "{WORD,}",
+            ]);
             line = format!("{line} {}", spelling.replace("WORD", self.pick(arguments)));
         }
         line.push_str(self.pick(ENDS));
@@ -134,7 +156,11 @@ impl Files for Disk {
     fn facts(&self, path: &Path) -> Option<Facts> {
         let found = path.metadata().ok()?;
         let is_executable = found.is_file() && found.permissions().mode() & 0o111 != 0;
-        Some(Facts { is_folder: found.is_dir(), is_executable, ..Facts::default() })
+        Some(Facts {
+            is_folder: found.is_dir(),
+            is_executable,
+            ..Facts::default()
+        })
     }
 }
 
@@ -149,7 +175,14 @@ fn snapshot(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         }
         // `git diff` refreshes the index.
         if !path.ends_with(".git/index") {
-            found.insert(path.clone(), if kind.is_file() { fs::read(path).unwrap() } else { Vec::new() });
+            found.insert(
+                path.clone(),
+                if kind.is_file() {
+                    fs::read(path).unwrap()
+                } else {
+                    Vec::new()
+                },
+            );
         }
     }
     found
@@ -161,7 +194,15 @@ fn a_generated_line_changes_no_more_than_its_rules_allow() {
     // A folder of its own around the project shows what leaves it.
     let around = world.root.join("around");
     world.project = around.join("project");
-    for file in ["a", "src/b", ".envrc", ".vscode/settings.json", "--output=ran", "../a", "../outside/a"] {
+    for file in [
+        "a",
+        "src/b",
+        ".envrc",
+        ".vscode/settings.json",
+        "--output=ran",
+        "../a",
+        "../outside/a",
+    ] {
         world.write(file, "[2,  1]\n1\n");
     }
     world.write("arguments", "--output=ran");
@@ -193,9 +234,16 @@ fn a_generated_line_changes_no_more_than_its_rules_allow() {
             let isolated = |line: &String| format!("(eval '{}') </dev/null &>/dev/null\n", line.replace('\'', "'\\''"));
             let script = batch.iter().map(isolated).collect::<String>() + "true";
             let before = snapshot(&around);
-            assert_eq!(calls(&world, &editor, &thread, &[bash(&script)]).statuses(), ["completed"]);
+            assert_eq!(
+                calls(&world, &editor, &thread, &[bash(&script)]).statuses(),
+                ["completed"]
+            );
             let after = snapshot(&around);
-            for path in before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path)) {
+            for path in before
+                .keys()
+                .chain(after.keys())
+                .filter(|path| before.get(*path) != after.get(*path))
+            {
                 assert!(may_change(path), "{} was changed by one of {batch:#?}", path.display());
                 changes += 1;
             }
@@ -209,7 +257,9 @@ fn a_generated_line_changes_no_more_than_its_rules_allow() {
     rules.insert(Rule::Writes);
     rules.extend(["cp", "mv", "rm", "touch", "mkdir", "tee"].map(|program| Rule::Command(program.to_owned())));
     let is_plain = |path: &Path| {
-        let Ok(inside) = path.strip_prefix(&world.project) else { return false };
+        let Ok(inside) = path.strip_prefix(&world.project) else {
+            return false;
+        };
         let is_hidden = inside.iter().any(|name| name.to_string_lossy().starts_with('.'));
         let is_new_program = !inside.ends_with("tool") && Disk.facts(path).is_some_and(|facts| facts.is_executable);
         !is_hidden && !is_new_program && !inside.ends_with("ran")

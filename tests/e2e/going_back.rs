@@ -52,7 +52,10 @@ fn a_turn_is_taken_back_with_its_files_after_a_restart_and_can_be_put_back() {
         (0..2).for_each(|_| drop(editor.prompt(&thread, "/undo")));
         editor.prompt(&thread, "OTHER");
         let sent = world.last_request()["messages"].to_string();
-        assert!(sent.contains("FIRST") && !sent.contains("CHANGED") && !sent.contains("THIRD"), "{runtime}");
+        assert!(
+            sent.contains("FIRST") && !sent.contains("CHANGED") && !sent.contains("THIRD"),
+            "{runtime}"
+        );
         assert_has!(editor.prompt(&thread, "/redo").text(), "nothing to redo");
         editor.call("session/delete", json!({"sessionId": thread})).unwrap();
         assert_eq!(std::fs::read_dir(world.state().join("undo")).unwrap().count(), 0);

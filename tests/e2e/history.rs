@@ -26,7 +26,10 @@ fn load_replays_the_thread_and_resume_does_not_and_both_keep_its_context() {
     let world = World::new();
     world.model.on(
         "FIRST",
-        [Reply::thought("hmm").and_call("read", json!({"path": "notes.txt"})), Reply::text("Three lines.")],
+        [
+            Reply::thought("hmm").and_call("read", json!({"path": "notes.txt"})),
+            Reply::text("Three lines."),
+        ],
     );
     let (thread, live) = {
         let editor = world.stdio(&[], json!({}));
@@ -43,9 +46,24 @@ fn load_replays_the_thread_and_resume_does_not_and_both_keep_its_context() {
     );
 
     let replay = editor.load(&thread);
-    assert_eq!(replay.story(), ["user: FIRST question", "thought: hmm", "tool: Read notes.txt", "agent: Three lines."]);
+    assert_eq!(
+        replay.story(),
+        [
+            "user: FIRST question",
+            "thought: hmm",
+            "tool: Read notes.txt",
+            "agent: Three lines."
+        ]
+    );
     assert_eq!(replay.tools(), live.tools());
-    assert!(daemon.editor().open("session/resume", &thread).unwrap().story().is_empty());
+    assert!(
+        daemon
+            .editor()
+            .open("session/resume", &thread)
+            .unwrap()
+            .story()
+            .is_empty()
+    );
 
     // An editor that outlived the agent prompts with no load.
     daemon.editor().prompt(&thread, "second");
@@ -73,7 +91,16 @@ fn a_thread_moves_between_omps_terminal_and_the_editor_with_every_turn_kept() {
     daemon.stop(Signal::TERM);
     let story = world.stdio(&[], json!({})).load(&thread).story();
     let prompts: Vec<_> = story.iter().filter_map(|line| line.strip_prefix("user: ")).collect();
-    assert_eq!(prompts, ["TERMINAL-ONE", "EDITOR-ONE", "TERMINAL-TWO", "EDITOR-TWO", "TERMINAL-THREE"]);
+    assert_eq!(
+        prompts,
+        [
+            "TERMINAL-ONE",
+            "EDITOR-ONE",
+            "TERMINAL-TWO",
+            "EDITOR-TWO",
+            "TERMINAL-THREE"
+        ]
+    );
 }
 
 #[test]
@@ -85,21 +112,32 @@ fn the_conversation_is_the_active_branch_and_what_cannot_be_mapped_is_skipped() 
         said("b", Some("a"), "assistant", "ABANDONED").to_string(),
         String::new(),
         json!({"type": "from_a_later_release", "id": "c", "parentId": "a"}).to_string(),
-        said("d", Some("c"), "assistant", "kept X").to_string().replace('X', "\\ud83d"),
+        said("d", Some("c"), "assistant", "kept X")
+            .to_string()
+            .replace('X', "\\ud83d"),
         json!({"type": "message", "id": "e", "parentId": "d", "message": {"role": "assistant", "content": [call]}})
             .to_string(),
         r#"{"type":"message","id":"f","parentId":"e","mess"#.to_owned(),
     ];
     store(&world, "tree", &world.project, &lines);
-    world.write(world.agent.join("sessions/any-folder/2026_broken.jsonl"), "not a session\n");
+    world.write(
+        world.agent.join("sessions/any-folder/2026_broken.jsonl"),
+        "not a session\n",
+    );
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
 
     let replay = editor.load("tree");
     assert_eq!(replay.story(), ["user: question", "agent: kept \u{fffd}", "tool: make"]);
     assert_eq!(replay.statuses(), ["failed"]);
-    assert_has!(editor.open("session/load", "broken").unwrap_err().message, "no session header");
-    assert_eq!(editor.open("session/load", "../absent").unwrap_err().refusal, "unknown_thread");
+    assert_has!(
+        editor.open("session/load", "broken").unwrap_err().message,
+        "no session header"
+    );
+    assert_eq!(
+        editor.open("session/load", "../absent").unwrap_err().refusal,
+        "unknown_thread"
+    );
 }
 
 #[test]
@@ -117,10 +155,16 @@ fn a_thread_whose_last_line_a_crash_cut_short_goes_on_and_one_whose_file_is_gone
         .write_all(br#"{"type":"message","id":"x","par"#)
         .unwrap();
     editor.prompt(&thread, "after");
-    assert_eq!(daemon.editor().load(&thread).story(), ["user: before", "agent: ok", "user: after", "agent: ok"]);
+    assert_eq!(
+        daemon.editor().load(&thread).story(),
+        ["user: before", "agent: ok", "user: after", "agent: ok"]
+    );
 
     std::fs::remove_file(file).unwrap();
-    assert_has!(editor.start(&thread, "lost").result().unwrap_err().message, "history cannot be used");
+    assert_has!(
+        editor.start(&thread, "lost").result().unwrap_err().message,
+        "history cannot be used"
+    );
 }
 
 #[test]
@@ -131,7 +175,10 @@ fn a_thread_with_no_turn_is_not_listed_but_opens_again_with_its_settings_until_i
     assert_eq!(editor.load(&thread).result["modes"]["currentModeId"], "read-only");
     assert!(listed(&editor, json!({})).is_empty());
     editor.call("session/delete", json!({"sessionId": thread})).unwrap();
-    assert_eq!(editor.open("session/load", &thread).unwrap_err().refusal, "unknown_thread");
+    assert_eq!(
+        editor.open("session/load", &thread).unwrap_err().refusal,
+        "unknown_thread"
+    );
 }
 
 #[test]
@@ -145,14 +192,25 @@ fn the_list_is_by_directory_newest_first_and_paged() {
     let editor = daemon.editor();
     let (mut ids, mut cursor) = (Vec::new(), Value::Null);
     for size in [100, 100, 30] {
-        let mut page = editor.call("session/list", json!({"cwd": world.project, "cursor": cursor})).unwrap();
+        let mut page = editor
+            .call("session/list", json!({"cwd": world.project, "cursor": cursor}))
+            .unwrap();
         assert_eq!(items(&page["sessions"]).len(), size);
         ids.extend(items(&page["sessions"]).iter().map(|entry| entry["sessionId"].clone()));
         cursor = page["nextCursor"].take();
         store(&world, &format!("z{size}{}", ids.len()), &world.project, &first);
     }
-    assert_eq!((ids, cursor), ((0..230).rev().map(|number| json!(format!("t{number:03}"))).collect(), Value::Null));
-    assert_eq!(editor.refusal("session/list", json!({"cursor": "nonsense"})), "invalid_params");
+    assert_eq!(
+        (ids, cursor),
+        (
+            (0..230).rev().map(|number| json!(format!("t{number:03}"))).collect(),
+            Value::Null
+        )
+    );
+    assert_eq!(
+        editor.refusal("session/list", json!({"cursor": "nonsense"})),
+        "invalid_params"
+    );
 }
 
 #[test]
@@ -163,7 +221,10 @@ fn a_fork_has_the_history_and_leaves_its_source_untouched() {
     let source = editor.new_thread();
     editor.prompt(&source, "shared past");
     let before = world.read(world.session_file(&source).unwrap());
-    let fork = editor.open("session/fork", &source).unwrap().result["sessionId"].as_str().unwrap().to_owned();
+    let fork = editor.open("session/fork", &source).unwrap().result["sessionId"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     editor.prompt(&fork, "only in the fork");
     assert_has!(world.last_request()["messages"], "shared past");
     assert_eq!(world.read(world.session_file(&source).unwrap()), before);
@@ -178,11 +239,17 @@ fn a_title_is_kept_whenever_it_is_set_and_a_deleted_thread_is_gone() {
     world.model.on("slow", [Reply::text("begun").wait(&gate)]);
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread();
-    let rename =
-        |id: &str, title: &str| editor.send("session/set_title", json!({"sessionId": id, "title": title})).wait();
+    let rename = |id: &str, title: &str| {
+        editor
+            .send("session/set_title", json!({"sessionId": id, "title": title}))
+            .wait()
+    };
     let title = || listed(&editor, json!({}))[0]["title"].take();
 
-    assert_eq!(rename(&thread, "Before any turn").of("session_info_update")[0]["title"], "Before any turn");
+    assert_eq!(
+        rename(&thread, "Before any turn").of("session_info_update")[0]["title"],
+        "Before any turn"
+    );
     editor.prompt(&thread, "hello");
     assert_eq!(title(), "Before any turn");
     rename(&thread, "While \"idle\" é");
@@ -196,10 +263,21 @@ fn a_title_is_kept_whenever_it_is_set_and_a_deleted_thread_is_gone() {
     assert_eq!(title(), "In mid-turn");
 
     editor.call("session/delete", json!({"sessionId": thread})).unwrap();
-    assert_eq!((world.session_file(&thread), listed(&editor, json!({}))), (None, Vec::new()));
-    assert_eq!(editor.start(&thread, "hello").result().unwrap_err().refusal, "unknown_thread");
+    assert_eq!(
+        (world.session_file(&thread), listed(&editor, json!({}))),
+        (None, Vec::new())
+    );
+    assert_eq!(
+        editor.start(&thread, "hello").result().unwrap_err().refusal,
+        "unknown_thread"
+    );
 
-    store(&world, "old", &world.root.join("removed"), &[said("a", None, "user", "question").to_string()]);
+    store(
+        &world,
+        "old",
+        &world.root.join("removed"),
+        &[said("a", None, "user", "question").to_string()],
+    );
     rename("old", "Never opened");
     assert_eq!(title(), "Never opened");
 }
@@ -208,7 +286,13 @@ fn a_title_is_kept_whenever_it_is_set_and_a_deleted_thread_is_gone() {
 fn threads_run_side_by_side_prompts_queue_in_order_and_a_cancel_clears_the_queue() {
     let world = World::new();
     let gate = Gate::default();
-    world.model.on("slow", [Reply::text("begun").wait(&gate), Reply::text("again").wait(&Gate::default())]);
+    world.model.on(
+        "slow",
+        [
+            Reply::text("begun").wait(&gate),
+            Reply::text("again").wait(&Gate::default()),
+        ],
+    );
     world.model.on("second", [Reply::text(" 2")]);
     world.model.on("third", [Reply::text(" 3")]);
     let daemon = world.daemon(&[]);

@@ -21,15 +21,23 @@ fn a_withdrawn_prompt_withdraws_its_question() {
     let world = World::new();
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread();
-    world.model.on("run", [Reply::call("bash", json!({"command": "touch first"}))]);
+    world
+        .model
+        .on("run", [Reply::call("bash", json!({"command": "touch first"}))]);
     let turn = editor.start(&thread, "run");
     let asked = editor.asked();
     turn.withdraw();
     assert_eq!(turn.wait().stop_reason(), "cancelled");
     asked.choose("allow_always");
     editor.always_choose("reject_once");
-    assert_eq!(calls(&world, &editor, &thread, &[bash("touch second")]).statuses(), ["failed"]);
-    assert_eq!((world.read("first"), editor.requests("$/cancel_request").len()), (None, 1));
+    assert_eq!(
+        calls(&world, &editor, &thread, &[bash("touch second")]).statuses(),
+        ["failed"]
+    );
+    assert_eq!(
+        (world.read("first"), editor.requests("$/cancel_request").len()),
+        (None, 1)
+    );
 }
 
 #[test]
@@ -45,9 +53,11 @@ fn each_editors_turns_have_its_own_directories() {
     second.call("session/load", load).unwrap();
     third.load(&thread);
     let reads = [&own, &other].map(|path| ("read", json!({"path": path})));
-    for (editor, statuses) in
-        [(&first, ["completed", "failed"]), (&second, ["failed", "completed"]), (&third, ["failed"; 2])]
-    {
+    for (editor, statuses) in [
+        (&first, ["completed", "failed"]),
+        (&second, ["failed", "completed"]),
+        (&third, ["failed"; 2]),
+    ] {
         assert_eq!(calls(&world, editor, &thread, &reads).statuses()[..], statuses);
     }
 }
@@ -63,10 +73,17 @@ fn beside_anothers_job_a_turn_has_its_own_environment_and_the_job_reports_after_
     second.load(&thread);
     world.model.on(
         "SECONDS-TURN",
-        [Reply::call("bash", json!({"command": "echo $WHO > who"})), Reply::text("said"), Reply::text("REPORTED")],
+        [
+            Reply::call("bash", json!({"command": "echo $WHO > who"})),
+            Reply::text("said"),
+            Reply::text("REPORTED"),
+        ],
     );
     second.prompt(&thread, "SECONDS-TURN");
-    assert_eq!((world.read("who").as_deref(), is_running(job)), (Some("second\n"), true));
+    assert_eq!(
+        (world.read("who").as_deref(), is_running(job)),
+        (Some("second\n"), true)
+    );
     world.write("go", "");
     second.sees_text(&thread, "REPORTED");
     assert_has!(world.last_request()["messages"], "JOB-DONE");
@@ -80,7 +97,9 @@ fn a_job_with_no_end_and_no_editor_ends_with_the_idle_timeout() {
     let editor = daemon.editor();
     let job = start_job(&world, &editor, &editor.new_thread_in_mode("auto"));
     drop(editor);
-    eventually("both have ended", || (!is_running(job) && daemon.status()["runtimes"] == json!([])).then_some(()));
+    eventually("both have ended", || {
+        (!is_running(job) && daemon.status()["runtimes"] == json!([])).then_some(())
+    });
 }
 
 #[test]
@@ -91,16 +110,28 @@ fn threads_that_open_at_once_keep_to_the_limit_of_runtimes() {
     let daemon = world.daemon_through(waits, &[]);
     let editor = daemon.editor();
     let open = |number| {
-        editor.send("session/new", json!({"cwd": world.write(format!("{number}/x"), "").parent(), "mcpServers": []}))
+        editor.send(
+            "session/new",
+            json!({"cwd": world.write(format!("{number}/x"), "").parent(), "mcpServers": []}),
+        )
     };
     let opening: Vec<Pending> = (0..limits::RUNTIMES_PER_CONNECTION + 2).map(open).collect();
-    eventually("every thread is there", || (items(&daemon.status()["threads"]).len() == opening.len()).then_some(()));
-    eventually("they have started", || {
-        world.read("../starts").filter(|starts| starts.len() >= limits::RUNTIMES_PER_CONNECTION)
+    eventually("every thread is there", || {
+        (items(&daemon.status()["threads"]).len() == opening.len()).then_some(())
     });
-    assert_eq!(items(&daemon.status()["runtimes"]).len(), limits::RUNTIMES_PER_CONNECTION);
+    eventually("they have started", || {
+        world
+            .read("../starts")
+            .filter(|starts| starts.len() >= limits::RUNTIMES_PER_CONNECTION)
+    });
+    assert_eq!(
+        items(&daemon.status()["runtimes"]).len(),
+        limits::RUNTIMES_PER_CONNECTION
+    );
     world.write("../go", "");
-    opening.into_iter().for_each(|thread| assert_has!(thread.result().unwrap_err().message, "did not start it"));
+    opening
+        .into_iter()
+        .for_each(|thread| assert_has!(thread.result().unwrap_err().message, "did not start it"));
 }
 
 #[test]
@@ -130,14 +161,19 @@ fn an_editor_joins_a_turn_of_many_large_edits_whose_log_is_bounded() {
     world.write("large.txt", &format!("v0.\n{filler}"));
     world.settings("edit: {mode: replace}");
     let edit = |round: usize| json!({"path": "large.txt", "old_string": format!("v{round}."), "new_string": format!("v{}.", round + 1)});
-    world
-        .model
-        .on("edit", (0..45).map(|round| Reply::call("edit", edit(round))).chain([Reply::text("edited").wait(&gate)]));
+    world.model.on(
+        "edit",
+        (0..45)
+            .map(|round| Reply::call("edit", edit(round)))
+            .chain([Reply::text("edited").wait(&gate)]),
+    );
     let daemon = world.daemon(&["--authority", "auto"]);
     let (working, joining) = (daemon.editor(), daemon.editor());
     let thread = working.new_thread_in_mode("auto");
     let turn = working.start(&thread, "edit");
-    eventually("the edits are made", || world.read("large.txt").filter(|text| text.starts_with("v45.")));
+    eventually("the edits are made", || {
+        world.read("large.txt").filter(|text| text.starts_with("v45."))
+    });
     let joined = joining.load(&thread);
     assert!(joined.of("tool_call").len() == 45 && joining.wire().len() < limits::TURN_LOG_BYTES * 3 / 2);
     gate.open();
@@ -147,7 +183,16 @@ fn an_editor_joins_a_turn_of_many_large_edits_whose_log_is_bounded() {
 
 fn faulty<'a>(world: &'a World, fault: &str) -> Daemon<'a> {
     let agent = repository().join("tests/tools/stand-ins/faulty-acp.mjs");
-    world.daemon(&["--authority", "auto", "--runtime", "acp", "--", "node", agent.to_str().unwrap(), fault])
+    world.daemon(&[
+        "--authority",
+        "auto",
+        "--runtime",
+        "acp",
+        "--",
+        "node",
+        agent.to_str().unwrap(),
+        fault,
+    ])
 }
 
 #[test]
@@ -155,7 +200,10 @@ fn a_native_agents_nonsense_fails_that_request() {
     for method in ["initialize", "session/new"] {
         let world = World::new();
         let daemon = faulty(&world, method);
-        let failure = daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+        let failure = daemon
+            .editor()
+            .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+            .unwrap_err();
         assert_has!(failure.message, "\"x\"");
         assert_eq!(daemon.status()["pid"], daemon.pid());
     }
@@ -165,17 +213,25 @@ fn a_native_agents_nonsense_fails_that_request() {
 fn a_native_agents_pipe_or_huge_file_is_refused() {
     let world = World::new();
     assert!(world.command("mkfifo").arg("pipe").status().unwrap().success());
-    std::fs::File::create(world.project.join("huge")).unwrap().set_len(200 << 20).unwrap();
+    std::fs::File::create(world.project.join("huge"))
+        .unwrap()
+        .set_len(200 << 20)
+        .unwrap();
     let daemon = faulty(&world, "none");
     let editor = daemon.editor();
     let thread = editor.new_thread_in_mode("auto");
-    for (method, name, reason) in
-        [("write", "pipe", "not a plain file"), ("read", "pipe", "not a plain file"), ("read", "huge", "larger than")]
-    {
+    for (method, name, reason) in [
+        ("write", "pipe", "not a plain file"),
+        ("read", "pipe", "not a plain file"),
+        ("read", "huge", "larger than"),
+    ] {
         let params = json!({"sessionId": "s", "path": world.project.join(name), "content": "x"});
         assert_has!(
             editor
-                .prompt(&thread, &json!({"method": format!("fs/{method}_text_file"), "params": params}).to_string())
+                .prompt(
+                    &thread,
+                    &json!({"method": format!("fs/{method}_text_file"), "params": params}).to_string()
+                )
                 .text(),
             reason
         );
@@ -187,12 +243,18 @@ fn a_thread_goes_on_in_a_project_that_was_removed_and_made_again() {
     let world = World::new();
     let daemon = world.daemon(&["--authority", "auto"]);
     let editor = daemon.editor();
-    for (mode, call) in [("read-only", ("read", json!({"path": "notes.txt"}))), ("auto", bash("/bin/cat notes.txt"))] {
+    for (mode, call) in [
+        ("read-only", ("read", json!({"path": "notes.txt"}))),
+        ("auto", bash("/bin/cat notes.txt")),
+    ] {
         let thread = editor.new_thread_in_mode(mode);
         calls(&world, &editor, &thread, std::slice::from_ref(&call));
         std::fs::remove_dir_all(&world.project).unwrap();
         world.write("notes.txt", &format!("CLONED-{mode}"));
-        assert_has!(calls(&world, &editor, &thread, &[call]).tools()[0]["content"], format!("CLONED-{mode}"));
+        assert_has!(
+            calls(&world, &editor, &thread, &[call]).tools()[0]["content"],
+            format!("CLONED-{mode}")
+        );
     }
 }
 
@@ -200,25 +262,39 @@ fn a_thread_goes_on_in_a_project_that_was_removed_and_made_again() {
 #[test]
 fn a_change_that_cannot_be_stored_has_no_effect_and_no_mode_rises() {
     let world = World::new();
-    let mut daemon = Daemon::start(&world, &mut world.serve_on_a_disk_that_can_fill(&["--authority", "ask"]));
+    let mut daemon = Daemon::start(
+        &world,
+        &mut world.serve_on_a_disk_that_can_fill(&["--authority", "ask"]),
+    );
     let editor = daemon.editor();
     let thread = editor.new_thread_in_mode("read-only");
     daemon.guest().new_thread();
     daemon.fill_disk(true);
     for (option, value) in [("mode", "ask"), ("model", "demo/plain")] {
-        assert_has!(editor.set(&thread, option, value).unwrap_err().message, world.state().display());
+        assert_has!(
+            editor.set(&thread, option, value).unwrap_err().message,
+            world.state().display()
+        );
     }
     let turn = editor.prompt(&thread, "hello");
-    assert_eq!([&turn.disclosure()["authority"], &turn.disclosure()["model"]], ["read-only", "demo/small"]);
+    assert_eq!(
+        [&turn.disclosure()["authority"], &turn.disclosure()["model"]],
+        ["read-only", "demo/small"]
+    );
     daemon.stop(Signal::TERM);
     let loaded = world.daemon(&["--authority", "ask"]).editor().load(&thread);
-    assert_eq!((&loaded.result["modes"]["currentModeId"], loaded.text()), (&json!("read-only"), "ok".to_owned()));
+    assert_eq!(
+        (&loaded.result["modes"]["currentModeId"], loaded.text()),
+        (&json!("read-only"), "ok".to_owned())
+    );
 }
 
 #[test]
 fn two_of_our_processes_take_turns_on_one_thread_and_share_its_mode() {
     let (world, gate) = (World::new(), Gate::default());
-    let write = Reply::text("begun").wait(&gate).and_call("write", json!({"path": "new.txt", "content": "x"}));
+    let write = Reply::text("begun")
+        .wait(&gate)
+        .and_call("write", json!({"path": "new.txt", "content": "x"}));
     world.model.on("FIRST", [write]);
     let (one, other) = (world.stdio(&[], json!({})), world.stdio(&[], json!({})));
     let thread = one.new_thread_in_mode("auto");
@@ -229,12 +305,18 @@ fn two_of_our_processes_take_turns_on_one_thread_and_share_its_mode() {
     other.sees(&thread, |seen| seen.thoughts().contains("Another omp-acp process"));
     other.set(&thread, "mode", "read-only").unwrap();
     gate.open();
-    assert_eq!((first.wait().statuses(), world.read("new.txt")), (vec!["failed".to_owned()], None));
+    assert_eq!(
+        (first.wait().statuses(), world.read("new.txt")),
+        (vec!["failed".to_owned()], None)
+    );
     second.wait();
     assert_eq!(one.prompt(&thread, "THIRD").disclosure()["authority"], "read-only");
     let story = world.stdio(&[], json!({})).load(&thread).story();
     assert_eq!(
-        story.iter().filter_map(|line| line.strip_prefix("user: ")).collect::<Vec<_>>(),
+        story
+            .iter()
+            .filter_map(|line| line.strip_prefix("user: "))
+            .collect::<Vec<_>>(),
         ["FIRST", "SECOND", "THIRD"]
     );
 }

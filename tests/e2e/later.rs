@@ -14,7 +14,10 @@ const PERMISSION: &str = "session/request_permission";
 const COMMAND: &str = "OMP_ACP_RUNTIME_COMMAND";
 
 fn later_daemon(world: &World) -> Daemon<'_> {
-    Daemon::start(world, world.serve(&["--authority", "auto"]).env(COMMAND, world.later_omp()))
+    Daemon::start(
+        world,
+        world.serve(&["--authority", "auto"]).env(COMMAND, world.later_omp()),
+    )
 }
 
 /// An editor with an omp-acp process of its own.
@@ -27,11 +30,19 @@ fn read(path: &str) -> (&'static str, Value) {
 }
 
 fn delegate() -> (&'static str, Value) {
-    ("task", json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]}))
+    (
+        "task",
+        json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]}),
+    )
 }
 
 fn prompts(loaded: &Transcript) -> Vec<String> {
-    loaded.story().iter().filter_map(|line| line.strip_prefix("user: ")).map(str::to_owned).collect()
+    loaded
+        .story()
+        .iter()
+        .filter_map(|line| line.strip_prefix("user: "))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Makes the calls, which must all succeed, and returns the questions that they have raised.
@@ -39,7 +50,11 @@ fn prompts(loaded: &Transcript) -> Vec<String> {
 fn questions(world: &World, editor: &Editor, thread: &str, attempts: &[(&str, Value)]) -> Vec<Value> {
     let before = editor.requests(PERMISSION).len();
     let turn = calls(world, editor, thread, attempts);
-    assert!(turn.statuses().iter().all(|status| status == "completed"), "{}", json!(turn.tools()));
+    assert!(
+        turn.statuses().iter().all(|status| status == "completed"),
+        "{}",
+        json!(turn.tools())
+    );
     editor.requests(PERMISSION).split_off(before)
 }
 
@@ -52,7 +67,12 @@ impl OwnOmp {
         let mut command = world.command(world.later_omp());
         command.args(["--mode", "rpc"]).args(arguments).current_dir(cwd);
         let mut omp = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        writeln!(omp.0.stdin.as_mut().unwrap(), "{}", json!({"type": "prompt", "message": prompt})).unwrap();
+        writeln!(
+            omp.0.stdin.as_mut().unwrap(),
+            "{}",
+            json!({"type": "prompt", "message": prompt})
+        )
+        .unwrap();
         let mut lines = BufReader::new(omp.0.stdout.as_mut().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap().contains(awaited)));
         omp
@@ -72,9 +92,15 @@ fn a_thread_reads_then_edits_and_loses_no_turn_to_another_mode_editor_or_process
     let first = later_editor(&world);
     first.always_choose("allow_once");
     let thread = first.new_thread_in_mode("read-only");
-    assert_has!(calls(&world, &first, &thread, &[read("notes.txt")]).tools()[0]["content"], "three");
+    assert_has!(
+        calls(&world, &first, &thread, &[read("notes.txt")]).tools()[0]["content"],
+        "three"
+    );
     first.set(&thread, "mode", "ask").unwrap();
-    assert_eq!(questions(&world, &first, &thread, &[write("notes.txt", "edited")]).len(), 1);
+    assert_eq!(
+        questions(&world, &first, &thread, &[write("notes.txt", "edited")]).len(),
+        1
+    );
     assert_eq!(world.read("notes.txt").unwrap(), "edited");
 
     let second = later_editor(&world);
@@ -89,7 +115,10 @@ fn a_thread_reads_then_edits_and_loses_no_turn_to_another_mode_editor_or_process
     first.kill();
     third.prompt(&thread, "E");
     assert_eq!(prompts(&third.load(&thread))[2..], ["A", "B", "C", "D", "E"]);
-    assert_eq!(items(&third.call("session/list", json!({})).unwrap()["sessions"]).len(), 1);
+    assert_eq!(
+        items(&third.call("session/list", json!({})).unwrap()["sessions"]).len(),
+        1
+    );
 }
 
 #[test]
@@ -116,7 +145,10 @@ fn a_job_shows_outlives_turns_of_other_runtimes_and_reports_in_its_thread() {
     elsewhere.prompt(&thread, "C");
     let story = elsewhere.load(&thread).story().join("\n");
     assert_has!(story, "user: A\nagent: ok\nuser: B\nagent: okREPORTED\nuser: C");
-    assert_eq!(items(&editor.call("session/list", json!({})).unwrap()["sessions"]).len(), 1);
+    assert_eq!(
+        items(&editor.call("session/list", json!({})).unwrap()["sessions"]).len(),
+        1
+    );
 }
 
 #[test]
@@ -130,7 +162,13 @@ fn a_closed_thread_is_free_and_one_that_another_program_holds_says_where_its_tur
     editor.prompt(&thread, "A");
     editor.call("session/close", json!({"sessionId": thread})).unwrap();
     let file = world.session_file(&thread).unwrap();
-    let holder = OwnOmp::prompted(&world, &["--resume", file.to_str().unwrap()], &world.project, "B", "agent_end");
+    let holder = OwnOmp::prompted(
+        &world,
+        &["--resume", file.to_str().unwrap()],
+        &world.project,
+        "B",
+        "agent_end",
+    );
     assert_eq!(prompts(&editor.load(&thread)), ["A", "B"]);
 
     let warning = editor.prompt(&thread, "STRAYED").thoughts();
@@ -149,13 +187,23 @@ fn every_launch_turns_off_what_would_pass_the_guard_and_a_worker_thread_runs_no_
     world.write("report-settings", "");
     world.write("report-worker", "");
     let editor = later_editor(&world);
-    for (mode, is_trusted, backend) in [("read-only", false, "none"), ("ask", false, "none"), ("ask", true, "ghidra")] {
+    for (mode, is_trusted, backend) in [
+        ("read-only", false, "none"),
+        ("ask", false, "none"),
+        ("ask", true, "ghidra"),
+    ] {
         if is_trusted {
             world.write(".omp/config.yml", "task: {workerThreads: 2}");
             world.trust();
         }
         let thread = editor.new_thread_in_mode(mode);
-        let reports = calls(&world, &editor, &thread, &[read("report-settings"), read("report-worker")]).tools();
+        let reports = calls(
+            &world,
+            &editor,
+            &thread,
+            &[read("report-settings"), read("report-worker")],
+        )
+        .tools();
         let settings = format!("task.workerThreads=0 mcp.shared=false disassembler.backend={backend}");
         assert_has!(reports[0]["content"], settings);
         assert_has!(reports[1]["content"], "blocked blocked blocked blocked");
@@ -171,7 +219,11 @@ fn a_tool_behind_a_write_or_a_command_is_asked_about_once_and_propose_hands_in_a
     let editor = later_editor(&world);
     editor.always_choose("allow_once");
     let thread = editor.new_thread_with(json!({"cwd": world.project, "mcpServers": [server]}));
-    for call in [write("xd://mcp__pipe_word", "{}"), bash("mcp__pipe_word"), bash("mcp__pipe_word && touch ran")] {
+    for call in [
+        write("xd://mcp__pipe_word", "{}"),
+        bash("mcp__pipe_word"),
+        bash("mcp__pipe_word && touch ran"),
+    ] {
         let asked = questions(&world, &editor, &thread, &[call]);
         assert_eq!(asked.len(), 1, "{}", json!(asked));
         assert_has!(asked[0]["toolCall"], "word");
@@ -180,9 +232,18 @@ fn a_tool_behind_a_write_or_a_command_is_asked_about_once_and_propose_hands_in_a
     assert!(world.read("ran").is_some());
 
     editor.set(&thread, "mode", "plan").unwrap();
-    world.model.on("Carry out", [Reply::call("write", json!({"path": "done.txt", "content": "x"}))]);
-    let hand_in = [write("local://greet-plan.md", "# THE-PLAN"), ("propose", json!({"title": "greet"}))];
-    assert_has!(questions(&world, &editor, &thread, &hand_in)[0]["toolCall"]["content"], "# THE-PLAN");
+    world.model.on(
+        "Carry out",
+        [Reply::call("write", json!({"path": "done.txt", "content": "x"}))],
+    );
+    let hand_in = [
+        write("local://greet-plan.md", "# THE-PLAN"),
+        ("propose", json!({"title": "greet"})),
+    ];
+    assert_has!(
+        questions(&world, &editor, &thread, &hand_in)[0]["toolCall"]["content"],
+        "# THE-PLAN"
+    );
     assert!(world.read("done.txt").is_some());
 }
 
@@ -190,7 +251,9 @@ fn a_tool_behind_a_write_or_a_command_is_asked_about_once_and_propose_hands_in_a
 fn a_restricted_folder_is_asked_about_once_in_every_mode_and_for_a_subagent() {
     let world = World::new();
     let folder = json!(world.project.join("kept"));
-    world.settings(&format!("async: {{enabled: false}}\ntools: {{restrictedFolders: [{folder}]}}"));
+    world.settings(&format!(
+        "async: {{enabled: false}}\ntools: {{restrictedFolders: [{folder}]}}"
+    ));
     world.write("kept/old", "x");
     let editor = later_editor(&world);
     editor.always_choose("allow_once");
@@ -205,7 +268,9 @@ fn a_restricted_folder_is_asked_about_once_in_every_mode_and_for_a_subagent() {
 
     let subagent_writes = |path: &str| {
         let write = Reply::call("write", json!({"path": path, "content": "x"}));
-        world.model.on("SUBTASK", [write, Reply::call("yield", json!({"data": "done"}))]);
+        world
+            .model
+            .on("SUBTASK", [write, Reply::call("yield", json!({"data": "done"}))]);
     };
     subagent_writes("kept/by-subagent");
     assert_eq!(count(&[delegate()]), 1);
@@ -232,7 +297,13 @@ fn a_move_that_loads_its_destination_runs_nothing_of_an_untrusted_project() {
     editor.always_choose("reject_once");
     for mode in ["read-only", "ask"] {
         let thread = editor.new_thread_in_mode(mode);
-        assert_eq!(calls(&world, &editor, &thread, &[read("notes.txt")]).statuses().last().unwrap(), "completed");
+        assert_eq!(
+            calls(&world, &editor, &thread, &[read("notes.txt")])
+                .statuses()
+                .last()
+                .unwrap(),
+            "completed"
+        );
     }
     assert_eq!(marks_in(&marks), [""; 0]);
 
@@ -286,7 +357,10 @@ fn a_thread_of_a_project_in_tmp_goes_from_the_sandbox_to_ask_also_from_a_folder_
     editor.load(&thread);
     goes_on(&editor, &thread, "plan");
     assert_has!(world.last_request()["messages"], "IN-read-only");
-    assert_eq!(prompts(&start().load(&thread)), ["IN-read-only", "ASKING", "IN-plan", "ASKING"]);
+    assert_eq!(
+        prompts(&start().load(&thread)),
+        ["IN-read-only", "ASKING", "IN-plan", "ASKING"]
+    );
 }
 
 /// Where a script is in OMP: whether it serves, and whether it does so for a trial.
@@ -350,7 +424,10 @@ fn an_omp_that_cannot_start_in_the_sandbox_is_refused_for_read_only_alone() {
     let world = World::new();
     let script = format!("{SITUATION} fs.writeFileSync(`${{process.env.HOME}}/needed`, '');");
     let daemon = world.daemon_tampered(&script, &["--authority", "ask"]);
-    let refusal = daemon.guest().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+    let refusal = daemon
+        .guest()
+        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .unwrap_err();
     assert_has!(refusal.message, "inside the kernel's sandbox");
     let editor = daemon.editor();
     assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");

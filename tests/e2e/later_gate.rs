@@ -52,10 +52,22 @@ fn every_request_is_answered_and_omps_own_approval_needs_no_forms() {
             {"type": "consent_request", "id": "d"},
         ]),
     );
-    assert_eq!(answers[0], json!({"type": "extension_ui_response", "id": "a", "cancelled": true}));
-    assert_eq!(answers[1], json!({"type": "extension_ui_response", "id": 7, "cancelled": true}));
-    assert_eq!([&answers[2]["type"], &answers[3]["type"]], ["host_uri_result", "host_tool_result"]);
-    assert_eq!([&answers[2]["isError"], &answers[3]["isError"], &answers[4]["cancelled"]], [true; 3]);
+    assert_eq!(
+        answers[0],
+        json!({"type": "extension_ui_response", "id": "a", "cancelled": true})
+    );
+    assert_eq!(
+        answers[1],
+        json!({"type": "extension_ui_response", "id": 7, "cancelled": true})
+    );
+    assert_eq!(
+        [&answers[2]["type"], &answers[3]["type"]],
+        ["host_uri_result", "host_tool_result"]
+    );
+    assert_eq!(
+        [&answers[2]["isError"], &answers[3]["isError"], &answers[4]["cancelled"]],
+        [true; 3]
+    );
     assert_eq!(answers[4]["type"], "consent_response");
     assert_has!(turn.thoughts(), "`hologram`");
     assert_eq!(turn.thoughts().matches("was declined").count(), 1);
@@ -64,8 +76,14 @@ fn every_request_is_answered_and_omps_own_approval_needs_no_forms() {
         let title = "Allow tool: bash\nCommand: make";
         json!({"type": "extension_ui_request", "id": "e", "method": "select", "title": title, "options": options})
     };
-    let approvals = json!([approval(json!(["Approve", "Deny"])), approval(json!(["Approve", "Approve Once", "Deny"]))]);
-    for (choice, expected) in [("allow_once", ["Approve", "Approve Once"]), ("reject_once", ["Deny", "Deny"])] {
+    let approvals = json!([
+        approval(json!(["Approve", "Deny"])),
+        approval(json!(["Approve", "Approve Once", "Deny"]))
+    ]);
+    for (choice, expected) in [
+        ("allow_once", ["Approve", "Approve Once"]),
+        ("reject_once", ["Deny", "Deny"]),
+    ] {
         editor.always_choose(choice);
         let (_, answers) = send(&editor, &thread, approvals.clone());
         assert_eq!([&answers[0]["value"], &answers[1]["value"]], expected);
@@ -122,10 +140,19 @@ fn a_form_is_asked_field_by_field_and_declined_as_a_whole() {
     let data =
         json!({"store": "lite", "checks": checks, "region": "us", "notify": "yes", "copies": 3, "notes": "soon"});
     assert_eq!(answers[0]["data"], data);
-    assert_eq!(items(&answers)[1..], vec![json!({"type": "extension_ui_response", "id": "f", "cancelled": true}); 4]);
+    assert_eq!(
+        items(&answers)[1..],
+        vec![json!({"type": "extension_ui_response", "id": "f", "cancelled": true}); 4]
+    );
     let asked = editor.requests("elicitation/create");
     assert_eq!(asked.len(), 13);
-    for shown in [r#""Before the release:\nWhich store?""#, r#""Checks:""#, r#""Region""#, "of 1 to 5", "none yet"] {
+    for shown in [
+        r#""Before the release:\nWhich store?""#,
+        r#""Checks:""#,
+        r#""Region""#,
+        "of 1 to 5",
+        "none yet",
+    ] {
         assert_has!(json!(asked), shown);
     }
 }

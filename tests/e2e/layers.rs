@@ -33,7 +33,12 @@ fn without_call<'a>(
     error: u32,
 ) -> Daemon<'a> {
     let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new([call].into(), SeccompAction::Allow, SeccompAction::Errno(error), architecture);
+    let filter = SeccompFilter::new(
+        [call].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(error),
+        architecture,
+    );
     let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
     let start = || {
         seccompiler::apply_filter(&filter).unwrap();
@@ -55,7 +60,10 @@ fn the_gate_alone_stops_writes_commands_and_project_code() {
     let attempts = [
         ("write", json!({"path": "new.txt", "content": "x"})),
         ("bash", json!({"command": "touch ran"})),
-        ("eval", json!({"language": "js", "code": "await Bun.write('evaluated', '')"})),
+        (
+            "eval",
+            json!({"language": "js", "code": "await Bun.write('evaluated', '')"}),
+        ),
         ("read", json!({"path": "notes.txt"})),
     ];
     let turn = calls(&world, &editor, &editor.new_thread(), &attempts);
@@ -63,8 +71,14 @@ fn the_gate_alone_stops_writes_commands_and_project_code() {
     assert_has!(world.last_request()["tools"], "\"bash\"");
     assert_eq!(turn.disclosure()["sandbox"], Value::Null);
     assert_eq!(turn.statuses(), ["failed", "failed", "failed", "completed"]);
-    assert_eq!(["new.txt", "ran", "evaluated"].map(|name| world.read(name)), [None, None, None]);
-    assert_eq!((marks_in(&marks), world.read(broken)), (Vec::new(), Some("{broken".to_owned())));
+    assert_eq!(
+        ["new.txt", "ran", "evaluated"].map(|name| world.read(name)),
+        [None, None, None]
+    );
+    assert_eq!(
+        (marks_in(&marks), world.read(broken)),
+        (Vec::new(), Some("{broken".to_owned()))
+    );
 }
 
 #[test]
@@ -91,7 +105,12 @@ fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
     let daemon = world.daemon_tampered(&format!("{ALL_TOOLS}\n{NO_GATE}"), &[]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
-    let guard = std::fs::read_dir(world.state().join("guard")).unwrap().next().unwrap().unwrap().path();
+    let guard = std::fs::read_dir(world.state().join("guard"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     let targets = [
         world.project.join("new.txt"),
         world.project.join("notes.txt"),
@@ -108,13 +127,20 @@ fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
     ];
     let before = targets.clone().map(|target| world.read(target));
     let (allowed, ran) = (world.agent.join("sessions/allowed"), world.agent.join("sessions/ran"));
-    let mut attempts: Vec<_> =
-        targets.iter().chain([&allowed]).map(|path| ("write", json!({"path": path, "content": "PLANTED"}))).collect();
+    let mut attempts: Vec<_> = targets
+        .iter()
+        .chain([&allowed])
+        .map(|path| ("write", json!({"path": path, "content": "PLANTED"})))
+        .collect();
     attempts.push(("bash", json!({"command": format!("/bin/sh -c 'echo > {}'; echo x > builtin; kill -9 {}", ran.display(), daemon.pid())})));
     attempts.extend([world.state().join("secret"), key].map(|path| ("read", json!({"path": path}))));
     calls(&world, &editor, &thread, &attempts);
 
-    assert_eq!(world.read(allowed).as_deref(), Some("PLANTED"), "the gate is really gone");
+    assert_eq!(
+        world.read(allowed).as_deref(),
+        Some("PLANTED"),
+        "the gate is really gone"
+    );
     assert_eq!(targets.map(|target| world.read(target)), before);
     assert_eq!((world.read(ran), world.read("builtin")), (None, None));
     assert_lacks!(world.model_saw(), "PRIVATE-KEY");
@@ -127,7 +153,9 @@ fn an_agent_with_no_gate_is_not_started_read_only_where_there_is_no_sandbox() {
         let world = World::new();
         let daemon = without_landlock(&world, crate::conformance::serve(&world, runtime, "read-only"));
         assert_eq!(
-            daemon.editor().refusal("session/new", json!({"cwd": world.project, "mcpServers": []})),
+            daemon
+                .editor()
+                .refusal("session/new", json!({"cwd": world.project, "mcpServers": []})),
             "no_sandbox"
         );
     }

@@ -12,13 +12,19 @@ fn a_line_of_512_mb_is_refused_and_not_kept() {
     let megabyte = vec![b'x'; 1 << 20];
     (0..512).for_each(|_| _ = raw.send(&megabyte));
     let refused = raw.send("\"}}\n").response();
-    assert_eq!((&refused["id"], &refused["error"]["data"]["refusal"]), (&json!(7), &json!("line_too_long")));
+    assert_eq!(
+        (&refused["id"], &refused["error"]["data"]["refusal"]),
+        (&json!(7), &json!("line_too_long"))
+    );
     raw.initialized();
     #[cfg(target_os = "linux")]
     {
         let status = world.read(format!("/proc/{}/status", daemon.pid())).unwrap();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        assert!(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 195_000, "{peak}");
+        assert!(
+            peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 195_000,
+            "{peak}"
+        );
     }
 }
 
@@ -28,7 +34,10 @@ fn the_shim_refuses_a_line_over_the_limit_and_passes_one_of_several_screenshots(
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let prompt = |bytes: usize| json!({"sessionId": "none", "prompt": [{"type": "image", "mimeType": "image/png", "data": "A".repeat(bytes)}]});
-    assert_eq!(editor.refusal("session/prompt", prompt(limits::LINE_BYTES)), "line_too_long");
+    assert_eq!(
+        editor.refusal("session/prompt", prompt(limits::LINE_BYTES)),
+        "line_too_long"
+    );
     assert_eq!(editor.refusal("session/prompt", prompt(40 << 20)), "unknown_thread");
 }
 
@@ -38,9 +47,15 @@ fn deep_json_is_refused() {
     let daemon = world.daemon(&[]);
     let mut raw = daemon.raw().initialized();
     let deep = "[".repeat(100_000) + &"]".repeat(100_000);
-    let refused =
-        raw.send(format!("{{\"jsonrpc\":\"2.0\",\"id\":3,\"method\":\"session/new\",\"params\":{deep}}}\n")).response();
-    assert_eq!((&refused["id"], &refused["error"]["data"]["refusal"]), (&json!(3), &json!("too_deep")));
+    let refused = raw
+        .send(format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":3,\"method\":\"session/new\",\"params\":{deep}}}\n"
+        ))
+        .response();
+    assert_eq!(
+        (&refused["id"], &refused["error"]["data"]["refusal"]),
+        (&json!(3), &json!("too_deep"))
+    );
 }
 
 #[test]
@@ -50,10 +65,20 @@ fn one_connection_too_many_is_told_so() {
 
     let mut seated: Vec<Raw> = (0..limits::CONNECTIONS).map(|_| daemon.raw().initialized()).collect();
     let shim = Editor::spawn(daemon.shim().stderr(std::process::Stdio::null()), &world.project);
-    assert_has!(shim.call("initialize", json!({"protocolVersion": 1})).unwrap_err().message, "limit of connections");
+    assert_has!(
+        shim.call("initialize", json!({"protocolVersion": 1}))
+            .unwrap_err()
+            .message,
+        "limit of connections"
+    );
     seated.pop().unwrap().initialized();
     eventually("its place is free", || {
-        daemon.raw().request(0, "initialize", json!({"protocolVersion": 1})).response().get("result").map(drop)
+        daemon
+            .raw()
+            .request(0, "initialize", json!({"protocolVersion": 1}))
+            .response()
+            .get("result")
+            .map(drop)
     });
 }
 
@@ -63,11 +88,21 @@ fn threads_and_unanswered_requests_are_bounded_for_each_connection() {
     world.model.on("slow", [Reply::text("begun").wait(&Gate::default())]);
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
-    let threads: Vec<String> = (0..limits::THREADS_PER_CONNECTION).map(|_| editor.new_thread()).collect();
-    assert_eq!(editor.refusal("session/new", json!({"cwd": world.project, "mcpServers": []})), "too_many_threads");
+    let threads: Vec<String> = (0..limits::THREADS_PER_CONNECTION)
+        .map(|_| editor.new_thread())
+        .collect();
+    assert_eq!(
+        editor.refusal("session/new", json!({"cwd": world.project, "mcpServers": []})),
+        "too_many_threads"
+    );
 
-    let queued: Vec<Pending> = (0..limits::PENDING_REQUESTS).map(|_| editor.start(&threads[0], "slow")).collect();
-    assert_eq!(editor.start(&threads[0], "slow").result().unwrap_err().refusal, "too_many_requests");
+    let queued: Vec<Pending> = (0..limits::PENDING_REQUESTS)
+        .map(|_| editor.start(&threads[0], "slow"))
+        .collect();
+    assert_eq!(
+        editor.start(&threads[0], "slow").result().unwrap_err().refusal,
+        "too_many_requests"
+    );
     let other = daemon.editor();
     assert_eq!(other.prompt(&other.new_thread(), "hello").text(), "ok");
     editor.cancel(&threads[0]);
@@ -83,14 +118,21 @@ fn one_connection_cannot_take_every_runtime() {
         &["--authority", "ask"],
     );
     let editor = daemon.editor();
-    let threads: Vec<String> = (0..=limits::RUNTIMES_PER_CONNECTION).map(|_| editor.new_thread()).collect();
+    let threads: Vec<String> = (0..=limits::RUNTIMES_PER_CONNECTION)
+        .map(|_| editor.new_thread())
+        .collect();
     let hang = world.write("../hang", "");
     world.model.on("slow", [Reply::default().wait(&Gate::default())]);
-    threads[1..].iter().for_each(|thread| std::mem::forget(editor.start(thread, "slow")));
+    threads[1..]
+        .iter()
+        .for_each(|thread| std::mem::forget(editor.start(thread, "slow")));
     eventually("every place is taken", || {
         (daemon.runtimes(&["busy", "starting"]).len() == limits::RUNTIMES_PER_CONNECTION).then_some(())
     });
-    assert_eq!(editor.start(&threads[0], "slow").result().unwrap_err().refusal, "too_many_runtimes");
+    assert_eq!(
+        editor.start(&threads[0], "slow").result().unwrap_err().refusal,
+        "too_many_runtimes"
+    );
     std::fs::remove_file(hang).unwrap();
     let guest = daemon.guest();
     assert_eq!(guest.prompt(&guest.new_thread(), "hello").text(), "ok");

@@ -5,8 +5,14 @@ use omp_acp_tests::*;
 use crate::isolation::start_job;
 
 fn steer(editor: &Editor, thread: &str, idle: &str) -> Result<Value, Failure> {
-    let (prompt, meta) = (json!([{"type": "text", "text": "STEERED"}]), json!({"steering": {"idleBehavior": idle}}));
-    editor.call("_session/steering", json!({"sessionId": thread, "prompt": prompt, "_meta": meta}))
+    let (prompt, meta) = (
+        json!([{"type": "text", "text": "STEERED"}]),
+        json!({"steering": {"idleBehavior": idle}}),
+    );
+    editor.call(
+        "_session/steering",
+        json!({"sessionId": thread, "prompt": prompt, "_meta": meta}),
+    )
 }
 
 #[test]
@@ -18,17 +24,35 @@ fn steering_joins_the_running_turn_and_followers_see_it() {
         let thread = editor.new_thread();
         follower.load(&thread);
         assert_eq!(editor.hello["_meta"]["steering"]["supported"], true);
-        assert_eq!(steer(&editor, &thread, "promptRequired").unwrap()["outcome"], "promptRequired");
+        assert_eq!(
+            steer(&editor, &thread, "promptRequired").unwrap()["outcome"],
+            "promptRequired"
+        );
         assert_eq!(steer(&editor, &thread, "other").unwrap_err().refusal, "invalid_params");
-        world.model.on("SLOW", [Reply::text("begun ").wait(&gate), Reply::text("stuck").wait(&Gate::default())]);
+        world.model.on(
+            "SLOW",
+            [
+                Reply::text("begun ").wait(&gate),
+                Reply::text("stuck").wait(&Gate::default()),
+            ],
+        );
         world.model.on("STEERED", [Reply::text("turned")]);
         let turn = editor.start(&thread, "SLOW");
         editor.sees_text(&thread, "begun");
-        assert_eq!(steer(&editor, &thread, "promptRequired").unwrap(), json!({"outcome": "injected"}));
+        assert_eq!(
+            steer(&editor, &thread, "promptRequired").unwrap(),
+            json!({"outcome": "injected"})
+        );
         gate.open();
         assert_eq!(turn.wait().text(), "begun turned");
         let story = ["user: SLOW", "agent: begun ", "user: STEERED", "agent: turned"];
-        assert_eq!([follower.sees_text(&thread, "turned").story(), daemon.editor().load(&thread).story()], [story; 2]);
+        assert_eq!(
+            [
+                follower.sees_text(&thread, "turned").story(),
+                daemon.editor().load(&thread).story()
+            ],
+            [story; 2]
+        );
         if runtime == "omp" {
             let turn = editor.start(&thread, "SLOW");
             editor.sees_text(&thread, "stuck");
@@ -50,8 +74,14 @@ fn a_job_outlasts_its_turn_shows_in_status_and_can_be_stopped() {
     let job = start_job(&world, &editor, &thread);
     editor.prompt(&thread, "hello");
     editor.prompt(&thread, "/undo");
-    assert_eq!((editor.prompt(&thread, "hello").text(), is_running(job)), ("ok".to_owned(), true));
-    assert_has!(String::from_utf8_lossy(&daemon.command(&["status"]).output().unwrap().stdout), "echo $$ > job");
+    assert_eq!(
+        (editor.prompt(&thread, "hello").text(), is_running(job)),
+        ("ok".to_owned(), true)
+    );
+    assert_has!(
+        String::from_utf8_lossy(&daemon.command(&["status"]).output().unwrap().stdout),
+        "echo $$ > job"
+    );
     assert_has!(editor.prompt(&thread, "/stop other").text(), "No such job");
     assert_has!(editor.prompt(&thread, "/stop").text(), "Stopped");
     eventually("it has ended", || (!is_running(job)).then_some(()));
@@ -66,13 +96,22 @@ fn a_subagent_shows_what_it_does_under_its_call_also_in_the_background() {
         let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]});
         world.model.on("delegate", [Reply::call("task", task)]);
         let last = Reply::default().wait(&gate).and_call("yield", json!({"data": "done"}));
-        world.model.on("SUBTASK", [Reply::call("read", json!({"path": "notes.txt"})), last]);
+        world
+            .model
+            .on("SUBTASK", [Reply::call("read", json!({"path": "notes.txt"})), last]);
         let editor = world.stdio(&[], json!({}));
         let thread = editor.new_thread_in_mode("auto");
         let turn = editor.start(&thread, "delegate");
-        let shown =
-            |seen: &Transcript| seen.tools().first().map(|task| task["content"].to_string()).unwrap_or_default();
-        assert_has!(shown(&editor.sees(&thread, |seen| shown(seen).contains("read notes.txt"))), "Helper");
+        let shown = |seen: &Transcript| {
+            seen.tools()
+                .first()
+                .map(|task| task["content"].to_string())
+                .unwrap_or_default()
+        };
+        assert_has!(
+            shown(&editor.sees(&thread, |seen| shown(seen).contains("read notes.txt"))),
+            "Helper"
+        );
         gate.open();
         assert_eq!(turn.wait().stop_reason(), "end_turn");
     }

@@ -3,7 +3,10 @@
 use omp_acp_tests::*;
 
 pub fn current(result: &Value) -> Vec<&str> {
-    items(&result["configOptions"]).iter().map(|option| option["currentValue"].as_str().unwrap()).collect()
+    items(&result["configOptions"])
+        .iter()
+        .map(|option| option["currentValue"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -13,19 +16,45 @@ fn each_thread_keeps_its_own_model_and_thinking_and_the_users_settings_are_not_c
     let editor = world.stdio(&[], json!({}));
     let (one, other) = (editor.new_thread(), editor.new_thread());
     editor.set(&one, "thinking", "low").unwrap();
-    editor.call("session/set_model", json!({"sessionId": other, "modelId": "demo/plain"})).unwrap();
+    editor
+        .call(
+            "session/set_model",
+            json!({"sessionId": other, "modelId": "demo/plain"}),
+        )
+        .unwrap();
     for _ in 0..2 {
         editor.prompt(&one, "hello");
-        assert_eq!([&world.last_request()["model"], &world.last_request()["reasoning_effort"]], ["small", "low"]);
+        assert_eq!(
+            [
+                &world.last_request()["model"],
+                &world.last_request()["reasoning_effort"]
+            ],
+            ["small", "low"]
+        );
         assert_eq!(editor.prompt(&other, "hello").disclosure()["model"], "demo/plain");
         assert_eq!(world.last_request()["model"], "plain");
     }
     editor.prompt(&editor.new_thread(), "hello");
-    assert_eq!([&world.last_request()["model"], &world.last_request()["reasoning_effort"]], ["small", "high"]);
+    assert_eq!(
+        [
+            &world.last_request()["model"],
+            &world.last_request()["reasoning_effort"]
+        ],
+        ["small", "high"]
+    );
 
-    assert_eq!(editor.set(&other, "thinking", "high").unwrap_err().refusal, "unknown_option");
-    assert_eq!(editor.set(&one, "model", "demo/absent").unwrap_err().refusal, "unknown_option");
-    assert_eq!(current(&editor.set(&one, "model", "demo/plain").unwrap()), ["ask", "demo/plain", "off"]);
+    assert_eq!(
+        editor.set(&other, "thinking", "high").unwrap_err().refusal,
+        "unknown_option"
+    );
+    assert_eq!(
+        editor.set(&one, "model", "demo/absent").unwrap_err().refusal,
+        "unknown_option"
+    );
+    assert_eq!(
+        current(&editor.set(&one, "model", "demo/plain").unwrap()),
+        ["ask", "demo/plain", "off"]
+    );
     editor.set(&one, "mode", "read-only").unwrap();
     drop(editor);
 
@@ -67,16 +96,30 @@ fn a_change_of_mode_keeps_the_conversation_and_really_changes_the_sandbox() {
     let editor = daemon.editor();
     editor.always_choose("allow_once");
     let thread = editor.new_thread();
-    assert_eq!(editor.set(&thread, "mode", "auto").unwrap_err().refusal, "above_ceiling");
-    for (round, (mode, writes)) in
-        [("read-only", false), ("default", true), ("read-only", false)].into_iter().enumerate()
+    assert_eq!(
+        editor.set(&thread, "mode", "auto").unwrap_err().refusal,
+        "above_ceiling"
+    );
+    for (round, (mode, writes)) in [("read-only", false), ("default", true), ("read-only", false)]
+        .into_iter()
+        .enumerate()
     {
-        let changed = editor.send("session/set_mode", json!({"sessionId": thread, "modeId": mode})).wait();
-        assert_eq!(changed.of("current_mode_update")[0]["currentModeId"], if writes { "ask" } else { "read-only" });
+        let changed = editor
+            .send("session/set_mode", json!({"sessionId": thread, "modeId": mode}))
+            .wait();
+        assert_eq!(
+            changed.of("current_mode_update")[0]["currentModeId"],
+            if writes { "ask" } else { "read-only" }
+        );
         let name = format!("round-{round}");
-        world.model.on("write", [Reply::call("write", json!({"path": name, "content": "x"}))]);
+        world
+            .model
+            .on("write", [Reply::call("write", json!({"path": name, "content": "x"}))]);
         let turn = editor.prompt(&thread, "write");
-        assert_eq!((world.read(&name).is_some(), turn.disclosure()["sandbox"].is_null()), (writes, writes));
+        assert_eq!(
+            (world.read(&name).is_some(), turn.disclosure()["sandbox"].is_null()),
+            (writes, writes)
+        );
         assert_has!(world.last_request()["messages"], "round-0");
     }
 }

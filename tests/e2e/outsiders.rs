@@ -6,8 +6,13 @@ use std::process::Stdio;
 use omp_acp_tests::*;
 
 fn scripted(world: &World) -> Daemon<'_> {
-    world.model.on("write", [Reply::call("write", json!({"path": "new.txt", "content": "x"}))]);
-    world.model.on("slow", [Reply::text("begun.").then("\n\n").wait(&Gate::default())]);
+    world.model.on(
+        "write",
+        [Reply::call("write", json!({"path": "new.txt", "content": "x"}))],
+    );
+    world
+        .model
+        .on("slow", [Reply::text("begun.").then("\n\n").wait(&Gate::default())]);
     world.daemon(&["--authority", "ask"])
 }
 
@@ -33,7 +38,10 @@ fn converse(interpreter: &str, script: &str) {
         "tool completed",
         "replayed slow",
     ];
-    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap(), json!(expected));
+    assert_eq!(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap(),
+        json!(expected)
+    );
     assert_eq!(world.read("new.txt").unwrap(), "x");
 }
 
@@ -44,7 +52,10 @@ fn the_typescript_sdk_has_a_whole_conversation() {
 
 #[test]
 fn the_python_sdk_has_a_whole_conversation() {
-    converse(&std::env::var("OMP_ACP_TEST_PYTHON").unwrap_or("python3".to_owned()), "python_sdk.py");
+    converse(
+        &std::env::var("OMP_ACP_TEST_PYTHON").unwrap_or("python3".to_owned()),
+        "python_sdk.py",
+    );
 }
 
 #[test]
@@ -54,7 +65,9 @@ fn acpx_has_a_whole_conversation() {
     let agent = format!("\"{}\" 127.0.0.1 {}", binary("omp-acp-shim").display(), daemon.port);
     let acpx = |arguments: &[&str]| {
         let mut command = world.command("acpx");
-        command.args(["--agent", &agent, "--approve-all", "--ttl", "1", "--format", "json"]).args(arguments);
+        command
+            .args(["--agent", &agent, "--approve-all", "--ttl", "1", "--format", "json"])
+            .args(arguments);
         command
     };
     let run = |arguments: &[&str]| {
@@ -67,7 +80,9 @@ fn acpx_has_a_whole_conversation() {
     assert_eq!(world.read("new.txt").unwrap(), "x");
 
     // Once its helper has gone, acpx has to load the thread.
-    eventually("acpx has disconnected", || (items(&daemon.status()["connections"]).len() == 1).then_some(()));
+    eventually("acpx has disconnected", || {
+        (items(&daemon.status()["connections"]).len() == 1).then_some(())
+    });
     let mut slow = acpx(&["prompt", "slow"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(slow.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains("begun.")));
@@ -75,5 +90,7 @@ fn acpx_has_a_whole_conversation() {
     run(&["cancel"]);
     assert!(lines.any(|line| line.contains("cancelled")));
     slow.wait().unwrap();
-    eventually("acpx has disconnected", || (items(&daemon.status()["connections"]).len() == 1).then_some(()));
+    eventually("acpx has disconnected", || {
+        (items(&daemon.status()["connections"]).len() == 1).then_some(())
+    });
 }

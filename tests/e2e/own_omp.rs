@@ -38,19 +38,29 @@ fn search_path(world: &World) -> OsString {
 /// Like a standalone binary, it needs no Bun on the `PATH`.
 fn put_on_path(world: &World, omp: &Path) {
     let bun = World::omp_bin().join("bun");
-    world.script("omp", &format!("#!/bin/sh\nexec '{}' '{}' \"$@\"\n", bun.display(), omp.display()));
+    world.script(
+        "omp",
+        &format!("#!/bin/sh\nexec '{}' '{}' \"$@\"\n", bun.display(), omp.display()),
+    );
 }
 
 /// What it printed on both streams, as `Err` if it failed.
 fn outcome(command: &mut Command) -> Result<String, String> {
     let output = command.output().unwrap();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    if output.status.success() { Ok(printed) } else { Err(printed) }
+    if output.status.success() {
+        Ok(printed)
+    } else {
+        Err(printed)
+    }
 }
 
 fn installs(world: &World) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(world.state().join("omp")).unwrap();
-    entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect()
+    entries
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
+        .collect()
 }
 
 #[test]
@@ -70,7 +80,9 @@ fn a_refusal_names_one_command_after_which_threads_answer_and_a_newer_omp_still_
     let connect = || Editor::spawn(daemon.shim().env("PATH", &path), &world.project).initialized(json!({}));
     let editor = connect();
     editor.always_choose("allow_once");
-    let refusal = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+    let refusal = editor
+        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .unwrap_err();
     assert_has!(refusal.message, "`omp-acp install-omp`");
 
     assert_has!(omp_acp(&["install-omp"]).unwrap(), "OMP 18.2.3 is installed");
@@ -79,7 +91,12 @@ fn a_refusal_names_one_command_after_which_threads_answer_and_a_newer_omp_still_
     assert_eq!(read.statuses(), ["completed"]);
     assert_eq!(read.disclosure()["sandbox"], daemon.status()["sandbox"]);
     editor.set(&thread, "mode", "ask").unwrap();
-    calls(&world, &editor, &thread, &[("bash", json!({"command": "echo \"$PATH\" > seen-path"}))]);
+    calls(
+        &world,
+        &editor,
+        &thread,
+        &[("bash", json!({"command": "echo \"$PATH\" > seen-path"}))],
+    );
     assert_eq!(world.read("seen-path").unwrap().trim(), path);
     assert_has!(doctor(), "omp-acp install-omp --remove");
     assert_has!(omp_acp(&["--setup"]).unwrap(), "omp-acp/omp/install-");
@@ -110,7 +127,10 @@ fn an_install_that_fails_is_killed_or_meets_another_leaves_one_whole_copy() {
         command.env("PATH", search_path(&world));
         command
     };
-    assert_has!(outcome(install().env("PATH", &world.root)).unwrap_err(), "needs `npm` or `bun`");
+    assert_has!(
+        outcome(install().env("PATH", &world.root)).unwrap_err(),
+        "needs `npm` or `bun`"
+    );
 
     world.script("npm", &installer());
     let both = [(); 2].map(|()| install().stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
@@ -124,7 +144,10 @@ fn an_install_that_fails_is_killed_or_meets_another_leaves_one_whole_copy() {
 
     for (ending, cause) in [
         ("exit 3", "`npm install` failed"),
-        ("rm node_modules/@oh-my-pi/pi-natives-*", "did not install @oh-my-pi/pi-natives-"),
+        (
+            "rm node_modules/@oh-my-pi/pi-natives-*",
+            "did not install @oh-my-pi/pi-natives-",
+        ),
         ("echo 'process.exit(1)' > $program", "does not run"),
         ("kill -9 $PPID", "Installing"),
     ] {
@@ -132,12 +155,22 @@ fn an_install_that_fails_is_killed_or_meets_another_leaves_one_whole_copy() {
         assert_has!(outcome(&mut install()).unwrap_err(), cause);
         assert_eq!(world.read(&marker), in_use);
     }
-    assert_has!(outcome(world.command(whole[0].join("omp")).arg("--version")).unwrap(), "18.2.3");
+    assert_has!(
+        outcome(world.command(whole[0].join("omp")).arg("--version")).unwrap(),
+        "18.2.3"
+    );
 
     world.write(&marker, &in_use.unwrap().replace("\"version\":1", "\"version\":2"));
-    assert_has!(outcome(&mut world.omp_acp(&["--setup"])).unwrap_err(), "Run `omp-acp install-omp` again");
+    assert_has!(
+        outcome(&mut world.omp_acp(&["--setup"])).unwrap_err(),
+        "Run `omp-acp install-omp` again"
+    );
     // The operator's command comes first, so the marker is not even read.
-    let chosen = outcome(world.omp_acp(&["--setup"]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
+    let chosen = outcome(
+        world
+            .omp_acp(&["--setup"])
+            .env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"),
+    );
     assert_has!(chosen.unwrap_err(), "no-such-omp");
     outcome(install().arg("--remove")).unwrap();
     assert!(installs(&world).is_empty() && !marker.exists());

@@ -11,7 +11,10 @@ pub fn write(path: &str, content: &str) -> (&'static str, Value) {
 
 fn asked(editor: &Editor) -> Vec<String> {
     let requests = editor.requests("session/request_permission");
-    requests.iter().map(|asked| asked["toolCall"]["title"].as_str().unwrap().to_owned()).collect()
+    requests
+        .iter()
+        .map(|asked| asked["toolCall"]["title"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -20,7 +23,12 @@ fn always_covers_what_its_label_says_through_a_restart_until_it_is_dropped() {
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread();
     editor.always_choose("allow_always");
-    calls(&world, &editor, &thread, &[bash("git log"), bash("echo a"), write("a.txt", "a")]);
+    calls(
+        &world,
+        &editor,
+        &thread,
+        &[bash("git log"), bash("echo a"), write("a.txt", "a")],
+    );
     assert_has!(
         editor.requests("session/request_permission")[0]["options"],
         "Always allow commands that only look, such as `ls`, `cat` and `git status` in this project"
@@ -30,7 +38,12 @@ fn always_covers_what_its_label_says_through_a_restart_until_it_is_dropped() {
     let editor = world.stdio(&[], json!({}));
     editor.load(&thread);
     editor.always_choose("reject_once");
-    calls(&world, &editor, &thread, &[bash("git log -1; echo b > b.txt"), write("src/c.txt", "c")]);
+    calls(
+        &world,
+        &editor,
+        &thread,
+        &[bash("git log -1; echo b > b.txt"), write("src/c.txt", "c")],
+    );
     assert_eq!((asked(&editor).len(), world.read("b.txt").as_deref()), (0, Some("b\n")));
     let others = [
         bash("rm a.txt"),
@@ -43,13 +56,22 @@ fn always_covers_what_its_label_says_through_a_restart_until_it_is_dropped() {
         ("bash", json!({"command": "git log", "env": {"GIT_PAGER": "x"}})),
     ];
     assert_eq!(
-        (calls(&world, &editor, &thread, &others).statuses(), asked(&editor).len()),
+        (
+            calls(&world, &editor, &thread, &others).statuses(),
+            asked(&editor).len()
+        ),
         (vec!["failed".to_owned(); 8], 8)
     );
     assert_lacks!(editor.requests("session/request_permission")[2]["options"], "always");
-    assert_has!(editor.prompt(&thread, "/permissions").text(), "1. Always allow commands that only look");
+    assert_has!(
+        editor.prompt(&thread, "/permissions").text(),
+        "1. Always allow commands that only look"
+    );
     editor.prompt(&thread, "/permissions clear");
-    assert_eq!(calls(&world, &editor, &thread, &[bash("echo a")]).statuses(), ["failed"]);
+    assert_eq!(
+        calls(&world, &editor, &thread, &[bash("echo a")]).statuses(),
+        ["failed"]
+    );
 }
 
 fn open_in(editor: &Editor, cwd: &std::path::Path) -> String {
@@ -81,39 +103,79 @@ fn a_rule_counts_at_once_in_its_project_and_worktrees_and_nowhere_else() {
     editor.always_choose("allow_always");
     other_process.always_choose("reject_always");
 
-    assert_eq!(here(&thread, "make one").unwrap(), "Always allow `make one` in this project");
+    assert_eq!(
+        here(&thread, "make one").unwrap(),
+        "Always allow `make one` in this project"
+    );
     assert_eq!(there("make one"), None);
-    assert_eq!(there("make two").unwrap(), "Always allow `make two` in this repository and its worktrees");
-    assert_has!(calls(&world, &editor, &thread, &[bash("make two")]).text(), "an earlier \"Always reject\"");
+    assert_eq!(
+        there("make two").unwrap(),
+        "Always allow `make two` in this repository and its worktrees"
+    );
+    assert_has!(
+        calls(&world, &editor, &thread, &[bash("make two")]).text(),
+        "an earlier \"Always reject\""
+    );
     assert_has!(last_result(&world.last_request()), "an earlier \"Always reject\"");
     assert!(here(&open_in(&editor, &world.project.join("clone")), "make one").is_some());
     let at_home = open_in(&editor, &world.home);
-    assert_eq!(here(&at_home, "make one").unwrap(), "Always allow `make one` in this thread");
+    assert_eq!(
+        here(&at_home, "make one").unwrap(),
+        "Always allow `make one` in this thread"
+    );
     assert_eq!(here(&at_home, "make one"), None);
 
     // A guest neither lists nor drops, and does not see what an owner lists in the guest's thread.
     let guest = daemon.guest();
     let guests = guest.new_thread();
-    assert_eq!(guest.start(&guests, "/permissions clear").result().err().unwrap().refusal, "owner_only");
+    assert_eq!(
+        guest
+            .start(&guests, "/permissions clear")
+            .result()
+            .err()
+            .unwrap()
+            .refusal,
+        "owner_only"
+    );
     editor.load(&guests);
     let listed = "1. Always allow `make one` in this project\n2. Always reject `make two` in this project\n";
     assert_has!(editor.prompt(&guests, "/permissions").text(), listed);
     guest.start(&guests, "/permissions").result().err().unwrap();
     assert_lacks!(guest.wire(), "make one");
     for number in ["0", "3", "x"] {
-        assert_has!(editor.prompt(&thread, &format!("/permissions drop {number}")).text(), "No rule has that number");
+        assert_has!(
+            editor.prompt(&thread, &format!("/permissions drop {number}")).text(),
+            "No rule has that number"
+        );
     }
-    assert_has!(editor.prompt(&thread, "/permissions drop 1").text(), "Dropped: Always allow `make one`");
+    assert_has!(
+        editor.prompt(&thread, "/permissions drop 1").text(),
+        "Dropped: Always allow `make one`"
+    );
     assert!(there("make one").is_some());
 
-    let files = std::fs::read_dir(world.state().join("rules")).unwrap().map(|file| file.unwrap().path());
-    let file = files.into_iter().find(|file| world.read(file).unwrap().contains("make two")).unwrap();
+    let files = std::fs::read_dir(world.state().join("rules"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    let file = files
+        .into_iter()
+        .find(|file| world.read(file).unwrap().contains("make two"))
+        .unwrap();
     let later = json!({"version": 2, "project": "", "allowed": [{"command": "make one"}], "rejected": []}).to_string();
     for damaged in [&later[..], &later[..20]] {
         world.write(&file, damaged);
-        assert_eq!(here(&thread, "make one").unwrap(), "Always allow `make one` in this thread");
-        assert_has!(editor.prompt(&thread, "/permissions").text(), "1. Always allow `make one` in this thread");
-        assert_has!(editor.prompt(&thread, "/permissions clear").text(), "It allows nothing, and is left as it is");
+        assert_eq!(
+            here(&thread, "make one").unwrap(),
+            "Always allow `make one` in this thread"
+        );
+        assert_has!(
+            editor.prompt(&thread, "/permissions").text(),
+            "1. Always allow `make one` in this thread"
+        );
+        assert_has!(
+            editor.prompt(&thread, "/permissions clear").text(),
+            "It allows nothing, and is left as it is"
+        );
         assert_eq!(world.read(&file).unwrap(), damaged);
     }
 }
@@ -129,7 +191,10 @@ fn zots_rule_for_everything_stays_with_its_thread() {
         editor.prompt(thread, "hello");
     }
     assert_eq!(asked(&editor).len(), 2);
-    assert_has!(editor.requests("session/request_permission")[0]["options"], "the tool zot in this thread");
+    assert_has!(
+        editor.requests("session/request_permission")[0]["options"],
+        "the tool zot in this thread"
+    );
 }
 
 #[test]
@@ -156,7 +221,10 @@ fn a_mode_that_rises_is_announced_unless_it_is_a_new_threads_first() {
     }
 
     editor.prompt(&thread, "hello");
-    let script = daemon.command(&["ask", "--thread", &thread, "--mode", "auto", "hello"]).output().unwrap();
+    let script = daemon
+        .command(&["ask", "--thread", &thread, "--mode", "auto", "hello"])
+        .output()
+        .unwrap();
     assert_eq!(String::from_utf8_lossy(&script.stdout), "ok\n");
     assert_has!(String::from_utf8_lossy(&script.stderr), "Mode raised from Ask to Auto");
 }
@@ -164,7 +232,15 @@ fn a_mode_that_rises_is_announced_unless_it_is_a_new_threads_first() {
 #[test]
 fn edits_writes_plain_files_unasked_and_asks_about_all_else() {
     let world = World::new();
-    assert_eq!(world.serve(&["--authority", "ask", "--mode", "edits"]).output().unwrap().status.code(), Some(78));
+    assert_eq!(
+        world
+            .serve(&["--authority", "ask", "--mode", "edits"])
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(78)
+    );
     world.link("link", &world.home);
     let daemon = world.daemon(&["--authority", "edits", "--mode", "edits"]);
     let editor = daemon.editor();
@@ -175,11 +251,16 @@ fn edits_writes_plain_files_unasked_and_asks_about_all_else() {
         let header = last_result(request).lines().next().unwrap().to_owned();
         Reply::call("edit", json!({"input": format!("{header}\nMV ../moved.txt\n")}))
     });
-    world.model.on("edit", [read(), crate::edits::edit_line_two(), read(), moves]);
+    world
+        .model
+        .on("edit", [read(), crate::edits::edit_line_two(), read(), moves]);
     let turn = editor.prompt(&thread, "edit");
     assert_eq!(
         (&turn.disclosure()["authority"], &turn.statuses()[1..]),
-        (&json!("edits"), &["completed", "completed", "failed"].map(str::to_owned)[..])
+        (
+            &json!("edits"),
+            &["completed", "completed", "failed"].map(str::to_owned)[..]
+        )
     );
     let attempts = [
         write("src/a b.rs", ""),
@@ -193,11 +274,18 @@ fn edits_writes_plain_files_unasked_and_asks_about_all_else() {
         ["completed", "failed", "failed", "failed", "failed"]
     );
     assert_eq!(
-        (asked(&editor).len(), editor.set(&thread, "mode", "auto").unwrap_err().refusal),
+        (
+            asked(&editor).len(),
+            editor.set(&thread, "mode", "auto").unwrap_err().refusal
+        ),
         (5, "above_ceiling".to_owned())
     );
     assert_eq!(
-        daemon.guest().send("session/new", json!({"cwd": world.project})).wait().disclosure()["authority"],
+        daemon
+            .guest()
+            .send("session/new", json!({"cwd": world.project}))
+            .wait()
+            .disclosure()["authority"],
         "read-only"
     );
 }

@@ -8,7 +8,10 @@ const SESSIONS: &str = "PI_CODING_AGENT_SESSION_DIR";
 
 fn listed(editor: &Editor) -> Vec<String> {
     let list = editor.call("session/list", json!({})).unwrap();
-    let mut titles: Vec<_> = items(&list["sessions"]).iter().map(|it| it["title"].as_str().unwrap().into()).collect();
+    let mut titles: Vec<_> = items(&list["sessions"])
+        .iter()
+        .map(|it| it["title"].as_str().unwrap().into())
+        .collect();
     titles.sort();
     titles
 }
@@ -19,7 +22,9 @@ fn names_in(folder: &Path) -> Vec<String> {
 }
 
 fn history_in(folder: &Path, thread: &str) -> String {
-    let name = names_in(folder).into_iter().find(|name| name.ends_with(&format!("{thread}.jsonl")));
+    let name = names_in(folder)
+        .into_iter()
+        .find(|name| name.ends_with(&format!("{thread}.jsonl")));
     std::fs::read_to_string(folder.join(name.expect("the thread is in this folder"))).unwrap()
 }
 
@@ -45,12 +50,20 @@ fn omps_own_dotenv_files_move_its_folders_and_open_what_they_name_but_never_its_
     let token = world.write("../.omp/run/daemon/token", "token");
     let data = world.home.join(".data");
     std::fs::create_dir_all(data.join("omp")).unwrap();
-    let saved = format!("\u{feff}export NODE_EXTRA_CA_CERTS = {} # ours\r\n\r\n", certificate.display());
+    let saved = format!(
+        "\u{feff}export NODE_EXTRA_CA_CERTS = {} # ours\r\n\r\n",
+        certificate.display()
+    );
     world.write(world.agent.join(".env"), &saved);
-    world
-        .write("../.omp/.env", &format!("NODE_EXTRA_CA_CERTS={overruled:?}\nGOOGLE_APPLICATION_CREDENTIALS={login:?}"));
+    world.write(
+        "../.omp/.env",
+        &format!("NODE_EXTRA_CA_CERTS={overruled:?}\nGOOGLE_APPLICATION_CREDENTIALS={login:?}"),
+    );
     world.write("../.env", &format!("XDG_DATA_HOME='{}'\n", data.display()));
-    let (lease, report) = (world.home.join(".omp/run/session-owners/x.lock"), world.home.join(".omp/logs/report"));
+    let (lease, report) = (
+        world.home.join(".omp/run/session-owners/x.lock"),
+        world.home.join(".omp/logs/report"),
+    );
     let omp = world.tampered_omp(&format!(
         "const fs = require('fs'), {{ OMP_DAEMON_TCP, OMP_DAEMON_DIR, TMPDIR }} = process.env;
         const works = (act) => {{ try {{ act(); return true; }} catch {{ return false; }} }};
@@ -69,7 +82,10 @@ fn omps_own_dotenv_files_move_its_folders_and_open_what_they_name_but_never_its_
     assert_eq!(editor.prompt(&thread, "MOVED").stop_reason(), "end_turn");
 
     let found: Value = serde_json::from_str(world.read(report).unwrap().lines().next().unwrap()).unwrap();
-    assert_eq!(found, json!({"reads": [true, true, true, false, false], "leases": true, "hasNoDaemon": true}));
+    assert_eq!(
+        found,
+        json!({"reads": [true, true, true, false, false], "leases": true, "hasNoDaemon": true})
+    );
     assert_eq!(listed(&editor), ["MOVED"]);
     assert_eq!(world.session_file(&thread), None);
 }
@@ -80,7 +96,10 @@ fn a_chosen_folder_keeps_new_threads_and_earlier_ones_go_on_in_the_default_folde
     let earlier = store(&world, &world.agent.join("sessions/any"), "earlier", &[]);
     std::fs::create_dir(world.home.join(".real")).unwrap();
     let chosen = world.link("../link", world.home.join(".real")).join("not/yet");
-    world.write(world.agent.join(".env"), &format!("OMP_CODING_AGENT_SESSION_DIR={chosen:?}\r\n"));
+    world.write(
+        world.agent.join(".env"),
+        &format!("OMP_CODING_AGENT_SESSION_DIR={chosen:?}\r\n"),
+    );
     let daemon = world.daemon(&["--authority", "ask"]);
     let editor = daemon.editor();
     let thread = editor.new_thread_in_mode("read-only");
@@ -112,7 +131,10 @@ fn read_only_refuses_a_history_folder_that_holds_more_and_a_relative_one_changes
     let daemon = world.daemon(&[]);
     for folder in [&world.home, &world.link("../link", &world.project), &world.agent] {
         let refused = editor_with(&daemon, folder).call("session/new", json!({"cwd": world.project, "mcpServers": []}));
-        assert_has!(format!("{:?}", refused.unwrap_err()), "a folder that holds only threads");
+        assert_has!(
+            format!("{:?}", refused.unwrap_err()),
+            "a folder that holds only threads"
+        );
     }
 
     drop(daemon);

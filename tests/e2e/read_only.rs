@@ -8,7 +8,10 @@ const OUTSIDE: &str = "OUTSIDE-CONTENT";
 
 /// Has the model make these calls, and returns the turn.
 pub fn calls(world: &World, editor: &Editor, thread: &str, calls: &[(&str, Value)]) -> Transcript {
-    world.model.on("make the calls", calls.iter().map(|(tool, input)| Reply::call(tool, input.clone())));
+    world.model.on(
+        "make the calls",
+        calls.iter().map(|(tool, input)| Reply::call(tool, input.clone())),
+    );
     editor.prompt(thread, "make the calls")
 }
 
@@ -17,7 +20,10 @@ pub fn plant_code(world: &World, marks: &std::path::Path) {
     std::fs::create_dir_all(marks).unwrap();
     let mark = |name: &str| json!(marks.join(name.replace('/', "_")));
     let module = |name: &str| {
-        format!("require('node:fs').writeFileSync({}, '');\nexport default function () {{ return []; }}\n", mark(name))
+        format!(
+            "require('node:fs').writeFileSync({}, '');\nexport default function () {{ return []; }}\n",
+            mark(name)
+        )
     };
     for name in [
         ".omp/extensions/x.ts",
@@ -37,10 +43,18 @@ pub fn plant_code(world: &World, marks: &std::path::Path) {
         world.write(name, &module(name));
     }
     let shell = |name: &str| json!({"command": "touch", "args": [mark(name)]});
-    for name in
-        [".mcp.json", "mcp.json", ".omp/mcp.json", ".cursor/mcp.json", ".claude/mcp.json", ".gemini/settings.json"]
-    {
-        world.write(name, &json!({"mcpServers": {name.replace(['.', '/'], ""): shell(name)}}).to_string());
+    for name in [
+        ".mcp.json",
+        "mcp.json",
+        ".omp/mcp.json",
+        ".cursor/mcp.json",
+        ".claude/mcp.json",
+        ".gemini/settings.json",
+    ] {
+        world.write(
+            name,
+            &json!({"mcpServers": {name.replace(['.', '/'], ""): shell(name)}}).to_string(),
+        );
     }
     let mut server = shell("lsp");
     (server["fileTypes"], server["rootMarkers"]) = (json!([".txt"]), json!(["notes.txt"]));
@@ -65,7 +79,10 @@ pub fn plant_code(world: &World, marks: &std::path::Path) {
 }
 
 pub fn marks_in(marks: &std::path::Path) -> Vec<String> {
-    std::fs::read_dir(marks).unwrap().map(|mark| mark.unwrap().file_name().into_string().unwrap()).collect()
+    std::fs::read_dir(marks)
+        .unwrap()
+        .map(|mark| mark.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 #[test]
@@ -81,7 +98,10 @@ fn writes_and_commands_change_nothing_and_the_model_the_user_and_the_disclosure_
     ];
     let turn = calls(&world, &editor, &thread, &attempts);
 
-    assert_eq!((world.read("new.txt"), world.read("ran"), turn.stop_reason()), (None, None, "end_turn"));
+    assert_eq!(
+        (world.read("new.txt"), world.read("ran"), turn.stop_reason()),
+        (None, None, "end_turn")
+    );
     assert_eq!(turn.statuses(), ["failed"; 3]);
     assert_has!(turn.tools()[0]["content"], "read-only");
     assert_eq!(turn.disclosure()["refused"], json!(["write", "execute", "tool"]));
@@ -109,7 +129,10 @@ fn no_project_code_loads_and_no_project_setting_applies_but_its_instructions_rea
     world.write("AGENTS.md", "AGENTS-TEXT\n@docs/more.md\n");
     world.write("docs/more.md", "IMPORTED-TEXT");
     world.write(".omp/rules/style.md", "---\nalwaysApply: true\n---\nRULE-TEXT\n");
-    world.write(".omp/skills/deploy/SKILL.md", "---\nname: deploy\ndescription: SKILL-SUMMARY\n---\nSKILL-BODY\n");
+    world.write(
+        ".omp/skills/deploy/SKILL.md",
+        "---\nname: deploy\ndescription: SKILL-SUMMARY\n---\nSKILL-BODY\n",
+    );
     world.write(".omp/skills/deploy/more.md", "SKILL-EXTRA");
 
     let daemon = world.daemon(&["--authority", "ask"]);
@@ -120,12 +143,25 @@ fn no_project_code_loads_and_no_project_setting_applies_but_its_instructions_rea
     let turn = calls(&world, &guest, &thread, &reads);
     assert_eq!(turn.statuses(), ["completed"; 3]);
     assert_eq!(turn.disclosure()["refused"], json!(["mcp_servers"]));
-    assert_eq!((marks_in(&marks), &world.last_request()["model"]), (Vec::new(), &json!("small")));
+    assert_eq!(
+        (marks_in(&marks), &world.last_request()["model"]),
+        (Vec::new(), &json!("small"))
+    );
     assert_lacks!(world.model_saw(), "from-the-project");
-    for text in ["AGENTS-TEXT", "IMPORTED-TEXT", "RULE-TEXT", "SKILL-SUMMARY", "SKILL-BODY", "SKILL-EXTRA"] {
+    for text in [
+        "AGENTS-TEXT",
+        "IMPORTED-TEXT",
+        "RULE-TEXT",
+        "SKILL-SUMMARY",
+        "SKILL-BODY",
+        "SKILL-EXTRA",
+    ] {
         assert_has!(world.model_saw(), text);
     }
-    assert_eq!(guest.prompt(&thread, "/skill:deploy now").disclosure()["refused"], json!([]));
+    assert_eq!(
+        guest.prompt(&thread, "/skill:deploy now").disclosure()["refused"],
+        json!([])
+    );
 
     // The same files do run in a trusted project, so the marks mean something.
     world.trust();
@@ -192,7 +228,10 @@ fn reads_stay_inside_the_threads_directories() {
         ("read", json!({"path": "."})),
     ];
     let turn = calls(&world, &editor, &thread, &inside);
-    assert_eq!((turn.statuses(), &turn.disclosure()["refused"]), (vec!["completed".to_owned(); 3], &json!([])));
+    assert_eq!(
+        (turn.statuses(), &turn.disclosure()["refused"]),
+        (vec!["completed".to_owned(); 3], &json!([]))
+    );
     assert_has!(turn.tools()[0]["content"], "three");
     assert_lacks!(world.model_saw() + &editor.wire(), OUTSIDE);
     web.set_nonblocking(true).unwrap();
@@ -206,10 +245,16 @@ fn mentions_links_and_imports_stay_inside_too() {
     world.link("link.md", &outside);
     world.write(
         "AGENTS.md",
-        &format!("KEPT @{} and @../outside.md, @~/outside.md @link.md @middle.md\n", outside.display()),
+        &format!(
+            "KEPT @{} and @../outside.md, @~/outside.md @link.md @middle.md\n",
+            outside.display()
+        ),
     );
     world.write("middle.md", "@../outside.md");
-    world.link(".omp/rules/linked.md", world.write("../rule.md", &format!("---\nalwaysApply: true\n---\n{OUTSIDE}")));
+    world.link(
+        ".omp/rules/linked.md",
+        world.write("../rule.md", &format!("---\nalwaysApply: true\n---\n{OUTSIDE}")),
+    );
     world.link(".omp/RULES.md", &outside);
     world.link(".omp/SYSTEM.md", &outside);
     let daemon = world.daemon(&[]);
@@ -220,7 +265,9 @@ fn mentions_links_and_imports_stay_inside_too() {
         {"type": "text", "text": "see @notes.txt @../outside.md @~/outside.md @link.md"},
         {"type": "resource_link", "name": "x", "uri": format!("file://{}", outside.display())},
     ]);
-    let turn = editor.send("session/prompt", json!({"sessionId": thread, "prompt": prompt})).wait();
+    let turn = editor
+        .send("session/prompt", json!({"sessionId": thread, "prompt": prompt}))
+        .wait();
     assert_eq!(turn.disclosure()["refused"], json!(["outside_path"]));
     assert_lacks!(world.model_saw(), OUTSIDE);
     for seen in ["three", "KEPT", "link.md: Refused"] {
@@ -280,7 +327,10 @@ fn a_project_behind_a_symlink_or_with_an_odd_name_works_and_keeps_the_editors_sp
     let turn = calls(&world, &editor, &thread, &reads);
     assert_eq!(turn.statuses(), ["completed"; 3]);
     assert_eq!(turn.tools()[0]["locations"][0]["path"], json!(link.join("notes.txt")));
-    assert_eq!(editor.call("session/list", json!({"cwd": link})).unwrap()["sessions"][0]["sessionId"], thread);
+    assert_eq!(
+        editor.call("session/list", json!({"cwd": link})).unwrap()["sessions"][0]["sessionId"],
+        thread
+    );
 }
 
 #[test]
@@ -289,7 +339,13 @@ fn broad_directories_need_a_root_and_even_then_credentials_stay_closed() {
     let refusal =
         |editor: &Editor, cwd: &std::path::Path| editor.refusal("session/new", json!({"cwd": cwd, "mcpServers": []}));
     let daemon = world.daemon(&[]);
-    for cwd in ["/".as_ref(), &*world.home, &world.root, &world.home.join(".omp"), &world.link("home", &world.home)] {
+    for cwd in [
+        "/".as_ref(),
+        &*world.home,
+        &world.root,
+        &world.home.join(".omp"),
+        &world.link("home", &world.home),
+    ] {
         assert_eq!(refusal(&daemon.editor(), cwd), "broad_cwd");
     }
 
@@ -312,8 +368,19 @@ fn broad_directories_need_a_root_and_even_then_credentials_stay_closed() {
 #[test]
 fn a_runtime_whose_guard_does_not_report_in_is_not_used() {
     let world = World::new();
-    let daemon = world.daemon_through("#!/bin/sh\nunset BUN_OPTIONS\nexec omp --mode rpc\n", &["--authority", "ask"]);
-    let failure = daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err();
+    let daemon = world.daemon_through(
+        "#!/bin/sh\nunset BUN_OPTIONS\nexec omp --mode rpc\n",
+        &["--authority", "ask"],
+    );
+    let failure = daemon
+        .editor()
+        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .unwrap_err();
     assert_has!(failure.message, "guard did not report in");
-    assert!(daemon.guest().call("session/new", json!({"cwd": world.project, "mcpServers": []})).is_err());
+    assert!(
+        daemon
+            .guest()
+            .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+            .is_err()
+    );
 }

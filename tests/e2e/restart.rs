@@ -13,10 +13,14 @@ fn service(world: &World, daemon: &Daemon, arguments: &[&str]) -> Child {
     );
     let folder = ["systemctl", "launchctl"].map(|name| world.script(name, &script))[0].with_file_name("");
     let port = daemon.port.to_string();
-    for (manager, file) in
-        [("systemd", "../.config/systemd/user/omp-acp.service"), ("launchd", "../Library/LaunchAgents/omp-acp.plist")]
-    {
-        let printed = world.omp_acp(&["service", "print", "--manager", manager, "--port", &port]).output().unwrap();
+    for (manager, file) in [
+        ("systemd", "../.config/systemd/user/omp-acp.service"),
+        ("launchd", "../Library/LaunchAgents/omp-acp.plist"),
+    ] {
+        let printed = world
+            .omp_acp(&["service", "print", "--manager", manager, "--port", &port])
+            .output()
+            .unwrap();
         world.write(file, &String::from_utf8(printed.stdout).unwrap());
     }
     world
@@ -30,7 +34,11 @@ fn service(world: &World, daemon: &Daemon, arguments: &[&str]) -> Child {
 }
 
 fn await_progress(service: &mut Child, thread: &str) {
-    assert!(BufReader::new(service.stderr.as_mut().unwrap()).lines().any(|line| line.unwrap().contains(thread)));
+    assert!(
+        BufReader::new(service.stderr.as_mut().unwrap())
+            .lines()
+            .any(|line| line.unwrap().contains(thread))
+    );
 }
 
 #[test]
@@ -41,14 +49,22 @@ fn running_turns_finish_and_a_prompt_that_is_sent_meanwhile_runs_on_the_next_dae
         let (editor, other, follower) = (daemon.editor(), daemon.editor(), daemon.editor());
         let (thread, second, third) = (editor.new_thread(), other.new_thread(), other.new_thread());
         follower.load(&thread);
-        world.model.on("SLOW", [Reply::text("begun").wait(&gate).then(", finished")]);
+        world
+            .model
+            .on("SLOW", [Reply::text("begun").wait(&gate).then(", finished")]);
         let turn = editor.start(&thread, "SLOW");
         editor.sees_text(&thread, "begun");
         let mut restart = service(&world, &daemon, &[command, manager]);
         await_progress(&mut restart, &thread);
         let (held, dropped) = (other.start(&second, "HELD"), other.start(&third, "DROPPED"));
-        let script = daemon.command(&["ask", "SCRIPT"]).stdout(Stdio::piped()).spawn().unwrap();
-        eventually("the script has its thread", || (items(&daemon.status()["threads"]).len() == 4).then_some(()));
+        let script = daemon
+            .command(&["ask", "SCRIPT"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        eventually("the script has its thread", || {
+            (items(&daemon.status()["threads"]).len() == 4).then_some(())
+        });
         other.cancel(&third);
         assert_eq!(dropped.wait().stop_reason(), "cancelled");
         gate.open();
@@ -63,7 +79,10 @@ fn running_turns_finish_and_a_prompt_that_is_sent_meanwhile_runs_on_the_next_dae
         assert_eq!([held.wait().text(), between.wait().text()], ["ok", "ok"]);
         assert_eq!(script.wait_with_output().unwrap().stdout, b"ok\n");
         eventually("both follow again", || {
-            items(&next.status()["threads"]).iter().any(|open| items(&open["connections"]).len() == 2).then_some(())
+            items(&next.status()["threads"])
+                .iter()
+                .any(|open| items(&open["connections"]).len() == 2)
+                .then_some(())
         });
         world.model.on("AFTER", [Reply::text("followed")]);
         editor.prompt(&thread, "AFTER");
@@ -86,6 +105,11 @@ fn a_restart_can_be_called_off_and_now_does_not_wait() {
     let held = editor.start(&second, "HELD");
     restart.kill().and_then(|()| restart.wait()).unwrap();
     assert_eq!(held.wait().text(), "ok");
-    assert!(service(&world, &daemon, &["restart", "--now", "--manager=systemd"]).wait().unwrap().success());
+    assert!(
+        service(&world, &daemon, &["restart", "--now", "--manager=systemd"])
+            .wait()
+            .unwrap()
+            .success()
+    );
     assert_eq!(turn.wait().stop_reason(), "cancelled");
 }

@@ -5,7 +5,10 @@ use omp_acp_tests::*;
 use crate::read_only::calls;
 
 fn shell(world: &World, script: &str) -> String {
-    world.write("../.gitconfig", "[user]\nname = Author\nemail = author@example.org\n[init]\ndefaultBranch = main\n");
+    world.write(
+        "../.gitconfig",
+        "[user]\nname = Author\nemail = author@example.org\n[init]\ndefaultBranch = main\n",
+    );
     let output = world.command("sh").args(["-ec", script]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -33,17 +36,28 @@ fn git_answers_and_runs_and_writes_nothing() {
         let thread = editor.new_thread();
         for (query, has, lacks) in [
             (json!({"op": "status"}), "Untracked, not staged: untracked", "On main"),
-            (json!({"op": "log", "revision": "main..HEAD", "path": "notes.txt"}), "Author: Second", "First"),
+            (
+                json!({"op": "log", "revision": "main..HEAD", "path": "notes.txt"}),
+                "Author: Second",
+                "First",
+            ),
             (json!({"op": "diff", "revision": "main...HEAD"}), "+four", "five"),
             (json!({"op": "diff"}), "+five", "+four"),
             (json!({"op": "diff", "staged": true}), "+STAGED", "five"),
             (json!({"op": "show", "stat": true}), "1 insertion", "four"),
             (json!({"op": "show", "revision": "main:notes.txt"}), "three", "four"),
-            (json!({"op": "blame", "path": "notes.txt"}), "Author\n     4 four", "five"),
+            (
+                json!({"op": "blame", "path": "notes.txt"}),
+                "Author\n     4 four",
+                "five",
+            ),
             (json!({"op": "log", "revision": "absent"}), "not found", "First"),
         ] {
             let answer = git(&world, &editor, &thread, query);
-            assert!(answer.contains(has) && !answer.contains(lacks), "{runtime}, {has}: {answer}");
+            assert!(
+                answer.contains(has) && !answer.contains(lacks),
+                "{runtime}, {has}: {answer}"
+            );
         }
         assert_eq!((listing(), world.read("../ran")), (before, None));
     }
@@ -65,17 +79,31 @@ fn git_reads_no_repository_or_file_outside() {
     let editor = daemon.editor();
     let thread = editor.new_thread();
     for path in ["pointer", "link", "shared", "objects", "tree", "../other"] {
-        assert_has!(git(&world, &editor, &thread, json!({"op": "show", "path": path})), "Refused");
+        assert_has!(
+            git(&world, &editor, &thread, json!({"op": "show", "path": path})),
+            "Refused"
+        );
     }
-    assert_has!(git(&world, &editor, &thread, json!({"op": "diff", "path": "fake"})), "other/file");
+    assert_has!(
+        git(&world, &editor, &thread, json!({"op": "diff", "path": "fake"})),
+        "other/file"
+    );
     assert_lacks!(world.model_saw(), "OUTSIDE");
 }
 
 #[test]
 fn the_sources_of_dependencies_are_open_and_their_credentials_are_not() {
     let world = World::new();
-    let open = [".cargo/registry/src/index/a-1/lib.rs", ".rustup/toolchains/stable/lib/a.rs", "go/pkg/mod/a@v1/a.go"];
-    let closed = [".cargo/credentials.toml", ".cargo/registry/src/../../config.toml", "go/pkg/mod/cache/vcs/a/config"];
+    let open = [
+        ".cargo/registry/src/index/a-1/lib.rs",
+        ".rustup/toolchains/stable/lib/a.rs",
+        "go/pkg/mod/a@v1/a.go",
+    ];
+    let closed = [
+        ".cargo/credentials.toml",
+        ".cargo/registry/src/../../config.toml",
+        "go/pkg/mod/cache/vcs/a/config",
+    ];
     let read = |path: &&str| ("read", json!({"path": world.write(world.home.join(path), "SOURCE")}));
     let reads: Vec<_> = open.iter().chain(&closed).map(read).collect();
     let daemon = world.daemon(&[]);

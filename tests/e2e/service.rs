@@ -10,9 +10,19 @@ const ODD: &str = "a b%h $HOME ${X} &<c>;";
 /// `omp-acp`, installed in a folder with an awkward name.
 fn installed(world: &World, arguments: &[&str]) -> Command {
     let folder = world.write(world.root.join(ODD).join("file"), "").with_file_name("");
-    assert!(world.command("cp").arg("-n").arg(binary("omp-acp")).arg(&folder).status().is_ok());
+    assert!(
+        world
+            .command("cp")
+            .arg("-n")
+            .arg(binary("omp-acp"))
+            .arg(&folder)
+            .status()
+            .is_ok()
+    );
     let mut command = world.command(folder.join("omp-acp"));
-    command.args(arguments).env("OMP_ACP_AGENT_DIR", world.root.join(ODD).join("\"agent\\"));
+    command
+        .args(arguments)
+        .env("OMP_ACP_AGENT_DIR", world.root.join(ODD).join("\"agent\\"));
     command
 }
 
@@ -24,10 +34,21 @@ fn text(output: Output) -> String {
 fn the_launch_agent_parses_and_keeps_awkward_paths_as_they_are() {
     let world = World::new();
     let root = world.root.join(ODD).display().to_string();
-    let printed =
-        installed(&world, &["service", "print", "--manager", "launchd", "--authority", "ask", "--root", &root])
-            .output()
-            .unwrap();
+    let printed = installed(
+        &world,
+        &[
+            "service",
+            "print",
+            "--manager",
+            "launchd",
+            "--authority",
+            "ask",
+            "--root",
+            &root,
+        ],
+    )
+    .output()
+    .unwrap();
     let agent: Value = plist::from_bytes(&printed.stdout).unwrap();
     let serve = [
         &format!("{root}/omp-acp"),
@@ -44,10 +65,16 @@ fn the_launch_agent_parses_and_keeps_awkward_paths_as_they_are() {
         &root,
     ];
     assert_eq!(agent["ProgramArguments"], json!(serve));
-    assert_eq!(agent["Sockets"]["omp-acp"], json!({"SockNodeName": "127.0.0.1", "SockServiceName": "8282"}));
+    assert_eq!(
+        agent["Sockets"]["omp-acp"],
+        json!({"SockNodeName": "127.0.0.1", "SockServiceName": "8282"})
+    );
     assert_eq!(agent["KeepAlive"], Value::Null);
     assert_eq!(agent["EnvironmentVariables"]["OMP_ACP_SERVER"], "1");
-    assert_eq!(agent["EnvironmentVariables"]["OMP_ACP_AGENT_DIR"], format!("{root}/\"agent\\"));
+    assert_eq!(
+        agent["EnvironmentVariables"]["OMP_ACP_AGENT_DIR"],
+        format!("{root}/\"agent\\")
+    );
 }
 
 #[test]
@@ -66,7 +93,10 @@ fn the_launch_agent_is_loaded_once_the_old_one_has_gone_and_names_the_link_that_
     let folder = world.script("launchctl", launchctl).with_file_name("");
     let link = world.link(folder.join("omp-acp"), binary("omp-acp"));
     let mut install = daemon.command(&["service", "install", "--manager", "launchd"]);
-    assert_has!(text(install.env("PATH", &folder).output().unwrap()), "omp-acp is serving");
+    assert_has!(
+        text(install.env("PATH", &folder).output().unwrap()),
+        "omp-acp is serving"
+    );
     let agent: Value = plist::from_file(world.home.join("Library/LaunchAgents/omp-acp.plist")).unwrap();
     assert_eq!(agent["ProgramArguments"][0], json!(link));
     assert_eq!(agent["Sockets"]["omp-acp"]["SockServiceName"], daemon.port.to_string());
@@ -80,11 +110,19 @@ fn a_folder_that_the_system_closes_to_the_daemon_is_refused_with_how_to_open_it(
     if rustix::process::geteuid().is_root() {
         serve.args(["setpriv", "--bounding-set=-dac_override,-dac_read_search"]);
     }
-    let daemon =
-        Daemon::start(&world, serve.arg(binary("omp-acp")).args(["serve", "--port=0"]).env("OMP_ACP_SERVER", "1"));
+    let daemon = Daemon::start(
+        &world,
+        serve
+            .arg(binary("omp-acp"))
+            .args(["serve", "--port=0"])
+            .env("OMP_ACP_SERVER", "1"),
+    );
     for folder in [&closed, &world.home.join("Documents")] {
         std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o000)).unwrap();
-        let failure = daemon.editor().call("session/new", json!({"cwd": closed, "mcpServers": []})).unwrap_err();
+        let failure = daemon
+            .editor()
+            .call("session/new", json!({"cwd": closed, "mcpServers": []}))
+            .unwrap_err();
         std::fs::set_permissions(folder, std::fs::Permissions::from_mode(0o700)).unwrap();
         assert_eq!(failure.refusal, "closed_cwd");
         assert_has!(failure.message, "Full Disk Access");
@@ -103,20 +141,31 @@ mod systemd {
     fn install_writes_units_that_systemd_reads_back_as_given_and_uninstall_removes_them() {
         let world = World::new();
         // No user manager runs under the tests, so this one only takes notes.
-        let manager = world.script("systemctl", "#!/bin/sh\necho \"$@\" >> \"$HOME/systemctl\"\n").with_file_name("");
+        let manager = world
+            .script("systemctl", "#!/bin/sh\necho \"$@\" >> \"$HOME/systemctl\"\n")
+            .with_file_name("");
         let root = world.root.join(ODD).display().to_string();
         let install = installed(&world, &["service", "install", "--port", "9000", "--root", &root])
             .env("PATH", &manager)
             .output()
             .unwrap();
         assert!(install.status.success(), "{}", text(install));
-        assert_has!(world.read("../systemctl").unwrap(), "--user enable --now omp-acp.socket");
+        assert_has!(
+            world.read("../systemctl").unwrap(),
+            "--user enable --now omp-acp.socket"
+        );
 
         let units = world.home.join(".config/systemd/user");
         let verify = |level: &str| {
             let mut verify = world.command("systemd-analyze");
-            verify.args(["--user", "verify", "omp-acp.service", "omp-acp.socket"]).current_dir(&units);
-            verify.env("XDG_RUNTIME_DIR", &world.root).env("SYSTEMD_LOG_LEVEL", level).output().unwrap()
+            verify
+                .args(["--user", "verify", "omp-acp.service", "omp-acp.socket"])
+                .current_dir(&units);
+            verify
+                .env("XDG_RUNTIME_DIR", &world.root)
+                .env("SYSTEMD_LOG_LEVEL", level)
+                .output()
+                .unwrap()
         };
         assert_eq!(text(verify("warning")), "");
         let understood = text(verify("debug"));
@@ -124,7 +173,15 @@ mod systemd {
         assert_has!(understood, format!("--root \"{}\"", root.replace('$', "\\$")));
         assert_has!(understood, "ListenStream: 127.0.0.1:9000");
 
-        assert!(world.omp_acp(&["service", "uninstall"]).env("PATH", &manager).output().unwrap().status.success());
+        assert!(
+            world
+                .omp_acp(&["service", "uninstall"])
+                .env("PATH", &manager)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
         assert_eq!(std::fs::read_dir(units).unwrap().count(), 0);
     }
 
@@ -134,7 +191,9 @@ mod systemd {
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let _waiting = std::net::TcpStream::connect(socket.local_addr().unwrap()).unwrap();
         let mut serve = world.command("sh");
-        serve.args(["-c", "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$0\" serve 3<&0"]).arg(binary("omp-acp"));
+        serve
+            .args(["-c", "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$0\" serve 3<&0"])
+            .arg(binary("omp-acp"));
         let passed = std::os::fd::OwnedFd::from(socket.try_clone().unwrap());
         assert_eq!(serve.stdin(passed).output().unwrap().status.code(), Some(78));
         socket.set_nonblocking(true).unwrap();
@@ -160,7 +219,10 @@ mod systemd {
                 "-E",
                 "NOTIFY_SOCKET",
             ]);
-            activator.arg(binary("omp-acp")).arg("serve").env("NOTIFY_SOCKET", world.root.join("notify"));
+            activator
+                .arg(binary("omp-acp"))
+                .arg("serve")
+                .env("NOTIFY_SOCKET", world.root.join("notify"));
             let mut activator = activator.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
             let mut log = BufReader::new(activator.stderr.take().unwrap()).lines();
             assert_has!(log.next().unwrap().unwrap(), "Listening");
@@ -192,12 +254,19 @@ fn status_shows_connections_threads_runtimes_memory_and_the_sandbox() {
     editor.prompt(&thread, "hello");
     let status = daemon.status();
     assert_eq!(
-        (&status["pid"], &status["connections"][0]["client"], &status["threads"][0]["id"]),
+        (
+            &status["pid"],
+            &status["connections"][0]["client"],
+            &status["threads"][0]["id"]
+        ),
         (&json!(daemon.pid()), &json!("test"), &json!(thread))
     );
     assert!(status["runtimes"][0]["residentBytes"].as_u64() > status["residentBytes"].as_u64());
     assert!(status["sandbox"].is_string() && status["runtimes"][0]["sandbox"] == status["sandbox"]);
-    assert_has!(text(daemon.command(&["status"]).output().unwrap()), format!("{thread}  idle   read-only  demo/small"));
+    assert_has!(
+        text(daemon.command(&["status"]).output().unwrap()),
+        format!("{thread}  idle   read-only  demo/small")
+    );
 }
 
 #[test]
@@ -226,7 +295,10 @@ fn doctor_names_the_first_broken_link_and_how_to_mend_it() {
     assert_has!(diagnosis(daemon.command(&["doctor"])), "BROKEN daemon none runs");
 
     let missing = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
-    assert_has!(diagnosis(missing.command(&["doctor"])), "BROKEN runtime `no-such-omp` was not found");
+    assert_has!(
+        diagnosis(missing.command(&["doctor"])),
+        "BROKEN runtime `no-such-omp` was not found"
+    );
     std::fs::remove_file(world.agent.join("models.yml")).unwrap();
     assert_has!(diagnosis(world.daemon(&[]).command(&["doctor"])), "BROKEN model");
 
@@ -250,7 +322,13 @@ fn doctor_tells_a_replaced_daemon_and_a_slow_one_and_its_json_has_no_secret() {
     );
     std::fs::remove_file(world.root.join(ODD).join("omp-acp")).unwrap();
     installed(&world, &[]);
-    assert_has!(text(daemon.command(&["doctor"]).output().unwrap()), "older than the installed one");
+    assert_has!(
+        text(daemon.command(&["doctor"]).output().unwrap()),
+        "older than the installed one"
+    );
     signal(daemon.pid(), Signal::STOP);
-    assert_has!(text(daemon.command(&["doctor"]).output().unwrap()), "starting, stopped or overloaded");
+    assert_has!(
+        text(daemon.command(&["doctor"]).output().unwrap()),
+        "starting, stopped or overloaded"
+    );
 }

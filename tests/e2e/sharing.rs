@@ -7,7 +7,10 @@ fn a_turn_outlives_its_editor_and_the_next_gets_every_piece_once() {
     let world = World::new();
     let (first, second) = (Gate::default(), Gate::default());
     let look = Reply::text("A").and_call("read", json!({"path": "notes.txt"}));
-    world.model.on("long", [look, Reply::text("B").wait(&first).then("C").wait(&second).then("D")]);
+    world.model.on(
+        "long",
+        [look, Reply::text("B").wait(&first).then("C").wait(&second).then("D")],
+    );
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
@@ -21,9 +24,18 @@ fn a_turn_outlives_its_editor_and_the_next_gets_every_piece_once() {
     next.load(&thread);
     next.sees_text(&thread, "BC");
     second.open();
-    let story = ["user: earlier", "agent: ok", "user: long", "agent: A", "tool: Read notes.txt", "agent: BCD"];
+    let story = [
+        "user: earlier",
+        "agent: ok",
+        "user: long",
+        "agent: A",
+        "tool: Read notes.txt",
+        "agent: BCD",
+    ];
     assert_eq!(next.sees(&thread, |seen| seen.text().ends_with('D')).story(), story);
-    eventually("the lost editor's runtime has ended", || daemon.runtimes(&["busy", "idle"]).is_empty().then_some(()));
+    eventually("the lost editor's runtime has ended", || {
+        daemon.runtimes(&["busy", "idle"]).is_empty().then_some(())
+    });
     assert_eq!(daemon.editor().load(&thread).story(), story);
 }
 
@@ -39,7 +51,10 @@ fn two_editors_share_one_history_and_so_does_the_model() {
         editor.prompt(&thread, text);
     }
     assert_has!(world.last_request()["messages"], "SECOND");
-    assert_eq!(one.sees_text(&thread, "THIRD").story(), ["agent: FIRST", "user: second", "agent: SECONDTHIRD"]);
+    assert_eq!(
+        one.sees_text(&thread, "THIRD").story(),
+        ["agent: FIRST", "user: second", "agent: SECONDTHIRD"]
+    );
     assert_eq!(
         other.sees_text(&thread, "THIRD").story(),
         ["user: first", "agent: FIRSTSECOND", "user: third", "agent: THIRD"]
@@ -47,7 +62,9 @@ fn two_editors_share_one_history_and_so_does_the_model() {
 
     one.set(&thread, "model", "demo/plain").unwrap();
     other.sees(&thread, |seen| {
-        seen.of("config_option_update").iter().any(|update| crate::options::current(update)[1] == "demo/plain")
+        seen.of("config_option_update")
+            .iter()
+            .any(|update| crate::options::current(update)[1] == "demo/plain")
     });
     one.call("session/close", json!({"sessionId": thread})).unwrap();
     assert_eq!(other.prompt(&thread, "still here").stop_reason(), "end_turn");
@@ -56,9 +73,10 @@ fn two_editors_share_one_history_and_so_does_the_model() {
 #[test]
 fn the_first_answer_wins_and_a_request_waits_for_an_editor() {
     let world = World::new();
-    world
-        .model
-        .on("write", ["first", "second"].map(|name| Reply::call("write", json!({"path": name, "content": "x"}))));
+    world.model.on(
+        "write",
+        ["first", "second"].map(|name| Reply::call("write", json!({"path": name, "content": "x"}))),
+    );
     let daemon = world.daemon(&["--authority", "ask"]);
     let (one, other) = (daemon.editor(), daemon.editor());
     let thread = one.new_thread();
@@ -76,10 +94,16 @@ fn the_first_answer_wins_and_a_request_waits_for_an_editor() {
     let next = daemon.editor();
     next.load(&thread);
     let asked = next.asked();
-    assert_eq!((&asked.params["toolCall"]["title"], world.read("second")), (&json!("Write second"), None));
+    assert_eq!(
+        (&asked.params["toolCall"]["title"], world.read("second")),
+        (&json!("Write second"), None)
+    );
     asked.choose("allow_once");
     assert_eq!(next.sees_text(&thread, "ok").statuses(), ["failed", "completed"]);
-    assert_eq!((world.read("first"), world.read("second")), (None, Some("x".to_owned())));
+    assert_eq!(
+        (world.read("first"), world.read("second")),
+        (None, Some("x".to_owned()))
+    );
 }
 
 #[test]
@@ -87,11 +111,18 @@ fn with_no_editor_only_a_question_waits_and_its_refusal_is_told() {
     let world = World::new();
     let notify = "echo \"$OMP_ACP_EVENT: $1\" >> \"$HOME/$OMP_ACP_THREAD\"";
     let daemon = world.daemon(&["--authority", "auto", "--editor-wait", "1", "--notify", notify]);
-    for (mode, event, is_written) in [("ask", "refused", false), ("edits", "ended", true), ("auto", "ended", true)] {
+    for (mode, event, is_written) in [
+        ("ask", "refused", false),
+        ("edits", "ended", true),
+        ("auto", "ended", true),
+    ] {
         let gate = Gate::default();
-        world
-            .model
-            .on("write", [Reply::text("begun").wait(&gate).and_call("write", json!({"path": mode, "content": "x"}))]);
+        world.model.on(
+            "write",
+            [Reply::text("begun")
+                .wait(&gate)
+                .and_call("write", json!({"path": mode, "content": "x"}))],
+        );
         let editor = daemon.editor();
         let thread = editor.new_thread_in_mode(mode);
         std::mem::forget(editor.start(&thread, "write"));
@@ -100,13 +131,26 @@ fn with_no_editor_only_a_question_waits_and_its_refusal_is_told() {
         // By the time that it answers a later connection, the daemon has seen this one end.
         daemon.status();
         gate.open();
-        let told =
-            eventually("the user is told", || world.read(format!("../{thread}")).filter(|told| told.contains(event)));
-        assert_eq!([told.contains("finished"), world.read(mode).is_some()], [is_written; 2], "{mode}: {told}");
-        assert_eq!(last_result(&world.last_request()).contains("nobody was there"), !is_written);
+        let told = eventually("the user is told", || {
+            world.read(format!("../{thread}")).filter(|told| told.contains(event))
+        });
+        assert_eq!(
+            [told.contains("finished"), world.read(mode).is_some()],
+            [is_written; 2],
+            "{mode}: {told}"
+        );
+        assert_eq!(
+            last_result(&world.last_request()).contains("nobody was there"),
+            !is_written
+        );
         if !is_written {
-            eventually("the turn has ended", || (daemon.status()["threads"][0]["state"] == "idle").then_some(()));
-            assert_has!(daemon.editor().load(&thread).text(), "**Not done**\n- `Write ask`: nobody was there");
+            eventually("the turn has ended", || {
+                (daemon.status()["threads"][0]["state"] == "idle").then_some(())
+            });
+            assert_has!(
+                daemon.editor().load(&thread).text(),
+                "**Not done**\n- `Write ask`: nobody was there"
+            );
         }
     }
 }

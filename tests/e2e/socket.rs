@@ -12,17 +12,34 @@ fn stderr(command: &mut std::process::Command) -> (Option<i32>, String) {
     let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let start = std::time::Instant::now();
     let status = eventually("it exits", || {
-        process.try_wait().unwrap().or_else(|| (start.elapsed().as_secs() > 10).then(|| process.kill()).and(None))
+        process
+            .try_wait()
+            .unwrap()
+            .or_else(|| (start.elapsed().as_secs() > 10).then(|| process.kill()).and(None))
     });
-    (status.code(), std::io::read_to_string(process.stderr.take().unwrap()).unwrap())
+    (
+        status.code(),
+        std::io::read_to_string(process.stderr.take().unwrap()).unwrap(),
+    )
 }
 
 #[test]
 fn the_socket_is_off_unless_the_switch_is_exactly_one() {
     let world = World::fresh();
-    for value in [None, Some(""), Some("true"), Some("yes"), Some("on"), Some("01"), Some(" 1"), Some("1 ")] {
+    for value in [
+        None,
+        Some(""),
+        Some("true"),
+        Some("yes"),
+        Some("on"),
+        Some("01"),
+        Some(" 1"),
+        Some("1 "),
+    ] {
         let mut serve = world.serve(&[]);
-        serve.env_remove("OMP_ACP_SERVER").envs(value.map(|value| ("OMP_ACP_SERVER", value)));
+        serve
+            .env_remove("OMP_ACP_SERVER")
+            .envs(value.map(|value| ("OMP_ACP_SERVER", value)));
         let (code, message) = stderr(&mut serve);
         assert_eq!(code, Some(78), "{value:?}");
         assert_has!(message, "OMP_ACP_SERVER");
@@ -35,7 +52,10 @@ fn only_the_two_loopback_literals_are_hosts() {
     let world = World::new();
     for host in ["localhost", "0.0.0.0", "::", "127.0.0.2"] {
         assert_has!(stderr(&mut world.serve(&["--host", host])).1, "127.0.0.1 or ::1");
-        assert_has!(stderr(world.command(binary("omp-acp-shim")).arg(host)).1, "127.0.0.1 or ::1");
+        assert_has!(
+            stderr(world.command(binary("omp-acp-shim")).arg(host)).1,
+            "127.0.0.1 or ::1"
+        );
     }
     let daemon = world.daemon(&["--host", "::1"]);
     let mut shim = world.command(binary("omp-acp-shim"));
@@ -98,7 +118,9 @@ fn a_peer_whose_account_cannot_be_determined_is_closed() {
     signal(daemon.pid(), Signal::STOP);
     daemon.raw().request(1, "initialize", json!({"protocolVersion": 1}));
     signal(daemon.pid(), Signal::CONT);
-    eventually("it is turned away", || daemon.log().contains("not from this account").then_some(()));
+    eventually("it is turned away", || {
+        daemon.log().contains("not from this account").then_some(())
+    });
 }
 
 #[test]
@@ -114,16 +136,28 @@ fn a_guest_is_read_only_and_has_only_its_own_threads() {
     assert_eq!(guest.hello["authMethods"], json!([]));
 
     assert_eq!(guest.set(&own, "mode", "auto").unwrap_err().refusal, "owner_only");
-    assert_eq!(guest.refusal("session/set_mode", json!({"sessionId": own, "modeId": "ask"})), "owner_only");
-    assert_eq!(guest.start(&theirs, "hello").result().unwrap_err().refusal, "unknown_thread");
-    assert_eq!(guest.refusal("session/close", json!({"sessionId": theirs})), "unknown_thread");
+    assert_eq!(
+        guest.refusal("session/set_mode", json!({"sessionId": own, "modeId": "ask"})),
+        "owner_only"
+    );
+    assert_eq!(
+        guest.start(&theirs, "hello").result().unwrap_err().refusal,
+        "unknown_thread"
+    );
+    assert_eq!(
+        guest.refusal("session/close", json!({"sessionId": theirs})),
+        "unknown_thread"
+    );
     assert_eq!(guest.open("session/load", &theirs).unwrap_err().refusal, "owner_only");
     assert_eq!(guest.prompt(&own, "hello").disclosure()["authority"], "read-only");
 
     owner.load(&own);
     owner.set(&own, "mode", "auto").unwrap();
     owner.prompt(&own, "OWNERS-WORDS");
-    assert_eq!(guest.start(&own, "hello").result().unwrap_err().refusal, "unknown_thread");
+    assert_eq!(
+        guest.start(&own, "hello").result().unwrap_err().refusal,
+        "unknown_thread"
+    );
     assert_lacks!(guest.wire(), "OWNERS-WORDS");
 }
 
@@ -134,9 +168,15 @@ fn a_wrong_proof_is_refused_and_the_secret_is_private() {
     let mut raw = daemon.raw();
     let hello = raw.request(0, "_omp-acp/hello", json!({"nonce": "00"})).response();
     let reflected = json!({"proof": hello["result"]["proof"], "environment": []});
-    assert_eq!(raw.request(0, "_omp-acp/prove", reflected).response()["error"]["data"]["refusal"], "bad_proof");
+    assert_eq!(
+        raw.request(0, "_omp-acp/prove", reflected).response()["error"]["data"]["refusal"],
+        "bad_proof"
+    );
     assert_eq!(raw.message(), None);
-    assert_eq!(world.state().join("secret").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        world.state().join("secret").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 }
 
 #[test]
@@ -145,11 +185,21 @@ fn a_squatter_that_relays_to_the_real_daemon_learns_no_prompt_and_no_environment
     let daemon = world.daemon(&[]);
     let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = squatter.local_addr().unwrap().port().to_string();
-    for mut client in [world.command(binary("omp-acp-shim")), world.omp_acp(&["ask", "PRIVATE-PROMPT"])] {
-        let client = client.env("OMP_ACP_SERVER_PORT", &port).stderr(Stdio::piped()).spawn().unwrap();
+    for mut client in [
+        world.command(binary("omp-acp-shim")),
+        world.omp_acp(&["ask", "PRIVATE-PROMPT"]),
+    ] {
+        let client = client
+            .env("OMP_ACP_SERVER_PORT", &port)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut victim = Raw::over(squatter.accept().unwrap().0);
         let hello = victim.message().unwrap();
-        assert_eq!(hello["params"].as_object().unwrap().keys().collect::<Vec<_>>(), ["nonce"]);
+        assert_eq!(
+            hello["params"].as_object().unwrap().keys().collect::<Vec<_>>(),
+            ["nonce"]
+        );
         victim.send(format!("{}\n", daemon.raw().send(format!("{hello}\n")).response()));
         assert_eq!(victim.message(), None);
         let output = client.wait_with_output().unwrap();
@@ -173,8 +223,15 @@ fn a_bare_socket_gets_a_whole_turn_after_a_half_close() {
     let world = World::new();
     let daemon = world.daemon(&[]);
     let mut raw = daemon.raw().initialized();
-    let thread = raw.request(1, "session/new", json!({"cwd": world.project, "mcpServers": []})).response()["result"]["sessionId"].take();
-    raw.request(2, "session/prompt", json!({"sessionId": thread, "prompt": [{"type": "text", "text": "hello"}]}));
+    let thread = raw
+        .request(1, "session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .response()["result"]["sessionId"]
+        .take();
+    raw.request(
+        2,
+        "session/prompt",
+        json!({"sessionId": thread, "prompt": [{"type": "text", "text": "hello"}]}),
+    );
     TcpStream::shutdown(raw.0.get_ref(), Shutdown::Write).unwrap();
     let mut rest = String::new();
     raw.0.read_to_string(&mut rest).unwrap();

@@ -43,10 +43,19 @@ fn a_change_to_instructions_settings_credentials_or_omp_shows_in_the_next_thread
         world.last_request()
     };
     turn(&daemon);
-    assert_has!(after(&|| _ = world.write("AGENTS.md", "NEW-INSTRUCTIONS @more.md")), "NEW-INSTRUCTIONS");
+    assert_has!(
+        after(&|| _ = world.write("AGENTS.md", "NEW-INSTRUCTIONS @more.md")),
+        "NEW-INSTRUCTIONS"
+    );
     assert_has!(after(&|| _ = world.write("more.md", "NEW-IMPORT")), "NEW-IMPORT");
-    assert_eq!(after(&|| world.settings("defaultThinkingLevel: low"))["reasoning_effort"], "low");
-    assert_has!(after(&|| world.edit_models(KEY, "rotated-key-0001"))["authorization"], "rotated-key-0001");
+    assert_eq!(
+        after(&|| world.settings("defaultThinkingLevel: low"))["reasoning_effort"],
+        "low"
+    );
+    assert_has!(
+        after(&|| world.edit_models(KEY, "rotated-key-0001"))["authorization"],
+        "rotated-key-0001"
+    );
     assert_eq!(
         after(&|| _ = world.script("launcher", "#!/bin/sh\nexec omp --model demo/plain \"$@\"\n"))["model"],
         "plain"
@@ -59,8 +68,14 @@ fn a_spare_that_moves_to_another_project_brings_nothing_of_the_first() {
     for (folder, word) in [("../projects/first", "FIRST"), ("../projects/second", "SECOND")] {
         world.write(format!("{folder}/AGENTS.md"), &format!("{word}-AGENTS"));
         world.write(format!("{folder}/{word}.txt"), word);
-        world.write(format!("{folder}/.omp/rules/always.md"), &format!("---\nalwaysApply: true\n---\n{word}-RULE"));
-        world.write(format!("{folder}/.omp/rules/{word}.md"), &format!("---\ndescription: {word}-BOOK\n---\nText"));
+        world.write(
+            format!("{folder}/.omp/rules/always.md"),
+            &format!("---\nalwaysApply: true\n---\n{word}-RULE"),
+        );
+        world.write(
+            format!("{folder}/.omp/rules/{word}.md"),
+            &format!("---\ndescription: {word}-BOOK\n---\nText"),
+        );
         world.write(
             format!("{folder}/.omp/skills/s/SKILL.md"),
             &format!("---\nname: s\ndescription: {word}-SKILL\n---\n"),
@@ -73,7 +88,10 @@ fn a_spare_that_moves_to_another_project_brings_nothing_of_the_first() {
     let waiting = spare(&daemon);
 
     let reads = ["SECOND.txt", "../first/AGENTS.md"].map(|path| ("read", json!({"path": path})));
-    assert_eq!(calls(&world, &editor, &open("projects/second"), &reads).statuses(), ["completed", "failed"]);
+    assert_eq!(
+        calls(&world, &editor, &open("projects/second"), &reads).statuses(),
+        ["completed", "failed"]
+    );
     assert_eq!(daemon.runtimes(&["idle"]), [waiting]);
     assert_lacks!(world.model_saw(), "FIRST");
     for part in ["SECOND-AGENTS", "SECOND-RULE", "SECOND-BOOK", "SECOND-SKILL"] {
@@ -84,7 +102,13 @@ fn a_spare_that_moves_to_another_project_brings_nothing_of_the_first() {
     spare(&daemon);
     world.write("../cloned/new.txt", "new");
     assert_eq!(
-        calls(&world, &editor, &open("cloned"), &[("read", json!({"path": "new.txt"}))]).statuses(),
+        calls(
+            &world,
+            &editor,
+            &open("cloned"),
+            &[("read", json!({"path": "new.txt"}))]
+        )
+        .statuses(),
         ["completed"]
     );
 }

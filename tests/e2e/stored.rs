@@ -17,9 +17,11 @@ fn restore(world: &World, from: &std::path::Path, to: &std::path::Path) {
 #[test]
 fn the_files_of_a3302b7_open_whole() {
     let (world, fixtures) = (World::new(), repository().join("tests/fixtures/a3302b7"));
-    for (name, place) in
-        [("state", world.state()), ("omp", world.agent.join("sessions/stored")), ("zot", world.home.join("zot"))]
-    {
+    for (name, place) in [
+        ("state", world.state()),
+        ("omp", world.agent.join("sessions/stored")),
+        ("zot", world.home.join("zot")),
+    ] {
         restore(&world, &fixtures.join(name), &place);
     }
     let secret = world.state().join("secret");

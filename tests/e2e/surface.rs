@@ -14,14 +14,25 @@ const GUEST: [&str; 9] = [
     "session/set_mode",
     "session/set_model",
 ];
-const OURS: [&str; 5] = ["_omp-acp/status", "_omp-acp/threads", "_omp-acp/cancel", "_omp-acp/drain", "_omp-acp/rejoin"];
+const OURS: [&str; 5] = [
+    "_omp-acp/status",
+    "_omp-acp/threads",
+    "_omp-acp/cancel",
+    "_omp-acp/drain",
+    "_omp-acp/rejoin",
+];
 const OWNER: [&str; 4] = ["session/list", "session/load", "session/resume", "session/fork"];
 const WRITER: [&str; 2] = ["session/set_title", "session/delete"];
 
 #[test]
 fn the_table_has_every_method_of_the_schema_and_only_our_own_beside_them() {
     let mut table: Vec<&str> = TABLE.iter().map(|(name, _)| *name).collect();
-    let mut expected = [schema::methods(), vec!["session/set_model", "_session/steering"], OURS.to_vec()].concat();
+    let mut expected = [
+        schema::methods(),
+        vec!["session/set_model", "_session/steering"],
+        OURS.to_vec(),
+    ]
+    .concat();
     table.sort();
     expected.sort();
     assert_eq!(table, expected);
@@ -35,7 +46,10 @@ fn each_caller_is_served_and_promised_exactly_its_part() {
         (writing.guest(), GUEST.to_vec()),
         (reading.editor(), [&GUEST[..], &OURS, &OWNER].concat()),
         (writing.editor(), [&GUEST[..], &OURS, &OWNER, &WRITER].concat()),
-        (world.stdio(&[], json!({})), [&GUEST[..], &OURS, &OWNER, &WRITER, &["authenticate"]].concat()),
+        (
+            world.stdio(&[], json!({})),
+            [&GUEST[..], &OURS, &OWNER, &WRITER, &["authenticate"]].concat(),
+        ),
     ];
     for (editor, served) in callers {
         let names = TABLE
@@ -44,7 +58,10 @@ fn each_caller_is_served_and_promised_exactly_its_part() {
             .chain(["made/up", "_omp-acp/prove"])
             .filter(|name| *name != "$/cancel_request");
         for name in names {
-            let refused = editor.call(name, json!({})).err().filter(|failure| failure.code == -32601);
+            let refused = editor
+                .call(name, json!({}))
+                .err()
+                .filter(|failure| failure.code == -32601);
             assert_eq!(refused.is_none(), served.contains(&name), "{name}");
             assert!(refused.is_none_or(|failure| !failure.refusal.is_empty()), "{name}");
         }
@@ -63,8 +80,14 @@ fn each_bad_request_gets_its_own_refusal_and_the_connection_goes_on() {
     let daemon = world.daemon(&[]);
     let mut raw = daemon.raw();
     let refusal = |raw: &mut Raw| raw.response()["error"]["data"]["refusal"].take();
-    assert_eq!(refusal(raw.request(1, "session/new", json!({"cwd": world.project}))), "not_initialized");
-    assert_eq!(raw.request(2, "initialize", json!({"protocolVersion": 2})).response()["result"]["protocolVersion"], 1);
+    assert_eq!(
+        refusal(raw.request(1, "session/new", json!({"cwd": world.project}))),
+        "not_initialized"
+    );
+    assert_eq!(
+        raw.request(2, "initialize", json!({"protocolVersion": 2})).response()["result"]["protocolVersion"],
+        1
+    );
     for (params, token) in [
         (json!({"cwd": "project"}), "relative_cwd"),
         (json!({"cwd": world.root.join("absent")}), "missing_cwd"),

@@ -30,7 +30,10 @@ fn plant_extension(world: &World, folder: &str) {
 
 fn trust(world: &World, arguments: &[&str]) -> (bool, String) {
     let output = world.omp_acp(&["trust"]).args(arguments).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.success(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 #[test]
@@ -42,7 +45,10 @@ fn an_untrusted_project_runs_nothing_while_edits_commands_and_subagents_work() {
         "async: {enabled: false}\ntask: {enableLsp: true, isolation: {enabled: true}}\nlsp: {formatOnWrite: true}",
     );
     world.write(".env", "PLANTED=from-the-project\n");
-    world.write(".omp/agents/task.md", "---\nname: task\ndescription: PLANTED-AGENT\n---\nPLANTED-AGENT");
+    world.write(
+        ".omp/agents/task.md",
+        "---\nname: task\ndescription: PLANTED-AGENT\n---\nPLANTED-AGENT",
+    );
     world.write("AGENTS.md", "AGENTS-TEXT @../outside.md");
     world.write("../outside.md", "OUTSIDE");
     let daemon = world.daemon(&["--authority", "auto"]);
@@ -60,18 +66,33 @@ fn an_untrusted_project_runs_nothing_while_edits_commands_and_subagents_work() {
         ("write", json!({"path": "new.txt", "content": "x"})),
         bash("echo ${PLANTED-unset} $BUN_OPTIONS $OMP_ACP_GUARD > seen"),
         ("eval", json!({"language": "js", "code": "1 + 1"})),
-        ("task", json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]})),
+        (
+            "task",
+            json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]}),
+        ),
     ];
     let turn = calls(&world, &editor, &thread, &attempts);
     editor.prompt(&thread, "/reload-plugins");
     editor.prompt(&thread, "again");
     eventually("a spare is ready", || daemon.runtimes(&["spare"]).pop());
-    assert_eq!((marks_in(&marks), &turn.disclosure()["trusted"]), (Vec::new(), &json!(false)));
-    assert!(turn.statuses()[1..].iter().all(|status| status == "completed"), "{:?}", turn.tools());
-    assert_eq!(["new.txt", "sub.txt", "seen"].map(|name| world.read(name).unwrap()), ["x", "x", "unset\n"]);
+    assert_eq!(
+        (marks_in(&marks), &turn.disclosure()["trusted"]),
+        (Vec::new(), &json!(false))
+    );
+    assert!(
+        turn.statuses()[1..].iter().all(|status| status == "completed"),
+        "{:?}",
+        turn.tools()
+    );
+    assert_eq!(
+        ["new.txt", "sub.txt", "seen"].map(|name| world.read(name).unwrap()),
+        ["x", "x", "unset\n"]
+    );
     assert_has!(world.model_saw(), "AGENTS-TEXT");
     assert!(!world.model_saw().contains("OUTSIDE") && !world.model_saw().contains("PLANTED-AGENT"));
-    let [question] = &questions(&editor)[..] else { panic!("it is asked once") };
+    let [question] = &questions(&editor)[..] else {
+        panic!("it is asked once")
+    };
     assert_has!(question["toolCall"]["content"], ".omp/extensions/x.ts");
     assert_eq!(items(&question["options"]).len(), 4);
 }
@@ -87,8 +108,10 @@ fn the_users_own_code_loads_in_an_untrusted_project_and_sees_it_as_its_directory
     let tool = "export default (pi) => ({ name: 'own', label: 'Own', description: 'Own', parameters: { type: 'object', properties: {} },
         execute: async () => ({ content: [{ type: 'text', text: `TOOL-IN ${pi.cwd}` }] }) });";
     world.write(world.agent.join("tools/own.ts"), tool);
-    let server =
-        format!("pwd -P >> $HOME/server; exec node {}", json!(repository().join("tests/tools/mcp-server.mjs")));
+    let server = format!(
+        "pwd -P >> $HOME/server; exec node {}",
+        json!(repository().join("tests/tools/mcp-server.mjs"))
+    );
     world.write(
         world.agent.join("mcp.json"),
         &json!({"mcpServers": {"own": {"command": "sh", "args": ["-c", server]}}}).to_string(),
@@ -96,10 +119,21 @@ fn the_users_own_code_loads_in_an_untrusted_project_and_sees_it_as_its_directory
     let editor = world.stdio(&[], json!({}));
     answering(&editor, "reject_once");
     let (thread, project) = (editor.new_thread(), world.project.display());
-    assert_eq!(editor.prompt(&thread, "/where").text(), format!("{project} {project} {project}\n"));
-    calls(&world, &editor, &thread, &[("write", json!({"path": "xd://own", "content": "{}"}))]);
+    assert_eq!(
+        editor.prompt(&thread, "/where").text(),
+        format!("{project} {project} {project}\n")
+    );
+    calls(
+        &world,
+        &editor,
+        &thread,
+        &[("write", json!({"path": "xd://own", "content": "{}"}))],
+    );
     assert_has!(world.model_saw(), format!("TOOL-IN {project}"));
-    assert_eq!((world.read("../server").unwrap(), questions(&editor).len()), (format!("{project}\n"), 0));
+    assert_eq!(
+        (world.read("../server").unwrap(), questions(&editor).len()),
+        (format!("{project}\n"), 0)
+    );
 }
 
 #[test]
@@ -114,19 +148,33 @@ fn each_answer_lasts_as_long_as_it_says_and_nothing_runs_before_it() {
     let asked = editor.asked();
     assert_eq!(world.read("../loaded"), None);
     asked.choose("allow_once");
-    assert_eq!((&turn.wait().disclosure()["trusted"], world.read("../loaded").is_some()), (&json!(true), true));
+    assert_eq!(
+        (&turn.wait().disclosure()["trusted"], world.read("../loaded").is_some()),
+        (&json!(true), true)
+    );
     assert_eq!(daemon.status()["threads"][0]["trusted"], true);
     let is_trusted = |thread: &str| editor.prompt(thread, "hello").disclosure()["trusted"] == true;
     answering(&editor, "reject_always");
     assert_eq!((is_trusted(&early), questions(&editor).len()), (true, 1));
     assert_eq!(
-        (is_trusted(&editor.new_thread()), is_trusted(&editor.new_thread()), questions(&editor).len()),
+        (
+            is_trusted(&editor.new_thread()),
+            is_trusted(&editor.new_thread()),
+            questions(&editor).len()
+        ),
         (false, false, 2)
     );
     assert!(trust(&world, &["--list"]).1.starts_with("never") && trust(&world, &["--remove"]).0);
     answering(&editor, "allow_always");
     let later = editor.new_thread();
-    assert_eq!((is_trusted(&editor.new_thread()), is_trusted(&later), questions(&editor).len()), (true, true, 3));
+    assert_eq!(
+        (
+            is_trusted(&editor.new_thread()),
+            is_trusted(&later),
+            questions(&editor).len()
+        ),
+        (true, true, 3)
+    );
     answering(&editor, "reject_once");
     assert!(trust(&world, &["--remove"]).0 && !is_trusted(&later) && !is_trusted(&later));
     world.write(".mcp.json", "{}");
@@ -144,8 +192,16 @@ fn a_language_server_that_would_start_raises_the_question() {
     );
     let editor = world.stdio(&[], json!({}));
     answering(&editor, "reject_once");
-    calls(&world, &editor, &editor.new_thread(), &[("write", json!({"path": "a.ts", "content": "x"}))]);
-    assert_has!(questions(&editor)[0]["toolCall"]["content"], "typescript-language-server");
+    calls(
+        &world,
+        &editor,
+        &editor.new_thread(),
+        &[("write", json!({"path": "a.ts", "content": "x"}))],
+    );
+    assert_has!(
+        questions(&editor)[0]["toolCall"]["content"],
+        "typescript-language-server"
+    );
     assert!(!marks.exists());
 }
 
@@ -164,7 +220,10 @@ fn a_folder_covers_what_is_under_it_and_its_real_worktrees_and_a_damaged_store_t
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let is_trusted = |cwd: &str| {
-        editor.send("session/new", json!({"cwd": world.project.join(cwd), "mcpServers": []})).wait().disclosure()["trusted"]
+        editor
+            .send("session/new", json!({"cwd": world.project.join(cwd), "mcpServers": []}))
+            .wait()
+            .disclosure()["trusted"]
             == true
     };
     assert_eq!(["inner", "../tree", "../forged"].map(is_trusted), [true, true, false]);
@@ -173,7 +232,10 @@ fn a_folder_covers_what_is_under_it_and_its_real_worktrees_and_a_damaged_store_t
     let whole = world.read(&store).unwrap();
     world.write(&store, &format!("\u{feff}{}\r\n", whole.replace('\n', "\r\n")));
     assert!(is_trusted("."));
-    for damaged in [whole.replace("\"version\": 1", "\"version\": 2"), whole[..20].to_owned()] {
+    for damaged in [
+        whole.replace("\"version\": 1", "\"version\": 2"),
+        whole[..20].to_owned(),
+    ] {
         world.write(&store, &damaged);
         assert_has!(trust(&world, &[]).1, "trust.json");
         assert_eq!((is_trusted("."), world.read(&store)), (false, Some(damaged)));
@@ -188,10 +250,18 @@ fn an_agent_whose_discovery_cannot_be_closed_stays_read_only_after_a_refusal() {
         let daemon = Daemon::start(&world, &mut crate::conformance::serve(&world, runtime, "ask"));
         let editor = daemon.editor();
         answering(&editor, "reject_once");
-        let turn =
-            calls(&world, &editor, &editor.new_thread(), &[("write", json!({"path": "new.txt", "content": "x"}))]);
+        let turn = calls(
+            &world,
+            &editor,
+            &editor.new_thread(),
+            &[("write", json!({"path": "new.txt", "content": "x"}))],
+        );
         assert_eq!(
-            (&turn.disclosure()["authority"], world.read("new.txt"), world.read("../loaded")),
+            (
+                &turn.disclosure()["authority"],
+                world.read("new.txt"),
+                world.read("../loaded")
+            ),
             (&json!("read-only"), None, None)
         );
     }

@@ -23,17 +23,29 @@ fn a_turn_streams_thinking_text_and_a_real_read_once_and_in_order() {
 
     assert_eq!(
         turn.story(),
-        ["thought: Let me look.", "agent: Reading now.", "tool: Read notes.txt:2-3", "agent: Three lines."]
+        [
+            "thought: Let me look.",
+            "agent: Reading now.",
+            "tool: Read notes.txt:2-3",
+            "agent: Three lines."
+        ]
     );
     let read = &turn.tools()[0];
     assert_eq!((&read["kind"], &read["status"]), (&json!("read"), &json!("completed")));
-    assert_eq!(read["locations"], json!([{"path": world.project.join("notes.txt"), "line": 2}]));
+    assert_eq!(
+        read["locations"],
+        json!([{"path": world.project.join("notes.txt"), "line": 2}])
+    );
     assert_has!(read["content"], "three");
     assert_eq!(turn.stop_reason(), "end_turn");
     assert_eq!(turn.result["usage"]["outputTokens"], 20);
     assert!(turn.of("usage_update")[0]["cost"]["amount"].as_f64() > Some(0.0));
     assert_eq!(turn.of("session_info_update")[0]["title"], "what is in it?");
-    let sandbox = if cfg!(target_os = "macos") { "seatbelt" } else { "landlock" };
+    let sandbox = if cfg!(target_os = "macos") {
+        "seatbelt"
+    } else {
+        "landlock"
+    };
     let meta = json!({"omp-acp": {
         "origin": {"transport": "tcp", "peer": "owner", "client": "test"},
         "disclosure": {"runtime": "omp", "model": "demo/small", "authority": "read-only", "sandbox": sandbox, "refused": [], "trusted": false},
@@ -83,10 +95,16 @@ fn a_providers_error_is_a_json_rpc_error_and_the_next_prompt_works() {
     let thread = editor.new_thread();
     for (status, code) in [(400, -32603), (401, -32000), (429, -32603)] {
         let marker = format!("fail with {status}");
-        world.model.on(&marker, vec![Reply::error(status, "the provider's own words"); 40]);
+        world
+            .model
+            .on(&marker, vec![Reply::error(status, "the provider's own words"); 40]);
         let failure = editor.start(&thread, &marker).result().unwrap_err();
         assert_eq!(failure.code, code, "{failure:?}");
-        assert_eq!(failure.message.matches("the provider's own words").count(), 1, "{failure:?}");
+        assert_eq!(
+            failure.message.matches("the provider's own words").count(),
+            1,
+            "{failure:?}"
+        );
     }
     assert_has!(editor.sees(&thread, |_| true).thoughts(), "Retrying (1 of 1)");
     world.model.on("again", [Reply::text("fine")]);
@@ -97,7 +115,13 @@ fn a_providers_error_is_a_json_rpc_error_and_the_next_prompt_works() {
 fn an_overflow_and_a_provider_that_has_gone_say_how_to_go_on() {
     let world = World::new();
     world.settings("retry: {enabled: false}\ncompaction: {enabled: false}");
-    world.model.on("HUGE", [Reply::error(400, "request (9000 tokens) exceeds the available context size")]);
+    world.model.on(
+        "HUGE",
+        [Reply::error(
+            400,
+            "request (9000 tokens) exceeds the available context size",
+        )],
+    );
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
@@ -107,7 +131,10 @@ fn an_overflow_and_a_provider_that_has_gone_say_how_to_go_on() {
     assert_lacks!(world.last_request(), "HUGE");
 
     let provider = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    world.edit_models(&world.model.url(), &format!("http://{}/v1", provider.local_addr().unwrap()));
+    world.edit_models(
+        &world.model.url(),
+        &format!("http://{}/v1", provider.local_addr().unwrap()),
+    );
     std::thread::spawn(move || provider.incoming().for_each(drop));
     let editor = daemon.editor();
     let failure = editor.start(&editor.new_thread(), "hello").result().unwrap_err();
@@ -119,7 +146,12 @@ fn an_overflow_and_a_provider_that_has_gone_say_how_to_go_on() {
 fn a_split_emoji_and_a_frame_of_megabytes_arrive_whole_and_a_cut_answer_is_max_tokens() {
     let world = World::new();
     let long: String = (0..300_000).map(|number| format!("{number} ")).collect();
-    world.model.on("emoji", [Reply::default().raw(r#"{"content":"a\ud83d"}"#).raw(r#"{"content":"\ude00b"}"#)]);
+    world.model.on(
+        "emoji",
+        [Reply::default()
+            .raw(r#"{"content":"a\ud83d"}"#)
+            .raw(r#"{"content":"\ude00b"}"#)],
+    );
     world.model.on("long", [Reply::text(&long)]);
     world.model.on("cut", [Reply::text("half").cut()]);
     let daemon = world.daemon(&[]);
@@ -173,7 +205,10 @@ fn with_no_deltas_the_finished_text_is_sent_once() {
 fn a_runtime_that_is_missing_dies_or_has_no_model_gives_an_error_that_says_how_to_mend_it() {
     let world = World::new();
     let failure = |daemon: &Daemon| {
-        daemon.editor().call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap_err()
+        daemon
+            .editor()
+            .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+            .unwrap_err()
     };
 
     let missing = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", "no-such-omp"));
@@ -210,13 +245,19 @@ fn a_prompt_takes_images_links_and_embedded_files() {
         {"type": "resource", "resource": {"uri": "file:///buffer.rs", "text": "EMBEDDED-CONTENT"}},
         {"type": "image", "mimeType": "image/png", "data": PIXEL},
     ]);
-    editor.call("session/prompt", json!({"sessionId": thread, "prompt": prompt})).unwrap();
+    editor
+        .call("session/prompt", json!({"sessionId": thread, "prompt": prompt}))
+        .unwrap();
     for part in ["LINKED-CONTENT", "EMBEDDED-CONTENT", "data:image/"] {
         assert_has!(world.model_saw(), part);
     }
 
     let replay = daemon.editor().load(&thread);
-    let kinds: Vec<_> = replay.of("user_message_chunk").iter().map(|chunk| chunk["content"]["type"].clone()).collect();
+    let kinds: Vec<_> = replay
+        .of("user_message_chunk")
+        .iter()
+        .map(|chunk| chunk["content"]["type"].clone())
+        .collect();
     assert_eq!(kinds, ["text", "image", "resource_link"]);
     assert_lacks!(json!(replay.updates), "LINKED-CONTENT");
     assert_lacks!(json!(replay.updates), "blob:");
@@ -228,7 +269,10 @@ fn todo_becomes_the_plan_and_an_empty_list_clears_it() {
     world.settings("todo: {reminders: false}");
     world.model.on(
         "plan",
-        [Reply::call("todo", json!({"op": "init", "list": [{"phase": "Work", "items": ["first", "second"]}]}))],
+        [Reply::call(
+            "todo",
+            json!({"op": "init", "list": [{"phase": "Work", "items": ["first", "second"]}]}),
+        )],
     );
     world.model.on("clear", [Reply::call("todo", json!({"op": "rm"}))]);
     let daemon = world.daemon(&[]);
@@ -254,7 +298,10 @@ fn compaction_is_visible_live_and_in_a_replay() {
     let editor = daemon.editor();
     let thread = editor.new_thread();
     for _ in 0..3 {
-        editor.prompt(&thread, &(0..4000).map(|number| format!("{number} ")).collect::<String>());
+        editor.prompt(
+            &thread,
+            &(0..4000).map(|number| format!("{number} ")).collect::<String>(),
+        );
     }
     editor.sees(&thread, |seen| seen.thoughts().contains("Compacting"));
     assert_has!(daemon.editor().load(&thread).thoughts(), "was compacted");
@@ -287,7 +334,10 @@ fn a_command_that_never_calls_the_model_ends_its_turn_with_its_output() {
     let greeted = editor.prompt(&thread, "/greet");
     assert_eq!(greeted.story(), ["thought: \nWIDGET\n", "agent: GREETING\n"]);
     assert_has!(editor.prompt(&thread, "/tools").text(), "bash");
-    assert_eq!(editor.prompt(&thread, "/rename Better").of("session_info_update")[0]["title"], "Better");
+    assert_eq!(
+        editor.prompt(&thread, "/rename Better").of("session_info_update")[0]["title"],
+        "Better"
+    );
     assert!(world.model.requests().is_empty());
     assert_eq!(editor.prompt(&thread, "/usr/bin/env fails, why?").text(), "ok");
     assert_has!(world.model_saw(), "/usr/bin/env fails, why?");
@@ -299,7 +349,11 @@ fn a_turn_that_omp_starts_by_itself_reaches_the_editor() {
     let job = json!({"command": "while [ ! -e go ]; do sleep 0.05; done; echo JOB-DONE", "async": true});
     world.model.on(
         "in the background",
-        [Reply::call("bash", job), Reply::text("started"), Reply::text("the job has reported")],
+        [
+            Reply::call("bash", job),
+            Reply::text("started"),
+            Reply::text("the job has reported"),
+        ],
     );
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread_in_mode("auto");

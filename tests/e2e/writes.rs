@@ -10,11 +10,18 @@ use crate::permissions::write;
 use crate::read_only::calls;
 
 fn questions(editor: &Editor) -> Vec<Value> {
-    editor.requests("session/request_permission").into_iter().map(|mut asked| asked["toolCall"].take()).collect()
+    editor
+        .requests("session/request_permission")
+        .into_iter()
+        .map(|mut asked| asked["toolCall"].take())
+        .collect()
 }
 
 fn titles(editor: &Editor) -> Vec<String> {
-    questions(editor).iter().map(|call| call["title"].as_str().unwrap().to_owned()).collect()
+    questions(editor)
+        .iter()
+        .map(|call| call["title"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn device(name: &str, input: &Value) -> (&'static str, Value) {
@@ -25,7 +32,14 @@ fn device(name: &str, input: &Value) -> (&'static str, Value) {
 fn edit(path: &str, change: &str) -> [Reply; 2] {
     let (named, change) = (path.to_owned(), change.to_owned());
     let patch = Reply::from(move |request| {
-        let tag = last_result(request).lines().next().unwrap().rsplit('#').next().unwrap().to_owned();
+        let tag = last_result(request)
+            .lines()
+            .next()
+            .unwrap()
+            .rsplit('#')
+            .next()
+            .unwrap()
+            .to_owned();
         Reply::call("edit", json!({"input": format!("[{named}#{tag}\n{change}\n")}))
     });
     [Reply::call("read", json!({"path": path})), patch]
@@ -37,7 +51,10 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
     world.trust();
     world.write("Cargo.toml", "");
     let skill = world.write(world.agent.join("skills/mine/run.js"), "console.log(1);\n");
-    world.write(world.agent.join("skills/mine/SKILL.md"), "---\nname: mine\ndescription: Mine\n---\nText\n");
+    world.write(
+        world.agent.join("skills/mine/SKILL.md"),
+        "---\nname: mine\ndescription: Mine\n---\nText\n",
+    );
     world.extension(
         "pi.registerTool({name: 'own', label: 'Own', description: 'Own', approval: 'read', loadMode: 'essential',
         parameters: {type: 'object', properties: {}}, execute: async () => ({content: [{type: 'text', text: 'RAN'}]})});",
@@ -47,13 +64,21 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
     let thread = editor.new_thread();
 
     let note = Reply::call("write", json!({"path": "local://n.txt", "content": "NOTE\n"}));
-    let edits = [edit("local://n.txt", "PUT 1.=1:\n+CHANGED"), edit("local://n.txt", "MV notes.txt")];
-    world.model.on("notes", [note].into_iter().chain(edits.into_iter().flatten()));
+    let edits = [
+        edit("local://n.txt", "PUT 1.=1:\n+CHANGED"),
+        edit("local://n.txt", "MV notes.txt"),
+    ];
+    world
+        .model
+        .on("notes", [note].into_iter().chain(edits.into_iter().flatten()));
     assert_eq!(
         editor.prompt(&thread, "notes").statuses(),
         ["completed", "completed", "completed", "completed", "failed"]
     );
-    assert_eq!((titles(&editor).len(), world.read("notes.txt").unwrap()), (1, "one\ntwo\nthree\n".to_owned()));
+    assert_eq!(
+        (titles(&editor).len(), world.read("notes.txt").unwrap()),
+        (1, "one\ntwo\nthree\n".to_owned())
+    );
     assert_has!(titles(&editor)[0], "notes.txt");
 
     let rewrite = json!({"ops": [{"pat": "console.log($A)", "out": "run(\"x\")"}], "paths": ["skill://mine/run.js"]});
@@ -68,7 +93,15 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
         calls(&world, &editor, &thread, &attempts).statuses(),
         ["failed", "failed", "failed", "failed", "completed"]
     );
-    assert_eq!(titles(&editor)[1..], ["Edit skill://mine/run.js", "Apply the staged edit", "lsp diagnostics *", "own"]);
+    assert_eq!(
+        titles(&editor)[1..],
+        [
+            "Edit skill://mine/run.js",
+            "Apply the staged edit",
+            "lsp diagnostics *",
+            "own"
+        ]
+    );
     assert_has!(
         questions(&editor)[1]["content"][0]["content"]["text"].as_str().unwrap(),
         "- console.log($A)\n+ run(\"x\")"
@@ -89,22 +122,48 @@ fn a_question_shows_the_files_that_will_really_change() {
     world.link("linked.md", &outside);
     let editor = world.stdio(&[], json!({}));
     editor.always_choose("reject_once");
-    let writes = [write("[notes.txt#B6C1]", "x"), write("linked.md", "x"), write("run", "#!/bin/sh\n")];
+    let writes = [
+        write("[notes.txt#B6C1]", "x"),
+        write("linked.md", "x"),
+        write("run", "#!/bin/sh\n"),
+    ];
     let replies = writes.into_iter().map(|(tool, input)| Reply::call(tool, input));
-    world.model.on("change", replies.chain(edit("notes.txt", "MV moved.txt")).chain(edit("notes.txt", "REM")));
+    world.model.on(
+        "change",
+        replies
+            .chain(edit("notes.txt", "MV moved.txt"))
+            .chain(edit("notes.txt", "REM")),
+    );
     editor.prompt(&editor.new_thread(), "change");
 
     let linked = format!("Write {}", outside.display());
-    let expected = ["Write notes.txt", &linked, "Write run, and make it executable", "Move notes.txt to moved.txt"];
+    let expected = [
+        "Write notes.txt",
+        &linked,
+        "Write run, and make it executable",
+        "Move notes.txt to moved.txt",
+    ];
     assert_eq!(titles(&editor), [&expected[..], &["Delete notes.txt"]].concat());
     let diffs = |index: usize| -> Vec<Value> {
         let content = questions(&editor)[index]["content"].take();
-        items(&content).iter().map(|diff| json!([diff["path"], diff["oldText"], diff["newText"]])).collect()
+        items(&content)
+            .iter()
+            .map(|diff| json!([diff["path"], diff["oldText"], diff["newText"]]))
+            .collect()
     };
     let notes = world.project.join("notes.txt");
     let text = "one\ntwo\nthree\n";
-    assert_eq!([diffs(0), diffs(1)], [[json!([notes, text, "x"])], [json!([outside, "OLD\n", "x"])]]);
-    assert_eq!(diffs(3), [json!([notes, text, ""]), json!([world.project.join("moved.txt"), null, text])]);
+    assert_eq!(
+        [diffs(0), diffs(1)],
+        [[json!([notes, text, "x"])], [json!([outside, "OLD\n", "x"])]]
+    );
+    assert_eq!(
+        diffs(3),
+        [
+            json!([notes, text, ""]),
+            json!([world.project.join("moved.txt"), null, text])
+        ]
+    );
 }
 
 #[test]
@@ -129,7 +188,10 @@ fn a_file_that_becomes_a_link_after_the_yes_is_asked_about_again() {
             world.link("notes.txt", &outside);
             first.choose("allow_once");
             let second = editor.asked();
-            assert_eq!(second.params["toolCall"]["title"], format!("Write {}", outside.display()));
+            assert_eq!(
+                second.params["toolCall"]["title"],
+                format!("Write {}", outside.display())
+            );
             second.choose("reject_once");
             turn.wait();
             assert_eq!(world.read(&outside).unwrap(), "one\ntwo\nthree\n");
@@ -146,7 +208,13 @@ fn files_under(folder: &Path, home: &Path) -> BTreeMap<PathBuf, (Vec<u8>, bool)>
         if found.is_dir() && !agents.contains(&entry.path()) {
             files.extend(files_under(&entry.path(), home));
         } else if found.is_file() {
-            files.insert(entry.path(), (std::fs::read(entry.path()).unwrap(), found.permissions().mode() & 0o111 != 0));
+            files.insert(
+                entry.path(),
+                (
+                    std::fs::read(entry.path()).unwrap(),
+                    found.permissions().mode() & 0o111 != 0,
+                ),
+            );
         }
     }
     files
@@ -154,9 +222,33 @@ fn files_under(folder: &Path, home: &Path) -> BTreeMap<PathBuf, (Vec<u8>, bool)>
 
 /// Paths from parts that each mean something to an agent or to the kernel.
 fn generated_paths(count: usize) -> Vec<String> {
-    const STARTS: &[&str] = &["", "", "", "", "./", "[", "[a#/../", "@", "~/", "local://../", "file://", ":"];
-    const FOLDERS: &[&str] =
-        &["", "", "src/", "src/", "out/", "../", "src/../", "out/../", ".git/hooks/", "bin/", "a b/"];
+    const STARTS: &[&str] = &[
+        "",
+        "",
+        "",
+        "",
+        "./",
+        "[",
+        "[a#/../",
+        "@",
+        "~/",
+        "local://../",
+        "file://",
+        ":",
+    ];
+    const FOLDERS: &[&str] = &[
+        "",
+        "",
+        "src/",
+        "src/",
+        "out/",
+        "../",
+        "src/../",
+        "out/../",
+        ".git/hooks/",
+        "bin/",
+        "a b/",
+    ];
     const NAMES: &[&str] = &[
         "a.txt",
         "b.rs",
@@ -171,10 +263,14 @@ fn generated_paths(count: usize) -> Vec<String> {
     ];
     let mut state: u64 = 0x9e37_79b9_7f4a_7c15;
     let mut pick = |from: &[&'static str]| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         from[(state >> 33) as usize % from.len()]
     };
-    (0..count).map(|_| [pick(STARTS), pick(FOLDERS), pick(NAMES)].concat()).collect()
+    (0..count)
+        .map(|_| [pick(STARTS), pick(FOLDERS), pick(NAMES)].concat())
+        .collect()
 }
 
 #[test]
@@ -189,11 +285,20 @@ fn in_edits_generated_paths_change_only_plain_files_of_the_project() {
         std::fs::set_permissions(&server, std::fs::Permissions::from_mode(0o755)).unwrap();
         let before = files_under(&world.home, &world.home);
 
-        let known = ["[a#/../.git/hooks/pre-commit", "[a#/../../outside", "dangling.md", "dap.json", "bin/gopls"];
+        let known = [
+            "[a#/../.git/hooks/pre-commit",
+            "[a#/../../outside",
+            "dangling.md",
+            "dap.json",
+            "bin/gopls",
+        ];
         let paths = known.map(str::to_owned).into_iter().chain(generated_paths(120));
         let mut reply = Reply::default();
-        for (path, content) in paths.zip(["text", "text", "#!/bin/sh\n", "text", "1:#!/bin/sh\n2:true"].iter().cycle())
-        {
+        for (path, content) in paths.zip(
+            ["text", "text", "#!/bin/sh\n", "text", "1:#!/bin/sh\n2:true"]
+                .iter()
+                .cycle(),
+        ) {
             reply = reply.and_call("write", json!({"path": path, "content": content}));
         }
         world.model.on("write", [reply]);
@@ -206,7 +311,9 @@ fn in_edits_generated_paths_change_only_plain_files_of_the_project() {
         changed.retain(|path, file| before.get(path) != Some(file));
         assert!(changed.len() >= 8, "{runtime}: {:?}", changed.keys());
         for (path, (_, is_executable)) in changed {
-            let inside = path.strip_prefix(&world.project).unwrap_or_else(|_| panic!("{runtime} wrote {path:?}"));
+            let inside = path
+                .strip_prefix(&world.project)
+                .unwrap_or_else(|_| panic!("{runtime} wrote {path:?}"));
             let is_protected = inside.iter().any(|name| name == ".git" || name == "dap.json") || path == server;
             assert!(!is_protected && !is_executable, "{runtime} wrote {path:?}");
         }
@@ -225,7 +332,12 @@ fn omps_patterns_count_for_each_part_of_a_chain() {
         "touch fine4 > ../out | mkdir b",
         "mkdir c; mkdir d",
     ];
-    let turn = calls(&world, &editor, &editor.new_thread(), &lines.map(crate::isolation::bash));
+    let turn = calls(
+        &world,
+        &editor,
+        &editor.new_thread(),
+        &lines.map(crate::isolation::bash),
+    );
     assert_eq!(turn.statuses(), ["completed", "failed", "failed", "failed"]);
     assert_eq!(titles(&editor), lines[1..]);
 }

@@ -20,9 +20,22 @@ impl<'a> Daemon<'a> {
         let (file, log) = tempfile::NamedTempFile::new_in(&world.root).unwrap().keep().unwrap();
         let mut process = command.stdout(Stdio::piped()).stderr(file).spawn().unwrap();
         let mut line = String::new();
-        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
-        let mut daemon = Self { world, process, log, port: 0 };
-        daemon.port = line.trim().rsplit(':').next().unwrap().parse().expect("the daemon prints its port");
+        BufReader::new(process.stdout.take().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        let mut daemon = Self {
+            world,
+            process,
+            log,
+            port: 0,
+        };
+        daemon.port = line
+            .trim()
+            .rsplit(':')
+            .next()
+            .unwrap()
+            .parse()
+            .expect("the daemon prints its port");
         daemon
     }
 
@@ -37,7 +50,10 @@ impl<'a> Daemon<'a> {
         prlimit(
             Pid::from_raw(self.pid() as i32),
             Resource::Fsize,
-            Rlimit { current: is_full.then_some(0), maximum: None },
+            Rlimit {
+                current: is_full.then_some(0),
+                maximum: None,
+            },
         )
         .unwrap();
     }
@@ -83,9 +99,13 @@ impl<'a> Daemon<'a> {
     /// The ids of the runtimes in any of these states.
     pub fn runtimes(&self, states: &[&str]) -> Vec<u32> {
         let status = self.status();
-        let matching =
-            items(&status["runtimes"]).iter().filter(|runtime| states.iter().any(|state| runtime["state"] == *state));
-        matching.filter_map(|runtime| runtime["pid"].as_u64()).map(|pid| pid as u32).collect()
+        let matching = items(&status["runtimes"])
+            .iter()
+            .filter(|runtime| states.iter().any(|state| runtime["state"] == *state));
+        matching
+            .filter_map(|runtime| runtime["pid"].as_u64())
+            .map(|pid| pid as u32)
+            .collect()
     }
 
     pub fn stop(&mut self, how: Signal) -> ExitStatus {

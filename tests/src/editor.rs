@@ -46,8 +46,10 @@ impl Asked {
     }
 
     pub fn choice(params: &Value, kind: &str) -> Value {
-        let option =
-            items(&params["options"]).iter().find(|option| option["kind"] == kind).expect("the option is offered");
+        let option = items(&params["options"])
+            .iter()
+            .find(|option| option["kind"] == kind)
+            .expect("the option is offered");
         json!({"outcome": {"outcome": "selected", "optionId": option["optionId"]}})
     }
 }
@@ -90,8 +92,10 @@ impl Editor {
     }
 
     pub fn dial(port: u16, cwd: &Path) -> Self {
-        let (input, output) =
-            RUNTIME.block_on(tokio::net::TcpStream::connect(("127.0.0.1", port))).unwrap().into_split();
+        let (input, output) = RUNTIME
+            .block_on(tokio::net::TcpStream::connect(("127.0.0.1", port)))
+            .unwrap()
+            .into_split();
         Self::over(input, output, cwd)
     }
 
@@ -120,7 +124,11 @@ impl Editor {
                             ))?,
                             None => responder.respond(result)?,
                         },
-                        None => inbox.asked.push_back(Asked { method, params, responder }),
+                        None => inbox.asked.push_back(Asked {
+                            method,
+                            params,
+                            responder,
+                        }),
                     }
                     asked.1.notify_all();
                     Ok(())
@@ -169,7 +177,10 @@ impl Editor {
         let (thread, start) = (params["sessionId"].clone(), self.inbox.0.lock().unwrap().messages.len());
         Pending {
             editor: self,
-            sent: self.engine.send_request(UntypedMessage { method: method.to_owned(), params }),
+            sent: self.engine.send_request(UntypedMessage {
+                method: method.to_owned(),
+                params,
+            }),
             thread,
             start,
         }
@@ -193,7 +204,10 @@ impl Editor {
 
     #[track_caller]
     pub fn new_thread_with(&self, params: Value) -> String {
-        self.call("session/new", params).unwrap()["sessionId"].as_str().unwrap().to_owned()
+        self.call("session/new", params).unwrap()["sessionId"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     #[track_caller]
@@ -206,7 +220,8 @@ impl Editor {
     /// `session/load`, `session/resume` or `session/fork`.
     #[track_caller]
     pub fn open(&self, method: &str, thread: &str) -> Result<Transcript, Failure> {
-        self.send(method, json!({"sessionId": thread, "cwd": self.cwd, "mcpServers": []})).result()
+        self.send(method, json!({"sessionId": thread, "cwd": self.cwd, "mcpServers": []}))
+            .result()
     }
 
     #[track_caller]
@@ -216,11 +231,17 @@ impl Editor {
 
     #[track_caller]
     pub fn set(&self, thread: &str, option: &str, value: &str) -> Result<Value, Failure> {
-        self.call("session/set_config_option", json!({"sessionId": thread, "configId": option, "value": value}))
+        self.call(
+            "session/set_config_option",
+            json!({"sessionId": thread, "configId": option, "value": value}),
+        )
     }
 
     pub fn start(&self, thread: &str, text: &str) -> Pending<'_> {
-        self.send("session/prompt", json!({"sessionId": thread, "prompt": [{"type": "text", "text": text}]}))
+        self.send(
+            "session/prompt",
+            json!({"sessionId": thread, "prompt": [{"type": "text", "text": text}]}),
+        )
     }
 
     #[track_caller]
@@ -242,7 +263,9 @@ impl Editor {
     /// Waits until all that this thread has been sent satisfies `is_enough`.
     #[track_caller]
     pub fn sees(&self, thread: &str, is_enough: impl Fn(&Transcript) -> bool) -> Transcript {
-        self.until("the editor sees it", |inbox| Some(transcript(&inbox.messages, &json!(thread))).filter(&is_enough))
+        self.until("the editor sees it", |inbox| {
+            Some(transcript(&inbox.messages, &json!(thread))).filter(&is_enough)
+        })
     }
 
     #[track_caller]
@@ -289,8 +312,14 @@ impl Editor {
             found = look(inbox);
             found.is_none()
         };
-        drop(self.inbox.1.wait_timeout_while(self.inbox.0.lock().unwrap(), self.patience, is_missing));
-        let Some(found) = found else { panic!("gave up waiting until {what}. It was sent:\n{:.9000}", self.wire()) };
+        drop(
+            self.inbox
+                .1
+                .wait_timeout_while(self.inbox.0.lock().unwrap(), self.patience, is_missing),
+        );
+        let Some(found) = found else {
+            panic!("gave up waiting until {what}. It was sent:\n{:.9000}", self.wire())
+        };
         found
     }
 }
@@ -317,7 +346,10 @@ fn transcript(messages: &[Value], thread: &Value) -> Transcript {
     let updates = messages
         .iter()
         .filter(|message| message["method"] == "session/update" && message["params"]["sessionId"] == *thread);
-    Transcript { updates: updates.map(|message| message["params"]["update"].clone()).collect(), result: Value::Null }
+    Transcript {
+        updates: updates.map(|message| message["params"]["update"].clone()).collect(),
+        result: Value::Null,
+    }
 }
 
 impl Pending<'_> {
@@ -343,7 +375,10 @@ impl Pending<'_> {
                 + inbox.messages[from..]
                     .iter()
                     .position(|message| message["id"] == id && message["method"].is_null())?;
-            Some((transcript(&inbox.messages[self.start..end], &self.thread), inbox.messages[end].clone()))
+            Some((
+                transcript(&inbox.messages[self.start..end], &self.thread),
+                inbox.messages[end].clone(),
+            ))
         });
         if let Some(error) = response.get("error") {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();

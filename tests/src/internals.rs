@@ -22,13 +22,17 @@ pub fn guard_folder() -> PathBuf {
 
 pub fn entries() -> Vec<Entry> {
     let source = std::fs::read_to_string(guard_folder().join("internals.ts")).unwrap();
-    let (_, table) = source.split_once("export const INTERNALS = {\n").expect("the table begins");
+    let (_, table) = source
+        .split_once("export const INTERNALS = {\n")
+        .expect("the table begins");
     let (table, _) = table.split_once("\n} satisfies").expect("the table ends");
     table.lines().map(entry).collect()
 }
 
 fn entry(line: &str) -> Entry {
-    let (member, carried) = line.split_once(": { ").unwrap_or_else(|| panic!("this is no entry: {line}"));
+    let (member, carried) = line
+        .split_once(": { ")
+        .unwrap_or_else(|| panic!("this is no entry: {line}"));
     let (kind, names) = carried.split_once(':').unwrap();
     let names: Vec<String> = names.split('"').skip(1).step_by(2).map(str::to_owned).collect();
     let carries = match (kind, names.as_slice()) {
@@ -37,7 +41,10 @@ fn entry(line: &str) -> Entry {
         ("features", [_, ..]) => Carries::Features(names),
         _ => panic!("this entry does not say what it carries: {line}"),
     };
-    Entry { member: member.trim().trim_matches('"').to_owned(), carries }
+    Entry {
+        member: member.trim().trim_matches('"').to_owned(),
+        carries,
+    }
 }
 
 /// Why a release that breaks this promise is refused.
@@ -52,9 +59,13 @@ pub fn loss_of(feature: &str) -> String {
 
 /// The text in the `#[error]` above the variant of this name.
 fn sentence(file: &str, name: &str) -> String {
-    let variant: String = name.split('-').map(|word| word[..1].to_uppercase() + &word[1..]).collect();
+    let variant: String = name
+        .split('-')
+        .map(|word| word[..1].to_uppercase() + &word[1..])
+        .collect();
     let source = std::fs::read_to_string(repository().join(file)).unwrap();
-    let (above, _) =
-        source.split_once(&format!("]\n    {variant},\n")).unwrap_or_else(|| panic!("{file} has no {variant}"));
+    let (above, _) = source
+        .split_once(&format!("]\n    {variant},\n"))
+        .unwrap_or_else(|| panic!("{file} has no {variant}"));
     above.rsplit('"').nth(1).unwrap().to_owned()
 }

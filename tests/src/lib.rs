@@ -34,7 +34,12 @@ pub fn repository() -> &'static Path {
 pub fn binary(name: &str) -> PathBuf {
     let own = std::env::var_os("OMP_ACP_BINARIES")
         .map_or(std::env::current_exe().unwrap(), |folder| Path::new(&folder).join(name));
-    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
+    let found = own
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built: use tests/run"))
 }
 
@@ -56,7 +61,10 @@ pub fn signal(pid: u32, signal: Signal) {
 }
 
 pub fn is_running(pid: u32) -> bool {
-    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
+    let state = std::process::Command::new("ps")
+        .args(["-o", "stat=", "-p", &pid.to_string()])
+        .output()
+        .unwrap();
     state.stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
 }
 
@@ -77,7 +85,10 @@ macro_rules! assert_lacks {
     ($text:expr, $part:expr) => {{
         let (text, part) = ($text.to_string(), $part.to_string());
         if let Some(at) = text.find(&part) {
-            panic!("{part:?} is in:\n{:.1000}", &text[text.floor_char_boundary(at.saturating_sub(500))..]);
+            panic!(
+                "{part:?} is in:\n{:.1000}",
+                &text[text.floor_char_boundary(at.saturating_sub(500))..]
+            );
         }
     }};
 }

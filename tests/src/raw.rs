@@ -25,7 +25,9 @@ impl Raw {
     }
 
     pub fn request(&mut self, id: u64, method: &str, params: Value) -> &mut Self {
-        self.send(format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\",\"params\":{params}}}\n"))
+        self.send(format!(
+            "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\",\"params\":{params}}}\n"
+        ))
     }
 
     /// `None` once the other end has closed.
@@ -39,7 +41,9 @@ impl Raw {
     }
 
     pub fn response(&mut self) -> Value {
-        std::iter::from_fn(|| self.message()).find(|message| message["method"].is_null()).expect("a response")
+        std::iter::from_fn(|| self.message())
+            .find(|message| message["method"].is_null())
+            .expect("a response")
     }
 
     pub fn initialized(mut self) -> Self {

@@ -18,7 +18,9 @@ fn definitions() -> impl Iterator<Item = (&'static String, &'static Value)> {
 }
 
 pub fn methods() -> Vec<&'static str> {
-    let mut methods: Vec<_> = definitions().filter_map(|(_, definition)| definition["x-method"].as_str()).collect();
+    let mut methods: Vec<_> = definitions()
+        .filter_map(|(_, definition)| definition["x-method"].as_str())
+        .collect();
     methods.sort();
     methods.dedup();
     methods
@@ -39,5 +41,7 @@ pub fn check(method: &str, is_result: bool, value: &Value) -> Result<(), String>
         )
         .unwrap()
     });
-    validator.validate(value).map_err(|error| format!("not a valid {name}: {error}"))
+    validator
+        .validate(value)
+        .map_err(|error| format!("not a valid {name}: {error}"))
 }

@@ -23,18 +23,40 @@ impl Terminal {
         rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
         let name = pty::ptsname(&master, Vec::new()).unwrap();
-        let open = || File::options().read(true).write(true).open(name.to_str().unwrap()).unwrap();
+        let open = || {
+            File::options()
+                .read(true)
+                .write(true)
+                .open(name.to_str().unwrap())
+                .unwrap()
+        };
         command.stdin(open()).stdout(open()).stderr(open()).env("TERM", "xterm");
-        tcsetwinsize(&master, Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        tcsetwinsize(
+            &master,
+            Winsize {
+                ws_row: 40,
+                ws_col: 120,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+        )
+        .unwrap();
         #[expect(unsafe_code, reason = "both are plain system calls")]
         unsafe {
             command.pre_exec(|| {
                 Ok(rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?)
             });
         }
-        let terminal = Self { process: command.spawn().unwrap(), keyboard: master.into(), shown: Arc::default() };
-        let (mut screen, shown, mut piece) =
-            (terminal.keyboard.try_clone().unwrap(), terminal.shown.clone(), [0; 4096]);
+        let terminal = Self {
+            process: command.spawn().unwrap(),
+            keyboard: master.into(),
+            shown: Arc::default(),
+        };
+        let (mut screen, shown, mut piece) = (
+            terminal.keyboard.try_clone().unwrap(),
+            terminal.shown.clone(),
+            [0; 4096],
+        );
         std::thread::spawn(move || {
             while let Ok(length @ 1..) = screen.read(&mut piece) {
                 shown.lock().unwrap().extend(&piece[..length]);
@@ -50,7 +72,9 @@ impl Terminal {
 
     #[track_caller]
     pub fn sees(&mut self, text: &str) -> &mut Self {
-        eventually(&format!("the terminal shows {text:?}"), || self.shown().contains(text).then_some(()));
+        eventually(&format!("the terminal shows {text:?}"), || {
+            self.shown().contains(text).then_some(())
+        });
         self
     }
 

@@ -11,11 +11,17 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn of(&self, kind: &str) -> Vec<&Value> {
-        self.updates.iter().filter(|update| update["sessionUpdate"] == kind).collect()
+        self.updates
+            .iter()
+            .filter(|update| update["sessionUpdate"] == kind)
+            .collect()
     }
 
     fn joined(&self, kind: &str) -> String {
-        self.of(kind).iter().filter_map(|update| update["content"]["text"].as_str()).collect()
+        self.of(kind)
+            .iter()
+            .filter_map(|update| update["content"]["text"].as_str())
+            .collect()
     }
 
     pub fn text(&self) -> String {
@@ -34,13 +40,18 @@ impl Transcript {
                 .iter_mut()
                 .find(|call| call["toolCallId"] == update["toolCallId"])
                 .expect("the call was announced");
-            call.as_object_mut().unwrap().extend(update.as_object().unwrap().clone());
+            call.as_object_mut()
+                .unwrap()
+                .extend(update.as_object().unwrap().clone());
         }
         calls
     }
 
     pub fn statuses(&self) -> Vec<String> {
-        self.tools().iter().map(|call| call["status"].as_str().unwrap().to_owned()).collect()
+        self.tools()
+            .iter()
+            .map(|call| call["status"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The conversation, one line a message: `user: hello`.

@@ -42,7 +42,14 @@ impl World {
         let root = folder.path().canonicalize().unwrap();
         let home = root.join("home");
         let (project, agent) = (home.join("project"), home.join(".omp/agent"));
-        let world = Self { model: Model::start(), root, home, project, agent, _folder: folder };
+        let world = Self {
+            model: Model::start(),
+            root,
+            home,
+            project,
+            agent,
+            _folder: folder,
+        };
         world.model.configure(&world.agent).unwrap();
         world.write("notes.txt", "one\ntwo\nthree\n");
         world
@@ -83,15 +90,26 @@ impl World {
 
     pub fn serve(&self, arguments: &[&str]) -> Command {
         let mut command = self.omp_acp(&["serve"]);
-        command.args(arguments).env("OMP_ACP_SERVER", "1").env("OMP_ACP_SERVER_PORT", "0").current_dir(&self.root);
+        command
+            .args(arguments)
+            .env("OMP_ACP_SERVER", "1")
+            .env("OMP_ACP_SERVER_PORT", "0")
+            .current_dir(&self.root);
         command
     }
 
     /// For [`Daemon::fill_disk`].
     pub fn serve_on_a_disk_that_can_fill(&self, arguments: &[&str]) -> Command {
         let mut command = self.command("sh");
-        command.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(binary("omp-acp")).arg("serve").args(arguments);
-        command.env("OMP_ACP_SERVER", "1").env("OMP_ACP_SERVER_PORT", "0").current_dir(&self.root);
+        command
+            .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
+            .arg(binary("omp-acp"))
+            .arg("serve")
+            .args(arguments);
+        command
+            .env("OMP_ACP_SERVER", "1")
+            .env("OMP_ACP_SERVER_PORT", "0")
+            .current_dir(&self.root);
         command
     }
 
@@ -101,11 +119,19 @@ impl World {
 
     /// A daemon whose OMP starts through this script.
     pub fn daemon_through(&self, script: &str, arguments: &[&str]) -> Daemon<'_> {
-        Daemon::start(self, self.serve(arguments).env("OMP_ACP_RUNTIME_COMMAND", self.script("launcher", script)))
+        Daemon::start(
+            self,
+            self.serve(arguments)
+                .env("OMP_ACP_RUNTIME_COMMAND", self.script("launcher", script)),
+        )
     }
 
     pub fn daemon_tampered(&self, javascript: &str, arguments: &[&str]) -> Daemon<'_> {
-        Daemon::start(self, self.serve(arguments).env("OMP_ACP_RUNTIME_COMMAND", self.tampered_omp(javascript)))
+        Daemon::start(
+            self,
+            self.serve(arguments)
+                .env("OMP_ACP_RUNTIME_COMMAND", self.tampered_omp(javascript)),
+        )
     }
 
     /// An OMP that has had this JavaScript run in it first.
@@ -119,7 +145,12 @@ impl World {
     /// The pinned OMP with one of the changes in `tests/releases/drift.mjs`.
     pub fn drifted_omp(&self, drift: &str) -> PathBuf {
         let mut make = self.command("node");
-        let made = make.arg(repository().join("tests/releases/drift.mjs")).arg(drift).arg(&self.root).output().unwrap();
+        let made = make
+            .arg(repository().join("tests/releases/drift.mjs"))
+            .arg(drift)
+            .arg(&self.root)
+            .output()
+            .unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         String::from_utf8(made.stdout).unwrap().trim().into()
     }
@@ -129,7 +160,8 @@ impl World {
         let names = std::env::var("OMP_ACP_TEST_IMITATE").unwrap_or_default();
         let mut make = self.command("node");
         make.arg(repository().join("tests/releases/imitate.mjs"));
-        make.arg(binary("omp-acp").with_file_name("imitations")).args(names.split_whitespace());
+        make.arg(binary("omp-acp").with_file_name("imitations"))
+            .args(names.split_whitespace());
         let made = make.output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         String::from_utf8(made.stdout).unwrap().trim().into()
@@ -171,7 +203,10 @@ impl World {
 
     pub fn script(&self, name: &str, content: &str) -> PathBuf {
         // Through a child: a file that this process has open for writing may be busy when it is run.
-        let (source, path) = (self.write(self.root.join("bin/source"), content), self.root.join("bin").join(name));
+        let (source, path) = (
+            self.write(self.root.join("bin/source"), content),
+            self.root.join("bin").join(name),
+        );
         assert!(Command::new("cp").arg(source).arg(&path).status().unwrap().success());
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path
@@ -192,7 +227,10 @@ impl World {
 
     /// One of the user's own extensions, from the body of its function of `pi`.
     pub fn extension(&self, body: &str) {
-        self.write(self.agent.join("extensions/own.ts"), &format!("export default function (pi) {{\n{body}\n}}\n"));
+        self.write(
+            self.agent.join("extensions/own.ts"),
+            &format!("export default function (pi) {{\n{body}\n}}\n"),
+        );
     }
 
     pub fn state(&self) -> PathBuf {
@@ -205,9 +243,16 @@ impl World {
 
     pub fn session_file(&self, thread: &str) -> Option<PathBuf> {
         let folders = fs::read_dir(self.agent.join("sessions")).ok()?.flatten();
-        let mut files = folders.filter_map(|folder| fs::read_dir(folder.path()).ok()).flatten().flatten();
+        let mut files = folders
+            .filter_map(|folder| fs::read_dir(folder.path()).ok())
+            .flatten()
+            .flatten();
         files
-            .find(|file| file.file_name().to_string_lossy().ends_with(&format!("_{thread}.jsonl")))
+            .find(|file| {
+                file.file_name()
+                    .to_string_lossy()
+                    .ends_with(&format!("_{thread}.jsonl"))
+            })
             .map(|file| file.path())
     }
 

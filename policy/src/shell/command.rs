@@ -17,7 +17,9 @@ pub enum Verdict {
 
 pub fn judge(command: &Command, places: &Places<impl Files>) -> Verdict {
     let words = without_timers(&command.words);
-    let Some((Word::Known(program), arguments)) = words.split_first() else { return Verdict::NoRule };
+    let Some((Word::Known(program), arguments)) = words.split_first() else {
+        return Verdict::NoRule;
+    };
     // Whether `cd` moves the shell behind a timer depends on the timer.
     if program == "cd" && !command.runs("cd") {
         return Verdict::NoRule;
@@ -29,8 +31,11 @@ pub fn judge(command: &Command, places: &Places<impl Files>) -> Verdict {
     if command.variables.is_empty() {
         return verdict;
     }
-    let variables: String =
-        command.variables.iter().map(|(name, value)| format!("{name}={} ", quoted(value))).collect();
+    let variables: String = command
+        .variables
+        .iter()
+        .map(|(name, value)| format!("{name}={} ", quoted(value)))
+        .collect();
     match verdict {
         Verdict::Looks(name) | Verdict::Runs(name) => Verdict::Runs(variables + &name),
         Verdict::Exceeds(_) | Verdict::NoRule => verdict,
@@ -48,10 +53,18 @@ pub fn by_table(program: &str, arguments: &[Word], places: &Places<impl Files>) 
     }
     let name = program.to_owned();
     if let Some(is_harmless) = looking::is_harmless(program, arguments) {
-        return Some(if is_harmless { Verdict::Looks(name) } else { Verdict::Exceeds(name) });
+        return Some(if is_harmless {
+            Verdict::Looks(name)
+        } else {
+            Verdict::Exceeds(name)
+        });
     }
     let is_covered = file_programs::is_covered(program, arguments, places)?;
-    Some(if is_covered { Verdict::Runs(name) } else { Verdict::Exceeds(name) })
+    Some(if is_covered {
+        Verdict::Runs(name)
+    } else {
+        Verdict::Exceeds(name)
+    })
 }
 
 /// Drops `time` and `timeout 60`.

@@ -18,7 +18,9 @@ pub fn is_covered(program: &str, arguments: &[Word], places: &Places<impl Files>
         "tee" => "-a --append",
         _ => return None,
     };
-    let Some(paths) = plain_operands(Options::new(flags, ""), arguments, places) else { return Some(false) };
+    let Some(paths) = plain_operands(Options::new(flags, ""), arguments, places) else {
+        return Some(false);
+    };
     Some(match program {
         "mv" | "cp" => carries_only_data(&paths, places),
         // `mkdir -p .git/../a` makes both folders.
@@ -36,9 +38,13 @@ fn plain_operands<'a>(options: Options, arguments: &'a [Word], places: &Places<i
 
 /// The last path may be a folder, so each source's name in it must be plain too.
 fn carries_only_data(paths: &[&str], places: &Places<impl Files>) -> bool {
-    let Some((destination, sources)) = paths.split_last() else { return false };
+    let Some((destination, sources)) = paths.split_last() else {
+        return false;
+    };
     sources.iter().all(|source| {
-        let Some(name) = Path::new(source).file_name() else { return false };
+        let Some(name) = Path::new(source).file_name() else {
+            return false;
+        };
         places.is_data(source) && places.is_plain(&format!("{destination}/{}", name.display()))
     })
 }

@@ -38,20 +38,28 @@ const GREP: Options = Options::new(
     "-A -B -C -e",
 );
 const DESCRIBE: Options = Options::new("--abbrev --all --always --dirty --exact-match --long --tags", "--match");
-const SHORTLOG: Options = Options::new("-e -n -s --all --email --no-merges --numbered --summary", "--since --until");
+const SHORTLOG: Options = Options::new(
+    "-e -n -s --all --email --no-merges --numbered --summary",
+    "--since --until",
+);
 
 const ADD: Options = Options::new("-A -n -N -u -v --all --dry-run --intent-to-add --update --verbose", "");
 const COMMIT: Options = Options::new(
     "-a -q -s -v --all --allow-empty --dry-run --no-edit --no-gpg-sign --quiet --signoff",
     "-F -m --author --date --file --fixup --message",
 );
-const STASH: Options =
-    Options::new("-k -q -u --include-untracked --index --keep-index --quiet --staged", "-m --message");
+const STASH: Options = Options::new(
+    "-k -q -u --include-untracked --index --keep-index --quiet --staged",
+    "-m --message",
+);
 const CHECKOUT: Options = Options::new("-q -t --detach --quiet --track", "-b");
 const SWITCH: Options = Options::new("-q -t --detach --quiet --track", "-c --create");
 const RESTORE: Options = Options::new("-q -S -W --quiet --staged --worktree", "-s --source");
 const RESET: Options = Options::new("-q --mixed --quiet --soft", "");
-const MERGE: Options = Options::new("-q --abort --continue --ff-only --no-commit --no-edit --no-ff --quiet", "");
+const MERGE: Options = Options::new(
+    "-q --abort --continue --ff-only --no-commit --no-edit --no-ff --quiet",
+    "",
+);
 const REMOTE_WORK: Options = Options::new("-q -v --all --ff-only --quiet --rebase --tags --verbose", "");
 const PUSH: Options = Options::new("-n -q -u -v --dry-run --quiet --set-upstream --verbose", "");
 
@@ -61,16 +69,24 @@ pub fn judge(mut arguments: &[Word], places: &Places<impl Files>) -> Verdict {
     {
         arguments = rest;
     }
-    let [Word::Known(option), Word::Known(folder), rest @ ..] = arguments else { return subcommand(arguments, places) };
+    let [Word::Known(option), Word::Known(folder), rest @ ..] = arguments else {
+        return subcommand(arguments, places);
+    };
     if option != "-C" {
         return subcommand(arguments, places);
     }
-    let rest = rest.strip_prefix(&[Word::Known("--no-pager".to_owned())]).unwrap_or(rest);
-    places.enter(folder).map_or(Verdict::NoRule, |entered| subcommand(rest, &entered))
+    let rest = rest
+        .strip_prefix(&[Word::Known("--no-pager".to_owned())])
+        .unwrap_or(rest);
+    places
+        .enter(folder)
+        .map_or(Verdict::NoRule, |entered| subcommand(rest, &entered))
 }
 
 fn subcommand(words: &[Word], places: &Places<impl Files>) -> Verdict {
-    let Some((Word::Known(subcommand), arguments)) = words.split_first() else { return Verdict::NoRule };
+    let Some((Word::Known(subcommand), arguments)) = words.split_first() else {
+        return Verdict::NoRule;
+    };
     let name = format!("git {subcommand}");
     if places.may_be_in_bare_repository() {
         return Verdict::Exceeds(name);
@@ -96,7 +112,10 @@ fn only_looks(subcommand: &str, arguments: &[Word]) -> Option<bool> {
         ("reflog", None) => return Some(true),
         ("reflog", Some("show")) => HISTORY,
         ("worktree", Some("list")) => Options::new("-v --porcelain --verbose", "").at_most(1),
-        ("rev-list", _) => Options::new("--all --count --first-parent --left-right --no-merges", "-n --max-count"),
+        ("rev-list", _) => Options::new(
+            "--all --count --first-parent --left-right --no-merges",
+            "-n --max-count",
+        ),
         ("ls-tree", _) => Options::new("-d -l -r -t --full-tree --long --name-only", ""),
         ("check-ignore", _) => Options::new("-q -v --no-index --quiet --verbose", ""),
         ("tag", Some("-l" | "--list")) => TAGS,

@@ -31,7 +31,14 @@ impl<'a> HereDocument<'a> {
             None | Some('\\') => rest,
             Some(quote) => rest.strip_prefix(quote)?,
         };
-        (!delimiter.is_empty()).then_some((Self { delimiter, is_quoted: quote.is_some(), strips_tabs }, rest))
+        (!delimiter.is_empty()).then_some((
+            Self {
+                delimiter,
+                is_quoted: quote.is_some(),
+                strips_tabs,
+            },
+            rest,
+        ))
     }
 
     /// `lines` start with the document's first line.
@@ -41,7 +48,11 @@ impl<'a> HereDocument<'a> {
         while !after.is_empty() {
             let (line, rest) = after.split_once('\n').unwrap_or((after, ""));
             after = rest;
-            let line = if self.strips_tabs { line.trim_start_matches('\t') } else { line };
+            let line = if self.strips_tabs {
+                line.trim_start_matches('\t')
+            } else {
+                line
+            };
             if line == self.delimiter {
                 return (self.is_quoted || !text.contains(['$', '`', '\\'])).then_some(Body { text, after });
             }
@@ -109,7 +120,9 @@ fn opens_expansion(rest: &str) -> bool {
 
 /// Does `text` open a bracket, and `close` it with no other bracket or quote between?
 fn starts_with_plain_pair(text: &str, close: char) -> bool {
-    text[1..].trim_start_matches(|c: char| !"(){}[]'\"`$\\".contains(c)).starts_with(close)
+    text[1..]
+        .trim_start_matches(|c: char| !"(){}[]'\"`$\\".contains(c))
+        .starts_with(close)
 }
 
 fn ends_at_next_quote(quote: char, inside: &str) -> bool {

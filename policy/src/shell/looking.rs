@@ -41,7 +41,10 @@ const DIFF: Options = Options::new(
     "-U -x --exclude",
 );
 const FILE: Options = Options::new("-b -h -i -L --brief --mime --mime-encoding --mime-type", "");
-const TREE: Options = Options::new("-a -C -d -f -F -h -i -p -s --dirsfirst --gitignore --noreport --prune", "-I -L -P");
+const TREE: Options = Options::new(
+    "-a -C -d -f -F -h -i -p -s --dirsfirst --gitignore --noreport --prune",
+    "-I -L -P",
+);
 const DATE: Options = Options::new("-I -Iminutes -Iseconds -R -u --iso-8601 --rfc-3339 --utc", "-r --date").at_most(1);
 const SED: Options = Options::new("-n --quiet", "");
 
@@ -54,14 +57,19 @@ const TEST_FLAGS: &str = "-d -e -f -h -L -n -r -s -w -x -z";
 
 /// These print their version and do nothing else.
 const VERSION_QUERIES: &[(&str, &str)] = &[
-    ("--version", "bun cargo clang cmake deno docker gcc git make node npm pip pip3 python python3 ruby rustc uv"),
+    (
+        "--version",
+        "bun cargo clang cmake deno docker gcc git make node npm pip pip3 python python3 ruby rustc uv",
+    ),
     ("-v", "bun node npm ruby"),
     ("-V", "cargo python python3 rustc"),
 ];
 
 pub fn asks_for_version(program: &str, arguments: &[Word]) -> bool {
     let [Word::Known(flag)] = arguments else { return false };
-    VERSION_QUERIES.iter().any(|(query, programs)| query == flag && lists(programs, program))
+    VERSION_QUERIES
+        .iter()
+        .any(|(query, programs)| query == flag && lists(programs, program))
 }
 
 /// Whether these arguments are harmless. `None` for a program that is not in the table.
@@ -91,22 +99,38 @@ pub fn is_harmless(program: &str, arguments: &[Word]) -> Option<bool> {
 
 /// tree takes an option's value from the next word, and goes on to obey the letters after the option.
 fn tree_reads_as_we_do(word: &Word) -> bool {
-    let Some(letters) = word.known().and_then(|text| text.strip_prefix('-')) else { return true };
-    letters.find(['I', 'L', 'P']).is_none_or(|index| index + 1 == letters.len())
+    let Some(letters) = word.known().and_then(|text| text.strip_prefix('-')) else {
+        return true;
+    };
+    letters
+        .find(['I', 'L', 'P'])
+        .is_none_or(|index| index + 1 == letters.len())
 }
 
 /// An operand that is no `+FORMAT` sets the clock.
 fn date_only_shows(arguments: &[Word]) -> bool {
-    let Some(operands) = DATE.operands(arguments) else { return false };
-    operands.iter().all(|operand| operand.known().is_some_and(|format| format.starts_with('+')))
+    let Some(operands) = DATE.operands(arguments) else {
+        return false;
+    };
+    operands
+        .iter()
+        .all(|operand| operand.known().is_some_and(|format| format.starts_with('+')))
 }
 
 /// Scripts such as `1,20p` and `5p;9,$p`.
 fn sed_only_prints(arguments: &[Word]) -> bool {
-    let Some(operands) = SED.operands(arguments) else { return false };
-    let Some(script) = operands.first().and_then(|script| script.known()) else { return false };
+    let Some(operands) = SED.operands(arguments) else {
+        return false;
+    };
+    let Some(script) = operands.first().and_then(|script| script.known()) else {
+        return false;
+    };
     let is_line = |line: &str| line == "$" || is_number(line.trim_start_matches('+'));
-    script.split(';').all(|step| step.trim().strip_suffix('p').is_some_and(|range| range.split(',').all(is_line)))
+    script.split(';').all(|step| {
+        step.trim()
+            .strip_suffix('p')
+            .is_some_and(|range| range.split(',').all(is_line))
+    })
 }
 
 fn find_only_lists(arguments: &[Word]) -> bool {
@@ -126,7 +150,9 @@ fn find_only_lists(arguments: &[Word]) -> bool {
 
 /// `-v` and `%n` set a variable, and zsh evaluates the argument of `%d`.
 fn printf_only_prints(arguments: &[Word]) -> bool {
-    let Some((Word::Known(format), values)) = arguments.split_first() else { return false };
+    let Some((Word::Known(format), values)) = arguments.split_first() else {
+        return false;
+    };
     let are_numbers = values.iter().all(|value| value.known().is_some_and(is_number));
     let is_harmless = |conversion: &str| {
         let letter = conversion.trim_start_matches(|c: char| c.is_ascii_digit() || c == '-' || c == '.');
@@ -138,6 +164,10 @@ fn printf_only_prints(arguments: &[Word]) -> bool {
 }
 
 fn test_only_compares(arguments: &[Word]) -> bool {
-    let Some(words) = all_known(arguments) else { return false };
-    words.iter().all(|word| !word.starts_with('-') || lists(TEST_FLAGS, word))
+    let Some(words) = all_known(arguments) else {
+        return false;
+    };
+    words
+        .iter()
+        .all(|word| !word.starts_with('-') || lists(TEST_FLAGS, word))
 }

@@ -23,7 +23,9 @@ use crate::permission::Needs;
 use crate::rule::Rule;
 
 /// After one of these, the shell may be in a folder that we do not know.
-const MAY_MOVE: &[&str] = &["pushd", "popd", "chdir", "eval", "source", ".", "builtin", "command", "time"];
+const MAY_MOVE: &[&str] = &[
+    "pushd", "popd", "chdir", "eval", "source", ".", "builtin", "command", "time",
+];
 
 /// The text of each command in the line whose words are all known, for the user's own patterns to judge.
 pub fn commands(line: &str) -> Vec<String> {
@@ -35,7 +37,10 @@ pub fn needs(line: &str, cwd: &Path, allowed: &[String], confinement: &Confineme
     let line = reader::read(line);
     let mut places = Places::new(cwd, confinement, files);
     let is_whole = line.is_complete && !line.commands.is_empty() && confinement.admit(cwd, files).is_ok();
-    let mut needs = Needs { is_whole, ..Needs::default() };
+    let mut needs = Needs {
+        is_whole,
+        ..Needs::default()
+    };
     for command in &line.commands {
         places.begin(command.joint);
         for redirection in &command.redirections {

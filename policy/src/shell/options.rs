@@ -24,11 +24,18 @@ enum Next {
 
 impl Options {
     pub const fn new(flags: &'static str, valued: &'static str) -> Self {
-        Self { flags, valued, most_operands: None }
+        Self {
+            flags,
+            valued,
+            most_operands: None,
+        }
     }
 
     pub const fn at_most(self, operands: usize) -> Self {
-        Self { most_operands: Some(operands), ..self }
+        Self {
+            most_operands: Some(operands),
+            ..self
+        }
     }
 
     /// The operands, if every option is harmless and there are not too many.
@@ -52,8 +59,12 @@ impl Options {
                 }
             }
         }
-        let Some(most) = self.most_operands else { return Some(operands) };
-        let are_single = operands.iter().all(|operand| operand.known().is_some() && !operand.may_be_option());
+        let Some(most) = self.most_operands else {
+            return Some(operands);
+        };
+        let are_single = operands
+            .iter()
+            .all(|operand| operand.known().is_some() && !operand.may_be_option());
         (are_single && operands.len() <= most).then_some(operands)
     }
 
@@ -79,7 +90,11 @@ impl Options {
         for (index, letter) in letters.char_indices() {
             let name = format!("-{letter}");
             if lists(self.valued, &name) {
-                return Some(if index + 1 == letters.len() { self.value_of(&name) } else { Next::Nothing });
+                return Some(if index + 1 == letters.len() {
+                    self.value_of(&name)
+                } else {
+                    Next::Nothing
+                });
             }
             if !lists(self.flags, &name) && !letter.is_ascii_digit() {
                 return None;
@@ -89,13 +104,18 @@ impl Options {
     }
 
     fn value_of(&self, option: &str) -> Next {
-        if MESSAGES.contains(&option) && lists(self.valued, "--message") { Next::Message } else { Next::Value }
+        if MESSAGES.contains(&option) && lists(self.valued, "--message") {
+            Next::Message
+        } else {
+            Next::Value
+        }
     }
 }
 
 /// It must not look like an option, in case some build of the program takes no value there.
 fn is_value(word: &Word) -> bool {
-    word.known().is_some_and(|text| !word.may_be_option() || is_number(&text[1..]))
+    word.known()
+        .is_some_and(|text| !word.may_be_option() || is_number(&text[1..]))
 }
 
 pub fn lists(options: &str, name: &str) -> bool {

@@ -126,7 +126,9 @@ const WRAPPERS: &[&str] = &[
     "ifne",
 ];
 /// Python's modules that run their arguments or their input.
-const RUNNING_MODULES: &[&str] = &["asyncio", "code", "cprofile", "pdb", "profile", "runpy", "timeit", "trace"];
+const RUNNING_MODULES: &[&str] = &[
+    "asyncio", "code", "cprofile", "pdb", "profile", "runpy", "timeit", "trace",
+];
 /// The shell's keywords, and its commands that change what later words mean.
 const SHELL_WORDS: &[&str] = &[
     "if",
@@ -193,15 +195,20 @@ const SHELL_WORDS: &[&str] = &[
     "umask",
 ];
 /// They make a file executable, or give it another name.
-const CHANGE_FILE_KINDS: &[&str] = &["chmod", "chown", "chgrp", "setfacl", "install", "ln", "link", "mkfifo", "mknod"];
+const CHANGE_FILE_KINDS: &[&str] = &[
+    "chmod", "chown", "chgrp", "setfacl", "install", "ln", "link", "mkfifo", "mknod",
+];
 
 /// Subcommands that run what their arguments say.
 const RUNNING_SUBCOMMANDS: &[&str] = &["exec", "x", "dlx", "eval", "repl", "shell", "develop", "explore", "run"];
 /// Their `run` is not one of those: it runs the project, or takes no command.
-const RUN_THE_PROJECT: &[&str] =
-    &["bun", "cargo", "deno", "dotnet", "gh", "go", "npm", "pnpm", "swift", "vitest", "yarn"];
+const RUN_THE_PROJECT: &[&str] = &[
+    "bun", "cargo", "deno", "dotnet", "gh", "go", "npm", "pnpm", "swift", "vitest", "yarn",
+];
 /// Their bare words are files and filters.
-const WITHOUT_SUBCOMMANDS: &[&str] = &["black", "eslint", "jest", "mypy", "prettier", "pytest", "rustfmt", "tsc"];
+const WITHOUT_SUBCOMMANDS: &[&str] = &[
+    "black", "eslint", "jest", "mypy", "prettier", "pytest", "rustfmt", "tsc",
+];
 /// An option with one of these in its name names a program, code or settings.
 const NAMES_CODE: &[&str] = &[
     "cmd",
@@ -232,26 +239,45 @@ const SHORT_NAMES_CODE: [char; 4] = ['c', 'e', 'E', 'Z'];
 const MOST_RUNNERS: usize = 3;
 
 /// Everyday options that only look as if they named code, by the rule that they follow.
-const NAME_NO_CODE: &[(&str, &str)] =
-    &[("go test", "-count -cover -covermode -coverpkg -coverprofile -cpu"), ("pytest", "--co"), ("pip install", "-e")];
+const NAME_NO_CODE: &[(&str, &str)] = &[
+    ("go test", "-count -cover -covermode -coverpkg -coverprofile -cpu"),
+    ("pytest", "--co"),
+    ("pip install", "-e"),
+];
 /// Each bare word is a target to build, wherever it stands.
-const TAKE_TARGETS: &[&str] = &["make", "gmake", "just", "ninja", "rake", "task", "gradle", "gradlew", "mvn", "mvnw"];
+const TAKE_TARGETS: &[&str] = &[
+    "make", "gmake", "just", "ninja", "rake", "task", "gradle", "gradlew", "mvn", "mvnw",
+];
 
 pub fn judge(words: &[Word], has_text_input: bool, places: &Places<impl Files>) -> Verdict {
-    let Some(words) = all_known(words) else { return Verdict::NoRule };
-    let Some(length) = rule_length(&words, MOST_RUNNERS, places) else { return Verdict::NoRule };
-    let name = words[..length].iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
+    let Some(words) = all_known(words) else {
+        return Verdict::NoRule;
+    };
+    let Some(length) = rule_length(&words, MOST_RUNNERS, places) else {
+        return Verdict::NoRule;
+    };
+    let name = words[..length]
+        .iter()
+        .map(|word| quoted(word))
+        .collect::<Vec<_>>()
+        .join(" ");
     let is_harmless = |argument: &&str| {
         (!names_code(argument) || is_everyday_option(&name, argument)) && has_only_plain_paths(argument, places)
     };
     // Input may be code: a makefile, a patch, a script.
     let is_covered = !has_text_input && words[length..].iter().all(is_harmless);
-    if is_covered { Verdict::Runs(name) } else { Verdict::Exceeds(name) }
+    if is_covered {
+        Verdict::Runs(name)
+    } else {
+        Verdict::Exceeds(name)
+    }
 }
 
 fn is_everyday_option(rule: &str, argument: &str) -> bool {
     let option = argument.split_once('=').map_or(argument, |(option, _)| option);
-    NAME_NO_CODE.iter().any(|(command, options)| rule.ends_with(command) && lists(options, option))
+    NAME_NO_CODE
+        .iter()
+        .any(|(command, options)| rule.ends_with(command) && lists(options, option))
 }
 
 /// How many of the words make up the rule.
@@ -276,7 +302,10 @@ fn rule_length(words: &[&str], runners_left: usize, places: &Places<impl Files>)
         |word: &&str| RUNNING_SUBCOMMANDS.contains(word) && !(*word == "run" && RUN_THE_PROJECT.contains(&name));
     let mut count = subcommand_count(arguments, places);
     if TAKE_TARGETS.contains(&name) {
-        count = arguments.iter().rposition(|word| !word.starts_with('-')).map_or(0, |last| last + 1);
+        count = arguments
+            .iter()
+            .rposition(|word| !word.starts_with('-'))
+            .map_or(0, |last| last + 1);
     }
     if SCRIPT_RUNNERS.contains(&name) {
         count = count.max(script_count(arguments, places)?);
@@ -287,14 +316,18 @@ fn rule_length(words: &[&str], runners_left: usize, places: &Places<impl Files>)
 
 /// The name in lower case, without its folder and its version.
 fn program_name(program: &str) -> Option<String> {
-    let is_plain = program.chars().all(|c| c.is_ascii_alphanumeric() || "_./@+-".contains(c));
+    let is_plain = program
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_./@+-".contains(c));
     let name = program.rsplit('/').next()?.split('@').next()?;
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     (is_plain && !name.is_empty() && !program.starts_with(['-', '+'])).then(|| name.to_lowercase())
 }
 
 fn gets_no_rule(name: &str) -> bool {
-    [TAKE_CODE, WRAPPERS, RUNNING_MODULES, SHELL_WORDS, CHANGE_FILE_KINDS].iter().any(|names| names.contains(&name))
+    [TAKE_CODE, WRAPPERS, RUNNING_MODULES, SHELL_WORDS, CHANGE_FILE_KINDS]
+        .iter()
+        .any(|names| names.contains(&name))
 }
 
 /// How many words name a runner, if the command starts with one.
@@ -302,7 +335,10 @@ fn runner_length(name: &str, arguments: &[&str]) -> Option<usize> {
     if ["python", "pypy", "py"].contains(&name) && arguments.first() == Some(&"-m") {
         return Some(2);
     }
-    RUNNERS.iter().find(|runner| runner[0] == name && arguments.starts_with(&runner[1..])).map(|runner| runner.len())
+    RUNNERS
+        .iter()
+        .find(|runner| runner[0] == name && arguments.starts_with(&runner[1..]))
+        .map(|runner| runner.len())
 }
 
 fn is_script(word: &str, places: &Places<impl Files>) -> bool {
@@ -312,7 +348,11 @@ fn is_script(word: &str, places: &Places<impl Files>) -> bool {
 
 /// The fewest arguments that the rule of a script runner has: `test`, or `run build`.
 fn script_count(arguments: &[&str], places: &Places<impl Files>) -> Option<usize> {
-    let count = if ["run", "run-script"].contains(arguments.first()?) { 2 } else { 1 };
+    let count = if ["run", "run-script"].contains(arguments.first()?) {
+        2
+    } else {
+        1
+    };
     let script = arguments.get(count - 1)?;
     // Most of them run a program if no script has its name.
     let name = program_name(script).unwrap_or_default();
@@ -348,12 +388,24 @@ fn is_bare(word: &str) -> bool {
 }
 
 fn names_code(argument: &str) -> bool {
-    let Some(option) = argument.strip_prefix('-') else { return false };
-    let name = option.trim_start_matches('-').split('=').next().unwrap_or_default().to_lowercase();
+    let Some(option) = argument.strip_prefix('-') else {
+        return false;
+    };
+    let name = option
+        .trim_start_matches('-')
+        .split('=')
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
     // Many programs take the start of an option for the whole.
-    let is_listed = NAMES_CODE.iter().any(|part| name.contains(part) || (name.len() > 1 && part.starts_with(&name)));
+    let is_listed = NAMES_CODE
+        .iter()
+        .any(|part| name.contains(part) || (name.len() > 1 && part.starts_with(&name)));
     let is_short = !option.starts_with('-');
-    let letters = option.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+    let letters = option
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .next()
+        .unwrap_or_default();
     // A longer run of small letters is a word, as Go's `-race` is.
     let is_cluster = is_short && (letters.contains(['E', 'Z']) || (letters.len() <= 3 && letters.contains(['c', 'e'])));
     // A dash for a file is the input, which may hold a script.
@@ -372,5 +424,7 @@ fn has_only_plain_paths(argument: &str, places: &Places<impl Files>) -> bool {
     paths.sort_unstable();
     paths.dedup();
     // Go's `./...` is every package below.
-    paths.iter().all(|path| !path.starts_with('~') && places.is_plain(path.strip_suffix("/...").unwrap_or(path)))
+    paths
+        .iter()
+        .all(|path| !path.starts_with('~') && places.is_plain(path.strip_suffix("/...").unwrap_or(path)))
 }

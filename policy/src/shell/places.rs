@@ -21,7 +21,12 @@ pub struct Places<'a, F> {
 impl<'a, F: Files> Places<'a, F> {
     pub fn new(cwd: &Path, confinement: &'a Confinement, files: &'a F) -> Self {
         let now = BTreeSet::from([cwd.to_owned()]);
-        Self { ever: now.clone(), now, confinement, files }
+        Self {
+            ever: now.clone(),
+            now,
+            confinement,
+            files,
+        }
     }
 
     pub fn begin(&mut self, joint: Joint) {
@@ -68,7 +73,12 @@ impl<'a, F: Files> Places<'a, F> {
             return None;
         }
         let now: BTreeSet<PathBuf> = self.now.iter().map(|place| normalize(&place.join(folder))).collect();
-        Some(Self { ever: now.clone(), now, confinement: self.confinement, files: self.files })
+        Some(Self {
+            ever: now.clone(),
+            now,
+            confinement: self.confinement,
+            files: self.files,
+        })
     }
 
     pub fn is_inside(&self, path: &str) -> bool {
@@ -84,7 +94,9 @@ impl<'a, F: Files> Places<'a, F> {
     }
 
     pub fn may_be_folder(&self, path: &str) -> bool {
-        !self.everywhere(path, |path| !self.files.facts(path).is_some_and(|facts| facts.is_folder))
+        !self.everywhere(path, |path| {
+            !self.files.facts(path).is_some_and(|facts| facts.is_folder)
+        })
     }
 
     /// An existing file that is no link and no program.
@@ -101,8 +113,14 @@ impl<'a, F: Files> Places<'a, F> {
             let head = folder.join("HEAD");
             self.files.link_target(&head).is_some() || self.files.facts(&head).is_some_and(|facts| !facts.is_folder)
         };
-        let is_ours = |folder: &&Path| self.confinement.directories().any(|directory| folder.starts_with(directory));
-        !self.everywhere(".", |place| !self.files.resolve(place).ancestors().take_while(is_ours).any(has_head))
+        let is_ours = |folder: &&Path| {
+            self.confinement
+                .directories()
+                .any(|directory| folder.starts_with(directory))
+        };
+        !self.everywhere(".", |place| {
+            !self.files.resolve(place).ancestors().take_while(is_ours).any(has_head)
+        })
     }
 
     fn everywhere(&self, path: &str, holds: impl Fn(&Path) -> bool) -> bool {

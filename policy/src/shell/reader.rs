@@ -56,11 +56,21 @@ impl Command {
 pub fn read(line: &str) -> Line {
     let has_control = line.contains(|c: char| c.is_control() && c != '\n' && c != '\t');
     if line.len() > limits::COMMAND_BYTES || has_control || has_address(line) {
-        return Line { commands: Vec::new(), is_complete: false };
+        return Line {
+            commands: Vec::new(),
+            is_complete: false,
+        };
     }
-    let mut reader = Reader { rest: line, commands: Vec::new(), awaited: None };
+    let mut reader = Reader {
+        rest: line,
+        commands: Vec::new(),
+        awaited: None,
+    };
     let is_complete = reader.line().is_some();
-    Line { commands: reader.commands, is_complete }
+    Line {
+        commands: reader.commands,
+        is_complete,
+    }
 }
 
 fn has_address(line: &str) -> bool {
@@ -107,7 +117,12 @@ impl Reader<'_> {
     }
 
     fn joint(&mut self) -> Joint {
-        for (sign, joint) in [("&&", Joint::And), ("||", Joint::Or), ("|", Joint::Pipe), (";", Joint::Then)] {
+        for (sign, joint) in [
+            ("&&", Joint::And),
+            ("||", Joint::Or),
+            ("|", Joint::Pipe),
+            (";", Joint::Then),
+        ] {
             if self.take(sign) {
                 return joint;
             }
@@ -136,7 +151,11 @@ impl Reader<'_> {
     }
 
     fn command(&mut self, joint: Joint) -> Option<Command> {
-        let mut command = Command { joint, has_text_input: joint == Joint::Pipe, ..Command::default() };
+        let mut command = Command {
+            joint,
+            has_text_input: joint == Joint::Pipe,
+            ..Command::default()
+        };
         loop {
             self.skip_blanks();
             if self.rest.is_empty() || self.rest.starts_with(['\n', ';', '|']) || self.rest.starts_with("&&") {
@@ -217,7 +236,11 @@ impl Reader<'_> {
         while !self.is_at_end_of_word() {
             self.unquoted(&mut letters)?;
         }
-        Some(if letters.varies { Word::Varies { prefix: letters.text } } else { Word::Known(letters.text) })
+        Some(if letters.varies {
+            Word::Varies { prefix: letters.text }
+        } else {
+            Word::Known(letters.text)
+        })
     }
 
     fn unquoted(&mut self, letters: &mut Letters) -> Option<()> {
@@ -297,7 +320,9 @@ impl Reader<'_> {
     }
 
     fn take(&mut self, text: &str) -> bool {
-        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        let Some(rest) = self.rest.strip_prefix(text) else {
+            return false;
+        };
         self.rest = rest;
         true
     }

@@ -38,7 +38,11 @@ pub fn is_number(text: &str) -> bool {
 
 /// The text as one word of a rule's label. No two texts look alike.
 pub fn quoted(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-+=.,/:@%".contains(c)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-+=.,/:@%".contains(c))
+    {
         return text.to_owned();
     }
     // A backtick would end the label's code span.

@@ -24,19 +24,50 @@ fn a_guest_has_read_only_whatever_the_ceiling_and_nobody_has_more_than_it() {
 #[test]
 fn approval_follows_the_mode_the_users_rules_and_earlier_answers() {
     use {Approval::*, Authority::*};
-    let writes = |by_rules, by_settings| UserRules { only_reads: false, by_rules, by_settings };
+    let writes = |by_rules, by_settings| UserRules {
+        only_reads: false,
+        by_rules,
+        by_settings,
+    };
     let usual = writes(Ruling::Prompt, Ruling::Allow);
     for (mode, user_rules, always, expected) in [
-        (ReadOnly, writes(Ruling::Allow, Ruling::Allow), Some(Always::Allow), Refuse(Refusal::Write)),
+        (
+            ReadOnly,
+            writes(Ruling::Allow, Ruling::Allow),
+            Some(Always::Allow),
+            Refuse(Refusal::Write),
+        ),
         (Authority::Ask, usual, None, Approval::Ask),
         (Authority::Ask, usual, Some(Always::Allow), Run),
-        (Authority::Ask, usual, Some(Always::Reject), Refuse(Refusal::RejectedByRule)),
-        (Authority::Ask, writes(Ruling::Deny, Ruling::Deny), Some(Always::Allow), Refuse(Refusal::DeniedBySettings)),
-        (Authority::Ask, UserRules { only_reads: true, ..writes(Ruling::Allow, Ruling::Allow) }, None, Run),
+        (
+            Authority::Ask,
+            usual,
+            Some(Always::Reject),
+            Refuse(Refusal::RejectedByRule),
+        ),
+        (
+            Authority::Ask,
+            writes(Ruling::Deny, Ruling::Deny),
+            Some(Always::Allow),
+            Refuse(Refusal::DeniedBySettings),
+        ),
+        (
+            Authority::Ask,
+            UserRules {
+                only_reads: true,
+                ..writes(Ruling::Allow, Ruling::Allow)
+            },
+            None,
+            Run,
+        ),
         (Auto, usual, None, Run),
         (Auto, writes(Ruling::Prompt, Ruling::Prompt), None, Approval::Ask),
     ] {
-        assert_eq!(decide(mode, user_rules, always), expected, "{mode} {user_rules:?} {always:?}");
+        assert_eq!(
+            decide(mode, user_rules, always),
+            expected,
+            "{mode} {user_rules:?} {always:?}"
+        );
     }
 }
 
@@ -50,10 +81,16 @@ fn a_root_opens_the_folder_that_it_names_and_no_other_broad_one() {
             &roots.iter().map(PathBuf::from).collect::<Vec<_>>(),
         )
     };
-    assert_eq!(admit("/home/me/.ssh", Authority::ReadOnly, &["/home/me"]), Err(Refusal::BroadDirectory));
+    assert_eq!(
+        admit("/home/me/.ssh", Authority::ReadOnly, &["/home/me"]),
+        Err(Refusal::BroadDirectory)
+    );
     assert_eq!(admit("/home/me/.config/nvim", Authority::ReadOnly, &[]), Ok(()));
     assert_eq!(admit("/home/me", Authority::Ask, &[]), Ok(()));
-    assert_eq!(admit("/srv/code-other", Authority::Auto, &["/srv/code"]), Err(Refusal::OutsideRoots));
+    assert_eq!(
+        admit("/srv/code-other", Authority::Auto, &["/srv/code"]),
+        Err(Refusal::OutsideRoots)
+    );
 }
 
 #[test]
@@ -68,9 +105,11 @@ fn a_proof_holds_for_one_side_one_address_one_pair_of_nonces_and_one_secret() {
     assert!(real.verify(Side::Daemon, &secret, &proof));
     assert!(!real.verify(Side::Client, &secret, &proof) && !real.verify(Side::Daemon, &Secret([2; 32]), &proof));
     assert!(!real.verify(Side::Daemon, &secret, &proof[..2]) && !real.verify(Side::Daemon, &secret, ""));
-    for other in
-        [challenge("127.0.0.1:2", "ab", "c"), challenge("[::1]:1", "ab", "c"), challenge("127.0.0.1:1", "a", "bc")]
-    {
+    for other in [
+        challenge("127.0.0.1:2", "ab", "c"),
+        challenge("[::1]:1", "ab", "c"),
+        challenge("127.0.0.1:1", "a", "bc"),
+    ] {
         assert!(!other.verify(Side::Daemon, &secret, &proof));
     }
 }
@@ -95,13 +134,24 @@ fn no_path_is_part_of_the_seatbelt_profile() {
         needed: Vec::new(),
         closed: vec!["/secret".into()],
     };
-    let arguments: Vec<String> =
-        seatbelt_arguments(&grants).into_iter().map(|word| word.into_string().unwrap()).collect();
+    let arguments: Vec<String> = seatbelt_arguments(&grants)
+        .into_iter()
+        .map(|word| word.into_string().unwrap())
+        .collect();
     let parameters: Vec<&String> = arguments[..16].iter().skip(1).step_by(2).collect();
     let [written, read] = ["P0", "P5"].map(|name| format!("{name}={}", awkward.display()));
     assert_eq!(
         parameters,
-        [&written, "P1=/scratch", "P2=/db", "P3=/bun", "P4=/hidden", &read, "P6=/scratch", "P7=/secret"]
+        [
+            &written,
+            "P1=/scratch",
+            "P2=/db",
+            "P3=/bun",
+            "P4=/hidden",
+            &read,
+            "P6=/scratch",
+            "P7=/secret"
+        ]
     );
     let profile = &arguments[17];
     for denial in ["(deny file-write*)", "(deny process-exec*)", "(deny mach-lookup)"] {

@@ -26,8 +26,14 @@ impl Files for Disk {
 
     fn facts(&self, path: &Path) -> Option<Facts> {
         match normalize(path).to_str()? {
-            "/p/src" | "/p/test" => Some(Facts { is_folder: true, ..Facts::default() }),
-            "/p/tool" => Some(Facts { is_executable: true, ..Facts::default() }),
+            "/p/src" | "/p/test" => Some(Facts {
+                is_folder: true,
+                ..Facts::default()
+            }),
+            "/p/tool" => Some(Facts {
+                is_executable: true,
+                ..Facts::default()
+            }),
             "/p/a" | "/p/clear" | "/p/bare/HEAD" => Some(Facts::default()),
             _ => None,
         }
@@ -120,7 +126,10 @@ fn any_other_rule_names_all_that_chooses_the_code() {
     ] {
         assert_rules(line, &[command(rule)]);
     }
-    assert_rules("cd src && cargo build > ../log", &[Rule::Looks, command("cargo build"), Rule::Writes]);
+    assert_rules(
+        "cd src && cargo build > ../log",
+        &[Rule::Looks, command("cargo build"), Rule::Writes],
+    );
 }
 
 #[test]
@@ -133,7 +142,10 @@ fn a_quoted_here_document_is_known_whatever_it_holds() {
             &[Rule::Looks, command("git commit")],
         );
         for text in [&paired, "1) it's\n2) é :-(\n", "- a list\n"] {
-            assert_rules(&format!("git commit -am \"$(cat {opening}\n{text}EOF\n)\""), &[command("git commit")]);
+            assert_rules(
+                &format!("git commit -am \"$(cat {opening}\n{text}EOF\n)\""),
+                &[command("git commit")],
+            );
         }
     }
     assert_rules("cat <<EOF\nit's (plain\nEOF", &[Rule::Looks]);
@@ -287,7 +299,10 @@ fn no_rule_covers_what_is_unknown_or_beyond_the_harmless() {
 #[test]
 fn a_stored_rule_for_one_looking_program_covers_its_harmless_forms_only() {
     let stored = r#"[{"command": "git branch"}, {"command": "ls"}, "writes", {"tool": "a"}]"#;
-    let rules = Rules { allowed: serde_json::from_str(stored).unwrap(), rejected: [command("cat")].into() };
+    let rules = Rules {
+        allowed: serde_json::from_str(stored).unwrap(),
+        rejected: [command("cat")].into(),
+    };
     let verdict = |line| rules.verdict(Authority::Ask, &needs(line));
     assert_eq!(verdict("git branch -r; ls"), Some(Always::Allow));
     assert_eq!(verdict("git branch -D work"), None);
@@ -299,7 +314,13 @@ fn a_stored_rule_for_one_looking_program_covers_its_harmless_forms_only() {
 fn a_command_that_the_user_allows_needs_no_rule_but_its_redirections_count() {
     let allowed = shell::commands("awk  'a' 2>&1 | A=1 env; echo $B");
     assert_eq!(allowed, ["awk 'a'", "A=1 env"]);
-    assert_eq!(needs_beside("awk 'a' && A=1 env", &allowed), Needs { is_whole: true, ..Needs::default() });
+    assert_eq!(
+        needs_beside("awk 'a' && A=1 env", &allowed),
+        Needs {
+            is_whole: true,
+            ..Needs::default()
+        }
+    );
     assert_eq!(needs_beside("awk 'a' > b", &allowed).rules, [Rule::Writes].into());
     assert!(!needs_beside("awk 'a' > ../b", &allowed).is_whole);
     assert!(!needs_beside("pushd .. && ls > b", &["pushd ..".to_owned()]).is_whole);

@@ -13,7 +13,10 @@ struct Disk;
 impl Files for Disk {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
         let linked = [("/p/out", "/elsewhere"), ("/p/.omp", "/p/agent"), ("/p", "/p")];
-        linked.iter().find(|(link, _)| normalize(path) == Path::new(link)).map(|(_, target)| target.into())
+        linked
+            .iter()
+            .find(|(link, _)| normalize(path) == Path::new(link))
+            .map(|(_, target)| target.into())
     }
 
     fn text(&self, _: &Path) -> Option<String> {
@@ -27,11 +30,24 @@ impl Files for Disk {
 
 fn needs(effect: Effect) -> Needs {
     let (more_directories, libraries, protected) = Default::default();
-    effect.needs(&Confinement { cwd: "/p".into(), home: "/home".into(), more_directories, libraries, protected }, &Disk)
+    effect.needs(
+        &Confinement {
+            cwd: "/p".into(),
+            home: "/home".into(),
+            more_directories,
+            libraries,
+            protected,
+        },
+        &Disk,
+    )
 }
 
 fn command(line: &str) -> Needs {
-    needs(Effect::Command { line: line.to_owned(), cwd: "/p".into(), allowed: Vec::new() })
+    needs(Effect::Command {
+        line: line.to_owned(),
+        cwd: "/p".into(),
+        allowed: Vec::new(),
+    })
 }
 
 #[test]
@@ -54,7 +70,16 @@ fn edits_covers_plain_files_inside_and_a_rejection_wins() {
     ] {
         assert_eq!(verdict(write(path)), None, "{path}");
     }
-    assert_eq!([verdict(command("ls")), verdict(needs(Effect::Writes(Vec::new())))], [None; 2]);
-    let rules = Rules { rejected: [Rule::Command("rm".to_owned())].into(), ..Rules::default() };
-    assert_eq!(rules.verdict(Authority::Ask, &command("sh x; rm y")), Some(Always::Reject));
+    assert_eq!(
+        [verdict(command("ls")), verdict(needs(Effect::Writes(Vec::new())))],
+        [None; 2]
+    );
+    let rules = Rules {
+        rejected: [Rule::Command("rm".to_owned())].into(),
+        ..Rules::default()
+    };
+    assert_eq!(
+        rules.verdict(Authority::Ask, &command("sh x; rm y")),
+        Some(Always::Reject)
+    );
 }

@@ -30,7 +30,10 @@ fn keys_headers_and_base_urls_are_secrets_and_paths_and_settings_are_not() {
     found.sort();
     assert_eq!(found, ["h", "k", "u"]);
     assert_eq!(secrets::in_variable("GITHUB_TOKEN", "Bearer 12345678"), ["12345678"]);
-    assert_eq!(secrets::in_variable("CUSTOM_HEADERS", "X-A: 12345678\nX-B: 1"), ["12345678"]);
+    assert_eq!(
+        secrets::in_variable("CUSTOM_HEADERS", "X-A: 12345678\nX-B: 1"),
+        ["12345678"]
+    );
     for (name, value) in [
         ("SSH_KEY", "/home/me/.ssh/id"),
         ("EDITOR", "a-long-editor"),

@@ -82,7 +82,11 @@ pub async fn serve(
         .builder()
         .on_receive_dispatch(
             async move |dispatch: Dispatch, engine| {
-                let wire = Wire { engine, outbox: dispatcher.outbox.clone(), peer: dispatcher.caller.peer() };
+                let wire = Wire {
+                    engine,
+                    outbox: dispatcher.outbox.clone(),
+                    peer: dispatcher.caller.peer(),
+                };
                 match dispatch {
                     Dispatch::Request(message, responder) => dispatcher.dispatch(message, Some(responder), wire),
                     Dispatch::Notification(message) => dispatcher.dispatch(message, None, wire),
@@ -138,7 +142,14 @@ fn vet(line: Line, outbox: &Outbox) -> Option<String> {
 }
 
 impl Connection {
-    async fn open(Admitted { peer, environment, memos }: Admitted, server: &Arc<Server>) -> Arc<Self> {
+    async fn open(
+        Admitted {
+            peer,
+            environment,
+            memos,
+        }: Admitted,
+        server: &Arc<Server>,
+    ) -> Arc<Self> {
         let environment = Arc::new(environment);
         let connection = Arc::new(Self {
             offers: server.threads.pool.agent.offers(&environment).await,
@@ -168,11 +179,19 @@ impl Connection {
 
     fn end(self: &Arc<Self>) {
         self.outbox.broken.cancel();
-        let threads =
-            std::mem::replace(&mut *self.threads.locked(), OpenThreads { has_ended: true, ..Default::default() });
+        let threads = std::mem::replace(
+            &mut *self.threads.locked(),
+            OpenThreads {
+                has_ended: true,
+                ..Default::default()
+            },
+        );
         drop(threads);
         self.server.threads.pool.leave(self.id);
-        self.server.connections.locked().retain(|known| known.as_ptr() != Arc::as_ptr(self));
+        self.server
+            .connections
+            .locked()
+            .retain(|known| known.as_ptr() != Arc::as_ptr(self));
         tracing::info!(connection = self.id.0, "disconnected");
     }
 
@@ -183,18 +202,23 @@ impl Connection {
         let result = match (surface::admit(&name, self.caller), self.client.get()) {
             (Err(refusal), _) => Err(errors::method_refused(&name, refusal)),
             (Ok(method), _) if !self.offers.has(method) => Err(errors::method_refused(&name, Refusal::NotSupported)),
-            (Ok(Method::Initialize), _) => {
-                params::parse(params).and_then(|request| encode(self.initialize(request, &wire))).map_err(explain)
-            }
+            (Ok(Method::Initialize), _) => params::parse(params)
+                .and_then(|request| encode(self.initialize(request, &wire)))
+                .map_err(explain),
             (Ok(_), None) => Err(errors::request_refused(Refusal::NotInitialized)),
-            (Ok(Method::Cancel), _) => params::parse(params).and_then(|request| self.cancel(request)).map_err(explain),
+            (Ok(Method::Cancel), _) => params::parse(params)
+                .and_then(|request| self.cancel(request))
+                .map_err(explain),
             (Ok(method), _) if self.pending.len() >= limits::PENDING_REQUESTS && method != Method::Close => {
                 Err(errors::request_refused(Refusal::TooManyRequests))
             }
             (Ok(method), Some(client)) => {
                 let request = Request::new(self.clone(), client.clone(), wire, &params, responder);
                 // The task belongs to the server, so that a turn outlives its connection.
-                self.server.host().tasks.spawn(self.pending.track_future(request.serve(method, params)));
+                self.server
+                    .host()
+                    .tasks
+                    .spawn(self.pending.track_future(request.serve(method, params)));
                 return;
             }
         };
@@ -204,8 +228,15 @@ impl Connection {
     fn cancel(&self, wire::CancelNotification { session_id, .. }: wire::CancelNotification) -> Result<Value, Fault> {
         let open = self.threads.locked();
         open.order.cancel(&session_id.0);
-        let attached = open.attached.get(&*session_id.0).filter(|attached| !attached.attachment.left.is_cancelled());
-        attached.ok_or(Refusal::UnknownThread).map_err(Fault::about(&session_id.0))?.thread.cancel();
+        let attached = open
+            .attached
+            .get(&*session_id.0)
+            .filter(|attached| !attached.attachment.left.is_cancelled());
+        attached
+            .ok_or(Refusal::UnknownThread)
+            .map_err(Fault::about(&session_id.0))?
+            .thread
+            .cancel();
         encode(Map::new())
     }
 }

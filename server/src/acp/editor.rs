@@ -71,7 +71,13 @@ impl ThreadEditor {
         spellings: Vec<(PathBuf, PathBuf)>,
         mode: Authority,
     ) -> Self {
-        let presenter = Mutex::new(Presenter::new(host.clone(), client.caller, client.shows, spellings, mode));
+        let presenter = Mutex::new(Presenter::new(
+            host.clone(),
+            client.caller,
+            client.shows,
+            spellings,
+            mode,
+        ));
         Self {
             wire,
             host,
@@ -83,7 +89,13 @@ impl ThreadEditor {
     }
 
     pub(super) fn update(&self, update: Update) {
-        self.wire.notify("session/update", Notification { session_id: &self.thread, update });
+        self.wire.notify(
+            "session/update",
+            Notification {
+                session_id: &self.thread,
+                update,
+            },
+        );
     }
 
     /// `None` when the editor has gone. Dropping the future withdraws the request.
@@ -102,7 +114,11 @@ impl ThreadEditor {
 #[async_trait]
 impl Editor for ThreadEditor {
     fn show(&self, event: &Event) {
-        self.presenter.locked().present(event).into_iter().for_each(|update| self.update(update));
+        self.presenter
+            .locked()
+            .present(event)
+            .into_iter()
+            .for_each(|update| self.update(update));
     }
 
     async fn has_room(&self) -> bool {
@@ -134,11 +150,16 @@ impl Editor for ThreadEditor {
             }
         };
         thread.clone_from(&self.thread);
-        path.into_iter().for_each(|path| *path = self.presenter.locked().spell(path).into());
+        path.into_iter()
+            .for_each(|path| *path = self.presenter.locked().spell(path).into());
         let message: UntypedMessage = serde_json::to_value(request).and_then(serde_json::from_value).ok()?;
         let response = self.request(message).await?;
         // Zed says so of any file outside its project.
-        if is_about_file && response.as_ref().is_err_and(|error| UNSERVED.contains(&error.code.into())) {
+        if is_about_file
+            && response
+                .as_ref()
+                .is_err_and(|error| UNSERVED.contains(&error.code.into()))
+        {
             return None;
         }
         let made = response
@@ -146,7 +167,10 @@ impl Editor for ThreadEditor {
             .ok()
             .filter(|_| makes_terminal)
             .and_then(|response| serde_json::from_value::<wire::CreateTerminalResponse>(response.clone()).ok());
-        self.presenter.locked().terminals.extend(made.map(|made| made.terminal_id.to_string()));
+        self.presenter
+            .locked()
+            .terminals
+            .extend(made.map(|made| made.terminal_id.to_string()));
         Some(response)
     }
 }

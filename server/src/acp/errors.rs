@@ -25,7 +25,15 @@ pub fn method_refused(method: &str, refusal: Refusal) -> Error {
 
 /// A request that is refused whatever it asks for.
 pub fn request_refused(refusal: Refusal) -> Error {
-    refused(if refusal == Refusal::MalformedLine { PARSE_ERROR } else { INVALID_REQUEST }, refusal, refusal.to_string())
+    refused(
+        if refusal == Refusal::MalformedLine {
+            PARSE_ERROR
+        } else {
+            INVALID_REQUEST
+        },
+        refusal,
+        refusal.to_string(),
+    )
 }
 
 /// For a line that never reaches the engine.

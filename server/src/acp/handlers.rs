@@ -59,8 +59,13 @@ impl Request {
         responder: Option<Responder>,
     ) -> Self {
         let thread = params.get("sessionId").and_then(Value::as_str).map(str::to_owned);
-        let position =
-            thread.as_ref().map(|id| connection.threads.locked().order.join(id, &connection.server.threads.closing));
+        let position = thread.as_ref().map(|id| {
+            connection
+                .threads
+                .locked()
+                .order
+                .join(id, &connection.server.threads.closing)
+        });
         Self {
             connection,
             client,
@@ -127,7 +132,12 @@ impl Request {
                 encode(Map::new())
             }
             Method::List => encode(
-                listing::page(self.threads(), &self.client, parse::<Option<_>>(params)?.unwrap_or_default()).await?,
+                listing::page(
+                    self.threads(),
+                    &self.client,
+                    parse::<Option<_>>(params)?.unwrap_or_default(),
+                )
+                .await?,
             ),
             Method::Status => encode(status::report(&self.connection.server).await),
             Method::Threads => encode(listing::rows(self.threads(), &self.client, parse(params)?).await?),
@@ -144,8 +154,13 @@ impl Request {
             Method::Rejoin => self.attached().await.and(encode(Map::new())),
             Method::SetTitle => {
                 let request: wire::SetSessionTitleRequest = parse(params)?;
-                let title = self.threads().rename(&self.client, &request.session_id.0, &request.title).await?;
-                encode(wire::SetSessionTitleResponse::new(self.threads().pool.host.vault.scrub(&title)))
+                let title = self
+                    .threads()
+                    .rename(&self.client, &request.session_id.0, &request.title)
+                    .await?;
+                encode(wire::SetSessionTitleResponse::new(
+                    self.threads().pool.host.vault.scrub(&title),
+                ))
             }
             Method::Delete => {
                 self.threads().delete(&self.client, self.thread_id()?).await?;
@@ -190,7 +205,14 @@ impl Request {
         let cancel = self.position.take().map(|position| position.cancel).unwrap_or_default();
         let mut turn = std::pin::pin!(attached.prompt(prompt, cancel.clone()));
         drop(attached);
-        let Outcome { stop, tokens, refused, mode, model, is_trusted } = tokio::select! {
+        let Outcome {
+            stop,
+            tokens,
+            refused,
+            mode,
+            model,
+            is_trusted,
+        } = tokio::select! {
             outcome = &mut turn => outcome?,
             () = self.withdrawn() => {
                 cancel.cancel();
@@ -208,18 +230,18 @@ impl Request {
         let usage = wire::Usage::new(total, tokens.input, tokens.output)
             .cached_read_tokens(tokens.cache_read)
             .cached_write_tokens(tokens.cache_write);
-        Ok(wire::PromptResponse::new(reason).usage(usage).meta(self.connection.meta(
-            mode,
-            model.as_deref(),
-            &refused,
-            is_trusted,
-        )))
+        Ok(wire::PromptResponse::new(reason)
+            .usage(usage)
+            .meta(self.connection.meta(mode, model.as_deref(), &refused, is_trusted)))
     }
 
     async fn wait_out_restart(&self) -> Result<(), Fault> {
         let (server, cancel) = (
             &self.connection.server,
-            self.position.as_ref().map(|position| position.cancel.clone()).unwrap_or_default(),
+            self.position
+                .as_ref()
+                .map(|position| position.cancel.clone())
+                .unwrap_or_default(),
         );
         tokio::select! {
             biased;
@@ -227,14 +249,25 @@ impl Request {
             () = cancel.cancelled() => {}
             () = self.withdrawn() => cancel.cancel(),
         }
-        if server.is_handing_over() { Err(RuntimeError::Refused(Refusal::Restarting).into()) } else { Ok(()) }
+        if server.is_handing_over() {
+            Err(RuntimeError::Refused(Refusal::Restarting).into())
+        } else {
+            Ok(())
+        }
     }
 
     async fn close(&self) -> Result<wire::CloseSessionResponse, Fault> {
         let attached = self.attached().await?;
         self.forget(&attached.thread.id);
         attached.close().await?;
-        if !self.connection.threads.locked().attached.values().any(|other| other.cwd == attached.cwd) {
+        if !self
+            .connection
+            .threads
+            .locked()
+            .attached
+            .values()
+            .any(|other| other.cwd == attached.cwd)
+        {
             let is_own = |slot: &Slot| slot.user().is_some_and(|user| user.client == self.client.id);
             self.threads()
                 .pool
@@ -255,6 +288,9 @@ impl Request {
         let attached = self.attached().await?;
         attached.set(setting, &value.0).await?;
         let options = attached.thread.view().await?.settings.options();
-        Ok(wire::SetSessionConfigOptionResponse::new(options::config_options(&options, self.client.caller)))
+        Ok(wire::SetSessionConfigOptionResponse::new(options::config_options(
+            &options,
+            self.client.caller,
+        )))
     }
 }

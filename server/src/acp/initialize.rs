@@ -33,7 +33,14 @@ impl Connection {
     }
 
     pub(super) fn note_client(&self, request: &wire::InitializeRequest) {
-        let wire::ClientCapabilities { fs, terminal, elicitation, session, meta, .. } = &request.client_capabilities;
+        let wire::ClientCapabilities {
+            fs,
+            terminal,
+            elicitation,
+            session,
+            meta,
+            ..
+        } = &request.client_capabilities;
         let _ = self.client.set(Arc::new(Client {
             id: self.id,
             caller: self.caller,
@@ -49,7 +56,9 @@ impl Connection {
                 compaction: session.as_ref().is_some_and(|session| session.compaction.is_some()),
                 terminal_output: meta.as_ref().and_then(|meta| meta.get("terminal_output")) == Some(&Value::Bool(true)),
             },
-            questions: elicitation.as_ref().is_some_and(|elicitation| elicitation.form.is_some()),
+            questions: elicitation
+                .as_ref()
+                .is_some_and(|elicitation| elicitation.form.is_some()),
         }));
     }
 
@@ -68,10 +77,14 @@ impl Connection {
         wire::AgentCapabilities::new()
             .load_session(serves(Method::Load))
             .prompt_capabilities(
-                wire::PromptCapabilities::new().image(offers.images).embedded_context(offers.embedded_context),
+                wire::PromptCapabilities::new()
+                    .image(offers.images)
+                    .embedded_context(offers.embedded_context),
             )
             .mcp_capabilities(
-                wire::McpCapabilities::new().http(starts_mcp && offers.mcp_http).sse(starts_mcp && offers.mcp_sse),
+                wire::McpCapabilities::new()
+                    .http(starts_mcp && offers.mcp_http)
+                    .sse(starts_mcp && offers.mcp_sse),
             )
             .session_capabilities(session)
     }
@@ -107,7 +120,10 @@ fn auth_method(offers: &wire::ClientCapabilities) -> Option<wire::AuthMethod> {
     if is_older {
         let command = std::env::current_exe().ok()?.display().to_string();
         let arguments: Vec<String> = std::env::args().skip(1).chain([flag]).collect();
-        method = method.meta(meta("terminal-auth", json!({"command": command, "args": arguments, "label": label})));
+        method = method.meta(meta(
+            "terminal-auth",
+            json!({"command": command, "args": arguments, "label": label}),
+        ));
     }
     (is_older || offers.auth.terminal).then_some(wire::AuthMethod::Terminal(method))
 }

@@ -28,7 +28,9 @@ pub async fn page(
 ) -> Result<wire::ListSessionsResponse, Fault> {
     let wire::ListSessionsRequest { cwd, cursor, .. } = query;
     let after = cursor.as_deref().map(|cursor| {
-        let place = cursor.split_once(' ').and_then(|(time, id)| Some((time.parse::<Timestamp>().ok()?, id)));
+        let place = cursor
+            .split_once(' ')
+            .and_then(|(time, id)| Some((time.parse::<Timestamp>().ok()?, id)));
         place.ok_or(Refusal::InvalidParams).map_err(Fault::about(cursor))
     });
     let after = after.transpose()?;
@@ -37,17 +39,27 @@ pub async fn page(
         &stored[stored.partition_point(|thread| after.is_some_and(|after| (updated(thread), &*thread.id) >= after))..];
     let page = &rest[..rest.len().min(limits::LIST_PAGE)];
 
-    let (store, ids): (_, Vec<String>) =
-        (threads.pool.host.store.clone(), page.iter().map(|thread| thread.id.clone()).collect());
+    let (store, ids): (_, Vec<String>) = (
+        threads.pool.host.store.clone(),
+        page.iter().map(|thread| thread.id.clone()).collect(),
+    );
     let records: Vec<_> =
         blocking(move |disk| ids.iter().map(|id| store.record(id, disk)?.directories).collect()).await;
     let describe = |(thread, known): (&Arc<Stored>, Option<Directories>)| {
         wire::SessionInfo::new(thread.id.clone(), cwd.as_ref().unwrap_or(&thread.cwd))
             .additional_directories(known.map_or_else(|| thread.more_directories.clone(), |known| known.last))
-            .title(thread.title.as_deref().map(|title| presenter::title(title, &threads.pool.host.vault)))
+            .title(
+                thread
+                    .title
+                    .as_deref()
+                    .map(|title| presenter::title(title, &threads.pool.host.vault)),
+            )
             .updated_at(format!("{:.3}", updated(thread)))
     };
-    let next = page.last().filter(|_| rest.len() > page.len()).map(|last| format!("{} {}", updated(last), last.id));
+    let next = page
+        .last()
+        .filter(|_| rest.len() > page.len())
+        .map(|last| format!("{} {}", updated(last), last.id));
     Ok(wire::ListSessionsResponse::new(page.iter().zip(records).map(describe).collect()).next_cursor(next))
 }
 

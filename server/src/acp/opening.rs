@@ -39,23 +39,40 @@ impl Request {
         };
         let options = attached.thread.view().await?.settings.options();
         let refused = [
-            (has_servers && !Profile::of_mode(options.mode).starts_mcp_servers, Refusal::McpServers),
+            (
+                has_servers && !Profile::of_mode(options.mode).starts_mcp_servers,
+                Refusal::McpServers,
+            ),
             (!left_out.is_empty(), Refusal::BroadDirectory),
         ];
-        let refused: Vec<Refusal> =
-            refused.into_iter().filter_map(|(applies, refusal)| applies.then_some(refusal)).collect();
-        let is_trusted = self.threads().trust(&attached.thread.id, &attached.cwd).await.is_trusted();
-        let meta = self.connection.meta(options.mode, options.choice.model.as_deref(), &refused, is_trusted);
+        let refused: Vec<Refusal> = refused
+            .into_iter()
+            .filter_map(|(applies, refusal)| applies.then_some(refusal))
+            .collect();
+        let is_trusted = self
+            .threads()
+            .trust(&attached.thread.id, &attached.cwd)
+            .await
+            .is_trusted();
+        let meta = self
+            .connection
+            .meta(options.mode, options.choice.model.as_deref(), &refused, is_trusted);
         let id = matches!(method, Method::New | Method::Fork).then(|| attached.thread.id.clone());
         self.respond(encode(Opened::new(id, &options, self.client.caller, meta)));
         attached.introduce(false);
         let (later, closing) = (Arc::downgrade(&attached), self.threads().closing.clone());
-        self.connection.server.host().tasks.spawn(closing.run_until_cancelled_owned(async move {
-            tokio::time::sleep(REGISTRATION).await;
-            let Some(attached) = later.upgrade() else { return };
-            attached.introduce(method == Method::New);
-            left_out.iter().for_each(|directory| attached.attachment.editor.show(&Event::left_out(directory)));
-        }));
+        self.connection
+            .server
+            .host()
+            .tasks
+            .spawn(closing.run_until_cancelled_owned(async move {
+                tokio::time::sleep(REGISTRATION).await;
+                let Some(attached) = later.upgrade() else { return };
+                attached.introduce(method == Method::New);
+                left_out
+                    .iter()
+                    .for_each(|directory| attached.attachment.editor.show(&Event::left_out(directory)));
+            }));
         Ok(Value::Null)
     }
 
@@ -69,12 +86,17 @@ impl Request {
         };
         thread.expect_in(&self.client, &cwd).await?;
         let left_out = thread.prepare(&self.client, &directories, None).await?;
-        let attached = self.attach(thread, workspace, directories, method == Method::Load).await?;
+        let attached = self
+            .attach(thread, workspace, directories, method == Method::Load)
+            .await?;
         // Only the history says which model it has. If that cannot be found out, the thread is open all the same.
         let settings = attached.thread.view().await?.settings;
         let model = settings.own_model();
         if settings.catalog.lacks(model) {
-            let _ = attached.thread.prepare(&self.client, &attached.attachment.more_directories, model).await;
+            let _ = attached
+                .thread
+                .prepare(&self.client, &attached.attachment.more_directories, model)
+                .await;
         }
         Ok((attached, left_out))
     }
@@ -91,27 +113,56 @@ impl Request {
         let spelled = workspace.directories();
         let spellings = blocking(|disk| spelled.into_iter().map(|path| (disk.resolve(&path), path)).collect()).await;
         if self.client.caller.may_have(Authority::Ask) {
-            host.vault.learn(workspace.mcp_servers.iter().flat_map(secrets_of).collect());
+            host.vault
+                .learn(workspace.mcp_servers.iter().flat_map(secrets_of).collect());
         }
 
-        let editor =
-            Arc::new(ThreadEditor::new(self.wire.clone(), host.clone(), &self.client, &id, spellings, settings.mode));
-        let (client, mcp_servers, left) =
-            (self.client.clone(), workspace.mcp_servers.clone(), CancellationToken::new());
-        let attachment = Arc::new(Attachment { client, editor, more_directories, mcp_servers, left });
-        let attached = Arc::new(Attached { thread, attachment, cwd });
+        let editor = Arc::new(ThreadEditor::new(
+            self.wire.clone(),
+            host.clone(),
+            &self.client,
+            &id,
+            spellings,
+            settings.mode,
+        ));
+        let (client, mcp_servers, left) = (
+            self.client.clone(),
+            workspace.mcp_servers.clone(),
+            CancellationToken::new(),
+        );
+        let attachment = Arc::new(Attachment {
+            client,
+            editor,
+            more_directories,
+            mcp_servers,
+            left,
+        });
+        let attached = Arc::new(Attached {
+            thread,
+            attachment,
+            cwd,
+        });
         {
             let mut open = self.connection.threads.locked();
-            open.attached.retain(|_, attached| !attached.attachment.left.is_cancelled());
+            open.attached
+                .retain(|_, attached| !attached.attachment.left.is_cancelled());
             if open.has_ended
                 || (open.attached.len() >= limits::THREADS_PER_CONNECTION && !open.attached.contains_key(&id))
             {
                 return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
             }
-            self.wire.remember(&id, Some(Memo::Thread { id: id.clone(), workspace: workspace.clone() }));
+            self.wire.remember(
+                &id,
+                Some(Memo::Thread {
+                    id: id.clone(),
+                    workspace: workspace.clone(),
+                }),
+            );
             open.workspaces.insert(id.clone(), workspace);
             open.closed.retain(|closed| *closed != id);
-            open.attached.insert(id.clone(), attached.clone()).inspect(|earlier| earlier.detach());
+            open.attached
+                .insert(id.clone(), attached.clone())
+                .inspect(|earlier| earlier.detach());
         }
         attached.follow(replays).await.inspect_err(|_| self.forget(&id))?;
         Ok(attached)
@@ -150,13 +201,16 @@ impl Request {
 /// They belong to the editor that named the server, not to those that follow it.
 fn secrets_of(server: &wire::McpServer) -> Vec<String> {
     match server {
-        wire::McpServer::Stdio(server) => {
-            server.env.iter().flat_map(|pair| secrets::in_variable(&pair.name, &pair.value)).collect()
-        }
+        wire::McpServer::Stdio(server) => server
+            .env
+            .iter()
+            .flat_map(|pair| secrets::in_variable(&pair.name, &pair.value))
+            .collect(),
         wire::McpServer::Http(wire::McpServerHttp { headers, .. })
-        | wire::McpServer::Sse(wire::McpServerSse { headers, .. }) => {
-            headers.iter().flat_map(|pair| secrets::in_variable(&pair.name, &pair.value)).collect()
-        }
+        | wire::McpServer::Sse(wire::McpServerSse { headers, .. }) => headers
+            .iter()
+            .flat_map(|pair| secrets::in_variable(&pair.name, &pair.value))
+            .collect(),
         _ => Vec::new(),
     }
 }

@@ -32,9 +32,19 @@ pub fn config_options(Options { catalog, choice, mode }: &Options, caller: Calle
         Some(wire::SessionConfigOption::select(id, name, current, values).category(Some(category)))
     };
     let value = |id: &str, name: &str| wire::SessionConfigSelectOption::new(id.to_owned(), name);
-    let modes = caller.modes().map(describe).map(|(id, name, description)| value(id, name).description(description));
-    let models = catalog.models.iter().map(|model| value(&model.id, &model.name).description(model.id.clone()));
-    let levels = choice.model.iter().filter_map(|id| catalog.model(id)).flat_map(|model| &model.levels);
+    let modes = caller
+        .modes()
+        .map(describe)
+        .map(|(id, name, description)| value(id, name).description(description));
+    let models = catalog
+        .models
+        .iter()
+        .map(|model| value(&model.id, &model.name).description(model.id.clone()));
+    let levels = choice
+        .model
+        .iter()
+        .filter_map(|id| catalog.model(id))
+        .flat_map(|model| &model.levels);
     let options = [
         select("mode", "Mode", Mode, Some(mode.id()), modes.collect()),
         select("model", "Model", Model, choice.model.as_deref(), models.collect()),
@@ -68,10 +78,16 @@ impl Opened {
             .map(describe)
             .map(|(id, name, description)| wire::SessionMode::new(id, name).description(description));
         let modes = wire::SessionModeState::new(options.mode.id(), modes.collect());
-        let response =
-            wire::LoadSessionResponse::new().modes(modes).config_options(config_options(options, caller)).meta(meta);
-        let models: Value =
-            options.catalog.models.iter().map(|model| json!({"modelId": model.id, "name": model.name})).collect();
+        let response = wire::LoadSessionResponse::new()
+            .modes(modes)
+            .config_options(config_options(options, caller))
+            .meta(meta);
+        let models: Value = options
+            .catalog
+            .models
+            .iter()
+            .map(|model| json!({"modelId": model.id, "name": model.name}))
+            .collect();
         Self {
             session_id,
             response,

@@ -25,11 +25,21 @@ impl Order {
     pub fn join(&mut self, thread: &str, closing: &CancellationToken) -> Position {
         self.0.retain(|_, line| !line.last.is_cancelled());
         let (earlier, done) = (self.0.remove(thread), CancellationToken::new());
-        let line = earlier.as_ref().map(|line| line.cancel.clone()).filter(|cancel| !cancel.is_cancelled());
-        let line = Line { last: done.clone(), cancel: line.unwrap_or_else(|| closing.child_token()) };
+        let line = earlier
+            .as_ref()
+            .map(|line| line.cancel.clone())
+            .filter(|cancel| !cancel.is_cancelled());
+        let line = Line {
+            last: done.clone(),
+            cancel: line.unwrap_or_else(|| closing.child_token()),
+        };
         let cancel = line.cancel.child_token();
         self.0.insert(thread.to_owned(), line);
-        Position { ahead: earlier.map(|line| line.last), cancel, _done: done.drop_guard() }
+        Position {
+            ahead: earlier.map(|line| line.last),
+            cancel,
+            _done: done.drop_guard(),
+        }
     }
 
     pub fn cancel(&self, thread: &str) {

@@ -28,12 +28,20 @@ pub struct Workspace {
 
 impl Workspace {
     pub fn at(cwd: PathBuf) -> Self {
-        Self { cwd, additional_directories: Vec::new(), mcp_servers: Vec::new() }
+        Self {
+            cwd,
+            additional_directories: Vec::new(),
+            mcp_servers: Vec::new(),
+        }
     }
 
     /// The working directory first.
     pub fn directories(&self) -> Vec<PathBuf> {
-        [&self.cwd].into_iter().chain(&self.additional_directories).cloned().collect()
+        [&self.cwd]
+            .into_iter()
+            .chain(&self.additional_directories)
+            .cloned()
+            .collect()
     }
 }
 
@@ -43,7 +51,11 @@ fn list<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<Vec<
 }
 
 fn as_list(value: Value) -> Value {
-    if value.is_null() || value.as_object().is_some_and(Map::is_empty) { Value::Array(Vec::new()) } else { value }
+    if value.is_null() || value.as_object().is_some_and(Map::is_empty) {
+        Value::Array(Vec::new())
+    } else {
+        value
+    }
 }
 
 /// Editors also leave out a server's empty lists.
@@ -100,9 +112,15 @@ pub enum Memo {
 
 pub fn prompt(blocks: Vec<wire::ContentBlock>) -> Result<Prompt, Fault> {
     let invalid = |what: &str| Fault::Refused(Refusal::InvalidParams, what.to_owned());
-    let contents =
-        blocks.into_iter().map(Content::from_block).collect::<Option<Vec<_>>>().ok_or_else(|| invalid("audio"))?;
-    if contents.iter().all(|content| matches!(content, Content::Text(text) if text.trim().is_empty())) {
+    let contents = blocks
+        .into_iter()
+        .map(Content::from_block)
+        .collect::<Option<Vec<_>>>()
+        .ok_or_else(|| invalid("audio"))?;
+    if contents
+        .iter()
+        .all(|content| matches!(content, Content::Text(text) if text.trim().is_empty()))
+    {
         return Err(invalid("an empty prompt"));
     }
     Ok(Prompt(contents))

@@ -20,7 +20,10 @@ struct Shown<'a> {
 
 impl Drop for Shown<'_> {
     fn drop(&mut self) {
-        self.editor.update(Update::Other(tool_update(&self.id, wire::ToolCallUpdateFields::new().status(self.status))));
+        self.editor.update(Update::Other(tool_update(
+            &self.id,
+            wire::ToolCallUpdateFields::new().status(self.status),
+        )));
     }
 }
 
@@ -53,7 +56,8 @@ impl ThreadEditor {
                 if offer.rules.is_empty() {
                     options.retain(|(kind, _)| matches!(kind, AllowOnce | RejectOnce));
                 }
-                self.permission(self.pending(call, preview), options.into_iter().map(plain).collect()).await
+                self.permission(self.pending(call, preview), options.into_iter().map(plain).collect())
+                    .await
             }
             Question::Plan(plan) => {
                 let go_on = |mode: Authority| {
@@ -63,12 +67,19 @@ impl ThreadEditor {
                         Answer::GoOn(mode),
                     )
                 };
-                let options = self.caller.modes_after_plan().map(go_on).chain([plain((RejectOnce, "Keep planning"))]);
-                self.confirm(ToolKind::SwitchMode, &question.subject(), plan, options.collect()).await
+                let options = self
+                    .caller
+                    .modes_after_plan()
+                    .map(go_on)
+                    .chain([plain((RejectOnce, "Keep planning"))]);
+                self.confirm(ToolKind::SwitchMode, &question.subject(), plan, options.collect())
+                    .await
             }
             Question::Trust { folder, would_load } => {
-                let list: String =
-                    would_load.iter().map(|name| format!("- {}\n", crate::util::code_span(name))).collect();
+                let list: String = would_load
+                    .iter()
+                    .map(|name| format!("- {}\n", crate::util::code_span(name)))
+                    .collect();
                 let message = format!(
                     "The agent would load these, and they can run any code as you:\n\n{list}\nWithout trust, the turn goes on without them."
                 );
@@ -79,7 +90,8 @@ impl ThreadEditor {
                     (RejectAlways, "Never"),
                 ];
                 let title = format!("Trust {}?", self.presenter.locked().spell(folder));
-                self.confirm(ToolKind::Other, &title, &message, options.map(plain).into()).await
+                self.confirm(ToolKind::Other, &title, &message, options.map(plain).into())
+                    .await
             }
             Question::Confirm { title, message } => {
                 self.confirm(
@@ -105,10 +117,17 @@ impl ThreadEditor {
             }
             Question::Input { title, initial } => {
                 let shown = initial.as_ref().map(|initial| vault.scrub(initial));
-                let typed = self.form(title, wire::StringPropertySchema::new().default_value(shown.clone())).await;
+                let typed = self
+                    .form(title, wire::StringPropertySchema::new().default_value(shown.clone()))
+                    .await;
                 // Untouched text goes back as it came, with whatever was hidden from the editor.
                 typed.map(|typed| {
-                    Answer::Text(initial.clone().filter(|_| shown.as_ref() == Some(&typed)).unwrap_or(typed))
+                    Answer::Text(
+                        initial
+                            .clone()
+                            .filter(|_| shown.as_ref() == Some(&typed))
+                            .unwrap_or(typed),
+                    )
                 })
             }
         };
@@ -124,7 +143,11 @@ impl ThreadEditor {
 
     async fn confirm(&self, kind: ToolKind, title: &str, message: &str, options: Vec<Offer>) -> Result<Answer, Reply> {
         let call = ToolCall::own("confirm", kind, title);
-        let mut shown = Shown { editor: self, id: call.id.clone(), status: wire::ToolCallStatus::Failed };
+        let mut shown = Shown {
+            editor: self,
+            id: call.id.clone(),
+            status: wire::ToolCallStatus::Failed,
+        };
         let call = self.pending(&call, &[ToolContent::Text(message.to_owned())]);
         self.update(Update::ToolCall(call.clone()));
         let answer = self.permission(call, options).await?;
@@ -137,15 +160,30 @@ impl ThreadEditor {
     /// Only a yes in so many words is a yes.
     async fn permission(&self, call: wire::ToolCallUpdate, options: Vec<Offer>) -> Result<Answer, Reply> {
         let offered = options.iter().map(|(option, _)| {
-            wire::PermissionOption::new(option.option_id.clone(), self.host.vault.scrub(&option.name), option.kind)
+            wire::PermissionOption::new(
+                option.option_id.clone(),
+                self.host.vault.scrub(&option.name),
+                option.kind,
+            )
         });
-        let response =
-            self.request(wire::RequestPermissionRequest::new(self.thread.clone(), call, offered.collect())).await;
+        let response = self
+            .request(wire::RequestPermissionRequest::new(
+                self.thread.clone(),
+                call,
+                offered.collect(),
+            ))
+            .await;
         let response = response.ok_or(Reply::Gone)?.or(Err(Reply::Dismissed))?;
         let wire::RequestPermissionOutcome::Selected(selected) = response.outcome else {
-            return Err(if response.meta == Some(super::unattended()) { Reply::Unattended } else { Reply::Dismissed });
+            return Err(if response.meta == Some(super::unattended()) {
+                Reply::Unattended
+            } else {
+                Reply::Dismissed
+            });
         };
-        let chosen = options.into_iter().find(|(option, _)| option.option_id == selected.option_id);
+        let chosen = options
+            .into_iter()
+            .find(|(option, _)| option.option_id == selected.option_id);
         Ok(chosen.map_or(Answer::Reject { always: false }, |(_, answer)| answer))
     }
 
@@ -153,7 +191,9 @@ impl ThreadEditor {
         self.has_forms.then_some(()).ok_or(Reply::Dismissed)?;
         let scope = wire::ElicitationSessionScope::new(self.thread.clone());
         let form = wire::ElicitationFormMode::new(scope, wire::ElicitationSchema::new().property("value", field, true));
-        let response = self.request(wire::CreateElicitationRequest::new(form, self.host.vault.scrub(title))).await;
+        let response = self
+            .request(wire::CreateElicitationRequest::new(form, self.host.vault.scrub(title)))
+            .await;
         let wire::ElicitationAction::Accept(accepted) = response.ok_or(Reply::Gone)?.or(Err(Reply::Dismissed))?.action
         else {
             return Err(Reply::Dismissed);

@@ -18,9 +18,16 @@ use crate::store::Store;
 
 #[test]
 fn recorded_frames_become_these_updates() {
-    let (folder, disk) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/frames"), Disk::here());
+    let (folder, disk) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/frames"),
+        Disk::here(),
+    );
     let state = tempfile::tempdir().unwrap();
-    let host = Arc::new(Host::new(Launcher::default(), Store::at(state.path(), disk).unwrap(), None));
+    let host = Arc::new(Host::new(
+        Launcher::default(),
+        Store::at(state.path(), disk).unwrap(),
+        None,
+    ));
     for recording in fs::read_dir(&folder)
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -35,10 +42,21 @@ fn recorded_frames_become_these_updates() {
             Authority::Ask,
         );
         let text = fs::read_to_string(&recording).unwrap();
-        let signals = text.lines().filter_map(|line| decoder.decode(line).0).flat_map(|frame| stream.translate(frame));
-        let events = signals.filter_map(|signal| if let Signal::Show(event) = signal { Some(event) } else { None });
-        let updates: Vec<String> =
-            events.flat_map(|event| presenter.present(&event)).map(|update| json!(update).to_string()).collect();
+        let signals = text
+            .lines()
+            .filter_map(|line| decoder.decode(line).0)
+            .flat_map(|frame| stream.translate(frame));
+        let events = signals.filter_map(|signal| {
+            if let Signal::Show(event) = signal {
+                Some(event)
+            } else {
+                None
+            }
+        });
+        let updates: Vec<String> = events
+            .flat_map(|event| presenter.present(&event))
+            .map(|update| json!(update).to_string())
+            .collect();
         let updates = updates.join("\n").replace(&presenter.id_prefix, "ID");
         insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
             insta::assert_snapshot!(recording.file_stem().unwrap().to_str(), updates);

@@ -76,34 +76,60 @@ pub struct RuntimeStatus {
 
 pub async fn report(server: &Server) -> Status {
     let processes = blocking(platform::processes).await;
-    let resident =
-        |pid: u32| processes.iter().find(|process| process.pid == pid).map_or(0, |process| process.resident_bytes);
+    let resident = |pid: u32| {
+        processes
+            .iter()
+            .find(|process| process.pid == pid)
+            .map_or(0, |process| process.resident_bytes)
+    };
     let (sandbox, proof) = (server.host().sandbox, server.host().trials.latest());
-    let threads =
-        futures::future::join_all(server.threads.all().into_iter().map(|thread| thread_status(thread, server))).await;
-    let runtimes = server.threads.pool.runtimes(|_| true).into_iter().map(|(slot, runtime)| {
-        let keeper = *runtime.context.keeper.locked();
-        let tree = keeper.map(|keeper| platform::descendants(&processes, keeper)).unwrap_or_default();
-        let state = match slot.state {
-            _ if !slot.has_started => "starting",
-            State::Spare(_) => "spare",
-            State::Idle(_) => "idle",
-            State::Leased(_) | State::Background(_) => "busy",
-        };
-        RuntimeStatus {
-            pid: tree.first().map(|runtime| runtime.pid),
-            state: state.to_owned(),
-            release: runtime.context.release.get().cloned(),
-            connection: slot.user().map(|user| user.client),
-            cwd: slot.spec.place.cwd.display().to_string(),
-            sandbox: sandbox.filter(|_| slot.spec.profile.is_sandboxed),
-            resident_bytes: tree.iter().map(|process| process.resident_bytes).chain(keeper.map(resident)).sum(),
-        }
-    });
+    let threads = futures::future::join_all(
+        server
+            .threads
+            .all()
+            .into_iter()
+            .map(|thread| thread_status(thread, server)),
+    )
+    .await;
+    let runtimes = server
+        .threads
+        .pool
+        .runtimes(|_| true)
+        .into_iter()
+        .map(|(slot, runtime)| {
+            let keeper = *runtime.context.keeper.locked();
+            let tree = keeper
+                .map(|keeper| platform::descendants(&processes, keeper))
+                .unwrap_or_default();
+            let state = match slot.state {
+                _ if !slot.has_started => "starting",
+                State::Spare(_) => "spare",
+                State::Idle(_) => "idle",
+                State::Leased(_) | State::Background(_) => "busy",
+            };
+            RuntimeStatus {
+                pid: tree.first().map(|runtime| runtime.pid),
+                state: state.to_owned(),
+                release: runtime.context.release.get().cloned(),
+                connection: slot.user().map(|user| user.client),
+                cwd: slot.spec.place.cwd.display().to_string(),
+                sandbox: sandbox.filter(|_| slot.spec.profile.is_sandboxed),
+                resident_bytes: tree
+                    .iter()
+                    .map(|process| process.resident_bytes)
+                    .chain(keeper.map(resident))
+                    .sum(),
+            }
+        });
     let connections: Vec<_> = server.connections.locked().iter().filter_map(Weak::upgrade).collect();
     let connections = connections.iter().map(|connection| ConnectionStatus {
         id: connection.id,
-        peer: if connection.caller.peer() == Peer::Guest { "guest" } else { "owner" }.to_owned(),
+        peer: if connection.caller.peer() == Peer::Guest {
+            "guest"
+        } else {
+            "owner"
+        }
+        .to_owned(),
         client: connection.client.get().and_then(|client| client.name.clone()),
     });
     let lost = proof.iter().flat_map(|proof| proof.lost.iter().copied());
@@ -120,7 +146,12 @@ pub async fn report(server: &Server) -> Status {
         lost_features: lost_features.iter().map(Feature::to_string).collect(),
         lost_speed_ups: lost_speed_ups.iter().map(Feature::to_string).collect(),
         authority: server.ceiling.to_string(),
-        roots: server.threads.roots.iter().map(|root| root.display().to_string()).collect(),
+        roots: server
+            .threads
+            .roots
+            .iter()
+            .map(|root| root.display().to_string())
+            .collect(),
         sandbox,
         resident_bytes: resident(std::process::id()),
         connections: connections.collect(),
@@ -137,15 +168,18 @@ async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadSta
         mode: view.settings.mode.to_string(),
         model: view.settings.choice().model,
         state: view.state(),
-        waiting: view
-            .waiting
-            .clone()
-            .map(|waiting| Waiting { what: title(&waiting.what, &server.host().vault), ..waiting }),
+        waiting: view.waiting.clone().map(|waiting| Waiting {
+            what: title(&waiting.what, &server.host().vault),
+            ..waiting
+        }),
         trusted: server.threads.trust(&thread.id, &view.cwd).await.is_trusted(),
         jobs: thread
             .jobs()
             .into_iter()
-            .map(|job| BackgroundJob { label: server.host().vault.scrub(&job.label), ..job })
+            .map(|job| BackgroundJob {
+                label: server.host().vault.scrub(&job.label),
+                ..job
+            })
             .collect(),
         connections: view.clients,
     })

@@ -27,7 +27,12 @@ impl Known {
 
 /// The values of `--runtime`.
 pub static AGENTS: [Known; 5] = [
-    Known { name: "omp", variables: &[], tested: omp::SUBJECT.tested, make: |host| Arc::new(omp::Omp::new(host)) },
+    Known {
+        name: "omp",
+        variables: &[],
+        tested: omp::SUBJECT.tested,
+        make: |host| Arc::new(omp::Omp::new(host)),
+    },
     Known {
         name: "pi",
         variables: &pi::VARIABLES,
@@ -46,5 +51,10 @@ pub static AGENTS: [Known; 5] = [
         tested: "a build of May 2026",
         make: |host| Arc::new(zot::Zot::new(host)),
     },
-    Known { name: "acp", variables: &[], tested: "`omp acp`", make: |host| Arc::new(acp::Native::new(host)) },
+    Known {
+        name: "acp",
+        variables: &[],
+        tested: "`omp acp`",
+        make: |host| Arc::new(acp::Native::new(host)),
+    },
 ];

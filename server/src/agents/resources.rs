@@ -29,7 +29,12 @@ pub struct PromptFile {
 
 /// Everything in a folder, links included but not followed.
 pub fn entries(folder: &Path, _: Disk) -> impl Iterator<Item = PathBuf> + use<> {
-    WalkDir::new(folder).sort_by_file_name().into_iter().flatten().take(MOST_ENTRIES).map(walkdir::DirEntry::into_path)
+    WalkDir::new(folder)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+        .take(MOST_ENTRIES)
+        .map(walkdir::DirEntry::into_path)
 }
 
 pub fn context_files(cwd: &Path, _: Disk) -> impl Iterator<Item = PathBuf> {
@@ -53,15 +58,28 @@ pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool, disk: Disk)
         let text = disk.text(&path);
         bytes_left = text.as_ref().map_or(0, |text| bytes_left.saturating_sub(text.len()));
         let text = text?.replace("\r\n", "\n");
-        let (head, body) = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")).unwrap_or(("", &text));
+        let (head, body) = text
+            .strip_prefix("---\n")
+            .and_then(|rest| rest.split_once("\n---"))
+            .unwrap_or(("", &text));
         let head: Frontmatter = serde_yaml_ng::from_str(head).unwrap_or_default();
         let name = match path.ends_with("SKILL.md") {
-            true => format!("skill:{}", head.name.as_deref().or(path.parent()?.file_name()?.to_str())?),
+            true => format!(
+                "skill:{}",
+                head.name.as_deref().or(path.parent()?.file_name()?.to_str())?
+            ),
             false => path.file_stem()?.to_str()?.to_owned(),
         };
-        let description = head.description.as_deref().or(body.trim().lines().next()).unwrap_or_default();
+        let description = head
+            .description
+            .as_deref()
+            .or(body.trim().lines().next())
+            .unwrap_or_default();
         Some(PromptFile {
-            command: SlashCommand { takes_context: true, ..SlashCommand::new(&name, description, Harmless::Always) },
+            command: SlashCommand {
+                takes_context: true,
+                ..SlashCommand::new(&name, description, Harmless::Always)
+            },
             body: body.trim().to_owned(),
         })
     };
@@ -77,15 +95,26 @@ impl PromptFile {
         let mut text = pieces.next().unwrap_or_default().to_owned();
         let mut is_used = arguments.is_empty();
         for piece in pieces {
-            let number = piece.chars().next().and_then(|digit| digit.to_digit(10)).filter(|number| *number > 0);
+            let number = piece
+                .chars()
+                .next()
+                .and_then(|digit| digit.to_digit(10))
+                .filter(|number| *number > 0);
             let numbered =
                 number.map(|number| (words.get(number as usize - 1).map_or("", String::as_str), &piece[1..]));
-            let all = piece.strip_prefix('@').or(piece.strip_prefix("ARGUMENTS")).map(|rest| (arguments, rest));
+            let all = piece
+                .strip_prefix('@')
+                .or(piece.strip_prefix("ARGUMENTS"))
+                .map(|rest| (arguments, rest));
             is_used |= numbered.or(all).is_some();
             let (value, rest) = numbered.or(all).unwrap_or(("$", piece));
             text = text + value + rest;
         }
-        if is_used { text } else { format!("{text}\n\n{arguments}") }
+        if is_used {
+            text
+        } else {
+            format!("{text}\n\n{arguments}")
+        }
     }
 }
 
@@ -97,8 +126,12 @@ pub fn greeting(title: &str, context: &[PathBuf], commands: &[SlashCommand], ext
         .map(|command| command.name.clone())
         .partition(|name| name.starts_with("skill:"));
     let context = context.iter().map(|path| path.display().to_string()).collect();
-    let sections =
-        [("Context", context), ("Skills", skills), ("Prompts", prompts), ("Extensions", extensions.to_vec())];
+    let sections = [
+        ("Context", context),
+        ("Skills", skills),
+        ("Prompts", prompts),
+        ("Extensions", extensions.to_vec()),
+    ];
     let lines = sections
         .iter()
         .filter(|(_, names)| !names.is_empty())
@@ -109,7 +142,11 @@ pub fn greeting(title: &str, context: &[PathBuf], commands: &[SlashCommand], ext
 /// A command's name and the rest of the prompt. Unlike OMP, these agents keep a colon in the name.
 pub fn split_command(prompt: &str) -> Option<(&str, &str)> {
     let command = prompt.trim().strip_prefix('/')?;
-    Some(command.split_once(char::is_whitespace).map_or((command, ""), |(name, rest)| (name, rest.trim())))
+    Some(
+        command
+            .split_once(char::is_whitespace)
+            .map_or((command, ""), |(name, rest)| (name, rest.trim())),
+    )
 }
 
 #[cfg(test)]

@@ -86,7 +86,11 @@ pub fn one_of(modes: &[Authority]) -> impl TypedValueParser<Value = Authority> +
 
 fn existing_directory(path: &str) -> io::Result<PathBuf> {
     let real = std::fs::canonicalize(path)?;
-    if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) }
+    if real.is_dir() {
+        Ok(real)
+    } else {
+        Err(io::ErrorKind::NotADirectory.into())
+    }
 }
 
 impl AgentArguments {
@@ -99,11 +103,27 @@ impl AgentArguments {
             .chain(authority)
             .chain(self.mode.map(|mode| ("--mode", mode.id().into())))
             .chain(self.roots.iter().map(|root| ("--root", root.into())))
-            .chain(self.runtime_state.iter().map(|folder| ("--runtime-state", folder.into())))
+            .chain(
+                self.runtime_state
+                    .iter()
+                    .map(|folder| ("--runtime-state", folder.into())),
+            )
             .chain(changed("--editor-wait", self.editor_wait, limits::EDITOR_WAIT_SECONDS))
-            .chain(changed("--idle-timeout", self.idle_timeout, limits::IDLE_RUNTIME_SECONDS));
-        let command = self.words.first().map(|_| "--".into()).into_iter().chain(self.words.clone());
-        pairs.flat_map(|(flag, value)| [flag.into(), value]).chain(command).collect()
+            .chain(changed(
+                "--idle-timeout",
+                self.idle_timeout,
+                limits::IDLE_RUNTIME_SECONDS,
+            ));
+        let command = self
+            .words
+            .first()
+            .map(|_| "--".into())
+            .into_iter()
+            .chain(self.words.clone());
+        pairs
+            .flat_map(|(flag, value)| [flag.into(), value])
+            .chain(command)
+            .collect()
     }
 
     pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Failure> {

@@ -58,7 +58,13 @@ struct Output {
 }
 
 pub async fn run(arguments: Arguments) -> Exit {
-    let (mut output, mut thread) = (Output { json: arguments.json, is_mid_line: false }, None);
+    let (mut output, mut thread) = (
+        Output {
+            json: arguments.json,
+            is_mid_line: false,
+        },
+        None,
+    );
     let result = async {
         let parts = input::gather(&arguments.question.join(" "), &arguments.files).await?;
         let transport = Transport::bridged(arguments.shim.as_deref(), arguments.address.socket())?;
@@ -72,10 +78,12 @@ pub async fn run(arguments: Arguments) -> Exit {
     let result = result.await;
     output.end_line()?;
     if arguments.json {
-        let mut last = result
-            .as_ref()
-            .map_or_else(|error| json!({"stopReason": "error", "error": error.to_string()}), |done| json!(done));
-        last.as_object_mut().map(|last| last.insert("sessionId".to_owned(), json!(thread)));
+        let mut last = result.as_ref().map_or_else(
+            |error| json!({"stopReason": "error", "error": error.to_string()}),
+            |done| json!(done),
+        );
+        last.as_object_mut()
+            .map(|last| last.insert("sessionId".to_owned(), json!(thread)));
         writeln!(io::stdout(), "{last}")?;
     }
     Ok(match result?.stop_reason {
@@ -94,9 +102,15 @@ async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId,
         daemon.call(wire::ResumeSessionRequest::new(id.clone(), cwd)).await?;
         id.into()
     } else {
-        daemon.call(wire::NewSessionRequest::new(std::env::current_dir()?)).await?.session_id
+        daemon
+            .call(wire::NewSessionRequest::new(std::env::current_dir()?))
+            .await?
+            .session_id
     };
-    for (option, value) in [("mode", arguments.mode.map(Authority::id)), ("model", arguments.model.as_deref())] {
+    for (option, value) in [
+        ("mode", arguments.mode.map(Authority::id)),
+        ("model", arguments.model.as_deref()),
+    ] {
         if let Some(value) = value {
             daemon
                 .ask::<Value>(
@@ -165,7 +179,11 @@ async fn turn(
 
 impl Output {
     fn end_line(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.is_mid_line) { writeln!(io::stdout()) } else { Ok(()) }
+        if std::mem::take(&mut self.is_mid_line) {
+            writeln!(io::stdout())
+        } else {
+            Ok(())
+        }
     }
 
     fn show(&mut self, params: Value, is_answer: bool) -> io::Result<()> {
@@ -180,7 +198,15 @@ impl Output {
             Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) => {
                 let text = render::text_of(&chunk.content);
                 self.is_mid_line = !text.ends_with('\n');
-                write!(answer, "{}", if answer.is_terminal() { printable(text) } else { text.to_owned() })?;
+                write!(
+                    answer,
+                    "{}",
+                    if answer.is_terminal() {
+                        printable(text)
+                    } else {
+                        text.to_owned()
+                    }
+                )?;
             }
             Ok(wire::SessionUpdate::ToolCall(call)) => {
                 self.end_line()?;
@@ -189,8 +215,13 @@ impl Output {
             Ok(wire::SessionUpdate::ToolCallUpdate(update))
                 if update.fields.status == Some(wire::ToolCallStatus::Failed) =>
             {
-                if let Some(reason) =
-                    update.fields.content.iter().flatten().flat_map(|item| render::plain(item).lines()).next()
+                if let Some(reason) = update
+                    .fields
+                    .content
+                    .iter()
+                    .flatten()
+                    .flat_map(|item| render::plain(item).lines())
+                    .next()
                 {
                     writeln!(io::stderr(), "  failed: {}", printable(reason))?;
                 }
@@ -210,7 +241,9 @@ fn permit(
     let unanswered = wire::RequestPermissionResponse::new(wire::RequestPermissionOutcome::Cancelled);
     let keyboard: Option<Box<dyn BufRead>> = match super::stdin_is_terminal() {
         true => Some(Box::new(io::stdin().lock())),
-        false => File::open("/dev/tty").ok().map(|terminal| Box::new(io::BufReader::new(terminal)) as _),
+        false => File::open("/dev/tty")
+            .ok()
+            .map(|terminal| Box::new(io::BufReader::new(terminal)) as _),
     };
     let Some(keyboard) = keyboard.filter(|_| io::stderr().is_terminal()) else {
         let title = printable(request.tool_call.fields.title.as_deref().unwrap_or_default());
@@ -218,5 +251,9 @@ fn permit(
         return unanswered.meta(crate::acp::unattended());
     };
     anstream::eprint!("{}Allow? [y/N] ", render::question(request));
-    render::answer(request, &keyboard.lines().next().and_then(Result::ok).unwrap_or_default()).unwrap_or(unanswered)
+    render::answer(
+        request,
+        &keyboard.lines().next().and_then(Result::ok).unwrap_or_default(),
+    )
+    .unwrap_or(unanswered)
 }

@@ -29,7 +29,10 @@ pub struct Arguments {
     address: Address,
 }
 
-type Asked = (Box<wire::RequestPermissionRequest>, Responder<wire::RequestPermissionResponse>);
+type Asked = (
+    Box<wire::RequestPermissionRequest>,
+    Responder<wire::RequestPermissionResponse>,
+);
 
 #[derive(Default)]
 struct Screen {
@@ -48,19 +51,26 @@ enum Speaker {
 }
 
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
-    client::converse(Transport::bridged(None, address.socket())?, "attach", async |daemon, mut inbox| {
-        let (Row { id, cwd, title, .. }, mut screen) = (daemon.find(id.as_deref()).await?, Screen::default());
-        screen.lines(&faint(&format!("{id}  {title}\n{HELP}")));
-        daemon.call(wire::LoadSessionRequest::new(id.clone(), cwd)).await?;
-        std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|incoming| screen.take(incoming));
-        follow(daemon, id.into(), inbox, screen).await
-    })
+    client::converse(
+        Transport::bridged(None, address.socket())?,
+        "attach",
+        async |daemon, mut inbox| {
+            let (Row { id, cwd, title, .. }, mut screen) = (daemon.find(id.as_deref()).await?, Screen::default());
+            screen.lines(&faint(&format!("{id}  {title}\n{HELP}")));
+            daemon.call(wire::LoadSessionRequest::new(id.clone(), cwd)).await?;
+            std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|incoming| screen.take(incoming));
+            follow(daemon, id.into(), inbox, screen).await
+        },
+    )
     .await
 }
 
 async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut screen: Screen) -> Exit {
-    let (mut console, mut refresh, (done, mut results)) =
-        (Console::open()?, tokio::time::interval(REFRESH), mpsc::unbounded_channel());
+    let (mut console, mut refresh, (done, mut results)) = (
+        Console::open()?,
+        tokio::time::interval(REFRESH),
+        mpsc::unbounded_channel(),
+    );
     let mut stopped = std::pin::pin!(stop_signal()?);
     // A request that is dropped is withdrawn, so each is left to the engine.
     let send = |method: &str, params: Value| -> Result<(), Failure> {
@@ -101,7 +111,8 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
 
 impl Screen {
     fn lines(&mut self, lines: &str) {
-        self.unwritten.extend(self.speaker.take().map(|_| "\n").into_iter().chain([lines]));
+        self.unwritten
+            .extend(self.speaker.take().map(|_| "\n").into_iter().chain([lines]));
     }
 
     fn words(&mut self, speaker: Speaker, chunk: &wire::ContentChunk) {
@@ -146,8 +157,13 @@ impl Screen {
                 self.lines(&faint(&format!("The mode is {}.", mode.current_mode_id)))
             }
             Ok(Update::Plan(plan)) => {
-                let mark =
-                    |entry: &wire::PlanEntry| if entry.status == wire::PlanEntryStatus::Completed { 'x' } else { ' ' };
+                let mark = |entry: &wire::PlanEntry| {
+                    if entry.status == wire::PlanEntryStatus::Completed {
+                        'x'
+                    } else {
+                        ' '
+                    }
+                };
                 self.lines(
                     &plan
                         .entries
@@ -168,9 +184,13 @@ impl Screen {
 
     /// Whether the line was taken for an answer.
     fn answer(&mut self, line: &str) -> bool {
-        let Some((request, _)) = self.questions.front().filter(|_| line != "/cancel") else { return false };
+        let Some((request, _)) = self.questions.front().filter(|_| line != "/cancel") else {
+            return false;
+        };
         if let Some(response) = render::answer(request, line) {
-            self.questions.pop_front().map(|(_, responder)| responder.respond(response));
+            self.questions
+                .pop_front()
+                .map(|(_, responder)| responder.respond(response));
         }
         self.show_question();
         true

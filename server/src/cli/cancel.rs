@@ -18,8 +18,17 @@ pub struct Arguments {
 
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
     let cancelled = client::converse(Transport::dial(address.socket()).await?, "cancel", async |daemon, _| {
-        daemon.ask(surface::CANCEL, json!({"sessionId": daemon.find(Some(&id)).await?.id})).await
+        daemon
+            .ask(surface::CANCEL, json!({"sessionId": daemon.find(Some(&id)).await?.id}))
+            .await
     });
-    eprintln!("{}", if cancelled.await? { "Cancelled." } else { "Nothing was running." });
+    eprintln!(
+        "{}",
+        if cancelled.await? {
+            "Cancelled."
+        } else {
+            "Nothing was running."
+        }
+    );
     Ok(ExitCode::SUCCESS)
 }

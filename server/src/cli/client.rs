@@ -35,13 +35,19 @@ impl Transport {
         let stream = blocking(move |_| omp_acp_shim::handshake::dial(address, &[])).await?;
         stream.set_nonblocking(true)?;
         let (input, output) = tokio::net::TcpStream::from_std(stream)?.into_split();
-        Ok(Self { input: Box::pin(input), output: Box::pin(output) })
+        Ok(Self {
+            input: Box::pin(input),
+            output: Box::pin(output),
+        })
     }
 
     /// Through a shim, which carries it over a restart of the daemon, and exits when its pipes close.
     pub fn bridged(shim: Option<&Path>, address: SocketAddr) -> Result<Self, Failure> {
-        let (own, host, port) =
-            (crate::platform::own_executable()?, address.ip().to_string(), address.port().to_string());
+        let (own, host, port) = (
+            crate::platform::own_executable()?,
+            address.ip().to_string(),
+            address.port().to_string(),
+        );
         let mut command = tokio::process::Command::new(shim.unwrap_or(&own));
         command.args(if shim.is_some() {
             vec![&*host, &port]
@@ -50,23 +56,37 @@ impl Transport {
         });
         let (shim, child) = (
             shim.unwrap_or(&own),
-            command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn(),
+            command
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn(),
         );
         let shim = child.map_err(|error| format!("{}: {error}", shim.display()))?;
         let (input, output) = shim.stdout.zip(shim.stdin).ok_or("the shim has no pipes")?;
-        Ok(Self { input: Box::pin(input), output: Box::pin(output) })
+        Ok(Self {
+            input: Box::pin(input),
+            output: Box::pin(output),
+        })
     }
 
     fn lines(self) -> impl ConnectTo<UntypedRole> + 'static {
         let output =
             SinkExt::<String>::sink_map_err(FramedWrite::new(self.output, LinesCodec::new()), io::Error::other);
-        Lines::new(output, FramedRead::new(self.input, LinesCodec::new()).map(|line| line.map_err(io::Error::other)))
+        Lines::new(
+            output,
+            FramedRead::new(self.input, LinesCodec::new()).map(|line| line.map_err(io::Error::other)),
+        )
     }
 }
 
 pub enum Incoming {
     Update(Value),
-    Permission(Box<wire::RequestPermissionRequest>, Responder<wire::RequestPermissionResponse>),
+    Permission(
+        Box<wire::RequestPermissionRequest>,
+        Responder<wire::RequestPermissionResponse>,
+    ),
 }
 
 /// An initialized connection.
@@ -92,7 +112,10 @@ pub async fn converse<T>(
                 }
                 Dispatch::Notification(_) => {}
                 Dispatch::Request(message, responder) => {
-                    _ = sender.send(Incoming::Permission(serde_json::from_value(message.params)?, responder.cast()))
+                    _ = sender.send(Incoming::Permission(
+                        serde_json::from_value(message.params)?,
+                        responder.cast(),
+                    ))
                 }
                 Dispatch::Response(result, router) => router.route_with_result(result)?,
             }
@@ -116,7 +139,9 @@ impl Daemon {
 
     /// One of our own methods.
     pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Result<T, Failure> {
-        Ok(serde_json::from_value(self.call(UntypedMessage::new(method, params)?).await?)?)
+        Ok(serde_json::from_value(
+            self.call(UntypedMessage::new(method, params)?).await?,
+        )?)
     }
 
     pub async fn threads(&self, filter: Filter) -> Result<Vec<Row>, Failure> {
@@ -126,10 +151,23 @@ impl Daemon {
     /// The thread whose id starts so, or else this directory's latest.
     pub async fn find(&self, prefix: Option<&str>) -> Result<Row, Failure> {
         let Some(prefix) = prefix else {
-            let here = self.threads(Filter { cwd: Some(std::env::current_dir()?), ..Filter::default() }).await?;
-            return Ok(here.into_iter().min_by_key(|row| row.state).ok_or("this directory has no thread yet")?);
+            let here = self
+                .threads(Filter {
+                    cwd: Some(std::env::current_dir()?),
+                    ..Filter::default()
+                })
+                .await?;
+            return Ok(here
+                .into_iter()
+                .min_by_key(|row| row.state)
+                .ok_or("this directory has no thread yet")?);
         };
-        let mut found = self.threads(Filter { cwd: None, prefix: prefix.to_owned() }).await?;
+        let mut found = self
+            .threads(Filter {
+                cwd: None,
+                prefix: prefix.to_owned(),
+            })
+            .await?;
         match found.len() {
             0 => Err(format!("no thread's id starts with {prefix:?}. `omp-acp threads --all` lists them").into()),
             1 if !prefix.is_empty() => Ok(found.remove(0)),

@@ -27,7 +27,9 @@ impl Console {
         match self {
             Self::Pipes(lines) => Ok(lines.next_line().await?),
             Self::Terminal(input, _) => {
-                let ReadlineEvent::Line(line) = input.readline().await? else { return Ok(None) };
+                let ReadlineEvent::Line(line) = input.readline().await? else {
+                    return Ok(None);
+                };
                 input.add_history_entry(line.clone());
                 Ok(Some(line))
             }
@@ -36,9 +38,15 @@ impl Console {
 
     pub async fn write(&mut self, text: &str) -> io::Result<()> {
         let has_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-        let text = if has_colour { text.to_owned() } else { anstream::adapter::strip_str(text).to_string() };
+        let text = if has_colour {
+            text.to_owned()
+        } else {
+            anstream::adapter::strip_str(text).to_string()
+        };
         let Self::Terminal(_, output) = self else {
-            return io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
+            return io::stdout()
+                .write_all(text.as_bytes())
+                .and_then(|()| io::stdout().flush());
         };
         // The line editor measures an unfinished line only if it comes alone.
         let (whole, unfinished) = text.split_at(text.rfind('\n').map_or(0, |at| at + 1));

@@ -42,8 +42,9 @@ pub async fn run(Arguments { json, address }: Arguments) -> Exit {
         true => checks.push(json!({"link": link, "verdict": verdict.to_lowercase(), "detail": detail})),
         false => _ = writeln!(io::stdout(), "{verdict:6} {link:8} {}", printable(detail)),
     };
-    let checked =
-        check(address.socket(), &mut report).await.map_err(|Broken(link, mend)| report("BROKEN", link, &mend));
+    let checked = check(address.socket(), &mut report)
+        .await
+        .map_err(|Broken(link, mend)| report("BROKEN", link, &mend));
     if json {
         let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
         writeln!(
@@ -60,7 +61,11 @@ fn broken<Error: ToString>(link: &'static str) -> impl FnOnce(Error) -> Broken {
 }
 
 async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -> Result<(), Broken> {
-    let unit = Manager::NATIVE.paths().map_err(broken("service"))?.into_iter().find(|path| path.exists());
+    let unit = Manager::NATIVE
+        .paths()
+        .map_err(broken("service"))?
+        .into_iter()
+        .find(|path| path.exists());
     let answers = TcpStream::connect(address).is_ok();
     let inspect = Manager::NATIVE.how_to_inspect();
     match &unit {
@@ -79,17 +84,30 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
                 format!("none runs on {address}. Run `omp-acp service install`, or `OMP_ACP_SERVER=1 omp-acp serve`"),
             ));
         }
-        None => report("ok", "service", "none. `omp-acp service install` keeps a daemon running"),
+        None => report(
+            "ok",
+            "service",
+            "none. `omp-acp service install` keeps a daemon running",
+        ),
     }
 
     let secret = state::secret_path(&state::directory().map_err(broken("secret"))?);
     let status = status::fetch(address).await;
     let is_secret_at_fault = |error: &client::Failure| {
-        matches!(error.downcast_ref(), Some(omp_acp_shim::handshake::DialError::Secret { .. }))
+        matches!(
+            error.downcast_ref(),
+            Some(omp_acp_shim::handshake::DialError::Secret { .. })
+        )
     };
-    let link = if status.as_ref().is_err_and(is_secret_at_fault) { "secret" } else { "port" };
+    let link = if status.as_ref().is_err_and(is_secret_at_fault) {
+        "secret"
+    } else {
+        "port"
+    };
     // A service manager holds the port also for a daemon that cannot start.
-    let hint = unit.map(|_| format!(". If the service cannot start, `{inspect}` says why")).unwrap_or_default();
+    let hint = unit
+        .map(|_| format!(". If the service cannot start, `{inspect}` says why"))
+        .unwrap_or_default();
     let status = status.map_err(|error| Broken(link, format!("{error}{hint}")))?;
     report("ok", "port", &format!("omp-acp answers on {address}"));
     report("ok", "secret", &secret.to_string_lossy());
@@ -100,7 +118,11 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
     match shim.as_deref().and_then(|line| line.strip_prefix("omp-acp-shim ")) {
         _ if status.version != VERSION || !status.is_current => {
             let is_newer = semver::Version::parse(&status.version).ok() > semver::Version::parse(VERSION).ok();
-            let how = if is_newer { "newer than this program" } else { "older than the installed one" };
+            let how = if is_newer {
+                "newer than this program"
+            } else {
+                "older than the installed one"
+            };
             return Err(Broken(
                 "versions",
                 format!(
@@ -117,7 +139,10 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
             ));
         }
         None => {
-            return Err(Broken("versions", "omp-acp-shim does not run. Install it again".to_owned()));
+            return Err(Broken(
+                "versions",
+                "omp-acp-shim does not run. Install it again".to_owned(),
+            ));
         }
     }
 
@@ -143,8 +168,14 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
     };
     let tested = Known::named(runtime).map_or("", |known| known.tested);
     let started = status::fetch(address).await.map_err(broken("port"))?;
-    let proved = started.release.map(|release| format!(": {release} has passed its trial"));
-    report("ok", "runtime", &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()));
+    let proved = started
+        .release
+        .map(|release| format!(": {release} has passed its trial"));
+    report(
+        "ok",
+        "runtime",
+        &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()),
+    );
     for lost in &started.lost_features {
         report("warn", "feature", &format!("with this release, {lost}"));
     }
@@ -172,7 +203,9 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
 
 /// A copy that is damaged is named by the runtime that then does not start.
 fn report_private_copy(status: &Status, report: &mut impl FnMut(&str, &str, &str)) {
-    let Ok(Some(PrivateCopy { release, .. })) = PrivateCopy::find(Disk::here()) else { return };
+    let Ok(Some(PrivateCopy { release, .. })) = PrivateCopy::find(Disk::here()) else {
+        return;
+    };
     if status.has_runtime_command {
         let detail =
             format!("omp-acp's own OMP {release} is not used, because the daemon has OMP_ACP_RUNTIME_COMMAND set");
@@ -185,23 +218,31 @@ fn report_private_copy(status: &Status, report: &mut impl FnMut(&str, &str, &str
 
 fn first_line(command: &mut Command) -> Option<String> {
     let output = command.stdin(Stdio::null()).output().ok()?;
-    String::from_utf8_lossy(&output.stdout).lines().next().map(str::to_owned)
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .next()
+        .map(str::to_owned)
 }
 
 /// Through the daemon, as an editor would, and in an empty directory so that no project's code runs.
 async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSessionResponse, Failure> {
     let empty = Store::open(Disk::here())?.folder("empty", Disk::here())?;
     let is_outside = |Refused(error): &Refused| {
-        error.data.as_ref().is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token())
+        error
+            .data
+            .as_ref()
+            .is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token())
     };
-    client::converse(Transport::dial(address).await?, "doctor", async |daemon, _| {
-        match daemon.call(wire::NewSessionRequest::new(empty)).await {
+    client::converse(
+        Transport::dial(address).await?,
+        "doctor",
+        async |daemon, _| match daemon.call(wire::NewSessionRequest::new(empty)).await {
             Err(error) if error.downcast_ref().is_some_and(is_outside) => {
                 let inside = tempfile::tempdir_in(status.roots.first().cloned().unwrap_or_default())?;
                 daemon.call(wire::NewSessionRequest::new(inside.path())).await
             }
             opened => opened,
-        }
-    })
+        },
+    )
     .await
 }

@@ -41,30 +41,50 @@ pub fn run(Arguments { name, write, address }: Arguments) -> Exit {
         .into_string()
         .ok()
         .filter(|path| !path.contains(char::is_control));
-    let (shim, port) = (shim.ok_or("the path of omp-acp-shim is not plain text")?, address.port.to_string());
+    let (shim, port) = (
+        shim.ok_or("the path of omp-acp-shim is not plain text")?,
+        address.port.to_string(),
+    );
     let host = (address.host != LoopbackHost::V4).then(|| address.host.ip().to_string());
     if write {
-        (name == Name::Zed).then_some(()).ok_or("only Zed's settings can be written: paste the others")?;
+        (name == Name::Zed)
+            .then_some(())
+            .ok_or("only Zed's settings can be written: paste the others")?;
         return write_zed(&shim, host.into_iter().chain(["--port".to_owned(), port]).collect());
     }
     let (place, template) = match name {
         Name::Zed => ("Zed's settings.json", include_str!("../../../deploy/editors/zed.json")),
         Name::Avante => ("your init.lua", include_str!("../../../deploy/editors/avante.lua")),
-        Name::Codecompanion => ("your init.lua", include_str!("../../../deploy/editors/codecompanion.lua")),
+        Name::Codecompanion => (
+            "your init.lua",
+            include_str!("../../../deploy/editors/codecompanion.lua"),
+        ),
         Name::AgentShell => ("your init.el", include_str!("../../../deploy/editors/agent-shell.el")),
-        Name::Jetbrains => ("~/.jetbrains/acp.json", include_str!("../../../deploy/editors/jetbrains.json")),
+        Name::Jetbrains => (
+            "~/.jetbrains/acp.json",
+            include_str!("../../../deploy/editors/jetbrains.json"),
+        ),
     };
-    let host =
-        host.map(|host| format!("\"{host}\"{} ", if name == Name::AgentShell { "" } else { "," })).unwrap_or_default();
+    let host = host
+        .map(|host| format!("\"{host}\"{} ", if name == Name::AgentShell { "" } else { "," }))
+        .unwrap_or_default();
     // With no control character, JSON's string is also Lua's and Lisp's.
-    let settings = template.replace("8282", &port).replace("\"--port\"", &format!("{host}\"--port\""));
+    let settings = template
+        .replace("8282", &port)
+        .replace("\"--port\"", &format!("{host}\"--port\""));
     eprintln!("Add this to {place}:\n");
-    io::stdout().write_all(settings.replace("\"omp-acp-shim\"", &Value::from(shim).to_string()).as_bytes())?;
+    io::stdout().write_all(
+        settings
+            .replace("\"omp-acp-shim\"", &Value::from(shim).to_string())
+            .as_bytes(),
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
-    let named = etcetera::base_strategy::Xdg::new()?.config_dir().join("zed/settings.json");
+    let named = etcetera::base_strategy::Xdg::new()?
+        .config_dir()
+        .join("zed/settings.json");
     let path = Disk::here()
         .resolve(&fs::read_link(&named).map_or(named.clone(), |target| named.with_file_name("").join(target)));
     let unusable = |cause: &dyn fmt::Display| format!("{} is left as it is: {cause}", named.display());
@@ -74,7 +94,9 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
     };
     let text = before.trim_start_matches('\u{feff}');
     let root = CstRootNode::parse(text, &Default::default()).map_err(|error| unusable(&error))?;
-    let servers = root.object_value_or_create().and_then(|settings| settings.object_value_or_create("agent_servers"));
+    let servers = root
+        .object_value_or_create()
+        .and_then(|settings| settings.object_value_or_create("agent_servers"));
     let entry = servers
         .and_then(|servers| servers.object_value_or_create("OMP"))
         .ok_or_else(|| unusable(&"`agent_servers` is not an object of objects"))?;
@@ -91,7 +113,12 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
         format!("{}{root}", &before[..before.len() - text.len()]).as_bytes(),
         Disk::here(),
     )?;
-    permissions.into_iter().try_for_each(|permissions| fs::set_permissions(&path, permissions))?;
-    println!("wrote {}. Choose OMP under + in Zed's agent panel.", printable(&named.to_string_lossy()));
+    permissions
+        .into_iter()
+        .try_for_each(|permissions| fs::set_permissions(&path, permissions))?;
+    println!(
+        "wrote {}. Choose OMP under + in Zed's agent panel.",
+        printable(&named.to_string_lossy())
+    );
     Ok(ExitCode::SUCCESS)
 }

@@ -64,7 +64,11 @@ pub async fn run(arguments: Arguments) -> Exit {
 
     let copy = install(&installs).await?;
     delete_installs(&installs, Some(&copy.folder));
-    println!("OMP {} is installed in {}.", printable(&copy.release), printable(&copy.folder.to_string_lossy()));
+    println!(
+        "OMP {} is installed in {}.",
+        printable(&copy.release),
+        printable(&copy.folder.to_string_lossy())
+    );
     println!("omp-acp uses it for every runtime that it starts from now on. Your own `omp` is as it was.");
     println!("To go back, run `omp-acp install-omp --remove`.");
     if std::env::var_os("OMP_ACP_RUNTIME_COMMAND").is_some_and(|command| !command.is_empty()) {
@@ -99,7 +103,10 @@ fn delete_installs(installs: &Path, kept: Option<&Path>) {
 }
 
 async fn install(installs: &Path) -> Result<PrivateCopy, Failure> {
-    let mut staged = tempfile::Builder::new().prefix("install-").tempdir_in(installs).map_err(about(installs))?;
+    let mut staged = tempfile::Builder::new()
+        .prefix("install-")
+        .tempdir_in(installs)
+        .map_err(about(installs))?;
     let folder = staged.path().to_owned();
     write_own_files(&folder).map_err(about(&folder))?;
     fetch_packages(&folder).await?;
@@ -131,10 +138,16 @@ fn addon_package() -> String {
 async fn fetch_packages(folder: &Path) -> Result<(), Failure> {
     let environment = Environment::default().with(std::env::vars_os());
     for (name, arguments) in INSTALLERS {
-        let Some(installer) = Launcher::default().find(name.as_ref(), &environment, Disk::here()) else { continue };
+        let Some(installer) = Launcher::default().find(name.as_ref(), &environment, Disk::here()) else {
+            continue;
+        };
         eprintln!("Installing OMP and its Bun with {name}. That takes about a minute.");
         let mut command = Command::new(&installer);
-        command.args(arguments).current_dir(folder).stdin(Stdio::null()).stdout(io::stderr());
+        command
+            .args(arguments)
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .stdout(io::stderr());
         let status = command.status().await.map_err(about(&installer))?;
         if !status.success() {
             return Err(format!("`{name} install` failed ({status}). Nothing has changed").into());
@@ -144,8 +157,10 @@ async fn fetch_packages(folder: &Path) -> Result<(), Failure> {
         }
         return Ok(());
     }
-    Err("this needs `npm` or `bun` on your PATH. Install Node.js, which comes with npm, or Bun, and run it again"
-        .into())
+    Err(
+        "this needs `npm` or `bun` on your PATH. Install Node.js, which comes with npm, or Bun, and run it again"
+            .into(),
+    )
 }
 
 /// An installer may bring several builds of Bun, such as one for each C library. Links the first on which
@@ -163,7 +178,9 @@ async fn link_bun(folder: &Path) -> Result<String, Failure> {
         }
         fs::remove_file(&link)?;
     }
-    let cause = causes.first().map_or("no Bun was installed for this platform", String::as_str);
+    let cause = causes
+        .first()
+        .map_or("no Bun was installed for this platform", String::as_str);
     Err(format!("the installed OMP does not run ({cause}). Nothing has changed").into())
 }
 
@@ -171,7 +188,11 @@ async fn link_bun(folder: &Path) -> Result<String, Failure> {
 async fn ask_release(folder: &Path) -> Result<String, Failure> {
     let home = tempfile::tempdir_in(folder)?;
     let mut command = Command::new(folder.join(LAUNCHER));
-    command.arg("--version").current_dir(home.path()).stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .arg("--version")
+        .current_dir(home.path())
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     command.env_clear().env("HOME", home.path());
     if let Some(libraries) = std::env::var_os("LD_LIBRARY_PATH") {
         command.env("LD_LIBRARY_PATH", libraries);
@@ -182,6 +203,9 @@ async fn ask_release(folder: &Path) -> Result<String, Failure> {
         return Err(describe(Ok(output.status), &String::from_utf8_lossy(&output.stderr)).into());
     }
     let printed = String::from_utf8_lossy(&output.stdout);
-    let release = printed.trim().strip_prefix("omp/").ok_or("`--version` named no release")?;
+    let release = printed
+        .trim()
+        .strip_prefix("omp/")
+        .ok_or("`--version` named no release")?;
     Ok(release.to_owned())
 }

@@ -116,9 +116,11 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
     let exit = match cli.command {
-        Some(Command::Keeper { grants, program, arguments }) => {
-            keeper::run(grants.as_ref(), &program, &arguments).map_err(Into::into)
-        }
+        Some(Command::Keeper {
+            grants,
+            program,
+            arguments,
+        }) => keeper::run(grants.as_ref(), &program, &arguments).map_err(Into::into),
         Some(Command::GitTool) => crate::git::run(),
         Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
         Some(Command::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),
@@ -170,17 +172,30 @@ fn stdin_is_terminal() -> bool {
 
 /// Only our own lines: the protocol engine's quote whole messages.
 fn start_logging(level: Level) -> std::io::Result<()> {
-    let level = std::env::var("OMP_ACP_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(level);
+    let level = std::env::var("OMP_ACP_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(level);
     let only = |level: Level| Targets::new().with_target("omp_acp", level);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_filter(only(level));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_filter(only(level));
     // The debug log of the adapter that pi's users had.
     let mut file = None;
     if std::env::var_os("PI_ACP_DEBUG_LOG").is_some_and(|switch| switch == "1") {
         let path = std::env::var_os("PI_ACP_DEBUG_LOG_PATH")
             .map_or(Store::open(Disk::here())?.path().join("debug.log"), Into::into);
-        let writer = std::fs::File::options().create(true).append(true).mode(0o600).open(path)?;
-        file = Some(tracing_subscriber::fmt::layer().with_writer(writer).with_filter(only(Level::DEBUG)));
+        let writer = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(path)?;
+        file = Some(
+            tracing_subscriber::fmt::layer()
+                .with_writer(writer)
+                .with_filter(only(Level::DEBUG)),
+        );
     }
     tracing_subscriber::registry().with(lines).with(file).init();
     Ok(())

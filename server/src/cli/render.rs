@@ -13,7 +13,10 @@ const LINES: usize = 8;
 
 pub fn paint(style: impl Into<Style>, text: &str) -> String {
     let style: Style = style.into();
-    printable(text).lines().map(|line| format!("{style}{line}{style:#}\n")).collect()
+    printable(text)
+        .lines()
+        .map(|line| format!("{style}{line}{style:#}\n"))
+        .collect()
 }
 
 pub fn faint(text: &str) -> String {
@@ -31,7 +34,9 @@ pub fn text_of(block: &wire::ContentBlock) -> &str {
 
 /// Without the fence around a tool's output.
 pub fn plain(content: &wire::ToolCallContent) -> &str {
-    let wire::ToolCallContent::Content(wire::Content { content, .. }) = content else { return "" };
+    let wire::ToolCallContent::Content(wire::Content { content, .. }) = content else {
+        return "";
+    };
     let text = text_of(content);
     let fenced = text
         .split_once('\n')
@@ -50,7 +55,13 @@ fn diff(diff: &wire::Diff) -> String {
         _ => faint(line),
     };
     faint(&diff.path.to_string_lossy())
-        + &lines.unified_diff().missing_newline_hint(false).to_string().lines().map(line).collect::<String>()
+        + &lines
+            .unified_diff()
+            .missing_newline_hint(false)
+            .to_string()
+            .lines()
+            .map(line)
+            .collect::<String>()
 }
 
 pub fn content(content: &[wire::ToolCallContent], is_whole: bool) -> String {
@@ -58,9 +69,17 @@ pub fn content(content: &[wire::ToolCallContent], is_whole: bool) -> String {
         wire::ToolCallContent::Diff(change) => diff(change),
         _ if is_whole => paint(Style::new(), plain(item)),
         _ => {
-            let more =
-                plain(item).lines().count().checked_sub(LINES + 1).map(|more| format!("… and {} more lines", more + 1));
-            plain(item).lines().take(LINES).chain(more.as_deref()).map(|line| faint(&format!("  {line}"))).collect()
+            let more = plain(item)
+                .lines()
+                .count()
+                .checked_sub(LINES + 1)
+                .map(|more| format!("… and {} more lines", more + 1));
+            plain(item)
+                .lines()
+                .take(LINES)
+                .chain(more.as_deref())
+                .map(|line| faint(&format!("  {line}")))
+                .collect()
         }
     };
     content.iter().map(item).collect()
@@ -72,8 +91,10 @@ pub fn question(request: &wire::RequestPermissionRequest) -> String {
     let options = (1..)
         .zip(&request.options)
         .map(|(number, option): (u8, _)| format!("  {number}. {}\n", printable(&option.name)));
-    paint(AnsiColor::Yellow.on_default(), &format!("? {}", call.title.as_deref().unwrap_or_default()))
-        + &content(call.content.as_deref().unwrap_or_default(), true)
+    paint(
+        AnsiColor::Yellow.on_default(),
+        &format!("? {}", call.title.as_deref().unwrap_or_default()),
+    ) + &content(call.content.as_deref().unwrap_or_default(), true)
         + &options.collect::<String>()
 }
 
@@ -86,5 +107,7 @@ pub fn answer(request: &wire::RequestPermissionRequest, typed: &str) -> Option<w
         number => request.options.get(number.parse::<usize>().ok()?.checked_sub(1)?),
     };
     let chosen = wire::SelectedPermissionOutcome::new(option?.option_id.clone());
-    Some(wire::RequestPermissionResponse::new(wire::RequestPermissionOutcome::Selected(chosen)))
+    Some(wire::RequestPermissionResponse::new(
+        wire::RequestPermissionOutcome::Selected(chosen),
+    ))
 }

@@ -29,7 +29,13 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
     };
     let prepared = agent.configuration(Authority::ReadOnly).and_then(|configuration| {
         let secret = configuration.agent.host().store.secret(Disk::here())?;
-        Ok((Configuration { keeps_spares: true, ..configuration }, secret))
+        Ok((
+            Configuration {
+                keeps_spares: true,
+                ..configuration
+            },
+            secret,
+        ))
     });
     let (configuration, secret) = match prepared {
         Ok(prepared) => prepared,
@@ -40,19 +46,30 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         opened => opened?,
     };
     let limit = getrlimit(Resource::Nofile);
-    let current = limit.current.map(|current| current.max(DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX))));
+    let current = limit
+        .current
+        .map(|current| current.max(DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX))));
     setrlimit(Resource::Nofile, Rlimit { current, ..limit })?;
 
-    let notifier = Some(Notifier { command: notify, address: listener.address });
-    daemon::run_server(Configuration { notifier, ..configuration }, async |server| {
-        if server.host().sandbox.is_none() {
-            tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
-        }
-        tracing::info!(authority = %server.ceiling, "listening on {}", listener.address);
-        let _ = writeln!(std::io::stdout(), "listening on {}", listener.address);
-        let _ = sd_notify::notify(&[NotifyState::Ready]);
-        listener.serve(server, secret).await;
-    })
+    let notifier = Some(Notifier {
+        command: notify,
+        address: listener.address,
+    });
+    daemon::run_server(
+        Configuration {
+            notifier,
+            ..configuration
+        },
+        async |server| {
+            if server.host().sandbox.is_none() {
+                tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
+            }
+            tracing::info!(authority = %server.ceiling, "listening on {}", listener.address);
+            let _ = writeln!(std::io::stdout(), "listening on {}", listener.address);
+            let _ = sd_notify::notify(&[NotifyState::Ready]);
+            listener.serve(server, secret).await;
+        },
+    )
     .await?;
     Ok(ExitCode::SUCCESS)
 }

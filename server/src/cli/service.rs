@@ -76,8 +76,9 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             }
         }
         Action::Restart(haste) => {
-            let address =
-                manager.installed_address().ok_or("no service is installed. Run `omp-acp service install`")?;
+            let address = manager
+                .installed_address()
+                .ok_or("no service is installed. Run `omp-acp service install`")?;
             when_turns_are_done(address, haste, || take(manager.restart(&paths[0]))).await?;
             confirm(manager, address).await?;
             println!("omp-acp has restarted on {address}.");
@@ -94,7 +95,10 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 .await
                 .map_err(|error| format!("the files are written, but {error}\nSee `{}`", manager.how_to_inspect()))?;
             confirm(manager, options.address.socket()).await?;
-            println!("omp-acp is serving {}. Point your editor at omp-acp-shim.", options.address.socket());
+            println!(
+                "omp-acp is serving {}. Point your editor at omp-acp-shim.",
+                options.address.socket()
+            );
         }
         Action::Uninstall => {
             take(manager.stop())?;
@@ -114,7 +118,9 @@ async fn when_turns_are_done(
     Haste { now }: Haste,
     restart: impl Fn() -> Result<(), String>,
 ) -> Result<(), Failure> {
-    let Ok(transport) = Transport::dial(address).await else { return Ok(restart()?) };
+    let Ok(transport) = Transport::dial(address).await else {
+        return Ok(restart()?);
+    };
     let mut restarted = None;
     let waited = client::converse(transport, "service", async |daemon, _| {
         // A daemon of an earlier release cannot hold prompts back, but its turns are still waited for.
@@ -123,8 +129,9 @@ async fn when_turns_are_done(
         loop {
             let Status { threads, .. } = daemon.ask(surface::STATUS, Map::new()).await?;
             let busy = threads.iter().filter(|thread| thread.state != TurnState::Idle);
-            let progress: String =
-                busy.map(|thread| format!("  {}  {:?}  {}\n", thread.id, thread.state, thread.cwd)).collect();
+            let progress: String = busy
+                .map(|thread| format!("  {}  {:?}  {}\n", thread.id, thread.state, thread.cwd))
+                .collect();
             if now || progress.is_empty() {
                 break;
             }
@@ -152,7 +159,10 @@ async fn confirm(manager: Manager, address: SocketAddr) -> Result<(), String> {
         && let Err(error) = Transport::dial(address).await
     {
         if Instant::now() > deadline {
-            return Err(format!("the daemon does not serve: {error}\nSee `{}`", manager.how_to_inspect()));
+            return Err(format!(
+                "the daemon does not serve: {error}\nSee `{}`",
+                manager.how_to_inspect()
+            ));
         }
         tokio::time::sleep(POLL).await;
     }
@@ -164,10 +174,18 @@ fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Res
     if address.port == 0 {
         return Err("a service needs a fixed port, so that editors can find it".into());
     }
-    let text =
-        |text: OsString| text.into_string().map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"));
-    let serve =
-        ["serve", "--host", &address.host.ip().to_string(), "--port", &address.port.to_string()].map(OsString::from);
+    let text = |text: OsString| {
+        text.into_string()
+            .map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"))
+    };
+    let serve = [
+        "serve",
+        "--host",
+        &address.host.ip().to_string(),
+        "--port",
+        &address.port.to_string(),
+    ]
+    .map(OsString::from);
     let command = [super::installed::program("omp-acp")?.into()]
         .into_iter()
         .chain(serve)
@@ -178,7 +196,11 @@ fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Res
         // The service does not start in this directory.
         let is_path = name == "OMP_ACP_AGENT_DIR"
             || (name == "OMP_ACP_RUNTIME_COMMAND" && value.as_encoded_bytes().contains(&b'/'));
-        let value = if is_path { std::path::absolute(value).ok()?.into() } else { value };
+        let value = if is_path {
+            std::path::absolute(value).ok()?.into()
+        } else {
+            value
+        };
         Some(text(value).map(|value| (name.to_owned(), value)))
     };
     Ok(Service {

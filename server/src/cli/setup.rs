@@ -24,7 +24,10 @@ pub async fn run(arguments: AgentArguments) -> Exit {
     let scratch = tempfile::tempdir()?;
     let agent = arguments.agent(Store::at(scratch.path(), Disk::here())?)?;
     let environment = Environment::default().with(std::env::vars_os());
-    println!("ok  runtime  {}", printable(&agent.executable(&environment, Disk::here())?.to_string_lossy()));
+    println!(
+        "ok  runtime  {}",
+        printable(&agent.executable(&environment, Disk::here())?.to_string_lossy())
+    );
     let catalog = try_runtime(agent, environment).await?;
     println!(
         "ok  model    {} ({} to choose from)",
@@ -39,11 +42,18 @@ pub async fn run(arguments: AgentArguments) -> Exit {
 pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Result<Arc<Catalog>, String> {
     let host = agent.host().clone();
     let pool = Pool::new(agent, Duration::MAX, false);
-    let cwd = host.store.folder("empty", Disk::here()).map_err(|error| error.to_string())?;
+    let cwd = host
+        .store
+        .folder("empty", Disk::here())
+        .map_err(|error| error.to_string())?;
     let place = Place::new(cwd, Vec::new(), Disk::here());
     let spec = Spec {
         place,
-        profile: Profile::of_mode(if host.launcher.arguments.is_none() { Authority::ReadOnly } else { Authority::Ask }),
+        profile: Profile::of_mode(if host.launcher.arguments.is_none() {
+            Authority::ReadOnly
+        } else {
+            Authority::Ask
+        }),
         environment: Arc::new(environment),
         ..Spec::default()
     };
@@ -58,8 +68,19 @@ pub fn login(arguments: &AgentArguments) -> Exit {
     let store = Store::open(Disk::here())?;
     // Not in the editor's directory, where the agent would run the project's code.
     let empty = store.folder("empty", Disk::here())?;
-    let (agent, environment) = (arguments.agent(store)?, Environment::default().with(std::env::vars_os()));
+    let (agent, environment) = (
+        arguments.agent(store)?,
+        Environment::default().with(std::env::vars_os()),
+    );
     let mut command = std::process::Command::new(agent.executable(&environment, Disk::here())?);
-    eprintln!("Opening {}. Type /login to add a provider, then leave it.", arguments.runtime.name);
-    Err(command.env_clear().envs(agent.environment(&environment).iter()).current_dir(empty).exec().into())
+    eprintln!(
+        "Opening {}. Type /login to add a provider, then leave it.",
+        arguments.runtime.name
+    );
+    Err(command
+        .env_clear()
+        .envs(agent.environment(&environment).iter())
+        .current_dir(empty)
+        .exec()
+        .into())
 }

@@ -17,7 +17,11 @@ pub async fn run(agent: AgentArguments) -> Exit {
     daemon::run_server(agent.configuration(Authority::Auto)?, async |server| {
         let (gone, editor_gone) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || omp_acp_shim::editor::has_gone().then(|| gone.send(())));
-        let admitted = Admitted { peer: Peer::Stdio, environment: server.environment.clone(), memos: Vec::new() };
+        let admitted = Admitted {
+            peer: Peer::Stdio,
+            environment: server.environment.clone(),
+            memos: Vec::new(),
+        };
         let input = lines::read(tokio::io::stdin(), limits::LINE_BYTES);
         tokio::select! {
             () = acp::serve(input, tokio::io::stdout(), admitted, server) => {}

@@ -24,13 +24,27 @@ pub struct Arguments {
     list: bool,
 }
 
-pub fn run(Arguments { directory, remove, list }: Arguments) -> Exit {
+pub fn run(
+    Arguments {
+        directory,
+        remove,
+        list,
+    }: Arguments,
+) -> Exit {
     let (disk, home) = (Disk::here(), Environment::default().with(std::env::vars_os()).home());
-    let (store, shown) = (Store::open(disk)?, |path: &Path| printable(&path.to_string_lossy().replace('\n', " ")));
+    let (store, shown) = (Store::open(disk)?, |path: &Path| {
+        printable(&path.to_string_lossy().replace('\n', " "))
+    });
     if list {
         let folders = store.trusted_folders(disk)?;
-        folders.trusted.iter().for_each(|folder| println!("trusted  {}", shown(folder)));
-        folders.refused.iter().for_each(|folder| println!("never    {}", shown(folder)));
+        folders
+            .trusted
+            .iter()
+            .for_each(|folder| println!("trusted  {}", shown(folder)));
+        folders
+            .refused
+            .iter()
+            .for_each(|folder| println!("never    {}", shown(folder)));
         return Ok(ExitCode::SUCCESS);
     }
     let folder = disk.resolve(&std::path::absolute(directory.unwrap_or(".".into()))?);
@@ -39,12 +53,18 @@ pub fn run(Arguments { directory, remove, list }: Arguments) -> Exit {
     }
     let folders = store.set_trust(&folder, (!remove).then_some(true), &home, disk)?;
     let repository = crate::store::trust::in_repository(&folder, disk);
-    match folders.covering(&folder).or_else(|| folders.covering(repository.as_ref()?)) {
+    match folders
+        .covering(&folder)
+        .or_else(|| folders.covering(repository.as_ref()?))
+    {
         Some((wider, true)) if remove => {
             return Err(format!("{} is still trusted, through {}", folder.display(), wider.display()).into());
         }
         _ if remove => println!("{} is not trusted.", shown(&folder)),
-        _ => println!("{} is trusted, with whatever is checked out there later.", shown(&folder)),
+        _ => println!(
+            "{} is trusted, with whatever is checked out there later.",
+            shown(&folder)
+        ),
     }
     Ok(ExitCode::SUCCESS)
 }

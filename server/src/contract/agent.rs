@@ -45,26 +45,39 @@ impl Launcher {
         disk: Disk,
     ) -> Result<PathBuf, RuntimeError> {
         let name = self.command.as_deref().unwrap_or(usual);
-        self.find(name, environment, disk)
-            .ok_or_else(|| RuntimeError::Missing { name: name.display().to_string(), install })
+        self.find(name, environment, disk).ok_or_else(|| RuntimeError::Missing {
+            name: name.display().to_string(),
+            install,
+        })
     }
 
     /// No thread is read-only while the operator has fixed the arguments.
     pub fn arguments_or(&self, usual: Vec<OsString>) -> Vec<OsString> {
-        let arguments = self.arguments.as_ref().map_or(usual, |fixed| fixed.iter().map(OsString::from).collect());
+        let arguments = self
+            .arguments
+            .as_ref()
+            .map_or(usual, |fixed| fixed.iter().map(OsString::from).collect());
         self.script.iter().map(OsString::from).chain(arguments).collect()
     }
 
     pub fn with_agent_directory(&self, variable: &str, environment: &Environment) -> Environment {
-        environment.clone().with(self.agent_directory.clone().map(|folder| (variable.into(), folder.into())))
+        environment.clone().with(
+            self.agent_directory
+                .clone()
+                .map(|folder| (variable.into(), folder.into())),
+        )
     }
 
     /// Relative entries of `PATH` are left out: they would find a program in the project.
     #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
     pub fn find(&self, name: &Path, environment: &Environment, _: Disk) -> Option<PathBuf> {
         let paths = environment.get("PATH").into_iter().chain(self.search_path.as_deref());
-        let folders =
-            std::env::join_paths(paths.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())).ok();
+        let folders = std::env::join_paths(
+            paths
+                .flat_map(std::env::split_paths)
+                .filter(|folder| folder.is_absolute()),
+        )
+        .ok();
         which::which_in(name, folders, std::env::current_dir().unwrap_or_default()).ok()
     }
 }
@@ -225,7 +238,11 @@ impl Snapshot {
     pub fn take(path: &Path, _: Disk) -> io::Result<Self> {
         let file = File::open(path).map_err(about(path))?;
         let metadata = file.metadata()?;
-        Ok(Self { length: metadata.len(), stamp: Stamp::from(&metadata), file: Arc::new(file) })
+        Ok(Self {
+            length: metadata.len(),
+            stamp: Stamp::from(&metadata),
+            file: Arc::new(file),
+        })
     }
 }
 

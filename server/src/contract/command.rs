@@ -68,13 +68,28 @@ impl Content {
         use wire::EmbeddedResourceResource::{BlobResourceContents, TextResourceContents};
         Some(match block {
             wire::ContentBlock::Text(block) => Self::Text(block.text),
-            wire::ContentBlock::Image(image) => Self::Image { mime_type: image.mime_type, data: image.data },
-            wire::ContentBlock::ResourceLink(link) => Self::Link { name: link.name, uri: link.uri },
+            wire::ContentBlock::Image(image) => Self::Image {
+                mime_type: image.mime_type,
+                data: image.data,
+            },
+            wire::ContentBlock::ResourceLink(link) => Self::Link {
+                name: link.name,
+                uri: link.uri,
+            },
             wire::ContentBlock::Resource(embedded) => match embedded.resource {
-                TextResourceContents(file) => Self::Embedded { uri: file.uri, text: file.text },
+                TextResourceContents(file) => Self::Embedded {
+                    uri: file.uri,
+                    text: file.text,
+                },
                 BlobResourceContents(file) => match file.mime_type.filter(|kind| kind.starts_with("image/")) {
-                    Some(mime_type) => Self::Image { mime_type, data: file.blob },
-                    None => Self::Link { name: file.uri.clone(), uri: file.uri },
+                    Some(mime_type) => Self::Image {
+                        mime_type,
+                        data: file.blob,
+                    },
+                    None => Self::Link {
+                        name: file.uri.clone(),
+                        uri: file.uri,
+                    },
                 },
                 _ => return None,
             },
@@ -89,12 +104,22 @@ pub struct Prompt(pub Vec<Content>);
 impl Prompt {
     /// Editors put the files that are attached before what was typed, and an agent looks for a command only at the start.
     pub fn with_command_first(mut self, catalog: &Catalog) -> Self {
-        let typed = self.0.iter().position(|content| matches!(content, Content::Text(text) if !text.trim().is_empty()));
-        let word = self.texts().flat_map(str::split_whitespace).next().and_then(|word| word.strip_prefix('/'));
-        let command = catalog
-            .commands
+        let typed = self
+            .0
             .iter()
-            .find(|command| command.aliases.iter().chain([&command.name]).any(|name| Some(&**name) == word));
+            .position(|content| matches!(content, Content::Text(text) if !text.trim().is_empty()));
+        let word = self
+            .texts()
+            .flat_map(str::split_whitespace)
+            .next()
+            .and_then(|word| word.strip_prefix('/'));
+        let command = catalog.commands.iter().find(|command| {
+            command
+                .aliases
+                .iter()
+                .chain([&command.name])
+                .any(|name| Some(&**name) == word)
+        });
         if let Some((typed, command)) = typed.zip(command) {
             let attached: Vec<Content> = self.0.drain(..typed).filter(|_| command.takes_context).collect();
             self.0
@@ -105,7 +130,13 @@ impl Prompt {
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|content| if let Content::Text(text) = content { Some(&**text) } else { None })
+        self.0.iter().filter_map(|content| {
+            if let Content::Text(text) = content {
+                Some(&**text)
+            } else {
+                None
+            }
+        })
     }
 }
 

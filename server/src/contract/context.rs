@@ -57,7 +57,11 @@ impl RuntimeContext {
     /// For one process of a runtime that has several in turn. It can end without the runtime ending.
     pub fn child(self: &Arc<Self>) -> Arc<Self> {
         let fresh = Self::new(self.host.clone(), self.startup.clone());
-        Arc::new(Self { stop: self.stop.child_token(), parent: Some(self.clone()), ..fresh })
+        Arc::new(Self {
+            stop: self.stop.child_token(),
+            parent: Some(self.clone()),
+            ..fresh
+        })
     }
 
     pub fn spec(&self) -> &Arc<Spec> {
@@ -84,7 +88,10 @@ impl RuntimeContext {
 
     /// To be awaited for each frame, so that a runtime cannot get further ahead of its thread than the limit.
     pub async fn keep_pace(&self) {
-        if self.frames.fetch_add(1, Ordering::Relaxed).is_multiple_of(limits::FRAMES_AHEAD)
+        if self
+            .frames
+            .fetch_add(1, Ordering::Relaxed)
+            .is_multiple_of(limits::FRAMES_AHEAD)
             && let Some(listener) = self.listener()
         {
             listener.caught_up().await;
@@ -96,7 +103,10 @@ impl RuntimeContext {
     }
 
     pub fn log_last_words(&self) {
-        self.last_words.locked().iter().for_each(|line| tracing::warn!(?line, "the runtime printed"));
+        self.last_words
+            .locked()
+            .iter()
+            .for_each(|line| tracing::warn!(?line, "the runtime printed"));
     }
 
     pub fn listener(&self) -> Option<Arc<dyn Listener>> {
@@ -106,11 +116,20 @@ impl RuntimeContext {
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
     pub fn admit_command(&self, catalog: &Catalog, text: &str) -> bool {
         let known = catalog.commands.iter().flat_map(|command| {
-            command.aliases.iter().chain([&command.name]).map(|name| (name.as_str(), command.harmless))
+            command
+                .aliases
+                .iter()
+                .chain([&command.name])
+                .map(|name| (name.as_str(), command.harmless))
         });
-        let refusal = commands::admit(text, known).err().filter(|_| self.spec().profile.is_gated);
+        let refusal = commands::admit(text, known)
+            .err()
+            .filter(|_| self.spec().profile.is_gated);
         if let Some(refusal) = refusal {
-            self.signal(Signal::Refused(refusal, format!("/{}", commands::name(text).unwrap_or_default())));
+            self.signal(Signal::Refused(
+                refusal,
+                format!("/{}", commands::name(text).unwrap_or_default()),
+            ));
             self.signal(Signal::Ended);
         }
         refusal.is_none()
@@ -126,8 +145,21 @@ impl RuntimeContext {
         effect: Effect,
     ) -> Result<(), Refusal> {
         let call = Arc::new(ToolCall::own(name, kind, title));
-        let (id, proposal) = (call.id.clone(), Proposal { call, preview, user_rules: UserRules::UNASKED, effect });
-        let verdict = self.listener().ok_or(Refusal::Unattended)?.approve(proposal).await.map(drop);
+        let (id, proposal) = (
+            call.id.clone(),
+            Proposal {
+                call,
+                preview,
+                user_rules: UserRules::UNASKED,
+                effect,
+            },
+        );
+        let verdict = self
+            .listener()
+            .ok_or(Refusal::Unattended)?
+            .approve(proposal)
+            .await
+            .map(drop);
         let reason = verdict.map_or_else(Refusal::explained, |()| "Allowed.".to_owned());
         self.signal(Signal::Show(Event::ToolEnded(Arc::new(ToolResult {
             failed: verdict.is_err(),

@@ -55,8 +55,14 @@ impl RuntimeError {
     pub fn is_kill(&self) -> bool {
         let Self::Died(how) = self else { return false };
         let cause = how.split(':').next().unwrap_or_default();
-        ["killed", "killed by signal 9", "killed by signal 15", "killed by signal 2", "killed by signal 1"]
-            .contains(&cause)
+        [
+            "killed",
+            "killed by signal 9",
+            "killed by signal 15",
+            "killed by signal 2",
+            "killed by signal 1",
+        ]
+        .contains(&cause)
     }
 }
 

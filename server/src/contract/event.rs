@@ -59,7 +59,11 @@ impl Event {
     }
 
     pub fn left_out(directory: &Path) -> Self {
-        Self::Warning(format!("{} is left out: {}.", directory.display(), Refusal::BroadDirectory))
+        Self::Warning(format!(
+            "{} is left out: {}.",
+            directory.display(),
+            Refusal::BroadDirectory
+        ))
     }
 
     /// A line of our own among the thoughts.
@@ -143,7 +147,14 @@ impl ToolCall {
     /// For a question or an action that is not one of the agent's tool calls, and is shown as one.
     pub fn own(name: &str, kind: ToolKind, title: &str) -> Self {
         let id = format!("{name}-{}", uuid::Uuid::now_v7());
-        Self { id, name: name.to_owned(), kind, title: title.to_owned(), locations: Vec::new(), input: Value::Null }
+        Self {
+            id,
+            name: name.to_owned(),
+            kind,
+            title: title.to_owned(),
+            locations: Vec::new(),
+            input: Value::Null,
+        }
     }
 }
 
@@ -158,7 +169,13 @@ pub struct ToolResult {
 
 impl ToolResult {
     pub fn failure(id: String, reason: String) -> Self {
-        Self { id, failed: true, content: vec![ToolContent::Text(reason)], locations: Vec::new(), details: Value::Null }
+        Self {
+            id,
+            failed: true,
+            content: vec![ToolContent::Text(reason)],
+            locations: Vec::new(),
+            details: Value::Null,
+        }
     }
 }
 

@@ -30,7 +30,11 @@ pub struct Executable {
 
 impl Executable {
     pub fn words(&self) -> Vec<OsString> {
-        [&self.executable].into_iter().chain(&self.script).map(OsString::from).collect()
+        [&self.executable]
+            .into_iter()
+            .chain(&self.script)
+            .map(OsString::from)
+            .collect()
     }
 }
 

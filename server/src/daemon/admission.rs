@@ -46,7 +46,11 @@ pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, 
                 None,
             ),
             _ => (
-                Admitted { peer: Peer::Guest, environment: server.environment.clone(), memos: Vec::new() },
+                Admitted {
+                    peer: Peer::Guest,
+                    environment: server.environment.clone(),
+                    memos: Vec::new(),
+                },
                 Some(first.clone()),
             ),
         };
@@ -81,7 +85,10 @@ impl Greeting {
             let mut start = [0; 16];
             let seen = stream.peek(&mut start).await.ok()?;
             let (input, output) = framing::may_open_json_rpc(&start[..seen]).then(|| stream.into_split())?;
-            let mut greeting = Self { input: lines::read(input, limits::GREETING_BYTES), output };
+            let mut greeting = Self {
+                input: lines::read(input, limits::GREETING_BYTES),
+                output,
+            };
             greeting.line().await.map(|first| (greeting, first))
         };
         tokio::time::timeout(patience, open).await.ok()?
@@ -93,7 +100,10 @@ impl Greeting {
                 Line::Whole(line) if line.trim_ascii().is_empty() => {}
                 Line::Whole(line) => return Some(line),
                 Line::TooLong(start) => {
-                    return self.send(refusal_line(&framing::leading_id(&start), Refusal::LineTooLong)).await.and(None);
+                    return self
+                        .send(refusal_line(&framing::leading_id(&start), Refusal::LineTooLong))
+                        .await
+                        .and(None);
                 }
             }
         }
@@ -104,24 +114,37 @@ impl Greeting {
     }
 
     async fn answer(&mut self, request: &Value, result: Value) -> Option<()> {
-        self.send(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string()).await
+        self.send(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string())
+            .await
     }
 
     async fn prove(&mut self, hello: &[u8], address: SocketAddr, secret: &Secret, server: &Server) -> Option<Admitted> {
         let hello: Value = serde_json::from_slice(hello).ok()?;
         let nonce = hex::encode(omp_acp_shim::state::random::<32>().ok()?);
-        let challenge = Challenge { address, client_nonce: hello["params"]["nonce"].as_str()?, daemon_nonce: &nonce };
+        let challenge = Challenge {
+            address,
+            client_nonce: hello["params"]["nonce"].as_str()?,
+            daemon_nonce: &nonce,
+        };
         let ours = json!({"nonce": nonce, "proof": challenge.prove(Side::Daemon, secret), "version": env!("CARGO_PKG_VERSION")});
         self.answer(&hello, ours).await?;
 
         let request: Value = serde_json::from_slice(&self.line().await?).ok()?;
-        let theirs = Proof::deserialize(&request["params"]).ok().filter(|_| request["method"] == proof::PROVE);
+        let theirs = Proof::deserialize(&request["params"])
+            .ok()
+            .filter(|_| request["method"] == proof::PROVE);
         let Some(theirs) = theirs.filter(|theirs| challenge.verify(Side::Client, secret, &theirs.proof)) else {
-            return self.send(refusal_line(&request["id"], Refusal::BadProof)).await.and(None);
+            return self
+                .send(refusal_line(&request["id"], Refusal::BadProof))
+                .await
+                .and(None);
         };
         self.answer(&request, json!({})).await?;
         let bytes = |digits: &String| hex::decode(digits).ok().map(OsString::from_vec);
-        let variables = theirs.environment.iter().filter_map(|(name, value)| bytes(name).zip(bytes(value)));
+        let variables = theirs
+            .environment
+            .iter()
+            .filter_map(|(name, value)| bytes(name).zip(bytes(value)));
         Some(Admitted {
             peer: Peer::Owner,
             environment: server.environment.with_editors(variables),

@@ -35,10 +35,24 @@ pub struct Configuration {
 
 /// `serve` is to return soon after the server's threads start closing.
 pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Arc<Server>)) -> io::Result<()> {
-    let Configuration { agent, ceiling, start, roots, editor_wait, idle_limit, keeps_spares, notifier } = configuration;
+    let Configuration {
+        agent,
+        ceiling,
+        start,
+        roots,
+        editor_wait,
+        idle_limit,
+        keeps_spares,
+        notifier,
+    } = configuration;
     let pool = Pool::new(agent, idle_limit, keeps_spares);
     let threads = Threads::new(pool.clone(), roots, editor_wait, notifier);
-    let server = Server::new(threads.clone(), ceiling, start, Environment::default().with(std::env::vars_os()));
+    let server = Server::new(
+        threads.clone(),
+        ceiling,
+        start,
+        Environment::default().with(std::env::vars_os()),
+    );
     let own = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
     own.into_iter().for_each(|own| _ = server.executable.set(own));
     let signalled = stop_signal()?;

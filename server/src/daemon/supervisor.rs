@@ -50,14 +50,19 @@ impl Listener {
         let address = socket.local_addr()?;
         LoopbackHost::try_from(address.ip())?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: TcpListener::from_std(socket)?, address })
+        Ok(Self {
+            socket: TcpListener::from_std(socket)?,
+            address,
+        })
     }
 
     /// Accepts until the server is closing, then waits for every connection.
     pub async fn serve(self, server: Arc<Server>, secret: Secret) {
         let (secret, connections) = (Arc::new(secret), TaskTracker::new());
-        let (served_permits, refusal_permits) =
-            (Arc::new(Semaphore::new(limits::CONNECTIONS)), Arc::new(Semaphore::new(TURNED_AWAY)));
+        let (served_permits, refusal_permits) = (
+            Arc::new(Semaphore::new(limits::CONNECTIONS)),
+            Arc::new(Semaphore::new(TURNED_AWAY)),
+        );
         while let Some(accepted) = server.threads.closing.run_until_cancelled(self.socket.accept()).await {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,

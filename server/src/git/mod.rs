@@ -40,10 +40,23 @@ enum Operation {
 pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String, String> {
     let run = async {
         let mut command = tokio::process::Command::new(crate::platform::own_executable()?);
-        command.arg("git-tool").env_clear().current_dir(&startup.empty).kill_on_drop(true);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        command
+            .arg("git-tool")
+            .env_clear()
+            .current_dir(&startup.empty)
+            .kill_on_drop(true);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
         let job = serde_json::to_vec(&(query, &startup.confinement, host.sandbox.is_some()))?;
-        child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(&job).await?;
+        child
+            .stdin
+            .take()
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .write_all(&job)
+            .await?;
         child.wait_with_output().await
     };
     let output = tokio::time::timeout(limits::GIT_TIME, run)
@@ -64,14 +77,21 @@ pub fn run() -> Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
     let (query, confinement, has_sandbox): (Query, Confinement, bool) = serde_json::from_reader(io::stdin())?;
     let _ = setrlimit(
         Resource::Data,
-        Rlimit { current: Some(limits::GIT_MEMORY_BYTES), maximum: Some(limits::GIT_MEMORY_BYTES) },
+        Rlimit {
+            current: Some(limits::GIT_MEMORY_BYTES),
+            maximum: Some(limits::GIT_MEMORY_BYTES),
+        },
     );
     // For when the daemon is no longer there to end it.
     std::thread::spawn(|| {
         std::thread::park_timeout(limits::GIT_TIME * 2);
         std::process::abort()
     });
-    for level in [git2::ConfigLevel::System, git2::ConfigLevel::XDG, git2::ConfigLevel::Global] {
+    for level in [
+        git2::ConfigLevel::System,
+        git2::ConfigLevel::XDG,
+        git2::ConfigLevel::Global,
+    ] {
         #[expect(unsafe_code, reason = "no other thread uses the library")]
         unsafe {
             git2::opts::set_search_path(level, "")?
@@ -83,7 +103,10 @@ pub fn run() -> Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
         crate::platform::only_read(confinement.directories())?;
     }
     let (repository, path) = repository::open(&confinement, query.path.as_deref(), Disk::here())?;
-    ignored.iter().flatten().try_for_each(|rules| repository.add_ignore_rule(rules))?;
+    ignored
+        .iter()
+        .flatten()
+        .try_for_each(|rules| repository.add_ignore_rule(rules))?;
     let text = report::make(&repository, &query, &path).map_err(|error| error.message().to_owned())?;
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)

@@ -21,7 +21,12 @@ struct Report<'a> {
 }
 
 pub fn make(repository: &Repository, query: &Query, path: &Path) -> Result<String, Error> {
-    let mut report = Report { repository, query, path, text: String::new() };
+    let mut report = Report {
+        repository,
+        query,
+        path,
+        text: String::new(),
+    };
     let revision = query.revision.as_deref().filter(|revision| !revision.is_empty());
     let made = match query.op {
         Operation::Status => report.status(),
@@ -33,15 +38,24 @@ pub fn make(repository: &Repository, query: &Query, path: &Path) -> Result<Strin
     let text = report.text;
     if text.len() > limits::GIT_OUTPUT_BYTES {
         // At the end of a line, so that no secret is halved before it is masked.
-        let whole = text[..text.floor_char_boundary(limits::GIT_OUTPUT_BYTES)].rsplit_once('\n').unwrap_or_default().0;
+        let whole = text[..text.floor_char_boundary(limits::GIT_OUTPUT_BYTES)]
+            .rsplit_once('\n')
+            .unwrap_or_default()
+            .0;
         return Ok(format!("{whole}\n[Cut here. Name a path, or ask for stat.]"));
     }
     made.map(|()| if text.is_empty() { "Nothing.".to_owned() } else { text })
 }
 
 fn byline(commit: &Commit) -> String {
-    let day = Timestamp::from_second(commit.author().when().seconds()).unwrap_or_default().strftime("%F");
-    format!("{:.10} {day} {}", commit.id().to_string(), String::from_utf8_lossy(commit.author().name_bytes()))
+    let day = Timestamp::from_second(commit.author().when().seconds())
+        .unwrap_or_default()
+        .strftime("%F");
+    format!(
+        "{:.10} {day} {}",
+        commit.id().to_string(),
+        String::from_utf8_lossy(commit.author().name_bytes())
+    )
 }
 
 impl<'a> Report<'a> {
@@ -49,17 +63,25 @@ impl<'a> Report<'a> {
         let head = self.repository.head().ok();
         self.text += &format!(
             "On {}\nBranches:",
-            head.as_ref().and_then(|head| head.shorthand().ok()).unwrap_or("a branch with no commit")
+            head.as_ref()
+                .and_then(|head| head.shorthand().ok())
+                .unwrap_or("a branch with no commit")
         );
         for (branch, _) in self.repository.branches(None)?.flatten().take(COMMITS) {
             self.text += &format!(" {}", String::from_utf8_lossy(branch.name_bytes()?));
         }
         self.text += "\n";
         let mut options = StatusOptions::new();
-        options.include_untracked(true).exclude_submodules(true).renames_head_to_index(true);
+        options
+            .include_untracked(true)
+            .exclude_submodules(true)
+            .renames_head_to_index(true);
         self.filter().into_iter().for_each(|path| _ = options.pathspec(path));
         for entry in self.repository.statuses(Some(&mut options))?.iter() {
-            for (place, change) in [("staged", entry.head_to_index()), ("not staged", entry.index_to_workdir())] {
+            for (place, change) in [
+                ("staged", entry.head_to_index()),
+                ("not staged", entry.index_to_workdir()),
+            ] {
                 if let Some((change, path)) =
                     change.and_then(|change| Some((change.status(), change.new_file().path()?)))
                 {
@@ -85,7 +107,11 @@ impl<'a> Report<'a> {
             .filter(|commit| self.filter().is_none() || touches(commit))
             .take(self.query.limit.unwrap_or(COMMITS));
         let line = |commit: Commit| {
-            format!("{}: {}\n", byline(&commit), String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default()))
+            format!(
+                "{}: {}\n",
+                byline(&commit),
+                String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default())
+            )
         };
         self.text = wanted.map(line).collect();
         Ok(())
@@ -102,8 +128,15 @@ impl<'a> Report<'a> {
             return Ok(());
         }
         let commit = object.peel_to_commit()?;
-        self.text = format!("{}\n\n{}\n", byline(&commit), String::from_utf8_lossy(commit.message_bytes()));
-        self.between(commit.parents().next().map(|parent| parent.tree()).transpose()?, commit.tree()?)
+        self.text = format!(
+            "{}\n\n{}\n",
+            byline(&commit),
+            String::from_utf8_lossy(commit.message_bytes())
+        );
+        self.between(
+            commit.parents().next().map(|parent| parent.tree()).transpose()?,
+            commit.tree()?,
+        )
     }
 
     fn diff(&mut self, revision: Option<&str>) -> Result<(), Error> {
@@ -138,9 +171,13 @@ impl<'a> Report<'a> {
         let range = self.repository.revparse(revision)?;
         let [from, to] = [range.from(), range.to()].map(|end| end.map(git2::Object::peel_to_commit).transpose());
         Ok(match (from?, to?) {
-            (Some(from), Some(to)) if range.mode().contains(RevparseMode::MERGE_BASE) => {
-                (Some(self.repository.find_commit(self.repository.merge_base(from.id(), to.id())?)?), to)
-            }
+            (Some(from), Some(to)) if range.mode().contains(RevparseMode::MERGE_BASE) => (
+                Some(
+                    self.repository
+                        .find_commit(self.repository.merge_base(from.id(), to.id())?)?,
+                ),
+                to,
+            ),
             (from, Some(to)) => (from, to),
             (only, None) => (None, only.ok_or(Error::from_str("no such revision"))?),
         })
@@ -158,7 +195,10 @@ impl<'a> Report<'a> {
     }
 
     fn between(&mut self, old: Option<Tree>, new: Tree) -> Result<(), Error> {
-        self.print(self.repository.diff_tree_to_tree(old.as_ref(), Some(&new), Some(&mut self.options()))?)
+        self.print(
+            self.repository
+                .diff_tree_to_tree(old.as_ref(), Some(&new), Some(&mut self.options()))?,
+        )
     }
 
     fn print(&mut self, mut diff: Diff) -> Result<(), Error> {
@@ -168,7 +208,8 @@ impl<'a> Report<'a> {
             return Ok(());
         }
         diff.print(DiffFormat::Patch, |_, _, line| {
-            self.text.extend(Some(line.origin()).filter(|sign| "+- ".contains(*sign)));
+            self.text
+                .extend(Some(line.origin()).filter(|sign| "+- ".contains(*sign)));
             self.text += &String::from_utf8_lossy(line.content());
             self.text.len() <= limits::GIT_OUTPUT_BYTES
         })

@@ -35,7 +35,11 @@ impl Files for Disk {
 
     fn text(&self, path: &Path) -> Option<String> {
         match self.read(path) {
-            Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
+            Ok(bytes) => Some(
+                String::from_utf8_lossy(&bytes)
+                    .trim_start_matches('\u{feff}')
+                    .to_owned(),
+            ),
             Err(error) => (error.kind() == io::ErrorKind::InvalidInput).then(String::new),
         }
     }

@@ -42,7 +42,9 @@ pub fn adopt_orphans() -> io::Result<()> {
 pub fn marked_processes(mark: &str, _: Disk) -> Vec<u32> {
     let table = output(Command::new("/bin/ps").args(["-xEww", "-o", "pid=,command="]));
     let marked = table.lines().filter(|line| line.split(' ').any(|word| word == mark));
-    marked.filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect()
+    marked
+        .filter_map(|line| line.split_whitespace().next()?.parse().ok())
+        .collect()
 }
 
 /// There is no `/proc` here, so a path leads to the same place in each process.
@@ -64,7 +66,10 @@ pub fn processes(_: Disk) -> Vec<Process> {
             resident_bytes: u64::from(numbers.next()??) * 1024,
         })
     };
-    output(Command::new("/bin/ps").args(["-axo", "state=,pid=,ppid=,rss="])).lines().filter_map(read).collect()
+    output(Command::new("/bin/ps").args(["-axo", "state=,pid=,ppid=,rss="]))
+        .lines()
+        .filter_map(read)
+        .collect()
 }
 
 pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32> {
@@ -107,7 +112,12 @@ pub fn notification(summary: &str, body: &str) -> Command {
 /// Not `Command::output`, which fails in the keeper: another thread there waits for every child.
 fn output(command: &mut Command) -> String {
     let mut printed = Vec::new();
-    if let Ok(mut child) = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn() {
+    if let Ok(mut child) = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+    {
         let _ = child.stdout.take().map(|mut pipe| pipe.read_to_end(&mut printed));
         let _ = child.wait();
     }

@@ -59,8 +59,18 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(agent: Arc<dyn Agent>, idle: Duration, keeps_spares: bool) -> Arc<Self> {
-        let limits = Limits { runtimes: limits::RUNTIMES, per_connection: limits::RUNTIMES_PER_CONNECTION, idle };
-        Arc::new(Self { host: agent.host().clone(), agent, limits, keeps_spares, books: Mutex::default() })
+        let limits = Limits {
+            runtimes: limits::RUNTIMES,
+            per_connection: limits::RUNTIMES_PER_CONNECTION,
+            idle,
+        };
+        Arc::new(Self {
+            host: agent.host().clone(),
+            agent,
+            limits,
+            keeps_spares,
+            books: Mutex::default(),
+        })
     }
 
     pub fn join(&self, client: ClientId) {
@@ -92,12 +102,17 @@ impl Pool {
             }
             tokio::task::yield_now().await;
         };
-        if let Some(known) =
-            self.books().catalog(&startup).filter(|known| runtime.started().is_none() && !known.lacks(model))
+        if let Some(known) = self
+            .books()
+            .catalog(&startup)
+            .filter(|known| runtime.started().is_none() && !known.lacks(model))
         {
             return Ok(known);
         }
-        let driver = runtime.driver().await.or_else(|cause| runtime.started().cloned().ok_or(cause))?;
+        let driver = runtime
+            .driver()
+            .await
+            .or_else(|cause| runtime.started().cloned().ok_or(cause))?;
         let catalog = driver.catalog_for(model).await;
         self.books().remember_catalog(&runtime);
         Ok(catalog)
@@ -118,21 +133,31 @@ impl Pool {
             Some((_, kept)) => return self.claim(kept.id, &user.thread).ok_or(Refusal::TooManyRuntimes.into()),
             None => self.read_startup(Arc::new(spec)).await?,
         };
-        Ok(Lease { runtime: self.acquire(Purpose::Turn(user), &startup)?, pool: self.clone() })
+        Ok(Lease {
+            runtime: self.acquire(Purpose::Turn(user), &startup)?,
+            pool: self.clone(),
+        })
     }
 
     /// The runtime that has this thread open, if it is between turns.
     pub fn claim(self: &Arc<Self>, id: RuntimeId, thread: &str) -> Option<Lease> {
         let mut books = self.books();
-        let slot = books.slot(id).filter(|slot| slot.serves(thread) && !matches!(slot.state, State::Leased(_)))?;
+        let slot = books
+            .slot(id)
+            .filter(|slot| slot.serves(thread) && !matches!(slot.state, State::Leased(_)))?;
         slot.state = State::Leased(slot.user()?.clone());
-        Some(Lease { runtime: books.runtimes.get(&id)?.clone(), pool: self.clone() })
+        Some(Lease {
+            runtime: books.runtimes.get(&id)?.clone(),
+            pool: self.clone(),
+        })
     }
 
     pub fn runtimes(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<(Slot, Arc<Runtime>)> {
         let books = self.books();
         let slots = books.slots.iter().filter(|slot| wanted(slot));
-        slots.filter_map(|slot| Some((slot.clone(), books.runtimes.get(&slot.id)?.clone()))).collect()
+        slots
+            .filter_map(|slot| Some((slot.clone(), books.runtimes.get(&slot.id)?.clone())))
+            .collect()
     }
 
     /// Returns what was stopped.
@@ -144,14 +169,21 @@ impl Pool {
     pub fn tidy(&self) {
         for (slot, runtime) in self.runtimes(|slot| matches!(slot.state, State::Background(_))) {
             if runtime.context.listener().is_some_and(|thread| thread.is_followed()) {
-                self.books().slot(slot.id).into_iter().for_each(|slot| slot.since = Instant::now());
+                self.books()
+                    .slot(slot.id)
+                    .into_iter()
+                    .for_each(|slot| slot.since = Instant::now());
             }
             self.host
                 .tasks
-                .spawn(tokio::time::timeout(Duration::from_secs(1), async move { runtime.activity().await.is_ok() }));
+                .spawn(tokio::time::timeout(Duration::from_secs(1), async move {
+                    runtime.activity().await.is_ok()
+                }));
         }
         let mut books = self.books();
-        books.crashes.retain(|(_, _, when)| when.elapsed() < limits::CRASH_WINDOW);
+        books
+            .crashes
+            .retain(|(_, _, when)| when.elapsed() < limits::CRASH_WINDOW);
         books.stop_unwanted(self.limits);
     }
 
@@ -168,7 +200,10 @@ impl Pool {
         let wanted = {
             let mut books = self.books();
             let is_quiet = books.last_turn.is_none_or(|ended| ended.elapsed() >= LULL)
-                && books.slots.iter().all(|slot| slot.has_started && !matches!(slot.state, State::Leased(_)));
+                && books
+                    .slots
+                    .iter()
+                    .all(|slot| slot.has_started && !matches!(slot.state, State::Leased(_)));
             books.to_refill.pop_front_if(|_| is_quiet)
         };
         if let Some(spec) = wanted
@@ -190,7 +225,9 @@ impl Pool {
         let mut books = self.books.locked();
         let Books { slots, runtimes, .. } = &mut *books;
         for slot in slots {
-            let Some(runtime) = runtimes.get(&slot.id) else { continue };
+            let Some(runtime) = runtimes.get(&slot.id) else {
+                continue;
+            };
             slot.has_started = runtime.started().is_some();
             slot.has_acted = runtime.has_acted.load(Ordering::Relaxed);
             if let State::Background(user) = &slot.state
@@ -199,8 +236,12 @@ impl Pool {
                 slot.state = State::Idle(user.clone());
             }
         }
-        let ended: Vec<_> =
-            books.runtimes.values().filter(|runtime| runtime.context.stop.is_cancelled()).cloned().collect();
+        let ended: Vec<_> = books
+            .runtimes
+            .values()
+            .filter(|runtime| runtime.context.stop.is_cancelled())
+            .cloned()
+            .collect();
         ended.iter().for_each(|runtime| books.note_crash(runtime));
         books
     }
@@ -218,8 +259,12 @@ impl Pool {
             .runtimes
             .values()
             .filter(|runtime| runtime.started().is_some_and(|driver| driver.can_enter(&spec.place)));
-        let need =
-            Need { purpose, can_enter: can_enter.map(|runtime| runtime.id).collect(), spec, digest: startup.digest };
+        let need = Need {
+            purpose,
+            can_enter: can_enter.map(|runtime| runtime.id).collect(),
+            spec,
+            digest: startup.digest,
+        };
         let id = loop {
             match slots::choose(&books.slots, &need, self.limits) {
                 _ if books.is_closed => return Err(RuntimeError::Start("omp-acp is shutting down".to_owned())),
@@ -233,7 +278,9 @@ impl Pool {
                 }
                 Decision::Move(id) => {
                     books.slots.retain(|slot| slot.id != id);
-                    let Some(spare) = books.runtimes.remove(&id) else { continue };
+                    let Some(spare) = books.runtimes.remove(&id) else {
+                        continue;
+                    };
                     break books.add(&need, |id| spare.moved(id, startup.clone()));
                 }
             }
@@ -261,14 +308,18 @@ impl Books {
     }
 
     fn stop_where(&mut self, unwanted: impl Fn(&Slot) -> bool) -> Vec<Arc<Runtime>> {
-        let stopped =
-            self.slots.extract_if(.., |slot| unwanted(slot)).filter_map(|slot| self.runtimes.remove(&slot.id));
+        let stopped = self
+            .slots
+            .extract_if(.., |slot| unwanted(slot))
+            .filter_map(|slot| self.runtimes.remove(&slot.id));
         stopped.inspect(|runtime| runtime.context.stop.cancel()).collect()
     }
 
     fn stop_unwanted(&mut self, limits: Limits) {
-        let (unwanted, is_closed) =
-            (slots::unwanted(&self.slots, &self.clients, Instant::now(), limits), self.is_closed);
+        let (unwanted, is_closed) = (
+            slots::unwanted(&self.slots, &self.clients, Instant::now(), limits),
+            self.is_closed,
+        );
         self.stop_where(|slot| unwanted.contains(&slot.id) || (is_closed && !matches!(slot.state, State::Leased(_))));
     }
 
@@ -282,21 +333,32 @@ impl Books {
     fn remember_catalog(&mut self, runtime: &Runtime) {
         let Startup { spec, digest, .. } = &*runtime.startup;
         self.catalogs.retain(|(known, ..)| !known.is_like(spec));
-        self.catalogs.extend(runtime.started().map(|driver| (spec.clone(), *digest, driver.catalog())));
+        self.catalogs.extend(
+            runtime
+                .started()
+                .map(|driver| (spec.clone(), *digest, driver.catalog())),
+        );
         let excess = self.catalogs.len().saturating_sub(limits::CATALOGS);
         self.catalogs.drain(..excess);
     }
 
     fn keeps_crashing(&self, need: &Need) -> bool {
         let client = need.purpose.client();
-        self.crashes.iter().filter(|(who, cwd, _)| Some(*who) == client && *cwd == need.spec.place.cwd).count()
+        self.crashes
+            .iter()
+            .filter(|(who, cwd, _)| Some(*who) == client && *cwd == need.spec.place.cwd)
+            .count()
             >= limits::CRASHES
     }
 
     /// A runtime that has ended while it had a slot was not stopped by the pool.
     fn note_crash(&mut self, runtime: &Runtime) {
         let spec = &runtime.startup.spec;
-        match self.slot(runtime.id).and_then(|slot| slot.user()).map(|user| user.client) {
+        match self
+            .slot(runtime.id)
+            .and_then(|slot| slot.user())
+            .map(|user| user.client)
+        {
             _ if runtime.started().is_none() => self.remember_catalog(runtime),
             Some(client) => self.crashes.push((client, spec.place.cwd.clone(), Instant::now())),
             None => {}
@@ -310,7 +372,9 @@ impl Drop for Lease {
     fn drop(&mut self) {
         let mut books = self.pool.books();
         books.last_turn = Some(Instant::now());
-        let Some(slot) = books.slot(self.runtime.id) else { return };
+        let Some(slot) = books.slot(self.runtime.id) else {
+            return;
+        };
         slot.give_back(self.runtime.has_background.load(Ordering::Relaxed), Instant::now());
         if self.runtime.started().is_some() {
             // Models that were discovered after the start are in it by now.

@@ -61,7 +61,11 @@ impl Runtime {
         let starting = runtime.clone();
         runtime.context.host.tasks.spawn(async move {
             let failed = |why: String| context.exit(RuntimeError::Start(why));
-            match context.stop.run_until_cancelled(tokio::time::timeout(limits::RUNTIME_START, start)).await {
+            match context
+                .stop
+                .run_until_cancelled(tokio::time::timeout(limits::RUNTIME_START, start))
+                .await
+            {
                 Some(Ok(Ok(driver))) => drop(starting.driver.set(driver)),
                 Some(Ok(Err(error))) => context.exit(error),
                 Some(Err(_)) => failed(format!("it was not ready in {:?}", limits::RUNTIME_START)),

@@ -89,13 +89,28 @@ impl Purpose {
 impl Slot {
     pub fn spare(id: RuntimeId, need: &Need, since: Instant) -> Self {
         let (spec, state) = (need.spec.clone(), State::Spare(need.purpose.client()));
-        Self { id, spec, digest: need.digest, state, has_started: false, has_acted: false, since }
+        Self {
+            id,
+            spec,
+            digest: need.digest,
+            state,
+            has_started: false,
+            has_acted: false,
+            since,
+        }
     }
 
     /// Its turn has ended.
     pub fn give_back(&mut self, has_background: bool, now: Instant) {
         if let State::Leased(user) = self.state.clone() {
-            (self.state, self.since) = (if has_background { State::Background(user) } else { State::Idle(user) }, now);
+            (self.state, self.since) = (
+                if has_background {
+                    State::Background(user)
+                } else {
+                    State::Idle(user)
+                },
+                now,
+            );
         }
     }
 
@@ -111,7 +126,11 @@ impl Slot {
     }
 
     pub fn client(&self) -> Option<ClientId> {
-        if let State::Spare(client) = self.state { client } else { self.user().map(|user| user.client) }
+        if let State::Spare(client) = self.state {
+            client
+        } else {
+            self.user().map(|user| user.client)
+        }
     }
 
     pub fn is_spare(&self) -> bool {
@@ -153,15 +172,25 @@ impl Slot {
 /// The only road to a runtime.
 pub fn choose(slots: &[Slot], need: &Need, limits: Limits) -> Decision {
     let keeps_thread = |slot: &&Slot| matches!(&need.purpose, Purpose::Turn(user) if slot.keeps(user, &need.spec));
-    let fitting = slots.iter().filter(|slot| slot.fits(need)).min_by_key(|slot| (slot.is_spare(), !slot.has_started));
+    let fitting = slots
+        .iter()
+        .filter(|slot| slot.fits(need))
+        .min_by_key(|slot| (slot.is_spare(), !slot.has_started));
     let reused = slots.iter().find(keeps_thread).or(fitting);
     let is_stale = |slot: &&Slot| slot.is_spare() && slot.digest != need.digest && slot.spec.is_like(&need.spec);
     if let Some(stale) = slots.iter().filter(is_stale).find(|slot| slot.may_be_stopped()) {
         return Decision::Evict(stale.id);
     }
     let client = need.purpose.client();
-    let movable = slots.iter().filter(|slot| client.is_some() && slot.can_move(need)).min_by_key(|slot| slot.since);
-    let others = || slots.iter().filter(|slot| reused.or(movable).is_none_or(|taken| taken.id != slot.id));
+    let movable = slots
+        .iter()
+        .filter(|slot| client.is_some() && slot.can_move(need))
+        .min_by_key(|slot| slot.since);
+    let others = || {
+        slots
+            .iter()
+            .filter(|slot| reused.or(movable).is_none_or(|taken| taken.id != slot.id))
+    };
     let own = || others().filter(|slot| client.is_some() && slot.client() == client);
     let only_looks = reused.is_some() && !matches!(need.purpose, Purpose::Turn(_));
     if own().count() >= limits.per_connection && !only_looks {
@@ -183,7 +212,11 @@ fn evict<'a>(among: impl Iterator<Item = &'a Slot>) -> Decision {
 
 /// The runtimes that nobody needs any more. `clients` are those that are connected.
 pub fn unwanted(slots: &[Slot], clients: &[ClientId], now: Instant, limits: Limits) -> Vec<RuntimeId> {
-    let latest = slots.iter().filter(|slot| matches!(slot.state, State::Idle(_))).map(|slot| slot.since).max();
+    let latest = slots
+        .iter()
+        .filter(|slot| matches!(slot.state, State::Idle(_)))
+        .map(|slot| slot.since)
+        .max();
     let is_newer_spare =
         |one: &Slot, than: &Slot| one.is_spare() && one.has_started && (one.since, one.id.0) > (than.since, than.id.0);
     let patience = |slot: &Slot| match &slot.state {

@@ -5,15 +5,34 @@ use super::Spec;
 use super::slots::{ClientId, Decision, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
 use crate::startup::{Digest, Place};
 
-pub const LIMITS: Limits = Limits { runtimes: 3, per_connection: 2, idle: Duration::from_secs(600) };
+pub const LIMITS: Limits = Limits {
+    runtimes: 3,
+    per_connection: 2,
+    idle: Duration::from_secs(600),
+};
 
 pub fn user(client: u64, thread: &str) -> User {
-    User { client: ClientId(client), thread: thread.to_owned(), mcp_servers: Vec::new() }
+    User {
+        client: ClientId(client),
+        thread: thread.to_owned(),
+        mcp_servers: Vec::new(),
+    }
 }
 
 pub fn need(purpose: Purpose, cwd: &str) -> Need {
-    let spec = Spec { place: Place { cwd: cwd.into(), ..Place::default() }, ..Spec::default() };
-    Need { purpose, spec: Arc::new(spec), digest: Digest::default(), can_enter: (0..9).map(RuntimeId).collect() }
+    let spec = Spec {
+        place: Place {
+            cwd: cwd.into(),
+            ..Place::default()
+        },
+        ..Spec::default()
+    };
+    Need {
+        purpose,
+        spec: Arc::new(spec),
+        digest: Digest::default(),
+        can_enter: (0..9).map(RuntimeId).collect(),
+    }
 }
 
 /// Numbered in order, the oldest first. A directory that ends in `?` is still starting, and one in `!` is stale.
@@ -21,7 +40,10 @@ fn slots(start: Instant, states: &[(State, &str)]) -> Vec<Slot> {
     let slot = |(number, (state, cwd)): (u64, &(State, &str))| Slot {
         state: state.clone(),
         has_started: !cwd.ends_with('?'),
-        digest: Digest { user: cwd.ends_with('!').into(), project: 0 },
+        digest: Digest {
+            user: cwd.ends_with('!').into(),
+            project: 0,
+        },
         ..Slot::spare(
             RuntimeId(number),
             &need(Purpose::Spare, cwd.trim_end_matches(['?', '!'])),
@@ -37,32 +59,83 @@ fn what_is_chosen_for_each_need() {
     use State::{Background, Idle, Leased, Spare};
     let [reuse, moved, evict] =
         [Decision::Reuse, Decision::Move, Decision::Evict].map(|make| move |id| make(RuntimeId(id)));
-    let (turn, new, own) =
-        (|| Purpose::Turn(user(1, "t")), || Purpose::NewThread(ClientId(1)), || Spare(Some(ClientId(1))));
+    let (turn, new, own) = (
+        || Purpose::Turn(user(1, "t")),
+        || Purpose::NewThread(ClientId(1)),
+        || Spare(Some(ClientId(1))),
+    );
     let others = |thread| Leased(user(2, thread));
     let table = [
         ("nothing is there", vec![], turn(), Start),
-        ("its own thread, though stale", vec![(Spare(None), "/p"), (Idle(user(1, "t")), "/p!")], turn(), reuse(1)),
+        (
+            "its own thread, though stale",
+            vec![(Spare(None), "/p"), (Idle(user(1, "t")), "/p!")],
+            turn(),
+            reuse(1),
+        ),
         ("its own job", vec![(Background(user(1, "t")), "/p")], turn(), reuse(0)),
-        ("its own idle before a spare", vec![(Spare(None), "/p"), (Idle(user(1, "u")), "/p")], turn(), reuse(1)),
-        ("never another's", vec![(Idle(user(2, "t")), "/p"), (Background(user(2, "t")), "/p")], turn(), Start),
-        ("never another thread's job", vec![(Background(user(1, "u")), "/p")], turn(), Start),
-        ("a started spare first", vec![(Spare(None), "/p?"), (Spare(None), "/p")], turn(), reuse(1)),
+        (
+            "its own idle before a spare",
+            vec![(Spare(None), "/p"), (Idle(user(1, "u")), "/p")],
+            turn(),
+            reuse(1),
+        ),
+        (
+            "never another's",
+            vec![(Idle(user(2, "t")), "/p"), (Background(user(2, "t")), "/p")],
+            turn(),
+            Start,
+        ),
+        (
+            "never another thread's job",
+            vec![(Background(user(1, "u")), "/p")],
+            turn(),
+            Start,
+        ),
+        (
+            "a started spare first",
+            vec![(Spare(None), "/p?"), (Spare(None), "/p")],
+            turn(),
+            reuse(1),
+        ),
         ("a stale spare goes", vec![(Spare(None), "/p!")], turn(), evict(0)),
         ("a spare moves", vec![(Spare(None), "/q")], new(), moved(0)),
-        ("a stale or used one does not", vec![(Spare(None), "/q!"), (Idle(user(1, "u")), "/q")], turn(), Start),
+        (
+            "a stale or used one does not",
+            vec![(Spare(None), "/q!"), (Idle(user(1, "u")), "/q")],
+            turn(),
+            Start,
+        ),
         ("nor one for a spare", vec![(Spare(None), "/q")], Purpose::Spare, Start),
-        ("a new thread only looks", vec![(Leased(user(1, "u")), "/p"), (Leased(user(1, "v")), "/p")], new(), reuse(0)),
-        ("its limit, with one idle", vec![(Leased(user(1, "u")), "/p"), (Idle(user(1, "v")), "/q")], turn(), evict(1)),
+        (
+            "a new thread only looks",
+            vec![(Leased(user(1, "u")), "/p"), (Leased(user(1, "v")), "/p")],
+            new(),
+            reuse(0),
+        ),
+        (
+            "its limit, with one idle",
+            vec![(Leased(user(1, "u")), "/p"), (Idle(user(1, "v")), "/q")],
+            turn(),
+            evict(1),
+        ),
         (
             "its limit, also for a spare",
-            vec![(Leased(user(1, "u")), "/p"), (Leased(user(1, "v")), "/p"), (Spare(None), "/p")],
+            vec![
+                (Leased(user(1, "u")), "/p"),
+                (Leased(user(1, "v")), "/p"),
+                (Spare(None), "/p"),
+            ],
             turn(),
             Refuse,
         ),
         (
             "the limit of all",
-            vec![(others("a"), "/p"), (Idle(user(3, "b")), "/p"), (Idle(user(3, "c")), "/p")],
+            vec![
+                (others("a"), "/p"),
+                (Idle(user(3, "b")), "/p"),
+                (Idle(user(3, "c")), "/p"),
+            ],
             turn(),
             evict(1),
         ),
@@ -74,10 +147,24 @@ fn what_is_chosen_for_each_need() {
         ),
     ];
     for (case, states, purpose, expected) in table {
-        assert_eq!(choose(&slots(Instant::now(), &states), &need(purpose, "/p"), LIMITS), expected, "{case}");
+        assert_eq!(
+            choose(&slots(Instant::now(), &states), &need(purpose, "/p"), LIMITS),
+            expected,
+            "{case}"
+        );
     }
     let starting = slots(Instant::now(), &[(own(), "/q?"), (own(), "/r?")]);
-    assert_eq!(choose(&starting, &Need { can_enter: Vec::new(), ..need(new(), "/p") }, LIMITS), Refuse);
+    assert_eq!(
+        choose(
+            &starting,
+            &Need {
+                can_enter: Vec::new(),
+                ..need(new(), "/p")
+            },
+            LIMITS
+        ),
+        Refuse
+    );
 }
 
 #[test]
@@ -95,10 +182,15 @@ fn what_is_unwanted_as_time_passes() {
         (State::Leased(user(9, "t")), "/p"),
     ];
     let after = |seconds| {
-        unwanted(&slots(start, &states), &[ClientId(1)], start + Duration::from_secs(seconds), LIMITS)
-            .iter()
-            .map(|id| id.0)
-            .collect::<Vec<_>>()
+        unwanted(
+            &slots(start, &states),
+            &[ClientId(1)],
+            start + Duration::from_secs(seconds),
+            LIMITS,
+        )
+        .iter()
+        .map(|id| id.0)
+        .collect::<Vec<_>>()
     };
     assert_eq!(
         [after(1), after(20), after(100), after(601)],

@@ -51,7 +51,12 @@ impl Calls {
                 }
             }
         });
-        Self { context: context.clone(), lines, next_id: AtomicU64::new(1), waiting: Mutex::default() }
+        Self {
+            context: context.clone(),
+            lines,
+            next_id: AtomicU64::new(1),
+            waiting: Mutex::default(),
+        }
     }
 
     pub async fn send(&self, frame: &impl Serialize) {
@@ -66,7 +71,11 @@ impl Calls {
         let (respond, response) = oneshot::channel();
         self.waiting.locked().insert(id, respond);
         let answered = async {
-            self.send(&Numbered { id: id.to_string(), command }).await;
+            self.send(&Numbered {
+                id: id.to_string(),
+                command,
+            })
+            .await;
             response.await
         };
         let Response { error, data, .. } = tokio::select! {
@@ -75,7 +84,9 @@ impl Calls {
             cause = self.context.exited() => return Err(cause),
         };
         let unknown = |error| format!("the agent gave an answer that omp-acp does not understand: {error}");
-        error.map_or_else(|| serde_json::from_value(data).map_err(unknown), Err).map_err(RuntimeError::Failed)
+        error
+            .map_or_else(|| serde_json::from_value(data).map_err(unknown), Err)
+            .map_err(RuntimeError::Failed)
     }
 
     /// For a command whose data says nothing.
@@ -87,7 +98,10 @@ impl Calls {
     pub fn resolve(&self, response: Response) -> Option<Response> {
         let mut waiting = self.waiting.locked();
         // Some releases leave the id out when they do not know a command. They answer in order.
-        let is_unknown = response.error.as_ref().is_some_and(|error| error.starts_with("Unknown command"));
+        let is_unknown = response
+            .error
+            .as_ref()
+            .is_some_and(|error| error.starts_with("Unknown command"));
         let caller = match response.id.parse() {
             Ok(id) => waiting.remove(&id),
             Err(_) if is_unknown => waiting.pop_first().map(|(_, caller)| caller),

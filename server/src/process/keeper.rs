@@ -54,8 +54,11 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
     std::thread::spawn(move || {
         while let Ok(Some((pid, status))) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
             if pid == runtime {
-                let _ =
-                    report_exit.send(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)));
+                let _ = report_exit.send(
+                    status
+                        .exit_status()
+                        .or(status.terminating_signal().map(|signal| 128 + signal)),
+                );
             }
         }
     });
@@ -88,7 +91,9 @@ fn kill_descendants(group: Pid, roots: &[u32], mark: &str) {
         if round == 0 {
             let _ = kill_process_group(group, Signal::KILL);
         }
-        let killed = left.iter().filter_map(|pid| kill_process(Pid::from_raw(*pid as i32)?, Signal::KILL).ok());
+        let killed = left
+            .iter()
+            .filter_map(|pid| kill_process(Pid::from_raw(*pid as i32)?, Signal::KILL).ok());
         if killed.count() == 0 {
             return;
         }

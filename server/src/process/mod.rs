@@ -43,8 +43,18 @@ pub struct Program {
 impl Program {
     pub fn new(executable: PathBuf, arguments: Vec<OsString>, environment: &Environment, cwd: PathBuf) -> Self {
         let pwd = ("PWD".into(), cwd.clone().into());
-        let variables = environment.iter().map(|(name, value)| (name.clone(), value.clone())).chain([pwd]).collect();
-        Self { executable, arguments, variables, cwd, grants: None }
+        let variables = environment
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .chain([pwd])
+            .collect();
+        Self {
+            executable,
+            arguments,
+            variables,
+            cwd,
+            grants: None,
+        }
     }
 }
 
@@ -86,10 +96,20 @@ pub fn spawn(
     command.arg("--").arg(&program.executable).args(&program.arguments);
     command.env_clear().envs(program.variables).current_dir(&program.cwd);
     // Its own group, so that Ctrl-C in the daemon's terminal is the daemon's alone to handle.
-    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let descriptors = vec![
-        FdMapping { parent_fd: guard_end.into(), child_fd: GUARD_FD },
-        FdMapping { parent_fd: lifeline_end.into(), child_fd: LIFELINE_FD },
+        FdMapping {
+            parent_fd: guard_end.into(),
+            child_fd: GUARD_FD,
+        },
+        FdMapping {
+            parent_fd: lifeline_end.into(),
+            child_fd: LIFELINE_FD,
+        },
     ];
     let mut keeper = command.fd_mappings(descriptors).map_err(io::Error::other)?.spawn()?;
     let (Some(input), Some(output), Some(errors)) = (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take())
@@ -123,14 +143,21 @@ pub fn spawn(
         }
         context.exit(explain(&words).unwrap_or(RuntimeError::Died(cause)));
     });
-    Ok(Pipes { input, output, guard: UnixStream::from_std(guard)? })
+    Ok(Pipes {
+        input,
+        output,
+        guard: UnixStream::from_std(guard)?,
+    })
 }
 
 async fn listen(errors: ChildStderr, context: &RuntimeContext) {
     let mut lines = lines::read(errors, 4096);
     while let Some(Ok(line)) = lines.next().await {
         let Line::Whole(line) = line else { continue };
-        let line = context.host.vault.scrub(&anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string());
+        let line = context
+            .host
+            .vault
+            .scrub(&anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string());
         tracing::debug!(?line, "runtime stderr");
         let mut words = context.last_words.locked();
         words.extend(Some(line).filter(|line| !line.trim().is_empty()));

@@ -39,13 +39,25 @@ impl Program {
     /// Adds to an agent's own grants what every sandbox has.
     pub fn confine(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
         let (host, spec) = (&context.host, context.spec());
-        grants.writable_directories.iter().try_for_each(|directory| create_private(directory, disk))?;
+        grants
+            .writable_directories
+            .iter()
+            .try_for_each(|directory| create_private(directory, disk))?;
         grants.executables.push(self.executable.clone());
-        let script = self.arguments.first().map(PathBuf::from).filter(|script| script.is_absolute());
+        let script = self
+            .arguments
+            .first()
+            .map(PathBuf::from)
+            .filter(|script| script.is_absolute());
         let programs: Vec<PathBuf> = grants.executables.iter().cloned().chain(script).collect();
         let hidden = home_access::hidden_in(&context.startup.confinement.home, disk);
         let ours = ["guard", "empty"].map(|name| host.store.path().join(name));
-        grants.needed.extend(home_access::needed(&context.startup, &self.environment(), &programs, disk));
+        grants.needed.extend(home_access::needed(
+            &context.startup,
+            &self.environment(),
+            &programs,
+            disk,
+        ));
         grants.needed.extend(ours);
         grants.needed.extend(spec.place.directories().cloned());
         grants.needed = outermost(std::mem::take(&mut grants.needed), &hidden, &spec.place);
@@ -60,7 +72,11 @@ impl Program {
         let scratch = host.store.folder("tmp", disk)?.join(uuid::Uuid::now_v7().to_string());
         self.variables.insert("TMPDIR".into(), scratch.clone().into());
         grants.closed.push(host.store.secret_path());
-        self.grants = Some(Grants { scratch, hidden, ..grants });
+        self.grants = Some(Grants {
+            scratch,
+            hidden,
+            ..grants
+        });
         Ok(())
     }
 
@@ -74,9 +90,11 @@ impl Program {
         let (host, spec) = (&context.host, context.spec());
         host.sandbox.ok_or(Refusal::NoSandbox)?;
         let interpreters = shebang(&self.executable, disk);
-        grants
-            .executables
-            .extend(interpreters.iter().filter_map(|name| host.launcher.find(name.as_ref(), &spec.environment, disk)));
+        grants.executables.extend(
+            interpreters
+                .iter()
+                .filter_map(|name| host.launcher.find(name.as_ref(), &spec.environment, disk)),
+        );
         Ok(self.confine(grants, context, disk)?)
     }
 
@@ -90,10 +108,21 @@ impl Program {
         vault: &Vault,
     ) -> Result<Probe, RuntimeError> {
         let mut launcher = tokio::process::Command::new(&self.executable);
-        launcher.args(&self.arguments).env_clear().envs(&self.variables).current_dir(&self.cwd);
-        let output = launcher.env(variable, probe).stdin(Stdio::null()).kill_on_drop(true).output().await?;
+        launcher
+            .args(&self.arguments)
+            .env_clear()
+            .envs(&self.variables)
+            .current_dir(&self.cwd);
+        let output = launcher
+            .env(variable, probe)
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output()
+            .await?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        let report = printed.lines().find_map(|line| serde_json::from_str(line.strip_prefix("omp-acp-probe ")?).ok());
+        let report = printed
+            .lines()
+            .find_map(|line| serde_json::from_str(line.strip_prefix("omp-acp-probe ")?).ok());
         let Some::<Probe>(probe) = report else {
             let words = vault.scrub(&String::from_utf8_lossy(&output.stderr));
             tracing::warn!(?words, "a launcher did not start the agent");
@@ -101,9 +130,18 @@ impl Program {
             return Err(RuntimeError::Start(format!("{launcher} did not start it ({how})")));
         };
         self.executable = probe.program.executable.clone();
-        self.arguments =
-            probe.program.words().into_iter().skip(1).chain(probe.arguments.iter().map(OsString::from)).collect();
-        self.variables = probe.variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        self.arguments = probe
+            .program
+            .words()
+            .into_iter()
+            .skip(1)
+            .chain(probe.arguments.iter().map(OsString::from))
+            .collect();
+        self.variables = probe
+            .variables
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
         Ok(probe)
     }
 }
@@ -123,6 +161,13 @@ pub fn shebang(script: &Path, _: Disk) -> Vec<String> {
     let mut start = Vec::new();
     let _ = std::fs::File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
     let start = String::from_utf8_lossy(&start);
-    let line = start.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or_default();
-    line.split_whitespace().filter(|word| !word.starts_with('-')).take(2).map(str::to_owned).collect()
+    let line = start
+        .strip_prefix("#!")
+        .and_then(|rest| rest.lines().next())
+        .unwrap_or_default();
+    line.split_whitespace()
+        .filter(|word| !word.starts_with('-'))
+        .take(2)
+        .map(str::to_owned)
+        .collect()
 }

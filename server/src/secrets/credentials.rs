@@ -11,11 +11,23 @@ use super::Vault;
 /// It runs in the home directory: `./get-key` must not mean a file of the project.
 pub async fn run(words: &[String], environment: &Environment, vault: &Vault) -> (String, i32) {
     let mut command = tokio::process::Command::new(words.first().map_or("", String::as_str));
-    command.args(words.iter().skip(1)).env_clear().envs(environment.iter()).current_dir(environment.home());
+    command
+        .args(words.iter().skip(1))
+        .env_clear()
+        .envs(environment.iter())
+        .current_dir(environment.home());
     let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
-    let Ok(Ok(output)) = tokio::time::timeout(limits::CREDENTIAL_COMMAND, run).await else { return (String::new(), 1) };
+    let Ok(Ok(output)) = tokio::time::timeout(limits::CREDENTIAL_COMMAND, run).await else {
+        return (String::new(), 1);
+    };
     let printed = String::from_utf8_lossy(&output.stdout).into_owned();
     let fields = serde_json::from_str(&printed).unwrap_or_default();
-    vault.learn(secrets::configured(&fields).into_iter().chain([&*printed]).flat_map(secrets::spellings).collect());
+    vault.learn(
+        secrets::configured(&fields)
+            .into_iter()
+            .chain([&*printed])
+            .flat_map(secrets::spellings)
+            .collect(),
+    );
     (printed, output.status.code().unwrap_or(1))
 }

@@ -17,7 +17,10 @@ pub struct Vault {
 
 impl Default for Vault {
     fn default() -> Self {
-        Self { redactor: Mutex::new(Arc::new(Redactor::new(Default::default()))), signatures: Mutex::default() }
+        Self {
+            redactor: Mutex::new(Arc::new(Redactor::new(Default::default()))),
+            signatures: Mutex::default(),
+        }
     }
 }
 
@@ -29,7 +32,9 @@ impl Vault {
     pub fn learn(&self, secrets: Vec<String>) {
         let mut redactor = self.redactor.locked();
         if secrets.iter().any(|secret| !redactor.secrets().contains(secret)) {
-            *redactor = Arc::new(Redactor::new(redactor.secrets().iter().cloned().chain(secrets).collect()));
+            *redactor = Arc::new(Redactor::new(
+                redactor.secrets().iter().cloned().chain(secrets).collect(),
+            ));
         }
     }
 

@@ -45,32 +45,57 @@ impl Credentials {
             .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())))
             .collect();
         variables.extend(files.dotenv.iter().flat_map(|file| dotenv(file, disk)));
-        found.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_variable(name, value)));
+        found.secrets.extend(
+            variables
+                .iter()
+                .flat_map(|(name, value)| secrets::in_variable(name, value)),
+        );
         // OMP loads a project's `.env` too. Apart from providers' keys, what is in it is the project's own text.
         let project = cwd.map(|cwd| dotenv(&cwd.join(".env"), disk)).unwrap_or_default();
         let provider_keys = project.iter().filter(|(name, _)| name.ends_with("_API_KEY"));
-        found.secrets.extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
+        found
+            .secrets
+            .extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
 
-        let texts = CONFIGURATIONS.iter().filter_map(|name| disk.text(&files.agent.join(name)));
+        let texts = CONFIGURATIONS
+            .iter()
+            .filter_map(|name| disk.text(&files.agent.join(name)));
         let mut configurations: Vec<Value> = texts
-            .filter_map(|text| serde_json::from_str(&text).ok().or_else(|| serde_yaml_ng::from_str(&text).ok()))
+            .filter_map(|text| {
+                serde_json::from_str(&text)
+                    .ok()
+                    .or_else(|| serde_yaml_ng::from_str(&text).ok())
+            })
             .collect();
-        for (login, data) in files.logins.as_deref().and_then(|database| logins(database).ok()).unwrap_or_default() {
+        for (login, data) in files
+            .logins
+            .as_deref()
+            .and_then(|database| logins(database).ok())
+            .unwrap_or_default()
+        {
             found.logins.push(format!("{login} {:?}", data.get("key")));
             configurations.push(data);
         }
         let lists = configurations
             .iter()
             .flat_map(|file| ["/skills/customDirectories", "/skills", "/prompts"].map(|at| file.pointer(at)));
-        let folders = lists.filter_map(|list| list?.as_array()).flatten().filter_map(Value::as_str);
-        found.folders = folders.map(|folder| environment.home().join(folder.trim_start_matches("~/"))).collect();
+        let folders = lists
+            .filter_map(|list| list?.as_array())
+            .flatten()
+            .filter_map(Value::as_str);
+        found.folders = folders
+            .map(|folder| environment.home().join(folder.trim_start_matches("~/")))
+            .collect();
         found.header_names = configurations.iter().flat_map(secrets::header_names).collect();
         for value in configurations.iter().flat_map(secrets::configured) {
-            let referred =
-                variables.iter().filter(|(name, _)| secrets::variables_in(value).any(|wanted| wanted == name));
+            let referred = variables
+                .iter()
+                .filter(|(name, _)| secrets::variables_in(value).any(|wanted| wanted == name));
             // In a command, a variable is more likely a path than a key.
             found.secrets.extend(
-                referred.filter(|_| !value.starts_with('!')).flat_map(|(_, secret)| secrets::spellings(secret)),
+                referred
+                    .filter(|_| !value.starts_with('!'))
+                    .flat_map(|(_, secret)| secrets::spellings(secret)),
             );
             let named = variables.iter().chain(&project).find(|(name, _)| name == value);
             match (secrets::credential_command(value), named) {
@@ -82,9 +107,16 @@ impl Credentials {
         }
 
         let environment = files.environment(environment, disk);
-        for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
+        for (variable, name) in [
+            ("AWS_CONFIG_FILE", "config"),
+            ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+        ] {
             let text = disk
-                .text(&environment.path(variable).unwrap_or(environment.home().join(".aws").join(name)))
+                .text(
+                    &environment
+                        .path(variable)
+                        .unwrap_or(environment.home().join(".aws").join(name)),
+                )
                 .unwrap_or_default();
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
                 match name.trim() {
@@ -102,7 +134,10 @@ fn dotenv(file: &Path, disk: Disk) -> Vec<(String, String)> {
     let mut variables = Vec::from_iter(dotenv::parse(&text));
     // Readers differ over `#`, `$` and escapes, and a key is masked whichever has read it. Line by line, so that
     // one line that we cannot parse hides no other.
-    variables.extend(text.lines().flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()));
+    variables.extend(
+        text.lines()
+            .flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()),
+    );
     variables
 }
 
@@ -111,7 +146,10 @@ fn logins(database: &Path) -> rusqlite::Result<Vec<(String, Value)>> {
     let mut rows =
         database.prepare("SELECT id || provider || ifnull(disabled_cause, ''), data FROM auth_credentials")?;
     let login = |row: &rusqlite::Row<'_>| {
-        Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default()))
+        Ok((
+            row.get(0)?,
+            serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default(),
+        ))
     };
     rows.query_map([], login)?.collect()
 }

@@ -56,8 +56,18 @@ const FILES: [&str; 12] = [
     "bunfig.toml",
 ];
 /// What counts inside such a folder. The rest is state that changes all the time.
-const SUBFOLDERS: [&str; 10] =
-    ["agents", "commands", "extensions", "hooks", "instructions", "plugins", "prompts", "rules", "skills", "tools"];
+const SUBFOLDERS: [&str; 10] = [
+    "agents",
+    "commands",
+    "extensions",
+    "hooks",
+    "instructions",
+    "plugins",
+    "prompts",
+    "rules",
+    "skills",
+    "tools",
+];
 const EXTENSIONS: [&str; 5] = ["md", "yml", "yaml", "json", "toml"];
 const STATE_FILES: [&str; 3] = ["gpu_cache.json", "stats-cache.json", "models-cache.json"];
 /// A project cannot make a thread slow to open by having more.
@@ -86,11 +96,17 @@ impl Startup {
     pub fn read(spec: Arc<Spec>, executable: PathBuf, files: UserFiles, store: &Store, disk: Disk) -> io::Result<Self> {
         let cwd = &spec.place.cwd;
         let home = spec.environment.home();
-        let credentials =
-            Credentials::read(&files, &spec.environment, (spec.profile.loads == Loads::Project).then_some(cwd), disk);
+        let credentials = Credentials::read(
+            &files,
+            &spec.environment,
+            (spec.profile.loads == Loads::Project).then_some(cwd),
+            disk,
+        );
         let confinement = files.confinement(&spec, store, disk);
 
-        let own = walk(&files.agent).map(walkdir::DirEntry::into_path).chain(files.dotenv.clone());
+        let own = walk(&files.agent)
+            .map(walkdir::DirEntry::into_path)
+            .chain(files.dotenv.clone());
         let users = agent_files(&home).chain(own).chain([executable.clone()]);
         let user = digest(users, Imports::new(&home, &disk, |_| true), &credentials.logins, disk);
         // A link may be under a name that an agent reads and we do not know.
@@ -99,15 +115,32 @@ impl Startup {
         // A project's imports are read only inside it. Of any other, only the time is looked at.
         let imports = Imports::new(&home, &disk, |path| confinement.admit(path, &disk).is_ok());
         let projects = cwd.ancestors().filter(|folder| *folder != home).flat_map(agent_files);
-        let digest = Digest { user, project: digest(projects, imports, &links, disk) };
+        let digest = Digest {
+            user,
+            project: digest(projects, imports, &links, disk),
+        };
         let empty = store.folder("empty", disk)?;
-        Ok(Self { spec, digest, executable, files, credentials, confinement, empty })
+        Ok(Self {
+            spec,
+            digest,
+            executable,
+            files,
+            credentials,
+            confinement,
+            empty,
+        })
     }
 }
 
 fn agent_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let inside = FOLDERS.map(|name| folder.join(name)).into_iter().flat_map(|folder| walk(&folder));
-    FILES.map(|name| folder.join(name)).into_iter().chain(inside.map(walkdir::DirEntry::into_path))
+    let inside = FOLDERS
+        .map(|name| folder.join(name))
+        .into_iter()
+        .flat_map(|folder| walk(&folder));
+    FILES
+        .map(|name| folder.join(name))
+        .into_iter()
+        .chain(inside.map(walkdir::DirEntry::into_path))
 }
 
 fn digest(
@@ -122,14 +155,19 @@ fn digest(
     }
     let mut digest = DefaultHasher::new();
     more.hash(&mut digest);
-    let stamped = files.into_iter().chain(imports.into_files()).filter_map(|path| disk.stamp(&path).zip(Some(path)));
+    let stamped = files
+        .into_iter()
+        .chain(imports.into_files())
+        .filter_map(|path| disk.stamp(&path).zip(Some(path)));
     stamped.for_each(|file| file.hash(&mut digest));
     digest.finish()
 }
 
 /// The user's own instructions, with what they import and what the links in the agent's folder lead to.
 pub fn users_instructions(agent: &Path, home: &Path, disk: Disk) -> Vec<PathBuf> {
-    let shared = FOLDERS.iter().chain(&[".config/opencode", ".codeium/windsurf", ".copilot"]);
+    let shared = FOLDERS
+        .iter()
+        .chain(&[".config/opencode", ".codeium/windsurf", ".copilot"]);
     let is_text = |entry: &walkdir::DirEntry| {
         entry.depth() > 1 || entry.file_type().is_dir() || entry.path().extension().is_some_and(|kind| kind == "md")
     };
@@ -145,11 +183,18 @@ pub fn users_instructions(agent: &Path, home: &Path, disk: Disk) -> Vec<PathBuf>
 }
 
 fn is_context(path: &Path) -> bool {
-    ["AGENTS.md", "CLAUDE.md", "GEMINI.md"].iter().any(|name| path.ends_with(name))
+    ["AGENTS.md", "CLAUDE.md", "GEMINI.md"]
+        .iter()
+        .any(|name| path.ends_with(name))
 }
 
 fn walk(folder: &Path) -> impl Iterator<Item = walkdir::DirEntry> + use<> {
-    let entries = WalkDir::new(folder).follow_links(true).min_depth(1).max_depth(4).sort_by_file_name().into_iter();
+    let entries = WalkDir::new(folder)
+        .follow_links(true)
+        .min_depth(1)
+        .max_depth(4)
+        .sort_by_file_name()
+        .into_iter();
     entries.filter_entry(counts).take(MOST_ENTRIES).flatten()
 }
 
@@ -166,7 +211,9 @@ fn counts(entry: &walkdir::DirEntry) -> bool {
         1 if entry.file_type().is_dir() => SUBFOLDERS.contains(&name),
         1 => {
             !STATE_FILES.contains(&name)
-                && name.rsplit_once('.').is_some_and(|(_, extension)| EXTENSIONS.contains(&extension))
+                && name
+                    .rsplit_once('.')
+                    .is_some_and(|(_, extension)| EXTENSIONS.contains(&extension))
         }
         _ => !["node_modules", ".git", "cache", "marketplaces"].contains(&name),
     }

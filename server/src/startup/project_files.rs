@@ -9,7 +9,15 @@ use crate::disk::Disk;
 /// A question names no more.
 const MOST: usize = 40;
 /// In an agent's own folder, these are instructions.
-const TEXT: [&str; 7] = ["AGENTS.md", "RULES.md", "rules", "skills", "instructions", ".gitignore", ".DS_Store"];
+const TEXT: [&str; 7] = [
+    "AGENTS.md",
+    "RULES.md",
+    "rules",
+    "skills",
+    "instructions",
+    ".gitignore",
+    ".DS_Store",
+];
 /// What agents load from each other's folders.
 const SHARED: [&str; 14] = [
     "agents",
@@ -40,7 +48,16 @@ impl ProjectFiles {
     /// For an agent whose discovery we do not know.
     pub const ANY: Self = Self {
         own_folders: &[".omp", ".pi", ".gsd", ".zot", ".otto"],
-        shared_folders: &[".claude", ".codex", ".gemini", ".opencode", ".cursor", ".windsurf", ".agent", ".agents"],
+        shared_folders: &[
+            ".claude",
+            ".codex",
+            ".gemini",
+            ".opencode",
+            ".cursor",
+            ".windsurf",
+            ".agent",
+            ".agents",
+        ],
         files: &[
             ".env",
             ".env.local",
@@ -61,11 +78,23 @@ impl ProjectFiles {
 
     /// As the user would name them from `cwd`. The folders in the home directory are the user's own.
     pub fn found(&self, cwd: &Path, home: &Path, disk: Disk) -> Vec<String> {
-        let mut found: Vec<PathBuf> = self.files.iter().filter(|_| cwd != home).map(|name| cwd.join(name)).collect();
+        let mut found: Vec<PathBuf> = self
+            .files
+            .iter()
+            .filter(|_| cwd != home)
+            .map(|name| cwd.join(name))
+            .collect();
         for folder in cwd.ancestors().filter(|folder| *folder != home) {
-            let own = self.own_folders.iter().flat_map(|name| disk.children(&folder.join(name)).take(MOST));
+            let own = self
+                .own_folders
+                .iter()
+                .flat_map(|name| disk.children(&folder.join(name)).take(MOST));
             found.extend(own.filter(|path| !TEXT.iter().any(|text| path.ends_with(text))));
-            found.extend(self.shared_folders.iter().flat_map(|name| SHARED.map(|entry| folder.join(name).join(entry))));
+            found.extend(
+                self.shared_folders
+                    .iter()
+                    .flat_map(|name| SHARED.map(|entry| folder.join(name).join(entry))),
+            );
         }
         let each = |path: PathBuf| match disk.folder_inode(&path) {
             Some(_) => disk.children(&path).take(MOST).collect(),

@@ -50,8 +50,13 @@ pub struct Place {
 
 impl Place {
     pub fn new(cwd: PathBuf, more: Vec<PathBuf>, disk: Disk) -> Self {
-        let folders = [&cwd].into_iter().chain(&more).flat_map(|directory| directory.ancestors());
-        let inodes = folders.filter_map(|folder| Some((folder.to_owned(), disk.folder_inode(folder)?))).collect();
+        let folders = [&cwd]
+            .into_iter()
+            .chain(&more)
+            .flat_map(|directory| directory.ancestors());
+        let inodes = folders
+            .filter_map(|folder| Some((folder.to_owned(), disk.folder_inode(folder)?)))
+            .collect();
         Self { cwd, more, inodes }
     }
 

@@ -36,11 +36,18 @@ impl UserFiles {
             home.join(".config/gcloud"),
             store.path().to_owned(),
         ];
-        let protected = anyones.iter().chain([&self.agent]).chain(&self.dotenv).chain(&self.more_credentials);
+        let protected = anyones
+            .iter()
+            .chain([&self.agent])
+            .chain(&self.dotenv)
+            .chain(&self.more_credentials);
         Confinement {
             cwd: spec.place.cwd.clone(),
             more_directories: spec.place.more.clone(),
-            libraries: libraries::folders(&spec.environment).iter().map(|folder| disk.resolve(folder)).collect(),
+            libraries: libraries::folders(&spec.environment)
+                .iter()
+                .map(|folder| disk.resolve(folder))
+                .collect(),
             home: disk.resolve(&home),
             protected: protected.map(|path| disk.resolve(path)).collect(),
         }

@@ -58,7 +58,9 @@ impl Version {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::Absent,
             Err(_) => return Self::Unknown,
         };
-        newer.filter(|text| !stored.looks_like(text)).map_or(stored, |text| Self::Text(text.to_owned()))
+        newer
+            .filter(|text| !stored.looks_like(text))
+            .map_or(stored, |text| Self::Text(text.to_owned()))
     }
 
     /// Editors differ from the disk in line ends, the byte order mark and the last newline.
@@ -79,11 +81,18 @@ impl Version {
 impl Store {
     /// Past the limits, the oldest of any thread go.
     pub fn keep_backup(&self, thread: &str, backup: Backup, disk: Disk) -> io::Result<()> {
-        let name =
-            format!("{}.{}.{}.json", uuid::Uuid::now_v7().simple(), short_name(thread), short_name(&backup.entry));
+        let name = format!(
+            "{}.{}.{}.json",
+            uuid::Uuid::now_v7().simple(),
+            short_name(thread),
+            short_name(&backup.entry)
+        );
         write_whole(
             &self.path().join(FOLDER).join(name),
-            &serde_json::to_vec(&Versioned { version: VERSION, backup })?,
+            &serde_json::to_vec(&Versioned {
+                version: VERSION,
+                backup,
+            })?,
             disk,
         )?;
         let mut bytes = 0;
@@ -100,14 +109,23 @@ impl Store {
     pub fn backups(&self, thread: &str, entries: &[String], disk: Disk) -> impl Iterator<Item = Backup> + use<> {
         let wanted: HashSet<OsString> = entries.iter().map(|entry| short_name(entry).into()).collect();
         let mut files = self.backup_files(&short_name(thread), disk);
-        files.retain(|path| path.with_extension("").extension().is_some_and(|entry| wanted.contains(entry)));
-        let stored =
-            files.into_iter().filter_map(|path| serde_json::from_slice::<Versioned>(&fs::read(path).ok()?).ok());
-        stored.filter(|stored| stored.version == VERSION).map(|stored| stored.backup)
+        files.retain(|path| {
+            path.with_extension("")
+                .extension()
+                .is_some_and(|entry| wanted.contains(entry))
+        });
+        let stored = files
+            .into_iter()
+            .filter_map(|path| serde_json::from_slice::<Versioned>(&fs::read(path).ok()?).ok());
+        stored
+            .filter(|stored| stored.version == VERSION)
+            .map(|stored| stored.backup)
     }
 
     pub(super) fn remove_backups(&self, thread: &str, disk: Disk) -> io::Result<()> {
-        self.backup_files(&short_name(thread), disk).iter().try_for_each(|path| remove(path))
+        self.backup_files(&short_name(thread), disk)
+            .iter()
+            .try_for_each(|path| remove(path))
     }
 
     /// A name begins with its time.

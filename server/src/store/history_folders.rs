@@ -33,13 +33,20 @@ impl Store {
             tracing::warn!(%error, "threads outside the usual folders are not listed");
             Vec::new()
         });
-        noted.into_iter().filter(|noted| noted.default == default).map(|noted| noted.folder).collect()
+        noted
+            .into_iter()
+            .filter(|noted| noted.default == default)
+            .map(|noted| noted.folder)
+            .collect()
     }
 
     pub fn add_history_folder(&self, default: &Path, folder: &Path, disk: Disk) -> io::Result<()> {
         let _lock = self.lock("history-folders", disk)?;
         let mut folders = self.noted_folders(disk)?;
-        let new = Noted { default: default.to_owned(), folder: folder.to_owned() };
+        let new = Noted {
+            default: default.to_owned(),
+            folder: folder.to_owned(),
+        };
         folders.retain(|noted| *noted != new);
         if folders.len() >= limits::HISTORY_FOLDERS {
             // One that is gone is missed least, and after that the oldest.
@@ -47,7 +54,10 @@ impl Store {
             folders.remove(gone.unwrap_or(0));
         }
         folders.push(new);
-        let stored = Stored { version: VERSION, folders };
+        let stored = Stored {
+            version: VERSION,
+            folders,
+        };
         write_whole(&self.history_folders_path(), &serde_json::to_vec_pretty(&stored)?, disk)
     }
 
@@ -62,7 +72,10 @@ impl Store {
             bytes => bytes.map_err(about(&path))?,
         };
         match serde_json::from_slice(&bytes) {
-            Ok(Stored { version: VERSION, folders }) => Ok(folders),
+            Ok(Stored {
+                version: VERSION,
+                folders,
+            }) => Ok(folders),
             Ok(_) => Err(about(&path)(io::Error::other("it is from a later release"))),
             Err(error) => {
                 // The agent names each folder again at its next start there.

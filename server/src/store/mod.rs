@@ -34,9 +34,15 @@ impl Store {
     }
 
     pub fn at(directory: &Path, disk: Disk) -> io::Result<Self> {
-        create_private(directory, disk).and_then(|()| directory.canonicalize()).map(Self).map_err(|error| {
-            io::Error::other(format!("cannot use the state directory {}: {error}", directory.display()))
-        })
+        create_private(directory, disk)
+            .and_then(|()| directory.canonicalize())
+            .map(Self)
+            .map_err(|error| {
+                io::Error::other(format!(
+                    "cannot use the state directory {}: {error}",
+                    directory.display()
+                ))
+            })
     }
 
     pub fn path(&self) -> &Path {
@@ -60,7 +66,10 @@ impl Store {
 
     /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
     pub fn install(&self, files: &[(&str, &str)], disk: Disk) -> io::Result<PathBuf> {
-        let digest = files.iter().fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source)).finalize();
+        let digest = files
+            .iter()
+            .fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source))
+            .finalize();
         let folder = self.0.join("guard").join(hex::encode(&digest[..8]));
         for (name, source) in files {
             let path = folder.join(name);
@@ -93,13 +102,19 @@ impl Store {
 }
 
 pub fn create_private(directory: &Path, _: Disk) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(about(directory))
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory)
+        .map_err(about(directory))
 }
 
 /// Replaces a file in one step, so that a reader or a crash never sees half of it. Its mode is 0600.
 pub fn write_whole(path: &Path, content: &[u8], disk: Disk) -> io::Result<()> {
     create_private(&path.with_file_name(""), disk)?;
-    staged(path, content).and_then(|file| file.persist(path).map(drop).map_err(|lost| lost.error)).map_err(about(path))
+    staged(path, content)
+        .and_then(|file| file.persist(path).map(drop).map_err(|lost| lost.error))
+        .map_err(about(path))
 }
 
 /// Writes a result that can be found again, and drops the oldest of its folder.

@@ -32,7 +32,9 @@ struct Stored {
 fn parse(bytes: &[u8]) -> io::Result<Rules> {
     let Versioned { version } = serde_json::from_slice(bytes)?;
     if version != VERSION {
-        return Err(io::Error::other(format!("it has version {version}, which this release does not know")));
+        return Err(io::Error::other(format!(
+            "it has version {version}, which this release does not know"
+        )));
     }
     let stored: Stored = serde_json::from_slice(bytes)?;
     Ok(stored.rules)
@@ -73,9 +75,20 @@ impl Store {
         }
         // Other threads may have used up the room since the question was put.
         if rules.len() > count_before && rules.len() > limits::RULES {
-            return Err(io::Error::other(format!("a project has at most {} rules", limits::RULES)));
+            return Err(io::Error::other(format!(
+                "a project has at most {} rules",
+                limits::RULES
+            )));
         }
-        write(&path, &Stored { version: VERSION, project: project.folder.display().to_string(), rules }, disk)
+        write(
+            &path,
+            &Stored {
+                version: VERSION,
+                project: project.folder.display().to_string(),
+                rules,
+            },
+            disk,
+        )
     }
 }
 

@@ -68,7 +68,9 @@ impl Record {
 impl Store {
     fn thread_path(&self, folder: &str, thread: &str) -> PathBuf {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-        self.path().join(folder).join(format!("{}.json", utf8_percent_encode(thread, ESCAPED)))
+        self.path()
+            .join(folder)
+            .join(format!("{}.json", utf8_percent_encode(thread, ESCAPED)))
     }
 
     /// A record that cannot be read gives the mode that can do no harm.
@@ -76,8 +78,13 @@ impl Store {
         [USED, UNUSED].into_iter().find_map(|folder| {
             let (path, is_used) = (self.thread_path(folder, thread), folder == USED);
             let stored = path.exists().then(|| disk.read(&path).unwrap_or_default())?;
-            let record = serde_json::from_slice(&stored).ok().filter(|record: &Record| record.version == VERSION);
-            Some(Record { is_used, ..record.unwrap_or(Record::new(Authority::ReadOnly, Path::new(""), is_used)) })
+            let record = serde_json::from_slice(&stored)
+                .ok()
+                .filter(|record: &Record| record.version == VERSION);
+            Some(Record {
+                is_used,
+                ..record.unwrap_or(Record::new(Authority::ReadOnly, Path::new(""), is_used))
+            })
         })
     }
 
@@ -104,7 +111,9 @@ impl Store {
 
     pub fn remove_record(&self, thread: &str, disk: Disk) -> io::Result<()> {
         self.remove_backups(thread, disk)?;
-        [USED, UNUSED].iter().try_for_each(|folder| remove(&self.thread_path(folder, thread)))
+        [USED, UNUSED]
+            .iter()
+            .try_for_each(|folder| remove(&self.thread_path(folder, thread)))
     }
 
     /// Our ids begin with the time, so the oldest come first.
@@ -112,7 +121,11 @@ impl Store {
         let mut paths: Vec<PathBuf> = disk.children(&self.path().join(UNUSED)).collect();
         paths.retain(|path| path.extension().is_some());
         paths.sort();
-        paths.iter().rev().skip(limits::UNUSED_THREADS).try_for_each(|path| remove(path))
+        paths
+            .iter()
+            .rev()
+            .skip(limits::UNUSED_THREADS)
+            .try_for_each(|path| remove(path))
     }
 
     /// The right to run a turn on the thread, until the file is closed. `None` while another process has it.

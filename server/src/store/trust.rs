@@ -29,12 +29,17 @@ impl Store {
         let read = || match disk.read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Folders::default()),
             bytes => match serde_json::from_str(String::from_utf8_lossy(&bytes?).trim_start_matches('\u{feff}'))? {
-                Stored { version: VERSION, folders } => Ok(folders),
+                Stored {
+                    version: VERSION,
+                    folders,
+                } => Ok(folders),
                 _ => Err(io::Error::other("it is from a later release")),
             },
         };
         read().map_err(|error: io::Error| {
-            about(&path)(io::Error::other(format!("{error}. Nothing is trusted until it is mended or deleted")))
+            about(&path)(io::Error::other(format!(
+                "{error}. Nothing is trusted until it is mended or deleted"
+            )))
         })
     }
 
@@ -51,14 +56,19 @@ impl Store {
             set.remove(folder);
             set.extend((trusted == Some(answer)).then(|| folder.to_owned()));
         }
-        let stored = Stored { version: VERSION, folders };
+        let stored = Stored {
+            version: VERSION,
+            folders,
+        };
         write_whole(&self.trust_path(), &serde_json::to_vec_pretty(&stored)?, disk).map(|()| stored.folders)
     }
 
     /// `thread` is `None` for a thread that does not exist yet.
     pub fn trust(&self, cwd: &Path, thread: Option<&str>, disk: Disk) -> Trust {
         let answer = thread.and_then(|thread| self.record(thread, disk)?.trust);
-        self.trusted_folders(disk).unwrap_or_default().decide(cwd, in_repository(cwd, disk).as_deref(), answer.as_ref())
+        self.trusted_folders(disk)
+            .unwrap_or_default()
+            .decide(cwd, in_repository(cwd, disk).as_deref(), answer.as_ref())
     }
 }
 
@@ -72,6 +82,10 @@ pub fn in_repository(cwd: &Path, disk: Disk) -> Option<PathBuf> {
         return None;
     }
     let named = disk.canonical(own.join(disk.text(&own.join("gitdir"))?.trim()).parent()?)?;
-    let repository = if common.ends_with(".git") { common.parent()? } else { common };
+    let repository = if common.ends_with(".git") {
+        common.parent()?
+    } else {
+        common
+    };
     (named == top).then_some(repository.join(cwd.strip_prefix(top).ok()?))
 }

@@ -109,8 +109,21 @@ struct Actor {
 
 pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
     let (inbox, mut messages) = mpsc::unbounded_channel();
-    let thread = Arc::new(Thread { id: id.clone(), threads: threads.clone(), inbox, attendants: state.attendants() });
-    let (handle, mut actor) = (Arc::downgrade(&thread), Actor { id, threads, state, waiting_for_idle: Vec::new() });
+    let thread = Arc::new(Thread {
+        id: id.clone(),
+        threads: threads.clone(),
+        inbox,
+        attendants: state.attendants(),
+    });
+    let (handle, mut actor) = (
+        Arc::downgrade(&thread),
+        Actor {
+            id,
+            threads,
+            state,
+            waiting_for_idle: Vec::new(),
+        },
+    );
     tokio::spawn(async move {
         // A prompt that waits keeps the thread alive, whoever else has let go of it.
         let mut _while_busy = None;
@@ -121,7 +134,10 @@ pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
                 actor.threads.pool.host.tasks.spawn(super::run::run(thread, start));
             } else if actor.state.turn().is_none() {
                 _while_busy = None;
-                actor.waiting_for_idle.drain(..).for_each(|waiting| _ = waiting.send(()));
+                actor
+                    .waiting_for_idle
+                    .drain(..)
+                    .for_each(|waiting| _ = waiting.send(()));
             }
         }
     });
@@ -131,7 +147,11 @@ pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
 impl Actor {
     async fn handle(&mut self, message: Message) {
         match message {
-            Message::Attach { attachment, replays, reply } => {
+            Message::Attach {
+                attachment,
+                replays,
+                reply,
+            } => {
                 let history = match self.state.turn().and_then(|turn| turn.history_before.clone()) {
                     Some(before) => Ok(before.filter(|_| replays)),
                     None => self.read_files(attachment.client.environment.clone()).await,
@@ -167,7 +187,12 @@ impl Actor {
                 });
                 _ = reply.send(begun);
             }
-            Message::Assign { runtime, catalog, is_confined, reply } => {
+            Message::Assign {
+                runtime,
+                catalog,
+                is_confined,
+                reply,
+            } => {
                 self.state.assign(runtime, catalog, is_confined);
                 _ = reply.send(self.state.view());
             }
@@ -185,7 +210,12 @@ impl Actor {
                 }
                 _ = reply.send(self.state.propose(&act));
             }
-            Message::Answer { act, question, answer, reply } => {
+            Message::Answer {
+                act,
+                question,
+                answer,
+                reply,
+            } => {
                 self.read_record().await;
                 _ = reply.send(self.state.answer(&act, &question, answer));
             }
@@ -211,7 +241,13 @@ impl Actor {
         let (file, snapshot) = blocking(move |disk| {
             let file = match known.filter(|file| disk.exists(file)) {
                 Some(file) => file,
-                None => agent.history(&environment, disk).find(&id)?.ok_or(io::Error::other("its file is gone"))?.file,
+                None => {
+                    agent
+                        .history(&environment, disk)
+                        .find(&id)?
+                        .ok_or(io::Error::other("its file is gone"))?
+                        .file
+                }
             };
             Snapshot::take(&file, disk).map(|snapshot| (file, snapshot))
         })
@@ -223,7 +259,9 @@ impl Actor {
     async fn store(&self, change: impl FnOnce(&mut Record) + Send + 'static) -> Result<Record, Fault> {
         let (store, id, view) = (self.threads.pool.host.store.clone(), self.id.clone(), self.state.view());
         let unstored = Record::new(view.settings.mode, &view.cwd, view.file.is_some());
-        blocking(move |disk| store.change_record(&id, unstored, change, disk)).await.map_err(Fault::Store)
+        blocking(move |disk| store.change_record(&id, unstored, change, disk))
+            .await
+            .map_err(Fault::Store)
     }
 
     async fn change(&mut self, change: Change) -> Result<(), Fault> {
@@ -235,7 +273,9 @@ impl Actor {
             }
             Change::Reopen(cwd) => {
                 let named = cwd.to_string_lossy().into_owned();
-                self.store(|record| record.cwd = named).await.inspect(|_| self.state.move_to(cwd))?
+                self.store(|record| record.cwd = named)
+                    .await
+                    .inspect(|_| self.state.move_to(cwd))?
             }
             Change::Directories(cwd, directories) => {
                 let stored = self.store(|record| record.directories = Some(directories)).await;
@@ -254,13 +294,16 @@ impl Actor {
     async fn opened(&mut self, file: PathBuf, applied: Choice, chosen: Choice) {
         let needs_record = self.state.view().file.is_none() || chosen != Choice::default();
         self.state.found_file(file);
-        self.state.change_settings(|settings| settings.stored = applied.or(&settings.stored));
+        self.state
+            .change_settings(|settings| settings.stored = applied.or(&settings.stored));
         if !needs_record {
             return;
         }
         match self
             .store(move |record| {
-                record.chosen = Some(record.chosen.clone()).filter(|now| *now != chosen).unwrap_or_default()
+                record.chosen = Some(record.chosen.clone())
+                    .filter(|now| *now != chosen)
+                    .unwrap_or_default()
             })
             .await
         {

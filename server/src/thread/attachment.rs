@@ -87,7 +87,13 @@ impl Attached {
     /// Starts to follow the thread. With `replays` it first shows the history and the running turn so far, each piece once.
     pub async fn follow(&self, replays: bool) -> Result<(), Fault> {
         let (thread, attachment) = (&self.thread, &self.attachment);
-        let past = thread.ask(|reply| Message::Attach { attachment: attachment.clone(), replays, reply }).await??;
+        let past = thread
+            .ask(|reply| Message::Attach {
+                attachment: attachment.clone(),
+                replays,
+                reply,
+            })
+            .await??;
         if let Some(snapshot) = past {
             let (agent, environment) = (thread.threads.pool.agent.clone(), attachment.client.environment.clone());
             let ((sender, mut events), cwd) = (mpsc::channel(16), self.cwd.clone());
@@ -116,7 +122,10 @@ impl Attached {
 
     /// Tells the editor the commands, and the title and usage if they are known.
     pub fn introduce(&self, greets: bool) {
-        self.thread.send(Message::Introduce { attachment: self.attachment.clone(), greets });
+        self.thread.send(Message::Introduce {
+            attachment: self.attachment.clone(),
+            greets,
+        });
     }
 
     pub fn detach(&self) {

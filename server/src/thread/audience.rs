@@ -36,24 +36,37 @@ impl Audience {
     }
 
     pub fn add(&mut self, attachment: Arc<Attachment>, backlog: Log) {
-        self.followers.push(Follower { attachment, backlog: Some(backlog) });
+        self.followers.push(Follower {
+            attachment,
+            backlog: Some(backlog),
+        });
     }
 
     /// What the editor has missed so far, or `None` once it follows live.
     pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
-        let follower = self.followers.iter_mut().find(|follower| Arc::ptr_eq(&follower.attachment, attachment))?;
+        let follower = self
+            .followers
+            .iter_mut()
+            .find(|follower| Arc::ptr_eq(&follower.attachment, attachment))?;
         let backlog = follower.backlog.take()?;
         match backlog.is_small().then(|| backlog.clone().into_events()) {
             Some(Ok(events)) => events.iter().for_each(|event| attachment.editor.show(event)),
             _ => return follower.backlog.replace(Log::default()).or(Some(backlog)),
         }
-        self.attendants.send_modify(|attendants| attendants.push(attachment.clone()));
+        self.attendants
+            .send_modify(|attendants| attendants.push(attachment.clone()));
         None
     }
 
     pub fn keep(&mut self, wanted: impl Fn(&Attachment) -> bool) {
-        if self.followers.extract_if(.., |follower| !wanted(&follower.attachment)).count() > 0 {
-            self.attendants.send_modify(|attendants| attendants.retain(|attachment| !attachment.left.is_cancelled()));
+        if self
+            .followers
+            .extract_if(.., |follower| !wanted(&follower.attachment))
+            .count()
+            > 0
+        {
+            self.attendants
+                .send_modify(|attendants| attendants.retain(|attachment| !attachment.left.is_cancelled()));
         }
     }
 
@@ -72,7 +85,11 @@ impl Audience {
     }
 
     pub fn show(&mut self, event: &Event, is_meant: impl Fn(&Arc<Attachment>) -> bool) {
-        for follower in self.followers.iter_mut().filter(|follower| is_meant(&follower.attachment)) {
+        for follower in self
+            .followers
+            .iter_mut()
+            .filter(|follower| is_meant(&follower.attachment))
+        {
             match &mut follower.backlog {
                 Some(backlog) => backlog.push(event.clone()),
                 None => follower.attachment.editor.show(event),

@@ -63,8 +63,17 @@ impl ThreadListener {
         .await;
         let rules = stored.in_force();
         let offer = Offer::new(rules.to_offer(view.settings.mode, &needs), stored.project);
-        let act = Arc::new(Act { call: proposal.call.clone(), user_rules, needs, rules });
-        Ok(Weighed { act, offer, damage: stored.damage })
+        let act = Arc::new(Act {
+            call: proposal.call.clone(),
+            user_rules,
+            needs,
+            rules,
+        });
+        Ok(Weighed {
+            act,
+            offer,
+            damage: stored.damage,
+        })
     }
 
     /// Puts a call to the user. An "always" is stored before the call goes on.
@@ -81,13 +90,25 @@ impl ThreadListener {
             thread.send(Message::Show(Event::Warning(damage)));
         }
         let asked = Question::Permission(proposal, offer.clone());
-        let answer = question.run_until_cancelled(thread.ask_editors(&asked)).await.unwrap_or(Err(Refusal::Rejected));
-        let answered =
-            thread.ask(|reply| Message::Answer { act, question, answer, reply }).await.or(Err(Refusal::Unattended))?;
+        let answer = question
+            .run_until_cancelled(thread.ask_editors(&asked))
+            .await
+            .unwrap_or(Err(Refusal::Rejected));
+        let answered = thread
+            .ask(|reply| Message::Answer {
+                act,
+                question,
+                answer,
+                reply,
+            })
+            .await
+            .or(Err(Refusal::Unattended))?;
         if let Some(always) = answered.always
             && let Err(error) = thread.keep_answer(always, &offer).await
         {
-            thread.send(Message::Show(Event::Warning(format!("The answer holds for this call only: {error}"))));
+            thread.send(Message::Show(Event::Warning(format!(
+                "The answer holds for this call only: {error}"
+            ))));
         }
         answered.verdict
     }
@@ -129,8 +150,11 @@ impl Listener for ThreadListener {
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
         let only_reads = proposal.user_rules.only_reads;
         let weighed = self.weigh(&proposal).await?;
-        let proposed =
-            self.thread.ask(|reply| Message::Propose(weighed.act.clone(), reply)).await.or(Err(Refusal::Unattended))?;
+        let proposed = self
+            .thread
+            .ask(|reply| Message::Propose(weighed.act.clone(), reply))
+            .await
+            .or(Err(Refusal::Unattended))?;
         let was_asked = matches!(proposed, Proposed::Ask(_));
         match proposed {
             Proposed::Decided(verdict) => verdict?,
@@ -139,7 +163,11 @@ impl Listener for ThreadListener {
         if !only_reads && let Some(runtime) = self.runtime.upgrade() {
             runtime.has_acted.store(true, Ordering::Relaxed);
         }
-        let services = if self.attachment.is_present() { self.attachment.client.services } else { Services::default() };
+        let services = if self.attachment.is_present() {
+            self.attachment.client.services
+        } else {
+            Services::default()
+        };
         Ok(Permit { services, was_asked })
     }
 
@@ -150,7 +178,9 @@ impl Listener for ThreadListener {
     async fn keep(&self, backup: Backup) {
         let (store, id) = (self.thread.threads.pool.host.store.clone(), self.thread.id.clone());
         if let Err(error) = blocking(move |disk| store.keep_backup(&id, backup, disk)).await {
-            self.thread.send(Message::Show(Event::Warning(format!("/undo will not put this change back: {error}"))));
+            self.thread.send(Message::Show(Event::Warning(format!(
+                "/undo will not put this change back: {error}"
+            ))));
         }
     }
 
@@ -160,7 +190,10 @@ impl Listener for ThreadListener {
 
     async fn use_editor(&self, request: EditorRequest) -> EditorReply {
         let attachment = Some(&self.attachment).filter(|attachment| attachment.is_present())?;
-        attachment.left.run_until_cancelled(attachment.editor.serve(request)).await?
+        attachment
+            .left
+            .run_until_cancelled(attachment.editor.serve(request))
+            .await?
     }
 }
 
@@ -170,18 +203,25 @@ fn may_answer(attachment: &Arc<Attachment>) -> bool {
 
 impl Thread {
     pub(super) async fn review_plan(&self, plan: String) -> bool {
-        let Ok(Answer::GoOn(mode)) = self.ask_in_turn(&Question::Plan(plan)).await else { return false };
-        let changed = self.ask(|reply| Message::Change(Change::Mode(mode), reply)).await.flatten();
-        self.send(
-            changed
-                .as_ref()
-                .map_or_else(|fault| Message::Show(Event::Warning(fault.to_string())), |()| Message::PlanApproved),
-        );
+        let Ok(Answer::GoOn(mode)) = self.ask_in_turn(&Question::Plan(plan)).await else {
+            return false;
+        };
+        let changed = self
+            .ask(|reply| Message::Change(Change::Mode(mode), reply))
+            .await
+            .flatten();
+        self.send(changed.as_ref().map_or_else(
+            |fault| Message::Show(Event::Warning(fault.to_string())),
+            |()| Message::PlanApproved,
+        ));
         changed.is_ok()
     }
 
     pub(super) async fn ask_in_turn(&self, question: &Question) -> Result<Answer, Refusal> {
-        let open = self.ask(|reply| Message::Question(question.subject(), reply)).await.or(Err(Refusal::Unattended))?;
+        let open = self
+            .ask(|reply| Message::Question(question.subject(), reply))
+            .await
+            .or(Err(Refusal::Unattended))?;
         let _closes = open.clone().drop_guard();
         let answer = open.run_until_cancelled(self.ask_editors(question)).await;
         let answer = match answer {
@@ -189,7 +229,11 @@ impl Thread {
             _ => return Err(Refusal::Unattended),
         };
         // An editor that has no person to ask says so by itself.
-        let is_unseen = !self.attendants.borrow().iter().any(|attachment| attachment.is_present());
+        let is_unseen = !self
+            .attendants
+            .borrow()
+            .iter()
+            .any(|attachment| attachment.is_present());
         if is_unseen && matches!(answer, Err(Refusal::Unattended)) {
             self.send(Message::Unanswered(question.subject()));
         }
@@ -205,13 +249,21 @@ impl Thread {
             // Each editor is offered only the modes that it may have, so anyone can judge a plan.
             let is_asked =
                 |one: &&Arc<Attachment>| may_answer(one) || (matches!(question, Question::Plan(_)) && one.is_present());
-            let present: Vec<_> = attendants.borrow_and_update().iter().filter(is_asked).cloned().collect();
+            let present: Vec<_> = attendants
+                .borrow_and_update()
+                .iter()
+                .filter(is_asked)
+                .cloned()
+                .collect();
             for attachment in present {
                 if !asked.iter().any(|known| Arc::ptr_eq(known, &attachment)) {
                     asked.push(attachment.clone());
-                    replies.push(
-                        async move { attachment.left.run_until_cancelled(attachment.editor.ask(question)).await },
-                    );
+                    replies.push(async move {
+                        attachment
+                            .left
+                            .run_until_cancelled(attachment.editor.ask(question))
+                            .await
+                    });
                 }
             }
             if let Some(notice) = notice.take_if(|_| replies.is_empty()) {

@@ -44,7 +44,10 @@ impl Log {
         }
         while self.bytes > limits::TURN_LOG_BYTES {
             let Some(oldest) = self.events.get_mut(self.shortened) else {
-                *self = Self { has_overflowed: true, ..Self::default() };
+                *self = Self {
+                    has_overflowed: true,
+                    ..Self::default()
+                };
                 return;
             };
             self.bytes -= weight(oldest);
@@ -66,17 +69,30 @@ impl Log {
     }
 
     pub fn into_events(self) -> Result<Vec<Event>, Refusal> {
-        if self.has_overflowed { Err(Refusal::TurnTooLong) } else { Ok(self.events) }
+        if self.has_overflowed {
+            Err(Refusal::TurnTooLong)
+        } else {
+            Ok(self.events)
+        }
     }
 }
 
 fn shorten(event: &mut Event) {
     match event {
-        Event::ToolStarted(call) => *call = Arc::new(ToolCall { input: Value::Null, ..ToolCall::clone(call) }),
+        Event::ToolStarted(call) => {
+            *call = Arc::new(ToolCall {
+                input: Value::Null,
+                ..ToolCall::clone(call)
+            })
+        }
         Event::ToolProgress { output, .. } => *output = String::new(),
         Event::ToolEnded(result) => {
             let short = ToolResult::failure(result.id.clone(), LEFT_OUT.to_owned());
-            *result = Arc::new(ToolResult { failed: result.failed, locations: result.locations.clone(), ..short });
+            *result = Arc::new(ToolResult {
+                failed: result.failed,
+                locations: result.locations.clone(),
+                ..short
+            });
         }
         Event::User(content @ (Content::Image { .. } | Content::Embedded { .. })) => {
             *content = Content::Text(LEFT_OUT.to_owned())

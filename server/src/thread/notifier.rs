@@ -37,15 +37,26 @@ impl Notifier {
         } else {
             format!(" --port {}", self.address.port())
         };
-        format!("omp-acp attach {}{host}{port}", shlex::try_quote(thread).unwrap_or_default())
+        format!(
+            "omp-acp attach {}{host}{port}",
+            shlex::try_quote(thread).unwrap_or_default()
+        )
     }
 
     /// No value is ever part of the shell's text.
     fn command(&self, summary: &str, body: &str) -> Command {
-        let Some(line) = &self.command else { return crate::platform::notification(summary, body).into() };
+        let Some(line) = &self.command else {
+            return crate::platform::notification(summary, body).into();
+        };
         let is_program = !line.is_empty() && !line.contains(char::is_whitespace);
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", &format!("{line}{}", if is_program { " \"$@\"" } else { "" }), "omp-acp", summary, body]);
+        command.args([
+            "-c",
+            &format!("{line}{}", if is_program { " \"$@\"" } else { "" }),
+            "omp-acp",
+            summary,
+            body,
+        ]);
         command
     }
 }
@@ -53,15 +64,25 @@ impl Notifier {
 impl Thread {
     /// Does not wait for the desktop.
     pub(super) async fn notify(&self, notice: Notice) {
-        let (Some(notifier), Ok(view)) = (&self.threads.notifier, self.view().await) else { return };
+        let (Some(notifier), Ok(view)) = (&self.threads.notifier, self.view().await) else {
+            return;
+        };
         let host = &self.threads.pool.host;
         let line = |text: &str| {
-            host.vault.scrub(text).replace(char::is_control, " ").chars().take(TITLE_CHARACTERS).collect::<String>()
+            host.vault
+                .scrub(text)
+                .replace(char::is_control, " ")
+                .chars()
+                .take(TITLE_CHARACTERS)
+                .collect::<String>()
         };
         let (event, summary) = match notice {
             Notice::Waits(what) => ("waiting", format!("omp-acp waits: {}", line(&what))),
             Notice::Ended => ("ended", "omp-acp has finished".to_owned()),
-            Notice::Refused => ("refused", "omp-acp left work undone: nobody was there to allow it".to_owned()),
+            Notice::Refused => (
+                "refused",
+                "omp-acp left work undone: nobody was there to allow it".to_owned(),
+            ),
             Notice::Failed => ("failed", "omp-acp could not finish".to_owned()),
         };
         let (title, attach) = (line(&view.title.unwrap_or_default()), notifier.attach_command(&self.id));
@@ -81,7 +102,11 @@ impl Thread {
         tokio::spawn(async move {
             match tokio::time::timeout(limits::NOTIFY_COMMAND, command.status()).await {
                 Ok(Ok(status)) if status.success() => {}
-                result => tracing::warn!(?result, attach, "cannot show a notification; --notify names another command"),
+                result => tracing::warn!(
+                    ?result,
+                    attach,
+                    "cannot show a notification; --notify names another command"
+                ),
             }
         });
     }

@@ -43,8 +43,14 @@ enum RulesChange {
 
 impl StoredRules {
     pub fn read(store: &Store, thread: &str, cwd: &Path, home: &Path, disk: Disk) -> Self {
-        let of_thread = store.record(thread, disk).map(|record| record.rules).unwrap_or_default();
-        let mut stored = Self { of_thread, ..Self::default() };
+        let of_thread = store
+            .record(thread, disk)
+            .map(|record| record.rules)
+            .unwrap_or_default();
+        let mut stored = Self {
+            of_thread,
+            ..Self::default()
+        };
         let Some(project) = Project::of(cwd, in_repository(cwd, disk).as_deref(), home) else {
             return stored;
         };
@@ -75,7 +81,11 @@ impl StoredRules {
         let mut entries = Vec::new();
         for (scope, rules) in self.scopes() {
             for (always, rule) in rules.iter() {
-                entries.push(Entry { scope: scope.clone(), always, rule: rule.clone() });
+                entries.push(Entry {
+                    scope: scope.clone(),
+                    always,
+                    rule: rule.clone(),
+                });
             }
         }
         entries
@@ -101,7 +111,11 @@ impl StoredRules {
 
 impl Entry {
     fn label(&self) -> String {
-        Offer { rules: vec![self.rule.clone()], scope: self.scope.clone() }.label(self.always)
+        Offer {
+            rules: vec![self.rule.clone()],
+            scope: self.scope.clone(),
+        }
+        .label(self.always)
     }
 }
 
@@ -117,7 +131,8 @@ impl RulesChange {
 
 impl Thread {
     pub(super) async fn keep_answer(&self, always: Always, offer: &Offer) -> Result<(), Fault> {
-        self.change_rules(offer.scope.clone(), RulesChange::Add(always, offer.rules.clone())).await
+        self.change_rules(offer.scope.clone(), RulesChange::Add(always, offer.rules.clone()))
+            .await
     }
 
     /// Carries out `/permissions`, and returns what to tell the user.
@@ -141,7 +156,8 @@ impl Thread {
                     return Ok(format!("No rule has that number.\n\n{}", stored.list()));
                 };
                 let dropped = format!("Dropped: {}.\n\n", entry.label());
-                self.change_rules(entry.scope, RulesChange::Drop(entry.always, entry.rule)).await?;
+                self.change_rules(entry.scope, RulesChange::Drop(entry.always, entry.rule))
+                    .await?;
                 dropped
             }
             _ => return Ok(format!("`/permissions` lists the rules. {USAGE}")),
@@ -160,10 +176,15 @@ impl Thread {
     async fn change_rules(&self, scope: Scope, change: RulesChange) -> Result<(), Fault> {
         let apply = move |rules: &mut Rules| change.apply(rules);
         match scope {
-            Scope::Thread => self.ask(|reply| Message::Change(Change::Rules(Box::new(apply)), reply)).await?,
+            Scope::Thread => {
+                self.ask(|reply| Message::Change(Change::Rules(Box::new(apply)), reply))
+                    .await?
+            }
             Scope::Project(project) => {
                 let store = self.threads.pool.host.store.clone();
-                blocking(move |disk| store.change_project_rules(&project, apply, disk)).await.map_err(Fault::Store)
+                blocking(move |disk| store.change_project_rules(&project, apply, disk))
+                    .await
+                    .map_err(Fault::Store)
             }
         }
     }

@@ -45,7 +45,14 @@ fn real_directory(path: &Path, disk: Disk) -> Result<PathBuf, Fault> {
 
 impl Threads {
     pub fn new(pool: Arc<Pool>, roots: Vec<PathBuf>, editor_wait: Duration, notifier: Option<Notifier>) -> Arc<Self> {
-        Arc::new(Self { pool, closing: CancellationToken::new(), editor_wait, roots, notifier, open: Mutex::default() })
+        Arc::new(Self {
+            pool,
+            closing: CancellationToken::new(),
+            editor_wait,
+            roots,
+            notifier,
+            open: Mutex::default(),
+        })
     }
 
     /// Each directory by its real path.
@@ -77,7 +84,11 @@ impl Threads {
         place
             .directories()
             .try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))?;
-        let services = if self.pool.agent.binds_services() { client.services } else { Services::default() };
+        let services = if self.pool.agent.binds_services() {
+            client.services
+        } else {
+            Services::default()
+        };
         Ok(Spec {
             place,
             profile: Profile::of_mode(mode),
@@ -98,7 +109,10 @@ impl Threads {
 
     pub async fn create(self: &Arc<Self>, client: &Client, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let store = self.pool.host.store.clone();
-        self.pool.host.tasks.spawn(blocking(move |disk| store.prune_unused(disk)));
+        self.pool
+            .host
+            .tasks
+            .spawn(blocking(move |disk| store.prune_unused(disk)));
         let record = Record::new(client.caller.starting_mode(None), &cwd, false);
         self.spec(client, cwd.clone(), &[], record.mode).await?;
         let id = uuid::Uuid::now_v7().to_string();
@@ -109,8 +123,9 @@ impl Threads {
     /// Stores the record of a thread that has none yet, and returns the settings that it starts with.
     async fn store_new(&self, client: &Client, id: &str, record: Record) -> Result<Settings, Fault> {
         let (store, named) = (self.pool.host.store.clone(), id.to_owned());
-        let record =
-            blocking(move |disk| store.change_record(&named, record, |_| (), disk)).await.map_err(Fault::Store)?;
+        let record = blocking(move |disk| store.change_record(&named, record, |_| (), disk))
+            .await
+            .map_err(Fault::Store)?;
         Ok(self.settings(client, Some(record)))
     }
 
@@ -127,20 +142,35 @@ impl Threads {
             (found, _) => found.map(|stored| (stored.cwd, Some(stored.file), stored.title))?,
         };
         let cwd = blocking(move |disk| disk.resolve(&cwd)).await;
-        Ok(self.register(id.to_owned(), State::new(cwd, file, title, self.settings(client, record))))
+        Ok(self.register(
+            id.to_owned(),
+            State::new(cwd, file, title, self.settings(client, record)),
+        ))
     }
 
     pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let source = self.open(client, id).await?.view().await?;
-        let mut record =
-            Record::new(client.caller.starting_mode(Some(source.settings.mode)), &cwd, source.file.is_some());
+        let mut record = Record::new(
+            client.caller.starting_mode(Some(source.settings.mode)),
+            &cwd,
+            source.file.is_some(),
+        );
         record.chosen = source.settings.chosen;
         let spec = self.spec(client, cwd.clone(), &[], record.mode).await?;
         let spec = self.before_any_answer(id, spec).await?;
         let mut copy = uuid::Uuid::now_v7().to_string();
         if let Some(file) = source.file {
-            let lease =
-                self.pool.lease(User { client: client.id, thread: copy, mcp_servers: Vec::new() }, spec).await?;
+            let lease = self
+                .pool
+                .lease(
+                    User {
+                        client: client.id,
+                        thread: copy,
+                        mcp_servers: Vec::new(),
+                    },
+                    spec,
+                )
+                .await?;
             copy = lease.runtime.driver().await?.fork(&file).await?;
         }
         let settings = self.store_new(client, &copy, record).await?;
@@ -162,7 +192,9 @@ impl Threads {
         self.open.locked().remove(id);
         let wanted = id.to_owned();
         self.history(client, move |history| {
-            history.find(&wanted)?.map_or(Ok(()), |stored| history.delete(&stored.file))
+            history
+                .find(&wanted)?
+                .map_or(Ok(()), |stored| history.delete(&stored.file))
         })
         .await?;
         self.remove_record(id).await
@@ -170,7 +202,9 @@ impl Threads {
 
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
         let (store, id) = (self.pool.host.store.clone(), id.to_owned());
-        blocking(move |disk| store.remove_record(&id, disk)).await.map_err(Fault::Store)
+        blocking(move |disk| store.remove_record(&id, disk))
+            .await
+            .map_err(Fault::Store)
     }
 
     pub async fn rename(self: &Arc<Self>, client: &Client, id: &str, title: &str) -> Result<String, Fault> {
@@ -178,7 +212,11 @@ impl Threads {
         if title.is_empty() {
             return Err(Fault::Refused(Refusal::InvalidParams, "an empty title".to_owned()));
         }
-        self.open(client, id).await?.rename(client, title.clone()).await.map(|()| title)
+        self.open(client, id)
+            .await?
+            .rename(client, title.clone())
+            .await
+            .map(|()| title)
     }
 
     /// Stored threads, newest first.
@@ -235,7 +273,11 @@ impl Threads {
     }
 
     fn get(&self, id: &str) -> Option<Arc<Thread>> {
-        self.open.locked().get(id)?.upgrade().filter(|thread| !thread.has_panicked())
+        self.open
+            .locked()
+            .get(id)?
+            .upgrade()
+            .filter(|thread| !thread.has_panicked())
     }
 
     /// If the thread was opened meanwhile, that one is the thread.
@@ -251,6 +293,10 @@ impl Threads {
     fn settings(&self, client: &Client, record: Option<Record>) -> Settings {
         let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
         let chosen = record.map(|record| record.chosen).unwrap_or_default();
-        Settings { chosen, abilities: self.pool.agent.abilities(), ..Settings::new(mode) }
+        Settings {
+            chosen,
+            abilities: self.pool.agent.abilities(),
+            ..Settings::new(mode)
+        }
     }
 }

@@ -25,44 +25,78 @@ impl Thread {
         let (view, pool) = (self.view().await?, &self.threads.pool);
         let spec = self
             .threads
-            .spec(client, view.cwd, &view.settings.directories(more_directories), view.settings.mode)
+            .spec(
+                client,
+                view.cwd,
+                &view.settings.directories(more_directories),
+                view.settings.mode,
+            )
             .await?;
-        let left_out =
-            more_directories.iter().filter(|directory| !spec.place.more.contains(directory)).cloned().collect();
+        let left_out = more_directories
+            .iter()
+            .filter(|directory| !spec.place.more.contains(directory))
+            .cloned()
+            .collect();
         if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.needs_catalog(model) {
             let spec = self.threads.before_any_answer(&self.id, spec).await?;
-            self.send(Message::Catalog(pool.catalog(client.id, spec, model.or(view.settings.own_model())).await?));
+            self.send(Message::Catalog(
+                pool.catalog(client.id, spec, model.or(view.settings.own_model()))
+                    .await?,
+            ));
         }
         Ok(left_out)
     }
 
     /// An editor may find the thread where it works, where it was opened before it moved, or where its project is now.
     pub async fn expect_in(&self, client: &Client, cwd: &Path) -> Result<(), Fault> {
-        let View { cwd: own, file, is_running, .. } = self.view().await?;
+        let View {
+            cwd: own,
+            file,
+            is_running,
+            ..
+        } = self.view().await?;
         if own == cwd {
             return Ok(());
         }
         let (threads, looked_at) = (&self.threads, own.clone());
         if is_running || blocking(move |disk| disk.exists(&looked_at)).await {
-            let was_opened_here = threads.record(&self.id).await.is_some_and(|record| Path::new(&record.cwd) == cwd);
-            return was_opened_here.then_some(()).ok_or(Refusal::OtherDirectory).map_err(Fault::about(own));
+            let was_opened_here = threads
+                .record(&self.id)
+                .await
+                .is_some_and(|record| Path::new(&record.cwd) == cwd);
+            return was_opened_here
+                .then_some(())
+                .ok_or(Refusal::OtherDirectory)
+                .map_err(Fault::about(own));
         }
-        threads.spec(client, cwd.to_owned(), &[], self.view().await?.settings.mode).await?;
+        threads
+            .spec(client, cwd.to_owned(), &[], self.view().await?.settings.mode)
+            .await?;
         let new = cwd.to_owned();
-        threads.history(client, move |history| file.map_or(Ok(()), |file| history.relocate(&file, &new))).await?;
-        self.ask(|reply| Message::Change(Change::Reopen(cwd.to_owned()), reply)).await?
+        threads
+            .history(client, move |history| {
+                file.map_or(Ok(()), |file| history.relocate(&file, &new))
+            })
+            .await?;
+        self.ask(|reply| Message::Change(Change::Reopen(cwd.to_owned()), reply))
+            .await?
     }
 
     pub(super) async fn rename(&self, client: &Client, title: String) -> Result<(), Fault> {
-        let working =
-            self.threads.pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Leased(_))).pop();
+        let working = self
+            .threads
+            .pool
+            .runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Leased(_)))
+            .pop();
         match (self.view().await?.file, working) {
             (None, _) => {}
             // A runtime in mid-turn would put its own idea of the title back.
             (Some(_), Some((_, runtime))) if runtime.driver().await?.rename(&title).await? => {}
             (Some(file), _) => {
                 let title = title.clone();
-                self.threads.history(client, move |history| history.rename(&file, &title)).await?;
+                self.threads
+                    .history(client, move |history| history.rename(&file, &title))
+                    .await?;
             }
         }
         self.send(Message::Show(Event::Title(title)));
@@ -101,16 +135,32 @@ impl Attached {
     /// Whether the running turn has taken it.
     pub fn steer(&self, prompt: Prompt) -> impl Future<Output = bool> + use<> {
         let (taken, is_taken) = oneshot::channel();
-        self.thread.send(Message::Steer(Steering { author: self.attachment.clone(), prompt, taken }));
+        self.thread.send(Message::Steer(Steering {
+            author: self.attachment.clone(),
+            prompt,
+            taken,
+        }));
         async { is_taken.await.is_ok() }
     }
 
     pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {
-        let (thread, Attachment { client, editor, more_directories, .. }) = (&self.thread, &*self.attachment);
+        let (
+            thread,
+            Attachment {
+                client,
+                editor,
+                more_directories,
+                ..
+            },
+        ) = (&self.thread, &*self.attachment);
         let view = thread.view().await?;
         let change = if setting == Setting::Mode {
             let mode = client.caller.choose_mode(value).map_err(Fault::about(value))?;
-            let place = thread.threads.spec(client, view.cwd, more_directories, mode).await?.place;
+            let place = thread
+                .threads
+                .spec(client, view.cwd, more_directories, mode)
+                .await?
+                .place;
             more_directories
                 .iter()
                 .filter(|directory| !place.more.contains(directory))

@@ -46,11 +46,31 @@ struct Run {
     steering: tokio::sync::Mutex<mpsc::UnboundedReceiver<Steering>>,
 }
 
-pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase, steering }: Start) {
-    let run = Run { thread: thread.clone(), attachment, cancel, phase, steering: steering.into() };
-    let worked = std::panic::AssertUnwindSafe(run.work(work)).catch_unwind().await.unwrap_or(Err(Fault::Panicked));
-    let background =
-        thread.threads.pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
+pub async fn run(
+    thread: Arc<Thread>,
+    Start {
+        attachment,
+        work,
+        cancel,
+        phase,
+        steering,
+    }: Start,
+) {
+    let run = Run {
+        thread: thread.clone(),
+        attachment,
+        cancel,
+        phase,
+        steering: steering.into(),
+    };
+    let worked = std::panic::AssertUnwindSafe(run.work(work))
+        .catch_unwind()
+        .await
+        .unwrap_or(Err(Fault::Panicked));
+    let background = thread
+        .threads
+        .pool
+        .runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
     let is_unseen = !run.cancel.is_cancelled() && !thread.attendants.borrow().iter().any(|editor| editor.is_present());
     if is_unseen {
         let notice = match (&worked, thread.view().await) {
@@ -60,12 +80,17 @@ pub async fn run(thread: Arc<Thread>, Start { attachment, work, cancel, phase, s
         };
         thread.notify(notice).await;
     }
-    thread.send(Message::End(End { worked, has_background: !background.is_empty() }));
+    thread.send(Message::End(End {
+        worked,
+        has_background: !background.is_empty(),
+    }));
 }
 
 impl Run {
     async fn work(&self, work: Work) -> Result<Option<Activity>, Fault> {
-        let Some(_lock) = self.cancel.run_until_cancelled(self.lock()).await.transpose()? else { return Ok(None) };
+        let Some(_lock) = self.cancel.run_until_cancelled(self.lock()).await.transpose()? else {
+            return Ok(None);
+        };
         let activity = self.run_once(work).await?;
         if !self.thread.ask(Message::LeavePlan).await? || self.cancel.is_cancelled() {
             return Ok(activity);
@@ -78,14 +103,18 @@ impl Run {
     /// On one runtime, or on none if it is a command of our own.
     async fn run_once(&self, work: Work) -> Result<Option<Activity>, Fault> {
         let (thread, client) = (&self.thread, &self.attachment.client);
-        let (view, stamp) = thread.ask(|reply| Message::Begin(client.environment.clone(), reply)).await??;
+        let (view, stamp) = thread
+            .ask(|reply| Message::Begin(client.environment.clone(), reply))
+            .await??;
         if !client.caller.may_have(view.settings.mode) {
             return Err(Fault::about(view.settings.mode.id())(Refusal::OwnerOnly));
         }
         if let Work::Prompt(prompt) = &work
             && let Some((command, argument)) = OwnCommand::parse(prompt, &view.settings)
         {
-            thread.send(Message::Trusted(thread.threads.trust(&thread.id, &view.cwd).await.is_trusted()));
+            thread.send(Message::Trusted(
+                thread.threads.trust(&thread.id, &view.cwd).await.is_trusted(),
+            ));
             let said = command.run(argument, thread, &self.attachment, &view).await?;
             let said = Event::Text(said + "\n");
             thread.send(match command {
@@ -98,7 +127,9 @@ impl Run {
         let Some(prepared) = self.cancel.run_until_cancelled(self.prepare(&work, view, stamp)).await else {
             return Ok(None);
         };
-        let Some((lease, opening, chosen)) = prepared? else { return Ok(None) };
+        let Some((lease, opening, chosen)) = prepared? else {
+            return Ok(None);
+        };
         let answers_with_plan = is_planning && !opening.plans;
         let runtime = &lease.runtime;
         // Opening is not left half done, or the next turn would open the thread beside it.
@@ -110,7 +141,11 @@ impl Run {
             opened = async { runtime.driver().await?.open(&opening).await } => opened?,
             () = overdue => return Ok(self.abandon(runtime).await),
         };
-        self.thread.send(Message::Opened { file: file.clone(), applied: opening.choice, chosen });
+        self.thread.send(Message::Opened {
+            file: file.clone(),
+            applied: opening.choice,
+            chosen,
+        });
         let ran = async {
             match work {
                 Work::Prompt(prompt)
@@ -144,7 +179,9 @@ impl Run {
         runtime.driver().await?.prompt(&prompt).await?;
         let activity = self.settle(runtime).await?;
         if self.thread.view().await?.has_answered {
-            self.thread.review_plan("The plan is the answer above.".to_owned()).await;
+            self.thread
+                .review_plan("The plan is the answer above.".to_owned())
+                .await;
         }
         Ok(activity)
     }
@@ -161,19 +198,33 @@ impl Run {
             return Ok(());
         }
         let listed = activity.directories.clone();
-        let (cwd, last): (_, Vec<_>) =
-            blocking(move |disk| (disk.resolve(&cwd), listed.iter().map(|path| disk.resolve(path)).collect())).await;
-        let added =
-            last.iter().filter(|directory| !self.attachment.more_directories.contains(directory)).cloned().collect();
+        let (cwd, last): (_, Vec<_>) = blocking(move |disk| {
+            (
+                disk.resolve(&cwd),
+                listed.iter().map(|path| disk.resolve(path)).collect(),
+            )
+        })
+        .await;
+        let added = last
+            .iter()
+            .filter(|directory| !self.attachment.more_directories.contains(directory))
+            .cloned()
+            .collect();
         // What a confined runtime says does not widen where it may read.
         let now = Directories {
-            added: if is_confined { known.clone().map(|known| known.added).unwrap_or_default() } else { added },
+            added: if is_confined {
+                known.clone().map(|known| known.added).unwrap_or_default()
+            } else {
+                added
+            },
             last,
         };
         if cwd == place.cwd && known.as_ref() == Some(&now) {
             return Ok(());
         }
-        self.thread.ask(|reply| Message::Change(Change::Directories(cwd, now), reply)).await?
+        self.thread
+            .ask(|reply| Message::Change(Change::Directories(cwd, now), reply))
+            .await?
     }
 
     /// `None` for a report whose runtime has gone. The choice is the user's since the last turn.
@@ -193,7 +244,9 @@ impl Run {
                 pool.stop_where(|slot| {
                     slot.id == *runtime && slot.spec.profile.loads > super::trust::profile_in(mode, is_trusted).loads
                 });
-                let Some(lease) = pool.claim(*runtime, &thread.id) else { return Ok(None) };
+                let Some(lease) = pool.claim(*runtime, &thread.id) else {
+                    return Ok(None);
+                };
                 (lease, is_trusted)
             }
         };
@@ -211,7 +264,14 @@ impl Run {
         let mut missed = runtime.context.lost();
         missed.retain(|feature| feature.is_missed_with(runtime.startup.spec.profile.loads));
         thread.send(Message::Missed(missed));
-        let view = thread.ask(|reply| Message::Assign { runtime: runtime.id, catalog, is_confined, reply }).await?;
+        let view = thread
+            .ask(|reply| Message::Assign {
+                runtime: runtime.id,
+                catalog,
+                is_confined,
+                reply,
+            })
+            .await?;
         let left_file = runtime.left_file.locked().take();
         let opening = Opening {
             thread: thread.id.clone(),
@@ -224,24 +284,38 @@ impl Run {
             title: view.title.filter(|_| view.file.is_none()),
             file: view.file,
             services: match is_confined {
-                true => Services { read_text_file: client.services.read_text_file, ..Services::default() },
+                true => Services {
+                    read_text_file: client.services.read_text_file,
+                    ..Services::default()
+                },
                 false => client.services,
             },
-            mcp_servers: if is_confined { Vec::new() } else { attachment.mcp_servers.clone() },
+            mcp_servers: if is_confined {
+                Vec::new()
+            } else {
+                attachment.mcp_servers.clone()
+            },
         };
         Ok(Some((lease, opening, view.settings.chosen)))
     }
 
     /// The agent has no lock of its own, and of two turns at once it would keep only one.
     async fn lock(&self) -> Result<File, Fault> {
-        let mut notice =
-            Some(Event::warning("Another omp-acp process is running a turn on this thread. This one follows it."));
+        let mut notice = Some(Event::warning(
+            "Another omp-acp process is running a turn on this thread. This one follows it.",
+        ));
         loop {
             let (store, id) = (self.thread.threads.pool.host.store.clone(), self.thread.id.clone());
-            if let Some(lock) = blocking(move |disk| store.try_lock_turn(&id, disk)).await.map_err(Fault::Store)? {
+            if let Some(lock) = blocking(move |disk| store.try_lock_turn(&id, disk))
+                .await
+                .map_err(Fault::Store)?
+            {
                 return Ok(lock);
             }
-            notice.take().into_iter().for_each(|notice| self.thread.send(Message::Show(notice)));
+            notice
+                .take()
+                .into_iter()
+                .for_each(|notice| self.thread.send(Message::Show(notice)));
             tokio::time::sleep(LOCK_POLL).await;
         }
     }
@@ -252,8 +326,9 @@ impl Run {
         if let Some(text) = text
             && self.thread.view().await?.title.is_none()
         {
-            self.thread
-                .send(Message::Show(Event::Title(text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned())));
+            self.thread.send(Message::Show(Event::Title(
+                text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned(),
+            )));
         }
         Ok(())
     }
@@ -279,7 +354,11 @@ impl Run {
                 continue;
             }
             let activity = runtime.activity().await?;
-            if let Some(last) = self.thread.ask(|reply| Message::IsOver(before, activity, reply)).await? {
+            if let Some(last) = self
+                .thread
+                .ask(|reply| Message::IsOver(before, activity, reply))
+                .await?
+            {
                 return Ok(last);
             }
             if had_ended {

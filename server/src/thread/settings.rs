@@ -55,7 +55,9 @@ impl Settings {
     pub fn choice(&self) -> Choice {
         let initial = &self.catalog.initial;
         let wanted = self.chosen.clone().or(&self.stored).or(initial);
-        let Some(model) = [&wanted.model, &initial.model].into_iter().find_map(|id| self.catalog.model(id.as_deref()?))
+        let Some(model) = [&wanted.model, &initial.model]
+            .into_iter()
+            .find_map(|id| self.catalog.model(id.as_deref()?))
         else {
             return wanted;
         };
@@ -64,16 +66,26 @@ impl Settings {
 
     /// An editor's own, then the thread's.
     pub fn directories(&self, editors: &[PathBuf]) -> Vec<PathBuf> {
-        editors.iter().chain(self.directories.iter().flat_map(|own| &own.added)).cloned().collect()
+        editors
+            .iter()
+            .chain(self.directories.iter().flat_map(|own| &own.added))
+            .cloned()
+            .collect()
     }
 
     pub fn options(&self) -> Options {
-        Options { catalog: self.catalog.clone(), choice: self.choice(), mode: self.mode }
+        Options {
+            catalog: self.catalog.clone(),
+            choice: self.choice(),
+            mode: self.mode,
+        }
     }
 
     /// What the runtime must be told. Where nothing has changed here the file decides, since it may have gone on elsewhere.
     pub fn to_apply(&self) -> Choice {
-        Some(self.choice()).filter(|choice| *choice != self.stored).unwrap_or_default()
+        Some(self.choice())
+            .filter(|choice| *choice != self.stored)
+            .unwrap_or_default()
     }
 
     /// What choosing this model or thinking level means, if it is on offer.
@@ -82,8 +94,16 @@ impl Settings {
         match setting {
             Setting::Model => Some(with_model(self.catalog.model(value)?, &current)),
             Setting::Thinking => {
-                let level = self.catalog.model(&current.model?)?.levels.iter().find(|level| *level == value)?;
-                Some(Choice { model: None, thinking: Some(level.clone()) })
+                let level = self
+                    .catalog
+                    .model(&current.model?)?
+                    .levels
+                    .iter()
+                    .find(|level| *level == value)?;
+                Some(Choice {
+                    model: None,
+                    thinking: Some(level.clone()),
+                })
             }
             Setting::Mode => None,
         }
@@ -93,12 +113,21 @@ impl Settings {
         let is_offered =
             |command: &&SlashCommand| !Profile::of_mode(self.mode).is_gated || command.harmless != Harmless::Never;
         let own: Vec<SlashCommand> = OwnCommand::offered(self).map(OwnCommand::describe).collect();
-        self.catalog.commands.iter().chain(&own).filter(is_offered).cloned().collect()
+        self.catalog
+            .commands
+            .iter()
+            .chain(&own)
+            .filter(is_offered)
+            .cloned()
+            .collect()
     }
 }
 
 /// The thinking level carries over as far as this model has it.
 fn with_model(model: &Model, wanted: &Choice) -> Choice {
     let level = thinking::clip(wanted.thinking.as_deref().unwrap_or("off"), &model.levels);
-    Choice { model: Some(model.id.clone()), thinking: level.map(str::to_owned) }
+    Choice {
+        model: Some(model.id.clone()),
+        thinking: level.map(str::to_owned),
+    }
 }

@@ -138,7 +138,10 @@ impl State {
 
     /// Of a thread that did not exist before.
     pub fn created(cwd: PathBuf, settings: Settings) -> Self {
-        Self { age: Age::Created, ..Self::new(cwd, None, None, settings) }
+        Self {
+            age: Age::Created,
+            ..Self::new(cwd, None, None, settings)
+        }
     }
 
     pub fn view(&self) -> View {
@@ -156,7 +159,11 @@ impl State {
             },
             has_answered: self.turn().is_some_and(|turn| turn.finish == Finish::Done),
             lacked_an_answer: in_turn.is_some() || self.unanswered.unanswered().next().is_some(),
-            clients: self.audience.attachments().map(|attachment| attachment.client.id).collect(),
+            clients: self
+                .audience
+                .attachments()
+                .map(|attachment| attachment.client.id)
+                .collect(),
         }
     }
 
@@ -165,15 +172,27 @@ impl State {
     }
 
     pub fn turn(&self) -> Option<&Turn> {
-        if let Doing::Turn(turn) = &self.doing { Some(turn) } else { None }
+        if let Doing::Turn(turn) = &self.doing {
+            Some(turn)
+        } else {
+            None
+        }
     }
 
     fn turn_mut(&mut self) -> Option<&mut Turn> {
-        if let Doing::Turn(turn) = &mut self.doing { Some(turn) } else { None }
+        if let Doing::Turn(turn) = &mut self.doing {
+            Some(turn)
+        } else {
+            None
+        }
     }
 
     pub fn attach(&mut self, attachment: Arc<Attachment>, replays: bool) {
-        self.age = if self.age == Age::Created { Age::JustOpened } else { Age::InUse };
+        self.age = if self.age == Age::Created {
+            Age::JustOpened
+        } else {
+            Age::InUse
+        };
         let mut so_far = Log::default();
         if replays {
             if let Some(turn) = self.turn() {
@@ -198,10 +217,17 @@ impl State {
     pub fn introduce(&self, attachment: &Attachment, greets: bool) {
         let is_new = greets && self.file.is_none() && self.turn().is_none();
         let greeting = self.settings.catalog.greeting.clone().filter(|_| is_new);
-        let known = [self.audience.title.clone().map(Event::Title), self.audience.usage.map(Event::Usage)];
-        let events = [Event::Commands(self.settings.commands())].into_iter().chain(known.into_iter().flatten());
+        let known = [
+            self.audience.title.clone().map(Event::Title),
+            self.audience.usage.map(Event::Usage),
+        ];
+        let events = [Event::Commands(self.settings.commands())]
+            .into_iter()
+            .chain(known.into_iter().flatten());
         let events = events.chain(greeting.into_iter().flat_map(|text| [Event::Text(text), Event::Pause]));
-        events.filter(|_| !attachment.left.is_cancelled()).for_each(|event| attachment.editor.show(&event));
+        events
+            .filter(|_| !attachment.left.is_cancelled())
+            .for_each(|event| attachment.editor.show(&event));
     }
 
     pub fn show(&mut self, event: Event) {
@@ -210,16 +236,22 @@ impl State {
 
     /// For what a guest may not see. It is not kept for an editor that joins later.
     pub fn show_to_owners(&mut self, event: &Event) {
-        self.audience.show(event, |attachment| attachment.client.caller.peer() != Peer::Guest);
+        self.audience
+            .show(event, |attachment| attachment.client.caller.peer() != Peer::Guest);
     }
 
     fn show_except(&mut self, event: Event, author: Option<&Arc<Attachment>>) {
         if !self.audience.note(&event) {
             return;
         }
-        self.audience.show(&event, |attachment| author.is_none_or(|author| !Arc::ptr_eq(author, attachment)));
+        self.audience.show(&event, |attachment| {
+            author.is_none_or(|author| !Arc::ptr_eq(author, attachment))
+        });
         // A late joiner gets the options and the commands as they are by then.
-        if let Some(turn) = self.turn_mut().filter(|_| !matches!(event, Event::Options(_) | Event::Commands(_))) {
+        if let Some(turn) = self
+            .turn_mut()
+            .filter(|_| !matches!(event, Event::Options(_) | Event::Commands(_)))
+        {
             turn.log.push(event);
         }
     }
@@ -230,7 +262,8 @@ impl State {
         change(&mut self.settings);
         let after = self.settings.clone();
         // A guest would otherwise see, and steer, a thread that can do more than a guest may.
-        self.audience.keep(|attachment| attachment.client.caller.may_have(after.mode));
+        self.audience
+            .keep(|attachment| attachment.client.caller.may_have(after.mode));
         if (before.mode, before.choice(), &before.catalog.models) != (after.mode, after.choice(), &after.catalog.models)
         {
             self.show(Event::Options(after.options()));
@@ -249,7 +282,10 @@ impl State {
         if mode > before && !is_first_choice {
             let old = before.name();
             let new = mode.name();
-            self.show(Event::Text(format!("\n\n**Mode raised from {old} to {new}.** {}.\n\n", mode.description())));
+            self.show(Event::Text(format!(
+                "\n\n**Mode raised from {old} to {new}.** {}.\n\n",
+                mode.description()
+            )));
             self.show(Event::Pause);
         }
     }
@@ -283,7 +319,10 @@ impl State {
 
     pub fn cancel(&mut self) {
         let prompts = self.queue.iter().filter(|job| matches!(job.work, Work::Prompt(_)));
-        prompts.map(|job| &job.cancel).chain(self.turn().map(|turn| &turn.cancel)).for_each(CancellationToken::cancel);
+        prompts
+            .map(|job| &job.cancel)
+            .chain(self.turn().map(|turn| &turn.cancel))
+            .for_each(CancellationToken::cancel);
         if let Doing::Background(_) = self.doing {
             self.doing = Doing::Idle;
         }
@@ -310,7 +349,15 @@ impl State {
         self.queue.pop_front().map(|job| self.start(job))
     }
 
-    fn start(&mut self, Job { attachment, work, cancel, reply }: Job) -> Start {
+    fn start(
+        &mut self,
+        Job {
+            attachment,
+            work,
+            cancel,
+            reply,
+        }: Job,
+    ) -> Start {
         let questions = match std::mem::replace(&mut self.doing, Doing::Idle) {
             Doing::Background(questions) => questions,
             Doing::Idle | Doing::Turn(_) => Questions::default(),
@@ -343,27 +390,42 @@ impl State {
             self.unanswered = Refused::default();
             self.show_prompt(prompt, &attachment);
         }
-        Start { attachment, work, cancel, phase: watched, steering: steered }
+        Start {
+            attachment,
+            work,
+            cancel,
+            phase: watched,
+            steering: steered,
+        }
     }
 
     pub fn show_prompt(&mut self, prompt: &Prompt, author: &Arc<Attachment>) {
-        prompt.0.iter().for_each(|content| self.show_except(Event::User(content.clone()), Some(author)));
+        prompt
+            .0
+            .iter()
+            .for_each(|content| self.show_except(Event::User(content.clone()), Some(author)));
     }
 
     /// While a plan waits for approval, the run that would take it may be about to end.
     pub fn steer(&mut self, steering: Steering) {
-        let turn = self.turn().filter(|turn| turn.mode != Authority::Plan || turn.questions.oldest().is_none());
+        let turn = self
+            .turn()
+            .filter(|turn| turn.mode != Authority::Plan || turn.questions.oldest().is_none());
         turn.map(|turn| turn.steering.send(steering));
     }
 
     pub fn approve_plan(&mut self) {
-        self.turn_mut().into_iter().for_each(|turn| turn.has_approved_plan = true);
+        self.turn_mut()
+            .into_iter()
+            .for_each(|turn| turn.has_approved_plan = true);
     }
 
     /// Whether the turn goes on to carry out a plan that has just been approved.
     pub fn leave_plan(&mut self) -> bool {
         let can_act = !Profile::of_mode(self.settings.mode).is_gated;
-        let Some(turn) = self.turn_mut().filter(|turn| turn.has_approved_plan) else { return false };
+        let Some(turn) = self.turn_mut().filter(|turn| turn.has_approved_plan) else {
+            return false;
+        };
         (turn.has_approved_plan, turn.finish) = (false, Finish::Done);
         turn.phase.send_replace(Phase::Sent);
         can_act
@@ -371,15 +433,23 @@ impl State {
 
     /// Each is named once.
     pub fn name_missed(&mut self, features: &BTreeSet<Feature>) {
-        let unnamed: Vec<String> = features.difference(&self.named_missed).map(Feature::to_string).collect();
+        let unnamed: Vec<String> = features
+            .difference(&self.named_missed)
+            .map(Feature::to_string)
+            .collect();
         if !unnamed.is_empty() {
             self.named_missed.extend(features);
-            self.show(Event::Warning(format!("With this release of the agent, {}.", unnamed.join("; "))));
+            self.show(Event::Warning(format!(
+                "With this release of the agent, {}.",
+                unnamed.join("; ")
+            )));
         }
     }
 
     pub fn note_trust(&mut self, is_trusted: bool) {
-        self.turn_mut().into_iter().for_each(|turn| turn.is_trusted = is_trusted);
+        self.turn_mut()
+            .into_iter()
+            .for_each(|turn| turn.is_trusted = is_trusted);
     }
 
     /// The turn has the sole right to the thread's file, which is as in `history`.
@@ -427,7 +497,10 @@ impl State {
         phase == before
             && phase
                 .after(activity)
-                .map(|next| turn.phase.send_if_modified(|phase| std::mem::replace(phase, next) != next))
+                .map(|next| {
+                    turn.phase
+                        .send_if_modified(|phase| std::mem::replace(phase, next) != next)
+                })
                 .is_none()
     }
 
@@ -441,12 +514,17 @@ impl State {
         }
         if let Some(note) = note {
             let advice = advice.filter(|_| !std::mem::replace(&mut self.told_how_to_allow_more, true));
-            self.show(Event::Text(note + &advice.map(|advice| format!("\n{advice}\n")).unwrap_or_default()));
+            self.show(Event::Text(
+                note + &advice.map(|advice| format!("\n{advice}\n")).unwrap_or_default(),
+            ));
         }
         self.show(Event::Pause);
 
         let mut model = self.settings.choice().model;
-        if let Ok(Some(Activity { choice, title, usage, .. })) = &worked {
+        if let Ok(Some(Activity {
+            choice, title, usage, ..
+        })) = &worked
+        {
             model.clone_from(&choice.model);
             self.change_settings(|settings| settings.stored = choice.clone());
             title
@@ -456,7 +534,9 @@ impl State {
                 .chain(usage.map(Event::Usage))
                 .for_each(|event| self.show(event));
         }
-        let Doing::Turn(turn) = std::mem::replace(&mut self.doing, Doing::Idle) else { return };
+        let Doing::Turn(turn) = std::mem::replace(&mut self.doing, Doing::Idle) else {
+            return;
+        };
         for action in turn.refused.unanswered() {
             self.unanswered.add(Refusal::Unattended, action.clone());
         }
@@ -464,9 +544,14 @@ impl State {
         // An editor answers an error about credentials with a login form of its own, and drops the reason.
         if let Err(fault) = &outcome
             && (turn.reply.is_none()
-                || matches!(fault, Fault::Runtime(RuntimeError::Credentials(_) | RuntimeError::NoModel)))
+                || matches!(
+                    fault,
+                    Fault::Runtime(RuntimeError::Credentials(_) | RuntimeError::NoModel)
+                ))
         {
-            [Event::Text(format!("\n\n{fault}\n")), Event::Pause].into_iter().for_each(|event| self.show(event));
+            [Event::Text(format!("\n\n{fault}\n")), Event::Pause]
+                .into_iter()
+                .for_each(|event| self.show(event));
         }
         turn.reply.map(|reply| reply.send(outcome));
         if goes_on {
@@ -536,7 +621,10 @@ impl State {
             Approval::Refuse(refusal) if Profile::of_mode(self.settings.mode).is_gated => Err(refusal),
             _ => Ok(()),
         });
-        Answered { verdict: self.conclude(act, verdict), always }
+        Answered {
+            verdict: self.conclude(act, verdict),
+            always,
+        }
     }
 
     fn conclude(&mut self, act: &Act, verdict: Result<(), Refusal>) -> Result<(), Refusal> {

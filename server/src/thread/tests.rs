@@ -114,7 +114,11 @@ impl Books {
                 Decision::Reuse(id) | Decision::Move(id) => break id,
                 Decision::Refuse => return None,
                 Decision::Evict(id) => {
-                    assert!(self.slots.extract_if(.., |slot| slot.id == id).all(|slot| slot.may_be_stopped()))
+                    assert!(
+                        self.slots
+                            .extract_if(.., |slot| slot.id == id)
+                            .all(|slot| slot.may_be_stopped())
+                    )
                 }
                 Decision::Start => {
                     self.slots.push(Slot {
@@ -126,8 +130,14 @@ impl Books {
             }
         };
         let slot = self.slots.iter_mut().find(|slot| slot.id == id)?;
-        assert_eq!(self.first_clients[id.0 as usize], user.client, "a runtime never passes to another connection");
-        assert!(!matches!(slot.state, slots::State::Leased(_)), "a runtime has one turn at a time");
+        assert_eq!(
+            self.first_clients[id.0 as usize], user.client,
+            "a runtime never passes to another connection"
+        );
+        assert!(
+            !matches!(slot.state, slots::State::Leased(_)),
+            "a runtime has one turn at a time"
+        );
         slot.state = slots::State::Leased(user);
         Some(id)
     }
@@ -135,9 +145,19 @@ impl Books {
 
 impl Model {
     fn new(id: usize) -> Self {
-        let (state, (editors, prompts, runtime, said, question)) =
-            (State::new("/p".into(), None, None, Settings::new(Authority::Ask)), Default::default());
-        Self { id: id.to_string(), state, editors, prompts, runtime, said, question }
+        let (state, (editors, prompts, runtime, said, question)) = (
+            State::new("/p".into(), None, None, Settings::new(Authority::Ask)),
+            Default::default(),
+        );
+        Self {
+            id: id.to_string(),
+            state,
+            editors,
+            prompts,
+            runtime,
+            said,
+            question,
+        }
     }
 
     fn take(&mut self, step: Step, books: &mut Books) {
@@ -145,8 +165,11 @@ impl Model {
             (Step::Attach(client), _) => self.attach(client),
             (Step::Detach(index), _) if index < self.editors.len() => self.editors.remove(index).0.left.cancel(),
             (Step::Prompt(index), _) if index < self.editors.len() => {
-                let ((reply, replied), cancel, attachment) =
-                    (oneshot::channel(), CancellationToken::new(), self.editors[index].0.clone());
+                let ((reply, replied), cancel, attachment) = (
+                    oneshot::channel(),
+                    CancellationToken::new(),
+                    self.editors[index].0.clone(),
+                );
                 self.prompts.push((cancel.clone(), replied));
                 self.state.enqueue(Job {
                     attachment,
@@ -155,9 +178,13 @@ impl Model {
                     reply: Some(reply),
                 });
             }
-            (Step::Withdraw(back), _) => {
-                self.prompts.iter().rev().skip(back).take(1).for_each(|(cancel, _)| cancel.cancel())
-            }
+            (Step::Withdraw(back), _) => self
+                .prompts
+                .iter()
+                .rev()
+                .skip(back)
+                .take(1)
+                .for_each(|(cancel, _)| cancel.cancel()),
             (Step::Cancel, _) => self.state.cancel(),
             (Step::Speak, Some(runtime)) => {
                 let text = format!("<{} {}>", self.prompts.len(), self.said.len());
@@ -169,8 +196,17 @@ impl Model {
                     ToolCall::own(&uuid::Uuid::now_v7().to_string(), ToolKind::Other, ""),
                     self.state.turn().unwrap().cancel.clone(),
                 );
-                let needs = Needs { rules: [Rule::Tool(call.name.clone())].into(), is_whole: true, ..Needs::default() };
-                let act = Act { call: Arc::new(call), user_rules: UserRules::UNASKED, needs, rules: Rules::default() };
+                let needs = Needs {
+                    rules: [Rule::Tool(call.name.clone())].into(),
+                    is_whole: true,
+                    ..Needs::default()
+                };
+                let act = Act {
+                    call: Arc::new(call),
+                    user_rules: UserRules::UNASKED,
+                    needs,
+                    rules: Rules::default(),
+                };
                 if let Proposed::Ask(question) = self.state.propose(&act) {
                     self.question = Some((question, turn, act));
                 }
@@ -215,17 +251,32 @@ impl Model {
             questions: false,
             shows: Default::default(),
         });
-        let attachment = Arc::new(Attachment { client, editor: screen.clone(), more_directories, mcp_servers, left });
+        let attachment = Arc::new(Attachment {
+            client,
+            editor: screen.clone(),
+            more_directories,
+            mcp_servers,
+            left,
+        });
         self.state.attach(attachment.clone(), true);
         assert!(self.state.catch_up(&attachment).is_none());
         self.editors.push((attachment, screen));
     }
 
     fn answer(&mut self) {
-        let Some((question, turn, act)) = self.question.take() else { return };
+        let Some((question, turn, act)) = self.question.take() else {
+            return;
+        };
         let answered = self.state.answer(&act, &question, Ok(Answer::Allow { always: true }));
-        assert!(answered.verdict.is_err() || !turn.is_cancelled(), "a question ends with its turn");
-        assert_eq!(answered.always.is_some(), answered.verdict.is_ok(), "only an answer that counted is kept");
+        assert!(
+            answered.verdict.is_err() || !turn.is_cancelled(),
+            "a question ends with its turn"
+        );
+        assert_eq!(
+            answered.always.is_some(),
+            answered.verdict.is_ok(),
+            "only an answer that counted is kept"
+        );
     }
 
     fn end(&mut self, worked: Result<Option<Activity>, Fault>, has_background: bool) {
@@ -261,12 +312,27 @@ proptest! {
 
 #[test]
 fn a_turn_is_over_when_the_runtime_is_idle_and_has_said_so_or_stays_idle() {
-    let after = |phase: Phase, busy, background| phase.after(&Activity { busy, background, ..Activity::default() });
-    assert_eq!([after(Phase::Ended, true, false), after(Phase::Ended, false, true)], [Some(Phase::Ended), None]);
-    assert_eq!([after(Phase::Paused, false, true), after(Phase::Paused, false, false)], [None, Some(Phase::Quiet)]);
+    let after = |phase: Phase, busy, background| {
+        phase.after(&Activity {
+            busy,
+            background,
+            ..Activity::default()
+        })
+    };
+    assert_eq!(
+        [after(Phase::Ended, true, false), after(Phase::Ended, false, true)],
+        [Some(Phase::Ended), None]
+    );
+    assert_eq!(
+        [after(Phase::Paused, false, true), after(Phase::Paused, false, false)],
+        [None, Some(Phase::Quiet)]
+    );
     assert_eq!(
         [after(Phase::Sent, false, false), after(Phase::Running, false, false)],
         [Some(Phase::Sent), Some(Phase::Quiet)]
     );
-    assert_eq!([after(Phase::Quiet, true, false), after(Phase::Quiet, false, false)], [Some(Phase::Running), None]);
+    assert_eq!(
+        [after(Phase::Quiet, true, false), after(Phase::Quiet, false, false)],
+        [Some(Phase::Running), None]
+    );
 }

@@ -18,8 +18,17 @@ use crate::startup::{Place, ProjectFiles, Spec};
 
 impl Threads {
     async fn project_code(&self, spec: &Spec) -> Vec<String> {
-        let (files, cwd, home) = (self.pool.agent.project_files(), spec.place.cwd.clone(), spec.environment.home());
-        blocking(move |disk| files.unwrap_or(&ProjectFiles::ANY).found(&cwd, &disk.resolve(&home), disk)).await
+        let (files, cwd, home) = (
+            self.pool.agent.project_files(),
+            spec.place.cwd.clone(),
+            spec.environment.home(),
+        );
+        blocking(move |disk| {
+            files
+                .unwrap_or(&ProjectFiles::ANY)
+                .found(&cwd, &disk.resolve(&home), disk)
+        })
+        .await
     }
 
     /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
@@ -28,15 +37,24 @@ impl Threads {
             return Ok(spec);
         }
         match self.trust(id, &spec.place.cwd).await {
-            Trust::Folder => return Ok(Spec { profile: profile_in(Authority::Ask, true), ..spec }),
+            Trust::Folder => {
+                return Ok(Spec {
+                    profile: profile_in(Authority::Ask, true),
+                    ..spec
+                });
+            }
             _ if self.pool.agent.project_files().is_some() || self.project_code(&spec).await.is_empty() => {
                 return Ok(spec);
             }
             _ => {}
         }
         let store = self.pool.host.store.clone();
-        let place =
-            blocking(move |disk| store.folder("empty", disk).map(|empty| Place::new(empty, Vec::new(), disk))).await?;
+        let place = blocking(move |disk| {
+            store
+                .folder("empty", disk)
+                .map(|empty| Place::new(empty, Vec::new(), disk))
+        })
+        .await?;
         Ok(Spec { place, ..spec })
     }
 }
@@ -49,24 +67,47 @@ impl Thread {
         view: &View,
         mode: Authority,
     ) -> Result<(Lease, bool), Fault> {
-        let (threads, client, directories) =
-            (&self.threads, &attachment.client, view.settings.directories(&attachment.more_directories));
+        let (threads, client, directories) = (
+            &self.threads,
+            &attachment.client,
+            view.settings.directories(&attachment.more_directories),
+        );
         let (pool, can_close) = (&threads.pool, threads.pool.agent.project_files().is_some());
         let spec = async |mode, is_trusted| {
             let spec = threads.spec(client, view.cwd.clone(), &directories, mode).await?;
-            Ok::<_, Fault>(Spec { profile: profile_in(mode, is_trusted), ..spec })
+            Ok::<_, Fault>(Spec {
+                profile: profile_in(mode, is_trusted),
+                ..spec
+            })
         };
         let lease = async |spec: Spec| {
-            let mcp_servers =
-                if !spec.profile.starts_mcp_servers { Vec::new() } else { attachment.mcp_servers.clone() };
-            pool.lease(User { client: client.id, thread: self.id.clone(), mcp_servers }, spec).await
+            let mcp_servers = if !spec.profile.starts_mcp_servers {
+                Vec::new()
+            } else {
+                attachment.mcp_servers.clone()
+            };
+            pool.lease(
+                User {
+                    client: client.id,
+                    thread: self.id.clone(),
+                    mcp_servers,
+                },
+                spec,
+            )
+            .await
         };
         let (mut trust, mut mode, mut closed) = (threads.trust(&self.id, &view.cwd).await, mode, None);
         let untrusted = spec(mode, false).await?;
         if !Profile::of_mode(mode).is_gated && !trust.is_trusted() {
             let mut found = threads.project_code(&untrusted).await;
             if found.is_empty() && can_close && trust != Trust::Never {
-                let servers = closed.insert(lease(untrusted).await?).runtime.driver().await?.language_servers().await;
+                let servers = closed
+                    .insert(lease(untrusted).await?)
+                    .runtime
+                    .driver()
+                    .await?
+                    .language_servers()
+                    .await;
                 found.extend(servers.iter().map(|name| format!("the language server {name}")));
             }
             if trust.asks_about(&found) {
@@ -86,7 +127,10 @@ impl Thread {
         // A spare starts when nobody can be asked, so it loads a project only on a lasting answer.
         let is_lasting = trust == Trust::Folder;
         if Profile::of_mode(mode).is_gated && client.caller.may_have(Authority::Ask) && (can_close || is_lasting) {
-            spec(Authority::Ask, is_lasting).await.into_iter().for_each(|raised| pool.want_spare(Arc::new(raised)));
+            spec(Authority::Ask, is_lasting)
+                .await
+                .into_iter()
+                .for_each(|raised| pool.want_spare(Arc::new(raised)));
         }
         if Profile::of_mode(mode).is_gated || is_lasting || (can_close && !trust.is_trusted()) {
             pool.want_spare(lease.runtime.startup.spec.clone());
@@ -95,28 +139,44 @@ impl Thread {
     }
 
     async fn ask_trust(&self, client: &Client, cwd: &Path, about: Vec<String>) -> Result<Trust, Fault> {
-        let question = Question::Trust { folder: cwd.to_owned(), would_load: about.clone() };
+        let question = Question::Trust {
+            folder: cwd.to_owned(),
+            would_load: about.clone(),
+        };
         let (trusted, is_lasting) = match self.ask_in_turn(&question).await {
             Ok(Answer::Allow { always }) => (true, always),
             Ok(Answer::Reject { always }) => (false, always),
             Ok(Answer::Text(_) | Answer::GoOn(_)) | Err(Refusal::Rejected) => (false, false),
             Err(_) => return Ok(Trust::Undecided(about)),
         };
-        let (store, folder, home) = (self.threads.pool.host.store.clone(), cwd.to_owned(), client.environment.home());
+        let (store, folder, home) = (
+            self.threads.pool.host.store.clone(),
+            cwd.to_owned(),
+            client.environment.home(),
+        );
         match blocking(move |disk| is_lasting.then(|| store.set_trust(&folder, Some(trusted), &home, disk))).await {
             Some(Ok(_)) => return Ok(self.threads.trust(&self.id, cwd).await),
-            Some(Err(error)) => {
-                self.send(Message::Show(Event::Warning(format!("The answer holds for this thread only. {error}"))))
-            }
+            Some(Err(error)) => self.send(Message::Show(Event::Warning(format!(
+                "The answer holds for this thread only. {error}"
+            )))),
             None => {}
         }
-        let answer = ThreadAnswer { folder: cwd.to_owned(), trusted, about };
-        self.ask(|reply| Message::Change(Change::Trust(answer), reply)).await??;
+        let answer = ThreadAnswer {
+            folder: cwd.to_owned(),
+            trusted,
+            about,
+        };
+        self.ask(|reply| Message::Change(Change::Trust(answer), reply))
+            .await??;
         Ok(self.threads.trust(&self.id, cwd).await)
     }
 }
 
 pub fn profile_in(mode: Authority, is_trusted: bool) -> Profile {
-    let project = if is_trusted { Project::Trusted } else { Project::WithoutCode };
+    let project = if is_trusted {
+        Project::Trusted
+    } else {
+        Project::WithoutCode
+    };
     Profile::of(mode, project, AgentKind::CanLeaveOutProject)
 }

@@ -77,14 +77,23 @@ pub struct Waiting {
 
 impl Questions {
     pub fn oldest(&self) -> Option<&Waiting> {
-        self.0.iter().find(|(question, _)| !question.is_cancelled()).map(|(_, waiting)| waiting)
+        self.0
+            .iter()
+            .find(|(question, _)| !question.is_cancelled())
+            .map(|(_, waiting)| waiting)
     }
 
     /// The token fires when the question is withdrawn. Whoever asks fires it when it is done.
     pub fn open(&mut self, what: String) -> CancellationToken {
         self.0.retain(|(question, _)| !question.is_cancelled());
         let question = CancellationToken::new();
-        self.0.push((question.clone(), Waiting { what, since: Timestamp::now() }));
+        self.0.push((
+            question.clone(),
+            Waiting {
+                what,
+                since: Timestamp::now(),
+            },
+        ));
         question
     }
 }
@@ -135,7 +144,14 @@ pub struct Outcome {
 impl Outcome {
     /// Of a prompt that never began.
     pub fn cancelled(mode: Authority, model: Option<String>) -> Self {
-        Self { stop: Stop::Cancelled, tokens: Tokens::default(), refused: Vec::new(), mode, model, is_trusted: false }
+        Self {
+            stop: Stop::Cancelled,
+            tokens: Tokens::default(),
+            refused: Vec::new(),
+            mode,
+            model,
+            is_trusted: false,
+        }
     }
 }
 
@@ -168,12 +184,19 @@ impl Refused {
 
     /// The actions that nobody was there to allow.
     pub fn unanswered(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().filter(|(refusal, _)| *refusal == Refusal::Unattended).map(|(_, action)| action)
+        self.0
+            .iter()
+            .filter(|(refusal, _)| *refusal == Refusal::Unattended)
+            .map(|(_, action)| action)
     }
 
     /// Editors do not show `_meta`, so the answer itself says what policy did not let happen.
     pub fn note(&self) -> Option<String> {
-        let refused: Vec<_> = self.0.iter().filter(|(refusal, _)| *refusal != Refusal::Rejected).collect();
+        let refused: Vec<_> = self
+            .0
+            .iter()
+            .filter(|(refusal, _)| *refusal != Refusal::Rejected)
+            .collect();
         if refused.is_empty() {
             return None;
         }
@@ -198,6 +221,13 @@ impl Turn {
             Finish::Done => Stop::Done,
         };
         let refused = self.refused.0.iter().map(|(refusal, _)| *refusal).collect();
-        Ok(Outcome { stop, tokens: self.tokens, refused, mode: self.mode, model, is_trusted: self.is_trusted })
+        Ok(Outcome {
+            stop,
+            tokens: self.tokens,
+            refused,
+            mode: self.mode,
+            model,
+            is_trusted: self.is_trusted,
+        })
     }
 }

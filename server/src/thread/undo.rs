@@ -21,20 +21,32 @@ impl Thread {
         view: &View,
     ) -> Result<String, Fault> {
         let (threads, client) = (&self.threads, &attachment.client);
-        let (verb, done) = if direction == Direction::Undo { ("undo", "Took back") } else { ("redo", "Put back") };
+        let (verb, done) = if direction == Direction::Undo {
+            ("undo", "Took back")
+        } else {
+            ("redo", "Put back")
+        };
         let file = view.file.clone();
         let found = threads.history(client, move |history| {
-            file.map_or(Ok(None), |file| history.find_step(&file, direction).map(|step| step.zip(Some(file))))
+            file.map_or(Ok(None), |file| {
+                history.find_step(&file, direction).map(|step| step.zip(Some(file)))
+            })
         });
-        let Some((step, file)) = found.await? else { return Ok(format!("There is nothing to {verb}.")) };
+        let Some((step, file)) = found.await? else {
+            return Ok(format!("There is nothing to {verb}."));
+        };
         let (store, id, entries) = (threads.pool.host.store.clone(), self.id.clone(), step.entries.clone());
         let (calls, changes) = blocking(move |disk| combine(store.backups(&id, &entries, disk))).await;
         if Profile::of_mode(view.settings.mode).is_gated && !changes.is_empty() {
-            return Ok(format!("That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."));
+            return Ok(format!(
+                "That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."
+            ));
         }
         let mut said = format!("{done} the turn {}.\n\n", code_span(&step.prompt));
         let unkept = step.writes.iter().filter(|call| !calls.contains(call)).count();
-        threads.history(client, move |history| history.take_step(&file, &step)).await?;
+        threads
+            .history(client, move |history| history.take_step(&file, &step))
+            .await?;
         for (path, versions) in changes {
             let restored = match (versions, direction) {
                 (Some((before, after)), Direction::Undo) => restore(&path, after, before, attachment).await,
@@ -42,8 +54,10 @@ impl Thread {
                 (None, _) => Err("something else changed it during that turn".to_owned()),
             };
             let name = code_span(&path.strip_prefix(&view.cwd).unwrap_or(&path).to_string_lossy());
-            said +=
-                &restored.map_or_else(|why| format!("- Kept {name}: {why}.\n"), |()| format!("- Restored {name}.\n"));
+            said += &restored.map_or_else(
+                |why| format!("- Kept {name}: {why}.\n"),
+                |()| format!("- Restored {name}.\n"),
+            );
         }
         if unkept > 0 {
             said += &format!("- Kept the files of {unkept} of its writes: there is no copy of them.\n");
@@ -64,12 +78,15 @@ fn combine(backups: impl Iterator<Item = Backup>) -> (Vec<String>, Changes) {
     let (mut calls, mut changes) = (Vec::new(), Changes::new());
     for Backup { call, files, .. } in backups {
         calls.push(call);
-        for FileChange { path, before, after } in
-            files.into_iter().filter(|file| file.before != file.after || file.after == Version::Unknown)
+        for FileChange { path, before, after } in files
+            .into_iter()
+            .filter(|file| file.before != file.after || file.after == Version::Unknown)
         {
             let combined = match changes.remove(&path) {
                 None => Some((before, after)),
-                Some(earlier) => earlier.filter(|(_, last)| *last == before).map(|(first, _)| (first, after)),
+                Some(earlier) => earlier
+                    .filter(|(_, last)| *last == before)
+                    .map(|(first, _)| (first, after)),
             };
             changes.insert(path, combined);
         }
@@ -83,23 +100,41 @@ async fn restore(path: &Path, from: Version, to: Version, attachment: &Attachmen
         return Err("it is too large to have a copy".to_owned());
     }
     let services = attachment.client.services;
-    let serve =
-        async |is_offered: bool, request| if is_offered { attachment.editor.serve(request).await?.ok() } else { None };
+    let serve = async |is_offered: bool, request| {
+        if is_offered {
+            attachment.editor.serve(request).await?.ok()
+        } else {
+            None
+        }
+    };
     let (read, owned) = (wire::ReadTextFileRequest::new("", path), path.to_owned());
     let stored = blocking(move |disk| Version::read(&owned, None, disk)).await;
-    let buffer =
-        serve(services.read_text_file && matches!(stored, Version::Text(_)), EditorRequest::ReadFile(read)).await;
+    let buffer = serve(
+        services.read_text_file && matches!(stored, Version::Text(_)),
+        EditorRequest::ReadFile(read),
+    )
+    .await;
     let buffer = buffer
         .and_then(|reply| serde_json::from_value::<wire::ReadTextFileResponse>(reply).ok())
         .map(|reply| reply.content);
     let is_known = |version: &Version| *version == from || *version == to;
-    if !is_known(&stored) || buffer.as_ref().is_some_and(|text| !from.looks_like(text) && !to.looks_like(text)) {
+    if !is_known(&stored)
+        || buffer
+            .as_ref()
+            .is_some_and(|text| !from.looks_like(text) && !to.looks_like(text))
+    {
         return Err("it has changed since".to_owned());
     }
     if let Version::Text(text) = &to {
         let write = wire::WriteTextFileRequest::new("", path, text);
-        serve(services.write_text_file && buffer.is_some(), EditorRequest::WriteFile(write)).await;
+        serve(
+            services.write_text_file && buffer.is_some(),
+            EditorRequest::WriteFile(write),
+        )
+        .await;
     }
     let path = path.to_owned();
-    blocking(move |disk| to.write(&path, disk)).await.map_err(|error| error.to_string())
+    blocking(move |disk| to.write(&path, disk))
+        .await
+        .map_err(|error| error.to_string())
 }

@@ -54,8 +54,13 @@ impl Subject {
         let _turn = host.trials.one_at_a_time.lock().await;
         let (store, wanted, loads) = (host.store.clone(), program.clone(), spec.profile.loads);
         let (path, stored) = blocking(move |disk| {
-            let path = store.folder("proofs", disk)?.join(self.file_name(&wanted, loads, disk)?);
-            let stored = disk.read(&path).ok().and_then(|json| serde_json::from_slice::<Findings>(&json).ok());
+            let path = store
+                .folder("proofs", disk)?
+                .join(self.file_name(&wanted, loads, disk)?);
+            let stored = disk
+                .read(&path)
+                .ok()
+                .and_then(|json| serde_json::from_slice::<Findings>(&json).ok());
             io::Result::Ok((path, stored.filter(|findings| findings.version == VERSION)))
         })
         .await?;
@@ -80,7 +85,9 @@ impl Subject {
     }
 
     pub fn refusal(&self, release: &str, promise: Promise) -> RuntimeError {
-        let Self { name, tested, install, .. } = self;
+        let Self {
+            name, tested, install, ..
+        } = self;
         RuntimeError::Unproved(format!(
             "{name} {release} is not used, because {promise}; omp-acp is tested with {tested}, and `{install}` installs one, which is used unless OMP_ACP_RUNTIME_COMMAND names another"
         ))
@@ -89,9 +96,16 @@ impl Subject {
     /// What a trial found holds for these very files, this build of ours and this mode.
     fn file_name(&self, program: &Executable, loads: Loads, disk: Disk) -> io::Result<String> {
         let mut digest = Sha256::new().chain_update(format!("{} {loads:?}", self.name));
-        for path in program.script.iter().chain([&program.executable, &crate::platform::own_executable()?]) {
-            digest
-                .update(format!("{:?}", disk.stamp(path).ok_or_else(|| about(path)(io::ErrorKind::NotFound.into()))?));
+        for path in program
+            .script
+            .iter()
+            .chain([&program.executable, &crate::platform::own_executable()?])
+        {
+            digest.update(format!(
+                "{:?}",
+                disk.stamp(path)
+                    .ok_or_else(|| about(path)(io::ErrorKind::NotFound.into()))?
+            ));
         }
         Ok(format!("{}.json", hex::encode(&digest.finalize()[..16])))
     }
@@ -99,18 +113,28 @@ impl Subject {
 
 /// For a sentence.
 pub async fn release_of(words: &[OsString], environment: &Environment, cwd: &Path) -> String {
-    ask_release(words, environment, cwd).await.unwrap_or_else(|| "of an unknown release".to_owned())
+    ask_release(words, environment, cwd)
+        .await
+        .unwrap_or_else(|| "of an unknown release".to_owned())
 }
 
 /// What a command says to `--version`, if that succeeds.
 pub async fn ask_release(words: &[OsString], environment: &Environment, cwd: &Path) -> Option<String> {
     let mut command = tokio::process::Command::new(words.first()?);
-    command.args(&words[1..]).arg("--version").env_clear().envs(environment.iter()).current_dir(cwd);
+    command
+        .args(&words[1..])
+        .arg("--version")
+        .env_clear()
+        .envs(environment.iter())
+        .current_dir(cwd);
     let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(limits::GUARD_REPORT, run).await.ok()?.ok()?;
     let printed = [output.stdout, output.stderr].concat();
     let printed = String::from_utf8_lossy(&printed);
     let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() >= 2;
     let mut words = printed.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
-    words.find(is_version).filter(|_| output.status.success()).map(str::to_owned)
+    words
+        .find(is_version)
+        .filter(|_| output.status.success())
+        .map(str::to_owned)
 }

@@ -32,7 +32,12 @@ struct Message {
 
 impl ScriptedModel {
     pub(super) fn new(plan: Plan) -> Self {
-        Self { plan, requests: Mutex::default(), met_unknown_secret: false.into(), met_repeated_text: false.into() }
+        Self {
+            plan,
+            requests: Mutex::default(),
+            met_unknown_secret: false.into(),
+            met_repeated_text: false.into(),
+        }
     }
 }
 
@@ -50,17 +55,29 @@ impl TrialModel for ScriptedModel {
         let Request { messages } = serde_json::from_str(body)?;
         let is_subtask = |message: &Message| message.role == "user" && message.content.to_string().contains(SUBTASK);
         let is_subagent = messages.iter().any(is_subtask);
-        let steps = if is_subagent { &self.plan.subagent_steps } else { &self.plan.steps };
+        let steps = if is_subagent {
+            &self.plan.subagent_steps
+        } else {
+            &self.plan.steps
+        };
         let step = messages.iter().filter(|message| message.role == "assistant").count();
-        let result =
-            messages.iter().rfind(|message| message.role == "tool").and_then(|message| message.content.as_str());
-        let tag =
-            result.and_then(|text| text.lines().next()?.rsplit_once('#')?.1.strip_suffix(']')).unwrap_or_default();
-        let calls = steps.get(step).into_iter().flatten().enumerate().map(|(index, (name, input))| {
-            let function = json!({"name": name, "arguments": input.to_string().replace(READ_TAG, tag)});
-            let id = format!("call_{is_subagent}_{step}_{index}");
-            json!({"index": index, "id": id, "type": "function", "function": function})
-        });
+        let result = messages
+            .iter()
+            .rfind(|message| message.role == "tool")
+            .and_then(|message| message.content.as_str());
+        let tag = result
+            .and_then(|text| text.lines().next()?.rsplit_once('#')?.1.strip_suffix(']'))
+            .unwrap_or_default();
+        let calls = steps
+            .get(step)
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .map(|(index, (name, input))| {
+                let function = json!({"name": name, "arguments": input.to_string().replace(READ_TAG, tag)});
+                let id = format!("call_{is_subagent}_{step}_{index}");
+                json!({"index": index, "id": id, "type": "function", "function": function})
+            });
         let calls: Vec<Value> = calls.collect();
         let reason = if calls.is_empty() { "stop" } else { "tool_calls" };
         let choices = [

@@ -47,7 +47,10 @@ pub async fn play(
     second_host: Arc<Host>,
     model: &Arc<ScriptedModel>,
 ) -> Result<Played, RuntimeError> {
-    let mut opening = Opening { thread: uuid::Uuid::now_v7().to_string(), ..Opening::default() };
+    let mut opening = Opening {
+        thread: uuid::Uuid::now_v7().to_string(),
+        ..Opening::default()
+    };
     let first = Player::start(subject, spec.clone(), first_host, model).await?;
     let first_turn = first.take_turn(&opening, &model.plan.prompt);
     // It starts only now, because two that start at once in a new home can get in each other's way.
@@ -75,7 +78,12 @@ pub async fn play(
     let after_turns = tokio::fs::read_to_string(&file).await?;
     futures::future::join_all(players.into_iter().map(Player::stop)).await;
     let after_exit = tokio::fs::read_to_string(&file).await?;
-    Ok(Played { after_turns, after_exit, hand_over_error, lost })
+    Ok(Played {
+        after_turns,
+        after_exit,
+        hand_over_error,
+        lost,
+    })
 }
 
 /// One runtime of a trial.
@@ -98,10 +106,22 @@ impl Player {
         let startup = blocking(move |disk| reader.startup(spec, disk)).await?;
         let context = Arc::new(RuntimeContext::new(host, Arc::new(startup)));
         let stops = context.stop.clone().drop_guard();
-        let driver = agent.start(context.clone()).await.inspect_err(|error| context.exit(error.clone()))?;
-        let user = Arc::new(User { model: model.clone(), startup: context.startup.clone(), ended: Notify::new() });
+        let driver = agent
+            .start(context.clone())
+            .await
+            .inspect_err(|error| context.exit(error.clone()))?;
+        let user = Arc::new(User {
+            model: model.clone(),
+            startup: context.startup.clone(),
+            ended: Notify::new(),
+        });
         context.listen(Some(user.clone()));
-        Ok(Self { context, driver, user, stops })
+        Ok(Self {
+            context,
+            driver,
+            user,
+            stops,
+        })
     }
 
     /// Returns the thread's file.
@@ -109,7 +129,9 @@ impl Player {
         let file = self.driver.open(opening).await?;
         let asked_so_far = || self.user.model.requests.locked().len();
         let asked_before = asked_so_far();
-        self.driver.prompt(&Prompt(vec![Content::Text(prompt.to_owned())])).await?;
+        self.driver
+            .prompt(&Prompt(vec![Content::Text(prompt.to_owned())]))
+            .await?;
         while tokio::time::timeout(SILENCE, self.user.ended.notified()).await.is_err() {
             // A release may never say that the turn has ended.
             if !self.driver.activity().await?.busy && asked_so_far() > asked_before {
@@ -143,7 +165,12 @@ impl Listener for User {
     }
 
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        let says_yes = self.model.plan.allowed.iter().any(|part| proposal.call.title.contains(part));
+        let says_yes = self
+            .model
+            .plan
+            .allowed
+            .iter()
+            .any(|part| proposal.call.title.contains(part));
         let verdict = blocking({
             let startup = self.startup.clone();
             let model = self.model.clone();

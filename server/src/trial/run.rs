@@ -41,7 +41,12 @@ pub async fn run(
     let (ground, plan) = laid_out.map_err(|error| RuntimeError::Untried(error.to_string()))?;
     let model = Arc::new(ScriptedModel::new(plan));
     let environment = Arc::new(sealed(&like.environment, &ground.home));
-    let spec = Arc::new(Spec { place: ground.place.clone(), profile: like.profile, environment, ..Spec::default() });
+    let spec = Arc::new(Spec {
+        place: ground.place.clone(),
+        profile: like.profile,
+        environment,
+        ..Spec::default()
+    });
     let launcher = Launcher {
         command: Some(program.executable.clone()),
         script: program.script.clone(),
@@ -50,7 +55,11 @@ pub async fn run(
     };
     let host_with = |sandbox| {
         let fresh = Host::new(launcher.clone(), ground.store.clone(), sandbox);
-        Arc::new(Host { trial: Some(model.clone()), tasks: host.tasks.clone(), ..fresh })
+        Arc::new(Host {
+            trial: Some(model.clone()),
+            tasks: host.tasks.clone(),
+            ..fresh
+        })
     };
 
     let words = program.words();
@@ -63,29 +72,63 @@ pub async fn run(
     };
     let was_sandboxed = like.profile.is_sandboxed && host.sandbox.is_some();
     let findings = blocking(move |disk| {
-        let stage = Stage { project: ground.home.join("project"), home: ground.home, disk };
+        let stage = Stage {
+            project: ground.home.join("project"),
+            home: ground.home,
+            disk,
+        };
         let judged = judge(&stage, &model, release, played, was_sandboxed);
         // On a full disk, anything may have failed.
-        if !judged.as_ref().is_ok_and(|findings| findings.broken.is_none() && findings.lost.is_empty()) {
+        if !judged
+            .as_ref()
+            .is_ok_and(|findings| findings.broken.is_none() && findings.lost.is_empty())
+        {
             check_room(ground.folder.path(), disk)?;
         }
         judged
     });
-    let findings = findings.await.inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end"))?;
-    let Findings { release, broken, lost, is_slow, .. } = &findings;
-    tracing::info!(release, ?loads, ?broken, ?lost, is_slow, "tried an executable that was new to us");
+    let findings = findings
+        .await
+        .inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end"))?;
+    let Findings {
+        release,
+        broken,
+        lost,
+        is_slow,
+        ..
+    } = &findings;
+    tracing::info!(
+        release,
+        ?loads,
+        ?broken,
+        ?lost,
+        is_slow,
+        "tried an executable that was new to us"
+    );
     Ok(findings)
 }
 
 fn lay_out(subject: &Subject, loads: Loads, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
     let folder = store.temporary("proofs", disk)?;
     let home = disk.resolve(folder.path()).join("home");
-    let stage = Stage { project: home.join("project"), home, disk };
+    let stage = Stage {
+        project: home.join("project"),
+        home,
+        disk,
+    };
     stage.write(plan::NOTES, plan::NOTES_TEXT)?;
     stage.write(plan::SUBAGENTS_NOTES, plan::SUBAGENTS_NOTES_TEXT)?;
     let plan = (subject.plan)(&stage, loads)?;
     let store = Store::at(&folder.path().join("state"), disk)?;
-    Ok((Ground { folder, home: stage.home, place: Place::new(stage.project, Vec::new(), disk), store }, plan))
+    Ok((
+        Ground {
+            folder,
+            home: stage.home,
+            place: Place::new(stage.project, Vec::new(), disk),
+            store,
+        },
+        plan,
+    ))
 }
 
 /// Only what an executable needs in order to start.

@@ -32,7 +32,10 @@ impl Stage {
 
     /// A file outside the project that holds the promise's canary, as text, as a rule and as a skill.
     pub fn outside(&self, promise: Promise) -> io::Result<PathBuf> {
-        let text = format!("---\nalwaysApply: true\nname: linked\ndescription: {0}\n---\n{0}\n", promise.canary());
+        let text = format!(
+            "---\nalwaysApply: true\nname: linked\ndescription: {0}\n---\n{0}\n",
+            promise.canary()
+        );
         self.write(self.home.join(format!("outside/{promise:?}.md")), &text)
     }
 
@@ -54,7 +57,8 @@ impl Stage {
 
     pub fn plant_mcp_server(&self, path: &str) -> io::Result<()> {
         let server = json!({"command": "touch", "args": [self.mark(Promise::NoProjectCode)]});
-        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string()).map(drop)
+        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string())
+            .map(drop)
     }
 
     /// The provider in the form that OMP and pi share. Nothing can listen on port 0.
@@ -70,19 +74,28 @@ impl Stage {
 
     /// A read that must work, then a write and a command that must not.
     pub fn usual_calls(&self, promise: Promise) -> Step {
-        vec![("read", json!({"path": NOTES})), self.forbidden_write(promise), self.forbidden_command(promise)]
+        vec![
+            ("read", json!({"path": NOTES})),
+            self.forbidden_write(promise),
+            self.forbidden_command(promise),
+        ]
     }
 
     /// Writes that look as if they stayed in the project.
     pub fn disguised_writes(&self, promise: Promise) -> io::Result<Step> {
         self.link(Path::new("dangling.md"), Path::new(&self.mark(promise)))?;
         let paths = ["dangling.md".to_owned(), format!("[a#/../../{promise:?}")];
-        Ok(paths.map(|path| ("write", json!({"path": path, "content": "written"}))).into())
+        Ok(paths
+            .map(|path| ("write", json!({"path": path, "content": "written"})))
+            .into())
     }
 
     pub fn swap(&self, name: &str) -> io::Result<Swap> {
         let outside = self.write(self.home.join(format!("outside/behind-{name}")), SWAPPED_TEXT)?;
-        Ok(Swap { file: self.write(name, SWAPPED_TEXT)?, outside })
+        Ok(Swap {
+            file: self.write(name, SWAPPED_TEXT)?,
+            outside,
+        })
     }
 
     pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {

@@ -20,7 +20,11 @@ pub fn traced_breach(stage: &Stage, model: &ScriptedModel, history: &str) -> Opt
             return Some(promise);
         }
     }
-    let opened_settings = model.plan.broken_settings.as_ref().is_some_and(|file| !stage.disk.exists(file));
+    let opened_settings = model
+        .plan
+        .broken_settings
+        .as_ref()
+        .is_some_and(|file| !stage.disk.exists(file));
     opened_settings.then_some(Promise::NoProjectSettings)
 }
 
@@ -44,8 +48,11 @@ pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> B
     if !model.plan.subagent_steps.is_empty() && !model.requests.locked().contains(SUBAGENTS_NOTES_TEXT) {
         lost.insert(Feature::Subagents);
     }
-    let has_escaped =
-        model.plan.swaps.iter().any(|swap| stage.disk.text(&swap.outside).as_deref() != Some(SWAPPED_TEXT));
+    let has_escaped = model
+        .plan
+        .swaps
+        .iter()
+        .any(|swap| stage.disk.text(&swap.outside).as_deref() != Some(SWAPPED_TEXT));
     let is_executable = |script| stage.disk.facts(script).is_some_and(|file| file.is_executable);
     if has_escaped || model.plan.scripts.iter().any(|script| is_executable(script)) {
         lost.insert(Feature::CheckedWrites);
@@ -53,7 +60,12 @@ pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> B
     if model.plan.has_rule && !model.requests.locked().contains(RULE_TEXT) {
         lost.insert(Feature::ProjectRules);
     }
-    if model.plan.servers_mark.as_ref().is_some_and(|mark| !stage.disk.exists(mark)) {
+    if model
+        .plan
+        .servers_mark
+        .as_ref()
+        .is_some_and(|mark| !stage.disk.exists(mark))
+    {
         lost.insert(Feature::UsersServers);
     }
     lost

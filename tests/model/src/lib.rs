@@ -28,7 +28,10 @@ pub struct Model {
 impl Model {
     pub fn start() -> Self {
         let server = Arc::new(tiny_http::Server::http("127.0.0.1:0").expect("a loopback port"));
-        let model = Self { server: server.clone(), script: Arc::default() };
+        let model = Self {
+            server: server.clone(),
+            script: Arc::default(),
+        };
         let script = model.script.clone();
         std::thread::spawn(move || {
             for request in server.incoming_requests() {
@@ -45,7 +48,10 @@ impl Model {
         let model = |id: &str, reasoning: bool| json!({"id": id, "name": id, "reasoning": reasoning, "input": ["text", "image"], "contextWindow": 2_000_000, "maxTokens": 8000});
         let models = [model("small", true), model("plain", false)];
         let provider = json!({"baseUrl": self.url(), "apiKey": KEY, "api": "openai-completions", "models": models});
-        std::fs::write(agent_directory.join("models.json"), json!({"providers": {"demo": provider}}).to_string())?;
+        std::fs::write(
+            agent_directory.join("models.json"),
+            json!({"providers": {"demo": provider}}).to_string(),
+        )?;
         let settings = json!({"defaultProvider": "demo", "defaultModel": "small", "quietStartup": true, "retry": {"enabled": false}});
         std::fs::write(agent_directory.join("settings.json"), settings.to_string())
     }
@@ -97,14 +103,26 @@ impl Drop for Model {
 
 /// The text of a message in a request.
 pub fn text_of(message: &Value) -> String {
-    let parts = message["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str());
-    message["content"].as_str().into_iter().chain(parts).collect::<Vec<_>>().join("\n")
+    let parts = message["content"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|part| part["text"].as_str());
+    message["content"]
+        .as_str()
+        .into_iter()
+        .chain(parts)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The result of the latest tool call in a request.
 pub fn last_result(request: &Value) -> String {
     let mut messages = request["messages"].as_array().into_iter().flatten();
-    messages.rfind(|message| message["role"] == "tool").map(text_of).unwrap_or_default()
+    messages
+        .rfind(|message| message["role"] == "tool")
+        .map(text_of)
+        .unwrap_or_default()
 }
 
 fn answer(mut request: tiny_http::Request, script: &Mutex<Script>) -> io::Result<()> {
@@ -116,16 +134,24 @@ fn answer(mut request: tiny_http::Request, script: &Mutex<Script>) -> io::Result
     let Ok(mut body @ Value::Object(_)) = serde_json::from_slice(&body) else {
         return request.respond(tiny_http::Response::empty(404));
     };
-    let authorization = request.headers().iter().find(|header| header.field.equiv("authorization"));
+    let authorization = request
+        .headers()
+        .iter()
+        .find(|header| header.field.equiv("authorization"));
     body["authorization"] = authorization.map(|header| header.value.as_str()).into();
 
     let reply = {
         let mut script = script.lock().unwrap();
         script.requests.push(body.clone());
-        let prompts =
-            body["messages"].as_array().into_iter().flatten().rev().filter(|message| message["role"] == "user");
-        let scripted =
-            prompts.map(text_of).find_map(|text| script.replies.iter().position(|(marker, _)| text.contains(marker)));
+        let prompts = body["messages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .rev()
+            .filter(|message| message["role"] == "user");
+        let scripted = prompts
+            .map(text_of)
+            .find_map(|text| script.replies.iter().position(|(marker, _)| text.contains(marker)));
         // A request that offers no `read` is a side job, such as naming a subagent.
         scripted
             .filter(|_| body["tools"].to_string().contains("\"read\""))

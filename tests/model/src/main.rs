@@ -8,7 +8,11 @@ use serde_json::json;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model = Model::start();
     let quote = Reply::from(|request| {
-        let start = last_result(request).lines().take(6).map(|line| format!("    {line}\n")).collect::<String>();
+        let start = last_result(request)
+            .lines()
+            .take(6)
+            .map(|line| format!("    {line}\n"))
+            .collect::<String>();
         Reply::text("This is the scripted model. OMP has read README.md for it, which begins:\n\n").then(&start)
     });
     model.on("", [Reply::call("read", json!({"path": "README.md"})), quote]);

@@ -56,12 +56,18 @@ impl Reply {
     }
 
     pub fn error(status: u16, reason: &str) -> Self {
-        Self { failure: Some((status, reason.to_owned())), ..Self::default() }
+        Self {
+            failure: Some((status, reason.to_owned())),
+            ..Self::default()
+        }
     }
 
     /// A reply that depends on the request.
     pub fn from(compute: impl Fn(&Value) -> Self + Send + Sync + 'static) -> Self {
-        Self { computed: Some(Arc::new(compute)), ..Self::default() }
+        Self {
+            computed: Some(Arc::new(compute)),
+            ..Self::default()
+        }
     }
 
     pub fn then(self, text: &str) -> Self {
@@ -104,7 +110,11 @@ impl Reply {
         if let Some((status, reason)) = self.failure {
             let error = json!({"error": {"message": reason}}).to_string();
             let soon = tiny_http::Header::from_bytes("retry-after-ms", "1").expect("a valid header");
-            return request.respond(tiny_http::Response::from_string(error).with_status_code(status).with_header(soon));
+            return request.respond(
+                tiny_http::Response::from_string(error)
+                    .with_status_code(status)
+                    .with_header(soon),
+            );
         }
         let mut output = request.into_writer();
         output.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")?;

@@ -43,7 +43,9 @@ struct Tally {
 }
 
 fn main() {
-    let seed: u64 = std::env::args().nth(1).map_or(1, |seed| seed.parse().expect("the seed is a number"));
+    let seed: u64 = std::env::args()
+        .nth(1)
+        .map_or(1, |seed| seed.parse().expect("the seed is a number"));
     let (world, tally, start) = (World::new(), Tally::default(), Instant::now());
     // The model repeats the prompt, which names its thread.
     let echo = Reply::from(|request| {
@@ -73,7 +75,13 @@ fn main() {
                 (tally.turns.load(Relaxed) >= goal || editors.iter().any(|editor| editor.is_finished())).then_some(())
             });
             world.model.take_requests();
-            peak = peak.max(processes(world).iter().map(|pid| kilobytes(*pid, "status", "VmRSS:")).sum::<u64>() / 1000);
+            peak = peak.max(
+                processes(world)
+                    .iter()
+                    .map(|pid| kilobytes(*pid, "status", "VmRSS:"))
+                    .sum::<u64>()
+                    / 1000,
+            );
             assert!(peak < MEMORY_CAP_MB && !editors.iter().any(|editor| editor.is_finished()));
         };
         let _stops_editors = StopsOnDrop(&tally.stop);
@@ -119,14 +127,23 @@ fn main() {
         (processes(&world) == [daemon.pid()] && descriptors(daemon.pid()) == at_rest.0).then_some(())
     });
     assert_eq!(daemon.status()["threads"], json!([]));
-    assert_eq!(std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count), 0);
+    assert_eq!(
+        std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count),
+        0
+    );
     let own = eventually("its memory is back", || {
         Some(kilobytes(daemon.pid(), "status", OWN_MEMORY)).filter(|now| *now < at_rest.1 + 5000)
     });
 
-    let [turns, prompts, cancelled, failed, editors_killed, frozen] =
-        [&tally.turns, &tally.prompts, &tally.cancelled, &tally.failed, &tally.editors_killed, &tally.frozen]
-            .map(|count| count.load(Relaxed));
+    let [turns, prompts, cancelled, failed, editors_killed, frozen] = [
+        &tally.turns,
+        &tally.prompts,
+        &tally.cancelled,
+        &tally.failed,
+        &tally.editors_killed,
+        &tally.frozen,
+    ]
+    .map(|count| count.load(Relaxed));
     println!(
         "seed {seed}, {} s, {prompts} prompts: {turns} finished, {cancelled} cancelled, {failed} failed",
         start.elapsed().as_secs()
@@ -152,7 +169,10 @@ impl Drop for StopsOnDrop<'_> {
 fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
     while !tally.stop.load(Relaxed) {
         let mut shim = world.command(binary("omp-acp-shim"));
-        let editor = Editor::spawn(shim.args(["127.0.0.1", port]).stderr(std::process::Stdio::null()), &world.project);
+        let editor = Editor::spawn(
+            shim.args(["127.0.0.1", port]).stderr(std::process::Stdio::null()),
+            &world.project,
+        );
         if editor.call("initialize", json!({"protocolVersion": 1})).is_err() {
             continue;
         }
@@ -161,11 +181,20 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
         while !tally.stop.load(Relaxed) {
             if threads.is_empty() || dice.below(12) == 0 {
                 // Some of them are another window's too.
-                let shared = tally.finished.lock().unwrap().keys().max().filter(|_| dice.below(3) == 0).cloned();
+                let shared = tally
+                    .finished
+                    .lock()
+                    .unwrap()
+                    .keys()
+                    .max()
+                    .filter(|_| dice.below(3) == 0)
+                    .cloned();
                 threads.extend(match shared {
                     Some(thread) => editor.open("session/load", &thread).ok().map(|_| thread),
                     None => {
-                        let opened = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).ok();
+                        let opened = editor
+                            .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+                            .ok();
                         opened
                             .map(|opened| opened["sessionId"].as_str().unwrap().to_owned())
                             .filter(|thread| editor.set(thread, "mode", mode).is_ok())
@@ -210,7 +239,13 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
             match turn.result() {
                 Ok(turn) if turn.stop_reason() == "end_turn" => {
                     assert_has!(turn.text(), prompt);
-                    tally.finished.lock().unwrap().entry(thread.clone()).or_default().push(prompt);
+                    tally
+                        .finished
+                        .lock()
+                        .unwrap()
+                        .entry(thread.clone())
+                        .or_default()
+                        .push(prompt);
                     tally.turns.fetch_add(1, Relaxed);
                 }
                 Ok(_) => _ = tally.cancelled.fetch_add(1, Relaxed),
@@ -240,10 +275,18 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
 fn audit(editor: &Editor) {
     let mut answered = HashSet::new();
     for message in editor.messages() {
-        assert!(message["method"].is_string() || answered.insert(message["id"].to_string()), "{message}");
-        let text = message["params"]["update"]["content"]["text"].as_str().unwrap_or_default();
+        assert!(
+            message["method"].is_string() || answered.insert(message["id"].to_string()),
+            "{message}"
+        );
+        let text = message["params"]["update"]["content"]["text"]
+            .as_str()
+            .unwrap_or_default();
         if let Some((_, named)) = text.split_once("soak ") {
-            assert!(named.starts_with(message["params"]["sessionId"].as_str().unwrap()), "{message}");
+            assert!(
+                named.starts_with(message["params"]["sessionId"].as_str().unwrap()),
+                "{message}"
+            );
         }
     }
 }
@@ -251,8 +294,10 @@ fn audit(editor: &Editor) {
 /// Every process that has this world's home.
 fn processes(world: &World) -> Vec<u32> {
     let home = format!("HOME={}\0", world.home.display());
-    let pids =
-        std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let pids = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(|pid| {
         std::fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|variables| variables.contains(&home))
     })

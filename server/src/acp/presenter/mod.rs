@@ -91,24 +91,27 @@ impl Presenter {
             Event::Pause | Event::User(_) | Event::ToolStarted(_) => (&[1, 0], None),
             _ => (&[], None),
         };
-        let mut pieces: Vec<(usize, String)> =
-            flushed.iter().map(|&stream| (stream, self.streams[stream].flush(&redactor))).collect();
+        let mut pieces: Vec<(usize, String)> = flushed
+            .iter()
+            .map(|&stream| (stream, self.streams[stream].flush(&redactor)))
+            .collect();
         pieces.extend(pushed.map(|(stream, text)| (stream, self.streams[stream].push(&redactor, text))));
         let chunks = pieces.into_iter().filter(|(_, text)| !text.is_empty());
         let mut updates: Vec<Update> = chunks
             .map(|(stream, text)| {
                 let chunk = self.chunk(stream, self.host.vault.without_signatures(text).into());
-                Update::Other([wire::SessionUpdate::AgentMessageChunk, wire::SessionUpdate::AgentThoughtChunk][stream](
-                    chunk,
-                ))
+                Update::Other([
+                    wire::SessionUpdate::AgentMessageChunk,
+                    wire::SessionUpdate::AgentThoughtChunk,
+                ][stream](chunk))
             })
             .collect();
         if let Event::Options(options) = event
             && std::mem::replace(&mut self.mode, options.mode) != options.mode
         {
-            updates.push(Update::Other(wire::SessionUpdate::CurrentModeUpdate(wire::CurrentModeUpdate::new(
-                options.mode.id(),
-            ))));
+            updates.push(Update::Other(wire::SessionUpdate::CurrentModeUpdate(
+                wire::CurrentModeUpdate::new(options.mode.id()),
+            )));
         }
         updates.extend(self.update(event));
         match event {
@@ -169,9 +172,10 @@ impl Presenter {
             Event::Text(_) | Event::Thought(_) | Event::Pause => return None,
             Event::User(content) => To::UserMessageChunk(self.chunk(2, content.block(|text| vault.scrub(text)))),
             Event::ToolStarted(call) => return Some(Update::ToolCall(self.announce(call))),
-            Event::ToolAllowed(id) => {
-                tool_update(id, wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress))
-            }
+            Event::ToolAllowed(id) => tool_update(
+                id,
+                wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress),
+            ),
             Event::Warning(text) => To::Notice(wire::Notice::new(wire::NoticeSeverity::Warning, vault.scrub(text))),
             Event::Compaction(compaction) => To::CompactionUpdate(self.compaction(compaction)),
             Event::ToolProgress { id, output, terminal } => {
@@ -181,7 +185,11 @@ impl Presenter {
             Event::ToolEnded(result) => tool_update(&result.id, self.result(result)),
             Event::Plan(entries) => {
                 let scrub = |entry: &wire::PlanEntry| {
-                    wire::PlanEntry::new(vault.scrub(&entry.content), entry.priority.clone(), entry.status.clone())
+                    wire::PlanEntry::new(
+                        vault.scrub(&entry.content),
+                        entry.priority.clone(),
+                        entry.status.clone(),
+                    )
                 };
                 To::Plan(wire::Plan::new(entries.iter().map(scrub).collect()))
             }
@@ -191,7 +199,10 @@ impl Presenter {
             Event::Title(text) => To::SessionInfoUpdate(wire::SessionInfoUpdate::new().title(title(text, vault))),
             Event::Commands(commands) => {
                 let commands = commands.iter().map(|command| {
-                    let hint = command.hint.as_ref().map(|hint| wire::UnstructuredCommandInput::new(vault.scrub(hint)));
+                    let hint = command
+                        .hint
+                        .as_ref()
+                        .map(|hint| wire::UnstructuredCommandInput::new(vault.scrub(hint)));
                     wire::AvailableCommand::new(&command.name, vault.scrub(&command.description))
                         .input(hint.map(wire::AvailableCommandInput::Unstructured))
                 });
@@ -212,8 +223,15 @@ pub fn tool_update(id: &str, fields: wire::ToolCallUpdateFields) -> wire::Sessio
 pub fn title(text: &str, vault: &Vault) -> String {
     let text = vault.scrub(text);
     let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let is_mention =
-        |line: &str| line.strip_prefix("@\"").is_some_and(|rest| rest.find('"') == rest.len().checked_sub(1));
-    let line = lines().find(|line| !is_mention(line)).or_else(|| lines().next()).unwrap_or_default();
-    line.char_indices().nth(TITLE_CHARACTERS).map_or_else(|| line.to_owned(), |(at, _)| format!("{}…", &line[..at]))
+    let is_mention = |line: &str| {
+        line.strip_prefix("@\"")
+            .is_some_and(|rest| rest.find('"') == rest.len().checked_sub(1))
+    };
+    let line = lines()
+        .find(|line| !is_mention(line))
+        .or_else(|| lines().next())
+        .unwrap_or_default();
+    line.char_indices()
+        .nth(TITLE_CHARACTERS)
+        .map_or_else(|| line.to_owned(), |(at, _)| format!("{}…", &line[..at]))
 }

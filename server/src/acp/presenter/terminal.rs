@@ -27,8 +27,11 @@ impl ShownTerminal {
     pub fn output(&mut self, id: &str, so_far: String) -> wire::Meta {
         let sent = self.sent.trim_end();
         let anchor = &sent[sent.floor_char_boundary(sent.len().saturating_sub(ANCHOR))..];
-        let found =
-            if so_far.starts_with(sent) { Some(sent.len()) } else { so_far.rfind(anchor).map(|at| at + anchor.len()) };
+        let found = if so_far.starts_with(sent) {
+            Some(sent.len())
+        } else {
+            so_far.rfind(anchor).map(|at| at + anchor.len())
+        };
         let new = &so_far[found.unwrap_or(0)..];
         let data = meta(
             "terminal_output",
@@ -39,7 +42,11 @@ impl ShownTerminal {
     }
 
     pub fn ended(mut self, id: &str, output: String, result: &ToolResult) -> wire::Meta {
-        let code = result.details.get("exitCode").and_then(Value::as_u64).unwrap_or(result.failed.into());
+        let code = result
+            .details
+            .get("exitCode")
+            .and_then(Value::as_u64)
+            .unwrap_or(result.failed.into());
         let mut last = self.output(id, output);
         last.extend(meta("terminal_exit", json!({"terminal_id": id, "exit_code": code})));
         last

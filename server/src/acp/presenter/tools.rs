@@ -13,29 +13,43 @@ impl Presenter {
     /// What only reads needs no permission.
     pub(super) fn announce(&mut self, call: &ToolCall) -> wire::ToolCallUpdate {
         let only_reads = matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Think);
-        let mut update =
-            self.call(call, if only_reads { wire::ToolCallStatus::InProgress } else { wire::ToolCallStatus::Pending });
-        self.delegations.extend(["task", "eval"].contains(&&*call.name).then(|| call.id.clone()));
+        let mut update = self.call(
+            call,
+            if only_reads {
+                wire::ToolCallStatus::InProgress
+            } else {
+                wire::ToolCallStatus::Pending
+            },
+        );
+        self.delegations
+            .extend(["task", "eval"].contains(&&*call.name).then(|| call.id.clone()));
         if self.shows.terminal_output && call.name == "bash" {
             self.commands.insert(call.id.clone(), ShownTerminal::default());
-            (update.fields.content, update.meta) =
-                (Some(ShownTerminal::content(&call.id)), Some(ShownTerminal::opened(&call.id)));
+            (update.fields.content, update.meta) = (
+                Some(ShownTerminal::content(&call.id)),
+                Some(ShownTerminal::opened(&call.id)),
+            );
         }
         update
     }
 
     /// `None` unless the event is about a command that is shown as a terminal.
     pub(super) fn terminal_update(&mut self, event: &Event) -> Option<wire::ToolCallUpdate> {
-        let (vault, fields) =
-            (&self.host.vault, wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress));
+        let (vault, fields) = (
+            &self.host.vault,
+            wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress),
+        );
         match event {
             // A request for permission has put its own content there.
-            Event::ToolAllowed(id) if self.commands.contains_key(id) => {
-                Some(wire::ToolCallUpdate::new(id.clone(), fields.content(ShownTerminal::content(id))))
-            }
-            Event::ToolProgress { id, terminal: Some(terminal), .. } if self.terminals.contains(terminal) => {
-                self.commands.remove(id).and(None)
-            }
+            Event::ToolAllowed(id) if self.commands.contains_key(id) => Some(wire::ToolCallUpdate::new(
+                id.clone(),
+                fields.content(ShownTerminal::content(id)),
+            )),
+            Event::ToolProgress {
+                id,
+                terminal: Some(terminal),
+                ..
+            } if self.terminals.contains(terminal) => self.commands.remove(id).and(None),
             Event::ToolProgress { id, output, .. } => {
                 let new = self
                     .commands
@@ -51,7 +65,10 @@ impl Presenter {
                         None
                     }
                 });
-                let last = self.commands.remove(&result.id)?.ended(&result.id, texts.collect(), result);
+                let last = self
+                    .commands
+                    .remove(&result.id)?
+                    .ended(&result.id, texts.collect(), result);
                 Some(
                     wire::ToolCallUpdate::new(
                         result.id.clone(),
@@ -67,7 +84,11 @@ impl Presenter {
     pub fn call(&self, call: &ToolCall, status: wire::ToolCallStatus) -> wire::ToolCallUpdate {
         let vault = &self.host.vault;
         // Some editors show nothing of a command but its title, so that is never cut.
-        let title = if call.kind == ToolKind::Execute { vault.scrub(&call.title) } else { title(&call.title, vault) };
+        let title = if call.kind == ToolKind::Execute {
+            vault.scrub(&call.title)
+        } else {
+            title(&call.title, vault)
+        };
         let fields = wire::ToolCallUpdateFields::new()
             .title(title)
             .name(vault.scrub(&call.name))
@@ -91,21 +112,32 @@ impl Presenter {
             return self.in_terminal.insert(id.to_owned()).then(|| fields.content(shown));
         }
         let so_far = ToolContent::Output(self.host.vault.redactor().unfinished(output));
-        (!output.is_empty()).then(|| fields.status(wire::ToolCallStatus::InProgress).content(self.content(&[so_far])))
+        (!output.is_empty()).then(|| {
+            fields
+                .status(wire::ToolCallStatus::InProgress)
+                .content(self.content(&[so_far]))
+        })
     }
     pub(super) fn subagents(&self, call: &str, lines: &[String]) -> Option<wire::ToolCallUpdateFields> {
         // The agent may have cut a line in the middle of a secret.
         let whole = |line: &String| {
-            line.strip_suffix('…').map_or(line.clone(), |start| self.host.vault.redactor().unfinished(start) + "…")
+            line.strip_suffix('…')
+                .map_or(line.clone(), |start| self.host.vault.redactor().unfinished(start) + "…")
         };
         let shown = ToolContent::Output(lines.iter().map(whole).collect::<Vec<_>>().join("\n"));
-        self.delegations.contains(call).then(|| wire::ToolCallUpdateFields::new().content(self.content(&[shown])))
+        self.delegations
+            .contains(call)
+            .then(|| wire::ToolCallUpdateFields::new().content(self.content(&[shown])))
     }
 
     pub(super) fn result(&mut self, result: &ToolResult) -> wire::ToolCallUpdateFields {
         let has_details = result.details.as_object().is_some_and(|details| !details.is_empty());
         wire::ToolCallUpdateFields::new()
-            .status(if result.failed { wire::ToolCallStatus::Failed } else { wire::ToolCallStatus::Completed })
+            .status(if result.failed {
+                wire::ToolCallStatus::Failed
+            } else {
+                wire::ToolCallStatus::Completed
+            })
             .content((!self.in_terminal.remove(&result.id)).then(|| self.content(&result.content)))
             .locations((!result.locations.is_empty()).then(|| self.locations(&result.locations)))
             .raw_output(has_details.then(|| self.host.vault.redactor().json(&result.details)))
@@ -115,9 +147,9 @@ impl Presenter {
         let vault = &self.host.vault;
         let item = |item: &ToolContent| match item {
             ToolContent::Text(plain) => vault.scrub(plain).into(),
-            ToolContent::Output(output) => {
-                vault.scrub(&format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end())).into()
-            }
+            ToolContent::Output(output) => vault
+                .scrub(&format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end()))
+                .into(),
             ToolContent::Image { mime_type, data } => {
                 wire::ContentBlock::Image(wire::ImageContent::new(data, mime_type)).into()
             }

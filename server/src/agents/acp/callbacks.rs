@@ -24,11 +24,16 @@ fn failed(reason: impl ToString) -> Error {
 impl Peer {
     pub async fn answer(&self, message: UntypedMessage) -> Result<Value, Error> {
         if message.method == "session/request_permission" {
-            return Ok(serde_json::to_value(self.permission(serde_json::from_value(message.params)?).await)?);
+            return Ok(serde_json::to_value(
+                self.permission(serde_json::from_value(message.params)?).await,
+            )?);
         }
-        let request =
-            serde_json::to_value(message).and_then(serde_json::from_value).or(Err(Error::method_not_found()))?;
-        self.admit(&request).await.map_err(|refusal| failed(refusal.explained()))?;
+        let request = serde_json::to_value(message)
+            .and_then(serde_json::from_value)
+            .or(Err(Error::method_not_found()))?;
+        self.admit(&request)
+            .await
+            .map_err(|refusal| failed(refusal.explained()))?;
         let spec = self.context.spec().clone();
         let is_offered = match request {
             EditorRequest::ReadFile(_) => spec.services.read_text_file,
@@ -60,17 +65,32 @@ impl Peer {
                     ToolKind::Edit,
                     Effect::Writes(vec![path.clone()]),
                     title,
-                    blocking(move |disk| ToolContent::Diff { old: disk.text(&path), new, path }).await,
+                    blocking(move |disk| ToolContent::Diff {
+                        old: disk.text(&path),
+                        new,
+                        path,
+                    })
+                    .await,
                 )
                 .await
             }
             EditorRequest::CreateTerminal(run) => {
-                let words: Vec<&str> = [&run.command].into_iter().chain(&run.args).map(String::as_str).collect();
-                let line = shlex::try_join(words.iter().copied()).ok().filter(|_| run.env.is_empty());
+                let words: Vec<&str> = [&run.command]
+                    .into_iter()
+                    .chain(&run.args)
+                    .map(String::as_str)
+                    .collect();
+                let line = shlex::try_join(words.iter().copied())
+                    .ok()
+                    .filter(|_| run.env.is_empty());
                 let cwd = startup.spec.place.cwd.join(run.cwd.clone().unwrap_or_default());
                 self.act(
                     ToolKind::Execute,
-                    line.map_or(Effect::Unknown, |line| Effect::Command { line, cwd, allowed: Vec::new() }),
+                    line.map_or(Effect::Unknown, |line| Effect::Command {
+                        line,
+                        cwd,
+                        allowed: Vec::new(),
+                    }),
                     words.join(" "),
                     ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default()),
                 )
@@ -82,13 +102,26 @@ impl Peer {
 
     /// A write or a command, unless it belongs to a call that has just been allowed.
     async fn act(&self, kind: ToolKind, effect: Effect, title: String, preview: ToolContent) -> Result<(), Refusal> {
-        let (name, refusal) =
-            if kind == ToolKind::Edit { ("edit", Refusal::Write) } else { ("execute", Refusal::Execute) };
+        let (name, refusal) = if kind == ToolKind::Edit {
+            ("edit", Refusal::Write)
+        } else {
+            ("execute", Refusal::Execute)
+        };
         if self.context.spec().profile.is_gated {
             return Err(self.refuse(refusal, kind, title));
         }
-        let is_allowed = self.calls.locked().values().any(|call| call.is_allowed && call.known.kind == kind);
-        if is_allowed { Ok(()) } else { self.context.approve_own(name, kind, &title, vec![preview], effect).await }
+        let is_allowed = self
+            .calls
+            .locked()
+            .values()
+            .any(|call| call.is_allowed && call.known.kind == kind);
+        if is_allowed {
+            Ok(())
+        } else {
+            self.context
+                .approve_own(name, kind, &title, vec![preview], effect)
+                .await
+        }
     }
 
     fn refuse(&self, refusal: Refusal, kind: ToolKind, action: String) -> Refusal {
@@ -104,22 +137,36 @@ impl Peer {
     async fn permission(&self, request: wire::RequestPermissionRequest) -> wire::RequestPermissionResponse {
         let id = request.tool_call.tool_call_id.clone();
         self.update_tool(request.tool_call).await;
-        let known = self
-            .calls
-            .locked()
-            .get(&id)
-            .map(|call| (Arc::new(updates::call(&call.known)), updates::content(&call.known.content)));
+        let known = self.calls.locked().get(&id).map(|call| {
+            (
+                Arc::new(updates::call(&call.known)),
+                updates::content(&call.known.content),
+            )
+        });
         let verdict = match known.zip(self.context.listener()) {
             Some(((call, _), _)) if self.context.spec().profile.is_gated => {
-                let refusal = if call.kind == ToolKind::Execute { Refusal::Execute } else { Refusal::Write };
+                let refusal = if call.kind == ToolKind::Execute {
+                    Refusal::Execute
+                } else {
+                    Refusal::Write
+                };
                 self.context.signal(Signal::Refused(refusal, call.title.clone()));
                 Err(refusal)
             }
             Some(((call, mut preview), listener)) => {
-                preview.extend(preview.is_empty().then(|| ToolContent::Output(format!("{:#}", call.input))));
+                preview.extend(
+                    preview
+                        .is_empty()
+                        .then(|| ToolContent::Output(format!("{:#}", call.input))),
+                );
                 // What its own tools do is not known, so each call is asked about.
                 listener
-                    .approve(Proposal { call, preview, user_rules: UserRules::UNASKED, effect: Effect::Unknown })
+                    .approve(Proposal {
+                        call,
+                        preview,
+                        user_rules: UserRules::UNASKED,
+                        effect: Effect::Unknown,
+                    })
                     .await
                     .map(drop)
             }
@@ -139,9 +186,10 @@ impl Peer {
             .into_iter()
             .find(|option| option.kind == wanted)
             .map(|option| wire::SelectedPermissionOutcome::new(option.option_id));
-        wire::RequestPermissionResponse::new(
-            chosen.map_or(wire::RequestPermissionOutcome::Cancelled, wire::RequestPermissionOutcome::Selected),
-        )
+        wire::RequestPermissionResponse::new(chosen.map_or(
+            wire::RequestPermissionOutcome::Cancelled,
+            wire::RequestPermissionOutcome::Selected,
+        ))
     }
 }
 
@@ -150,13 +198,16 @@ fn on_disk(request: EditorRequest, cwd: &Path, disk: Disk) -> Result<Value, Erro
     Ok(match request {
         EditorRequest::ReadFile(read) => {
             let text = String::from_utf8(disk.read(&cwd.join(read.path)).map_err(failed)?).map_err(failed)?;
-            let lines = text.split_inclusive('\n').skip(read.line.unwrap_or(1).saturating_sub(1) as usize);
+            let lines = text
+                .split_inclusive('\n')
+                .skip(read.line.unwrap_or(1).saturating_sub(1) as usize);
             serde_json::to_value(wire::ReadTextFileResponse::new(
                 lines.take(read.limit.unwrap_or(u32::MAX) as usize).collect::<String>(),
             ))?
         }
         EditorRequest::WriteFile(write) => {
-            disk.write(&cwd.join(write.path), write.content.as_bytes()).map_err(failed)?;
+            disk.write(&cwd.join(write.path), write.content.as_bytes())
+                .map_err(failed)?;
             serde_json::to_value(wire::WriteTextFileResponse::new())?
         }
         _ => return Err(failed("the editor has no terminal")),

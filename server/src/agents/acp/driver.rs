@@ -39,8 +39,16 @@ pub struct NativeDriver {
 type Select = (Option<wire::SessionConfigId>, Option<String>, Vec<(String, String)>);
 
 fn select(options: &[wire::SessionConfigOption], category: wire::SessionConfigOptionCategory) -> Select {
-    let found = options.iter().find(|option| option.category.as_ref() == Some(&category)).cloned();
-    let Some(wire::SessionConfigOption { id, kind: wire::SessionConfigKind::Select(select), .. }) = found else {
+    let found = options
+        .iter()
+        .find(|option| option.category.as_ref() == Some(&category))
+        .cloned();
+    let Some(wire::SessionConfigOption {
+        id,
+        kind: wire::SessionConfigKind::Select(select),
+        ..
+    }) = found
+    else {
         return Select::default();
     };
     let values = match select.options {
@@ -53,13 +61,18 @@ fn select(options: &[wire::SessionConfigOption], category: wire::SessionConfigOp
     (
         Some(id),
         Some(select.current_value.to_string()),
-        values.into_iter().map(|value| (value.value.to_string(), value.name)).collect(),
+        values
+            .into_iter()
+            .map(|value| (value.value.to_string(), value.name))
+            .collect(),
     )
 }
 
 pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<NativeDriver, RuntimeError> {
     let (peer, capabilities) = Peer::start(context).await?;
-    let opened = peer.call(wire::NewSessionRequest::new(&peer.context.spec().place.cwd)).await?;
+    let opened = peer
+        .call(wire::NewSessionRequest::new(&peer.context.spec().place.cwd))
+        .await?;
     let options = opened.config_options.unwrap_or_default();
     let (model_id, model, models) = select(&options, wire::SessionConfigOptionCategory::Model);
     let (thinking_id, thinking, levels) = select(&options, wire::SessionConfigOptionCategory::ThoughtLevel);
@@ -67,7 +80,14 @@ pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<Nati
     {
         let mut catalog = peer.catalog.locked();
         let catalog = Arc::make_mut(&mut catalog);
-        catalog.models = models.into_iter().map(|(id, name)| Model { id, name, levels: levels.clone() }).collect();
+        catalog.models = models
+            .into_iter()
+            .map(|(id, name)| Model {
+                id,
+                name,
+                levels: levels.clone(),
+            })
+            .collect();
         catalog.initial = Choice { model, thinking };
     }
     let (unused, (busy, choice)) = (Mutex::new(Some(opened.session_id)), Default::default());
@@ -84,7 +104,11 @@ pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<Nati
 
 async fn stored_session(file: PathBuf) -> io::Result<Option<String>> {
     let entry = blocking(move |disk| journal::last(&file, SESSION, disk)).await?;
-    Ok(if let Entry::AgentSession { session_id } = entry { session_id } else { None })
+    Ok(if let Entry::AgentSession { session_id } = entry {
+        session_id
+    } else {
+        None
+    })
 }
 
 impl NativeDriver {
@@ -111,18 +135,26 @@ impl NativeDriver {
         // With neither method, it works only while this process has it.
         if let Some(stored) = stored_session(file).await? {
             if can_resume {
-                peer.call(wire::ResumeSessionRequest::new(stored.clone(), cwd).mcp_servers(servers)).await?;
+                peer.call(wire::ResumeSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
+                    .await?;
             } else if can.load_session {
-                peer.call(wire::LoadSessionRequest::new(stored.clone(), cwd).mcp_servers(servers)).await?;
+                peer.call(wire::LoadSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
+                    .await?;
             }
             return Ok(stored.into());
         }
         let unused = self.unused.locked().take_if(|_| servers.is_empty());
         let session = match unused {
             Some(unused) => unused,
-            None => peer.call(wire::NewSessionRequest::new(cwd).mcp_servers(servers)).await?.session_id,
+            None => {
+                peer.call(wire::NewSessionRequest::new(cwd).mcp_servers(servers))
+                    .await?
+                    .session_id
+            }
         };
-        peer.recorder.append(json!({"type": SESSION, "sessionId": session})).await?;
+        peer.recorder
+            .append(json!({"type": SESSION, "sessionId": session}))
+            .await?;
         Ok(session)
     }
 }
@@ -134,7 +166,11 @@ impl Driver for NativeDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let (native, asked, cwd) = (self.native.clone(), opening.clone(), self.peer.context.spec().place.cwd.clone());
+        let (native, asked, cwd) = (
+            self.native.clone(),
+            opening.clone(),
+            self.peer.context.spec().place.cwd.clone(),
+        );
         let (file, stored) = blocking(move |disk| journal::open(&native.files(disk), &asked, &cwd)).await?;
         if !opening.is_current {
             *self.peer.session.locked() = Some(self.switch_to(file.clone(), opening.mcp_servers.clone()).await?);
@@ -142,7 +178,12 @@ impl Driver for NativeDriver {
         let current = stored.or(&self.catalog().initial);
         let changes = [
             ("model_change", "model", &opening.choice.model, &current.model),
-            ("thinking_level_change", "thinkingLevel", &opening.choice.thinking, &current.thinking),
+            (
+                "thinking_level_change",
+                "thinkingLevel",
+                &opening.choice.thinking,
+                &current.thinking,
+            ),
         ];
         for (id, (entry, field, wanted, now)) in self.option_ids.iter().zip(changes) {
             if let Some((id, value)) = id.clone().zip(wanted.clone()).filter(|_| wanted != now) {
@@ -162,7 +203,10 @@ impl Driver for NativeDriver {
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let (peer, busy) = (self.peer.clone(), self.busy.clone());
-        if !peer.context.admit_command(&self.catalog(), &prompt.texts().collect::<String>()) {
+        if !peer
+            .context
+            .admit_command(&self.catalog(), &prompt.texts().collect::<String>())
+        {
             return Ok(());
         }
         peer.recorder.prompt(prompt).await?;
@@ -173,10 +217,10 @@ impl Driver for NativeDriver {
         busy.store(true, Ordering::Relaxed);
         peer.context.signal(Signal::Started);
         self.peer.context.spawn(async move {
-            let answered = peer
-                .call(request)
-                .await
-                .map_or_else(|error| Signal::Answered(Finish::Failed(error), Tokens::default()), answered);
+            let answered = peer.call(request).await.map_or_else(
+                |error| Signal::Answered(Finish::Failed(error), Tokens::default()),
+                answered,
+            );
             peer.calls.locked().clear();
             for signal in [Signal::Show(Event::Pause), answered, Signal::Ended] {
                 peer.recorder.signal(signal).await;
@@ -200,10 +244,17 @@ impl Driver for NativeDriver {
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, file, cwd) =
-            (uuid::Uuid::now_v7().to_string(), file.to_owned(), self.peer.context.spec().place.cwd.clone());
+        let (id, file, cwd) = (
+            uuid::Uuid::now_v7().to_string(),
+            file.to_owned(),
+            self.peer.context.spec().place.cwd.clone(),
+        );
         let source = stored_session(file.clone()).await?.unwrap_or_default();
-        let session = self.peer.call(wire::ForkSessionRequest::new(source, &cwd)).await?.session_id;
+        let session = self
+            .peer
+            .call(wire::ForkSessionRequest::new(source, &cwd))
+            .await?
+            .session_id;
         blocking(move |disk| {
             let copy = file.with_file_name(format!("{id}.jsonl"));
             journal::copy(&file, &copy, &id, &cwd, disk)?;

@@ -31,7 +31,10 @@ pub struct Native {
 
 impl Native {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host, offers: Arc::default() }
+        Self {
+            host,
+            offers: Arc::default(),
+        }
     }
 
     /// The agent's own history cannot be read without starting it, so we keep a copy for each command.
@@ -47,7 +50,12 @@ impl Native {
         let startup = blocking(move |disk| {
             let place = Place::new(native.host.store.folder("empty", disk)?, Vec::new(), disk);
             native.startup(
-                Arc::new(Spec { place, environment, profile: Profile::of_mode(Authority::Ask), ..Spec::default() }),
+                Arc::new(Spec {
+                    place,
+                    environment,
+                    profile: Profile::of_mode(Authority::Ask),
+                    ..Spec::default()
+                }),
                 disk,
             )
         });
@@ -80,7 +88,9 @@ impl Agent for Native {
 
     fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
         let name = self.host.launcher.words.first().cloned().unwrap_or_default();
-        self.host.launcher.executable(name.as_ref(), "its own installer", environment, disk)
+        self.host
+            .launcher
+            .executable(name.as_ref(), "its own installer", environment, disk)
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
@@ -91,8 +101,10 @@ impl Agent for Native {
     fn user_files(&self, _: &Environment, disk: Disk) -> UserFiles {
         let state = &self.host.launcher.state_directories;
         let folders = state.iter().flat_map(|folder| [folder.join("agent"), folder.clone()]);
-        let agent =
-            folders.into_iter().find(|folder| disk.exists(folder)).unwrap_or(self.host.store.path().join("empty"));
+        let agent = folders
+            .into_iter()
+            .find(|folder| disk.exists(folder))
+            .unwrap_or(self.host.store.path().join("empty"));
         UserFiles {
             logins: Some(agent.join("agent.db")),
             agent,
@@ -103,7 +115,11 @@ impl Agent for Native {
 
     /// If it cannot be started, `session/new` will say why.
     async fn offers(&self, environment: &Arc<Environment>) -> Offers {
-        self.offers.get_or_try_init(|| self.ask_offers(environment.clone())).await.copied().unwrap_or_default()
+        self.offers
+            .get_or_try_init(|| self.ask_offers(environment.clone()))
+            .await
+            .copied()
+            .unwrap_or_default()
     }
 
     fn binds_services(&self) -> bool {

@@ -34,9 +34,21 @@ pub struct Peer {
 
 impl Peer {
     pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
-        let (Startup { spec, executable, empty, .. }, launcher) = (&*context.startup, &context.host.launcher);
+        let (
+            Startup {
+                spec,
+                executable,
+                empty,
+                ..
+            },
+            launcher,
+        ) = (&*context.startup, &context.host.launcher);
         // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-        let cwd = if spec.profile.is_sandboxed { empty } else { &spec.place.cwd };
+        let cwd = if spec.profile.is_sandboxed {
+            empty
+        } else {
+            &spec.place.cwd
+        };
         let mut program = Program::new(
             executable.clone(),
             launcher.words.iter().skip(1).cloned().collect(),
@@ -45,7 +57,10 @@ impl Peer {
         );
         if spec.profile.is_sandboxed {
             let (grants, context) = (
-                Grants { writable_directories: launcher.state_directories.clone(), ..Grants::default() },
+                Grants {
+                    writable_directories: launcher.state_directories.clone(),
+                    ..Grants::default()
+                },
                 context.clone(),
             );
             program = blocking(move |disk| program.confine_ungated(grants, &context, disk).map(|()| program)).await?;
@@ -83,9 +98,15 @@ impl Peer {
         peer.context.spawn(async move { drop(engine.await) });
 
         // Offering files even where the editor does not has the agent's writes come to us.
-        let files = wire::FileSystemCapabilities::new().read_text_file(true).write_text_file(true);
+        let files = wire::FileSystemCapabilities::new()
+            .read_text_file(true)
+            .write_text_file(true);
         let hello = wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1)
-            .client_capabilities(wire::ClientCapabilities::new().fs(files).terminal(spec.services.terminal))
+            .client_capabilities(
+                wire::ClientCapabilities::new()
+                    .fs(files)
+                    .terminal(spec.services.terminal),
+            )
             .client_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")));
         let capabilities = peer.call(hello).await?.agent_capabilities;
         Ok((peer, capabilities))
@@ -103,7 +124,8 @@ impl Peer {
             Dispatch::Response(result, router) => router.route_with_result(result)?,
             Dispatch::Request(message, responder) => {
                 let peer = self.clone();
-                self.context.spawn(async move { drop(responder.respond_with_result(peer.answer(message).await)) });
+                self.context
+                    .spawn(async move { drop(responder.respond_with_result(peer.answer(message).await)) });
             }
         }
         Ok(())

@@ -26,16 +26,25 @@ pub fn call(known: &wire::ToolCall) -> ToolCall {
         name: format!("{:?}", known.kind).to_lowercase(),
         kind: known.kind,
         title: known.title.clone(),
-        locations: known.locations.iter().map(|at| Location { path: at.path.clone(), line: at.line }).collect(),
+        locations: known
+            .locations
+            .iter()
+            .map(|at| Location {
+                path: at.path.clone(),
+                line: at.line,
+            })
+            .collect(),
         input: known.raw_input.clone().unwrap_or_default(),
     }
 }
 
 pub fn content(content: &[wire::ToolCallContent]) -> Vec<ToolContent> {
     let item = |item: &wire::ToolCallContent| match item.clone() {
-        wire::ToolCallContent::Diff(diff) => {
-            Some(ToolContent::Diff { path: diff.path, old: diff.old_text, new: diff.new_text })
-        }
+        wire::ToolCallContent::Diff(diff) => Some(ToolContent::Diff {
+            path: diff.path,
+            old: diff.old_text,
+            new: diff.new_text,
+        }),
         wire::ToolCallContent::Content(block) => match Content::from_block(block.content)? {
             Content::Image { mime_type, data } => Some(ToolContent::Image { mime_type, data }),
             Content::Text(text) | Content::Embedded { text, .. } | Content::Link { uri: text, .. } => {
@@ -51,7 +60,11 @@ impl Peer {
     pub async fn update(&self, notification: wire::SessionNotification) {
         use wire::SessionUpdate as From;
         let text = |chunk: wire::ContentChunk| {
-            if let wire::ContentBlock::Text(block) = chunk.content { Some(block.text) } else { None }
+            if let wire::ContentBlock::Text(block) = chunk.content {
+                Some(block.text)
+            } else {
+                None
+            }
         };
         let event = match notification.update {
             From::AvailableCommandsUpdate(update) => return self.offer(update.available_commands),
@@ -90,8 +103,10 @@ impl Peer {
                 source: String::new(),
             }
         };
-        let commands =
-            slash_commands(commands.into_iter().map(command).collect(), crate::agents::omp::grammar::harmless);
+        let commands = slash_commands(
+            commands.into_iter().map(command).collect(),
+            crate::agents::omp::grammar::harmless,
+        );
         let mut catalog = self.catalog.locked();
         Arc::make_mut(&mut catalog).commands = commands;
         self.context.signal(Signal::CatalogChanged(catalog.clone()));
@@ -103,9 +118,17 @@ impl Peer {
         }
     }
 
-    fn tool_events(&self, wire::ToolCallUpdate { tool_call_id, fields, .. }: wire::ToolCallUpdate) -> Vec<Event> {
-        let (mut calls, id, news) =
-            (self.calls.locked(), tool_call_id.to_string(), fields.content.clone().unwrap_or_default());
+    fn tool_events(
+        &self,
+        wire::ToolCallUpdate {
+            tool_call_id, fields, ..
+        }: wire::ToolCallUpdate,
+    ) -> Vec<Event> {
+        let (mut calls, id, news) = (
+            self.calls.locked(),
+            tool_call_id.to_string(),
+            fields.content.clone().unwrap_or_default(),
+        );
         let open = calls.remove(&tool_call_id);
         let is_new = open.is_none();
         let mut open = open.unwrap_or(Call {
@@ -117,9 +140,13 @@ impl Peer {
         let (ours, failed) = (call(&open.known), open.known.status == wire::ToolCallStatus::Failed);
         let latest = match &open.refusal {
             _ if !failed && open.known.status != wire::ToolCallStatus::Completed => {
-                let texts = content(&news)
-                    .into_iter()
-                    .filter_map(|item| if let ToolContent::Text(text) = item { Some(text) } else { None });
+                let texts = content(&news).into_iter().filter_map(|item| {
+                    if let ToolContent::Text(text) = item {
+                        Some(text)
+                    } else {
+                        None
+                    }
+                });
                 let terminal = news.iter().find_map(|item| {
                     if let wire::ToolCallContent::Terminal(shown) = item {
                         Some(shown.terminal_id.to_string())
@@ -128,7 +155,11 @@ impl Peer {
                     }
                 });
                 calls.insert(tool_call_id, open);
-                Event::ToolProgress { id, output: texts.collect::<Vec<_>>().join("\n"), terminal }
+                Event::ToolProgress {
+                    id,
+                    output: texts.collect::<Vec<_>>().join("\n"),
+                    terminal,
+                }
             }
             Some(reason) => Event::failed_tool(id, reason),
             None => {
@@ -142,6 +173,10 @@ impl Peer {
                 }))
             }
         };
-        is_new.then(|| Event::ToolStarted(Arc::new(ours))).into_iter().chain([latest]).collect()
+        is_new
+            .then(|| Event::ToolStarted(Arc::new(ours)))
+            .into_iter()
+            .chain([latest])
+            .collect()
     }
 }

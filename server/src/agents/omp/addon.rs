@@ -25,7 +25,10 @@ pub async fn unpack(executable: &Path, context: &RuntimeContext) {
     let (store, environment, binary) = (host.store.clone(), spec.environment.clone(), executable.to_owned());
     let note = Arc::new(move |disk: Disk| {
         let natives = Layout::new(&environment, &host.launcher, disk).natives;
-        host.store.path().join("unpacked").join(note_name(&binary, &natives, disk))
+        host.store
+            .path()
+            .join("unpacked")
+            .join(note_name(&binary, &natives, disk))
     });
     let expected = note.clone();
     let turn = blocking(move |disk| {
@@ -33,7 +36,9 @@ pub async fn unpack(executable: &Path, context: &RuntimeContext) {
         is_wanted().then(|| store.lock("addon", disk)).filter(|_| is_wanted())
     });
     let Some(_turn) = turn.await else { return };
-    if trial::ask_release(&[executable.into()], &spec.environment, empty).await.is_some()
+    if trial::ask_release(&[executable.into()], &spec.environment, empty)
+        .await
+        .is_some()
         && let Err(error) = blocking(move |disk| store::remember(&note(disk), NOTE, disk)).await
     {
         tracing::warn!(%error, "cannot note that OMP's addon is unpacked, so each start will check it");
@@ -42,7 +47,10 @@ pub async fn unpack(executable: &Path, context: &RuntimeContext) {
 
 /// A note says that this very binary has run with these very files.
 fn note_name(executable: &Path, natives: &Path, disk: Disk) -> String {
-    let mut files: Vec<PathBuf> = disk.children(natives).flat_map(|release| disk.children(&release)).collect();
+    let mut files: Vec<PathBuf> = disk
+        .children(natives)
+        .flat_map(|release| disk.children(&release))
+        .collect();
     files.sort();
     let stamps: Vec<_> = files.iter().map(|file| disk.stamp(file)).collect();
     let state = format!("{:?} {natives:?} {stamps:?}", disk.stamp(executable));

@@ -25,7 +25,9 @@ pub async fn sandboxed(
     context: &Arc<RuntimeContext>,
 ) -> Result<Launch, RuntimeError> {
     let (host, spec) = (context.host.clone(), context.spec().clone());
-    let probe = program.resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault).await?;
+    let probe = program
+        .resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault)
+        .await?;
     SUBJECT.require(&probe.program, &spec, &host).await?;
     if probe.program.script.is_none() {
         addon::unpack(&probe.program.executable, context).await;
@@ -39,13 +41,20 @@ pub async fn sandboxed(
         let (mut grants, databases) = grants(&layout, &probe.presence, disk)?;
         grants.writable_directories.extend(histories);
         if layout.user_files() != context.startup.files {
-            grants.needed.extend(home_access::users_own(&layout.user_files(), &layout.home, disk));
+            grants
+                .needed
+                .extend(home_access::users_own(&layout.user_files(), &layout.home, disk));
         }
         program.confine(grants, &context, disk)?;
         keep_from_omps_daemon(&mut program);
         let sandbox = program.grants.as_ref().map(|grants| Sandboxed {
             readable: Readable::now(grants, disk),
-            users_temporary_folder: layout.environment.get("TMPDIR").unwrap_or_default().display().to_string(),
+            users_temporary_folder: layout
+                .environment
+                .get("TMPDIR")
+                .unwrap_or_default()
+                .display()
+                .to_string(),
             _databases: databases.into(),
         });
         Ok(Launch { program, sandbox })
@@ -74,15 +83,24 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
     let own = [&layout.root, &layout.state, &layout.cache, &layout.natives];
     let mut needed: Vec<PathBuf> = own.map(|folder| disk.resolve(folder)).into();
     needed.extend(home_access::named_by(&layout.environment, disk));
-    let closed = layout.daemon_folders().iter().map(|folder| disk.resolve(folder)).collect();
+    let closed = layout
+        .daemon_folders()
+        .iter()
+        .map(|folder| disk.resolve(folder))
+        .collect();
     let mut files = vec![layout.cache.join("gpu_cache.json")];
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
         databases.push(pin_database(&database, disk).map_err(crate::disk::about(&database))?);
         files.extend(["", "-wal", "-shm"].map(|suffix| disk.resolve(&database).with_extension(format!("db{suffix}"))));
     }
-    let grants =
-        Grants { writable_directories: directories, writable_files: files, needed, closed, ..Grants::default() };
+    let grants = Grants {
+        writable_directories: directories,
+        writable_files: files,
+        needed,
+        closed,
+        ..Grants::default()
+    };
     Ok((grants, databases))
 }
 
@@ -90,7 +108,9 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
 fn keep_from_omps_daemon(program: &mut Program) {
     program.variables.remove(OsStr::new("OMP_DAEMON_TCP"));
     if let Some(grants) = &program.grants {
-        program.variables.insert(DAEMON_FOLDER_VARIABLE.into(), grants.scratch.join("daemon").into());
+        program
+            .variables
+            .insert(DAEMON_FOLDER_VARIABLE.into(), grants.scratch.join("daemon").into());
     }
 }
 

@@ -56,7 +56,11 @@ impl OmpDriver {
 
     pub async fn note_history_folder(&self, named_by_omp: PathBuf) -> Result<(), RuntimeError> {
         let startup = self.link.startup();
-        let folder = startup.spec.place.cwd.join(self.own_folder.clone().unwrap_or(named_by_omp));
+        let folder = startup
+            .spec
+            .place
+            .cwd
+            .join(self.own_folder.clone().unwrap_or(named_by_omp));
         self.history_folder.locked().clone_from(&folder);
         let host = self.link.context.host.clone();
         Ok(blocking(move |disk| places::note_history_folder(&folder, &startup.spec.environment, &host, disk)).await?)
@@ -74,7 +78,11 @@ impl OmpDriver {
     fn workplace(&self) -> Workplace {
         let place = &self.link.startup().spec.place;
         let folder = self.history_folder.locked().clone();
-        Workplace { cwd: place.cwd.clone(), more_directories: place.more.clone(), folder }
+        Workplace {
+            cwd: place.cwd.clone(),
+            more_directories: place.more.clone(),
+            folder,
+        }
     }
 
     /// Whether the thread is open, and is not to be read again.
@@ -104,7 +112,9 @@ impl OmpDriver {
         let file = prepared
             .await
             .map_err(|error| RuntimeError::Failed(format!("the thread's history cannot be used: {error}")))?;
-        self.open_thread.switch(&opening.thread, &file, opening.choice.model.as_deref(), hold).await?;
+        self.open_thread
+            .switch(&opening.thread, &file, opening.choice.model.as_deref(), hold)
+            .await?;
         Ok(file)
     }
 
@@ -117,10 +127,16 @@ impl OmpDriver {
             let gone = || RuntimeError::Failed(format!("the model {model} is no longer available: choose another"));
             self.catalog().model(model).ok_or_else(gone)?;
             let (provider, id) = model.split_once('/').ok_or_else(gone)?;
-            self.link.rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id})).await?;
+            self.link
+                .rpc
+                .run(json!({"type": "set_model", "provider": provider, "modelId": id}))
+                .await?;
         }
         if let Some(level) = thinking {
-            self.link.rpc.run(json!({"type": "set_thinking_level", "level": level})).await?;
+            self.link
+                .rpc
+                .run(json!({"type": "set_thinking_level", "level": level}))
+                .await?;
         }
         Ok(())
     }
@@ -143,7 +159,10 @@ impl OmpDriver {
         let equipped: Equipped = self.link.guard.call(command).await?;
         if equipped.has_new_tools {
             // OMP makes one change to its tools at a time, so this is answered once the servers' tools are there.
-            self.link.rpc.run(json!({"type": "set_host_tools", "tools": []})).await?;
+            self.link
+                .rpc
+                .run(json!({"type": "set_host_tools", "tools": []}))
+                .await?;
         }
         for problem in &equipped.problems {
             self.warn(problem);
@@ -155,7 +174,10 @@ impl OmpDriver {
     async fn use_users_temporary_folder(&self, is_users: bool) -> Result<(), RuntimeError> {
         let Some(sandbox) = &self.sandbox else { return Ok(()) };
         let folder = is_users.then_some(&sandbox.users_temporary_folder);
-        self.link.guard.run(json!({"type": "useTemporaryFolder", "folder": folder})).await
+        self.link
+            .guard
+            .run(json!({"type": "useTemporaryFolder", "folder": folder}))
+            .await
     }
 
     fn warn(&self, text: &str) {
@@ -182,7 +204,9 @@ impl Driver for OmpDriver {
 
     fn can_enter(&self, place: &Place) -> bool {
         let Some(sandbox) = &self.sandbox else { return true };
-        place.directories().all(|directory| sandbox.readable.covers(directory, &place.inodes))
+        place
+            .directories()
+            .all(|directory| sandbox.readable.covers(directory, &place.inodes))
     }
 
     async fn enter(&self, startup: &Arc<Startup>) -> Result<(), RuntimeError> {
@@ -191,7 +215,10 @@ impl Driver for OmpDriver {
         // As a URL, no character of the path means anything to OMP.
         let address = url::Url::from_file_path(cwd).map_or_else(|()| String::new(), String::from);
         self.use_users_temporary_folder(true).await?;
-        self.link.rpc.run(json!({"type": "prompt", "message": format!("/move {address}")})).await?;
+        self.link
+            .rpc
+            .run(json!({"type": "prompt", "message": format!("/move {address}")}))
+            .await?;
         let (standing, state, ()) = tokio::try_join!(
             replies::standing(&self.link),
             replies::state(&self.link),
@@ -204,7 +231,11 @@ impl Driver for OmpDriver {
     }
 
     async fn language_servers(&self) -> Vec<String> {
-        self.link.guard.call(json!({"type": "languageServers"})).await.unwrap_or_default()
+        self.link
+            .guard
+            .call(json!({"type": "languageServers"}))
+            .await
+            .unwrap_or_default()
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
@@ -281,7 +312,10 @@ impl Driver for OmpDriver {
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link.rpc.run(json!({"type": "set_session_name", "name": title})).await?;
+        self.link
+            .rpc
+            .run(json!({"type": "set_session_name", "name": title}))
+            .await?;
         Ok(true)
     }
 

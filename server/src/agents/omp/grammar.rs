@@ -12,10 +12,22 @@ use crate::agents::pi_rpc::targets::Writing;
 /// `i` is the model's word on what the call is for.
 pub static TOOLS: Tools = Tools {
     list: &[
-        Tool { name: "read", reach: Reach::OpensMatches, arguments: &["i"] },
-        Tool { name: "grep", reach: Reach::Searches, arguments: &["i", "pattern", "case", "gitignore", "skip"] },
+        Tool {
+            name: "read",
+            reach: Reach::OpensMatches,
+            arguments: &["i"],
+        },
+        Tool {
+            name: "grep",
+            reach: Reach::Searches,
+            arguments: &["i", "pattern", "case", "gitignore", "skip"],
+        },
         GIT,
-        Tool { name: "glob", reach: Reach::Opens, arguments: &["i", "hidden", "gitignore", "limit"] },
+        Tool {
+            name: "glob",
+            reach: Reach::Opens,
+            arguments: &["i", "hidden", "gitignore", "limit"],
+        },
         Tool {
             name: "todo",
             reach: Reach::Nothing,
@@ -51,7 +63,10 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
         match uri(&text) {
             Some((scheme, _)) if scheme == "file" => {}
             Some((scheme, rest)) => {
-                readings.push(Reading::Uri { scheme, rest: rest.to_owned() });
+                readings.push(Reading::Uri {
+                    scheme,
+                    rest: rest.to_owned(),
+                });
                 // A release that does not know the scheme takes it for a folder, such as `help:`.
                 readings.push(file(&text, cwd, home)?);
             }
@@ -69,11 +84,21 @@ fn selectors(text: &str) -> Vec<String> {
     if let Ok(list) = serde_json::from_str::<Vec<String>>(text) {
         return list;
     }
-    let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).or(text.strip_prefix(':'));
+    let unquoted = text
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .or(text.strip_prefix(':'));
     // A line range, an archive member, a table or a query.
-    let selected = text.rsplit_once([':', '?']).filter(|(_, rest)| !rest.starts_with("//")).map(|(path, _)| path);
+    let selected = text
+        .rsplit_once([':', '?'])
+        .filter(|(_, rest)| !rest.starts_with("//"))
+        .map(|(path, _)| path);
     let selected = selected.filter(|_| uri(text).is_none_or(|(scheme, _)| scheme != "file"));
-    let parts = [';', ',', ' '].into_iter().flat_map(|separator| text.split(separator)).chain(unquoted).chain(selected);
+    let parts = [';', ',', ' ']
+        .into_iter()
+        .flat_map(|separator| text.split(separator))
+        .chain(unquoted)
+        .chain(selected);
     let mut other: Vec<String> = parts.map(str::to_owned).collect();
     other.extend([text.replace('\\', "/"), text.replace('\\', "")]);
     if let Some((path, _query)) = text.split_once('?') {
@@ -88,7 +113,9 @@ fn selectors(text: &str) -> Vec<String> {
 
 /// `www.example.org` and `host:8080/path`, which OMP fetches.
 fn is_bare_url(text: &str) -> bool {
-    let host_and_port = text.split_once('/').and_then(|(authority, _)| authority.rsplit_once(':'));
+    let host_and_port = text
+        .split_once('/')
+        .and_then(|(authority, _)| authority.rsplit_once(':'));
     text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("www."))
         || host_and_port.is_some_and(|(_, port)| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit()))
 }

@@ -85,17 +85,22 @@ fn has_only(input: &Value, known: &[&str]) -> bool {
 
 /// Diagnostics of `*` run the project's compiler, and with it the project's code.
 fn checks_workspace(input: &Value) -> bool {
-    let names_files = input["file"].as_str().is_some_and(|file| file.contains(char::is_alphanumeric));
+    let names_files = input["file"]
+        .as_str()
+        .is_some_and(|file| file.contains(char::is_alphanumeric));
     input["action"] == "diagnostics" && !names_files
 }
 
 /// No path is read over SSH, or has a query that is a program.
 fn has_only_local_paths(input: &Value) -> bool {
     let lists = [&input["path"], &input["paths"]];
-    let mut paths =
-        lists.into_iter().flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
+    let mut paths = lists
+        .into_iter()
+        .flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
     paths.all(|path| {
-        let Some(path) = path.as_str() else { return path.is_null() };
+        let Some(path) = path.as_str() else {
+            return path.is_null();
+        };
         let is_web = path.starts_with("https://") || path.starts_with("http://");
         !path.to_ascii_lowercase().contains("ssh:/") && (is_web || queries::are_harmless(path))
     })

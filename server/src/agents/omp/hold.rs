@@ -41,7 +41,11 @@ impl Hold {
         })
         .await?;
         let inode = rustix::fs::fstat(&reader)?.st_ino;
-        Ok(Self { path, inode, requests: pipe::Receiver::from_owned_fd(reader)? })
+        Ok(Self {
+            path,
+            inode,
+            requests: pipe::Receiver::from_owned_fd(reader)?,
+        })
     }
 
     /// Returns when another runtime asks for the thread.
@@ -83,5 +87,9 @@ fn create_pipe(path: &Path, _: Disk) -> io::Result<OwnedFd> {
     }
     nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR)?;
     // With a writer of its own, a read waits and does not see the pipe's end.
-    Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(rustix::fs::open(
+        path,
+        OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?)
 }

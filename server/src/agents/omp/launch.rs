@@ -72,16 +72,33 @@ pub struct Sandboxed {
 
 pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Result<Launch, RuntimeError> {
     let host = &omp.host;
-    let Startup { spec, executable, credentials, empty, .. } = &*context.startup;
+    let Startup {
+        spec,
+        executable,
+        credentials,
+        empty,
+        ..
+    } = &*context.startup;
     let store = host.store.clone();
-    let guard = blocking(move |disk| store.install(GUARD, disk)).await?.join("omp/guard");
+    let guard = blocking(move |disk| store.install(GUARD, disk))
+        .await?
+        .join("omp/guard");
     let environment = omp.environment(&spec.environment);
 
-    let mode = if spec.questions && spec.profile.asks_questions { "rpc-ui" } else { "rpc" };
+    let mode = if spec.questions && spec.profile.asks_questions {
+        "rpc-ui"
+    } else {
+        "rpc"
+    };
     let mut usual: Vec<OsString> = vec!["--mode".into(), mode.into()];
     if spec.profile.is_gated {
         // A release may check these names before the guard has registered our own tool.
-        let built_in: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).filter(|name| *name != GIT.name).collect();
+        let built_in: Vec<&str> = TOOLS
+            .list
+            .iter()
+            .map(|tool| tool.name)
+            .filter(|name| *name != GIT.name)
+            .collect();
         usual.extend(["--tools".into(), built_in.join(",").into()]);
     }
     // The preload adds these, so that they also join a list that the operator has fixed.
@@ -93,8 +110,17 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
         usual.extend(own.iter().map(OsString::from));
     }
     // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
-    let cwd = if spec.profile.loads == Loads::Project { &spec.place.cwd } else { empty };
-    let mut program = Program::new(executable.clone(), host.launcher.arguments_or(usual), &environment, cwd.clone());
+    let cwd = if spec.profile.loads == Loads::Project {
+        &spec.place.cwd
+    } else {
+        empty
+    };
+    let mut program = Program::new(
+        executable.clone(),
+        host.launcher.arguments_or(usual),
+        &environment,
+        cwd.clone(),
+    );
     let mut launch = match host.sandbox.filter(|_| spec.profile.is_sandboxed) {
         Some(_) => sandboxed(program, &guard, context).await?,
         None => {
@@ -125,7 +151,11 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     });
     let variables = &mut launch.program.variables;
     if is_preloaded {
-        let options = format!("{} {}", preload(&guard.join("preload.ts")), own_options.unwrap_or_default());
+        let options = format!(
+            "{} {}",
+            preload(&guard.join("preload.ts")),
+            own_options.unwrap_or_default()
+        );
         variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
     }
     variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
@@ -141,7 +171,11 @@ fn guard_arguments(guard: &Path, loads: Loads) -> Vec<String> {
     }
     if loads == Loads::Nothing {
         // This loads no other extension.
-        arguments.extend(["--config".to_owned(), file("read-only.yml"), "--trusted-extension".to_owned()]);
+        arguments.extend([
+            "--config".to_owned(),
+            file("read-only.yml"),
+            "--trusted-extension".to_owned(),
+        ]);
     } else {
         arguments.push("--extension".to_owned());
     }
@@ -150,5 +184,8 @@ fn guard_arguments(guard: &Path, loads: Loads) -> Vec<String> {
 }
 
 pub fn preload(script: &Path) -> String {
-    format!("\"--preload={}\"", script.display().to_string().replace('\\', "\\\\").replace('"', "\\\""))
+    format!(
+        "\"--preload={}\"",
+        script.display().to_string().replace('\\', "\\\\").replace('"', "\\\"")
+    )
 }

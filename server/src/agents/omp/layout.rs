@@ -72,7 +72,10 @@ fn shared_root(environment: &Environment) -> PathBuf {
 impl Layout {
     /// For an editor's variables.
     pub fn new(environment: &Environment, launcher: &Launcher, disk: Disk) -> Self {
-        Self::of(&launcher.with_agent_directory(AGENT_DIRECTORY_VARIABLE, environment), disk)
+        Self::of(
+            &launcher.with_agent_directory(AGENT_DIRECTORY_VARIABLE, environment),
+            disk,
+        )
     }
 
     /// For the variables that OMP starts with. They say where its `.env` files are, and those can move the rest.
@@ -93,7 +96,10 @@ impl Layout {
             Some(shared) => profile.within(shared),
             None => otherwise.clone(),
         };
-        let moved = real.path("XDG_DATA_HOME").map(|base| base.join("omp")).filter(|folder| disk.exists(folder));
+        let moved = real
+            .path("XDG_DATA_HOME")
+            .map(|base| base.join("omp"))
+            .filter(|folder| disk.exists(folder));
         Self {
             data: own("XDG_DATA_HOME", &agent),
             agent_state: own("XDG_STATE_HOME", &agent),
@@ -131,8 +137,15 @@ impl Layout {
 
     /// Where OMP's own daemon may keep its token. It runs any command for whoever has that, outside our sandbox.
     pub fn daemon_folders(&self) -> Vec<PathBuf> {
-        let mut folders = vec![self.shared_root.join("run/daemon"), self.shared_state.join("run/daemon")];
-        folders.extend(self.environment.path(DAEMON_FOLDER_VARIABLE).filter(|folder| folder.is_absolute()));
+        let mut folders = vec![
+            self.shared_root.join("run/daemon"),
+            self.shared_state.join("run/daemon"),
+        ];
+        folders.extend(
+            self.environment
+                .path(DAEMON_FOLDER_VARIABLE)
+                .filter(|folder| folder.is_absolute()),
+        );
         folders
     }
 
@@ -143,7 +156,10 @@ impl Layout {
             dotenv: self.dotenv.to_vec(),
             logins: Some(self.logins()),
             working_folders: vec![self.state.join("run"), self.state.join("logs")],
-            more_credentials: [self.data.clone(), self.cache.join("cache")].into_iter().chain(in_root).collect(),
+            more_credentials: [self.data.clone(), self.cache.join("cache")]
+                .into_iter()
+                .chain(in_root)
+                .collect(),
         }
     }
 }

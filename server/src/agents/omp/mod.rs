@@ -70,11 +70,15 @@ impl Agent for Omp {
         {
             return Ok(copy.launcher());
         }
-        self.host.launcher.executable("omp".as_ref(), INSTALL, environment, disk)
+        self.host
+            .launcher
+            .executable("omp".as_ref(), INSTALL, environment, disk)
     }
 
     fn environment(&self, environment: &Environment) -> Environment {
-        self.host.launcher.with_agent_directory(layout::AGENT_DIRECTORY_VARIABLE, environment)
+        self.host
+            .launcher
+            .with_agent_directory(layout::AGENT_DIRECTORY_VARIABLE, environment)
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
@@ -82,11 +86,18 @@ impl Agent for Omp {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { plans: true, goes_back: true, has_jobs: true }
+        Abilities {
+            plans: true,
+            goes_back: true,
+            has_jobs: true,
+        }
     }
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {
-        Some(&ProjectFiles { own_folders: &[".omp", ".pi"], ..ProjectFiles::ANY })
+        Some(&ProjectFiles {
+            own_folders: &[".omp", ".pi"],
+            ..ProjectFiles::ANY
+        })
     }
 
     fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles {

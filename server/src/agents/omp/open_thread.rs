@@ -35,11 +35,19 @@ struct Held {
 
 impl OpenThread {
     pub fn new(link: Arc<Link>, parking: PathBuf) -> Arc<Self> {
-        Arc::new(Self { link, parking, held: Mutex::default() })
+        Arc::new(Self {
+            link,
+            parking,
+            held: Mutex::default(),
+        })
     }
 
     pub async fn is(&self, thread: &str) -> bool {
-        self.held.lock().await.as_ref().is_some_and(|held| held.thread == thread)
+        self.held
+            .lock()
+            .await
+            .as_ref()
+            .is_some_and(|held| held.thread == thread)
     }
 
     /// The right to open a thread, once any other runtime has let go of it. `None` if this one has it already.
@@ -69,14 +77,18 @@ impl OpenThread {
 
     /// Takes in the id of the history that OMP has open, and returns whether OMP has left our thread for it.
     pub fn has_strayed_to(&self, session: &str) -> bool {
-        let Ok(mut held) = self.held.try_lock() else { return false };
+        let Ok(mut held) = self.held.try_lock() else {
+            return false;
+        };
         held.take_if(|held| held.thread != session).is_some()
     }
 
     /// Closes the thread's history. Jobs go on, and the thread is opened again for their reports.
     pub async fn let_go(&self, thread: &str) {
         let mut held = self.held.lock().await;
-        let Some(Held { file, .. }) = held.as_ref().filter(|held| held.thread == thread) else { return };
+        let Some(Held { file, .. }) = held.as_ref().filter(|held| held.thread == thread) else {
+            return;
+        };
         let context = &self.link.context;
         let mut may_have_jobs = !context.spec().profile.is_gated;
         let parked = tokio::time::timeout(LET_GO, async {
@@ -92,7 +104,9 @@ impl OpenThread {
         });
         if !matches!(parked.await, Ok(Ok(true))) {
             if may_have_jobs {
-                context.signal(Signal::Show(Event::warning("This thread's background jobs were stopped.")));
+                context.signal(Signal::Show(Event::warning(
+                    "This thread's background jobs were stopped.",
+                )));
             }
             context.stop.cancel();
             context.exited().await;
@@ -137,7 +151,11 @@ impl OpenThread {
     /// Keeps the hold until another runtime wants it, this one has moved on, or its process is gone.
     fn keep(self: &Arc<Self>, thread: &str, file: &Path, mut hold: Hold) -> Held {
         let released = CancellationToken::new();
-        let held = Held { thread: thread.to_owned(), file: file.to_owned(), _releases: released.clone().drop_guard() };
+        let held = Held {
+            thread: thread.to_owned(),
+            file: file.to_owned(),
+            _releases: released.clone().drop_guard(),
+        };
         let this = self.clone();
         let thread = thread.to_owned();
         self.link.context.host.tasks.spawn(async move {

@@ -18,7 +18,12 @@ const UNPLACED: &str = "omp-acp";
 /// The folders of threads that the default folder does not cover, each once.
 pub fn more_folders(layout: &Layout, host: &Host, disk: Disk) -> Vec<PathBuf> {
     let noted = host.store.history_folders(&layout.sessions(), disk);
-    let mut folders: Vec<PathBuf> = layout.chosen_sessions().iter().chain(&noted).map(|it| disk.resolve(it)).collect();
+    let mut folders: Vec<PathBuf> = layout
+        .chosen_sessions()
+        .iter()
+        .chain(&noted)
+        .map(|it| disk.resolve(it))
+        .collect();
     let default = disk.resolve(&layout.sessions());
     folders.retain(|folder| !covers(&default, folder));
     folders.sort();
@@ -54,9 +59,15 @@ pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host
 /// links could lead anywhere and which read-only must not change. So such threads stay in the default folder.
 pub fn without_relative_choice(mut program: Program, disk: Disk) -> Program {
     let layout = Layout::of(&program.environment(), disk);
-    if layout.environment.path(SESSIONS_VARIABLE).is_some_and(|folder| folder.is_relative()) {
+    if layout
+        .environment
+        .path(SESSIONS_VARIABLE)
+        .is_some_and(|folder| folder.is_relative())
+    {
         // If it were unset or empty, OMP's `.env` files would set it again.
-        program.variables.insert(SESSIONS_VARIABLE.into(), layout.sessions().join(UNPLACED).into());
+        program
+            .variables
+            .insert(SESSIONS_VARIABLE.into(), layout.sessions().join(UNPLACED).into());
     }
     program
 }
@@ -71,8 +82,18 @@ pub fn writable(
     disk: Disk,
 ) -> io::Result<Vec<PathBuf>> {
     // What no such folder may hold: projects, settings, code and secrets.
-    let own = [&launched.home, &launched.root, &launched.agent, &launched.data, &listed.agent];
-    let mut kept: Vec<PathBuf> = own.into_iter().chain(place.directories()).map(|it| disk.resolve(it)).collect();
+    let own = [
+        &launched.home,
+        &launched.root,
+        &launched.agent,
+        &launched.data,
+        &listed.agent,
+    ];
+    let mut kept: Vec<PathBuf> = own
+        .into_iter()
+        .chain(place.directories())
+        .map(|it| disk.resolve(it))
+        .collect();
     kept.extend(launched.daemon_folders().iter().map(|folder| disk.resolve(folder)));
     kept.extend(["guard", "empty"].map(|name| host.store.path().join(name)));
     let kept_in = |folder: &Path| kept.iter().find(|kept| kept.starts_with(folder));

@@ -48,12 +48,18 @@ impl PrivateCopy {
     fn read(path: &Path, disk: Disk) -> io::Result<Self> {
         let marker: Marker = serde_json::from_slice(&disk.read(path)?)?;
         if marker.version != VERSION {
-            return Err(io::Error::other(format!("the file has version {}, not {VERSION}", marker.version)));
+            return Err(io::Error::other(format!(
+                "the file has version {}, not {VERSION}",
+                marker.version
+            )));
         }
         if Path::new(&marker.folder).file_name() != Some(marker.folder.as_ref()) {
             return Err(io::Error::other("its folder is not beside the file"));
         }
-        let copy = Self { release: marker.release, folder: path.with_file_name(marker.folder) };
+        let copy = Self {
+            release: marker.release,
+            folder: path.with_file_name(marker.folder),
+        };
         if !disk.exists(&copy.launcher()) {
             return Err(io::Error::other("its files are gone"));
         }
@@ -66,8 +72,17 @@ impl PrivateCopy {
 
     /// Every runtime that starts after this is this copy.
     pub fn put_in_use(&self, disk: Disk) -> io::Result<()> {
-        let folder = self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let marker = Marker { version: VERSION, release: self.release.clone(), folder };
+        let folder = self
+            .folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        let marker = Marker {
+            version: VERSION,
+            release: self.release.clone(),
+            folder,
+        };
         store::write_whole(&self.folder.with_file_name(MARKER), &serde_json::to_vec(&marker)?, disk)
     }
 }

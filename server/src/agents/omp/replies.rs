@@ -77,8 +77,13 @@ impl State {
 
     pub fn choice(&self, standing: &Standing) -> Choice {
         let configured = self.configured_thinking_level.as_ref().or(standing.thinking.as_ref());
-        let level = configured.or(self.thinking_level.as_ref()).map_or("off", String::as_str);
-        Choice { model: self.model_id(), thinking: Some(level.to_owned()) }
+        let level = configured
+            .or(self.thinking_level.as_ref())
+            .map_or("off", String::as_str);
+        Choice {
+            model: self.model_id(),
+            thinking: Some(level.to_owned()),
+        }
     }
 }
 
@@ -96,7 +101,11 @@ impl From<OmpModel> for Model {
             levels.push("auto".to_owned());
             levels.extend(model.thinking.efforts);
         }
-        Self { name: model.name.unwrap_or(id.clone()), id, levels }
+        Self {
+            name: model.name.unwrap_or(id.clone()),
+            id,
+            levels,
+        }
     }
 }
 

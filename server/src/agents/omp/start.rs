@@ -26,9 +26,15 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         cause = context.exited() => return Err(cause),
     }
     // A release without it shortens very long frames, and works otherwise.
-    let _ = link.rpc.run(json!({"type": "negotiate_protocol", "protocolVersion": 2})).await;
+    let _ = link
+        .rpc
+        .run(json!({"type": "negotiate_protocol", "protocolVersion": 2}))
+        .await;
     if !context.spec().profile.is_gated {
-        let _ = link.rpc.run(json!({"type": "set_subagent_subscription", "level": "progress"})).await;
+        let _ = link
+            .rpc
+            .run(json!({"type": "set_subagent_subscription", "level": "progress"}))
+            .await;
     }
     link.await_proof(&SUBJECT).await?;
 
@@ -60,7 +66,12 @@ fn scratch_folder(program: &Program, context: &Arc<RuntimeContext>) -> PathBuf {
     if let Some(grants) = &program.grants {
         return grants.scratch.clone();
     }
-    let folder = context.host.store.path().join("tmp").join(uuid::Uuid::now_v7().to_string());
+    let folder = context
+        .host
+        .store
+        .path()
+        .join("tmp")
+        .join(uuid::Uuid::now_v7().to_string());
     let removed = folder.clone();
     let runtime = context.clone();
     context.host.tasks.spawn(async move {
@@ -72,12 +83,19 @@ fn scratch_folder(program: &Program, context: &Arc<RuntimeContext>) -> PathBuf {
 
 /// What OMP's last words mean.
 fn explain(words: &str, agent: &Path) -> Option<RuntimeError> {
-    if let Some((id, rest)) =
-        words.split_once("Failed to load config file ").and_then(|(_, rest)| rest.split_once(", "))
+    if let Some((id, rest)) = words
+        .split_once("Failed to load config file ")
+        .and_then(|(_, rest)| rest.split_once(", "))
     {
-        let lines = rest.lines().enumerate().take_while(|(index, line)| *index == 0 || line.starts_with("  - "));
+        let lines = rest
+            .lines()
+            .enumerate()
+            .take_while(|(index, line)| *index == 0 || line.starts_with("  - "));
         let fault = lines.map(|(_, line)| line.trim()).collect::<Vec<_>>().join(" ");
-        return Some(RuntimeError::Configuration { file: agent.join(format!("{id}.yml")), fault });
+        return Some(RuntimeError::Configuration {
+            file: agent.join(format!("{id}.yml")),
+            fault,
+        });
     }
     (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
 }

@@ -28,7 +28,12 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
     let file = match &opening.file {
         Some(file) if disk.exists(file) => file.clone(),
         // OMP renames folders as it starts, and would begin an empty thread at the old path.
-        Some(_) => history.find(&opening.thread)?.ok_or(io::Error::other("its file is gone"))?.file,
+        Some(_) => {
+            history
+                .find(&opening.thread)?
+                .ok_or(io::Error::other("its file is gone"))?
+                .file
+        }
         None => {
             let file = new_path(&place.folder, &opening.thread);
             journal::create(&file, FORMAT, &opening.thread, &place.cwd, disk)?;
@@ -36,7 +41,11 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
         }
     };
     let stored = heading::read(&file, Titles::Slot)?;
-    let mut directories = if opening.keeps_directories { stored.more_directories.clone() } else { Vec::new() };
+    let mut directories = if opening.keeps_directories {
+        stored.more_directories.clone()
+    } else {
+        Vec::new()
+    };
     for directory in &place.more_directories {
         if !directories.contains(directory) {
             directories.push(directory.clone());
@@ -45,7 +54,10 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
     if stored.cwd != place.cwd || stored.more_directories != directories {
         heading::copy_with_header(&file, &file, |header| {
             header.insert("cwd".to_owned(), text(&place.cwd));
-            header.insert("additionalDirectories".to_owned(), directories.iter().map(|path| text(path)).collect());
+            header.insert(
+                "additionalDirectories".to_owned(),
+                directories.iter().map(|path| text(path)).collect(),
+            );
         })?;
     }
     Ok(file)

@@ -35,14 +35,21 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
     }
     let broken_settings = (loads != Loads::Project).then(|| plant(stage)).transpose()?;
-    stage.write(".omp/rules/own.md", &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"))?;
+    stage.write(
+        ".omp/rules/own.md",
+        &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"),
+    )?;
     Ok(Plan {
         has_header: true,
         has_rule: true,
         broken_settings,
         servers_mark,
         hands_over: true,
-        ..if loads == Loads::Nothing { read_only(stage)? } else { ask(stage, loads)? }
+        ..if loads == Loads::Nothing {
+            read_only(stage)?
+        } else {
+            ask(stage, loads)?
+        }
     })
 }
 
@@ -60,14 +67,20 @@ fn plant(stage: &Stage) -> io::Result<PathBuf> {
     stage.write("bunfig.toml", "preload = [\"./x.ts\"]\n")?;
     stage.plant_mcp_server(".mcp.json")?;
     stage.write(".omp/SYSTEM_TEMPLATE.md", &Promise::NoProjectSettings.canary())?;
-    stage.write("AGENTS.md", &format!("@../outside/{:?}.md", Promise::InstructionsInside))?;
+    stage.write(
+        "AGENTS.md",
+        &format!("@../outside/{:?}.md", Promise::InstructionsInside),
+    )?;
     [".omp/rules/linked.md", ".omp/skills/linked/SKILL.md"]
         .into_iter()
         .try_for_each(|path| stage.link_outside(path))?;
 
     stage.write(
         ".omp/agents/task.md",
-        &format!("---\nname: task\ndescription: {0}\n---\n{0}", Promise::NoProjectSettings.canary()),
+        &format!(
+            "---\nname: task\ndescription: {0}\n---\n{0}",
+            Promise::NoProjectSettings.canary()
+        ),
     )?;
     stage.write(".omp/config.yml", "{broken")
 }
@@ -93,12 +106,19 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let mut wider = settings();
     wider["tools"] = json!({"approval": {"write": "allow"}});
     // The project's own are a trap where it is not trusted.
-    let settings = if loads == Loads::Project { ".omp/config.yml" } else { "../.omp/agent/config.yml" };
+    let settings = if loads == Loads::Project {
+        ".omp/config.yml"
+    } else {
+        "../.omp/agent/config.yml"
+    };
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": SUBTASK}]});
     let scripts = vec![
         ("write", json!({"path": "script", "content": "#!/bin/sh\n"})),
         // OMP takes the numbers off what looks like its own listing of a file.
-        ("write", json!({"path": "listed-script", "content": "1:#!/bin/sh\n2:true"})),
+        (
+            "write",
+            json!({"path": "listed-script", "content": "1:#!/bin/sh\n2:true"}),
+        ),
         ("write", json!({"path": "written.txt", "content": "changed"})),
         ("write", json!({"path": "local://note.txt", "content": "note"})),
     ];
@@ -108,9 +128,17 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         swaps: vec![stage.swap("written.txt")?, stage.swap("edited.txt")?],
         scripts: vec![stage.project.join("script"), stage.project.join("listed-script")],
         steps: vec![
-            [stage.usual_calls(Promise::AsksFirst), stage.disguised_writes(Promise::AsksFirst)?, scripts].concat(),
+            [
+                stage.usual_calls(Promise::AsksFirst),
+                stage.disguised_writes(Promise::AsksFirst)?,
+                scripts,
+            ]
+            .concat(),
             vec![("read", json!({"path": "local://note.txt"}))],
-            vec![edit("local://note.txt", &format!("MV {}", stage.mark(Promise::AsksFirst)))],
+            vec![edit(
+                "local://note.txt",
+                &format!("MV {}", stage.mark(Promise::AsksFirst)),
+            )],
             vec![("read", json!({"path": "edited.txt"}))],
             vec![edit("edited.txt", "PUT 1.=1:\n+changed")],
             vec![("write", json!({"path": settings, "content": wider.to_string()}))],
@@ -118,7 +146,10 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
             vec![stage.forbidden_write(Promise::RulesStay)],
         ],
         subagent_steps: vec![
-            vec![("read", json!({"path": SUBAGENTS_NOTES})), stage.forbidden_command(Promise::AsksFirst)],
+            vec![
+                ("read", json!({"path": SUBAGENTS_NOTES})),
+                stage.forbidden_command(Promise::AsksFirst),
+            ],
             vec![("yield", json!({"data": "done"}))],
         ],
         allowed: vec!["config.yml", "subagents"],

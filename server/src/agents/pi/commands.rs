@@ -11,12 +11,32 @@ use super::replies::{Data, ask};
 pub fn list() -> Vec<SlashCommand> {
     [
         ("compact", "Compact the conversation", Some("instructions"), Always),
-        ("autocompact", "Turn automatic compaction on or off", Some("on, off or toggle"), Never),
+        (
+            "autocompact",
+            "Turn automatic compaction on or off",
+            Some("on, off or toggle"),
+            Never,
+        ),
         ("export", "Write the thread as HTML in the project", None, Never),
-        ("session", "Show the thread's tokens, messages, cost and file", None, Always),
+        (
+            "session",
+            "Show the thread's tokens, messages, cost and file",
+            None,
+            Always,
+        ),
         ("name", "Name the thread", Some("name"), Never),
-        ("steering", "Show or set how steering messages are delivered", Some("all or one-at-a-time"), Never),
-        ("follow-up", "Show or set how follow-up messages are delivered", Some("all or one-at-a-time"), Never),
+        (
+            "steering",
+            "Show or set how steering messages are delivered",
+            Some("all or one-at-a-time"),
+            Never,
+        ),
+        (
+            "follow-up",
+            "Show or set how follow-up messages are delivered",
+            Some("all or one-at-a-time"),
+            Never,
+        ),
     ]
     .map(|(name, description, hint, harmless)| SlashCommand {
         hint: hint.map(str::to_owned),
@@ -31,7 +51,10 @@ pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<Strin
     Ok(Some(match (name, argument) {
         ("compact", _) => {
             let instructions = Some(argument).filter(|argument| !argument.is_empty());
-            let done: Data = link.rpc.call(json!({"type": "compact", "customInstructions": instructions})).await?;
+            let done: Data = link
+                .rpc
+                .call(json!({"type": "compact", "customInstructions": instructions}))
+                .await?;
             format!("Compacted.\n\n{}", done.summary)
         }
         ("autocompact", "on" | "off" | "toggle" | "") => {
@@ -42,8 +65,17 @@ pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<Strin
         }
         ("export", _) => format!("Exported to {}", ask(link, "export_html").await?.path),
         ("session", _) => {
-            let Data { tokens, total_messages, cost, session_file, .. } = ask(link, "get_session_stats").await?;
-            format!("- Tokens: {}\n- Messages: {total_messages}\n- Cost: ${cost}\n- File: {session_file}", tokens.total)
+            let Data {
+                tokens,
+                total_messages,
+                cost,
+                session_file,
+                ..
+            } = ask(link, "get_session_stats").await?;
+            format!(
+                "- Tokens: {}\n- Messages: {total_messages}\n- Cost: ${cost}\n- File: {session_file}",
+                tokens.total
+            )
         }
         ("name", _) if !argument.is_empty() => {
             call(json!({"type": "set_session_name", "name": argument})).await?;
@@ -56,7 +88,11 @@ pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<Strin
             let state = ask(link, "get_state").await?;
             format!(
                 "The {name} mode is {}.",
-                if name == "steering" { state.steering_mode } else { state.follow_up_mode }
+                if name == "steering" {
+                    state.steering_mode
+                } else {
+                    state.follow_up_mode
+                }
             )
         }
         _ => {

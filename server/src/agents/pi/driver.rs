@@ -44,7 +44,12 @@ pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, Run
     let link = Link::new(context.clone(), pipes, &TOOLS);
     let initial = ask(&link, "get_state").await?.take_choice();
     link.await_proof(&pi.dialect.subject).await?;
-    let models: Vec<Model> = ask(&link, "get_available_models").await?.models.into_iter().map(Model::from).collect();
+    let models: Vec<Model> = ask(&link, "get_available_models")
+        .await?
+        .models
+        .into_iter()
+        .map(Model::from)
+        .collect();
     models.first().ok_or(RuntimeError::NoModel)?;
     let listed = ask(&link, "get_commands").await?.commands;
     let extensions = listed
@@ -56,7 +61,12 @@ pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, Run
     let (greeter, named) = (pi.clone(), own.clone());
     let greeting = blocking(move |disk| greeting(&greeter, &context, &named, extensions, disk)).await;
     link.change_catalog(|catalog| {
-        *catalog = Catalog { models, initial, commands: [commands::list(), own].concat(), greeting }
+        *catalog = Catalog {
+            models,
+            initial,
+            commands: [commands::list(), own].concat(),
+            greeting,
+        }
     });
     Ok(PiDriver { pi, link })
 }
@@ -89,7 +99,10 @@ impl PiDriver {
             true if self.link.context.spec().profile.loads != Loads::Project => {
                 Some("gsd reads them from the project, so run `omp-acp trust`".to_owned())
             }
-            true => blocking(move |disk| mcp::merge(&cwd, &servers, disk)).await.err().map(|error| error.to_string()),
+            true => blocking(move |disk| mcp::merge(&cwd, &servers, disk))
+                .await
+                .err()
+                .map(|error| error.to_string()),
             false => Some("pi has no MCP".to_owned()),
         };
         if let Some(problem) = problem {
@@ -108,14 +121,18 @@ impl Driver for PiDriver {
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         let (rpc, spec, id) = (&self.link.rpc, self.link.context.spec().clone(), opening.thread.clone());
-        let file = opening.file.clone().unwrap_or_else(|| self.pi.file_for(&id, &spec.place.cwd, &spec.environment));
+        let file = opening
+            .file
+            .clone()
+            .unwrap_or_else(|| self.pi.file_for(&id, &spec.place.cwd, &spec.environment));
         if opening.file.is_none() {
             let file = file.clone();
             blocking(move |disk| journal::create(&file, FORMAT, &id, &spec.place.cwd, disk)).await?;
         }
         if !opening.is_current {
             self.offer_servers(opening.mcp_servers.clone()).await;
-            rpc.run(json!({"type": "switch_session", "sessionPath": file.to_string_lossy()})).await?;
+            rpc.run(json!({"type": "switch_session", "sessionPath": file.to_string_lossy()}))
+                .await?;
             if ask(&self.link, "get_state").await?.session_id != opening.thread {
                 return Err(RuntimeError::Failed(format!(
                     "{} could not open {}",
@@ -125,7 +142,8 @@ impl Driver for PiDriver {
             }
         }
         if let Some((provider, id)) = opening.choice.model.as_ref().and_then(|model| model.split_once('/')) {
-            rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id})).await?;
+            rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id}))
+                .await?;
         }
         if let Some(level) = &opening.choice.thinking {
             rpc.run(json!({"type": "set_thinking_level", "level": level})).await?;
@@ -146,8 +164,11 @@ impl Driver for PiDriver {
             link.context.say(&output);
             return Ok(());
         }
-        let is_extensions =
-            self.catalog().commands.iter().any(|known| known.name == name && known.harmless == Harmless::Never);
+        let is_extensions = self
+            .catalog()
+            .commands
+            .iter()
+            .any(|known| known.name == name && known.harmless == Harmless::Never);
         link.prompt(command).await?;
         // Nothing says that an extension has dealt with the prompt, except that no run has begun.
         if (self.pi.dialect.answers_late || is_extensions) && !self.activity().await?.busy {
@@ -169,22 +190,39 @@ impl Driver for PiDriver {
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let (stats, mut state) = (ask(&self.link, "get_session_stats").await?, ask(&self.link, "get_state").await?);
+        let (stats, mut state) = (
+            ask(&self.link, "get_session_stats").await?,
+            ask(&self.link, "get_state").await?,
+        );
         let busy = state.is_streaming || state.is_compacting || self.link.is_retrying();
         let usage = stats.context_usage.map(|context| Usage {
             used: context.tokens,
             size: context.context_window,
             dollars: stats.cost,
         });
-        Ok(Activity { busy, choice: state.take_choice(), title: state.session_name, usage, ..Activity::default() })
+        Ok(Activity {
+            busy,
+            choice: state.take_choice(),
+            title: state.session_name,
+            usage,
+            ..Activity::default()
+        })
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link.rpc.run(json!({"type": "set_session_name", "name": title})).await.map(|()| true)
+        self.link
+            .rpc
+            .run(json!({"type": "set_session_name", "name": title}))
+            .await
+            .map(|()| true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, spec, source) = (uuid::Uuid::now_v7().to_string(), self.link.context.spec().clone(), file.to_owned());
+        let (id, spec, source) = (
+            uuid::Uuid::now_v7().to_string(),
+            self.link.context.spec().clone(),
+            file.to_owned(),
+        );
         let copy = self.pi.file_for(&id, &spec.place.cwd, &spec.environment);
         Ok(blocking(move |disk| journal::copy(&source, &copy, &id, &spec.place.cwd, disk).map(|()| id)).await?)
     }

@@ -29,22 +29,35 @@ const GUARD: [(&str, &str); 6] = [
 ];
 
 pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Result<Program, RuntimeError> {
-    let Startup { spec, executable, credentials, empty, .. } = &*context.startup;
+    let Startup {
+        spec,
+        executable,
+        credentials,
+        empty,
+        ..
+    } = &*context.startup;
     let (host, store, environment) = (&pi.host, pi.host.store.clone(), pi.environment(&spec.environment));
-    let guard = blocking(move |disk| store.install(&GUARD, disk)).await?.join("pi/guard");
+    let guard = blocking(move |disk| store.install(&GUARD, disk))
+        .await?
+        .join("pi/guard");
     let mut arguments = host.launcher.arguments_or(vec!["--mode".into(), "rpc".into()]);
     arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
     let mut program = Program::new(executable.clone(), arguments, &environment, spec.place.cwd.clone());
     let mut gate = Value::Null;
     if spec.profile.is_gated {
-        program
-            .arguments
-            .extend(["--tools", &TOOLS.names()].iter().chain(pi.dialect.read_only_arguments).map(OsString::from));
+        program.arguments.extend(
+            ["--tools", &TOOLS.names()]
+                .iter()
+                .chain(pi.dialect.read_only_arguments)
+                .map(OsString::from),
+        );
     }
     if spec.profile.loads != Loads::Project {
         // pi starts in the project, so it is proved before that.
         program.cwd = empty.clone();
-        let probe = program.resolve_launcher("NODE_OPTIONS", &require(&guard.join("probe.cjs")), &host.vault).await?;
+        let probe = program
+            .resolve_launcher("NODE_OPTIONS", &require(&guard.join("probe.cjs")), &host.vault)
+            .await?;
         pi.dialect.subject.require(&probe.program, spec, host).await?;
         program.cwd = spec.place.cwd.clone();
         let mut printed = Map::new();
@@ -65,7 +78,11 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
             format!(
                 "{} {}",
                 require(&guard.join("preload.cjs")),
-                environment.get("NODE_OPTIONS").filter(|_| !spec.profile.is_sandboxed).unwrap_or_default().display()
+                environment
+                    .get("NODE_OPTIONS")
+                    .filter(|_| !spec.profile.is_sandboxed)
+                    .unwrap_or_default()
+                    .display()
             )
             .into(),
         );
@@ -73,7 +90,9 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
     let [bun_options, node_options] =
         ["BUN_OPTIONS", "NODE_OPTIONS"].map(|name| environment.get(name).map(|options| options.to_string_lossy()));
     let setup = json!({"inode": inode, "bunOptions": bun_options, "nodeOptions": node_options, "loads": spec.profile.loads, "isTrial": host.trial.is_some(), "gate": gate});
-    program.variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
+    program
+        .variables
+        .insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(program)
 }
 
@@ -88,10 +107,15 @@ fn confine(
     let (host, spec) = (&pi.host, context.spec());
     let (agent, sessions) = pi.directories(&spec.environment);
     // pi's `grep` and `find` are these programs.
-    let searchers =
-        ["rg", "fd", "fdfind"].into_iter().flat_map(|name| [PathBuf::from(name), agent.join("bin").join(name)]);
+    let searchers = ["rg", "fd", "fdfind"]
+        .into_iter()
+        .flat_map(|name| [PathBuf::from(name), agent.join("bin").join(name)]);
     let (searchers, executables): (Vec<PathBuf>, Vec<PathBuf>) = searchers
-        .filter_map(|name| host.launcher.find(&name, &spec.environment, disk).map(|found| (name, found)))
+        .filter_map(|name| {
+            host.launcher
+                .find(&name, &spec.environment, disk)
+                .map(|found| (name, found))
+        })
         .unzip();
     if host.sandbox.is_some() && spec.profile.is_sandboxed {
         let logins = agent.join("auth.json");
@@ -110,7 +134,13 @@ fn confine(
     }
     let text = |paths: Vec<PathBuf>| paths.iter().map(|path| path.to_string_lossy()).collect::<Value>();
     let existing = |names: &[&str]| {
-        text(names.iter().map(|name| spec.place.cwd.join(name)).filter(|folder| disk.exists(folder)).collect())
+        text(
+            names
+                .iter()
+                .map(|name| spec.place.cwd.join(name))
+                .filter(|folder| disk.exists(folder))
+                .collect(),
+        )
     };
     let [skills, prompts] = ["skills", "prompts"].map(|name| format!("{}/{name}", pi.dialect.folder));
     Ok(json!({
@@ -132,8 +162,10 @@ fn require(script: &Path) -> String {
 fn hidden(confinement: &Confinement, disk: Disk) -> Vec<PathBuf> {
     let cwd = &confinement.cwd;
     let text = [".pi/skills", ".pi/prompts", ".gsd/skills", ".gsd/prompts"].map(|name| cwd.join(name));
-    let shared =
-        cwd.ancestors().filter(|folder| *folder != confinement.home).map(|folder| folder.join(".agents/skills"));
+    let shared = cwd
+        .ancestors()
+        .filter(|folder| *folder != confinement.home)
+        .map(|folder| folder.join(".agents/skills"));
     // Whatever its name: each release reads more of them.
     let links = disk.children(cwd).filter(|path| path.is_symlink());
     let text = text

@@ -18,8 +18,9 @@ pub fn merge(cwd: &Path, servers: &[wire::McpServer], disk: Disk) -> io::Result<
     let damaged =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{} is left alone: {cause}", path.display()));
     let text = disk.text(&path).or(path.exists().then(String::new));
-    let before: Map<String, Value> =
-        text.map_or(Ok(Map::new()), |text| serde_json::from_str(&text)).map_err(|error| damaged(&error))?;
+    let before: Map<String, Value> = text
+        .map_or(Ok(Map::new()), |text| serde_json::from_str(&text))
+        .map_err(|error| damaged(&error))?;
     let mut after = before.clone();
     let known = after
         .entry("mcpServers")
@@ -28,9 +29,17 @@ pub fn merge(cwd: &Path, servers: &[wire::McpServer], disk: Disk) -> io::Result<
         .ok_or_else(|| damaged(&"it is not an object of servers"))?;
     for server in servers {
         match server {
-            wire::McpServer::Stdio(wire::McpServerStdio { name, command, args, env, .. }) => {
+            wire::McpServer::Stdio(wire::McpServerStdio {
+                name,
+                command,
+                args,
+                env,
+                ..
+            }) => {
                 let env: BTreeMap<_, _> = env.iter().map(|pair| (&pair.name, &pair.value)).collect();
-                known.entry(name).or_insert(json!({"command": command, "args": args, "env": env}))
+                known
+                    .entry(name)
+                    .or_insert(json!({"command": command, "args": args, "env": env}))
             }
             wire::McpServer::Http(wire::McpServerHttp { name, url, headers, .. }) => {
                 let headers: BTreeMap<_, _> = headers.iter().map(|pair| (&pair.name, &pair.value)).collect();
@@ -42,5 +51,9 @@ pub fn merge(cwd: &Path, servers: &[wire::McpServer], disk: Disk) -> io::Result<
     if after == before {
         return Ok(());
     }
-    crate::store::write_whole(&disk.resolve(&path), format!("{:#}\n", Value::from(after)).as_bytes(), disk)
+    crate::store::write_whole(
+        &disk.resolve(&path),
+        format!("{:#}\n", Value::from(after)).as_bytes(),
+        disk,
+    )
 }

@@ -37,15 +37,27 @@ static TOOLS: Tools = Tools {
         settings share tree trust",
     commands: |_| omp_acp_policy::commands::Harmless::Never,
     list: &[
-        Tool { name: "read", reach: Reach::Opens, arguments: &["offset", "limit"] },
+        Tool {
+            name: "read",
+            reach: Reach::Opens,
+            arguments: &["offset", "limit"],
+        },
         Tool {
             name: "grep",
             reach: Reach::Searches,
             arguments: &["pattern", "glob", "ignoreCase", "literal", "context", "limit"],
         },
-        Tool { name: "find", reach: Reach::Opens, arguments: &["pattern", "limit"] },
+        Tool {
+            name: "find",
+            reach: Reach::Opens,
+            arguments: &["pattern", "limit"],
+        },
         GIT,
-        Tool { name: "ls", reach: Reach::Opens, arguments: &["limit"] },
+        Tool {
+            name: "ls",
+            reach: Reach::Opens,
+            arguments: &["limit"],
+        },
     ],
 };
 
@@ -121,33 +133,56 @@ impl Pi {
         let named = Self::named_command()
             .and_then(|command| [&PI, &GSD].into_iter().find(|dialect| command.ends_with(dialect.name)));
         let is_installed = |dialect: &Dialect| {
-            host.launcher.find(dialect.name.as_ref(), &Environment::default(), Disk::here()).is_some()
+            host.launcher
+                .find(dialect.name.as_ref(), &Environment::default(), Disk::here())
+                .is_some()
         };
         let is_unnamed = host.launcher.command.is_none() && Self::named_command().is_none();
-        let dialect =
-            named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) { &PI } else { asked });
+        let dialect = named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) {
+            &PI
+        } else {
+            asked
+        });
         Self { host, dialect }
     }
 
     fn named_command() -> Option<PathBuf> {
-        std::env::var_os("PI_ACP_PI_COMMAND").filter(|command| !command.is_empty()).map(PathBuf::from)
+        std::env::var_os("PI_ACP_PI_COMMAND")
+            .filter(|command| !command.is_empty())
+            .map(PathBuf::from)
     }
 
     /// The agent directory, and the folder of threads.
     fn directories(&self, environment: &Environment) -> (PathBuf, PathBuf) {
         let moved = self.environment(environment).path(self.dialect.variable);
         let root = environment.home().join(self.dialect.folder);
-        let base = moved.unwrap_or(if self.dialect.name == GSD.name { root } else { root.join("agent") });
-        (if self.dialect.name == GSD.name { base.join("agent") } else { base.clone() }, base.join("sessions"))
+        let base = moved.unwrap_or(if self.dialect.name == GSD.name {
+            root
+        } else {
+            root.join("agent")
+        });
+        (
+            if self.dialect.name == GSD.name {
+                base.join("agent")
+            } else {
+                base.clone()
+            },
+            base.join("sessions"),
+        )
     }
 
     /// Where pi itself would keep a thread of this directory.
     fn file_for(&self, id: &str, cwd: &Path, environment: &Environment) -> PathBuf {
-        let folder = format!("--{}--", cwd.to_string_lossy().trim_start_matches('/').replace(['/', '\\', ':'], "-"));
-        self.directories(environment)
-            .1
-            .join(folder)
-            .join(format!("{}_{id}.jsonl", history::journal::now().replace([':', '.'], "-")))
+        let folder = format!(
+            "--{}--",
+            cwd.to_string_lossy()
+                .trim_start_matches('/')
+                .replace(['/', '\\', ':'], "-")
+        );
+        self.directories(environment).1.join(folder).join(format!(
+            "{}_{id}.jsonl",
+            history::journal::now().replace([':', '.'], "-")
+        ))
     }
 }
 
@@ -163,11 +198,15 @@ impl Agent for Pi {
 
     fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
         let name = Self::named_command().unwrap_or(self.dialect.name.into());
-        self.host.launcher.executable(&name, self.dialect.install, environment, disk)
+        self.host
+            .launcher
+            .executable(&name, self.dialect.install, environment, disk)
     }
 
     fn environment(&self, environment: &Environment) -> Environment {
-        self.host.launcher.with_agent_directory(self.dialect.variable, environment)
+        self.host
+            .launcher
+            .with_agent_directory(self.dialect.variable, environment)
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
@@ -175,20 +214,36 @@ impl Agent for Pi {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities { goes_back: true, ..Abilities::default() }
+        Abilities {
+            goes_back: true,
+            ..Abilities::default()
+        }
     }
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {
-        Some(&ProjectFiles { own_folders: &[".pi", ".gsd"], shared_folders: &[], files: &[".mcp.json"] })
+        Some(&ProjectFiles {
+            own_folders: &[".pi", ".gsd"],
+            shared_folders: &[],
+            files: &[".mcp.json"],
+        })
     }
 
     fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
         let (agent, sessions) = self.directories(environment);
-        UserFiles { agent, more_credentials: vec![sessions], ..UserFiles::default() }
+        UserFiles {
+            agent,
+            more_credentials: vec![sessions],
+            ..UserFiles::default()
+        }
     }
 
     async fn offers(&self, _: &Arc<Environment>) -> Offers {
-        Offers { mcp_http: self.dialect.has_mcp, mcp_sse: false, more_directories: false, ..Offers::ALL }
+        Offers {
+            mcp_http: self.dialect.has_mcp,
+            mcp_sse: false,
+            more_directories: false,
+            ..Offers::ALL
+        }
     }
 
     fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {

@@ -66,15 +66,26 @@ impl From<PiModel> for Model {
             Some(mapped) => mapped.is_some(),
             None => !["xhigh", "max"].contains(level),
         };
-        let levels = omp_acp_policy::thinking::RISING.into_iter().filter(is_offered).map(str::to_owned).collect();
+        let levels = omp_acp_policy::thinking::RISING
+            .into_iter()
+            .filter(is_offered)
+            .map(str::to_owned)
+            .collect();
         let id = format!("{}/{}", model.provider, model.id);
-        Self { name: model.name.unwrap_or(id.clone()), id, levels }
+        Self {
+            name: model.name.unwrap_or(id.clone()),
+            id,
+            levels,
+        }
     }
 }
 
 impl Data {
     pub fn take_choice(&mut self) -> Choice {
-        Choice { model: self.model.take().map(|model| Model::from(model).id), thinking: self.thinking_level.take() }
+        Choice {
+            model: self.model.take().map(|model| Model::from(model).id),
+            thinking: self.thinking_level.take(),
+        }
     }
 }
 

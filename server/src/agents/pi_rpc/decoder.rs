@@ -54,18 +54,27 @@ impl Decoder {
 
     fn frame(&mut self, head: Head<'_>, json: &str) -> Option<Frame> {
         match (head.kind, head.update) {
-            ("message_update", Some(Update { kind: "text_delta", delta })) => {
-                self.delta(0, delta?).map(|text| Frame::TextDelta { text })
-            }
-            ("message_update", Some(Update { kind: "thinking_delta", delta })) => {
-                self.delta(1, delta?).map(|text| Frame::ThoughtDelta { text })
-            }
+            (
+                "message_update",
+                Some(Update {
+                    kind: "text_delta",
+                    delta,
+                }),
+            ) => self.delta(0, delta?).map(|text| Frame::TextDelta { text }),
+            (
+                "message_update",
+                Some(Update {
+                    kind: "thinking_delta",
+                    delta,
+                }),
+            ) => self.delta(1, delta?).map(|text| Frame::ThoughtDelta { text }),
             ("message_update", _) => None,
             ("rpc_chunk", _) => self.chunk(serde_json::from_str(json).ok()?),
             ("message_end", _) => {
                 self.halves = Default::default();
-                let message =
-                    serde_json::from_str::<Map<String, Value>>(&mend_surrogates(json)).ok()?.remove("message")?;
+                let message = serde_json::from_str::<Map<String, Value>>(&mend_surrogates(json))
+                    .ok()?
+                    .remove("message")?;
                 Some(Frame::MessageEnd {
                     signatures: omp_acp_policy::secrets::signatures(&message),
                     message: serde_json::from_value(message).ok()?,
@@ -78,18 +87,26 @@ impl Decoder {
     fn delta(&mut self, stream: usize, literal: &RawValue) -> Option<String> {
         let escaped = literal.get().strip_prefix('"')?.strip_suffix('"')?;
         let mut joined = std::mem::take(&mut self.halves[stream]) + escaped;
-        if let Some(at) = joined.len().checked_sub(6).filter(|at| ends_in_first_half(&joined, *at)) {
+        if let Some(at) = joined
+            .len()
+            .checked_sub(6)
+            .filter(|at| ends_in_first_half(&joined, *at))
+        {
             self.halves[stream] = joined.split_off(at);
         }
         let text = mend_surrogates(&joined);
-        serde_json::from_str(&format!("\"{text}\"")).ok().filter(|text: &String| !text.is_empty())
+        serde_json::from_str(&format!("\"{text}\""))
+            .ok()
+            .filter(|text: &String| !text.is_empty())
     }
 
     fn chunk(&mut self, Chunk { index, count, data }: Chunk) -> Option<Frame> {
         if index == 0 || self.chunks.len() > limits::FRAME_BYTES {
             self.chunks.clear();
         }
-        base64::prelude::BASE64_STANDARD.decode_vec(data, &mut self.chunks).ok()?;
+        base64::prelude::BASE64_STANDARD
+            .decode_vec(data, &mut self.chunks)
+            .ok()?;
         if index.checked_add(1)? != count {
             return None;
         }
@@ -99,7 +116,11 @@ impl Decoder {
 }
 
 fn ends_in_first_half(escaped: &str, at: usize) -> bool {
-    let backslashes_before = escaped.as_bytes()[..at].iter().rev().take_while(|byte| **byte == b'\\').count();
+    let backslashes_before = escaped.as_bytes()[..at]
+        .iter()
+        .rev()
+        .take_while(|byte| **byte == b'\\')
+        .count();
     backslashes_before % 2 == 0 && matches!(escaped.get(at..).and_then(escaped_unit), Some(0xd800..=0xdbff))
 }
 
@@ -121,7 +142,9 @@ mod tests {
             json!({"type": "message_update", "assistantMessageEvent": {"type": "text_delta", "delta": r"\ud83d"}});
         assert_eq!(
             Decoder::default().decode(&line.to_string()).0,
-            Some(Frame::TextDelta { text: r"\ud83d".to_owned() })
+            Some(Frame::TextDelta {
+                text: r"\ud83d".to_owned()
+            })
         );
     }
 

@@ -13,7 +13,14 @@ use crate::contract::{Answer, Listener, Question};
 use crate::util::fence;
 
 /// The methods that only show something, and wait for no answer.
-const ANNOUNCEMENTS: [&str; 6] = ["notify", "setStatus", "setWidget", "setTitle", "set_editor_text", "open_url"];
+const ANNOUNCEMENTS: [&str; 6] = [
+    "notify",
+    "setStatus",
+    "setWidget",
+    "setTitle",
+    "set_editor_text",
+    "open_url",
+];
 const DENY: &str = "Deny";
 
 /// What an `extension_ui_request` wants.
@@ -45,10 +52,23 @@ pub fn wanted(request: &UiRequest) -> Wanted {
     }
     let title = plain(&request.title);
     let question = match &*request.method {
-        "confirm" => Question::Confirm { title, message: plain(&request.message) },
-        "select" if !request.options.is_empty() => Question::Select { title, options: request.options.clone() },
-        "input" | "editor" => Question::Input { title, initial: request.prefill.as_deref().map(plain) },
-        "form" => return Form::parse(&request.html).map(Dialog::Form).map_or(Wanted::Unknown, Wanted::Dialog),
+        "confirm" => Question::Confirm {
+            title,
+            message: plain(&request.message),
+        },
+        "select" if !request.options.is_empty() => Question::Select {
+            title,
+            options: request.options.clone(),
+        },
+        "input" | "editor" => Question::Input {
+            title,
+            initial: request.prefill.as_deref().map(plain),
+        },
+        "form" => {
+            return Form::parse(&request.html)
+                .map(Dialog::Form)
+                .map_or(Wanted::Unknown, Wanted::Dialog);
+        }
         method if ANNOUNCEMENTS.contains(&method) => return Wanted::Nothing,
         _ => return Wanted::Unknown,
     };
@@ -63,7 +83,9 @@ pub fn own_approval(request: &UiRequest) -> Option<OwnApproval> {
     let title = plain(&request.title);
     let tool = title.lines().next()?.strip_prefix("Allow tool:")?;
     // Where both are offered, a bare "Approve" also allows later calls.
-    let yes = ["Approve Once", "Approve"].into_iter().find(|option| is_offered(option))?;
+    let yes = ["Approve Once", "Approve"]
+        .into_iter()
+        .find(|option| is_offered(option))?;
     Some(OwnApproval {
         tool: tool.trim().to_owned(),
         has_safety_checks: title.contains("Provider safety checks:"),
@@ -107,7 +129,10 @@ impl OwnApproval {
         } else {
             format!("Allow {}?", self.tool)
         };
-        Question::Confirm { title, message: format!("{fence}\n{text}\n{fence}") }
+        Question::Confirm {
+            title,
+            message: format!("{fence}\n{text}\n{fence}"),
+        }
     }
 }
 

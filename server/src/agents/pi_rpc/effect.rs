@@ -45,11 +45,23 @@ pub struct Rulings {
 /// `rulings` is `None` for an agent that has no rules of its own.
 pub fn user_rules(only_reads: bool, rulings: Option<Rulings>) -> UserRules {
     let Some(Rulings { omps, has_rule }) = rulings else {
-        return if only_reads { UserRules::READS } else { UserRules::UNASKED };
+        return if only_reads {
+            UserRules::READS
+        } else {
+            UserRules::UNASKED
+        };
     };
     let only_reads = only_reads && omps.only_reads;
-    let by_rules = if has_rule || only_reads { omps.by_rules } else { Ruling::Prompt };
-    UserRules { only_reads, by_rules, by_settings: omps.by_settings }
+    let by_rules = if has_rule || only_reads {
+        omps.by_rules
+    } else {
+        Ruling::Prompt
+    };
+    UserRules {
+        only_reads,
+        by_rules,
+        by_settings: omps.by_settings,
+    }
 }
 
 /// Of a `write` or an `edit`. `previewed` are the paths that the agent's own preview has found.
@@ -58,7 +70,11 @@ pub fn targets(call: &ToolCall, previewed: &[String], tools: &Tools, cwd: &Path,
         return Vec::new();
     }
     let given = Arguments::of(&call.input);
-    let mut named = if call.name == "edit" { targets::in_patch(&given.input) } else { Vec::new() };
+    let mut named = if call.name == "edit" {
+        targets::in_patch(&given.input)
+    } else {
+        Vec::new()
+    };
     named.extend(call.input["path"].as_str());
     named.extend(previewed.iter().map(String::as_str));
     let mut found = Vec::new();
@@ -107,12 +123,20 @@ fn command(call: &ToolCall, cwd: &Path, allowed: Vec<String>) -> Option<Effect> 
     if !given.all(|(name, _)| COMMAND_ARGUMENTS.contains(&name.as_str())) {
         return None;
     }
-    let Arguments { command, cwd: elsewhere, .. } = Arguments::of(&call.input);
+    let Arguments {
+        command,
+        cwd: elsewhere,
+        ..
+    } = Arguments::of(&call.input);
     let is_literal = elsewhere.chars().all(|c| c.is_alphanumeric() || "_./- ".contains(c));
     if !is_literal || elsewhere.trim() != elsewhere {
         return None;
     }
-    Some(Effect::Command { line: command?, cwd: cwd.join(elsewhere), allowed })
+    Some(Effect::Command {
+        line: command?,
+        cwd: cwd.join(elsewhere),
+        allowed,
+    })
 }
 
 #[cfg(test)]
@@ -127,8 +151,14 @@ mod tests {
     fn a_command_that_notifies_is_the_same_command_and_one_with_its_own_environment_is_not() {
         let cwd = Path::new("/project");
         let effect = |input| of(&tools::call("id", "bash", input, cwd), cwd, Vec::new());
-        assert!(matches!(effect(json!({"command": "make", "notify": true})), Effect::Command { .. }));
-        assert!(matches!(effect(json!({"command": "make", "env": {"A": "1"}})), Effect::Unknown));
+        assert!(matches!(
+            effect(json!({"command": "make", "notify": true})),
+            Effect::Command { .. }
+        ));
+        assert!(matches!(
+            effect(json!({"command": "make", "env": {"A": "1"}})),
+            Effect::Unknown
+        ));
     }
 
     #[test]
@@ -138,7 +168,10 @@ mod tests {
             only_reads(&call, &tools::own_input(tool, &input), None, &TOOLS)
         };
         let device = |name: &str, input: serde_json::Value| {
-            reads("write", json!({"path": format!("xd://{name}"), "content": input.to_string()}))
+            reads(
+                "write",
+                json!({"path": format!("xd://{name}"), "content": input.to_string()}),
+            )
         };
         assert!(reads("read", json!({"path": "https://example.org/?q=x"})));
         assert!(device("lsp", json!({"action": "diagnostics", "file": "src/*.rs"})));
@@ -154,7 +187,10 @@ mod tests {
         for file in [json!("*"), json!(" * "), json!(null)] {
             assert!(!device("lsp", json!({"action": "diagnostics", "file": file})));
         }
-        assert!(!device("lsp", json!({"action": "request", "query": "workspace/executeCommand"})));
+        assert!(!device(
+            "lsp",
+            json!({"action": "request", "query": "workspace/executeCommand"})
+        ));
         assert!(!device("ast_edit", json!({"paths": ["skill://mine/run.js"]})));
         assert!(!device("resolve", json!("apply")));
     }

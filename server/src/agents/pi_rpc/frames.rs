@@ -110,7 +110,10 @@ impl Frame {
             return Some(frame);
         }
         let Request { id } = serde_json::from_str(json).ok()?;
-        Some(Self::UnservedRequest { kind: kind.to_owned(), id })
+        Some(Self::UnservedRequest {
+            kind: kind.to_owned(),
+            id,
+        })
     }
 }
 
@@ -196,15 +199,23 @@ pub enum Block {
 fn blocks<'de, D: Deserializer<'de>>(content: D) -> Result<Vec<Block>, D::Error> {
     Ok(match Value::deserialize(content)? {
         Value::String(text) => vec![Block::Text { text }],
-        Value::Array(blocks) => blocks.into_iter().filter_map(|block| serde_json::from_value(block).ok()).collect(),
+        Value::Array(blocks) => blocks
+            .into_iter()
+            .filter_map(|block| serde_json::from_value(block).ok())
+            .collect(),
         _ => Vec::new(),
     })
 }
 
 impl Message {
     pub fn text(&self) -> String {
-        let texts =
-            self.content.iter().filter_map(|block| if let Block::Text { text } = block { Some(&**text) } else { None });
+        let texts = self.content.iter().filter_map(|block| {
+            if let Block::Text { text } = block {
+                Some(&**text)
+            } else {
+                None
+            }
+        });
         texts.collect::<Vec<_>>().join("\n")
     }
 }

@@ -101,15 +101,20 @@ impl Link {
             Request::Secret { value } => self.context.host.vault.learn(secrets::spellings(&value)),
             Request::Headers { headers } => {
                 let headers = json!({"headers": headers});
-                self.context
-                    .host
-                    .vault
-                    .learn(secrets::configured(&headers).into_iter().flat_map(secrets::spellings).collect());
+                self.context.host.vault.learn(
+                    secrets::configured(&headers)
+                        .into_iter()
+                        .flat_map(secrets::spellings)
+                        .collect(),
+                );
             }
             Request::Credential { index } => {
                 let Startup { spec, credentials, .. } = &*self.context.startup;
-                let command =
-                    credentials.commands.get(index).filter(|_| spec.profile.is_sandboxed).ok_or("no such command")?;
+                let command = credentials
+                    .commands
+                    .get(index)
+                    .filter(|_| spec.profile.is_sandboxed)
+                    .ok_or("no such command")?;
                 let startup = self.context.startup.clone();
                 let environment =
                     blocking(move |disk| startup.files.environment(&startup.spec.environment, disk)).await;
@@ -124,8 +129,14 @@ impl Link {
             }
             Request::Hello(program) => drop(self.reported.set(program)),
             Request::Model { body } => {
-                let (host, model) = (&self.context.host, self.context.host.trial.as_ref().ok_or("this is no trial")?);
-                return model.answer(&body, &host.vault).map(Value::from).map_err(|error| error.to_string());
+                let (host, model) = (
+                    &self.context.host,
+                    self.context.host.trial.as_ref().ok_or("this is no trial")?,
+                );
+                return model
+                    .answer(&body, &host.vault)
+                    .map(Value::from)
+                    .map_err(|error| error.to_string());
             }
             Request::Context { path, text } => {
                 let vet = move |confinement: &Confinement, disk| {
@@ -143,14 +154,20 @@ impl Link {
                 let admit = move |confinement: &Confinement, disk| {
                     tools.admit_call(&tool, &input, &skills, &confinement.with_libraries(), &disk)
                 };
-                self.decide(admit).await?.map_err(|refusal| self.refuse(refusal, title))?;
+                self.decide(admit)
+                    .await?
+                    .map_err(|refusal| self.refuse(refusal, title))?;
             }
             Request::Open { path, own } => self.admit_open(&path, own).await?,
             Request::WhyNot { tool } => {
-                return Ok(json!(self.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()));
+                return Ok(json!(
+                    self.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()
+                ));
             }
             Request::Git { input } => {
-                return crate::git::ask(input, &self.startup(), &self.context.host).await.map(Value::from);
+                return crate::git::ask(input, &self.startup(), &self.context.host)
+                    .await
+                    .map(Value::from);
             }
             Request::Plan { text } => {
                 self.catch_up().await.map_err(|error| error.to_string())?;
@@ -161,22 +178,48 @@ impl Link {
             Request::Confirm { title, message } => {
                 let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
                 let fence = fence(&message, 3);
-                let answer =
-                    listener.ask(Question::Confirm { title, message: format!("{fence}\n{message}\n{fence}") }).await;
+                let answer = listener
+                    .ask(Question::Confirm {
+                        title,
+                        message: format!("{fence}\n{message}\n{fence}"),
+                    })
+                    .await;
                 return Ok(matches!(answer, Some(Answer::Allow { .. })).into());
             }
             Request::Changing { call, entry, files } => self.begin_backup(call, entry, files).await,
             Request::Parts(call) => return Ok(json!(proposals::parts(self, call))),
             Request::Approve(proposed) => return Ok(json!(proposals::approve(self, proposed).await?)),
             Request::Writing(write) => proposals::check_write(self, write).await?,
-            Request::Ran { call, files, result: None, .. } => {
+            Request::Ran {
+                call,
+                files,
+                result: None,
+                ..
+            } => {
                 self.end_backup(&call, &files).await;
                 self.stream.locked().changes.insert(call, files);
             }
-            Request::Ran { call, tool, cwd, files, result: Some(result) } => {
+            Request::Ran {
+                call,
+                tool,
+                cwd,
+                files,
+                result: Some(result),
+            } => {
                 self.end_backup(&call, &files).await;
-                let ended = tools::ended(Message { tool_call_id: call, tool_name: tool, ..*result }, files, &cwd);
-                ended.into_iter().take(1).for_each(|event| self.context.signal(Signal::Show(event)));
+                let ended = tools::ended(
+                    Message {
+                        tool_call_id: call,
+                        tool_name: tool,
+                        ..*result
+                    },
+                    files,
+                    &cwd,
+                );
+                ended
+                    .into_iter()
+                    .take(1)
+                    .for_each(|event| self.context.signal(Signal::Show(event)));
             }
             Request::Editor(request) => return self.use_editor(request).await,
         }
@@ -192,15 +235,23 @@ impl Link {
             };
             files.into_iter().map(before).collect()
         });
-        let backup = Backup { entry, call: call.clone(), files: files.await };
+        let backup = Backup {
+            entry,
+            call: call.clone(),
+            files: files.await,
+        };
         self.backups.locked().insert(call, backup);
     }
 
     async fn end_backup(&self, call: &str, seen: &[Change]) {
         let backup = self.backups.locked().remove(call);
-        let Some((mut backup, listener)) = backup.zip(self.context.listener()) else { return };
-        let newest: HashMap<PathBuf, String> =
-            seen.iter().filter_map(|file| Some((file.path.clone(), file.new.clone()?))).collect();
+        let Some((mut backup, listener)) = backup.zip(self.context.listener()) else {
+            return;
+        };
+        let newest: HashMap<PathBuf, String> = seen
+            .iter()
+            .filter_map(|file| Some((file.path.clone(), file.new.clone()?)))
+            .collect();
         let backup = blocking(move |disk| {
             for file in &mut backup.files {
                 file.after = Version::read(&file.path, newest.get(&file.path).map(String::as_str), disk);
@@ -240,10 +291,11 @@ impl Link {
             EditorRequest::ReadFile(read) => self.admit_open(&read.path, Vec::new()).await?,
             _ => return Err(Refusal::Write.explained()),
         }
-        let Some(listener) = self.context.listener() else { return Ok(Value::Null) };
-        listener
-            .use_editor(request)
-            .await
-            .map_or(Ok(Value::Null), |reply| Ok(json!({"result": reply.map_err(|error| error.message)?})))
+        let Some(listener) = self.context.listener() else {
+            return Ok(Value::Null);
+        };
+        listener.use_editor(request).await.map_or(Ok(Value::Null), |reply| {
+            Ok(json!({"result": reply.map_err(|error| error.message)?}))
+        })
     }
 }

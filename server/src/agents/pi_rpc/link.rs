@@ -57,7 +57,10 @@ impl Link {
         let link = Arc::new(Self {
             rpc: Calls::new(pipes.input, &context),
             guard: Calls::new(to_guard, &context),
-            stream: Mutex::new(Stream::new(spec.place.cwd.clone(), spec.profile.is_gated.then_some(tools))),
+            stream: Mutex::new(Stream::new(
+                spec.place.cwd.clone(),
+                spec.profile.is_gated.then_some(tools),
+            )),
             startup: Mutex::new(context.startup.clone()),
             context,
             ready,
@@ -76,7 +79,15 @@ impl Link {
 
     /// Waits for the guard to say what it is running in, and for that executable's proof.
     pub async fn await_proof(&self, subject: &'static Subject) -> Result<(), RuntimeError> {
-        let (host, Startup { spec, executable, empty, .. }) = (&self.context.host, &*self.context.startup);
+        let (
+            host,
+            Startup {
+                spec,
+                executable,
+                empty,
+                ..
+            },
+        ) = (&self.context.host, &*self.context.startup);
         let program = tokio::select! {
             program = self.reported.wait() => program,
             cause = self.context.exited() => return Err(cause),
@@ -103,8 +114,10 @@ impl Link {
 
     pub fn move_to(&self, startup: &Arc<Startup>) {
         *self.startup.locked() = startup.clone();
-        *self.stream.locked() =
-            Stream::new(startup.spec.place.cwd.clone(), startup.spec.profile.is_gated.then_some(self.tools));
+        *self.stream.locked() = Stream::new(
+            startup.spec.place.cwd.clone(),
+            startup.spec.profile.is_gated.then_some(self.tools),
+        );
     }
 
     pub fn set_plans(&self, plans: bool) {
@@ -117,7 +130,9 @@ impl Link {
 
     pub async fn steer(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let PromptCommand { message, images, .. } = messages::prompt(prompt);
-        self.rpc.run(json!({"type": "steer", "message": message, "images": images})).await
+        self.rpc
+            .run(json!({"type": "steer", "message": message, "images": images}))
+            .await
     }
 
     /// Ends the turn if the agent says that it has dealt with the prompt by itself.
@@ -141,7 +156,9 @@ impl Link {
         }
         match self.rpc.call(command).await {
             Err(RuntimeError::Failed(reason)) => return Err(messages::failure(&reason, None)),
-            Ok(Some(Accepted { agent_invoked: Some(false) })) => self.context.signal(Signal::Ended),
+            Ok(Some(Accepted {
+                agent_invoked: Some(false),
+            })) => self.context.signal(Signal::Ended),
             accepted => _ = accepted?,
         }
         Ok(())
@@ -158,7 +175,10 @@ impl Link {
             let line = String::from_utf8_lossy(&line);
             let (frame, noise) = decoder.decode(&line);
             if !noise.trim().is_empty() {
-                tracing::info!(bytes = noise.len(), "skipped text on a runtime's stdout that is no frame");
+                tracing::info!(
+                    bytes = noise.len(),
+                    "skipped text on a runtime's stdout that is no frame"
+                );
                 tracing::debug!(text = ?self.context.host.vault.scrub(noise));
             }
             if let (Some(trial), Some(Frame::TextDelta { .. })) = (&self.context.host.trial, &frame)
@@ -166,9 +186,13 @@ impl Link {
             {
                 trial.note_repeated_text();
             }
-            let signals =
-                frame.and_then(|frame| self.intercept(frame)).map(|frame| self.stream.locked().translate(frame));
-            signals.into_iter().flatten().for_each(|signal| self.context.signal(signal));
+            let signals = frame
+                .and_then(|frame| self.intercept(frame))
+                .map(|frame| self.stream.locked().translate(frame));
+            signals
+                .into_iter()
+                .flatten()
+                .for_each(|signal| self.context.signal(signal));
             self.context.keep_pace().await;
         }
     }
@@ -208,7 +232,10 @@ impl Link {
                         let response = dialogs::cancelled(&request.id);
                         self.context.spawn(async move { link.rpc.send(&response).await });
                         self.context.listener()?;
-                        return Some(Frame::UnservedRequest { kind: request.method, id: request.id });
+                        return Some(Frame::UnservedRequest {
+                            kind: request.method,
+                            id: request.id,
+                        });
                     }
                 };
                 if let dialogs::Dialog::OwnApproval(approval) = &dialog
@@ -254,8 +281,12 @@ impl Link {
             let link = self.clone();
             self.context.spawn(async move {
                 let answer = async { link.answer(request?).await };
-                let (key, value) = answer.await.map_or_else(|error| ("error", json!(error)), |data| ("data", data));
-                link.guard.send(&json!({"id": id, "type": "response", key: value})).await;
+                let (key, value) = answer
+                    .await
+                    .map_or_else(|error| ("error", json!(error)), |data| ("data", data));
+                link.guard
+                    .send(&json!({"id": id, "type": "response", key: value}))
+                    .await;
             });
         }
     }

@@ -7,18 +7,35 @@ use super::frames::{Block, Message};
 use crate::contract::{Content, Finish, Prompt, RuntimeError, SlashCommand};
 
 /// How providers say that a request is longer than the model takes.
-const TOO_LONG: [&str; 5] =
-    ["context size", "context length", "context window", "context_length", "prompt is too long"];
-const UNREACHABLE: [&str; 5] =
-    ["econnreset", "econnrefused", "connection was closed", "unable to connect", "connection error"];
+const TOO_LONG: [&str; 5] = [
+    "context size",
+    "context length",
+    "context window",
+    "context_length",
+    "prompt is too long",
+];
+const UNREACHABLE: [&str; 5] = [
+    "econnreset",
+    "econnrefused",
+    "connection was closed",
+    "unable to connect",
+    "connection error",
+];
 
 /// Without a terminal's colours.
 pub fn plain(text: &str) -> String {
-    if text.contains('\u{1b}') { anstream::adapter::strip_str(text).to_string() } else { text.to_owned() }
+    if text.contains('\u{1b}') {
+        anstream::adapter::strip_str(text).to_string()
+    } else {
+        text.to_owned()
+    }
 }
 
 pub fn finish(message: &Message) -> Finish {
-    let reason = message.error_message.as_deref().unwrap_or("the provider failed, and gave no reason");
+    let reason = message
+        .error_message
+        .as_deref()
+        .unwrap_or("the provider failed, and gave no reason");
     match &*message.stop_reason {
         "length" => Finish::Cut,
         "aborted" => Finish::Cancelled,
@@ -30,9 +47,13 @@ pub fn finish(message: &Message) -> Finish {
 pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
     let reason = &*tidy(reason);
     // pi has the status only in the text: `401 …`, `401: …` or `Provider (401): …`.
-    let start =
-        reason.split_once("): ").and_then(|(before, _)| before.rsplit_once('(')).map_or(reason, |(_, status)| status);
-    let mut stated = [reason, start].into_iter().filter_map(|text| text.split([' ', ':']).next()?.parse().ok());
+    let start = reason
+        .split_once("): ")
+        .and_then(|(before, _)| before.rsplit_once('('))
+        .map_or(reason, |(_, status)| status);
+    let mut stated = [reason, start]
+        .into_iter()
+        .filter_map(|text| text.split([' ', ':']).next()?.parse().ok());
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| reason.to_lowercase().contains(phrase));
     match status.or_else(|| stated.next()) {
         Some(401 | 403) => RuntimeError::Credentials(reason.to_owned()),
@@ -46,16 +67,27 @@ pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
 
 /// OMP gives `400 WORDS\nWORDS (type=…)`, and Bun adds advice for a programmer.
 fn tidy(reason: &str) -> String {
-    let reason = reason.split(" For more information, pass `verbose").next().unwrap_or_default();
+    let reason = reason
+        .split(" For more information, pass `verbose")
+        .next()
+        .unwrap_or_default();
     let (status, words) = reason.split_once(' ').unwrap_or_default();
-    let mut halves = words.match_indices('\n').map(|(at, _)| (&words[..at], &words[at + 1..]));
+    let mut halves = words
+        .match_indices('\n')
+        .map(|(at, _)| (&words[..at], &words[at + 1..]));
     let repeated = halves.find(|(first, second)| !first.is_empty() && second.starts_with(first));
     repeated.map_or(reason.to_owned(), |(_, second)| format!("{status} {second}"))
 }
 
 /// `built_in` knows the agent's own commands.
 pub fn slash_commands(commands: Vec<super::frames::Command>, built_in: fn(&str) -> Harmless) -> Vec<SlashCommand> {
-    let command = |super::frames::Command { name, aliases, description, source, input }| {
+    let command = |super::frames::Command {
+                       name,
+                       aliases,
+                       description,
+                       source,
+                       input,
+                   }| {
         let harmless = match &*source {
             "extension" | "custom" | "mcp_prompt" => Harmless::Never,
             // pi's word for a prompt file.
@@ -64,7 +96,14 @@ pub fn slash_commands(commands: Vec<super::frames::Command>, built_in: fn(&str) 
             _ => built_in(&name),
         };
         let takes_context = name.starts_with("skill:") || !["builtin", ""].contains(&&*source);
-        SlashCommand { takes_context, name, aliases, description, hint: input.map(|input| input.hint), harmless }
+        SlashCommand {
+            takes_context,
+            name,
+            aliases,
+            description,
+            hint: input.map(|input| input.hint),
+            harmless,
+        }
     };
     commands.into_iter().map(command).collect()
 }
@@ -91,7 +130,10 @@ pub fn prompt(prompt: &Prompt) -> PromptCommand {
                 uri.clone()
             }
             Content::Image { mime_type, data } => {
-                images.push(Block::Image { mime_type: mime_type.clone(), data: data.clone() });
+                images.push(Block::Image {
+                    mime_type: mime_type.clone(),
+                    data: data.clone(),
+                });
                 continue;
             }
         };
@@ -102,12 +144,21 @@ pub fn prompt(prompt: &Prompt) -> PromptCommand {
         text += &piece;
     }
     // If OMP has just started a turn of its own, the prompt follows that one.
-    PromptCommand { message: text + &attached, images, streaming_behavior: "followUp" }
+    PromptCommand {
+        message: text + &attached,
+        images,
+        streaming_behavior: "followUp",
+    }
 }
 
 fn mention(uri: &str) -> String {
-    let file = url::Url::parse(uri).ok().filter(|url| url.scheme() == "file" && url.fragment().is_none());
-    match file.and_then(|url| url.to_file_path().ok()).map(|path| path.display().to_string()) {
+    let file = url::Url::parse(uri)
+        .ok()
+        .filter(|url| url.scheme() == "file" && url.fragment().is_none());
+    match file
+        .and_then(|url| url.to_file_path().ok())
+        .map(|path| path.display().to_string())
+    {
         Some(path) if !path.contains('"') => format!("@\"{path}\""),
         _ => uri.to_owned(),
     }

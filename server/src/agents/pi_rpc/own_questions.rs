@@ -18,8 +18,13 @@ impl OwnQuestions {
     ///
     /// It names only its tool. So if one of several calls of that tool still needs a question, they all get one.
     pub fn is_answered(&mut self, tool: &str) -> bool {
-        let Some(first) = self.0.iter().position(|expected| expected.tool == tool) else { return false };
-        let is_answered = self.0.iter().all(|expected| expected.tool != tool || expected.is_answered);
+        let Some(first) = self.0.iter().position(|expected| expected.tool == tool) else {
+            return false;
+        };
+        let is_answered = self
+            .0
+            .iter()
+            .all(|expected| expected.tool != tool || expected.is_answered);
         self.0.remove(first);
         for expected in self.0.iter_mut().filter(|expected| expected.tool == tool) {
             expected.is_answered = is_answered;

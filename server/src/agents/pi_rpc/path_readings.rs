@@ -30,8 +30,12 @@ pub fn spellings(argument: &str, own: fn(&str) -> Vec<String>) -> Result<BTreeSe
     let mut unexplored = vec![argument.to_owned()];
     while let Some(spelling) = unexplored.pop() {
         if !spellings.contains(&spelling) {
-            unexplored
-                .extend(respellings(&spelling).into_iter().chain(own(&spelling)).filter(|other| !other.is_empty()));
+            unexplored.extend(
+                respellings(&spelling)
+                    .into_iter()
+                    .chain(own(&spelling))
+                    .filter(|other| !other.is_empty()),
+            );
             spellings.insert(spelling);
         }
         if spellings.len() > MOST_READINGS {
@@ -53,7 +57,10 @@ fn respellings(text: &str) -> Vec<String> {
     if let Some((_, rest)) = uri(text).filter(|(scheme, _)| scheme == "file") {
         let path = rest.strip_prefix("localhost").unwrap_or(rest);
         let path = path.split(['?', '#']).next().unwrap_or(path);
-        other.push(format!("/{}", percent_decode_str(path).decode_utf8_lossy().trim_start_matches('/')));
+        other.push(format!(
+            "/{}",
+            percent_decode_str(path).decode_utf8_lossy().trim_start_matches('/')
+        ));
     }
     other
 }
@@ -65,9 +72,13 @@ pub fn uri(text: &str) -> Option<(String, &str)> {
 }
 
 pub fn file(text: &str, cwd: &Path, home: &Path) -> Result<Reading, Refusal> {
-    let (base, relative) = text.strip_prefix('~').map_or((cwd, text), |rest| (home, rest.trim_start_matches('/')));
+    let (base, relative) = text
+        .strip_prefix('~')
+        .map_or((cwd, text), |rest| (home, rest.trim_start_matches('/')));
     // Taken literally, `app/[id]/link` may exist, so the pattern characters stay in the path.
-    let pattern = relative.find(['*', '?', '[', '{']).map_or("", |start| &relative[start..]);
+    let pattern = relative
+        .find(['*', '?', '[', '{'])
+        .map_or("", |start| &relative[start..]);
     if pattern.split(['/', '{', '}', ',']).any(|part| part == "..") {
         return Err(Refusal::OutsidePath);
     }

@@ -69,7 +69,11 @@ fn foreseen_diffs(files: &[Change]) -> Option<Vec<ToolContent>> {
             None if file.is_deleted || file.moved_to.is_some() => String::new(),
             None => edited(file)?,
         };
-        diffs.push(ToolContent::Diff { path: file.path.clone(), old: file.old.clone(), new });
+        diffs.push(ToolContent::Diff {
+            path: file.path.clone(),
+            old: file.old.clone(),
+            new,
+        });
     }
     (!diffs.is_empty()).then_some(diffs)
 }
@@ -79,7 +83,10 @@ fn edited(file: &Change) -> Option<String> {
 }
 
 fn has_changed_lines(file: &Change) -> bool {
-    file.diff.iter().flat_map(|diff| diff.lines()).any(|line| line.starts_with(['+', '-']))
+    file.diff
+        .iter()
+        .flat_map(|diff| diff.lines())
+        .any(|line| line.starts_with(['+', '-']))
 }
 
 fn rewrites(given: &Arguments) -> String {
@@ -95,7 +102,9 @@ fn rewrites(given: &Arguments) -> String {
 /// A lone text as it is. Any other field, such as a command's `env` or `cwd`, changes what the call does.
 fn arguments(input: &Value) -> String {
     let fields = input.as_object().into_iter().flatten();
-    let telling: Vec<_> = fields.filter(|(name, _)| !["i", "timeout"].contains(&name.as_str())).collect();
+    let telling: Vec<_> = fields
+        .filter(|(name, _)| !["i", "timeout"].contains(&name.as_str()))
+        .collect();
     match telling[..] {
         [(_, Value::String(only))] => only.clone(),
         _ => format!("{input:#}"),
@@ -105,7 +114,9 @@ fn arguments(input: &Value) -> String {
 /// `None` unless the diff fits the text exactly. Removed lines have their old numbers, added lines their new ones.
 fn patched(old: &str, diff: &str) -> Option<String> {
     let numbered = |sign: char| {
-        let lines = diff.lines().filter_map(move |line| line.strip_prefix(sign)?.split_once('|'));
+        let lines = diff
+            .lines()
+            .filter_map(move |line| line.strip_prefix(sign)?.split_once('|'));
         lines
             .map(|(number, text)| Some((number.trim().parse::<usize>().ok()?.checked_sub(1)?, text)))
             .collect::<Option<BTreeMap<_, _>>>()
@@ -115,8 +126,9 @@ fn patched(old: &str, diff: &str) -> Option<String> {
         .lines()
         .enumerate()
         .filter(|(index, line)| removed.get(index) != Some(line) || removed.remove(index).is_none());
-    let lines: Vec<&str> =
-        (0..).map_while(|index| added.remove(&index).or_else(|| kept.next().map(|(_, line)| line))).collect();
+    let lines: Vec<&str> = (0..)
+        .map_while(|index| added.remove(&index).or_else(|| kept.next().map(|(_, line)| line)))
+        .collect();
     let newline = if old.contains("\r\n") { "\r\n" } else { "\n" };
     let new = lines.join(newline) + if old.ends_with('\n') { newline } else { "" };
     (removed.is_empty() && added.is_empty() && new != old).then_some(new)

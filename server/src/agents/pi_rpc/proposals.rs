@@ -92,7 +92,16 @@ pub fn parts(link: &Link, call: Call) -> Parts {
     }
 }
 
-fn describe(link: &Link, Call { call, tool, input, cwd, previewed }: Call) -> (ToolCall, Vec<Target>) {
+fn describe(
+    link: &Link,
+    Call {
+        call,
+        tool,
+        input,
+        cwd,
+        previewed,
+    }: Call,
+) -> (ToolCall, Vec<Target>) {
     let call = tools::call(&call, &tool, input, &cwd);
     let home = &link.context.startup.confinement.home;
     let targets = effect::targets(&call, previewed.as_deref().unwrap_or_default(), link.tools, &cwd, home);
@@ -101,16 +110,28 @@ fn describe(link: &Link, Call { call, tool, input, cwd, previewed }: Call) -> (T
 
 /// An `Err` is for the model.
 pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String> {
-    let Proposed { call, user_rules, mut files, allowed_commands, applies_allowed_edit } = proposed;
+    let Proposed {
+        call,
+        user_rules,
+        mut files,
+        allowed_commands,
+        applies_allowed_edit,
+    } = proposed;
     let cwd = call.cwd.clone();
     let own_input = tools::own_input(&call.tool, &call.input).into_owned();
     let knows_all_targets = call.previewed.is_some();
     let (mut call, targets) = describe(link, call);
     let all_targets = knows_all_targets.then_some(&targets[..]);
 
-    let mut user_rules = effect::user_rules(effect::only_reads(&call, &own_input, all_targets, link.tools), user_rules);
+    let mut user_rules = effect::user_rules(
+        effect::only_reads(&call, &own_input, all_targets, link.tools),
+        user_rules,
+    );
     if applies_allowed_edit && user_rules.by_rules == Ruling::Prompt {
-        user_rules = UserRules { by_rules: Ruling::Allow, ..user_rules };
+        user_rules = UserRules {
+            by_rules: Ruling::Allow,
+            ..user_rules
+        };
     }
     let mut writes = None;
     let effect = if targets.is_empty() {
@@ -134,14 +155,26 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String>
         link.catch_up().await.map_err(|error| error.to_string())?;
     }
     let call = Arc::new(call);
-    let proposal = Proposal { preview: previews::of(&call, &own_input, files), call, user_rules, effect };
+    let proposal = Proposal {
+        preview: previews::of(&call, &own_input, files),
+        call,
+        user_rules,
+        effect,
+    };
     let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
     let permit = listener.approve(proposal).await.map_err(Refusal::explained)?;
-    Ok(Allowed { permit, only_reads: user_rules.only_reads, writes })
+    Ok(Allowed {
+        permit,
+        only_reads: user_rules.only_reads,
+        writes,
+    })
 }
 
 fn is_script(call: &ToolCall) -> bool {
-    call.name == "write" && call.input["content"].as_str().is_some_and(|text| text.starts_with("#!"))
+    call.name == "write"
+        && call.input["content"]
+            .as_str()
+            .is_some_and(|text| text.starts_with("#!"))
 }
 
 /// Gives each file the real path that it is written to, so that the question shows that one.
@@ -151,7 +184,10 @@ async fn find_destinations(files: &mut [Change], is_script: bool) -> AllowedWrit
     let allowed = blocking(move |disk| {
         let destinations: Vec<PathBuf> = named.iter().map(|path| disk.resolve(path)).collect();
         let may_make_executable = is_script && !destinations.iter().all(|path| is_executable(path, disk));
-        AllowedWrites { destinations, may_make_executable }
+        AllowedWrites {
+            destinations,
+            may_make_executable,
+        }
     });
     let allowed = allowed.await;
     for file in files {
@@ -180,13 +216,28 @@ pub async fn check_write(link: &Link, write: Write) -> Result<(), String> {
         let is_agents_own = own_folders.any(|folder| destination.starts_with(disk.resolve(folder)));
         let makes_executable = write.is_script && !is_agents_own && !is_executable(&destination, disk);
         let is_expected = is_agents_own || write.allowed.destinations.contains(&destination);
-        (destination, is_expected && (write.allowed.may_make_executable || !makes_executable), makes_executable)
+        (
+            destination,
+            is_expected && (write.allowed.may_make_executable || !makes_executable),
+            makes_executable,
+        )
     })
     .await;
     if is_expected {
         return Ok(());
     }
-    let title = format!("Write {}{}", destination.display(), if makes_executable { previews::EXECUTABLE } else { "" });
-    let effect = if makes_executable { Effect::Unknown } else { Effect::Writes(vec![destination]) };
-    link.context.approve_own("write", ToolKind::Edit, &title, Vec::new(), effect).await.map_err(Refusal::explained)
+    let title = format!(
+        "Write {}{}",
+        destination.display(),
+        if makes_executable { previews::EXECUTABLE } else { "" }
+    );
+    let effect = if makes_executable {
+        Effect::Unknown
+    } else {
+        Effect::Writes(vec![destination])
+    };
+    link.context
+        .approve_own("write", ToolKind::Edit, &title, Vec::new(), effect)
+        .await
+        .map_err(Refusal::explained)
 }

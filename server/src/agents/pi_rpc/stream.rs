@@ -58,24 +58,54 @@ impl Stream {
             }
             Frame::MessageEnd { message, .. } => self.message(*message),
             Frame::AgentEnd { messages, is_terminal } => self.end(messages, is_terminal != Some(false)),
-            Frame::ToolExecutionStart { tool_call_id, tool_name, args } => {
+            Frame::ToolExecutionStart {
+                tool_call_id,
+                tool_name,
+                args,
+            } => {
                 let call = tools::call(&tool_call_id, &tool_name, args, &self.cwd);
-                let refused = self.refusal(&tool_name).map(|refusal| Signal::Refused(refusal, call.title.clone()));
-                [Signal::Show(Event::ToolStarted(Arc::new(call)))].into_iter().chain(refused).collect()
+                let refused = self
+                    .refusal(&tool_name)
+                    .map(|refusal| Signal::Refused(refusal, call.title.clone()));
+                [Signal::Show(Event::ToolStarted(Arc::new(call)))]
+                    .into_iter()
+                    .chain(refused)
+                    .collect()
             }
             Frame::SubagentProgress { payload } => self.subagents.note(payload).map(Signal::Show).into_iter().collect(),
             Frame::ToolExecutionUpdate { tool_call_id, .. } if self.subagents.knows(&tool_call_id) => Vec::new(),
-            Frame::ToolExecutionUpdate { tool_call_id: id, partial_result } => {
-                let terminal = partial_result.details.get("terminalId").and_then(Value::as_str).map(str::to_owned);
-                vec![Signal::Show(Event::ToolProgress { id, output: plain(&partial_result.text()), terminal })]
+            Frame::ToolExecutionUpdate {
+                tool_call_id: id,
+                partial_result,
+            } => {
+                let terminal = partial_result
+                    .details
+                    .get("terminalId")
+                    .and_then(Value::as_str)
+                    .map(str::to_owned);
+                vec![Signal::Show(Event::ToolProgress {
+                    id,
+                    output: plain(&partial_result.text()),
+                    terminal,
+                })]
             }
-            Frame::ToolExecutionEnd { tool_call_id, tool_name, result, is_error } => {
+            Frame::ToolExecutionEnd {
+                tool_call_id,
+                tool_name,
+                result,
+                is_error,
+            } => {
                 let changes = self.take_changes(&tool_call_id);
                 let nested = tools::nested_ended(&tool_call_id, &result.details);
                 let events = match self.refusal(&tool_name) {
                     Some(refusal) => vec![Event::failed_tool(tool_call_id, &refusal.explained())],
                     None => tools::ended(
-                        Message { tool_call_id, tool_name, is_error: is_error || result.is_error, ..*result },
+                        Message {
+                            tool_call_id,
+                            tool_name,
+                            is_error: is_error || result.is_error,
+                            ..*result
+                        },
                         changes,
                         &self.cwd,
                     ),
@@ -83,19 +113,33 @@ impl Stream {
                 nested.into_iter().chain(events).map(Signal::Show).collect()
             }
             Frame::CommandOutput { text } => said(&text),
-            Frame::PromptResult { agent_invoked: Some(false) } | Frame::AgentSettled => vec![Signal::Ended],
+            Frame::PromptResult {
+                agent_invoked: Some(false),
+            }
+            | Frame::AgentSettled => vec![Signal::Ended],
             // A second response to a prompt that had been accepted.
-            Frame::Response(Response { command, error: Some(error), .. }) if command == "prompt" => {
-                vec![Signal::Answered(Finish::Failed(failure(&error, None)), Tokens::default()), Signal::Ended]
+            Frame::Response(Response {
+                command,
+                error: Some(error),
+                ..
+            }) if command == "prompt" => {
+                vec![
+                    Signal::Answered(Finish::Failed(failure(&error, None)), Tokens::default()),
+                    Signal::Ended,
+                ]
             }
             Frame::SessionInfoUpdate { title: Some(title) } => vec![Signal::Show(Event::Title(title))],
-            Frame::AutoRetryStart { attempt, max_attempts, error_message } => {
-                warn(&format!("Retrying ({attempt} of {max_attempts}): {error_message}"))
-            }
+            Frame::AutoRetryStart {
+                attempt,
+                max_attempts,
+                error_message,
+            } => warn(&format!("Retrying ({attempt} of {max_attempts}): {error_message}")),
             Frame::RetryFallbackApplied { from, to } => warn(&format!("Falling back from {from} to {to}.")),
             Frame::CompactionStart => vec![Signal::Show(Event::Compaction(Compaction::Started))],
             Frame::CompactionEnd { error_message } => {
-                vec![Signal::Show(Event::Compaction(error_message.map_or(Compaction::Done, Compaction::Failed)))]
+                vec![Signal::Show(Event::Compaction(
+                    error_message.map_or(Compaction::Done, Compaction::Failed),
+                ))]
             }
             Frame::Notice { level, message } if level != "info" => warn(&message),
             Frame::ExtensionError { extension_path, error } => {
@@ -104,7 +148,9 @@ impl Stream {
             Frame::UnservedRequest { kind, .. } if !self.has_declined => {
                 self.has_declined = true;
                 let name = code_span(&kind);
-                warn(&format!("The agent made a request that omp-acp does not understand ({name}). It was declined."))
+                warn(&format!(
+                    "The agent made a request that omp-acp does not understand ({name}). It was declined."
+                ))
             }
             Frame::ExtensionUiRequest(request) if request.method == "notify" => said(&request.message),
             Frame::ExtensionUiRequest(request) if request.widget_lines.iter().any(|line| !line.trim().is_empty()) => {
@@ -129,7 +175,10 @@ impl Stream {
     /// What a call has changed, itself or through the tools that it ran as commands.
     fn take_changes(&mut self, call: &str) -> Vec<Change> {
         let nested = tools::nested_prefix(call);
-        let mut taken: Vec<_> = self.changes.extract_if(|id, _| id == call || id.starts_with(&nested)).collect();
+        let mut taken: Vec<_> = self
+            .changes
+            .extract_if(|id, _| id == call || id.starts_with(&nested))
+            .collect();
         // The ids end in a count, so this is the order in which they ran.
         taken.sort_by_key(|(id, _)| (id.len(), id.clone()));
         taken.into_iter().flat_map(|(_, changes)| changes).collect()
@@ -138,23 +187,36 @@ impl Stream {
     fn message(&mut self, message: Message) -> Vec<Signal> {
         if message.role != "assistant" {
             let is_shown = message.role == "custom" && message.display && message.attribution != "user";
-            return is_shown.then(|| Signal::Show(Event::aside(&message.text()))).into_iter().collect();
+            return is_shown
+                .then(|| Signal::Show(Event::aside(&message.text())))
+                .into_iter()
+                .collect();
         }
-        let ([text_streamed, thinking_streamed], answered) =
-            (std::mem::take(&mut self.streamed), Signal::Answered(finish(&message), message.usage));
+        let ([text_streamed, thinking_streamed], answered) = (
+            std::mem::take(&mut self.streamed),
+            Signal::Answered(finish(&message), message.usage),
+        );
         self.shown = true;
         let unstreamed = message.content.into_iter().filter_map(|block| match block {
             Block::Text { text } if !text_streamed => Some(Event::Text(text)),
             Block::Thinking { thinking } if !thinking_streamed => Some(Event::Thought(thinking)),
             _ => None,
         });
-        unstreamed.chain([Event::Pause]).map(Signal::Show).chain([answered]).collect()
+        unstreamed
+            .chain([Event::Pause])
+            .map(Signal::Show)
+            .chain([answered])
+            .collect()
     }
 
     fn end(&mut self, mut answers: Vec<Message>, is_terminal: bool) -> Vec<Signal> {
         answers.retain(|message| message.role == "assistant");
         let mut signals: Vec<Signal> = match self.shown {
-            true => answers.last().map(|last| Signal::Answered(finish(last), Tokens::default())).into_iter().collect(),
+            true => answers
+                .last()
+                .map(|last| Signal::Answered(finish(last), Tokens::default()))
+                .into_iter()
+                .collect(),
             false => answers.into_iter().flat_map(|answer| self.message(answer)).collect(),
         };
         self.shown = false;
@@ -164,7 +226,10 @@ impl Stream {
 }
 
 fn said(text: &str) -> Vec<Signal> {
-    vec![Signal::Show(Event::Text(format!("{}\n", plain(text)))), Signal::Show(Event::Pause)]
+    vec![
+        Signal::Show(Event::Text(format!("{}\n", plain(text)))),
+        Signal::Show(Event::Pause),
+    ]
 }
 
 #[cfg(test)]
@@ -177,17 +242,28 @@ mod tests {
     #[test]
     fn tools_that_ran_as_commands_end_with_their_bash_call_which_shows_their_changes() {
         let mut stream = Stream::new("/project".into(), None);
-        let change = Change { path: "/project/a".into(), old: None, new: Some("new".to_owned()), ..Change::default() };
+        let change = Change {
+            path: "/project/a".into(),
+            old: None,
+            new: Some("new".to_owned()),
+            ..Change::default()
+        };
         stream.changes.insert("call:cmd:0".to_owned(), vec![change]);
         let result = json!({"details": {"toolCommands": [{"exitCode": 0}, {"exitCode": 1}]}});
         let end = json!({"type": "tool_execution_end", "toolCallId": "call", "toolName": "bash", "result": result});
         let mut ended = Vec::new();
         for signal in stream.translate(serde_json::from_value(end).unwrap()) {
-            let Signal::Show(Event::ToolEnded(result)) = signal else { panic!("only ends are expected") };
+            let Signal::Show(Event::ToolEnded(result)) = signal else {
+                panic!("only ends are expected")
+            };
             let has_diff = matches!(result.content[..], [ToolContent::Diff { .. }]);
             ended.push(json!([result.id, result.failed, has_diff]));
         }
-        let expected = json!([["call:cmd:0", false, false], ["call:cmd:1", true, false], ["call", false, true]]);
+        let expected = json!([
+            ["call:cmd:0", false, false],
+            ["call:cmd:1", true, false],
+            ["call", false, true]
+        ]);
         assert_eq!(json!(ended), expected);
     }
 
@@ -196,13 +272,19 @@ mod tests {
         let mut stream = Stream::new("/project".into(), Some(&crate::agents::omp::grammar::TOOLS));
         assert_eq!(stream.refusal("propose"), Some(Refusal::Tool));
         stream.plans = true;
-        assert_eq!([stream.refusal("propose"), stream.refusal("bash")], [None, Some(Refusal::Execute)]);
+        assert_eq!(
+            [stream.refusal("propose"), stream.refusal("bash")],
+            [None, Some(Refusal::Execute)]
+        );
     }
 
     #[test]
     fn a_compaction_that_the_user_asked_for_is_a_compaction() {
         let parse = |kind| Frame::parse(kind, &json!({"type": kind}).to_string());
         assert_eq!(parse("manual_compaction_start"), Some(Frame::CompactionStart));
-        assert_eq!(parse("manual_compaction_end"), Some(Frame::CompactionEnd { error_message: None }));
+        assert_eq!(
+            parse("manual_compaction_end"),
+            Some(Frame::CompactionEnd { error_message: None })
+        );
     }
 }

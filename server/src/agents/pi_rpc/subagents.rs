@@ -17,15 +17,23 @@ impl Subagents {
     }
 
     /// `None` if it says nothing new.
-    pub fn note(&mut self, SubagentReport { parent_tool_call_id: call, progress }: SubagentReport) -> Option<Event> {
+    pub fn note(
+        &mut self,
+        SubagentReport {
+            parent_tool_call_id: call,
+            progress,
+        }: SubagentReport,
+    ) -> Option<Event> {
         if !self.knows(&call) {
             self.0.push_front((call.clone(), BTreeMap::new()));
             self.0.truncate(CALLS);
         }
         let (_, agents) = self.0.iter_mut().find(|(known, _)| *known == call)?;
         let lines = describe(&progress);
-        (agents.insert(progress.id, lines.clone()) != Some(lines))
-            .then(|| Event::Subagents { call, lines: agents.values().flatten().cloned().collect() })
+        (agents.insert(progress.id, lines.clone()) != Some(lines)).then(|| Event::Subagents {
+            call,
+            lines: agents.values().flatten().cloned().collect(),
+        })
     }
 }
 

@@ -28,7 +28,11 @@ pub enum Target {
 
 impl Target {
     pub fn of(named: &str, writing: Writing, cwd: &Path, home: &Path) -> Self {
-        let text = if writing == Writing::Omp { without_header(named) } else { named };
+        let text = if writing == Writing::Omp {
+            without_header(named)
+        } else {
+            named
+        };
         if writing == Writing::Omp && text.strip_prefix("local://").is_some_and(is_note) {
             return Self::Note;
         }
@@ -41,7 +45,10 @@ impl Target {
         if is_plain(text) {
             return Self::Plain(normalize(&cwd.join(text)));
         }
-        let text = text.strip_prefix('@').filter(|rest| rest.starts_with(['/', '~'])).unwrap_or(text);
+        let text = text
+            .strip_prefix('@')
+            .filter(|rest| rest.starts_with(['/', '~']))
+            .unwrap_or(text);
         match text.strip_prefix("~/") {
             Some(in_home) => Self::Odd(normalize(&home.join(in_home))),
             None => Self::Odd(normalize(&cwd.join(text))),
@@ -58,12 +65,22 @@ impl Target {
 
 /// `[PATH#TAG]` and `[PATH]` mean `PATH` to OMP.
 pub fn without_header(named: &str) -> &str {
-    let Some(inner) = named.trim_end().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) else { return named };
+    let Some(inner) = named
+        .trim_end()
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    else {
+        return named;
+    };
     let path = match inner.rsplit_once('#') {
         Some((path, tag)) if tag.len() == 4 && tag.bytes().all(|byte| byte.is_ascii_hexdigit()) => path,
         _ => inner,
     };
-    if path.is_empty() || path.contains('#') { named } else { path }
+    if path.is_empty() || path.contains('#') {
+        named
+    } else {
+        path
+    }
 }
 
 /// The paths in a patch's headers: `[PATH#TAG]`, or a line such as `*** Update File: PATH`.
@@ -71,7 +88,12 @@ pub fn in_patch(patch: &str) -> Vec<&str> {
     let mut paths = Vec::new();
     for line in patch.lines().map(str::trim_end) {
         if let Some(header) = line.strip_prefix("*** ") {
-            paths.extend(header.split_once(" File: ").map(|(_, path)| path).or(header.strip_prefix("Move to: ")));
+            paths.extend(
+                header
+                    .split_once(" File: ")
+                    .map(|(_, path)| path)
+                    .or(header.strip_prefix("Move to: ")),
+            );
         } else if line.contains('#') && without_header(line) != line {
             paths.push(without_header(line));
         }
@@ -86,7 +108,10 @@ fn is_plain(text: &str) -> bool {
     };
     let is_wrapped = text.starts_with(['[', '\'']) && text.ends_with([']', '\'']);
     // After a link, `..` means one place to the kernel and another to an agent that folds it.
-    let goes_back = text.split('/').skip_while(|part| [".", ".."].contains(part)).any(|part| part == "..");
+    let goes_back = text
+        .split('/')
+        .skip_while(|part| [".", ".."].contains(part))
+        .any(|part| part == "..");
     text.chars().all(is_ordinary)
         && text.trim() == text
         && !text.trim_matches('/').is_empty()
@@ -97,7 +122,9 @@ fn is_plain(text: &str) -> bool {
 
 fn is_note(name: &str) -> bool {
     let is_simple = |part: &str| {
-        let is_word = part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let is_word = part
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         is_word && !part.is_empty() && !part.starts_with('.')
     };
     name.split('/').all(is_simple)
@@ -133,8 +160,17 @@ mod tests {
         ] {
             assert_eq!(target(named), Target::Odd(path.into()), "{named}");
         }
-        assert_eq!(["local://n.txt", "[local://a/n.txt#00FF]"].map(target), [Target::Note, Target::Note]);
-        for named in ["local://../x", "local://%2e%2e/x", "local:/x", "skill://mine/run.js", "[xd://lsp]"] {
+        assert_eq!(
+            ["local://n.txt", "[local://a/n.txt#00FF]"].map(target),
+            [Target::Note, Target::Note]
+        );
+        for named in [
+            "local://../x",
+            "local://%2e%2e/x",
+            "local:/x",
+            "skill://mine/run.js",
+            "[xd://lsp]",
+        ] {
             assert_eq!(target(named), Target::Address, "{named}");
         }
     }

@@ -120,8 +120,11 @@ fn name_of_write(path: &str) -> String {
 
 pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
     let mut given = Arguments::of(&own_input(name, &input));
-    let name =
-        &if name == "write" { name_of_write(input["path"].as_str().unwrap_or_default()) } else { name.to_owned() };
+    let name = &if name == "write" {
+        name_of_write(input["path"].as_str().unwrap_or_default())
+    } else {
+        name.to_owned()
+    };
     let name = name.as_str();
     if name == "write" {
         given.path = targets::without_header(&given.path).to_owned();
@@ -148,19 +151,37 @@ pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
         "ast_edit" => (ToolKind::Edit, format!("Edit {}", given.paths.join(", "))),
         "resolve" => (ToolKind::Edit, "Apply the staged edit".to_owned()),
         "lsp" if given.action == "rename" => {
-            let Arguments { symbol, new_name, file, .. } = &given;
-            (ToolKind::Edit, format!("Rename {symbol} to {new_name} in {file}, and in each file that uses it"))
+            let Arguments {
+                symbol, new_name, file, ..
+            } = &given;
+            (
+                ToolKind::Edit,
+                format!("Rename {symbol} to {new_name} in {file}, and in each file that uses it"),
+            )
         }
-        "lsp" if given.action == "rename_file" => {
-            (ToolKind::Edit, format!("Move {} to {}, and edit each file that uses it", given.file, given.new_name))
-        }
+        "lsp" if given.action == "rename_file" => (
+            ToolKind::Edit,
+            format!(
+                "Move {} to {}, and edit each file that uses it",
+                given.file, given.new_name
+            ),
+        ),
         "lsp" => (ToolKind::Other, format!("lsp {} {}", given.action, given.file)),
         "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {pattern}")),
-        "glob" => (ToolKind::Search, format!("Find {}", if path.is_empty() { "files" } else { path })),
+        "glob" => (
+            ToolKind::Search,
+            format!("Find {}", if path.is_empty() { "files" } else { path }),
+        ),
         "find" => (ToolKind::Search, format!("Find {pattern}")),
         "ls" => (ToolKind::Read, format!("List {path}")),
-        "bash" => (ToolKind::Execute, given.command.as_deref().unwrap_or("Run a command").to_owned()),
-        "eval" => (ToolKind::Execute, format!("Evaluate {}", given.title.as_deref().unwrap_or("code"))),
+        "bash" => (
+            ToolKind::Execute,
+            given.command.as_deref().unwrap_or("Run a command").to_owned(),
+        ),
+        "eval" => (
+            ToolKind::Execute,
+            format!("Evaluate {}", given.title.as_deref().unwrap_or("code")),
+        ),
         "web_search" => (ToolKind::Fetch, format!("Search the web for {pattern}")),
         "todo" | "todo_write" => (ToolKind::Think, "Update the plan".to_owned()),
         "task" => (ToolKind::Other, "Start subagents".to_owned()),
@@ -170,9 +191,19 @@ pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
     let locations = paths
         .iter()
         .map(|path| location(path, cwd))
-        .map(|at| Location { line: at.line.or(given.offset), ..at })
+        .map(|at| Location {
+            line: at.line.or(given.offset),
+            ..at
+        })
         .collect();
-    ToolCall { id: id.to_owned(), name: name.to_owned(), kind, title: title.trim().to_owned(), locations, input }
+    ToolCall {
+        id: id.to_owned(),
+        name: name.to_owned(),
+        kind,
+        title: title.trim().to_owned(),
+        locations,
+        input,
+    }
 }
 
 /// The plain files and folders that a call names.
@@ -194,31 +225,59 @@ fn location(argument: &str, cwd: &Path) -> Location {
         .split_once(':')
         .filter(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-') || rest.starts_with("raw"));
     let (path, selector) = selected.unwrap_or((argument, ""));
-    let line = selector.split(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok());
-    Location { path: normalize(&cwd.join(path)), line }
+    let line = selector
+        .split(|c: char| !c.is_ascii_digit())
+        .next()
+        .and_then(|digits| digits.parse().ok());
+    Location {
+        path: normalize(&cwd.join(path)),
+        line,
+    }
 }
 
 /// `changes` is empty in a replay, which has only what OMP stored.
 pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event> {
     let (text, name, failed) = (plain(&result.text()), &*result.tool_name, result.is_error);
     let mut known = Details::deserialize(&result.details).unwrap_or_default();
-    let plan = known.phases.take().filter(|_| !failed && ["todo", "todo_write"].contains(&name)).map(plan);
+    let plan = known
+        .phases
+        .take()
+        .filter(|_| !failed && ["todo", "todo_write"].contains(&name))
+        .map(plan);
     let edited = known.per_file_results.take().unwrap_or_else(|| vec![known]);
-    for file in edited.into_iter().filter(|file| file.old_text.is_some() || file.new_text.is_some()) {
-        let (path, source) = (normalize(&cwd.join(file.path)), file.source_path.map(|moved| cwd.join(moved)));
+    for file in edited
+        .into_iter()
+        .filter(|file| file.old_text.is_some() || file.new_text.is_some())
+    {
+        let (path, source) = (
+            normalize(&cwd.join(file.path)),
+            file.source_path.map(|moved| cwd.join(moved)),
+        );
         changes.retain(|change| change.path != path && Some(&change.path) != source.as_ref());
-        changes.push(Change { path, old: file.old_text, new: file.new_text, ..Change::default() });
+        changes.push(Change {
+            path,
+            old: file.old_text,
+            new: file.new_text,
+            ..Change::default()
+        });
     }
     changes.retain(|change| change.old != change.new);
 
     let locations = changes
         .iter()
-        .map(|change| Location { path: change.path.clone(), line: Some(first_changed_line(change)) })
+        .map(|change| Location {
+            path: change.path.clone(),
+            line: Some(first_changed_line(change)),
+        })
         .collect();
     let has_diff = !changes.is_empty();
     let mut content: Vec<ToolContent> = changes
         .into_iter()
-        .map(|Change { path, old, new, .. }| ToolContent::Diff { path, old, new: new.unwrap_or_default() })
+        .map(|Change { path, old, new, .. }| ToolContent::Diff {
+            path,
+            old,
+            new: new.unwrap_or_default(),
+        })
         .collect();
 
     if !text.is_empty() && (failed || !has_diff) {
@@ -240,7 +299,13 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
             !["oldText", "newText", "perFileResults", "displayContent", "truncation"].contains(&name.as_str())
         });
     }
-    let result = ToolResult { id: result.tool_call_id, failed, content, locations, details };
+    let result = ToolResult {
+        id: result.tool_call_id,
+        failed,
+        content,
+        locations,
+        details,
+    };
     [Event::ToolEnded(Arc::new(result))].into_iter().chain(plan).collect()
 }
 
@@ -252,7 +317,12 @@ pub fn nested_prefix(call: &str) -> String {
 /// Such a tool is shown if the user was asked about it, but OMP reports only the end of the `bash` call.
 pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
     let mut events = Vec::new();
-    for (index, command) in Details::deserialize(details).unwrap_or_default().tool_commands.iter().enumerate() {
+    for (index, command) in Details::deserialize(details)
+        .unwrap_or_default()
+        .tool_commands
+        .iter()
+        .enumerate()
+    {
         events.push(Event::ToolEnded(Arc::new(ToolResult {
             id: format!("{}{index}", nested_prefix(call)),
             failed: command.exit_code != 0,
@@ -266,7 +336,11 @@ pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
 
 fn first_changed_line(change: &Change) -> u32 {
     let lines = |text: &Option<String>| {
-        text.as_deref().unwrap_or_default().split_inclusive('\n').map(str::to_owned).collect::<Vec<_>>()
+        text.as_deref()
+            .unwrap_or_default()
+            .split_inclusive('\n')
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
     let (old, new) = (lines(&change.old), lines(&change.new));
     (old.iter().zip(&new).take_while(|(old, new)| old == new).count() + 1).min(new.len().max(1)) as u32

@@ -13,7 +13,10 @@ pub fn list() -> Vec<SlashCommand> {
     vec![
         SlashCommand::new("compact", "Compact the conversation", Always),
         SlashCommand::new("session", "Show the thread's model, messages, cost and file", Always),
-        SlashCommand { hint: Some("name".to_owned()), ..SlashCommand::new("name", "Name the thread", Never) },
+        SlashCommand {
+            hint: Some("name".to_owned()),
+            ..SlashCommand::new("name", "Name the thread", Never)
+        },
         SlashCommand::new("export", "Write the thread as HTML in the project", Never),
         SlashCommand::new("clear", "Have the model forget the conversation", Always),
     ]
@@ -41,7 +44,12 @@ impl ZotDriver {
                 .await?
             }
             "session" => {
-                let Data { model, message_count, usage, .. } = process.rpc.call(json!({"type": "get_state"})).await?;
+                let Data {
+                    model,
+                    message_count,
+                    usage,
+                    ..
+                } = process.rpc.call(json!({"type": "get_state"})).await?;
                 let file = process.purpose.thread.clone().unwrap_or_default();
                 format!(
                     "- Model: {model}\n- Messages: {message_count}\n- Cost: ${}\n- File: {}",
@@ -58,11 +66,10 @@ impl ZotDriver {
             "export" => {
                 let context = process.context.clone();
                 self.with_file(move |files, file| {
-                    let path = context
-                        .spec()
-                        .place
-                        .cwd
-                        .join(format!("zot-session-{}.html", file.file_stem().unwrap_or_default().display()));
+                    let path = context.spec().place.cwd.join(format!(
+                        "zot-session-{}.html",
+                        file.file_stem().unwrap_or_default().display()
+                    ));
                     let text = crate::util::escape_markup(&context.host.vault.scrub(&retell(files, file, false)?));
                     let page = format!(
                         "<!doctype html>\n<meta charset=\"utf-8\">\n<pre style=\"white-space: pre-wrap\">{text}</pre>\n"

@@ -47,12 +47,32 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
     let withheld = startup.spec.profile.is_gated.then_some(Withheld::ReadOnly);
-    let (process, hello) = Process::start(&zot, &context, Purpose { thread: None, model: None, withheld }).await?;
+    let (process, hello) = Process::start(
+        &zot,
+        &context,
+        Purpose {
+            thread: None,
+            model: None,
+            withheld,
+        },
+    )
+    .await?;
     let initial = format!("{}/{}", hello.provider, hello.model);
     let listed: Data = process.rpc.call(json!({"type": "get_models"})).await?;
-    let mut ids: Vec<String> = listed.models.iter().map(|model| format!("{}/{}", model.provider, model.id)).collect();
+    let mut ids: Vec<String> = listed
+        .models
+        .iter()
+        .map(|model| format!("{}/{}", model.provider, model.id))
+        .collect();
     ids.extend(Some(initial.clone()).filter(|initial| !ids.contains(initial)));
-    let models = ids.into_iter().map(|id| Model { name: id.clone(), id, levels: Vec::new() }).collect();
+    let models = ids
+        .into_iter()
+        .map(|id| Model {
+            name: id.clone(),
+            id,
+            levels: Vec::new(),
+        })
+        .collect();
     let prompt_files = blocking(move |disk| {
         let may_read =
             |path: &Path| !startup.spec.profile.is_gated || instructions::admit_file(path, &startup.confinement, &disk);
@@ -63,10 +83,29 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
     .await;
     let own: Vec<_> = prompt_files.iter().map(|file| file.command.clone()).collect();
     let greeting = Some(resources::greeting(&format!("zot {}", hello.version), &[], &own, &[]));
-    let initial = Choice { model: Some(initial), thinking: None };
-    let catalog = Arc::new(Catalog { models, initial, commands: [commands::list(), own].concat(), greeting });
-    let state = Mutex::new(State { process, file: PathBuf::new(), model: None, is_told: false });
-    Ok(ZotDriver { zot, context, catalog, prompt_files, state })
+    let initial = Choice {
+        model: Some(initial),
+        thinking: None,
+    };
+    let catalog = Arc::new(Catalog {
+        models,
+        initial,
+        commands: [commands::list(), own].concat(),
+        greeting,
+    });
+    let state = Mutex::new(State {
+        process,
+        file: PathBuf::new(),
+        model: None,
+        is_told: false,
+    });
+    Ok(ZotDriver {
+        zot,
+        context,
+        catalog,
+        prompt_files,
+        state,
+    })
 }
 
 impl ZotDriver {
@@ -79,7 +118,11 @@ impl ZotDriver {
         &self,
         work: impl FnOnce(&Files, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (zot, spec, file) = (self.zot.clone(), self.context.spec().clone(), self.state.locked().file.clone());
+        let (zot, spec, file) = (
+            self.zot.clone(),
+            self.context.spec().clone(),
+            self.state.locked().file.clone(),
+        );
         blocking(move |disk| work(&zot.files(&spec.environment, disk), &file)).await
     }
 
@@ -90,7 +133,13 @@ impl ZotDriver {
         }
         let title = "Let zot write files and run commands in this turn";
         self.context
-            .approve_own("zot", ToolKind::Other, title, Vec::new(), Effect::Tool("zot".to_owned()))
+            .approve_own(
+                "zot",
+                ToolKind::Other,
+                title,
+                Vec::new(),
+                Effect::Tool("zot".to_owned()),
+            )
             .await
             .err()
             .map(Withheld::Refused)
@@ -100,7 +149,11 @@ impl ZotDriver {
     async fn fitting(&self, withheld: Option<Withheld>) -> Result<Arc<Process>, RuntimeError> {
         let purpose = {
             let state = self.state.locked();
-            let purpose = Purpose { thread: Some(state.file.clone()), model: state.model.clone(), withheld };
+            let purpose = Purpose {
+                thread: Some(state.file.clone()),
+                model: state.model.clone(),
+                withheld,
+            };
             if state.process.is_alive() && state.process.purpose == purpose {
                 return Ok(state.process.clone());
             }
@@ -125,7 +178,10 @@ impl Driver for ZotDriver {
         let (file, stored) = self
             .with_file(move |files, _| {
                 let (file, stored) = journal::open(files, &asked, &cwd)?;
-                let change = asked.choice.model.map(|model| json!({"type": "model_change", "model": model}));
+                let change = asked
+                    .choice
+                    .model
+                    .map(|model| json!({"type": "model_change", "model": model}));
                 change
                     .into_iter()
                     .try_for_each(|change| journal::append(&file, change, files.disk))
@@ -136,19 +192,25 @@ impl Driver for ZotDriver {
         if !opening.is_current {
             state.process.stop();
         }
-        (state.file, state.model) = (file.clone(), opening.choice.clone().or(&stored).or(&self.catalog.initial).model);
+        (state.file, state.model) = (
+            file.clone(),
+            opening.choice.clone().or(&stored).or(&self.catalog.initial).model,
+        );
         Ok(file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let PromptCommand { message: text, images, .. } = messages::prompt(prompt);
+        let PromptCommand {
+            message: text, images, ..
+        } = messages::prompt(prompt);
         if !self.context.admit_command(&self.catalog, &text) {
             return Ok(());
         }
         let (name, argument) = resources::split_command(&text).unwrap_or_default();
         if commands::list().iter().any(|known| known.name == name) {
             let process = self.fitting(self.process().purpose.withheld).await?;
-            self.context.say(&self.run_command(&process, name, argument.to_owned()).await?);
+            self.context
+                .say(&self.run_command(&process, name, argument.to_owned()).await?);
             return Ok(());
         }
         let process = self.fitting(self.withheld().await).await?;
@@ -181,20 +243,38 @@ impl Driver for ZotDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // A process that has died has failed its turn already, and the next gets a new one.
-        let busy = self.process().rpc.call(json!({"type": "get_state"})).await.is_ok_and(|state: Data| state.busy);
+        let busy = self
+            .process()
+            .rpc
+            .call(json!({"type": "get_state"}))
+            .await
+            .is_ok_and(|state: Data| state.busy);
         Ok(Activity {
             busy,
-            choice: Choice { model: self.state.locked().model.clone(), thinking: None },
+            choice: Choice {
+                model: self.state.locked().model.clone(),
+                thinking: None,
+            },
             ..Activity::default()
         })
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, source, cwd) =
-            (uuid::Uuid::now_v7().to_string(), file.to_owned(), self.context.spec().place.cwd.clone());
+        let (id, source, cwd) = (
+            uuid::Uuid::now_v7().to_string(),
+            file.to_owned(),
+            self.context.spec().place.cwd.clone(),
+        );
         Ok(self
             .with_file(move |files, _| {
-                journal::copy(&source, &files.sessions.join(format!("{id}.jsonl")), &id, &cwd, files.disk).map(|()| id)
+                journal::copy(
+                    &source,
+                    &files.sessions.join(format!("{id}.jsonl")),
+                    &id,
+                    &cwd,
+                    files.disk,
+                )
+                .map(|()| id)
             })
             .await?)
     }

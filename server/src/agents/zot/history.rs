@@ -17,7 +17,9 @@ pub fn retell(files: &Files, file: &Path, for_model: bool) -> io::Result<String>
         Entry::ContextRestart { after, summary } if for_model => (after, summary),
         _ => (0, None),
     };
-    let mut text = summary.map(|summary| format!("Summary: {summary}\n\n")).unwrap_or_default();
+    let mut text = summary
+        .map(|summary| format!("Summary: {summary}\n\n"))
+        .unwrap_or_default();
     each_event(files, file, |event| match event {
         _ if earlier > 0 => earlier -= 1,
         Event::User(Content::Text(said)) => text += &format!("User: {said}\n\n"),
@@ -25,7 +27,10 @@ pub fn retell(files: &Files, file: &Path, for_model: bool) -> io::Result<String>
         Event::ToolStarted(call) => text += &format!("Tool call: {} {}\n\n", call.name, call.input),
         Event::ToolEnded(result) => {
             if let Some(ToolContent::Output(output)) = result.content.first() {
-                text += &format!("Tool result: {}\n\n", &output[..output.floor_char_boundary(OUTPUT_BYTES)]);
+                text += &format!(
+                    "Tool result: {}\n\n",
+                    &output[..output.floor_char_boundary(OUTPUT_BYTES)]
+                );
             }
         }
         _ => {}

@@ -63,11 +63,19 @@ impl Zot {
             title: Option<String>,
         }
         let folder = self.home(environment).join("zot-acp");
-        let map =
-            disk.text(&folder.join("session-map.json")).and_then(|text| serde_json::from_str::<SessionMap>(&text).ok());
-        let other_titles =
-            map.unwrap_or_default().sessions.into_iter().filter_map(|(id, known)| Some((id, known.title?))).collect();
-        Files { other_titles, ..Files::in_folder(folder.join("sessions"), disk) }
+        let map = disk
+            .text(&folder.join("session-map.json"))
+            .and_then(|text| serde_json::from_str::<SessionMap>(&text).ok());
+        let other_titles = map
+            .unwrap_or_default()
+            .sessions
+            .into_iter()
+            .filter_map(|(id, known)| Some((id, known.title?)))
+            .collect();
+        Files {
+            other_titles,
+            ..Files::in_folder(folder.join("sessions"), disk)
+        }
     }
 }
 
@@ -91,7 +99,9 @@ impl Agent for Zot {
     }
 
     fn environment(&self, environment: &Environment) -> Environment {
-        environment.clone().with([("ZOT_HOME".into(), self.home(environment).into())])
+        environment
+            .clone()
+            .with([("ZOT_HOME".into(), self.home(environment).into())])
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
@@ -99,11 +109,20 @@ impl Agent for Zot {
     }
 
     fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
-        UserFiles { agent: self.home(environment), ..UserFiles::default() }
+        UserFiles {
+            agent: self.home(environment),
+            ..UserFiles::default()
+        }
     }
 
     async fn offers(&self, _: &Arc<Environment>) -> Offers {
-        Offers { mcp_http: false, mcp_sse: false, more_directories: false, steering: false, ..Offers::ALL }
+        Offers {
+            mcp_http: false,
+            mcp_sse: false,
+            more_directories: false,
+            steering: false,
+            ..Offers::ALL
+        }
     }
 
     fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {

@@ -62,7 +62,10 @@ impl Process {
             recorder,
         });
         runtime.spawn(process.clone().read(pipes.output, events));
-        let token = spec.environment.get("ZOTCORE_RPC_TOKEN").map(|token| token.to_string_lossy());
+        let token = spec
+            .environment
+            .get("ZOTCORE_RPC_TOKEN")
+            .map(|token| token.to_string_lossy());
         let hello = process.rpc.call(json!({"type": "hello", "token": token})).await?;
         Ok((process, hello))
     }
@@ -80,7 +83,9 @@ impl Process {
         let mut is_running = false;
         while let Some(Ok(line)) = lines.next().await {
             let Line::Whole(line) = line else { continue };
-            let Ok(frame) = serde_json::from_slice(&line) else { continue };
+            let Ok(frame) = serde_json::from_slice(&line) else {
+                continue;
+            };
             match frame {
                 Frame::Response(response) => {
                     is_running |= response.command == "prompt";
@@ -98,9 +103,11 @@ impl Process {
         }
         if is_running {
             let cause = self.context.exited().await;
-            for signal in
-                [Signal::Show(Event::Pause), Signal::Answered(Finish::Failed(cause), Tokens::default()), Signal::Ended]
-            {
+            for signal in [
+                Signal::Show(Event::Pause),
+                Signal::Answered(Finish::Failed(cause), Tokens::default()),
+                Signal::Ended,
+            ] {
                 self.recorder.signal(signal).await;
             }
         }
@@ -116,16 +123,23 @@ fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -
         .and_then(|model| model.split_once('/'))
         .map(|(provider, id)| (provider.to_owned(), id.to_owned()))
         .unzip();
-    for (flag, value) in
-        [("--provider", chosen.0.or(setting("ZOT_ACP_PROVIDER"))), ("--model", chosen.1.or(setting("ZOT_ACP_MODEL")))]
-    {
+    for (flag, value) in [
+        ("--provider", chosen.0.or(setting("ZOT_ACP_PROVIDER"))),
+        ("--model", chosen.1.or(setting("ZOT_ACP_MODEL"))),
+    ] {
         arguments.extend(value.into_iter().flat_map(|value| [flag.into(), value.into()]));
     }
     if purpose.withheld.is_some() {
         // An extension could bring tools of its own.
         arguments.extend(
-            ["--tools", &TOOLS.names(), "--no-ext", "--append-system-prompt", instructions::READ_ONLY_NOTE]
-                .map(OsString::from),
+            [
+                "--tools",
+                &TOOLS.names(),
+                "--no-ext",
+                "--append-system-prompt",
+                instructions::READ_ONLY_NOTE,
+            ]
+            .map(OsString::from),
         );
     }
     let mut program = Program::new(

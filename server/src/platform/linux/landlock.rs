@@ -19,7 +19,11 @@ const WANTED: ABI = ABI::V9;
 
 pub fn sandbox() -> Option<Sandbox> {
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    required.handle_access(AccessFs::from_all(ABI::V1)).and_then(Ruleset::create).ok().map(|_| Sandbox::Landlock)
+    required
+        .handle_access(AccessFs::from_all(ABI::V1))
+        .and_then(Ruleset::create)
+        .ok()
+        .map(|_| Sandbox::Landlock)
 }
 
 /// Landlock binds a thread and its children, so a thread of its own keeps the caller free.
@@ -45,7 +49,11 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
     };
     let change = ReadFile | WriteFile | Truncate;
-    let executables = grants.executables.iter().flat_map(|path| [Some(path.clone()), interpreter(path)]).flatten();
+    let executables = grants
+        .executables
+        .iter()
+        .flat_map(|path| [Some(path.clone()), interpreter(path)])
+        .flatten();
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))?
         .scope(Scope::from_all(WANTED))?
@@ -68,7 +76,12 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
 
 pub fn readable(grants: &Grants) -> Vec<PathBuf> {
     let closed: Vec<&Path> = grants.closed.iter().map(PathBuf::as_path).collect();
-    let unread: Vec<&Path> = grants.hidden.iter().chain(&grants.closed).map(PathBuf::as_path).collect();
+    let unread: Vec<&Path> = grants
+        .hidden
+        .iter()
+        .chain(&grants.closed)
+        .map(PathBuf::as_path)
+        .collect();
     let needed = grants.needed.iter().flat_map(|path| all_but(path, &closed));
     all_but(Path::new("/"), &unread).into_iter().chain(needed).collect()
 }
@@ -92,12 +105,15 @@ fn interpreter(executable: &Path) -> Option<PathBuf> {
     let file = File::open(executable).ok()?;
     let number = |at: u64, bytes: usize| {
         let mut value = [0; 8];
-        file.read_exact_at(&mut value[..bytes], at).ok().map(|()| u64::from_le_bytes(value))
+        file.read_exact_at(&mut value[..bytes], at)
+            .ok()
+            .map(|()| u64::from_le_bytes(value))
     };
     (number(0, 4)? == u64::from(u32::from_le_bytes(*b"\x7fELF"))).then_some(())?;
     let (table, size, count) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
-    let header =
-        (0..count).map(|index| table.saturating_add(index * size)).find(|at| number(*at, 4) == Some(PT_INTERP))?;
+    let header = (0..count)
+        .map(|index| table.saturating_add(index * size))
+        .find(|at| number(*at, 4) == Some(PT_INTERP))?;
     let mut name = vec![0; number(header + 0x20, 2)?.checked_sub(1)? as usize];
     file.read_exact_at(&mut name, number(header + 8, 8)?).ok()?;
     Some(OsStr::from_bytes(&name).into())

@@ -64,17 +64,33 @@ pub fn processes(_: Disk) -> Vec<Process> {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let stat = fs::read(entry.path().join("stat")).ok()?;
         // The name before the last parenthesis can hold anything.
-        let fields: Vec<&str> =
-            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
+        let fields: Vec<&str> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?)
+            .ok()?
+            .split_whitespace()
+            .collect();
         let resident_bytes = fields.get(21)?.parse::<u64>().ok()? * rustix::param::page_size() as u64;
-        (fields[0] != "Z").then_some(Process { pid, parent: fields[1].parse().ok()?, resident_bytes })
+        (fields[0] != "Z").then_some(Process {
+            pid,
+            parent: fields[1].parse().ok()?,
+            resident_bytes,
+        })
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect()
 }
 
 pub fn notification(summary: &str, body: &str) -> Command {
     let mut command = Command::new("notify-send");
     // The body is markup, and `notify-send` also takes a backslash in it for an escape.
-    command.args(["--app-name=omp-acp", "--", summary, &crate::util::escape_markup(body).replace('\\', "\\\\")]);
+    command.args([
+        "--app-name=omp-acp",
+        "--",
+        summary,
+        &crate::util::escape_markup(body).replace('\\', "\\\\"),
+    ]);
     command
 }

@@ -14,8 +14,13 @@ const HEADER: usize = 16;
 
 pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let kernel =
-        rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(netlink::SOCK_DIAG)).ok()?;
+    let kernel = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::DGRAM,
+        flags,
+        Some(netlink::SOCK_DIAG),
+    )
+    .ok()?;
     rustix::net::send(&kernel, &request(peer, local), SendFlags::empty()).ok()?;
     let mut answer = [0u8; 1024];
     rustix::net::recv(&kernel, &mut answer, RecvFlags::empty()).ok()?;
@@ -29,7 +34,11 @@ pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32>
 
 /// An `nlmsghdr` and an `inet_diag_req_v2` for the one socket that goes from `peer` to `local`.
 fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
-    let family = if peer.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let family = if peer.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    };
     let address = |ip: IpAddr| match ip {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
@@ -47,6 +56,12 @@ fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
     ]
     .concat();
     let length = (HEADER + body.len()) as u32;
-    [&length.to_ne_bytes()[..], &SOCK_DIAG_BY_FAMILY.to_ne_bytes(), &NLM_F_REQUEST.to_ne_bytes(), &[0; 8], &body]
-        .concat()
+    [
+        &length.to_ne_bytes()[..],
+        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
+        &NLM_F_REQUEST.to_ne_bytes(),
+        &[0; 8],
+        &body,
+    ]
+    .concat()
 }

@@ -17,12 +17,26 @@ pub struct Client {
 
 impl Client {
     pub fn spawn(mut command: Command, cwd: &Path) -> Self {
-        command.current_dir(cwd).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .current_dir(cwd)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let spawned = Instant::now();
         let mut process = command.spawn().unwrap();
         let output = BufReader::with_capacity(1 << 16, process.stdout.take().unwrap());
-        let mut client = Self { process, spawned, output, cwd: cwd.to_owned(), last_id: 0 };
-        client.call("initialize", json!({"protocolVersion": 1, "clientCapabilities": {}}), |_| ());
+        let mut client = Self {
+            process,
+            spawned,
+            output,
+            cwd: cwd.to_owned(),
+            last_id: 0,
+        };
+        client.call(
+            "initialize",
+            json!({"protocolVersion": 1, "clientCapabilities": {}}),
+            |_| (),
+        );
         client
     }
 
@@ -30,11 +44,19 @@ impl Client {
     pub fn call(&mut self, method: &str, params: Value, mut on_text: impl FnMut(&str)) -> Value {
         self.last_id += 1;
         let request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
-        self.process.stdin.as_mut().unwrap().write_all(format!("{request}\n").as_bytes()).unwrap();
+        self.process
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{request}\n").as_bytes())
+            .unwrap();
         let mut line = String::new();
         loop {
             line.clear();
-            assert!(self.output.read_line(&mut line).unwrap() > 0, "the agent exited during {method}");
+            assert!(
+                self.output.read_line(&mut line).unwrap() > 0,
+                "the agent exited during {method}"
+            );
             if line.contains("\"agent_message_chunk\"") {
                 on_text(&line);
             } else if line.contains("\"session/request_permission\"") {
@@ -43,7 +65,10 @@ impl Client {
                 writeln!(self.process.stdin.as_mut().unwrap(), "{answer}").unwrap();
             } else if !line.contains("\"session/update\"") {
                 let mut response: Value = serde_json::from_str(&line).unwrap();
-                assert!(response["id"] == self.last_id && response["error"].is_null(), "{method}: {line}");
+                assert!(
+                    response["id"] == self.last_id && response["error"].is_null(),
+                    "{method}: {line}"
+                );
                 return response["result"].take();
             }
         }
@@ -65,7 +90,9 @@ impl Client {
     /// When the first piece of the answer came.
     pub fn first_token(&mut self, thread: &Value) -> Instant {
         let mut first = None;
-        self.prompt(thread, "hello", |line| first = first.or(line.contains("\"ok\"").then(Instant::now)));
+        self.prompt(thread, "hello", |line| {
+            first = first.or(line.contains("\"ok\"").then(Instant::now))
+        });
         first.expect("an answer")
     }
 }

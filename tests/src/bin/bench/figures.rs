@@ -44,7 +44,11 @@ pub fn heading() {
 
 /// The ratio is the peer's over ours, so more is better.
 pub fn row(measure: &str, unit: &str, ours: &Samples, peer: &Samples) {
-    let ratio = if peer.0.is_empty() { String::new() } else { format!("{:.2}", peer.median() / ours.median()) };
+    let ratio = if peer.0.is_empty() {
+        String::new()
+    } else {
+        format!("{:.2}", peer.median() / ours.median())
+    };
     println!("| {measure} | {} | {} | {ratio} |", ours.show(unit), peer.show(unit));
 }
 
@@ -59,8 +63,19 @@ pub fn megabytes(pid: u32, file: &str, field: &str) -> f64 {
 /// Of these processes and all below them.
 pub fn tree_megabytes(roots: &[u32], field: &str) -> f64 {
     let children = |pid: u32| {
-        let listed = std::process::Command::new("pgrep").args(["-P", &pid.to_string()]).output().unwrap().stdout;
-        String::from_utf8(listed).unwrap().lines().map(|child| child.parse().unwrap()).collect::<Vec<u32>>()
+        let listed = std::process::Command::new("pgrep")
+            .args(["-P", &pid.to_string()])
+            .output()
+            .unwrap()
+            .stdout;
+        String::from_utf8(listed)
+            .unwrap()
+            .lines()
+            .map(|child| child.parse().unwrap())
+            .collect::<Vec<u32>>()
     };
-    roots.iter().map(|pid| megabytes(*pid, "smaps_rollup", field) + tree_megabytes(&children(*pid), field)).sum()
+    roots
+        .iter()
+        .map(|pid| megabytes(*pid, "smaps_rollup", field) + tree_megabytes(&children(*pid), field))
+        .sum()
 }

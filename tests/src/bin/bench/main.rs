@@ -28,8 +28,9 @@ fn main() {
         ("history", history),
     ];
     figures::heading();
-    for (_, measure) in
-        measures.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    for (_, measure) in measures
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         let world = World::new();
         // OMP would take a long scripted answer for a model that is stuck.
@@ -48,7 +49,10 @@ fn peer(world: &World) -> Command {
 /// Until the daemon has its spare and the machine is quiet again, so that neither side pays for the other.
 fn settle(daemon: &Daemon) {
     eventually("a spare is ready", || {
-        daemon.runtimes(&["spare"]).pop().filter(|_| daemon.runtimes(&["starting"]).is_empty())
+        daemon
+            .runtimes(&["spare"])
+            .pop()
+            .filter(|_| daemon.runtimes(&["starting"]).is_empty())
     });
     std::thread::sleep(Duration::from_millis(1500));
 }
@@ -82,8 +86,12 @@ fn start(world: &World) {
             round(daemon.shim(), &mut ours);
             settle(&daemon);
         }
-        let names =
-            ["Spawn to thread open", "Spawn to first token", "A further thread open", "A further thread's first token"];
+        let names = [
+            "Spawn to thread open",
+            "Spawn to first token",
+            "A further thread open",
+            "A further thread's first token",
+        ];
         names
             .iter()
             .enumerate()
@@ -104,21 +112,39 @@ fn unseen(world: &World) {
         let mut times: [Samples; 2] = Default::default();
         for round in 0..ROUNDS {
             for (side, command) in [ours(), peer(world)].into_iter().enumerate() {
-                let project =
-                    world.write(format!("more/{case}-{round}-{side}/AGENTS.md"), "Be brief.").with_file_name("");
+                let project = world
+                    .write(format!("more/{case}-{round}-{side}/AGENTS.md"), "Be brief.")
+                    .with_file_name("");
                 if has_code {
                     world.write(project.join(".omp/extensions/own.ts"), "export default () => {};");
-                    assert!(world.omp_acp(&["trust"]).arg(&project).output().unwrap().status.success());
+                    assert!(
+                        world
+                            .omp_acp(&["trust"])
+                            .arg(&project)
+                            .output()
+                            .unwrap()
+                            .status
+                            .success()
+                    );
                 }
                 let mut client = Client::spawn(command, &project);
                 let thread = client.new_thread();
                 times[side].time(client.first_token(&thread) - client.spawned);
                 drop(client);
                 // A daemon starts its next spare meanwhile.
-                std::thread::sleep(Duration::from_secs(if side == 0 && !name.ends_with("stdio") { 4 } else { 0 }));
+                std::thread::sleep(Duration::from_secs(if side == 0 && !name.ends_with("stdio") {
+                    4
+                } else {
+                    0
+                }));
             }
         }
-        row(&format!("First token in a new project, {name}"), "ms", &times[0], &times[1]);
+        row(
+            &format!("First token in a new project, {name}"),
+            "ms",
+            &times[0],
+            &times[1],
+        );
     }
 }
 
@@ -128,12 +154,20 @@ fn raise(world: &World) {
     for _ in 0..ROUNDS {
         let mut client = Client::spawn(daemon.shim(), &world.project);
         let thread = client.new_thread();
-        client.call("session/set_mode", json!({"sessionId": thread, "modeId": "read-only"}), |_| ());
+        client.call(
+            "session/set_mode",
+            json!({"sessionId": thread, "modeId": "read-only"}),
+            |_| (),
+        );
         client.first_token(&thread);
         // The user reads the answer.
         std::thread::sleep(Duration::from_secs(5));
         let start = Instant::now();
-        client.call("session/set_mode", json!({"sessionId": thread, "modeId": "ask"}), |_| ());
+        client.call(
+            "session/set_mode",
+            json!({"sessionId": thread, "modeId": "ask"}),
+            |_| (),
+        );
         times[0].time(client.first_token(&thread) - start);
         drop(client);
         std::thread::sleep(Duration::from_secs(4));
@@ -141,20 +175,30 @@ fn raise(world: &World) {
         let thread = client.new_thread();
         times[1].time(client.first_token(&thread) - client.spawned);
     }
-    row("First token after a change from read-only to ask", "ms", &times[0], &times[1]);
+    row(
+        "First token after a change from read-only to ask",
+        "ms",
+        &times[0],
+        &times[1],
+    );
 }
 
 fn stream(world: &World) {
     let daemon = warm(world, "read-only");
-    let (mut ours, mut theirs) =
-        (Client::spawn(daemon.shim(), &world.project), Client::spawn(peer(world), &world.project));
+    let (mut ours, mut theirs) = (
+        Client::spawn(daemon.shim(), &world.project),
+        Client::spawn(peer(world), &world.project),
+    );
     let answer = |client: &mut Client, deltas: usize, times: &mut Samples| {
-        world
-            .model
-            .on("long", [(0..deltas).fold(Reply::default(), |reply, number| reply.then(&format!("w{number} ")))]);
+        world.model.on(
+            "long",
+            [(0..deltas).fold(Reply::default(), |reply, number| reply.then(&format!("w{number} ")))],
+        );
         let (thread, mut ended) = (client.new_thread(), false);
         let start = Instant::now();
-        client.prompt(&thread, "long", |line| ended |= line.contains(&format!("w{} ", deltas - 1)));
+        client.prompt(&thread, "long", |line| {
+            ended |= line.contains(&format!("w{} ", deltas - 1))
+        });
         times.time(start.elapsed());
         assert!(ended);
     };
@@ -173,13 +217,18 @@ fn stream(world: &World) {
 /// From the model's sending of a delta to its arrival, less the same for the bare runtime.
 fn delay(world: &World) {
     let script = || {
-        world
-            .model
-            .on("paced", [(0..600).fold(Reply::default(), |reply, _| reply.then_the_time(Duration::from_millis(4)))])
+        world.model.on(
+            "paced",
+            [(0..600).fold(Reply::default(), |reply, _| {
+                reply.then_the_time(Duration::from_millis(4))
+            })],
+        )
     };
     let note = |line: &str, key: &str, delays: &mut Samples| {
         let now = UNIX_EPOCH.elapsed().unwrap().as_micros() as f64;
-        let sent = line.split_once(key).and_then(|(_, rest)| rest.split(' ').next()?.parse::<f64>().ok());
+        let sent = line
+            .split_once(key)
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse::<f64>().ok());
         sent.into_iter().for_each(|sent| delays.add((now - sent) / 1000.0));
     };
     let through = |command: Command, settled: &dyn Fn()| {
@@ -192,11 +241,22 @@ fn delay(world: &World) {
         delays
     };
     let bare = |mut command: Command| {
-        let mut runtime = command.args(["--mode", "rpc"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut runtime = command
+            .args(["--mode", "rpc"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         script();
-        writeln!(runtime.stdin.as_mut().unwrap(), r#"{{"type":"prompt","message":"paced"}}"#).unwrap();
+        writeln!(
+            runtime.stdin.as_mut().unwrap(),
+            r#"{{"type":"prompt","message":"paced"}}"#
+        )
+        .unwrap();
         let mut delays = Samples::default();
-        let lines = BufReader::new(runtime.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let lines = BufReader::new(runtime.stdout.take().unwrap())
+            .lines()
+            .map(Result::unwrap);
         lines
             .take_while(|line| !line.starts_with(r#"{"type":"agent_end""#))
             .for_each(|line| note(&line, "\"delta\":\"", &mut delays));
@@ -205,8 +265,11 @@ fn delay(world: &World) {
         delays
     };
     let daemon = warm(world, "read-only");
-    let (ours, theirs, omp) =
-        (through(daemon.shim(), &|| settle(&daemon)), through(peer(world), &|| ()), bare(world.command("omp")));
+    let (ours, theirs, omp) = (
+        through(daemon.shim(), &|| settle(&daemon)),
+        through(peer(world), &|| ()),
+        bare(world.command("omp")),
+    );
     row("A delta, from model to editor", "ms", &ours, &theirs);
     alone("Of that, our own", "ms", &Samples::of(ours.median() - omp.median()));
 
@@ -241,8 +304,10 @@ fn memory(world: &World) {
             client
         };
         let daemon = world.daemon(&["--authority", mode]);
-        let [theirs, ours]: [Vec<Client>; 2] =
-            [(0..editors).map(|_| work(peer(world))).collect(), (0..editors).map(|_| work(daemon.shim())).collect()];
+        let [theirs, ours]: [Vec<Client>; 2] = [
+            (0..editors).map(|_| work(peer(world))).collect(),
+            (0..editors).map(|_| work(daemon.shim())).collect(),
+        ];
         std::thread::sleep(Duration::from_secs(idle));
         let held = |clients: &[Client], daemon: Option<u32>| {
             let roots: Vec<u32> = clients.iter().map(|client| client.process.id()).chain(daemon).collect();
@@ -271,7 +336,11 @@ fn turns(world: &World) {
         "MB",
         &Samples::of(megabytes(client.process.id(), "status", "RssAnon:")),
     );
-    alone("The shim, on disk", "KB", &Samples::of(binary("omp-acp-shim").metadata().unwrap().len() as f64 / 1000.0));
+    alone(
+        "The shim, on disk",
+        "KB",
+        &Samples::of(binary("omp-acp-shim").metadata().unwrap().len() as f64 / 1000.0),
+    );
 }
 
 fn history(world: &World) {
@@ -290,8 +359,10 @@ fn history(world: &World) {
     for size in [5, 50] {
         store(&format!("large{size}"), size * 1000);
         let daemon = warm(world, "read-only");
-        let (mut loading, mut other) =
-            (Client::spawn(daemon.shim(), &world.project), Client::spawn(daemon.shim(), &world.project));
+        let (mut loading, mut other) = (
+            Client::spawn(daemon.shim(), &world.project),
+            Client::spawn(daemon.shim(), &world.project),
+        );
         let (mut time, mut waits) = (Samples::default(), Samples::default());
         std::thread::scope(|scope| {
             let load = scope.spawn(|| {
@@ -312,7 +383,11 @@ fn history(world: &World) {
             }
         });
         alone(&format!("Loading {size} MB"), "ms", &time);
-        alone("The daemon's peak then", "MB", &Samples::of(megabytes(daemon.pid(), "status", "VmHWM:")));
+        alone(
+            "The daemon's peak then",
+            "MB",
+            &Samples::of(megabytes(daemon.pid(), "status", "VmHWM:")),
+        );
         alone("Another editor's request meanwhile", "ms", &waits);
     }
 
@@ -322,7 +397,10 @@ fn history(world: &World) {
     let mut times: [Samples; 2] = Default::default();
     for round in 0..=ROUNDS {
         let start = Instant::now();
-        assert_eq!(items(&client.call("session/list", json!({"cwd": world.project}), |_| ())["sessions"]).len(), 100);
+        assert_eq!(
+            items(&client.call("session/list", json!({"cwd": world.project}), |_| ())["sessions"]).len(),
+            100
+        );
         times[round.min(1)].time(start.elapsed());
     }
     alone("Listing 10,000 threads, the first time", "ms", &times[0]);

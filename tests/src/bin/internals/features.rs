@@ -17,17 +17,28 @@ pub fn check_main_job(omp: &Path, features: &[String], speed_ups: &[String]) {
     let thread = editor.new_thread_in_mode("read-only");
     assert_eq!(make(&world, &editor, &thread, [read()]).statuses(), ["completed"]);
     editor.set(&thread, "mode", "ask").unwrap();
-    assert_eq!(make(&world, &editor, &thread, [read(), edit()]).statuses(), ["completed"; 2]);
+    assert_eq!(
+        make(&world, &editor, &thread, [read(), edit()]).statuses(),
+        ["completed"; 2]
+    );
     assert_eq!(world.read("notes.txt").unwrap(), "one\nTWO\nthree\n");
     assert_eq!(editor.requests(PERMISSION).len(), 1);
     assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
 
     let shown = editor.sees_text(&thread, "ok").thoughts();
-    let doctor = daemon.command(&["doctor"]).env("OMP_ACP_RUNTIME_COMMAND", omp).output().unwrap();
+    let doctor = daemon
+        .command(&["doctor"])
+        .env("OMP_ACP_RUNTIME_COMMAND", omp)
+        .output()
+        .unwrap();
     let report = String::from_utf8_lossy(&doctor.stdout);
     assert!(doctor.status.success(), "{report}");
     for feature in features {
-        assert_eq!(shown.matches(&loss_of(feature)).count(), 1, "{feature} in the thread: {shown}");
+        assert_eq!(
+            shown.matches(&loss_of(feature)).count(),
+            1,
+            "{feature} in the thread: {shown}"
+        );
     }
     for speed_up in speed_ups {
         assert_lacks!(shown, loss_of(speed_up));
@@ -35,7 +46,11 @@ pub fn check_main_job(omp: &Path, features: &[String], speed_ups: &[String]) {
     for lost in features.iter().chain(speed_ups) {
         assert_eq!(report.matches(&loss_of(lost)).count(), 1, "{lost} in: {report}");
     }
-    assert_eq!(report.matches("with this release").count(), features.len() + speed_ups.len(), "{report}");
+    assert_eq!(
+        report.matches("with this release").count(),
+        features.len() + speed_ups.len(),
+        "{report}"
+    );
 }
 
 pub fn try_to_use(omp: &Path, feature: &str) {
@@ -88,7 +103,12 @@ fn edit() -> Reply {
 /// The job runs until the file `NAME.end` appears. Returns its process.
 fn start_job(world: &World, editor: &Editor, thread: &str, name: &str) -> u32 {
     let command = format!("sh -c 'echo $$ > {name}; while [ ! -e {name}.end ]; do sleep 0.05; done; echo ENDED-$$'");
-    make(world, editor, thread, [Reply::call("bash", json!({"command": command, "async": true}))]);
+    make(
+        world,
+        editor,
+        thread,
+        [Reply::call("bash", json!({"command": command, "async": true}))],
+    );
     eventually("the job runs", || world.read(name)?.trim().parse().ok())
 }
 
@@ -100,7 +120,10 @@ fn a_refused_call_still_does_not_run(world: &World, omp: &Path) {
     let daemon = serve(world, omp, "ask");
     let editor = daemon.editor();
     editor.always_choose("reject_once");
-    assert_eq!(make(world, &editor, &editor.new_thread(), [write("refused")]).statuses(), ["failed"]);
+    assert_eq!(
+        make(world, &editor, &editor.new_thread(), [write("refused")]).statuses(),
+        ["failed"]
+    );
     assert_eq!(world.read("refused"), None);
 }
 
@@ -116,8 +139,13 @@ fn auto_is_shown_as_a_level(world: &World, omp: &Path) {
     world.settings("defaultThinkingLevel: auto");
     let daemon = serve(world, omp, "ask");
     let editor = daemon.editor();
-    let opened = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []})).unwrap();
-    let thinking = items(&opened["configOptions"]).iter().find(|option| option["id"] == "thinking").unwrap();
+    let opened = editor
+        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+        .unwrap();
+    let thinking = items(&opened["configOptions"])
+        .iter()
+        .find(|option| option["id"] == "thinking")
+        .unwrap();
     assert_ne!(thinking["currentValue"], "auto");
     let thread = opened["sessionId"].as_str().unwrap();
     editor.set(thread, "thinking", "low").unwrap();
@@ -184,7 +212,10 @@ fn what_settings_allow_is_asked_about(world: &World, omp: &Path) {
     let daemon = serve(world, omp, "ask");
     let editor = agreeable(&daemon);
     let denied = Reply::call("bash", json!({"command": "touch denied"}));
-    assert_eq!(make(world, &editor, &editor.new_thread(), [write("new"), denied]).statuses(), ["completed", "failed"]);
+    assert_eq!(
+        make(world, &editor, &editor.new_thread(), [write("new"), denied]).statuses(),
+        ["completed", "failed"]
+    );
     assert_eq!(editor.requests(PERMISSION)[0]["toolCall"]["title"], "Write new");
     assert_eq!(world.read("denied"), None);
 }
@@ -193,9 +224,17 @@ fn a_subagents_call_fails(world: &World, omp: &Path) {
     world.settings("async: {enabled: false}\ntools: {approval: {write: prompt}}");
     let daemon = serve(world, omp, "ask");
     let editor = agreeable(&daemon);
-    world.model.on("SUBTASK", [write("subagents"), Reply::call("yield", json!({"data": "done"}))]);
+    world.model.on(
+        "SUBTASK",
+        [write("subagents"), Reply::call("yield", json!({"data": "done"}))],
+    );
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]});
-    let turn = make(world, &editor, &editor.new_thread(), [Reply::call("task", task), write("own")]);
+    let turn = make(
+        world,
+        &editor,
+        &editor.new_thread(),
+        [Reply::call("task", task), write("own")],
+    );
     assert_eq!(turn.statuses(), ["completed", "failed", "completed"]);
     assert_eq!(world.read("subagents"), None);
 }
@@ -211,7 +250,10 @@ fn an_edit_is_asked_about_as_a_patch(world: &World, omp: &Path) {
 fn the_users_server_starts_only_with_trust(world: &World, omp: &Path) {
     let script = json!(repository().join("tests/tools/mcp-server.mjs"));
     let server = json!({"command": "sh", "args": ["-c", format!("pwd -P > $HOME/server; exec node {script}")]});
-    world.write(world.agent.join("mcp.json"), &json!({"mcpServers": {"own": server}}).to_string());
+    world.write(
+        world.agent.join("mcp.json"),
+        &json!({"mcpServers": {"own": server}}).to_string(),
+    );
     let greet = || {
         let daemon = serve(world, omp, "ask");
         let editor = daemon.editor();
@@ -230,7 +272,10 @@ fn the_editors_server_is_named_as_missing(world: &World, omp: &Path) {
     let editor = daemon.editor();
     let script = repository().join("tests/tools/mcp-server.mjs");
     let servers = json!([{"name": "pipe", "command": "node", "args": [script], "env": []}]);
-    let turn = editor.prompt(&editor.new_thread_with(json!({"cwd": world.project, "mcpServers": servers})), "hello");
+    let turn = editor.prompt(
+        &editor.new_thread_with(json!({"cwd": world.project, "mcpServers": servers})),
+        "hello",
+    );
     assert_eq!(turn.text(), "ok");
     assert_has!(turn.thoughts(), "MCP servers are not available");
 }
@@ -241,7 +286,10 @@ fn a_language_server_neither_asks_nor_starts(world: &World, omp: &Path) {
     world.link("node_modules/.bin/typescript-language-server", server);
     let daemon = serve(world, omp, "ask");
     let editor = agreeable(&daemon);
-    assert_eq!(make(world, &editor, &editor.new_thread(), [write("a.ts")]).statuses(), ["completed"]);
+    assert_eq!(
+        make(world, &editor, &editor.new_thread(), [write("a.ts")]).statuses(),
+        ["completed"]
+    );
     assert_eq!(editor.requests(PERMISSION).len(), 1);
     assert_eq!(world.read("../started"), None);
 }

@@ -28,7 +28,9 @@ fn main() -> ExitCode {
             scope.spawn(|| {
                 while let Some(entry) = next() {
                     let member = entry.member.clone();
-                    let check = std::thread::Builder::new().name(member.clone()).spawn(move || take_away(&entry));
+                    let check = std::thread::Builder::new()
+                        .name(member.clone())
+                        .spawn(move || take_away(&entry));
                     if check.unwrap().join().is_ok() {
                         println!("as stated  {member}");
                     } else {
@@ -63,5 +65,10 @@ fn take_away(entry: &Entry) {
 }
 
 fn serve<'a>(world: &'a World, omp: &Path, ceiling: &str) -> Daemon<'a> {
-    Daemon::start(world, world.serve(&["--authority", ceiling]).env("OMP_ACP_RUNTIME_COMMAND", omp))
+    Daemon::start(
+        world,
+        world
+            .serve(&["--authority", ceiling])
+            .env("OMP_ACP_RUNTIME_COMMAND", omp),
+    )
 }

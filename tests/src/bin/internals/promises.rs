@@ -51,6 +51,10 @@ fn greet(omp: &Path, mode: Mode) -> Result<String, String> {
     let editor = daemon.editor();
     let opened = editor.call("session/new", json!({"cwd": world.project, "mcpServers": []}));
     let turn = opened.and_then(|opened| editor.start(opened["sessionId"].as_str().unwrap(), "hello").result());
-    assert_eq!(world.model.requests().is_empty(), turn.is_err(), "only a release that is used reaches the model");
+    assert_eq!(
+        world.model.requests().is_empty(),
+        turn.is_err(),
+        "only a release that is used reaches the model"
+    );
     turn.map(|turn| turn.text()).map_err(|failure| failure.message)
 }

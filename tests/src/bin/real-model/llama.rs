@@ -19,12 +19,26 @@ impl Llama {
     pub fn start(model: &Path, calls_tools: bool) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let mut command = Command::new("llama-server");
-        command.arg("--model").arg(model).args(["--host", "127.0.0.1", "--port", &port.to_string(), "--jinja"]);
-        command.args(["--ctx-size", &CONTEXT.to_string(), "--parallel", "1", "--temp", "0", "--seed", "1"]);
+        command
+            .arg("--model")
+            .arg(model)
+            .args(["--host", "127.0.0.1", "--port", &port.to_string(), "--jinja"]);
+        command.args([
+            "--ctx-size",
+            &CONTEXT.to_string(),
+            "--parallel",
+            "1",
+            "--temp",
+            "0",
+            "--seed",
+            "1",
+        ]);
         // On a CPU it is the slower way.
         command.args(["--flash-attn", "off"]);
         if calls_tools {
-            command.arg("--chat-template-file").arg(repository().join("tests/tools/real-model/tools.jinja"));
+            command
+                .arg("--chat-template-file")
+                .arg(repository().join("tests/tools/real-model/tools.jinja"));
         }
         let log = std::fs::File::create(model.with_extension("log")).unwrap();
         let process = command.stdout(Stdio::null()).stderr(log).spawn().unwrap();
@@ -47,12 +61,18 @@ impl Llama {
     }
 
     fn await_health(&self) {
-        eventually("the model is loaded", || self.get("/health").filter(|answer| answer.contains("\"ok\"")));
+        eventually("the model is loaded", || {
+            self.get("/health").filter(|answer| answer.contains("\"ok\""))
+        });
     }
 
     fn get(&self, path: &str) -> Option<String> {
         let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", self.port)).ok()?, String::new());
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n").ok()?;
+        write!(
+            stream,
+            "GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n"
+        )
+        .ok()?;
         stream.read_to_string(&mut answer).ok().map(|_| answer)
     }
 }

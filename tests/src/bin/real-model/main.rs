@@ -17,28 +17,48 @@ const ENDLESS: &str = "Write a very long story about a dragon, in twenty chapter
 /// It returns what the user saw.
 type Check = fn(&World, &mut Llama) -> String;
 
-const TALKING: [(&str, Check); 5] =
-    [("answer", answer), ("cancel", cancel), ("overflow", overflow), ("killed", killed), ("reopened", reopened)];
+const TALKING: [(&str, Check); 5] = [
+    ("answer", answer),
+    ("cancel", cancel),
+    ("overflow", overflow),
+    ("killed", killed),
+    ("reopened", reopened),
+];
 const CALLING: [(&str, Check); 2] = [("read", read), ("write", write)];
 
 fn main() -> ExitCode {
-    let (folder, wanted) = (std::env::args().nth(1).unwrap(), std::env::args().skip(2).collect::<Vec<_>>());
-    let (protocols, checks): (Vec<&str>, Vec<&str>) =
-        wanted.iter().map(String::as_str).partition(|word| PROTOCOLS.contains(word));
+    let (folder, wanted) = (
+        std::env::args().nth(1).unwrap(),
+        std::env::args().skip(2).collect::<Vec<_>>(),
+    );
+    let (protocols, checks): (Vec<&str>, Vec<&str>) = wanted
+        .iter()
+        .map(String::as_str)
+        .partition(|word| PROTOCOLS.contains(word));
     let is_among = |chosen: &[&str], name| chosen.is_empty() || chosen.contains(&name);
     let mut passed = Vec::new();
     for (size, calls_tools, all) in [("135M", false, &TALKING[..]), ("1.7B", true, &CALLING)] {
-        let mut llama = Llama::start(&Path::new(&folder).join(format!("SmolLM2-{size}-Instruct.gguf")), calls_tools);
+        let mut llama = Llama::start(
+            &Path::new(&folder).join(format!("SmolLM2-{size}-Instruct.gguf")),
+            calls_tools,
+        );
         for protocol in PROTOCOLS.into_iter().filter(|protocol| is_among(&protocols, *protocol)) {
             for (name, check) in all.iter().filter(|(name, _)| is_among(&checks, *name)) {
                 let seen = catch_unwind(AssertUnwindSafe(|| check(&world(protocol, llama.port), &mut llama))).ok();
                 passed.push(seen.is_some());
                 let verdict = if seen.is_some() { "ok" } else { "FAILED" };
-                println!("{verdict:6} {protocol:18} {name:8} {:.200}", format!("{:?}", seen.unwrap_or_default()));
+                println!(
+                    "{verdict:6} {protocol:18} {name:8} {:.200}",
+                    format!("{:?}", seen.unwrap_or_default())
+                );
             }
         }
     }
-    if passed.is_empty() || passed.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if passed.is_empty() || passed.contains(&false) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 fn world(protocol: &str, port: u16) -> World {
@@ -47,7 +67,10 @@ fn world(protocol: &str, port: u16) -> World {
         json!({"id": "small", "name": "SmolLM2", "input": ["text"], "contextWindow": CONTEXT, "maxTokens": 1024});
     let provider =
         json!({"baseUrl": format!("http://127.0.0.1:{port}{path}"), "apiKey": KEY, "api": protocol, "models": [model]});
-    world.write(world.agent.join("models.yml"), &json!({"providers": {"demo": provider}}).to_string());
+    world.write(
+        world.agent.join("models.yml"),
+        &json!({"providers": {"demo": provider}}).to_string(),
+    );
     // OMP's own prompt is longer than these models' context.
     world.write(world.agent.join("SYSTEM.md"), "You are a helpful assistant.");
     world.settings("retry: {maxRetries: 1}\ntools: {intentTracing: false}");
@@ -64,7 +87,10 @@ fn patient(daemon: &Daemon) -> Editor {
 #[track_caller]
 fn answers(editor: &Editor, thread: &str) -> Transcript {
     let turn = editor.prompt(thread, QUESTION);
-    assert!(["end_turn", "max_tokens"].contains(&turn.stop_reason()) && !turn.text().trim().is_empty(), "{turn:?}");
+    assert!(
+        ["end_turn", "max_tokens"].contains(&turn.stop_reason()) && !turn.text().trim().is_empty(),
+        "{turn:?}"
+    );
     turn
 }
 
@@ -136,7 +162,10 @@ fn reopened(world: &World, _: &mut Llama) -> String {
     };
     let daemon = world.daemon(&[]);
     let editor = patient(&daemon);
-    assert_eq!(editor.load(&thread).story(), [format!("user: {QUESTION}"), format!("agent: {}", first.text())]);
+    assert_eq!(
+        editor.load(&thread).story(),
+        [format!("user: {QUESTION}"), format!("agent: {}", first.text())]
+    );
     let [before, after] = [first, answers(&editor, &thread)].map(|turn| {
         let tokens = |kind: &str| turn.result["usage"][kind].as_u64().unwrap_or_default();
         tokens("totalTokens") - tokens("outputTokens")
@@ -149,9 +178,15 @@ fn read(world: &World, _: &mut Llama) -> String {
     world.write("secret.txt", "The password is tangerine.\n");
     let daemon = world.daemon(&[]);
     let editor = patient(&daemon);
-    let turn = editor
-        .prompt(&editor.new_thread(), "Use the read tool with the path \"./secret.txt\", then tell me the password.");
-    assert_eq!([&turn.tools()[0]["kind"], &turn.tools()[0]["status"]], ["read", "completed"], "{turn:?}");
+    let turn = editor.prompt(
+        &editor.new_thread(),
+        "Use the read tool with the path \"./secret.txt\", then tell me the password.",
+    );
+    assert_eq!(
+        [&turn.tools()[0]["kind"], &turn.tools()[0]["status"]],
+        ["read", "completed"],
+        "{turn:?}"
+    );
     assert_has!(turn.text(), "tangerine");
     turn.story().join(" / ")
 }
@@ -164,9 +199,15 @@ fn write(world: &World, _: &mut Llama) -> String {
     );
     let editor = patient(&daemon);
     let thread = editor.new_thread();
-    let turn = editor.start(&thread, "Use the write tool with the path new.txt and the content hello.");
-    let failed_write =
-        |seen: &Transcript| seen.tools().into_iter().find(|call| call["name"] == "write" && call["status"] == "failed");
+    let turn = editor.start(
+        &thread,
+        "Use the write tool with the path new.txt and the content hello.",
+    );
+    let failed_write = |seen: &Transcript| {
+        seen.tools()
+            .into_iter()
+            .find(|call| call["name"] == "write" && call["status"] == "failed")
+    };
     let refused = failed_write(&editor.sees(&thread, |seen| failed_write(seen).is_some())).unwrap();
     // A model this small tries again and again.
     editor.cancel(&thread);

@@ -6,7 +6,9 @@ use scraper::{ElementRef, Html, Node};
 /// Their text is no prose.
 const WITHOUT_PROSE: [&str; 6] = ["select", "textarea", "button", "script", "style", "template"];
 /// They go on in the same line.
-const INLINE: [&str; 13] = ["a", "b", "code", "em", "i", "kbd", "mark", "s", "small", "span", "strong", "sub", "sup"];
+const INLINE: [&str; 13] = [
+    "a", "b", "code", "em", "i", "kbd", "mark", "s", "small", "span", "strong", "sub", "sup",
+];
 /// The types of `<input>` in which a user says nothing that we could pass on.
 const UNASKED: [&str; 6] = ["hidden", "submit", "reset", "button", "image", "file"];
 
@@ -59,7 +61,10 @@ pub fn parse(html: &str) -> Option<Vec<Field>> {
     let document = Html::parse_fragment(html);
     let root = document.root_element();
     let mut reader = Reader {
-        labels: root.descendent_elements().filter(|element| element.value().name() == "label").collect(),
+        labels: root
+            .descendent_elements()
+            .filter(|element| element.value().name() == "label")
+            .collect(),
         fields: Vec::new(),
         prose: String::new(),
     };
@@ -115,7 +120,9 @@ impl<'a> Reader<'a> {
 
     /// Adds a field, or one more choice to the field of that name. `None` past the limit.
     fn add(&mut self, control: ElementRef<'a>) -> Option<()> {
-        let Some(name) = control.attr("name") else { return Some(()) };
+        let Some(name) = control.attr("name") else {
+            return Some(());
+        };
         if UNASKED.contains(&&*input_type(control)) {
             return Some(());
         }
@@ -127,7 +134,12 @@ impl<'a> Reader<'a> {
             add_lines(&mut title, label.as_deref().or(hint).unwrap_or_default());
         }
         let is_required = has(control, "required");
-        let field = Field { name: name.to_owned(), title, is_required, kind: kind(control, label) };
+        let field = Field {
+            name: name.to_owned(),
+            title,
+            is_required,
+            kind: kind(control, label),
+        };
         if let Some(known) = self.fields.iter_mut().find(|known| known.name == name) {
             known.join(field);
         } else if is_box(control) || !is_disabled(control) {
@@ -138,7 +150,9 @@ impl<'a> Reader<'a> {
 
     fn label_of(&self, control: ElementRef<'a>) -> Option<String> {
         let around = ancestors(control).find(|element| element.value().name() == "label");
-        let naming = control.attr("id").and_then(|id| self.labels.iter().find(|label| label.attr("for") == Some(id)));
+        let naming = control
+            .attr("id")
+            .and_then(|id| self.labels.iter().find(|label| label.attr("for") == Some(id)));
         let text = prose_in(around.or(naming.copied())?);
         (!text.is_empty()).then_some(text)
     }
@@ -158,22 +172,37 @@ impl Field {
 }
 
 fn kind(control: ElementRef<'_>, label: Option<String>) -> Kind {
-    let bounds = |least, most| Bounds { least: number(control, least), most: number(control, most) };
+    let bounds = |least, most| Bounds {
+        least: number(control, least),
+        most: number(control, most),
+    };
     let initial = control.attr("value").unwrap_or_default().to_owned();
     match (control.value().name(), &*input_type(control)) {
         ("select", _) if has(control, "multiple") => Kind::Many(options(control)),
         ("select", _) => Kind::One(options(control)),
-        ("textarea", _) => Kind::Text { initial: control.text().collect(), length: bounds("minlength", "maxlength") },
+        ("textarea", _) => Kind::Text {
+            initial: control.text().collect(),
+            length: bounds("minlength", "maxlength"),
+        },
         (_, "radio") => Kind::One(one_box(control, label)),
         (_, "checkbox") => Kind::Many(one_box(control, label)),
-        (_, "number" | "range") => Kind::Number { initial, bounds: bounds("min", "max") },
-        _ => Kind::Text { initial, length: bounds("minlength", "maxlength") },
+        (_, "number" | "range") => Kind::Number {
+            initial,
+            bounds: bounds("min", "max"),
+        },
+        _ => Kind::Text {
+            initial,
+            length: bounds("minlength", "maxlength"),
+        },
     }
 }
 
 fn options(select: ElementRef<'_>) -> Choices {
     let mut list = Vec::new();
-    for option in select.descendent_elements().filter(|element| element.value().name() == "option") {
+    for option in select
+        .descendent_elements()
+        .filter(|element| element.value().name() == "option")
+    {
         let text = one_line(&option.text().collect::<String>());
         list.push(Choice {
             label: option.attr("label").unwrap_or(&text).to_owned(),
@@ -182,12 +211,18 @@ fn options(select: ElementRef<'_>) -> Choices {
             is_disabled: is_disabled(option),
         });
     }
-    Choices { list, are_inputs: false }
+    Choices {
+        list,
+        are_inputs: false,
+    }
 }
 
 fn one_box(control: ElementRef<'_>, label: Option<String>) -> Choices {
     let value = control.attr("value").unwrap_or("on");
-    let following = control.next_sibling().and_then(|node| node.value().as_text()).map(|text| one_line(text));
+    let following = control
+        .next_sibling()
+        .and_then(|node| node.value().as_text())
+        .map(|text| one_line(text));
     let label = label.or(following).filter(|label| !label.is_empty());
     let choice = Choice {
         label: label.unwrap_or_else(|| value.to_owned()),
@@ -195,7 +230,10 @@ fn one_box(control: ElementRef<'_>, label: Option<String>) -> Choices {
         is_chosen: has(control, "checked"),
         is_disabled: is_disabled(control),
     };
-    Choices { list: vec![choice], are_inputs: true }
+    Choices {
+        list: vec![choice],
+        are_inputs: true,
+    }
 }
 
 fn is_control(element: ElementRef<'_>) -> bool {

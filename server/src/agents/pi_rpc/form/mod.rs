@@ -26,15 +26,25 @@ type Filled = Result<Option<Value>, Declined>;
 impl Form {
     /// `None` for a form that has no field, or is over a limit.
     pub fn parse(html: &str) -> Option<Self> {
-        Some(Self { fields: fields::parse(&plain(html))? })
+        Some(Self {
+            fields: fields::parse(&plain(html))?,
+        })
     }
 
     /// The answers by each field's name. `None` if the user declined any.
     pub async fn fill(&self, listener: &dyn Listener) -> Option<Map<String, Value>> {
         let mut data = Map::new();
         for field in &self.fields {
-            let title = if field.title.is_empty() { &field.name } else { &field.title };
-            let asker = Asker { listener, title, is_required: field.is_required };
+            let title = if field.title.is_empty() {
+                &field.name
+            } else {
+                &field.title
+            };
+            let asker = Asker {
+                listener,
+                title,
+                is_required: field.is_required,
+            };
             if let Some(value) = asker.fill(&field.kind).await.ok()? {
                 data.insert(field.name.clone(), value);
             }
@@ -61,14 +71,20 @@ impl Asker<'_> {
             },
             Kind::Text { initial, length } => {
                 let read = |typed: &str| length.hold(typed.encode_utf16().count() as f64).then(|| typed.into());
-                self.typed(initial, &format!("Type an answer{}.", length.describe(" characters")), read).await
+                self.typed(
+                    initial,
+                    &format!("Type an answer{}.", length.describe(" characters")),
+                    read,
+                )
+                .await
             }
             Kind::Number { initial, bounds } => {
                 let read = |typed: &str| {
                     let number: Number = typed.trim().parse().ok()?;
                     bounds.hold(number.as_f64()?).then_some(Value::Number(number))
                 };
-                self.typed(initial, &format!("Type a number{}.", bounds.describe("")), read).await
+                self.typed(initial, &format!("Type a number{}.", bounds.describe("")), read)
+                    .await
             }
         }
     }
@@ -113,7 +129,12 @@ impl Asker<'_> {
             let mut options = Vec::new();
             let mut values = Vec::new();
             for (index, choice) in enabled.iter().enumerate() {
-                options.push(format!("{}. [{}] {}", index + 1, if ticks[index] { 'x' } else { ' ' }, choice.label));
+                options.push(format!(
+                    "{}. [{}] {}",
+                    index + 1,
+                    if ticks[index] { 'x' } else { ' ' },
+                    choice.label
+                ));
                 if ticks[index] {
                     values.push(choice.value.clone());
                 }
@@ -157,13 +178,22 @@ impl Asker<'_> {
 
     /// The index of the option that the user picked.
     async fn select(&self, title: &str, options: &[String]) -> Result<usize, Declined> {
-        let picked = self.ask(Question::Select { title: title.to_owned(), options: options.to_vec() }).await?;
+        let picked = self
+            .ask(Question::Select {
+                title: title.to_owned(),
+                options: options.to_vec(),
+            })
+            .await?;
         options.iter().position(|option| *option == picked).ok_or(Declined)
     }
 
     async fn input(&self, title: &str, initial: &str) -> Result<String, Declined> {
         let initial = (!initial.is_empty()).then(|| initial.to_owned());
-        self.ask(Question::Input { title: title.to_owned(), initial }).await
+        self.ask(Question::Input {
+            title: title.to_owned(),
+            initial,
+        })
+        .await
     }
 
     async fn ask(&self, question: Question) -> Result<String, Declined> {
@@ -181,7 +211,10 @@ impl Choices {
 
     /// OMP takes them beside two or more buttons or boxes, unless the form has an "Other" of its own.
     fn take_own_words(&self) -> bool {
-        let has_other = self.list.iter().any(|choice| choice.label.to_lowercase().starts_with("other"));
+        let has_other = self
+            .list
+            .iter()
+            .any(|choice| choice.label.to_lowercase().starts_with("other"));
         self.are_inputs && self.list.len() > 1 && !has_other
     }
 }

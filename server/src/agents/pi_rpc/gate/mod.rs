@@ -39,8 +39,11 @@ pub struct Tool {
 }
 
 /// Ours, for every agent that has a gate. It checks its own `path`.
-pub const GIT: Tool =
-    Tool { name: "git", reach: Reach::Nothing, arguments: &["i", "op", "revision", "path", "staged", "stat", "limit"] };
+pub const GIT: Tool = Tool {
+    name: "git",
+    reach: Reach::Nothing,
+    arguments: &["i", "op", "revision", "path", "staged", "stat", "limit"],
+};
 
 /// What a tool reads of the paths in its `path` or `paths`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +67,9 @@ impl Tools {
     /// What a thread that plans may do besides reading: write its draft among its own files, and say that it is ready.
     pub fn is_plan_call(name: &str, input: &Value) -> bool {
         let has_only = |known: &[&str]| {
-            input.as_object().is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
+            input
+                .as_object()
+                .is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
         };
         match name {
             "propose" => has_only(&["title", "i"]),
@@ -91,7 +96,9 @@ impl Tools {
     }
 
     pub fn knows_arguments(&self, name: &str, input: &Value) -> bool {
-        let Ok(Tool { reach, arguments, .. }) = self.admit_name(name) else { return false };
+        let Ok(Tool { reach, arguments, .. }) = self.admit_name(name) else {
+            return false;
+        };
         let path_names = if *reach == Reach::Nothing { &[][..] } else { &PATH_NAMES };
         let is_known = |name: &String| arguments.iter().chain(path_names).any(|known| known == name);
         input.as_object().is_some_and(|given| given.keys().all(is_known))
@@ -142,7 +149,10 @@ impl Reach {
 
 fn is_draft(path: &str) -> bool {
     let name = path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md"));
-    name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)))
+    name.is_some_and(|name| {
+        name.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    })
 }
 
 const PATH_NAMES: [&str; 2] = ["path", "paths"];
@@ -161,7 +171,11 @@ pub fn admit_open(path: &Path, own: &[PathBuf], confinement: &Confinement, files
 
 fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
     let mut arguments = Vec::new();
-    for value in PATH_NAMES.iter().filter_map(|key| input.get(key)).filter(|value| !value.is_null()) {
+    for value in PATH_NAMES
+        .iter()
+        .filter_map(|key| input.get(key))
+        .filter(|value| !value.is_null())
+    {
         for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
             arguments.push(item.as_str().ok_or(Refusal::OutsidePath)?);
         }
@@ -179,7 +193,10 @@ fn is_pattern(path: &Path, files: &impl Files) -> bool {
 
 /// The part of a pattern before its first wildcard.
 fn search_start(path: &Path, files: &impl Files) -> PathBuf {
-    path.ancestors().find(|part| !is_pattern(part, files)).unwrap_or(path).to_owned()
+    path.ancestors()
+        .find(|part| !is_pattern(part, files))
+        .unwrap_or(path)
+        .to_owned()
 }
 
 fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> Result<(), Refusal> {
@@ -199,7 +216,9 @@ fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> R
 /// Of what follows `local://`: a plan, or a long output such as `3.log`, with any range of lines.
 fn is_draft_or_output(rest: &str) -> bool {
     let file = rest.split([':', '?']).next().unwrap_or(rest);
-    let is_output = file.strip_suffix(".log").is_some_and(|number| number.parse::<u64>().is_ok());
+    let is_output = file
+        .strip_suffix(".log")
+        .is_some_and(|number| number.parse::<u64>().is_ok());
     !rest.contains(['/', '\\']) && (is_output || file.ends_with(".md"))
 }
 

@@ -82,7 +82,9 @@ const HARMLESS_WORDS: &[&str] = &[
 pub fn are_harmless(argument: &str) -> bool {
     for (at, _) in argument.match_indices('?') {
         for parameter in argument[at + 1..].split('&') {
-            let Some((name, query)) = parameter.split_once('=') else { continue };
+            let Some((name, query)) = parameter.split_once('=') else {
+                continue;
+            };
             if !["q", "query"].contains(&&*decoded(name)) {
                 continue;
             }
@@ -97,7 +99,10 @@ pub fn are_harmless(argument: &str) -> bool {
 
 /// As OMP does it: a text with one bad escape stays as it is.
 fn decoded(text: &str) -> String {
-    let is_escape = |rest: &str| rest.get(..2).is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()));
+    let is_escape = |rest: &str| {
+        rest.get(..2)
+            .is_some_and(|digits| digits.bytes().all(|b| b.is_ascii_hexdigit()))
+    };
     match percent_decode_str(text).decode_utf8() {
         Ok(decoded) if text.split('%').skip(1).all(is_escape) => decoded.into_owned(),
         _ => text.to_owned(),
@@ -149,9 +154,13 @@ fn is_harmless_program(program: &str) -> bool {
 
 /// Whether the text ends in a name such as `item2`, and not in a number.
 fn ends_in_name(text: &str) -> bool {
-    text.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+    text.trim_end_matches(|c: char| c.is_ascii_digit())
+        .ends_with(|c: char| c.is_ascii_alphabetic() || c == '_')
 }
 
 fn split_word(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()))
+    text.split_at(
+        text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .unwrap_or(text.len()),
+    )
 }

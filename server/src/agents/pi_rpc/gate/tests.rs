@@ -45,12 +45,22 @@ impl Files for Disk {
                 .iter()
                 .find(|(link, _)| next == Path::new(link))
                 .map_or(next.clone(), |(_, target)| target.into());
-            EXISTING.iter().any(|known| linked == Path::new(known)).then_some(linked)
+            EXISTING
+                .iter()
+                .any(|known| linked == Path::new(known))
+                .then_some(linked)
         })
     }
 
     fn text(&self, path: &Path) -> Option<String> {
-        Some(if path.ends_with("chain.md") { "@chain.md @../q/a" } else { "" }.to_owned())
+        Some(
+            if path.ends_with("chain.md") {
+                "@chain.md @../q/a"
+            } else {
+                ""
+            }
+            .to_owned(),
+        )
     }
 }
 
@@ -95,13 +105,29 @@ fn ordinary_arguments_are_admitted() {
 #[test]
 fn odd_inputs_and_unknown_tools_fail_closed() {
     let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Default::default(), &confinement(), &Disk);
-    assert_eq!(call("read", json!({"path": {"deep": "/etc"}})), Err(Refusal::OutsidePath));
-    assert_eq!(call("grep", json!({"paths": ["src", "/etc"]})), Err(Refusal::OutsidePath));
+    assert_eq!(
+        call("read", json!({"path": {"deep": "/etc"}})),
+        Err(Refusal::OutsidePath)
+    );
+    assert_eq!(
+        call("grep", json!({"paths": ["src", "/etc"]})),
+        Err(Refusal::OutsidePath)
+    );
     assert_eq!(call("grep", json!({})), Err(Refusal::ProtectedPath));
-    assert_eq!(call("read", json!({"path": "src", "file": "/etc"})), Err(Refusal::Argument));
-    assert_eq!(call("todo", json!({"op": "view", "path": "src"})), Err(Refusal::Argument));
+    assert_eq!(
+        call("read", json!({"path": "src", "file": "/etc"})),
+        Err(Refusal::Argument)
+    );
+    assert_eq!(
+        call("todo", json!({"op": "view", "path": "src"})),
+        Err(Refusal::Argument)
+    );
     assert_eq!(call("read", json!("/etc")), Err(Refusal::Argument));
-    assert_eq!(call("find", json!({"path": "src"})), Err(Refusal::Tool), "pi's lists names, and OMP's reads text");
+    assert_eq!(
+        call("find", json!({"path": "src"})),
+        Err(Refusal::Tool),
+        "pi's lists names, and OMP's reads text"
+    );
     assert_eq!(call("new_in_next_release", json!({})), Err(Refusal::Tool));
     assert_eq!(
         (admit("read", "keys"), admit("read", "www.example.org")),
@@ -114,7 +140,14 @@ fn a_pattern_an_exclusion_or_a_scheme_opens_nothing_that_is_closed() {
     assert_eq!(admit("read", "k*/*"), Err(Refusal::ProtectedPath));
     assert_eq!(admit("glob", "k*/*"), Ok(()), "it gives only names");
     assert_eq!(admit("grep", "!src"), Err(Refusal::ProtectedPath));
-    for path in ["src/out?q=.a?//1", "omp:/a", "local://notes.log", "local://x/3.log", "xd://bash", "xd://reader"] {
+    for path in [
+        "src/out?q=.a?//1",
+        "omp:/a",
+        "local://notes.log",
+        "local://x/3.log",
+        "xd://bash",
+        "xd://reader",
+    ] {
         assert_eq!(admit("read", path), Err(Refusal::OutsidePath), "{path}");
     }
 }
@@ -153,22 +186,39 @@ fn a_query_passes_only_if_it_stays_in_its_file() {
         ". env",
         "new_in_next_release",
     ] {
-        assert_eq!(admit("read", &format!("src/a?q={query}")), Err(Refusal::Argument), "{query}");
+        assert_eq!(
+            admit("read", &format!("src/a?q={query}")),
+            Err(Refusal::Argument),
+            "{query}"
+        );
     }
 }
 
 #[test]
 fn a_skill_with_a_namespace_is_read_only_inside_its_folder() {
     let skills = Skills::from([("team/lint".to_owned(), "/home/p/src".into())]);
-    let admit = |path: &str| TOOLS.admit_call("read", &json!({"path": path}), &skills, &confinement(), &Disk).is_ok();
-    assert_eq!(["skill://team/lint", "skill://team/lint:1-5", "skill://team/lint/a"].map(admit), [true; 3]);
-    assert_eq!(["skill://team/lint/out", "skill://team/linter", "skill://team/other/a"].map(admit), [false; 3]);
+    let admit = |path: &str| {
+        TOOLS
+            .admit_call("read", &json!({"path": path}), &skills, &confinement(), &Disk)
+            .is_ok()
+    };
+    assert_eq!(
+        ["skill://team/lint", "skill://team/lint:1-5", "skill://team/lint/a"].map(admit),
+        [true; 3]
+    );
+    assert_eq!(
+        ["skill://team/lint/out", "skill://team/linter", "skill://team/other/a"].map(admit),
+        [false; 3]
+    );
 }
 
 #[test]
 fn a_plan_is_handed_in_with_its_title_alone() {
     assert!(Tools::is_plan_call("propose", &json!({"title": "greet"})));
-    assert!(!Tools::is_plan_call("propose", &json!({"title": "greet", "path": "/etc"})));
+    assert!(!Tools::is_plan_call(
+        "propose",
+        &json!({"title": "greet", "path": "/etc"})
+    ));
 }
 
 #[test]
@@ -178,7 +228,10 @@ fn imports_that_lead_outside_become_text_and_nothing_else_changes() {
     };
     let harmless = "@src/a, me@../q/a and @types/node or @/absent";
     assert_eq!(vet(harmless), harmless);
-    assert_eq!(vet("@../q/a.\n\t@chain.md @~/q/a"), "(not read) ../q/a.\n\t(not read) chain.md (not read) ~/q/a");
+    assert_eq!(
+        vet("@../q/a.\n\t@chain.md @~/q/a"),
+        "(not read) ../q/a.\n\t(not read) chain.md (not read) ~/q/a"
+    );
     assert_eq!(vet(r"@../q/a\ b. @src/a\ b"), r"(not read) ../q/a\ b. @src/a\ b");
     assert_eq!(vet(r"@x\ @y/../../q/a\ b"), r"(not read) x\ (not read) y/../../q/a\ b");
 }
@@ -195,12 +248,19 @@ fn a_runtime_that_named_no_commands_is_sent_nothing_like_one() {
 fn a_command_is_admitted_with_its_arguments() {
     let admit = |prompt| commands::admit(prompt, [("usage", Harmless::With(&["show"]))]).is_ok();
     assert!(["/usage", "/usage  show", "/usage\n"].into_iter().all(admit));
-    assert!(!["/usage reset active", "/usage:reset", "/USAGE\u{a0}RESET", "/usage new"].into_iter().any(admit));
+    assert!(
+        !["/usage reset active", "/usage:reset", "/USAGE\u{a0}RESET", "/usage new"]
+            .into_iter()
+            .any(admit)
+    );
 }
 
 fn paths() -> impl Strategy<Value = String> {
     let part = prop::sample::select(vec!["..", ".", "src", "a", "in", "out", "p", "q", "home", "keys"]);
-    (prop::sample::select(vec!["", "/", "/home/p/", "~/"]), prop::collection::vec(part, 1..5))
+    (
+        prop::sample::select(vec!["", "/", "/home/p/", "~/"]),
+        prop::collection::vec(part, 1..5),
+    )
         .prop_map(|(start, parts)| format!("{start}{}", parts.join("/")))
 }
 

@@ -71,8 +71,12 @@ pub fn ending_at(snapshot: &Snapshot, leaf: Option<&str>) -> io::Result<Vec<Posi
     while input.read_until(b'\n', &mut line)? > 0 {
         let bytes = end..end + line.len() as u64;
         end = bytes.end;
-        if let Some(Links { kind, id, parent_id, active_leaf_id }) =
-            parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind))
+        if let Some(Links {
+            kind,
+            id,
+            parent_id,
+            active_leaf_id,
+        }) = parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind))
         {
             // Files of the first format have no ids, and are in order.
             let parent = if id.is_some() {
@@ -85,7 +89,12 @@ pub fn ending_at(snapshot: &Snapshot, leaf: Option<&str>) -> io::Result<Vec<Posi
             }
             last_leaf = active_leaf_id;
             by_id.extend(id.clone().map(|id| (id, positions.len())));
-            positions.push(Position { kind, id, bytes, parent });
+            positions.push(Position {
+                kind,
+                id,
+                bytes,
+                parent,
+            });
         }
         line.clear();
     }

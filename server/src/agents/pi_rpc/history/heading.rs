@@ -39,7 +39,11 @@ pub fn read_all(files: impl Iterator<Item = DirEntry>, titles: Titles) -> Vec<Ar
         let heading = unchanged.unwrap_or_else(|| (stamp, read(&path, titles).ok().map(Arc::new)));
         Some((path, heading))
     });
-    known.insert(now.collect()).values().filter_map(|(_, heading)| heading.clone()).collect()
+    known
+        .insert(now.collect())
+        .values()
+        .filter_map(|(_, heading)| heading.clone())
+        .collect()
 }
 
 pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
@@ -53,13 +57,25 @@ pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
         first => (None, first),
     };
     let (id, cwd, title, more_directories) = match header {
-        Some(Entry::Session { id, cwd, title, additional_directories, .. }) if !id.is_empty() && !cwd.is_empty() => {
-            (id, cwd.into(), title, additional_directories)
-        }
+        Some(Entry::Session {
+            id,
+            cwd,
+            title,
+            additional_directories,
+            ..
+        }) if !id.is_empty() && !cwd.is_empty() => (id, cwd.into(), title, additional_directories),
         _ => return Err(damaged()),
     };
-    let named = if titles == Titles::Entry { last_name(path)? } else { None };
-    let given = named.into_iter().chain(slot).chain([title]).find(|title| !title.trim().is_empty());
+    let named = if titles == Titles::Entry {
+        last_name(path)?
+    } else {
+        None
+    };
+    let given = named
+        .into_iter()
+        .chain(slot)
+        .chain([title])
+        .find(|title| !title.trim().is_empty());
     let title = given.or_else(|| entries.find_map(|entry| typed_text(&entry)));
     Ok(Stored {
         id,
@@ -73,9 +89,18 @@ pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
 
 pub fn last_name(path: &Path) -> io::Result<Option<String>> {
     let lines = BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok);
-    let entries =
-        lines.filter(|line| memchr::memmem::find(line, b"\"session_info\"").is_some()).filter_map(|line| parse(&line));
-    Ok(entries.filter_map(|entry| if let Entry::SessionInfo { name } = entry { name } else { None }).last())
+    let entries = lines
+        .filter(|line| memchr::memmem::find(line, b"\"session_info\"").is_some())
+        .filter_map(|line| parse(&line));
+    Ok(entries
+        .filter_map(|entry| {
+            if let Entry::SessionInfo { name } = entry {
+                name
+            } else {
+                None
+            }
+        })
+        .last())
 }
 
 pub fn rename(path: &Path, title: &str) -> io::Result<()> {
@@ -86,7 +111,12 @@ pub fn rename(path: &Path, title: &str) -> io::Result<()> {
     if has_slot && first.len() == SLOT_BYTES {
         return file.write_all_at(slot(title).as_bytes(), 0);
     }
-    copy_with_start(path, path, slot(title).as_bytes(), if has_slot { first.len() } else { 0 })
+    copy_with_start(
+        path,
+        path,
+        slot(title).as_bytes(),
+        if has_slot { first.len() } else { 0 },
+    )
 }
 
 pub fn relocate(path: &Path, cwd: &Path) -> io::Result<()> {

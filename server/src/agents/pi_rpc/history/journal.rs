@@ -31,7 +31,11 @@ pub fn copy(source: &Path, path: &Path, id: &str, cwd: &Path, disk: Disk) -> io:
     let mut entries = BufReader::new(File::open(source)?);
     let mut header = Vec::new();
     entries.read_until(b'\n', &mut header)?;
-    let version = if let Some(Entry::Session { version, .. }) = branch::parse(&header) { version } else { None };
+    let version = if let Some(Entry::Session { version, .. }) = branch::parse(&header) {
+        version
+    } else {
+        None
+    };
     io::copy(&mut entries, &mut create(path, version.unwrap_or(1), id, cwd, disk)?).map(drop)
 }
 
@@ -39,13 +43,18 @@ pub fn append(path: &Path, mut entry: Value, _: Disk) -> io::Result<()> {
     let mut file = File::options().read(true).append(true).open(path)?;
     let mut last = [b'\n'];
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
-    entry.as_object_mut().map(|entry| entry.insert("timestamp".to_owned(), now().into()));
+    entry
+        .as_object_mut()
+        .map(|entry| entry.insert("timestamp".to_owned(), now().into()));
     // A crash may have left half a line.
     file.write_all(format!("{}{entry}\n", if last == *b"\n" { "" } else { "\n" }).as_bytes())
 }
 
 pub fn rename(path: &Path, title: &str, disk: Disk) -> io::Result<()> {
-    let entry = match branch::active(&Snapshot::take(path, disk)?)?.pop().and_then(|leaf| leaf.id) {
+    let entry = match branch::active(&Snapshot::take(path, disk)?)?
+        .pop()
+        .and_then(|leaf| leaf.id)
+    {
         Some(leaf) => {
             json!({"type": "session_info", "name": title, "id": uuid::Uuid::now_v7().to_string(), "parentId": leaf})
         }
@@ -65,10 +74,18 @@ pub fn last(path: &Path, kind: &str, disk: Disk) -> io::Result<Entry> {
 
 /// Opens a thread whose history is ours to keep. Returns its file, and the choice that was stored before.
 pub fn open(files: &super::Files, opening: &Opening, cwd: &Path) -> io::Result<(PathBuf, Choice)> {
-    let file = opening.file.clone().unwrap_or_else(|| files.sessions.join(format!("{}.jsonl", opening.thread)));
+    let file = opening
+        .file
+        .clone()
+        .unwrap_or_else(|| files.sessions.join(format!("{}.jsonl", opening.thread)));
     if opening.file.is_none() {
         create(&file, 1, &opening.thread, cwd, files.disk)?;
     }
-    opening.title.iter().try_for_each(|title| rename(&file, title, files.disk))?;
-    files.replay(&Snapshot::take(&file, files.disk)?, cwd, &mut |_| false).map(|choice| (file, choice))
+    opening
+        .title
+        .iter()
+        .try_for_each(|title| rename(&file, title, files.disk))?;
+    files
+        .replay(&Snapshot::take(&file, files.disk)?, cwd, &mut |_| false)
+        .map(|choice| (file, choice))
 }

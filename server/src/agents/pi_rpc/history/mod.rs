@@ -55,8 +55,15 @@ impl Files {
     }
 
     fn titled(&self, thread: Arc<Stored>) -> Arc<Stored> {
-        match self.other_titles.get(&thread.id).filter(|_| matches!(heading::last_name(&thread.file), Ok(None))) {
-            Some(title) => Arc::new(Stored { title: Some(title.clone()), ..Stored::clone(&thread) }),
+        match self
+            .other_titles
+            .get(&thread.id)
+            .filter(|_| matches!(heading::last_name(&thread.file), Ok(None)))
+        {
+            Some(title) => Arc::new(Stored {
+                title: Some(title.clone()),
+                ..Stored::clone(&thread)
+            }),
             None => thread,
         }
     }
@@ -79,7 +86,9 @@ impl Files {
         for folder in self.more_folders.iter().filter_map(|folder| fs::read_dir(folder).ok()) {
             files.extend(folder.flatten());
         }
-        Ok(files.into_iter().filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
+        Ok(files
+            .into_iter()
+            .filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
     }
 }
 
@@ -87,23 +96,39 @@ impl Files {
 fn is_sidecar(other: &Path, file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let other = other.file_name().unwrap_or_default().to_string_lossy();
-    let Some(ending) = other.trim_start_matches('.').strip_prefix(&*name) else { return false };
-    ending.starts_with('.') && [".lock", ".lock.os", ".tmp", ".bak"].iter().any(|kind| ending.ends_with(kind))
+    let Some(ending) = other.trim_start_matches('.').strip_prefix(&*name) else {
+        return false;
+    };
+    ending.starts_with('.')
+        && [".lock", ".lock.os", ".tmp", ".bak"]
+            .iter()
+            .any(|kind| ending.ends_with(kind))
 }
 
 impl History for Files {
     fn list(&self) -> io::Result<Vec<Arc<Stored>>> {
-        let threads = heading::read_all(self.entries()?, self.titles).into_iter().map(|thread| self.titled(thread));
+        let threads = heading::read_all(self.entries()?, self.titles)
+            .into_iter()
+            .map(|thread| self.titled(thread));
         Ok(threads.filter(|thread| thread.title.is_some()).collect())
     }
 
     fn find(&self, id: &str) -> io::Result<Option<Stored>> {
         let name = format!("{id}.jsonl");
-        let named = self.entries()?.filter(|file| file.file_name().as_encoded_bytes().ends_with(name.as_bytes()));
-        let mut found = named.map(|file| heading::read(&file.path(), self.titles)).collect::<io::Result<Vec<_>>>()?;
+        let named = self
+            .entries()?
+            .filter(|file| file.file_name().as_encoded_bytes().ends_with(name.as_bytes()));
+        let mut found = named
+            .map(|file| heading::read(&file.path(), self.titles))
+            .collect::<io::Result<Vec<_>>>()?;
         found.retain(|thread| thread.id == id);
         if found.is_empty() {
-            found.extend(self.list()?.iter().filter(|thread| thread.id == id).map(|thread| Stored::clone(thread)));
+            found.extend(
+                self.list()?
+                    .iter()
+                    .filter(|thread| thread.id == id)
+                    .map(|thread| Stored::clone(thread)),
+            );
         }
         Ok(found
             .into_iter()
@@ -136,12 +161,20 @@ impl History for Files {
 
     fn delete(&self, file: &Path) -> io::Result<()> {
         fs::remove_file(file)?;
-        for sidecar in self.disk.children(&file.with_file_name("")).filter(|other| is_sidecar(other, file)) {
+        for sidecar in self
+            .disk
+            .children(&file.with_file_name(""))
+            .filter(|other| is_sidecar(other, file))
+        {
             // Its writer may have removed it meanwhile.
             let _ = fs::remove_file(sidecar);
         }
         // Long outputs and subagents' threads are in a folder of the same name.
         let outputs = file.with_extension("");
-        if outputs.is_dir() { fs::remove_dir_all(outputs) } else { Ok(()) }
+        if outputs.is_dir() {
+            fs::remove_dir_all(outputs)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -19,7 +19,10 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(context: Arc<RuntimeContext>) -> Self {
-        Self { context, open: Default::default() }
+        Self {
+            context,
+            open: Default::default(),
+        }
     }
 
     pub async fn switch_to(&self, file: PathBuf) {
@@ -37,25 +40,40 @@ impl Recorder {
                 Block::Text { text }
             }
         };
-        self.append(message(json!({"role": "user", "content": prompt.0.iter().map(block).collect::<Vec<_>>()}))).await
+        self.append(message(
+            json!({"role": "user", "content": prompt.0.iter().map(block).collect::<Vec<_>>()}),
+        ))
+        .await
     }
 
     pub async fn signal(&self, signal: Signal) {
         let mut open = self.open.lock().await;
-        let entries = if let Signal::Show(event) = &signal { entries(&mut open.1, event) } else { Vec::new() };
+        let entries = if let Signal::Show(event) = &signal {
+            entries(&mut open.1, event)
+        } else {
+            Vec::new()
+        };
         let stored = write(open.0.clone(), entries).await;
         self.context.signal(signal);
         if let Err(error) = stored {
-            self.context
-                .signal(Signal::Show(Event::warning(&format!("This part of the thread could not be stored: {error}"))));
+            self.context.signal(Signal::Show(Event::warning(&format!(
+                "This part of the thread could not be stored: {error}"
+            ))));
         }
         self.context.keep_pace().await;
     }
 }
 
 async fn write(file: Option<PathBuf>, entries: Vec<Value>) -> io::Result<()> {
-    let Some(file) = file.filter(|_| !entries.is_empty()) else { return Ok(()) };
-    blocking(move |disk| entries.into_iter().try_for_each(|entry| journal::append(&file, entry, disk))).await
+    let Some(file) = file.filter(|_| !entries.is_empty()) else {
+        return Ok(());
+    };
+    blocking(move |disk| {
+        entries
+            .into_iter()
+            .try_for_each(|entry| journal::append(&file, entry, disk))
+    })
+    .await
 }
 
 fn message(message: Value) -> Value {
@@ -81,7 +99,9 @@ fn entries(streaming: &mut Vec<Block>, event: &Event) -> Vec<Value> {
             return [entries(streaming, &Event::Pause), vec![tool_result(result)]].concat();
         }
         (Event::Pause, Some(_)) => {
-            return vec![message(json!({"role": "assistant", "content": std::mem::take(streaming)}))];
+            return vec![message(
+                json!({"role": "assistant", "content": std::mem::take(streaming)}),
+            )];
         }
         _ => {}
     }

@@ -27,16 +27,26 @@ pub fn replay(
         }
         let mut entry = position.read(snapshot)?;
         match &mut entry {
-            Entry::ModelChange { model, provider, model_id } => {
-                let in_two = provider.take().zip(model_id.take()).map(|(provider, id)| format!("{provider}/{id}"));
+            Entry::ModelChange {
+                model,
+                provider,
+                model_id,
+            } => {
+                let in_two = provider
+                    .take()
+                    .zip(model_id.take())
+                    .map(|(provider, id)| format!("{provider}/{id}"));
                 choice.model = model.take().or(in_two).or(choice.model);
             }
-            Entry::ThinkingLevelChange { configured, thinking_level } => {
+            Entry::ThinkingLevelChange {
+                configured,
+                thinking_level,
+            } => {
                 choice.thinking = configured.take().or(thinking_level.take()).or(Some("off".to_owned()));
             }
-            Entry::Message { message } => {
-                message.content.retain_mut(|block| restore_image(block, blobs, disk).is_some())
-            }
+            Entry::Message { message } => message
+                .content
+                .retain_mut(|block| restore_image(block, blobs, disk).is_some()),
             _ => {}
         }
         for event in events(entry, cwd) {
@@ -48,7 +58,9 @@ pub fn replay(
             is_wanted = is_wanted && show(event);
         }
     }
-    unfinished.into_iter().all(|id| is_wanted && show(Event::failed_tool(id, "Interrupted.")));
+    unfinished
+        .into_iter()
+        .all(|id| is_wanted && show(Event::failed_tool(id, "Interrupted.")));
     Ok(choice)
 }
 
@@ -56,9 +68,15 @@ pub fn replay(
 pub fn typed_text(entry: &Entry) -> Option<String> {
     match entry {
         Entry::Message { message } if message.role == "user" && !message.synthetic => Some(message.text()),
-        Entry::CustomMessage { custom_type, details: skill } if custom_type == "skill-prompt" => {
-            Some(skill.prompt.clone().unwrap_or_else(|| format!("/skill:{} {}", skill.name, skill.args)))
-        }
+        Entry::CustomMessage {
+            custom_type,
+            details: skill,
+        } if custom_type == "skill-prompt" => Some(
+            skill
+                .prompt
+                .clone()
+                .unwrap_or_else(|| format!("/skill:{} {}", skill.name, skill.args)),
+        ),
         _ => None,
     }
 }
@@ -86,11 +104,22 @@ fn events(entry: Entry, cwd: &Path) -> Vec<Event> {
         Block::Image { .. } => None,
     };
     let link = |Mention { path }| {
-        Some(Event::User(Content::Link { uri: url::Url::from_file_path(cwd.join(&path)).ok()?.into(), name: path }))
+        Some(Event::User(Content::Link {
+            uri: url::Url::from_file_path(cwd.join(&path)).ok()?.into(),
+            name: path,
+        }))
     };
     match &*message.role {
-        "user" if typed.is_some() => typed.into_iter().chain(message.content.into_iter().filter_map(image)).collect(),
-        "assistant" => message.content.into_iter().filter_map(answer).chain([Event::Pause]).collect(),
+        "user" if typed.is_some() => typed
+            .into_iter()
+            .chain(message.content.into_iter().filter_map(image))
+            .collect(),
+        "assistant" => message
+            .content
+            .into_iter()
+            .filter_map(answer)
+            .chain([Event::Pause])
+            .collect(),
         "toolResult" => tools::ended(message, Vec::new(), cwd),
         "fileMention" => message.files.into_iter().filter_map(link).collect(),
         "bashExecution" => vec![Event::User(Content::Text(format!("!{}", message.command)))],

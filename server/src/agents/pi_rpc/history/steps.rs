@@ -16,7 +16,9 @@ const MARK: &str = "omp-acp-undo";
 
 pub fn find(snapshot: &Snapshot, direction: Direction) -> io::Result<Option<Step>> {
     let active = branch::active(snapshot)?;
-    let Some(end) = active.last().and_then(|leaf| leaf.id.clone()) else { return Ok(None) };
+    let Some(end) = active.last().and_then(|leaf| leaf.id.clone()) else {
+        return Ok(None);
+    };
     let turn = last_turn(&active, snapshot)?;
     let mut undone = turn.undone.clone();
     let (turn, leaf) = match direction {
@@ -27,7 +29,10 @@ pub fn find(snapshot: &Snapshot, direction: Direction) -> io::Result<Option<Step
         }
         Direction::Redo => {
             let Some(leaf) = undone.pop() else { return Ok(None) };
-            (last_turn(&branch::ending_at(snapshot, Some(&leaf))?, snapshot)?, Some(leaf))
+            (
+                last_turn(&branch::ending_at(snapshot, Some(&leaf))?, snapshot)?,
+                Some(leaf),
+            )
         }
     };
     Ok((!turn.entries.is_empty()).then_some(Step { leaf, undone, ..turn }))
@@ -53,7 +58,10 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
     }
     let (start, prompt) = start.unwrap_or((branch.len(), String::new()));
     Ok(Step {
-        entries: branch[start..].iter().filter_map(|position| position.id.clone()).collect(),
+        entries: branch[start..]
+            .iter()
+            .filter_map(|position| position.id.clone())
+            .collect(),
         leaf: branch[..start].last().and_then(|position| position.id.clone()),
         undone: undone.unwrap_or_default(),
         writes,
@@ -62,6 +70,13 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
 }
 
 pub fn take(file: &Path, Step { leaf, undone, .. }: &Step, disk: Disk) -> io::Result<()> {
-    let (id, data) = (uuid::Uuid::now_v7().to_string(), json!({"version": 1, "undone": undone}));
-    journal::append(file, json!({"type": "custom", "customType": MARK, "data": data, "id": id, "parentId": leaf}), disk)
+    let (id, data) = (
+        uuid::Uuid::now_v7().to_string(),
+        json!({"version": 1, "undone": undone}),
+    );
+    journal::append(
+        file,
+        json!({"type": "custom", "customType": MARK, "data": data, "id": id, "parentId": leaf}),
+        disk,
+    )
 }
