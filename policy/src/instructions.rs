@@ -140,7 +140,7 @@ fn targets(text: &str) -> Option<Vec<String>> {
             return None;
         }
         whole.pop();
-        whole += &rest[..1 + word.len()];
+        whole += &rest[..=word.len()];
         rest = &rest[1 + word.len()..];
     }
     let punctuation = ['.', ',', ';', ':', '!', '?', ')', ']', '}', '"', '\''];

@@ -61,16 +61,16 @@ pub const PROOF: Duration = Duration::from_secs(10);
 /// How long the shim waits for a daemon that is restarting.
 pub const RECONNECT: Duration = Duration::from_secs(5);
 /// And for one that has said that it will.
-pub const RESTART: Duration = Duration::from_secs(60);
+pub const RESTART: Duration = Duration::from_mins(1);
 /// How long `ask` waits for the first byte of its input.
 pub const SILENT_INPUT: Duration = Duration::from_secs(3);
 pub const NOTIFY_COMMAND: Duration = Duration::from_secs(30);
-pub const RUNTIME_START: Duration = Duration::from_secs(60);
+pub const RUNTIME_START: Duration = Duration::from_mins(1);
 /// After `ready`, how long the guard may take to report in.
 pub const GUARD_REPORT: Duration = Duration::from_secs(15);
 /// A runtime that has not stopped this long after a cancel is killed.
 pub const CANCEL_GRACE: Duration = Duration::from_secs(5);
-pub const CREDENTIAL_COMMAND: Duration = Duration::from_secs(60);
+pub const CREDENTIAL_COMMAND: Duration = Duration::from_mins(1);
 pub const EDITOR_WAIT_SECONDS: u32 = 600;
 pub const IDLE_RUNTIME_SECONDS: u32 = 600;
 

@@ -35,7 +35,7 @@ pub fn serve(world: &World, runtime: &str, authority: &str) -> Command {
                 ("auth", json!({"openai": {"api_key": KEY}})),
             ];
             files.iter().for_each(|(name, content)| {
-                _ = world.write(zot_home(world).join(format!("{name}.json")), &content.to_string())
+                _ = world.write(zot_home(world).join(format!("{name}.json")), &content.to_string());
             });
             let zot = std::env::var_os("OMP_ACP_TEST_ZOT").unwrap_or(stand_in("zot").into());
             command.env("ZOT_HOME", zot_home(world)).env("ZOT_ACP_ZOT_COMMAND", zot);
@@ -44,7 +44,7 @@ pub fn serve(world: &World, runtime: &str, authority: &str) -> Command {
             _ = command
                 .arg("--runtime-state")
                 .arg(world.home.join(".omp"))
-                .args(["--", "omp", "acp"])
+                .args(["--", "omp", "acp"]);
         }
         _ => {}
     }

@@ -19,19 +19,19 @@ const NO_GATE: &str = "const daemon = globalThis.ompAcpDaemon, call = daemon?.ca
         daemon.call = async (type, fields) => (['toolCall', 'open'].includes(type) ? null : call(type, fields));";
 
 /// Starts the daemon on what looks to it like a kernel without Landlock.
-fn without_landlock<'a>(world: &'a World, serve: std::process::Command) -> Daemon<'a> {
+fn without_landlock(world: &World, serve: std::process::Command) -> Daemon<'_> {
     const CREATE_RULESET: i64 = 444;
     const ENOSYS: u32 = 38;
     without_call(world, serve, (CREATE_RULESET, Vec::new()), ENOSYS)
 }
 
 /// The system call does nothing, and returns this error number.
-fn without_call<'a>(
-    world: &'a World,
+fn without_call(
+    world: &World,
     mut serve: std::process::Command,
     call: (i64, Vec<SeccompRule>),
     error: u32,
-) -> Daemon<'a> {
+) -> Daemon<'_> {
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(
         [call].into(),

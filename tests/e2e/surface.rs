@@ -33,8 +33,8 @@ fn the_table_has_every_method_of_the_schema_and_only_our_own_beside_them() {
         OURS.to_vec(),
     ]
     .concat();
-    table.sort();
-    expected.sort();
+    table.sort_unstable();
+    expected.sort_unstable();
     assert_eq!(table, expected);
 }
 

@@ -77,9 +77,9 @@ fn a_cancelled_turn_says_so_and_leaks_nothing_into_the_next() {
         world.model.on("never", [Reply::default().wait(&Gate::default())]);
         let early = editor.start(&thread, "never");
         if round % 2 == 0 {
-            editor.cancel(&thread)
+            editor.cancel(&thread);
         } else {
-            early.withdraw()
+            early.withdraw();
         }
         assert_eq!(early.wait().stop_reason(), "cancelled");
     }

@@ -159,7 +159,7 @@ impl Editor {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process.as_ref().and_then(|process| process.id()).unwrap()
+        self.process.as_ref().and_then(tokio::process::Child::id).unwrap()
     }
 
     /// Answers the agent's requests as they come. What it leaves goes to [`Self::asked`], and `errorCode` is an error.

@@ -21,7 +21,7 @@ pub fn methods() -> Vec<&'static str> {
     let mut methods: Vec<_> = definitions()
         .filter_map(|(_, definition)| definition["x-method"].as_str())
         .collect();
-    methods.sort();
+    methods.sort_unstable();
     methods.dedup();
     methods
 }

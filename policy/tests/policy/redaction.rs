@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 fn redactor(secrets: &[&str]) -> Redactor {
-    Redactor::new(secrets.iter().map(|secret| secret.to_string()).collect())
+    Redactor::new(secrets.iter().map(std::string::ToString::to_string).collect())
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn json_loses_its_secrets_and_the_providers_fields_at_any_depth() {
 fn keys_headers_and_base_urls_are_secrets_and_paths_and_settings_are_not() {
     let config = json!({"p": {"apiKey": "k", "baseUrl": "u", "api": "openai", "maxTokens": 5, "headers": {"X-Org": "h", "Content-Type": "json"}}});
     let mut found = secrets::configured(&config);
-    found.sort();
+    found.sort_unstable();
     assert_eq!(found, ["h", "k", "u"]);
     assert_eq!(secrets::in_variable("GITHUB_TOKEN", "Bearer 12345678"), ["12345678"]);
     assert_eq!(

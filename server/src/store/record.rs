@@ -37,6 +37,9 @@ pub struct Record {
     pub trust: Option<omp_acp_policy::trust::ThreadAnswer>,
     #[serde(default, skip_serializing_if = "Rules::is_empty")]
     pub rules: Rules,
+    /// What nobody was there to allow since the last prompt. The agent's file lacks our note of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unanswered: Vec<String>,
     /// Whether the thread has had a turn, which is told by the record's folder.
     #[serde(skip)]
     pub is_used: bool,
@@ -60,6 +63,7 @@ impl Record {
             directories: None,
             trust: None,
             rules: Rules::default(),
+            unanswered: Vec::new(),
             is_used,
         }
     }

@@ -7,7 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use omp_acp_tests::*;
+use omp_acp_tests::{
+    Daemon, Editor, Raw, Reply, Signal, World, assert_has, binary, eventually, items, json, kilobytes, signal, text_of,
+};
 
 const EDITORS: u64 = 3;
 const TURNS: usize = 1000;
@@ -72,7 +74,8 @@ fn main() {
         let mut advance = |turns: usize| {
             let goal = tally.turns.load(Relaxed) + turns;
             eventually("turns go on", || {
-                (tally.turns.load(Relaxed) >= goal || editors.iter().any(|editor| editor.is_finished())).then_some(())
+                (tally.turns.load(Relaxed) >= goal || editors.iter().any(std::thread::ScopedJoinHandle::is_finished))
+                    .then_some(())
             });
             world.model.take_requests();
             peak = peak.max(
@@ -82,7 +85,7 @@ fn main() {
                     .sum::<u64>()
                     / 1000,
             );
-            assert!(peak < MEMORY_CAP_MB && !editors.iter().any(|editor| editor.is_finished()));
+            assert!(peak < MEMORY_CAP_MB && !editors.iter().any(std::thread::ScopedJoinHandle::is_finished));
         };
         let _stops_editors = StopsOnDrop(&tally.stop);
         while runtimes_killed + daemons_killed < KILLS {
@@ -189,16 +192,15 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
                     .max()
                     .filter(|_| dice.below(3) == 0)
                     .cloned();
-                threads.extend(match shared {
-                    Some(thread) => editor.open("session/load", &thread).ok().map(|_| thread),
-                    None => {
-                        let opened = editor
-                            .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
-                            .ok();
-                        opened
-                            .map(|opened| opened["sessionId"].as_str().unwrap().to_owned())
-                            .filter(|thread| editor.set(thread, "mode", mode).is_ok())
-                    }
+                threads.extend(if let Some(thread) = shared {
+                    editor.open("session/load", &thread).ok().map(|_| thread)
+                } else {
+                    let opened = editor
+                        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
+                        .ok();
+                    opened
+                        .map(|opened| opened["sessionId"].as_str().unwrap().to_owned())
+                        .filter(|thread| editor.set(thread, "mode", mode).is_ok())
                 });
                 continue;
             }

@@ -91,7 +91,7 @@ impl Client {
     pub fn first_token(&mut self, thread: &Value) -> Instant {
         let mut first = None;
         self.prompt(thread, "hello", |line| {
-            first = first.or(line.contains("\"ok\"").then(Instant::now))
+            first = first.or(line.contains("\"ok\"").then(Instant::now));
         });
         first.expect("an answer")
     }

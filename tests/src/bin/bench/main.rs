@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use omp_acp_tests::*;
+use omp_acp_tests::{Daemon, Reply, Signal, World, binary, eventually, items, json, signal};
 
 use self::client::Client;
 use self::figures::{Samples, alone, megabytes, row, tree_megabytes};
@@ -197,7 +197,7 @@ fn stream(world: &World) {
         let (thread, mut ended) = (client.new_thread(), false);
         let start = Instant::now();
         client.prompt(&thread, "long", |line| {
-            ended |= line.contains(&format!("w{} ", deltas - 1))
+            ended |= line.contains(&format!("w{} ", deltas - 1));
         });
         times.time(start.elapsed());
         assert!(ended);
@@ -222,7 +222,7 @@ fn delay(world: &World) {
             [(0..600).fold(Reply::default(), |reply, _| {
                 reply.then_the_time(Duration::from_millis(4))
             })],
-        )
+        );
     };
     let note = |line: &str, key: &str, delays: &mut Samples| {
         let now = UNIX_EPOCH.elapsed().unwrap().as_micros() as f64;

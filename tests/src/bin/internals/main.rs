@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 
 use omp_acp_tests::internals::{Carries, Entry, entries};
-use omp_acp_tests::*;
+use omp_acp_tests::{Daemon, World};
 
 const AT_ONCE: usize = 2;
 

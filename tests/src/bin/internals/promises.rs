@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use omp_acp_tests::internals::cause_of;
-use omp_acp_tests::*;
+use omp_acp_tests::{World, json};
 
 use crate::serve;
 

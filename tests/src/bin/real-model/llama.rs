@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use omp_acp_tests::*;
+use omp_acp_tests::{eventually, repository};
 
 pub const CONTEXT: usize = 8192;
 

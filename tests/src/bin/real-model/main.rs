@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::ExitCode;
 
-use omp_acp_tests::*;
+use omp_acp_tests::{Daemon, Editor, KEY, PATIENCE, Transcript, World, assert_has, assert_lacks, eventually, json};
 
 use self::llama::{CONTEXT, Llama};
 
