@@ -54,6 +54,8 @@ pub const FORM_FIELDS: usize = 32;
 /// How often a field is asked for while its answer does not fit, and how often for each of its checkboxes.
 pub const FORM_TRIES: usize = 3;
 pub const LIST_PAGE: usize = 100;
+/// Listings that one connection has begun to page through and that are kept for it.
+pub const KEPT_LISTINGS: usize = 4;
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);
 /// How long an owner waits for the daemon to prove itself.

@@ -214,6 +214,29 @@ fn the_list_is_by_directory_newest_first_and_paged() {
 }
 
 #[test]
+fn a_later_page_goes_on_in_the_listing_of_the_first_without_what_was_deleted() {
+    let world = World::new();
+    let first = [said("a", None, "user", "a question").to_string()];
+    for number in 0..103 {
+        store(&world, &format!("t{number:03}"), &world.project, &first);
+    }
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let editor = daemon.editor();
+    let other = daemon.editor();
+    let cursor = editor.call("session/list", json!({})).unwrap()["nextCursor"].take();
+    let second_page = |editor: &Editor| -> Vec<Value> {
+        let page = listed(editor, json!({"cursor": cursor}));
+        page.iter().map(|entry| entry["sessionId"].clone()).collect()
+    };
+
+    // A new listing has this thread on its first page.
+    store(&world, "t001", &world.project, &first);
+    other.call("session/delete", json!({"sessionId": "t002"})).unwrap();
+    assert_eq!(second_page(&editor), ["t001", "t000"]);
+    assert_eq!(second_page(&other), ["t000"]);
+}
+
+#[test]
 fn a_fork_has_the_history_and_leaves_its_source_untouched() {
     let world = World::new();
     let daemon = world.daemon(&[]);

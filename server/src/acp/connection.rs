@@ -20,6 +20,7 @@ use tokio_util::task::TaskTracker;
 
 use super::editor::Wire;
 use super::handlers::{Request, encode};
+use super::listing::KeptListings;
 use super::order::Order;
 use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
@@ -43,6 +44,7 @@ pub struct Connection {
     /// Set by `initialize`.
     pub(super) client: OnceLock<Arc<Client>>,
     pub(super) threads: Mutex<OpenThreads>,
+    pub(super) listings: Mutex<KeptListings>,
     pending: TaskTracker,
     outbox: Arc<Outbox>,
 }
@@ -159,6 +161,7 @@ impl Connection {
             environment,
             client: OnceLock::new(),
             threads: Mutex::default(),
+            listings: Mutex::default(),
             pending: TaskTracker::new(),
             outbox: Arc::default(),
         });
@@ -187,6 +190,7 @@ impl Connection {
             },
         );
         drop(threads);
+        *self.listings.locked() = KeptListings::default();
         self.server.threads.pool.leave(self.id);
         self.server
             .connections

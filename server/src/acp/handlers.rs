@@ -133,7 +133,7 @@ impl Request {
             }
             Method::List => encode(
                 listing::page(
-                    self.threads(),
+                    &self.connection,
                     &self.client,
                     parse::<Option<_>>(params)?.unwrap_or_default(),
                 )

@@ -1,7 +1,8 @@
-//! `session/list`, a page at a time.
+//! Lists of threads: pages for `session/list`, and rows for the terminal's commands.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{HashSet, VecDeque};
+use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
@@ -10,57 +11,128 @@ use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
+use super::connection::Connection;
 use super::presenter;
-use crate::contract::Stored;
-use crate::disk::blocking;
-use crate::store::Directories;
+use crate::contract::{Host, Stored};
+use crate::disk::{Disk, blocking};
 use crate::thread::{Client, Fault, Threads, TurnState};
+use crate::util::Locked;
 
 fn updated(thread: &Stored) -> Timestamp {
     Timestamp::try_from(thread.updated).unwrap_or_default()
 }
 
-/// The cursor is the last thread shown, not a count, so that new threads do not shift the pages.
-pub async fn page(
-    threads: &Arc<Threads>,
+/// The last thread shown. It is not a count, so that it means the same in any listing, also after a restart.
+struct Cursor {
+    updated: Timestamp,
+    id: String,
+}
+
+impl Cursor {
+    fn at(thread: &Stored) -> Self {
+        Self {
+            updated: updated(thread),
+            id: thread.id.clone(),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, Fault> {
+        let invalid = || Fault::about(text)(Refusal::InvalidParams);
+        let (time, id) = text.split_once(' ').ok_or_else(invalid)?;
+        Ok(Self {
+            updated: time.parse().map_err(|_| invalid())?,
+            id: id.to_owned(),
+        })
+    }
+
+    fn has_passed(&self, thread: &Stored) -> bool {
+        (updated(thread), &thread.id) >= (self.updated, &self.id)
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} {}", self.updated, self.id)
+    }
+}
+
+/// The stored threads at one moment, newest first.
+struct Listing {
+    /// The directory that the editor asked about, in its own spelling.
+    cwd: Option<PathBuf>,
+    threads: Vec<Arc<Stored>>,
+}
+
+/// The listings that a connection is paging through, the latest first and one for each directory.
+/// Without them, every page would read and sort all threads again.
+#[derive(Default)]
+pub(super) struct KeptListings(VecDeque<Listing>);
+
+impl KeptListings {
+    fn take(&mut self, cwd: Option<&Path>) -> Option<Listing> {
+        let index = self.0.iter().position(|listing| listing.cwd.as_deref() == cwd)?;
+        self.0.remove(index)
+    }
+
+    fn keep(&mut self, listing: Listing) {
+        self.0.retain(|kept| kept.cwd != listing.cwd);
+        self.0.push_front(listing);
+        self.0.truncate(limits::KEPT_LISTINGS);
+    }
+}
+
+pub(super) async fn page(
+    connection: &Connection,
     client: &Client,
     query: wire::ListSessionsRequest,
 ) -> Result<wire::ListSessionsResponse, Fault> {
-    let wire::ListSessionsRequest { cwd, cursor, .. } = query;
-    let after = cursor.as_deref().map(|cursor| {
-        let place = cursor
-            .split_once(' ')
-            .and_then(|(time, id)| Some((time.parse::<Timestamp>().ok()?, id)));
-        place.ok_or(Refusal::InvalidParams).map_err(Fault::about(cursor))
-    });
-    let after = after.transpose()?;
-    let stored = threads.list(client, cwd.clone()).await?;
-    let rest =
-        &stored[stored.partition_point(|thread| after.is_some_and(|after| (updated(thread), &*thread.id) >= after))..];
-    let page = &rest[..rest.len().min(limits::LIST_PAGE)];
-
-    let (store, ids): (_, Vec<String>) = (
-        threads.pool.host.store.clone(),
-        page.iter().map(|thread| thread.id.clone()).collect(),
-    );
-    let records: Vec<_> =
-        blocking(move |disk| ids.iter().map(|id| store.record(id, disk)?.directories).collect()).await;
-    let describe = |(thread, known): (&Arc<Stored>, Option<Directories>)| {
-        wire::SessionInfo::new(thread.id.clone(), cwd.as_ref().unwrap_or(&thread.cwd))
-            .additional_directories(known.map_or_else(|| thread.more_directories.clone(), |known| known.last))
-            .title(
-                thread
-                    .title
-                    .as_deref()
-                    .map(|title| presenter::title(title, &threads.pool.host.vault)),
-            )
-            .updated_at(format!("{:.3}", updated(thread)))
+    let cursor = query.cursor.as_deref().map(Cursor::parse).transpose()?;
+    let kept = connection.listings.locked().take(query.cwd.as_deref());
+    let listing = match kept {
+        Some(kept) if cursor.is_some() => kept,
+        _ => Listing {
+            threads: connection.server.threads.list(client, query.cwd.clone()).await?,
+            cwd: query.cwd,
+        },
     };
-    let next = page
-        .last()
-        .filter(|_| rest.len() > page.len())
-        .map(|last| format!("{} {}", updated(last), last.id));
-    Ok(wire::ListSessionsResponse::new(page.iter().zip(records).map(describe).collect()).next_cursor(next))
+    let host = connection.server.host().clone();
+    let (page, listing) = blocking(move |disk| (listing.page(cursor.as_ref(), &host, disk), listing)).await;
+    if page.next_cursor.is_some() {
+        connection.listings.locked().keep(listing);
+    }
+    Ok(page)
+}
+
+impl Listing {
+    fn page(&self, cursor: Option<&Cursor>, host: &Host, disk: Disk) -> wire::ListSessionsResponse {
+        let start = match cursor {
+            Some(cursor) => self.threads.partition_point(|thread| cursor.has_passed(thread)),
+            None => 0,
+        };
+        // A thread may have been deleted since the listing was made.
+        let mut rest = self.threads[start..].iter().filter(|thread| disk.exists(&thread.file));
+        let shown: Vec<_> = rest.by_ref().take(limits::LIST_PAGE).collect();
+        let has_more = rest.next().is_some();
+        let next_cursor = match shown.last() {
+            Some(last) if has_more => Some(Cursor::at(last).to_string()),
+            _ => None,
+        };
+        let sessions = shown.iter().map(|thread| self.describe(thread, host, disk)).collect();
+        wire::ListSessionsResponse::new(sessions).next_cursor(next_cursor)
+    }
+
+    fn describe(&self, thread: &Stored, host: &Host, disk: Disk) -> wire::SessionInfo {
+        let record = host.store.record(&thread.id, disk);
+        let more_directories = match record.and_then(|record| record.directories) {
+            Some(directories) => directories.last,
+            None => thread.more_directories.clone(),
+        };
+        let title = thread.title.as_ref().map(|title| presenter::title(title, &host.vault));
+        wire::SessionInfo::new(thread.id.clone(), self.cwd.as_ref().unwrap_or(&thread.cwd))
+            .additional_directories(more_directories)
+            .title(title)
+            .updated_at(format!("{:.3}", updated(thread)))
+    }
 }
 
 /// For the terminal's commands.
