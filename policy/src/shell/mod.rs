@@ -10,6 +10,7 @@ mod looking;
 mod options;
 mod other_programs;
 mod places;
+mod program_names;
 mod reader;
 mod word;
 
