@@ -6,6 +6,8 @@ mod cli;
 mod contract;
 mod daemon;
 mod disk;
+#[cfg(test)]
+mod folder_order;
 mod git;
 mod lines;
 mod platform;
