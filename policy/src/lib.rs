@@ -1,6 +1,7 @@
 //! Every decision of omp-acp, as a pure function or a table. No I/O and no async.
 
 pub mod account;
+pub mod agent_files;
 pub mod approval;
 pub mod authority;
 pub mod commands;

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::agent_files;
 use crate::confinement::{Confinement, Files, normalize};
 
 /// Hidden files and folders are where git, agents, editors and shells keep what they run. These few hold nothing of that.
@@ -23,11 +24,7 @@ const VISIBLE: &[&str] = &[
     "lefthook.yml",
     "lefthook.yaml",
     "mise.toml",
-    "bunfig.toml",
 ];
-/// Settings that name a program, in any of [`SETTINGS_FORMATS`].
-const SETTINGS: &[&str] = &["dap", "lsp", "mcp", "mcp_config", "opencode", "ssh", "watchdog"];
-const SETTINGS_FORMATS: &[&str] = &["json", "jsonc", "yaml", "yml"];
 
 pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files) -> bool {
     if confinement.admit(path, files).is_err() {
@@ -71,7 +68,5 @@ fn is_protected(name: &OsStr) -> bool {
     if name.starts_with('.') {
         return !HARMLESS.contains(&name.as_str());
     }
-    let (stem, format) = name.rsplit_once('.').unwrap_or_default();
-    let is_settings = SETTINGS.contains(&stem) && SETTINGS_FORMATS.contains(&format);
-    is_settings || VISIBLE.contains(&name.as_str()) || format == "code-workspace"
+    agent_files::is_code_file(&name) || VISIBLE.contains(&name.as_str()) || name.ends_with(".code-workspace")
 }

@@ -63,6 +63,29 @@ fn a_change_to_instructions_settings_credentials_or_omp_shows_in_the_next_thread
 }
 
 #[test]
+fn a_new_key_in_any_dotenv_file_of_a_trusted_project_is_used_by_the_next_thread_and_hidden() {
+    let world = World::new();
+    world.edit_models(KEY, "DEMO_API_KEY");
+    world.write(".env", "DEMO_API_KEY=first-key-4c1d9e\n");
+    world.trust();
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let editor = daemon.editor();
+    editor.prompt(&editor.new_thread(), "hello");
+
+    // Each of these files overrides those before it.
+    for file in [".env.development", ".env.local", ".env.development.local"] {
+        spare(&daemon);
+        let key = format!("key-7f3a-of{file}");
+        world.write(file, &format!("DEMO_API_KEY={key}\n"));
+        let prompt = format!("repeat {file} now");
+        world.model.on(&prompt, [Reply::text(&key)]);
+        let turn = editor.prompt(&editor.new_thread(), &prompt);
+        assert_eq!(world.last_request()["authorization"], format!("Bearer {key}"));
+        assert_eq!(turn.text(), "[redacted]", "{file}");
+    }
+}
+
+#[test]
 fn a_spare_that_moves_to_another_project_brings_nothing_of_the_first() {
     let world = World::new();
     for (folder, word) in [("../projects/first", "FIRST"), ("../projects/second", "SECOND")] {

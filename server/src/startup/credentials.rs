@@ -8,7 +8,7 @@ use omp_acp_policy::{dotenv, secrets};
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
-use super::UserFiles;
+use super::{UserFiles, discovery};
 use crate::disk::Disk;
 
 const CONFIGURATIONS: [&str; 9] = [
@@ -36,120 +36,175 @@ pub struct Credentials {
     pub folders: Vec<PathBuf>,
 }
 
+struct Variable {
+    name: String,
+    value: String,
+}
+
 impl Credentials {
     /// `cwd` is given where OMP starts in the project.
     pub fn read(files: &UserFiles, environment: &Environment, cwd: Option<&Path>, disk: Disk) -> Self {
         let mut found = Self::default();
-        let mut variables: Vec<(String, String)> = environment
-            .iter()
-            .filter_map(|(name, value)| Some((name.to_str()?.to_owned(), value.to_str()?.to_owned())))
-            .collect();
-        variables.extend(files.dotenv.iter().flat_map(|file| dotenv(file, disk)));
-        found.secrets.extend(
-            variables
-                .iter()
-                .flat_map(|(name, value)| secrets::in_variable(name, value)),
-        );
-        // OMP loads a project's `.env` too. Apart from providers' keys, what is in it is the project's own text.
-        let project = cwd.map(|cwd| dotenv(&cwd.join(".env"), disk)).unwrap_or_default();
-        let provider_keys = project.iter().filter(|(name, _)| name.ends_with("_API_KEY"));
-        found
-            .secrets
-            .extend(provider_keys.flat_map(|(name, value)| secrets::in_variable(name, value)));
 
-        let texts = CONFIGURATIONS
-            .iter()
-            .filter_map(|name| disk.text(&files.agent.join(name)));
-        let mut configurations: Vec<Value> = texts
-            .filter_map(|text| {
-                serde_json::from_str(&text)
-                    .ok()
-                    .or_else(|| serde_yaml_ng::from_str(&text).ok())
-            })
-            .collect();
-        for (login, data) in files
-            .logins
-            .as_deref()
-            .and_then(|database| logins(database).ok())
-            .unwrap_or_default()
-        {
-            found.logins.push(format!("{login} {:?}", data.get("key")));
-            configurations.push(data);
+        let users = users_variables(files, environment, disk);
+        for variable in &users {
+            found.add_variable(&variable.name, &variable.value);
         }
-        let lists = configurations
-            .iter()
-            .flat_map(|file| ["/skills/customDirectories", "/skills", "/prompts"].map(|at| file.pointer(at)));
-        let folders = lists
-            .filter_map(|list| list?.as_array())
-            .flatten()
-            .filter_map(Value::as_str);
-        found.folders = folders
-            .map(|folder| environment.home().join(folder.trim_start_matches("~/")))
-            .collect();
-        found.header_names = configurations.iter().flat_map(secrets::header_names).collect();
-        for value in configurations.iter().flat_map(secrets::configured) {
-            let referred = variables
-                .iter()
-                .filter(|(name, _)| secrets::variables_in(value).any(|wanted| wanted == name));
-            // In a command, a variable is more likely a path than a key.
-            found.secrets.extend(
-                referred
-                    .filter(|_| !value.starts_with('!'))
-                    .flat_map(|(_, secret)| secrets::spellings(secret)),
-            );
-            let named = variables.iter().chain(&project).find(|(name, _)| name == value);
-            match (secrets::credential_command(value), named) {
-                (Some(command), _) => found.commands.push(command),
-                (None, Some((_, secret))) => found.secrets.extend(secrets::spellings(secret)),
-                (None, None) if secrets::is_variable_name(value) => {}
-                (None, None) => found.secrets.extend(secrets::spellings(value)),
+        // OMP loads a project's `.env` files too. Apart from providers' keys, they hold the project's own text.
+        let projects = cwd.map(|cwd| projects_variables(cwd, disk)).unwrap_or_default();
+        for variable in &projects {
+            if variable.name.ends_with("_API_KEY") {
+                found.add_variable(&variable.name, &variable.value);
+            }
+        }
+
+        let mut configurations = configurations(&files.agent, disk);
+        if let Some(database) = &files.logins {
+            for login in logins(database).unwrap_or_default() {
+                found
+                    .logins
+                    .push(format!("{} {:?}", login.identity, login.data.get("key")));
+                configurations.push(login.data);
+            }
+        }
+        for configuration in &configurations {
+            found.folders.extend(named_folders(configuration, &environment.home()));
+            found.header_names.extend(secrets::header_names(configuration));
+            for value in secrets::configured(configuration) {
+                found.add_configured(value, &users, &projects);
             }
         }
 
         let environment = files.environment(environment, disk);
-        for (variable, name) in [
-            ("AWS_CONFIG_FILE", "config"),
-            ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
-        ] {
-            let text = disk
-                .text(
-                    &environment
-                        .path(variable)
-                        .unwrap_or(environment.home().join(".aws").join(name)),
-                )
-                .unwrap_or_default();
-            for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
-                match name.trim() {
-                    "credential_process" => found.commands.extend(shlex::split(value)),
-                    name => found.secrets.extend(secrets::in_variable(name, value.trim())),
-                }
+        let aws = environment.home().join(".aws");
+        let config = environment.path("AWS_CONFIG_FILE");
+        found.add_aws_file(&config.unwrap_or(aws.join("config")), disk);
+        let credentials = environment.path("AWS_SHARED_CREDENTIALS_FILE");
+        found.add_aws_file(&credentials.unwrap_or(aws.join("credentials")), disk);
+        found
+    }
+
+    fn add_variable(&mut self, name: &str, value: &str) {
+        self.secrets.extend(secrets::in_variable(name, value));
+    }
+
+    /// A configured value is a `!command`, the name of a variable, or the secret itself, perhaps with `$NAME` in it.
+    fn add_configured(&mut self, value: &str, users: &[Variable], projects: &[Variable]) {
+        // The variables in a command are not masked: there, one is more likely a path than a key.
+        if let Some(command) = secrets::credential_command(value) {
+            self.commands.push(command);
+            return;
+        }
+        for variable in users {
+            if secrets::variables_in(value).any(|name| name == variable.name) {
+                self.secrets.extend(secrets::spellings(&variable.value));
             }
         }
-        found
+        // Several files may set the variable. We mask each value, whichever one the agent takes.
+        let mut is_variable = secrets::is_variable_name(value);
+        for variable in users.iter().chain(projects) {
+            if variable.name == value {
+                self.secrets.extend(secrets::spellings(&variable.value));
+                is_variable = true;
+            }
+        }
+        if !is_variable {
+            self.secrets.extend(secrets::spellings(value));
+        }
+    }
+
+    fn add_aws_file(&mut self, file: &Path, disk: Disk) {
+        let text = disk.text(file).unwrap_or_default();
+        for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
+            match name.trim() {
+                "credential_process" => self.commands.extend(shlex::split(value)),
+                name => self.add_variable(name, value.trim()),
+            }
+        }
     }
 }
 
-fn dotenv(file: &Path, disk: Disk) -> Vec<(String, String)> {
-    let text = disk.text(file).unwrap_or_default();
-    let mut variables = Vec::from_iter(dotenv::parse(&text));
-    // Readers differ over `#`, `$` and escapes, and a key is masked whichever has read it. Line by line, so that
-    // one line that we cannot parse hides no other.
-    variables.extend(
-        text.lines()
-            .flat_map(|line| dotenvy::from_read_iter(line.as_bytes()).flatten()),
-    );
+fn users_variables(files: &UserFiles, environment: &Environment, disk: Disk) -> Vec<Variable> {
+    let mut variables = Vec::new();
+    for (name, value) in environment.iter() {
+        if let (Some(name), Some(value)) = (name.to_str(), value.to_str()) {
+            variables.push(Variable {
+                name: name.to_owned(),
+                value: value.to_owned(),
+            });
+        }
+    }
+    for file in &files.dotenv {
+        variables.extend(dotenv(file, disk));
+    }
     variables
 }
 
-fn logins(database: &Path) -> rusqlite::Result<Vec<(String, Value)>> {
+fn projects_variables(cwd: &Path, disk: Disk) -> Vec<Variable> {
+    let files = discovery::dotenv_files(cwd, disk);
+    files.iter().flat_map(|file| dotenv(file, disk)).collect()
+}
+
+fn dotenv(file: &Path, disk: Disk) -> Vec<Variable> {
+    let text = disk.text(file).unwrap_or_default();
+    let mut pairs = Vec::from_iter(dotenv::parse(&text));
+    // Parsers differ over `#`, `$` and escapes, so we also mask what a second one reads. It gets one line at a
+    // time, so that a line that it cannot parse hides no other.
+    for line in text.lines() {
+        pairs.extend(dotenvy::from_read_iter(line.as_bytes()).flatten());
+    }
+    pairs
+        .into_iter()
+        .map(|(name, value)| Variable { name, value })
+        .collect()
+}
+
+/// The agent's configuration files that can be parsed, as JSON or else as YAML.
+fn configurations(folder: &Path, disk: Disk) -> Vec<Value> {
+    let mut parsed = Vec::new();
+    for name in CONFIGURATIONS {
+        let Some(text) = disk.text(&folder.join(name)) else {
+            continue;
+        };
+        if let Ok(json) = serde_json::from_str(&text) {
+            parsed.push(json);
+        } else if let Ok(yaml) = serde_yaml_ng::from_str(&text) {
+            parsed.push(yaml);
+        }
+    }
+    parsed
+}
+
+/// The folders of skills and prompts that a configuration names.
+fn named_folders(configuration: &Value, home: &Path) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for pointer in ["/skills/customDirectories", "/skills", "/prompts"] {
+        let Some(Value::Array(list)) = configuration.pointer(pointer) else {
+            continue;
+        };
+        for folder in list.iter().filter_map(Value::as_str) {
+            folders.push(home.join(folder.trim_start_matches("~/")));
+        }
+    }
+    folders
+}
+
+struct Login {
+    /// Its row, its provider and why it is disabled, if it is.
+    identity: String,
+    data: Value,
+}
+
+fn logins(database: &Path) -> rusqlite::Result<Vec<Login>> {
     let database = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let mut rows =
+    let mut query =
         database.prepare("SELECT id || provider || ifnull(disabled_cause, ''), data FROM auth_credentials")?;
-    let login = |row: &rusqlite::Row<'_>| {
-        Ok((
-            row.get(0)?,
-            serde_json::from_str(&row.get::<_, String>(1)?).unwrap_or_default(),
-        ))
-    };
-    rows.query_map([], login)?.collect()
+    let logins = query.query_map([], |row| {
+        let data: String = row.get(1)?;
+        Ok(Login {
+            identity: row.get(0)?,
+            data: serde_json::from_str(&data).unwrap_or_default(),
+        })
+    })?;
+    logins.collect()
 }

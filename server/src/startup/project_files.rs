@@ -4,107 +4,60 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::agent_files::{self, Kind, Reader};
+
+use super::discovery::{self, MOST_ENTRIES};
 use crate::disk::Disk;
 
-/// A question names no more.
-const MOST: usize = 40;
-/// In an agent's own folder, these are instructions.
-const TEXT: [&str; 7] = [
-    "AGENTS.md",
-    "RULES.md",
-    "rules",
-    "skills",
-    "instructions",
-    ".gitignore",
-    ".DS_Store",
-];
-/// What agents load from each other's folders.
-const SHARED: [&str; 14] = [
-    "agents",
-    "commands",
-    "extensions",
-    "hooks",
-    "plugins",
-    "prompts",
-    "tools",
-    "workflows",
-    "config.toml",
-    "settings.json",
-    "mcp.json",
-    ".mcp.json",
-    "mcp_config.json",
-    "lsp.json",
-];
+/// A question names no more files than this.
+const MOST_NAMES: usize = 40;
 
-pub struct ProjectFiles {
-    /// Folders in which all but instructions counts.
-    pub own_folders: &'static [&'static str],
-    pub shared_folders: &'static [&'static str],
-    /// In the working directory.
-    pub files: &'static [&'static str],
-}
+/// One agent's part of [`agent_files::TABLE`].
+pub struct ProjectFiles(Reader);
 
 impl ProjectFiles {
     /// For an agent whose discovery we do not know.
-    pub const ANY: Self = Self {
-        own_folders: &[".omp", ".pi", ".gsd", ".zot", ".otto"],
-        shared_folders: &[
-            ".claude",
-            ".codex",
-            ".gemini",
-            ".opencode",
-            ".cursor",
-            ".windsurf",
-            ".agent",
-            ".agents",
-        ],
-        files: &[
-            ".env",
-            ".env.local",
-            ".env.development",
-            ".env.production",
-            "bunfig.toml",
-            ".mcp.json",
-            "mcp.json",
-            ".vscode/mcp.json",
-            "opencode.json",
-            "opencode.jsonc",
-            "ssh.json",
-            ".ssh.json",
-            "lsp.json",
-            ".lsp.json",
-        ],
-    };
+    pub const ANY: Self = Self(Reader::Unknown);
+    pub const OMP: Self = Self(Reader::Omp);
+    pub const PI: Self = Self(Reader::Pi);
 
-    /// As the user would name them from `cwd`. The folders in the home directory are the user's own.
+    /// The names for the question of trust, as the user would write them from `cwd`.
     pub fn found(&self, cwd: &Path, home: &Path, disk: Disk) -> Vec<String> {
-        let mut found: Vec<PathBuf> = self
-            .files
-            .iter()
-            .filter(|_| cwd != home)
-            .map(|name| cwd.join(name))
-            .collect();
-        for folder in cwd.ancestors().filter(|folder| *folder != home) {
-            let own = self
-                .own_folders
-                .iter()
-                .flat_map(|name| disk.children(&folder.join(name)).take(MOST));
-            found.extend(own.filter(|path| !TEXT.iter().any(|text| path.ends_with(text))));
-            found.extend(
-                self.shared_folders
-                    .iter()
-                    .flat_map(|name| SHARED.map(|entry| folder.join(name).join(entry))),
-            );
+        let mut paths = Vec::new();
+        for path in self.paths(cwd, home, disk) {
+            if disk.folder_inode(&path).is_some() {
+                paths.extend(disk.children(&path).take(MOST_NAMES));
+            } else {
+                paths.push(path);
+            }
         }
-        let each = |path: PathBuf| match disk.folder_inode(&path) {
-            Some(_) => disk.children(&path).take(MOST).collect(),
-            None => Vec::from_iter(disk.exists(&path).then_some(path)),
-        };
-        let names: BTreeSet<String> = found
-            .into_iter()
-            .flat_map(each)
-            .map(|path| path.strip_prefix(cwd).unwrap_or(&path).display().to_string())
+        let names: BTreeSet<String> = paths
+            .iter()
+            .map(|path| path.strip_prefix(cwd).unwrap_or(path).display().to_string())
             .collect();
-        names.into_iter().take(MOST).collect()
+        names.into_iter().take(MOST_NAMES).collect()
+    }
+
+    /// The files and folders of code that exist. What is in the home directory is the user's own, and is left out.
+    pub(super) fn paths(&self, cwd: &Path, home: &Path, disk: Disk) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::new();
+        if cwd != home {
+            for file in agent_files::code(Kind::File, self.0) {
+                paths.extend(discovery::paths_of(file, cwd, disk));
+            }
+        }
+        for folder in cwd.ancestors().filter(|folder| *folder != home) {
+            for own in agent_files::code(Kind::OwnFolder, self.0) {
+                let children = disk.children(&folder.join(own.name)).take(MOST_ENTRIES);
+                paths.extend(children.filter(|path| agent_files::is_code_in_own_folder(discovery::name_of(path))));
+            }
+            for shared in agent_files::code(Kind::SharedFolder, self.0) {
+                for inside in agent_files::code(Kind::InFolder, self.0) {
+                    paths.insert(folder.join(shared.name).join(inside.name));
+                }
+            }
+        }
+        paths.retain(|path| disk.exists(path));
+        paths
     }
 }

@@ -94,10 +94,7 @@ impl Agent for Omp {
     }
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {
-        Some(&ProjectFiles {
-            own_folders: &[".omp", ".pi"],
-            ..ProjectFiles::ANY
-        })
+        Some(&ProjectFiles::OMP)
     }
 
     fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles {

@@ -221,11 +221,7 @@ impl Agent for Pi {
     }
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {
-        Some(&ProjectFiles {
-            own_folders: &[".pi", ".gsd"],
-            shared_folders: &[],
-            files: &[".mcp.json"],
-        })
+        Some(&ProjectFiles::PI)
     }
 
     fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
