@@ -54,7 +54,7 @@ pub(super) struct OpenThreads {
     pub attached: HashMap<String, Arc<Attached>>,
     /// Where the editor has each thread, also from before the daemon restarted.
     pub workspaces: HashMap<String, Workspace>,
-    /// The latest that the editor closed, which a stray prompt must not reopen.
+    /// The threads that the editor closed last. A stray prompt must not reopen them.
     pub closed: VecDeque<String>,
     pub order: Order,
     pub has_ended: bool,
@@ -68,19 +68,47 @@ pub async fn serve(
     server: Arc<Server>,
 ) {
     let connection = Connection::open(admitted, &server).await;
-    let outbox = connection.outbox.clone();
-    let closing = &server.threads.closing;
+    let outbox = &connection.outbox;
+    let converse = async {
+        if run_engine(input, &connection).await.is_err() {
+            tracing::warn!(connection = connection.id.0, "the protocol engine gave up");
+        }
+        let too_late = async {
+            server.threads.closing.cancelled().await;
+            tokio::time::sleep(LAST_WRITE).await;
+        };
+        tokio::select! {
+            () = outbox.flush() => {}
+            () = too_late => {}
+        }
+    };
+    tokio::select! {
+        () = converse => {}
+        () = outbox.write_to(output) => {}
+    }
+    connection.end();
+}
 
+/// Returns once the input has ended or the server is closing, and every request has been answered.
+async fn run_engine(
+    input: impl Stream<Item = io::Result<Line>> + Send + 'static,
+    connection: &Arc<Connection>,
+) -> Result<(), agent_client_protocol::Error> {
+    let server = &connection.server;
+    let outbox = &connection.outbox;
     let sink = futures::sink::unfold(outbox.clone(), async |outbox, line: String| {
         outbox.push(&line);
         Ok::<_, io::Error>(outbox)
     });
     let lines = input.take_while(|line| std::future::ready(line.is_ok())).filter_map({
         let outbox = outbox.clone();
-        move |line| std::future::ready(line.ok().and_then(|line| vet(line, &outbox)).map(Ok))
+        move |line| {
+            let accepted = line.ok().and_then(|line| vet(&line, &outbox));
+            std::future::ready(accepted.map(Ok))
+        }
     });
     let dispatcher = connection.clone();
-    let engine = UntypedRole
+    UntypedRole
         .builder()
         .on_receive_dispatch(
             async move |dispatch: Dispatch, engine| {
@@ -100,58 +128,56 @@ pub async fn serve(
         )
         .connect_with(Lines::new(Box::pin(sink), Box::pin(lines)), async |engine| {
             // After a half-close the editor still gets its answers.
-            closing.run_until_cancelled(engine.incoming_closed()).await;
+            server
+                .threads
+                .closing
+                .run_until_cancelled(engine.incoming_closed())
+                .await;
             if server.is_handing_over() && connection.caller.peer() == Peer::Owner {
                 outbox.push(&json!({"jsonrpc": "2.0", "method": surface::RESTART}).to_string());
-                // What the shim sends until it has read that is handed back too.
+                // The shim may send more before it reads this. Those requests are handed back to it too.
                 let _ = tokio::time::timeout(LAST_WRITE, engine.incoming_closed()).await;
             }
             connection.pending.close();
             connection.pending.wait().await;
             Ok(())
-        });
-    let converse = async {
-        if engine.await.is_err() {
-            tracing::warn!(connection = connection.id.0, "the protocol engine gave up");
-        }
-        let late = async {
-            closing.cancelled().await;
-            tokio::time::sleep(LAST_WRITE).await;
-        };
-        tokio::select! { () = outbox.flush() => {}, () = late => {} }
-    };
-    tokio::select! { () = converse => {}, () = outbox.write_to(output) => {} }
-    connection.end();
+        })
+        .await
 }
 
-/// A line for the engine. One that it should not see is answered here.
-fn vet(line: Line, outbox: &Outbox) -> Option<String> {
-    let (start, refusal) = match &line {
-        Line::TooLong(start) => (&start[..], Refusal::LineTooLong),
-        Line::Whole(bytes) => match str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}').trim()) {
-            Ok("") => return None,
-            Ok(text) => match framing::check_depth(text) {
-                Ok(()) if Envelope::parse(text.as_bytes()).is_some() => {
-                    return Some(framing::mend_surrogates(text).into_owned());
-                }
-                checked => (&bytes[..], checked.err().unwrap_or(Refusal::MalformedLine)),
-            },
-            Err(_) => (&bytes[..], Refusal::MalformedLine),
-        },
+/// Returns the text for the engine. A blank line is skipped, and a bad one is answered here.
+fn vet(line: &Line, outbox: &Outbox) -> Option<String> {
+    let (bytes, checked) = match line {
+        Line::TooLong(start) => (&start[..], Err(Refusal::LineTooLong)),
+        Line::Whole(bytes) => (&bytes[..], message_text(bytes)),
     };
-    outbox.push(&errors::refusal_line(&framing::leading_id(start), refusal));
-    None
+    checked.unwrap_or_else(|refusal| {
+        outbox.push(&errors::refusal_line(&framing::leading_id(bytes), refusal));
+        None
+    })
+}
+
+/// `None` for a blank line.
+fn message_text(line: &[u8]) -> Result<Option<String>, Refusal> {
+    let text = str::from_utf8(line).map_err(|_| Refusal::MalformedLine)?;
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    framing::check_depth(text)?;
+    if Envelope::parse(text.as_bytes()).is_none() {
+        return Err(Refusal::MalformedLine);
+    }
+    Ok(Some(framing::mend_surrogates(text).into_owned()))
 }
 
 impl Connection {
-    async fn open(
-        Admitted {
+    async fn open(admitted: Admitted, server: &Arc<Server>) -> Arc<Self> {
+        let Admitted {
             peer,
             environment,
             memos,
-        }: Admitted,
-        server: &Arc<Server>,
-    ) -> Arc<Self> {
+        } = admitted;
         let environment = Arc::new(environment);
         let connection = Arc::new(Self {
             offers: server.threads.pool.agent.offers(&environment).await,
@@ -165,7 +191,8 @@ impl Connection {
             pending: TaskTracker::new(),
             outbox: Arc::default(),
         });
-        let (agent, environment) = (server.threads.pool.agent.clone(), connection.environment.clone());
+        let agent = server.threads.pool.agent.clone();
+        let environment = connection.environment.clone();
         let read = move |disk| Credentials::read(&agent.user_files(&environment, disk), &environment, None, disk);
         server.host().vault.learn(blocking(read).await.secrets);
         server.threads.pool.join(connection.id);
@@ -173,7 +200,9 @@ impl Connection {
         for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
             match memo {
                 Memo::Initialize(params) => connection.note_client(&params),
-                Memo::Thread { id, workspace } => drop(connection.threads.locked().workspaces.insert(id, workspace)),
+                Memo::Thread { id, workspace } => {
+                    connection.threads.locked().workspaces.insert(id, workspace);
+                }
             }
         }
         tracing::info!(connection = connection.id.0, ?peer, "connected");
@@ -182,13 +211,12 @@ impl Connection {
 
     fn end(self: &Arc<Self>) {
         self.outbox.broken.cancel();
-        let threads = std::mem::replace(
-            &mut *self.threads.locked(),
-            OpenThreads {
-                has_ended: true,
-                ..Default::default()
-            },
-        );
+        let ended = OpenThreads {
+            has_ended: true,
+            ..OpenThreads::default()
+        };
+        let threads = std::mem::replace(&mut *self.threads.locked(), ended);
+        // This detaches from the threads, now that the lock is released.
         drop(threads);
         *self.listings.locked() = KeptListings::default();
         self.server.threads.pool.leave(self.id);
@@ -232,15 +260,10 @@ impl Connection {
     fn cancel(&self, wire::CancelNotification { session_id, .. }: wire::CancelNotification) -> Result<Value, Fault> {
         let open = self.threads.locked();
         open.order.cancel(&session_id.0);
-        let attached = open
-            .attached
-            .get(&*session_id.0)
-            .filter(|attached| !attached.attachment.left.is_cancelled());
-        attached
-            .ok_or(Refusal::UnknownThread)
-            .map_err(Fault::about(&session_id.0))?
-            .thread
-            .cancel();
+        match open.attached.get(&*session_id.0) {
+            Some(attached) if !attached.attachment.left.is_cancelled() => attached.thread.cancel(),
+            _ => return Err(Fault::about(&session_id.0)(Refusal::UnknownThread)),
+        }
         encode(Map::new())
     }
 }

@@ -1,6 +1,5 @@
 //! One editor's view of one thread: what it is sent, and what it is asked.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
@@ -13,12 +12,12 @@ use serde_json::json;
 
 use super::outbox::Outbox;
 use super::params::Memo;
-use super::presenter::{Presenter, Update};
+use super::presenter::{Presenter, Spelling, Update};
 use crate::contract::{EditorReply, EditorRequest, Event, Host, Question};
 use crate::thread::{Client, Editor, Reply};
 use crate::util::Locked;
 
-/// The resource was not found, or the method.
+/// The error codes for "resource not found" and "method not found".
 const UNSERVED: [i32; 2] = [-32002, -32601];
 
 /// The way out to an editor.
@@ -34,8 +33,8 @@ impl Wire {
         let _ = UntypedMessage::new(method, params).and_then(|message| self.engine.send_notification(message));
     }
 
-    /// `None` has the shim forget.
-    pub fn remember(&self, key: &str, memo: Option<Memo>) {
+    /// Has the shim keep the memo for the next daemon. With `None` it forgets the key.
+    pub fn remember(&self, key: &str, memo: Option<&Memo>) {
         if self.peer == Peer::Owner {
             self.notify(proof::MEMO, json!({"key": key, "memo": memo}));
         }
@@ -68,7 +67,7 @@ impl ThreadEditor {
         host: Arc<Host>,
         client: &Client,
         thread: &str,
-        spellings: Vec<(PathBuf, PathBuf)>,
+        spellings: Vec<Spelling>,
         mode: Authority,
     ) -> Self {
         let presenter = Mutex::new(Presenter::new(
@@ -114,11 +113,10 @@ impl ThreadEditor {
 #[async_trait]
 impl Editor for ThreadEditor {
     fn show(&self, event: &Event) {
-        self.presenter
-            .locked()
-            .present(event)
-            .into_iter()
-            .for_each(|update| self.update(update));
+        let mut presenter = self.presenter.locked();
+        for update in presenter.present(event) {
+            self.update(update);
+        }
     }
 
     async fn has_room(&self) -> bool {
@@ -150,27 +148,21 @@ impl Editor for ThreadEditor {
             }
         };
         thread.clone_from(&self.thread);
-        path.into_iter()
-            .for_each(|path| *path = self.presenter.locked().spell(path).into());
+        if let Some(path) = path {
+            *path = self.presenter.locked().spell(path).into();
+        }
         let message: UntypedMessage = serde_json::to_value(request).and_then(serde_json::from_value).ok()?;
         let response = self.request(message).await?;
-        // Zed says so of any file outside its project.
-        if is_about_file
-            && response
-                .as_ref()
-                .is_err_and(|error| UNSERVED.contains(&error.code.into()))
-        {
-            return None;
+        match &response {
+            // Zed answers so for any file outside its project.
+            Err(error) if is_about_file && UNSERVED.contains(&error.code.into()) => return None,
+            Ok(result) if makes_terminal => {
+                if let Ok(made) = serde_json::from_value::<wire::CreateTerminalResponse>(result.clone()) {
+                    self.presenter.locked().terminals.insert(made.terminal_id.to_string());
+                }
+            }
+            _ => {}
         }
-        let made = response
-            .as_ref()
-            .ok()
-            .filter(|_| makes_terminal)
-            .and_then(|response| serde_json::from_value::<wire::CreateTerminalResponse>(response.clone()).ok());
-        self.presenter
-            .locked()
-            .terminals
-            .extend(made.map(|made| made.terminal_id.to_string()));
         Some(response)
     }
 }

@@ -25,15 +25,11 @@ pub fn method_refused(method: &str, refusal: Refusal) -> Error {
 
 /// A request that is refused whatever it asks for.
 pub fn request_refused(refusal: Refusal) -> Error {
-    refused(
-        if refusal == Refusal::MalformedLine {
-            PARSE_ERROR
-        } else {
-            INVALID_REQUEST
-        },
-        refusal,
-        refusal.to_string(),
-    )
+    let code = match refusal {
+        Refusal::MalformedLine => PARSE_ERROR,
+        _ => INVALID_REQUEST,
+    };
+    refused(code, refusal, refusal.to_string())
 }
 
 /// For a line that never reaches the engine.

@@ -20,15 +20,17 @@ pub const AUTH_METHOD: &str = "omp-setup";
 impl Connection {
     pub(super) fn initialize(&self, request: wire::InitializeRequest, wire: &Wire) -> wire::InitializeResponse {
         self.note_client(&request);
-        let login =
-            auth_method(&request.client_capabilities).filter(|_| surface::serves(Method::Authenticate, self.caller));
-        wire.remember("", Some(Memo::Initialize(Box::new(request))));
+        let mut auth_methods = Vec::new();
+        if surface::serves(Method::Authenticate, self.caller) {
+            auth_methods.extend(auth_method(&request.client_capabilities));
+        }
+        wire.remember("", Some(&Memo::Initialize(Box::new(request))));
         let mut own = self.meta(self.caller.starting_mode(None), None, &[], false);
         own.extend(meta("steering", json!({"supported": self.offers.has(Method::Steer)})));
         wire::InitializeResponse::new(agent_client_protocol::schema::ProtocolVersion::V1)
             .agent_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")))
             .agent_capabilities(self.capabilities())
-            .auth_methods(login.into_iter().collect())
+            .auth_methods(auth_methods)
             .meta(own)
     }
 
@@ -62,18 +64,19 @@ impl Connection {
         }));
     }
 
-    /// From the same table as dispatch.
+    /// Dispatch asks the same table, so what is advertised is what is served.
     fn capabilities(&self) -> wire::AgentCapabilities {
-        let (offers, starts_mcp) = (self.offers, self.caller.may_have(Authority::Ask));
+        let offers = self.offers;
+        let starts_mcp = self.caller.may_have(Authority::Ask);
         let serves = |method| surface::serves(method, self.caller) && offers.has(method);
         let mut session = wire::SessionCapabilities::new();
-        session.close = serves(Method::Close).then(Default::default);
-        session.list = serves(Method::List).then(Default::default);
-        session.resume = serves(Method::Resume).then(Default::default);
-        session.fork = serves(Method::Fork).then(Default::default);
-        session.title = serves(Method::SetTitle).then(Default::default);
-        session.delete = serves(Method::Delete).then(Default::default);
-        session.additional_directories = offers.more_directories.then(Default::default);
+        session.close = capability(serves(Method::Close));
+        session.list = capability(serves(Method::List));
+        session.resume = capability(serves(Method::Resume));
+        session.fork = capability(serves(Method::Fork));
+        session.title = capability(serves(Method::SetTitle));
+        session.delete = capability(serves(Method::Delete));
+        session.additional_directories = capability(offers.more_directories);
         wire::AgentCapabilities::new()
             .load_session(serves(Method::Load))
             .prompt_capabilities(
@@ -110,13 +113,22 @@ impl Connection {
     }
 }
 
+/// ACP advertises a capability by an empty object.
+fn capability<T: Default>(is_offered: bool) -> Option<T> {
+    is_offered.then(T::default)
+}
+
 /// Older editors say in `_meta` that they can open a terminal, and look there for the command.
 fn auth_method(offers: &wire::ClientCapabilities) -> Option<wire::AuthMethod> {
-    let (label, flag) = ("Log in with the agent", "--terminal-login".to_owned());
+    let label = "Log in with the agent";
+    let flag = "--terminal-login".to_owned();
     let mut method = wire::AuthMethodTerminal::new(AUTH_METHOD, label)
         .description("Opens the agent in a terminal, where /login adds a provider")
         .args(vec![flag.clone()]);
     let is_older = offers.meta.as_ref().and_then(|meta| meta.get("terminal-auth")) == Some(&Value::Bool(true));
+    if !is_older && !offers.auth.terminal {
+        return None;
+    }
     if is_older {
         let command = std::env::current_exe().ok()?.display().to_string();
         let arguments: Vec<String> = std::env::args().skip(1).chain([flag]).collect();
@@ -125,7 +137,7 @@ fn auth_method(offers: &wire::ClientCapabilities) -> Option<wire::AuthMethod> {
             json!({"command": command, "args": arguments, "label": label}),
         ));
     }
-    (is_older || offers.auth.terminal).then_some(wire::AuthMethod::Terminal(method))
+    Some(wire::AuthMethod::Terminal(method))
 }
 
 pub fn meta(key: &str, value: Value) -> wire::Meta {

@@ -135,10 +135,11 @@ impl Listing {
     }
 }
 
-/// For the terminal's commands.
+/// Which threads a terminal command asks for.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Filter {
     pub cwd: Option<PathBuf>,
+    /// What their ids start with.
     pub prefix: String,
 }
 
@@ -152,14 +153,16 @@ pub struct Row {
     pub state: TurnState,
 }
 
-/// Newest first, with those whose first turn is not stored yet.
+/// Open threads that are busy or asked for by id, since they may not be stored yet. Then the stored ones, newest first.
 pub async fn rows(threads: &Arc<Threads>, client: &Client, Filter { cwd, prefix }: Filter) -> Result<Vec<Row>, Fault> {
     let title = |title: Option<&str>| presenter::title(title.unwrap_or_default(), &threads.pool.host.vault);
     let mut rows = Vec::new();
     for thread in threads.all() {
         let Ok(view) = thread.view().await else { continue };
         let state = view.state();
-        if (state != TurnState::Idle || !prefix.is_empty()) && cwd.as_ref().is_none_or(|cwd| *cwd == view.cwd) {
+        let is_wanted = state != TurnState::Idle || !prefix.is_empty();
+        let is_in_directory = cwd.as_ref().is_none_or(|cwd| *cwd == view.cwd);
+        if is_wanted && is_in_directory && thread.id.starts_with(&prefix) {
             rows.push(Row {
                 id: thread.id.clone(),
                 title: title(view.title.as_deref()),
@@ -170,21 +173,16 @@ pub async fn rows(threads: &Arc<Threads>, client: &Client, Filter { cwd, prefix 
         }
     }
     let open: HashSet<String> = rows.iter().map(|row| row.id.clone()).collect();
-    for thread in threads
-        .list(client, cwd)
-        .await?
-        .iter()
-        .filter(|thread| !open.contains(&thread.id) && thread.id.starts_with(&prefix))
-    {
-        let (id, cwd) = (thread.id.clone(), thread.cwd.clone());
-        rows.push(Row {
-            id,
-            title: title(thread.title.as_deref()),
-            cwd,
-            updated_at: updated(thread),
-            state: TurnState::Idle,
-        });
+    for thread in threads.list(client, cwd).await? {
+        if !open.contains(&thread.id) && thread.id.starts_with(&prefix) {
+            rows.push(Row {
+                id: thread.id.clone(),
+                title: title(thread.title.as_deref()),
+                cwd: thread.cwd.clone(),
+                updated_at: updated(&thread),
+                state: TurnState::Idle,
+            });
+        }
     }
-    rows.retain(|row| row.id.starts_with(&prefix));
     Ok(rows)
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::confinement::Files;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
@@ -18,6 +17,7 @@ use super::editor::ThreadEditor;
 use super::handlers::{Request, encode};
 use super::options::Opened;
 use super::params::{Memo, Workspace};
+use super::presenter::Spelling;
 use crate::contract::Event;
 use crate::disk::blocking;
 use crate::thread::{Attached, Attachment, Fault, Thread, Threads, View};
@@ -26,29 +26,33 @@ use crate::util::Locked;
 /// Zed drops updates for a thread that it has not registered yet, so the commands are sent again after this.
 const REGISTRATION: Duration = Duration::from_millis(300);
 
+struct OpenedThread {
+    attached: Arc<Attached>,
+    /// The additional directories that were refused as too broad.
+    left_out: Vec<PathBuf>,
+}
+
 impl Request {
     pub(super) async fn open(&mut self, method: Method, workspace: Workspace) -> Result<Value, Fault> {
         let has_servers = !workspace.mcp_servers.is_empty();
-        let (attached, left_out) = tokio::select! {
-            attached = self.open_thread(method, workspace) => attached?,
+        let OpenedThread { attached, left_out } = tokio::select! {
+            opened = self.open_thread(method, workspace) => opened?,
             () = self.withdrawn() => {
                 // Half a replay is no use to the editor.
-                self.thread_id().ok().filter(|_| method == Method::Load).inspect(|id| self.forget(id));
+                if method == Method::Load && let Ok(id) = self.thread_id() {
+                    self.forget(id);
+                }
                 return Err(Fault::Withdrawn);
             }
         };
         let options = attached.thread.view().await?.settings.options();
-        let refused = [
-            (
-                has_servers && !Profile::of_mode(options.mode).starts_mcp_servers,
-                Refusal::McpServers,
-            ),
-            (!left_out.is_empty(), Refusal::BroadDirectory),
-        ];
-        let refused: Vec<Refusal> = refused
-            .into_iter()
-            .filter_map(|(applies, refusal)| applies.then_some(refusal))
-            .collect();
+        let mut refused = Vec::new();
+        if has_servers && !Profile::of_mode(options.mode).starts_mcp_servers {
+            refused.push(Refusal::McpServers);
+        }
+        if !left_out.is_empty() {
+            refused.push(Refusal::BroadDirectory);
+        }
         let is_trusted = self
             .threads()
             .trust(&attached.thread.id, &attached.cwd)
@@ -57,27 +61,35 @@ impl Request {
         let meta = self
             .connection
             .meta(options.mode, options.choice.model.as_deref(), &refused, is_trusted);
-        let id = matches!(method, Method::New | Method::Fork).then(|| attached.thread.id.clone());
-        self.respond(encode(Opened::new(id, &options, self.client.caller, meta)));
+        let new_id = match method {
+            Method::New | Method::Fork => Some(attached.thread.id.clone()),
+            _ => None,
+        };
+        self.respond(encode(Opened::new(new_id, &options, self.client.caller, meta)));
         attached.introduce(false);
-        let (later, closing) = (Arc::downgrade(&attached), self.threads().closing.clone());
-        self.connection
-            .server
-            .host()
-            .tasks
-            .spawn(closing.run_until_cancelled_owned(async move {
-                tokio::time::sleep(REGISTRATION).await;
-                let Some(attached) = later.upgrade() else { return };
-                attached.introduce(method == Method::New);
-                left_out
-                    .iter()
-                    .for_each(|directory| attached.attachment.editor.show(&Event::left_out(directory)));
-            }));
+        self.introduce_again(&attached, method, left_out);
+        // The answer has been sent above, and a request sends only its first.
         Ok(Value::Null)
     }
 
-    async fn open_thread(&self, method: Method, workspace: Workspace) -> Result<(Arc<Attached>, Vec<PathBuf>), Fault> {
-        let (threads, mut directories) = (self.threads(), Threads::resolve(workspace.directories()).await?);
+    fn introduce_again(&self, attached: &Arc<Attached>, method: Method, left_out: Vec<PathBuf>) {
+        let attached = Arc::downgrade(attached);
+        let introduce = async move {
+            tokio::time::sleep(REGISTRATION).await;
+            let Some(attached) = attached.upgrade() else { return };
+            attached.introduce(method == Method::New);
+            for directory in &left_out {
+                attached.attachment.editor.show(&Event::left_out(directory));
+            }
+        };
+        let closing = self.threads().closing.clone();
+        let host = self.connection.server.host();
+        host.tasks.spawn(closing.run_until_cancelled_owned(introduce));
+    }
+
+    async fn open_thread(&self, method: Method, workspace: Workspace) -> Result<OpenedThread, Fault> {
+        let threads = self.threads();
+        let mut directories = Threads::resolve(workspace.directories()).await?;
         let cwd = directories.remove(0);
         let thread = match method {
             Method::New => threads.create(&self.client, cwd.clone()).await?,
@@ -89,7 +101,8 @@ impl Request {
         let attached = self
             .attach(thread, workspace, directories, method == Method::Load)
             .await?;
-        // Only the history says which model it has. If that cannot be found out, the thread is open all the same.
+        // The thread's model is known only now that its history has been read. If the catalog lacks that model,
+        // a runtime is asked about it. The thread is open even if that fails.
         let settings = attached.thread.view().await?.settings;
         let model = settings.own_model();
         if settings.catalog.lacks(model) {
@@ -98,7 +111,7 @@ impl Request {
                 .prepare(&self.client, &attached.attachment.more_directories, model)
                 .await;
         }
-        Ok((attached, left_out))
+        Ok(OpenedThread { attached, left_out })
     }
 
     async fn attach(
@@ -108,10 +121,11 @@ impl Request {
         more_directories: Vec<PathBuf>,
         replays: bool,
     ) -> Result<Arc<Attached>, Fault> {
-        let (host, id, View { cwd, settings, .. }) =
-            (self.connection.server.host(), thread.id.clone(), thread.view().await?);
+        let host = self.connection.server.host();
+        let id = thread.id.clone();
+        let View { cwd, settings, .. } = thread.view().await?;
         let spelled = workspace.directories();
-        let spellings = blocking(|disk| spelled.into_iter().map(|path| (disk.resolve(&path), path)).collect()).await;
+        let spellings = blocking(|disk| spelled.into_iter().map(|path| Spelling::of(path, disk)).collect()).await;
         if self.client.caller.may_have(Authority::Ask) {
             host.vault
                 .learn(workspace.mcp_servers.iter().flat_map(secrets_of).collect());
@@ -125,47 +139,46 @@ impl Request {
             spellings,
             settings.mode,
         ));
-        let (client, mcp_servers, left) = (
-            self.client.clone(),
-            workspace.mcp_servers.clone(),
-            CancellationToken::new(),
-        );
         let attachment = Arc::new(Attachment {
-            client,
+            client: self.client.clone(),
             editor,
             more_directories,
-            mcp_servers,
-            left,
+            mcp_servers: workspace.mcp_servers.clone(),
+            left: CancellationToken::new(),
         });
         let attached = Arc::new(Attached {
             thread,
             attachment,
             cwd,
         });
-        {
-            let mut open = self.connection.threads.locked();
-            open.attached
-                .retain(|_, attached| !attached.attachment.left.is_cancelled());
-            if open.has_ended
-                || (open.attached.len() >= limits::THREADS_PER_CONNECTION && !open.attached.contains_key(&id))
-            {
-                return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
-            }
-            self.wire.remember(
-                &id,
-                Some(Memo::Thread {
-                    id: id.clone(),
-                    workspace: workspace.clone(),
-                }),
-            );
-            open.workspaces.insert(id.clone(), workspace);
-            open.closed.retain(|closed| *closed != id);
-            open.attached
-                .insert(id.clone(), attached.clone())
-                .inspect(|earlier| earlier.detach());
+        self.register(&attached, workspace)?;
+        if let Err(fault) = attached.follow(replays).await {
+            self.forget(&id);
+            return Err(fault);
         }
-        attached.follow(replays).await.inspect_err(|_| self.forget(&id))?;
         Ok(attached)
+    }
+
+    /// Adds the thread to those that the connection has open, in place of an earlier attachment to it.
+    fn register(&self, attached: &Arc<Attached>, workspace: Workspace) -> Result<(), Fault> {
+        let id = &attached.thread.id;
+        let mut open = self.connection.threads.locked();
+        open.attached.retain(|_, other| !other.attachment.left.is_cancelled());
+        let is_full = open.attached.len() >= limits::THREADS_PER_CONNECTION && !open.attached.contains_key(id);
+        if open.has_ended || is_full {
+            return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
+        }
+        let memo = Memo::Thread {
+            id: id.clone(),
+            workspace: workspace.clone(),
+        };
+        self.wire.remember(id, Some(&memo));
+        open.workspaces.insert(id.clone(), workspace);
+        open.closed.retain(|closed| closed != id);
+        if let Some(earlier) = open.attached.insert(id.clone(), attached.clone()) {
+            earlier.detach();
+        }
+        Ok(())
     }
 
     /// An owner may name a thread that it had open before a restart, and it is opened again.
@@ -198,7 +211,7 @@ impl Request {
     }
 }
 
-/// They belong to the editor that named the server, not to those that follow it.
+/// The secrets in an MCP server's variables or headers. Other editors that follow the thread must not see them.
 fn secrets_of(server: &wire::McpServer) -> Vec<String> {
     match server {
         wire::McpServer::Stdio(server) => server

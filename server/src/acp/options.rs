@@ -1,7 +1,7 @@
 //! A thread's options, in the three forms that editors know them by.
 
 use agent_client_protocol::v1::schema as wire;
-use omp_acp_policy::authority::{Authority, Caller};
+use omp_acp_policy::authority::Caller;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -17,46 +17,73 @@ pub fn setting(id: &str) -> Option<Setting> {
     }
 }
 
-fn describe(mode: Authority) -> (&'static str, &'static str, &'static str) {
-    (mode.id(), mode.name(), mode.description())
+pub fn config_options(options: &Options, caller: Caller) -> Vec<wire::SessionConfigOption> {
+    let all = [
+        Some(mode_option(options, caller)),
+        model_option(options),
+        thinking_option(options),
+    ];
+    all.into_iter().flatten().filter_map(Select::into_option).collect()
 }
 
-pub fn config_options(Options { catalog, choice, mode }: &Options, caller: Caller) -> Vec<wire::SessionConfigOption> {
-    use wire::SessionConfigOptionCategory::{Mode, Model, ThoughtLevel};
-    let select = |id: &'static str,
-                  name: &str,
-                  category,
-                  current: Option<&str>,
-                  values: Vec<wire::SessionConfigSelectOption>| {
-        let current = current.filter(|_| !values.is_empty())?.to_owned();
-        Some(wire::SessionConfigOption::select(id, name, current, values).category(Some(category)))
-    };
-    let value = |id: &str, name: &str| wire::SessionConfigSelectOption::new(id.to_owned(), name);
-    let modes = caller
+/// An option that has one value out of a list.
+struct Select {
+    id: &'static str,
+    name: &'static str,
+    category: wire::SessionConfigOptionCategory,
+    current: String,
+    values: Vec<wire::SessionConfigSelectOption>,
+}
+
+impl Select {
+    /// `None` if there is nothing to choose from.
+    fn into_option(self) -> Option<wire::SessionConfigOption> {
+        if self.values.is_empty() {
+            return None;
+        }
+        let option = wire::SessionConfigOption::select(self.id, self.name, self.current, self.values);
+        Some(option.category(Some(self.category)))
+    }
+}
+
+fn value(id: &str, name: &str) -> wire::SessionConfigSelectOption {
+    wire::SessionConfigSelectOption::new(id.to_owned(), name)
+}
+
+fn mode_option(options: &Options, caller: Caller) -> Select {
+    let values = caller
         .modes()
-        .map(describe)
-        .map(|(id, name, description)| value(id, name).description(description));
-    let models = catalog
-        .models
-        .iter()
-        .map(|model| value(&model.id, &model.name).description(model.id.clone()));
-    let levels = choice
-        .model
-        .iter()
-        .filter_map(|id| catalog.model(id))
-        .flat_map(|model| &model.levels);
-    let options = [
-        select("mode", "Mode", Mode, Some(mode.id()), modes.collect()),
-        select("model", "Model", Model, choice.model.as_deref(), models.collect()),
-        select(
-            "thinking",
-            "Thinking",
-            ThoughtLevel,
-            choice.thinking.as_deref(),
-            levels.map(|level| value(level, level)).collect(),
-        ),
-    ];
-    options.into_iter().flatten().collect()
+        .map(|mode| value(mode.id(), mode.name()).description(mode.description()));
+    Select {
+        id: "mode",
+        name: "Mode",
+        category: wire::SessionConfigOptionCategory::Mode,
+        current: options.mode.id().to_owned(),
+        values: values.collect(),
+    }
+}
+
+fn model_option(options: &Options) -> Option<Select> {
+    let models = options.catalog.models.iter();
+    let values = models.map(|model| value(&model.id, &model.name).description(model.id.clone()));
+    Some(Select {
+        id: "model",
+        name: "Model",
+        category: wire::SessionConfigOptionCategory::Model,
+        current: options.choice.model.clone()?,
+        values: values.collect(),
+    })
+}
+
+fn thinking_option(options: &Options) -> Option<Select> {
+    let model = options.catalog.model(options.choice.model.as_ref()?)?;
+    Some(Select {
+        id: "thinking",
+        name: "Thinking",
+        category: wire::SessionConfigOptionCategory::ThoughtLevel,
+        current: options.choice.thinking.clone()?,
+        values: model.levels.iter().map(|level| value(level, level)).collect(),
+    })
 }
 
 /// The result of each method that opens a thread.
@@ -73,13 +100,12 @@ pub struct Opened {
 
 impl Opened {
     pub fn new(session_id: Option<String>, options: &Options, caller: Caller, meta: wire::Meta) -> Self {
-        let modes = caller
+        let offered = caller
             .modes()
-            .map(describe)
-            .map(|(id, name, description)| wire::SessionMode::new(id, name).description(description));
-        let modes = wire::SessionModeState::new(options.mode.id(), modes.collect());
+            .map(|mode| wire::SessionMode::new(mode.id(), mode.name()).description(mode.description()));
+        let mode_state = wire::SessionModeState::new(options.mode.id(), offered.collect());
         let response = wire::LoadSessionResponse::new()
-            .modes(modes)
+            .modes(mode_state)
             .config_options(config_options(options, caller))
             .meta(meta);
         let models: Value = options

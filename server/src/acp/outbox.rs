@@ -26,9 +26,8 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn push(&self, line: &str) {
-        if self.unsent.fetch_add(line.len() + 1, Ordering::Relaxed) > limits::UNSENT_BYTES
-            && !self.broken.is_cancelled()
-        {
+        let backlog = self.unsent.fetch_add(line.len() + 1, Ordering::Relaxed);
+        if backlog > limits::UNSENT_BYTES && !self.broken.is_cancelled() {
             tracing::warn!("dropped an editor that has stopped reading");
             self.broken.cancel();
         }
@@ -58,7 +57,7 @@ impl Outbox {
         *self.queued.locked() = Vec::new();
     }
 
-    /// False if the editor has gone.
+    /// Waits until a replay may go on. False if the editor has gone.
     pub async fn has_room(&self) -> bool {
         // Lets the engine hand over what it holds, and other connections have their turn.
         tokio::task::yield_now().await;

@@ -1,4 +1,4 @@
-//! Parameters, where editors send more kinds than the schema's types take.
+//! Request parameters for which the schema's own types are too strict, or missing.
 
 use std::path::PathBuf;
 
@@ -37,17 +37,16 @@ impl Workspace {
 
     /// The working directory first.
     pub fn directories(&self) -> Vec<PathBuf> {
-        [&self.cwd]
-            .into_iter()
-            .chain(&self.additional_directories)
-            .cloned()
-            .collect()
+        let mut directories = vec![self.cwd.clone()];
+        directories.extend_from_slice(&self.additional_directories);
+        directories
     }
 }
 
-/// Lua has one empty table for a list and an object.
+/// Takes `null` and `{}` for an empty list: an editor written in Lua cannot tell `{}` from `[]`.
 fn list<'de, D: Deserializer<'de>, T: DeserializeOwned>(field: D) -> Result<Vec<T>, D::Error> {
-    serde_json::from_value(as_list(Value::deserialize(field)?)).map_err(serde::de::Error::custom)
+    let value = Value::deserialize(field)?;
+    serde_json::from_value(as_list(value)).map_err(serde::de::Error::custom)
 }
 
 fn as_list(value: Value) -> Value {
@@ -117,10 +116,8 @@ pub fn prompt(blocks: Vec<wire::ContentBlock>) -> Result<Prompt, Fault> {
         .map(Content::from_block)
         .collect::<Option<Vec<_>>>()
         .ok_or_else(|| invalid("audio"))?;
-    if contents
-        .iter()
-        .all(|content| matches!(content, Content::Text(text) if text.trim().is_empty()))
-    {
+    let is_blank = |content: &Content| matches!(content, Content::Text(text) if text.trim().is_empty());
+    if contents.iter().all(is_blank) {
         return Err(invalid("an empty prompt"));
     }
     Ok(Prompt(contents))

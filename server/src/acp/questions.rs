@@ -1,5 +1,8 @@
 //! A runtime's questions as permission requests and elicitations, and their answers.
 
+use std::fmt::Write;
+use std::path::Path;
+
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::PermissionOptionKind::{AllowAlways, AllowOnce, RejectAlways, RejectOnce};
 use omp_acp_policy::approval::Always;
@@ -9,7 +12,7 @@ use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
 use crate::contract::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
-use crate::util::Locked;
+use crate::util::{Locked, code_span};
 
 /// Gives a question that editors show as a tool call its final status, however it ends.
 struct Shown<'a> {
@@ -20,118 +23,119 @@ struct Shown<'a> {
 
 impl Drop for Shown<'_> {
     fn drop(&mut self) {
-        self.editor.update(Update::Other(tool_update(
-            &self.id,
-            wire::ToolCallUpdateFields::new().status(self.status),
-        )));
+        let fields = wire::ToolCallUpdateFields::new().status(self.status);
+        self.editor.update(Update::Other(tool_update(&self.id, fields)));
     }
 }
 
-/// An option, and what choosing it means.
-type Offer = (wire::PermissionOption, Answer);
+/// An option of a permission request, and what choosing it means.
+struct Button {
+    id: &'static str,
+    label: String,
+    kind: wire::PermissionOptionKind,
+    answer: Answer,
+}
 
-fn plain((kind, name): (wire::PermissionOptionKind, &str)) -> Offer {
-    let (id, answer) = match kind {
-        AllowOnce => ("allow_once", Answer::Allow { always: false }),
-        AllowAlways => ("allow_always", Answer::Allow { always: true }),
-        RejectAlways => ("reject_always", Answer::Reject { always: true }),
-        _ => ("reject_once", Answer::Reject { always: false }),
-    };
-    (wire::PermissionOption::new(id, name, kind), answer)
+impl Button {
+    /// One that means what its kind says.
+    fn plain(kind: wire::PermissionOptionKind, label: &str) -> Self {
+        let (id, answer) = match kind {
+            AllowOnce => ("allow_once", Answer::Allow { always: false }),
+            AllowAlways => ("allow_always", Answer::Allow { always: true }),
+            RejectAlways => ("reject_always", Answer::Reject { always: true }),
+            _ => ("reject_once", Answer::Reject { always: false }),
+        };
+        Self {
+            id,
+            label: label.to_owned(),
+            kind,
+            answer,
+        }
+    }
+
+    /// One that approves a plan.
+    fn go_on_in(mode: Authority) -> Self {
+        Self {
+            id: mode.id(),
+            label: format!("Approve, and go on in {}", mode.name()),
+            kind: if mode <= Authority::Ask { AllowOnce } else { AllowAlways },
+            answer: Answer::GoOn(mode),
+        }
+    }
 }
 
 impl ThreadEditor {
     pub async fn put_question(&self, question: &Question) -> Reply {
-        let vault = &self.host.vault;
         let answer = match question {
             Question::Permission(Proposal { call, preview, .. }, offer) => {
-                let always = offer.label(Always::Allow);
-                let never = offer.label(Always::Reject);
-                let mut options = vec![
-                    (AllowOnce, "Allow"),
-                    (AllowAlways, &*always),
-                    (RejectOnce, "Reject"),
-                    (RejectAlways, &*never),
+                let mut buttons = vec![
+                    Button::plain(AllowOnce, "Allow"),
+                    Button::plain(AllowAlways, &offer.label(Always::Allow)),
+                    Button::plain(RejectOnce, "Reject"),
+                    Button::plain(RejectAlways, &offer.label(Always::Reject)),
                 ];
                 if offer.rules.is_empty() {
-                    options.retain(|(kind, _)| matches!(kind, AllowOnce | RejectOnce));
+                    buttons.retain(|button| matches!(button.kind, AllowOnce | RejectOnce));
                 }
-                self.permission(self.pending(call, preview), options.into_iter().map(plain).collect())
-                    .await
+                self.permission(self.pending(call, preview), buttons).await
             }
             Question::Plan(plan) => {
-                let go_on = |mode: Authority| {
-                    let kind = if mode <= Authority::Ask { AllowOnce } else { AllowAlways };
-                    (
-                        wire::PermissionOption::new(mode.id(), format!("Approve, and go on in {}", mode.name()), kind),
-                        Answer::GoOn(mode),
-                    )
-                };
-                let options = self
-                    .caller
-                    .modes_after_plan()
-                    .map(go_on)
-                    .chain([plain((RejectOnce, "Keep planning"))]);
-                self.confirm(ToolKind::SwitchMode, &question.subject(), plan, options.collect())
+                let mut buttons: Vec<_> = self.caller.modes_after_plan().map(Button::go_on_in).collect();
+                buttons.push(Button::plain(RejectOnce, "Keep planning"));
+                self.confirm(ToolKind::SwitchMode, &question.subject(), plan, buttons)
                     .await
             }
-            Question::Trust { folder, would_load } => {
-                let list: String = would_load
-                    .iter()
-                    .map(|name| format!("- {}\n", crate::util::code_span(name)))
-                    .collect();
-                let message = format!(
-                    "The agent would load these, and they can run any code as you:\n\n{list}\nWithout trust, the turn goes on without them."
-                );
-                let options = [
-                    (AllowOnce, "Trust in this thread"),
-                    (AllowAlways, "Always trust this folder"),
-                    (RejectOnce, "Not now"),
-                    (RejectAlways, "Never"),
-                ];
-                let title = format!("Trust {}?", self.presenter.locked().spell(folder));
-                self.confirm(ToolKind::Other, &title, &message, options.map(plain).into())
-                    .await
-            }
+            Question::Trust { folder, would_load } => self.trust(folder, would_load).await,
             Question::Confirm { title, message } => {
-                self.confirm(
-                    ToolKind::Other,
-                    title,
-                    message,
-                    [(AllowOnce, "Yes"), (RejectOnce, "No")].map(plain).into(),
-                )
-                .await
+                let buttons = vec![Button::plain(AllowOnce, "Yes"), Button::plain(RejectOnce, "No")];
+                self.confirm(ToolKind::Other, title, message, buttons).await
             }
-            Question::Select { title, options } => {
-                let field = wire::StringPropertySchema::new()
-                    .enum_values(options.iter().map(|option| vault.scrub(option)).collect::<Vec<_>>());
-                let chosen = self.form(title, field).await;
-                chosen.and_then(|typed| {
-                    options
-                        .iter()
-                        .find(|option| vault.scrub(option) == typed)
-                        .cloned()
-                        .map(Answer::Text)
-                        .ok_or(Reply::Dismissed)
-                })
-            }
-            Question::Input { title, initial } => {
-                let shown = initial.as_ref().map(|initial| vault.scrub(initial));
-                let typed = self
-                    .form(title, wire::StringPropertySchema::new().default_value(shown.clone()))
-                    .await;
-                // Untouched text goes back as it came, with whatever was hidden from the editor.
-                typed.map(|typed| {
-                    Answer::Text(
-                        initial
-                            .clone()
-                            .filter(|_| shown.as_ref() == Some(&typed))
-                            .unwrap_or(typed),
-                    )
-                })
-            }
+            Question::Select { title, options } => self.select(title, options).await,
+            Question::Input { title, initial } => self.input(title, initial.as_deref()).await,
         };
-        answer.map_or_else(|unanswered| unanswered, Reply::Answered)
+        match answer {
+            Ok(answer) => Reply::Answered(answer),
+            Err(unanswered) => unanswered,
+        }
+    }
+
+    async fn trust(&self, folder: &Path, would_load: &[String]) -> Result<Answer, Reply> {
+        let title = format!("Trust {}?", self.presenter.locked().spell(folder));
+        let mut message = "The agent would load these, and they can run any code as you:\n\n".to_owned();
+        for name in would_load {
+            let _ = writeln!(message, "- {}", code_span(name));
+        }
+        message.push_str("\nWithout trust, the turn goes on without them.");
+        let buttons = vec![
+            Button::plain(AllowOnce, "Trust in this thread"),
+            Button::plain(AllowAlways, "Always trust this folder"),
+            Button::plain(RejectOnce, "Not now"),
+            Button::plain(RejectAlways, "Never"),
+        ];
+        self.confirm(ToolKind::Other, &title, &message, buttons).await
+    }
+
+    async fn select(&self, title: &str, options: &[String]) -> Result<Answer, Reply> {
+        let vault = &self.host.vault;
+        let shown: Vec<String> = options.iter().map(|option| vault.scrub(option)).collect();
+        let typed = self
+            .form(title, wire::StringPropertySchema::new().enum_values(shown))
+            .await?;
+        match options.iter().find(|option| vault.scrub(option) == typed) {
+            Some(chosen) => Ok(Answer::Text(chosen.clone())),
+            None => Err(Reply::Dismissed),
+        }
+    }
+
+    async fn input(&self, title: &str, initial: Option<&str>) -> Result<Answer, Reply> {
+        let shown = initial.map(|initial| self.host.vault.scrub(initial));
+        let field = wire::StringPropertySchema::new().default_value(shown.clone());
+        let typed = self.form(title, field).await?;
+        match initial {
+            // Untouched text goes back as it came, with whatever was hidden from the editor.
+            Some(initial) if shown.as_ref() == Some(&typed) => Ok(Answer::Text(initial.to_owned())),
+            _ => Ok(Answer::Text(typed)),
+        }
     }
 
     fn pending(&self, call: &ToolCall, preview: &[ToolContent]) -> wire::ToolCallUpdate {
@@ -141,7 +145,7 @@ impl ThreadEditor {
         call
     }
 
-    async fn confirm(&self, kind: ToolKind, title: &str, message: &str, options: Vec<Offer>) -> Result<Answer, Reply> {
+    async fn confirm(&self, kind: ToolKind, title: &str, message: &str, buttons: Vec<Button>) -> Result<Answer, Reply> {
         let call = ToolCall::own("confirm", kind, title);
         let mut shown = Shown {
             editor: self,
@@ -150,30 +154,21 @@ impl ThreadEditor {
         };
         let call = self.pending(&call, &[ToolContent::Text(message.to_owned())]);
         self.update(Update::ToolCall(call.clone()));
-        let answer = self.permission(call, options).await?;
+        let answer = self.permission(call, buttons).await?;
         if matches!(answer, Answer::Allow { .. } | Answer::GoOn(_)) {
             shown.status = wire::ToolCallStatus::Completed;
         }
         Ok(answer)
     }
 
-    /// Only a yes in so many words is a yes.
-    async fn permission(&self, call: wire::ToolCallUpdate, options: Vec<Offer>) -> Result<Answer, Reply> {
-        let offered = options.iter().map(|(option, _)| {
-            wire::PermissionOption::new(
-                option.option_id.clone(),
-                self.host.vault.scrub(&option.name),
-                option.kind,
-            )
-        });
-        let response = self
-            .request(wire::RequestPermissionRequest::new(
-                self.thread.clone(),
-                call,
-                offered.collect(),
-            ))
-            .await;
-        let response = response.ok_or(Reply::Gone)?.or(Err(Reply::Dismissed))?;
+    /// An option that was not offered counts as a rejection.
+    async fn permission(&self, call: wire::ToolCallUpdate, buttons: Vec<Button>) -> Result<Answer, Reply> {
+        let as_option =
+            |button: &Button| wire::PermissionOption::new(button.id, self.host.vault.scrub(&button.label), button.kind);
+        let options = buttons.iter().map(as_option).collect();
+        let request = wire::RequestPermissionRequest::new(self.thread.clone(), call, options);
+        let response = self.request(request).await.ok_or(Reply::Gone)?;
+        let response = response.map_err(|_| Reply::Dismissed)?;
         let wire::RequestPermissionOutcome::Selected(selected) = response.outcome else {
             return Err(if response.meta == Some(super::unattended()) {
                 Reply::Unattended
@@ -181,21 +176,22 @@ impl ThreadEditor {
                 Reply::Dismissed
             });
         };
-        let chosen = options
-            .into_iter()
-            .find(|(option, _)| option.option_id == selected.option_id);
-        Ok(chosen.map_or(Answer::Reject { always: false }, |(_, answer)| answer))
+        match buttons.into_iter().find(|button| button.id == &*selected.option_id.0) {
+            Some(chosen) => Ok(chosen.answer),
+            None => Ok(Answer::Reject { always: false }),
+        }
     }
 
     async fn form(&self, title: &str, field: wire::StringPropertySchema) -> Result<String, Reply> {
-        self.has_forms.then_some(()).ok_or(Reply::Dismissed)?;
+        if !self.has_forms {
+            return Err(Reply::Dismissed);
+        }
         let scope = wire::ElicitationSessionScope::new(self.thread.clone());
         let form = wire::ElicitationFormMode::new(scope, wire::ElicitationSchema::new().property("value", field, true));
-        let response = self
-            .request(wire::CreateElicitationRequest::new(form, self.host.vault.scrub(title)))
-            .await;
-        let wire::ElicitationAction::Accept(accepted) = response.ok_or(Reply::Gone)?.or(Err(Reply::Dismissed))?.action
-        else {
+        let request = wire::CreateElicitationRequest::new(form, self.host.vault.scrub(title));
+        let response = self.request(request).await.ok_or(Reply::Gone)?;
+        let response = response.map_err(|_| Reply::Dismissed)?;
+        let wire::ElicitationAction::Accept(accepted) = response.action else {
             return Err(Reply::Dismissed);
         };
         match accepted.content.and_then(|mut content| content.remove("value")) {

@@ -15,29 +15,29 @@ use crate::agents::pi_rpc::stream::Stream;
 use crate::contract::{Host, Launcher, Signal};
 use crate::disk::Disk;
 use crate::store::Store;
+use crate::thread::Shows;
 
 #[test]
 fn recorded_frames_become_these_updates() {
-    let (folder, disk) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/frames"),
-        Disk::here(),
-    );
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/frames");
+    let disk = Disk::here();
     let state = tempfile::tempdir().unwrap();
     let host = Arc::new(Host::new(
         Launcher::default(),
         Store::at(state.path(), disk).unwrap(),
         None,
     ));
-    for recording in fs::read_dir(&folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
-    {
-        let (mut decoder, mut stream) = (Decoder::default(), Stream::new("/project".into(), None));
+    for entry in fs::read_dir(&folder).unwrap() {
+        let recording = entry.unwrap().path();
+        if recording.extension().is_none_or(|kind| kind != "jsonl") {
+            continue;
+        }
+        let mut decoder = Decoder::default();
+        let mut stream = Stream::new("/project".into(), None);
         let mut presenter = Presenter::new(
             host.clone(),
             Caller::new(Peer::Owner, Authority::Ask),
-            Default::default(),
+            Shows::default(),
             Vec::new(),
             Authority::Ask,
         );
@@ -46,17 +46,12 @@ fn recorded_frames_become_these_updates() {
             .lines()
             .filter_map(|line| decoder.decode(line).0)
             .flat_map(|frame| stream.translate(frame));
-        let events = signals.filter_map(|signal| {
+        let mut updates = Vec::new();
+        for signal in signals {
             if let Signal::Show(event) = signal {
-                Some(event)
-            } else {
-                None
+                updates.extend(presenter.present(&event).iter().map(|update| json!(update).to_string()));
             }
-        });
-        let updates: Vec<String> = events
-            .flat_map(|event| presenter.present(&event))
-            .map(|update| json!(update).to_string())
-            .collect();
+        }
         let updates = updates.join("\n").replace(&presenter.id_prefix, "ID");
         insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
             insta::assert_snapshot!(recording.file_stem().unwrap().to_str(), updates);

@@ -7,10 +7,11 @@ use omp_acp_policy::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
+use super::connection::Connection;
 use super::presenter::title;
-use crate::contract::{BackgroundJob, Feature};
+use crate::contract::BackgroundJob;
 use crate::disk::blocking;
-use crate::platform;
+use crate::platform::{self, Process};
 use crate::pool::ClientId;
 use crate::pool::slots::State;
 use crate::thread::{Thread, TurnState, Waiting};
@@ -76,75 +77,21 @@ pub struct RuntimeStatus {
 
 pub async fn report(server: &Server) -> Status {
     let processes = blocking(platform::processes).await;
-    let resident = |pid: u32| {
-        processes
-            .iter()
-            .find(|process| process.pid == pid)
-            .map_or(0, |process| process.resident_bytes)
-    };
-    let (sandbox, proof) = (server.host().sandbox, server.host().trials.latest());
-    let threads = futures::future::join_all(
-        server
-            .threads
-            .all()
-            .into_iter()
-            .map(|thread| thread_status(thread, server)),
-    )
-    .await;
-    let runtimes = server
+    let threads = server
         .threads
-        .pool
-        .runtimes(|_| true)
+        .all()
         .into_iter()
-        .map(|(slot, runtime)| {
-            let keeper = *runtime.context.keeper.locked();
-            let tree = keeper
-                .map(|keeper| platform::descendants(&processes, keeper))
-                .unwrap_or_default();
-            let state = match slot.state {
-                _ if !slot.has_started => "starting",
-                State::Spare(_) => "spare",
-                State::Idle(_) => "idle",
-                State::Leased(_) | State::Background(_) => "busy",
-            };
-            RuntimeStatus {
-                pid: tree.first().map(|runtime| runtime.pid),
-                state: state.to_owned(),
-                release: runtime.context.release.get().cloned(),
-                connection: slot.user().map(|user| user.client),
-                cwd: slot.spec.place.cwd.display().to_string(),
-                sandbox: sandbox.filter(|_| slot.spec.profile.is_sandboxed),
-                resident_bytes: tree
-                    .iter()
-                    .map(|process| process.resident_bytes)
-                    .chain(keeper.map(resident))
-                    .sum(),
-            }
-        });
+        .map(|thread| thread_status(thread, server));
+    let threads = futures::future::join_all(threads).await;
     let connections: Vec<_> = server.connections.locked().iter().filter_map(Weak::upgrade).collect();
-    let connections = connections.iter().map(|connection| ConnectionStatus {
-        id: connection.id,
-        peer: if connection.caller.peer() == Peer::Guest {
-            "guest"
-        } else {
-            "owner"
-        }
-        .to_owned(),
-        client: connection.client.get().and_then(|client| client.name.clone()),
-    });
-    let lost = proof.iter().flat_map(|proof| proof.lost.iter().copied());
-    let (lost_speed_ups, lost_features): (Vec<Feature>, Vec<Feature>) = lost.partition(|feature| feature.is_speed_up());
     let started_from = server.executable.get().cloned();
-    Status {
-        is_current: blocking(|disk| started_from.is_some_and(|(path, stamp)| disk.stamp(&path) == stamp)).await,
+    let is_current = blocking(|disk| started_from.is_some_and(|(path, stamp)| disk.stamp(&path) == stamp)).await;
+    let mut status = Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         pid: std::process::id(),
+        is_current,
         runtime: server.threads.pool.agent.name().to_owned(),
         has_runtime_command: server.host().launcher.command.is_some(),
-        slow_answers: proof.as_ref().map(|proof| proof.is_slow),
-        release: proof.map(|proof| proof.release),
-        lost_features: lost_features.iter().map(Feature::to_string).collect(),
-        lost_speed_ups: lost_speed_ups.iter().map(Feature::to_string).collect(),
         authority: server.ceiling.to_string(),
         roots: server
             .threads
@@ -152,12 +99,79 @@ pub async fn report(server: &Server) -> Status {
             .iter()
             .map(|root| root.display().to_string())
             .collect(),
-        sandbox,
-        resident_bytes: resident(std::process::id()),
-        connections: connections.collect(),
+        sandbox: server.host().sandbox,
+        resident_bytes: resident_bytes(&processes, std::process::id()),
+        connections: connections
+            .iter()
+            .map(|connection| connection_status(connection))
+            .collect(),
         threads: threads.into_iter().flatten().collect(),
-        runtimes: runtimes.collect(),
+        runtimes: runtime_statuses(server, &processes),
+        ..Status::default()
+    };
+    if let Some(findings) = server.host().trials.latest() {
+        for feature in &findings.lost {
+            if feature.is_speed_up() {
+                status.lost_speed_ups.push(feature.to_string());
+            } else {
+                status.lost_features.push(feature.to_string());
+            }
+        }
+        status.slow_answers = Some(findings.is_slow);
+        status.release = Some(findings.release);
     }
+    status
+}
+
+fn resident_bytes(processes: &[Process], pid: u32) -> u64 {
+    let process = processes.iter().find(|process| process.pid == pid);
+    process.map_or(0, |process| process.resident_bytes)
+}
+
+fn connection_status(connection: &Connection) -> ConnectionStatus {
+    let is_guest = connection.caller.peer() == Peer::Guest;
+    let peer = if is_guest { "guest" } else { "owner" };
+    ConnectionStatus {
+        id: connection.id,
+        peer: peer.to_owned(),
+        client: connection.client.get().and_then(|client| client.name.clone()),
+    }
+}
+
+fn runtime_statuses(server: &Server, processes: &[Process]) -> Vec<RuntimeStatus> {
+    let mut statuses = Vec::new();
+    for (slot, runtime) in server.threads.pool.runtimes(|_| true) {
+        let keeper = *runtime.context.keeper.locked();
+        let under_keeper = match keeper {
+            Some(keeper) => platform::descendants(processes, keeper),
+            None => Vec::new(),
+        };
+        let keeper_bytes = keeper.map_or(0, |keeper| resident_bytes(processes, keeper));
+        let runtime_bytes: u64 = under_keeper.iter().map(|process| process.resident_bytes).sum();
+        let state = if slot.has_started {
+            match slot.state {
+                State::Spare(_) => "spare",
+                State::Idle(_) => "idle",
+                State::Leased(_) | State::Background(_) => "busy",
+            }
+        } else {
+            "starting"
+        };
+        statuses.push(RuntimeStatus {
+            pid: under_keeper.first().map(|runtime| runtime.pid),
+            state: state.to_owned(),
+            release: runtime.context.release.get().cloned(),
+            connection: slot.user().map(|user| user.client),
+            cwd: slot.spec.place.cwd.display().to_string(),
+            sandbox: if slot.spec.profile.is_sandboxed {
+                server.host().sandbox
+            } else {
+                None
+            },
+            resident_bytes: keeper_bytes + runtime_bytes,
+        });
+    }
+    statuses
 }
 
 async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadStatus> {

@@ -26,8 +26,9 @@ struct Greeting {
     output: OwnedWriteHalf,
 }
 
+/// The parameters of the client's second request.
 #[derive(Deserialize)]
-struct Proof {
+struct ProveParams {
     proof: String,
     /// Names and values in hex.
     environment: Vec<(String, String)>,
@@ -35,44 +36,56 @@ struct Proof {
     memos: Vec<Value>,
 }
 
+struct Greeted {
+    greeting: Greeting,
+    admitted: Admitted,
+    /// A guest's first line is already ACP, and has yet to be served.
+    unserved: Option<bytes::Bytes>,
+}
+
 pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, server: Arc<Server>) {
-    let greet = async {
-        let (mut greeting, first) = Greeting::open(stream, limits::FIRST_LINE).await?;
-        let (admitted, first) = match Envelope::parse(&first)?.method?.as_ref() {
-            proof::HELLO => (
-                tokio::time::timeout(limits::FIRST_LINE, greeting.prove(&first, address, &secret, &server))
-                    .await
-                    .ok()??,
-                None,
-            ),
-            _ => (
-                Admitted {
-                    peer: Peer::Guest,
-                    environment: server.environment.clone(),
-                    memos: Vec::new(),
-                },
-                Some(first.clone()),
-            ),
-        };
-        Some((greeting, admitted, first))
+    let greeted = greet(stream, address, &secret, &server);
+    let Some(greeted) = server.threads.closing.run_until_cancelled(greeted).await.flatten() else {
+        tracing::info!("closed a connection that did not open with JSON-RPC or a valid proof");
+        return;
     };
-    let greeted = server.threads.closing.run_until_cancelled(greet).await;
-    let Some(Some((Greeting { mut input, output }, admitted, first))) = greeted else {
-        return tracing::info!("closed a connection that did not open with JSON-RPC or a valid proof");
-    };
+    let Greeting { mut input, output } = greeted.greeting;
     *input.decoder_mut() = LineCodec::new(limits::LINE_BYTES);
-    let input = futures::stream::iter(first.map(|line| Ok(Line::Whole(line)))).chain(input);
-    acp::serve(input, output, admitted, server).await;
+    let first = greeted.unserved.map(|line| Ok(Line::Whole(line)));
+    let input = futures::stream::iter(first).chain(input);
+    acp::serve(input, output, greeted.admitted, server).await;
+}
+
+async fn greet(stream: TcpStream, address: SocketAddr, secret: &Secret, server: &Server) -> Option<Greeted> {
+    let (mut greeting, first) = Greeting::open(stream, limits::FIRST_LINE).await?;
+    let offers_proof = Envelope::parse(&first)?.method? == proof::HELLO;
+    if offers_proof {
+        let handshake = greeting.prove(&first, address, secret, server);
+        let owner = tokio::time::timeout(limits::FIRST_LINE, handshake).await.ok()??;
+        return Some(Greeted {
+            greeting,
+            admitted: owner,
+            unserved: None,
+        });
+    }
+    let guest = Admitted {
+        peer: Peer::Guest,
+        environment: server.environment.clone(),
+        memos: Vec::new(),
+    };
+    Some(Greeted {
+        greeting,
+        admitted: guest,
+        unserved: Some(first),
+    })
 }
 
 /// Answers the first request of a connection that is over the limit.
 pub async fn turn_away(stream: TcpStream) {
     if let Some((mut greeting, first)) = Greeting::open(stream, Duration::from_secs(2)).await {
+        let request: Value = serde_json::from_slice(&first).unwrap_or_default();
         greeting
-            .send(refusal_line(
-                &serde_json::from_slice::<Value>(&first).unwrap_or_default()["id"],
-                Refusal::TooManyConnections,
-            ))
+            .send(refusal_line(&request["id"], Refusal::TooManyConnections))
             .await;
     }
 }
@@ -84,12 +97,16 @@ impl Greeting {
             stream.set_nodelay(true).ok()?;
             let mut start = [0; 16];
             let seen = stream.peek(&mut start).await.ok()?;
-            let (input, output) = framing::may_open_json_rpc(&start[..seen]).then(|| stream.into_split())?;
+            if !framing::may_open_json_rpc(&start[..seen]) {
+                return None;
+            }
+            let (input, output) = stream.into_split();
             let mut greeting = Self {
                 input: lines::read(input, limits::GREETING_BYTES),
                 output,
             };
-            greeting.line().await.map(|first| (greeting, first))
+            let first = greeting.line().await?;
+            Some((greeting, first))
         };
         tokio::time::timeout(patience, open).await.ok()?
     }
@@ -100,10 +117,9 @@ impl Greeting {
                 Line::Whole(line) if line.trim_ascii().is_empty() => {}
                 Line::Whole(line) => return Some(line),
                 Line::TooLong(start) => {
-                    return self
-                        .send(refusal_line(&framing::leading_id(&start), Refusal::LineTooLong))
-                        .await
-                        .and(None);
+                    self.send(refusal_line(&framing::leading_id(&start), Refusal::LineTooLong))
+                        .await;
+                    return None;
                 }
             }
         }
@@ -130,21 +146,22 @@ impl Greeting {
         self.answer(&hello, ours).await?;
 
         let request: Value = serde_json::from_slice(&self.line().await?).ok()?;
-        let theirs = Proof::deserialize(&request["params"])
-            .ok()
-            .filter(|_| request["method"] == proof::PROVE);
-        let Some(theirs) = theirs.filter(|theirs| challenge.verify(Side::Client, secret, &theirs.proof)) else {
-            return self
-                .send(refusal_line(&request["id"], Refusal::BadProof))
-                .await
-                .and(None);
+        let is_valid = |theirs: &ProveParams| {
+            request["method"] == proof::PROVE && challenge.verify(Side::Client, secret, &theirs.proof)
+        };
+        let theirs = match ProveParams::deserialize(&request["params"]) {
+            Ok(theirs) if is_valid(&theirs) => theirs,
+            _ => {
+                self.send(refusal_line(&request["id"], Refusal::BadProof)).await;
+                return None;
+            }
         };
         self.answer(&request, json!({})).await?;
         let bytes = |digits: &String| hex::decode(digits).ok().map(OsString::from_vec);
         let variables = theirs
             .environment
             .iter()
-            .filter_map(|(name, value)| bytes(name).zip(bytes(value)));
+            .filter_map(|(name, value)| Some((bytes(name)?, bytes(value)?)));
         Some(Admitted {
             peer: Peer::Owner,
             environment: server.environment.with_editors(variables),
@@ -162,7 +179,8 @@ mod tests {
     async fn a_silent_connection_is_given_up_at_the_limit() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let _silent = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let (stream, start) = (listener.accept().await.unwrap().0, tokio::time::Instant::now());
+        let (stream, _) = listener.accept().await.unwrap();
+        let start = tokio::time::Instant::now();
         assert!(Greeting::open(stream, limits::FIRST_LINE).await.is_none());
         assert_eq!(start.elapsed().as_secs(), limits::FIRST_LINE.as_secs());
     }

@@ -17,6 +17,7 @@ use crate::disk::blocking;
 use crate::pool::Pool;
 use crate::thread::{Notifier, Threads};
 
+/// How often the pool stops unused runtimes and starts spare ones.
 const TIDY: Duration = Duration::from_secs(1);
 /// Longer than a cancel and a runtime's exit take together.
 const SHUTDOWN: Duration = Duration::from_secs(10);
@@ -28,7 +29,7 @@ pub struct Configuration {
     pub roots: Vec<PathBuf>,
     pub editor_wait: Duration,
     pub idle_limit: Duration,
-    /// Whether another editor may come.
+    /// Whether runtimes are started ahead of need, which pays only if another editor may come.
     pub keeps_spares: bool,
     pub notifier: Option<Notifier>,
 }
@@ -47,32 +48,28 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
     } = configuration;
     let pool = Pool::new(agent, idle_limit, keeps_spares);
     let threads = Threads::new(pool.clone(), roots, editor_wait, notifier);
-    let server = Server::new(
-        threads.clone(),
-        ceiling,
-        start,
-        Environment::default().with(std::env::vars_os()),
-    );
-    let own = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
-    own.into_iter().for_each(|own| _ = server.executable.set(own));
+    let environment = Environment::default().with(std::env::vars_os());
+    let server = Server::new(threads.clone(), ceiling, start, environment);
+    let executable = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
+    if let Ok(executable) = executable {
+        let _ = server.executable.set(executable);
+    }
     let signalled = stop_signal()?;
 
     let watch = async {
-        let tidy = async {
-            loop {
-                tokio::time::sleep(TIDY).await;
-                pool.tidy();
-                crate::platform::return_free_memory();
-                pool.refill().await;
-            }
-        };
-        tokio::select! { () = signalled => {}, () = tidy => {} }
+        tokio::select! {
+            () = signalled => {}
+            () = keep_tidy(&pool) => {}
+        }
         tracing::info!("stopping");
         threads.closing.cancel();
         pool.close();
         tokio::time::sleep(SHUTDOWN).await;
     };
-    tokio::select! { () = serve(server) => {}, () = watch => {} }
+    tokio::select! {
+        () = serve(server) => {}
+        () = watch => {}
+    }
 
     threads.closing.cancel();
     pool.close();
@@ -81,6 +78,16 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
     Ok(())
 }
 
+async fn keep_tidy(pool: &Arc<Pool>) {
+    loop {
+        tokio::time::sleep(TIDY).await;
+        pool.tidy();
+        crate::platform::return_free_memory();
+        pool.refill().await;
+    }
+}
+
+/// A future that ends at the next SIGTERM, SIGINT or SIGHUP.
 pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let (woken, waker) = UnixStream::pair()?;
     for signal in [SIGTERM, SIGINT, SIGHUP] {
@@ -88,5 +95,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     }
     woken.set_nonblocking(true)?;
     let mut woken = tokio::net::UnixStream::from_std(woken)?;
-    Ok(async move { drop(woken.read_u8().await) })
+    Ok(async move {
+        let _ = woken.read_u8().await;
+    })
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use etcetera::BaseStrategy;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost};
@@ -36,7 +37,7 @@ pub enum Expect {
     Success,
     /// Stopping what is not running fails, and that is fine.
     Anything,
-    /// It is repeated until then.
+    /// The command is repeated until it fails.
     Failure,
 }
 
@@ -91,7 +92,9 @@ impl Manager {
                     &["bootstrap", &domain(), &first_path.to_string_lossy()],
                     Expect::Success,
                 );
-                self.stop().into_iter().chain([enable, load]).collect()
+                let mut steps = self.stop();
+                steps.extend([enable, load]);
+                steps
             }
         }
     }
@@ -106,23 +109,11 @@ impl Manager {
     /// From the command line in the installed file.
     #[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
     pub fn installed_address(self) -> Option<SocketAddr> {
-        let text = std::fs::read_to_string(self.paths().ok()?.first()?).ok()?;
-        let after = |flag: &str| {
-            text.split_once(flag)?
-                .1
-                .split(|c: char| c.is_whitespace() || "\"<>".contains(c))
-                .find(|word| word.starts_with(|c: char| c == ':' || c.is_ascii_digit()))
-        };
-        let host = after("--host")
-            .and_then(|host| host.parse().ok())
-            .unwrap_or(LoopbackHost::V4);
-        Some(
-            host.with_port(
-                after("--port")
-                    .and_then(|port| port.parse().ok())
-                    .unwrap_or(DEFAULT_PORT),
-            ),
-        )
+        let paths = self.paths().ok()?;
+        let text = std::fs::read_to_string(paths.first()?).ok()?;
+        let host = value_after(&text, "--host").unwrap_or(LoopbackHost::V4);
+        let port = value_after(&text, "--port").unwrap_or(DEFAULT_PORT);
+        Some(host.with_port(port))
     }
 
     pub fn stop(self) -> Vec<Step> {
@@ -141,10 +132,10 @@ impl Manager {
 
     /// After the files are gone.
     pub fn forget(self) -> Vec<Step> {
-        (self == Self::Systemd)
-            .then(|| systemctl("daemon-reload", Expect::Anything))
-            .into_iter()
-            .collect()
+        match self {
+            Self::Systemd => vec![systemctl("daemon-reload", Expect::Anything)],
+            Self::Launchd => Vec::new(),
+        }
     }
 
     pub fn how_to_inspect(self) -> &'static str {
@@ -155,26 +146,24 @@ impl Manager {
     }
 }
 
+/// The address or number after a flag, in either kind of service file.
+fn value_after<T: FromStr>(text: &str, flag: &str) -> Option<T> {
+    let (_, rest) = text.split_once(flag)?;
+    let mut words = rest.split(|c: char| c.is_whitespace() || "\"<>".contains(c));
+    let value = words.find(|word| word.starts_with(|c: char| c == ':' || c.is_ascii_digit()))?;
+    value.parse().ok()
+}
+
 fn systemctl(arguments: &str, expect: Expect) -> Step {
-    Step {
-        words: ["systemctl", "--user"]
-            .into_iter()
-            .chain(arguments.split(' '))
-            .map(str::to_owned)
-            .collect(),
-        expect,
-    }
+    let mut words = vec!["systemctl".to_owned(), "--user".to_owned()];
+    words.extend(arguments.split(' ').map(str::to_owned));
+    Step { words, expect }
 }
 
 fn launchctl(arguments: &[&str], expect: Expect) -> Step {
-    Step {
-        words: ["launchctl"]
-            .iter()
-            .chain(arguments)
-            .map(|word| (*word).to_owned())
-            .collect(),
-        expect,
-    }
+    let mut words = vec!["launchctl".to_owned()];
+    words.extend(arguments.iter().copied().map(str::to_owned));
+    Step { words, expect }
 }
 
 fn domain() -> String {
@@ -185,52 +174,46 @@ fn target() -> String {
     domain() + "/omp-acp"
 }
 
-/// Line by line, so that nothing that was put in is looked at again.
+/// Replaces each sample in the template by its text. A line gets at most one change, so that a text which
+/// contains another sample is left as it is.
 fn fill(template: &str, changes: &[(&str, String)]) -> String {
-    let fill = |line: &str| {
-        changes
-            .iter()
-            .find(|(sample, _)| line.contains(sample))
-            .map(|(sample, text)| line.replacen(sample, text, 1))
-    };
-    template
-        .lines()
-        .map(|line| fill(line).unwrap_or_else(|| line.to_owned()) + "\n")
-        .collect()
+    let mut filled = String::new();
+    for line in template.lines() {
+        match changes.iter().find(|(sample, _)| line.contains(sample)) {
+            Some((sample, text)) => filled.push_str(&line.replacen(sample, text, 1)),
+            None => filled.push_str(line),
+        }
+        filled.push('\n');
+    }
+    filled
+}
+
+fn systemd_quote(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%");
+    format!("\"{escaped}\"")
 }
 
 fn systemd(service: &Service) -> Result<Vec<String>, String> {
-    if let Some(executable) = service
-        .command
-        .first()
-        .filter(|executable| executable.contains(['"', '\'', '\\']))
+    if let Some(executable) = service.command.first()
+        && executable.contains(['"', '\'', '\\'])
     {
         return Err(format!(
             "systemd starts no program whose path has a quote or a backslash: move {executable}"
         ));
     }
-    let quote = |text: &str| {
-        format!(
-            "\"{}\"",
-            text.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%")
-        )
-    };
-    // The colon turns off the expansion of `$`.
-    let words = service
-        .command
-        .iter()
-        .enumerate()
-        .map(|(index, word)| quote(&format!("{}{word}", if index == 0 { ":" } else { "" })));
-    let variables = service
-        .variables
-        .iter()
-        .map(|(name, value)| format!("\nEnvironment={}", quote(&format!("{name}={value}"))));
+    let mut command = service.command.clone();
+    if let Some(executable) = command.first_mut() {
+        // The colon turns off the expansion of `$`.
+        executable.insert(0, ':');
+    }
+    let words: Vec<String> = command.iter().map(|word| systemd_quote(word)).collect();
+    let mut environment = vec!["OMP_ACP_SERVER=1".to_owned()];
+    for (name, value) in &service.variables {
+        environment.push(systemd_quote(&format!("{name}={value}")));
+    }
     let changes = [
-        ("/usr/local/bin/omp-acp serve", words.collect::<Vec<_>>().join(" ")),
-        (
-            "OMP_ACP_SERVER=1",
-            format!("OMP_ACP_SERVER=1{}", variables.collect::<String>()),
-        ),
+        ("/usr/local/bin/omp-acp serve", words.join(" ")),
+        ("OMP_ACP_SERVER=1", environment.join("\nEnvironment=")),
         ("127.0.0.1:8282", service.address.to_string()),
     ];
     Ok(vec![fill(SERVICE, &changes), fill(SOCKET, &changes)])
@@ -238,20 +221,17 @@ fn systemd(service: &Service) -> Result<Vec<String>, String> {
 
 fn launchd(service: &Service) -> String {
     let string = |text: &str| format!("<string>{}</string>", crate::util::escape_markup(text));
-    let variables = service
-        .variables
-        .iter()
-        .map(|(name, value)| format!("\n    <key>{name}</key>{}", string(value)));
+    let mut environment = vec![string("1")];
+    for (name, value) in &service.variables {
+        environment.push(format!("<key>{name}</key>{}", string(value)));
+    }
     let words: Vec<String> = service.command.iter().map(|word| string(word)).collect();
     let changes = [
         (
             "<string>/usr/local/bin/omp-acp</string><string>serve</string>",
             words.join("\n    "),
         ),
-        (
-            "<string>1</string>",
-            format!("<string>1</string>{}", variables.collect::<String>()),
-        ),
+        ("<string>1</string>", environment.join("\n    ")),
         ("<string>127.0.0.1</string>", string(&service.address.ip().to_string())),
         ("<string>8282</string>", string(&service.address.port().to_string())),
         ("<string>/dev/null</string>", string(&service.log)),

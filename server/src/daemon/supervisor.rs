@@ -58,11 +58,10 @@ impl Listener {
 
     /// Accepts until the server is closing, then waits for every connection.
     pub async fn serve(self, server: Arc<Server>, secret: Secret) {
-        let (secret, connections) = (Arc::new(secret), TaskTracker::new());
-        let (served_permits, refusal_permits) = (
-            Arc::new(Semaphore::new(limits::CONNECTIONS)),
-            Arc::new(Semaphore::new(TURNED_AWAY)),
-        );
+        let secret = Arc::new(secret);
+        let connections = TaskTracker::new();
+        let served_permits = Arc::new(Semaphore::new(limits::CONNECTIONS));
+        let refusal_permits = Arc::new(Semaphore::new(TURNED_AWAY));
         while let Some(accepted) = server.threads.closing.run_until_cancelled(self.socket.accept()).await {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
@@ -75,10 +74,16 @@ impl Listener {
             if !self.is_own_account(&stream, peer).await {
                 tracing::warn!(%peer, "closed a connection that is not from this account");
             } else if let Ok(permit) = served_permits.clone().try_acquire_owned() {
-                let served = admission::serve(stream, self.address, secret.clone(), server.clone());
-                connections.spawn(async move { (served.await, permit) });
+                let connection = admission::serve(stream, self.address, secret.clone(), server.clone());
+                connections.spawn(async move {
+                    connection.await;
+                    drop(permit);
+                });
             } else if let Ok(permit) = refusal_permits.clone().try_acquire_owned() {
-                connections.spawn(async move { (admission::turn_away(stream).await, permit) });
+                connections.spawn(async move {
+                    admission::turn_away(stream).await;
+                    drop(permit);
+                });
             }
         }
         drop(self.socket);
@@ -88,10 +93,8 @@ impl Listener {
 
     async fn is_own_account(&self, stream: &TcpStream, peer: SocketAddr) -> bool {
         let local = stream.local_addr().unwrap_or(self.address);
-        account::admit(
-            blocking(move |disk| platform::peer_account(peer, local, disk)).await,
-            rustix::process::geteuid().as_raw(),
-        )
+        let peer_account = blocking(move |disk| platform::peer_account(peer, local, disk)).await;
+        account::admit(peer_account, rustix::process::geteuid().as_raw())
     }
 }
 
@@ -100,7 +103,9 @@ pub fn close_waiting_connections() {
     if let Ok(Some(socket)) = platform::inherited_listener()
         && socket.set_nonblocking(true).is_ok()
     {
-        socket.incoming().map_while(Result::ok).for_each(drop);
+        while let Ok((connection, _)) = socket.accept() {
+            drop(connection);
+        }
     }
 }
 
@@ -111,6 +116,7 @@ fn bind(address: SocketAddr) -> Result<std::net::TcpListener, BindError> {
     socket.set_reuse_address(true)?;
     match socket.bind(&address.into()).and_then(|()| socket.listen(1024)) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(BindError::InUse(address)),
-        bound => Ok(bound.map(|()| socket.into())?),
+        Err(error) => Err(error.into()),
+        Ok(()) => Ok(socket.into()),
     }
 }

@@ -9,12 +9,14 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::authority::{Authority, Caller};
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::redaction::Stream;
 use serde::Serialize;
 
 use self::terminal::ShownTerminal;
 use super::options::config_options;
-use crate::contract::{Compaction, Event, Host};
+use crate::contract::{Compaction, Event, Host, SlashCommand};
+use crate::disk::Disk;
 use crate::secrets::Vault;
 use crate::thread::Shows;
 
@@ -29,13 +31,42 @@ pub enum Update {
     Other(wire::SessionUpdate),
 }
 
+/// A directory's real path, and the path by which the editor knows it.
+pub struct Spelling {
+    real: PathBuf,
+    spelled: PathBuf,
+}
+
+impl Spelling {
+    pub fn of(spelled: PathBuf, disk: Disk) -> Self {
+        Self {
+            real: disk.resolve(&spelled),
+            spelled,
+        }
+    }
+}
+
+/// The two kinds of text that an agent streams.
+#[derive(Clone, Copy)]
+enum Channel {
+    Answer,
+    Thought,
+}
+
+#[derive(Default)]
+struct ChannelState {
+    /// Holds back text that may be the start of a secret.
+    stream: Stream,
+    /// The id of the message that is being shown.
+    message: Option<String>,
+}
+
 pub struct Presenter {
     host: Arc<Host>,
     caller: Caller,
-    /// Each directory's real path, and the editor's own spelling of it.
-    spellings: Vec<(PathBuf, PathBuf)>,
-    /// The answer and the thinking.
-    streams: [Stream; 2],
+    spellings: Vec<Spelling>,
+    answer: ChannelState,
+    thought: ChannelState,
     mode: Authority,
     /// Terminals that this editor made. Another editor would not know their ids.
     pub terminals: HashSet<String>,
@@ -49,24 +80,20 @@ pub struct Presenter {
     /// With a count, it makes the ids of messages and compactions.
     pub id_prefix: String,
     count: u64,
-    /// The id of the message that is being shown: the answer, the thinking and the prompt.
-    messages: [Option<String>; 3],
+    /// The id of the user's message that is being shown.
+    user_message: Option<String>,
+    /// The id of the compaction that is in progress.
     compaction: Option<String>,
 }
 
 impl Presenter {
-    pub fn new(
-        host: Arc<Host>,
-        caller: Caller,
-        shows: Shows,
-        spellings: Vec<(PathBuf, PathBuf)>,
-        mode: Authority,
-    ) -> Self {
+    pub fn new(host: Arc<Host>, caller: Caller, shows: Shows, spellings: Vec<Spelling>, mode: Authority) -> Self {
         Self {
             host,
             caller,
             spellings,
-            streams: Default::default(),
+            answer: ChannelState::default(),
+            thought: ChannelState::default(),
             mode,
             terminals: HashSet::new(),
             in_terminal: HashSet::new(),
@@ -75,7 +102,7 @@ impl Presenter {
             commands: HashMap::new(),
             id_prefix: uuid::Uuid::now_v7().simple().to_string(),
             count: 0,
-            messages: Default::default(),
+            user_message: None,
             compaction: None,
         }
     }
@@ -84,48 +111,63 @@ impl Presenter {
         if let Some(aside) = self.as_thought(event) {
             return self.present(&aside);
         }
-        let redactor = self.host.vault.redactor();
-        let (flushed, pushed): (&[usize], _) = match event {
-            Event::Text(text) => (&[1], Some((0, text))),
-            Event::Thought(text) => (&[0], Some((1, text))),
-            Event::Pause | Event::User(_) | Event::ToolStarted(_) => (&[1, 0], None),
-            _ => (&[], None),
-        };
-        let mut pieces: Vec<(usize, String)> = flushed
-            .iter()
-            .map(|&stream| (stream, self.streams[stream].flush(&redactor)))
-            .collect();
-        pieces.extend(pushed.map(|(stream, text)| (stream, self.streams[stream].push(&redactor, text))));
-        let chunks = pieces.into_iter().filter(|(_, text)| !text.is_empty());
-        let mut updates: Vec<Update> = chunks
-            .map(|(stream, text)| {
-                let chunk = self.chunk(stream, self.host.vault.without_signatures(text).into());
-                Update::Other([
-                    wire::SessionUpdate::AgentMessageChunk,
-                    wire::SessionUpdate::AgentThoughtChunk,
-                ][stream](chunk))
-            })
-            .collect();
+        let mut updates = self.text_updates(event);
         if let Event::Options(options) = event
-            && std::mem::replace(&mut self.mode, options.mode) != options.mode
+            && self.mode != options.mode
         {
-            updates.push(Update::Other(wire::SessionUpdate::CurrentModeUpdate(
-                wire::CurrentModeUpdate::new(options.mode.id()),
-            )));
+            self.mode = options.mode;
+            let update = wire::CurrentModeUpdate::new(options.mode.id());
+            updates.push(Update::Other(wire::SessionUpdate::CurrentModeUpdate(update)));
         }
         updates.extend(self.update(event));
-        match event {
-            Event::Pause | Event::ToolStarted(_) => self.messages = Default::default(),
-            Event::User(_) => self.messages[..2].fill(None),
-            Event::Text(_) | Event::Thought(_) => self.messages[2] = None,
-            _ => {}
+        self.end_messages(event);
+        updates
+    }
+
+    /// The text that the event brings, after any held-back text that it ends.
+    fn text_updates(&mut self, event: &Event) -> Vec<Update> {
+        let redactor = self.host.vault.redactor();
+        let pieces = match event {
+            Event::Text(text) => [
+                (Channel::Thought, self.thought.stream.flush(&redactor)),
+                (Channel::Answer, self.answer.stream.push(&redactor, text)),
+            ],
+            Event::Thought(text) => [
+                (Channel::Answer, self.answer.stream.flush(&redactor)),
+                (Channel::Thought, self.thought.stream.push(&redactor, text)),
+            ],
+            Event::Pause | Event::User(_) | Event::ToolStarted(_) => [
+                (Channel::Thought, self.thought.stream.flush(&redactor)),
+                (Channel::Answer, self.answer.stream.flush(&redactor)),
+            ],
+            _ => return Vec::new(),
+        };
+        let mut updates = Vec::new();
+        for (channel, text) in pieces {
+            if !text.is_empty() {
+                updates.push(Update::Other(self.agent_chunk(channel, text)));
+            }
         }
         updates
     }
 
-    /// For an editor that has no update of that kind.
+    /// The next chunk of a message that the event has ended gets a new id.
+    fn end_messages(&mut self, event: &Event) {
+        if matches!(event, Event::Pause | Event::ToolStarted(_) | Event::User(_)) {
+            self.answer.message = None;
+            self.thought.message = None;
+        }
+        if matches!(
+            event,
+            Event::Pause | Event::ToolStarted(_) | Event::Text(_) | Event::Thought(_)
+        ) {
+            self.user_message = None;
+        }
+    }
+
+    /// A warning or a compaction as a thought, if the editor has no update of that kind.
     fn as_thought(&self, event: &Event) -> Option<Event> {
-        Some(Event::aside(&match event {
+        let text = match event {
             Event::Warning(text) if !self.shows.notices => text.clone(),
             Event::Compaction(compaction) if !self.shows.compaction => match compaction {
                 Compaction::Started => "Compacting the conversation.".to_owned(),
@@ -134,7 +176,8 @@ impl Presenter {
                 Compaction::Done => return None,
             },
             _ => return None,
-        }))
+        };
+        Some(Event::aside(&text))
     }
 
     fn next_id(&mut self) -> String {
@@ -142,16 +185,36 @@ impl Presenter {
         format!("{}-{}", self.id_prefix, self.count)
     }
 
-    fn chunk(&mut self, message: usize, content: wire::ContentBlock) -> wire::ContentChunk {
-        let id = self.messages[message].take().unwrap_or_else(|| self.next_id());
-        wire::ContentChunk::new(content).message_id(wire::MessageId::new(self.messages[message].insert(id).clone()))
+    fn channel(&mut self, channel: Channel) -> &mut ChannelState {
+        match channel {
+            Channel::Answer => &mut self.answer,
+            Channel::Thought => &mut self.thought,
+        }
+    }
+
+    fn agent_chunk(&mut self, channel: Channel, text: String) -> wire::SessionUpdate {
+        let id = self.channel(channel).message.take().unwrap_or_else(|| self.next_id());
+        self.channel(channel).message = Some(id.clone());
+        let content = self.host.vault.without_signatures(text).into();
+        let chunk = wire::ContentChunk::new(content).message_id(wire::MessageId::new(id));
+        match channel {
+            Channel::Answer => wire::SessionUpdate::AgentMessageChunk(chunk),
+            Channel::Thought => wire::SessionUpdate::AgentThoughtChunk(chunk),
+        }
+    }
+
+    fn user_chunk(&mut self, content: wire::ContentBlock) -> wire::ContentChunk {
+        let id = self.user_message.take().unwrap_or_else(|| self.next_id());
+        self.user_message = Some(id.clone());
+        wire::ContentChunk::new(content).message_id(wire::MessageId::new(id))
     }
 
     fn compaction(&mut self, compaction: &Compaction) -> wire::CompactionUpdate {
         let id = self.compaction.take().unwrap_or_else(|| self.next_id());
         match compaction {
             Compaction::Started => {
-                wire::CompactionUpdate::new(self.compaction.insert(id).clone(), wire::CompactionStatus::InProgress)
+                self.compaction = Some(id.clone());
+                wire::CompactionUpdate::new(id, wire::CompactionStatus::InProgress)
             }
             Compaction::Done | Compaction::Earlier => {
                 wire::CompactionUpdate::new(id, wire::CompactionStatus::Completed)
@@ -168,9 +231,9 @@ impl Presenter {
             return Some(Update::Other(To::ToolCallUpdate(update)));
         }
         let vault = &self.host.clone().vault;
-        Some(Update::Other(match event {
+        let update = match event {
             Event::Text(_) | Event::Thought(_) | Event::Pause => return None,
-            Event::User(content) => To::UserMessageChunk(self.chunk(2, content.block(|text| vault.scrub(text)))),
+            Event::User(content) => To::UserMessageChunk(self.user_chunk(content.block(|text| vault.scrub(text)))),
             Event::ToolStarted(call) => return Some(Update::ToolCall(self.announce(call))),
             Event::ToolAllowed(id) => tool_update(
                 id,
@@ -183,43 +246,49 @@ impl Presenter {
             }
             Event::Subagents { call, lines } => tool_update(call, self.subagents(call, lines)?),
             Event::ToolEnded(result) => tool_update(&result.id, self.result(result)),
-            Event::Plan(entries) => {
-                let scrub = |entry: &wire::PlanEntry| {
-                    wire::PlanEntry::new(
-                        vault.scrub(&entry.content),
-                        entry.priority.clone(),
-                        entry.status.clone(),
-                    )
-                };
-                To::Plan(wire::Plan::new(entries.iter().map(scrub).collect()))
-            }
+            Event::Plan(entries) => To::Plan(plan(entries, vault)),
             Event::Usage(usage) => To::UsageUpdate(
                 wire::UsageUpdate::new(usage.used, usage.size).cost(wire::Cost::new(usage.dollars, "USD")),
             ),
             Event::Title(text) => To::SessionInfoUpdate(wire::SessionInfoUpdate::new().title(title(text, vault))),
             Event::Commands(commands) => {
-                let commands = commands.iter().map(|command| {
-                    let hint = command
-                        .hint
-                        .as_ref()
-                        .map(|hint| wire::UnstructuredCommandInput::new(vault.scrub(hint)));
-                    wire::AvailableCommand::new(&command.name, vault.scrub(&command.description))
-                        .input(hint.map(wire::AvailableCommandInput::Unstructured))
-                });
+                let commands = commands.iter().map(|command| available_command(command, vault));
                 To::AvailableCommandsUpdate(wire::AvailableCommandsUpdate::new(commands.collect()))
             }
             Event::Options(options) => {
                 To::ConfigOptionUpdate(wire::ConfigOptionUpdate::new(config_options(options, self.caller)))
             }
-        }))
+        };
+        Some(Update::Other(update))
     }
+}
+
+fn plan(entries: &[wire::PlanEntry], vault: &Vault) -> wire::Plan {
+    let scrub = |entry: &wire::PlanEntry| {
+        wire::PlanEntry::new(
+            vault.scrub(&entry.content),
+            entry.priority.clone(),
+            entry.status.clone(),
+        )
+    };
+    wire::Plan::new(entries.iter().map(scrub).collect())
+}
+
+fn available_command(command: &SlashCommand, vault: &Vault) -> wire::AvailableCommand {
+    let hint = command
+        .hint
+        .as_ref()
+        .map(|hint| wire::UnstructuredCommandInput::new(vault.scrub(hint)));
+    wire::AvailableCommand::new(&command.name, vault.scrub(&command.description))
+        .input(hint.map(wire::AvailableCommandInput::Unstructured))
 }
 
 pub fn tool_update(id: &str, fields: wire::ToolCallUpdateFields) -> wire::SessionUpdate {
     wire::SessionUpdate::ToolCallUpdate(wire::ToolCallUpdate::new(id.to_owned(), fields))
 }
 
-/// One short line, of words rather than of an attached file. It is cut after it is redacted, so that no part of a secret is left.
+/// The first line that does more than mention a file, shortened.
+/// It is redacted before it is cut, so that no part of a secret is left.
 pub fn title(text: &str, vault: &Vault) -> String {
     let text = vault.scrub(text);
     let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
@@ -231,7 +300,8 @@ pub fn title(text: &str, vault: &Vault) -> String {
         .find(|line| !is_mention(line))
         .or_else(|| lines().next())
         .unwrap_or_default();
-    line.char_indices()
-        .nth(TITLE_CHARACTERS)
-        .map_or_else(|| line.to_owned(), |(at, _)| format!("{}…", &line[..at]))
+    match line.char_indices().nth(TITLE_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.to_owned(),
+    }
 }

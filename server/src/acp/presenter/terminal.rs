@@ -23,22 +23,27 @@ impl ShownTerminal {
         meta("terminal_info", json!({"terminal_id": id}))
     }
 
-    /// What is new in all the output so far.
+    /// Takes all the output so far, and returns the part that has not been sent.
     pub fn output(&mut self, id: &str, so_far: String) -> wire::Meta {
-        let sent = self.sent.trim_end();
-        let anchor = &sent[sent.floor_char_boundary(sent.len().saturating_sub(ANCHOR))..];
-        let found = if so_far.starts_with(sent) {
-            Some(sent.len())
-        } else {
-            so_far.rfind(anchor).map(|at| at + anchor.len())
-        };
-        let new = &so_far[found.unwrap_or(0)..];
-        let data = meta(
+        let update = meta(
             "terminal_output",
-            json!({"terminal_id": id, "data": new.strip_prefix(&self.sent[sent.len()..]).unwrap_or(new)}),
+            json!({"terminal_id": id, "data": self.unsent(&so_far)}),
         );
         self.sent = so_far;
-        data
+        update
+    }
+
+    fn unsent<'a>(&self, so_far: &'a str) -> &'a str {
+        // The agent may have trimmed the output, so white space at its end is matched separately.
+        let (sent, sent_space) = self.sent.split_at(self.sent.trim_end().len());
+        let start = if so_far.starts_with(sent) {
+            sent.len()
+        } else {
+            let anchor = &sent[sent.floor_char_boundary(sent.len().saturating_sub(ANCHOR))..];
+            so_far.rfind(anchor).map_or(0, |at| at + anchor.len())
+        };
+        let new = &so_far[start..];
+        new.strip_prefix(sent_space).unwrap_or(new)
     }
 
     pub fn ended(mut self, id: &str, output: String, result: &ToolResult) -> wire::Meta {

@@ -1,81 +1,68 @@
 //! Tool calls as ACP has them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agent_client_protocol::v1::schema as wire;
 
 use super::terminal::ShownTerminal;
-use super::{Presenter, title};
+use super::{Presenter, Spelling, title};
 use crate::contract::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
 use crate::util::fence;
 
 impl Presenter {
-    /// What only reads needs no permission.
     pub(super) fn announce(&mut self, call: &ToolCall) -> wire::ToolCallUpdate {
-        let only_reads = matches!(call.kind, ToolKind::Read | ToolKind::Search | ToolKind::Think);
-        let mut update = self.call(
-            call,
-            if only_reads {
-                wire::ToolCallStatus::InProgress
-            } else {
-                wire::ToolCallStatus::Pending
-            },
-        );
-        self.delegations
-            .extend(["task", "eval"].contains(&&*call.name).then(|| call.id.clone()));
+        let status = match call.kind {
+            // These wait for no permission.
+            ToolKind::Read | ToolKind::Search | ToolKind::Think => wire::ToolCallStatus::InProgress,
+            _ => wire::ToolCallStatus::Pending,
+        };
+        let mut update = self.call(call, status);
+        if matches!(&*call.name, "task" | "eval") {
+            self.delegations.insert(call.id.clone());
+        }
         if self.shows.terminal_output && call.name == "bash" {
             self.commands.insert(call.id.clone(), ShownTerminal::default());
-            (update.fields.content, update.meta) = (
-                Some(ShownTerminal::content(&call.id)),
-                Some(ShownTerminal::opened(&call.id)),
-            );
+            update.fields.content = Some(ShownTerminal::content(&call.id));
+            update.meta = Some(ShownTerminal::opened(&call.id));
         }
         update
     }
 
     /// `None` unless the event is about a command that is shown as a terminal.
     pub(super) fn terminal_update(&mut self, event: &Event) -> Option<wire::ToolCallUpdate> {
-        let (vault, fields) = (
-            &self.host.vault,
-            wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress),
-        );
+        let vault = &self.host.vault;
+        let in_progress = wire::ToolCallUpdateFields::new().status(wire::ToolCallStatus::InProgress);
         match event {
-            // A request for permission has put its own content there.
-            Event::ToolAllowed(id) if self.commands.contains_key(id) => Some(wire::ToolCallUpdate::new(
-                id.clone(),
-                fields.content(ShownTerminal::content(id)),
-            )),
+            // The request for permission has replaced the call's content, so the terminal is put back.
+            Event::ToolAllowed(id) if self.commands.contains_key(id) => {
+                let fields = in_progress.content(ShownTerminal::content(id));
+                Some(wire::ToolCallUpdate::new(id.clone(), fields))
+            }
+            // The command runs in a terminal of the editor's own, which shows the output.
             Event::ToolProgress {
                 id,
                 terminal: Some(terminal),
                 ..
-            } if self.terminals.contains(terminal) => self.commands.remove(id).and(None),
+            } if self.terminals.contains(terminal) => {
+                self.commands.remove(id);
+                None
+            }
             Event::ToolProgress { id, output, .. } => {
-                let new = self
-                    .commands
-                    .get_mut(id)?
-                    .output(id, vault.without_signatures(vault.redactor().unfinished(output)));
-                Some(wire::ToolCallUpdate::new(id.clone(), fields).meta(new))
+                let terminal = self.commands.get_mut(id)?;
+                let so_far = vault.without_signatures(vault.redactor().unfinished(output));
+                Some(wire::ToolCallUpdate::new(id.clone(), in_progress).meta(terminal.output(id, so_far)))
             }
             Event::ToolEnded(result) => {
-                let texts = result.content.iter().filter_map(|item| {
+                let terminal = self.commands.remove(&result.id)?;
+                let mut output = String::new();
+                for item in &result.content {
                     if let ToolContent::Text(text) | ToolContent::Output(text) = item {
-                        Some(vault.scrub(text))
-                    } else {
-                        None
+                        output.push_str(&vault.scrub(text));
                     }
-                });
-                let last = self
-                    .commands
-                    .remove(&result.id)?
-                    .ended(&result.id, texts.collect(), result);
-                Some(
-                    wire::ToolCallUpdate::new(
-                        result.id.clone(),
-                        self.result(result).content(ShownTerminal::content(&result.id)),
-                    )
-                    .meta(last),
-                )
+                }
+                let meta = terminal.ended(&result.id, output, result);
+                let fields = self.result(result).content(ShownTerminal::content(&result.id));
+                Some(wire::ToolCallUpdate::new(result.id.clone(), fields).meta(meta))
             }
             _ => None,
         }
@@ -89,17 +76,18 @@ impl Presenter {
         } else {
             title(&call.title, vault)
         };
-        let fields = wire::ToolCallUpdateFields::new()
+        let mut fields = wire::ToolCallUpdateFields::new()
             .title(title)
             .name(vault.scrub(&call.name))
             .kind(call.kind)
             .status(status)
             .locations(self.locations(&call.locations));
-        wire::ToolCallUpdate::new(
-            call.id.clone(),
-            fields.raw_input(Some(vault.redactor().json(&call.input)).filter(|input| !input.is_null())),
-        )
+        if !call.input.is_null() {
+            fields.raw_input = Some(vault.redactor().json(&call.input));
+        }
+        wire::ToolCallUpdate::new(call.id.clone(), fields)
     }
+
     pub(super) fn progress(
         &mut self,
         id: &str,
@@ -107,49 +95,68 @@ impl Presenter {
         terminal: Option<&String>,
     ) -> Option<wire::ToolCallUpdateFields> {
         let fields = wire::ToolCallUpdateFields::new();
-        if let Some(terminal) = terminal.filter(|terminal| self.terminals.contains(*terminal)) {
-            let shown = vec![wire::ToolCallContent::Terminal(wire::Terminal::new(terminal.clone()))];
-            return self.in_terminal.insert(id.to_owned()).then(|| fields.content(shown));
+        if let Some(terminal) = terminal
+            && self.terminals.contains(terminal)
+        {
+            let is_first = self.in_terminal.insert(id.to_owned());
+            if !is_first {
+                return None;
+            }
+            return Some(fields.content(ShownTerminal::content(terminal)));
+        }
+        if output.is_empty() {
+            return None;
         }
         let so_far = ToolContent::Output(self.host.vault.redactor().unfinished(output));
-        (!output.is_empty()).then(|| {
+        Some(
             fields
                 .status(wire::ToolCallStatus::InProgress)
-                .content(self.content(&[so_far]))
-        })
+                .content(self.content(&[so_far])),
+        )
     }
+
     pub(super) fn subagents(&self, call: &str, lines: &[String]) -> Option<wire::ToolCallUpdateFields> {
+        if !self.delegations.contains(call) {
+            return None;
+        }
         // The agent may have cut a line in the middle of a secret.
-        let whole = |line: &String| {
-            line.strip_suffix('…')
-                .map_or(line.clone(), |start| self.host.vault.redactor().unfinished(start) + "…")
+        let redact_cut = |line: &String| match line.strip_suffix('…') {
+            Some(start) => self.host.vault.redactor().unfinished(start) + "…",
+            None => line.clone(),
         };
-        let shown = ToolContent::Output(lines.iter().map(whole).collect::<Vec<_>>().join("\n"));
-        self.delegations
-            .contains(call)
-            .then(|| wire::ToolCallUpdateFields::new().content(self.content(&[shown])))
+        let lines: Vec<String> = lines.iter().map(redact_cut).collect();
+        let shown = ToolContent::Output(lines.join("\n"));
+        Some(wire::ToolCallUpdateFields::new().content(self.content(&[shown])))
     }
 
     pub(super) fn result(&mut self, result: &ToolResult) -> wire::ToolCallUpdateFields {
-        let has_details = result.details.as_object().is_some_and(|details| !details.is_empty());
-        wire::ToolCallUpdateFields::new()
-            .status(if result.failed {
-                wire::ToolCallStatus::Failed
-            } else {
-                wire::ToolCallStatus::Completed
-            })
-            .content((!self.in_terminal.remove(&result.id)).then(|| self.content(&result.content)))
-            .locations((!result.locations.is_empty()).then(|| self.locations(&result.locations)))
-            .raw_output(has_details.then(|| self.host.vault.redactor().json(&result.details)))
+        let status = if result.failed {
+            wire::ToolCallStatus::Failed
+        } else {
+            wire::ToolCallStatus::Completed
+        };
+        let mut fields = wire::ToolCallUpdateFields::new().status(status);
+        let was_in_terminal = self.in_terminal.remove(&result.id);
+        if !was_in_terminal {
+            fields.content = Some(self.content(&result.content));
+        }
+        if !result.locations.is_empty() {
+            fields.locations = Some(self.locations(&result.locations));
+        }
+        if result.details.as_object().is_some_and(|details| !details.is_empty()) {
+            fields.raw_output = Some(self.host.vault.redactor().json(&result.details));
+        }
+        fields
     }
 
     pub fn content(&self, content: &[ToolContent]) -> Vec<wire::ToolCallContent> {
         let vault = &self.host.vault;
         let item = |item: &ToolContent| match item {
             ToolContent::Text(plain) => vault.scrub(plain).into(),
-            ToolContent::Output(output) => vault
-                .scrub(&format!("{0}\n{1}\n{0}", fence(output, 3), output.trim_end()))
-                .into(),
+            ToolContent::Output(output) => {
+                let fence = fence(output, 3);
+                vault.scrub(&format!("{fence}\n{}\n{fence}", output.trim_end())).into()
+            }
             ToolContent::Image { mime_type, data } => {
                 wire::ContentBlock::Image(wire::ImageContent::new(data, mime_type)).into()
             }
@@ -162,11 +169,14 @@ impl Presenter {
 
     /// An editor that opened a project through a symlink knows its files only by that path.
     pub fn spell(&self, path: &Path) -> String {
-        let respelled = self
-            .spellings
-            .iter()
-            .find_map(|(real, spelled)| Some(spelled.iter().chain(path.strip_prefix(real).ok()?).collect()));
-        respelled.unwrap_or(path.to_owned()).display().to_string()
+        for Spelling { real, spelled } in &self.spellings {
+            if let Ok(rest) = path.strip_prefix(real) {
+                // `join` would add a slash where the rest is empty.
+                let respelled: PathBuf = spelled.iter().chain(rest).collect();
+                return respelled.display().to_string();
+            }
+        }
+        path.display().to_string()
     }
 
     fn locations(&self, locations: &[Location]) -> Vec<wire::ToolCallLocation> {
