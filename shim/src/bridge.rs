@@ -1,7 +1,7 @@
 //! Copies lines both ways, and carries the editor over a restart of the daemon.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,20 +18,37 @@ use serde_json::Value;
 const LOST: &str = "the connection to the omp-acp daemon was lost before it answered. \
     The request was not repeated; the next one reconnects";
 
-/// A line of the editor's, with its id as JSON if it is a request.
-type Sent = (Option<String>, Arc<Vec<u8>>);
+/// The key of the memo about `initialize`, as JSON. Every other key is a thread's id.
+const INITIALIZE_KEY: &str = r#""""#;
+
+/// A line for the daemon.
+#[derive(Clone)]
+struct Message {
+    /// As JSON. Only a request has one.
+    id: Option<String>,
+    line: Arc<Vec<u8>>,
+}
+
+struct Unanswered {
+    message: Message,
+    /// Whether it is certain that no daemon has acted on it, so that the next one may get it.
+    may_resend: bool,
+}
+
+/// There is no daemon to take the request with this id.
+struct Undelivered<'a>(&'a str);
 
 enum Daemon {
     Gone,
     Connected(Arc<TcpStream>),
     /// With what the editor has sent since.
-    Restarting(Vec<Sent>),
+    Restarting(Vec<Message>),
 }
 
 struct Shared {
     daemon: Daemon,
-    /// Requests that the daemon has not answered, and whether it has handed each back.
-    in_flight: Vec<(Sent, bool)>,
+    in_flight: Vec<Unanswered>,
+    /// What the daemon has asked us to pass to the next one, by its key as JSON.
     memos: BTreeMap<String, Value>,
     editor_is_done: bool,
 }
@@ -60,14 +77,17 @@ pub fn run(address: SocketAddr) -> ExitCode {
             std::process::exit(0);
         }
     });
-    while let Some(line) = editor_line() {
-        let (_writing, sent) = (WRITING.lock(), (request_id(&line), Arc::new(line)));
-        // Only a request is worth a new connection: anything else was meant for the old one.
-        while let Some(id) = send(&sent) {
+    while let Some(line) = editor::read_line() {
+        let _writing = WRITING.lock();
+        let message = Message {
+            id: request_id(&line),
+            line: Arc::new(line),
+        };
+        while let Err(Undelivered(id)) = send(&message) {
             match connect(address, limits::RECONNECT) {
                 Ok(daemon) => downstream = follow(adopt(daemon)),
                 Err(error) => {
-                    fail(id, -32603, &error.to_string(), "null");
+                    editor::fail(id, &error.to_string());
                     break;
                 }
             }
@@ -78,21 +98,30 @@ pub fn run(address: SocketAddr) -> ExitCode {
     downstream.join().unwrap_or(ExitCode::FAILURE)
 }
 
-/// Returns the id of a request that there is no daemon for.
-fn send(sent @ (id, line): &Sent) -> Option<&String> {
+fn send(message: &Message) -> Result<(), Undelivered<'_>> {
     let mut state = shared();
     match &mut state.daemon {
-        Daemon::Gone => return id.as_ref(),
-        Daemon::Restarting(waiting) => waiting.push(sent.clone()),
+        Daemon::Gone => {
+            // Only a request is worth a new connection: anything else was meant for the old one.
+            if let Some(id) = &message.id {
+                return Err(Undelivered(id));
+            }
+        }
+        Daemon::Restarting(waiting) => waiting.push(message.clone()),
         Daemon::Connected(daemon) => {
             let daemon = daemon.clone();
-            state.in_flight.extend(id.as_ref().map(|_| (sent.clone(), false)));
+            if message.id.is_some() {
+                state.in_flight.push(Unanswered {
+                    message: message.clone(),
+                    may_resend: false,
+                });
+            }
             drop(state);
             // After a failed write the reading side fails too, and answers what is in flight.
-            let _ = daemon.as_ref().write_all(line);
+            let _ = daemon.as_ref().write_all(&message.line);
         }
     }
-    None
+    Ok(())
 }
 
 fn adopt(daemon: Arc<TcpStream>) -> Arc<TcpStream> {
@@ -101,11 +130,9 @@ fn adopt(daemon: Arc<TcpStream>) -> Arc<TcpStream> {
 }
 
 fn close_if_done() {
-    if let Shared {
-        daemon: Daemon::Connected(daemon),
-        editor_is_done: true,
-        ..
-    } = &*shared()
+    let state = shared();
+    if state.editor_is_done
+        && let Daemon::Connected(daemon) = &state.daemon
     {
         let _ = daemon.shutdown(Shutdown::Write);
     }
@@ -115,15 +142,16 @@ fn close_if_done() {
 pub fn refuse(problem: &str) -> ExitCode {
     eprintln!("omp-acp-shim: {problem}");
     if !io::stdin().is_terminal()
-        && let Some(id) = std::iter::from_fn(editor_line).find_map(|line| request_id(&line))
+        && let Some(id) = std::iter::from_fn(editor::read_line).find_map(|line| request_id(&line))
     {
-        fail(&id, -32603, problem, "null");
+        editor::fail(&id, problem);
     }
     ExitCode::FAILURE
 }
 
 fn connect(address: SocketAddr, patience: Duration) -> Result<Arc<TcpStream>, DialError> {
-    let (start, memos) = (Instant::now(), shared().memos.values().cloned().collect::<Vec<_>>());
+    let start = Instant::now();
+    let memos: Vec<Value> = shared().memos.values().cloned().collect();
     loop {
         match dial(address, &memos) {
             // A daemon that is stopping accepts and then closes. Nothing has been sent to it.
@@ -137,35 +165,6 @@ fn connect(address: SocketAddr, patience: Duration) -> Result<Arc<TcpStream>, Di
     }
 }
 
-fn editor_line() -> Option<Vec<u8>> {
-    let mut input = io::stdin().lock();
-    loop {
-        let mut line = Vec::new();
-        input
-            .by_ref()
-            .take(limits::LINE_BYTES as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .ok()
-            .filter(|read| *read > 0)?;
-        if line.ends_with(b"\n") {
-            return Some(line);
-        }
-        if line.len() <= limits::LINE_BYTES {
-            line.push(b'\n');
-            return Some(line);
-        }
-        let refusal = Refusal::LineTooLong;
-        let id = omp_acp_policy::framing::leading_id(&line);
-        fail(
-            &id.to_string(),
-            -32600,
-            &refusal.to_string(),
-            &format!(r#"{{"refusal":"{}"}}"#, refusal.token()),
-        );
-        input.skip_until(b'\n').ok()?;
-    }
-}
-
 fn request_id(line: &[u8]) -> Option<String> {
     let envelope = Envelope::parse(line).filter(|envelope| envelope.method.is_some())?;
     canonical(envelope.id?.get())
@@ -176,42 +175,76 @@ fn canonical(id: &str) -> Option<String> {
     serde_json::from_str::<Value>(id).ok().map(|id| id.to_string())
 }
 
-/// For as long as one daemon hands over to the next.
+/// Copies the daemon's lines to the editor, for as long as one daemon hands over to the next.
 fn serve_editor(mut daemon: Arc<TcpStream>, address: SocketAddr) -> ExitCode {
     loop {
         copy_to_editor(&daemon);
         let is_restarting = matches!(shared().daemon, Daemon::Restarting(_));
-        let next = is_restarting.then(|| connect(address, limits::RESTART).ok()).flatten();
-        let _writing = is_restarting.then(|| WRITING.lock());
-        let mut state = shared();
-        let mut lines = std::mem::take(&mut state.in_flight);
-        let now = next.clone().map_or(Daemon::Gone, Daemon::Connected);
-        if let Daemon::Restarting(meanwhile) = std::mem::replace(&mut state.daemon, now) {
-            lines.extend(meanwhile.into_iter().map(|sent| (sent, true)));
+        if !is_restarting {
+            return give_up();
         }
-        let threads = state.memos.keys().filter(|key| *key != "\"\"");
-        let rejoin = |id| {
-            format!(
-                "{{\"jsonrpc\":\"2.0\",\"method\":\"{}\",\"params\":{{\"sessionId\":{id}}}}}\n",
-                surface::REJOIN
-            )
-        };
-        lines.extend(threads.map(|id| ((None, Arc::new(rejoin(id).into_bytes())), true)));
-        drop(state);
-        let mut code = ExitCode::SUCCESS;
-        for (sent, goes_again) in lines {
-            if let Some(id) = if goes_again && next.is_some() {
-                send(&sent)
-            } else {
-                sent.0.as_ref()
-            } {
-                fail(id, -32603, LOST, "null");
-                code = ExitCode::FAILURE;
-            }
-        }
-        close_if_done();
-        let Some(next) = next else { return code };
+        let next = connect(address, limits::RESTART);
+        let _writing = WRITING.lock();
+        let Ok(next) = next else { return give_up() };
+        hand_over(next.clone());
         daemon = next;
+    }
+}
+
+/// Returns the requests in flight, and then what the editor has sent during a restart.
+fn replace_daemon(next: Daemon) -> Vec<Unanswered> {
+    let mut state = shared();
+    let mut unanswered = std::mem::take(&mut state.in_flight);
+    if let Daemon::Restarting(waiting) = std::mem::replace(&mut state.daemon, next) {
+        for message in waiting {
+            unanswered.push(Unanswered {
+                message,
+                may_resend: true,
+            });
+        }
+    }
+    unanswered
+}
+
+/// Fails every unanswered request, because no daemon follows the one that has gone.
+fn give_up() -> ExitCode {
+    let mut code = ExitCode::SUCCESS;
+    for Unanswered { message, .. } in replace_daemon(Daemon::Gone) {
+        if let Some(id) = &message.id {
+            editor::fail(id, LOST);
+            code = ExitCode::FAILURE;
+        }
+    }
+    close_if_done();
+    code
+}
+
+/// Gives the next daemon what the last one did not act on, and has it attach us to our threads again.
+/// The caller holds `WRITING`, so that daemon stays connected throughout.
+fn hand_over(next: Arc<TcpStream>) {
+    for Unanswered { message, may_resend } in replace_daemon(Daemon::Connected(next)) {
+        if may_resend {
+            let _ = send(&message);
+        } else if let Some(id) = &message.id {
+            editor::fail(id, LOST);
+        }
+    }
+    let keys: Vec<String> = shared().memos.keys().cloned().collect();
+    for key in keys {
+        if key != INITIALIZE_KEY {
+            let _ = send(&rejoin(&key));
+        }
+    }
+    close_if_done();
+}
+
+/// `thread` is JSON.
+fn rejoin(thread: &str) -> Message {
+    let method = surface::REJOIN;
+    let line = format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"sessionId":{thread}}}}}"#) + "\n";
+    Message {
+        id: None,
+        line: Arc::new(line.into_bytes()),
     }
 }
 
@@ -223,70 +256,81 @@ fn copy_to_editor(daemon: &TcpStream) {
         if input.read_until(b'\n', &mut batch).is_err() || !batch[start..].ends_with(b"\n") {
             break;
         }
-        if !note(&batch[start..]) {
+        if note(&batch[start..]) == Audience::Shim {
             batch.truncate(start);
         }
         if !input.buffer().contains(&b'\n') {
-            write(&std::mem::take(&mut batch));
+            editor::write(&std::mem::take(&mut batch));
         }
     }
 }
 
-/// Keeps the books on a line from the daemon, and says whether it is meant for the editor.
-fn note(line: &[u8]) -> bool {
+/// Who a line from the daemon is for.
+#[derive(PartialEq)]
+enum Audience {
+    Editor,
+    Shim,
+}
+
+/// Updates the shared state from a line of the daemon's.
+fn note(line: &[u8]) -> Audience {
     let Some(envelope) = Envelope::parse(line) else {
-        return true;
+        return Audience::Editor;
     };
-    match (
-        envelope.method.as_deref(),
-        envelope.id.and_then(|id| canonical(id.get())),
-    ) {
-        (None, Some(id)) => {
-            let mut state = shared();
-            let Some(index) = state
-                .in_flight
-                .iter()
-                .position(|((waiting, _), _)| waiting.as_ref() == Some(&id))
-            else {
-                return true;
-            };
-            let is_handed_back = |answer: Value| answer["error"]["data"]["refusal"] == Refusal::Restarting.token();
-            if matches!(state.daemon, Daemon::Restarting(_)) && serde_json::from_slice(line).is_ok_and(is_handed_back) {
-                state.in_flight[index].1 = true;
-                return false;
-            }
-            state.in_flight.remove(index);
+    match envelope.method.as_deref() {
+        None => match envelope.id.and_then(|id| canonical(id.get())) {
+            Some(id) => note_response(&id, line),
+            None => Audience::Editor,
+        },
+        Some(surface::RESTART) => {
+            note_restart();
+            Audience::Shim
         }
-        (Some(surface::RESTART), _) => {
-            let _writing = WRITING.lock();
-            if let Daemon::Connected(daemon) = std::mem::replace(&mut shared().daemon, Daemon::Restarting(Vec::new())) {
-                let _ = daemon.shutdown(Shutdown::Write);
-            }
-            return false;
-        }
-        (Some(proof::MEMO), _) => {
+        Some(proof::MEMO) => {
             let params = envelope
                 .params
                 .and_then(|params| serde_json::from_str(params.get()).ok());
-            match params.unwrap_or(Value::Null) {
-                params if params["memo"].is_null() => shared().memos.remove(&params["key"].to_string()),
-                params => shared().memos.insert(params["key"].to_string(), params["memo"].clone()),
-            };
-            return false;
+            note_memo(&params.unwrap_or(Value::Null));
+            Audience::Shim
         }
-        _ => {}
+        Some(_) => Audience::Editor,
     }
-    true
 }
 
-fn fail(id: &str, code: i32, message: &str, data: &str) {
-    let message = Value::from(message);
-    let error = format!(r#"{{"code":{code},"message":{message},"data":{data}}}"#);
-    write(format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"error\":{error}}}\n").as_bytes());
+fn note_response(id: &str, line: &[u8]) -> Audience {
+    let mut state = shared();
+    let is_answered = |request: &Unanswered| request.message.id.as_deref() == Some(id);
+    let Some(index) = state.in_flight.iter().position(is_answered) else {
+        return Audience::Editor;
+    };
+    if matches!(state.daemon, Daemon::Restarting(_)) && is_handed_back(line) {
+        state.in_flight[index].may_resend = true;
+        return Audience::Shim;
+    }
+    state.in_flight.remove(index);
+    Audience::Editor
 }
 
-fn write(lines: &[u8]) {
-    if io::stdout().write_all(lines).is_err() {
-        std::process::exit(0);
+/// Whether the daemon says that it has left the request for the next one.
+fn is_handed_back(response: &[u8]) -> bool {
+    let response: Value = serde_json::from_slice(response).unwrap_or_default();
+    response["error"]["data"]["refusal"] == Refusal::Restarting.token()
+}
+
+fn note_restart() {
+    let _writing = WRITING.lock();
+    let stopping = std::mem::replace(&mut shared().daemon, Daemon::Restarting(Vec::new()));
+    if let Daemon::Connected(daemon) = stopping {
+        let _ = daemon.shutdown(Shutdown::Write);
+    }
+}
+
+fn note_memo(params: &Value) {
+    let key = params["key"].to_string();
+    let memo = &params["memo"];
+    if memo.is_null() {
+        shared().memos.remove(&key);
+    } else {
+        shared().memos.insert(key, memo.clone());
     }
 }

@@ -46,7 +46,7 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
     stream.set_read_timeout(Some(limits::PROOF))?;
 
     let client_nonce = hex::encode(state::random::<32>()?);
-    let hello = call(&stream, address, proof::HELLO, json!({"nonce": client_nonce}))?;
+    let hello = call(&stream, address, proof::HELLO, &json!({"nonce": client_nonce}))?;
     let text = |name: &str| hello["result"][name].as_str().unwrap_or_default();
     if let Some(refusal) = refusal(&hello) {
         return Err(refusal);
@@ -68,7 +68,7 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
         .map(|(name, value)| [hex::encode(name.as_bytes()), hex::encode(value.as_bytes())])
         .collect();
     let params = json!({"proof": challenge.prove(Side::Client, &secret), "environment": environment, "memos": memos});
-    let answer = call(&stream, address, proof::PROVE, params)?;
+    let answer = call(&stream, address, proof::PROVE, &params)?;
     if let Some(refusal) = refusal(&answer) {
         return Err(refusal);
     }
@@ -85,7 +85,7 @@ fn refusal(answer: &Value) -> Option<DialError> {
     Some(DialError::Refused(refusal.to_string()))
 }
 
-fn call(mut stream: &TcpStream, address: SocketAddr, method: &str, params: Value) -> Result<Value, DialError> {
+fn call(mut stream: &TcpStream, address: SocketAddr, method: &str, params: &Value) -> Result<Value, DialError> {
     let failed = |error: io::Error| {
         if error.kind() == io::ErrorKind::WouldBlock {
             DialError::Slow(address)

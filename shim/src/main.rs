@@ -39,26 +39,28 @@ fn main() -> ExitCode {
 }
 
 fn address(arguments: &[String]) -> Result<SocketAddr, String> {
-    let (mut positional, mut named, mut words) = (Vec::new(), None, arguments.iter());
+    let mut positional = Vec::new();
+    let mut named_port = None;
+    let mut words = arguments.iter();
     while let Some(word) = words.next() {
-        match word.strip_prefix("--port=") {
-            Some(port) => named = Some(port.to_owned()),
-            None if word == "--port" => named = Some(words.next().ok_or("--port needs a number")?.clone()),
-            None => positional.push(word.clone()),
+        if let Some(port) = word.strip_prefix("--port=") {
+            named_port = Some(port.to_owned());
+        } else if word == "--port" {
+            named_port = Some(words.next().ok_or("--port needs a number")?.clone());
+        } else {
+            positional.push(word.clone());
         }
     }
-    let arguments = positional;
-    if arguments.len() + usize::from(named.is_some()) > 2 {
+    let most = if named_port.is_some() { 1 } else { 2 };
+    if positional.len() > most {
         return Err("too many arguments. Usage: omp-acp-shim [HOST] [--port PORT]".to_owned());
     }
-    let host = arguments
-        .first()
-        .map_or(Ok(LoopbackHost::V4), |host| host.parse())
-        .map_err(|error| error.to_string())?;
-    let port = match named
-        .or(arguments.get(1).cloned())
-        .or_else(|| std::env::var(PORT_VARIABLE).ok())
-    {
+    let host = match positional.first() {
+        Some(host) => host.parse::<LoopbackHost>().map_err(|error| error.to_string())?,
+        None => LoopbackHost::V4,
+    };
+    let given_port = named_port.or(positional.get(1).cloned());
+    let port = match given_port.or_else(|| std::env::var(PORT_VARIABLE).ok()) {
         Some(port) => port.parse().map_err(|_| format!("{port:?} is not a port number"))?,
         None => DEFAULT_PORT,
     };

@@ -1,6 +1,7 @@
 //! Where omp-acp keeps its files, and the secret that owners share with the daemon.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -23,7 +24,6 @@ pub fn secret_text(secret: &Secret) -> String {
 
 /// A secret that others could have read proves nothing, so it is an error.
 pub fn read_secret(path: &Path) -> io::Result<Secret> {
-    use std::os::unix::fs::MetadataExt;
     let metadata = std::fs::metadata(path)?;
     if metadata.mode() & 0o077 != 0 || metadata.uid() != rustix::process::geteuid().as_raw() {
         return Err(io::Error::other(
@@ -31,10 +31,10 @@ pub fn read_secret(path: &Path) -> io::Result<Secret> {
         ));
     }
     let mut secret = [0; 32];
-    std::fs::read_to_string(path)?
-        .strip_prefix(SECRET_HEADER)
-        .and_then(|digits| hex::decode_to_slice(digits.trim(), &mut secret).ok())
-        .ok_or_else(|| io::Error::other("it is damaged or from a later release. Delete it and restart the daemon"))?;
+    let damaged = || io::Error::other("it is damaged or from a later release. Delete it and restart the daemon");
+    let text = std::fs::read_to_string(path)?;
+    let digits = text.strip_prefix(SECRET_HEADER).ok_or_else(damaged)?;
+    hex::decode_to_slice(digits.trim(), &mut secret).map_err(|_| damaged())?;
     Ok(Secret(secret))
 }
 

@@ -64,7 +64,7 @@ pub struct AgentArguments {
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
     /// The agent to serve
-    #[arg(long, default_value = "omp", value_parser = PossibleValuesParser::new(crate::agents::AGENTS.each_ref().map(|known| known.name)).try_map(|name| Known::named(&name).ok_or("no such runtime")))]
+    #[arg(long, default_value = "omp", value_parser = known_agent())]
     pub runtime: &'static Known,
     /// With `--runtime acp`: a folder that the agent may write at read-only. May be repeated
     #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path), requires = "words")]
@@ -84,6 +84,25 @@ pub fn one_of(modes: &[Authority]) -> impl TypedValueParser<Value = Authority> +
     PossibleValuesParser::new(modes.iter().map(|mode| mode.id())).try_map(|id| id.parse::<Authority>())
 }
 
+fn known_agent() -> impl TypedValueParser<Value = &'static Known> {
+    let names = crate::agents::AGENTS.each_ref().map(|known| known.name);
+    PossibleValuesParser::new(names).try_map(|name| Known::named(&name).ok_or("no such runtime"))
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn runtime_arguments() -> Result<Option<Vec<String>>, Failure> {
+    let Some(json) = variable("OMP_ACP_RUNTIME_ARGS_JSON") else {
+        return Ok(None);
+    };
+    let arguments = serde_json::from_slice(json.as_encoded_bytes())
+        .map_err(|error| format!("OMP_ACP_RUNTIME_ARGS_JSON must be a JSON array of strings: {error}"))?;
+    Ok(Some(arguments))
+}
+
 fn existing_directory(path: &str) -> io::Result<PathBuf> {
     let real = std::fs::canonicalize(path)?;
     if real.is_dir() {
@@ -96,48 +115,41 @@ fn existing_directory(path: &str) -> io::Result<PathBuf> {
 impl AgentArguments {
     /// The command line that gives these arguments again.
     pub fn words(&self) -> Vec<OsString> {
-        let authority = self.authority.map(|authority| ("--authority", authority.id().into()));
-        let changed = |flag, value: u32, default| (value != default).then(|| (flag, value.to_string().into()));
-        let pairs = [("--runtime", self.runtime.name.into())]
-            .into_iter()
-            .chain(authority)
-            .chain(self.mode.map(|mode| ("--mode", mode.id().into())))
-            .chain(self.roots.iter().map(|root| ("--root", root.into())))
-            .chain(
-                self.runtime_state
-                    .iter()
-                    .map(|folder| ("--runtime-state", folder.into())),
-            )
-            .chain(changed("--editor-wait", self.editor_wait, limits::EDITOR_WAIT_SECONDS))
-            .chain(changed(
-                "--idle-timeout",
-                self.idle_timeout,
-                limits::IDLE_RUNTIME_SECONDS,
-            ));
-        let command = self
-            .words
-            .first()
-            .map(|_| "--".into())
-            .into_iter()
-            .chain(self.words.clone());
-        pairs
-            .flat_map(|(flag, value)| [flag.into(), value])
-            .chain(command)
-            .collect()
+        let mut words = Vec::new();
+        let mut add = |flag: &str, value: OsString| words.extend([flag.into(), value]);
+        add("--runtime", self.runtime.name.into());
+        if let Some(authority) = self.authority {
+            add("--authority", authority.id().into());
+        }
+        if let Some(mode) = self.mode {
+            add("--mode", mode.id().into());
+        }
+        for root in &self.roots {
+            add("--root", root.into());
+        }
+        for folder in &self.runtime_state {
+            add("--runtime-state", folder.into());
+        }
+        if self.editor_wait != limits::EDITOR_WAIT_SECONDS {
+            add("--editor-wait", self.editor_wait.to_string().into());
+        }
+        if self.idle_timeout != limits::IDLE_RUNTIME_SECONDS {
+            add("--idle-timeout", self.idle_timeout.to_string().into());
+        }
+        if !self.words.is_empty() {
+            words.push("--".into());
+            words.extend_from_slice(&self.words);
+        }
+        words
     }
 
     pub fn agent(&self, store: Store) -> Result<Arc<dyn Agent>, Failure> {
-        let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-        let arguments =
-            variable("OMP_ACP_RUNTIME_ARGS_JSON").map(|json| serde_json::from_slice(json.as_encoded_bytes()));
         if !self.words.is_empty() && self.runtime.name != "acp" {
             return Err("a command after `--` needs `--runtime acp`".into());
         }
         let launcher = Launcher {
             command: variable("OMP_ACP_RUNTIME_COMMAND").map(PathBuf::from),
-            arguments: arguments
-                .transpose()
-                .map_err(|error| format!("OMP_ACP_RUNTIME_ARGS_JSON must be a JSON array of strings: {error}"))?,
+            arguments: runtime_arguments()?,
             agent_directory: variable("OMP_ACP_AGENT_DIR").map(std::path::absolute).transpose()?,
             script: None,
             words: self.words.clone(),
@@ -150,14 +162,17 @@ impl AgentArguments {
 
     pub fn ceiling(&self, default: Authority) -> Result<Authority, Failure> {
         let ceiling = self.authority.unwrap_or(default);
-        match self.mode.filter(|mode| mode.level() > ceiling) {
-            Some(mode) => Err(format!("`--mode {mode}` needs `--authority {mode}`").into()),
-            None => Ok(ceiling),
+        if let Some(mode) = self.mode
+            && mode.level() > ceiling
+        {
+            return Err(format!("`--mode {mode}` needs `--authority {mode}`").into());
         }
+        Ok(ceiling)
     }
 
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Failure> {
-        let (agent, ceiling) = (self.agent(Store::open(Disk::here())?)?, self.ceiling(default_ceiling)?);
+        let agent = self.agent(Store::open(Disk::here())?)?;
+        let ceiling = self.ceiling(default_ceiling)?;
         if Profile::of_mode(ceiling).is_gated && agent.host().launcher.arguments.is_some() {
             return Err(Refusal::RuntimeArguments.into());
         }

@@ -54,17 +54,16 @@ pub struct Arguments {
 
 struct Output {
     json: bool,
+    /// Whether the answer so far ends without a newline.
     is_mid_line: bool,
 }
 
 pub async fn run(arguments: Arguments) -> Exit {
-    let (mut output, mut thread) = (
-        Output {
-            json: arguments.json,
-            is_mid_line: false,
-        },
-        None,
-    );
+    let mut output = Output {
+        json: arguments.json,
+        is_mid_line: false,
+    };
+    let mut thread = None;
     let result = async {
         let parts = input::gather(&arguments.question.join(" "), &arguments.files).await?;
         let transport = Transport::bridged(arguments.shim.as_deref(), arguments.address.socket())?;
@@ -78,12 +77,11 @@ pub async fn run(arguments: Arguments) -> Exit {
     let result = result.await;
     output.end_line()?;
     if arguments.json {
-        let mut last = result.as_ref().map_or_else(
-            |error| json!({"stopReason": "error", "error": error.to_string()}),
-            |done| json!(done),
-        );
-        last.as_object_mut()
-            .map(|last| last.insert("sessionId".to_owned(), json!(thread)));
+        let mut last = match &result {
+            Ok(response) => json!(response),
+            Err(error) => json!({"stopReason": "error", "error": error.to_string()}),
+        };
+        last["sessionId"] = json!(thread);
         writeln!(io::stdout(), "{last}")?;
     }
     Ok(match result?.stop_reason {
@@ -107,20 +105,19 @@ async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId,
             .await?
             .session_id
     };
-    for (option, value) in [
-        ("mode", arguments.mode.map(Authority::id)),
-        ("model", arguments.model.as_deref()),
-    ] {
-        if let Some(value) = value {
-            daemon
-                .ask::<Value>(
-                    "session/set_config_option",
-                    json!({"sessionId": thread, "configId": option, "value": value}),
-                )
-                .await?;
-        }
+    if let Some(mode) = arguments.mode {
+        set_option(daemon, &thread, "mode", mode.id()).await?;
+    }
+    if let Some(model) = &arguments.model {
+        set_option(daemon, &thread, "model", model).await?;
     }
     Ok(thread)
+}
+
+async fn set_option(daemon: &Daemon, thread: &wire::SessionId, option: &str, value: &str) -> Result<(), Failure> {
+    let params = json!({"sessionId": thread, "configId": option, "value": value});
+    daemon.ask::<Value>("session/set_config_option", params).await?;
+    Ok(())
 }
 
 fn blocks(parts: Vec<Content>, daemon: &Daemon) -> Result<Vec<wire::ContentBlock>, Failure> {
@@ -142,8 +139,11 @@ async fn turn(
     // What the thread has said so far, such as that `--mode` has raised its mode, is no part of the answer.
     let mut earlier = inbox.len();
     let cancel = wire::CancelNotification::new(prompt.session_id.clone());
-    let (mut answered, mut interrupted) = (std::pin::pin!(daemon.call(prompt)), Box::pin(stop_signal()?));
-    let (mut is_cancelled, terminal) = (false, Arc::new(Mutex::new(())));
+    let mut answered = std::pin::pin!(daemon.call(prompt));
+    let mut interrupted = Box::pin(stop_signal()?);
+    let mut is_cancelled = false;
+    // Whoever asks the user holds this, so that questions come one at a time.
+    let terminal = Arc::new(Mutex::new(()));
     loop {
         tokio::select! {
             biased;
@@ -152,7 +152,7 @@ async fn turn(
                 earlier = earlier.saturating_sub(1);
                 match incoming {
                     Incoming::Update(params) => if let Err(unread) = output.show(params, is_answer) {
-                        // Nobody reads on, and the turn would outlive us.
+                        // Our output is closed. Unless it is cancelled, the turn goes on after we exit.
                         daemon.engine.send_notification(cancel)?;
                         let _ = answered.await;
                         return Err(unread.into());
@@ -160,16 +160,20 @@ async fn turn(
                     Incoming::Permission(request, responder) => {
                         output.end_line()?;
                         let terminal = terminal.clone();
-                        tokio::spawn(blocking(move |_| responder.respond(permit(&request, terminal.locked()))));
+                        tokio::spawn(blocking(move |_| {
+                            let _one_at_a_time = terminal.locked();
+                            responder.respond(ask_user(&request))
+                        }));
                     }
                 }
             }
             result = &mut answered => return result,
             () = &mut interrupted => {
                 // A second Ctrl-C does not wait for the daemon.
-                if std::mem::replace(&mut is_cancelled, true) {
+                if is_cancelled {
                     return Ok(wire::PromptResponse::new(wire::StopReason::Cancelled));
                 }
+                is_cancelled = true;
                 daemon.engine.send_notification(cancel.clone())?;
                 interrupted = Box::pin(stop_signal()?);
             }
@@ -179,11 +183,11 @@ async fn turn(
 
 impl Output {
     fn end_line(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.is_mid_line) {
-            writeln!(io::stdout())
-        } else {
-            Ok(())
+        if self.is_mid_line {
+            self.is_mid_line = false;
+            writeln!(io::stdout())?;
         }
+        Ok(())
     }
 
     fn show(&mut self, params: Value, is_answer: bool) -> io::Result<()> {
@@ -198,15 +202,12 @@ impl Output {
             Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) => {
                 let text = render::text_of(&chunk.content);
                 self.is_mid_line = !text.ends_with('\n');
-                write!(
-                    answer,
-                    "{}",
-                    if answer.is_terminal() {
-                        printable(text)
-                    } else {
-                        text.to_owned()
-                    }
-                )?;
+                let text = if answer.is_terminal() {
+                    printable(text)
+                } else {
+                    text.to_owned()
+                };
+                write!(answer, "{text}")?;
             }
             Ok(wire::SessionUpdate::ToolCall(call)) => {
                 self.end_line()?;
@@ -215,14 +216,8 @@ impl Output {
             Ok(wire::SessionUpdate::ToolCallUpdate(update))
                 if update.fields.status == Some(wire::ToolCallStatus::Failed) =>
             {
-                if let Some(reason) = update
-                    .fields
-                    .content
-                    .iter()
-                    .flatten()
-                    .flat_map(|item| render::plain(item).lines())
-                    .next()
-                {
+                let content = update.fields.content.unwrap_or_default();
+                if let Some(reason) = content.iter().find_map(|item| render::plain(item).lines().next()) {
                     writeln!(io::stderr(), "  failed: {}", printable(reason))?;
                 }
             }
@@ -232,28 +227,28 @@ impl Output {
     }
 }
 
-/// Only a person at a terminal can say yes, to one question at a time. Stdin may be a pipe all the same.
-#[expect(clippy::disallowed_methods, reason = "it runs where it may block")]
-fn permit(
-    request: &wire::RequestPermissionRequest,
-    _terminal: std::sync::MutexGuard<()>,
-) -> wire::RequestPermissionResponse {
+/// Only a person at a terminal can say yes.
+fn ask_user(request: &wire::RequestPermissionRequest) -> wire::RequestPermissionResponse {
     let unanswered = wire::RequestPermissionResponse::new(wire::RequestPermissionOutcome::Cancelled);
-    let keyboard: Option<Box<dyn BufRead>> = match super::stdin_is_terminal() {
-        true => Some(Box::new(io::stdin().lock())),
-        false => File::open("/dev/tty")
-            .ok()
-            .map(|terminal| Box::new(io::BufReader::new(terminal)) as _),
-    };
-    let Some(keyboard) = keyboard.filter(|_| io::stderr().is_terminal()) else {
+    let Some(keyboard) = keyboard() else {
         let title = printable(request.tool_call.fields.title.as_deref().unwrap_or_default());
         eprintln!("omp-acp: refused, because there is no terminal to ask on: {title}");
         return unanswered.meta(crate::acp::unattended());
     };
     anstream::eprint!("{}Allow? [y/N] ", render::question(request));
-    render::answer(
-        request,
-        &keyboard.lines().next().and_then(Result::ok).unwrap_or_default(),
-    )
-    .unwrap_or(unanswered)
+    let typed = keyboard.lines().next().and_then(Result::ok).unwrap_or_default();
+    render::answer(request, &typed).unwrap_or(unanswered)
+}
+
+/// `None` if the user could not see a question or type an answer. Stdin itself may be a pipe.
+#[expect(clippy::disallowed_methods, reason = "it runs where it may block")]
+fn keyboard() -> Option<Box<dyn BufRead>> {
+    if !io::stderr().is_terminal() {
+        return None;
+    }
+    if super::stdin_is_terminal() {
+        return Some(Box::new(io::stdin().lock()));
+    }
+    let terminal = File::open("/dev/tty").ok()?;
+    Some(Box::new(io::BufReader::new(terminal)))
 }

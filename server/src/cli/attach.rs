@@ -1,6 +1,7 @@
 //! `omp-acp attach`
 
 use std::collections::VecDeque;
+use std::fmt::Write;
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
@@ -9,7 +10,7 @@ use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
+use super::client::{Daemon, Inbox, Incoming, Transport};
 use super::console::Console;
 use super::render::{faint, paint};
 use super::{Address, Exit, client, printable, render};
@@ -29,10 +30,10 @@ pub struct Arguments {
     address: Address,
 }
 
-type Asked = (
-    Box<wire::RequestPermissionRequest>,
-    Responder<wire::RequestPermissionResponse>,
-);
+struct Question {
+    request: Box<wire::RequestPermissionRequest>,
+    responder: Responder<wire::RequestPermissionResponse>,
+}
 
 #[derive(Default)]
 struct Screen {
@@ -40,7 +41,7 @@ struct Screen {
     /// Whose words the last line has, while it is unfinished.
     speaker: Option<Speaker>,
     /// The first is the one on show.
-    questions: VecDeque<Asked>,
+    questions: VecDeque<Question>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,55 +52,49 @@ enum Speaker {
 }
 
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
-    client::converse(
-        Transport::bridged(None, address.socket())?,
-        "attach",
-        async |daemon, mut inbox| {
-            let (Row { id, cwd, title, .. }, mut screen) = (daemon.find(id.as_deref()).await?, Screen::default());
-            screen.lines(&faint(&format!("{id}  {title}\n{HELP}")));
-            daemon.call(wire::LoadSessionRequest::new(id.clone(), cwd)).await?;
-            std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|incoming| screen.take(incoming));
-            follow(daemon, id.into(), inbox, screen).await
-        },
-    )
+    let transport = Transport::bridged(None, address.socket())?;
+    client::converse(transport, "attach", async |daemon, mut inbox| {
+        let Row { id, cwd, title, .. } = daemon.find(id.as_deref()).await?;
+        let mut screen = Screen::default();
+        screen.lines(&faint(&format!("{id}  {title}\n{HELP}")));
+        daemon.call(wire::LoadSessionRequest::new(id.clone(), cwd)).await?;
+        while let Ok(replayed) = inbox.try_recv() {
+            screen.take(replayed);
+        }
+        follow(daemon, id.into(), inbox, screen).await
+    })
     .await
 }
 
 async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut screen: Screen) -> Exit {
-    let (mut console, mut refresh, (done, mut results)) = (
-        Console::open()?,
-        tokio::time::interval(REFRESH),
-        mpsc::unbounded_channel(),
-    );
+    let mut console = Console::open()?;
+    let mut refresh = tokio::time::interval(REFRESH);
+    let (done, mut results) = mpsc::unbounded_channel();
     let mut stopped = std::pin::pin!(stop_signal()?);
-    // A request that is dropped is withdrawn, so each is left to the engine.
-    let send = |method: &str, params: Value| -> Result<(), Failure> {
-        let done = done.clone();
-        let sent = daemon.engine.send_request(UntypedMessage::new(method, params)?);
-        Ok(sent.on_receiving_result(async move |result| done.send(result).or(Ok(())))?)
-    };
     loop {
         tokio::select! {
             biased;
             () = &mut stopped => break,
-            line = console.line() => match line?.as_deref().map(str::trim) {
-                None => break,
-                Some(line) if screen.answer(line) || line.is_empty() => {}
-                Some("/cancel") => daemon.engine.send_notification(wire::CancelNotification::new(thread.clone()))?,
-                Some(line) => match line.strip_prefix("/mode ") {
-                    Some(mode) => send("session/set_mode", json!({"sessionId": thread, "modeId": mode.trim()}))?,
-                    None => send("session/prompt", json!(wire::PromptRequest::new(thread.clone(), vec![line.to_owned().into()])))?,
-                },
-            },
+            line = console.line() => {
+                let Some(line) = line? else { break };
+                let line = line.trim();
+                if line == "/cancel" {
+                    daemon.engine.send_notification(wire::CancelNotification::new(thread.clone()))?;
+                } else if !screen.questions.is_empty() {
+                    screen.answer(line);
+                } else if !line.is_empty() {
+                    let sent = daemon.engine.send_request(request_for(line, &thread)?);
+                    let done = done.clone();
+                    // Dropping a request would withdraw it, so the engine keeps it until its result comes.
+                    sent.on_receiving_result(async move |result| done.send(result).or(Ok(())))?;
+                }
+            }
             _ = refresh.tick() => {
                 screen.drop_withdrawn();
                 console.write(&std::mem::take(&mut screen.unwritten)).await?;
             }
             Some(incoming) = inbox.recv() => screen.take(incoming),
-            Some(result) = results.recv() => screen.lines(&match result {
-                Ok(result) => result.get("stopReason").and_then(Value::as_str).filter(|reason| *reason != "end_turn").map(faint).unwrap_or_default(),
-                Err(error) => paint(AnsiColor::Red.on_default(), &error.message),
-            }),
+            Some(result) = results.recv() => screen.show_result(result),
         }
     }
     screen.lines("");
@@ -109,10 +104,23 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
     std::process::exit(0)
 }
 
+/// What a typed line asks of the daemon.
+fn request_for(line: &str, thread: &wire::SessionId) -> Result<UntypedMessage, agent_client_protocol::Error> {
+    if let Some(mode) = line.strip_prefix("/mode ") {
+        return UntypedMessage::new("session/set_mode", json!({"sessionId": thread, "modeId": mode.trim()}));
+    }
+    let prompt = wire::PromptRequest::new(thread.clone(), vec![line.to_owned().into()]);
+    UntypedMessage::new("session/prompt", prompt)
+}
+
 impl Screen {
+    /// Adds text that starts on a line of its own.
     fn lines(&mut self, lines: &str) {
-        self.unwritten
-            .extend(self.speaker.take().map(|_| "\n").into_iter().chain([lines]));
+        if self.speaker.is_some() {
+            self.unwritten.push('\n');
+            self.speaker = None;
+        }
+        self.unwritten.push_str(lines);
     }
 
     fn words(&mut self, speaker: Speaker, chunk: &wire::ContentChunk) {
@@ -125,81 +133,85 @@ impl Screen {
             self.lines(mark);
         }
         let text = printable(render::text_of(&chunk.content));
-        let line = text.strip_suffix('\n');
-        self.unwritten += &format!("{style}{}{style:#}{}", line.unwrap_or(&text), line.map_or("", |_| "\n"));
-        self.speaker = line.is_none().then_some(speaker);
+        if let Some(line) = text.strip_suffix('\n') {
+            let _ = writeln!(self.unwritten, "{style}{line}{style:#}");
+            self.speaker = None;
+        } else {
+            let _ = write!(self.unwritten, "{style}{text}{style:#}");
+            self.speaker = Some(speaker);
+        }
     }
 
     fn take(&mut self, incoming: Incoming) {
-        use wire::SessionUpdate as Update;
-        let params = match incoming {
-            Incoming::Update(params) => params,
+        match incoming {
+            Incoming::Update(params) => self.show_update(params),
             Incoming::Permission(request, responder) => {
-                self.questions.push_back((request, responder));
-                return if self.questions.len() == 1 {
-                    self.show_question()
-                };
+                self.questions.push_back(Question { request, responder });
+                if self.questions.len() == 1 {
+                    self.show_question();
+                }
             }
-        };
+        }
+    }
+
+    fn show_update(&mut self, params: Value) {
+        use wire::SessionUpdate as Update;
         match serde_json::from_value::<wire::SessionNotification>(params).map(|shown| shown.update) {
             Ok(Update::UserMessageChunk(chunk)) => self.words(Speaker::User, &chunk),
             Ok(Update::AgentMessageChunk(chunk)) => self.words(Speaker::Agent, &chunk),
             Ok(Update::AgentThoughtChunk(chunk)) => self.words(Speaker::Thought, &chunk),
             Ok(Update::ToolCall(call)) => {
-                self.lines(&paint(AnsiColor::Cyan.on_default(), &format!("* {}", call.title)))
+                self.lines(&paint(AnsiColor::Cyan.on_default(), &format!("* {}", call.title)));
             }
             Ok(Update::ToolCallUpdate(wire::ToolCallUpdate { fields, .. }))
                 if fields.status != Some(wire::ToolCallStatus::InProgress) =>
             {
-                self.lines(&render::content(&fields.content.unwrap_or_default(), false));
+                self.lines(&render::output(&fields.content.unwrap_or_default()));
             }
             Ok(Update::CurrentModeUpdate(mode)) => {
-                self.lines(&faint(&format!("The mode is {}.", mode.current_mode_id)))
+                self.lines(&faint(&format!("The mode is {}.", mode.current_mode_id)));
             }
-            Ok(Update::Plan(plan)) => {
-                let mark = |entry: &wire::PlanEntry| {
-                    if entry.status == wire::PlanEntryStatus::Completed {
-                        'x'
-                    } else {
-                        ' '
-                    }
-                };
-                self.lines(
-                    &plan
-                        .entries
-                        .iter()
-                        .map(|entry| faint(&format!("  [{}] {}", mark(entry), entry.content)))
-                        .collect::<String>(),
-                );
-            }
+            Ok(Update::Plan(plan)) => self.lines(&render::plan(&plan)),
             _ => {}
         }
     }
 
+    fn show_result(&mut self, result: Result<Value, agent_client_protocol::Error>) {
+        let text = match result {
+            Ok(response) => match response["stopReason"].as_str() {
+                None | Some("end_turn") => String::new(),
+                Some(reason) => faint(reason),
+            },
+            Err(error) => paint(AnsiColor::Red.on_default(), &error.message),
+        };
+        self.lines(&text);
+    }
+
     fn show_question(&mut self) {
-        if let Some(question) = self.questions.front().map(|(request, _)| render::question(request)) {
-            self.lines(&(question + &faint("Allow? Type y, n or a number.")));
+        if let Some(question) = self.questions.front() {
+            let text = render::question(&question.request) + &faint("Allow? Type y, n or a number.");
+            self.lines(&text);
         }
     }
 
-    /// Whether the line was taken for an answer.
-    fn answer(&mut self, line: &str) -> bool {
-        let Some((request, _)) = self.questions.front().filter(|_| line != "/cancel") else {
-            return false;
+    /// Answers the question on show. If the line is no answer, the question is shown again.
+    fn answer(&mut self, line: &str) {
+        let Some(question) = self.questions.pop_front() else {
+            return;
         };
-        if let Some(response) = render::answer(request, line) {
-            self.questions
-                .pop_front()
-                .map(|(_, responder)| responder.respond(response));
+        match render::answer(&question.request, line) {
+            Some(response) => {
+                let _ = question.responder.respond(response);
+            }
+            None => self.questions.push_front(question),
         }
         self.show_question();
-        true
     }
 
     fn drop_withdrawn(&mut self) {
-        let is_withdrawn = |(_, responder): &Asked| responder.cancellation().is_cancelled();
+        let is_withdrawn = |question: &Question| question.responder.cancellation().is_cancelled();
         let was_shown = self.questions.front().is_some_and(is_withdrawn);
-        self.questions.retain(|asked| !is_withdrawn(asked));
+        self.questions.retain(|question| !is_withdrawn(question));
         if was_shown {
             self.lines(&faint("That question is closed."));
             self.show_question();

@@ -17,18 +17,16 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
-    let cancelled = client::converse(Transport::dial(address.socket()).await?, "cancel", async |daemon, _| {
-        daemon
-            .ask(surface::CANCEL, json!({"sessionId": daemon.find(Some(&id)).await?.id}))
-            .await
-    });
-    eprintln!(
-        "{}",
-        if cancelled.await? {
-            "Cancelled."
-        } else {
-            "Nothing was running."
-        }
-    );
+    let transport = Transport::dial(address.socket()).await?;
+    let was_running = client::converse(transport, "cancel", async |daemon, _| {
+        let thread = daemon.find(Some(&id)).await?;
+        daemon.ask(surface::CANCEL, json!({"sessionId": thread.id})).await
+    })
+    .await?;
+    if was_running {
+        eprintln!("Cancelled.");
+    } else {
+        eprintln!("Nothing was running.");
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -41,30 +41,29 @@ impl Transport {
         })
     }
 
-    /// Through a shim, which carries it over a restart of the daemon, and exits when its pipes close.
+    /// Through a shim, so that the connection outlasts a restart of the daemon. The shim exits when its pipes close.
+    /// With no `shim`, this program's own `bridge` command is the shim.
     pub fn bridged(shim: Option<&Path>, address: SocketAddr) -> Result<Self, Failure> {
-        let (own, host, port) = (
-            crate::platform::own_executable()?,
-            address.ip().to_string(),
-            address.port().to_string(),
-        );
-        let mut command = tokio::process::Command::new(shim.unwrap_or(&own));
-        command.args(if shim.is_some() {
-            vec![&*host, &port]
+        let own = crate::platform::own_executable()?;
+        let program = shim.unwrap_or(&own);
+        let host = address.ip().to_string();
+        let port = address.port().to_string();
+        let mut command = tokio::process::Command::new(program);
+        if shim.is_some() {
+            command.args([&host, &port]);
         } else {
-            vec!["bridge", "--host", &host, "--port", &port]
-        });
-        let (shim, child) = (
-            shim.unwrap_or(&own),
-            command
-                .process_group(0)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn(),
-        );
-        let shim = child.map_err(|error| format!("{}: {error}", shim.display()))?;
-        let (input, output) = shim.stdout.zip(shim.stdin).ok_or("the shim has no pipes")?;
+            command.args(["bridge", "--host", &host, "--port", &port]);
+        }
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let child = command
+            .spawn()
+            .map_err(|error| format!("{}: {error}", program.display()))?;
+        let input = child.stdout.ok_or("the shim has no pipes")?;
+        let output = child.stdin.ok_or("the shim has no pipes")?;
         Ok(Self {
             input: Box::pin(input),
             output: Box::pin(output),
@@ -72,12 +71,9 @@ impl Transport {
     }
 
     fn lines(self) -> impl ConnectTo<UntypedRole> + 'static {
-        let output =
-            SinkExt::<String>::sink_map_err(FramedWrite::new(self.output, LinesCodec::new()), io::Error::other);
-        Lines::new(
-            output,
-            FramedRead::new(self.input, LinesCodec::new()).map(|line| line.map_err(io::Error::other)),
-        )
+        let input = FramedRead::new(self.input, LinesCodec::new()).map(|line| line.map_err(io::Error::other));
+        let output = FramedWrite::new(self.output, LinesCodec::new());
+        Lines::new(SinkExt::<String>::sink_map_err(output, io::Error::other), input)
     }
 }
 
@@ -97,7 +93,7 @@ pub struct Daemon {
 
 pub type Inbox = mpsc::UnboundedReceiver<Incoming>;
 
-/// `command` names us in `status`.
+/// Initializes a connection and runs `talk` on it. `omp-acp status` shows `command` as the client's name.
 pub async fn converse<T>(
     transport: Transport,
     command: &str,
@@ -108,14 +104,12 @@ pub async fn converse<T>(
         async move |dispatch: Dispatch, _| {
             match dispatch {
                 Dispatch::Notification(message) if message.method == "session/update" => {
-                    _ = sender.send(Incoming::Update(message.params))
+                    let _ = sender.send(Incoming::Update(message.params));
                 }
                 Dispatch::Notification(_) => {}
                 Dispatch::Request(message, responder) => {
-                    _ = sender.send(Incoming::Permission(
-                        serde_json::from_value(message.params)?,
-                        responder.cast(),
-                    ))
+                    let request = serde_json::from_value(message.params)?;
+                    let _ = sender.send(Incoming::Permission(request, responder.cast()));
                 }
                 Dispatch::Response(result, router) => router.route_with_result(result)?,
             }
@@ -139,9 +133,8 @@ impl Daemon {
 
     /// One of our own methods.
     pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Result<T, Failure> {
-        Ok(serde_json::from_value(
-            self.call(UntypedMessage::new(method, params)?).await?,
-        )?)
+        let result = self.call(UntypedMessage::new(method, params)?).await?;
+        Ok(serde_json::from_value(result)?)
     }
 
     pub async fn threads(&self, filter: Filter) -> Result<Vec<Row>, Failure> {
@@ -151,23 +144,19 @@ impl Daemon {
     /// The thread whose id starts so, or else this directory's latest.
     pub async fn find(&self, prefix: Option<&str>) -> Result<Row, Failure> {
         let Some(prefix) = prefix else {
-            let here = self
-                .threads(Filter {
-                    cwd: Some(std::env::current_dir()?),
-                    ..Filter::default()
-                })
-                .await?;
-            return Ok(here
-                .into_iter()
-                .min_by_key(|row| row.state)
-                .ok_or("this directory has no thread yet")?);
+            let here = Filter {
+                cwd: Some(std::env::current_dir()?),
+                prefix: String::new(),
+            };
+            // A thread that is in a turn comes before an idle one.
+            let latest = self.threads(here).await?.into_iter().min_by_key(|row| row.state);
+            return Ok(latest.ok_or("this directory has no thread yet")?);
         };
-        let mut found = self
-            .threads(Filter {
-                cwd: None,
-                prefix: prefix.to_owned(),
-            })
-            .await?;
+        let anywhere = Filter {
+            cwd: None,
+            prefix: prefix.to_owned(),
+        };
+        let mut found = self.threads(anywhere).await?;
         match found.len() {
             0 => Err(format!("no thread's id starts with {prefix:?}. `omp-acp threads --all` lists them").into()),
             1 if !prefix.is_empty() => Ok(found.remove(0)),
@@ -182,8 +171,9 @@ impl Daemon {
 pub struct Refused(pub agent_client_protocol::Error);
 
 pub fn explain(error: agent_client_protocol::Error) -> Failure {
-    match agent_client_protocol::is_incoming_transport_closed(&error) {
-        true => "the daemon closed the connection".into(),
-        false => Refused(error).into(),
+    if agent_client_protocol::is_incoming_transport_closed(&error) {
+        "the daemon closed the connection".into()
+    } else {
+        Refused(error).into()
     }
 }

@@ -44,9 +44,8 @@ impl Console {
             anstream::adapter::strip_str(text).to_string()
         };
         let Self::Terminal(_, output) = self else {
-            return io::stdout()
-                .write_all(text.as_bytes())
-                .and_then(|()| io::stdout().flush());
+            io::stdout().write_all(text.as_bytes())?;
+            return io::stdout().flush();
         };
         // The line editor measures an unfinished line only if it comes alone.
         let (whole, unfinished) = text.split_at(text.rfind('\n').map_or(0, |at| at + 1));

@@ -2,12 +2,13 @@
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
-use std::io;
+use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, ExitCode, Stdio};
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_shim::handshake::DialError;
 use omp_acp_shim::state;
 use serde_json::{Value, json};
 
@@ -23,8 +24,48 @@ use crate::store::Store;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The link, and how to mend it.
-struct Broken(&'static str, String);
+struct Broken {
+    link: &'static str,
+    /// What is wrong, and how to mend it.
+    detail: String,
+}
+
+impl Broken {
+    fn new(link: &'static str, detail: impl std::fmt::Display) -> Self {
+        Self {
+            link,
+            detail: detail.to_string(),
+        }
+    }
+}
+
+enum Report {
+    /// Each check is printed as soon as it is made.
+    Lines,
+    /// The checks are gathered, and printed at the end.
+    Json(Vec<Value>),
+}
+
+impl Report {
+    fn add(&mut self, verdict: &str, link: &str, detail: &str) {
+        match self {
+            Self::Lines => {
+                let _ = writeln!(io::stdout(), "{verdict:6} {link:8} {}", printable(detail));
+            }
+            Self::Json(checks) => {
+                checks.push(json!({"link": link, "verdict": verdict.to_lowercase(), "detail": detail}));
+            }
+        }
+    }
+
+    fn ok(&mut self, link: &str, detail: &str) {
+        self.add("ok", link, detail);
+    }
+
+    fn warn(&mut self, link: &str, detail: &str) {
+        self.add("warn", link, detail);
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,164 +77,39 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { json, address }: Arguments) -> Exit {
-    use std::io::Write;
-    let mut checks = Vec::new();
-    let mut report = |verdict: &str, link: &str, detail: &str| match json {
-        true => checks.push(json!({"link": link, "verdict": verdict.to_lowercase(), "detail": detail})),
-        false => _ = writeln!(io::stdout(), "{verdict:6} {link:8} {}", printable(detail)),
-    };
-    let checked = check(address.socket(), &mut report)
-        .await
-        .map_err(|Broken(link, mend)| report("BROKEN", link, &mend));
-    if json {
-        let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
-        writeln!(
-            io::stdout(),
-            "{:#}",
-            json!({"version": VERSION, "os": os, "arch": arch, "ok": checked.is_ok(), "checks": checks})
-        )?;
+    let mut report = if json { Report::Json(Vec::new()) } else { Report::Lines };
+    let checked = check(address.socket(), &mut report).await;
+    if let Err(broken) = &checked {
+        report.add("BROKEN", broken.link, &broken.detail);
     }
-    Ok(checked.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
-}
-
-fn broken<Error: ToString>(link: &'static str) -> impl FnOnce(Error) -> Broken {
-    move |error| Broken(link, error.to_string())
-}
-
-async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -> Result<(), Broken> {
-    let unit = Manager::NATIVE
-        .paths()
-        .map_err(broken("service"))?
-        .into_iter()
-        .find(|path| path.exists());
-    let answers = TcpStream::connect(address).is_ok();
-    let inspect = Manager::NATIVE.how_to_inspect();
-    match &unit {
-        Some(_) if !answers => {
-            return Err(Broken(
-                "service",
-                format!(
-                    "it is installed, but nothing answers on {address}. See `{inspect}`, or run `omp-acp service install` again"
-                ),
-            ));
-        }
-        Some(unit) => report("ok", "service", &unit.to_string_lossy()),
-        None if !answers => {
-            return Err(Broken(
-                "daemon",
-                format!("none runs on {address}. Run `omp-acp service install`, or `OMP_ACP_SERVER=1 omp-acp serve`"),
-            ));
-        }
-        None => report(
-            "ok",
-            "service",
-            "none. `omp-acp service install` keeps a daemon running",
-        ),
+    if let Report::Json(checks) = report {
+        let whole = json!({
+            "version": VERSION,
+            "os": std::env::consts::OS,
+            "arch": std::env::consts::ARCH,
+            "ok": checked.is_ok(),
+            "checks": checks,
+        });
+        writeln!(io::stdout(), "{whole:#}")?;
     }
-
-    let secret = state::secret_path(&state::directory().map_err(broken("secret"))?);
-    let status = status::fetch(address).await;
-    let is_secret_at_fault = |error: &client::Failure| {
-        matches!(
-            error.downcast_ref(),
-            Some(omp_acp_shim::handshake::DialError::Secret { .. })
-        )
-    };
-    let link = if status.as_ref().is_err_and(is_secret_at_fault) {
-        "secret"
+    Ok(if checked.is_ok() {
+        ExitCode::SUCCESS
     } else {
-        "port"
-    };
-    // A service manager holds the port also for a daemon that cannot start.
-    let hint = unit
-        .map(|_| format!(". If the service cannot start, `{inspect}` says why"))
-        .unwrap_or_default();
-    let status = status.map_err(|error| Broken(link, format!("{error}{hint}")))?;
-    report("ok", "port", &format!("omp-acp answers on {address}"));
-    report("ok", "secret", &secret.to_string_lossy());
+        ExitCode::FAILURE
+    })
+}
 
-    let shim = first_line(
-        Command::new(super::installed::program("omp-acp-shim").map_err(broken("versions"))?).arg("--version"),
-    );
-    match shim.as_deref().and_then(|line| line.strip_prefix("omp-acp-shim ")) {
-        _ if status.version != VERSION || !status.is_current => {
-            let is_newer = semver::Version::parse(&status.version).ok() > semver::Version::parse(VERSION).ok();
-            let how = if is_newer {
-                "newer than this program"
-            } else {
-                "older than the installed one"
-            };
-            return Err(Broken(
-                "versions",
-                format!(
-                    "the running daemon ({}) is {how} ({VERSION}). Run `omp-acp service restart`, or restart it by hand",
-                    status.version
-                ),
-            ));
-        }
-        Some(VERSION) => report("ok", "versions", VERSION),
-        Some(other) => {
-            return Err(Broken(
-                "versions",
-                format!("omp-acp-shim is {other} and this is {VERSION}. Install both from one release"),
-            ));
-        }
-        None => {
-            return Err(Broken(
-                "versions",
-                "omp-acp-shim does not run. Install it again".to_owned(),
-            ));
-        }
-    }
-
-    let runtime = &status.runtime;
-    if runtime == "omp" {
+async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
+    let has_service = check_service(address, report)?;
+    let status = check_port_and_secret(address, has_service, report).await?;
+    check_versions(&status, report)?;
+    if status.runtime == "omp" {
         report_private_copy(&status, report);
     }
-    let opened = open_thread(address, &status).await;
-    let model = match opened {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|Refused(error)| error.code == agent_client_protocol::Error::auth_required().code) =>
-        {
-            Err(broken("model")(error))
-        }
-        Err(error) => return Err(broken("runtime")(error)),
-        Ok(opened) => Ok(Value::from(opened.meta)
-            .pointer("/omp-acp/disclosure/model")
-            .and_then(Value::as_str)
-            .unwrap_or("the agent's own choice")
-            .to_owned()),
-    };
-    let tested = Known::named(runtime).map_or("", |known| known.tested);
-    let started = status::fetch(address).await.map_err(broken("port"))?;
-    let proved = started
-        .release
-        .map(|release| format!(": {release} has passed its trial"));
-    report(
-        "ok",
-        "runtime",
-        &format!("{runtime} starts{} (tested with {tested})", proved.unwrap_or_default()),
-    );
-    for lost in &started.lost_features {
-        report("warn", "feature", &format!("with this release, {lost}"));
-    }
-    for lost in &started.lost_speed_ups {
-        report("warn", "speed", &format!("with this release, {lost}"));
-    }
-    if started.slow_answers == Some(true) {
-        report(
-            "warn",
-            "speed",
-            "this release repeats the whole answer with each piece of it, so long answers are slow",
-        );
-    }
-    report("ok", "model", &model?);
+    check_runtime_and_model(address, &status, report).await?;
     match status.sandbox {
-        Some(sandbox) => report("ok", "sandbox", &format!("{sandbox:?}").to_lowercase()),
-        None => report(
-            "warn",
+        Some(sandbox) => report.ok("sandbox", &format!("{sandbox:?}").to_lowercase()),
+        None => report.warn(
             "sandbox",
             "this kernel has none, so read-only rests on the gate alone. Linux needs Landlock in its lsm= list",
         ),
@@ -201,18 +117,146 @@ async fn check(address: SocketAddr, report: &mut impl FnMut(&str, &str, &str)) -
     Ok(())
 }
 
-/// A copy that is damaged is named by the runtime that then does not start.
-fn report_private_copy(status: &Status, report: &mut impl FnMut(&str, &str, &str)) {
+/// Returns whether a service is installed.
+fn check_service(address: SocketAddr, report: &mut Report) -> Result<bool, Broken> {
+    let paths = Manager::NATIVE.paths().map_err(|error| Broken::new("service", error))?;
+    let unit = paths.iter().find(|path| path.exists());
+    let answers = TcpStream::connect(address).is_ok();
+    let inspect = Manager::NATIVE.how_to_inspect();
+    match unit {
+        Some(unit) if answers => report.ok("service", &unit.to_string_lossy()),
+        None if answers => report.ok("service", "none. `omp-acp service install` keeps a daemon running"),
+        Some(_) => {
+            let detail = format!(
+                "it is installed, but nothing answers on {address}. \
+                 See `{inspect}`, or run `omp-acp service install` again"
+            );
+            return Err(Broken::new("service", detail));
+        }
+        None => {
+            let detail =
+                format!("none runs on {address}. Run `omp-acp service install`, or `OMP_ACP_SERVER=1 omp-acp serve`");
+            return Err(Broken::new("daemon", detail));
+        }
+    }
+    Ok(unit.is_some())
+}
+
+async fn check_port_and_secret(address: SocketAddr, has_service: bool, report: &mut Report) -> Result<Status, Broken> {
+    let directory = state::directory().map_err(|error| Broken::new("secret", error))?;
+    match status::fetch(address).await {
+        Ok(status) => {
+            report.ok("port", &format!("omp-acp answers on {address}"));
+            report.ok("secret", &state::secret_path(&directory).to_string_lossy());
+            Ok(status)
+        }
+        Err(error) => {
+            let link = match error.downcast_ref() {
+                Some(DialError::Secret { .. }) => "secret",
+                _ => "port",
+            };
+            if !has_service {
+                return Err(Broken::new(link, error));
+            }
+            // A service manager holds the port also for a daemon that cannot start.
+            let inspect = Manager::NATIVE.how_to_inspect();
+            Err(Broken::new(
+                link,
+                format!("{error}. If the service cannot start, `{inspect}` says why"),
+            ))
+        }
+    }
+}
+
+fn check_versions(status: &Status, report: &mut Report) -> Result<(), Broken> {
+    let broken = |detail: String| Broken::new("versions", detail);
+    let shim = super::installed::program("omp-acp-shim").map_err(broken)?;
+    if status.version != VERSION || !status.is_current {
+        let running = &status.version;
+        let is_newer = semver::Version::parse(running).ok() > semver::Version::parse(VERSION).ok();
+        let how = if is_newer {
+            "newer than this program"
+        } else {
+            "older than the installed one"
+        };
+        return Err(broken(format!(
+            "the running daemon ({running}) is {how} ({VERSION}). Run `omp-acp service restart`, or restart it by hand"
+        )));
+    }
+    let printed = first_line(Command::new(shim).arg("--version")).unwrap_or_default();
+    let Some(shim_version) = printed.strip_prefix("omp-acp-shim ") else {
+        return Err(broken("omp-acp-shim does not run. Install it again".to_owned()));
+    };
+    if shim_version != VERSION {
+        return Err(broken(format!(
+            "omp-acp-shim is {shim_version} and this is {VERSION}. Install both from one release"
+        )));
+    }
+    report.ok("versions", VERSION);
+    Ok(())
+}
+
+async fn check_runtime_and_model(address: SocketAddr, status: &Status, report: &mut Report) -> Result<(), Broken> {
+    let opened = open_thread(address, status).await;
+    if let Err(error) = &opened
+        && !needs_login(error)
+    {
+        return Err(Broken::new("runtime", error));
+    }
+    // The daemon knows the release only now that a runtime has started.
+    let status = status::fetch(address)
+        .await
+        .map_err(|error| Broken::new("port", error))?;
+    report_runtime(&status, report);
+
+    let opened = opened.map_err(|error| Broken::new("model", error))?;
+    let meta = Value::from(opened.meta);
+    let model = meta["omp-acp"]["disclosure"]["model"].as_str();
+    report.ok("model", model.unwrap_or("the agent's own choice"));
+    Ok(())
+}
+
+fn needs_login(error: &Failure) -> bool {
+    let auth_required = agent_client_protocol::Error::auth_required().code;
+    error
+        .downcast_ref()
+        .is_some_and(|Refused(error)| error.code == auth_required)
+}
+
+fn report_runtime(status: &Status, report: &mut Report) {
+    let runtime = &status.runtime;
+    let tested = Known::named(runtime).map_or("", |known| known.tested);
+    let trial = match &status.release {
+        Some(release) => format!(": {release} has passed its trial"),
+        None => String::new(),
+    };
+    report.ok("runtime", &format!("{runtime} starts{trial} (tested with {tested})"));
+    for lost in &status.lost_features {
+        report.warn("feature", &format!("with this release, {lost}"));
+    }
+    for lost in &status.lost_speed_ups {
+        report.warn("speed", &format!("with this release, {lost}"));
+    }
+    if status.slow_answers == Some(true) {
+        report.warn(
+            "speed",
+            "this release repeats the whole answer with each piece of it, so long answers are slow",
+        );
+    }
+}
+
+/// Says nothing of a damaged copy: the check of the runtime reports that.
+fn report_private_copy(status: &Status, report: &mut Report) {
     let Ok(Some(PrivateCopy { release, .. })) = PrivateCopy::find(Disk::here()) else {
         return;
     };
     if status.has_runtime_command {
         let detail =
             format!("omp-acp's own OMP {release} is not used, because the daemon has OMP_ACP_RUNTIME_COMMAND set");
-        report("warn", "copy", &detail);
+        report.warn("copy", &detail);
     } else {
         let detail = format!("omp-acp uses its own OMP {release}. `omp-acp install-omp --remove` goes back to yours");
-        report("ok", "copy", &detail);
+        report.ok("copy", &detail);
     }
 }
 
@@ -233,16 +277,16 @@ async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSe
             .as_ref()
             .is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token())
     };
-    client::converse(
-        Transport::dial(address).await?,
-        "doctor",
-        async |daemon, _| match daemon.call(wire::NewSessionRequest::new(empty)).await {
+    let transport = Transport::dial(address).await?;
+    client::converse(transport, "doctor", async |daemon, _| {
+        let opened = daemon.call(wire::NewSessionRequest::new(empty)).await;
+        match opened {
             Err(error) if error.downcast_ref().is_some_and(is_outside) => {
                 let inside = tempfile::tempdir_in(status.roots.first().cloned().unwrap_or_default())?;
                 daemon.call(wire::NewSessionRequest::new(inside.path())).await
             }
             opened => opened,
-        },
-    )
+        }
+    })
     .await
 }

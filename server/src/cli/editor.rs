@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::{fmt, fs, io};
 
 use etcetera::BaseStrategy;
+use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::loopback::LoopbackHost;
@@ -36,22 +37,26 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { name, write, address }: Arguments) -> Exit {
-    let shim = super::installed::program("omp-acp-shim")?
-        .into_os_string()
-        .into_string()
-        .ok()
-        .filter(|path| !path.contains(char::is_control));
-    let (shim, port) = (
-        shim.ok_or("the path of omp-acp-shim is not plain text")?,
-        address.port.to_string(),
-    );
-    let host = (address.host != LoopbackHost::V4).then(|| address.host.ip().to_string());
-    if write {
-        (name == Name::Zed)
-            .then_some(())
-            .ok_or("only Zed's settings can be written: paste the others")?;
-        return write_zed(&shim, host.into_iter().chain(["--port".to_owned(), port]).collect());
+    let shim = super::installed::program("omp-acp-shim")?;
+    let shim = match shim.to_str() {
+        Some(path) if !path.contains(char::is_control) => path,
+        _ => return Err("the path of omp-acp-shim is not plain text".into()),
+    };
+    let mut arguments = Vec::new();
+    if address.host != LoopbackHost::V4 {
+        arguments.push(address.host.ip().to_string());
     }
+    arguments.extend(["--port".to_owned(), address.port.to_string()]);
+    if !write {
+        return print_settings(name, shim, &arguments);
+    }
+    if name != Name::Zed {
+        return Err("only Zed's settings can be written: paste the others".into());
+    }
+    write_zed(shim, arguments)
+}
+
+fn print_settings(name: Name, shim: &str, arguments: &[String]) -> Exit {
     let (place, template) = match name {
         Name::Zed => ("Zed's settings.json", include_str!("../../../deploy/editors/zed.json")),
         Name::Avante => ("your init.lua", include_str!("../../../deploy/editors/avante.lua")),
@@ -65,19 +70,15 @@ pub fn run(Arguments { name, write, address }: Arguments) -> Exit {
             include_str!("../../../deploy/editors/jetbrains.json"),
         ),
     };
-    let host = host
-        .map(|host| format!("\"{host}\"{} ", if name == Name::AgentShell { "" } else { "," }))
-        .unwrap_or_default();
     // With no control character, JSON's string is also Lua's and Lisp's.
+    let quote = |text: &str| Value::from(text).to_string();
+    let separator = if name == Name::AgentShell { " " } else { ", " };
+    let arguments: Vec<String> = arguments.iter().map(|argument| quote(argument)).collect();
     let settings = template
-        .replace("8282", &port)
-        .replace("\"--port\"", &format!("{host}\"--port\""));
+        .replace(&format!(r#""--port"{separator}"8282""#), &arguments.join(separator))
+        .replace(r#""omp-acp-shim""#, &quote(shim));
     eprintln!("Add this to {place}:\n");
-    io::stdout().write_all(
-        settings
-            .replace("\"omp-acp-shim\"", &Value::from(shim).to_string())
-            .as_bytes(),
-    )?;
+    io::stdout().write_all(settings.as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -85,15 +86,20 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
     let named = etcetera::base_strategy::Xdg::new()?
         .config_dir()
         .join("zed/settings.json");
-    let path = Disk::here()
-        .resolve(&fs::read_link(&named).map_or(named.clone(), |target| named.with_file_name("").join(target)));
+    // A link stays a link, even if the file that it leads to does not exist yet.
+    let target = match fs::read_link(&named) {
+        Ok(target) => named.with_file_name("").join(target),
+        Err(_) => named.clone(),
+    };
+    let path = Disk::here().resolve(&target);
     let unusable = |cause: &dyn fmt::Display| format!("{} is left as it is: {cause}", named.display());
     let before = match fs::read_to_string(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         read => read.map_err(|error| unusable(&error))?,
     };
     let text = before.trim_start_matches('\u{feff}');
-    let root = CstRootNode::parse(text, &Default::default()).map_err(|error| unusable(&error))?;
+    let byte_order_mark = &before[..before.len() - text.len()];
+    let root = CstRootNode::parse(text, &ParseOptions::default()).map_err(|error| unusable(&error))?;
     let servers = root
         .object_value_or_create()
         .and_then(|settings| settings.object_value_or_create("agent_servers"));
@@ -104,18 +110,16 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
     for (name, value) in [("type", "custom".into()), ("command", shim.into()), ("args", arguments)] {
         match entry.get(name) {
             Some(known) => known.set_value(value),
-            None => drop(entry.append(name, value)),
+            None => {
+                entry.append(name, value);
+            }
         }
     }
     let permissions = path.metadata().map(|file| file.permissions());
-    crate::store::write_whole(
-        &path,
-        format!("{}{root}", &before[..before.len() - text.len()]).as_bytes(),
-        Disk::here(),
-    )?;
-    permissions
-        .into_iter()
-        .try_for_each(|permissions| fs::set_permissions(&path, permissions))?;
+    crate::store::write_whole(&path, format!("{byte_order_mark}{root}").as_bytes(), Disk::here())?;
+    if let Ok(permissions) = permissions {
+        fs::set_permissions(&path, permissions)?;
+    }
     println!(
         "wrote {}. Choose OMP under + in Zed's agent panel.",
         printable(&named.to_string_lossy())

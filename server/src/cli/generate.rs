@@ -10,8 +10,10 @@ use clap_complete::Shell;
 use super::Exit;
 
 pub fn run(command: clap::Command, directory: &Path) -> Exit {
-    let (man, completions) = (directory.join("man"), directory.join("completions"));
-    [&man, &completions].into_iter().try_for_each(std::fs::create_dir_all)?;
+    let man = directory.join("man");
+    let completions = directory.join("completions");
+    std::fs::create_dir_all(&man)?;
+    std::fs::create_dir_all(&completions)?;
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut command.clone(), "omp-acp", &completions)?;
     }

@@ -71,7 +71,7 @@ pub async fn run(arguments: Arguments) -> Exit {
     );
     println!("omp-acp uses it for every runtime that it starts from now on. Your own `omp` is as it was.");
     println!("To go back, run `omp-acp install-omp --remove`.");
-    if std::env::var_os("OMP_ACP_RUNTIME_COMMAND").is_some_and(|command| !command.is_empty()) {
+    if super::arguments::variable("OMP_ACP_RUNTIME_COMMAND").is_some() {
         println!("OMP_ACP_RUNTIME_COMMAND is set, and comes first. Unset it where omp-acp starts.");
     }
     Ok(ExitCode::SUCCESS)
@@ -81,7 +81,7 @@ fn remove(installs: &Path) -> io::Result<()> {
     let marker = installs.join(MARKER);
     match fs::remove_file(&marker) {
         Ok(()) => {
-            println!("Removed. omp-acp starts your own OMP from now on. Reopen any thread that is open in an editor.")
+            println!("Removed. omp-acp starts your own OMP from now on. Reopen any thread that is open in an editor.");
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => println!("omp-acp has no OMP of its own."),
         Err(error) => return Err(about(&marker)(error)),

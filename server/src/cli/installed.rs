@@ -4,22 +4,19 @@
 
 use std::path::PathBuf;
 
-/// Beside this program, or else on `PATH`. A link there is kept: Homebrew's upgrade removes what it led to.
+/// The program beside this one, or else on `PATH`. If `PATH` has a link to the one beside us, the link is
+/// chosen: Homebrew's upgrade keeps the link and removes the file that it led to.
 pub fn program(name: &str) -> Result<PathBuf, String> {
-    let own = std::env::current_exe().and_then(|own| own.canonicalize());
-    let beside = own
-        .ok()
-        .map(|own| own.with_file_name(name))
-        .filter(|beside| beside.exists());
-    let is_same = |found: &PathBuf| {
-        beside
-            .as_ref()
-            .is_none_or(|beside| found.canonicalize().ok() == beside.canonicalize().ok())
-    };
-    let found = which::which(name)
-        .ok()
-        .filter(|found| found.is_absolute() && is_same(found));
-    found
-        .or(beside)
-        .ok_or_else(|| format!("{name} is neither beside this program nor on PATH. Install it"))
+    let on_path = which::which(name).ok().filter(|found| found.is_absolute());
+    match (beside_us(name), on_path) {
+        (Some(beside), Some(link)) if link.canonicalize().ok() == beside.canonicalize().ok() => Ok(link),
+        (Some(found), _) | (None, Some(found)) => Ok(found),
+        (None, None) => Err(format!("{name} is neither beside this program nor on PATH. Install it")),
+    }
+}
+
+fn beside_us(name: &str) -> Option<PathBuf> {
+    let own = std::env::current_exe().ok()?.canonicalize().ok()?;
+    let beside = own.with_file_name(name);
+    if beside.exists() { Some(beside) } else { None }
 }

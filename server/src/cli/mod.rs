@@ -129,7 +129,7 @@ pub fn run() -> ExitCode {
         Some(Command::Cancel(arguments)) => block_on(Level::WARN, cancel::run(arguments)),
         Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
-        Some(Command::Doctor(address)) => block_on(Level::WARN, doctor::run(address)),
+        Some(Command::Doctor(arguments)) => block_on(Level::WARN, doctor::run(arguments)),
         Some(Command::InstallOmp(arguments)) => block_on(Level::WARN, install_omp::run(arguments)),
         Some(Command::Trust(arguments)) => trust::run(arguments),
         Some(Command::Editor(arguments)) => editor::run(arguments),
@@ -170,7 +170,7 @@ fn stdin_is_terminal() -> bool {
     std::io::stdin().is_terminal()
 }
 
-/// Only our own lines: the protocol engine's quote whole messages.
+/// Only our own lines are logged, because the protocol engine's lines quote whole messages.
 fn start_logging(level: Level) -> std::io::Result<()> {
     let level = std::env::var("OMP_ACP_LOG")
         .ok()

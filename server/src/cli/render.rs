@@ -1,5 +1,6 @@
 //! A thread as lines of a terminal. Only the escape sequences of our own colours are in them.
 
+use std::fmt::Write;
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
@@ -8,15 +9,16 @@ use similar::TextDiff;
 
 use super::printable;
 
-/// Of a tool's output. What is asked about is never cut.
+/// How many lines of a tool's output are shown. What a question is about is never cut.
 const LINES: usize = 8;
 
 pub fn paint(style: impl Into<Style>, text: &str) -> String {
     let style: Style = style.into();
-    printable(text)
-        .lines()
-        .map(|line| format!("{style}{line}{style:#}\n"))
-        .collect()
+    let mut painted = String::new();
+    for line in printable(text).lines() {
+        let _ = writeln!(painted, "{style}{line}{style:#}");
+    }
+    painted
 }
 
 pub fn faint(text: &str) -> String {
@@ -38,64 +40,75 @@ pub fn plain(content: &wire::ToolCallContent) -> &str {
         return "";
     };
     let text = text_of(content);
-    let fenced = text
-        .split_once('\n')
-        .filter(|(fence, _)| fence.starts_with("```"))
-        .and_then(|(fence, rest)| rest.strip_suffix(fence));
-    fenced.unwrap_or(text)
+    match text.split_once('\n') {
+        Some((fence, rest)) if fence.starts_with("```") => rest.strip_suffix(fence).unwrap_or(text),
+        _ => text,
+    }
 }
 
 fn diff(diff: &wire::Diff) -> String {
     let lines = TextDiff::configure()
         .timeout(Duration::from_secs(1))
         .diff_lines(diff.old_text.as_deref().unwrap_or_default(), &diff.new_text);
-    let line = |line: &str| match line.chars().next() {
-        Some('+') => paint(AnsiColor::Green.on_default(), line),
-        Some('-') => paint(AnsiColor::Red.on_default(), line),
-        _ => faint(line),
-    };
-    faint(&diff.path.to_string_lossy())
-        + &lines
-            .unified_diff()
-            .missing_newline_hint(false)
-            .to_string()
-            .lines()
-            .map(line)
-            .collect::<String>()
+    let unified = lines.unified_diff().missing_newline_hint(false).to_string();
+    let mut shown = faint(&diff.path.to_string_lossy());
+    for line in unified.lines() {
+        shown += &match line.chars().next() {
+            Some('+') => paint(AnsiColor::Green.on_default(), line),
+            Some('-') => paint(AnsiColor::Red.on_default(), line),
+            _ => faint(line),
+        };
+    }
+    shown
 }
 
-pub fn content(content: &[wire::ToolCallContent], is_whole: bool) -> String {
-    let item = |item: &wire::ToolCallContent| match item {
+/// What a tool has returned, with long text cut short.
+pub fn output(content: &[wire::ToolCallContent]) -> String {
+    let show = |item: &wire::ToolCallContent| match item {
         wire::ToolCallContent::Diff(change) => diff(change),
-        _ if is_whole => paint(Style::new(), plain(item)),
-        _ => {
-            let more = plain(item)
-                .lines()
-                .count()
-                .checked_sub(LINES + 1)
-                .map(|more| format!("… and {} more lines", more + 1));
-            plain(item)
-                .lines()
-                .take(LINES)
-                .chain(more.as_deref())
-                .map(|line| faint(&format!("  {line}")))
-                .collect()
-        }
+        _ => first_lines(plain(item)),
     };
-    content.iter().map(item).collect()
+    content.iter().map(show).collect()
+}
+
+fn first_lines(text: &str) -> String {
+    let mut shown = String::new();
+    let mut lines = text.lines();
+    for line in lines.by_ref().take(LINES) {
+        shown += &faint(&format!("  {line}"));
+    }
+    let more = lines.count();
+    if more > 0 {
+        shown += &faint(&format!("  … and {more} more lines"));
+    }
+    shown
+}
+
+pub fn plan(plan: &wire::Plan) -> String {
+    let mut shown = String::new();
+    for entry in &plan.entries {
+        let is_done = entry.status == wire::PlanEntryStatus::Completed;
+        let mark = if is_done { 'x' } else { ' ' };
+        shown += &faint(&format!("  [{mark}] {}", entry.content));
+    }
+    shown
 }
 
 /// The request, and its options by number.
 pub fn question(request: &wire::RequestPermissionRequest) -> String {
     let call = &request.tool_call.fields;
-    let options = (1..)
-        .zip(&request.options)
-        .map(|(number, option): (u8, _)| format!("  {number}. {}\n", printable(&option.name)));
-    paint(
-        AnsiColor::Yellow.on_default(),
-        &format!("? {}", call.title.as_deref().unwrap_or_default()),
-    ) + &content(call.content.as_deref().unwrap_or_default(), true)
-        + &options.collect::<String>()
+    let title = call.title.as_deref().unwrap_or_default();
+    let mut shown = paint(AnsiColor::Yellow.on_default(), &format!("? {title}"));
+    for item in call.content.as_deref().unwrap_or_default() {
+        shown += &match item {
+            wire::ToolCallContent::Diff(change) => diff(change),
+            _ => paint(Style::new(), plain(item)),
+        };
+    }
+    for (index, option) in request.options.iter().enumerate() {
+        let _ = writeln!(shown, "  {}. {}", index + 1, printable(&option.name));
+    }
+    shown
 }
 
 /// A number, `y` or `n`. A `y` is never an "always".

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::switch::{self, EXIT_CONFIG};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
 use super::{DaemonArguments, Exit, complain};
-use crate::daemon::{self, BindError, Configuration, Listener};
+use crate::daemon::{self, BindError, Listener};
 use crate::disk::Disk;
 use crate::thread::Notifier;
 
@@ -27,49 +27,44 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         Ok(enabled) => enabled,
         Err(off) => return misconfigured(&off),
     };
-    let prepared = agent.configuration(Authority::ReadOnly).and_then(|configuration| {
-        let secret = configuration.agent.host().store.secret(Disk::here())?;
-        Ok((
-            Configuration {
-                keeps_spares: true,
-                ..configuration
-            },
-            secret,
-        ))
-    });
-    let (configuration, secret) = match prepared {
-        Ok(prepared) => prepared,
+    let mut configuration = match agent.configuration(Authority::ReadOnly) {
+        Ok(configuration) => configuration,
+        Err(problem) => return misconfigured(&problem),
+    };
+    let secret = match configuration.agent.host().store.secret(Disk::here()) {
+        Ok(secret) => secret,
         Err(problem) => return misconfigured(&problem),
     };
     let listener = match Listener::open(enabled, address.host, address.port) {
         Err(inherited @ BindError::Inherited(_)) => return misconfigured(&inherited),
         opened => opened?,
     };
-    let limit = getrlimit(Resource::Nofile);
-    let current = limit
-        .current
-        .map(|current| current.max(DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX))));
-    setrlimit(Resource::Nofile, Rlimit { current, ..limit })?;
+    raise_descriptor_limit()?;
 
-    let notifier = Some(Notifier {
+    configuration.keeps_spares = true;
+    configuration.notifier = Some(Notifier {
         command: notify,
         address: listener.address,
     });
-    daemon::run_server(
-        Configuration {
-            notifier,
-            ..configuration
-        },
-        async |server| {
-            if server.host().sandbox.is_none() {
-                tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
-            }
-            tracing::info!(authority = %server.ceiling, "listening on {}", listener.address);
-            let _ = writeln!(std::io::stdout(), "listening on {}", listener.address);
-            let _ = sd_notify::notify(&[NotifyState::Ready]);
-            listener.serve(server, secret).await;
-        },
-    )
+    daemon::run_server(configuration, async |server| {
+        if server.host().sandbox.is_none() {
+            tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
+        }
+        tracing::info!(authority = %server.ceiling, "listening on {}", listener.address);
+        let _ = writeln!(std::io::stdout(), "listening on {}", listener.address);
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        listener.serve(server, secret).await;
+    })
     .await?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn raise_descriptor_limit() -> rustix::io::Result<()> {
+    // `None` is no limit.
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX));
+    if let Some(current) = limit.current {
+        limit.current = Some(current.max(wanted));
+    }
+    setrlimit(Resource::Nofile, limit)
 }

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
 use std::ffi::OsString;
+use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::{Command, ExitCode};
@@ -79,7 +80,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             let address = manager
                 .installed_address()
                 .ok_or("no service is installed. Run `omp-acp service install`")?;
-            when_turns_are_done(address, haste, || take(manager.restart(&paths[0]))).await?;
+            when_turns_are_done(address, haste, || run_steps(manager.restart(&paths[0]))).await?;
             confirm(manager, address).await?;
             println!("omp-acp has restarted on {address}.");
         }
@@ -91,7 +92,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 store::write_whole(path, text.as_bytes(), Disk::here())?;
                 println!("wrote {}", printable(&path.to_string_lossy()));
             }
-            when_turns_are_done(earlier, haste, || take(manager.start(&paths[0])))
+            when_turns_are_done(earlier, haste, || run_steps(manager.start(&paths[0])))
                 .await
                 .map_err(|error| format!("the files are written, but {error}\nSee `{}`", manager.how_to_inspect()))?;
             confirm(manager, options.address.socket()).await?;
@@ -101,18 +102,19 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             );
         }
         Action::Uninstall => {
-            take(manager.stop())?;
+            run_steps(manager.stop())?;
             for path in paths.iter().filter(|path| path.exists()) {
                 std::fs::remove_file(path)?;
                 println!("removed {}", printable(&path.to_string_lossy()));
             }
-            take(manager.forget())?;
+            run_steps(manager.forget())?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Prompts that come meanwhile wait for the next daemon. Ctrl-C calls it off.
+/// Runs `restart` once no turn is running. Prompts that come meanwhile wait for the next daemon.
+/// Ctrl-C calls the restart off.
 async fn when_turns_are_done(
     address: SocketAddr,
     Haste { now }: Haste,
@@ -128,10 +130,10 @@ async fn when_turns_are_done(
         let mut told = String::new();
         loop {
             let Status { threads, .. } = daemon.ask(surface::STATUS, Map::new()).await?;
-            let busy = threads.iter().filter(|thread| thread.state != TurnState::Idle);
-            let progress: String = busy
-                .map(|thread| format!("  {}  {:?}  {}\n", thread.id, thread.state, thread.cwd))
-                .collect();
+            let mut progress = String::new();
+            for thread in threads.iter().filter(|thread| thread.state != TurnState::Idle) {
+                let _ = writeln!(progress, "  {}  {:?}  {}", thread.id, thread.state, thread.cwd);
+            }
             if now || progress.is_empty() {
                 break;
             }
@@ -154,10 +156,11 @@ async fn when_turns_are_done(
 
 /// systemd waits for the daemon to be ready. launchd reports success for one that exits at once.
 async fn confirm(manager: Manager, address: SocketAddr) -> Result<(), String> {
+    if manager == Manager::Systemd {
+        return Ok(());
+    }
     let deadline = Instant::now() + limits::PROOF;
-    while manager == Manager::Launchd
-        && let Err(error) = Transport::dial(address).await
-    {
+    while let Err(error) = Transport::dial(address).await {
         if Instant::now() > deadline {
             return Err(format!(
                 "the daemon does not serve: {error}\nSee `{}`",
@@ -174,61 +177,65 @@ fn describe(DaemonArguments { address, agent, notify }: &DaemonArguments) -> Res
     if address.port == 0 {
         return Err("a service needs a fixed port, so that editors can find it".into());
     }
-    let text = |text: OsString| {
-        text.into_string()
-            .map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"))
-    };
-    let serve = [
-        "serve",
-        "--host",
-        &address.host.ip().to_string(),
-        "--port",
-        &address.port.to_string(),
-    ]
-    .map(OsString::from);
-    let command = [super::installed::program("omp-acp")?.into()]
-        .into_iter()
-        .chain(serve)
-        .chain(notify.iter().map(|command| format!("--notify={command}").into()))
-        .chain(agent.words());
-    let variable = |name: &str| {
-        let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
-        // The service does not start in this directory.
-        let is_path = name == "OMP_ACP_AGENT_DIR"
-            || (name == "OMP_ACP_RUNTIME_COMMAND" && value.as_encoded_bytes().contains(&b'/'));
-        let value = if is_path {
-            std::path::absolute(value).ok()?.into()
-        } else {
-            value
-        };
-        Some(text(value).map(|value| (name.to_owned(), value)))
-    };
+    let mut command = vec![
+        utf8(super::installed::program("omp-acp")?.into())?,
+        "serve".to_owned(),
+        "--host".to_owned(),
+        address.host.ip().to_string(),
+        "--port".to_owned(),
+        address.port.to_string(),
+    ];
+    if let Some(notify) = notify {
+        command.push(format!("--notify={notify}"));
+    }
+    for word in agent.words() {
+        command.push(utf8(word)?);
+    }
+    let mut variables = Vec::new();
+    for &name in VARIABLES.iter().chain(agent.runtime.variables) {
+        if let Some(value) = value_for_service(name) {
+            variables.push((name.to_owned(), utf8(value)?));
+        }
+    }
     Ok(Service {
-        command: command.map(text).collect::<Result<_, _>>()?,
-        variables: VARIABLES
-            .iter()
-            .chain(agent.runtime.variables)
-            .copied()
-            .filter_map(variable)
-            .collect::<Result<_, _>>()?,
+        command,
+        variables,
         address: address.socket(),
-        log: text(omp_acp_shim::state::directory()?.join("daemon.log").into())?,
+        log: utf8(omp_acp_shim::state::directory()?.join("daemon.log").into())?,
     })
 }
 
-fn take(steps: Vec<Step>) -> Result<(), String> {
+#[expect(clippy::unnecessary_debug_formatting, reason = "it shows the bytes that are wrong")]
+fn utf8(text: OsString) -> Result<String, String> {
+    text.into_string()
+        .map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"))
+}
+
+/// A path is made absolute, because the service does not start in this directory.
+fn value_for_service(name: &str) -> Option<OsString> {
+    let value = super::arguments::variable(name)?;
+    let is_path = match name {
+        "OMP_ACP_AGENT_DIR" => true,
+        "OMP_ACP_RUNTIME_COMMAND" => value.as_encoded_bytes().contains(&b'/'),
+        _ => false,
+    };
+    if is_path {
+        return std::path::absolute(value).ok().map(OsString::from);
+    }
+    Some(value)
+}
+
+fn run_steps(steps: Vec<Step>) -> Result<(), String> {
     for Step { words, expect } in steps {
-        let attempt = || match Command::new(&words[0]).args(&words[1..]).output() {
-            Ok(output) if output.status.success() => Ok(()),
-            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
-            Err(error) => Err(error.to_string()),
-        };
-        let (line, deadline) = (words.join(" "), Instant::now() + limits::RESTART);
+        let line = words.join(" ");
         match expect {
-            Expect::Success => attempt().map_err(|problem| format!("`{line}` failed: {problem}"))?,
-            Expect::Anything => _ = attempt(),
+            Expect::Success => attempt(&words).map_err(|problem| format!("`{line}` failed: {problem}"))?,
+            Expect::Anything => {
+                let _ = attempt(&words);
+            }
             Expect::Failure => {
-                while attempt().is_ok() {
+                let deadline = Instant::now() + limits::RESTART;
+                while attempt(&words).is_ok() {
                     if Instant::now() > deadline {
                         return Err(format!("the daemon does not stop: `{line}` still shows it"));
                     }
@@ -238,4 +245,12 @@ fn take(steps: Vec<Step>) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn attempt(words: &[String]) -> Result<(), String> {
+    match Command::new(&words[0]).args(&words[1..]).output() {
+        Ok(output) if output.status.success() => Ok(()),
+        Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+        Err(error) => Err(error.to_string()),
+    }
 }

@@ -47,13 +47,14 @@ pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Res
         .folder("empty", Disk::here())
         .map_err(|error| error.to_string())?;
     let place = Place::new(cwd, Vec::new(), Disk::here());
+    let mode = if host.launcher.arguments.is_none() {
+        Authority::ReadOnly
+    } else {
+        Authority::Ask
+    };
     let spec = Spec {
         place,
-        profile: Profile::of_mode(if host.launcher.arguments.is_none() {
-            Authority::ReadOnly
-        } else {
-            Authority::Ask
-        }),
+        profile: Profile::of_mode(mode),
         environment: Arc::new(environment),
         ..Spec::default()
     };
@@ -68,19 +69,17 @@ pub fn login(arguments: &AgentArguments) -> Exit {
     let store = Store::open(Disk::here())?;
     // Not in the editor's directory, where the agent would run the project's code.
     let empty = store.folder("empty", Disk::here())?;
-    let (agent, environment) = (
-        arguments.agent(store)?,
-        Environment::default().with(std::env::vars_os()),
-    );
+    let agent = arguments.agent(store)?;
+    let environment = Environment::default().with(std::env::vars_os());
     let mut command = std::process::Command::new(agent.executable(&environment, Disk::here())?);
     eprintln!(
         "Opening {}. Type /login to add a provider, then leave it.",
         arguments.runtime.name
     );
-    Err(command
+    command
         .env_clear()
         .envs(agent.environment(&environment).iter())
-        .current_dir(empty)
-        .exec()
-        .into())
+        .current_dir(empty);
+    // `exec` returns only if it has failed.
+    Err(command.exec().into())
 }

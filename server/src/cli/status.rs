@@ -12,6 +12,19 @@ use super::client::{Failure, Transport};
 use super::{Exit, client, printable};
 use crate::acp::status::Status;
 
+/// The columns of each table, by their names in the JSON.
+const CONNECTION_COLUMNS: &[&str] = &["id", "peer", "client"];
+const THREAD_COLUMNS: &[&str] = &["id", "state", "mode", "model", "trusted", "connections", "cwd"];
+const RUNTIME_COLUMNS: &[&str] = &[
+    "pid",
+    "state",
+    "release",
+    "connection",
+    "sandbox",
+    "residentBytes",
+    "cwd",
+];
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Print JSON
@@ -23,15 +36,12 @@ pub struct Arguments {
 
 pub async fn run(Arguments { json, address }: Arguments) -> Exit {
     let status = serde_json::to_value(fetch(address.socket()).await?)?;
-    writeln!(
-        std::io::stdout(),
-        "{}",
-        if json {
-            format!("{status:#}")
-        } else {
-            describe(&status, address.socket())
-        }
-    )?;
+    let text = if json {
+        format!("{status:#}")
+    } else {
+        describe(&status, address.socket())
+    };
+    writeln!(std::io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -43,85 +53,95 @@ pub async fn fetch(address: SocketAddr) -> Result<Status, Failure> {
 }
 
 fn describe(status: &Value, address: SocketAddr) -> String {
-    let cell = |row: &Value, name: &str| match &row[name] {
+    let field = |name| cell(status, name);
+    let mut lines = vec![
+        format!(
+            "omp-acp {} on {address}, pid {}, {}",
+            field("version"),
+            field("pid"),
+            field("residentBytes")
+        ),
+        format!(
+            "runtime {} {}, authority {}, sandbox {}",
+            field("runtime"),
+            field("release"),
+            field("authority"),
+            field("sandbox")
+        ),
+    ];
+    lines.extend(section(status, "connections", CONNECTION_COLUMNS));
+    lines.extend(section(status, "threads", THREAD_COLUMNS));
+    lines.extend(thread_notes(items(&status["threads"])));
+    lines.extend(section(status, "runtimes", RUNTIME_COLUMNS));
+    lines.join("\n")
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+fn cell(row: &Value, name: &str) -> String {
+    match &row[name] {
         Value::Null => "-".to_owned(),
         Value::String(text) => printable(&text.replace(['\n', '\t'], " ")),
         bytes if name == "residentBytes" => format!("{} MB", bytes.as_u64().unwrap_or_default() / 1_000_000),
         other => other.to_string(),
-    };
-    let [version, pid, memory, runtime, release, authority, sandbox] = [
-        "version",
-        "pid",
-        "residentBytes",
-        "runtime",
-        "release",
-        "authority",
-        "sandbox",
-    ]
-    .map(|name| cell(status, name));
-    let mut text = format!(
-        "omp-acp {version} on {address}, pid {pid}, {memory}\nruntime {runtime} {release}, authority {authority}, sandbox {sandbox}"
-    );
-    for (section, columns) in [
-        ("connections", &["id", "peer", "client"][..]),
-        (
-            "threads",
-            &["id", "state", "mode", "model", "trusted", "connections", "cwd"],
-        ),
-        (
-            "runtimes",
-            &[
-                "pid",
-                "state",
-                "release",
-                "connection",
-                "sandbox",
-                "residentBytes",
-                "cwd",
-            ],
-        ),
-    ] {
-        let rows = status[section].as_array().map(Vec::as_slice).unwrap_or_default();
-        text += &format!("\n\n{section}: {}", rows.len());
-        let heading = columns
+    }
+}
+
+/// A blank line, a count, and a table if there is anything to put in it.
+fn section(status: &Value, name: &str, columns: &[&str]) -> Vec<String> {
+    let rows = items(&status[name]);
+    let mut lines = vec![String::new(), format!("{name}: {}", rows.len())];
+    if rows.is_empty() {
+        return lines;
+    }
+    let headings = columns
+        .iter()
+        .map(|column| column.replace("residentBytes", "memory").to_uppercase());
+    let mut table: Vec<Vec<String>> = vec![headings.collect()];
+    for row in rows {
+        table.push(columns.iter().map(|column| cell(row, column)).collect());
+    }
+    let widest = |column: usize| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns.len()).map(widest).collect();
+    for row in &table {
+        let padded: Vec<String> = row
             .iter()
-            .map(|name| name.replace("residentBytes", "memory").to_uppercase())
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
             .collect();
-        let cells = rows
-            .iter()
-            .map(|row| columns.iter().map(|name| cell(row, name)).collect());
-        let table: Vec<Vec<String>> = rows.first().map(|_| heading).into_iter().chain(cells).collect();
-        let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        for row in &table {
-            let line: String = row
-                .iter()
-                .enumerate()
-                .map(|(column, cell)| format!("  {cell:0$}", width(column)))
-                .collect();
-            text += &format!("\n{}", line.trim_end());
-        }
-        for row in rows.iter().filter(|row| row["waiting"].is_object()) {
-            let since = cell(&row["waiting"], "since")
+        lines.push(format!("  {}", padded.join("  ").trim_end()));
+    }
+    lines
+}
+
+/// What each thread waits for, and its background jobs.
+fn thread_notes(threads: &[Value]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for thread in threads {
+        let waiting = &thread["waiting"];
+        if waiting.is_object() {
+            let age = cell(waiting, "since")
                 .parse()
                 .map(super::threads::age)
                 .unwrap_or_default();
-            text += &format!(
-                "\n  {} has waited {since} for: {}",
-                cell(row, "id"),
-                cell(&row["waiting"], "what")
-            );
-        }
-        for (row, job) in rows
-            .iter()
-            .flat_map(|row| row["jobs"].as_array().into_iter().flatten().map(move |job| (row, job)))
-        {
-            text += &format!(
-                "\n  {} has the job {}: {}",
-                cell(row, "id"),
-                cell(job, "id"),
-                cell(job, "label")
-            );
+            lines.push(format!(
+                "  {} has waited {age} for: {}",
+                cell(thread, "id"),
+                cell(waiting, "what")
+            ));
         }
     }
-    text
+    for thread in threads {
+        for job in items(&thread["jobs"]) {
+            lines.push(format!(
+                "  {} has the job {}: {}",
+                cell(thread, "id"),
+                cell(job, "id"),
+                cell(job, "label")
+            ));
+        }
+    }
+    lines
 }

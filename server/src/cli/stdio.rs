@@ -16,7 +16,11 @@ pub async fn run(agent: AgentArguments) -> Exit {
     }
     daemon::run_server(agent.configuration(Authority::Auto)?, async |server| {
         let (gone, editor_gone) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || omp_acp_shim::editor::has_gone().then(|| gone.send(())));
+        std::thread::spawn(move || {
+            if omp_acp_shim::editor::has_gone() {
+                let _ = gone.send(());
+            }
+        });
         let admitted = Admitted {
             peer: Peer::Stdio,
             environment: server.environment.clone(),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::client::Transport;
 use super::{Address, Exit, client, printable};
-use crate::acp::listing::{Filter, Row};
+use crate::acp::listing::Filter;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,47 +22,36 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
-    let filter = Filter {
-        cwd: (!all).then(std::env::current_dir).transpose()?,
-        ..Filter::default()
-    };
-    let rows = client::converse(
-        Transport::dial(address.socket()).await?,
-        "threads",
-        async |daemon, _| daemon.threads(filter).await,
-    )
-    .await?;
+    let mut filter = Filter::default();
+    if !all {
+        filter.cwd = Some(std::env::current_dir()?);
+    }
+    let transport = Transport::dial(address.socket()).await?;
+    let rows = client::converse(transport, "threads", async |daemon, _| daemon.threads(filter).await).await?;
     if json {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&rows)?)?;
         return Ok(ExitCode::SUCCESS);
     }
     if rows.is_empty() {
-        eprintln!(
-            "No threads{}.",
-            if all {
-                ""
-            } else {
-                " in this directory. `--all` lists every one"
-            }
-        );
+        if all {
+            eprintln!("No threads.");
+        } else {
+            eprintln!("No threads in this directory. `--all` lists every one.");
+        }
     }
-    for Row {
-        id,
-        title,
-        cwd,
-        updated_at,
-        state,
-    } in rows
-    {
-        let (state, place) = (
-            format!("{state:?}").to_lowercase(),
-            if all {
-                format!("  ({})", cwd.display())
-            } else {
-                String::new()
-            },
+    for row in rows {
+        let state = format!("{:?}", row.state).to_lowercase();
+        let place = if all {
+            format!("  ({})", row.cwd.display())
+        } else {
+            String::new()
+        };
+        let line = format!(
+            "{}  {state:7}  {:>4}  {}{place}",
+            row.id,
+            age(row.updated_at),
+            row.title
         );
-        let line = format!("{id}  {state:7}  {:>4}  {title}{place}", age(updated_at));
         writeln!(io::stdout(), "{}", printable(&line.replace('\n', " ")))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -70,9 +59,10 @@ pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
 
 pub fn age(since: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(since).as_secs().max(0);
-    let (size, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
-        .into_iter()
-        .find(|(size, _)| seconds >= *size)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m", seconds / 60),
+        3600..86_400 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
 }

@@ -24,47 +24,54 @@ pub struct Arguments {
     list: bool,
 }
 
-pub fn run(
-    Arguments {
-        directory,
-        remove,
-        list,
-    }: Arguments,
-) -> Exit {
-    let (disk, home) = (Disk::here(), Environment::default().with(std::env::vars_os()).home());
-    let (store, shown) = (Store::open(disk)?, |path: &Path| {
-        printable(&path.to_string_lossy().replace('\n', " "))
-    });
-    if list {
+pub fn run(arguments: Arguments) -> Exit {
+    let disk = Disk::here();
+    let store = Store::open(disk)?;
+    if arguments.list {
         let folders = store.trusted_folders(disk)?;
-        folders
-            .trusted
-            .iter()
-            .for_each(|folder| println!("trusted  {}", shown(folder)));
-        folders
-            .refused
-            .iter()
-            .for_each(|folder| println!("never    {}", shown(folder)));
+        for folder in &folders.trusted {
+            println!("trusted  {}", shown(folder));
+        }
+        for folder in &folders.refused {
+            println!("never    {}", shown(folder));
+        }
         return Ok(ExitCode::SUCCESS);
     }
-    let folder = disk.resolve(&std::path::absolute(directory.unwrap_or(".".into()))?);
-    if !remove && !folder.is_dir() {
+    let home = Environment::default().with(std::env::vars_os()).home();
+    let directory = arguments.directory.unwrap_or(".".into());
+    let folder = disk.resolve(&std::path::absolute(directory)?);
+    if arguments.remove {
+        forget(&store, &folder, &home, disk)
+    } else {
+        trust(&store, &folder, &home, disk)
+    }
+}
+
+fn trust(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
+    if !folder.is_dir() {
         return Err(format!("{} is not a directory", folder.display()).into());
     }
-    let folders = store.set_trust(&folder, (!remove).then_some(true), &home, disk)?;
-    let repository = crate::store::trust::in_repository(&folder, disk);
-    match folders
-        .covering(&folder)
-        .or_else(|| folders.covering(repository.as_ref()?))
-    {
-        Some((wider, true)) if remove => {
-            return Err(format!("{} is still trusted, through {}", folder.display(), wider.display()).into());
-        }
-        _ if remove => println!("{} is not trusted.", shown(&folder)),
-        _ => println!(
-            "{} is trusted, with whatever is checked out there later.",
-            shown(&folder)
-        ),
-    }
+    store.set_trust(folder, Some(true), home, disk)?;
+    println!(
+        "{} is trusted, with whatever is checked out there later.",
+        shown(folder)
+    );
     Ok(ExitCode::SUCCESS)
+}
+
+fn forget(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
+    let folders = store.set_trust(folder, None, home, disk)?;
+    let repository = crate::store::trust::in_repository(folder, disk);
+    let covering = folders
+        .covering(folder)
+        .or_else(|| folders.covering(repository.as_ref()?));
+    if let Some((wider, true)) = covering {
+        return Err(format!("{} is still trusted, through {}", folder.display(), wider.display()).into());
+    }
+    println!("{} is not trusted.", shown(folder));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy().replace('\n', " "))
 }
