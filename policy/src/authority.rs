@@ -130,12 +130,11 @@ impl Caller {
 
     /// The mode of a new thread, or of a stored one that was left in `stored`.
     pub fn starting_mode(self, stored: Option<Authority>) -> Authority {
-        Some(stored.unwrap_or(self.start))
-            .filter(|mode| self.may_have(*mode))
-            .unwrap_or(self.ceiling)
+        let wanted = stored.unwrap_or(self.start);
+        if self.may_have(wanted) { wanted } else { self.ceiling }
     }
 
-    /// Those in which an approved plan can go on.
+    /// The modes in which an approved plan can go on.
     pub fn modes_after_plan(self) -> impl Iterator<Item = Authority> {
         self.modes()
             .filter(move |mode| mode.level() > Authority::ReadOnly || *mode == self.ceiling)
@@ -147,8 +146,10 @@ impl Caller {
         } else {
             id.parse()?
         };
+        if self.may_have(mode) {
+            return Ok(mode);
+        }
         match self.peer {
-            _ if self.may_have(mode) => Ok(mode),
             Peer::Guest => Err(Refusal::OwnerOnly),
             Peer::Owner | Peer::Stdio => Err(Refusal::AboveCeiling),
         }
@@ -156,8 +157,10 @@ impl Caller {
 
     /// What to tell a user whose read-only thread has refused something.
     pub fn how_to_allow_more(self) -> &'static str {
+        if self.may_have(Authority::Ask) {
+            return "To allow more, switch this thread's mode to Ask.";
+        }
         match self.peer {
-            _ if self.may_have(Authority::Ask) => "To allow more, switch this thread's mode to Ask.",
             Peer::Guest => "To allow more, connect through `omp-acp-shim` to a daemon started with `--authority ask`.",
             Peer::Owner => {
                 "To allow more, run `omp-acp service install --authority ask`, or start the daemon by hand with `--authority ask`."

@@ -13,6 +13,16 @@ pub enum Harmless {
     With(&'static [&'static str]),
 }
 
+impl Harmless {
+    fn allows(self, first_argument: Option<&str>) -> bool {
+        match self {
+            Self::Never => false,
+            Self::Always => true,
+            Self::With(arguments) => first_argument.is_none_or(|word| arguments.contains(&word)),
+        }
+    }
+}
+
 fn is_space(c: char) -> bool {
     c.is_whitespace() || c == '\u{feff}'
 }
@@ -28,29 +38,21 @@ pub fn name(prompt: &str) -> Option<&str> {
 }
 
 /// `known` has every name and alias that the runtime reported. Any other word is plain text to it,
-/// such as the start of a path. A runtime that reported none is trusted with no command-like word.
+/// such as the start of a path. If the runtime reported none, every word that looks like a command is refused.
 pub fn admit<'a>(prompt: &str, known: impl IntoIterator<Item = (&'a str, Harmless)>) -> Result<(), Refusal> {
     let Some((name, rest)) = split(prompt) else {
         return Ok(());
     };
     let argument = rest.split(is_space).find(|word| !word.is_empty());
-    let forbids = |(command, harmless): (&str, Harmless)| {
-        let is_harmless = match harmless {
-            Harmless::Never => false,
-            Harmless::Always => true,
-            Harmless::With(arguments) => argument.is_none_or(|word| arguments.contains(&word)),
-        };
-        !is_harmless
-            && command
-                .split(':')
-                .next()
-                .is_some_and(|head| head.eq_ignore_ascii_case(name))
-    };
     let mut known = known.into_iter().peekable();
-    let is_refused = if known.peek().is_none() {
-        !name.contains('/')
-    } else {
-        known.any(forbids)
-    };
-    if is_refused { Err(Refusal::SlashCommand) } else { Ok(()) }
+    if known.peek().is_none() && !name.contains('/') {
+        return Err(Refusal::SlashCommand);
+    }
+    for (command, harmless) in known {
+        let before_colon = command.split(':').next().unwrap_or_default();
+        if before_colon.eq_ignore_ascii_case(name) && !harmless.allows(argument) {
+            return Err(Refusal::SlashCommand);
+        }
+    }
+    Ok(())
 }

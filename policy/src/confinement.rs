@@ -45,11 +45,12 @@ pub trait Files {
     }
 }
 
-/// The kernel follows no more.
+/// The kernel follows no more links than this in one path.
 const MOST_LINKS: usize = 40;
 
 /// What an existing file or folder is.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "callers ask each question by itself")]
 pub struct Facts {
     pub is_folder: bool,
     /// A pipe, a socket or a device.
@@ -65,7 +66,9 @@ pub fn normalize(path: &Path) -> PathBuf {
     let mut folded = PathBuf::new();
     for component in path.components() {
         match component {
-            Component::ParentDir => drop(folded.pop()),
+            Component::ParentDir => {
+                folded.pop();
+            }
             Component::CurDir => {}
             other => folded.push(other),
         }
@@ -111,11 +114,8 @@ impl Confinement {
     pub fn admit_search(&self, path: &Path, files: &impl Files) -> Result<(), Refusal> {
         self.admit(path, files)?;
         let real = files.resolve(&normalize(path));
-        if self
-            .protected
-            .iter()
-            .any(|closed| closed.starts_with(&real) && files.canonical(closed).is_some())
-        {
+        let is_beneath = |closed: &PathBuf| closed.starts_with(&real) && files.canonical(closed).is_some();
+        if self.protected.iter().any(is_beneath) {
             return Err(Refusal::ProtectedPath);
         }
         Ok(())

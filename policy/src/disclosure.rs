@@ -21,23 +21,28 @@ pub struct Disclosure<'a> {
 
 impl Disclosure<'_> {
     pub fn meta(&self) -> Map<String, Value> {
-        let (transport, peer) = match self.peer {
-            Peer::Guest => ("tcp", "guest"),
-            Peer::Owner => ("tcp", "owner"),
-            Peer::Stdio => ("stdio", "owner"),
+        let transport = match self.peer {
+            Peer::Guest | Peer::Owner => "tcp",
+            Peer::Stdio => "stdio",
+        };
+        let peer = match self.peer {
+            Peer::Guest => "guest",
+            Peer::Owner | Peer::Stdio => "owner",
         };
         let refused: Vec<&str> = Refusal::ALL
             .iter()
             .filter(|refusal| self.refused.contains(refusal))
             .map(|refusal| refusal.token())
             .collect();
+        let is_sandboxed = Profile::of_mode(self.authority).is_sandboxed;
+        let sandbox = if is_sandboxed { self.sandbox } else { None };
         let ours = json!({
             "origin": {"transport": transport, "peer": peer, "client": self.client},
             "disclosure": {
                 "runtime": self.runtime,
                 "model": self.model,
                 "authority": self.authority.level(),
-                "sandbox": self.sandbox.filter(|_| Profile::of_mode(self.authority).is_sandboxed),
+                "sandbox": sandbox,
                 "refused": refused,
                 "trusted": self.trusted,
             },

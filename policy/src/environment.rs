@@ -63,21 +63,25 @@ impl Environment {
 
     /// An editor's variables over the daemon's. What only the daemon's `PATH` has, such as `bun`, is still found, last.
     pub fn with_editors(&self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
-        let editors = self.clone().with(variables);
-        let folders = |of: &Self| {
-            of.get("PATH")
-                .into_iter()
-                .flat_map(std::env::split_paths)
-                .collect::<Vec<_>>()
-        };
-        let own = folders(&editors);
-        let more = folders(self)
-            .into_iter()
-            .filter(|folder| folder.is_absolute() && !own.contains(folder));
-        let path = std::env::join_paths(own.iter().cloned().chain(more))
-            .ok()
-            .filter(|path| !path.is_empty());
-        editors.with(path.map(|path| ("PATH".into(), path)))
+        let merged = self.clone().with(variables);
+        let editors_folders = merged.search_path();
+        let mut folders = editors_folders.clone();
+        for folder in self.search_path() {
+            if folder.is_absolute() && !editors_folders.contains(&folder) {
+                folders.push(folder);
+            }
+        }
+        match std::env::join_paths(folders) {
+            Ok(path) if !path.is_empty() => merged.with([("PATH".into(), path)]),
+            _ => merged,
+        }
+    }
+
+    fn search_path(&self) -> Vec<PathBuf> {
+        match self.get("PATH") {
+            Some(path) => std::env::split_paths(path).collect(),
+            None => Vec::new(),
+        }
     }
 
     /// A variable's value, unless it is unset or empty.
@@ -102,8 +106,11 @@ impl Environment {
 
     /// Whether a runtime that was started in one may serve an editor that has the other.
     pub fn is_like(&self, other: &Self) -> bool {
-        let matters =
-            |(name, _): &(&OsString, &OsString)| !PER_WINDOW.iter().any(|passing| name.as_os_str() == *passing);
-        self.iter().filter(matters).eq(other.iter().filter(matters))
+        self.without_per_window().eq(other.without_per_window())
+    }
+
+    fn without_per_window(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        let is_per_window = |name: &OsStr| PER_WINDOW.iter().any(|listed| name == *listed);
+        self.iter().filter(move |(name, _)| !is_per_window(name))
     }
 }

@@ -24,9 +24,11 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
-        line.trim_ascii_start()
-            .starts_with(b"{")
-            .then(|| serde_json::from_slice(line).ok())?
+        // serde would also take an array for a struct.
+        if !line.trim_ascii_start().starts_with(b"{") {
+            return None;
+        }
+        serde_json::from_slice(line).ok()
     }
 }
 
@@ -36,11 +38,15 @@ pub fn may_open_json_rpc(start: &[u8]) -> bool {
 }
 
 pub fn check_depth(line: &str) -> Result<(), Refusal> {
-    let (mut depth, mut in_string) = (0usize, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
     let mut bytes = line.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
-            b'\\' => drop(bytes.next()),
+            b'\\' => {
+                // The escaped byte may be a quote.
+                bytes.next();
+            }
             b'"' => in_string = !in_string,
             b'{' | b'[' if !in_string => depth += 1,
             b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
@@ -55,10 +61,10 @@ pub fn check_depth(line: &str) -> Result<(), Refusal> {
 
 /// The UTF-16 code unit of a `\uXXXX` escape at the start of `json`.
 pub fn escaped_unit(json: &str) -> Option<u16> {
-    let digits = json
-        .strip_prefix("\\u")?
-        .get(..4)
-        .filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+    let digits = json.strip_prefix("\\u")?.get(..4)?;
+    if !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
     u16::from_str_radix(digits, 16).ok()
 }
 

@@ -50,30 +50,31 @@ pub struct Imports<'a, F, MayRead> {
     /// Each file that exists, with what it imports. `None` for one that was not read.
     met: BTreeMap<PathBuf, Option<BTreeSet<PathBuf>>>,
     steps_left: usize,
-    bytes_left: usize,
+    bytes_left: u64,
 }
 
 impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
     pub fn new(home: &'a Path, files: &'a F, may_read: MayRead) -> Self {
-        let (steps_left, bytes_left) = (limits::IMPORTS, limits::TEXT_FILE_BYTES as usize);
         Self {
             home,
             files,
             may_read,
             met: BTreeMap::new(),
-            steps_left,
-            bytes_left,
+            steps_left: limits::IMPORTS,
+            bytes_left: limits::TEXT_FILE_BYTES,
         }
     }
 
     /// Whether this file and all that it imports, directly or not, could be read.
     pub fn follow(&mut self, file: PathBuf) -> bool {
-        let (mut seen, mut unexplored, mut is_whole) = (BTreeSet::new(), vec![file], true);
+        let mut seen = BTreeSet::new();
+        let mut unexplored = vec![file];
+        let mut is_whole = true;
         while let Some(path) = unexplored.pop() {
-            let Some(left) = self.steps_left.checked_sub(1) else {
+            if self.steps_left == 0 {
                 return false;
-            };
-            self.steps_left = left;
+            }
+            self.steps_left -= 1;
             if self.files.canonical(&path).is_none() || !seen.insert(path.clone()) {
                 continue;
             }
@@ -81,8 +82,10 @@ impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
                 let imported = self.read(&path);
                 self.met.insert(path.clone(), imported);
             }
-            is_whole &= self.met[&path].is_some();
-            unexplored.extend(self.met[&path].iter().flatten().cloned());
+            match &self.met[&path] {
+                Some(imported) => unexplored.extend(imported.iter().cloned()),
+                None => is_whole = false,
+            }
         }
         is_whole
     }
@@ -96,12 +99,12 @@ impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
         if self.bytes_left == 0 || !(self.may_read)(path) {
             return None;
         }
-        let text = self.files.text(path);
-        // One that turned out too large has used up the allowance.
-        self.bytes_left = text
-            .as_ref()
-            .map_or(0, |text| self.bytes_left.saturating_sub(text.len()));
-        let text = text?;
+        let Some(text) = self.files.text(path) else {
+            // It may have been too large, and then reading it has used up the allowance.
+            self.bytes_left = 0;
+            return None;
+        };
+        self.bytes_left = self.bytes_left.saturating_sub(text.len() as u64);
         let mut imported = BTreeSet::new();
         for (count, (_, targets)) in imports(&text).enumerate() {
             if count == limits::IMPORTS {
@@ -114,10 +117,11 @@ impl<'a, F: Files, MayRead: Fn(&Path) -> bool> Imports<'a, F, MayRead> {
 }
 
 fn import_path(target: &str, importer: &Path, home: &Path) -> PathBuf {
-    normalize(&match target.strip_prefix("~/") {
+    let path = match target.strip_prefix("~/") {
         Some(rest) => home.join(rest.trim_start_matches('/')),
         None => importer.with_file_name("").join(target),
-    })
+    };
+    normalize(&path)
 }
 
 /// The offset of each import's `@`, and its [`targets`].

@@ -26,13 +26,12 @@ pub fn closed(environment: &Environment) -> PathBuf {
 }
 
 fn go(environment: &Environment) -> PathBuf {
-    let workspace = environment
+    let first_workspace = environment
         .get("GOPATH")
         .and_then(|paths| std::env::split_paths(paths).next());
-    let cache = environment
-        .path("GOMODCACHE")
-        .or(workspace.map(|folder| folder.join("pkg/mod")));
-    cache
-        .filter(|path| path.is_absolute())
-        .unwrap_or(environment.home().join("go/pkg/mod"))
+    let in_workspace = first_workspace.map(|folder| folder.join("pkg/mod"));
+    match environment.path("GOMODCACHE").or(in_workspace) {
+        Some(cache) if cache.is_absolute() => cache,
+        _ => environment.home().join("go/pkg/mod"),
+    }
 }

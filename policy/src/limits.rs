@@ -31,7 +31,7 @@ pub const FRAMES_AHEAD: u64 = 256;
 pub const TITLE_BYTES: usize = 2048;
 /// Threads with no turn that can still be loaded.
 pub const UNUSED_THREADS: usize = 1000;
-/// Results of trials that are kept, and notes of unpacked addons.
+/// Files that are kept in the folder `proofs/`: trials' findings, and notes of unpacked addons.
 pub const PROOFS: usize = 64;
 /// History folders that are remembered because only the agent knew of them.
 pub const HISTORY_FOLDERS: usize = 256;
@@ -62,7 +62,7 @@ pub const FIRST_LINE: Duration = Duration::from_secs(30);
 pub const PROOF: Duration = Duration::from_secs(10);
 /// How long the shim waits for a daemon that is restarting.
 pub const RECONNECT: Duration = Duration::from_secs(5);
-/// And for one that has said that it will.
+/// How long the shim waits for a daemon that has announced its restart.
 pub const RESTART: Duration = Duration::from_mins(1);
 /// How long `ask` waits for the first byte of its input.
 pub const SILENT_INPUT: Duration = Duration::from_secs(3);
@@ -87,5 +87,5 @@ pub const CATALOGS: usize = 32;
 /// A runtime that has only read holds nothing that its thread's file does not.
 /// After this long it ends, unless it is the one that was used last.
 pub const IDLE_READER: Duration = Duration::from_secs(15);
-/// And this long for that last one, if a spare can take its next turn.
+/// The reading runtime that was used last ends after this long, if a spare can take its next turn.
 pub const LAST_READER: Duration = Duration::from_secs(90);

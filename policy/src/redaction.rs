@@ -114,10 +114,9 @@ impl Stream {
         self.held += delta;
         let spans = redactor.spans(&self.held);
         let open = redactor.open_end(&self.held);
-        let safe = spans
-            .iter()
-            .find(|span| span.contains(&open))
-            .map_or(open, |span| span.start);
+        // A whole secret may overlap the open end. Then all of it is held back.
+        let overlapping = spans.iter().find(|span| span.contains(&open));
+        let safe = overlapping.map_or(open, |span| span.start);
         let out = masked(&self.held, &spans, self.released.min(safe)..safe);
         self.held.drain(..safe);
         self.released = self.released.saturating_sub(safe);
@@ -136,12 +135,11 @@ impl Stream {
 }
 
 /// Masks values that are too long and too many to be worth a matcher, such as signatures.
-pub fn without<'a>(text: String, values: impl Iterator<Item = &'a String>) -> String {
-    values.fold(text, |text, value| {
+pub fn without<'a>(mut text: String, values: impl Iterator<Item = &'a String>) -> String {
+    for value in values {
         if text.contains(value) {
-            text.replace(value, MASK)
-        } else {
-            text
+            text = text.replace(value, MASK);
         }
-    })
+    }
+    text
 }

@@ -112,7 +112,10 @@ impl Rules {
         if !self.rejected.is_disjoint(&needs.rules) || !self.rejected.is_disjoint(&needs.instead_of_looks) {
             return Some(Always::Reject);
         }
-        (needs.is_whole && self.missing(mode, needs).is_empty()).then_some(Always::Allow)
+        if needs.is_whole && self.missing(mode, needs).is_empty() {
+            return Some(Always::Allow);
+        }
+        None
     }
 
     /// What "always" would add. With nothing here, it is not offered.

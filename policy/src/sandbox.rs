@@ -1,6 +1,7 @@
 //! What the kernel lets a read-only runtime do.
 
 use std::ffi::OsString;
+use std::fmt::Write;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -38,45 +39,60 @@ impl Grants {
 ///
 /// Paths travel as `-D` parameters, so no file name is ever read as part of the profile.
 pub fn seatbelt_arguments(grants: &Grants) -> Vec<OsString> {
-    let mut profile = String::from(include_str!("seatbelt.sb"));
-    let directories = grants.directories().map(|path| ("allow file-write*", "subpath", path));
-    let files = grants
-        .writable_files
-        .iter()
-        .map(|path| ("allow file-write*", "literal", path));
-    let locks = grants
-        .lock_directories
-        .iter()
-        .map(|path| ("allow file-write*", "require-all (vnode-type DIRECTORY) (subpath", path));
-    let executables = grants
-        .executables
-        .iter()
-        .map(|path| ("allow process-exec*", "literal", path));
+    let mut profile = Seatbelt {
+        text: include_str!("seatbelt.sb").to_owned(),
+        parameters: Vec::new(),
+    };
+    profile.add("allow file-write*", Filter::Beneath, grants.directories());
+    profile.add("allow file-write*", Filter::Exactly, &grants.writable_files);
+    profile.add("allow file-write*", Filter::FoldersBeneath, &grants.lock_directories);
+    profile.add("allow process-exec*", Filter::Exactly, &grants.executables);
     // The last rule for an operation decides, and one for `file-read-data` goes before any for `file-read*`.
-    let hidden = grants
-        .hidden
-        .iter()
-        .map(|path| ("deny file-read-data", "subpath", path));
-    let needed = grants
-        .needed
-        .iter()
-        .chain(grants.directories())
-        .map(|path| ("allow file-read-data", "subpath", path));
-    let closed = grants
-        .closed
-        .iter()
-        .map(|path| ("deny file-read-data", "subpath", path));
-    let single = executables.chain(hidden).chain(needed).chain(closed);
+    profile.add("deny file-read-data", Filter::Beneath, &grants.hidden);
+    profile.add("allow file-read-data", Filter::Beneath, &grants.needed);
+    profile.add("allow file-read-data", Filter::Beneath, grants.directories());
+    profile.add("deny file-read-data", Filter::Beneath, &grants.closed);
+    // Bun lists the folders above each module that it loads.
+    profile.text += "(allow file-read-data (vnode-type DIRECTORY))\n";
+
     let mut arguments = Vec::new();
-    for (index, (rule, filter, path)) in directories.chain(files).chain(locks).chain(single).enumerate() {
-        let still_open = ")".repeat(filter.matches('(').count() - filter.matches(')').count());
-        profile += &format!("({rule} ({filter} (param \"P{index}\"))){still_open}\n");
-        let mut parameter = OsString::from(format!("P{index}="));
-        parameter.push(path);
+    for parameter in profile.parameters {
         arguments.extend(["-D".into(), parameter]);
     }
-    // Bun lists the folders above each module that it loads.
-    profile += "(allow file-read-data (vnode-type DIRECTORY))\n";
-    arguments.extend(["-p".into(), profile.into()]);
+    arguments.extend(["-p".into(), profile.text.into()]);
     arguments
+}
+
+/// A profile of `sandbox-exec` while it is being written.
+struct Seatbelt {
+    text: String,
+    /// Each is `NAME=PATH`.
+    parameters: Vec<OsString>,
+}
+
+/// What a rule applies to, given a path.
+#[derive(Clone, Copy)]
+enum Filter {
+    Exactly,
+    Beneath,
+    FoldersBeneath,
+}
+
+impl Seatbelt {
+    fn add<'a>(&mut self, rule: &str, filter: Filter, paths: impl IntoIterator<Item = &'a PathBuf>) {
+        for path in paths {
+            let name = format!("P{}", self.parameters.len());
+            let value = format!("(param \"{name}\")");
+            let condition = match filter {
+                Filter::Exactly => format!("(literal {value})"),
+                Filter::Beneath => format!("(subpath {value})"),
+                Filter::FoldersBeneath => format!("(require-all (vnode-type DIRECTORY) (subpath {value}))"),
+            };
+            writeln!(self.text, "({rule} {condition})").expect("a String takes any text");
+
+            let mut parameter = OsString::from(format!("{name}="));
+            parameter.push(path);
+            self.parameters.push(parameter);
+        }
+    }
 }

@@ -59,15 +59,19 @@ pub fn in_variable(name: &str, value: &str) -> Vec<String> {
     // A project's `POSTGRES_PASSWORD=postgres` or `API_BASE_URL` is all over its code, and is no provider's.
     let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
     let is_projects = value.contains("://") && PROJECT_ADDRESSES.iter().any(|start| name.starts_with(start));
-    match name.to_ascii_lowercase() {
-        _ if !is_secret_name(name) || is_path || is_word || is_projects => Vec::new(),
-        lower if lower.ends_with("headers") => value
-            .split([',', '\n'])
-            .filter_map(|header| header.split_once([':', '=']))
-            .flat_map(|(_, value)| spellings(value))
-            .collect(),
-        _ => spellings(value),
+    if !is_secret_name(name) || is_path || is_word || is_projects {
+        return Vec::new();
     }
+    if !name.to_ascii_lowercase().ends_with("headers") {
+        return spellings(value);
+    }
+    let mut secrets = Vec::new();
+    for header in value.split([',', '\n']) {
+        if let Some((_, header_value)) = header.split_once([':', '=']) {
+            secrets.extend(spellings(header_value));
+        }
+    }
+    secrets
 }
 
 /// The values that a configuration gives for credentials, headers and base URLs, as written.
@@ -98,13 +102,17 @@ pub fn header_names(config: &Value) -> Vec<String> {
 fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
     match value {
         Value::String(text) if is_secret => found.push(text),
-        Value::Array(items) => items.iter().for_each(|item| collect(item, is_secret, found)),
+        Value::Array(items) => {
+            for item in items {
+                collect(item, is_secret, found);
+            }
+        }
         Value::Object(fields) => {
-            for (name, field) in fields
-                .iter()
-                .filter(|(name, _)| !PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str()))
-            {
-                collect(field, is_secret || is_secret_name(name), found);
+            for (name, field) in fields {
+                let is_plain_header = PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str());
+                if !is_plain_header {
+                    collect(field, is_secret || is_secret_name(name), found);
+                }
             }
         }
         _ => {}
@@ -160,15 +168,17 @@ pub fn signatures(message: &Value) -> Vec<String> {
         Value::Object(fields) => {
             let is_opaque =
                 |name: &str| is_provider_field(name) || (name == "data" && message["type"] == "redactedThinking");
-            fields
-                .iter()
-                .flat_map(|(name, field)| match field.as_str() {
+            let mut found = Vec::new();
+            for (name, field) in fields {
+                match field.as_str() {
                     Some(text) if is_opaque(name) && text.len() >= SHORTEST_SIGNATURE => {
-                        opaque_strings(&serde_json::from_str(text).unwrap_or_else(|_| field.clone()))
+                        let signature = serde_json::from_str(text).unwrap_or_else(|_| field.clone());
+                        found.extend(opaque_strings(&signature));
                     }
-                    _ => signatures(field),
-                })
-                .collect()
+                    _ => found.extend(signatures(field)),
+                }
+            }
+            found
         }
         _ => Vec::new(),
     }
@@ -186,7 +196,6 @@ fn opaque_strings(signature: &Value) -> Vec<String> {
 
 /// The command behind a configured value written as `!command`.
 pub fn credential_command(value: &str) -> Option<Vec<String>> {
-    value
-        .strip_prefix('!')
-        .map(|line| ["/bin/sh", "-c", line.trim()].map(str::to_owned).to_vec())
+    let line = value.strip_prefix('!')?.trim();
+    Some(vec!["/bin/sh".to_owned(), "-c".to_owned(), line.to_owned()])
 }

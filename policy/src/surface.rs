@@ -135,6 +135,10 @@ pub fn serves(method: Method, caller: Caller) -> bool {
 
 /// What an agent can do, of the things that not every agent can.
 #[derive(Clone, Copy, Default)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "an agent may have any combination of these"
+)]
 pub struct Offers {
     /// It can go on with a stored thread.
     pub history: bool,

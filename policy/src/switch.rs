@@ -7,7 +7,7 @@ pub const VARIABLE: &str = "OMP_ACP_SERVER";
 /// `EX_CONFIG`. Service managers are told not to restart on it.
 pub const EXIT_CONFIG: u8 = 78;
 
-/// Proof that the switch is on. Only [`check`] makes one.
+/// Whoever holds one knows that the switch is on. Only [`check`] makes one.
 #[derive(Debug)]
 pub struct ServerEnabled(());
 

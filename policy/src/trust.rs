@@ -43,23 +43,27 @@ impl Trust {
 impl Folders {
     /// The nearest folder with an answer, and whether that is yes.
     pub fn covering<'a>(&self, directory: &'a Path) -> Option<(&'a Path, bool)> {
-        let mut answered = directory
-            .ancestors()
-            .filter(|folder| self.trusted.contains(*folder) || self.refused.contains(*folder));
-        answered.next().map(|folder| (folder, !self.refused.contains(folder)))
+        for folder in directory.ancestors() {
+            if self.refused.contains(folder) {
+                return Some((folder, false));
+            }
+            if self.trusted.contains(folder) {
+                return Some((folder, true));
+            }
+        }
+        None
     }
 
     /// `in_repository` is the same place in the repository that `cwd` is a worktree of.
     pub fn decide(&self, cwd: &Path, in_repository: Option<&Path>, thread: Option<&ThreadAnswer>) -> Trust {
-        let lasting = self
-            .covering(cwd)
-            .or_else(|| self.covering(in_repository?))
-            .map(|(_, is_trusted)| is_trusted);
-        match (lasting, thread.filter(|answer| answer.folder == cwd)) {
-            (Some(true), _) => Trust::Folder,
-            (Some(false), _) => Trust::Never,
-            (None, Some(answer)) if answer.trusted => Trust::Thread,
-            (None, answer) => Trust::Undecided(answer.map(|answer| answer.about.clone()).unwrap_or_default()),
+        let lasting = self.covering(cwd).or_else(|| self.covering(in_repository?));
+        if let Some((_, is_trusted)) = lasting {
+            return if is_trusted { Trust::Folder } else { Trust::Never };
+        }
+        match thread.filter(|answer| answer.folder == cwd) {
+            Some(answer) if answer.trusted => Trust::Thread,
+            Some(answer) => Trust::Undecided(answer.about.clone()),
+            None => Trust::Undecided(Vec::new()),
         }
     }
 }

@@ -31,11 +31,10 @@ pub fn judge(command: &Command, places: &Places<impl Files>) -> Verdict {
     if command.variables.is_empty() {
         return verdict;
     }
-    let variables: String = command
-        .variables
-        .iter()
-        .map(|(name, value)| format!("{name}={} ", quoted(value)))
-        .collect();
+    let mut variables = String::new();
+    for (name, value) in &command.variables {
+        variables.extend([name, "=", &quoted(value), " "]);
+    }
     match verdict {
         Verdict::Looks(name) | Verdict::Runs(name) => Verdict::Runs(variables + &name),
         Verdict::Exceeds(_) | Verdict::NoRule => verdict,

@@ -33,7 +33,10 @@ fn plain_operands<'a>(options: Options, arguments: &'a [Word], places: &Places<i
     // With a limit, an option after an operand is refused, which on a Mac would be a file.
     let operands = options.at_most(usize::MAX).operands(arguments)?;
     let paths: Vec<&str> = operands.into_iter().map(Word::known).collect::<Option<_>>()?;
-    paths.iter().all(|path| places.is_plain(path)).then_some(paths)
+    if !paths.iter().all(|path| places.is_plain(path)) {
+        return None;
+    }
+    Some(paths)
 }
 
 /// The last path may be a folder, so each source's name in it must be plain too.

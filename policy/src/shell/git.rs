@@ -102,7 +102,7 @@ fn subcommand(words: &[Word], places: &Places<impl Files>) -> Verdict {
 fn only_looks(subcommand: &str, arguments: &[Word]) -> Option<bool> {
     let first = arguments.first().and_then(Word::known);
     let options = match (subcommand, first) {
-        ("log" | "diff" | "show", _) => HISTORY,
+        ("log" | "diff" | "show", _) | ("reflog", Some("show")) => HISTORY,
         ("status", _) => STATUS,
         ("blame", _) => BLAME,
         // Without `--list`, an operand is a name to create.
@@ -110,7 +110,6 @@ fn only_looks(subcommand: &str, arguments: &[Word]) -> Option<bool> {
         ("branch", Some("--merged" | "--no-merged")) if arguments.len() == 1 => return Some(true),
         ("branch", _) => BRANCHES.at_most(0),
         ("reflog", None) => return Some(true),
-        ("reflog", Some("show")) => HISTORY,
         ("worktree", Some("list")) => Options::new("-v --porcelain --verbose", "").at_most(1),
         ("rev-list", _) => Options::new(
             "--all --count --first-parent --left-right --no-merges",
@@ -136,7 +135,7 @@ fn only_looks(subcommand: &str, arguments: &[Word]) -> Option<bool> {
 
 /// The rule of a subcommand that changes something.
 fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -> Option<String> {
-    let name = format!("git {subcommand}");
+    let mut name = format!("git {subcommand}");
     // A pattern or a folder may take in a protected file.
     let is_one_file = |path: &str| !path.contains([':', '*', '?', '[', '\\']) && !places.may_be_folder(path);
     let is_plain = |path: &str| path == "HEAD" || (is_one_file(path) && places.is_plain(path));
@@ -150,7 +149,8 @@ fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -
         ("add", _) => ADD.operands(arguments).is_some(),
         ("commit", _) => COMMIT.operands(arguments).is_some(),
         ("stash", Some(action @ ("push" | "pop" | "apply" | "drop" | "clear"))) => {
-            return has_plain_operands(STASH, &arguments[1..]).then(|| format!("{name} {action}"));
+            name = format!("{name} {action}");
+            has_plain_operands(STASH, &arguments[1..])
         }
         ("stash", _) => STASH.at_most(0).operands(arguments).is_some(),
         ("checkout", _) => has_plain_operands(CHECKOUT, arguments),
@@ -162,7 +162,7 @@ fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -
         ("push", _) => return with_remote(name, PUSH, arguments),
         _ => false,
     };
-    is_covered.then_some(name)
+    if is_covered { Some(name) } else { None }
 }
 
 /// The remote and the branches are part of the rule. An address, or a branch with `+` or `:`, gets none.

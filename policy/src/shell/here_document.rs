@@ -31,14 +31,15 @@ impl<'a> HereDocument<'a> {
             None | Some('\\') => rest,
             Some(quote) => rest.strip_prefix(quote)?,
         };
-        (!delimiter.is_empty()).then_some((
-            Self {
-                delimiter,
-                is_quoted: quote.is_some(),
-                strips_tabs,
-            },
-            rest,
-        ))
+        if delimiter.is_empty() {
+            return None;
+        }
+        let document = Self {
+            delimiter,
+            is_quoted: quote.is_some(),
+            strips_tabs,
+        };
+        Some((document, rest))
     }
 
     /// `lines` start with the document's first line.
@@ -54,7 +55,11 @@ impl<'a> HereDocument<'a> {
                 line
             };
             if line == self.delimiter {
-                return (self.is_quoted || !text.contains(['$', '`', '\\'])).then_some(Body { text, after });
+                let is_expanded = !self.is_quoted && text.contains(['$', '`', '\\']);
+                if is_expanded {
+                    return None;
+                }
+                return Some(Body { text, after });
             }
             text.push_str(line);
             text.push('\n');
@@ -80,7 +85,10 @@ impl<'a> HereDocument<'a> {
         if is_balanced(&body.text) {
             return Some((Word::Known(body.text.trim_end_matches('\n').to_owned()), after));
         }
-        (!body.text.contains(LIVE)).then_some((Word::Prose, after))
+        if body.text.contains(LIVE) {
+            return None;
+        }
+        Some((Word::Prose, after))
     }
 }
 

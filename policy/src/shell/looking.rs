@@ -74,9 +74,11 @@ pub fn asks_for_version(program: &str, arguments: &[Word]) -> bool {
 
 /// Whether these arguments are harmless. `None` for a program that is not in the table.
 pub fn is_harmless(program: &str, arguments: &[Word]) -> Option<bool> {
+    if ALWAYS_HARMLESS.contains(&program) {
+        return Some(true);
+    }
     let fits = |options: Options| options.operands(arguments).is_some();
     Some(match program {
-        _ if ALWAYS_HARMLESS.contains(&program) => true,
         // Where it leads is judged as the line is followed.
         "cd" => true,
         "grep" => fits(GREP),

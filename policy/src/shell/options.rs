@@ -65,7 +65,10 @@ impl Options {
         let are_single = operands
             .iter()
             .all(|operand| operand.known().is_some() && !operand.may_be_option());
-        (are_single && operands.len() <= most).then_some(operands)
+        if !are_single || operands.len() > most {
+            return None;
+        }
+        Some(operands)
     }
 
     fn option(&self, word: &Word) -> Option<Next> {
@@ -81,8 +84,9 @@ impl Options {
             return self.short_options(&text[1..]);
         }
         match text.split_once('=') {
-            Some((name, _)) => (lists(self.flags, name) || lists(self.valued, name)).then_some(Next::Nothing),
-            None => lists(self.valued, text).then(|| self.value_of(text)),
+            Some((name, _)) if lists(self.flags, name) || lists(self.valued, name) => Some(Next::Nothing),
+            None if lists(self.valued, text) => Some(self.value_of(text)),
+            _ => None,
         }
     }
 
@@ -118,6 +122,7 @@ fn is_value(word: &Word) -> bool {
         .is_some_and(|text| !word.may_be_option() || is_number(&text[1..]))
 }
 
+/// Whether `name` is in a list whose items are separated by spaces.
 pub fn lists(options: &str, name: &str) -> bool {
     options.split(' ').any(|option| !option.is_empty() && option == name)
 }

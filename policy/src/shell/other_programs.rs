@@ -55,10 +55,13 @@ fn rule_length(words: &[&str], runners_left: usize, places: &Places<impl Files>)
         return None;
     }
     if let Some(length) = runner_length(name, arguments) {
-        return Some(length + rule_length(&words[length..], runners_left.checked_sub(1)?, places)?);
+        let runners_left = runners_left.checked_sub(1)?;
+        let inner_length = rule_length(&words[length..], runners_left, places)?;
+        return Some(length + inner_length);
     }
     if INTERPRETERS.contains(&name) {
-        return is_script(arguments.first()?, places).then_some(2);
+        let script = arguments.first()?;
+        return if is_script(script, places) { Some(2) } else { None };
     }
     if WITHOUT_SUBCOMMANDS.contains(&name) {
         return Some(1);
@@ -76,7 +79,7 @@ fn rule_length(words: &[&str], runners_left: usize, places: &Places<impl Files>)
         count = count.max(script_count(arguments, places)?);
     }
     let is_refused = arguments.iter().any(runs_anything) || arguments[..count].iter().any(|word| names_code(word));
-    (!is_refused).then_some(1 + count)
+    if is_refused { None } else { Some(1 + count) }
 }
 
 /// The name in lower case, without its folder and its version.
@@ -86,7 +89,10 @@ fn program_name(program: &str) -> Option<String> {
         .all(|c| c.is_ascii_alphanumeric() || "_./@+-".contains(c));
     let name = program.rsplit('/').next()?.split('@').next()?;
     let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    (is_plain && !name.is_empty() && !program.starts_with(['-', '+'])).then(|| name.to_lowercase())
+    if !is_plain || name.is_empty() || program.starts_with(['-', '+']) {
+        return None;
+    }
+    Some(name.to_lowercase())
 }
 
 fn gets_no_rule(name: &str) -> bool {
@@ -122,7 +128,8 @@ fn script_count(arguments: &[&str], places: &Places<impl Files>) -> Option<usize
     // Most of them run a program if no script has its name.
     let name = program_name(script).unwrap_or_default();
     let is_program = INTERPRETERS.contains(&&*name) || ["env", "sudo", "xargs", "npx"].contains(&&*name);
-    (!is_program && (is_bare(script) || is_script(script, places))).then_some(count)
+    let names_script = is_bare(script) || is_script(script, places);
+    if names_script && !is_program { Some(count) } else { None }
 }
 
 /// How many arguments belong to the rule: all up to the last subcommand.

@@ -94,9 +94,8 @@ impl<'a, F: Files> Places<'a, F> {
     }
 
     pub fn may_be_folder(&self, path: &str) -> bool {
-        !self.everywhere(path, |path| {
-            !self.files.facts(path).is_some_and(|facts| facts.is_folder)
-        })
+        let is_no_folder = |path: &Path| self.files.facts(path).is_none_or(|facts| !facts.is_folder);
+        !self.everywhere(path, is_no_folder)
     }
 
     /// An existing file that is no link and no program.
@@ -123,6 +122,7 @@ impl<'a, F: Files> Places<'a, F> {
         })
     }
 
+    /// Whether `holds` is true of `path` from each folder where the command may run. False if those are not known.
     fn everywhere(&self, path: &str, holds: impl Fn(&Path) -> bool) -> bool {
         !self.now.is_empty() && self.now.iter().all(|place| holds(&place.join(path)))
     }

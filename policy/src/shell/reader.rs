@@ -78,6 +78,11 @@ fn has_address(line: &str) -> bool {
     line.contains("local:/") || line.match_indices("://").any(|(index, _)| !is_plain(&line[..index]))
 }
 
+/// Stops the reading, with `None`, unless the condition holds.
+fn require(condition: bool) -> Option<()> {
+    if condition { Some(()) } else { None }
+}
+
 /// Each method returns `None` where it meets what we do not read.
 struct Reader<'a> {
     rest: &'a str,
@@ -107,7 +112,7 @@ impl Reader<'_> {
         loop {
             self.skip_empty_lines()?;
             if self.rest.is_empty() {
-                return (joint == Joint::Then && self.awaited.is_none()).then_some(());
+                return require(joint == Joint::Then && self.awaited.is_none());
             }
             let mut command = self.command(joint)?;
             joint = self.joint();
@@ -159,7 +164,8 @@ impl Reader<'_> {
         loop {
             self.skip_blanks();
             if self.rest.is_empty() || self.rest.starts_with(['\n', ';', '|']) || self.rest.starts_with("&&") {
-                return (!command.words.is_empty()).then_some(command);
+                require(!command.words.is_empty())?;
+                return Some(command);
             }
             let operator = self.rest.strip_prefix(['0', '1', '2']).unwrap_or(self.rest);
             if operator.starts_with(['<', '>']) || self.rest.starts_with("&>") {
@@ -191,7 +197,7 @@ impl Reader<'_> {
 
     fn redirection(&mut self, command: &mut Command) -> Option<()> {
         if self.take(">&1") || self.take(">&2") {
-            return self.is_at_end_of_word().then_some(());
+            return require(self.is_at_end_of_word());
         }
         command.has_text_input |= self.rest.starts_with("<<");
         if self.take("<<<") {
@@ -230,7 +236,8 @@ impl Reader<'_> {
         if self.rest.starts_with("\"$(") && self.awaited.is_none() {
             let (word, rest) = HereDocument::substituted(self.rest)?;
             self.rest = rest;
-            return self.is_at_end_of_word().then_some(word);
+            require(self.is_at_end_of_word())?;
+            return Some(word);
         }
         let mut letters = Letters::default();
         while !self.is_at_end_of_word() {
@@ -272,7 +279,7 @@ impl Reader<'_> {
         loop {
             match self.next()? {
                 // zsh can be set to read two quotes in a row as an apostrophe.
-                '\'' => return (!self.rest.starts_with('\'')).then_some(()),
+                '\'' => return require(!self.rest.starts_with('\'')),
                 letter => letters.push(letter),
             }
         }

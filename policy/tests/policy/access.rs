@@ -100,7 +100,8 @@ fn a_proof_holds_for_one_side_one_address_one_pair_of_nonces_and_one_secret() {
         client_nonce,
         daemon_nonce,
     };
-    let (secret, real) = (Secret([1; 32]), challenge("127.0.0.1:1", "ab", "c"));
+    let secret = Secret([1; 32]);
+    let real = challenge("127.0.0.1:1", "ab", "c");
     let proof = real.prove(Side::Daemon, &secret);
     assert!(real.verify(Side::Daemon, &secret, &proof));
     assert!(!real.verify(Side::Client, &secret, &proof) && !real.verify(Side::Daemon, &Secret([2; 32]), &proof));

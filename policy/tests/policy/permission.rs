@@ -28,22 +28,19 @@ impl Files for Disk {
     }
 }
 
-fn needs(effect: Effect) -> Needs {
-    let (more_directories, libraries, protected) = Default::default();
-    effect.needs(
-        &Confinement {
-            cwd: "/p".into(),
-            home: "/home".into(),
-            more_directories,
-            libraries,
-            protected,
-        },
-        &Disk,
-    )
+fn needs(effect: &Effect) -> Needs {
+    let confinement = Confinement {
+        cwd: "/p".into(),
+        home: "/home".into(),
+        more_directories: Vec::new(),
+        libraries: Vec::new(),
+        protected: Vec::new(),
+    };
+    effect.needs(&confinement, &Disk)
 }
 
 fn command(line: &str) -> Needs {
-    needs(Effect::Command {
+    needs(&Effect::Command {
         line: line.to_owned(),
         cwd: "/p".into(),
         allowed: Vec::new(),
@@ -52,7 +49,7 @@ fn command(line: &str) -> Needs {
 
 #[test]
 fn edits_covers_plain_files_inside_and_a_rejection_wins() {
-    let write = |path: &str| needs(Effect::Writes(vec![Path::new("/p").join(path)]));
+    let write = |path: &str| needs(&Effect::Writes(vec![Path::new("/p").join(path)]));
     let verdict = |needs: Needs| Rules::default().verdict(Authority::Edits, &needs);
     for path in ["src/new/a.rs", ".gitignore", "AGENTS.md"] {
         assert_eq!(verdict(write(path)), Some(Always::Allow), "{path}");
@@ -71,7 +68,7 @@ fn edits_covers_plain_files_inside_and_a_rejection_wins() {
         assert_eq!(verdict(write(path)), None, "{path}");
     }
     assert_eq!(
-        [verdict(command("ls")), verdict(needs(Effect::Writes(Vec::new())))],
+        [verdict(command("ls")), verdict(needs(&Effect::Writes(Vec::new())))],
         [None; 2]
     );
     let rules = Rules {

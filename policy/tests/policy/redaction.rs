@@ -4,12 +4,13 @@ use proptest::prelude::*;
 use serde_json::json;
 
 fn redactor(secrets: &[&str]) -> Redactor {
-    Redactor::new(secrets.iter().map(std::string::ToString::to_string).collect())
+    Redactor::new(secrets.iter().map(ToString::to_string).collect())
 }
 
 #[test]
 fn only_what_may_start_a_secret_is_held_back() {
-    let (redactor, mut stream) = (redactor(&["sk-secret"]), Stream::default());
+    let redactor = redactor(&["sk-secret"]);
+    let mut stream = Stream::default();
     let pieces = ["plain", " sk-", "y sk-sec", "ret"].map(|delta| stream.push(&redactor, delta));
     assert_eq!(pieces, ["plain", " ", "sk-y ", "[redacted]"]);
 }
@@ -53,7 +54,8 @@ proptest! {
         secrets in prop::collection::btree_set("[abé]{2,5}", 1..4),
         deltas in prop::collection::vec("[abé ]{0,4}", 0..12),
     ) {
-        let (redactor, mut stream) = (Redactor::new(secrets.clone()), Stream::default());
+        let redactor = Redactor::new(secrets.clone());
+        let mut stream = Stream::default();
         let streamed = deltas.iter().map(|delta| stream.push(&redactor, delta)).collect::<String>() + &stream.flush(&redactor);
         let whole = deltas.concat();
         prop_assert_eq!(&streamed, &redactor.text(&whole));
@@ -67,11 +69,14 @@ proptest! {
         secrets in prop::collection::btree_set("[xyé]{2,5}", 1..4),
         deltas in prop::collection::vec(("[xyé ]{0,4}", any::<bool>()), 0..12),
     ) {
-        let (redactor, mut stream) = (Redactor::new(secrets.clone()), Stream::default());
+        let redactor = Redactor::new(secrets.clone());
+        let mut stream = Stream::default();
         let mut shown = String::new();
         for (delta, flush) in deltas {
             shown += &stream.push(&redactor, &delta);
-            shown += &if flush { stream.flush(&redactor) } else { String::new() };
+            if flush {
+                shown += &stream.flush(&redactor);
+            }
         }
         prop_assert!(!secrets.iter().any(|secret| shown.contains(secret)), "{shown}");
     }
