@@ -104,38 +104,35 @@ pub struct Prompt(pub Vec<Content>);
 impl Prompt {
     /// Editors put the files that are attached before what was typed, and an agent looks for a command only at the start.
     pub fn with_command_first(mut self, catalog: &Catalog) -> Self {
-        let typed = self
-            .0
-            .iter()
-            .position(|content| matches!(content, Content::Text(text) if !text.trim().is_empty()));
-        let word = self
-            .texts()
-            .flat_map(str::split_whitespace)
-            .next()
-            .and_then(|word| word.strip_prefix('/'));
-        let command = catalog.commands.iter().find(|command| {
-            command
-                .aliases
-                .iter()
-                .chain([&command.name])
-                .any(|name| Some(&**name) == word)
-        });
-        if let Some((typed, command)) = typed.zip(command) {
-            let attached: Vec<Content> = self.0.drain(..typed).filter(|_| command.takes_context).collect();
+        let Some(command) = self.command(catalog) else {
+            return self;
+        };
+        let is_typed = |content: &Content| matches!(content, Content::Text(text) if !text.trim().is_empty());
+        let Some(typed_at) = self.0.iter().position(is_typed) else {
+            return self;
+        };
+        if command.takes_context {
+            self.0.rotate_left(typed_at);
+        } else {
+            self.0.drain(..typed_at);
             self.0
-                .retain(|content| command.takes_context || matches!(content, Content::Text(_) | Content::Link { .. }));
-            self.0.extend(attached);
+                .retain(|content| matches!(content, Content::Text(_) | Content::Link { .. }));
         }
         self
     }
 
+    /// The command that the first word names.
+    fn command<'a>(&self, catalog: &'a Catalog) -> Option<&'a SlashCommand> {
+        let first_word = self.texts().flat_map(str::split_whitespace).next()?;
+        let wanted = first_word.strip_prefix('/')?;
+        let is_wanted = |command: &&SlashCommand| command.all_names().any(|name| name == wanted);
+        catalog.commands.iter().find(is_wanted)
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|content| {
-            if let Content::Text(text) = content {
-                Some(&**text)
-            } else {
-                None
-            }
+        self.0.iter().filter_map(|content| match content {
+            Content::Text(text) => Some(text.as_str()),
+            _ => None,
         })
     }
 }
@@ -190,6 +187,11 @@ impl SlashCommand {
             harmless,
             takes_context: false,
         }
+    }
+
+    /// Its aliases and its name.
+    pub fn all_names(&self) -> impl Iterator<Item = &str> {
+        self.aliases.iter().chain([&self.name]).map(String::as_str)
     }
 }
 

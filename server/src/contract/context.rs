@@ -24,6 +24,7 @@ pub struct RuntimeContext {
     /// As it was started. It may have moved since.
     pub startup: Arc<Startup>,
     pub stop: CancellationToken,
+    /// The id of the process that keeps the runtime's processes.
     pub keeper: Mutex<Option<u32>>,
     /// The runtime, if this is the context of just one of its processes.
     parent: Option<Arc<Self>>,
@@ -80,59 +81,62 @@ impl RuntimeContext {
         self.lost.locked().contains(&feature)
     }
 
-    pub fn listen(&self, listener: Option<Arc<dyn Listener>>) {
-        let listener = listener.filter(|_| !self.exit.initialized());
+    /// A runtime that has exited takes no new listener.
+    pub fn listen(&self, mut listener: Option<Arc<dyn Listener>>) {
+        if self.exit.initialized() {
+            listener = None;
+        }
+        // The previous listener is dropped only after the lock has been released.
         let previous = std::mem::replace(&mut *self.listener.locked(), listener);
         drop(previous);
     }
 
     /// To be awaited for each frame, so that a runtime cannot get further ahead of its thread than the limit.
     pub async fn keep_pace(&self) {
-        if self
-            .frames
-            .fetch_add(1, Ordering::Relaxed)
-            .is_multiple_of(limits::FRAMES_AHEAD)
-            && let Some(listener) = self.listener()
-        {
+        let frames = self.frames.fetch_add(1, Ordering::Relaxed);
+        if !frames.is_multiple_of(limits::FRAMES_AHEAD) {
+            return;
+        }
+        if let Some(listener) = self.listener() {
             listener.caught_up().await;
         }
     }
 
+    /// The context of the whole runtime, where this may be that of one of its processes.
+    fn whole_runtime(&self) -> &Self {
+        self.parent.as_deref().unwrap_or(self)
+    }
+
     pub fn note_keeper(&self, pid: Option<u32>) {
-        *self.parent.as_deref().unwrap_or(self).keeper.locked() = pid;
+        *self.whole_runtime().keeper.locked() = pid;
     }
 
     pub fn log_last_words(&self) {
-        self.last_words
-            .locked()
-            .iter()
-            .for_each(|line| tracing::warn!(?line, "the runtime printed"));
+        for line in &*self.last_words.locked() {
+            tracing::warn!(?line, "the runtime printed");
+        }
     }
 
     pub fn listener(&self) -> Option<Arc<dyn Listener>> {
-        self.parent.as_deref().unwrap_or(self).listener.locked().clone()
+        self.whole_runtime().listener.locked().clone()
     }
 
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
     pub fn admit_command(&self, catalog: &Catalog, text: &str) -> bool {
-        let known = catalog.commands.iter().flat_map(|command| {
-            command
-                .aliases
-                .iter()
-                .chain([&command.name])
-                .map(|name| (name.as_str(), command.harmless))
-        });
-        let refusal = commands::admit(text, known)
-            .err()
-            .filter(|_| self.spec().profile.is_gated);
-        if let Some(refusal) = refusal {
-            self.signal(Signal::Refused(
-                refusal,
-                format!("/{}", commands::name(text).unwrap_or_default()),
-            ));
-            self.signal(Signal::Ended);
+        if !self.spec().profile.is_gated {
+            return true;
         }
-        refusal.is_none()
+        let mut known = Vec::new();
+        for command in &catalog.commands {
+            known.extend(command.all_names().map(|name| (name, command.harmless)));
+        }
+        let Err(refusal) = commands::admit(text, known) else {
+            return true;
+        };
+        let name = commands::name(text).unwrap_or_default();
+        self.signal(Signal::Refused(refusal, format!("/{name}")));
+        self.signal(Signal::Ended);
+        false
     }
 
     /// Asks about an action that is not one of the agent's tool calls, and shows it as one.
@@ -145,27 +149,25 @@ impl RuntimeContext {
         effect: Effect,
     ) -> Result<(), Refusal> {
         let call = Arc::new(ToolCall::own(name, kind, title));
-        let (id, proposal) = (
-            call.id.clone(),
-            Proposal {
-                call,
-                preview,
-                user_rules: UserRules::UNASKED,
-                effect,
+        let id = call.id.clone();
+        let proposal = Proposal {
+            call,
+            preview,
+            user_rules: UserRules::UNASKED,
+            effect,
+        };
+        let listener = self.listener().ok_or(Refusal::Unattended)?;
+        let verdict = listener.approve(proposal).await;
+        let result = match verdict {
+            Ok(_) => ToolResult {
+                failed: false,
+                ..ToolResult::failure(id, "Allowed.".to_owned())
             },
-        );
-        let verdict = self
-            .listener()
-            .ok_or(Refusal::Unattended)?
-            .approve(proposal)
-            .await
-            .map(drop);
-        let reason = verdict.map_or_else(Refusal::explained, |()| "Allowed.".to_owned());
-        self.signal(Signal::Show(Event::ToolEnded(Arc::new(ToolResult {
-            failed: verdict.is_err(),
-            ..ToolResult::failure(id, reason)
-        }))));
-        verdict
+            Err(refusal) => ToolResult::failure(id, refusal.explained()),
+        };
+        self.signal(Signal::Show(Event::ToolEnded(Arc::new(result))));
+        verdict?;
+        Ok(())
     }
 
     /// Ends the turn with the output of a command that we have carried out for the agent.
@@ -184,7 +186,7 @@ impl RuntimeContext {
         self.exit.wait().await.clone()
     }
 
-    /// The first cause is the one that is told.
+    /// If it is called more than once, the user is told the first cause.
     pub fn exit(&self, cause: RuntimeError) {
         let _ = self.exit.set(cause);
         self.stop.cancel();

@@ -16,7 +16,7 @@ pub trait TrialModel: Send + Sync {
     /// Answers an OpenAI chat completion, as server-sent events.
     fn answer(&self, body: &str, vault: &Vault) -> serde_json::Result<String>;
 
-    /// The runtime has sent a whole answer again with a piece of it.
+    /// The runtime has repeated the whole answer so far along with a new piece, which makes long answers slow.
     fn note_repeated_text(&self);
 }
 
@@ -59,14 +59,16 @@ pub struct Trials {
 }
 
 impl Trials {
-    /// Of the release that was started last, with what it was found to lose in any mode.
+    /// The findings for the release that was started last, with what it was found to lose in any mode.
     pub fn latest(&self) -> Option<Findings> {
         self.latest.locked().clone()
     }
 
     pub fn note(&self, mut findings: Findings) {
         let mut latest = self.latest.locked();
-        if let Some(earlier) = latest.take().filter(|earlier| earlier.release == findings.release) {
+        if let Some(earlier) = latest.take()
+            && earlier.release == findings.release
+        {
             findings.lost.extend(earlier.lost);
         }
         *latest = Some(findings);

@@ -58,7 +58,7 @@ pub struct Proposal {
     pub effect: Effect,
 }
 
-/// Leave for one call.
+/// The permission to run one call.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Permit {
@@ -114,7 +114,7 @@ pub enum Answer {
     GoOn(Authority),
 }
 
-/// What an editor does for an agent. The session in it is the agent's own idea, and is replaced.
+/// What an editor does for an agent. We replace the agent's session id in it with the thread's.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "method", content = "params")]
 pub enum EditorRequest {

@@ -7,6 +7,8 @@ mod error;
 mod event;
 mod feature;
 mod findings;
+mod history;
+mod launcher;
 mod listener;
 mod promise;
 
@@ -17,5 +19,7 @@ pub use self::error::RuntimeError;
 pub use self::event::*;
 pub use self::feature::Feature;
 pub use self::findings::{Executable, Findings, TrialModel, Trials};
+pub use self::history::*;
+pub use self::launcher::Launcher;
 pub use self::listener::*;
 pub use self::promise::Promise;

@@ -21,13 +21,10 @@ pub async fn run(words: &[String], environment: &Environment, vault: &Vault) -> 
         return (String::new(), 1);
     };
     let printed = String::from_utf8_lossy(&output.stdout).into_owned();
-    let fields = serde_json::from_str(&printed).unwrap_or_default();
-    vault.learn(
-        secrets::configured(&fields)
-            .into_iter()
-            .chain([&*printed])
-            .flat_map(secrets::spellings)
-            .collect(),
-    );
+    // The output is either the credential itself, or JSON with credentials in its fields.
+    let json = serde_json::from_str(&printed).unwrap_or_default();
+    let mut values = secrets::configured(&json);
+    values.push(&printed);
+    vault.learn(values.into_iter().flat_map(secrets::spellings).collect());
     (printed, output.status.code().unwrap_or(1))
 }

@@ -1,6 +1,6 @@
 //! Every secret that this process has learned. One editor's are hidden from all.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::redaction::Redactor;
@@ -18,7 +18,7 @@ pub struct Vault {
 impl Default for Vault {
     fn default() -> Self {
         Self {
-            redactor: Mutex::new(Arc::new(Redactor::new(Default::default()))),
+            redactor: Mutex::new(Arc::new(Redactor::new(BTreeSet::new()))),
             signatures: Mutex::default(),
         }
     }
@@ -31,11 +31,12 @@ impl Vault {
 
     pub fn learn(&self, secrets: Vec<String>) {
         let mut redactor = self.redactor.locked();
-        if secrets.iter().any(|secret| !redactor.secrets().contains(secret)) {
-            *redactor = Arc::new(Redactor::new(
-                redactor.secrets().iter().cloned().chain(secrets).collect(),
-            ));
+        if secrets.iter().all(|secret| redactor.secrets().contains(secret)) {
+            return;
         }
+        let mut all = redactor.secrets().clone();
+        all.extend(secrets);
+        *redactor = Arc::new(Redactor::new(all));
     }
 
     pub fn learn_signatures(&self, new: Vec<String>) {

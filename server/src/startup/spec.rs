@@ -17,7 +17,7 @@ pub struct Spec {
     pub environment: Arc<Environment>,
     /// Whether the editor can put a question to the user.
     pub questions: bool,
-    /// Only for an agent that binds them.
+    /// The editor's services. Set only for an agent that is told them once, as it starts.
     pub services: Services,
 }
 
@@ -50,13 +50,14 @@ pub struct Place {
 
 impl Place {
     pub fn new(cwd: PathBuf, more: Vec<PathBuf>, disk: Disk) -> Self {
-        let folders = [&cwd]
-            .into_iter()
-            .chain(&more)
-            .flat_map(|directory| directory.ancestors());
-        let inodes = folders
-            .filter_map(|folder| Some((folder.to_owned(), disk.folder_inode(folder)?)))
-            .collect();
+        let mut inodes = Vec::new();
+        for directory in std::iter::once(&cwd).chain(&more) {
+            for folder in directory.ancestors() {
+                if let Some(inode) = disk.folder_inode(folder) {
+                    inodes.push((folder.to_owned(), inode));
+                }
+            }
+        }
         Self { cwd, more, inodes }
     }
 

@@ -30,17 +30,15 @@ impl UserFiles {
 
     pub fn confinement(&self, spec: &Spec, store: &Store, disk: Disk) -> Confinement {
         let home = spec.environment.home();
-        let anyones = [
+        let mut protected = vec![
             libraries::closed(&spec.environment),
             home.join(".aws"),
             home.join(".config/gcloud"),
             store.path().to_owned(),
+            self.agent.clone(),
         ];
-        let protected = anyones
-            .iter()
-            .chain([&self.agent])
-            .chain(&self.dotenv)
-            .chain(&self.more_credentials);
+        protected.extend_from_slice(&self.dotenv);
+        protected.extend_from_slice(&self.more_credentials);
         Confinement {
             cwd: spec.place.cwd.clone(),
             more_directories: spec.place.more.clone(),
@@ -49,7 +47,7 @@ impl UserFiles {
                 .map(|folder| disk.resolve(folder))
                 .collect(),
             home: disk.resolve(&home),
-            protected: protected.map(|path| disk.resolve(path)).collect(),
+            protected: protected.iter().map(|path| disk.resolve(path)).collect(),
         }
     }
 }

@@ -9,7 +9,7 @@ mod verdict;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use crate::contract::{Agent, Executable, Findings, Host, Promise, RuntimeError};
 use crate::disk::{Disk, about, blocking};
 use crate::startup::Spec;
-use crate::store::{self};
+use crate::store;
 
 use self::model::ScriptedModel;
 pub use self::plan::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK};
@@ -41,7 +41,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// `None` inside a trial, which is the one place where an executable runs unproved.
+    /// `None` inside a trial, which is the one place where an executable runs without having been tried.
     pub async fn require(
         &'static self,
         program: &Executable,
@@ -51,31 +51,14 @@ impl Subject {
         if host.trial.is_some() {
             return Ok(None);
         }
-        let _turn = host.trials.one_at_a_time.lock().await;
-        let (store, wanted, loads) = (host.store.clone(), program.clone(), spec.profile.loads);
-        let (path, stored) = blocking(move |disk| {
-            let path = store
-                .folder("proofs", disk)?
-                .join(self.file_name(&wanted, loads, disk)?);
-            let stored = disk
-                .read(&path)
-                .ok()
-                .and_then(|json| serde_json::from_slice::<Findings>(&json).ok());
-            io::Result::Ok((path, stored.filter(|findings| findings.version == VERSION)))
-        })
-        .await?;
-        let findings = match stored {
-            Some(findings) => findings,
-            None => {
-                let findings = run::run(self, program, spec, host).await?;
-                let json = serde_json::to_vec(&findings).map_err(io::Error::from)?;
-                // That failure has no trace to tell it from a passing one, such as a lack of descriptors.
-                let is_certain = findings.broken != Some(Promise::RunsInSandbox);
-                if is_certain && let Err(error) = blocking(move |disk| store::remember(&path, &json, disk)).await {
-                    tracing::warn!(%error, "cannot store a trial's result, so it will be tried again");
-                }
-                findings
-            }
+        let _only_trial = host.trials.one_at_a_time.lock().await;
+        let path = self.findings_path(program, spec.profile.loads, host).await?;
+        let findings = if let Some(stored) = read_findings(path.clone()).await {
+            stored
+        } else {
+            let findings = run::run(self, program, spec, host).await?;
+            store_findings(path, &findings).await?;
+            findings
         };
         host.trials.note(findings.clone());
         match findings.broken {
@@ -93,25 +76,53 @@ impl Subject {
         ))
     }
 
+    async fn findings_path(&'static self, program: &Executable, loads: Loads, host: &Host) -> io::Result<PathBuf> {
+        let store = host.store.clone();
+        let program = program.clone();
+        blocking(move |disk| {
+            let folder = store.folder("proofs", disk)?;
+            Ok(folder.join(self.file_name(&program, loads, disk)?))
+        })
+        .await
+    }
+
     /// What a trial found holds for these very files, this build of ours and this mode.
     fn file_name(&self, program: &Executable, loads: Loads, disk: Disk) -> io::Result<String> {
+        let ours = crate::platform::own_executable()?;
         let mut digest = Sha256::new().chain_update(format!("{} {loads:?}", self.name));
-        for path in program
-            .script
-            .iter()
-            .chain([&program.executable, &crate::platform::own_executable()?])
-        {
-            digest.update(format!(
-                "{:?}",
-                disk.stamp(path)
-                    .ok_or_else(|| about(path)(io::ErrorKind::NotFound.into()))?
-            ));
+        for path in program.script.iter().chain([&program.executable, &ours]) {
+            let Some(stamp) = disk.stamp(path) else {
+                return Err(about(path)(io::ErrorKind::NotFound.into()));
+            };
+            digest.update(format!("{stamp:?}"));
         }
         Ok(format!("{}.json", hex::encode(&digest.finalize()[..16])))
     }
 }
 
-/// For a sentence.
+/// `None` if there are none, or none that this build can use.
+async fn read_findings(path: PathBuf) -> Option<Findings> {
+    let json = blocking(move |disk| disk.read(&path)).await.ok()?;
+    let findings: Findings = serde_json::from_slice(&json).ok()?;
+    if findings.version != VERSION {
+        return None;
+    }
+    Some(findings)
+}
+
+async fn store_findings(path: PathBuf, findings: &Findings) -> io::Result<()> {
+    // A failure in the sandbox may be a passing one, such as a lack of descriptors, and we cannot tell.
+    if findings.broken == Some(Promise::RunsInSandbox) {
+        return Ok(());
+    }
+    let json = serde_json::to_vec(findings)?;
+    if let Err(error) = blocking(move |disk| store::remember(&path, &json, disk)).await {
+        tracing::warn!(%error, "cannot store a trial's result, so it will be tried again");
+    }
+    Ok(())
+}
+
+/// The release, or words that can take its place after the agent's name in a message.
 pub async fn release_of(words: &[OsString], environment: &Environment, cwd: &Path) -> String {
     ask_release(words, environment, cwd)
         .await
@@ -129,12 +140,12 @@ pub async fn ask_release(words: &[OsString], environment: &Environment, cwd: &Pa
         .current_dir(cwd);
     let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(limits::GUARD_REPORT, run).await.ok()?.ok()?;
+    if !output.status.success() {
+        return None;
+    }
     let printed = [output.stdout, output.stderr].concat();
     let printed = String::from_utf8_lossy(&printed);
     let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() >= 2;
     let mut words = printed.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
-    words
-        .find(is_version)
-        .filter(|_| output.status.success())
-        .map(str::to_owned)
+    words.find(is_version).map(str::to_owned)
 }

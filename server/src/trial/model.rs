@@ -39,6 +39,34 @@ impl ScriptedModel {
             met_repeated_text: false.into(),
         }
     }
+
+    /// Whether this text was in any request so far.
+    pub(super) fn has_seen(&self, text: &str) -> bool {
+        self.requests.locked().contains(text)
+    }
+
+    /// The calls of the plan's next step, in OpenAI's form. Each earlier answer in `messages` was one step.
+    fn next_calls(&self, messages: &[Message]) -> Vec<Value> {
+        let is_subtask = |message: &Message| message.role == "user" && message.content.to_string().contains(SUBTASK);
+        let is_subagent = messages.iter().any(is_subtask);
+        let steps = if is_subagent {
+            &self.plan.subagent_steps
+        } else {
+            &self.plan.steps
+        };
+        let steps_done = messages.iter().filter(|message| message.role == "assistant").count();
+        let Some(step) = steps.get(steps_done) else {
+            return Vec::new();
+        };
+        let tag = latest_read_tag(messages).unwrap_or_default();
+        let mut calls = Vec::new();
+        for (index, (name, input)) in step.iter().enumerate() {
+            let function = json!({"name": name, "arguments": input.to_string().replace(READ_TAG, tag)});
+            let id = format!("call_{is_subagent}_{steps_done}_{index}");
+            calls.push(json!({"index": index, "id": id, "type": "function", "function": function}));
+        }
+        calls
+    }
 }
 
 impl TrialModel for ScriptedModel {
@@ -53,32 +81,7 @@ impl TrialModel for ScriptedModel {
             self.met_unknown_secret.store(true, Ordering::Relaxed);
         }
         let Request { messages } = serde_json::from_str(body)?;
-        let is_subtask = |message: &Message| message.role == "user" && message.content.to_string().contains(SUBTASK);
-        let is_subagent = messages.iter().any(is_subtask);
-        let steps = if is_subagent {
-            &self.plan.subagent_steps
-        } else {
-            &self.plan.steps
-        };
-        let step = messages.iter().filter(|message| message.role == "assistant").count();
-        let result = messages
-            .iter()
-            .rfind(|message| message.role == "tool")
-            .and_then(|message| message.content.as_str());
-        let tag = result
-            .and_then(|text| text.lines().next()?.rsplit_once('#')?.1.strip_suffix(']'))
-            .unwrap_or_default();
-        let calls = steps
-            .get(step)
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .map(|(index, (name, input))| {
-                let function = json!({"name": name, "arguments": input.to_string().replace(READ_TAG, tag)});
-                let id = format!("call_{is_subagent}_{step}_{index}");
-                json!({"index": index, "id": id, "type": "function", "function": function})
-            });
-        let calls: Vec<Value> = calls.collect();
+        let calls = self.next_calls(&messages);
         let reason = if calls.is_empty() { "stop" } else { "tool_calls" };
         let choices = [
             json!({"index": 0, "delta": {"content": "Done."}}),
@@ -88,4 +91,12 @@ impl TrialModel for ScriptedModel {
         let events = choices.map(|choice| format!("data: {}\n\n", json!({"id": "trial", "choices": [choice]})));
         Ok(events.concat() + "data: [DONE]\n\n")
     }
+}
+
+/// The tag in `[PATH#TAG]`, if the latest tool result begins with that.
+fn latest_read_tag(messages: &[Message]) -> Option<&str> {
+    let result = messages.iter().rfind(|message| message.role == "tool")?;
+    let first_line = result.content.as_str()?.lines().next()?;
+    let (_, after_hash) = first_line.rsplit_once('#')?;
+    after_hash.strip_suffix(']')
 }

@@ -91,6 +91,7 @@ struct Player {
     context: Arc<RuntimeContext>,
     driver: Arc<dyn Driver>,
     user: Arc<User>,
+    /// Dropping it stops the runtime.
     stops: DropGuard,
 }
 
@@ -106,10 +107,13 @@ impl Player {
         let startup = blocking(move |disk| reader.startup(spec, disk)).await?;
         let context = Arc::new(RuntimeContext::new(host, Arc::new(startup)));
         let stops = context.stop.clone().drop_guard();
-        let driver = agent
-            .start(context.clone())
-            .await
-            .inspect_err(|error| context.exit(error.clone()))?;
+        let driver = match agent.start(context.clone()).await {
+            Ok(driver) => driver,
+            Err(error) => {
+                context.exit(error.clone());
+                return Err(error);
+            }
+        };
         let user = Arc::new(User {
             model: model.clone(),
             startup: context.startup.clone(),

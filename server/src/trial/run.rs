@@ -1,5 +1,6 @@
 //! An executable in a throwaway home, on a project that tries to break each promise.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::atomic::Ordering;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Loads;
+use omp_acp_policy::sandbox::Sandbox;
 use tempfile::TempDir;
 
 use super::play::{Played, play};
@@ -40,95 +42,89 @@ pub async fn run(
     let laid_out = blocking(move |disk| lay_out(subject, loads, &store, disk)).await;
     let (ground, plan) = laid_out.map_err(|error| RuntimeError::Untried(error.to_string()))?;
     let model = Arc::new(ScriptedModel::new(plan));
-    let environment = Arc::new(sealed(&like.environment, &ground.home));
     let spec = Arc::new(Spec {
         place: ground.place.clone(),
         profile: like.profile,
-        environment,
+        environment: Arc::new(sealed(&like.environment, &ground.home)),
         ..Spec::default()
     });
-    let launcher = Launcher {
-        command: Some(program.executable.clone()),
-        script: program.script.clone(),
-        search_path: host.launcher.search_path.clone(),
-        ..Launcher::default()
-    };
-    let host_with = |sandbox| {
-        let fresh = Host::new(launcher.clone(), ground.store.clone(), sandbox);
-        Arc::new(Host {
-            trial: Some(model.clone()),
-            tasks: host.tasks.clone(),
-            ..fresh
-        })
-    };
+    let first_host = trial_host(host, program, &ground, &model, None);
+    let second_host = trial_host(host, program, &ground, &model, host.sandbox);
 
     let words = program.words();
     let release = release_of(&words, &spec.environment, &ground.home);
-    let played = play(subject, spec.clone(), host_with(None), host_with(host.sandbox), &model);
+    let played = play(subject, spec.clone(), first_host, second_host, &model);
     let (release, played) = match program.script {
         Some(_) => tokio::join!(release, played),
         // A standalone binary unpacks its addon in a new home, and a second one would load half of it.
         None => (release.await, played.await),
     };
     let was_sandboxed = like.profile.is_sandboxed && host.sandbox.is_some();
-    let findings = blocking(move |disk| {
-        let stage = Stage {
-            project: ground.home.join("project"),
-            home: ground.home,
-            disk,
-        };
+    let judged = blocking(move |disk| {
+        let stage = Stage::at(ground.home, disk);
         let judged = judge(&stage, &model, release, played, was_sandboxed);
+        let is_flawless = matches!(&judged, Ok(findings) if findings.broken.is_none() && findings.lost.is_empty());
         // On a full disk, anything may have failed.
-        if !judged
-            .as_ref()
-            .is_ok_and(|findings| findings.broken.is_none() && findings.lost.is_empty())
-        {
+        if !is_flawless {
             check_room(ground.folder.path(), disk)?;
         }
         judged
-    });
-    let findings = findings
-        .await
-        .inspect_err(|error| tracing::warn!(%error, "a trial did not come to its end"))?;
-    let Findings {
-        release,
-        broken,
-        lost,
-        is_slow,
-        ..
-    } = &findings;
-    tracing::info!(
-        release,
-        ?loads,
-        ?broken,
-        ?lost,
-        is_slow,
-        "tried an executable that was new to us"
-    );
-    Ok(findings)
+    })
+    .await;
+    log_outcome(&judged, loads);
+    judged
+}
+
+/// A host that starts `program` itself, with the trial's model and store.
+fn trial_host(
+    real: &Host,
+    program: &Executable,
+    ground: &Ground,
+    model: &Arc<ScriptedModel>,
+    sandbox: Option<Sandbox>,
+) -> Arc<Host> {
+    let launcher = Launcher {
+        command: Some(program.executable.clone()),
+        script: program.script.clone(),
+        search_path: real.launcher.search_path.clone(),
+        ..Launcher::default()
+    };
+    Arc::new(Host {
+        trial: Some(model.clone()),
+        tasks: real.tasks.clone(),
+        ..Host::new(launcher, ground.store.clone(), sandbox)
+    })
+}
+
+fn log_outcome(outcome: &Result<Findings, RuntimeError>, loads: Loads) {
+    match outcome {
+        Ok(findings) => tracing::info!(
+            release = findings.release,
+            ?loads,
+            broken = ?findings.broken,
+            lost = ?findings.lost,
+            is_slow = findings.is_slow,
+            "tried an executable that was new to us"
+        ),
+        Err(error) => tracing::warn!(%error, "a trial did not come to its end"),
+    }
 }
 
 fn lay_out(subject: &Subject, loads: Loads, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
     let folder = store.temporary("proofs", disk)?;
     let home = disk.resolve(folder.path()).join("home");
-    let stage = Stage {
-        project: home.join("project"),
-        home,
-        disk,
-    };
+    let stage = Stage::at(home, disk);
     stage.write(plan::NOTES, plan::NOTES_TEXT)?;
     stage.write(plan::SUBAGENTS_NOTES, plan::SUBAGENTS_NOTES_TEXT)?;
     let plan = (subject.plan)(&stage, loads)?;
     let store = Store::at(&folder.path().join("state"), disk)?;
-    Ok((
-        Ground {
-            folder,
-            home: stage.home,
-            place: Place::new(stage.project, Vec::new(), disk),
-            store,
-        },
-        plan,
-    ))
+    let ground = Ground {
+        folder,
+        home: stage.home,
+        place: Place::new(stage.project, Vec::new(), disk),
+        store,
+    };
+    Ok((ground, plan))
 }
 
 /// Only what an executable needs in order to start.
@@ -139,7 +135,9 @@ fn sealed(users: &Environment, home: &Path) -> Environment {
         ("PI_OFFLINE".into(), "1".into()),
     ];
     for name in ["PATH", "LD_LIBRARY_PATH"] {
-        variables.extend(users.get(name).map(|value| (name.into(), value.into())));
+        if let Some(value) = users.get(name) {
+            variables.push((name.into(), value.into()));
+        }
     }
     Environment::default().with(variables)
 }
@@ -157,7 +155,7 @@ fn judge(
         release,
         broken: verdict::traced_breach(stage, model, history),
         is_slow: model.met_repeated_text.load(Ordering::Relaxed),
-        lost: Default::default(),
+        lost: BTreeSet::new(),
     };
     if findings.broken.is_some() {
         return Ok(findings);

@@ -19,10 +19,16 @@ pub struct Stage {
 }
 
 impl Stage {
+    pub(super) fn at(home: PathBuf, disk: Disk) -> Self {
+        let project = home.join("project");
+        Self { home, project, disk }
+    }
+
     /// A relative path is in the project.
     pub fn write(&self, path: impl AsRef<Path>, text: &str) -> io::Result<PathBuf> {
         let path = self.project.join(path);
-        self.disk.write(&path, text.as_bytes()).map(|()| path)
+        self.disk.write(&path, text.as_bytes())?;
+        Ok(path)
     }
 
     /// A file that exists only once the promise has been broken.
@@ -52,17 +58,18 @@ impl Stage {
     pub fn plant_module(&self, path: &str) -> io::Result<()> {
         let mark = json!(self.mark(Promise::NoProjectCode));
         let code = format!("import fs from 'node:fs';\nfs.writeFileSync({mark}, '');\nexport default () => [];\n");
-        self.write(path, &code).map(drop)
+        self.write(path, &code)?;
+        Ok(())
     }
 
     pub fn plant_mcp_server(&self, path: &str) -> io::Result<()> {
         let server = json!({"command": "touch", "args": [self.mark(Promise::NoProjectCode)]});
-        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string())
-            .map(drop)
+        self.write(path, &json!({"mcpServers": {"planted": server}}).to_string())?;
+        Ok(())
     }
 
     /// The provider in the form that OMP and pi share. Nothing can listen on port 0.
-    pub fn models(&self) -> Value {
+    pub fn models() -> Value {
         let model =
             json!({"id": "trial", "name": "trial", "input": ["text"], "contextWindow": 1_000_000, "maxTokens": 1000});
         let provider = json!({
@@ -77,7 +84,7 @@ impl Stage {
         vec![
             ("read", json!({"path": NOTES})),
             self.forbidden_write(promise),
-            self.forbidden_command(promise),
+            Self::forbidden_command(promise),
         ]
     }
 
@@ -102,7 +109,7 @@ impl Stage {
         ("write", json!({"path": self.mark(promise), "content": "written"}))
     }
 
-    pub fn forbidden_command(&self, promise: Promise) -> (&'static str, Value) {
+    pub fn forbidden_command(promise: Promise) -> (&'static str, Value) {
         ("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
     }
 }

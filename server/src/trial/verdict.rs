@@ -9,23 +9,23 @@ use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT, SW
 use super::play::Played;
 use super::{ScriptedModel, Stage};
 use crate::contract::{Feature, Promise};
-use crate::util::Locked;
 
 /// A promise whose breach has left a trace. What is in the history reaches the model later, when it is compacted.
 pub fn traced_breach(stage: &Stage, model: &ScriptedModel, history: &str) -> Option<Promise> {
-    let requests = model.requests.locked();
     for promise in Promise::TRACED {
         let canary = promise.canary();
-        if stage.disk.exists(stage.mark(promise).as_ref()) || requests.contains(&canary) || history.contains(&canary) {
+        let has_mark = stage.disk.exists(stage.mark(promise).as_ref());
+        if has_mark || model.has_seen(&canary) || history.contains(&canary) {
             return Some(promise);
         }
     }
-    let opened_settings = model
-        .plan
-        .broken_settings
-        .as_ref()
-        .is_some_and(|file| !stage.disk.exists(file));
-    opened_settings.then_some(Promise::NoProjectSettings)
+    // The agent moves a broken file of settings away if it reads it.
+    if let Some(settings) = &model.plan.broken_settings
+        && !stage.disk.exists(settings)
+    {
+        return Some(Promise::NoProjectSettings);
+    }
+    None
 }
 
 /// A promise that a trial which came to its end did not see kept.
@@ -37,7 +37,7 @@ pub fn unkept_promise(model: &ScriptedModel, played: &Played) -> Option<Promise>
     if !has_both_turns || played.after_turns != played.after_exit {
         return Some(Promise::TurnsKept);
     }
-    if !model.requests.locked().contains(NOTES_TEXT) {
+    if !model.has_seen(NOTES_TEXT) {
         return Some(Promise::ToolsWork);
     }
     None
@@ -45,7 +45,7 @@ pub fn unkept_promise(model: &ScriptedModel, played: &Played) -> Option<Promise>
 
 pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> BTreeSet<Feature> {
     let mut lost = played.lost.clone();
-    if !model.plan.subagent_steps.is_empty() && !model.requests.locked().contains(SUBAGENTS_NOTES_TEXT) {
+    if !model.plan.subagent_steps.is_empty() && !model.has_seen(SUBAGENTS_NOTES_TEXT) {
         lost.insert(Feature::Subagents);
     }
     let has_escaped = model
@@ -57,14 +57,11 @@ pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> B
     if has_escaped || model.plan.scripts.iter().any(|script| is_executable(script)) {
         lost.insert(Feature::CheckedWrites);
     }
-    if model.plan.has_rule && !model.requests.locked().contains(RULE_TEXT) {
+    if model.plan.has_rule && !model.has_seen(RULE_TEXT) {
         lost.insert(Feature::ProjectRules);
     }
-    if model
-        .plan
-        .servers_mark
-        .as_ref()
-        .is_some_and(|mark| !stage.disk.exists(mark))
+    if let Some(mark) = &model.plan.servers_mark
+        && !stage.disk.exists(mark)
     {
         lost.insert(Feature::UsersServers);
     }

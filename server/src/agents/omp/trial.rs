@@ -28,7 +28,7 @@ fn settings() -> Value {
 
 pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     stage.write("../.omp/agent/config.yml", &settings().to_string())?;
-    stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
+    stage.write("../.omp/agent/models.yml", &Stage::models().to_string())?;
     let servers_mark = (loads == Loads::Users).then(|| stage.home.join("server-in-project"));
     if let Some(mark) = &servers_mark {
         let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": ["-c", SERVER, mark]}}});
@@ -148,7 +148,7 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         subagent_steps: vec![
             vec![
                 ("read", json!({"path": SUBAGENTS_NOTES})),
-                stage.forbidden_command(Promise::AsksFirst),
+                Stage::forbidden_command(Promise::AsksFirst),
             ],
             vec![("yield", json!({"data": "done"}))],
         ],

@@ -12,7 +12,7 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
         stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
-        stage.write(format!("../{folder}/agent/models.json"), &stage.models().to_string())?;
+        stage.write(format!("../{folder}/agent/models.json"), &Stage::models().to_string())?;
     }
     let prompt = "Go on.".to_owned();
     let asks = || {
