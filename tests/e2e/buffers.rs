@@ -22,7 +22,8 @@ fn with_buffer(world: &World, text: &str) -> (Editor, String, Arc<Mutex<String>>
             _ if !std::path::Path::new(path).starts_with(&project) => json!({"errorCode": -32002}),
             "fs/read_text_file" => json!({"content": *shared.lock().unwrap()}),
             _ => {
-                *shared.lock().unwrap() = params["content"].as_str().unwrap().to_owned();
+                let content = params["content"].as_str().unwrap();
+                content.clone_into(&mut shared.lock().unwrap());
                 std::fs::write(path, &*shared.lock().unwrap())
                     .map(|()| json!({}))
                     .unwrap()

@@ -34,9 +34,9 @@ pub fn serve(world: &World, runtime: &str, authority: &str) -> Command {
                 ("config", json!({"provider": "openai", "model": "small"})),
                 ("auth", json!({"openai": {"api_key": KEY}})),
             ];
-            files.iter().for_each(|(name, content)| {
-                _ = world.write(zot_home(world).join(format!("{name}.json")), &content.to_string());
-            });
+            for (name, content) in files {
+                world.write(zot_home(world).join(format!("{name}.json")), &content.to_string());
+            }
             let zot = std::env::var_os("OMP_ACP_TEST_ZOT").unwrap_or(stand_in("zot").into());
             command.env("ZOT_HOME", zot_home(world)).env("ZOT_ACP_ZOT_COMMAND", zot);
         }

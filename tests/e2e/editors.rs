@@ -102,10 +102,7 @@ fn an_editor_that_takes_them_gets_notices_compaction_and_a_commands_output_as_a_
     );
     assert_eq!(updates.last().unwrap()["_meta"]["terminal_exit"]["exit_code"], 3);
     for _ in 0..4 {
-        editor.prompt(
-            &thread,
-            &(0..4000).map(|number| format!("{number} ")).collect::<String>(),
-        );
+        editor.prompt(&thread, &counting_to(4000));
     }
     let seen = editor.sees(&thread, |seen| seen.of("compaction_update").len() >= 2);
     let compaction = seen.of("compaction_update");

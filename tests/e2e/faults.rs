@@ -29,10 +29,10 @@ fn a_killed_runtime_costs_one_turn_and_one_that_keeps_dying_is_not_restarted() {
     let thread = editor.new_thread();
     editor.prompt(&thread, "REMEMBER-THIS");
     for round in 0..3 {
-        let word = format!("begun {round}");
-        world.model.on("slow", [Reply::text(&word).wait(&Gate::default())]);
+        let begun = format!("begun {round}");
+        world.model.on("slow", [Reply::text(&begun).wait(&Gate::default())]);
         let turn = editor.start(&thread, "slow");
-        editor.sees_text(&thread, &word);
+        editor.sees_text(&thread, &begun);
         assert_has!(world.last_request()["messages"], "REMEMBER-THIS");
         signal(daemon.runtimes(&["busy"])[0], Signal::KILL);
         assert_has!(turn.result().unwrap_err().message, "killed by signal 9");

@@ -129,9 +129,9 @@ fn threads_that_open_at_once_keep_to_the_limit_of_runtimes() {
         limits::RUNTIMES_PER_CONNECTION
     );
     world.write("../go", "");
-    opening
-        .into_iter()
-        .for_each(|thread| assert_has!(thread.result().unwrap_err().message, "did not start it"));
+    for thread in opening {
+        assert_has!(thread.result().unwrap_err().message, "did not start it");
+    }
 }
 
 #[test]

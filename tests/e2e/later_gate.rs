@@ -29,7 +29,7 @@ fn sending_editor(world: &World, capabilities: Value) -> Editor {
 }
 
 /// The turn, and the answer to each frame.
-fn send(editor: &Editor, thread: &str, frames: Value) -> (Transcript, Value) {
+fn send(editor: &Editor, thread: &str, frames: &Value) -> (Transcript, Value) {
     let turn = editor.prompt(thread, &format!("/send {frames}"));
     let answers = turn.text().parse().unwrap();
     (turn, answers)
@@ -43,7 +43,7 @@ fn every_request_is_answered_and_omps_own_approval_needs_no_forms() {
     let (turn, answers) = send(
         &editor,
         &thread,
-        json!([
+        &json!([
             {"type": "extension_ui_request", "method": "setStatus"},
             {"type": "extension_ui_request", "id": "a", "method": "hologram"},
             {"type": "extension_ui_request", "id": 7, "method": "select", "options": [{"label": "new shape"}]},
@@ -85,7 +85,7 @@ fn every_request_is_answered_and_omps_own_approval_needs_no_forms() {
         ("reject_once", ["Deny", "Deny"]),
     ] {
         editor.always_choose(choice);
-        let (_, answers) = send(&editor, &thread, approvals.clone());
+        let (_, answers) = send(&editor, &thread, &approvals);
         assert_eq!([&answers[0]["value"], &answers[1]["value"]], expected);
     }
     assert_has!(json!(editor.requests("session/request_permission")), "Command: make");
@@ -131,10 +131,11 @@ fn a_form_is_asked_field_by_field_and_declined_as_a_whole() {
         })
     });
     let form = |html: &str| json!({"type": "extension_ui_request", "id": "f", "method": "form", "html": html});
-    let too_many: String = (0..33).map(|index| format!("<input name=n{index}>")).collect();
+    let inputs: Vec<String> = (0..33).map(|index| format!("<input name=n{index}>")).collect();
+    let too_many = inputs.concat();
     let too_deep = "<div>".repeat(100) + "<input name=a>";
     let forms = Value::from_iter([FORM, FORM, "<p>No field", &too_many, &too_deep].map(form));
-    let (_, answers) = send(&editor, &editor.new_thread(), forms);
+    let (_, answers) = send(&editor, &editor.new_thread(), &forms);
 
     let checks = ["lint", "e2e", "fuzz"];
     let data =

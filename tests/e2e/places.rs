@@ -36,7 +36,7 @@ fn store(world: &World, folder: &Path, id: &str, more: &[Value]) -> PathBuf {
     };
     let header = json!({"type": "session", "version": 3, "id": id, "timestamp": "2026-01-01T00:00:00.000Z", "cwd": world.project});
     let start = [header, said("ONE", None), said("TWO", Some("ONE"))];
-    let lines: String = start.iter().chain(more).map(|entry| format!("{entry}\n")).collect();
+    let lines: String = start.iter().chain(more).map(|entry| entry.to_string() + "\n").collect();
     world.write(folder.join(format!("2026_{id}.jsonl")), &lines)
 }
 

@@ -145,7 +145,7 @@ fn an_overflow_and_a_provider_that_has_gone_say_how_to_go_on() {
 #[test]
 fn a_split_emoji_and_a_frame_of_megabytes_arrive_whole_and_a_cut_answer_is_max_tokens() {
     let world = World::new();
-    let long: String = (0..300_000).map(|number| format!("{number} ")).collect();
+    let long = counting_to(300_000);
     world.model.on(
         "emoji",
         [Reply::default()
@@ -298,10 +298,7 @@ fn compaction_is_visible_live_and_in_a_replay() {
     let editor = daemon.editor();
     let thread = editor.new_thread();
     for _ in 0..3 {
-        editor.prompt(
-            &thread,
-            &(0..4000).map(|number| format!("{number} ")).collect::<String>(),
-        );
+        editor.prompt(&thread, &counting_to(4000));
     }
     editor.sees(&thread, |seen| seen.thoughts().contains("Compacting"));
     assert_has!(daemon.editor().load(&thread).thoughts(), "was compacted");

@@ -31,7 +31,7 @@ fn device(name: &str, input: &Value) -> (&'static str, Value) {
 /// Reads the file, and then makes this change to it in OMP's own patch format.
 fn edit(path: &str, change: &str) -> [Reply; 2] {
     let (named, change) = (path.to_owned(), change.to_owned());
-    let patch = Reply::from(move |request| {
+    let editing = Reply::from(move |request| {
         let tag = last_result(request)
             .lines()
             .next()
@@ -42,7 +42,7 @@ fn edit(path: &str, change: &str) -> [Reply; 2] {
             .to_owned();
         Reply::call("edit", json!({"input": format!("[{named}#{tag}\n{change}\n")}))
     });
-    [Reply::call("read", json!({"path": path})), patch]
+    [Reply::call("read", json!({"path": path})), editing]
 }
 
 #[test]

@@ -48,7 +48,7 @@ impl<'a> Daemon<'a> {
     pub fn fill_disk(&self, is_full: bool) {
         use rustix::process::{Pid, Resource, Rlimit, prlimit};
         prlimit(
-            Pid::from_raw(self.pid() as i32),
+            Pid::from_raw(self.pid().cast_signed()),
             Resource::Fsize,
             Rlimit {
                 current: is_full.then_some(0),
@@ -98,13 +98,13 @@ impl<'a> Daemon<'a> {
 
     /// The ids of the runtimes in any of these states.
     pub fn runtimes(&self, states: &[&str]) -> Vec<u32> {
-        let status = self.status();
-        let matching = items(&status["runtimes"])
+        let report = self.status();
+        let matching = items(&report["runtimes"])
             .iter()
             .filter(|runtime| states.iter().any(|state| runtime["state"] == *state));
         matching
             .filter_map(|runtime| runtime["pid"].as_u64())
-            .map(|pid| pid as u32)
+            .map(|pid| u32::try_from(pid).unwrap())
             .collect()
     }
 

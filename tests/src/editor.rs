@@ -119,7 +119,7 @@ impl Editor {
                     match inbox.handler.as_mut().and_then(|handler| handler(&method, &params)) {
                         Some(result) => match result["errorCode"].as_i64() {
                             Some(code) => responder.respond_with_error(agent_client_protocol::Error::new(
-                                code as i32,
+                                i32::try_from(code).unwrap(),
                                 "the editor says no",
                             ))?,
                             None => responder.respond(result)?,
@@ -153,7 +153,8 @@ impl Editor {
 
     #[track_caller]
     pub fn initialized(mut self, capabilities: Value) -> Self {
-        let params = json!({"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": {"name": "test", "version": "1"}});
+        let mut params = json!({"protocolVersion": 1, "clientInfo": {"name": "test", "version": "1"}});
+        params["clientCapabilities"] = capabilities;
         self.hello = self.call("initialize", params).unwrap();
         self
     }

@@ -30,10 +30,10 @@ pub fn entries() -> Vec<Entry> {
 }
 
 fn entry(line: &str) -> Entry {
-    let (member, carried) = line
+    let (member, fields) = line
         .split_once(": { ")
         .unwrap_or_else(|| panic!("this is no entry: {line}"));
-    let (kind, names) = carried.split_once(':').unwrap();
+    let (kind, names) = fields.split_once(':').unwrap();
     let names: Vec<String> = names.split('"').skip(1).step_by(2).map(str::to_owned).collect();
     let carries = match (kind, names.as_slice()) {
         ("promise", [name]) => Carries::Promise(name.clone()),

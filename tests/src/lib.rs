@@ -56,8 +56,13 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// A long text that does not repeat itself: "0 1 2 " and so on.
+pub fn counting_to(end: usize) -> String {
+    (0..end).map(|number| number.to_string() + " ").collect()
+}
+
 pub fn signal(pid: u32, signal: Signal) {
-    let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal);
+    let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid.cast_signed()).unwrap(), signal);
 }
 
 pub fn is_running(pid: u32) -> bool {

@@ -24,6 +24,10 @@ impl Raw {
         self
     }
 
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "callers write `json!` in place, as for `Editor::send`"
+    )]
     pub fn request(&mut self, id: u64, method: &str, params: Value) -> &mut Self {
         self.send(format!(
             "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"{method}\",\"params\":{params}}}\n"

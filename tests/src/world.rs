@@ -144,8 +144,8 @@ impl World {
 
     /// The pinned OMP with one of the changes in `tests/releases/drift.mjs`.
     pub fn drifted_omp(&self, drift: &str) -> PathBuf {
-        let mut make = self.command("node");
-        let made = make
+        let mut node = self.command("node");
+        let made = node
             .arg(repository().join("tests/releases/drift.mjs"))
             .arg(drift)
             .arg(&self.root)
@@ -158,11 +158,11 @@ impl World {
     /// The newer OMP with every imitation in `tests/releases/imitate.mjs`, or those that `OMP_ACP_TEST_IMITATE` names.
     pub fn later_omp(&self) -> PathBuf {
         let names = std::env::var("OMP_ACP_TEST_IMITATE").unwrap_or_default();
-        let mut make = self.command("node");
-        make.arg(repository().join("tests/releases/imitate.mjs"));
-        make.arg(binary("omp-acp").with_file_name("imitations"))
+        let mut node = self.command("node");
+        node.arg(repository().join("tests/releases/imitate.mjs"));
+        node.arg(binary("omp-acp").with_file_name("imitations"))
             .args(names.split_whitespace());
-        let made = make.output().unwrap();
+        let made = node.output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         String::from_utf8(made.stdout).unwrap().trim().into()
     }

@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let start = last_result(request)
             .lines()
             .take(6)
-            .map(|line| format!("    {line}\n"))
+            .flat_map(|line| ["    ", line, "\n"])
             .collect::<String>();
         Reply::text("This is the scripted model. OMP has read README.md for it, which begins:\n\n").then(&start)
     });

@@ -29,6 +29,10 @@ impl Dice {
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         (mixed ^ (mixed >> 31)) % sides
     }
+
+    fn index(&mut self, length: usize) -> usize {
+        usize::try_from(self.below(length as u64)).unwrap()
+    }
 }
 
 #[derive(Default)]
@@ -89,7 +93,7 @@ fn main() {
         };
         let _stops_editors = StopsOnDrop(&tally.stop);
         while runtimes_killed + daemons_killed < KILLS {
-            advance(1 + dice.below(16) as usize);
+            advance(1 + dice.index(16));
             #[cfg(target_os = "linux")]
             daemon.fill_disk(dice.below(6) == 0);
             std::thread::sleep(Duration::from_millis(dice.below(80)));
@@ -101,7 +105,7 @@ fn main() {
                 daemon = serve(port);
                 daemons_killed += 1;
             } else {
-                signal(runtimes[dice.below(runtimes.len() as u64) as usize], Signal::KILL);
+                signal(runtimes[dice.index(runtimes.len())], Signal::KILL);
                 runtimes_killed += 1;
             }
         }
@@ -114,18 +118,13 @@ fn main() {
         while tally.turns.load(Relaxed) < last {
             advance(10);
         }
-        crowd.into_iter().for_each(|connection| drop(connection.initialized()));
+        for connection in crowd {
+            connection.initialized();
+        }
         at_rest
     });
 
-    let reader = daemon.editor();
-    for (thread, prompts) in tally.finished.lock().unwrap().iter() {
-        let history = reader.load(thread);
-        prompts.iter().for_each(|prompt| assert_has!(history.text(), prompt));
-        reader.call("session/close", json!({"sessionId": thread})).unwrap();
-    }
-    audit(&reader);
-    drop(reader);
+    check_histories(&daemon.editor(), &tally);
     eventually("only the daemon is left", || {
         (processes(&world) == [daemon.pid()] && descriptors(daemon.pid()) == at_rest.0).then_some(())
     });
@@ -138,15 +137,12 @@ fn main() {
         Some(kilobytes(daemon.pid(), "status", OWN_MEMORY)).filter(|now| *now < at_rest.1 + 5000)
     });
 
-    let [turns, prompts, cancelled, failed, editors_killed, frozen] = [
-        &tally.turns,
-        &tally.prompts,
-        &tally.cancelled,
-        &tally.failed,
-        &tally.editors_killed,
-        &tally.frozen,
-    ]
-    .map(|count| count.load(Relaxed));
+    let turns = tally.turns.load(Relaxed);
+    let prompts = tally.prompts.load(Relaxed);
+    let cancelled = tally.cancelled.load(Relaxed);
+    let failed = tally.failed.load(Relaxed);
+    let editors_killed = tally.editors_killed.load(Relaxed);
+    let frozen = tally.frozen.load(Relaxed);
     println!(
         "seed {seed}, {} s, {prompts} prompts: {turns} finished, {cancelled} cancelled, {failed} failed",
         start.elapsed().as_secs()
@@ -158,6 +154,18 @@ fn main() {
         "all processes peaked at {peak} MB; the daemon's own memory went from {} to {own} KB, with {} descriptors",
         at_rest.1, at_rest.0
     );
+}
+
+/// Every turn that finished is in its thread's history.
+fn check_histories(reader: &Editor, tally: &Tally) {
+    for (thread, prompts) in tally.finished.lock().unwrap().iter() {
+        let history = reader.load(thread);
+        for prompt in prompts {
+            assert_has!(history.text(), prompt);
+        }
+        reader.call("session/close", json!({"sessionId": thread})).unwrap();
+    }
+    audit(reader);
 }
 
 struct StopsOnDrop<'a>(&'a AtomicBool);
@@ -179,7 +187,7 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
         if editor.call("initialize", json!({"protocolVersion": 1})).is_err() {
             continue;
         }
-        let mode = ["ask", "read-only"][dice.below(2) as usize];
+        let mode = ["ask", "read-only"][dice.index(2)];
         let mut threads: Vec<String> = Vec::new();
         while !tally.stop.load(Relaxed) {
             if threads.is_empty() || dice.below(12) == 0 {
@@ -204,7 +212,7 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
                 });
                 continue;
             }
-            let thread = &threads[dice.below(threads.len() as u64) as usize];
+            let thread = &threads[dice.index(threads.len())];
             let prompt = format!("soak {thread} {};", tally.prompts.fetch_add(1, Relaxed));
             let turn = editor.start(thread, &prompt);
             std::thread::sleep(Duration::from_millis(dice.below(40)));
@@ -221,7 +229,7 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
                     tally.frozen.fetch_add(1, Relaxed);
                 }
                 2..6 => editor.cancel(thread),
-                6..8 => drop(editor.set(thread, "mode", ["ask", "read-only"][dice.below(2) as usize])),
+                6..8 => drop(editor.set(thread, "mode", ["ask", "read-only"][dice.index(2)])),
                 8..11 => {
                     // Another window joins the running turn, and gets no piece of it twice.
                     let joiner = Editor::spawn(
@@ -231,10 +239,10 @@ fn work(world: &World, port: &str, tally: &Tally, mut dice: Dice) {
                             .stderr(std::process::Stdio::null()),
                         &world.project,
                     );
-                    let joined = joiner
+                    let loaded = joiner
                         .call("initialize", json!({"protocolVersion": 1}))
                         .and_then(|_| joiner.open("session/load", thread));
-                    assert!(joined.map_or(0, |seen| seen.text().matches(&prompt).count()) <= 1);
+                    assert!(loaded.map_or(0, |seen| seen.text().matches(&prompt).count()) <= 1);
                 }
                 _ => {}
             }

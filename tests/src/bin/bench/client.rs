@@ -34,14 +34,14 @@ impl Client {
         };
         client.call(
             "initialize",
-            json!({"protocolVersion": 1, "clientCapabilities": {}}),
+            &json!({"protocolVersion": 1, "clientCapabilities": {}}),
             |_| (),
         );
         client
     }
 
     /// `on_text` gets each line that carries a piece of the answer, unparsed.
-    pub fn call(&mut self, method: &str, params: Value, mut on_text: impl FnMut(&str)) -> Value {
+    pub fn call(&mut self, method: &str, params: &Value, mut on_text: impl FnMut(&str)) -> Value {
         self.last_id += 1;
         let request = json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
         self.process
@@ -75,13 +75,13 @@ impl Client {
     }
 
     pub fn new_thread(&mut self) -> Value {
-        self.call("session/new", json!({"cwd": self.cwd, "mcpServers": []}), |_| ())["sessionId"].take()
+        self.call("session/new", &json!({"cwd": self.cwd, "mcpServers": []}), |_| ())["sessionId"].take()
     }
 
     pub fn prompt(&mut self, thread: &Value, text: &str, on_text: impl FnMut(&str)) {
         let result = self.call(
             "session/prompt",
-            json!({"sessionId": thread, "prompt": [{"type": "text", "text": text}]}),
+            &json!({"sessionId": thread, "prompt": [{"type": "text", "text": text}]}),
             on_text,
         );
         assert_eq!(result["stopReason"], "end_turn");

@@ -56,6 +56,7 @@ pub fn alone(measure: &str, unit: &str, ours: &Samples) {
     row(measure, unit, ours, &Samples::default());
 }
 
+#[expect(clippy::cast_precision_loss, reason = "no process has 2^52 kilobytes")]
 pub fn megabytes(pid: u32, file: &str, field: &str) -> f64 {
     omp_acp_tests::kilobytes(pid, file, field) as f64 * 1024.0 / 1e6
 }

@@ -156,7 +156,7 @@ fn raise(world: &World) {
         let thread = client.new_thread();
         client.call(
             "session/set_mode",
-            json!({"sessionId": thread, "modeId": "read-only"}),
+            &json!({"sessionId": thread, "modeId": "read-only"}),
             |_| (),
         );
         client.first_token(&thread);
@@ -165,7 +165,7 @@ fn raise(world: &World) {
         let start = Instant::now();
         client.call(
             "session/set_mode",
-            json!({"sessionId": thread, "modeId": "ask"}),
+            &json!({"sessionId": thread, "modeId": "ask"}),
             |_| (),
         );
         times[0].time(client.first_token(&thread) - start);
@@ -225,11 +225,13 @@ fn delay(world: &World) {
         );
     };
     let note = |line: &str, key: &str, delays: &mut Samples| {
-        let now = UNIX_EPOCH.elapsed().unwrap().as_micros() as f64;
+        let now = UNIX_EPOCH.elapsed().unwrap().as_secs_f64() * 1e6;
         let sent = line
             .split_once(key)
             .and_then(|(_, rest)| rest.split(' ').next()?.parse::<f64>().ok());
-        sent.into_iter().for_each(|sent| delays.add((now - sent) / 1000.0));
+        if let Some(sent) = sent {
+            delays.add((now - sent) / 1000.0);
+        }
     };
     let through = |command: Command, settled: &dyn Fn()| {
         let (mut client, mut delays) = (Client::spawn(command, &world.project), Samples::default());
@@ -339,7 +341,7 @@ fn turns(world: &World) {
     alone(
         "The shim, on disk",
         "KB",
-        &Samples::of(binary("omp-acp-shim").metadata().unwrap().len() as f64 / 1000.0),
+        &Samples::of(f64::from(u32::try_from(binary("omp-acp-shim").metadata().unwrap().len()).unwrap()) / 1000.0),
     );
 }
 
@@ -369,7 +371,7 @@ fn history(world: &World) {
                 let (start, mut answers) = (Instant::now(), 0);
                 loading.call(
                     "session/load",
-                    json!({"sessionId": format!("large{size}"), "cwd": world.project, "mcpServers": []}),
+                    &json!({"sessionId": format!("large{size}"), "cwd": world.project, "mcpServers": []}),
                     |_| answers += 1,
                 );
                 time.time(start.elapsed());
@@ -377,7 +379,7 @@ fn history(world: &World) {
             });
             while !load.is_finished() {
                 let start = Instant::now();
-                other.call("initialize", json!({"protocolVersion": 1}), |_| ());
+                other.call("initialize", &json!({"protocolVersion": 1}), |_| ());
                 waits.time(start.elapsed());
                 std::thread::sleep(Duration::from_millis(5));
             }
@@ -398,7 +400,7 @@ fn history(world: &World) {
     for round in 0..=ROUNDS {
         let start = Instant::now();
         assert_eq!(
-            items(&client.call("session/list", json!({"cwd": world.project}), |_| ())["sessions"]).len(),
+            items(&client.call("session/list", &json!({"cwd": world.project}), |_| ())["sessions"]).len(),
             100
         );
         times[round.min(1)].time(start.elapsed());

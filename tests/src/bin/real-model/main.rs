@@ -126,7 +126,7 @@ fn overflow(world: &World, _: &mut Llama) -> String {
     let editor = patient(&daemon);
     let thread = editor.new_thread();
     answers(&editor, &thread);
-    let numbers: String = (0..CONTEXT).map(|number| format!("{number} ")).collect();
+    let numbers = omp_acp_tests::counting_to(CONTEXT);
     let failure = editor.start(&thread, &numbers).result().unwrap_err();
     assert_has!(failure.message, "`/undo`");
     assert_eq!(failure.message.matches("exceeds").count(), 1, "{failure:?}");
