@@ -1,5 +1,9 @@
 //! What has differed between releases of OMP. `tests/release` runs these on each.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
 use omp_acp_tests::*;
 
 use crate::read_only::calls;
@@ -51,30 +55,57 @@ fn windows_that_open_at_once_in_a_new_home_all_get_a_thread() {
     assert_lacks!(daemon.log(), "exited by itself");
 }
 
+/// The release under test if that is a standalone binary, and otherwise the pinned one compiled into one.
+fn standalone_omp() -> PathBuf {
+    if let Some(folder) = std::env::var_os("OMP_ACP_TEST_RELEASE") {
+        let omp = Path::new(&folder).join("omp");
+        let mut start = [0; 2];
+        let read = File::open(&omp).and_then(|mut file| file.read_exact(&mut start));
+        if read.is_ok() && &start != b"#!" {
+            return omp;
+        }
+    }
+    repository().join("tests/releases/standalone/omp")
+}
+
+fn unpacked_addons(world: &World) -> Vec<PathBuf> {
+    let mut addons = Vec::new();
+    for release in std::fs::read_dir(world.home.join(".omp/natives")).unwrap() {
+        for file in std::fs::read_dir(release.unwrap().path()).unwrap() {
+            let path = file.unwrap().path();
+            if path.extension().is_some_and(|extension| extension == "node") {
+                addons.push(path);
+            }
+        }
+    }
+    addons
+}
+
 #[test]
 fn an_addon_that_was_left_half_unpacked_is_unpacked_again() {
     let world = World::new();
     let answers = || {
-        let daemon = world.daemon(&[]);
+        let mut serve = world.serve(&[]);
+        serve.env("OMP_ACP_RUNTIME_COMMAND", standalone_omp());
+        let daemon = Daemon::start(&world, &mut serve);
         let editor = daemon.editor();
         assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
     };
     answers();
-    // Only the standalone binary has any. It writes one in place or under another name, by how it was built.
+    // A binary writes its addon in place or under another name, by how it was built.
     for suffix in ["", ".tmp.1"] {
-        for release in std::fs::read_dir(world.home.join(".omp/natives")).into_iter().flatten() {
-            for addon in std::fs::read_dir(release.unwrap().path()).unwrap().collect::<Vec<_>>() {
-                let addon = addon.unwrap().path();
-                std::fs::File::options()
-                    .write(true)
-                    .open(&addon)
-                    .unwrap()
-                    .set_len(4096)
-                    .unwrap();
-                std::fs::rename(&addon, format!("{}{suffix}", addon.display())).unwrap();
-            }
+        let addons = unpacked_addons(&world);
+        assert!(!addons.is_empty());
+        for addon in &addons {
+            File::options().write(true).open(addon).unwrap().set_len(4096).unwrap();
+            std::fs::rename(addon, format!("{}{suffix}", addon.display())).unwrap();
         }
         answers();
+        assert!(
+            addons
+                .iter()
+                .any(|addon| addon.metadata().is_ok_and(|file| file.len() > 4096))
+        );
     }
 }
 
@@ -115,7 +146,7 @@ fn an_import_that_never_ends_is_not_read() {
     let world = World::new();
     world.link("endless.md", "/dev/zero");
     world.write("AGENTS.md", "KEPT @/proc/self/pagemap @endless.md @huge.md");
-    std::fs::File::create(world.project.join("huge.md"))
+    File::create(world.project.join("huge.md"))
         .unwrap()
         .set_len(8 << 30)
         .unwrap();
@@ -125,7 +156,8 @@ fn an_import_that_never_ends_is_not_read() {
     assert_has!(world.model_saw(), "(not read) endless.md (not read) huge.md");
     #[cfg(target_os = "linux")]
     assert_has!(world.model_saw(), "KEPT (not read) /proc/self/pagemap");
-    assert!(daemon.status()["residentBytes"].as_u64() < Some(200_000_000));
+    let resident = daemon.status()["residentBytes"].as_u64().unwrap();
+    assert!((1..200_000_000).contains(&resident), "{resident}");
 }
 
 #[test]

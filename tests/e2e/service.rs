@@ -261,7 +261,7 @@ fn status_shows_connections_threads_runtimes_memory_and_the_sandbox() {
         ),
         (&json!(daemon.pid()), &json!("test"), &json!(thread))
     );
-    assert!(status["runtimes"][0]["residentBytes"].as_u64() > status["residentBytes"].as_u64());
+    assert!(status["runtimes"][0]["residentBytes"].as_u64().unwrap() > status["residentBytes"].as_u64().unwrap());
     assert!(status["sandbox"].is_string() && status["runtimes"][0]["sandbox"] == status["sandbox"]);
     assert_has!(
         text(daemon.command(&["status"]).output().unwrap()),
