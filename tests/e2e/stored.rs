@@ -38,3 +38,71 @@ fn the_files_of_a3302b7_open_whole() {
     }
     assert_eq!(world.read(secret), before);
 }
+
+#[test]
+fn a_record_that_is_torn_or_of_a_later_version_is_kept_and_named() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let cases = [
+        ("threads", r#"{"version":1,"mode":"a"#, "it is damaged"),
+        ("threads", r#"{"version":2,"mode":{}}"#, "it has version 2"),
+        ("unused", "", "it is damaged"),
+    ];
+    for (folder, content, cause) in cases {
+        let editor = daemon.editor();
+        let thread = editor.new_thread_in_mode("read-only");
+        if folder == "threads" {
+            editor.prompt(&thread, "first");
+        }
+        editor.call("session/close", json!({"sessionId": thread})).unwrap();
+        let file = world.state().join(format!("{folder}/{thread}.json"));
+        assert!(file.exists());
+        world.write(&file, content);
+
+        let editor = world.stdio(&[], json!({}));
+        let params = json!({"sessionId": thread, "cwd": world.project, "mcpServers": [], "additionalDirectories": [world.agent]});
+        editor.call("session/load", params).unwrap();
+        for (option, value) in [("mode", "ask"), ("model", "demo/plain")] {
+            let message = editor.set(&thread, option, value).unwrap_err().message;
+            assert_has!(message, format!("{}: {cause}", file.display()));
+            assert_has!(message, "delete");
+        }
+        assert_eq!(editor.prompt(&thread, "next").disclosure()["authority"], "read-only");
+        assert_eq!(world.read(&file).unwrap(), content);
+        editor.call("session/delete", json!({"sessionId": thread})).unwrap();
+        assert!(!file.exists() && world.session_file(&thread).is_none());
+    }
+}
+
+#[test]
+fn no_lock_outlives_its_thread_and_none_is_removed_while_it_is_held() {
+    let world = World::new();
+    let locks = world.state().join("locks");
+    let of_threads = || -> Vec<String> {
+        let names = std::fs::read_dir(&locks)
+            .unwrap()
+            .map(|file| file.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name.len() >= 32).collect()
+    };
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let editor = daemon.editor();
+
+    // What an earlier release and a killed daemon left behind, and the lock of another process's turn.
+    world.write(locks.join("a".repeat(32)), "");
+    let pipe = locks.join("b".repeat(32) + ".open");
+    assert!(world.command("mkfifo").arg(pipe).status().unwrap().success());
+    let held_name = "0".repeat(32);
+    let held = std::fs::File::create(locks.join(&held_name)).unwrap();
+    held.lock().unwrap();
+    let thread = editor.new_thread();
+    eventually("only the held lock is left", || {
+        (of_threads() == [held_name.clone()]).then_some(())
+    });
+
+    editor.prompt(&thread, "hello");
+    assert!(of_threads().len() > 1);
+    editor.call("session/delete", json!({"sessionId": thread})).unwrap();
+    eventually("the thread's files are gone", || {
+        (of_threads() == [held_name.clone()]).then_some(())
+    });
+}

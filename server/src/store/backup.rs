@@ -10,9 +10,9 @@ use std::{fs, io};
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, write_whole};
+use super::files::remove;
+use super::{Store, short_name, write_whole};
 use crate::disk::Disk;
-use crate::store::record::{remove, short_name};
 
 const VERSION: u32 = 1;
 const FOLDER: &str = "undo";

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
+use super::versioned::{self, Unusable};
 use super::{Store, write_whole};
 use crate::disk::{Disk, about};
 
@@ -67,21 +68,15 @@ impl Store {
 
     fn noted_folders(&self, disk: Disk) -> io::Result<Vec<Noted>> {
         let path = self.history_folders_path();
-        let bytes = match disk.read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            bytes => bytes.map_err(about(&path))?,
-        };
-        match serde_json::from_slice(&bytes) {
-            Ok(Stored {
-                version: VERSION,
-                folders,
-            }) => Ok(folders),
-            Ok(_) => Err(about(&path)(io::Error::other("it is from a later release"))),
-            Err(error) => {
+        match versioned::read::<Stored>(&path, VERSION, disk) {
+            Ok(Some(stored)) => Ok(stored.folders),
+            Ok(None) => Ok(Vec::new()),
+            Err(Unusable::Damaged(error)) => {
                 // The agent names each folder again at its next start there.
                 tracing::warn!(%error, ?path, "a damaged list of history folders counts as empty");
                 Ok(Vec::new())
             }
+            Err(cause) => Err(about(&path)(io::Error::other(cause))),
         }
     }
 }

@@ -4,26 +4,28 @@
 
 mod backup;
 mod choice;
+mod files;
 mod history_folders;
+mod locks;
 mod project_rules;
 mod record;
 pub mod trust;
+mod versioned;
 
-pub use self::backup::{Backup, FileChange, Version};
-pub use self::choice::Choice;
-pub use self::record::{Directories, Record, short_name};
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::limits;
 use omp_acp_policy::proof::Secret;
 use omp_acp_shim::state;
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
 
-use crate::disk::{Disk, about};
+pub use self::backup::{Backup, FileChange, Version};
+pub use self::choice::Choice;
+pub use self::files::{create_private, remember, short_name, write_whole};
+pub use self::locks::TurnLock;
+pub use self::record::{Directories, Record};
+use crate::disk::Disk;
 
 #[derive(Clone)]
 pub struct Store(PathBuf);
@@ -60,8 +62,12 @@ impl Store {
 
     /// Waits for any other holder, also in another process. It is held until the file is dropped.
     pub fn lock(&self, name: &str, disk: Disk) -> io::Result<File> {
-        let file = self.lock_file(name, disk)?;
-        file.lock().map(|()| file)
+        locks::wait_for(self, name, disk)
+    }
+
+    /// The right to run a turn on the thread. `None` while another process has it.
+    pub fn try_lock_turn(&self, thread: &str, disk: Disk) -> io::Result<Option<TurnLock>> {
+        locks::try_thread(self, thread, disk)
     }
 
     /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
@@ -85,52 +91,13 @@ impl Store {
     }
 
     /// Reads the secret, making it first if there is none. Two daemons that race get the same one.
-    pub fn secret(&self, _: Disk) -> io::Result<Secret> {
+    pub fn secret(&self, disk: Disk) -> io::Result<Secret> {
         let path = self.secret_path();
         if !path.exists() {
-            let file = staged(&path, state::secret_text(&Secret(state::random()?)).as_bytes())?;
-            file.as_file().sync_all()?;
-            if let Err(lost) = file.persist_noclobber(&path)
-                && lost.error.kind() != io::ErrorKind::AlreadyExists
-            {
-                return Err(lost.error);
-            }
+            let secret = Secret(state::random()?);
+            files::write_once(&path, state::secret_text(&secret).as_bytes(), disk)?;
         }
         state::read_secret(&path)
             .map_err(|error| io::Error::other(format!("cannot use the secret file {}: {error}", path.display())))
     }
-}
-
-pub fn create_private(directory: &Path, _: Disk) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(directory)
-        .map_err(about(directory))
-}
-
-/// Replaces a file in one step, so that a reader or a crash never sees half of it. Its mode is 0600.
-pub fn write_whole(path: &Path, content: &[u8], disk: Disk) -> io::Result<()> {
-    create_private(&path.with_file_name(""), disk)?;
-    staged(path, content)
-        .and_then(|file| file.persist(path).map(drop).map_err(|lost| lost.error))
-        .map_err(about(path))
-}
-
-/// Writes a result that can be found again, and drops the oldest of its folder.
-pub fn remember(path: &Path, json: &[u8], disk: Disk) -> io::Result<()> {
-    write_whole(path, json, disk)?;
-    let mut entries: Vec<_> = std::fs::read_dir(path.with_file_name(""))?.flatten().collect();
-    entries.sort_by_cached_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
-    for old in entries.iter().rev().skip(limits::PROOFS) {
-        // A folder is a trial that was killed.
-        std::fs::remove_file(old.path()).or_else(|_| std::fs::remove_dir_all(old.path()))?;
-    }
-    Ok(())
-}
-
-fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
-    file.write_all(content)?;
-    Ok(file)
 }

@@ -8,17 +8,11 @@ use omp_acp_policy::limits;
 use omp_acp_policy::rules::{Project, Rules};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, short_name, write_whole};
+use super::files::remove;
+use super::{Store, short_name, versioned, write_whole};
 use crate::disk::{Disk, about};
-use crate::store::record::remove;
 
 const VERSION: u32 = 1;
-
-/// All that a file of any version has.
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -29,17 +23,6 @@ struct Stored {
     rules: Rules,
 }
 
-fn parse(bytes: &[u8]) -> io::Result<Rules> {
-    let Versioned { version } = serde_json::from_slice(bytes)?;
-    if version != VERSION {
-        return Err(io::Error::other(format!(
-            "it has version {version}, which this release does not know"
-        )));
-    }
-    let stored: Stored = serde_json::from_slice(bytes)?;
-    Ok(stored.rules)
-}
-
 impl Store {
     fn rules_path(&self, project: &Project) -> PathBuf {
         let name = short_name(project.folder.as_os_str().as_bytes());
@@ -48,9 +31,9 @@ impl Store {
 
     pub fn project_rules(&self, project: &Project, disk: Disk) -> io::Result<Rules> {
         let path = self.rules_path(project);
-        match disk.read(&path).and_then(|bytes| parse(&bytes)) {
-            Ok(rules) => Ok(rules),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Rules::default()),
+        match versioned::read::<Stored>(&path, VERSION, disk) {
+            Ok(Some(stored)) => Ok(stored.rules),
+            Ok(None) => Ok(Rules::default()),
             Err(error) => Err(io::Error::other(format!(
                 "{}: {error}. It allows nothing, and is left as it is until you mend or delete it",
                 path.display()

@@ -1,20 +1,18 @@
 //! What we store about a thread that the agent's own file does not hold. Several of our processes may share it.
 
-#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
-
-use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use omp_acp_policy::rules::Rules;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::{Choice, Store, write_whole};
-use crate::disk::{Disk, about};
+use super::files::remove;
+use super::versioned::{self, Unusable};
+use super::{Choice, Store, locks, short_name, write_whole};
+use crate::disk::Disk;
 
 const VERSION: u32 = 1;
 const USED: &str = "threads";
@@ -69,30 +67,55 @@ impl Record {
     }
 }
 
+/// A record's file that is there and cannot be used. It is never written over.
+struct UnusableRecord {
+    path: PathBuf,
+    cause: Unusable,
+    is_used: bool,
+}
+
+impl UnusableRecord {
+    /// What the thread goes by meanwhile: the mode that can do no harm.
+    fn stand_in(&self) -> Record {
+        Record::new(Authority::ReadOnly, Path::new(""), self.is_used)
+    }
+
+    /// A thread notes its directories by itself when it is opened or has a turn, and can go on without storing
+    /// them. Any other change is the user's, who must learn that it is not stored.
+    fn change(&self, change: impl FnOnce(&mut Record)) -> io::Result<Record> {
+        let mut record = self.stand_in();
+        change(&mut record);
+        let notes_directories = !record.cwd.is_empty() || record.directories.is_some();
+        if notes_directories {
+            return Ok(Record {
+                cwd: record.cwd,
+                directories: record.directories,
+                ..self.stand_in()
+            });
+        }
+        let remedy = match self.cause {
+            Unusable::OtherVersion(_) => "use the release that wrote the file, or delete it",
+            Unusable::Damaged(_) | Unusable::Unread(_) => "mend or delete the file",
+        };
+        Err(io::Error::other(format!(
+            "{}: {}. It is left as it is, and the thread is read-only until you {remedy}. \
+             Deleting it resets the thread's settings and keeps its history",
+            self.path.display(),
+            self.cause
+        )))
+    }
+}
+
 impl Store {
-    fn thread_path(&self, folder: &str, thread: &str) -> PathBuf {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-        self.path()
-            .join(folder)
-            .join(format!("{}.json", utf8_percent_encode(thread, ESCAPED)))
-    }
-
-    /// A record that cannot be read gives the mode that can do no harm.
+    /// A record that cannot be used gives a read-only one.
     pub fn record(&self, thread: &str, disk: Disk) -> Option<Record> {
-        [USED, UNUSED].into_iter().find_map(|folder| {
-            let (path, is_used) = (self.thread_path(folder, thread), folder == USED);
-            let stored = path.exists().then(|| disk.read(&path).unwrap_or_default())?;
-            let record = serde_json::from_slice(&stored)
-                .ok()
-                .filter(|record: &Record| record.version == VERSION);
-            Some(Record {
-                is_used,
-                ..record.unwrap_or(Record::new(Authority::ReadOnly, Path::new(""), is_used))
-            })
-        })
+        match self.read_record(thread, disk) {
+            Ok(record) => record,
+            Err(unusable) => Some(unusable.stand_in()),
+        }
     }
 
-    /// Changes the stored record, or else `unstored`. It is moved once the thread has had a turn.
+    /// Changes the stored record, or else `unstored`. It moves to `threads/` once the thread has had a turn.
     pub fn change_record(
         &self,
         thread: &str,
@@ -102,59 +125,88 @@ impl Store {
     ) -> io::Result<Record> {
         let _lock = self.lock("records", disk)?;
         let is_used = unstored.is_used;
-        let mut record = self.record(thread, disk).unwrap_or(unstored);
+        let mut record = match self.read_record(thread, disk) {
+            Ok(stored) => stored.unwrap_or(unstored),
+            Err(unusable) => return unusable.change(change),
+        };
         change(&mut record);
         record.is_used |= is_used;
-        let path = self.thread_path(if record.is_used { USED } else { UNUSED }, thread);
-        write_whole(&path, &serde_json::to_vec(&record)?, disk)?;
+        let folder = if record.is_used { USED } else { UNUSED };
+        write_whole(&self.record_path(folder, thread), &serde_json::to_vec(&record)?, disk)?;
         if record.is_used {
-            remove(&self.thread_path(UNUSED, thread))?;
+            remove(&self.record_path(UNUSED, thread))?;
         }
         Ok(record)
     }
 
+    /// Removes all that we store about a thread.
     pub fn remove_record(&self, thread: &str, disk: Disk) -> io::Result<()> {
         self.remove_backups(thread, disk)?;
-        [USED, UNUSED]
-            .iter()
-            .try_for_each(|folder| remove(&self.thread_path(folder, thread)))
+        remove(&self.record_path(USED, thread))?;
+        remove(&self.record_path(UNUSED, thread))?;
+        locks::remove_thread(self, &short_name(thread), disk)
     }
 
-    /// Our ids begin with the time, so the oldest come first.
+    /// Removes the oldest unused threads past the limit, and the locks of all threads that have no record.
     pub fn prune_unused(&self, disk: Disk) -> io::Result<()> {
-        let mut paths: Vec<PathBuf> = disk.children(&self.path().join(UNUSED)).collect();
-        paths.retain(|path| path.extension().is_some());
-        paths.sort();
-        paths
-            .iter()
-            .rev()
-            .skip(limits::UNUSED_THREADS)
-            .try_for_each(|path| remove(path))
-    }
-
-    /// The right to run a turn on the thread, until the file is closed. `None` while another process has it.
-    pub fn try_lock_turn(&self, thread: &str, disk: Disk) -> io::Result<Option<File>> {
-        let lock = self.lock_file(&short_name(thread), disk)?;
-        match lock.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            locked => Ok(locked.map(|()| Some(lock))?),
+        let mut unused = self.threads_in(UNUSED, disk);
+        // Our ids begin with the time, so the oldest come first.
+        unused.sort();
+        for thread in unused.iter().rev().skip(limits::UNUSED_THREADS) {
+            if self.read_record(thread, disk).is_ok() {
+                remove(&self.record_path(UNUSED, thread))?;
+            }
         }
+        self.prune_locks(disk)
     }
 
-    pub(super) fn lock_file(&self, name: &str, disk: Disk) -> io::Result<File> {
-        let path = self.folder("locks", disk)?.join(name);
-        File::create(&path).map_err(about(&path))
+    /// A lock stays behind if its thread is deleted during another process's turn, or by an earlier release.
+    fn prune_locks(&self, disk: Disk) -> io::Result<()> {
+        let mut left_over = locks::thread_names(self, disk);
+        // In the order in which a record moves, so that one that moves meanwhile is seen.
+        for folder in [UNUSED, USED] {
+            for thread in self.threads_in(folder, disk) {
+                left_over.remove(&short_name(thread));
+            }
+        }
+        for name in left_over {
+            locks::remove_thread(self, &name, disk)?;
+        }
+        Ok(())
     }
-}
 
-pub(super) fn remove(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result.map_err(about(path)),
+    fn read_record(&self, thread: &str, disk: Disk) -> Result<Option<Record>, UnusableRecord> {
+        for folder in [USED, UNUSED] {
+            let path = self.record_path(folder, thread);
+            let is_used = folder == USED;
+            // An id that is too long for a file name has no record, though reading it would give another error.
+            if !disk.exists(&path) {
+                continue;
+            }
+            match versioned::read(&path, VERSION, disk) {
+                Ok(Some(record)) => return Ok(Some(Record { is_used, ..record })),
+                Ok(None) => {}
+                Err(cause) => return Err(UnusableRecord { path, cause, is_used }),
+            }
+        }
+        Ok(None)
     }
-}
 
-/// A file name for any text, such as an id that an agent chose.
-pub fn short_name(text: impl AsRef<[u8]>) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
+    fn record_path(&self, folder: &str, thread: &str) -> PathBuf {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+        let name = utf8_percent_encode(thread, ESCAPED);
+        self.path().join(folder).join(format!("{name}.json"))
+    }
+
+    /// The ids of the threads that have a record in this folder.
+    fn threads_in(&self, folder: &str, disk: Disk) -> Vec<String> {
+        let mut threads = Vec::new();
+        for path in disk.children(&self.path().join(folder)) {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if let Some(escaped) = name.strip_suffix(".json") {
+                threads.push(percent_decode_str(escaped).decode_utf8_lossy().into_owned());
+            }
+        }
+        threads
+    }
 }

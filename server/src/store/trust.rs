@@ -7,7 +7,7 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::trust::{self, Folders, Trust};
 use serde::{Deserialize, Serialize};
 
-use super::{Store, write_whole};
+use super::{Store, versioned, write_whole};
 use crate::disk::{Disk, about};
 
 const VERSION: u32 = 1;
@@ -26,21 +26,14 @@ impl Store {
 
     pub fn trusted_folders(&self, disk: Disk) -> io::Result<Folders> {
         let path = self.trust_path();
-        let read = || match disk.read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Folders::default()),
-            bytes => match serde_json::from_str(String::from_utf8_lossy(&bytes?).trim_start_matches('\u{feff}'))? {
-                Stored {
-                    version: VERSION,
-                    folders,
-                } => Ok(folders),
-                _ => Err(io::Error::other("it is from a later release")),
-            },
-        };
-        read().map_err(|error: io::Error| {
-            about(&path)(io::Error::other(format!(
-                "{error}. Nothing is trusted until it is mended or deleted"
-            )))
-        })
+        match versioned::read::<Stored>(&path, VERSION, disk) {
+            Ok(Some(stored)) => Ok(stored.folders),
+            Ok(None) => Ok(Folders::default()),
+            Err(cause) => Err(io::Error::other(format!(
+                "{}: {cause}. Nothing is trusted until it is mended or deleted",
+                path.display()
+            ))),
+        }
     }
 
     /// `None` forgets the answer. Returns the folders as they are then.
