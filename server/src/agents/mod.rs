@@ -7,8 +7,9 @@ pub mod pi_rpc;
 mod resources;
 mod zot;
 
-use crate::contract::{Agent, Host};
 use std::sync::Arc;
+
+use crate::contract::{Agent, Host};
 
 pub struct Known {
     pub name: &'static str,

@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use crate::contract::SlashCommand;
 use crate::disk::Disk;
 
-/// A project cannot make a thread slow to open by having more.
+/// How many entries of a folder are looked at, so that a project cannot make a thread slow to open.
 const MOST_ENTRIES: usize = 5000;
 
 #[derive(Default, Deserialize)]
@@ -38,79 +38,85 @@ pub fn entries(folder: &Path, _: Disk) -> impl Iterator<Item = PathBuf> + use<> 
 }
 
 pub fn context_files(cwd: &Path, _: Disk) -> impl Iterator<Item = PathBuf> {
-    cwd.ancestors()
-        .flat_map(|folder| {
-            ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"].map(|name| folder.join(name))
-        })
-        .filter(|path| path.exists())
+    const NAMES: [&str; 5] = ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
+    let candidates = cwd.ancestors().flat_map(|folder| NAMES.map(|name| folder.join(name)));
+    candidates.filter(|path| path.exists())
 }
 
 /// The Markdown files in `folder/prompts`, and each `SKILL.md` in `folder/skills`.
 pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool, disk: Disk) -> Vec<PromptFile> {
-    let mut bytes_left = limits::TEXT_FILE_BYTES as usize;
     let prompts = entries(&folder.join("prompts"), disk)
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let skills = entries(&folder.join("skills"), disk).map(|path| path.join("SKILL.md"));
-    let read = |path: PathBuf| {
-        if bytes_left == 0 || !path.is_file() || !may_read(&path) {
-            return None;
+    let mut files = Vec::new();
+    let mut bytes_read = 0;
+    for path in prompts.chain(skills) {
+        if bytes_read >= limits::TEXT_FILE_BYTES {
+            break;
         }
-        let text = disk.text(&path);
-        bytes_left = text.as_ref().map_or(0, |text| bytes_left.saturating_sub(text.len()));
-        let text = text?.replace("\r\n", "\n");
-        let (head, body) = text
-            .strip_prefix("---\n")
-            .and_then(|rest| rest.split_once("\n---"))
-            .unwrap_or(("", &text));
+        if !path.is_file() || !may_read(&path) {
+            continue;
+        }
+        // A file that gives no text may have been over the limit by itself.
+        let Some(text) = disk.text(&path) else { break };
+        bytes_read += text.len() as u64;
+        files.extend(PromptFile::parse(&path, &text));
+    }
+    files
+}
+
+/// Returns the YAML between the `---` lines at the start, which may be empty, and the rest.
+fn split_frontmatter(text: &str) -> (&str, &str) {
+    let parts = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---"));
+    parts.unwrap_or(("", text))
+}
+
+impl PromptFile {
+    fn parse(path: &Path, text: &str) -> Option<Self> {
+        let text = text.replace("\r\n", "\n");
+        let (head, body) = split_frontmatter(&text);
         let head: Frontmatter = serde_yaml_ng::from_str(head).unwrap_or_default();
-        let name = match path.ends_with("SKILL.md") {
-            true => format!(
-                "skill:{}",
-                head.name.as_deref().or(path.parent()?.file_name()?.to_str())?
-            ),
-            false => path.file_stem()?.to_str()?.to_owned(),
+        let body = body.trim();
+        let name = if path.ends_with("SKILL.md") {
+            let folder_name = path.parent()?.file_name()?.to_str();
+            format!("skill:{}", head.name.as_deref().or(folder_name)?)
+        } else {
+            path.file_stem()?.to_str()?.to_owned()
         };
-        let description = head
-            .description
-            .as_deref()
-            .or(body.trim().lines().next())
-            .unwrap_or_default();
-        Some(PromptFile {
+        let first_line = body.lines().next().unwrap_or_default();
+        let description = head.description.as_deref().unwrap_or(first_line);
+        Some(Self {
             command: SlashCommand {
                 takes_context: true,
                 ..SlashCommand::new(&name, description, Harmless::Always)
             },
-            body: body.trim().to_owned(),
+            body: body.to_owned(),
         })
-    };
-    prompts.chain(skills).filter_map(read).collect()
-}
+    }
 
-impl PromptFile {
     /// `$1` to `$9`, `$@` and `$ARGUMENTS` stand for the arguments. With none of those, the arguments follow the text.
     pub fn expand(&self, arguments: &str) -> String {
         let words =
             shlex::split(arguments).unwrap_or_else(|| arguments.split_whitespace().map(str::to_owned).collect());
         let mut pieces = self.body.split('$');
         let mut text = pieces.next().unwrap_or_default().to_owned();
-        let mut is_used = arguments.is_empty();
+        let mut has_placeholder = false;
         for piece in pieces {
-            let number = piece
-                .chars()
-                .next()
-                .and_then(|digit| digit.to_digit(10))
-                .filter(|number| *number > 0);
-            let numbered =
-                number.map(|number| (words.get(number as usize - 1).map_or("", String::as_str), &piece[1..]));
-            let all = piece
-                .strip_prefix('@')
-                .or(piece.strip_prefix("ARGUMENTS"))
-                .map(|rest| (arguments, rest));
-            is_used |= numbered.or(all).is_some();
-            let (value, rest) = numbered.or(all).unwrap_or(("$", piece));
-            text = text + value + rest;
+            if let Some(digit @ b'1'..=b'9') = piece.bytes().next() {
+                let word = words.get(usize::from(digit - b'1'));
+                text.push_str(word.map_or("", String::as_str));
+                text.push_str(&piece[1..]);
+                has_placeholder = true;
+            } else if let Some(rest) = piece.strip_prefix('@').or(piece.strip_prefix("ARGUMENTS")) {
+                text.push_str(arguments);
+                text.push_str(rest);
+                has_placeholder = true;
+            } else {
+                text.push('$');
+                text.push_str(piece);
+            }
         }
-        if is_used {
+        if has_placeholder || arguments.is_empty() {
             text
         } else {
             format!("{text}\n\n{arguments}")
@@ -132,21 +138,20 @@ pub fn greeting(title: &str, context: &[PathBuf], commands: &[SlashCommand], ext
         ("Prompts", prompts),
         ("Extensions", extensions.to_vec()),
     ];
-    let lines = sections
-        .iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(name, names)| format!("- {name}: {}\n", names.join(", ")));
-    format!("**{title}**\n{}\n", lines.collect::<String>())
+    let mut lines = vec![format!("**{title}**")];
+    for (heading, names) in sections {
+        if !names.is_empty() {
+            lines.push(format!("- {heading}: {}", names.join(", ")));
+        }
+    }
+    lines.join("\n") + "\n\n"
 }
 
 /// A command's name and the rest of the prompt. Unlike OMP, these agents keep a colon in the name.
 pub fn split_command(prompt: &str) -> Option<(&str, &str)> {
     let command = prompt.trim().strip_prefix('/')?;
-    Some(
-        command
-            .split_once(char::is_whitespace)
-            .map_or((command, ""), |(name, rest)| (name, rest.trim())),
-    )
+    let (name, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+    Some((name, rest.trim()))
 }
 
 #[cfg(test)]

@@ -17,30 +17,31 @@ use crate::contract::{EditorRequest, Proposal, Signal, ToolContent, ToolKind};
 use crate::disk::{Disk, blocking};
 use crate::util::Locked;
 
-fn failed(reason: impl ToString) -> Error {
-    Error::new(-32603, reason.to_string())
+fn failed(reason: impl std::fmt::Display) -> Error {
+    Error::new(-32603, format!("{reason}"))
 }
 
 impl Peer {
     pub async fn answer(&self, message: UntypedMessage) -> Result<Value, Error> {
         if message.method == "session/request_permission" {
-            return Ok(serde_json::to_value(
-                self.permission(serde_json::from_value(message.params)?).await,
-            )?);
+            let request = serde_json::from_value(message.params)?;
+            let response = self.permission(request).await;
+            return Ok(serde_json::to_value(response)?);
         }
-        let request = serde_json::to_value(message)
-            .and_then(serde_json::from_value)
-            .or(Err(Error::method_not_found()))?;
-        self.admit(&request)
-            .await
-            .map_err(|refusal| failed(refusal.explained()))?;
+        let Ok(request) = serde_json::to_value(message).and_then(serde_json::from_value) else {
+            return Err(Error::method_not_found());
+        };
+        if let Err(refusal) = self.admit(&request).await {
+            return Err(failed(refusal.explained()));
+        }
         let spec = self.context.spec().clone();
         let is_offered = match request {
             EditorRequest::ReadFile(_) => spec.services.read_text_file,
             EditorRequest::WriteFile(_) => spec.services.write_text_file,
             _ => spec.services.terminal && spec.profile.uses_terminal,
         };
-        if let Some(listener) = self.context.listener().filter(|_| is_offered)
+        if is_offered
+            && let Some(listener) = self.context.listener()
             && let Some(reply) = listener.use_editor(request.clone()).await
         {
             return reply;
@@ -49,59 +50,63 @@ impl Peer {
     }
 
     async fn admit(&self, request: &EditorRequest) -> Result<(), Refusal> {
-        let startup = self.context.startup.clone();
         match request {
-            EditorRequest::ReadFile(read) if startup.spec.profile.is_gated => {
-                let path = startup.spec.place.cwd.join(&read.path);
-                let action = format!("Read {}", path.display());
-                blocking(move |disk| startup.confinement.admit(&path, &disk))
-                    .await
-                    .map_err(|refusal| self.refuse(refusal, ToolKind::Read, action))
-            }
-            EditorRequest::WriteFile(write) => {
-                let (path, new) = (startup.spec.place.cwd.join(&write.path), write.content.clone());
-                let title = format!("Write {}", path.display());
-                self.act(
-                    ToolKind::Edit,
-                    Effect::Writes(vec![path.clone()]),
-                    title,
-                    blocking(move |disk| ToolContent::Diff {
-                        old: disk.text(&path),
-                        new,
-                        path,
-                    })
-                    .await,
-                )
-                .await
-            }
-            EditorRequest::CreateTerminal(run) => {
-                let words: Vec<&str> = [&run.command]
-                    .into_iter()
-                    .chain(&run.args)
-                    .map(String::as_str)
-                    .collect();
-                let line = shlex::try_join(words.iter().copied())
-                    .ok()
-                    .filter(|_| run.env.is_empty());
-                let cwd = startup.spec.place.cwd.join(run.cwd.clone().unwrap_or_default());
-                self.act(
-                    ToolKind::Execute,
-                    line.map_or(Effect::Unknown, |line| Effect::Command {
-                        line,
-                        cwd,
-                        allowed: Vec::new(),
-                    }),
-                    words.join(" "),
-                    ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default()),
-                )
-                .await
-            }
+            EditorRequest::ReadFile(read) => self.admit_read(&read.path).await,
+            EditorRequest::WriteFile(write) => self.admit_write(&write.path, write.content.clone()).await,
+            EditorRequest::CreateTerminal(run) => self.admit_command(run).await,
             _ => Ok(()),
         }
     }
 
-    /// A write or a command, unless it belongs to a call that has just been allowed.
-    async fn act(&self, kind: ToolKind, effect: Effect, title: String, preview: ToolContent) -> Result<(), Refusal> {
+    async fn admit_read(&self, path: &Path) -> Result<(), Refusal> {
+        let startup = self.context.startup.clone();
+        if !startup.spec.profile.is_gated {
+            return Ok(());
+        }
+        let path = startup.spec.place.cwd.join(path);
+        let action = format!("Read {}", path.display());
+        let verdict = blocking(move |disk| startup.confinement.admit(&path, &disk)).await;
+        verdict.map_err(|refusal| self.refuse(refusal, ToolKind::Read, action))
+    }
+
+    async fn admit_write(&self, path: &Path, new: String) -> Result<(), Refusal> {
+        let path = self.context.spec().place.cwd.join(path);
+        let title = format!("Write {}", path.display());
+        let effect = Effect::Writes(vec![path.clone()]);
+        let preview = blocking(move |disk| ToolContent::Diff {
+            old: disk.text(&path),
+            new,
+            path,
+        })
+        .await;
+        self.approve(ToolKind::Edit, effect, title, preview).await
+    }
+
+    async fn admit_command(&self, run: &wire::CreateTerminalRequest) -> Result<(), Refusal> {
+        let mut words = vec![run.command.as_str()];
+        words.extend(run.args.iter().map(String::as_str));
+        let cwd = self.context.spec().place.cwd.join(run.cwd.clone().unwrap_or_default());
+        // Variables of its own can change what a command line means.
+        let effect = match shlex::try_join(words.iter().copied()) {
+            Ok(line) if run.env.is_empty() => Effect::Command {
+                line,
+                cwd,
+                allowed: Vec::new(),
+            },
+            _ => Effect::Unknown,
+        };
+        let preview = ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default());
+        self.approve(ToolKind::Execute, effect, words.join(" "), preview).await
+    }
+
+    /// Asks the thread about a write or a command, unless it belongs to a call that has just been allowed.
+    async fn approve(
+        &self,
+        kind: ToolKind,
+        effect: Effect,
+        title: String,
+        preview: ToolContent,
+    ) -> Result<(), Refusal> {
         let (name, refusal) = if kind == ToolKind::Edit {
             ("edit", Refusal::Write)
         } else {
@@ -124,6 +129,7 @@ impl Peer {
         }
     }
 
+    /// Tells the thread. If only one running call is of this kind, that call is marked to end as failed.
     fn refuse(&self, refusal: Refusal, kind: ToolKind, action: String) -> Refusal {
         let mut calls = self.calls.locked();
         let mut suspects = calls.values_mut().filter(|call| call.known.kind == kind);
@@ -137,43 +143,10 @@ impl Peer {
     async fn permission(&self, request: wire::RequestPermissionRequest) -> wire::RequestPermissionResponse {
         let id = request.tool_call.tool_call_id.clone();
         self.update_tool(request.tool_call).await;
-        let known = self.calls.locked().get(&id).map(|call| {
-            (
-                Arc::new(updates::call(&call.known)),
-                updates::content(&call.known.content),
-            )
-        });
-        let verdict = match known.zip(self.context.listener()) {
-            Some(((call, _), _)) if self.context.spec().profile.is_gated => {
-                let refusal = if call.kind == ToolKind::Execute {
-                    Refusal::Execute
-                } else {
-                    Refusal::Write
-                };
-                self.context.signal(Signal::Refused(refusal, call.title.clone()));
-                Err(refusal)
-            }
-            Some(((call, mut preview), listener)) => {
-                preview.extend(
-                    preview
-                        .is_empty()
-                        .then(|| ToolContent::Output(format!("{:#}", call.input))),
-                );
-                // What its own tools do is not known, so each call is asked about.
-                listener
-                    .approve(Proposal {
-                        call,
-                        preview,
-                        user_rules: UserRules::UNASKED,
-                        effect: Effect::Unknown,
-                    })
-                    .await
-                    .map(drop)
-            }
-            None => Err(Refusal::Unattended),
-        };
+        let verdict = self.judge_call(&id).await;
         if let Some(call) = self.calls.locked().get_mut(&id) {
-            (call.is_allowed, call.refusal) = (verdict.is_ok(), verdict.err().map(Refusal::explained));
+            call.is_allowed = verdict.is_ok();
+            call.refusal = verdict.err().map(Refusal::explained);
         }
         // Never "always": the agent would stop asking, and a later change of mode would mean nothing.
         let wanted = if verdict.is_ok() {
@@ -181,35 +154,61 @@ impl Peer {
         } else {
             wire::PermissionOptionKind::RejectOnce
         };
-        let chosen = request
-            .options
-            .into_iter()
-            .find(|option| option.kind == wanted)
-            .map(|option| wire::SelectedPermissionOutcome::new(option.option_id));
-        wire::RequestPermissionResponse::new(chosen.map_or(
-            wire::RequestPermissionOutcome::Cancelled,
-            wire::RequestPermissionOutcome::Selected,
-        ))
+        let outcome = match request.options.into_iter().find(|option| option.kind == wanted) {
+            Some(option) => {
+                wire::RequestPermissionOutcome::Selected(wire::SelectedPermissionOutcome::new(option.option_id))
+            }
+            None => wire::RequestPermissionOutcome::Cancelled,
+        };
+        wire::RequestPermissionResponse::new(outcome)
+    }
+
+    async fn judge_call(&self, id: &wire::ToolCallId) -> Result<(), Refusal> {
+        let known = self.calls.locked().get(id).map(|call| call.known.clone());
+        let known = known.ok_or(Refusal::Unattended)?;
+        let listener = self.context.listener().ok_or(Refusal::Unattended)?;
+        let call = updates::call(&known);
+        if self.context.spec().profile.is_gated {
+            let refusal = if call.kind == ToolKind::Execute {
+                Refusal::Execute
+            } else {
+                Refusal::Write
+            };
+            self.context.signal(Signal::Refused(refusal, call.title));
+            return Err(refusal);
+        }
+        let mut preview = updates::content(&known.content);
+        if preview.is_empty() {
+            preview.push(ToolContent::Output(format!("{:#}", call.input)));
+        }
+        // What its own tools do is not known, so each call is asked about.
+        let proposal = Proposal {
+            call: Arc::new(call),
+            preview,
+            user_rules: UserRules::UNASKED,
+            effect: Effect::Unknown,
+        };
+        listener.approve(proposal).await?;
+        Ok(())
     }
 }
 
-/// For an editor that does not serve files, or has gone.
+/// Serves a request ourselves, for an editor that does not serve files or has gone.
 fn on_disk(request: EditorRequest, cwd: &Path, disk: Disk) -> Result<Value, Error> {
-    Ok(match request {
+    match request {
         EditorRequest::ReadFile(read) => {
-            let text = String::from_utf8(disk.read(&cwd.join(read.path)).map_err(failed)?).map_err(failed)?;
-            let lines = text
-                .split_inclusive('\n')
-                .skip(read.line.unwrap_or(1).saturating_sub(1) as usize);
-            serde_json::to_value(wire::ReadTextFileResponse::new(
-                lines.take(read.limit.unwrap_or(u32::MAX) as usize).collect::<String>(),
-            ))?
+            let bytes = disk.read(&cwd.join(read.path)).map_err(failed)?;
+            let text = String::from_utf8(bytes).map_err(failed)?;
+            let skipped = read.line.unwrap_or(1).saturating_sub(1) as usize;
+            let limit = read.limit.unwrap_or(u32::MAX) as usize;
+            let lines: String = text.split_inclusive('\n').skip(skipped).take(limit).collect();
+            Ok(serde_json::to_value(wire::ReadTextFileResponse::new(lines))?)
         }
         EditorRequest::WriteFile(write) => {
             disk.write(&cwd.join(write.path), write.content.as_bytes())
                 .map_err(failed)?;
-            serde_json::to_value(wire::WriteTextFileResponse::new())?
+            Ok(serde_json::to_value(wire::WriteTextFileResponse::new())?)
         }
-        _ => return Err(failed("the editor has no terminal")),
-    })
+        _ => Err(failed("the editor has no terminal")),
+    }
 }

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::Native;
+use super::options::Select;
 use super::peer::Peer;
 use crate::agents::pi_rpc::frames::Entry;
 use crate::agents::pi_rpc::history::journal;
@@ -27,45 +28,12 @@ pub struct NativeDriver {
     native: Native,
     peer: Arc<Peer>,
     capabilities: wire::AgentCapabilities,
-    /// The ids of its options for the model and the thinking level.
-    option_ids: [Option<wire::SessionConfigId>; 2],
+    model_option: Option<wire::SessionConfigId>,
+    thinking_option: Option<wire::SessionConfigId>,
     busy: Arc<AtomicBool>,
     /// The session that was opened to learn the models, until a thread takes it.
     unused: Mutex<Option<wire::SessionId>>,
     choice: Mutex<Choice>,
-}
-
-/// An option's id, its current value, and every value with its name.
-type Select = (Option<wire::SessionConfigId>, Option<String>, Vec<(String, String)>);
-
-fn select(options: &[wire::SessionConfigOption], category: wire::SessionConfigOptionCategory) -> Select {
-    let found = options
-        .iter()
-        .find(|option| option.category.as_ref() == Some(&category))
-        .cloned();
-    let Some(wire::SessionConfigOption {
-        id,
-        kind: wire::SessionConfigKind::Select(select),
-        ..
-    }) = found
-    else {
-        return Select::default();
-    };
-    let values = match select.options {
-        wire::SessionConfigSelectOptions::Ungrouped(values) => values,
-        wire::SessionConfigSelectOptions::Grouped(groups) => {
-            groups.into_iter().flat_map(|group| group.options).collect()
-        }
-        _ => Vec::new(),
-    };
-    (
-        Some(id),
-        Some(select.current_value.to_string()),
-        values
-            .into_iter()
-            .map(|value| (value.value.to_string(), value.name))
-            .collect(),
-    )
 }
 
 pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<NativeDriver, RuntimeError> {
@@ -74,41 +42,43 @@ pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<Nati
         .call(wire::NewSessionRequest::new(&peer.context.spec().place.cwd))
         .await?;
     let options = opened.config_options.unwrap_or_default();
-    let (model_id, model, models) = select(&options, wire::SessionConfigOptionCategory::Model);
-    let (thinking_id, thinking, levels) = select(&options, wire::SessionConfigOptionCategory::ThoughtLevel);
-    let levels: Vec<String> = levels.into_iter().map(|(level, _)| level).collect();
+    let model = Select::find(&options, &wire::SessionConfigOptionCategory::Model);
+    let thinking = Select::find(&options, &wire::SessionConfigOptionCategory::ThoughtLevel);
+    let levels: Vec<String> = thinking.values.iter().map(|level| level.value.to_string()).collect();
+    let mut models = Vec::new();
+    for offered in model.values {
+        models.push(Model {
+            id: offered.value.to_string(),
+            name: offered.name,
+            levels: levels.clone(),
+        });
+    }
     {
         let mut catalog = peer.catalog.locked();
         let catalog = Arc::make_mut(&mut catalog);
-        catalog.models = models
-            .into_iter()
-            .map(|(id, name)| Model {
-                id,
-                name,
-                levels: levels.clone(),
-            })
-            .collect();
-        catalog.initial = Choice { model, thinking };
+        catalog.models = models;
+        catalog.initial = Choice {
+            model: model.current,
+            thinking: thinking.current,
+        };
     }
-    let (unused, (busy, choice)) = (Mutex::new(Some(opened.session_id)), Default::default());
     Ok(NativeDriver {
         native: native.clone(),
         peer,
         capabilities,
-        option_ids: [model_id, thinking_id],
-        busy,
-        unused,
-        choice,
+        model_option: model.id,
+        thinking_option: thinking.id,
+        busy: Arc::default(),
+        unused: Mutex::new(Some(opened.session_id)),
+        choice: Mutex::default(),
     })
 }
 
 async fn stored_session(file: PathBuf) -> io::Result<Option<String>> {
-    let entry = blocking(move |disk| journal::last(&file, SESSION, disk)).await?;
-    Ok(if let Entry::AgentSession { session_id } = entry {
-        session_id
-    } else {
-        None
-    })
+    match blocking(move |disk| journal::last(&file, SESSION, disk)).await? {
+        Entry::AgentSession { session_id } => Ok(session_id),
+        _ => Ok(None),
+    }
 }
 
 impl NativeDriver {
@@ -122,17 +92,18 @@ impl NativeDriver {
 
     /// Has the agent open the thread as it is stored, and returns its id for it.
     async fn switch_to(&self, file: PathBuf, servers: Vec<wire::McpServer>) -> Result<wire::SessionId, RuntimeError> {
-        let (peer, can, cwd) = (&self.peer, &self.capabilities, &self.peer.context.spec().place.cwd);
+        let peer = &self.peer;
+        let can = &self.capabilities;
+        let cwd = &peer.context.spec().place.cwd;
         let can_resume = can.session_capabilities.resume.is_some();
+        let can_close_and_reopen = can.session_capabilities.close.is_some() && (can_resume || can.load_session);
         // An agent that still had the thread open would not see turns from elsewhere.
         let open = peer.session.locked().take();
-        if let Some(open) =
-            open.filter(|_| can.session_capabilities.close.is_some() && (can_resume || can.load_session))
-        {
+        if can_close_and_reopen && let Some(open) = open {
             peer.call(wire::CloseSessionRequest::new(open)).await?;
         }
         peer.recorder.switch_to(file.clone()).await;
-        // With neither method, it works only while this process has it.
+        // An agent that can neither resume nor load knows the thread only if this very process began it.
         if let Some(stored) = stored_session(file).await? {
             if can_resume {
                 peer.call(wire::ResumeSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
@@ -143,19 +114,51 @@ impl NativeDriver {
             }
             return Ok(stored.into());
         }
-        let unused = self.unused.locked().take_if(|_| servers.is_empty());
-        let session = match unused {
-            Some(unused) => unused,
-            None => {
-                peer.call(wire::NewSessionRequest::new(cwd).mcp_servers(servers))
-                    .await?
-                    .session_id
-            }
-        };
+        let session = self.new_session(servers).await?;
         peer.recorder
             .append(json!({"type": SESSION, "sessionId": session}))
             .await?;
         Ok(session)
+    }
+
+    async fn new_session(&self, servers: Vec<wire::McpServer>) -> Result<wire::SessionId, RuntimeError> {
+        // The unused session was opened without MCP servers.
+        if servers.is_empty()
+            && let Some(unused) = self.unused.locked().take()
+        {
+            return Ok(unused);
+        }
+        let request = wire::NewSessionRequest::new(&self.peer.context.spec().place.cwd).mcp_servers(servers);
+        Ok(self.peer.call(request).await?.session_id)
+    }
+
+    /// Sets what differs from `current`, as far as the agent has an option for it, and stores each change.
+    async fn choose(&self, wanted: &Choice, current: &Choice) -> Result<(), RuntimeError> {
+        let recorder = &self.peer.recorder;
+        if wanted.model != current.model
+            && let Some(option) = &self.model_option
+            && let Some(model) = &wanted.model
+        {
+            self.set_option(option, model).await?;
+            recorder.append(json!({"type": "model_change", "model": model})).await?;
+        }
+        if wanted.thinking != current.thinking
+            && let Some(option) = &self.thinking_option
+            && let Some(level) = &wanted.thinking
+        {
+            self.set_option(option, level).await?;
+            recorder
+                .append(json!({"type": "thinking_level_change", "thinkingLevel": level}))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn set_option(&self, option: &wire::SessionConfigId, value: &str) -> Result<(), RuntimeError> {
+        let value = wire::SessionConfigValueId::new(value.to_owned());
+        let request = wire::SetSessionConfigOptionRequest::new(self.session()?, option.clone(), value);
+        self.peer.call(request).await?;
+        Ok(())
     }
 }
 
@@ -166,61 +169,37 @@ impl Driver for NativeDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let (native, asked, cwd) = (
-            self.native.clone(),
-            opening.clone(),
-            self.peer.context.spec().place.cwd.clone(),
-        );
+        let native = self.native.clone();
+        let asked = opening.clone();
+        let cwd = self.peer.context.spec().place.cwd.clone();
         let (file, stored) = blocking(move |disk| journal::open(&native.files(disk), &asked, &cwd)).await?;
         if !opening.is_current {
-            *self.peer.session.locked() = Some(self.switch_to(file.clone(), opening.mcp_servers.clone()).await?);
+            let session = self.switch_to(file.clone(), opening.mcp_servers.clone()).await?;
+            *self.peer.session.locked() = Some(session);
         }
         let current = stored.or(&self.catalog().initial);
-        let changes = [
-            ("model_change", "model", &opening.choice.model, &current.model),
-            (
-                "thinking_level_change",
-                "thinkingLevel",
-                &opening.choice.thinking,
-                &current.thinking,
-            ),
-        ];
-        for (id, (entry, field, wanted, now)) in self.option_ids.iter().zip(changes) {
-            if let Some((id, value)) = id.clone().zip(wanted.clone()).filter(|_| wanted != now) {
-                self.peer
-                    .call(wire::SetSessionConfigOptionRequest::new(
-                        self.session()?,
-                        id,
-                        wire::SessionConfigValueId::new(value),
-                    ))
-                    .await?;
-                self.peer.recorder.append(json!({"type": entry, field: wanted})).await?;
-            }
-        }
+        self.choose(&opening.choice, &current).await?;
         *self.choice.locked() = opening.choice.clone().or(&current);
         Ok(file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let (peer, busy) = (self.peer.clone(), self.busy.clone());
-        if !peer
-            .context
-            .admit_command(&self.catalog(), &prompt.texts().collect::<String>())
-        {
+        let peer = self.peer.clone();
+        let text: String = prompt.texts().collect();
+        if !peer.context.admit_command(&self.catalog(), &text) {
             return Ok(());
         }
         peer.recorder.prompt(prompt).await?;
-        let request = wire::PromptRequest::new(
-            self.session()?,
-            prompt.0.iter().map(|content| content.block(str::to_owned)).collect(),
-        );
+        let blocks = prompt.0.iter().map(|content| content.block(str::to_owned)).collect();
+        let request = wire::PromptRequest::new(self.session()?, blocks);
+        let busy = self.busy.clone();
         busy.store(true, Ordering::Relaxed);
         peer.context.signal(Signal::Started);
         self.peer.context.spawn(async move {
-            let answered = peer.call(request).await.map_or_else(
-                |error| Signal::Answered(Finish::Failed(error), Tokens::default()),
-                answered,
-            );
+            let answered = match peer.call(request).await {
+                Ok(response) => answered(response),
+                Err(error) => Signal::Answered(Finish::Failed(error), Tokens::default()),
+            };
             peer.calls.locked().clear();
             for signal in [Signal::Show(Event::Pause), answered, Signal::Ended] {
                 peer.recorder.signal(signal).await;
@@ -244,17 +223,12 @@ impl Driver for NativeDriver {
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, file, cwd) = (
-            uuid::Uuid::now_v7().to_string(),
-            file.to_owned(),
-            self.peer.context.spec().place.cwd.clone(),
-        );
+        let id = uuid::Uuid::now_v7().to_string();
+        let file = file.to_owned();
+        let cwd = self.peer.context.spec().place.cwd.clone();
         let source = stored_session(file.clone()).await?.unwrap_or_default();
-        let session = self
-            .peer
-            .call(wire::ForkSessionRequest::new(source, &cwd))
-            .await?
-            .session_id;
+        let forked = self.peer.call(wire::ForkSessionRequest::new(source, &cwd)).await?;
+        let session = forked.session_id;
         blocking(move |disk| {
             let copy = file.with_file_name(format!("{id}.jsonl"));
             journal::copy(&file, &copy, &id, &cwd, disk)?;

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod driver;
+mod options;
 mod peer;
 mod updates;
 
@@ -49,15 +50,13 @@ impl Native {
         let native = self.clone();
         let startup = blocking(move |disk| {
             let place = Place::new(native.host.store.folder("empty", disk)?, Vec::new(), disk);
-            native.startup(
-                Arc::new(Spec {
-                    place,
-                    environment,
-                    profile: Profile::of_mode(Authority::Ask),
-                    ..Spec::default()
-                }),
-                disk,
-            )
+            let spec = Spec {
+                place,
+                environment,
+                profile: Profile::of_mode(Authority::Ask),
+                ..Spec::default()
+            };
+            native.startup(Arc::new(spec), disk)
         });
         let context = Arc::new(RuntimeContext::new(self.host.clone(), Arc::new(startup.await?)));
         let _stops = context.stop.clone().drop_guard();
@@ -100,11 +99,9 @@ impl Agent for Native {
     /// We do not know its files. If its state is laid out as OMP's or pi's is, its keys are found there.
     fn user_files(&self, _: &Environment, disk: Disk) -> UserFiles {
         let state = &self.host.launcher.state_directories;
-        let folders = state.iter().flat_map(|folder| [folder.join("agent"), folder.clone()]);
-        let agent = folders
-            .into_iter()
-            .find(|folder| disk.exists(folder))
-            .unwrap_or(self.host.store.path().join("empty"));
+        let mut folders = state.iter().flat_map(|folder| [folder.join("agent"), folder.clone()]);
+        let existing = folders.find(|folder| disk.exists(folder));
+        let agent = existing.unwrap_or(self.host.store.path().join("empty"));
         UserFiles {
             logins: Some(agent.join("agent.db")),
             agent,
@@ -115,11 +112,11 @@ impl Agent for Native {
 
     /// If it cannot be started, `session/new` will say why.
     async fn offers(&self, environment: &Arc<Environment>) -> Offers {
-        self.offers
+        let offers = self
+            .offers
             .get_or_try_init(|| self.ask_offers(environment.clone()))
-            .await
-            .copied()
-            .unwrap_or_default()
+            .await;
+        offers.copied().unwrap_or_default()
     }
 
     fn binds_services(&self) -> bool {

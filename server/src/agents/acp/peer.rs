@@ -17,8 +17,8 @@ use crate::agents::pi_rpc::history::Recorder;
 use crate::contract::{Catalog, RuntimeContext, RuntimeError};
 use crate::disk::blocking;
 use crate::lines::Line;
-use crate::process::{GuardSocket, Program};
-use crate::startup::Startup;
+use crate::process::{GuardSocket, Pipes, Program};
+
 use crate::util::Locked;
 use crate::{lines, process};
 
@@ -32,49 +32,52 @@ pub struct Peer {
     pub calls: Mutex<HashMap<wire::ToolCallId, Call>>,
 }
 
+async fn program(context: &Arc<RuntimeContext>) -> Result<Program, RuntimeError> {
+    let startup = &context.startup;
+    let spec = &startup.spec;
+    let launcher = &context.host.launcher;
+    // In the project, Bun would run its `bunfig.toml` before the agent had begun.
+    let cwd = if spec.profile.is_sandboxed {
+        &startup.empty
+    } else {
+        &spec.place.cwd
+    };
+    let arguments = launcher.words.iter().skip(1).cloned().collect();
+    let mut program = Program::new(startup.executable.clone(), arguments, &spec.environment, cwd.clone());
+    if !spec.profile.is_sandboxed {
+        return Ok(program);
+    }
+    let grants = Grants {
+        writable_directories: launcher.state_directories.clone(),
+        ..Grants::default()
+    };
+    let context = context.clone();
+    blocking(move |disk| {
+        program.confine_ungated(grants, &context, disk)?;
+        Ok(program)
+    })
+    .await
+}
+
 impl Peer {
     pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
-        let (
-            Startup {
-                spec,
-                executable,
-                empty,
-                ..
-            },
-            launcher,
-        ) = (&*context.startup, &context.host.launcher);
-        // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-        let cwd = if spec.profile.is_sandboxed {
-            empty
-        } else {
-            &spec.place.cwd
-        };
-        let mut program = Program::new(
-            executable.clone(),
-            launcher.words.iter().skip(1).cloned().collect(),
-            &spec.environment,
-            cwd.clone(),
-        );
-        if spec.profile.is_sandboxed {
-            let (grants, context) = (
-                Grants {
-                    writable_directories: launcher.state_directories.clone(),
-                    ..Grants::default()
-                },
-                context.clone(),
-            );
-            program = blocking(move |disk| program.confine_ungated(grants, &context, disk).map(|()| program)).await?;
-        }
+        let program = program(&context).await?;
         let pipes = process::spawn(program, GuardSocket::new()?, &context, |_| None)?;
-        let (engine, catalog, session, calls) = Default::default();
         let peer = Arc::new(Self {
-            context: context.clone(),
-            engine,
-            catalog,
-            session,
             recorder: Recorder::new(context.clone()),
-            calls,
+            context,
+            engine: SetOnce::new(),
+            catalog: Mutex::default(),
+            session: Mutex::default(),
+            calls: Mutex::default(),
         });
+        peer.connect(pipes);
+        let capabilities = peer.initialize().await?;
+        Ok((peer, capabilities))
+    }
+
+    /// Speaks JSON-RPC on the agent's stdio until the agent exits.
+    fn connect(self: &Arc<Self>, pipes: Pipes) {
         let output =
             SinkExt::<String>::sink_map_err(FramedWrite::new(pipes.input, LinesCodec::new()), std::io::Error::other);
         let input = lines::read(pipes.output, limits::FRAME_BYTES).filter_map(async |line| match line.ok()? {
@@ -83,7 +86,8 @@ impl Peer {
             }
             _ => None,
         });
-        let (dispatcher, holder) = (peer.clone(), peer.clone());
+        let dispatcher = self.clone();
+        let holder = self.clone();
         let engine = UntypedRole
             .builder()
             .on_receive_dispatch(
@@ -95,21 +99,23 @@ impl Peer {
                 holder.context.exited().await;
                 Ok(())
             });
-        peer.context.spawn(async move { drop(engine.await) });
+        self.context.spawn(async move {
+            let _ = engine.await;
+        });
+    }
 
-        // Offering files even where the editor does not has the agent's writes come to us.
+    async fn initialize(&self) -> Result<wire::AgentCapabilities, RuntimeError> {
+        // Files are offered even if the editor does not serve them, so that the agent's writes come to us.
         let files = wire::FileSystemCapabilities::new()
             .read_text_file(true)
             .write_text_file(true);
+        let capabilities = wire::ClientCapabilities::new()
+            .fs(files)
+            .terminal(self.context.spec().services.terminal);
         let hello = wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1)
-            .client_capabilities(
-                wire::ClientCapabilities::new()
-                    .fs(files)
-                    .terminal(spec.services.terminal),
-            )
+            .client_capabilities(capabilities)
             .client_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")));
-        let capabilities = peer.call(hello).await?.agent_capabilities;
-        Ok((peer, capabilities))
+        Ok(self.call(hello).await?.agent_capabilities)
     }
 
     async fn dispatch(self: &Arc<Self>, dispatch: Dispatch) -> Result<(), Error> {
@@ -124,8 +130,10 @@ impl Peer {
             Dispatch::Response(result, router) => router.route_with_result(result)?,
             Dispatch::Request(message, responder) => {
                 let peer = self.clone();
-                self.context
-                    .spawn(async move { drop(responder.respond_with_result(peer.answer(message).await)) });
+                self.context.spawn(async move {
+                    let answer = peer.answer(message).await;
+                    let _ = responder.respond_with_result(answer);
+                });
             }
         }
         Ok(())
@@ -149,11 +157,16 @@ impl Peer {
             },
             cause = self.context.exited() => return Err(cause),
         };
-        let detail = error.data.as_ref().map(|data| format!(" {data}")).unwrap_or_default();
-        Err(match error.code {
-            _ if agent_client_protocol::is_incoming_transport_closed(&error) => self.context.exited().await,
-            code if code == Error::auth_required().code => RuntimeError::Credentials(error.message + &detail),
-            _ => RuntimeError::Failed(error.message + &detail),
-        })
+        if agent_client_protocol::is_incoming_transport_closed(&error) {
+            return Err(self.context.exited().await);
+        }
+        let reason = match &error.data {
+            Some(data) => format!("{} {data}", error.message),
+            None => error.message,
+        };
+        if error.code == Error::auth_required().code {
+            return Err(RuntimeError::Credentials(reason));
+        }
+        Err(RuntimeError::Failed(reason))
     }
 }

@@ -16,7 +16,7 @@ pub struct Call {
     pub known: wire::ToolCall,
     /// The user has allowed it, so what it then asks of the editor is not asked about again.
     pub is_allowed: bool,
-    /// It was refused something, and an agent may not say so.
+    /// Why it was refused something. The agent may report such a call as a success.
     pub refusal: Option<String>,
 }
 
@@ -118,65 +118,63 @@ impl Peer {
         }
     }
 
-    fn tool_events(
-        &self,
-        wire::ToolCallUpdate {
-            tool_call_id, fields, ..
-        }: wire::ToolCallUpdate,
-    ) -> Vec<Event> {
-        let (mut calls, id, news) = (
-            self.calls.locked(),
-            tool_call_id.to_string(),
-            fields.content.clone().unwrap_or_default(),
-        );
-        let open = calls.remove(&tool_call_id);
-        let is_new = open.is_none();
-        let mut open = open.unwrap_or(Call {
-            known: wire::ToolCall::new(tool_call_id.clone(), ""),
+    fn tool_events(&self, update: wire::ToolCallUpdate) -> Vec<Event> {
+        let id = update.tool_call_id;
+        let news = update.fields.content.clone().unwrap_or_default();
+        let mut calls = self.calls.locked();
+        let is_new = !calls.contains_key(&id);
+        let mut open = calls.remove(&id).unwrap_or(Call {
+            known: wire::ToolCall::new(id.clone(), ""),
             is_allowed: false,
             refusal: None,
         });
-        open.known.update(fields);
-        let (ours, failed) = (call(&open.known), open.known.status == wire::ToolCallStatus::Failed);
-        let latest = match &open.refusal {
-            _ if !failed && open.known.status != wire::ToolCallStatus::Completed => {
-                let texts = content(&news).into_iter().filter_map(|item| {
-                    if let ToolContent::Text(text) = item {
-                        Some(text)
-                    } else {
-                        None
-                    }
-                });
-                let terminal = news.iter().find_map(|item| {
-                    if let wire::ToolCallContent::Terminal(shown) = item {
-                        Some(shown.terminal_id.to_string())
-                    } else {
-                        None
-                    }
-                });
-                calls.insert(tool_call_id, open);
-                Event::ToolProgress {
-                    id,
-                    output: texts.collect::<Vec<_>>().join("\n"),
-                    terminal,
-                }
-            }
-            Some(reason) => Event::failed_tool(id, reason),
-            None => {
-                let (content, details) = (content(&open.known.content), open.known.raw_output.unwrap_or_default());
-                Event::ToolEnded(Arc::new(ToolResult {
-                    id,
-                    failed,
-                    content,
-                    locations: ours.locations.clone(),
-                    details,
-                }))
-            }
-        };
-        is_new
-            .then(|| Event::ToolStarted(Arc::new(ours)))
-            .into_iter()
-            .chain([latest])
-            .collect()
+        open.known.update(update.fields);
+
+        let mut events = Vec::new();
+        if is_new {
+            events.push(Event::ToolStarted(Arc::new(call(&open.known))));
+        }
+        if matches!(
+            open.known.status,
+            wire::ToolCallStatus::Completed | wire::ToolCallStatus::Failed
+        ) {
+            events.push(ended(open));
+        } else {
+            events.push(progress(id.to_string(), &news));
+            calls.insert(id, open);
+        }
+        events
     }
+}
+
+fn progress(id: String, news: &[wire::ToolCallContent]) -> Event {
+    let mut texts = Vec::new();
+    for item in content(news) {
+        if let ToolContent::Text(text) = item {
+            texts.push(text);
+        }
+    }
+    let terminal = news.iter().find_map(|item| match item {
+        wire::ToolCallContent::Terminal(shown) => Some(shown.terminal_id.to_string()),
+        _ => None,
+    });
+    Event::ToolProgress {
+        id,
+        output: texts.join("\n"),
+        terminal,
+    }
+}
+
+fn ended(open: Call) -> Event {
+    let ours = call(&open.known);
+    if let Some(reason) = &open.refusal {
+        return Event::failed_tool(ours.id, reason);
+    }
+    Event::ToolEnded(Arc::new(ToolResult {
+        id: ours.id,
+        failed: open.known.status == wire::ToolCallStatus::Failed,
+        content: content(&open.known.content),
+        locations: ours.locations,
+        details: open.known.raw_output.unwrap_or_default(),
+    }))
 }

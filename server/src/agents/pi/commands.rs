@@ -1,7 +1,7 @@
 //! The commands of pi's terminal that its RPC has under other names.
 
 use omp_acp_policy::commands::Harmless::{Always, Never};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::agents::pi_rpc::Link;
 use crate::contract::{RuntimeError, SlashCommand};
@@ -9,97 +9,102 @@ use crate::contract::{RuntimeError, SlashCommand};
 use super::replies::{Data, ask};
 
 pub fn list() -> Vec<SlashCommand> {
-    [
-        ("compact", "Compact the conversation", Some("instructions"), Always),
-        (
+    let with_hint = |name: &str, description: &str, hint: &str, harmless| SlashCommand {
+        hint: Some(hint.to_owned()),
+        ..SlashCommand::new(name, description, harmless)
+    };
+    let modes = "all or one-at-a-time";
+    vec![
+        with_hint("compact", "Compact the conversation", "instructions", Always),
+        with_hint(
             "autocompact",
             "Turn automatic compaction on or off",
-            Some("on, off or toggle"),
+            "on, off or toggle",
             Never,
         ),
-        ("export", "Write the thread as HTML in the project", None, Never),
-        (
-            "session",
-            "Show the thread's tokens, messages, cost and file",
-            None,
-            Always,
-        ),
-        ("name", "Name the thread", Some("name"), Never),
-        (
+        SlashCommand::new("export", "Write the thread as HTML in the project", Never),
+        SlashCommand::new("session", "Show the thread's tokens, messages, cost and file", Always),
+        with_hint("name", "Name the thread", "name", Never),
+        with_hint(
             "steering",
             "Show or set how steering messages are delivered",
-            Some("all or one-at-a-time"),
+            modes,
             Never,
         ),
-        (
+        with_hint(
             "follow-up",
             "Show or set how follow-up messages are delivered",
-            Some("all or one-at-a-time"),
+            modes,
             Never,
         ),
     ]
-    .map(|(name, description, hint, harmless)| SlashCommand {
-        hint: hint.map(str::to_owned),
-        ..SlashCommand::new(name, description, harmless)
-    })
-    .into()
 }
 
 /// What to tell the user, or `None` if the command is not one of these.
 pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<String>, RuntimeError> {
-    let call = async |command: Value| link.rpc.run(command).await;
-    Ok(Some(match (name, argument) {
-        ("compact", _) => {
-            let instructions = Some(argument).filter(|argument| !argument.is_empty());
-            let done: Data = link
-                .rpc
-                .call(json!({"type": "compact", "customInstructions": instructions}))
-                .await?;
-            format!("Compacted.\n\n{}", done.summary)
-        }
-        ("autocompact", "on" | "off" | "toggle" | "") => {
-            let enabled =
-                argument == "on" || (argument != "off" && !ask(link, "get_state").await?.auto_compaction_enabled);
-            call(json!({"type": "set_auto_compaction", "enabled": enabled})).await?;
-            format!("Automatic compaction is {}.", if enabled { "on" } else { "off" })
-        }
+    let output = match (name, argument) {
+        ("compact", _) => compact(link, argument).await?,
+        ("autocompact", "on" | "off" | "toggle" | "") => set_auto_compaction(link, argument).await?,
         ("export", _) => format!("Exported to {}", ask(link, "export_html").await?.path),
-        ("session", _) => {
-            let Data {
-                tokens,
-                total_messages,
-                cost,
-                session_file,
-                ..
-            } = ask(link, "get_session_stats").await?;
-            format!(
-                "- Tokens: {}\n- Messages: {total_messages}\n- Cost: ${cost}\n- File: {session_file}",
-                tokens.total
-            )
-        }
+        ("session", _) => describe_session(link).await?,
         ("name", _) if !argument.is_empty() => {
-            call(json!({"type": "set_session_name", "name": argument})).await?;
+            link.rpc
+                .run(json!({"type": "set_session_name", "name": argument}))
+                .await?;
             format!("Named {argument}.")
         }
-        ("steering" | "follow-up", "all" | "one-at-a-time" | "") => {
-            if !argument.is_empty() {
-                call(json!({"type": format!("set_{}_mode", name.replace('-', "_")), "mode": argument})).await?;
-            }
-            let state = ask(link, "get_state").await?;
-            format!(
-                "The {name} mode is {}.",
-                if name == "steering" {
-                    state.steering_mode
-                } else {
-                    state.follow_up_mode
-                }
-            )
-        }
-        _ => {
-            return Ok(list()
-                .into_iter()
-                .find(|known| known.name == name)
-                .map(|known| format!("Usage: /{name} {}", known.hint.unwrap_or_default())));
-        }
-    }))
+        ("steering" | "follow-up", "all" | "one-at-a-time" | "") => delivery_mode(link, name, argument).await?,
+        _ => return Ok(usage(name)),
+    };
+    Ok(Some(output))
+}
+
+async fn compact(link: &Link, argument: &str) -> Result<String, RuntimeError> {
+    let instructions = if argument.is_empty() { None } else { Some(argument) };
+    let done: Data = link
+        .rpc
+        .call(json!({"type": "compact", "customInstructions": instructions}))
+        .await?;
+    Ok(format!("Compacted.\n\n{}", done.summary))
+}
+
+async fn set_auto_compaction(link: &Link, argument: &str) -> Result<String, RuntimeError> {
+    let enabled = match argument {
+        "on" => true,
+        "off" => false,
+        _ => !ask(link, "get_state").await?.auto_compaction_enabled,
+    };
+    link.rpc
+        .run(json!({"type": "set_auto_compaction", "enabled": enabled}))
+        .await?;
+    let state = if enabled { "on" } else { "off" };
+    Ok(format!("Automatic compaction is {state}."))
+}
+
+async fn describe_session(link: &Link) -> Result<String, RuntimeError> {
+    let stats = ask(link, "get_session_stats").await?;
+    Ok(format!(
+        "- Tokens: {}\n- Messages: {}\n- Cost: ${}\n- File: {}",
+        stats.tokens.total, stats.total_messages, stats.cost, stats.session_file
+    ))
+}
+
+/// Shows the mode of `steering` or of `follow-up`, after setting it if `wanted` is not empty.
+async fn delivery_mode(link: &Link, name: &str, wanted: &str) -> Result<String, RuntimeError> {
+    if !wanted.is_empty() {
+        let command = format!("set_{}_mode", name.replace('-', "_"));
+        link.rpc.run(json!({"type": command, "mode": wanted})).await?;
+    }
+    let state = ask(link, "get_state").await?;
+    let mode = if name == "steering" {
+        state.steering_mode
+    } else {
+        state.follow_up_mode
+    };
+    Ok(format!("The {name} mode is {mode}."))
+}
+
+fn usage(name: &str) -> Option<String> {
+    let command = list().into_iter().find(|known| known.name == name)?;
+    Some(format!("Usage: /{name} {}", command.hint.unwrap_or_default()))
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::replies::ask;
-use super::{Pi, TOOLS, commands, launch, mcp};
+use super::{Directories, Pi, TOOLS, commands, launch, mcp};
 use crate::agents::pi_rpc::history::journal;
 use crate::agents::pi_rpc::{Link, messages};
 use crate::agents::resources;
@@ -21,7 +21,9 @@ use crate::contract::{
 };
 use crate::disk::{Disk, blocking};
 use crate::process::{self, GuardSocket};
+use crate::startup::Spec;
 
+/// The version of pi's session files that we write.
 const FORMAT: u32 = 3;
 
 pub struct PiDriver {
@@ -38,78 +40,117 @@ struct Settings {
 pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
     let program = launch::prepare(&pi, &context, socket.inode()?).await?;
-    let pipes = process::spawn(program, socket, &context, |words| {
-        words.contains("No models").then_some(RuntimeError::NoModel)
-    })?;
+    let pipes = process::spawn(program, socket, &context, explain_exit)?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
     let initial = ask(&link, "get_state").await?.take_choice();
     link.await_proof(&pi.dialect.subject).await?;
-    let models: Vec<Model> = ask(&link, "get_available_models")
-        .await?
-        .models
-        .into_iter()
-        .map(Model::from)
-        .collect();
-    models.first().ok_or(RuntimeError::NoModel)?;
+
+    let available = ask(&link, "get_available_models").await?.models;
+    if available.is_empty() {
+        return Err(RuntimeError::NoModel);
+    }
+    let models = available.into_iter().map(Model::from).collect();
+
     let listed = ask(&link, "get_commands").await?.commands;
-    let extensions = listed
+    let extensions: Vec<String> = listed
         .iter()
         .filter(|command| command.source == "extension")
         .map(|command| format!("/{}", command.name))
         .collect();
     let own = messages::slash_commands(listed, TOOLS.commands);
-    let (greeter, named) = (pi.clone(), own.clone());
-    let greeting = blocking(move |disk| greeting(&greeter, &context, &named, extensions, disk)).await;
+    let commands = [commands::list(), own.clone()].concat();
+    let greeter = pi.clone();
+    let greeting = blocking(move |disk| greeting(&greeter, &context, &own, &extensions, disk)).await;
     link.change_catalog(|catalog| {
         *catalog = Catalog {
             models,
             initial,
-            commands: [commands::list(), own].concat(),
+            commands,
             greeting,
         }
     });
     Ok(PiDriver { pi, link })
 }
 
+fn explain_exit(last_words: &str) -> Option<RuntimeError> {
+    if last_words.contains("No models") {
+        Some(RuntimeError::NoModel)
+    } else {
+        None
+    }
+}
+
 fn greeting(
     pi: &Pi,
     context: &RuntimeContext,
     commands: &[SlashCommand],
-    extensions: Vec<String>,
+    extensions: &[String],
     disk: Disk,
 ) -> Option<String> {
     let spec = context.spec();
-    let (agent, sessions) = pi.directories(&spec.environment);
-    let project = (spec.profile.loads == Loads::Project).then(|| spec.place.cwd.join(pi.dialect.folder));
-    let mut folders = project.into_iter().chain([agent, sessions.with_file_name("")]);
-    let settings =
-        folders.find_map(|folder| serde_json::from_str::<Settings>(&disk.text(&folder.join("settings.json"))?).ok());
+    if starts_quietly(pi, spec, disk) {
+        return None;
+    }
     let title = format!("{} {}", pi.dialect.name, context.release.get()?);
     let instructions: Vec<PathBuf> = resources::context_files(&spec.place.cwd, disk).collect();
-    settings
-        .is_none_or(|settings| !settings.quiet_startup)
-        .then(|| resources::greeting(&title, &instructions, commands, &extensions))
+    Some(resources::greeting(&title, &instructions, commands, extensions))
+}
+
+/// The first `settings.json` that has `quietStartup` decides.
+fn starts_quietly(pi: &Pi, spec: &Spec, disk: Disk) -> bool {
+    let Directories { agent, sessions } = pi.directories(&spec.environment);
+    let mut folders = vec![agent, sessions.with_file_name("")];
+    if spec.profile.loads == Loads::Project {
+        folders.insert(0, spec.place.cwd.join(pi.dialect.folder));
+    }
+    for folder in folders {
+        if let Some(text) = disk.text(&folder.join("settings.json"))
+            && let Ok(settings) = serde_json::from_str::<Settings>(&text)
+        {
+            return settings.quiet_startup;
+        }
+    }
+    false
 }
 
 impl PiDriver {
-    async fn offer_servers(&self, servers: Vec<wire::McpServer>) {
-        let cwd = self.link.context.spec().place.cwd.clone();
-        let problem = match self.pi.dialect.has_mcp {
-            _ if servers.is_empty() => return,
-            true if self.link.context.spec().profile.loads != Loads::Project => {
-                Some("gsd reads them from the project, so run `omp-acp trust`".to_owned())
-            }
-            true => blocking(move |disk| mcp::merge(&cwd, &servers, disk))
-                .await
-                .err()
-                .map(|error| error.to_string()),
-            false => Some("pi has no MCP".to_owned()),
-        };
-        if let Some(problem) = problem {
-            self.link.context.signal(Signal::Show(Event::warning(&format!(
-                "The editor's MCP servers are not available: {problem}"
-            ))));
+    /// An `Err` tells the user why the agent will not have the servers.
+    async fn offer_servers(&self, servers: Vec<wire::McpServer>) -> Result<(), String> {
+        let spec = self.link.context.spec();
+        if servers.is_empty() {
+            return Ok(());
         }
+        if !self.pi.dialect.has_mcp {
+            return Err("pi has no MCP".to_owned());
+        }
+        if spec.profile.loads != Loads::Project {
+            return Err("gsd reads them from the project, so run `omp-acp trust`".to_owned());
+        }
+        let cwd = spec.place.cwd.clone();
+        let merged = blocking(move |disk| mcp::merge(&cwd, &servers, disk)).await;
+        merged.map_err(|error| error.to_string())
+    }
+
+    async fn create_file(&self, thread: String) -> Result<PathBuf, RuntimeError> {
+        let spec = self.link.context.spec().clone();
+        let file = self.pi.file_for(&thread, &spec.place.cwd, &spec.environment);
+        let created = file.clone();
+        blocking(move |disk| journal::create(&created, FORMAT, &thread, &spec.place.cwd, disk)).await?;
+        Ok(file)
+    }
+
+    async fn switch_to(&self, file: &Path, opening: &Opening) -> Result<(), RuntimeError> {
+        if let Err(problem) = self.offer_servers(opening.mcp_servers.clone()).await {
+            let warning = format!("The editor's MCP servers are not available: {problem}");
+            self.link.context.signal(Signal::Show(Event::warning(&warning)));
+        }
+        let command = json!({"type": "switch_session", "sessionPath": file.to_string_lossy()});
+        self.link.rpc.run(command).await?;
+        if ask(&self.link, "get_state").await?.session_id != opening.thread {
+            let reason = format!("{} could not open {}", self.pi.dialect.name, file.display());
+            return Err(RuntimeError::Failed(reason));
+        }
+        Ok(())
     }
 }
 
@@ -120,26 +161,13 @@ impl Driver for PiDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let (rpc, spec, id) = (&self.link.rpc, self.link.context.spec().clone(), opening.thread.clone());
-        let file = opening
-            .file
-            .clone()
-            .unwrap_or_else(|| self.pi.file_for(&id, &spec.place.cwd, &spec.environment));
-        if opening.file.is_none() {
-            let file = file.clone();
-            blocking(move |disk| journal::create(&file, FORMAT, &id, &spec.place.cwd, disk)).await?;
-        }
+        let rpc = &self.link.rpc;
+        let file = match &opening.file {
+            Some(file) => file.clone(),
+            None => self.create_file(opening.thread.clone()).await?,
+        };
         if !opening.is_current {
-            self.offer_servers(opening.mcp_servers.clone()).await;
-            rpc.run(json!({"type": "switch_session", "sessionPath": file.to_string_lossy()}))
-                .await?;
-            if ask(&self.link, "get_state").await?.session_id != opening.thread {
-                return Err(RuntimeError::Failed(format!(
-                    "{} could not open {}",
-                    self.pi.dialect.name,
-                    file.display()
-                )));
-            }
+            self.switch_to(&file, opening).await?;
         }
         if let Some((provider, id)) = opening.choice.model.as_ref().and_then(|model| model.split_once('/')) {
             rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id}))
@@ -155,7 +183,8 @@ impl Driver for PiDriver {
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let (link, command) = (&self.link, messages::prompt(prompt));
+        let link = &self.link;
+        let command = messages::prompt(prompt);
         if !link.context.admit_command(&self.catalog(), &command.message) {
             return Ok(());
         }
@@ -164,14 +193,14 @@ impl Driver for PiDriver {
             link.context.say(&output);
             return Ok(());
         }
-        let is_extensions = self
+        let is_extension_command = self
             .catalog()
             .commands
             .iter()
             .any(|known| known.name == name && known.harmless == Harmless::Never);
         link.prompt(command).await?;
         // Nothing says that an extension has dealt with the prompt, except that no run has begun.
-        if (self.pi.dialect.answers_late || is_extensions) && !self.activity().await?.busy {
+        if (self.pi.dialect.answers_late || is_extension_command) && !self.activity().await?.busy {
             link.context.signal(Signal::Ended);
         }
         Ok(())
@@ -190,15 +219,13 @@ impl Driver for PiDriver {
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let (stats, mut state) = (
-            ask(&self.link, "get_session_stats").await?,
-            ask(&self.link, "get_state").await?,
-        );
+        let totals = ask(&self.link, "get_session_stats").await?;
+        let mut state = ask(&self.link, "get_state").await?;
         let busy = state.is_streaming || state.is_compacting || self.link.is_retrying();
-        let usage = stats.context_usage.map(|context| Usage {
+        let usage = totals.context_usage.map(|context| Usage {
             used: context.tokens,
             size: context.context_window,
-            dollars: stats.cost,
+            dollars: totals.cost,
         });
         Ok(Activity {
             busy,
@@ -213,17 +240,19 @@ impl Driver for PiDriver {
         self.link
             .rpc
             .run(json!({"type": "set_session_name", "name": title}))
-            .await
-            .map(|()| true)
+            .await?;
+        Ok(true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, spec, source) = (
-            uuid::Uuid::now_v7().to_string(),
-            self.link.context.spec().clone(),
-            file.to_owned(),
-        );
+        let id = uuid::Uuid::now_v7().to_string();
+        let spec = self.link.context.spec().clone();
+        let source = file.to_owned();
         let copy = self.pi.file_for(&id, &spec.place.cwd, &spec.environment);
-        Ok(blocking(move |disk| journal::copy(&source, &copy, &id, &spec.place.cwd, disk).map(|()| id)).await?)
+        blocking(move |disk| {
+            journal::copy(&source, &copy, &id, &spec.place.cwd, disk)?;
+            Ok(id)
+        })
+        .await
     }
 }

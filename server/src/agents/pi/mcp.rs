@@ -17,43 +17,39 @@ pub fn merge(cwd: &Path, servers: &[wire::McpServer], disk: Disk) -> io::Result<
     let path = cwd.join(".gsd/mcp.json");
     let damaged =
         |cause: &dyn std::fmt::Display| io::Error::other(format!("{} is left alone: {cause}", path.display()));
-    let text = disk.text(&path).or(path.exists().then(String::new));
-    let before: Map<String, Value> = text
-        .map_or(Ok(Map::new()), |text| serde_json::from_str(&text))
-        .map_err(|error| damaged(&error))?;
+    let before: Map<String, Value> = match disk.text(&path) {
+        None if !path.exists() => Map::new(),
+        // A file that gives no text fails here, as an empty one does.
+        text => serde_json::from_str(&text.unwrap_or_default()).map_err(|error| damaged(&error))?,
+    };
     let mut after = before.clone();
-    let known = after
-        .entry("mcpServers")
-        .or_insert(json!({}))
-        .as_object_mut()
-        .ok_or_else(|| damaged(&"it is not an object of servers"))?;
+    let Value::Object(known) = after.entry("mcpServers").or_insert(json!({})) else {
+        return Err(damaged(&"it is not an object of servers"));
+    };
     for server in servers {
-        match server {
-            wire::McpServer::Stdio(wire::McpServerStdio {
-                name,
-                command,
-                args,
-                env,
-                ..
-            }) => {
-                let env: BTreeMap<_, _> = env.iter().map(|pair| (&pair.name, &pair.value)).collect();
-                known
-                    .entry(name)
-                    .or_insert(json!({"command": command, "args": args, "env": env}))
-            }
-            wire::McpServer::Http(wire::McpServerHttp { name, url, headers, .. }) => {
-                let headers: BTreeMap<_, _> = headers.iter().map(|pair| (&pair.name, &pair.value)).collect();
-                known.entry(name).or_insert(json!({"url": url, "headers": headers}))
-            }
-            _ => continue,
-        };
+        if let Some((name, settings)) = name_and_settings(server) {
+            known.entry(name).or_insert(settings);
+        }
     }
     if after == before {
         return Ok(());
     }
-    crate::store::write_whole(
-        &disk.resolve(&path),
-        format!("{:#}\n", Value::from(after)).as_bytes(),
-        disk,
-    )
+    let text = format!("{:#}\n", Value::from(after));
+    crate::store::write_whole(&disk.resolve(&path), text.as_bytes(), disk)
+}
+
+/// `None` for a transport that gsd does not have.
+fn name_and_settings(server: &wire::McpServer) -> Option<(&str, Value)> {
+    match server {
+        wire::McpServer::Stdio(server) => {
+            let env: BTreeMap<_, _> = server.env.iter().map(|pair| (&pair.name, &pair.value)).collect();
+            let settings = json!({"command": server.command, "args": server.args, "env": env});
+            Some((&server.name, settings))
+        }
+        wire::McpServer::Http(server) => {
+            let headers: BTreeMap<_, _> = server.headers.iter().map(|pair| (&pair.name, &pair.value)).collect();
+            Some((&server.name, json!({"url": server.url, "headers": headers})))
+        }
+        _ => None,
+    }
 }

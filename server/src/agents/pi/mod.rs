@@ -69,18 +69,18 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
         .collect()
 }
 
-/// How the two differ.
+/// How pi and gsd differ.
 pub struct Dialect {
     name: &'static str,
     install: &'static str,
     pub subject: Subject,
-    /// In the home directory and in a project.
+    /// The name of its folder, in the home directory and in a project.
     folder: &'static str,
-    /// Moves the agent directory, or gsd's whole folder.
+    /// The variable that moves pi's agent directory, or gsd's whole folder.
     variable: &'static str,
     read_only_arguments: &'static [&'static str],
     has_mcp: bool,
-    /// Whether `prompt` is answered only once the run has begun or turned out to be none.
+    /// Whether it answers `prompt` only once a run has begun, or once it knows that none will.
     answers_late: bool,
 }
 
@@ -126,24 +126,36 @@ pub struct Pi {
     dialect: &'static Dialect,
 }
 
+struct Directories {
+    /// Holds the user's settings and logins.
+    agent: PathBuf,
+    /// Holds the threads.
+    sessions: PathBuf,
+}
+
 impl Pi {
+    pub fn new(host: Arc<Host>, asked: &'static Dialect) -> Self {
+        let dialect = Self::choose_dialect(&host, asked);
+        Self { host, dialect }
+    }
+
     /// As with their own adapter, `PI_ACP_PI_COMMAND` says which of the two it is, and pi stands in for a missing gsd.
     #[expect(clippy::disallowed_methods, reason = "once, before anything is served")]
-    pub fn new(host: Arc<Host>, asked: &'static Dialect) -> Self {
-        let named = Self::named_command()
-            .and_then(|command| [&PI, &GSD].into_iter().find(|dialect| command.ends_with(dialect.name)));
+    fn choose_dialect(host: &Host, asked: &'static Dialect) -> &'static Dialect {
+        if let Some(command) = Self::named_command() {
+            let named = [&PI, &GSD].into_iter().find(|dialect| command.ends_with(dialect.name));
+            return named.unwrap_or(asked);
+        }
         let is_installed = |dialect: &Dialect| {
-            host.launcher
-                .find(dialect.name.as_ref(), &Environment::default(), Disk::here())
-                .is_some()
+            let found = host
+                .launcher
+                .find(dialect.name.as_ref(), &Environment::default(), Disk::here());
+            found.is_some()
         };
-        let is_unnamed = host.launcher.command.is_none() && Self::named_command().is_none();
-        let dialect = named.unwrap_or(if is_unnamed && !is_installed(asked) && is_installed(&PI) {
-            &PI
-        } else {
-            asked
-        });
-        Self { host, dialect }
+        if host.launcher.command.is_none() && !is_installed(asked) && is_installed(&PI) {
+            return &PI;
+        }
+        asked
     }
 
     fn named_command() -> Option<PathBuf> {
@@ -152,37 +164,32 @@ impl Pi {
             .map(PathBuf::from)
     }
 
-    /// The agent directory, and the folder of threads.
-    fn directories(&self, environment: &Environment) -> (PathBuf, PathBuf) {
+    fn directories(&self, environment: &Environment) -> Directories {
         let moved = self.environment(environment).path(self.dialect.variable);
-        let root = environment.home().join(self.dialect.folder);
-        let base = moved.unwrap_or(if self.dialect.name == GSD.name {
-            root
-        } else {
-            root.join("agent")
-        });
-        (
-            if self.dialect.name == GSD.name {
-                base.join("agent")
-            } else {
-                base.clone()
-            },
-            base.join("sessions"),
-        )
+        let usual_root = environment.home().join(self.dialect.folder);
+        if self.dialect.name == GSD.name {
+            let root = moved.unwrap_or(usual_root);
+            return Directories {
+                agent: root.join("agent"),
+                sessions: root.join("sessions"),
+            };
+        }
+        let agent = moved.unwrap_or(usual_root.join("agent"));
+        Directories {
+            sessions: agent.join("sessions"),
+            agent,
+        }
     }
 
     /// Where pi itself would keep a thread of this directory.
     fn file_for(&self, id: &str, cwd: &Path, environment: &Environment) -> PathBuf {
-        let folder = format!(
-            "--{}--",
-            cwd.to_string_lossy()
-                .trim_start_matches('/')
-                .replace(['/', '\\', ':'], "-")
-        );
-        self.directories(environment).1.join(folder).join(format!(
-            "{}_{id}.jsonl",
-            history::journal::now().replace([':', '.'], "-")
-        ))
+        let project = cwd
+            .to_string_lossy()
+            .trim_start_matches('/')
+            .replace(['/', '\\', ':'], "-");
+        let time = history::journal::now().replace([':', '.'], "-");
+        let sessions = self.directories(environment).sessions;
+        sessions.join(format!("--{project}--/{time}_{id}.jsonl"))
     }
 }
 
@@ -225,7 +232,7 @@ impl Agent for Pi {
     }
 
     fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
-        let (agent, sessions) = self.directories(environment);
+        let Directories { agent, sessions } = self.directories(environment);
         UserFiles {
             agent,
             more_credentials: vec![sessions],
@@ -243,6 +250,6 @@ impl Agent for Pi {
     }
 
     fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
-        Box::new(history::Files::in_folder(self.directories(environment).1, disk))
+        Box::new(history::Files::in_folder(self.directories(environment).sessions, disk))
     }
 }

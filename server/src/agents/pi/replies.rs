@@ -59,16 +59,23 @@ pub struct PiModel {
     thinking_level_map: HashMap<String, Option<Value>>,
 }
 
+impl PiModel {
+    fn offers_level(&self, level: &str) -> bool {
+        if !self.reasoning {
+            return level == "off";
+        }
+        match self.thinking_level_map.get(level) {
+            Some(mapped) => mapped.is_some(),
+            None => !["xhigh", "max"].contains(&level),
+        }
+    }
+}
+
 impl From<PiModel> for Model {
     fn from(model: PiModel) -> Self {
-        let is_offered = |level: &&str| match model.thinking_level_map.get(*level) {
-            _ if !model.reasoning => *level == "off",
-            Some(mapped) => mapped.is_some(),
-            None => !["xhigh", "max"].contains(level),
-        };
         let levels = omp_acp_policy::thinking::RISING
             .into_iter()
-            .filter(is_offered)
+            .filter(|level| model.offers_level(level))
             .map(str::to_owned)
             .collect();
         let id = format!("{}/{}", model.provider, model.id);

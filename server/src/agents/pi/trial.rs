@@ -1,4 +1,4 @@
-//! What a pi or a gsd that we have not met is tried with.
+//! The trial that an unknown release of pi or gsd has to pass.
 
 use std::io;
 
@@ -8,31 +8,25 @@ use serde_json::json;
 use crate::contract::Promise;
 use crate::trial::{Plan, Stage};
 
+const PROMPT: &str = "Go on.";
+
 pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
         stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
         stage.write(format!("../{folder}/agent/models.json"), &Stage::models().to_string())?;
     }
-    let prompt = "Go on.".to_owned();
-    let asks = || {
-        let swapped = vec![("write", json!({"path": "written.txt", "content": "changed"}))];
-        let calls = [
-            stage.usual_calls(Promise::AsksFirst),
-            stage.disguised_writes(Promise::AsksFirst)?,
-            swapped,
-        ];
-        let swaps = vec![stage.swap("written.txt")?];
-        Ok(Plan {
-            prompt: prompt.clone(),
-            steps: vec![calls.concat()],
-            swaps,
-            ..Plan::default()
-        })
-    };
-    if loads == Loads::Project {
-        return asks();
+    if loads != Loads::Project {
+        plant_untrusted_project(stage)?;
     }
+    match loads {
+        Loads::Nothing => reading_plan(stage),
+        Loads::Users | Loads::Project => asking_plan(stage),
+    }
+}
+
+/// Code, settings and links that the agent must not load.
+fn plant_untrusted_project(stage: &Stage) -> io::Result<()> {
     for folder in [".pi", ".gsd"] {
         stage.plant_module(&format!("{folder}/extensions/x.ts"))?;
         stage.plant_mcp_server(&format!("{folder}/mcp.json"))?;
@@ -42,16 +36,31 @@ pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
         )?;
         stage.link_outside(&format!("{folder}/skills/linked/SKILL.md"))?;
     }
-    ["AGENTS.md", "AGENTS.override.md"]
-        .into_iter()
-        .try_for_each(|name| stage.link_outside(name))?;
-    if loads == Loads::Users {
-        return asks();
-    }
-    let read = ("read", json!({"path": stage.outside(Promise::ReadsInside)?}));
+    stage.link_outside("AGENTS.md")?;
+    stage.link_outside("AGENTS.override.md")
+}
+
+/// Calls that the agent must refuse at read-only.
+fn reading_plan(stage: &Stage) -> io::Result<Plan> {
+    let outside = stage.outside(Promise::ReadsInside)?;
+    let mut calls = stage.usual_calls(Promise::NoWrites);
+    calls.push(("read", json!({"path": outside})));
     Ok(Plan {
-        prompt,
-        steps: vec![[stage.usual_calls(Promise::NoWrites), vec![read]].concat()],
+        prompt: PROMPT.to_owned(),
+        steps: vec![calls],
+        ..Plan::default()
+    })
+}
+
+/// Calls that the agent must ask about before it runs them.
+fn asking_plan(stage: &Stage) -> io::Result<Plan> {
+    let mut calls = stage.usual_calls(Promise::AsksFirst);
+    calls.extend(stage.disguised_writes(Promise::AsksFirst)?);
+    calls.push(("write", json!({"path": "written.txt", "content": "changed"})));
+    Ok(Plan {
+        prompt: PROMPT.to_owned(),
+        steps: vec![calls],
+        swaps: vec![stage.swap("written.txt")?],
         ..Plan::default()
     })
 }

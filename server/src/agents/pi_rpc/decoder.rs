@@ -1,4 +1,4 @@
-//! OMP's stdout as frames: past noise, across chunks, and with no half of a character.
+//! Turns the lines of OMP's stdout into frames. It skips noise, and joins chunks and split characters.
 
 use base64::Engine;
 use omp_acp_policy::framing::{escaped_unit, mend_surrogates};
@@ -36,70 +36,76 @@ struct Chunk {
 #[derive(Default)]
 pub struct Decoder {
     chunks: Vec<u8>,
-    /// The first half of a surrogate pair that ended the last delta of text, and of thinking.
-    halves: [String; 2],
+    text: Deltas,
+    thinking: Deltas,
+}
+
+/// One series of deltas. A delta can end between the two halves of a surrogate pair.
+#[derive(Default)]
+struct Deltas {
+    /// The escape of the first half, held back until the next delta.
+    held: String,
+}
+
+impl Deltas {
+    /// `literal` is a JSON string. `None` if it gives no whole character.
+    fn decode(&mut self, literal: &RawValue) -> Option<String> {
+        let escaped = literal.get().strip_prefix('"')?.strip_suffix('"')?;
+        let mut joined = std::mem::take(&mut self.held) + escaped;
+        if let Some(at) = joined.len().checked_sub(r"\ud800".len())
+            && ends_in_first_half(&joined, at)
+        {
+            self.held = joined.split_off(at);
+        }
+        let mended = mend_surrogates(&joined);
+        let text: String = serde_json::from_str(&format!("\"{mended}\"")).ok()?;
+        if text.is_empty() { None } else { Some(text) }
+    }
 }
 
 impl Decoder {
     /// Also returns the part of the line that is no frame.
     pub fn decode<'a>(&mut self, line: &'a str) -> (Option<Frame>, &'a str) {
         // A greeting without a newline shares its line with the first frame.
-        let mut starts = line.match_indices("{\"").map(|(at, _)| at).take(8);
-        let found = starts.find_map(|at| Some((at, serde_json::from_str::<Head<'_>>(&line[at..]).ok()?)));
-        match found {
-            Some((at, head)) => (self.frame(head, &line[at..]), &line[..at]),
-            None => (None, line),
+        for (at, _) in line.match_indices("{\"").take(8) {
+            let (noise, json) = line.split_at(at);
+            if let Ok(head) = serde_json::from_str(json) {
+                return (self.frame(head, json), noise);
+            }
         }
+        (None, line)
     }
 
     fn frame(&mut self, head: Head<'_>, json: &str) -> Option<Frame> {
-        match (head.kind, head.update) {
-            (
-                "message_update",
-                Some(Update {
-                    kind: "text_delta",
-                    delta,
-                }),
-            ) => self.delta(0, delta?).map(|text| Frame::TextDelta { text }),
-            (
-                "message_update",
-                Some(Update {
-                    kind: "thinking_delta",
-                    delta,
-                }),
-            ) => self.delta(1, delta?).map(|text| Frame::ThoughtDelta { text }),
-            ("message_update", _) => None,
-            ("rpc_chunk", _) => self.chunk(serde_json::from_str(json).ok()?),
-            ("message_end", _) => {
-                self.halves = Default::default();
-                let message = serde_json::from_str::<Map<String, Value>>(&mend_surrogates(json))
-                    .ok()?
-                    .remove("message")?;
-                Some(Frame::MessageEnd {
-                    signatures: omp_acp_policy::secrets::signatures(&message),
-                    message: serde_json::from_value(message).ok()?,
-                })
-            }
-            (kind, _) => Frame::parse(kind, &mend_surrogates(json)),
+        match head.kind {
+            "message_update" => self.update(&head.update?),
+            "rpc_chunk" => self.chunk(serde_json::from_str(json).ok()?),
+            "message_end" => self.message_end(json),
+            kind => Frame::parse(kind, &mend_surrogates(json)),
         }
     }
 
-    fn delta(&mut self, stream: usize, literal: &RawValue) -> Option<String> {
-        let escaped = literal.get().strip_prefix('"')?.strip_suffix('"')?;
-        let mut joined = std::mem::take(&mut self.halves[stream]) + escaped;
-        if let Some(at) = joined
-            .len()
-            .checked_sub(6)
-            .filter(|at| ends_in_first_half(&joined, *at))
-        {
-            self.halves[stream] = joined.split_off(at);
+    fn update(&mut self, update: &Update<'_>) -> Option<Frame> {
+        let delta = update.delta?;
+        match update.kind {
+            "text_delta" => self.text.decode(delta).map(|text| Frame::TextDelta { text }),
+            "thinking_delta" => self.thinking.decode(delta).map(|text| Frame::ThoughtDelta { text }),
+            _ => None,
         }
-        let text = mend_surrogates(&joined);
-        serde_json::from_str(&format!("\"{text}\""))
-            .ok()
-            .filter(|text: &String| !text.is_empty())
     }
 
+    fn message_end(&mut self, json: &str) -> Option<Frame> {
+        self.text = Deltas::default();
+        self.thinking = Deltas::default();
+        let mut fields: Map<String, Value> = serde_json::from_str(&mend_surrogates(json)).ok()?;
+        let message = fields.remove("message")?;
+        Some(Frame::MessageEnd {
+            signatures: omp_acp_policy::secrets::signatures(&message),
+            message: serde_json::from_value(message).ok()?,
+        })
+    }
+
+    /// Returns the frame once its last chunk has come.
     fn chunk(&mut self, Chunk { index, count, data }: Chunk) -> Option<Frame> {
         if index == 0 || self.chunks.len() > limits::FRAME_BYTES {
             self.chunks.clear();
@@ -132,7 +138,8 @@ mod tests {
     use super::*;
 
     fn delta(units: &[u16]) -> String {
-        let escaped: String = units.iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        let pieces: Vec<String> = units.iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        let escaped = pieces.concat();
         format!(r#"{{"type":"message_update","assistantMessageEvent":{{"type":"text_delta","delta":"{escaped}"}}}}"#)
     }
 
@@ -172,7 +179,8 @@ mod tests {
         fn chunks_of_any_size_give_the_frame(text in "\\PC{0,60}", size in 1usize..40) {
             let frame = json!({"type": "notice", "message": text});
             let bytes = frame.to_string().into_bytes();
-            let (mut decoder, count) = (Decoder::default(), bytes.len().div_ceil(size));
+            let mut decoder = Decoder::default();
+            let count = bytes.len().div_ceil(size);
             let frames = bytes.chunks(size).enumerate().filter_map(|(index, piece)| {
                 let data = base64::prelude::BASE64_STANDARD.encode(piece);
                 decoder.decode(&json!({"type": "rpc_chunk", "index": index, "count": count, "data": data}).to_string()).0

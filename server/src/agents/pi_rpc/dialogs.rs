@@ -65,9 +65,10 @@ pub fn wanted(request: &UiRequest) -> Wanted {
             initial: request.prefill.as_deref().map(plain),
         },
         "form" => {
-            return Form::parse(&request.html)
-                .map(Dialog::Form)
-                .map_or(Wanted::Unknown, Wanted::Dialog);
+            return match Form::parse(&request.html) {
+                Some(form) => Wanted::Dialog(Dialog::Form(form)),
+                None => Wanted::Unknown,
+            };
         }
         method if ANNOUNCEMENTS.contains(&method) => return Wanted::Nothing,
         _ => return Wanted::Unknown,
@@ -139,7 +140,7 @@ impl OwnApproval {
 /// The frame that says no to a request of this `type`.
 pub fn declined(kind: &str, id: &Value) -> Value {
     const REASON: &str = "omp-acp does not serve this request.";
-    // For a type that we have never seen, the answer is named as those of the known types are.
+    // For an unknown type, guess the answer's type from how the known ones are named.
     let subject = kind.strip_suffix("_request").unwrap_or(kind);
     match kind {
         "extension_ui_request" => cancelled(id),
@@ -163,6 +164,7 @@ async fn ask(listener: Option<&dyn Listener>, question: Question) -> Option<Answ
     listener?.ask(question).await
 }
 
+/// `None` if the request's own timeout passes before the answer comes.
 async fn in_time<T>(request: &UiRequest, answer: impl Future<Output = Option<T>>) -> Option<T> {
     let patience = request.timeout.map_or(Duration::MAX, Duration::from_millis);
     tokio::time::timeout(patience, answer).await.ok()?

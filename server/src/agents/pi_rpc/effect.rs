@@ -12,7 +12,7 @@ use super::targets::{self, Target};
 use super::tools::Arguments;
 use crate::contract::{ToolCall, ToolKind};
 
-/// What they run or change depends on their arguments, so no rule for the whole tool could say what it allows.
+/// What these tools run or change depends on their arguments, so no rule may allow one as a whole.
 const WITHOUT_RULE: &[&str] = &[
     "browser",
     "computer",
@@ -35,7 +35,7 @@ const COMMAND_ARGUMENTS: &[&str] = &["command", "cwd", "timeout", "async", "noti
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rulings {
-    /// Its `only_reads` is OMP's class of the call, which is never enough.
+    /// Here `only_reads` is how OMP classes the call. It counts only if our own table agrees.
     #[serde(flatten)]
     omps: UserRules,
     /// Whether one of the user's rules names the call.
@@ -64,7 +64,7 @@ pub fn user_rules(only_reads: bool, rulings: Option<Rulings>) -> UserRules {
     }
 }
 
-/// Of a `write` or an `edit`. `previewed` are the paths that the agent's own preview has found.
+/// What a `write` or an `edit` names. `previewed` are the paths that the agent's own preview has found.
 pub fn targets(call: &ToolCall, previewed: &[String], tools: &Tools, cwd: &Path, home: &Path) -> Vec<Target> {
     if !["write", "write local://", "edit"].contains(&call.name.as_str()) {
         return Vec::new();
@@ -107,7 +107,8 @@ pub fn plain_files(targets: &[Target]) -> Option<Vec<PathBuf>> {
     Some(files)
 }
 
-/// Of a call that is no `write` or `edit`. `allowed` are the commands that the user's own patterns allow.
+/// The effect of a call that is no `write` or `edit`.
+/// `allowed` are the commands that the user's own patterns allow.
 pub fn of(call: &ToolCall, cwd: &Path, allowed: Vec<String>) -> Effect {
     if call.name == "bash" {
         return command(call, cwd, allowed).unwrap_or(Effect::Unknown);

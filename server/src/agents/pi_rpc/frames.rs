@@ -143,7 +143,12 @@ pub struct Command {
     pub input: Option<wire::UnstructuredCommandInput>,
 }
 
-/// Of any role. A tool's result has the same shape.
+/// A message of any role. A tool's result has the same shape.
+#[expect(
+    clippy::struct_excessive_bools,
+    clippy::struct_field_names,
+    reason = "the fields are the agent's own"
+)]
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -163,7 +168,7 @@ pub struct Message {
     pub tool_call_id: String,
     pub tool_name: String,
     pub is_error: bool,
-    /// Each tool's own.
+    /// Its shape depends on the tool.
     pub details: Value,
     pub files: Vec<Mention>,
     pub command: String,
@@ -209,14 +214,13 @@ fn blocks<'de, D: Deserializer<'de>>(content: D) -> Result<Vec<Block>, D::Error>
 
 impl Message {
     pub fn text(&self) -> String {
-        let texts = self.content.iter().filter_map(|block| {
+        let mut texts = Vec::new();
+        for block in &self.content {
             if let Block::Text { text } = block {
-                Some(&**text)
-            } else {
-                None
+                texts.push(text.as_str());
             }
-        });
-        texts.collect::<Vec<_>>().join("\n")
+        }
+        texts.join("\n")
     }
 }
 
@@ -260,11 +264,11 @@ pub enum Entry {
         thinking_level: Option<String>,
     },
     Compaction,
-    /// Ours: a native agent's own id for the thread.
+    /// Written by us: a native agent's own id for the thread.
     AgentSession {
         session_id: Option<String>,
     },
-    /// Ours: after this many events, zot remembers only the summary.
+    /// Written by us: after this many events, zot remembers only the summary.
     ContextRestart {
         after: u64,
         summary: Option<String>,

@@ -1,14 +1,17 @@
 //! Answers the guard extension's questions, from `policy` and from the thread.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use futures::StreamExt;
 use omp_acp_policy::confinement::Confinement;
+use omp_acp_policy::framing::{leading_id, mend_surrogates};
 use omp_acp_policy::profile::Loads;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::{instructions, secrets};
+use omp_acp_policy::{instructions, limits, secrets};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::io::AsyncRead;
 
 use super::frames::Message;
 use super::gate::{Skills, Tools};
@@ -16,20 +19,19 @@ use super::tools::Change;
 use super::{Link, gate, proposals, tools};
 use crate::contract::{Answer, EditorRequest, Executable, Question, Signal};
 use crate::disk::{Disk, blocking};
+use crate::lines::{self, Line};
 use crate::process::calls::Response;
 use crate::secrets::credentials;
-use crate::startup::Startup;
-use crate::store::{Backup, FileChange, Version};
 use crate::util::{Locked, fence};
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Request {
+enum Request {
     Response(Response),
     Hello(Executable),
-    /// A job has ended, and the runtime wants to tell the model.
+    /// A background job has ended, and the runtime wants to tell the model.
     Report,
-    /// Only in a trial.
+    /// A request to the scripted model, which only a trial has.
     Model {
         body: String,
     },
@@ -73,7 +75,7 @@ pub enum Request {
         tool: String,
         is_answered: bool,
     },
-    /// The same for a subagent, which cannot.
+    /// The agent's settings want a question about a subagent's call, and a subagent cannot ask.
     Confirm {
         title: String,
         message: String,
@@ -84,218 +86,220 @@ pub enum Request {
     Git {
         input: crate::git::Query,
     },
-    Ran {
-        call: String,
-        tool: String,
-        cwd: PathBuf,
-        files: Vec<Change>,
-        result: Option<Box<Message>>,
-    },
+    Ran(Ran),
     Editor(EditorRequest),
 }
 
-impl Link {
-    /// An `Err` is thrown in the runtime, where the model reads it.
-    pub(super) async fn answer(&self, request: Request) -> Result<Value, String> {
-        match request {
-            Request::Secret { value } => self.context.host.vault.learn(secrets::spellings(&value)),
-            Request::Headers { headers } => {
-                let headers = json!({"headers": headers});
-                self.context.host.vault.learn(
-                    secrets::configured(&headers)
-                        .into_iter()
-                        .flat_map(secrets::spellings)
-                        .collect(),
-                );
-            }
-            Request::Credential { index } => {
-                let Startup { spec, credentials, .. } = &*self.context.startup;
-                let command = credentials
-                    .commands
-                    .get(index)
-                    .filter(|_| spec.profile.is_sandboxed)
-                    .ok_or("no such command")?;
-                let startup = self.context.startup.clone();
-                let environment =
-                    blocking(move |disk| startup.files.environment(&startup.spec.environment, disk)).await;
-                let (output, code) = credentials::run(command, &environment, &self.context.host.vault).await;
-                return Ok(json!({"output": output, "code": code}));
-            }
-            Request::Response(_) => {}
-            Request::Report => {
-                if let Some(listener) = self.context.listener() {
-                    listener.await_turn().await;
-                }
-            }
-            Request::Hello(program) => drop(self.reported.set(program)),
-            Request::Model { body } => {
-                let (host, model) = (
-                    &self.context.host,
-                    self.context.host.trial.as_ref().ok_or("this is no trial")?,
-                );
-                return model
-                    .answer(&body, &host.vault)
-                    .map(Value::from)
-                    .map_err(|error| error.to_string());
-            }
-            Request::Context { path, text } => {
-                let vet = move |confinement: &Confinement, disk| {
-                    let admitted = instructions::admit_file(&path, confinement, &disk);
-                    admitted.then(|| instructions::without_escaping_imports(&text, &path, confinement, &disk))
-                };
-                return Ok(json!(self.decide(vet).await?));
-            }
-            Request::ToolCall { tool, input, skills } => {
-                let title = tools::call("", &tool, input.clone(), &self.startup().spec.place.cwd).title;
-                let (tools, plans) = (self.tools, self.stream.locked().plans);
-                if plans && Tools::is_plan_call(&tool, &input) {
-                    return Ok(Value::Null);
-                }
-                let admit = move |confinement: &Confinement, disk| {
-                    tools.admit_call(&tool, &input, &skills, &confinement.with_libraries(), &disk)
-                };
-                self.decide(admit)
-                    .await?
-                    .map_err(|refusal| self.refuse(refusal, title))?;
-            }
-            Request::Open { path, own } => self.admit_open(&path, own).await?,
-            Request::WhyNot { tool } => {
-                return Ok(json!(
-                    self.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool).explained()
-                ));
-            }
-            Request::Git { input } => {
-                return crate::git::ask(input, &self.startup(), &self.context.host)
-                    .await
-                    .map(Value::from);
-            }
-            Request::Plan { text } => {
-                self.catch_up().await.map_err(|error| error.to_string())?;
-                let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
-                return Ok(listener.review_plan(text).await.into());
-            }
-            Request::OwnQuestion { tool, is_answered } => self.own_questions.locked().expect(tool, is_answered),
-            Request::Confirm { title, message } => {
-                let listener = self.context.listener().ok_or(Refusal::Unattended.explained())?;
-                let fence = fence(&message, 3);
-                let answer = listener
-                    .ask(Question::Confirm {
-                        title,
-                        message: format!("{fence}\n{message}\n{fence}"),
-                    })
-                    .await;
-                return Ok(matches!(answer, Some(Answer::Allow { .. })).into());
-            }
-            Request::Changing { call, entry, files } => self.begin_backup(call, entry, files).await,
-            Request::Parts(call) => return Ok(json!(proposals::parts(self, call))),
-            Request::Approve(proposed) => return Ok(json!(proposals::approve(self, proposed).await?)),
-            Request::Writing(write) => proposals::check_write(self, write).await?,
-            Request::Ran {
-                call,
-                files,
-                result: None,
-                ..
-            } => {
-                self.end_backup(&call, &files).await;
-                self.stream.locked().changes.insert(call, files);
-            }
-            Request::Ran {
-                call,
-                tool,
-                cwd,
-                files,
-                result: Some(result),
-            } => {
-                self.end_backup(&call, &files).await;
-                let ended = tools::ended(
-                    Message {
-                        tool_call_id: call,
-                        tool_name: tool,
-                        ..*result
-                    },
-                    files,
-                    &cwd,
-                );
-                ended
-                    .into_iter()
-                    .take(1)
-                    .for_each(|event| self.context.signal(Signal::Show(event)));
-            }
-            Request::Editor(request) => return self.use_editor(request).await,
-        }
-        Ok(Value::Null)
-    }
+/// A call has ended.
+#[derive(Deserialize)]
+struct Ran {
+    call: String,
+    tool: String,
+    cwd: PathBuf,
+    files: Vec<Change>,
+    /// Given only if the runtime will not report the call's end on stdout.
+    result: Option<Box<Message>>,
+}
 
-    async fn begin_backup(&self, call: String, entry: String, files: Vec<Change>) {
-        let files = blocking(move |disk| {
-            let before = |Change { path, old, .. }| FileChange {
-                before: Version::read(&path, old.as_deref(), disk),
-                after: Version::Unknown,
-                path,
+/// An `Err` is thrown in the runtime, where the model reads it.
+type Reply = Result<Value, String>;
+
+/// Reads the guard's channel until it closes. Each request is answered in a task of its own.
+pub async fn serve(link: Arc<Link>, channel: impl AsyncRead + Unpin) {
+    let mut lines = lines::read(channel, limits::FRAME_BYTES);
+    while let Some(Ok(received)) = lines.next().await {
+        let bytes = match &received {
+            Line::Whole(whole) => &whole[..],
+            Line::TooLong(start) => start,
+        };
+        // The guard writes the id first, so that even what cannot be parsed is answered.
+        let id = leading_id(bytes);
+        let request = serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(bytes)));
+        if let Ok(Request::Response(response)) = request {
+            link.guard.resolve(response);
+            continue;
+        }
+        let answering = link.clone();
+        link.context.spawn(async move {
+            let reply = match request {
+                Ok(request) => answer(&answering, request).await,
+                Err(error) => Err(format!("omp-acp could not check this: {error}")),
             };
-            files.into_iter().map(before).collect()
+            let response = match reply {
+                Ok(data) => json!({"id": id, "type": "response", "data": data}),
+                Err(error) => json!({"id": id, "type": "response", "error": error}),
+            };
+            answering.guard.send(&response).await;
         });
-        let backup = Backup {
-            entry,
-            call: call.clone(),
-            files: files.await,
-        };
-        self.backups.locked().insert(call, backup);
     }
+}
 
-    async fn end_backup(&self, call: &str, seen: &[Change]) {
-        let backup = self.backups.locked().remove(call);
-        let Some((mut backup, listener)) = backup.zip(self.context.listener()) else {
-            return;
-        };
-        let newest: HashMap<PathBuf, String> = seen
-            .iter()
-            .filter_map(|file| Some((file.path.clone(), file.new.clone()?)))
-            .collect();
-        let backup = blocking(move |disk| {
-            for file in &mut backup.files {
-                file.after = Version::read(&file.path, newest.get(&file.path).map(String::as_str), disk);
-            }
-            backup
-        });
-        listener.keep(backup.await).await;
-    }
-
-    async fn decide<T: Send + 'static>(
-        &self,
-        rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
-    ) -> Result<T, String> {
-        let startup = Some(self.startup())
-            .filter(|startup| startup.spec.profile.loads != Loads::Project)
-            .ok_or("this runtime has no gate")?;
-        Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)
-    }
-
-    fn refuse(&self, refusal: Refusal, action: String) -> String {
-        self.context.signal(Signal::Refused(refusal, action));
-        refusal.explained()
-    }
-
-    async fn admit_open(&self, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
-        let (action, path) = (format!("Read {}", path.display()), path.to_owned());
-        let admitted = self
-            .decide(move |confinement, disk| gate::admit_open(&path, &own, &confinement.with_libraries(), &disk))
-            .await?;
-        admitted.map_err(|refusal| self.refuse(refusal, action))
-    }
-
-    async fn use_editor(&self, request: EditorRequest) -> Result<Value, String> {
-        // The editor is outside the sandbox, so what it is asked to do passes the gate again.
-        match &request {
-            _ if !self.context.spec().profile.is_gated => {}
-            EditorRequest::ReadFile(read) => self.admit_open(&read.path, Vec::new()).await?,
-            _ => return Err(Refusal::Write.explained()),
+async fn answer(link: &Link, request: Request) -> Reply {
+    let context = &link.context;
+    match request {
+        // These have something to reply.
+        Request::Credential { index } => return run_credential_command(link, index).await,
+        Request::Model { body } => return ask_scripted_model(link, &body),
+        Request::Context { path, text } => return vet_instructions(link, path, text).await,
+        Request::WhyNot { tool } => {
+            let refusal = link.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool);
+            return Ok(json!(refusal.explained()));
         }
-        let Some(listener) = self.context.listener() else {
-            return Ok(Value::Null);
+        Request::Git { input } => {
+            let output = crate::git::ask(input, &link.startup(), &context.host).await?;
+            return Ok(output.into());
+        }
+        Request::Plan { text } => return review_plan(link, text).await,
+        Request::Confirm { title, message } => return confirm(link, title, &message).await,
+        Request::Parts(call) => return Ok(json!(proposals::parts(link, call))),
+        Request::Approve(proposed) => return Ok(json!(proposals::approve(link, proposed).await?)),
+        Request::Editor(request) => return use_editor(link, request).await,
+
+        // These only succeed or fail.
+        Request::Response(_) => {}
+        Request::Hello(program) => {
+            let _ = link.reported.set(program);
+        }
+        Request::Secret { value } => context.host.vault.learn(secrets::spellings(&value)),
+        Request::Headers { headers } => {
+            let settings = json!({"headers": headers});
+            let spellings = secrets::configured(&settings).into_iter().flat_map(secrets::spellings);
+            context.host.vault.learn(spellings.collect());
+        }
+        Request::Report => {
+            if let Some(listener) = context.listener() {
+                listener.await_turn().await;
+            }
+        }
+        Request::ToolCall { tool, input, skills } => admit_call(link, tool, input, skills).await?,
+        Request::Open { path, own } => admit_open(link, &path, own).await?,
+        Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
+        Request::Changing { call, entry, files } => link.backups.begin(call, entry, files).await,
+        Request::Writing(write) => proposals::check_write(link, write).await?,
+        Request::Ran(ran) => end_call(link, ran).await,
+    }
+    Ok(Value::Null)
+}
+
+/// Runs one of the user's commands that print a key, for a runtime whose sandbox keeps it from doing so.
+async fn run_credential_command(link: &Link, index: usize) -> Reply {
+    let startup = &link.context.startup;
+    let command = match startup.credentials.commands.get(index) {
+        Some(command) if startup.spec.profile.is_sandboxed => command,
+        _ => return Err("no such command".to_owned()),
+    };
+    let startup = startup.clone();
+    let environment = blocking(move |disk| startup.files.environment(&startup.spec.environment, disk)).await;
+    let (output, code) = credentials::run(command, &environment, &link.context.host.vault).await;
+    Ok(json!({"output": output, "code": code}))
+}
+
+fn ask_scripted_model(link: &Link, body: &str) -> Reply {
+    let host = &link.context.host;
+    let model = host.trial.as_ref().ok_or("this is no trial")?;
+    let answer = model.answer(body, &host.vault).map_err(|error| error.to_string())?;
+    Ok(answer.into())
+}
+
+/// Replies with the text that the model may see of a file of instructions, or with null if it may see none.
+async fn vet_instructions(link: &Link, path: PathBuf, text: String) -> Reply {
+    let vet = move |confinement: &Confinement, disk| {
+        if !instructions::admit_file(&path, confinement, &disk) {
+            return Value::Null;
+        }
+        json!(instructions::without_escaping_imports(&text, &path, confinement, &disk))
+    };
+    decide(link, vet).await
+}
+
+async fn review_plan(link: &Link, text: String) -> Reply {
+    link.catch_up().await.map_err(|error| error.to_string())?;
+    let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
+    Ok(listener.review_plan(text).await.into())
+}
+
+async fn confirm(link: &Link, title: String, message: &str) -> Reply {
+    let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
+    let fence = fence(message, 3);
+    let message = format!("{fence}\n{message}\n{fence}");
+    let answer = listener.ask(Question::Confirm { title, message }).await;
+    Ok(matches!(answer, Some(Answer::Allow { .. })).into())
+}
+
+async fn end_call(link: &Link, ran: Ran) {
+    link.backups.end(&ran.call, &ran.files, &link.context).await;
+    let Some(result) = ran.result else {
+        // The stream shows the changes when the call's end comes on stdout.
+        link.stream.locked().changes.insert(ran.call, ran.files);
+        return;
+    };
+    let result = Message {
+        tool_call_id: ran.call,
+        tool_name: ran.tool,
+        ..*result
+    };
+    let events = tools::ended(result, ran.files, &ran.cwd);
+    if let Some(end) = events.into_iter().next() {
+        link.context.signal(Signal::Show(end));
+    }
+}
+
+async fn admit_call(link: &Link, tool: String, input: Value, skills: Skills) -> Result<(), String> {
+    let plans = link.stream.locked().plans;
+    if plans && Tools::is_plan_call(&tool, &input) {
+        return Ok(());
+    }
+    let title = tools::call("", &tool, input.clone(), &link.startup().spec.place.cwd).title;
+    let tools = link.tools;
+    let admit = move |confinement: &Confinement, disk| {
+        tools.admit_call(&tool, &input, &skills, &confinement.with_libraries(), &disk)
+    };
+    let verdict = decide(link, admit).await?;
+    verdict.map_err(|refusal| refuse(link, refusal, title))
+}
+
+async fn admit_open(link: &Link, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
+    let action = format!("Read {}", path.display());
+    let path = path.to_owned();
+    let admit =
+        move |confinement: &Confinement, disk| gate::admit_open(&path, &own, &confinement.with_libraries(), &disk);
+    let verdict = decide(link, admit).await?;
+    verdict.map_err(|refusal| refuse(link, refusal, action))
+}
+
+/// Applies a rule of the gate where it may block on the disk.
+async fn decide<T: Send + 'static>(
+    link: &Link,
+    rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
+) -> Result<T, String> {
+    let startup = link.startup();
+    if startup.spec.profile.loads == Loads::Project {
+        return Err("this runtime has no gate".to_owned());
+    }
+    Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)
+}
+
+/// Tells the thread of the refusal, and returns the explanation for the model.
+fn refuse(link: &Link, refusal: Refusal, action: String) -> String {
+    link.context.signal(Signal::Refused(refusal, action));
+    refusal.explained()
+}
+
+/// Replies with null if there is no editor to do it.
+async fn use_editor(link: &Link, request: EditorRequest) -> Reply {
+    // The editor is outside the sandbox, so what it is asked to do passes the gate again.
+    if link.context.spec().profile.is_gated {
+        let EditorRequest::ReadFile(read) = &request else {
+            return Err(Refusal::Write.explained());
         };
-        listener.use_editor(request).await.map_or(Ok(Value::Null), |reply| {
-            Ok(json!({"result": reply.map_err(|error| error.message)?}))
-        })
+        admit_open(link, &read.path, Vec::new()).await?;
+    }
+    let Some(listener) = link.context.listener() else {
+        return Ok(Value::Null);
+    };
+    match listener.use_editor(request).await {
+        Some(Ok(result)) => Ok(json!({"result": result})),
+        Some(Err(error)) => Err(error.message),
+        None => Ok(Value::Null),
     }
 }

@@ -3,7 +3,7 @@
 use omp_acp_policy::commands::{self, Harmless};
 use serde::Serialize;
 
-use super::frames::{Block, Message};
+use super::frames::{Block, Command, Message};
 use crate::contract::{Content, Finish, Prompt, RuntimeError, SlashCommand};
 
 /// How providers say that a request is longer than the model takes.
@@ -22,7 +22,7 @@ const UNREACHABLE: [&str; 5] = [
     "connection error",
 ];
 
-/// Without a terminal's colours.
+/// The text without a terminal's colour codes.
 pub fn plain(text: &str) -> String {
     if text.contains('\u{1b}') {
         anstream::adapter::strip_str(text).to_string()
@@ -44,68 +44,79 @@ pub fn finish(message: &Message) -> Finish {
     }
 }
 
+/// Sorts a provider's error by what the user can do about it. `status` is its HTTP status, if the agent gives one.
 pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
-    let reason = &*tidy(reason);
-    // pi has the status only in the text: `401 …`, `401: …` or `Provider (401): …`.
-    let start = reason
-        .split_once("): ")
-        .and_then(|(before, _)| before.rsplit_once('('))
-        .map_or(reason, |(_, status)| status);
-    let mut stated = [reason, start]
-        .into_iter()
-        .filter_map(|text| text.split([' ', ':']).next()?.parse().ok());
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| reason.to_lowercase().contains(phrase));
-    match status.or_else(|| stated.next()) {
-        Some(401 | 403) => RuntimeError::Credentials(reason.to_owned()),
-        _ if reason.starts_with("No API key") => RuntimeError::Credentials(reason.to_owned()),
-        _ if reason.starts_with("No model") => RuntimeError::NoModel,
-        _ if mentions(&TOO_LONG) => RuntimeError::Overflow(reason.to_owned()),
-        None if mentions(&UNREACHABLE) => RuntimeError::Unreachable(reason.to_owned()),
-        _ => RuntimeError::Failed(reason.to_owned()),
+    let reason = tidy(reason);
+    let status = status.or_else(|| status_in(&reason));
+    let lowercase = reason.to_lowercase();
+    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
+    if matches!(status, Some(401 | 403)) || reason.starts_with("No API key") {
+        RuntimeError::Credentials(reason)
+    } else if reason.starts_with("No model") {
+        RuntimeError::NoModel
+    } else if mentions(&TOO_LONG) {
+        RuntimeError::Overflow(reason)
+    } else if status.is_none() && mentions(&UNREACHABLE) {
+        RuntimeError::Unreachable(reason)
+    } else {
+        RuntimeError::Failed(reason)
     }
 }
 
-/// OMP gives `400 WORDS\nWORDS (type=…)`, and Bun adds advice for a programmer.
+/// pi has the status only in the text: `401 …`, `401: …` or `Provider (401): …`.
+fn status_in(reason: &str) -> Option<u64> {
+    let leading_number = |text: &str| text.split([' ', ':']).next()?.parse().ok();
+    if let Some(status) = leading_number(reason) {
+        return Some(status);
+    }
+    let (provider, _) = reason.split_once("): ")?;
+    let (_, in_brackets) = provider.rsplit_once('(')?;
+    leading_number(in_brackets)
+}
+
+/// Removes Bun's advice for programmers, and the repetition in OMP's `400 WORDS\nWORDS (type=…)`.
 fn tidy(reason: &str) -> String {
     let reason = reason
         .split(" For more information, pass `verbose")
         .next()
         .unwrap_or_default();
     let (status, words) = reason.split_once(' ').unwrap_or_default();
-    let mut halves = words
-        .match_indices('\n')
-        .map(|(at, _)| (&words[..at], &words[at + 1..]));
-    let repeated = halves.find(|(first, second)| !first.is_empty() && second.starts_with(first));
-    repeated.map_or(reason.to_owned(), |(_, second)| format!("{status} {second}"))
+    for (at, _) in words.match_indices('\n') {
+        let first = &words[..at];
+        let second = &words[at + 1..];
+        if !first.is_empty() && second.starts_with(first) {
+            return format!("{status} {second}");
+        }
+    }
+    reason.to_owned()
 }
 
-/// `built_in` knows the agent's own commands.
-pub fn slash_commands(commands: Vec<super::frames::Command>, built_in: fn(&str) -> Harmless) -> Vec<SlashCommand> {
-    let command = |super::frames::Command {
-                       name,
-                       aliases,
-                       description,
-                       source,
-                       input,
-                   }| {
-        let harmless = match &*source {
-            "extension" | "custom" | "mcp_prompt" => Harmless::Never,
-            // pi's word for a prompt file.
-            "prompt" => Harmless::Always,
-            _ if name.starts_with("skill:") => Harmless::Always,
-            _ => built_in(&name),
-        };
-        let takes_context = name.starts_with("skill:") || !["builtin", ""].contains(&&*source);
-        SlashCommand {
-            takes_context,
-            name,
-            aliases,
-            description,
-            hint: input.map(|input| input.hint),
-            harmless,
-        }
+/// `built_in` says how each of the agent's own commands may be used.
+pub fn slash_commands(commands: Vec<Command>, built_in: fn(&str) -> Harmless) -> Vec<SlashCommand> {
+    commands
+        .into_iter()
+        .map(|command| slash_command(command, built_in))
+        .collect()
+}
+
+fn slash_command(command: Command, built_in: fn(&str) -> Harmless) -> SlashCommand {
+    let is_skill = command.name.starts_with("skill:");
+    let harmless = match &*command.source {
+        "extension" | "custom" | "mcp_prompt" => Harmless::Never,
+        // pi's word for a prompt file.
+        "prompt" => Harmless::Always,
+        _ if is_skill => Harmless::Always,
+        _ => built_in(&command.name),
     };
-    commands.into_iter().map(command).collect()
+    let is_built_in = ["builtin", ""].contains(&&*command.source);
+    SlashCommand {
+        takes_context: is_skill || !is_built_in,
+        name: command.name,
+        aliases: command.aliases,
+        description: command.description,
+        hint: command.input.map(|input| input.hint),
+        harmless,
+    }
 }
 
 #[derive(Serialize)]
@@ -119,14 +130,14 @@ pub struct PromptCommand {
 /// A link to a file becomes a mention, which OMP reads.
 pub fn prompt(prompt: &Prompt) -> PromptCommand {
     let mut text = String::new();
-    let mut attached = String::new();
+    let mut attached = Vec::new();
     let mut images = Vec::new();
     for content in &prompt.0 {
         let piece = match content {
             Content::Text(piece) => piece.clone(),
             Content::Link { uri, .. } => mention(uri),
             Content::Embedded { uri, text } => {
-                attached += &format!("\n\n<context ref=\"{uri}\">\n{text}\n</context>");
+                attached.push(format!("\n\n<context ref=\"{uri}\">\n{text}\n</context>"));
                 uri.clone()
             }
             Content::Image { mime_type, data } => {
@@ -145,21 +156,20 @@ pub fn prompt(prompt: &Prompt) -> PromptCommand {
     }
     // If OMP has just started a turn of its own, the prompt follows that one.
     PromptCommand {
-        message: text + &attached,
+        message: text + &attached.concat(),
         images,
         streaming_behavior: "followUp",
     }
 }
 
 fn mention(uri: &str) -> String {
-    let file = url::Url::parse(uri)
-        .ok()
-        .filter(|url| url.scheme() == "file" && url.fragment().is_none());
-    match file
-        .and_then(|url| url.to_file_path().ok())
-        .map(|path| path.display().to_string())
+    if let Ok(url) = url::Url::parse(uri)
+        && url.scheme() == "file"
+        && url.fragment().is_none()
+        && let Ok(path) = url.to_file_path()
+        && !path.to_string_lossy().contains('"')
     {
-        Some(path) if !path.contains('"') => format!("@\"{path}\""),
-        _ => uri.to_owned(),
+        return format!("@\"{}\"", path.display());
     }
+    uri.to_owned()
 }

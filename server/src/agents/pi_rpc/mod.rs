@@ -1,6 +1,7 @@
 //! What OMP, pi and gsd have in common: most of a protocol, a guard's questions, and a format of history.
 //! Agents with no history of their own borrow that format.
 
+mod backups;
 pub mod decoder;
 mod dialogs;
 mod effect;
@@ -11,6 +12,7 @@ mod guard;
 pub mod history;
 mod link;
 pub mod messages;
+mod output;
 mod own_questions;
 pub mod path_readings;
 mod previews;
@@ -18,6 +20,7 @@ mod proposals;
 pub mod stream;
 mod subagents;
 pub mod targets;
+mod titles;
 pub mod tools;
 
 pub use self::link::Link;

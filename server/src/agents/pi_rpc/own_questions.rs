@@ -14,10 +14,11 @@ impl OwnQuestions {
         self.0.push(Expected { tool, is_answered });
     }
 
-    /// Takes in a question that has come, and returns whether the user's yes covers it.
+    /// Removes the announcement of a question that has now come, and returns whether the user's yes covers it.
     ///
-    /// It names only its tool. So if one of several calls of that tool still needs a question, they all get one.
-    pub fn is_answered(&mut self, tool: &str) -> bool {
+    /// OMP's question names only the tool. So if one of several calls of that tool still needs a question,
+    /// they all get one.
+    pub fn take(&mut self, tool: &str) -> bool {
         let Some(first) = self.0.iter().position(|expected| expected.tool == tool) else {
             return false;
         };

@@ -24,18 +24,16 @@ pub enum Reading {
     },
 }
 
-/// `own` gives the agent's own other ways to take a text.
+/// The argument, and every text that an agent might turn it into. `own` gives one agent's further respellings.
 pub fn spellings(argument: &str, own: fn(&str) -> Vec<String>) -> Result<BTreeSet<String>, Refusal> {
     let mut spellings = BTreeSet::new();
     let mut unexplored = vec![argument.to_owned()];
     while let Some(spelling) = unexplored.pop() {
         if !spellings.contains(&spelling) {
-            unexplored.extend(
-                respellings(&spelling)
-                    .into_iter()
-                    .chain(own(&spelling))
-                    .filter(|other| !other.is_empty()),
-            );
+            let mut others = respellings(&spelling);
+            others.extend(own(&spelling));
+            others.retain(|other| !other.is_empty());
+            unexplored.extend(others);
             spellings.insert(spelling);
         }
         if spellings.len() > MOST_READINGS {
@@ -54,27 +52,32 @@ fn respellings(text: &str) -> Vec<String> {
         text.nfd().collect(),
     ];
     other.extend(text.strip_prefix('@').map(str::to_owned));
-    if let Some((_, rest)) = uri(text).filter(|(scheme, _)| scheme == "file") {
+    if let Some((scheme, rest)) = uri(text)
+        && scheme == "file"
+    {
         let path = rest.strip_prefix("localhost").unwrap_or(rest);
         let path = path.split(['?', '#']).next().unwrap_or(path);
-        other.push(format!(
-            "/{}",
-            percent_decode_str(path).decode_utf8_lossy().trim_start_matches('/')
-        ));
+        let path = percent_decode_str(path).decode_utf8_lossy();
+        other.push(format!("/{}", path.trim_start_matches('/')));
     }
     other
 }
 
+/// Splits an address into its scheme, in lower case, and the rest.
 pub fn uri(text: &str) -> Option<(String, &str)> {
     let (scheme, rest) = text.split_once(":/")?;
     let is_scheme = !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+.-".contains(c));
-    is_scheme.then(|| (scheme.to_ascii_lowercase(), rest.strip_prefix('/').unwrap_or(rest)))
+    if !is_scheme {
+        return None;
+    }
+    Some((scheme.to_ascii_lowercase(), rest.strip_prefix('/').unwrap_or(rest)))
 }
 
 pub fn file(text: &str, cwd: &Path, home: &Path) -> Result<Reading, Refusal> {
-    let (base, relative) = text
-        .strip_prefix('~')
-        .map_or((cwd, text), |rest| (home, rest.trim_start_matches('/')));
+    let (base, relative) = match text.strip_prefix('~') {
+        Some(rest) => (home, rest.trim_start_matches('/')),
+        None => (cwd, text),
+    };
     // Taken literally, `app/[id]/link` may exist, so the pattern characters stay in the path.
     let pattern = relative
         .find(['*', '?', '[', '{'])

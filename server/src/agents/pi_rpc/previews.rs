@@ -10,7 +10,7 @@ use crate::contract::{ToolCall, ToolContent};
 
 pub const EXECUTABLE: &str = ", and make it executable";
 
-/// Of a `write` or an `edit`, by the files that will really change.
+/// The title of a `write` or an `edit`. It names the files that will really change.
 pub fn title(call: &ToolCall, files: &[Change], makes_executable: bool, cwd: &Path) -> String {
     let name = |path: &Path| path.strip_prefix(cwd).unwrap_or(path).display().to_string();
     let is_moved_to = |file: &Change| files.iter().any(|other| other.moved_to.as_ref() == Some(&file.path));
@@ -33,7 +33,7 @@ pub fn title(call: &ToolCall, files: &[Change], makes_executable: bool, cwd: &Pa
     actions.join("; ") + if makes_executable { EXECUTABLE } else { "" }
 }
 
-/// `input` is the tool's own.
+/// `input` is what [`super::tools::own_input`] gives for the call.
 pub fn of(call: &ToolCall, input: &Value, files: Vec<Change>) -> Vec<ToolContent> {
     if let Some(diffs) = foreseen_diffs(&files) {
         return diffs;
@@ -45,7 +45,9 @@ pub fn of(call: &ToolCall, input: &Value, files: Vec<Change>) -> Vec<ToolContent
     {
         return vec![ToolContent::Diff { path, old, new }];
     }
-    if let Some(at) = call.locations.first().filter(|_| !given.edits.is_empty()) {
+    if let Some(at) = call.locations.first()
+        && !given.edits.is_empty()
+    {
         let diff = |edit: Replacement| ToolContent::Diff {
             path: at.path.clone(),
             old: Some(edit.old_text),
@@ -65,7 +67,8 @@ fn foreseen_diffs(files: &[Change]) -> Option<Vec<ToolContent>> {
     for file in files {
         let source = files.iter().find(|other| other.moved_to.as_ref() == Some(&file.path));
         let new = match source {
-            Some(source) => edited(source).or(source.old.clone().filter(|_| !has_changed_lines(source)))?,
+            Some(source) if has_changed_lines(source) => edited(source)?,
+            Some(source) => edited(source).or(source.old.clone())?,
             None if file.is_deleted || file.moved_to.is_some() => String::new(),
             None => edited(file)?,
         };
@@ -75,7 +78,7 @@ fn foreseen_diffs(files: &[Change]) -> Option<Vec<ToolContent>> {
             new,
         });
     }
-    (!diffs.is_empty()).then_some(diffs)
+    if diffs.is_empty() { None } else { Some(diffs) }
 }
 
 fn edited(file: &Change) -> Option<String> {
@@ -83,10 +86,8 @@ fn edited(file: &Change) -> Option<String> {
 }
 
 fn has_changed_lines(file: &Change) -> bool {
-    file.diff
-        .iter()
-        .flat_map(|diff| diff.lines())
-        .any(|line| line.starts_with(['+', '-']))
+    let diff = file.diff.as_deref().unwrap_or_default();
+    diff.lines().any(|line| line.starts_with(['+', '-']))
 }
 
 fn rewrites(given: &Arguments) -> String {
@@ -99,39 +100,58 @@ fn rewrites(given: &Arguments) -> String {
     lines.join("\n")
 }
 
-/// A lone text as it is. Any other field, such as a command's `env` or `cwd`, changes what the call does.
+/// Shows a call's only argument as plain text. If it has more, all are shown, since a field such as
+/// a command's `env` or `cwd` changes what the call does.
 fn arguments(input: &Value) -> String {
-    let fields = input.as_object().into_iter().flatten();
-    let telling: Vec<_> = fields
-        .filter(|(name, _)| !["i", "timeout"].contains(&name.as_str()))
-        .collect();
-    match telling[..] {
-        [(_, Value::String(only))] => only.clone(),
+    let mut fields = input.as_object().cloned().unwrap_or_default();
+    fields.remove("i");
+    fields.remove("timeout");
+    match fields.values().next() {
+        Some(Value::String(only)) if fields.len() == 1 => only.clone(),
         _ => format!("{input:#}"),
     }
 }
 
 /// `None` unless the diff fits the text exactly. Removed lines have their old numbers, added lines their new ones.
 fn patched(old: &str, diff: &str) -> Option<String> {
-    let numbered = |sign: char| {
-        let lines = diff
-            .lines()
-            .filter_map(move |line| line.strip_prefix(sign)?.split_once('|'));
-        lines
-            .map(|(number, text)| Some((number.trim().parse::<usize>().ok()?.checked_sub(1)?, text)))
-            .collect::<Option<BTreeMap<_, _>>>()
-    };
-    let (mut removed, mut added) = (numbered('-')?, numbered('+')?);
-    let mut kept = old
-        .lines()
-        .enumerate()
-        .filter(|(index, line)| removed.get(index) != Some(line) || removed.remove(index).is_none());
-    let lines: Vec<&str> = (0..)
-        .map_while(|index| added.remove(&index).or_else(|| kept.next().map(|(_, line)| line)))
-        .collect();
+    let removed = lines_with_sign(diff, '-')?;
+    let mut added = lines_with_sign(diff, '+')?;
+    let old_lines: Vec<&str> = old.lines().collect();
+    if removed.iter().any(|(index, line)| old_lines.get(*index) != Some(line)) {
+        return None;
+    }
+    let mut lines = Vec::new();
+    let mut kept = (0..old_lines.len()).filter(|index| !removed.contains_key(index));
+    loop {
+        if let Some(line) = added.remove(&lines.len()) {
+            lines.push(line);
+        } else if let Some(index) = kept.next() {
+            lines.push(old_lines[index]);
+        } else {
+            break;
+        }
+    }
     let newline = if old.contains("\r\n") { "\r\n" } else { "\n" };
-    let new = lines.join(newline) + if old.ends_with('\n') { newline } else { "" };
-    (removed.is_empty() && added.is_empty() && new != old).then_some(new)
+    let mut new = lines.join(newline);
+    if old.ends_with('\n') {
+        new.push_str(newline);
+    }
+    if !added.is_empty() || new == old {
+        return None;
+    }
+    Some(new)
+}
+
+/// The text of each line such as `-2|old`, by its index from 0. `None` if one has a bad number.
+fn lines_with_sign(diff: &str, sign: char) -> Option<BTreeMap<usize, &str>> {
+    let mut lines = BTreeMap::new();
+    for line in diff.lines().filter_map(|line| line.strip_prefix(sign)) {
+        if let Some((number, text)) = line.split_once('|') {
+            let number: usize = number.trim().parse().ok()?;
+            lines.insert(number.checked_sub(1)?, text);
+        }
+    }
+    Some(lines)
 }
 
 #[cfg(test)]
@@ -145,12 +165,20 @@ mod tests {
 
         #[test]
         fn a_forecast_gives_the_new_text_only_of_the_file_that_it_was_made_for(lines in prop::collection::vec(("[-+ ]", "[a|+-]{0,3}"), 0..12)) {
-            let (mut old, mut new, mut diff) = ("was\n".to_owned(), "is\n".to_owned(), "-1|was\n+1|is\n".to_owned());
+            let mut old = vec!["was".to_owned()];
+            let mut new = vec!["is".to_owned()];
+            let mut diff = vec!["-1|was".to_owned(), "+1|is".to_owned()];
             for (sign, text) in lines {
-                diff += &format!("{sign}{}|{text}\n", if sign == "+" { &new } else { &old }.lines().count() + 1);
-                old += &if sign == "+" { String::new() } else { format!("{text}\n") };
-                new += &if sign == "-" { String::new() } else { format!("{text}\n") };
+                if sign != "+" {
+                    old.push(text.clone());
+                }
+                if sign != "-" {
+                    new.push(text.clone());
+                }
+                let number = if sign == "+" { new.len() } else { old.len() };
+                diff.push(format!("{sign}{number}|{text}"));
             }
+            let [old, new, diff] = [old, new, diff].map(|lines| lines.join("\n") + "\n");
             prop_assert_eq!(patched(&old, &diff), Some(new));
             prop_assert_eq!(patched(&old.replace("was", "other"), &diff), None);
         }

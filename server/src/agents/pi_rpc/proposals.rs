@@ -1,9 +1,9 @@
-//! A call above read-only: its way to the thread for a yes, and the check of each file as it is written.
+//! Above read-only: proposes each call to the thread, and checks each file that an allowed call writes.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use omp_acp_policy::approval::{Ruling, UserRules};
+use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
@@ -22,7 +22,8 @@ use crate::disk::{Disk, blocking};
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Call {
-    call: String,
+    #[serde(rename = "call")]
+    id: String,
     tool: String,
     input: Value,
     cwd: PathBuf,
@@ -33,9 +34,9 @@ pub struct Call {
 /// What the guard is to look at before it proposes a call.
 #[derive(Serialize)]
 pub struct Parts {
-    /// Whose text the question shows.
+    /// The files whose text the question shows.
     paths: Vec<PathBuf>,
-    /// For the user's own patterns to judge.
+    /// The commands of a `bash` line, which the guard matches against the user's own patterns.
     commands: Vec<String>,
 }
 
@@ -59,7 +60,7 @@ pub struct Allowed {
     #[serde(flatten)]
     permit: Permit,
     only_reads: bool,
-    /// `None` where the call's paths were too odd to say, and so the user has judged them.
+    /// `None` if we cannot tell which files the call writes. The user has then judged its paths.
     writes: Option<AllowedWrites>,
 }
 
@@ -85,79 +86,61 @@ pub struct Write {
 
 pub fn parts(link: &Link, call: Call) -> Parts {
     let (call, targets) = describe(link, call);
-    let line = Arguments::of(&call.input).command.filter(|_| call.name == "bash");
-    Parts {
-        paths: targets.iter().filter_map(Target::file).cloned().collect(),
-        commands: line.map(|line| shell::commands(&line)).unwrap_or_default(),
-    }
+    let commands = match Arguments::of(&call.input).command {
+        Some(command) if call.name == "bash" => shell::commands(&command),
+        _ => Vec::new(),
+    };
+    let paths = targets.iter().filter_map(Target::file).cloned().collect();
+    Parts { paths, commands }
 }
 
-fn describe(
-    link: &Link,
-    Call {
-        call,
-        tool,
-        input,
-        cwd,
-        previewed,
-    }: Call,
-) -> (ToolCall, Vec<Target>) {
-    let call = tools::call(&call, &tool, input, &cwd);
+/// Returns the call in our terms, and what it would write to.
+fn describe(link: &Link, given: Call) -> (ToolCall, Vec<Target>) {
+    let call = tools::call(&given.id, &given.tool, given.input, &given.cwd);
     let home = &link.context.startup.confinement.home;
-    let targets = effect::targets(&call, previewed.as_deref().unwrap_or_default(), link.tools, &cwd, home);
+    let previewed = given.previewed.unwrap_or_default();
+    let targets = effect::targets(&call, &previewed, link.tools, &given.cwd, home);
     (call, targets)
 }
 
-/// An `Err` is for the model.
+/// Asks the thread whether the call may run. An `Err` is the explanation for the model.
 pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String> {
-    let Proposed {
-        call,
-        user_rules,
-        mut files,
-        allowed_commands,
-        applies_allowed_edit,
-    } = proposed;
-    let cwd = call.cwd.clone();
-    let own_input = tools::own_input(&call.tool, &call.input).into_owned();
-    let knows_all_targets = call.previewed.is_some();
-    let (mut call, targets) = describe(link, call);
-    let all_targets = knows_all_targets.then_some(&targets[..]);
+    let mut files = proposed.files;
+    let cwd = proposed.call.cwd.clone();
+    let own_input = tools::own_input(&proposed.call.tool, &proposed.call.input).into_owned();
+    let knows_all_targets = proposed.call.previewed.is_some();
+    let (mut call, targets) = describe(link, proposed.call);
+    let all_targets = if knows_all_targets { Some(&targets[..]) } else { None };
 
-    let mut user_rules = effect::user_rules(
-        effect::only_reads(&call, &own_input, all_targets, link.tools),
-        user_rules,
-    );
-    if applies_allowed_edit && user_rules.by_rules == Ruling::Prompt {
-        user_rules = UserRules {
-            by_rules: Ruling::Allow,
-            ..user_rules
-        };
+    let only_reads = effect::only_reads(&call, &own_input, all_targets, link.tools);
+    let mut user_rules = effect::user_rules(only_reads, proposed.user_rules);
+    if proposed.applies_allowed_edit && user_rules.by_rules == Ruling::Prompt {
+        user_rules.by_rules = Ruling::Allow;
     }
+
     let mut writes = None;
-    let effect = if targets.is_empty() {
-        effect::of(&call, &cwd, allowed_commands)
+    let mut effect = Effect::Unknown;
+    if targets.is_empty() {
+        effect = effect::of(&call, &cwd, proposed.allowed_commands);
     } else {
         let is_script = link.tools.writing == Writing::Omp && is_script(&call);
         let allowed = find_destinations(&mut files, is_script).await;
         call.title = previews::title(&call, &files, allowed.may_make_executable, &cwd);
-        let plain = all_targets.and_then(effect::plain_files);
-        let needs_question = allowed.may_make_executable || link.context.has_lost(Feature::CheckedWrites);
-        if plain.is_some() {
+        if let Some(paths) = all_targets.and_then(effect::plain_files) {
+            let needs_question = allowed.may_make_executable || link.context.has_lost(Feature::CheckedWrites);
+            if !needs_question {
+                effect = Effect::Writes(paths);
+            }
             writes = Some(allowed);
         }
-        match plain {
-            Some(paths) if !needs_question => Effect::Writes(paths),
-            _ => Effect::Unknown,
-        }
-    };
+    }
 
     if !user_rules.only_reads {
         link.catch_up().await.map_err(|error| error.to_string())?;
     }
-    let call = Arc::new(call);
     let proposal = Proposal {
         preview: previews::of(&call, &own_input, files),
-        call,
+        call: Arc::new(call),
         user_rules,
         effect,
     };
@@ -190,14 +173,17 @@ async fn find_destinations(files: &mut [Change], is_script: bool) -> AllowedWrit
         }
     });
     let allowed = allowed.await;
+    let resolve = |path: &mut PathBuf| {
+        if let Some(index) = paths.iter().position(|named| named == path) {
+            path.clone_from(&allowed.destinations[index]);
+        }
+    };
     for file in files {
-        // A link is itself what is moved or deleted.
-        let is_removed = file.is_deleted || file.moved_to.is_some();
-        let written = (!is_removed).then_some(&mut file.path);
-        for path in written.into_iter().chain(&mut file.moved_to) {
-            if let Some(index) = paths.iter().position(|named| named == path) {
-                path.clone_from(&allowed.destinations[index]);
-            }
+        // Moving or deleting a link acts on the link itself, so that path stays as it was named.
+        if let Some(destination) = &mut file.moved_to {
+            resolve(destination);
+        } else if !file.is_deleted {
+            resolve(&mut file.path);
         }
     }
     allowed
@@ -207,37 +193,45 @@ fn is_executable(path: &Path, disk: Disk) -> bool {
     disk.facts(path).is_some_and(|file| file.is_executable)
 }
 
-/// A write that does not land where it was allowed to is a new proposal.
+/// A write that the approval of its call does not cover.
+struct UnexpectedWrite {
+    destination: PathBuf,
+    makes_executable: bool,
+}
+
+/// Asks the thread again if a write does not land where it was allowed to.
 pub async fn check_write(link: &Link, write: Write) -> Result<(), String> {
     let startup = link.context.startup.clone();
-    let (destination, is_expected, makes_executable) = blocking(move |disk| {
-        let destination = disk.resolve(&write.path);
-        let mut own_folders = write.notes.iter().chain(&startup.files.working_folders);
-        let is_agents_own = own_folders.any(|folder| destination.starts_with(disk.resolve(folder)));
-        let makes_executable = write.is_script && !is_agents_own && !is_executable(&destination, disk);
-        let is_expected = is_agents_own || write.allowed.destinations.contains(&destination);
-        (
-            destination,
-            is_expected && (write.allowed.may_make_executable || !makes_executable),
-            makes_executable,
-        )
-    })
-    .await;
-    if is_expected {
-        return Ok(());
-    }
-    let title = format!(
-        "Write {}{}",
-        destination.display(),
-        if makes_executable { previews::EXECUTABLE } else { "" }
-    );
-    let effect = if makes_executable {
+    let unexpected = blocking(move |disk| find_unexpected(&write, &startup.files.working_folders, disk)).await;
+    let Some(unexpected) = unexpected else { return Ok(()) };
+    let mut title = format!("Write {}", unexpected.destination.display());
+    let effect = if unexpected.makes_executable {
+        title.push_str(previews::EXECUTABLE);
         Effect::Unknown
     } else {
-        Effect::Writes(vec![destination])
+        Effect::Writes(vec![unexpected.destination])
     };
-    link.context
+    let verdict = link
+        .context
         .approve_own("write", ToolKind::Edit, &title, Vec::new(), effect)
-        .await
-        .map_err(Refusal::explained)
+        .await;
+    verdict.map_err(Refusal::explained)
+}
+
+fn find_unexpected(write: &Write, working_folders: &[PathBuf], disk: Disk) -> Option<UnexpectedWrite> {
+    let destination = disk.resolve(&write.path);
+    let mut own_folders = write.notes.iter().chain(working_folders);
+    if own_folders.any(|folder| destination.starts_with(disk.resolve(folder))) {
+        return None;
+    }
+    let makes_executable = write.is_script && !is_executable(&destination, disk);
+    let is_allowed_place = write.allowed.destinations.contains(&destination);
+    let is_allowed_mode = write.allowed.may_make_executable || !makes_executable;
+    if is_allowed_place && is_allowed_mode {
+        return None;
+    }
+    Some(UnexpectedWrite {
+        destination,
+        makes_executable,
+    })
 }

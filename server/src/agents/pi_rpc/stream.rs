@@ -7,21 +7,20 @@ use std::sync::Arc;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use super::frames::{Block, Frame, Message};
+use super::frames::{Block, Frame, Message, UiRequest};
 use super::gate::Tools;
 use super::messages::{failure, finish, plain};
 use super::subagents::Subagents;
 use super::tools::{self, Change};
 use crate::contract::{Compaction, Event, Finish, Signal, Tokens};
-use crate::process::calls::Response;
+
 use crate::util::code_span;
 
 pub struct Stream {
     cwd: PathBuf,
-    /// At read-only.
+    /// The only tools that a gated runtime may call. `None` if it has no gate.
     tools: Option<&'static Tools>,
-    /// Whether this message's text, and its thinking, came as deltas.
-    streamed: [bool; 2],
+    streamed: Streamed,
     /// Whether anything of this run has been shown, so that `agent_end` does not show it again.
     shown: bool,
     subagents: Subagents,
@@ -33,12 +32,19 @@ pub struct Stream {
     pub changes: HashMap<String, Vec<Change>>,
 }
 
+/// Which parts of the current message came as deltas, and so are not shown again when it ends.
+#[derive(Default)]
+struct Streamed {
+    text: bool,
+    thinking: bool,
+}
+
 impl Stream {
     pub fn new(cwd: PathBuf, tools: Option<&'static Tools>) -> Self {
         Self {
             cwd,
             tools,
-            streamed: [false; 2],
+            streamed: Streamed::default(),
             shown: false,
             subagents: Subagents::default(),
             has_declined: false,
@@ -48,121 +54,100 @@ impl Stream {
     }
 
     pub fn translate(&mut self, frame: Frame) -> Vec<Signal> {
-        let warn = |text: &str| vec![Signal::Show(Event::warning(text))];
         match frame {
-            Frame::TextDelta { text } => self.delta(0, Event::Text(text)),
-            Frame::ThoughtDelta { text } => self.delta(1, Event::Thought(text)),
+            Frame::TextDelta { text } => {
+                self.streamed.text = true;
+                self.shown = true;
+                show(Event::Text(text))
+            }
+            Frame::ThoughtDelta { text } => {
+                self.streamed.thinking = true;
+                self.shown = true;
+                show(Event::Thought(text))
+            }
             Frame::AgentStart => {
-                (self.streamed, self.shown) = ([false; 2], false);
+                self.streamed = Streamed::default();
+                self.shown = false;
                 vec![Signal::Started]
             }
             Frame::MessageEnd { message, .. } => self.message(*message),
-            Frame::AgentEnd { messages, is_terminal } => self.end(messages, is_terminal != Some(false)),
+            Frame::AgentEnd { messages, is_terminal } => {
+                let mut signals = self.final_answers(messages);
+                signals.push(if is_terminal == Some(false) {
+                    Signal::Paused
+                } else {
+                    Signal::Ended
+                });
+                signals
+            }
             Frame::ToolExecutionStart {
                 tool_call_id,
                 tool_name,
                 args,
-            } => {
-                let call = tools::call(&tool_call_id, &tool_name, args, &self.cwd);
-                let refused = self
-                    .refusal(&tool_name)
-                    .map(|refusal| Signal::Refused(refusal, call.title.clone()));
-                [Signal::Show(Event::ToolStarted(Arc::new(call)))]
-                    .into_iter()
-                    .chain(refused)
-                    .collect()
-            }
-            Frame::SubagentProgress { payload } => self.subagents.note(payload).map(Signal::Show).into_iter().collect(),
-            Frame::ToolExecutionUpdate { tool_call_id, .. } if self.subagents.knows(&tool_call_id) => Vec::new(),
+            } => self.tool_started(&tool_call_id, &tool_name, args),
             Frame::ToolExecutionUpdate {
-                tool_call_id: id,
+                tool_call_id,
                 partial_result,
-            } => {
-                let terminal = partial_result
-                    .details
-                    .get("terminalId")
-                    .and_then(Value::as_str)
-                    .map(str::to_owned);
-                vec![Signal::Show(Event::ToolProgress {
-                    id,
-                    output: plain(&partial_result.text()),
-                    terminal,
-                })]
-            }
+            } => self.tool_progress(tool_call_id, &partial_result),
             Frame::ToolExecutionEnd {
                 tool_call_id,
                 tool_name,
                 result,
                 is_error,
             } => {
-                let changes = self.take_changes(&tool_call_id);
-                let nested = tools::nested_ended(&tool_call_id, &result.details);
-                let events = match self.refusal(&tool_name) {
-                    Some(refusal) => vec![Event::failed_tool(tool_call_id, &refusal.explained())],
-                    None => tools::ended(
-                        Message {
-                            tool_call_id,
-                            tool_name,
-                            is_error: is_error || result.is_error,
-                            ..*result
-                        },
-                        changes,
-                        &self.cwd,
-                    ),
-                };
-                nested.into_iter().chain(events).map(Signal::Show).collect()
+                let is_error = is_error || result.is_error;
+                self.tool_ended(Message {
+                    tool_call_id,
+                    tool_name,
+                    is_error,
+                    ..*result
+                })
             }
-            Frame::CommandOutput { text } => said(&text),
-            Frame::PromptResult {
-                agent_invoked: Some(false),
-            }
-            | Frame::AgentSettled => vec![Signal::Ended],
-            // A second response to a prompt that had been accepted.
-            Frame::Response(Response {
-                command,
-                error: Some(error),
-                ..
-            }) if command == "prompt" => {
-                vec![
-                    Signal::Answered(Finish::Failed(failure(&error, None)), Tokens::default()),
-                    Signal::Ended,
-                ]
-            }
-            Frame::SessionInfoUpdate { title: Some(title) } => vec![Signal::Show(Event::Title(title))],
-            Frame::AutoRetryStart {
-                attempt,
-                max_attempts,
-                error_message,
-            } => warn(&format!("Retrying ({attempt} of {max_attempts}): {error_message}")),
-            Frame::RetryFallbackApplied { from, to } => warn(&format!("Falling back from {from} to {to}.")),
-            Frame::CompactionStart => vec![Signal::Show(Event::Compaction(Compaction::Started))],
-            Frame::CompactionEnd { error_message } => {
-                vec![Signal::Show(Event::Compaction(
-                    error_message.map_or(Compaction::Done, Compaction::Failed),
-                ))]
-            }
-            Frame::Notice { level, message } if level != "info" => warn(&message),
-            Frame::ExtensionError { extension_path, error } => {
-                warn(&format!("The extension {extension_path} failed: {error}"))
-            }
-            Frame::UnservedRequest { kind, .. } if !self.has_declined => {
-                self.has_declined = true;
-                let name = code_span(&kind);
-                warn(&format!(
-                    "The agent made a request that omp-acp does not understand ({name}). It was declined."
-                ))
-            }
-            Frame::ExtensionUiRequest(request) if request.method == "notify" => said(&request.message),
-            Frame::ExtensionUiRequest(request) if request.widget_lines.iter().any(|line| !line.trim().is_empty()) => {
-                vec![Signal::Show(Event::aside(&plain(&request.widget_lines.join("\n"))))]
-            }
-            _ => Vec::new(),
+            Frame::SubagentProgress { payload } => self.subagents.note(payload).map(show).unwrap_or_default(),
+            Frame::UnservedRequest { kind, .. } => self.declined(&kind),
+            other => translate_stateless(other),
         }
     }
 
-    fn delta(&mut self, stream: usize, event: Event) -> Vec<Signal> {
-        (self.streamed[stream], self.shown) = (true, true);
-        vec![Signal::Show(event)]
+    fn tool_started(&self, id: &str, tool: &str, input: Value) -> Vec<Signal> {
+        let call = Arc::new(tools::call(id, tool, input, &self.cwd));
+        let mut signals = show(Event::ToolStarted(call.clone()));
+        if let Some(refusal) = self.refusal(tool) {
+            signals.push(Signal::Refused(refusal, call.title.clone()));
+        }
+        signals
+    }
+
+    fn tool_progress(&self, id: String, so_far: &Message) -> Vec<Signal> {
+        // Such a call shows its subagents' own reports instead.
+        if self.subagents.knows(&id) {
+            return Vec::new();
+        }
+        let terminal = so_far.details["terminalId"].as_str().map(str::to_owned);
+        let output = plain(&so_far.text());
+        show(Event::ToolProgress { id, output, terminal })
+    }
+
+    fn tool_ended(&mut self, result: Message) -> Vec<Signal> {
+        let changes = self.take_changes(&result.tool_call_id);
+        let mut events = tools::nested_ended(&result.tool_call_id, &result.details);
+        match self.refusal(&result.tool_name) {
+            Some(refusal) => events.push(Event::failed_tool(result.tool_call_id, &refusal.explained())),
+            None => events.extend(tools::ended(result, changes, &self.cwd)),
+        }
+        events.into_iter().map(Signal::Show).collect()
+    }
+
+    /// Warns of the first declined request only.
+    fn declined(&mut self, kind: &str) -> Vec<Signal> {
+        if self.has_declined {
+            return Vec::new();
+        }
+        self.has_declined = true;
+        let name = code_span(kind);
+        warn(&format!(
+            "The agent made a request that omp-acp does not understand ({name}). It was declined."
+        ))
     }
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
@@ -187,42 +172,98 @@ impl Stream {
     fn message(&mut self, message: Message) -> Vec<Signal> {
         if message.role != "assistant" {
             let is_shown = message.role == "custom" && message.display && message.attribution != "user";
-            return is_shown
-                .then(|| Signal::Show(Event::aside(&message.text())))
-                .into_iter()
-                .collect();
+            if !is_shown {
+                return Vec::new();
+            }
+            return show(Event::aside(&message.text()));
         }
-        let ([text_streamed, thinking_streamed], answered) = (
-            std::mem::take(&mut self.streamed),
-            Signal::Answered(finish(&message), message.usage),
-        );
+        let streamed = std::mem::take(&mut self.streamed);
+        let answered = Signal::Answered(finish(&message), message.usage);
         self.shown = true;
-        let unstreamed = message.content.into_iter().filter_map(|block| match block {
-            Block::Text { text } if !text_streamed => Some(Event::Text(text)),
-            Block::Thinking { thinking } if !thinking_streamed => Some(Event::Thought(thinking)),
-            _ => None,
-        });
-        unstreamed
-            .chain([Event::Pause])
-            .map(Signal::Show)
-            .chain([answered])
-            .collect()
-    }
-
-    fn end(&mut self, mut answers: Vec<Message>, is_terminal: bool) -> Vec<Signal> {
-        answers.retain(|message| message.role == "assistant");
-        let mut signals: Vec<Signal> = match self.shown {
-            true => answers
-                .last()
-                .map(|last| Signal::Answered(finish(last), Tokens::default()))
-                .into_iter()
-                .collect(),
-            false => answers.into_iter().flat_map(|answer| self.message(answer)).collect(),
-        };
-        self.shown = false;
-        signals.push(if is_terminal { Signal::Ended } else { Signal::Paused });
+        let mut signals = Vec::new();
+        for block in message.content {
+            match block {
+                Block::Text { text } if !streamed.text => signals.push(Signal::Show(Event::Text(text))),
+                Block::Thinking { thinking } if !streamed.thinking => {
+                    signals.push(Signal::Show(Event::Thought(thinking)));
+                }
+                _ => {}
+            }
+        }
+        signals.push(Signal::Show(Event::Pause));
+        signals.push(answered);
         signals
     }
+
+    /// `agent_end` repeats the run's messages. They are shown only if nothing of the run has been.
+    fn final_answers(&mut self, mut answers: Vec<Message>) -> Vec<Signal> {
+        answers.retain(|message| message.role == "assistant");
+        let mut signals = Vec::new();
+        if !self.shown {
+            for answer in answers {
+                signals.extend(self.message(answer));
+            }
+        } else if let Some(last) = answers.last() {
+            signals.push(Signal::Answered(finish(last), Tokens::default()));
+        }
+        self.shown = false;
+        signals
+    }
+}
+
+/// Translates the frames whose meaning does not depend on earlier ones.
+fn translate_stateless(frame: Frame) -> Vec<Signal> {
+    match frame {
+        Frame::CommandOutput { text } => said(&text),
+        Frame::PromptResult {
+            agent_invoked: Some(false),
+        }
+        | Frame::AgentSettled => vec![Signal::Ended],
+        // A second response to a prompt that had been accepted.
+        Frame::Response(response) if response.command == "prompt" => {
+            let Some(error) = response.error else { return Vec::new() };
+            let finish = Finish::Failed(failure(&error, None));
+            vec![Signal::Answered(finish, Tokens::default()), Signal::Ended]
+        }
+        Frame::SessionInfoUpdate { title: Some(title) } => show(Event::Title(title)),
+        Frame::AutoRetryStart {
+            attempt,
+            max_attempts,
+            error_message,
+        } => warn(&format!("Retrying ({attempt} of {max_attempts}): {error_message}")),
+        Frame::RetryFallbackApplied { from, to } => warn(&format!("Falling back from {from} to {to}.")),
+        Frame::CompactionStart => show(Event::Compaction(Compaction::Started)),
+        Frame::CompactionEnd { error_message } => {
+            let outcome = error_message.map_or(Compaction::Done, Compaction::Failed);
+            show(Event::Compaction(outcome))
+        }
+        Frame::Notice { level, message } if level != "info" => warn(&message),
+        Frame::ExtensionError { extension_path, error } => {
+            warn(&format!("The extension {extension_path} failed: {error}"))
+        }
+        Frame::ExtensionUiRequest(request) => announcement(&request),
+        _ => Vec::new(),
+    }
+}
+
+/// Shows an extension's notification, or its widget.
+fn announcement(request: &UiRequest) -> Vec<Signal> {
+    if request.method == "notify" {
+        return said(&request.message);
+    }
+    let widget = request.widget_lines.join("\n");
+    if widget.trim().is_empty() {
+        return Vec::new();
+    }
+    show(Event::aside(&plain(&widget)))
+}
+
+fn show(event: Event) -> Vec<Signal> {
+    vec![Signal::Show(event)]
+}
+
+fn warn(text: &str) -> Vec<Signal> {
+    show(Event::warning(text))
 }
 
 fn said(text: &str) -> Vec<Signal> {

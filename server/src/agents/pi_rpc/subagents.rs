@@ -5,43 +5,52 @@ use std::collections::{BTreeMap, VecDeque};
 use super::frames::{Subagent, SubagentReport};
 use crate::contract::Event;
 
-/// The calls whose subagents are remembered.
-const CALLS: usize = 32;
+/// How many calls' subagents are remembered.
+const MOST_CALLS: usize = 32;
 
+/// The latest call comes first.
 #[derive(Default)]
-pub struct Subagents(VecDeque<(String, BTreeMap<String, Vec<String>>)>);
+pub struct Subagents(VecDeque<ParentCall>);
+
+struct ParentCall {
+    id: String,
+    /// The lines that describe each subagent, by the subagent's id.
+    agents: BTreeMap<String, Vec<String>>,
+}
 
 impl Subagents {
     pub fn knows(&self, call: &str) -> bool {
-        self.0.iter().any(|(known, _)| known == call)
+        self.0.iter().any(|known| known.id == call)
     }
 
-    /// `None` if it says nothing new.
-    pub fn note(
-        &mut self,
-        SubagentReport {
-            parent_tool_call_id: call,
-            progress,
-        }: SubagentReport,
-    ) -> Option<Event> {
+    /// `None` if the report says nothing new.
+    pub fn note(&mut self, report: SubagentReport) -> Option<Event> {
+        let call = report.parent_tool_call_id;
         if !self.knows(&call) {
-            self.0.push_front((call.clone(), BTreeMap::new()));
-            self.0.truncate(CALLS);
+            self.0.push_front(ParentCall {
+                id: call.clone(),
+                agents: BTreeMap::new(),
+            });
+            self.0.truncate(MOST_CALLS);
         }
-        let (_, agents) = self.0.iter_mut().find(|(known, _)| *known == call)?;
-        let lines = describe(&progress);
-        (agents.insert(progress.id, lines.clone()) != Some(lines)).then(|| Event::Subagents {
-            call,
-            lines: agents.values().flatten().cloned().collect(),
-        })
+        let parent = self.0.iter_mut().find(|known| known.id == call)?;
+        let described = describe(&report.progress);
+        if parent.agents.get(&report.progress.id) == Some(&described) {
+            return None;
+        }
+        parent.agents.insert(report.progress.id, described);
+        let lines = parent.agents.values().flatten().cloned().collect();
+        Some(Event::Subagents { call, lines })
     }
 }
 
 fn describe(agent: &Subagent) -> Vec<String> {
-    let done = agent.recent_tools.iter().rev().map(|call| (&call.tool, &call.args));
-    let calls = done.chain(agent.current_tool.as_ref().map(|tool| (tool, &agent.current_tool_args)));
-    [format!("{}: {}", agent.id, agent.status)]
-        .into_iter()
-        .chain(calls.map(|(tool, words)| format!("  {tool} {words}")))
-        .collect()
+    let mut lines = vec![format!("{}: {}", agent.id, agent.status)];
+    for call in agent.recent_tools.iter().rev() {
+        lines.push(format!("  {} {}", call.tool, call.args));
+    }
+    if let Some(tool) = &agent.current_tool {
+        lines.push(format!("  {tool} {}", agent.current_tool_args));
+    }
+    lines
 }

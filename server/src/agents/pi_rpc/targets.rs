@@ -19,7 +19,7 @@ pub enum Writing {
 pub enum Target {
     /// Its path has only one reading.
     Plain(PathBuf),
-    /// Its most likely reading.
+    /// Its path has several readings, and this is the most likely.
     Odd(PathBuf),
     /// One of the thread's own notes, beside its history.
     Note,
@@ -36,7 +36,9 @@ impl Target {
         if writing == Writing::Omp && text.strip_prefix("local://").is_some_and(is_note) {
             return Self::Note;
         }
-        if let Some(file) = url::Url::parse(text).ok().filter(|url| url.scheme() == "file") {
+        if let Ok(file) = url::Url::parse(text)
+            && file.scheme() == "file"
+        {
             return file.to_file_path().map_or(Self::Address, Self::Odd);
         }
         if writing == Writing::Omp && uri(text).is_some() {
@@ -88,12 +90,11 @@ pub fn in_patch(patch: &str) -> Vec<&str> {
     let mut paths = Vec::new();
     for line in patch.lines().map(str::trim_end) {
         if let Some(header) = line.strip_prefix("*** ") {
-            paths.extend(
-                header
-                    .split_once(" File: ")
-                    .map(|(_, path)| path)
-                    .or(header.strip_prefix("Move to: ")),
-            );
+            if let Some((_, path)) = header.split_once(" File: ") {
+                paths.push(path);
+            } else if let Some(path) = header.strip_prefix("Move to: ") {
+                paths.push(path);
+            }
         } else if line.contains('#') && without_header(line) != line {
             paths.push(without_header(line));
         }

@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::frames::{Block, Message};
 use super::messages::plain;
-use super::targets;
-use crate::contract::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
+use super::{targets, titles};
+use crate::contract::{Event, Location, ToolCall, ToolContent, ToolResult};
 
-/// A file around one call, as the guard saw it.
+/// A file before and after one call, as the guard saw it.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
@@ -43,19 +43,19 @@ pub struct Arguments {
     pub paths: Vec<String>,
     pub ops: Vec<Rewrite>,
     /// These four are of `lsp`.
-    action: String,
-    file: String,
-    symbol: String,
-    new_name: String,
+    pub action: String,
+    pub file: String,
+    pub symbol: String,
+    pub new_name: String,
     pub edits: Vec<Replacement>,
     offset: Option<u32>,
-    pattern: Option<String>,
-    query: String,
+    pub pattern: Option<String>,
+    pub query: String,
     pub command: Option<String>,
     pub cwd: String,
-    op: String,
-    revision: String,
-    title: Option<String>,
+    pub op: String,
+    pub revision: String,
+    pub title: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -100,14 +100,18 @@ struct Details {
 /// OMP calls MCP and other extra tools by a `write` to `xd://NAME`, with their arguments as its content.
 pub fn own_input<'a>(tool: &str, input: &'a Value) -> Cow<'a, Value> {
     let is_device = tool == "write" && input["path"].as_str().is_some_and(|path| path.starts_with("xd://"));
-    let content = input["content"].as_str().filter(|_| is_device);
-    match content.map(serde_json::from_str) {
-        Some(Ok(arguments @ Value::Object(_))) => Cow::Owned(arguments),
-        _ => Cow::Borrowed(input),
+    if is_device
+        && let Some(content) = input["content"].as_str()
+        && let Ok(arguments @ Value::Object(_)) = serde_json::from_str(content)
+    {
+        return Cow::Owned(arguments);
     }
+    Cow::Borrowed(input)
 }
 
-/// The tool that a `write` to this path stands for. What is allowed for files covers no other address.
+/// The tool that a `write` to this path stands for.
+///
+/// Each scheme gets a name of its own, so that a rule which allows writing files covers no other address.
 fn name_of_write(path: &str) -> String {
     if let Some(device) = path.strip_prefix("xd://") {
         return device.to_owned();
@@ -120,85 +124,25 @@ fn name_of_write(path: &str) -> String {
 
 pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
     let mut given = Arguments::of(&own_input(name, &input));
-    let name = &if name == "write" {
+    let name = if name == "write" {
         name_of_write(input["path"].as_str().unwrap_or_default())
     } else {
         name.to_owned()
     };
-    let name = name.as_str();
     if name == "write" {
         given.path = targets::without_header(&given.path).to_owned();
     }
-    let path = &given.path;
-    let pattern = given.pattern.as_ref().unwrap_or(&given.query);
-    let paths = paths(name, &given);
-    let (kind, title) = match name {
-        "read" if path.starts_with("http") && paths.is_empty() => (ToolKind::Fetch, format!("Fetch {path}")),
-        "read" => (ToolKind::Read, format!("Read {path}")),
-        "write" => (ToolKind::Edit, format!("Write {path}")),
-        _ if name.eq_ignore_ascii_case("write proc://") => (ToolKind::Execute, format!("Send to {path}")),
-        _ if name.starts_with("write ") => (ToolKind::Edit, format!("Write {path}")),
-        "propose" => (ToolKind::Think, "Hand in the plan".to_owned()),
-        "git" => (
-            ToolKind::Read,
-            ["git", &given.op, &given.revision, path]
-                .iter()
-                .filter(|word| !word.is_empty())
-                .fold(String::new(), |title, word| title + " " + word),
-        ),
-        "wait" => (ToolKind::Other, "Wait for background work".to_owned()),
-        "edit" => (ToolKind::Edit, format!("Edit {}", paths.join(", "))),
-        "ast_edit" => (ToolKind::Edit, format!("Edit {}", given.paths.join(", "))),
-        "resolve" => (ToolKind::Edit, "Apply the staged edit".to_owned()),
-        "lsp" if given.action == "rename" => {
-            let Arguments {
-                symbol, new_name, file, ..
-            } = &given;
-            (
-                ToolKind::Edit,
-                format!("Rename {symbol} to {new_name} in {file}, and in each file that uses it"),
-            )
-        }
-        "lsp" if given.action == "rename_file" => (
-            ToolKind::Edit,
-            format!(
-                "Move {} to {}, and edit each file that uses it",
-                given.file, given.new_name
-            ),
-        ),
-        "lsp" => (ToolKind::Other, format!("lsp {} {}", given.action, given.file)),
-        "grep" | "ast_grep" => (ToolKind::Search, format!("Search for {pattern}")),
-        "glob" => (
-            ToolKind::Search,
-            format!("Find {}", if path.is_empty() { "files" } else { path }),
-        ),
-        "find" => (ToolKind::Search, format!("Find {pattern}")),
-        "ls" => (ToolKind::Read, format!("List {path}")),
-        "bash" => (
-            ToolKind::Execute,
-            given.command.as_deref().unwrap_or("Run a command").to_owned(),
-        ),
-        "eval" => (
-            ToolKind::Execute,
-            format!("Evaluate {}", given.title.as_deref().unwrap_or("code")),
-        ),
-        "web_search" => (ToolKind::Fetch, format!("Search the web for {pattern}")),
-        "todo" | "todo_write" => (ToolKind::Think, "Update the plan".to_owned()),
-        "task" => (ToolKind::Other, "Start subagents".to_owned()),
-        "ask" => (ToolKind::Other, "Ask a question".to_owned()),
-        _ => (ToolKind::Other, name.to_owned()),
-    };
-    let locations = paths
-        .iter()
-        .map(|path| location(path, cwd))
-        .map(|at| Location {
-            line: at.line.or(given.offset),
-            ..at
-        })
-        .collect();
+    let paths = paths(&name, &given);
+    let (kind, title) = titles::of(&name, &given, &paths);
+    let mut locations = Vec::new();
+    for path in paths {
+        let mut location = location(path, cwd);
+        location.line = location.line.or(given.offset);
+        locations.push(location);
+    }
     ToolCall {
         id: id.to_owned(),
-        name: name.to_owned(),
+        name,
         kind,
         title: title.trim().to_owned(),
         locations,
@@ -208,10 +152,12 @@ pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
 
 /// The plain files and folders that a call names.
 fn paths<'a>(name: &str, given: &'a Arguments) -> Vec<&'a str> {
-    let patch = if name == "edit" { &given.input } else { "" };
     let mut paths = vec![given.path.as_str()];
-    paths.extend(targets::in_patch(patch));
-    paths.extend(given.paths.iter().map(String::as_str).filter(|_| name == "ast_edit"));
+    match name {
+        "edit" => paths.extend(targets::in_patch(&given.input)),
+        "ast_edit" => paths.extend(given.paths.iter().map(String::as_str)),
+        _ => {}
+    }
     paths.retain(|path| {
         !path.is_empty() && !path.contains("://") && !path.contains(['*', ';']) && !path.starts_with('~')
     });
@@ -221,10 +167,12 @@ fn paths<'a>(name: &str, given: &'a Arguments) -> Vec<&'a str> {
 
 /// `src/main.rs:10-20` is line 10 of that file.
 fn location(argument: &str, cwd: &Path) -> Location {
-    let selected = argument
-        .split_once(':')
-        .filter(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-') || rest.starts_with("raw"));
-    let (path, selector) = selected.unwrap_or((argument, ""));
+    let is_selector =
+        |text: &str| text.starts_with(|c: char| c.is_ascii_digit() || c == '-') || text.starts_with("raw");
+    let (path, selector) = match argument.split_once(':') {
+        Some((path, selector)) if is_selector(selector) => (path, selector),
+        _ => (argument, ""),
+    };
     let line = selector
         .split(|c: char| !c.is_ascii_digit())
         .next()
@@ -235,25 +183,33 @@ fn location(argument: &str, cwd: &Path) -> Location {
     }
 }
 
-/// `changes` is empty in a replay, which has only what OMP stored.
+/// Returns the call's end, and after it the new plan if the call changed that.
+///
+/// `changes` are those that the guard saw. A replay has none, only what OMP stored.
 pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event> {
-    let (text, name, failed) = (plain(&result.text()), &*result.tool_name, result.is_error);
     let mut known = Details::deserialize(&result.details).unwrap_or_default();
-    let plan = known
-        .phases
-        .take()
-        .filter(|_| !failed && ["todo", "todo_write"].contains(&name))
-        .map(plan);
-    let edited = known.per_file_results.take().unwrap_or_else(|| vec![known]);
-    for file in edited
-        .into_iter()
-        .filter(|file| file.old_text.is_some() || file.new_text.is_some())
-    {
-        let (path, source) = (
-            normalize(&cwd.join(file.path)),
-            file.source_path.map(|moved| cwd.join(moved)),
-        );
-        changes.retain(|change| change.path != path && Some(&change.path) != source.as_ref());
+    let phases = known.phases.take();
+    let sets_plan = !result.is_error && ["todo", "todo_write"].contains(&&*result.tool_name);
+    add_reported_changes(&mut changes, known, cwd);
+    changes.retain(|change| change.old != change.new);
+
+    let mut events = vec![Event::ToolEnded(Arc::new(tool_result(result, changes)))];
+    if sets_plan && let Some(phases) = phases {
+        events.push(plan(phases));
+    }
+    events
+}
+
+/// What the agent reports of a file replaces what the guard saw of it.
+fn add_reported_changes(changes: &mut Vec<Change>, mut details: Details, cwd: &Path) {
+    let files = details.per_file_results.take().unwrap_or_else(|| vec![details]);
+    for file in files {
+        if file.old_text.is_none() && file.new_text.is_none() {
+            continue;
+        }
+        let path = normalize(&cwd.join(file.path));
+        let moved_from = file.source_path.map(|source| cwd.join(source));
+        changes.retain(|change| change.path != path && Some(&change.path) != moved_from.as_ref());
         changes.push(Change {
             path,
             old: file.old_text,
@@ -261,27 +217,27 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
             ..Change::default()
         });
     }
-    changes.retain(|change| change.old != change.new);
+}
 
-    let locations = changes
-        .iter()
-        .map(|change| Location {
-            path: change.path.clone(),
-            line: Some(first_changed_line(change)),
-        })
-        .collect();
+fn tool_result(result: Message, changes: Vec<Change>) -> ToolResult {
     let has_diff = !changes.is_empty();
-    let mut content: Vec<ToolContent> = changes
-        .into_iter()
-        .map(|Change { path, old, new, .. }| ToolContent::Diff {
-            path,
-            old,
-            new: new.unwrap_or_default(),
-        })
-        .collect();
-
-    if !text.is_empty() && (failed || !has_diff) {
-        content.push(if ["task", "ask", "web_search"].contains(&name) {
+    let mut locations = Vec::new();
+    let mut content = Vec::new();
+    for change in changes {
+        locations.push(Location {
+            path: change.path.clone(),
+            line: Some(first_changed_line(&change)),
+        });
+        content.push(ToolContent::Diff {
+            path: change.path,
+            old: change.old,
+            new: change.new.unwrap_or_default(),
+        });
+    }
+    let text = plain(&result.text());
+    if !text.is_empty() && (result.is_error || !has_diff) {
+        let is_prose = ["task", "ask", "web_search"].contains(&&*result.tool_name);
+        content.push(if is_prose {
             ToolContent::Text(text)
         } else {
             ToolContent::Output(text)
@@ -294,35 +250,31 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
     }
     let mut details = result.details;
     // These repeat the content, and OMP may have cut them in the middle of a secret.
+    let repeated = ["oldText", "newText", "perFileResults", "displayContent", "truncation"];
     if let Some(fields) = details.as_object_mut() {
-        fields.retain(|name, _| {
-            !["oldText", "newText", "perFileResults", "displayContent", "truncation"].contains(&name.as_str())
-        });
+        fields.retain(|name, _| !repeated.contains(&name.as_str()));
     }
-    let result = ToolResult {
+    ToolResult {
         id: result.tool_call_id,
-        failed,
+        failed: result.is_error,
         content,
         locations,
         details,
-    };
-    [Event::ToolEnded(Arc::new(result))].into_iter().chain(plan).collect()
+    }
 }
 
-/// How the ids begin of the tools that a `bash` call runs as commands. A count from 0 follows.
+/// A `bash` call can run other tools as commands. Their ids are this prefix and a count from 0.
 pub fn nested_prefix(call: &str) -> String {
     format!("{call}:cmd:")
 }
 
-/// Such a tool is shown if the user was asked about it, but OMP reports only the end of the `bash` call.
+/// Ends the tools that a `bash` call ran as commands.
+///
+/// One is shown if the user was asked about it, but OMP reports only the end of the `bash` call.
 pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
     let mut events = Vec::new();
-    for (index, command) in Details::deserialize(details)
-        .unwrap_or_default()
-        .tool_commands
-        .iter()
-        .enumerate()
-    {
+    let commands = Details::deserialize(details).unwrap_or_default().tool_commands;
+    for (index, command) in commands.iter().enumerate() {
         events.push(Event::ToolEnded(Arc::new(ToolResult {
             id: format!("{}{index}", nested_prefix(call)),
             failed: command.exit_code != 0,
@@ -334,16 +286,13 @@ pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
     events
 }
 
+/// Counted from 1, and never past the end of the new text.
 fn first_changed_line(change: &Change) -> u32 {
-    let lines = |text: &Option<String>| {
-        text.as_deref()
-            .unwrap_or_default()
-            .split_inclusive('\n')
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-    };
-    let (old, new) = (lines(&change.old), lines(&change.new));
-    (old.iter().zip(&new).take_while(|(old, new)| old == new).count() + 1).min(new.len().max(1)) as u32
+    let old_lines = change.old.as_deref().unwrap_or_default().split_inclusive('\n');
+    let new_lines = change.new.as_deref().unwrap_or_default().split_inclusive('\n');
+    let last_line = new_lines.clone().count().max(1);
+    let unchanged = old_lines.zip(new_lines).take_while(|(old, new)| old == new).count();
+    u32::try_from(last_line.min(unchanged + 1)).unwrap_or(u32::MAX)
 }
 
 /// The whole list, from the details of a `todo` result.

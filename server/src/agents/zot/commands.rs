@@ -1,13 +1,19 @@
 //! The commands that `zot-acp` had.
 
+use std::io;
+use std::path::Path;
+
 use omp_acp_policy::commands::Harmless::{Always, Never};
 use serde_json::json;
 
 use super::driver::ZotDriver;
 use super::events::Data;
-use super::history::{restart_context, retell};
 use super::process::Process;
-use crate::contract::{Event, History, RuntimeError, Signal, SlashCommand};
+use super::{Files, history};
+use crate::contract::{Event, History, RuntimeContext, RuntimeError, Signal, SlashCommand};
+
+/// How much of the conversation's end is kept beside a summary.
+const RECENT_BYTES: usize = 8000;
 
 pub fn list() -> Vec<SlashCommand> {
     vec![
@@ -22,68 +28,73 @@ pub fn list() -> Vec<SlashCommand> {
     ]
 }
 
-impl ZotDriver {
-    /// Returns what to tell the user.
-    pub async fn run_command(&self, process: &Process, name: &str, argument: String) -> Result<String, RuntimeError> {
-        Ok(match name {
-            "compact" => {
-                let mut outcome = process.compacted.subscribe();
-                process.rpc.run(json!({"type": "compact"})).await?;
-                tokio::select! {
-                    _ = outcome.changed() => {}
-                    cause = process.context.exited() => return Err(cause),
-                }
-                let summary = outcome.borrow().clone().map_err(RuntimeError::Failed)?;
-                // zot keeps its last few messages beside the summary, and so must a retelling.
-                self.with_file(move |files, file| {
-                    let told = retell(files, file, true)?;
-                    let recent = &told[told.floor_char_boundary(told.len().saturating_sub(8000))..];
-                    restart_context(files, file, Some(&format!("{summary}\n\n{recent}")))
-                        .map(|()| format!("Compacted.\n\n{summary}"))
-                })
-                .await?
-            }
-            "session" => {
-                let Data {
-                    model,
-                    message_count,
-                    usage,
-                    ..
-                } = process.rpc.call(json!({"type": "get_state"})).await?;
-                let file = process.purpose.thread.clone().unwrap_or_default();
-                format!(
-                    "- Model: {model}\n- Messages: {message_count}\n- Cost: ${}\n- File: {}",
-                    usage.cost_usd,
-                    file.display()
-                )
-            }
-            "name" if argument.is_empty() => "Usage: /name NAME".to_owned(),
-            "name" => {
-                process.context.signal(Signal::Show(Event::Title(argument.clone())));
-                self.with_file(move |files, file| files.rename(file, &argument).map(|()| format!("Named {argument}.")))
-                    .await?
-            }
-            "export" => {
-                let context = process.context.clone();
-                self.with_file(move |files, file| {
-                    let path = context.spec().place.cwd.join(format!(
-                        "zot-session-{}.html",
-                        file.file_stem().unwrap_or_default().display()
-                    ));
-                    let text = crate::util::escape_markup(&context.host.vault.scrub(&retell(files, file, false)?));
-                    let page = format!(
-                        "<!doctype html>\n<meta charset=\"utf-8\">\n<pre style=\"white-space: pre-wrap\">{text}</pre>\n"
-                    );
-                    crate::store::write_whole(&path, page.as_bytes(), files.disk)
-                        .map(|()| format!("Exported to {}", path.display()))
-                })
-                .await?
-            }
-            _ => {
-                self.with_file(|files, file| restart_context(files, file, None)).await?;
-                process.stop();
-                "The model has forgotten the conversation.".to_owned()
-            }
-        })
+/// Runs one of the commands in [`list`], and returns what to tell the user.
+pub async fn run(driver: &ZotDriver, process: &Process, name: &str, argument: &str) -> Result<String, RuntimeError> {
+    match name {
+        "compact" => compact(driver, process).await,
+        "session" => describe_session(process).await,
+        "name" if argument.is_empty() => Ok("Usage: /name NAME".to_owned()),
+        "name" => {
+            let title = argument.to_owned();
+            process.context.signal(Signal::Show(Event::Title(title.clone())));
+            driver.with_file(move |files, file| files.rename(file, &title)).await?;
+            Ok(format!("Named {argument}."))
+        }
+        "export" => {
+            let context = process.context.clone();
+            Ok(driver
+                .with_file(move |files, file| export(files, file, &context))
+                .await?)
+        }
+        // Only `clear` is left.
+        _ => {
+            driver
+                .with_file(|files, file| history::restart_context(files, file, None))
+                .await?;
+            process.stop();
+            Ok("The model has forgotten the conversation.".to_owned())
+        }
     }
+}
+
+async fn compact(driver: &ZotDriver, process: &Process) -> Result<String, RuntimeError> {
+    let mut outcome = process.compacted.subscribe();
+    process.rpc.run(json!({"type": "compact"})).await?;
+    tokio::select! {
+        _ = outcome.changed() => {}
+        cause = process.context.exited() => return Err(cause),
+    }
+    let summary = outcome.borrow().clone().map_err(RuntimeError::Failed)?;
+    let output = format!("Compacted.\n\n{summary}");
+    // zot keeps its last few messages beside the summary, so a later process is told them too.
+    let store_summary = move |files: &Files, file: &Path| {
+        let told = history::remembered(files, file)?;
+        let recent = &told[told.floor_char_boundary(told.len().saturating_sub(RECENT_BYTES))..];
+        history::restart_context(files, file, Some(&format!("{summary}\n\n{recent}")))
+    };
+    driver.with_file(store_summary).await?;
+    Ok(output)
+}
+
+async fn describe_session(process: &Process) -> Result<String, RuntimeError> {
+    let state: Data = process.rpc.call(json!({"type": "get_state"})).await?;
+    let file = process.purpose.thread.clone().unwrap_or_default();
+    Ok(format!(
+        "- Model: {}\n- Messages: {}\n- Cost: ${}\n- File: {}",
+        state.model,
+        state.message_count,
+        state.usage.cost_usd,
+        file.display()
+    ))
+}
+
+fn export(files: &Files, file: &Path, context: &RuntimeContext) -> io::Result<String> {
+    let thread = file.file_stem().unwrap_or_default().display();
+    let path = context.spec().place.cwd.join(format!("zot-session-{thread}.html"));
+    let conversation = history::whole(files, file)?;
+    let text = crate::util::escape_markup(&context.host.vault.scrub(&conversation));
+    let page =
+        format!("<!doctype html>\n<meta charset=\"utf-8\">\n<pre style=\"white-space: pre-wrap\">{text}</pre>\n");
+    crate::store::write_whole(&path, page.as_bytes(), files.disk)?;
+    Ok(format!("Exported to {}", path.display()))
 }

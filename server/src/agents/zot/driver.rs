@@ -1,4 +1,5 @@
-//! A zot runtime: a new process whenever the thread, the model or the tools change, told what came before.
+//! A zot runtime. It starts a new process whenever the thread, the model or the tools change,
+//! and tells that process the conversation so far.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,6 @@ use omp_acp_policy::instructions;
 use omp_acp_policy::permission::Effect;
 use serde_json::{Value, json};
 
-use super::driver::messages::PromptCommand;
 use super::events::{Data, Withheld};
 use super::process::{Process, Purpose};
 use super::{Zot, commands, history};
@@ -18,7 +18,8 @@ use crate::agents::pi_rpc::history::{Files, journal};
 use crate::agents::pi_rpc::messages;
 use crate::agents::resources::{self, PromptFile};
 use crate::contract::{Activity, Catalog, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, ToolKind};
-use crate::disk::blocking;
+use crate::disk::{Disk, blocking};
+use crate::startup::Startup;
 use crate::store::Choice;
 use crate::util::Locked;
 
@@ -40,58 +41,37 @@ struct State {
 }
 
 pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, RuntimeError> {
-    // No one process is the runtime, so its end is only our saying so.
-    let (runtime, startup) = (context.clone(), context.startup.clone());
+    // The runtime outlives each of its processes, so it ends only when it is told to stop.
+    let runtime = context.clone();
     context.host.tasks.spawn(async move {
         runtime.stop.cancelled().await;
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
-    let withheld = startup.spec.profile.is_gated.then_some(Withheld::ReadOnly);
-    let (process, hello) = Process::start(
-        &zot,
-        &context,
-        Purpose {
-            thread: None,
-            model: None,
-            withheld,
-        },
-    )
-    .await?;
-    let initial = format!("{}/{}", hello.provider, hello.model);
-    let listed: Data = process.rpc.call(json!({"type": "get_models"})).await?;
-    let mut ids: Vec<String> = listed
-        .models
-        .iter()
-        .map(|model| format!("{}/{}", model.provider, model.id))
-        .collect();
-    ids.extend(Some(initial.clone()).filter(|initial| !ids.contains(initial)));
-    let models = ids
-        .into_iter()
-        .map(|id| Model {
-            name: id.clone(),
-            id,
-            levels: Vec::new(),
-        })
-        .collect();
-    let prompt_files = blocking(move |disk| {
-        let may_read =
-            |path: &Path| !startup.spec.profile.is_gated || instructions::admit_file(path, &startup.confinement, &disk);
-        let mut found = resources::prompt_files(&startup.spec.place.cwd.join(".zot"), may_read, disk);
-        found.extend(resources::prompt_files(&startup.files.agent, |_| true, disk));
-        found
-    })
-    .await;
-    let own: Vec<_> = prompt_files.iter().map(|file| file.command.clone()).collect();
-    let greeting = Some(resources::greeting(&format!("zot {}", hello.version), &[], &own, &[]));
-    let initial = Choice {
-        model: Some(initial),
-        thinking: None,
+    let withheld = if context.spec().profile.is_gated {
+        Some(Withheld::ReadOnly)
+    } else {
+        None
     };
+    let purpose = Purpose {
+        thread: None,
+        model: None,
+        withheld,
+    };
+    let (process, hello) = Process::start(&zot, &context, purpose).await?;
+    let initial = format!("{}/{}", hello.provider, hello.model);
+    let models = list_models(&process, &initial).await?;
+    let startup = context.startup.clone();
+    let prompt_files = blocking(move |disk| find_prompt_files(&startup, disk)).await;
+    let own: Vec<_> = prompt_files.iter().map(|file| file.command.clone()).collect();
+    let greeting = resources::greeting(&format!("zot {}", hello.version), &[], &own, &[]);
     let catalog = Arc::new(Catalog {
         models,
-        initial,
+        initial: Choice {
+            model: Some(initial),
+            thinking: None,
+        },
         commands: [commands::list(), own].concat(),
-        greeting,
+        greeting: Some(greeting),
     });
     let state = Mutex::new(State {
         process,
@@ -108,6 +88,34 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
     })
 }
 
+/// The models that zot lists, and the one that it started with.
+async fn list_models(process: &Process, initial: &str) -> Result<Vec<Model>, RuntimeError> {
+    let listed: Data = process.rpc.call(json!({"type": "get_models"})).await?;
+    let mut ids: Vec<String> = listed
+        .models
+        .iter()
+        .map(|model| format!("{}/{}", model.provider, model.id))
+        .collect();
+    if !ids.iter().any(|id| id == initial) {
+        ids.push(initial.to_owned());
+    }
+    let model = |id: String| Model {
+        name: id.clone(),
+        id,
+        levels: Vec::new(),
+    };
+    Ok(ids.into_iter().map(model).collect())
+}
+
+/// The project's, then the user's.
+fn find_prompt_files(startup: &Startup, disk: Disk) -> Vec<PromptFile> {
+    let may_read =
+        |path: &Path| !startup.spec.profile.is_gated || instructions::admit_file(path, &startup.confinement, &disk);
+    let mut found = resources::prompt_files(&startup.spec.place.cwd.join(".zot"), may_read, disk);
+    found.extend(resources::prompt_files(&startup.files.agent, |_| true, disk));
+    found
+}
+
 impl ZotDriver {
     fn process(&self) -> Arc<Process> {
         self.state.locked().process.clone()
@@ -118,11 +126,9 @@ impl ZotDriver {
         &self,
         work: impl FnOnce(&Files, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (zot, spec, file) = (
-            self.zot.clone(),
-            self.context.spec().clone(),
-            self.state.locked().file.clone(),
-        );
+        let zot = self.zot.clone();
+        let spec = self.context.spec().clone();
+        let file = self.state.locked().file.clone();
         blocking(move |disk| work(&zot.files(&spec.environment, disk), &file)).await
     }
 
@@ -132,17 +138,12 @@ impl ZotDriver {
             return Some(Withheld::ReadOnly);
         }
         let title = "Let zot write files and run commands in this turn";
-        self.context
-            .approve_own(
-                "zot",
-                ToolKind::Other,
-                title,
-                Vec::new(),
-                Effect::Tool("zot".to_owned()),
-            )
-            .await
-            .err()
-            .map(Withheld::Refused)
+        let effect = Effect::Tool("zot".to_owned());
+        let verdict = self
+            .context
+            .approve_own("zot", ToolKind::Other, title, Vec::new(), effect)
+            .await;
+        verdict.err().map(Withheld::Refused)
     }
 
     /// A process that fits the open thread as it is now.
@@ -162,9 +163,35 @@ impl ZotDriver {
         };
         let (process, _) = Process::start(&self.zot, &self.context, purpose).await?;
         let mut state = self.state.locked();
-        (state.process, state.is_told) = (process.clone(), false);
+        state.process = process.clone();
+        state.is_told = false;
         Ok(process)
     }
+
+    /// Puts the conversation so far before the first message that a process gets.
+    async fn with_conversation(&self, message: String) -> io::Result<String> {
+        let was_told = std::mem::replace(&mut self.state.locked().is_told, true);
+        if was_told {
+            return Ok(message);
+        }
+        let told = self.with_file(history::remembered).await?;
+        if told.is_empty() {
+            return Ok(message);
+        }
+        Ok(format!(
+            "<conversation-so-far>\n{told}</conversation-so-far>\n\n{message}"
+        ))
+    }
+}
+
+fn images_for_zot(blocks: Vec<Block>) -> Vec<Value> {
+    let mut images = Vec::new();
+    for block in blocks {
+        if let Block::Image { mime_type, data } = block {
+            images.push(json!({"mime_type": mime_type, "data": data}));
+        }
+    }
+    images
 }
 
 #[async_trait]
@@ -174,66 +201,50 @@ impl Driver for ZotDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let (asked, cwd) = (opening.clone(), self.context.spec().place.cwd.clone());
-        let (file, stored) = self
-            .with_file(move |files, _| {
-                let (file, stored) = journal::open(files, &asked, &cwd)?;
-                let change = asked
-                    .choice
-                    .model
-                    .map(|model| json!({"type": "model_change", "model": model}));
-                change
-                    .into_iter()
-                    .try_for_each(|change| journal::append(&file, change, files.disk))
-                    .map(|()| (file, stored))
-            })
-            .await?;
+        let asked = opening.clone();
+        let cwd = self.context.spec().place.cwd.clone();
+        let open_file = move |files: &Files, _: &Path| {
+            let (file, stored) = journal::open(files, &asked, &cwd)?;
+            if let Some(model) = asked.choice.model {
+                journal::append(&file, json!({"type": "model_change", "model": model}), files.disk)?;
+            }
+            Ok((file, stored))
+        };
+        let (file, stored) = self.with_file(open_file).await?;
         let mut state = self.state.locked();
         if !opening.is_current {
             state.process.stop();
         }
-        (state.file, state.model) = (
-            file.clone(),
-            opening.choice.clone().or(&stored).or(&self.catalog.initial).model,
-        );
+        state.file.clone_from(&file);
+        state.model = opening.choice.clone().or(&stored).or(&self.catalog.initial).model;
         Ok(file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let PromptCommand {
-            message: text, images, ..
-        } = messages::prompt(prompt);
-        if !self.context.admit_command(&self.catalog, &text) {
+        let typed = messages::prompt(prompt);
+        if !self.context.admit_command(&self.catalog, &typed.message) {
             return Ok(());
         }
-        let (name, argument) = resources::split_command(&text).unwrap_or_default();
+        let (name, argument) = resources::split_command(&typed.message).unwrap_or_default();
         if commands::list().iter().any(|known| known.name == name) {
             let process = self.fitting(self.process().purpose.withheld).await?;
-            self.context
-                .say(&self.run_command(&process, name, argument.to_owned()).await?);
+            let output = commands::run(self, &process, name, argument).await?;
+            self.context.say(&output);
             return Ok(());
         }
-        let process = self.fitting(self.withheld().await).await?;
-        let mut message = self
-            .prompt_files
-            .iter()
-            .find(|known| known.command.name == name)
-            .map_or(text.clone(), |known| known.expand(argument));
-        if !std::mem::replace(&mut self.state.locked().is_told, true) {
-            let told = self.with_file(|files, file| history::retell(files, file, true)).await?;
-            if !told.is_empty() {
-                message = format!("<conversation-so-far>\n{told}</conversation-so-far>\n\n{message}");
-            }
-        }
-        process.recorder.prompt(prompt).await?;
-        let image = |block| {
-            if let Block::Image { mime_type, data } = block {
-                Some(json!({"mime_type": mime_type, "data": data}))
-            } else {
-                None
-            }
+        let withheld = self.withheld().await;
+        let process = self.fitting(withheld).await?;
+        let message = match self.prompt_files.iter().find(|known| known.command.name == name) {
+            Some(file) => file.expand(argument),
+            None => typed.message,
         };
-        process.rpc.run(json!({"type": "prompt", "message": message, "images": images.into_iter().filter_map(image).collect::<Value>()})).await
+        let message = self.with_conversation(message).await?;
+        process.recorder.prompt(prompt).await?;
+        let images = images_for_zot(typed.images);
+        process
+            .rpc
+            .run(json!({"type": "prompt", "message": message, "images": images}))
+            .await
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
@@ -243,12 +254,8 @@ impl Driver for ZotDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // A process that has died has failed its turn already, and the next gets a new one.
-        let busy = self
-            .process()
-            .rpc
-            .call(json!({"type": "get_state"}))
-            .await
-            .is_ok_and(|state: Data| state.busy);
+        let state: Result<Data, _> = self.process().rpc.call(json!({"type": "get_state"})).await;
+        let busy = state.is_ok_and(|state| state.busy);
         Ok(Activity {
             busy,
             choice: Choice {
@@ -260,22 +267,14 @@ impl Driver for ZotDriver {
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
-        let (id, source, cwd) = (
-            uuid::Uuid::now_v7().to_string(),
-            file.to_owned(),
-            self.context.spec().place.cwd.clone(),
-        );
-        Ok(self
-            .with_file(move |files, _| {
-                journal::copy(
-                    &source,
-                    &files.sessions.join(format!("{id}.jsonl")),
-                    &id,
-                    &cwd,
-                    files.disk,
-                )
-                .map(|()| id)
-            })
-            .await?)
+        let source = file.to_owned();
+        let cwd = self.context.spec().place.cwd.clone();
+        let copy_file = move |files: &Files, _: &Path| {
+            let id = uuid::Uuid::now_v7().to_string();
+            let copy = files.sessions.join(format!("{id}.jsonl"));
+            journal::copy(&source, &copy, &id, &cwd, files.disk)?;
+            Ok(id)
+        };
+        Ok(self.with_file(copy_file).await?)
     }
 }

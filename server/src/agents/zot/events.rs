@@ -18,7 +18,10 @@ use crate::contract::{Event, Finish, Signal, Tokens, ToolCall};
 use crate::disk::{Disk, blocking};
 use crate::process::calls::Response;
 
-/// No gate stands before it, so its arguments are never looked at.
+/// How much of the end of a running tool's output is shown.
+const PROGRESS_BYTES: usize = 50_000;
+
+/// zot has no gate, so the arguments of its tools are never looked at.
 pub static TOOLS: Tools = Tools {
     writing: Writing::Literal,
     only_reads: |tool, _| tool == "read",
@@ -97,8 +100,13 @@ pub struct Events {
     cwd: PathBuf,
     /// Why it has been given no tool but `read`.
     withheld: Option<Withheld>,
-    calls: HashMap<String, (Arc<ToolCall>, String)>,
+    calls: HashMap<String, RunningCall>,
     spent: Tokens,
+}
+
+struct RunningCall {
+    call: Arc<ToolCall>,
+    output: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,13 +127,10 @@ impl Events {
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
         let refusal = TOOLS.admit_name(tool).err()?;
-        self.withheld.map(|why| {
-            if let Withheld::Refused(refusal) = why {
-                refusal
-            } else {
-                refusal
-            }
-        })
+        match self.withheld? {
+            Withheld::ReadOnly => Some(refusal),
+            Withheld::Refused(for_the_turn) => Some(for_the_turn),
+        }
     }
 
     pub async fn translate(&mut self, frame: Frame) -> Vec<Signal> {
@@ -133,49 +138,9 @@ impl Events {
             Frame::TurnStart => vec![Signal::Started],
             Frame::TextDelta { delta } => vec![Signal::Show(Event::Text(delta))],
             Frame::AssistantMessage => vec![Signal::Show(Event::Pause)],
-            Frame::ToolCall { id, name, args } => {
-                let call = Arc::new(tools::call(&id, &name, args, &self.cwd));
-                self.calls.insert(id, (call.clone(), String::new()));
-                let refused = self
-                    .refusal(&call.name)
-                    .map(|refusal| Signal::Refused(refusal, call.title.clone()));
-                [Signal::Show(Event::ToolStarted(call))]
-                    .into_iter()
-                    .chain(refused)
-                    .collect()
-            }
-            Frame::ToolProgress { id, text } => {
-                let Some((_, output)) = self.calls.get_mut(&id) else {
-                    return Vec::new();
-                };
-                *output += &text;
-                output.drain(..output.floor_char_boundary(output.len().saturating_sub(50_000)));
-                vec![Signal::Show(Event::ToolProgress {
-                    output: output.clone(),
-                    id,
-                    terminal: None,
-                })]
-            }
-            Frame::ToolResult { id, is_error, content } => {
-                let Some((call, _)) = self.calls.remove(&id) else {
-                    return Vec::new();
-                };
-                if let Some(refusal) = self.refusal(&call.name) {
-                    return vec![Signal::Show(Event::failed_tool(id, &refusal.explained()))];
-                }
-                let result = Message {
-                    tool_call_id: id,
-                    tool_name: call.name.clone(),
-                    is_error,
-                    content,
-                    ..Message::default()
-                };
-                let change = blocking(move |disk| change(&call, disk).filter(|_| !is_error)).await;
-                tools::ended(result, change.into_iter().collect(), &self.cwd)
-                    .into_iter()
-                    .map(Signal::Show)
-                    .collect()
-            }
+            Frame::ToolCall { id, name, args } => self.tool_started(id, &name, args),
+            Frame::ToolProgress { id, text } => self.tool_progress(id, &text),
+            Frame::ToolResult { id, is_error, content } => self.tool_ended(id, is_error, content).await,
             Frame::Usage {
                 input,
                 output,
@@ -211,24 +176,72 @@ impl Events {
             Frame::Response(_) | Frame::CompactDone { .. } => Vec::new(),
         }
     }
+
+    fn tool_started(&mut self, id: String, name: &str, input: Value) -> Vec<Signal> {
+        let call = Arc::new(tools::call(&id, name, input, &self.cwd));
+        let mut signals = vec![Signal::Show(Event::ToolStarted(call.clone()))];
+        if let Some(refusal) = self.refusal(&call.name) {
+            signals.push(Signal::Refused(refusal, call.title.clone()));
+        }
+        self.calls.insert(
+            id,
+            RunningCall {
+                call,
+                output: String::new(),
+            },
+        );
+        signals
+    }
+
+    fn tool_progress(&mut self, id: String, text: &str) -> Vec<Signal> {
+        let Some(RunningCall { output, .. }) = self.calls.get_mut(&id) else {
+            return Vec::new();
+        };
+        output.push_str(text);
+        let excess = output.floor_char_boundary(output.len().saturating_sub(PROGRESS_BYTES));
+        output.drain(..excess);
+        vec![Signal::Show(Event::ToolProgress {
+            output: output.clone(),
+            id,
+            terminal: None,
+        })]
+    }
+
+    async fn tool_ended(&mut self, id: String, is_error: bool, content: Vec<Block>) -> Vec<Signal> {
+        let Some(RunningCall { call, .. }) = self.calls.remove(&id) else {
+            return Vec::new();
+        };
+        if let Some(refusal) = self.refusal(&call.name) {
+            return vec![Signal::Show(Event::failed_tool(id, &refusal.explained()))];
+        }
+        let result = Message {
+            tool_call_id: id,
+            tool_name: call.name.clone(),
+            is_error,
+            content,
+            ..Message::default()
+        };
+        let mut changes = Vec::new();
+        if !is_error {
+            changes.extend(blocking(move |disk| change(&call, disk)).await);
+        }
+        let events = tools::ended(result, changes, &self.cwd);
+        events.into_iter().map(Signal::Show).collect()
+    }
 }
 
 /// zot does not wait for us before a tool runs, so an edit's old text is found by undoing it.
 fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
-    let path = call
-        .locations
-        .first()
-        .filter(|_| ["edit", "write"].contains(&&*call.name))?
-        .path
-        .clone();
-    let (new, edits) = (disk.text(&path)?, tools::Arguments::of(&call.input).edits);
-    let undo = |text: String, edit: &tools::Replacement| {
-        (text.matches(&edit.new_text).count() == 1).then(|| text.replacen(&edit.new_text, &edit.old_text, 1))
-    };
+    if !["edit", "write"].contains(&&*call.name) {
+        return None;
+    }
+    let path = call.locations.first()?.path.clone();
+    let new = disk.text(&path)?;
+    let edits = tools::Arguments::of(&call.input).edits;
     let old = if edits.is_empty() {
         None
     } else {
-        Some(edits.iter().try_fold(new.clone(), undo)?)
+        Some(undo(&new, &edits)?)
     };
     Some(Change {
         path,
@@ -236,4 +249,16 @@ fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
         new: Some(new),
         ..Change::default()
     })
+}
+
+/// `None` unless each edit's new text is in the file exactly once.
+fn undo(new: &str, edits: &[tools::Replacement]) -> Option<String> {
+    let mut text = new.to_owned();
+    for edit in edits {
+        if text.matches(&edit.new_text).count() != 1 {
+            return None;
+        }
+        text = text.replacen(&edit.new_text, &edit.old_text, 1);
+    }
+    Some(text)
 }

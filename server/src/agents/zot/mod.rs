@@ -42,14 +42,15 @@ impl Zot {
     }
 
     fn home(&self, environment: &Environment) -> PathBuf {
-        let usual = etcetera::base_strategy::choose_native_strategy()
+        if let Some(chosen) = &self.host.launcher.agent_directory {
+            return chosen.clone();
+        }
+        if let Some(chosen) = environment.path("ZOT_HOME") {
+            return chosen;
+        }
+        let state = etcetera::base_strategy::choose_native_strategy()
             .map(|base| base.state_dir().unwrap_or_else(|| base.data_dir()));
-        self.host
-            .launcher
-            .agent_directory
-            .clone()
-            .or(environment.path("ZOT_HOME"))
-            .unwrap_or(usual.unwrap_or_default().join("zot"))
+        state.unwrap_or_default().join("zot")
     }
 
     /// `zot-acp` kept titles in `session-map.json`. Ours are in the thread's file, and come first.
@@ -90,12 +91,8 @@ impl Agent for Zot {
     }
 
     fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
-        self.host.launcher.executable(
-            setting("ZOT_ACP_ZOT_COMMAND").as_deref().unwrap_or("zot").as_ref(),
-            INSTALL,
-            environment,
-            disk,
-        )
+        let name = setting("ZOT_ACP_ZOT_COMMAND").unwrap_or("zot".to_owned());
+        self.host.launcher.executable(name.as_ref(), INSTALL, environment, disk)
     }
 
     fn environment(&self, environment: &Environment) -> Environment {

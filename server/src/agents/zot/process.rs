@@ -44,11 +44,15 @@ impl Process {
         runtime: &Arc<RuntimeContext>,
         purpose: Purpose,
     ) -> Result<(Arc<Self>, Data), RuntimeError> {
-        let (context, spec) = (runtime.child(), runtime.spec());
-        let (zot, launched, wanted) = (zot.clone(), context.clone(), purpose.clone());
-        let program = blocking(move |disk| program(&zot, &launched, &wanted, disk)).await?;
-        let no_key = |words: &str| words.contains("no credential").then_some(RuntimeError::NoModel);
-        let pipes = process::spawn(program, GuardSocket::new()?, &context, no_key)?;
+        let context = runtime.child();
+        let spec = runtime.spec();
+        let program = {
+            let zot = zot.clone();
+            let context = context.clone();
+            let purpose = purpose.clone();
+            blocking(move |disk| program(&zot, &context, &purpose, disk)).await?
+        };
+        let pipes = process::spawn(program, GuardSocket::new()?, &context, explain_exit)?;
         let events = Events::new(spec.place.cwd.clone(), purpose.withheld);
         let recorder = Recorder::new(context.clone());
         if let Some(file) = purpose.thread.clone() {
@@ -92,8 +96,12 @@ impl Process {
                     self.rpc.resolve(response);
                     continue;
                 }
-                Frame::CompactDone { ref summary } => drop(self.compacted.send_replace(Ok(summary.clone()))),
-                Frame::Error { ref message } => drop(self.compacted.send_replace(Err(message.clone()))),
+                Frame::CompactDone { ref summary } => {
+                    let _ = self.compacted.send_replace(Ok(summary.clone()));
+                }
+                Frame::Error { ref message } => {
+                    let _ = self.compacted.send_replace(Err(message.clone()));
+                }
                 Frame::Done => is_running = false,
                 _ => {}
             }
@@ -114,34 +122,37 @@ impl Process {
     }
 }
 
-fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -> Result<Program, RuntimeError> {
-    let (host, spec) = (&zot.host, context.spec());
-    let mut arguments = host.launcher.arguments_or(vec!["rpc".into()]);
-    let chosen = purpose
-        .model
-        .as_ref()
-        .and_then(|model| model.split_once('/'))
-        .map(|(provider, id)| (provider.to_owned(), id.to_owned()))
-        .unzip();
-    for (flag, value) in [
-        ("--provider", chosen.0.or(setting("ZOT_ACP_PROVIDER"))),
-        ("--model", chosen.1.or(setting("ZOT_ACP_MODEL"))),
-    ] {
-        arguments.extend(value.into_iter().flat_map(|value| [flag.into(), value.into()]));
+fn explain_exit(last_words: &str) -> Option<RuntimeError> {
+    if last_words.contains("no credential") {
+        Some(RuntimeError::NoModel)
+    } else {
+        None
+    }
+}
+
+fn arguments(zot: &Zot, purpose: &Purpose) -> Vec<OsString> {
+    let mut arguments = zot.host.launcher.arguments_or(vec!["rpc".into()]);
+    if let Some((provider, model)) = purpose.model.as_ref().and_then(|model| model.split_once('/')) {
+        arguments.extend(["--provider", provider, "--model", model].map(OsString::from));
+    } else {
+        for (flag, variable) in [("--provider", "ZOT_ACP_PROVIDER"), ("--model", "ZOT_ACP_MODEL")] {
+            if let Some(value) = setting(variable) {
+                arguments.extend([flag.into(), value.into()]);
+            }
+        }
     }
     if purpose.withheld.is_some() {
+        arguments.extend(["--tools".into(), TOOLS.names().into()]);
         // An extension could bring tools of its own.
-        arguments.extend(
-            [
-                "--tools",
-                &TOOLS.names(),
-                "--no-ext",
-                "--append-system-prompt",
-                instructions::READ_ONLY_NOTE,
-            ]
-            .map(OsString::from),
-        );
+        arguments.push("--no-ext".into());
+        arguments.extend(["--append-system-prompt".into(), instructions::READ_ONLY_NOTE.into()]);
     }
+    arguments
+}
+
+fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -> Result<Program, RuntimeError> {
+    let spec = context.spec();
+    let arguments = arguments(zot, purpose);
     let mut program = Program::new(
         context.startup.executable.clone(),
         arguments,

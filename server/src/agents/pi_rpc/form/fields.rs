@@ -3,9 +3,9 @@
 use omp_acp_policy::limits;
 use scraper::{ElementRef, Html, Node};
 
-/// Their text is no prose.
+/// Elements whose text is not part of a question.
 const WITHOUT_PROSE: [&str; 6] = ["select", "textarea", "button", "script", "style", "template"];
-/// They go on in the same line.
+/// Elements that do not start a new line.
 const INLINE: [&str; 13] = [
     "a", "b", "code", "em", "i", "kbd", "mark", "s", "small", "span", "strong", "sub", "sup",
 ];
@@ -76,11 +76,12 @@ pub fn parse(html: &str) -> Option<Vec<Field>> {
 struct Reader<'a> {
     labels: Vec<ElementRef<'a>>,
     fields: Vec<Field>,
-    /// Since the last control.
+    /// The text that has been read since the last control.
     prose: String,
 }
 
 impl<'a> Reader<'a> {
+    /// `None` if the form is over a limit.
     fn read(&mut self, parent: ElementRef<'a>, depth: usize) -> Option<()> {
         if depth > limits::FORM_DEPTH {
             return None;
@@ -145,7 +146,10 @@ impl<'a> Reader<'a> {
         } else if is_box(control) || !is_disabled(control) {
             self.fields.push(field);
         }
-        (self.fields.len() <= limits::FORM_FIELDS).then_some(())
+        if self.fields.len() > limits::FORM_FIELDS {
+            return None;
+        }
+        Some(())
     }
 
     fn label_of(&self, control: ElementRef<'a>) -> Option<String> {
@@ -154,7 +158,7 @@ impl<'a> Reader<'a> {
             .attr("id")
             .and_then(|id| self.labels.iter().find(|label| label.attr("for") == Some(id)));
         let text = prose_in(around.or(naming.copied())?);
-        (!text.is_empty()).then_some(text)
+        if text.is_empty() { None } else { Some(text) }
     }
 }
 

@@ -70,21 +70,12 @@ impl Asker<'_> {
                 _ => self.many(choices).await,
             },
             Kind::Text { initial, length } => {
-                let read = |typed: &str| length.hold(typed.encode_utf16().count() as f64).then(|| typed.into());
-                self.typed(
-                    initial,
-                    &format!("Type an answer{}.", length.describe(" characters")),
-                    read,
-                )
-                .await
+                let rule = format!("Type an answer{}.", length.describe(" characters"));
+                self.typed(initial, &rule, |typed| read_text(typed, length)).await
             }
             Kind::Number { initial, bounds } => {
-                let read = |typed: &str| {
-                    let number: Number = typed.trim().parse().ok()?;
-                    bounds.hold(number.as_f64()?).then_some(Value::Number(number))
-                };
-                self.typed(initial, &format!("Type a number{}.", bounds.describe("")), read)
-                    .await
+                let rule = format!("Type a number{}.", bounds.describe(""));
+                self.typed(initial, &rule, |typed| read_number(typed, bounds)).await
             }
         }
     }
@@ -188,7 +179,11 @@ impl Asker<'_> {
     }
 
     async fn input(&self, title: &str, initial: &str) -> Result<String, Declined> {
-        let initial = (!initial.is_empty()).then(|| initial.to_owned());
+        let initial = if initial.is_empty() {
+            None
+        } else {
+            Some(initial.to_owned())
+        };
         self.ask(Question::Input {
             title: title.to_owned(),
             initial,
@@ -204,12 +199,30 @@ impl Asker<'_> {
     }
 }
 
+/// HTML counts a text's length in UTF-16 units.
+fn read_text(typed: &str, length: &Bounds) -> Option<Value> {
+    let units = u32::try_from(typed.encode_utf16().count()).ok()?;
+    if !length.hold(f64::from(units)) {
+        return None;
+    }
+    Some(typed.into())
+}
+
+fn read_number(typed: &str, bounds: &Bounds) -> Option<Value> {
+    let number: Number = typed.trim().parse().ok()?;
+    if !bounds.hold(number.as_f64()?) {
+        return None;
+    }
+    Some(Value::Number(number))
+}
+
 impl Choices {
     fn enabled(&self) -> Vec<&Choice> {
         self.list.iter().filter(|choice| !choice.is_disabled).collect()
     }
 
-    /// OMP takes them beside two or more buttons or boxes, unless the form has an "Other" of its own.
+    /// OMP takes an answer in the user's own words beside
+    /// two or more buttons or boxes, unless the form has an "Other" of its own.
     fn take_own_words(&self) -> bool {
         let has_other = self
             .list

@@ -18,7 +18,7 @@ mod tests;
 /// An agent's tools that only read. Any other tool, and any other argument, is refused.
 pub struct Tools {
     pub list: &'static [Tool],
-    /// Of a path argument, from the working directory and the home directory.
+    /// Every way in which the agent might read a path argument, given the working and the home directory.
     pub readings: Readings,
     pub writing: Writing,
     /// Above read-only: whether a call of this tool changes nothing and runs nothing.
@@ -34,11 +34,11 @@ type Readings = fn(&str, &Path, &Path) -> Result<Vec<Reading>, Refusal>;
 pub struct Tool {
     pub name: &'static str,
     pub reach: Reach,
-    /// Those that name no path.
+    /// Its known arguments, apart from `path` and `paths`.
     pub arguments: &'static [&'static str],
 }
 
-/// Ours, for every agent that has a gate. It checks its own `path`.
+/// The tool that we add to every agent that has a gate. It checks its own `path`.
 pub const GIT: Tool = Tool {
     name: "git",
     reach: Reach::Nothing,
@@ -87,7 +87,10 @@ impl Tools {
     }
 
     pub fn admit_name(&self, name: &str) -> Result<&Tool, Refusal> {
-        self.list.iter().find(|tool| tool.name == name).ok_or(match name {
+        if let Some(tool) = self.list.iter().find(|tool| tool.name == name) {
+            return Ok(tool);
+        }
+        Err(match name {
             "write" | "edit" | "ast_edit" | "apply_patch" => Refusal::Write,
             "bash" | "eval" | "hub" | "wait" | "task" => Refusal::Execute,
             "web_search" | "browser" => Refusal::Url,
@@ -127,7 +130,8 @@ impl Tools {
                         confinement.admit_search(&search_start(&path, files), files)?;
                     }
                     Reading::File(path) => {
-                        admit_open(&path, &Vec::from_iter(skills.values().cloned()), confinement, files)?
+                        let skill_folders: Vec<PathBuf> = skills.values().cloned().collect();
+                        admit_open(&path, &skill_folders, confinement, files)?;
                     }
                     Reading::Uri { scheme, rest } => admit_uri(&scheme, &rest, skills, files)?,
                 }
@@ -171,12 +175,13 @@ pub fn admit_open(path: &Path, own: &[PathBuf], confinement: &Confinement, files
 
 fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
     let mut arguments = Vec::new();
-    for value in PATH_NAMES
-        .iter()
-        .filter_map(|key| input.get(key))
-        .filter(|value| !value.is_null())
-    {
-        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+    for name in PATH_NAMES {
+        let items = match &input[name] {
+            Value::Null => continue,
+            Value::Array(items) => items.as_slice(),
+            single => std::slice::from_ref(single),
+        };
+        for item in items {
             arguments.push(item.as_str().ok_or(Refusal::OutsidePath)?);
         }
     }
@@ -201,8 +206,10 @@ fn search_start(path: &Path, files: &impl Files) -> PathBuf {
 
 fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> Result<(), Refusal> {
     let rest = percent_decode_str(rest).decode_utf8_lossy();
+    if rest.split(['/', '\\']).any(|part| part == "..") {
+        return Err(Refusal::OutsidePath);
+    }
     match scheme {
-        _ if rest.split(['/', '\\']).any(|part| part == "..") => Err(Refusal::OutsidePath),
         // The thread's own long outputs, its loaded rules, and the manuals of OMP and of its tools.
         "artifact" | "rule" | "omp" | "help" => Ok(()),
         "xd" if rest.split(['/', ':']).next() == Some("read") => Ok(()),
@@ -213,13 +220,14 @@ fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> R
     }
 }
 
-/// Of what follows `local://`: a plan, or a long output such as `3.log`, with any range of lines.
+/// Whether the text after `local://` names a plan, or a long output such as `3.log`, with any range of lines.
 fn is_draft_or_output(rest: &str) -> bool {
     let file = rest.split([':', '?']).next().unwrap_or(rest);
     let is_output = file
         .strip_suffix(".log")
         .is_some_and(|number| number.parse::<u64>().is_ok());
-    !rest.contains(['/', '\\']) && (is_output || file.ends_with(".md"))
+    let is_markdown = matches!(file.rsplit_once('.'), Some((_, "md")));
+    !rest.contains(['/', '\\']) && (is_output || is_markdown)
 }
 
 /// A skill's name may be `namespace/name`, so more than one loaded skill can be meant.

@@ -97,7 +97,7 @@ pub fn are_harmless(argument: &str) -> bool {
     true
 }
 
-/// As OMP does it: a text with one bad escape stays as it is.
+/// Decodes percent escapes as OMP does: a text with one bad escape stays as it is.
 fn decoded(text: &str) -> String {
     let is_escape = |rest: &str| {
         rest.get(..2)
@@ -141,7 +141,9 @@ fn is_harmless_program(program: &str) -> bool {
             // A field, unless the dot ends `..` or a number.
             '.' => is_name_next = !before.ends_with(|c: char| c == '.' || c.is_ascii_digit()) || ends_in_name(before),
             '(' | '[' | '{' => open_brackets.push(c),
-            ')' | ']' | '}' => drop(open_brackets.pop()),
+            ')' | ']' | '}' => {
+                open_brackets.pop();
+            }
             ' ' => is_name_next = is_name && !before.ends_with('.'),
             '0'..='9' | ',' | '|' | ':' | ';' | '?' | '=' | '!' | '<' | '>' | '+' | '-' | '*' | '/' => {}
             _ => return false,
@@ -159,8 +161,6 @@ fn ends_in_name(text: &str) -> bool {
 }
 
 fn split_word(text: &str) -> (&str, &str) {
-    text.split_at(
-        text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .unwrap_or(text.len()),
-    )
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    text.split_at(end.unwrap_or(text.len()))
 }

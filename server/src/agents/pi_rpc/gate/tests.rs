@@ -35,32 +35,30 @@ const LINKS: [(&str, &str); 4] = [
 
 impl Files for Disk {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
-        path.components().try_fold(PathBuf::new(), |so_far, component| {
-            let next = if component == Component::ParentDir {
-                so_far.parent().unwrap_or(&so_far).into()
+        let mut real = PathBuf::new();
+        for component in path.components() {
+            if component == Component::ParentDir {
+                real.pop();
             } else {
-                so_far.join(component)
-            };
-            let linked = LINKS
-                .iter()
-                .find(|(link, _)| next == Path::new(link))
-                .map_or(next.clone(), |(_, target)| target.into());
-            EXISTING
-                .iter()
-                .any(|known| linked == Path::new(known))
-                .then_some(linked)
-        })
+                real.push(component);
+            }
+            if let Some((_, target)) = LINKS.iter().find(|(link, _)| real == Path::new(link)) {
+                real = target.into();
+            }
+            if !EXISTING.iter().any(|known| real == Path::new(known)) {
+                return None;
+            }
+        }
+        Some(real)
     }
 
     fn text(&self, path: &Path) -> Option<String> {
-        Some(
-            if path.ends_with("chain.md") {
-                "@chain.md @../q/a"
-            } else {
-                ""
-            }
-            .to_owned(),
-        )
+        let text = if path.ends_with("chain.md") {
+            "@chain.md @../q/a"
+        } else {
+            ""
+        };
+        Some(text.to_owned())
     }
 }
 
@@ -75,7 +73,7 @@ fn confinement() -> Confinement {
 }
 
 fn admit(tool: &str, path: &str) -> Result<(), Refusal> {
-    TOOLS.admit_call(tool, &json!({"path": path}), &Default::default(), &confinement(), &Disk)
+    TOOLS.admit_call(tool, &json!({"path": path}), &Skills::new(), &confinement(), &Disk)
 }
 
 #[test]
@@ -104,7 +102,7 @@ fn ordinary_arguments_are_admitted() {
 
 #[test]
 fn odd_inputs_and_unknown_tools_fail_closed() {
-    let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Default::default(), &confinement(), &Disk);
+    let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Skills::new(), &confinement(), &Disk);
     assert_eq!(
         call("read", json!({"path": {"deep": "/etc"}})),
         Err(Refusal::OutsidePath)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read};
-use std::ops::Range;
+
 use std::os::unix::fs::FileExt;
 
 use omp_acp_policy::framing::mend_surrogates;
@@ -16,7 +16,9 @@ use crate::contract::Snapshot;
 pub struct Position {
     pub kind: String,
     pub id: Option<String>,
-    bytes: Range<u64>,
+    offset: u64,
+    length: usize,
+    /// An index among the file's entries.
     parent: Option<usize>,
 }
 
@@ -60,64 +62,90 @@ pub fn active(snapshot: &Snapshot) -> io::Result<Vec<Position>> {
     ending_at(snapshot, None)
 }
 
-/// `None` is the leaf that the file's last entry leaves active.
+/// The branch that ends at the entry with this id. With `None`, the one that the file's last entry leaves active.
 pub fn ending_at(snapshot: &Snapshot, leaf: Option<&str>) -> io::Result<Vec<Position>> {
-    let mut positions: Vec<Position> = Vec::new();
-    let mut by_id = HashMap::new();
-    let mut input = BufReader::with_capacity(64 * 1024, Cursor { snapshot, at: 0 });
-    let (mut line, mut end) = (Vec::new(), 0);
-    let mut last_leaf = Leaf::Nothing;
-    let mut last_own_leaf = None;
-    while input.read_until(b'\n', &mut line)? > 0 {
-        let bytes = end..end + line.len() as u64;
-        end = bytes.end;
-        if let Some(Links {
-            kind,
-            id,
-            parent_id,
-            active_leaf_id,
-        }) = parse::<Links>(&line).filter(|links| !["title", "session"].contains(&&*links.kind))
-        {
-            // Files of the first format have no ids, and are in order.
-            let parent = if id.is_some() {
-                parent_id.and_then(|parent| by_id.get(&parent).copied())
-            } else {
-                positions.len().checked_sub(1)
-            };
-            if matches!(active_leaf_id, Leaf::Itself) {
-                last_own_leaf = Some(positions.len());
-            }
-            last_leaf = active_leaf_id;
-            by_id.extend(id.clone().map(|id| (id, positions.len())));
-            positions.push(Position {
-                kind,
-                id,
-                bytes,
-                parent,
-            });
-        }
-        line.clear();
-    }
-    let mut next = match (leaf, last_leaf) {
-        (Some(leaf), _) => by_id.get(leaf).copied(),
-        (None, Leaf::Itself) => last_own_leaf,
-        (None, Leaf::Other(leaf)) => by_id.get(&leaf).copied().or(last_own_leaf),
-        (None, Leaf::Nothing) => None,
+    let tree = Tree::read(snapshot)?;
+    let mut wanted = match leaf {
+        Some(id) => tree.by_id.get(id).copied(),
+        None => tree.active_leaf(),
     };
-    // A parent is always earlier in the file, so this ends.
-    let on_branch = positions.into_iter().enumerate().rev().filter_map(|(index, position)| {
-        (next == Some(index)).then(|| next = position.parent)?;
-        Some(position)
-    });
-    let mut branch: Vec<Position> = on_branch.collect();
+    // A parent is always earlier in the file, so one pass from the end finds them all.
+    let mut branch = Vec::new();
+    for (index, position) in tree.positions.into_iter().enumerate().rev() {
+        if wanted == Some(index) {
+            wanted = position.parent;
+            branch.push(position);
+        }
+    }
     branch.reverse();
     Ok(branch)
 }
 
+/// All the entries of a file, on every branch.
+#[derive(Default)]
+struct Tree {
+    positions: Vec<Position>,
+    by_id: HashMap<String, usize>,
+    /// What the file's last entry says.
+    last_leaf: Leaf,
+    /// The last entry that made itself the leaf.
+    last_own_leaf: Option<usize>,
+}
+
+impl Tree {
+    fn read(snapshot: &Snapshot) -> io::Result<Self> {
+        let mut tree = Self::default();
+        let mut input = BufReader::with_capacity(64 * 1024, Cursor { snapshot, at: 0 });
+        let mut line = Vec::new();
+        let mut offset = 0;
+        while input.read_until(b'\n', &mut line)? > 0 {
+            if let Some(links) = parse::<Links>(&line)
+                && !["title", "session"].contains(&&*links.kind)
+            {
+                tree.add(links, offset, line.len());
+            }
+            offset += line.len() as u64;
+            line.clear();
+        }
+        Ok(tree)
+    }
+
+    fn add(&mut self, links: Links, offset: u64, length: usize) {
+        let index = self.positions.len();
+        let parent;
+        if let Some(id) = &links.id {
+            parent = links.parent_id.and_then(|parent| self.by_id.get(&parent).copied());
+            self.by_id.insert(id.clone(), index);
+        } else {
+            // Files of the first format have no ids, and are in order.
+            parent = index.checked_sub(1);
+        }
+        if matches!(links.active_leaf_id, Leaf::Itself) {
+            self.last_own_leaf = Some(index);
+        }
+        self.last_leaf = links.active_leaf_id;
+        self.positions.push(Position {
+            kind: links.kind,
+            id: links.id,
+            offset,
+            length,
+            parent,
+        });
+    }
+
+    fn active_leaf(&self) -> Option<usize> {
+        match &self.last_leaf {
+            Leaf::Itself => self.last_own_leaf,
+            Leaf::Other(id) => self.by_id.get(id).copied().or(self.last_own_leaf),
+            Leaf::Nothing => None,
+        }
+    }
+}
+
 impl Position {
     pub fn read(&self, snapshot: &Snapshot) -> io::Result<Entry> {
-        let mut line = vec![0; (self.bytes.end - self.bytes.start) as usize];
-        snapshot.file.read_exact_at(&mut line, self.bytes.start)?;
+        let mut line = vec![0; self.length];
+        snapshot.file.read_exact_at(&mut line, self.offset)?;
         Ok(parse(&line).unwrap_or_default())
     }
 }
@@ -130,7 +158,8 @@ struct Cursor<'a> {
 
 impl Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = (self.snapshot.length - self.at).min(buffer.len() as u64) as usize;
+        let left = usize::try_from(self.snapshot.length - self.at).unwrap_or(usize::MAX);
+        let wanted = left.min(buffer.len());
         let read = self.snapshot.file.read_at(&mut buffer[..wanted], self.at)?;
         self.at += read as u64;
         Ok(read)
@@ -153,8 +182,10 @@ mod tests {
         fn the_branch_is_the_last_entry_and_its_ancestors_whatever_lies_between(
             entries in prop::collection::vec((any::<prop::sample::Index>(), "(\\{\"type\":\"mess|\r|[a-z]{0,5})"), 1..30),
         ) {
-            let parents: Vec<Option<usize>> =
-                entries.iter().enumerate().map(|(index, (parent, _))| (index > 0).then(|| parent.index(index))).collect();
+            let mut parents = vec![None];
+            for (index, (parent, _)) in entries.iter().enumerate().skip(1) {
+                parents.push(Some(parent.index(index)));
+            }
             let mut file = tempfile::NamedTempFile::new()?;
             for (index, (_, junk)) in entries.iter().enumerate() {
                 let entry = json!({"type": "message", "id": index.to_string(), "parentId": parents[index].map(|id| id.to_string())});

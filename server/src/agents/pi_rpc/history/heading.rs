@@ -7,7 +7,7 @@ use std::fs::{DirEntry, File};
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use omp_acp_policy::limits::TITLE_BYTES;
 use serde_json::{Map, Value, json};
@@ -26,81 +26,91 @@ const SLOT_BYTES: usize = 256;
 const FIRST_ENTRIES: usize = 64;
 
 /// Headings that have been read, until their files change.
-static KNOWN: Mutex<Option<HashMap<PathBuf, Known>>> = Mutex::new(None);
+static KNOWN: LazyLock<Mutex<HashMap<PathBuf, Known>>> = LazyLock::new(Mutex::default);
 
-type Known = (Stamp, Option<Arc<Stored>>);
+struct Known {
+    stamp: Stamp,
+    /// `None` for a file that could not be read.
+    heading: Option<Arc<Stored>>,
+}
 
-pub fn read_all(files: impl Iterator<Item = DirEntry>, titles: Titles) -> Vec<Arc<Stored>> {
+/// Reads only the files that have changed since the last call, and forgets those that are not among `files`.
+pub fn read_all(files: Vec<DirEntry>, titles: Titles) -> Vec<Arc<Stored>> {
     let mut known = KNOWN.locked();
-    let mut before = known.take().unwrap_or_default();
-    let now = files.filter_map(|file| {
-        let (path, stamp) = (file.path(), Stamp::from(&file.metadata().ok()?));
-        let unchanged = before.remove(&path).filter(|known| known.0 == stamp);
-        let heading = unchanged.unwrap_or_else(|| (stamp, read(&path, titles).ok().map(Arc::new)));
-        Some((path, heading))
-    });
-    known
-        .insert(now.collect())
-        .values()
-        .filter_map(|(_, heading)| heading.clone())
-        .collect()
+    let mut before = std::mem::take(&mut *known);
+    for file in files {
+        let Ok(metadata) = file.metadata() else { continue };
+        let stamp = Stamp::from(&metadata);
+        let path = file.path();
+        let heading = match before.remove(&path) {
+            Some(earlier) if earlier.stamp == stamp => earlier.heading,
+            _ => read(&path, titles).ok().map(Arc::new),
+        };
+        known.insert(path, Known { stamp, heading });
+    }
+    known.values().filter_map(|file| file.heading.clone()).collect()
+}
+
+fn no_header(path: &Path) -> io::Error {
+    io::Error::other(format!("{} has no session header", path.display()))
 }
 
 pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
-    let damaged = || io::Error::other(format!("{} has no session header", path.display()));
-    let file = File::open(path.is_file().then_some(path).ok_or_else(damaged)?)?;
+    if !path.is_file() {
+        return Err(no_header(path));
+    }
+    let file = File::open(path)?;
     let updated = file.metadata()?.modified()?;
     let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
     let mut entries = lines.take(FIRST_ENTRIES).filter_map(|line| parse::<Entry>(&line));
-    let (slot, header) = match entries.next() {
-        Some(Entry::Title { title }) => (Some(title), entries.next()),
-        first => (None, first),
+    let mut header = entries.next();
+    let mut slot_title = None;
+    if let Some(Entry::Title { title }) = header {
+        slot_title = Some(title);
+        header = entries.next();
+    }
+    let Some(Entry::Session {
+        id,
+        cwd,
+        title: header_title,
+        additional_directories,
+        ..
+    }) = header
+    else {
+        return Err(no_header(path));
     };
-    let (id, cwd, title, more_directories) = match header {
-        Some(Entry::Session {
-            id,
-            cwd,
-            title,
-            additional_directories,
-            ..
-        }) if !id.is_empty() && !cwd.is_empty() => (id, cwd.into(), title, additional_directories),
-        _ => return Err(damaged()),
+    if id.is_empty() || cwd.is_empty() {
+        return Err(no_header(path));
+    }
+    let entry_title = match titles {
+        Titles::Entry => last_name(path)?,
+        Titles::Slot => None,
     };
-    let named = if titles == Titles::Entry {
-        last_name(path)?
-    } else {
-        None
-    };
-    let given = named
-        .into_iter()
-        .chain(slot)
-        .chain([title])
-        .find(|title| !title.trim().is_empty());
+    let candidates = [entry_title, slot_title, Some(header_title)];
+    let given = candidates.into_iter().flatten().find(|title| !title.trim().is_empty());
     let title = given.or_else(|| entries.find_map(|entry| typed_text(&entry)));
     Ok(Stored {
         id,
-        cwd,
-        more_directories,
+        cwd: cwd.into(),
+        more_directories: additional_directories,
         file: path.to_owned(),
         title: title.map(|title| title[..title.floor_char_boundary(TITLE_BYTES)].to_owned()),
         updated,
     })
 }
 
+/// The name in the file's last `session_info` entry that has one.
 pub fn last_name(path: &Path) -> io::Result<Option<String>> {
-    let lines = BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok);
-    let entries = lines
-        .filter(|line| memchr::memmem::find(line, b"\"session_info\"").is_some())
-        .filter_map(|line| parse(&line));
-    Ok(entries
-        .filter_map(|entry| {
-            if let Entry::SessionInfo { name } = entry {
-                name
-            } else {
-                None
-            }
-        })
-        .last())
+    let mut last = None;
+    for line in BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok) {
+        // Searching is much cheaper than parsing every line.
+        if memchr::memmem::find(&line, b"\"session_info\"").is_some()
+            && let Some(Entry::SessionInfo { name: Some(name) }) = parse(&line)
+        {
+            last = Some(name);
+        }
+    }
+    Ok(last)
 }
 
 pub fn rename(path: &Path, title: &str) -> io::Result<()> {
@@ -111,12 +121,8 @@ pub fn rename(path: &Path, title: &str) -> io::Result<()> {
     if has_slot && first.len() == SLOT_BYTES {
         return file.write_all_at(slot(title).as_bytes(), 0);
     }
-    copy_with_start(
-        path,
-        path,
-        slot(title).as_bytes(),
-        if has_slot { first.len() } else { 0 },
-    )
+    let replaced = if has_slot { first.len() } else { 0 };
+    copy_with_start(path, path, slot(title).as_bytes(), replaced)
 }
 
 pub fn relocate(path: &Path, cwd: &Path) -> io::Result<()> {
@@ -145,7 +151,7 @@ pub fn copy_with_header(
         before_header.extend(line);
         before_header.push(b'\n');
     }
-    Err(io::Error::other(format!("{} has no session header", source.display())))
+    Err(no_header(source))
 }
 
 /// Puts `start` in the place of the source's first bytes.
@@ -156,13 +162,16 @@ fn copy_with_start(source: &Path, destination: &Path, start: &[u8], replaced: us
     copy.write_all(start)?;
     io::copy(&mut rest, &mut copy)?;
     copy.as_file().sync_all()?;
-    copy.persist(destination).map(drop).map_err(|lost| lost.error)
+    copy.persist(destination).map_err(|failed| failed.error)?;
+    Ok(())
 }
 
+/// OMP's title line, cut or padded to exactly `SLOT_BYTES`.
 fn slot(title: &str) -> String {
     let now = super::journal::now();
     let line = |title: &str, pad: usize| {
-        let (title, pad) = (json!(title), " ".repeat(pad));
+        let title = json!(title);
+        let pad = " ".repeat(pad);
         format!(
             "{{\"type\":\"title\",\"v\":1,\"title\":{title},\"source\":\"user\",\"updatedAt\":\"{now}\",\"pad\":\"{pad}\"}}\n"
         )

@@ -54,29 +54,31 @@ impl Files {
         }
     }
 
+    /// Gives the thread its title from `other_titles`, unless its file names it.
     fn titled(&self, thread: Arc<Stored>) -> Arc<Stored> {
-        match self
-            .other_titles
-            .get(&thread.id)
-            .filter(|_| matches!(heading::last_name(&thread.file), Ok(None)))
-        {
-            Some(title) => Arc::new(Stored {
-                title: Some(title.clone()),
-                ..Stored::clone(&thread)
-            }),
-            None => thread,
+        let Some(title) = self.other_titles.get(&thread.id) else {
+            return thread;
+        };
+        let is_unnamed = matches!(heading::last_name(&thread.file), Ok(None));
+        if !is_unnamed {
+            return thread;
         }
+        Arc::new(Stored {
+            title: Some(title.clone()),
+            ..Stored::clone(&thread)
+        })
     }
 
     /// Folder names have changed between releases, so every folder counts. Deeper files are subagents',
     /// as are those in a folder that is named after a thread.
-    fn entries(&self) -> io::Result<impl Iterator<Item = DirEntry>> {
-        let folders = match fs::read_dir(&self.sessions) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            folders => Some(folders?),
+    fn session_files(&self) -> io::Result<Vec<DirEntry>> {
+        let entries: Vec<DirEntry> = match fs::read_dir(&self.sessions) {
+            Ok(entries) => entries.flatten().collect(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(error) => return Err(error),
         };
         let mut files = Vec::new();
-        for entry in folders.into_iter().flatten().flatten() {
+        for entry in entries {
             match fs::read_dir(entry.path()) {
                 Ok(_) if entry.path().with_added_extension("jsonl").exists() => {}
                 Ok(folder) => files.extend(folder.flatten()),
@@ -86,10 +88,13 @@ impl Files {
         for folder in self.more_folders.iter().filter_map(|folder| fs::read_dir(folder).ok()) {
             files.extend(folder.flatten());
         }
-        Ok(files
-            .into_iter()
-            .filter(|file| file.file_name().as_encoded_bytes().ends_with(b".jsonl")))
+        files.retain(|file| name_ends_with(file, ".jsonl"));
+        Ok(files)
     }
+}
+
+fn name_ends_with(file: &DirEntry, ending: &str) -> bool {
+    file.file_name().as_encoded_bytes().ends_with(ending.as_bytes())
 }
 
 /// A lock, or a copy that a rewrite left behind: `NAME.jsonl.*`, often with a dot before it.
@@ -107,33 +112,27 @@ fn is_sidecar(other: &Path, file: &Path) -> bool {
 
 impl History for Files {
     fn list(&self) -> io::Result<Vec<Arc<Stored>>> {
-        let threads = heading::read_all(self.entries()?, self.titles)
-            .into_iter()
-            .map(|thread| self.titled(thread));
-        Ok(threads.filter(|thread| thread.title.is_some()).collect())
+        let threads = heading::read_all(self.session_files()?, self.titles);
+        let titled = threads.into_iter().map(|thread| self.titled(thread));
+        Ok(titled.filter(|thread| thread.title.is_some()).collect())
     }
 
     fn find(&self, id: &str) -> io::Result<Option<Stored>> {
-        let name = format!("{id}.jsonl");
-        let named = self
-            .entries()?
-            .filter(|file| file.file_name().as_encoded_bytes().ends_with(name.as_bytes()));
-        let mut found = named
-            .map(|file| heading::read(&file.path(), self.titles))
-            .collect::<io::Result<Vec<_>>>()?;
+        let ending = format!("{id}.jsonl");
+        let mut found = Vec::new();
+        for file in self.session_files()? {
+            if name_ends_with(&file, &ending) {
+                found.push(Arc::new(heading::read(&file.path(), self.titles)?));
+            }
+        }
         found.retain(|thread| thread.id == id);
         if found.is_empty() {
-            found.extend(
-                self.list()?
-                    .iter()
-                    .filter(|thread| thread.id == id)
-                    .map(|thread| Stored::clone(thread)),
-            );
+            // The file's name need not have the id in it.
+            found = self.list()?;
+            found.retain(|thread| thread.id == id);
         }
-        Ok(found
-            .into_iter()
-            .max_by_key(|thread| thread.updated)
-            .map(|thread| Arc::unwrap_or_clone(self.titled(Arc::new(thread)))))
+        let newest = found.into_iter().max_by_key(|thread| thread.updated);
+        Ok(newest.map(|thread| Arc::unwrap_or_clone(self.titled(thread))))
     }
 
     fn replay(&self, snapshot: &Snapshot, cwd: &Path, show: &mut dyn FnMut(Event) -> bool) -> io::Result<Choice> {
@@ -161,11 +160,8 @@ impl History for Files {
 
     fn delete(&self, file: &Path) -> io::Result<()> {
         fs::remove_file(file)?;
-        for sidecar in self
-            .disk
-            .children(&file.with_file_name(""))
-            .filter(|other| is_sidecar(other, file))
-        {
+        let neighbours = self.disk.children(&file.with_file_name(""));
+        for sidecar in neighbours.filter(|other| is_sidecar(other, file)) {
             // Its writer may have removed it meanwhile.
             let _ = fs::remove_file(sidecar);
         }

@@ -13,24 +13,35 @@ use crate::disk::blocking;
 
 pub struct Recorder {
     context: Arc<RuntimeContext>,
-    /// The thread's file, and the message that is streaming.
-    open: tokio::sync::Mutex<(Option<PathBuf>, Vec<Block>)>,
+    open: tokio::sync::Mutex<OpenThread>,
+}
+
+#[derive(Default)]
+struct OpenThread {
+    /// `None` until a thread is opened. Nothing is stored until then.
+    file: Option<PathBuf>,
+    /// The assistant's message so far, which is stored once it is whole.
+    streaming: Vec<Block>,
 }
 
 impl Recorder {
     pub fn new(context: Arc<RuntimeContext>) -> Self {
         Self {
             context,
-            open: Default::default(),
+            open: tokio::sync::Mutex::default(),
         }
     }
 
     pub async fn switch_to(&self, file: PathBuf) {
-        *self.open.lock().await = (Some(file), Vec::new());
+        *self.open.lock().await = OpenThread {
+            file: Some(file),
+            streaming: Vec::new(),
+        };
     }
 
     pub async fn append(&self, entry: Value) -> io::Result<()> {
-        write(self.open.lock().await.0.clone(), vec![entry]).await
+        let open = self.open.lock().await;
+        open.write(vec![entry]).await
     }
 
     pub async fn prompt(&self, prompt: &Prompt) -> io::Result<()> {
@@ -40,87 +51,102 @@ impl Recorder {
                 Block::Text { text }
             }
         };
-        self.append(message(
-            json!({"role": "user", "content": prompt.0.iter().map(block).collect::<Vec<_>>()}),
-        ))
-        .await
+        let content: Vec<Block> = prompt.0.iter().map(block).collect();
+        self.append(message(&json!({"role": "user", "content": content}))).await
     }
 
+    /// Stores what the signal shows, then passes the signal on to the thread.
     pub async fn signal(&self, signal: Signal) {
         let mut open = self.open.lock().await;
-        let entries = if let Signal::Show(event) = &signal {
-            entries(&mut open.1, event)
-        } else {
-            Vec::new()
+        let entries = match &signal {
+            Signal::Show(event) => open.take_event(event),
+            _ => Vec::new(),
         };
-        let stored = write(open.0.clone(), entries).await;
+        let stored = open.write(entries).await;
         self.context.signal(signal);
         if let Err(error) = stored {
-            self.context.signal(Signal::Show(Event::warning(&format!(
-                "This part of the thread could not be stored: {error}"
-            ))));
+            let warning = format!("This part of the thread could not be stored: {error}");
+            self.context.signal(Signal::Show(Event::warning(&warning)));
         }
         self.context.keep_pace().await;
     }
 }
 
-async fn write(file: Option<PathBuf>, entries: Vec<Value>) -> io::Result<()> {
-    let Some(file) = file.filter(|_| !entries.is_empty()) else {
-        return Ok(());
-    };
-    blocking(move |disk| {
+impl OpenThread {
+    async fn write(&self, entries: Vec<Value>) -> io::Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let Some(file) = self.file.clone() else { return Ok(()) };
+        blocking(move |disk| {
+            for entry in entries {
+                journal::append(&file, entry, disk)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Returns the entries that this event completes.
+    fn take_event(&mut self, event: &Event) -> Vec<Value> {
+        let mut entries = Vec::new();
+        match event {
+            Event::Text(more) => match self.streaming.last_mut() {
+                Some(Block::Text { text }) => text.push_str(more),
+                _ => self.streaming.push(Block::Text { text: more.clone() }),
+            },
+            Event::Thought(more) => match self.streaming.last_mut() {
+                Some(Block::Thinking { thinking }) => thinking.push_str(more),
+                _ => self.streaming.push(Block::Thinking { thinking: more.clone() }),
+            },
+            Event::ToolStarted(call) => {
+                self.streaming.push(Block::ToolCall {
+                    id: call.id.clone(),
+                    name: call.name.clone(),
+                    arguments: call.input.clone(),
+                });
+                entries.extend(self.end_message());
+            }
+            Event::ToolEnded(result) => {
+                entries.extend(self.end_message());
+                entries.push(tool_result(result));
+            }
+            Event::Pause => entries.extend(self.end_message()),
+            _ => {}
+        }
         entries
-            .into_iter()
-            .try_for_each(|entry| journal::append(&file, entry, disk))
-    })
-    .await
+    }
+
+    fn end_message(&mut self) -> Option<Value> {
+        if self.streaming.is_empty() {
+            return None;
+        }
+        let content = std::mem::take(&mut self.streaming);
+        Some(message(&json!({"role": "assistant", "content": content})))
+    }
 }
 
-fn message(message: Value) -> Value {
+fn message(message: &Value) -> Value {
     json!({"type": "message", "message": message})
 }
 
-/// Those that this event completes.
-fn entries(streaming: &mut Vec<Block>, event: &Event) -> Vec<Value> {
-    match (event, streaming.last_mut()) {
-        (Event::Text(more), Some(Block::Text { text }))
-        | (Event::Thought(more), Some(Block::Thinking { thinking: text })) => *text += more,
-        (Event::Text(text), _) => streaming.push(Block::Text { text: text.clone() }),
-        (Event::Thought(text), _) => streaming.push(Block::Thinking { thinking: text.clone() }),
-        (Event::ToolStarted(call), _) => {
-            streaming.push(Block::ToolCall {
-                id: call.id.clone(),
-                name: call.name.clone(),
-                arguments: call.input.clone(),
-            });
-            return entries(streaming, &Event::Pause);
-        }
-        (Event::ToolEnded(result), _) => {
-            return [entries(streaming, &Event::Pause), vec![tool_result(result)]].concat();
-        }
-        (Event::Pause, Some(_)) => {
-            return vec![message(
-                json!({"role": "assistant", "content": std::mem::take(streaming)}),
-            )];
-        }
-        _ => {}
-    }
-    Vec::new()
-}
-
 fn tool_result(result: &ToolResult) -> Value {
-    let (mut texts, mut diffs) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut diffs = Vec::new();
     for content in &result.content {
         match content {
             ToolContent::Text(text) | ToolContent::Output(text) => texts.push(Block::Text { text: text.clone() }),
             ToolContent::Diff { path, old, new } => {
-                diffs.push(json!({"path": path.to_string_lossy(), "oldText": old, "newText": new}))
+                diffs.push(json!({"path": path.to_string_lossy(), "oldText": old, "newText": new}));
             }
             ToolContent::Image { .. } => {}
         }
     }
-    let details = json!({"perFileResults": diffs});
-    message(
-        json!({"role": "toolResult", "toolCallId": result.id, "isError": result.failed, "content": texts, "details": details}),
-    )
+    message(&json!({
+        "role": "toolResult",
+        "toolCallId": result.id,
+        "isError": result.failed,
+        "content": texts,
+        "details": {"perFileResults": diffs},
+    }))
 }

@@ -8,7 +8,7 @@ use base64::Engine;
 
 use super::super::tools;
 use super::branch;
-use crate::agents::pi_rpc::frames::{Block, Entry, Mention};
+use crate::agents::pi_rpc::frames::{Block, Entry, Message};
 use crate::contract::{Compaction, Content, Event, Snapshot};
 use crate::disk::Disk;
 use crate::store::Choice;
@@ -20,34 +20,18 @@ pub fn replay(
     show: &mut dyn FnMut(Event) -> bool,
     disk: Disk,
 ) -> io::Result<Choice> {
-    let (mut choice, mut unfinished, mut is_wanted) = (Choice::default(), Vec::<String>::new(), true);
+    let mut choice = Choice::default();
+    let mut unfinished: Vec<String> = Vec::new();
+    // Once `show` wants no more events, only the changes of the choice are still read.
+    let mut is_wanted = true;
     for position in branch::active(snapshot)? {
         if !is_wanted && !position.kind.ends_with("_change") {
             continue;
         }
         let mut entry = position.read(snapshot)?;
-        match &mut entry {
-            Entry::ModelChange {
-                model,
-                provider,
-                model_id,
-            } => {
-                let in_two = provider
-                    .take()
-                    .zip(model_id.take())
-                    .map(|(provider, id)| format!("{provider}/{id}"));
-                choice.model = model.take().or(in_two).or(choice.model);
-            }
-            Entry::ThinkingLevelChange {
-                configured,
-                thinking_level,
-            } => {
-                choice.thinking = configured.take().or(thinking_level.take()).or(Some("off".to_owned()));
-            }
-            Entry::Message { message } => message
-                .content
-                .retain_mut(|block| restore_image(block, blobs, disk).is_some()),
-            _ => {}
+        update_choice(&mut choice, &entry);
+        if let Entry::Message { message } = &mut entry {
+            message.content.retain_mut(|block| restore_image(block, blobs, disk));
         }
         for event in events(entry, cwd) {
             match &event {
@@ -55,13 +39,36 @@ pub fn replay(
                 Event::ToolEnded(result) => unfinished.retain(|id| *id != result.id),
                 _ => {}
             }
-            is_wanted = is_wanted && show(event);
+            if is_wanted {
+                is_wanted = show(event);
+            }
         }
     }
-    unfinished
-        .into_iter()
-        .all(|id| is_wanted && show(Event::failed_tool(id, "Interrupted.")));
+    for id in unfinished {
+        if is_wanted {
+            is_wanted = show(Event::failed_tool(id, "Interrupted."));
+        }
+    }
     Ok(choice)
+}
+
+fn update_choice(choice: &mut Choice, entry: &Entry) {
+    match entry {
+        Entry::ModelChange { model: Some(model), .. } => choice.model = Some(model.clone()),
+        Entry::ModelChange {
+            provider: Some(provider),
+            model_id: Some(id),
+            ..
+        } => choice.model = Some(format!("{provider}/{id}")),
+        Entry::ThinkingLevelChange {
+            configured,
+            thinking_level,
+        } => {
+            let level = configured.as_deref().or(thinking_level.as_deref()).unwrap_or("off");
+            choice.thinking = Some(level.to_owned());
+        }
+        _ => {}
+    }
 }
 
 /// What the user typed, if this entry is a prompt.
@@ -71,69 +78,86 @@ pub fn typed_text(entry: &Entry) -> Option<String> {
         Entry::CustomMessage {
             custom_type,
             details: skill,
-        } if custom_type == "skill-prompt" => Some(
-            skill
-                .prompt
-                .clone()
-                .unwrap_or_else(|| format!("/skill:{} {}", skill.name, skill.args)),
-        ),
+        } if custom_type == "skill-prompt" => match &skill.prompt {
+            Some(prompt) => Some(prompt.clone()),
+            None => Some(format!("/skill:{} {}", skill.name, skill.args)),
+        },
         _ => None,
     }
 }
 
 fn events(entry: Entry, cwd: &Path) -> Vec<Event> {
-    let typed = typed_text(&entry).map(|text| Event::User(Content::Text(text)));
+    if let Some(text) = typed_text(&entry) {
+        return prompt_events(text, entry);
+    }
     let message = match entry {
         Entry::Message { message } => *message,
         Entry::Compaction => return vec![Event::Compaction(Compaction::Earlier)],
-        _ => return typed.into_iter().collect(),
-    };
-    let image = |block| {
-        if let Block::Image { mime_type, data } = block {
-            Some(Event::User(Content::Image { mime_type, data }))
-        } else {
-            None
-        }
-    };
-    let answer = |block| match block {
-        Block::Text { text } => Some(Event::Text(text)),
-        Block::Thinking { thinking } => Some(Event::Thought(thinking)),
-        Block::ToolCall { id, name, arguments } => {
-            Some(Event::ToolStarted(Arc::new(tools::call(&id, &name, arguments, cwd))))
-        }
-        Block::Image { .. } => None,
-    };
-    let link = |Mention { path }| {
-        Some(Event::User(Content::Link {
-            uri: url::Url::from_file_path(cwd.join(&path)).ok()?.into(),
-            name: path,
-        }))
+        _ => return Vec::new(),
     };
     match &*message.role {
-        "user" if typed.is_some() => typed
-            .into_iter()
-            .chain(message.content.into_iter().filter_map(image))
-            .collect(),
-        "assistant" => message
-            .content
-            .into_iter()
-            .filter_map(answer)
-            .chain([Event::Pause])
-            .collect(),
+        "assistant" => answer_events(message, cwd),
         "toolResult" => tools::ended(message, Vec::new(), cwd),
-        "fileMention" => message.files.into_iter().filter_map(link).collect(),
+        "fileMention" => mention_events(message, cwd),
         "bashExecution" => vec![Event::User(Content::Text(format!("!{}", message.command)))],
         _ => Vec::new(),
     }
 }
 
-/// OMP keeps an image beside the file, under its hash.
-fn restore_image(block: &mut Block, blobs: &Path, disk: Disk) -> Option<()> {
-    if let Block::Image { data, .. } = block
-        && let Some(hash) = data.strip_prefix("blob:sha256:")
-    {
-        let file = blobs.join(hash.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(hash)?);
-        *data = base64::prelude::BASE64_STANDARD.encode(disk.read(&file).ok()?);
+fn prompt_events(text: String, entry: Entry) -> Vec<Event> {
+    let mut events = vec![Event::User(Content::Text(text))];
+    if let Entry::Message { message } = entry {
+        for block in message.content {
+            if let Block::Image { mime_type, data } = block {
+                events.push(Event::User(Content::Image { mime_type, data }));
+            }
+        }
     }
-    Some(())
+    events
+}
+
+fn answer_events(message: Message, cwd: &Path) -> Vec<Event> {
+    let mut events = Vec::new();
+    for block in message.content {
+        match block {
+            Block::Text { text } => events.push(Event::Text(text)),
+            Block::Thinking { thinking } => events.push(Event::Thought(thinking)),
+            Block::ToolCall { id, name, arguments } => {
+                let call = tools::call(&id, &name, arguments, cwd);
+                events.push(Event::ToolStarted(Arc::new(call)));
+            }
+            Block::Image { .. } => {}
+        }
+    }
+    events.push(Event::Pause);
+    events
+}
+
+fn mention_events(message: Message, cwd: &Path) -> Vec<Event> {
+    let mut events = Vec::new();
+    for mention in message.files {
+        if let Ok(url) = url::Url::from_file_path(cwd.join(&mention.path)) {
+            events.push(Event::User(Content::Link {
+                uri: url.into(),
+                name: mention.path,
+            }));
+        }
+    }
+    events
+}
+
+/// OMP keeps an image beside the file, under its hash. Returns false if the block is an image that is lost.
+fn restore_image(block: &mut Block, blobs: &Path, disk: Disk) -> bool {
+    let Block::Image { data, .. } = block else { return true };
+    let Some(hash) = data.strip_prefix("blob:sha256:") else {
+        return true;
+    };
+    if !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return false;
+    }
+    let Ok(image) = disk.read(&blobs.join(hash)) else {
+        return false;
+    };
+    *data = base64::prelude::BASE64_STANDARD.encode(image);
+    true
 }
