@@ -201,5 +201,8 @@ pub fn is_code_file(name: &str) -> bool {
 /// `lsp` for `lsp.json`. `None` for a name in no format of settings.
 fn settings_stem(name: &str) -> Option<&str> {
     let (stem, format) = name.rsplit_once('.')?;
-    SETTINGS_FORMATS.contains(&format).then_some(stem)
+    if !SETTINGS_FORMATS.contains(&format) {
+        return None;
+    }
+    Some(stem)
 }

@@ -40,7 +40,10 @@ fn name_at(text: &str) -> Option<(&str, &str)> {
     let is_name = name
         .chars()
         .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-    is_name.then_some((name, &text[before.len() + 1..]))
+    if !is_name {
+        return None;
+    }
+    Some((name, &text[before.len() + 1..]))
 }
 
 /// The value at the start, and all that follows it. Only a quoted one can have several lines.
