@@ -53,15 +53,20 @@ fn steering_joins_the_running_turn_and_followers_see_it() {
             ],
             [story; 2]
         );
-        if runtime == "omp" {
-            let turn = editor.start(&thread, "SLOW");
-            editor.sees_text(&thread, "stuck");
+
+        let turn = editor.start(&thread, "SLOW");
+        editor.sees_text(&thread, "stuck");
+        world.model.take_requests();
+        for _ in 0..2 {
             steer(&editor, &thread, "promptRequired").unwrap();
-            editor.cancel(&thread);
-            assert_eq!(turn.wait().stop_reason(), "cancelled");
-            world.model.on("NEXT", [Reply::text("next")]);
-            assert_eq!(editor.prompt(&thread, "NEXT").text(), "next");
         }
+        editor.cancel(&thread);
+        assert_eq!(turn.wait().stop_reason(), "cancelled");
+        world.model.on("NEXT", [Reply::text("next")]);
+        assert_eq!(editor.prompt(&thread, "NEXT").text(), "next", "{runtime}");
+        assert_eq!(world.model.requests().len(), 1, "{runtime}");
+        // Only the first turn's steering has reached the model.
+        assert_eq!(world.model_saw().matches("STEERED").count(), 1, "{runtime}");
     }
 }
 

@@ -46,6 +46,7 @@ const REMOVALS = {
   "AgentSession.setPlanModeState": rename("setPlanModeState"),
   "AgentSession.setPlanProposalHandler": rename("setPlanProposalHandler"),
   "AgentSession.asyncJobManager.cancel": rename("asyncJobManager"),
+  "AgentSession.clearQueue": rename("clearQueue"),
   "AgentSession.extensionRunner.emit": rename("extensionRunner"),
   "AgentSession.yieldQueue.enqueueWithReceipt": rename("enqueueWithReceipt"),
   "approval.resolveApproval": rename("resolveApproval"),

@@ -27,6 +27,8 @@ pub enum Feature {
     Plan,
     #[error("`/stop` ends all of a thread's jobs at once")]
     StopOneJob,
+    #[error("a message that you sent into a turn may still reach the model after you cancel that turn")]
+    CancelSteering,
     #[error("background jobs end when the thread goes on in another mode or editor")]
     JobHandOver,
     #[error("in a project that is not trusted, your extensions get no `session_start` there")]
@@ -54,7 +56,7 @@ impl Feature {
     pub fn is_missed_with(self, loads: Loads) -> bool {
         match self {
             Self::QuickStart | Self::QuickSteps => false,
-            Self::EditorServices | Self::AutoThinking => true,
+            Self::EditorServices | Self::AutoThinking | Self::CancelSteering => true,
             Self::ProjectRules => loads != Loads::Project,
             Self::Plan => loads == Loads::Nothing,
             Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => loads == Loads::Users,

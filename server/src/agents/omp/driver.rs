@@ -280,6 +280,8 @@ impl Driver for OmpDriver {
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
+        // After an abort, OMP would begin a new turn with the steering that is still in its queue.
+        self.link.guard.run(json!({"type": "dropSteering"})).await?;
         self.link.rpc.run(json!({"type": "abort"})).await
     }
 

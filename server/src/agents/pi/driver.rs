@@ -139,6 +139,12 @@ impl PiDriver {
         Ok(file)
     }
 
+    /// Whether a cancelled turn has left steering in pi's queue, which pi would send with the next prompt.
+    async fn has_stale_steering(&self) -> Result<bool, RuntimeError> {
+        let state = ask(&self.link, "get_state").await?;
+        Ok(state.pending_message_count > 0 && !state.is_streaming)
+    }
+
     async fn switch_to(&self, file: &Path, opening: &Opening) -> Result<(), RuntimeError> {
         if let Err(problem) = self.offer_servers(opening.mcp_servers.clone()).await {
             let warning = format!("The editor's MCP servers are not available: {problem}");
@@ -166,7 +172,7 @@ impl Driver for PiDriver {
             Some(file) => file.clone(),
             None => self.create_file(opening.thread.clone()).await?,
         };
-        if !opening.is_current {
+        if !opening.is_current || self.has_stale_steering().await? {
             self.switch_to(&file, opening).await?;
         }
         if let Some((provider, id)) = opening.choice.model.as_ref().and_then(|model| model.split_once('/')) {
@@ -215,6 +221,8 @@ impl Driver for PiDriver {
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
+        // A release without this command keeps the steering in its queue, until `open` reads the thread again.
+        let _ = self.link.rpc.run(json!({"type": "clear_queue"})).await;
         self.link.rpc.run(json!({"type": "abort"})).await
     }
 

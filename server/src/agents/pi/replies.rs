@@ -23,6 +23,7 @@ pub struct Data {
     pub session_name: Option<String>,
     pub is_streaming: bool,
     pub is_compacting: bool,
+    pub pending_message_count: u64,
     pub auto_compaction_enabled: bool,
     pub steering_mode: String,
     pub follow_up_mode: String,

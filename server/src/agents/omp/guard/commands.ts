@@ -7,6 +7,7 @@ import {
   aroundJobReports,
   cancelJob,
   configuredThinking,
+  dropQueuedMessages,
   findSession,
   keepQuietAtExit,
   languageServersIn,
@@ -43,6 +44,7 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     serveStanding(main, daemon);
     serveTemporaryFolder(daemon);
     daemon.serve("stopJob", ({ job }: { job: string }) => cancelJob(job));
+    daemon.serve("dropSteering", dropQueuedMessages);
     daemon.serve("languageServers", () => languageServersIn(main.sessionManager.getCwd()));
     daemon.serve("searchModels", async () => {
       beginModelSearch();

@@ -21,13 +21,14 @@ export const INTERNALS = {
   "Settings.reloadForCwd": { promise: "no-project-settings" },
   "Capability.providers": { promise: "instructions-inside" },
   "SessionManager.appendCustomEntry": { promise: "turns-kept" },
-  "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over"] },
+  "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over", "cancel-steering"] },
   "AgentSession.getToolByName": { features: ["second-check"] },
   "AgentSession.setClientBridge": { features: ["editor-services"] },
   "AgentSession.configuredThinkingLevel": { features: ["auto-thinking"] },
   "AgentSession.setPlanModeState": { features: ["plan"] },
   "AgentSession.setPlanProposalHandler": { features: ["plan"] },
   "AgentSession.asyncJobManager.cancel": { features: ["stop-one-job"] },
+  "AgentSession.clearQueue": { features: ["cancel-steering"] },
   "AgentSession.extensionRunner.emit": { features: ["extension-start"] },
   "AgentSession.yieldQueue.enqueueWithReceipt": { features: ["job-hand-over"] },
   "approval.resolveApproval": { features: ["user-rules"] },
@@ -114,6 +115,7 @@ export function findSession(history: History): void {
   need("AgentSession.configuredThinkingLevel", session.configuredThinkingLevel);
   need("AgentSession.asyncJobManager.cancel", session.asyncJobManager?.cancel);
   need("AgentSession.extensionRunner.emit", session.extensionRunner?.emit);
+  need("AgentSession.clearQueue", session.clearQueue);
   need("AgentSession.getToolByName", session.getToolByName);
   const edit = session.getToolByName?.("edit");
   if (edit) need("EditTool.openArgStream", edit.openArgStream);
@@ -271,6 +273,11 @@ export function aroundJobReports(around: (deliver: () => Promise<void>) => Promi
 
 export function cancelJob(id: string): void {
   session.asyncJobManager?.cancel?.(id);
+}
+
+/** Drops the user's messages that the model has not been sent yet. Reports of jobs stay in the queue. */
+export function dropQueuedMessages(): void {
+  session.clearQueue?.();
 }
 
 export function useEditor(editor: ClientBridge): void {
