@@ -269,6 +269,18 @@ fn a_change_that_cannot_be_stored_has_no_effect_and_no_mode_rises() {
     let editor = daemon.editor();
     let thread = editor.new_thread_in_mode("read-only");
     daemon.guest().new_thread();
+
+    // The daemon begins a thread's history, so a first turn cannot run on a full disk.
+    daemon.fill_disk(true);
+    let refusal = editor.start(&thread, "hello").result().unwrap_err().message;
+    assert_has!(refusal, world.agent.join("sessions").display());
+    assert_has!(refusal, format!("{thread}.jsonl: File too large"));
+    assert_eq!(world.session_file(&thread), None);
+    assert_eq!(world.model.requests().len(), 0);
+    daemon.fill_disk(false);
+    world.model.on("FIRST", [Reply::text("first ")]);
+    editor.prompt(&thread, "FIRST");
+
     daemon.fill_disk(true);
     for (option, value) in [("mode", "ask"), ("model", "demo/plain")] {
         assert_has!(
@@ -285,8 +297,65 @@ fn a_change_that_cannot_be_stored_has_no_effect_and_no_mode_rises() {
     let loaded = world.daemon(&["--authority", "ask"]).editor().load(&thread);
     assert_eq!(
         (&loaded.result["modes"]["currentModeId"], loaded.text()),
-        (&json!("read-only"), "ok".to_owned())
+        (&json!("read-only"), "first ok".to_owned())
     );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_thread_goes_on_once_the_disk_that_filled_during_its_turn_has_room() {
+    use std::io::Write;
+
+    let world = World::new();
+    let daemon = Daemon::start(
+        &world,
+        &mut world.serve_on_a_disk_that_can_fill(&["--authority", "ask"]),
+    );
+    let editor = daemon.editor();
+    let thread = editor.new_thread_in_mode("read-only");
+    editor.prompt(&thread, "STORED-FIRST");
+    let file = world.session_file(&thread).unwrap();
+    let mut expected = vec!["STORED-FIRST".to_owned()];
+
+    for meanwhile in ["nothing", "a prompt", "another writer", "another mode"] {
+        let gate = Gate::default();
+        let begun = format!("begun before {meanwhile}.");
+        let slow = format!("SLOW before {meanwhile}");
+        world.model.on(&slow, [Reply::text(&begun).wait(&gate)]);
+        let turn = editor.start(&thread, &slow);
+        editor.sees_text(&thread, &begun);
+        let runtime = daemon.runtimes(&["busy"])[0];
+        // There is room for a part of the next entry.
+        limit_file_size(runtime, Some(file.metadata().unwrap().len() + 20));
+        gate.open();
+        assert_has!(turn.wait().thoughts(), "file too large");
+        if meanwhile == "a prompt" {
+            assert_eq!(editor.prompt(&thread, "STILL-FULL").text(), "ok");
+        }
+        limit_file_size(runtime, None);
+        if meanwhile == "another mode" {
+            editor.set(&thread, "mode", "ask").unwrap();
+        }
+        if meanwhile == "another writer" {
+            let stored = world.read(&file).unwrap();
+            let last: Value = serde_json::from_str(stored.lines().last().unwrap()).unwrap();
+            let message = json!({"role": "user", "content": "STORED-ELSEWHERE", "timestamp": 1});
+            let entry = json!({"type": "message", "id": "elsewhere", "parentId": last["id"], "timestamp": last["timestamp"], "message": message});
+            writeln!(std::fs::File::options().append(true).open(&file).unwrap(), "{entry}").unwrap();
+            expected.push("STORED-ELSEWHERE".to_owned());
+        } else {
+            expected.push(begun);
+        }
+
+        let next = format!("STORED after {meanwhile}");
+        assert_eq!(editor.prompt(&thread, &next).text(), "ok");
+        expected.push(next);
+        let story = daemon.editor().load(&thread).story().join("\n");
+        for text in &expected {
+            assert_has!(world.last_request()["messages"], text);
+            assert_has!(story, text);
+        }
+    }
 }
 
 #[test]

@@ -39,6 +39,7 @@ const REMOVALS = {
     ],
   ],
   "SessionManager.appendCustomEntry": rename("appendCustomEntry"),
+  "SessionManager.setSessionFile": rename("setSessionFile"),
   "AgentRegistry.global": [[/(static |\.)global\(\)/g, "$1globalMoved()"]],
   "AgentSession.getToolByName": rename("getToolByName"),
   "AgentSession.setClientBridge": rename("setClientBridge"),

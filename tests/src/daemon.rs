@@ -46,16 +46,7 @@ impl<'a> Daemon<'a> {
     /// While it is full, each write to a file fails in the daemon, and in what it starts meanwhile.
     #[cfg(target_os = "linux")]
     pub fn fill_disk(&self, is_full: bool) {
-        use rustix::process::{Pid, Resource, Rlimit, prlimit};
-        prlimit(
-            Pid::from_raw(self.pid().cast_signed()),
-            Resource::Fsize,
-            Rlimit {
-                current: is_full.then_some(0),
-                maximum: None,
-            },
-        )
-        .unwrap();
+        limit_file_size(self.pid(), is_full.then_some(0));
     }
 
     pub fn log(&self) -> String {
@@ -124,4 +115,15 @@ impl Drop for Daemon<'_> {
             eprintln!("--- the daemon's log ---\n{}", self.log());
         }
     }
+}
+
+/// From now on, a write of this process fails where a file would grow past `bytes`.
+#[cfg(target_os = "linux")]
+pub fn limit_file_size(process: u32, bytes: Option<u64>) {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let limit = Rlimit {
+        current: bytes,
+        maximum: None,
+    };
+    prlimit(Pid::from_raw(process.cast_signed()), Resource::Fsize, limit).unwrap();
 }

@@ -17,6 +17,8 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 
 pub use self::daemon::Daemon;
+#[cfg(target_os = "linux")]
+pub use self::daemon::limit_file_size;
 pub use self::editor::{Asked, Editor, Failure, Pending};
 pub use self::raw::Raw;
 pub use self::terminal::Terminal;

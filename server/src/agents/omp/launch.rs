@@ -51,6 +51,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "preload.ts",
     "probe.ts",
     "read-only.yml",
+    "recovery.ts",
     "runtime.ts",
     "staged.ts",
     "untrusted.ts"

@@ -138,7 +138,16 @@ impl OpenThread {
             command["provider"] = provider.into();
             command["modelId"] = id.into();
         }
-        let switched: Switched = self.link.rpc.call(command).await?;
+        let switched: Switched = match self.link.rpc.call(command.clone()).await {
+            // After a failed write, OMP refuses to leave its history, even once the disk has room again.
+            Err(refusal @ RuntimeError::Failed(_)) => {
+                if self.link.guard.run(json!({"type": "recoverHistory"})).await.is_err() {
+                    return Err(refusal);
+                }
+                self.link.rpc.call(command).await?
+            }
+            answer => answer?,
+        };
         if switched.cancelled {
             return Err(RuntimeError::Failed(format!(
                 "OMP, or one of your extensions, did not open {}",

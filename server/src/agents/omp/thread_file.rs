@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use crate::agents::pi_rpc::history::{Titles, heading, journal};
 use crate::contract::{History, Opening};
-use crate::disk::Disk;
+use crate::disk::{Disk, about};
 use crate::store::create_private;
 
 /// Of OMP's history files. A release with a later format converts a file as it opens it.
@@ -34,11 +34,7 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
                 .ok_or(io::Error::other("its file is gone"))?
                 .file
         }
-        None => {
-            let file = new_path(&place.folder, &opening.thread);
-            journal::create(&file, FORMAT, &opening.thread, &place.cwd, disk)?;
-            file
-        }
+        None => create(&opening.thread, place, disk)?,
     };
     let stored = heading::read(&file, Titles::Slot)?;
     let mut directories = if opening.keeps_directories {
@@ -58,7 +54,20 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
                 "additionalDirectories".to_owned(),
                 directories.iter().map(|path| text(path)).collect(),
             );
-        })?;
+        })
+        .map_err(about(&file))?;
+    }
+    Ok(file)
+}
+
+/// Begins the history of a new thread.
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn create(thread: &str, place: &Workplace, disk: Disk) -> io::Result<PathBuf> {
+    let file = new_path(&place.folder, thread);
+    if let Err(error) = journal::create(&file, FORMAT, thread, &place.cwd, disk) {
+        // On a full disk the file is there without its header, and would be taken for a damaged thread.
+        let _ = std::fs::remove_file(&file);
+        return Err(about(&file)(error));
     }
     Ok(file)
 }
@@ -77,7 +86,8 @@ pub fn fork(source: &Path, place: &Workplace, disk: Disk) -> io::Result<String> 
         header.insert("timestamp".to_owned(), journal::now().into());
         header.insert("cwd".to_owned(), text(&place.cwd));
         header.remove("previousSessionFiles");
-    })?;
+    })
+    .map_err(about(&copy))?;
     Ok(id)
 }
 

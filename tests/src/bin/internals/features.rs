@@ -64,6 +64,7 @@ pub fn try_to_use(omp: &Path, feature: &str) {
         "plan" => the_answer_is_the_plan,
         "stop-one-job" => stop_ends_all_jobs,
         "cancel-steering" => a_steered_turn_can_still_be_cancelled,
+        "disk-recovery" => a_closed_thread_opens_again,
         "extension-start" => an_extension_works_without_its_start,
         "job-hand-over" => a_job_reports_and_ends_with_a_notice_on_hand_over,
         "user-rules" => what_settings_allow_is_asked_about,
@@ -195,6 +196,17 @@ fn a_steered_turn_can_still_be_cancelled(world: &World, omp: &Path) {
     editor.cancel(&thread);
     assert_eq!(turn.wait().stop_reason(), "cancelled");
     assert_eq!(editor.prompt(&thread, "hello").stop_reason(), "end_turn");
+}
+
+fn a_closed_thread_opens_again(world: &World, omp: &Path) {
+    let daemon = serve(world, omp, "ask");
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    editor.prompt(&thread, "REMEMBER-THIS");
+    editor.call("session/close", json!({"sessionId": thread})).unwrap();
+    editor.load(&thread);
+    assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
+    assert_has!(world.last_request()["messages"], "REMEMBER-THIS");
 }
 
 fn an_extension_works_without_its_start(world: &World, omp: &Path) {

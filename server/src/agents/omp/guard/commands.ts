@@ -18,6 +18,7 @@ import {
 } from "./internals.ts";
 import { type McpServer, startServers } from "./mcp.ts";
 import { setPlanning } from "./plan.ts";
+import { serveRecovery } from "./recovery.ts";
 import { isParked, runtime } from "./runtime.ts";
 
 /** What a turn needs that is not in the thread's file. */
@@ -42,6 +43,7 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     keepQuietAtExit((history) => history.getSessionId() === main.sessionManager.getSessionId() && main.isIdle());
     serveEquipment(pi, main, daemon, editor);
     serveStanding(main, daemon);
+    serveRecovery(pi, main, daemon);
     serveTemporaryFolder(daemon);
     daemon.serve("stopJob", ({ job }: { job: string }) => cancelJob(job));
     daemon.serve("dropSteering", dropQueuedMessages);

@@ -21,6 +21,7 @@ export const INTERNALS = {
   "Settings.reloadForCwd": { promise: "no-project-settings" },
   "Capability.providers": { promise: "instructions-inside" },
   "SessionManager.appendCustomEntry": { promise: "turns-kept" },
+  "SessionManager.setSessionFile": { features: ["disk-recovery"] },
   "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over", "cancel-steering"] },
   "AgentSession.getToolByName": { features: ["second-check"] },
   "AgentSession.setClientBridge": { features: ["editor-services"] },
@@ -102,6 +103,7 @@ export async function findModules(pi: ExtensionAPI): Promise<void> {
   // These functions are pure, so a copy will do.
   approval = await import("@oh-my-pi/pi-coding-agent/tools/approval").catch(() => ({}));
   need("approval.resolveApproval", approval.resolveApproval);
+  need("SessionManager.setSessionFile", sdk.SessionManager?.prototype.setSessionFile);
   need("discoverStartupLspServers", sdk.discoverStartupLspServers);
 }
 
@@ -261,6 +263,17 @@ export function keepQuietAtExit(isQuiet: (history: History) => boolean): void {
   histories.appendCustomEntry = function (kind, ...more) {
     return kind === "session_exit" && isQuiet(this) ? "" : append.call(this, kind, ...more);
   };
+}
+
+/** Makes OMP forget a failed write, and the entries that it could not save. */
+export async function readHistoryAgain(history: History, file: string): Promise<void> {
+  const setSessionFile = sdk.SessionManager?.prototype.setSessionFile;
+  try {
+    await setSessionFile?.call(history, file);
+  } catch {
+    // The first attempt closes the writer that failed, and that throws its old error once more.
+    await setSessionFile?.call(history, file);
+  }
 }
 
 /** A job's report starts a turn. `around` gets the delivery, which ends when the model has been told. */
