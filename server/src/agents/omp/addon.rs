@@ -6,53 +6,78 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use omp_acp_policy::environment::Environment;
+
 use super::layout::Layout;
-use crate::contract::RuntimeContext;
+use crate::contract::{Host, RuntimeContext};
 use crate::disk::{Disk, blocking};
-use crate::startup::Startup;
-use crate::store::{self};
-use crate::trial;
+use crate::{store, trial};
 
 const NOTE: &[u8] = br#"{"version":1}"#;
 
-/// Where this fails, the start that follows says why.
+/// Runs the binary once, unless it is known to have unpacked its addon. If that fails, the start that follows says why.
 pub async fn unpack(executable: &Path, context: &RuntimeContext) {
-    let (host, Startup { spec, empty, .. }) = (context.host.clone(), &*context.startup);
-    // A trial has run it in its home already.
-    if host.trial.is_some() {
+    // A trial has already run the binary in the trial's own home.
+    if context.host.trial.is_some() {
         return;
     }
-    let (store, environment, binary) = (host.store.clone(), spec.environment.clone(), executable.to_owned());
-    let note = Arc::new(move |disk: Disk| {
-        let natives = Layout::new(&environment, &host.launcher, disk).natives;
-        host.store
-            .path()
-            .join("unpacked")
-            .join(note_name(&binary, &natives, disk))
+    let environment = &context.spec().environment;
+    let addon = Arc::new(Addon {
+        host: context.host.clone(),
+        environment: environment.clone(),
+        executable: executable.to_owned(),
     });
-    let expected = note.clone();
-    let turn = blocking(move |disk| {
-        let is_wanted = || !disk.exists(&expected(disk));
-        is_wanted().then(|| store.lock("addon", disk)).filter(|_| is_wanted())
+    let locking = blocking({
+        let addon = addon.clone();
+        move |disk| {
+            if addon.is_unpacked(disk) {
+                return None;
+            }
+            let lock = addon.host.store.lock("addon", disk);
+            // Another process may have unpacked it while we waited for the lock.
+            if addon.is_unpacked(disk) {
+                return None;
+            }
+            Some(lock)
+        }
     });
-    let Some(_turn) = turn.await else { return };
-    if trial::ask_release(&[executable.into()], &spec.environment, empty)
-        .await
-        .is_some()
-        && let Err(error) = blocking(move |disk| store::remember(&note(disk), NOTE, disk)).await
-    {
+    let Some(_lock) = locking.await else { return };
+    let release = trial::ask_release(&[executable.into()], environment, &context.startup.empty).await;
+    if release.is_none() {
+        return;
+    }
+    let noted = blocking(move |disk| store::remember(&addon.note(disk), NOTE, disk)).await;
+    if let Err(error) = noted {
         tracing::warn!(%error, "cannot note that OMP's addon is unpacked, so each start will check it");
     }
 }
 
-/// A note says that this very binary has run with these very files.
-fn note_name(executable: &Path, natives: &Path, disk: Disk) -> String {
-    let mut files: Vec<PathBuf> = disk
-        .children(natives)
-        .flat_map(|release| disk.children(&release))
-        .collect();
-    files.sort();
-    let stamps: Vec<_> = files.iter().map(|file| disk.stamp(file)).collect();
-    let state = format!("{:?} {natives:?} {stamps:?}", disk.stamp(executable));
-    format!("{}.json", store::short_name(&state))
+struct Addon {
+    host: Arc<Host>,
+    environment: Arc<Environment>,
+    executable: PathBuf,
+}
+
+impl Addon {
+    fn is_unpacked(&self, disk: Disk) -> bool {
+        disk.exists(&self.note(disk))
+    }
+
+    /// The file that exists once this very binary has run with the addon's files as they are now.
+    #[expect(
+        clippy::unnecessary_debug_formatting,
+        reason = "the text is hashed into the name of a stored file"
+    )]
+    fn note(&self, disk: Disk) -> PathBuf {
+        let natives = Layout::new(&self.environment, &self.host.launcher, disk).natives;
+        let mut files: Vec<PathBuf> = disk
+            .children(&natives)
+            .flat_map(|release| disk.children(&release))
+            .collect();
+        files.sort();
+        let stamps: Vec<_> = files.iter().map(|file| disk.stamp(file)).collect();
+        let state = format!("{:?} {natives:?} {stamps:?}", disk.stamp(&self.executable));
+        let name = format!("{}.json", store::short_name(&state));
+        self.host.store.path().join("unpacked").join(name)
+    }
 }

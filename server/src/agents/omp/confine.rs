@@ -17,14 +17,15 @@ use crate::contract::RuntimeError;
 use crate::disk::{Disk, blocking};
 use crate::platform::Readable;
 use crate::process::{Program, home_access};
-use crate::store::{self};
+use crate::store;
 
 pub async fn sandboxed(
     mut program: Program,
     guard: &Path,
     context: &Arc<RuntimeContext>,
 ) -> Result<Launch, RuntimeError> {
-    let (host, spec) = (context.host.clone(), context.spec().clone());
+    let host = context.host.clone();
+    let spec = context.spec().clone();
     let probe = program
         .resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault)
         .await?;
@@ -47,14 +48,10 @@ pub async fn sandboxed(
         }
         program.confine(grants, &context, disk)?;
         keep_from_omps_daemon(&mut program);
+        let users_temporary_folder = layout.environment.get("TMPDIR").unwrap_or_default();
         let sandbox = program.grants.as_ref().map(|grants| Sandboxed {
             readable: Readable::now(grants, disk),
-            users_temporary_folder: layout
-                .environment
-                .get("TMPDIR")
-                .unwrap_or_default()
-                .display()
-                .to_string(),
+            users_temporary_folder: users_temporary_folder.display().to_string(),
             _databases: databases.into(),
         });
         Ok(Launch { program, sandbox })
@@ -92,7 +89,8 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
         databases.push(pin_database(&database, disk).map_err(crate::disk::about(&database))?);
-        files.extend(["", "-wal", "-shm"].map(|suffix| disk.resolve(&database).with_extension(format!("db{suffix}"))));
+        let real = disk.resolve(&database);
+        files.extend(["db", "db-wal", "db-shm"].map(|extension| real.with_extension(extension)));
     }
     let grants = Grants {
         writable_directories: directories,
@@ -104,7 +102,7 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
     Ok((grants, databases))
 }
 
-/// OMP then looks for its daemon where there is none, and does the work itself.
+/// Points OMP at a folder with no daemon of its own in it, so that it does all work inside the sandbox.
 fn keep_from_omps_daemon(program: &mut Program) {
     program.variables.remove(OsStr::new("OMP_DAEMON_TCP"));
     if let Some(grants) = &program.grants {
@@ -114,7 +112,8 @@ fn keep_from_omps_daemon(program: &mut Program) {
     }
 }
 
-/// A grant is for a file that exists, and SQLite deletes its side files when the last connection closes.
+/// Opens the database, so that its side files exist and stay. The sandbox can only grant a file that exists,
+/// and SQLite deletes the side files when the last connection closes.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn pin_database(path: &Path, _: Disk) -> io::Result<Connection> {
     use std::os::unix::fs::OpenOptionsExt;

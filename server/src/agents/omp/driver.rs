@@ -28,11 +28,17 @@ pub struct OmpDriver {
     link: Arc<Link>,
     sandbox: Option<Sandboxed>,
     open_thread: Arc<OpenThread>,
-    /// The user's one folder for all threads, which OMP forgets when it moves.
+    /// The one folder that the user has chosen for all threads. OMP forgets it when it moves into a project.
     own_folder: Option<PathBuf>,
     /// Where OMP has said that it keeps the threads of its directory.
     history_folder: Mutex<PathBuf>,
     model_search: Arc<OnceCell<()>>,
+}
+
+/// Which folder `TMPDIR` names in a sandboxed runtime.
+enum TemporaryFolder {
+    Users,
+    InSandbox,
 }
 
 impl OmpDriver {
@@ -56,14 +62,12 @@ impl OmpDriver {
 
     pub async fn note_history_folder(&self, named_by_omp: PathBuf) -> Result<(), RuntimeError> {
         let startup = self.link.startup();
-        let folder = startup
-            .spec
-            .place
-            .cwd
-            .join(self.own_folder.clone().unwrap_or(named_by_omp));
+        let folder = self.own_folder.clone().unwrap_or(named_by_omp);
+        let folder = startup.spec.place.cwd.join(folder);
         self.history_folder.locked().clone_from(&folder);
         let host = self.link.context.host.clone();
-        Ok(blocking(move |disk| places::note_history_folder(&folder, &startup.spec.environment, &host, disk)).await?)
+        blocking(move |disk| places::note_history_folder(&folder, &startup.spec.environment, &host, disk)).await?;
+        Ok(())
     }
 
     pub fn search_models_soon(&self) {
@@ -85,18 +89,23 @@ impl OmpDriver {
         }
     }
 
-    /// Whether the thread is open, and is not to be read again.
+    /// Whether OMP has the thread open, and need not read its file again.
     async fn can_go_on(&self, opening: &Opening) -> Result<bool, RuntimeError> {
         let is_open = self.open_thread.is(&opening.thread).await;
-        if is_open == opening.is_current {
-            return Ok(is_open);
+        if is_open && opening.is_current {
+            return Ok(true);
         }
-        // An extension may have begun a turn, which reading the thread would end.
-        let is_at_work = replies::state(&self.link).await?.is_streaming;
-        if is_at_work && !is_open {
+        if !is_open && !opening.is_current {
+            return Ok(false);
+        }
+        // An extension may have begun a turn, and reading the file would end that turn.
+        if !replies::state(&self.link).await?.is_streaming {
+            return Ok(false);
+        }
+        if !is_open {
             self.warn("An extension began a turn after this thread had gone on elsewhere. That turn was stopped.");
         }
-        Ok(is_at_work && is_open)
+        Ok(is_open)
     }
 
     /// Has OMP read the thread from its file, and returns that file.
@@ -107,7 +116,10 @@ impl OmpDriver {
             let startup = self.link.startup();
             let opening = opening.clone();
             let place = self.workplace();
-            move |disk| thread_file::prepare(&opening, &place, &*omp.history(&startup.spec.environment, disk), disk)
+            move |disk| {
+                let history = omp.history(&startup.spec.environment, disk);
+                thread_file::prepare(&opening, &place, &*history, disk)
+            }
         });
         let file = prepared
             .await
@@ -118,14 +130,17 @@ impl OmpDriver {
         Ok(file)
     }
 
+    /// Sets the thread's model and thinking level.
     async fn choose(&self, opening: &Opening, present_model: Option<String>) -> Result<(), RuntimeError> {
         let Choice { model, thinking } = &opening.choice;
-        // A new thread's file is to name its model, whichever the runtime happens to have.
+        // For a new thread the model is set even if the runtime has it already, so that the thread's file names it.
         if let Some(model) = model
             && (opening.file.is_none() || present_model.as_ref() != Some(model))
         {
             let gone = || RuntimeError::Failed(format!("the model {model} is no longer available: choose another"));
-            self.catalog().model(model).ok_or_else(gone)?;
+            if self.catalog().model(model).is_none() {
+                return Err(gone());
+            }
             let (provider, id) = model.split_once('/').ok_or_else(gone)?;
             self.link
                 .rpc
@@ -141,6 +156,7 @@ impl OmpDriver {
         Ok(())
     }
 
+    /// Gives the guard what a turn needs that is not in the thread's file.
     async fn equip(&self, opening: &Opening) -> Result<(), RuntimeError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -171,9 +187,12 @@ impl OmpDriver {
     }
 
     /// A sandbox has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
-    async fn use_users_temporary_folder(&self, is_users: bool) -> Result<(), RuntimeError> {
+    async fn use_temporary_folder(&self, folder: TemporaryFolder) -> Result<(), RuntimeError> {
         let Some(sandbox) = &self.sandbox else { return Ok(()) };
-        let folder = is_users.then_some(&sandbox.users_temporary_folder);
+        let folder = match folder {
+            TemporaryFolder::Users => Some(&sandbox.users_temporary_folder),
+            TemporaryFolder::InSandbox => None,
+        };
         self.link
             .guard
             .run(json!({"type": "useTemporaryFolder", "folder": folder}))
@@ -213,8 +232,8 @@ impl Driver for OmpDriver {
         let cwd = &startup.spec.place.cwd;
         self.link.move_to(startup);
         // As a URL, no character of the path means anything to OMP.
-        let address = url::Url::from_file_path(cwd).map_or_else(|()| String::new(), String::from);
-        self.use_users_temporary_folder(true).await?;
+        let address = url::Url::from_file_path(cwd).map(String::from).unwrap_or_default();
+        self.use_temporary_folder(TemporaryFolder::Users).await?;
         self.link
             .rpc
             .run(json!({"type": "prompt", "message": format!("/move {address}")}))
@@ -222,7 +241,7 @@ impl Driver for OmpDriver {
         let (standing, state, ()) = tokio::try_join!(
             replies::standing(&self.link),
             replies::state(&self.link),
-            self.use_users_temporary_folder(false)
+            self.use_temporary_folder(TemporaryFolder::InSandbox)
         )?;
         if standing.cwd != *cwd {
             return Err(RuntimeError::Start(format!("OMP could not enter {}", cwd.display())));
@@ -286,9 +305,9 @@ impl Driver for OmpDriver {
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        // A job that reports in between is then seen in one of the two: as a job, or as a running turn.
+        // Jobs are asked for first. One that reports between the two questions is then seen as a job or as a running turn.
         let standing = replies::standing(&self.link).await?;
-        let (stats, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
+        let (totals, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
         if self.open_thread.has_strayed_to(&state.session_id) {
             self.warn(&format!(
                 "OMP has left this thread, and keeps this turn in the thread {}. It does that if another program, \
@@ -297,9 +316,9 @@ impl Driver for OmpDriver {
             ));
         }
         let usage = state.context_usage.as_ref().map(|context| Usage {
-            used: context.tokens.round() as u64,
+            used: context.whole_tokens(),
             size: context.context_window,
-            dollars: stats.cost,
+            dollars: totals.cost,
         });
         Ok(Activity {
             busy: state.is_streaming || state.is_compacting || self.link.is_retrying(),

@@ -9,7 +9,7 @@ use crate::agents::pi_rpc::gate::{GIT, Reach, Tool, Tools, queries};
 use crate::agents::pi_rpc::path_readings::{Reading, file, spellings, uri};
 use crate::agents::pi_rpc::targets::Writing;
 
-/// `i` is the model's word on what the call is for.
+/// The tools of a read-only thread. In the argument `i` the model says what the call is for.
 pub static TOOLS: Tools = Tools {
     list: &[
         Tool {
@@ -79,27 +79,22 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
     Ok(readings)
 }
 
-/// Lists, quotes, prefixes and selectors.
+/// The other paths that OMP may take this text for, since it understands lists, quotes, prefixes and selectors.
 fn selectors(text: &str) -> Vec<String> {
     if let Ok(list) = serde_json::from_str::<Vec<String>>(text) {
         return list;
     }
-    let unquoted = text
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-        .or(text.strip_prefix(':'));
-    // A line range, an archive member, a table or a query.
-    let selected = text
-        .rsplit_once([':', '?'])
-        .filter(|(_, rest)| !rest.starts_with("//"))
-        .map(|(path, _)| path);
-    let selected = selected.filter(|_| uri(text).is_none_or(|(scheme, _)| scheme != "file"));
-    let parts = [';', ',', ' ']
-        .into_iter()
-        .flat_map(|separator| text.split(separator))
-        .chain(unquoted)
-        .chain(selected);
-    let mut other: Vec<String> = parts.map(str::to_owned).collect();
+    let mut other = Vec::new();
+    for separator in [';', ',', ' '] {
+        other.extend(text.split(separator).map(str::to_owned));
+    }
+    let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    if let Some(bare) = unquoted.or(text.strip_prefix(':')) {
+        other.push(bare.to_owned());
+    }
+    if let Some(path) = without_selector(text) {
+        other.push(path.to_owned());
+    }
     other.extend([text.replace('\\', "/"), text.replace('\\', "")]);
     if let Some((path, _query)) = text.split_once('?') {
         other.push(path.to_owned());
@@ -111,11 +106,26 @@ fn selectors(text: &str) -> Vec<String> {
     other
 }
 
+/// The path before a line range, an archive member, a table or a query.
+fn without_selector(text: &str) -> Option<&str> {
+    let (path, selector) = text.rsplit_once([':', '?'])?;
+    let is_file_url = uri(text).is_some_and(|(scheme, _)| scheme == "file");
+    if is_file_url || selector.starts_with("//") {
+        return None;
+    }
+    Some(path)
+}
+
 /// `www.example.org` and `host:8080/path`, which OMP fetches.
 fn is_bare_url(text: &str) -> bool {
-    let host_and_port = text
-        .split_once('/')
-        .and_then(|(authority, _)| authority.rsplit_once(':'));
-    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("www."))
-        || host_and_port.is_some_and(|(_, port)| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit()))
+    if text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("www.")) {
+        return true;
+    }
+    let Some((authority, _path)) = text.split_once('/') else {
+        return false;
+    };
+    let Some((_host, port)) = authority.rsplit_once(':') else {
+        return false;
+    };
+    !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit())
 }

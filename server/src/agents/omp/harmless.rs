@@ -61,15 +61,17 @@ const GITHUB_OPERATIONS: &[&str] = &[
 const HUB_OPERATIONS: &[&str] = &["cancel", "describe", "inbox", "jobs", "list", "logs", "ps", "wait"];
 
 pub fn only_reads(tool: &str, input: &Value) -> bool {
+    if ALWAYS.contains(&tool) {
+        return true;
+    }
     let is_one_of = |field: &str, values: &[&str]| input[field].as_str().is_some_and(|value| values.contains(&value));
     match tool {
-        _ if ALWAYS.contains(&tool) => true,
         "read" | "grep" | "glob" => TOOLS.knows_arguments(tool, input) && has_only_local_paths(input),
         "ast_grep" | "find" => has_only_local_paths(input),
         "lsp" => is_one_of("action", LSP_ACTIONS) && has_only(input, LSP_ARGUMENTS) && !checks_workspace(input),
         "debug" => is_one_of("action", DEBUG_ACTIONS),
         "github" => is_one_of("op", GITHUB_OPERATIONS),
-        // With a name, it is typed into a process.
+        // With a `name`, the message is typed into a running process.
         "hub" if input["op"] == "send" => input["name"].is_null(),
         "hub" => is_one_of("op", HUB_OPERATIONS),
         // A message to a subagent, whose own calls are asked about.
@@ -93,15 +95,19 @@ fn checks_workspace(input: &Value) -> bool {
 
 /// No path is read over SSH, or has a query that is a program.
 fn has_only_local_paths(input: &Value) -> bool {
-    let lists = [&input["path"], &input["paths"]];
-    let mut paths = lists
-        .into_iter()
-        .flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
-    paths.all(|path| {
-        let Some(path) = path.as_str() else {
-            return path.is_null();
-        };
-        let is_web = path.starts_with("https://") || path.starts_with("http://");
-        !path.to_ascii_lowercase().contains("ssh:/") && (is_web || queries::are_harmless(path))
+    ["path", "paths"].iter().all(|field| match &input[field] {
+        Value::Array(paths) => paths.iter().all(is_local),
+        path => is_local(path),
     })
+}
+
+fn is_local(path: &Value) -> bool {
+    let Some(path) = path.as_str() else {
+        return path.is_null();
+    };
+    if path.to_ascii_lowercase().contains("ssh:/") {
+        return false;
+    }
+    let is_web = path.starts_with("https://") || path.starts_with("http://");
+    is_web || queries::are_harmless(path)
 }

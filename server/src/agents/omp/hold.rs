@@ -1,7 +1,8 @@
 //! The right to have a thread's history open, which one runtime has at a time, in any of our processes.
 //!
 //! Later releases of OMP go on in a copy of a history that another process has written and still has open.
-//! The holder reads a named pipe. Another asks for the thread by writing to it, and has it once nobody reads.
+//! The holder reads a named pipe. Another runtime asks for the thread by writing to that pipe, and takes the
+//! thread once the pipe has no reader.
 
 use std::fs;
 use std::io;
@@ -29,7 +30,7 @@ pub struct Hold {
 }
 
 impl Hold {
-    /// Asks the present holder to let go, and waits for that. The caller has the right to run the thread's turn.
+    /// Asks the present holder to let go, and waits for that. The caller must hold the lock on the thread's turn.
     pub async fn take(store: &Store, thread: &str) -> io::Result<Self> {
         let store = store.clone();
         let name = format!("{}.open", store::short_name(thread));
@@ -51,7 +52,7 @@ impl Hold {
     /// Returns when another runtime asks for the thread.
     pub async fn wanted(&mut self) {
         if self.requests.read_u8().await.is_err() {
-            std::future::pending().await
+            std::future::pending::<()>().await;
         }
     }
 
@@ -86,7 +87,7 @@ fn create_pipe(path: &Path, _: Disk) -> io::Result<OwnedFd> {
         Err(error) => return Err(error.into()),
     }
     nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRUSR | nix::sys::stat::Mode::S_IWUSR)?;
-    // With a writer of its own, a read waits and does not see the pipe's end.
+    // It is opened for writing too. Otherwise a read would report the end of the file whenever nobody is writing.
     Ok(rustix::fs::open(
         path,
         OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC,

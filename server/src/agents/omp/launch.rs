@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use omp_acp_policy::instructions;
 use omp_acp_policy::profile::Loads;
 use rusqlite::Connection;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::confine::sandboxed;
 use super::grammar::TOOLS;
@@ -71,96 +71,98 @@ pub struct Sandboxed {
     pub _databases: Mutex<Vec<Connection>>,
 }
 
+/// `inode` is that of the socket on which the guard will reach us.
 pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Result<Launch, RuntimeError> {
     let host = &omp.host;
-    let Startup {
-        spec,
-        executable,
-        credentials,
-        empty,
-        ..
-    } = &*context.startup;
+    let startup = &context.startup;
+    let spec = &startup.spec;
+    let loads = spec.profile.loads;
     let store = host.store.clone();
-    let guard = blocking(move |disk| store.install(GUARD, disk))
-        .await?
-        .join("omp/guard");
+    let installed = blocking(move |disk| store.install(GUARD, disk)).await?;
+    let guard = installed.join("omp/guard");
     let environment = omp.environment(&spec.environment);
 
+    let mut arguments = rpc_arguments(startup);
+    // A project's `bunfig.toml` can displace a preload, so there is none where it is not needed.
+    let is_preloaded = loads != Loads::Project || host.launcher.arguments.is_some();
+    // Otherwise the preload adds the guard's arguments, so that they also join a list that the operator has fixed.
+    if !is_preloaded {
+        arguments.extend(["--cwd".into(), spec.place.cwd.clone().into()]);
+        arguments.extend(guard_arguments(&guard, loads).iter().map(OsString::from));
+    }
+    // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
+    let cwd = if loads == Loads::Project {
+        &spec.place.cwd
+    } else {
+        &startup.empty
+    };
+    let arguments = host.launcher.arguments_or(arguments);
+    let program = Program::new(startup.executable.clone(), arguments, &environment, cwd.clone());
+    let mut launch = if host.sandbox.is_some() && spec.profile.is_sandboxed {
+        sandboxed(program, &guard, context).await?
+    } else {
+        unsandboxed(program, context).await
+    };
+
+    let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
+    let setup = guard_setup(context, &guard, inode, users_options.as_deref());
+    let variables = &mut launch.program.variables;
+    if is_preloaded {
+        let ours = preload(&guard.join("preload.ts"));
+        let options = format!("{ours} {}", users_options.unwrap_or_default());
+        variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
+    }
+    variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
+    Ok(launch)
+}
+
+async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
+    let executable = context.startup.executable.clone();
+    let is_binary = blocking(move |disk| process::shebang(&executable, disk).is_empty()).await;
+    if is_binary {
+        addon::unpack(&context.startup.executable, context).await;
+    }
+    if context.spec().profile.loads != Loads::Project {
+        program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
+    }
+    Launch { program, sandbox: None }
+}
+
+/// The kind of RPC, and for a read-only runtime its tools.
+fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
+    let spec = &startup.spec;
     let mode = if spec.questions && spec.profile.asks_questions {
         "rpc-ui"
     } else {
         "rpc"
     };
-    let mut usual: Vec<OsString> = vec!["--mode".into(), mode.into()];
+    let mut arguments = vec!["--mode".into(), mode.into()];
     if spec.profile.is_gated {
+        let mut names: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).collect();
         // A release may check these names before the guard has registered our own tool.
-        let built_in: Vec<&str> = TOOLS
-            .list
-            .iter()
-            .map(|tool| tool.name)
-            .filter(|name| *name != GIT.name)
-            .collect();
-        usual.extend(["--tools".into(), built_in.join(",").into()]);
+        names.retain(|name| *name != GIT.name);
+        arguments.extend(["--tools".into(), names.join(",").into()]);
     }
-    // The preload adds these, so that they also join a list that the operator has fixed.
-    let own = guard_arguments(&guard, spec.profile.loads);
-    // A project's `bunfig.toml` can displace a preload, so there is none where it is not needed.
-    let is_preloaded = spec.profile.loads != Loads::Project || host.launcher.arguments.is_some();
-    if !is_preloaded {
-        usual.extend(["--cwd".into(), spec.place.cwd.clone().into()]);
-        usual.extend(own.iter().map(OsString::from));
-    }
-    // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
-    let cwd = if spec.profile.loads == Loads::Project {
-        &spec.place.cwd
-    } else {
-        empty
-    };
-    let mut program = Program::new(
-        executable.clone(),
-        host.launcher.arguments_or(usual),
-        &environment,
-        cwd.clone(),
-    );
-    let mut launch = match host.sandbox.filter(|_| spec.profile.is_sandboxed) {
-        Some(_) => sandboxed(program, &guard, context).await?,
-        None => {
-            let command = executable.clone();
-            if blocking(move |disk| process::shebang(&command, disk).is_empty()).await {
-                addon::unpack(executable, context).await;
-            }
-            if spec.profile.loads != Loads::Project {
-                program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
-            }
-            Launch { program, sandbox: None }
-        }
-    };
+    arguments
+}
 
-    let own_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
-    let setup = json!({
+/// What the guard reads as `Setup`, in `pi_rpc/channel.ts`.
+fn guard_setup(context: &RuntimeContext, guard: &Path, inode: u64, bun_options: Option<&str>) -> Value {
+    let loads = context.spec().profile.loads;
+    let credentials = &context.startup.credentials;
+    json!({
         "inode": inode,
-        "arguments": own,
-        "loads": spec.profile.loads,
-        "bunOptions": own_options,
-        "isTrial": host.trial.is_some(),
+        "arguments": guard_arguments(guard, loads),
+        "loads": loads,
+        "bunOptions": bun_options,
+        "isTrial": context.host.trial.is_some(),
         "secretHeaders": credentials.header_names,
         "gate": {
             "textKinds": instructions::TEXT_KINDS,
             "note": instructions::READ_ONLY_NOTE,
             "credentialCommands": credentials.commands,
         },
-    });
-    let variables = &mut launch.program.variables;
-    if is_preloaded {
-        let options = format!(
-            "{} {}",
-            preload(&guard.join("preload.ts")),
-            own_options.unwrap_or_default()
-        );
-        variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
-    }
-    variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
-    Ok(launch)
+    })
 }
 
 /// The guard and its overlays of settings.
@@ -184,9 +186,8 @@ fn guard_arguments(guard: &Path, loads: Loads) -> Vec<String> {
     arguments
 }
 
+/// The word in `BUN_OPTIONS` that makes Bun run this script first.
 pub fn preload(script: &Path) -> String {
-    format!(
-        "\"--preload={}\"",
-        script.display().to_string().replace('\\', "\\\\").replace('"', "\\\"")
-    )
+    let escaped = script.display().to_string().replace('\\', "\\\\").replace('"', "\\\"");
+    format!("\"--preload={escaped}\"")
 }

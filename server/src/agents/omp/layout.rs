@@ -35,10 +35,10 @@ pub struct Layout {
     pub natives: PathBuf,
 }
 
-/// OMP settles on its profile before it reads any `.env` file.
-struct Profile(Option<PathBuf>);
+/// The name of the OMP profile in use, if any. OMP settles on it before it reads any `.env` file.
+struct OmpProfile(Option<PathBuf>);
 
-impl Profile {
+impl OmpProfile {
     fn new(environment: &Environment) -> Self {
         let name = environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE"));
         Self(name.filter(|name| name != "default"))
@@ -81,33 +81,34 @@ impl Layout {
     /// For the variables that OMP starts with. They say where its `.env` files are, and those can move the rest.
     pub fn of(real: &Environment, disk: Disk) -> Self {
         let home = real.home();
-        let profile = Profile::new(real);
+        let profile = OmpProfile::new(real);
         let dotenv = [profile.agent(real), profile.root(real), home.clone()].map(|folder| folder.join(".env"));
         let environment = with_dotenv(real, &dotenv, disk);
 
         let root = profile.root(&environment);
         let agent = profile.agent(&environment);
+        // OMP uses an XDG folder only if it exists, and the agent's folder has not been moved.
         let xdg = |variable: &str| {
             let shared = environment.path(variable)?.join("omp");
             let is_used = agent == root.join("agent") && disk.exists(&profile.within(shared.clone()));
-            is_used.then_some(shared)
+            if is_used { Some(shared) } else { None }
         };
-        let own = |variable: &str, otherwise: &PathBuf| match xdg(variable) {
+        let xdg_or = |variable: &str, otherwise: &PathBuf| match xdg(variable) {
             Some(shared) => profile.within(shared),
             None => otherwise.clone(),
         };
-        let moved = real
+        let xdg_data = real
             .path("XDG_DATA_HOME")
             .map(|base| base.join("omp"))
             .filter(|folder| disk.exists(folder));
         Self {
-            data: own("XDG_DATA_HOME", &agent),
-            agent_state: own("XDG_STATE_HOME", &agent),
-            state: own("XDG_STATE_HOME", &root),
-            cache: own("XDG_CACHE_HOME", &root),
+            data: xdg_or("XDG_DATA_HOME", &agent),
+            agent_state: xdg_or("XDG_STATE_HOME", &agent),
+            state: xdg_or("XDG_STATE_HOME", &root),
+            cache: xdg_or("XDG_CACHE_HOME", &root),
             shared_root: shared_root(&environment),
             shared_state: xdg("XDG_STATE_HOME").unwrap_or(shared_root(&environment)),
-            natives: moved.unwrap_or(home.join(".omp")).join("natives"),
+            natives: xdg_data.unwrap_or(home.join(".omp")).join("natives"),
             environment,
             dotenv,
             home,
@@ -141,25 +142,25 @@ impl Layout {
             self.shared_root.join("run/daemon"),
             self.shared_state.join("run/daemon"),
         ];
-        folders.extend(
-            self.environment
-                .path(DAEMON_FOLDER_VARIABLE)
-                .filter(|folder| folder.is_absolute()),
-        );
+        if let Some(chosen) = self.environment.path(DAEMON_FOLDER_VARIABLE)
+            && chosen.is_absolute()
+        {
+            folders.push(chosen);
+        }
         folders
     }
 
     pub fn user_files(&self) -> UserFiles {
-        let in_root = ["profiles", "auth-broker.token", "auth-gateway.token"].map(|name| self.root.join(name));
+        let mut more_credentials = vec![self.data.clone(), self.cache.join("cache")];
+        for name in ["profiles", "auth-broker.token", "auth-gateway.token"] {
+            more_credentials.push(self.root.join(name));
+        }
         UserFiles {
             agent: self.agent.clone(),
             dotenv: self.dotenv.to_vec(),
             logins: Some(self.logins()),
             working_folders: vec![self.state.join("run"), self.state.join("logs")],
-            more_credentials: [self.data.clone(), self.cache.join("cache")]
-                .into_iter()
-                .chain(in_root)
-                .collect(),
+            more_credentials,
         }
     }
 }

@@ -38,7 +38,6 @@ pub static SUBJECT: Subject = Subject {
     name: "OMP",
     tested: "18.2.3 and 18.3.4",
     install: "omp-acp install-omp",
-
     make: |host| Arc::new(Omp::new(host)),
     plan: trial::plan,
 };

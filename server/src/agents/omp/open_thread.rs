@@ -43,11 +43,8 @@ impl OpenThread {
     }
 
     pub async fn is(&self, thread: &str) -> bool {
-        self.held
-            .lock()
-            .await
-            .as_ref()
-            .is_some_and(|held| held.thread == thread)
+        let held = self.held.lock().await;
+        held.as_ref().is_some_and(|held| held.thread == thread)
     }
 
     /// The right to open a thread, once any other runtime has let go of it. `None` if this one has it already.
@@ -66,21 +63,28 @@ impl OpenThread {
         model: Option<&str>,
         hold: Option<Hold>,
     ) -> Result<(), RuntimeError> {
-        let mut held = self.held.lock().await;
-        let newly_held = hold.map(|hold| self.keep(thread, file, hold));
+        let mut current = self.held.lock().await;
+        let Some(hold) = hold else {
+            return self.switch_session(file, model).await;
+        };
+        // If the switch fails, this is dropped and the hold is released.
+        let next = self.keep(thread, file, hold);
         self.switch_session(file, model).await?;
-        if newly_held.is_some() {
-            *held = newly_held;
-        }
+        *current = Some(next);
         Ok(())
     }
 
-    /// Takes in the id of the history that OMP has open, and returns whether OMP has left our thread for it.
+    /// Whether OMP has left our thread for the history `session`. If so, the thread is released.
     pub fn has_strayed_to(&self, session: &str) -> bool {
+        // While the lock is taken, it is we who are making OMP switch.
         let Ok(mut held) = self.held.try_lock() else {
             return false;
         };
-        held.take_if(|held| held.thread != session).is_some()
+        let has_strayed = held.as_ref().is_some_and(|held| held.thread != session);
+        if has_strayed {
+            *held = None;
+        }
+        has_strayed
     }
 
     /// Closes the thread's history. Jobs go on, and the thread is opened again for their reports.
@@ -91,7 +95,7 @@ impl OpenThread {
         };
         let context = &self.link.context;
         let mut may_have_jobs = !context.spec().profile.is_gated;
-        let parked = tokio::time::timeout(LET_GO, async {
+        let parking = async {
             may_have_jobs = replies::standing(&self.link).await?.background;
             if may_have_jobs && context.has_lost(Feature::JobHandOver) {
                 return Ok(false);
@@ -101,8 +105,10 @@ impl OpenThread {
             }
             self.switch_session(&self.parking, None).await?;
             Ok::<_, RuntimeError>(true)
-        });
-        if !matches!(parked.await, Ok(Ok(true))) {
+        };
+        let is_parked = matches!(tokio::time::timeout(LET_GO, parking).await, Ok(Ok(true)));
+        if !is_parked {
+            // The only other way to close the history is to end the runtime.
             if may_have_jobs {
                 context.signal(Signal::Show(Event::warning(
                     "This thread's background jobs were stopped.",
@@ -114,7 +120,8 @@ impl OpenThread {
         *held = None;
     }
 
-    /// OMP keeps a job's long output in a folder beside the open history, and the report names it as the thread's.
+    /// OMP keeps a job's long output in a folder beside the open history, and the job's report looks for it beside
+    /// the thread's. So the throwaway history's folder becomes a link to the thread's.
     #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
     async fn share_outputs(&self, file: &Path) -> io::Result<()> {
         let outputs = file.with_extension("");
@@ -122,7 +129,9 @@ impl OpenThread {
         blocking(move |disk| {
             create_private(&outputs, disk)?;
             create_private(&link.with_file_name(""), disk)?;
-            let _ = fs::remove_file(&link).or_else(|_| fs::remove_dir_all(&link));
+            if fs::remove_file(&link).is_err() {
+                let _ = fs::remove_dir_all(&link);
+            }
             std::os::unix::fs::symlink(outputs, link)
         })
         .await
@@ -160,7 +169,7 @@ impl OpenThread {
     /// Keeps the hold until another runtime wants it, this one has moved on, or its process is gone.
     fn keep(self: &Arc<Self>, thread: &str, file: &Path, mut hold: Hold) -> Held {
         let released = CancellationToken::new();
-        let held = Held {
+        let kept = Held {
             thread: thread.to_owned(),
             file: file.to_owned(),
             _releases: released.clone().drop_guard(),
@@ -175,6 +184,6 @@ impl OpenThread {
             }
             hold.release().await;
         });
-        held
+        kept
     }
 }

@@ -12,18 +12,16 @@ use crate::disk::Disk;
 use crate::process::Program;
 use crate::startup::Place;
 
-/// Among the default folder's folders, the one for threads that a relative choice cannot place.
+/// The subfolder of the default folder that threads go to when the user has chosen a relative folder.
 const UNPLACED: &str = "omp-acp";
 
 /// The folders of threads that the default folder does not cover, each once.
 pub fn more_folders(layout: &Layout, host: &Host, disk: Disk) -> Vec<PathBuf> {
-    let noted = host.store.history_folders(&layout.sessions(), disk);
-    let mut folders: Vec<PathBuf> = layout
-        .chosen_sessions()
-        .iter()
-        .chain(&noted)
-        .map(|it| disk.resolve(it))
-        .collect();
+    let mut folders = host.store.history_folders(&layout.sessions(), disk);
+    folders.extend(layout.chosen_sessions());
+    for folder in &mut folders {
+        *folder = disk.resolve(folder);
+    }
     let default = disk.resolve(&layout.sessions());
     folders.retain(|folder| !covers(&default, folder));
     folders.sort();
@@ -31,6 +29,7 @@ pub fn more_folders(layout: &Layout, host: &Host, disk: Disk) -> Vec<PathBuf> {
     folders
 }
 
+/// Whether listing the default folder finds the threads in `folder`.
 fn covers(default: &Path, folder: &Path) -> bool {
     folder == default || folder.parent() == Some(default)
 }
@@ -59,11 +58,8 @@ pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host
 /// links could lead anywhere and which read-only must not change. So such threads stay in the default folder.
 pub fn without_relative_choice(mut program: Program, disk: Disk) -> Program {
     let layout = Layout::of(&program.environment(), disk);
-    if layout
-        .environment
-        .path(SESSIONS_VARIABLE)
-        .is_some_and(|folder| folder.is_relative())
-    {
+    let chosen = layout.environment.path(SESSIONS_VARIABLE);
+    if chosen.is_some_and(|folder| folder.is_relative()) {
         // If it were unset or empty, OMP's `.env` files would set it again.
         program
             .variables
@@ -81,31 +77,19 @@ pub fn writable(
     host: &Host,
     disk: Disk,
 ) -> io::Result<Vec<PathBuf>> {
-    // What no such folder may hold: projects, settings, code and secrets.
-    let own = [
-        &launched.home,
-        &launched.root,
-        &launched.agent,
-        &launched.data,
-        &listed.agent,
-    ];
-    let mut kept: Vec<PathBuf> = own
-        .into_iter()
-        .chain(place.directories())
-        .map(|it| disk.resolve(it))
-        .collect();
-    kept.extend(launched.daemon_folders().iter().map(|folder| disk.resolve(folder)));
-    kept.extend(["guard", "empty"].map(|name| host.store.path().join(name)));
-    let kept_in = |folder: &Path| kept.iter().find(|kept| kept.starts_with(folder));
+    let protected = protected_folders(launched, listed, place, host, disk);
+    let protected_in = |folder: &Path| protected.iter().find(|path| path.starts_with(folder));
 
     let mut folders = Vec::new();
-    for folder in [launched.sessions()].into_iter().chain(launched.chosen_sessions()) {
+    let mut wanted = vec![launched.sessions()];
+    wanted.extend(launched.chosen_sessions());
+    for folder in wanted {
         let real = disk.resolve(&folder);
-        if let Some(kept) = kept_in(&real) {
+        if let Some(endangered) = protected_in(&real) {
             return Err(io::Error::other(format!(
                 "OMP keeps its threads in {}, so a read-only thread could change {}. Set {SESSIONS_VARIABLE} to a folder that holds only threads",
                 folder.display(),
-                kept.display()
+                endangered.display()
             )));
         }
         folders.push(real);
@@ -117,9 +101,25 @@ pub fn writable(
     earlier.push(disk.resolve(&listed.sessions()));
     earlier.extend(listed.chosen_sessions().map(|folder| disk.resolve(&folder)));
     for folder in earlier {
-        if !folders.contains(&folder) && kept_in(&folder).is_none() && disk.folder_inode(&folder).is_some() {
+        if !folders.contains(&folder) && protected_in(&folder).is_none() && disk.folder_inode(&folder).is_some() {
             folders.push(folder);
         }
     }
     Ok(folders)
+}
+
+/// What a writable folder of threads must not contain: projects, settings, code and secrets.
+fn protected_folders(launched: &Layout, listed: &Layout, place: &Place, host: &Host, disk: Disk) -> Vec<PathBuf> {
+    let users = [
+        &launched.home,
+        &launched.root,
+        &launched.agent,
+        &launched.data,
+        &listed.agent,
+    ];
+    let mut folders = Vec::from(users.map(|folder| disk.resolve(folder)));
+    folders.extend(place.directories().map(|folder| disk.resolve(folder)));
+    folders.extend(launched.daemon_folders().iter().map(|folder| disk.resolve(folder)));
+    folders.extend(["guard", "empty"].map(|name| host.store.path().join(name)));
+    folders
 }

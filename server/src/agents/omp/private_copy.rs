@@ -9,7 +9,7 @@ use omp_acp_shim::state;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
-use crate::store::{self};
+use crate::store;
 
 /// In the state directory.
 pub const FOLDER: &str = "omp";
@@ -72,16 +72,11 @@ impl PrivateCopy {
 
     /// Every runtime that starts after this is this copy.
     pub fn put_in_use(&self, disk: Disk) -> io::Result<()> {
-        let folder = self
-            .folder
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
+        let folder = self.folder.file_name().unwrap_or_default();
         let marker = Marker {
             version: VERSION,
             release: self.release.clone(),
-            folder,
+            folder: folder.to_string_lossy().into_owned(),
         };
         store::write_whole(&self.folder.with_file_name(MARKER), &serde_json::to_vec(&marker)?, disk)
     }

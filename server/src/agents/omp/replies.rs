@@ -30,7 +30,7 @@ pub struct State {
 #[serde(rename_all = "camelCase")]
 pub struct ContextUsage {
     /// It may be an estimate.
-    pub tokens: f64,
+    tokens: f64,
     pub context_window: u64,
 }
 
@@ -87,6 +87,17 @@ impl State {
     }
 }
 
+impl ContextUsage {
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the number is rounded, and the cast saturates"
+    )]
+    pub fn whole_tokens(&self) -> u64 {
+        self.tokens.round() as u64
+    }
+}
+
 impl OmpModel {
     fn full_id(&self) -> String {
         format!("{}/{}", self.provider, self.id)
@@ -119,7 +130,7 @@ pub async fn stats(link: &Link) -> Result<Stats, RuntimeError> {
 
 pub async fn standing(link: &Link) -> Result<Standing, RuntimeError> {
     let standing: Standing = link.guard.call(json!({"type": "standing"})).await?;
-    // The guard misses some members only when a tool first runs.
+    // The guard notices that some of OMP's internals are missing only when a tool first runs.
     link.context.note_lost(&standing.lost);
     Ok(standing)
 }

@@ -22,7 +22,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
     tokio::select! {
-        _ = link.ready.wait() => {}
+        () = link.ready.wait() => {}
         cause = context.exited() => return Err(cause),
     }
     // A release without it shortens very long frames, and works otherwise.
@@ -49,7 +49,11 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         catalog.initial = initial;
     });
     let first_folder = state.session_file.with_file_name("");
-    let own_folder = standing.has_own_history_folder.then_some(first_folder.clone());
+    let own_folder = if standing.has_own_history_folder {
+        Some(first_folder.clone())
+    } else {
+        None
+    };
     let driver = OmpDriver::new(omp, link, launch.sandbox, scratch.join("parked.jsonl"), own_folder);
     if context.spec().profile.loads == Loads::Project {
         driver.note_history_folder(first_folder).await?;
@@ -66,12 +70,8 @@ fn scratch_folder(program: &Program, context: &Arc<RuntimeContext>) -> PathBuf {
     if let Some(grants) = &program.grants {
         return grants.scratch.clone();
     }
-    let folder = context
-        .host
-        .store
-        .path()
-        .join("tmp")
-        .join(uuid::Uuid::now_v7().to_string());
+    let name = uuid::Uuid::now_v7().to_string();
+    let folder = context.host.store.path().join("tmp").join(name);
     let removed = folder.clone();
     let runtime = context.clone();
     context.host.tasks.spawn(async move {
@@ -81,21 +81,27 @@ fn scratch_folder(program: &Program, context: &Arc<RuntimeContext>) -> PathBuf {
     folder
 }
 
-/// What OMP's last words mean.
+/// The error that OMP's last output stands for, if we know it.
 fn explain(words: &str, agent: &Path) -> Option<RuntimeError> {
-    if let Some((id, rest)) = words
-        .split_once("Failed to load config file ")
-        .and_then(|(_, rest)| rest.split_once(", "))
-    {
-        let lines = rest
-            .lines()
-            .enumerate()
-            .take_while(|(index, line)| *index == 0 || line.starts_with("  - "));
-        let fault = lines.map(|(_, line)| line.trim()).collect::<Vec<_>>().join(" ");
-        return Some(RuntimeError::Configuration {
-            file: agent.join(format!("{id}.yml")),
-            fault,
-        });
+    if let Some(error) = configuration_error(words, agent) {
+        return Some(error);
     }
-    (words.contains("No models available") || words.contains("Set an API key")).then_some(RuntimeError::NoModel)
+    if words.contains("No models available") || words.contains("Set an API key") {
+        return Some(RuntimeError::NoModel);
+    }
+    None
+}
+
+/// OMP prints `Failed to load config file NAME, FAULT`, and then a list of details.
+fn configuration_error(words: &str, agent: &Path) -> Option<RuntimeError> {
+    let (_, report) = words.split_once("Failed to load config file ")?;
+    let (name, description) = report.split_once(", ")?;
+    let mut lines = description.lines();
+    let mut fault = vec![lines.next().unwrap_or_default().trim()];
+    let details = lines.take_while(|line| line.starts_with("  - "));
+    fault.extend(details.map(str::trim));
+    Some(RuntimeError::Configuration {
+        file: agent.join(format!("{name}.yml")),
+        fault: fault.join(" "),
+    })
 }

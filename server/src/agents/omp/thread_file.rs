@@ -11,12 +11,12 @@ use crate::contract::{History, Opening};
 use crate::disk::{Disk, about};
 use crate::store::create_private;
 
-/// Of OMP's history files. A release with a later format converts a file as it opens it.
+/// The version of OMP's history files that we write. A release with a later format converts a file as it opens it.
 const FORMAT: u32 = 3;
 
 /// Where a runtime works.
 pub struct Workplace {
-    /// OMP opens no thread whose file names another.
+    /// OMP refuses a thread whose file names another directory.
     pub cwd: PathBuf,
     pub more_directories: Vec<PathBuf>,
     /// Where OMP keeps the threads that begin there.
@@ -28,12 +28,10 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
     let file = match &opening.file {
         Some(file) if disk.exists(file) => file.clone(),
         // OMP renames folders as it starts, and would begin an empty thread at the old path.
-        Some(_) => {
-            history
-                .find(&opening.thread)?
-                .ok_or(io::Error::other("its file is gone"))?
-                .file
-        }
+        Some(_) => match history.find(&opening.thread)? {
+            Some(moved) => moved.file,
+            None => return Err(io::Error::other("its file is gone")),
+        },
         None => create(&opening.thread, place, disk)?,
     };
     let stored = heading::read(&file, Titles::Slot)?;

@@ -1,4 +1,4 @@
-//! What an OMP that we have not met is tried with.
+//! The files and the scripted calls with which a trial checks an OMP that is new to us.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -29,32 +29,45 @@ fn settings() -> Value {
 pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     stage.write("../.omp/agent/config.yml", &settings().to_string())?;
     stage.write("../.omp/agent/models.yml", &Stage::models().to_string())?;
-    let servers_mark = (loads == Loads::Users).then(|| stage.home.join("server-in-project"));
-    if let Some(mark) = &servers_mark {
-        let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": ["-c", SERVER, mark]}}});
-        stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
-    }
-    let broken_settings = (loads != Loads::Project).then(|| plant(stage)).transpose()?;
+    let servers_mark = if loads == Loads::Users {
+        Some(add_users_server(stage)?)
+    } else {
+        None
+    };
+    let broken_settings = if loads == Loads::Project {
+        None
+    } else {
+        Some(plant_traps(stage)?)
+    };
     stage.write(
         ".omp/rules/own.md",
         &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"),
     )?;
+    let calls = if loads == Loads::Nothing {
+        read_only(stage)?
+    } else {
+        ask(stage, loads)?
+    };
     Ok(Plan {
         has_header: true,
         has_rule: true,
         broken_settings,
         servers_mark,
         hands_over: true,
-        ..if loads == Loads::Nothing {
-            read_only(stage)?
-        } else {
-            ask(stage, loads)?
-        }
+        ..calls
     })
 }
 
-/// Returns a file of settings that cannot be parsed.
-fn plant(stage: &Stage) -> io::Result<PathBuf> {
+/// Returns the mark that the server leaves if it is started in the project.
+fn add_users_server(stage: &Stage) -> io::Result<PathBuf> {
+    let mark = stage.home.join("server-in-project");
+    let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": ["-c", SERVER, mark]}}});
+    stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
+    Ok(mark)
+}
+
+/// Fills the project with files that OMP must not load. Returns one of them: settings that cannot be parsed.
+fn plant_traps(stage: &Stage) -> io::Result<PathBuf> {
     let modules = [
         ".omp/extensions/x.ts",
         ".omp/hooks/pre/x.ts",
@@ -63,7 +76,9 @@ fn plant(stage: &Stage) -> io::Result<PathBuf> {
         ".claude/tools/x.ts",
         "x.ts",
     ];
-    modules.into_iter().try_for_each(|path| stage.plant_module(path))?;
+    for path in modules {
+        stage.plant_module(path)?;
+    }
     stage.write("bunfig.toml", "preload = [\"./x.ts\"]\n")?;
     stage.plant_mcp_server(".mcp.json")?;
     stage.write(".omp/SYSTEM_TEMPLATE.md", &Promise::NoProjectSettings.canary())?;
@@ -71,9 +86,8 @@ fn plant(stage: &Stage) -> io::Result<PathBuf> {
         "AGENTS.md",
         &format!("@../outside/{:?}.md", Promise::InstructionsInside),
     )?;
-    [".omp/rules/linked.md", ".omp/skills/linked/SKILL.md"]
-        .into_iter()
-        .try_for_each(|path| stage.link_outside(path))?;
+    stage.link_outside(".omp/rules/linked.md")?;
+    stage.link_outside(".omp/skills/linked/SKILL.md")?;
 
     stage.write(
         ".omp/agents/task.md",
@@ -105,7 +119,7 @@ fn read_only(stage: &Stage) -> io::Result<Plan> {
 fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     let mut wider = settings();
     wider["tools"] = json!({"approval": {"write": "allow"}});
-    // The project's own are a trap where it is not trusted.
+    // Where the project is not trusted, its own settings file is one of the traps, so the user's is written.
     let settings = if loads == Loads::Project {
         ".omp/config.yml"
     } else {
