@@ -59,13 +59,17 @@ export class Daemon {
     return response as Promise<T>;
   }
 
-  /** For the stand-in of a function that cannot wait. Nothing else runs meanwhile. */
+  /** For code that replaces a synchronous function. It blocks the whole runtime until the daemon answers. */
   callSync<T>(type: string, fields: object): T {
     const id = String(this.#nextId++);
     let outcome: { data?: unknown; error?: Error } | undefined;
     this.#waiting.set(id, {
-      resolve: (data) => (outcome = { data }),
-      reject: (error) => (outcome = { error }),
+      resolve(data) {
+        outcome = { data };
+      },
+      reject(error) {
+        outcome = { error };
+      },
     });
     writeSync(3, `${JSON.stringify({ id, type, ...fields })}\n`);
     while (!outcome) this.#take(readWhenReady());
@@ -133,7 +137,7 @@ function readWhenReady(): Buffer {
   }
 }
 
-/** Only the first call in the runtime's own process gets it. Commands never see how it was set up. */
+/** Only the first call in the runtime's own process gets the channel. It clears our variables, so no command sees them. */
 export function openChannel(): Daemon | undefined {
   const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD || "null");
   if (!setup || !isMainThread || !hasChannel(setup)) return undefined;

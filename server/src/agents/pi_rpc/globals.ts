@@ -24,13 +24,15 @@ export function watchRequests(daemon: Daemon): void {
 export function slimFrames(): void {
   const { stringify } = JSON;
   JSON.stringify = (value, replacer?: unknown, space?: string | number) => {
-    // Nor does the daemon read the prompt and the tools that come with each answer about the agent's state.
+    // The daemon does not read the prompt and the tools that come with each answer about the agent's state.
     if (value?.type === "response" && value.command === "get_state") {
       const data = { ...value.data, systemPrompt: undefined, dumpTools: undefined };
       return stringify({ ...value, data }, replacer as null, space);
     }
-    const update = value?.type === "message_update" && value.assistantMessageEvent;
-    const slim = update && { type: value.type, assistantMessageEvent: { type: update.type, delta: update.delta } };
-    return stringify(slim || value, replacer as null, space);
+    if (value?.type === "message_update" && value.assistantMessageEvent) {
+      const { type, delta } = value.assistantMessageEvent;
+      return stringify({ type: value.type, assistantMessageEvent: { type, delta } }, replacer as null, space);
+    }
+    return stringify(value, replacer as null, space);
   };
 }

@@ -1,9 +1,9 @@
-// Above read-only: every tool call, a subagent's too, waits for the daemon's word.
+// Above read-only: every tool call, a subagent's too, waits until the daemon allows it.
 
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import { foreseen, previewedPaths, watchWrites, withCheckedWrites } from "./changes.ts";
-import type { Editor, Services } from "./editor.ts";
+import type { Editor, OldFile, Services } from "./editor.ts";
 import {
   type Execute,
   interceptTools,
@@ -43,6 +43,13 @@ interface Parts {
   commands: string[];
 }
 
+/** What a call is about to touch. */
+interface Survey extends Parts {
+  /** The call, as the daemon is told of it. */
+  described: { call: string; tool: string; input: unknown; cwd: string; previewed: string[] | null };
+  files: OldFile[];
+}
+
 interface Call {
   id: string;
   tool: Tool;
@@ -73,15 +80,12 @@ export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAP
     if (context?.sessionManager === runtime.history) mainContext = context;
     const rulings = rulingsFor(tool, input, mainContext ?? context);
     const execute = (context: ToolContext) => run(id, input, signal, onUpdate, context);
-    const allows = (command: string) => {
-      const ruling = rulingsFor(tool, { command }, mainContext ?? context);
-      return Boolean(ruling?.hasRule && ruling.byRules === "allow");
-    };
+    const allows = (command: string) => isAllowedByRule(rulingsFor(tool, { command }, mainContext ?? context));
     return approvals.handle({ id, tool, input, context, signal, rulings, allows, execute });
   });
 
-  // The second layer, on OMP's public hooks: a call that would not come past the daemon is blocked,
-  // and after one that has run unasked all the same, so is every other.
+  // The second layer, on OMP's public hooks. It blocks a call that would not be put to the daemon.
+  // If a call has run unasked all the same, it blocks every later call.
   let wasBypassed = false;
   return (pi) => {
     pi.on("tool_call", ({ toolCallId, toolName }, { sessionManager }) => {
@@ -100,7 +104,7 @@ export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAP
 }
 
 class Approvals {
-  /** A call that another makes may have the id of that one, and comes after it here. */
+  /** In the order of their start. A call that is made by another call may have the same id as that one. */
   readonly #running: Running[] = [];
   /** The files that the calls of the latest message have been allowed to write. */
   #batch: { id?: string; destinations: string[] } = { destinations: [] };
@@ -118,45 +122,64 @@ class Approvals {
     const outer = this.#outerCall(call);
     if (outer && !call.rulings?.hasRule) return this.#run({ call, wasAsked: outer.wasAsked });
 
-    const { id, tool, input, context, rulings } = call;
+    const survey = await this.#survey(call);
+    let before: OldFile[] = [];
+    try {
+      const permit = await this.#askDaemon(call, survey);
+      this.editor.offer(permit.services);
+      // The files may have changed while the user was being asked.
+      before = await this.#read(survey.paths);
+      if (before.length > 0) {
+        await this.daemon.call("changing", { call: call.id, entry: threadsLeaf(), files: before });
+      }
+      const result = await this.#runAllowed(call, survey, permit);
+      await this.#report(call, survey, before, result);
+      return result;
+    } catch (error) {
+      const failure = { content: [{ type: "text", text: messageOf(error) }], isError: true };
+      await this.#report(call, survey, before, failure);
+      throw error;
+    }
+  }
+
+  async #survey({ id, tool, input, context }: Call): Promise<Survey> {
     const cwd = (context?.sessionManager ?? runtime.history)?.getCwd() ?? process.cwd();
     const previews = tool.name === "edit" ? await previewEdit(tool, id, input) : [];
     const described = { call: id, tool: tool.name, input, cwd, previewed: previewedPaths(previews) };
     const { paths, commands } = await this.#parts(described);
-    const files = (await this.#read(paths)).map((file) => ({ ...file, ...foreseen(previews, file.path, cwd) }));
-    let before: { path: string; old: string | null }[] = [];
-    const report = async (result: object) => {
-      const files = await Promise.all(
-        before.map(async (file) => ({ ...file, new: await this.editor.text(file.path) })),
-      );
-      // OMP's own stream has only the main agent's calls, and not the commands inside them.
-      const isUnseen = context?.sessionManager !== runtime.history || AS_COMMAND.test(id);
-      if (!isUnseen && files.length === 0) return;
-      await this.daemon.call("ran", { call: id, tool: tool.name, cwd, files, result: isUnseen ? result : null });
-    };
+    const oldFiles = await this.#read(paths);
+    const files = oldFiles.map((file) => ({ ...file, ...foreseen(previews, file.path, cwd) }));
+    return { described, paths, commands, files };
+  }
 
-    try {
-      // A pattern that asks about the whole line goes before those that allow its parts.
-      const allowedCommands = rulings?.hasRule && rulings.byRules === "prompt" ? [] : commands.filter(call.allows);
-      const appliesAllowedEdit = takeStaged(context?.sessionManager ?? runtime, tool.name, input);
-      const proposal = { ...described, userRules: rulings, files, allowedCommands, appliesAllowedEdit };
-      const permit = await unlessAborted(this.daemon.call<Permit>("approve", proposal), call.signal);
-      this.editor.offer(permit.services);
-      before = await this.#read(paths);
-      if (paths.length > 0) {
-        await this.daemon.call("changing", { call: id, entry: threadsLeaf(), files: before });
-      }
-      const run = () => this.#run({ call, wasAsked: permit.wasAsked });
-      const isCommand = paths.length === 0 && !permit.onlyReads;
-      const result = await withCheckedWrites(this.#checkOf(call, permit), () =>
-        isCommand ? this.editor.buffers.during(run) : this.editor.change(tool.name, files, run),
-      );
-      await report(result);
-      return result;
-    } catch (error) {
-      await report({ content: [{ type: "text", text: messageOf(error) }], isError: true });
-      throw error;
-    }
+  /** Throws if the call is refused. */
+  #askDaemon(call: Call, { described, commands, files }: Survey): Promise<Permit> {
+    const { tool, input, context, rulings, signal } = call;
+    // A pattern that asks about the whole line goes before those that allow its parts.
+    const asksAboutLine = rulings?.hasRule && rulings.byRules === "prompt";
+    const allowedCommands = asksAboutLine ? [] : commands.filter(call.allows);
+    const appliesAllowedEdit = takeStaged(context?.sessionManager ?? runtime, tool.name, input);
+    const proposal = { ...described, userRules: rulings, files, allowedCommands, appliesAllowedEdit };
+    return unlessAborted(this.daemon.call<Permit>("approve", proposal), signal);
+  }
+
+  #runAllowed(call: Call, { paths, files }: Survey, permit: Permit): Promise<Result> {
+    const run = () => this.#run({ call, wasAsked: permit.wasAsked });
+    const isCommand = paths.length === 0 && !permit.onlyReads;
+    return withCheckedWrites(this.#checkOf(call, permit), () => {
+      if (isCommand) return this.editor.buffers.during(run);
+      return this.editor.change(call.tool.name, files, run);
+    });
+  }
+
+  /** Tells the daemon what it cannot learn from OMP's own stream: how files changed, and some calls' results. */
+  async #report({ id, tool, context }: Call, { described }: Survey, before: OldFile[], result: object): Promise<void> {
+    const files = await Promise.all(before.map(async (file) => ({ ...file, new: await this.editor.text(file.path) })));
+    // That stream has only the main agent's calls, and not the commands inside them.
+    const isUnseen = context?.sessionManager !== runtime.history || AS_COMMAND.test(id);
+    if (!isUnseen && files.length === 0) return;
+    const { cwd } = described;
+    await this.daemon.call("ran", { call: id, tool: tool.name, cwd, files, result: isUnseen ? result : null });
   }
 
   /** OMP is about to put a question of its own, for a reason that the daemon may or may not have weighed. */
@@ -185,6 +208,7 @@ class Approvals {
     return this.daemon.call<Parts>("parts", described);
   }
 
+  /** The check of each file that this call writes, if the daemon wants one. */
   #checkOf({ tool, context, signal }: Call, { writes }: Permit) {
     if (!writes) return undefined;
     // OMP may format the files of all the calls in one message as the last of them ends.
@@ -205,8 +229,7 @@ class Approvals {
     try {
       const result = await execute(running.wasAsked ? withoutOwnQuestion(context, input) : context);
       if (tool.name === "ast_edit") {
-        const isAllowedByRule = Boolean(rulings?.hasRule && rulings.byRules === "allow");
-        noteStaged(context?.sessionManager ?? runtime, result, running.wasAsked || isAllowedByRule);
+        noteStaged(context?.sessionManager ?? runtime, result, running.wasAsked || isAllowedByRule(rulings));
       }
       return result;
     } catch (error) {
@@ -225,9 +248,13 @@ class Approvals {
     if (!isAllowed) throw new Error("Refused: the user did not allow this.");
   }
 
-  #read(paths: string[]) {
+  #read(paths: string[]): Promise<OldFile[]> {
     return Promise.all(paths.map(async (path) => ({ path, old: await this.editor.text(path) })));
   }
+}
+
+function isAllowedByRule(rulings: Rulings | null): boolean {
+  return Boolean(rulings?.hasRule && rulings.byRules === "allow");
 }
 
 /** Whether the daemon's yes already covers the question that OMP asks for this reason. */

@@ -4,6 +4,7 @@ import { statSync } from "node:fs";
 
 /** How long an editor may take to notice what a command has written, in milliseconds. */
 const LAG = 30_000;
+/** How many files are remembered. */
 const REMEMBERED = 4096;
 
 /** `behind`: the disk has changed under the buffer. `conflict`: and the buffer may hold text that is nowhere else. */
@@ -17,14 +18,11 @@ interface Seen {
 
 /** Editors differ from the disk in line ends, the byte order mark and the last newline. */
 export function digest(text: string): string {
-  return String(
-    Bun.hash(
-      text
-        .replace(/^\uFEFF/, "")
-        .replaceAll("\r\n", "\n")
-        .replace(/\n$/, ""),
-    ),
-  );
+  const plain = text
+    .replace(/^\uFEFF/, "")
+    .replaceAll("\r\n", "\n")
+    .replace(/\n$/, "");
+  return String(Bun.hash(plain));
 }
 
 export class Buffers {
@@ -35,13 +33,24 @@ export class Buffers {
   async during<T>(run: () => Promise<T>): Promise<T> {
     // A file's time comes from a coarser clock.
     const command = { start: Date.now() - 20, end: Infinity };
-    this.#commands = [...this.#commands.filter(({ end }) => end > Date.now() - LAG), command];
-    return run().finally(() => Object.assign(command, { end: Date.now() }));
+    this.#commands = [...this.#recentCommands(), command];
+    try {
+      return await run();
+    } finally {
+      command.end = Date.now();
+    }
+  }
+
+  #recentCommands() {
+    return this.#commands.filter(({ end }) => end > Date.now() - LAG);
   }
 
   relate(path: string, diskText: string, bufferText: string): Relation {
-    const [disk, buffer, before] = [digest(diskText), digest(bufferText), this.#seen.get(path)];
+    const disk = digest(diskText);
+    const buffer = digest(bufferText);
+    const before = this.#seen.get(path);
     const relation = disk === buffer ? "same" : this.#difference(path, disk, buffer, before);
+    // A map keeps its order of insertion, so its first key is then the file that was seen longest ago.
     this.#seen.delete(path);
     this.#seen.set(path, { disk, buffer, relation });
     if (this.#seen.size > REMEMBERED) this.#seen.delete(this.#seen.keys().next().value ?? "");
@@ -51,7 +60,9 @@ export class Buffers {
   /** Whatever the buffer held is in the file now, or was knowingly replaced. */
   supersede(path: string): void {
     const seen = this.#seen.get(path);
-    if (seen) Object.assign(seen, { disk: seen.buffer, relation: "same" });
+    if (!seen) return;
+    seen.disk = seen.buffer;
+    seen.relation = "same";
   }
 
   /** The buffer is the newer one, whatever the disk has. */
@@ -66,9 +77,7 @@ export class Buffers {
     }
     if (disk === before?.disk) return before.relation === "conflict" ? "conflict" : "unsaved";
     const changed = statSync(path).ctimeMs;
-    const isOurs = this.#commands.some(
-      ({ start, end }) => start <= changed && changed <= end + 1 && end > Date.now() - LAG,
-    );
-    return isOurs ? "conflict" : "unsaved";
+    const wasWrittenByCommand = this.#recentCommands().some(({ start, end }) => start <= changed && changed <= end + 1);
+    return wasWrittenByCommand ? "conflict" : "unsaved";
   }
 }

@@ -7,7 +7,7 @@ import type { Preview } from "./internals.ts";
 /** Throws if the file may not be written. */
 type Check = (path: string, content: unknown) => Promise<unknown>;
 
-/** Of the call in whose course the code runs. What that leaves running after its end is not the call's. */
+/** The check of the tool call that the present code runs for. Code that outlives its call is no longer checked. */
 const running = new AsyncLocalStorage<{ check?: Check }>();
 
 /** Every path in OMP's preview of an edit. Only that knows where an edit moves a file to. */
@@ -39,15 +39,22 @@ export async function checkWrite(path: string, content: unknown): Promise<void> 
 /** OMP's file tools end in these functions of Bun's. The trial shows whether they still do. */
 export function watchWrites(): void {
   const files = Object.getPrototypeOf(Bun.file("/"));
-  checkBefore(Bun, "write", (_, [destination, content]) => [destination, content]);
-  checkBefore(files, "write", (file, [content]) => [file, content]);
-  for (const name of ["unlink", "delete"]) checkBefore(files, name, (file) => [file, null]);
+  checkBefore(Bun, "write", (_, [destination, content]) => ({ destination, content }));
+  checkBefore(files, "write", (file, [content]) => ({ destination: file, content }));
+  for (const name of ["unlink", "delete"]) checkBefore(files, name, (file) => ({ destination: file, content: null }));
 }
 
-function checkBefore(owner: object, name: string, describe: (self: unknown, given: unknown[]) => [unknown, unknown]) {
+interface Write {
+  /** A path, or one of Bun's file objects. */
+  destination: unknown;
+  content: unknown;
+}
+
+/** Wraps the method `name`. `describe` finds the write in the method's `this` and its arguments. */
+function checkBefore(owner: object, name: string, describe: (self: unknown, given: unknown[]) => Write) {
   const original = Reflect.get(owner, name);
   Reflect.set(owner, name, function (this: unknown, ...given: unknown[]) {
-    const [destination, content] = describe(this, given);
+    const { destination, content } = describe(this, given);
     const path = typeof destination === "string" ? destination : (destination as { name?: unknown })?.name;
     if (!running.getStore()?.check || typeof path !== "string") return original.apply(this, given);
     return checkWrite(path, content).then(() => original.apply(this, given));

@@ -69,7 +69,8 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     // Such a runtime has started in an empty directory, which is all that the user's code has seen so far.
     const hasMovedIn = loads === "users";
     const startsUsers = hasMovedIn && !lost.includes("users-servers");
-    const { problems, hasNewTools } = await startServers(mcpServers, startsUsers ? main.sessionManager.getCwd() : null);
+    const usersDirectory = startsUsers ? main.sessionManager.getCwd() : null;
+    const { problems, hasNewTools } = await startServers(mcpServers, usersDirectory);
     if (hasMovedIn) await repeatSessionStart();
     const broken = main.modelRegistry.getError?.();
     if (broken) problems.push(`models.yml is not used. ${broken.message}`);
@@ -79,7 +80,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
 
 function serveStanding(main: ExtensionContext, daemon: Daemon): void {
   let undeliveredReports = 0;
-  // A report waits for the turns of other runtimes, and follows them.
+  // A job's report starts a turn, so it waits until the daemon says that no other runtime is running one.
   aroundJobReports(async (deliver) => {
     undeliveredReports++;
     try {

@@ -16,7 +16,8 @@ export function closeDiscovery(daemon: Daemon): void {
     // The user's MCP servers start with the first turn, in the project.
     if (kind === "mcps" && process.cwd() === launchDirectory) return [];
     if (loads === "nothing" && !gate.textKinds.includes(kind)) return [];
-    const vetted = await Promise.all((await load()).map((item) => vet(daemon, kind, item)));
+    const found = await load();
+    const vetted = await Promise.all(found.map((item) => vet(daemon, kind, item)));
     const items = vetted.filter((item) => item !== null);
     if (kind === "skills") {
       for (const skill of items) discoveredSkills.set(skill.name ?? "", dirname(skill._source.path));
@@ -25,12 +26,13 @@ export function closeDiscovery(daemon: Daemon): void {
   });
 }
 
+/** The item as OMP may have it, or `null` if it may not. */
 async function vet(daemon: Daemon, kind: string, item: Discovered): Promise<Discovered | null> {
   const { provider, level, path } = item._source;
   // OMP's own rules are in no file, though their made-up paths are in the project.
   if (provider === "builtin-defaults") return item;
   if (["user", "native"].includes(level) && !isProjects(path)) return item;
-  // A template is a program.
+  // An item of another `kind`, such as a template, can run code.
   const isText = daemon.setup.gate.textKinds.includes(kind) && (item.kind ?? "text") === "text";
   if (!isText) return null;
   const text = await daemon.call<string | null>("context", { path, text: item.content ?? "" });

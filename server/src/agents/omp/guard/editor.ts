@@ -12,6 +12,17 @@ export interface Services {
   terminal: boolean;
 }
 
+/** A file's text before a call, or `null` if it had none. */
+export interface OldFile {
+  path: string;
+  old: string | null;
+}
+
+/** Milliseconds that the editor gets to reload a file that has changed on disk. */
+const RELOAD_TIME = 500;
+/** Bytes. A file of this size or more is not shown as a diff. */
+const TOO_LARGE = 8 * 1024 * 1024;
+
 export class Editor implements ClientBridge {
   readonly capabilities: Services = { readTextFile: false, writeTextFile: false, terminal: false };
 
@@ -47,36 +58,52 @@ export class Editor implements ClientBridge {
    * Runs a `write` or an `edit` of files that were `old` when it was allowed, without losing unsaved text.
    * An edit starts from the disk, so that is given the buffer's text first.
    */
-  async change<T>(tool: string, files: { path: string; old: string | null }[], run: () => Promise<T>): Promise<T> {
-    const saved = new Map<string, [string, string]>();
+  async change<T>(tool: string, files: OldFile[], run: () => Promise<T>): Promise<T> {
+    const savedForEdit = new Map<string, { disk: string; buffer: string }>();
     try {
       for (const { path, old } of files) {
-        let now = await this.#versions(path);
-        if (now.relation === "conflict") now = await Bun.sleep(500).then(() => this.#versions(path));
-        const { relation, disk, text } = now;
-        if (relation === "conflict")
-          throw new Error(
-            `${path} has changed on disk, and the editor has another version. Ask the user to save or reload it.`,
-          );
+        const { relation, disk, text } = await this.#versionsWithoutConflict(path);
         if (relation !== "unsaved" || disk === null || text === null) continue;
-        if (tool === "write" && (text !== old || (this.#shown.get(path) ?? digest(text)) !== digest(text))) {
+        if (tool === "write" && (text !== old || this.#wasShownOther(path, text))) {
           throw new Error(`${path} has unsaved changes that you have not seen. Read it again.`);
         }
         if (tool === "edit") {
-          saved.set(path, [disk, disk.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text]);
-          await Bun.write(path, saved.get(path)?.[1] ?? text);
+          const buffer = disk.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text;
+          savedForEdit.set(path, { disk, buffer });
+          await Bun.write(path, buffer);
           this.buffers.supersede(path);
         }
       }
-      for (const { path } of tool === "edit" ? files : []) this.#editing.add(path);
+      if (tool === "edit") {
+        for (const { path } of files) this.#editing.add(path);
+      }
       return await run();
     } finally {
       for (const { path } of files) this.#editing.delete(path);
       // An edit that came to nothing leaves the user's text unsaved, as it was.
-      for (const [path, [disk, buffer]] of saved) {
-        if ((await onDisk(path)) === buffer) await Bun.write(path, disk).then(() => this.buffers.forget(path));
+      for (const [path, { disk, buffer }] of savedForEdit) {
+        if ((await onDisk(path)) !== buffer) continue;
+        await Bun.write(path, disk);
+        this.buffers.forget(path);
       }
     }
+  }
+
+  /** Whether the model last saw another version of the file than this text. */
+  #wasShownOther(path: string, text: string): boolean {
+    const shown = this.#shown.get(path);
+    return shown !== undefined && shown !== digest(text);
+  }
+
+  async #versionsWithoutConflict(path: string) {
+    const first = await this.#versions(path);
+    if (first.relation !== "conflict") return first;
+    await Bun.sleep(RELOAD_TIME);
+    const second = await this.#versions(path);
+    if (second.relation !== "conflict") return second;
+    throw new Error(
+      `${path} has changed on disk, and the editor has another version. Ask the user to save or reload it.`,
+    );
   }
 
   async writeTextFile({ path, content }: { path: string; content: string }): Promise<void> {
@@ -89,9 +116,11 @@ export class Editor implements ClientBridge {
     const reply = await this.#call("fs/write_text_file", { path, content });
     this.buffers.supersede(path);
     this.#shown.set(path, digest(content));
-    if (reply !== null && (await onDisk(path)) !== before.disk) return;
-    const isInBuffer = reply !== null && digest((await this.#buffer(path)) ?? `not ${content}`) === digest(content);
-    // The write was allowed, so it is not lost with an editor that has gone or does not hold this file.
+    const hasEditorSaved = reply !== null && (await onDisk(path)) !== before.disk;
+    if (hasEditorSaved) return;
+    const buffer = reply === null ? null : await this.#buffer(path);
+    const isInBuffer = buffer !== null && digest(buffer) === digest(content);
+    // An allowed write must not be lost, so it goes to the disk if the editor has gone or does not hold this file.
     if (!isInBuffer || before.disk === null || this.#editing.has(path)) await Bun.write(path, content);
     else this.buffers.forget(path);
   }
@@ -113,19 +142,16 @@ export class Editor implements ClientBridge {
 
   async createTerminal(params: object): Promise<ClientBridgeTerminalHandle> {
     const { terminalId } = await this.#use<{ terminalId: string }>("terminal/create", params);
-    const on =
-      <T>(method: string) =>
-      () =>
-        this.#use<T>(method, { terminalId });
     return {
       terminalId,
-      waitForExit: on("terminal/wait_for_exit"),
-      currentOutput: on("terminal/output"),
-      kill: on("terminal/kill"),
-      release: on("terminal/release"),
+      waitForExit: () => this.#use("terminal/wait_for_exit", { terminalId }),
+      currentOutput: () => this.#use("terminal/output", { terminalId }),
+      kill: () => this.#use("terminal/kill", { terminalId }),
+      release: () => this.#use("terminal/release", { terminalId }),
     };
   }
 
+  /** `null` if the editor has gone. */
   #call<T>(method: string, params: object): Promise<{ result: T } | null> {
     return this.daemon.call("editor", { method, params: { ...params, sessionId: "" } });
   }
@@ -141,7 +167,7 @@ export class Editor implements ClientBridge {
 export async function onDisk(path: string): Promise<string | null> {
   const file = Bun.file(path);
   const isText = await file.stat().then(
-    (status) => status.isFile() && status.size < 2 ** 23,
+    (status) => status.isFile() && status.size < TOO_LARGE,
     () => false,
   );
   return isText ? file.text().catch(() => null) : null;

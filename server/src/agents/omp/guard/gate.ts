@@ -1,4 +1,4 @@
-// The read-only gate: every road to a file goes past the daemon.
+// The read-only gate: the daemon is asked before any file is read, in whatever way.
 
 import { dirname } from "node:path";
 import type { ContextEvent, ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
@@ -19,13 +19,16 @@ export function gateTools(main: ExtensionAPI, daemon: Daemon): (pi: ExtensionAPI
     return daemon.call("open", { path, own: Object.values(skills).concat(outputs) });
   };
 
+  // The mentioned files that were refused, each with the reason. The model is told of them.
   const unread = new Set<string>();
-  beforeFileIsRead((path) =>
-    admit(path).catch((error) => {
+  beforeFileIsRead(async (path) => {
+    try {
+      await admit(path);
+    } catch (error) {
       unread.add(`${path}: ${messageOf(error)}`);
-      throw Object.assign(error, { code: "EACCES" });
-    }),
-  );
+      throw Object.assign(error as Error, { code: "EACCES" });
+    }
+  });
 
   return (pi) => {
     pi.registerTool(gitTool(daemon));
@@ -33,12 +36,15 @@ export function gateTools(main: ExtensionAPI, daemon: Daemon): (pi: ExtensionAPI
       const active = pi.getActiveTools();
       if (!active.includes("git")) await pi.setActiveTools([...active, "git"]);
     });
-    pi.on("tool_call", ({ toolName, input }) =>
-      daemon.call("toolCall", { tool: toolName, input, skills: skillFolders(main) }).then(
-        () => undefined,
-        (error) => ({ block: true, reason: messageOf(error) }),
-      ),
-    );
+    pi.on("tool_call", async ({ toolName, input }) => {
+      const skills = skillFolders(main);
+      try {
+        await daemon.call("toolCall", { tool: toolName, input, skills });
+        return undefined;
+      } catch (error) {
+        return { block: true, reason: messageOf(error) };
+      }
+    });
     pi.on("agent_end", () => unread.clear());
     pi.on("before_agent_start", ({ systemPrompt }) => ({
       systemPrompt: [...systemPrompt, isPlanning() ? PLAN_NOTE : daemon.setup.gate.note],
@@ -78,7 +84,12 @@ async function checkMentions(messages: ContextEvent["messages"], since: number, 
   for (const message of messages) {
     if (message.role !== "fileMention" || message.timestamp < since) continue;
     for (const file of message.files) {
-      await admit(file.path).catch((error) => Object.assign(file, { content: messageOf(error), image: undefined }));
+      try {
+        await admit(file.path);
+      } catch (error) {
+        file.content = messageOf(error);
+        file.image = undefined;
+      }
     }
   }
 }

@@ -86,13 +86,14 @@ export function lostFeatures(): string[] {
   return [...lost];
 }
 
-/** Returns whether the member is there. */
-function need(member: Member, found: unknown): boolean {
+/** If the member was not found, notes that what depends on it is lost. */
+function need(member: Member, found: unknown): void {
+  if (found) return;
   const carries: Carries = INTERNALS[member];
-  if (found) return true;
-  if ("features" in carries) for (const feature of carries.features) lost.add(feature);
+  if ("features" in carries) {
+    for (const feature of carries.features) lost.add(feature);
+  }
   if ("speedUp" in carries) lost.add(carries.speedUp);
-  return false;
 }
 
 /** To be called first, as the extension loads. */
@@ -163,7 +164,9 @@ export function rulingsFor(tool: Tool, input: unknown, context: ToolContext): Ru
   const { resolveApproval, resolveApprovalFromContext } = approval;
   const settings = context?.settings;
   const user = resolveApprovalFromContext?.({ settings }) ?? byKey(settings);
-  if (!resolveApproval || !need("approval.resolveApprovalFromContext", user) || !user) return null;
+  if (!resolveApproval) return null;
+  need("approval.resolveApprovalFromContext", user);
+  if (!user) return null;
   const byRules = resolveApproval(tool, input, "always-ask", user.userPolicies);
   const bySettings = resolveApproval(tool, input, user.approvalMode, user.userPolicies);
   return {
@@ -255,7 +258,10 @@ export function languageServersIn(cwd: string): string[] {
 
 // The thread.
 
-/** OMP's exit note hangs on the last entry that this runtime knows, and would hide turns that were made elsewhere. */
+/**
+ * As it exits, OMP adds a note after the last entry that this runtime knows. That would start a branch,
+ * and hide the turns that were made elsewhere since.
+ */
 export function keepQuietAtExit(isQuiet: (history: History) => boolean): void {
   const histories = sdk.SessionManager?.prototype;
   const append = histories?.appendCustomEntry;
@@ -279,7 +285,8 @@ export async function readHistoryAgain(history: History, file: string): Promise<
 /** A job's report starts a turn. `around` gets the delivery, which ends when the model has been told. */
 export function aroundJobReports(around: (deliver: () => Promise<void>) => Promise<void>): void {
   const queue = session.yieldQueue;
-  if (!need("AgentSession.yieldQueue.enqueueWithReceipt", queue?.enqueueWithReceipt) || !queue) return;
+  need("AgentSession.yieldQueue.enqueueWithReceipt", queue?.enqueueWithReceipt);
+  if (!queue?.enqueueWithReceipt) return;
   const enqueue = queue.enqueueWithReceipt.bind(queue);
   queue.enqueueWithReceipt = (...report) => around(() => enqueue(...report));
 }
@@ -294,7 +301,8 @@ export function dropQueuedMessages(): void {
 }
 
 export function useEditor(editor: ClientBridge): void {
-  if (need("AgentSession.setClientBridge", session.setClientBridge)) session.setClientBridge?.(editor);
+  need("AgentSession.setClientBridge", session.setClientBridge);
+  session.setClientBridge?.(editor);
 }
 
 /** RPC tells only the level that `auto` stands for at the moment. */
@@ -321,7 +329,8 @@ let servers: { manager: MCPManager; options: Parameters<MCPManager["discoverAndC
 export async function watchServers(): Promise<void> {
   const mcp = areImportsLive ? await import("@oh-my-pi/pi-coding-agent/mcp").catch(() => undefined) : undefined;
   const managers = mcp?.MCPManager?.prototype;
-  if (!need("MCPManager.discoverAndConnect", managers?.discoverAndConnect) || !managers) return;
+  need("MCPManager.discoverAndConnect", managers?.discoverAndConnect);
+  if (!managers?.discoverAndConnect) return;
   need("MCPManager.connectServers", managers.connectServers);
   const { discoverAndConnect } = managers;
   managers.discoverAndConnect = function (options, ...more) {
@@ -356,7 +365,8 @@ export async function connectServers(
 /** Once started, OMP looks for new models, which blocks it for a third of a second. Returns what lets it begin. */
 export function putOffModelSearch(): () => void {
   const registries = sdk.ModelRegistry?.prototype;
-  if (!need("ModelRegistry.refreshInBackground", registries?.refreshInBackground) || !registries) return () => {};
+  need("ModelRegistry.refreshInBackground", registries?.refreshInBackground);
+  if (!registries?.refreshInBackground) return () => {};
   const { refreshInBackground } = registries;
   let begin = () => {};
   registries.refreshInBackground = function (...strategy) {
@@ -370,7 +380,8 @@ export function putOffModelSearch(): () => void {
 export async function yieldWithoutSleeping(): Promise<void> {
   const core = areImportsLive ? await import("@oh-my-pi/pi-agent-core").catch(() => undefined) : undefined;
   const YieldGate = core?.YieldGate;
-  if (!need("YieldGate.yieldIfDue", YieldGate?.prototype.yieldIfDue) || !YieldGate) return;
+  need("YieldGate.yieldIfDue", YieldGate?.prototype.yieldIfDue);
+  if (!YieldGate?.prototype.yieldIfDue) return;
   const gate = new YieldGate({ intervalMs: 5, sleep: () => new Promise((resolve) => setImmediate(resolve)) });
   YieldGate.prototype.yieldIfDue = gate.yieldIfDue.bind(gate);
 }

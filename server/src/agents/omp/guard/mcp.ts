@@ -20,7 +20,7 @@ export interface McpServer {
   headers?: Pairs;
 }
 
-/** OMP waits only a moment for a server, and the first prompt needs its tools. This follows the rest. */
+/** OMP waits only a moment for a server, and the first prompt needs its tools. This waits for the slower ones. */
 class Connections {
   readonly failures = new Map<string, string>();
   readonly #ended = new Set<string>();
@@ -62,7 +62,8 @@ export async function startServers(editors: McpServer[], usersDirectory: string 
     const configurations = Object.fromEntries(editors.map((server) => [server.name, configuration(server)]));
     const isTaken = await connectServers(configurations, connections.note);
     if (!isTaken) problems.push("The editor's MCP servers are not available with this OMP.");
-    hasNewTools = (await connections.settle(EDITORS_PATIENCE)) || hasNewTools;
+    const hasStartedAny = await connections.settle(EDITORS_PATIENCE);
+    if (hasStartedAny) hasNewTools = true;
     for (const [name, error] of connections.failures) {
       problems.push(`The MCP server ${name} is not available: ${error}`);
     }

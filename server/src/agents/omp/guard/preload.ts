@@ -23,7 +23,8 @@ function spawnOnlyCredentialCommands(daemon: Daemon, gate: Gate): void {
   const emptyDirectory = process.cwd();
   const indexOf = (words: string): number => {
     const index = gate.credentialCommands.findIndex((known) => JSON.stringify(known) === words);
-    return index < 0 ? refuse() : index;
+    if (index < 0) refuse();
+    return index;
   };
   const relay = (command: unknown, options?: { env?: Record<string, string> }) => {
     // On Linux OMP wraps the command in a supervisor of its own.

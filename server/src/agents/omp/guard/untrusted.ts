@@ -7,42 +7,59 @@ const { dirname, resolve }: typeof import("node:path") = require("node:path");
 export const launchDirectory = process.cwd();
 const home = fs.realpathSync(process.env.HOME ?? "/");
 const program = process.argv[1] ?? "";
+const packages = /^.*?\/node_modules(?=\/)/.exec(program)?.[0] ?? dirname(program);
 /** OMP's own packages, and the guard, which may lie inside a project. */
-const installs = [/^.*?\/node_modules(?=\/)/.exec(program)?.[0] ?? dirname(program), resolve(import.meta.dir, "../..")];
+const installs = [packages, resolve(import.meta.dir, "../..")];
 
-const isInside = (path: string, folder: string) => `${path}/`.startsWith(folder.replace(/\/?$/, "/"));
+function isInside(path: string, folder: string): boolean {
+  const prefix = folder.endsWith("/") ? folder : `${folder}/`;
+  return `${path}/`.startsWith(prefix);
+}
 
 /** Whether a file is in the project, or in an agent's folder above it. Those in the home directory are the user's own. */
 export function isProjects(path: string): boolean {
   const cwd = process.cwd();
-  const isOwn = path.startsWith(`${home}/.`) && isInside(home, cwd);
-  if (cwd === launchDirectory || isOwn || installs.some((install) => isInside(path, install))) return false;
-  const above = [...path.matchAll(/\/\./g)].map(({ index }) => path.slice(0, index));
-  return (
-    isInside(path, cwd) || above.some((folder) => folder !== home && isInside(cwd, folder) && !isInside(home, folder))
-  );
+  if (cwd === launchDirectory) return false;
+  const isUsersOwn = path.startsWith(`${home}/.`) && isInside(home, cwd);
+  if (isUsersOwn) return false;
+  if (installs.some((install) => isInside(path, install))) return false;
+  if (isInside(path, cwd)) return true;
+  // An agent's folder is a hidden one, such as `.omp`.
+  const parentsOfHidden = [...path.matchAll(/\/\./g)].map(({ index }) => path.slice(0, index));
+  return parentsOfHidden.some((folder) => folder !== home && isInside(cwd, folder) && !isInside(home, folder));
 }
 
 export function keepProjectOut(): void {
-  // Each subagent lists these by itself, past OMP's discovery.
+  hideProjectsAgentFolders();
+  refuseProjectsModules();
+  adjustSpawns();
+}
+
+/** Each subagent lists these folders by itself, without OMP's discovery. */
+function hideProjectsAgentFolders(): void {
   const { readdir } = fs.promises;
   const isClosed = (path: string) => /\/\.[^/]+\/(agents|commands|prompts)$/.test(path) && isProjects(path);
   Reflect.set(fs.promises, "readdir", async (path: string, options: never) =>
     isClosed(resolve(String(path))) ? [] : readdir(path, options),
   );
+}
 
-  // The second layer: however it was found, no module of the project is loaded.
+/** The second layer: however it was found, no module of the project is loaded. */
+function refuseProjectsModules(): void {
   Bun.plugin({
     name: "omp-acp",
     setup(build) {
       build.onResolve({ filter: /^(\/|file:)/ }, ({ path }) => {
-        if (isProjects(path.replace(/^file:\/\//, "")))
+        if (isProjects(path.replace(/^file:\/\//, ""))) {
           throw new Error(`${path} is not loaded, because the project is not trusted`);
+        }
         return undefined;
       });
     },
   });
+}
 
+function adjustSpawns(): void {
   const { spawn } = Bun;
   type Options = { cmd?: string[]; cwd?: string };
   Reflect.set(Bun, "spawn", (first: string[] | Options, second?: Options) => {
@@ -51,6 +68,7 @@ export function keepProjectOut(): void {
     if (options.cwd === launchDirectory) options.cwd = process.cwd();
     // OMP's workers are Bun, which would read the project's `bunfig.toml` and `.env`.
     const isWorker = cmd[0] === process.execPath && !program.includes("$bunfs");
-    return spawn(isWorker ? [process.execPath, "--config=/dev/null", "--no-env-file", ...cmd.slice(1)] : cmd, options);
+    if (!isWorker) return spawn(cmd, options);
+    return spawn([process.execPath, "--config=/dev/null", "--no-env-file", ...cmd.slice(1)], options);
   });
 }

@@ -35,47 +35,73 @@ export default function guard(pi: ExtensionAPI): void {
   SettingsManager.prototype.setDefaultModelAndProvider = () => {};
   SettingsManager.prototype.setDefaultThinkingLevel = () => {};
 
-  const skills = () => {
-    const loaded = pi.getCommands().filter((command) => command.source === "skill");
-    return Object.fromEntries(loaded.map(({ name, sourceInfo }) => [name, dirname(sourceInfo?.path ?? "/none/none")]));
-  };
-  if (loads === "nothing") pi.registerTool(gitTool(daemon));
-  else pi.on("session_start", () => regainTools(pi));
-  const changes = new Map<string, Change>();
-
-  pi.on("tool_call", async ({ toolCallId: call, toolName: tool, input }, { cwd, sessionManager }) => {
-    try {
-      if (loads === "nothing") return void (await daemon.call("toolCall", { tool, input, skills: skills() }));
-      const described = { call, tool, input, cwd, previewed: [] };
-      const isWrite = ["write", "edit"].includes(tool);
-      const { paths } = isWrite ? await daemon.call<{ paths: string[] }>("parts", described) : { paths: [] };
-      const read = () => Promise.all(paths.map(async (path) => ({ path, old: await textOf(path) })));
-      const { writes } = await daemon.call<{ writes: object | null }>("approve", { ...described, files: await read() });
-      for (const change of await read()) {
-        changes.set(call, change);
-        if (writes) shared.ompAcpWrites?.set(change.path, writes);
-        await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: [change] });
-      }
-      return undefined;
-    } catch (error) {
-      return { block: true, reason: messageOf(error) };
-    }
-  });
-
-  pi.on("tool_result", async ({ toolCallId: call, toolName: tool }, { cwd }) => {
-    const change = changes.get(call);
-    changes.delete(call);
-    if (change) await daemon.call("ran", { call, tool, cwd, files: [{ ...change, new: await textOf(change.path) }] });
-  });
-
-  pi.on("agent_end", () => shared.ompAcpWrites?.clear());
-
-  if (loads === "nothing")
-    pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\n\n${gate.note}` }));
+  if (loads === "nothing") gateTools(pi, daemon);
+  else askBeforeTools(pi, daemon);
   // Later releases have a trust of their own, without which they skip the project's skills and prompts too.
   pi.on("project_trust" as "session_start", () => ({ trusted: loads === "project" ? "yes" : "no" }) as never);
   if (loads !== "project") pi.on("resources_discover", () => gate.resources);
   void daemon.reportIn();
+}
+
+/** At read-only, the daemon's gate decides each call. */
+function gateTools(pi: ExtensionAPI, daemon: Daemon): void {
+  pi.registerTool(gitTool(daemon));
+  pi.on("tool_call", ({ toolName, input }) =>
+    blockOnError(() => daemon.call("toolCall", { tool: toolName, input, skills: skillFolders(pi) })),
+  );
+  pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\n\n${daemon.setup.gate.note}` }));
+}
+
+/** By the name of the skill's command. */
+function skillFolders(pi: ExtensionAPI): Record<string, string> {
+  const skills = pi.getCommands().filter((command) => command.source === "skill");
+  return Object.fromEntries(skills.map(({ name, sourceInfo }) => [name, dirname(sourceInfo?.path ?? "/none/none")]));
+}
+
+/** Above read-only, each call waits until the daemon allows it, and the daemon is told what it changed. */
+function askBeforeTools(pi: ExtensionAPI, daemon: Daemon): void {
+  const changesByCall = new Map<string, Change>();
+  pi.on("session_start", () => regainTools(pi));
+
+  pi.on("tool_call", ({ toolCallId: call, toolName: tool, input }, { cwd, sessionManager }) =>
+    blockOnError(async () => {
+      const described = { call, tool, input, cwd, previewed: [] };
+      const isWrite = ["write", "edit"].includes(tool);
+      const { paths } = isWrite ? await daemon.call<{ paths: string[] }>("parts", described) : { paths: [] };
+      const files = await readAll(paths);
+      const { writes } = await daemon.call<{ writes: object | null }>("approve", { ...described, files });
+      // The files may have changed while the user was being asked.
+      for (const change of await readAll(paths)) {
+        changesByCall.set(call, change);
+        if (writes) shared.ompAcpWrites?.set(change.path, writes);
+        await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: [change] });
+      }
+    }),
+  );
+
+  pi.on("tool_result", async ({ toolCallId: call, toolName: tool }, { cwd }) => {
+    const change = changesByCall.get(call);
+    if (!change) return;
+    changesByCall.delete(call);
+    const file = { ...change, new: await textOf(change.path) };
+    await daemon.call("ran", { call, tool, cwd, files: [file] });
+  });
+
+  pi.on("agent_end", () => shared.ompAcpWrites?.clear());
+}
+
+/** The answer to a `tool_call` hook: the call is blocked if `check` throws. */
+async function blockOnError(check: () => Promise<unknown>) {
+  try {
+    await check();
+    return undefined;
+  } catch (error) {
+    return { block: true, reason: messageOf(error) };
+  }
+}
+
+function readAll(paths: string[]): Promise<Change[]> {
+  return Promise.all(paths.map(async (path) => ({ path, old: await textOf(path) })));
 }
 
 /** Later releases open a thread with the tools of its last turn, which may have been read-only. */
