@@ -1,4 +1,4 @@
-//! The real file system. One OS thread serves every editor, so it is reached only from another.
+//! The real file system. One OS thread serves every editor and must not block, so files are used from other threads.
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
@@ -12,7 +12,7 @@ use std::{fs, io};
 use omp_acp_policy::limits;
 use rustix::fs::OFlags;
 
-/// Leave to block. It cannot be sent to another thread, so it never gets out of [`blocking`].
+/// The permission to make calls that block. It cannot be sent to another thread, so it never gets out of [`blocking`].
 #[derive(Clone, Copy)]
 pub struct Disk(PhantomData<*const ()>);
 
@@ -25,14 +25,28 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce(Disk) -> T + Send + '
 
 /// Differs whenever a file has been written or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp(u64, u64, i64, i64);
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
 
 impl From<&fs::Metadata> for Stamp {
     fn from(file: &fs::Metadata) -> Self {
-        Self(file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+        Self {
+            inode: file.ino(),
+            size: file.len(),
+            changed_seconds: file.ctime(),
+            changed_nanoseconds: file.ctime_nsec(),
+        }
     }
 }
 
+#[expect(
+    clippy::unused_self,
+    reason = "`self` holds nothing: it shows that the caller may block"
+)]
 impl Disk {
     /// For a command that serves no editor.
     pub fn here() -> Self {
@@ -41,19 +55,20 @@ impl Disk {
 
     /// `None` unless it is a plain file.
     pub fn stamp(self, path: &Path) -> Option<Stamp> {
-        path.metadata()
-            .ok()
-            .filter(fs::Metadata::is_file)
-            .as_ref()
-            .map(Stamp::from)
+        let found = path.metadata().ok()?;
+        if !found.is_file() {
+            return None;
+        }
+        Some(Stamp::from(&found))
     }
 
     /// `None` unless it is a folder.
     pub fn folder_inode(self, path: &Path) -> Option<u64> {
-        path.metadata()
-            .ok()
-            .filter(fs::Metadata::is_dir)
-            .map(|folder| folder.ino())
+        let found = path.metadata().ok()?;
+        if !found.is_dir() {
+            return None;
+        }
+        Some(found.ino())
     }
 
     pub fn exists(self, path: &Path) -> bool {
@@ -67,19 +82,16 @@ impl Disk {
 
     /// Nothing where the folder cannot be listed.
     pub fn children(self, folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-        fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
+        let entries = fs::read_dir(folder).into_iter().flatten();
+        let readable = entries.filter_map(Result::ok);
+        readable.map(|entry| entry.path())
     }
 
     /// The size that a file states can be false, so the limit is on what is read.
     pub fn read(self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = open_plain(path, File::options().read(true))?;
         let mut bytes = Vec::new();
-        open_plain(path, File::options().read(true))?
-            .take(limits::TEXT_FILE_BYTES + 1)
-            .read_to_end(&mut bytes)?;
+        file.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
             return Err(io::Error::other(format!(
                 "it is larger than {} bytes",
@@ -92,7 +104,8 @@ impl Disk {
     /// In place, so that a user's file keeps its mode and its links.
     pub fn write(self, path: &Path, content: &[u8]) -> io::Result<()> {
         fs::create_dir_all(path.with_file_name(""))?;
-        open_plain(path, File::options().write(true).create(true).truncate(true))?.write_all(content)
+        let mut file = open_plain(path, File::options().write(true).create(true).truncate(true))?;
+        file.write_all(content)
     }
 }
 
@@ -101,7 +114,7 @@ fn open_plain(path: &Path, options: &mut fs::OpenOptions) -> io::Result<File> {
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a plain file"));
     }
-    options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
+    options.custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)
 }
 
 /// For `map_err`: names the file that an error is about.

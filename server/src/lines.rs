@@ -9,6 +9,9 @@ use tokio_util::codec::{AnyDelimiterCodec, Decoder, FramedRead};
 /// A buffer that grew past this for one line is given back.
 const KEPT_BUFFER: usize = 256 * 1024;
 
+/// How much is kept of a line that is over the limit.
+const KEPT_START: usize = 256;
+
 pub enum Line {
     Whole(bytes::Bytes),
     /// The first bytes of a line that is over the limit. The rest of it is skipped.
@@ -42,10 +45,10 @@ impl Decoder for LineCodec {
         let before = buffer.len();
         let line = match self.0.decode(buffer) {
             Ok(line) => line.map(Line::Whole),
-            Err(_) => Some(Line::TooLong(buffer[..before.min(256)].to_vec())),
+            Err(_) => Some(Line::TooLong(buffer[..before.min(KEPT_START)].to_vec())),
         };
         if before - buffer.len() > KEPT_BUFFER {
-            // The next read is only as large as the room that is left.
+            // The new buffer needs room, because a read takes no more than fits.
             let rest = std::mem::replace(buffer, BytesMut::with_capacity(KEPT_BUFFER / 4));
             buffer.extend_from_slice(&rest);
         }
@@ -53,9 +56,12 @@ impl Decoder for LineCodec {
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Line>> {
-        Ok(self
-            .decode(buffer)?
-            .or_else(|| self.0.decode_eof(buffer).ok().flatten().map(Line::Whole)))
+        if let Some(line) = self.decode(buffer)? {
+            return Ok(Some(line));
+        }
+        // The last line may lack its newline.
+        let last = self.0.decode_eof(buffer).unwrap_or(None);
+        Ok(last.map(Line::Whole))
     }
 }
 

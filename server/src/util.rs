@@ -1,12 +1,12 @@
 //! Small things that several parts need.
 
-use serde::Deserialize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use serde::Deserializer;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+/// Locks a mutex, even one whose last holder panicked.
 pub trait Locked<T> {
     fn locked(&self) -> MutexGuard<'_, T>;
 }
@@ -24,11 +24,9 @@ pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(fiel
 
 /// A run of at least `shortest` backticks that is longer than any in `text`.
 pub fn fence(text: &str, shortest: usize) -> String {
-    "`".repeat(
-        text.split(|c| c != '`')
-            .map(|run| run.len() + 1)
-            .fold(shortest, usize::max),
-    )
+    let runs = text.split(|c| c != '`');
+    let longest = runs.map(str::len).max().unwrap_or(0);
+    "`".repeat(shortest.max(longest + 1))
 }
 
 /// For words that a model or a project chose, which must not become Markdown.

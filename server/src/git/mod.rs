@@ -3,9 +3,11 @@
 mod report;
 mod repository;
 
-use std::io;
-use std::process::{ExitCode, Stdio};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{ExitCode, Output, Stdio};
 
+use git2::ConfigLevel;
 use omp_acp_policy::confinement::{Confinement, Files};
 use omp_acp_policy::limits;
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -36,33 +38,26 @@ enum Operation {
     Blame,
 }
 
+/// What the daemon writes to the tool's process.
+#[derive(Serialize, Deserialize)]
+struct Request {
+    query: Query,
+    confinement: Confinement,
+    has_sandbox: bool,
+}
+
 /// An `Err` is for the model to read.
 pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String, String> {
-    let run = async {
-        let mut command = tokio::process::Command::new(crate::platform::own_executable()?);
-        command
-            .arg("git-tool")
-            .env_clear()
-            .current_dir(&startup.empty)
-            .kill_on_drop(true);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let job = serde_json::to_vec(&(query, &startup.confinement, host.sandbox.is_some()))?;
-        child
-            .stdin
-            .take()
-            .ok_or(io::ErrorKind::BrokenPipe)?
-            .write_all(&job)
-            .await?;
-        child.wait_with_output().await
+    let request = Request {
+        query,
+        confinement: startup.confinement.clone(),
+        has_sandbox: host.sandbox.is_some(),
     };
-    let output = tokio::time::timeout(limits::GIT_TIME, run)
-        .await
-        .or(Err("git took too long. Name a path or a shorter range."))?;
-    let output = output.map_err(|error| error.to_string())?;
+    let output = match tokio::time::timeout(limits::GIT_TIME, run_process(&request, &startup.empty)).await {
+        Ok(Ok(output)) => output,
+        Ok(Err(error)) => return Err(error.to_string()),
+        Err(_) => return Err("git took too long. Name a path or a shorter range.".to_owned()),
+    };
     match output.status.code() {
         Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         Some(1) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
@@ -70,44 +65,69 @@ pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String,
     }
 }
 
+async fn run_process(request: &Request, cwd: &Path) -> io::Result<Output> {
+    let mut child = tokio::process::Command::new(crate::platform::own_executable()?)
+        .arg("git-tool")
+        .env_clear()
+        .current_dir(cwd)
+        .kill_on_drop(true)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut input = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    input.write_all(&serde_json::to_vec(request)?).await?;
+    // The tool reads until its input ends.
+    drop(input);
+    child.wait_with_output().await
+}
+
 /// The other end of [`ask`].
 #[expect(clippy::disallowed_methods, reason = "a process of its own, which serves no editor")]
 pub fn run() -> Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
-    use std::io::Write;
-    let (query, confinement, has_sandbox): (Query, Confinement, bool) = serde_json::from_reader(io::stdin())?;
-    let _ = setrlimit(
-        Resource::Data,
-        Rlimit {
-            current: Some(limits::GIT_MEMORY_BYTES),
-            maximum: Some(limits::GIT_MEMORY_BYTES),
-        },
-    );
-    // For when the daemon is no longer there to end it.
+    let Request {
+        query,
+        confinement,
+        has_sandbox,
+    } = serde_json::from_reader(io::stdin())?;
+    let disk = Disk::here();
+    limit_memory_and_time();
+    ignore_git_settings()?;
+    // These are read now, because the sandbox closes them.
+    let ignore_files = [".config/git/ignore", ".gitignore_global"];
+    let ignore_rules = ignore_files.map(|name| disk.text(&confinement.home.join(name)));
+    if has_sandbox {
+        crate::platform::only_read(confinement.directories())?;
+    }
+    let (repository, path) = repository::open(&confinement, query.path.as_deref(), disk)?;
+    for rules in ignore_rules.iter().flatten() {
+        repository.add_ignore_rule(rules)?;
+    }
+    let text = report::make(&repository, &query, &path).map_err(|error| error.message().to_owned())?;
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn limit_memory_and_time() {
+    let memory = Rlimit {
+        current: Some(limits::GIT_MEMORY_BYTES),
+        maximum: Some(limits::GIT_MEMORY_BYTES),
+    };
+    let _ = setrlimit(Resource::Data, memory);
+    // The daemon ends this process sooner, unless the daemon itself is gone.
     std::thread::spawn(|| {
         std::thread::park_timeout(limits::GIT_TIME * 2);
         std::process::abort()
     });
-    for level in [
-        git2::ConfigLevel::System,
-        git2::ConfigLevel::XDG,
-        git2::ConfigLevel::Global,
-    ] {
+}
+
+/// Keeps the library from reading the system's and the user's git settings.
+fn ignore_git_settings() -> Result<(), git2::Error> {
+    for level in [ConfigLevel::System, ConfigLevel::XDG, ConfigLevel::Global] {
         #[expect(unsafe_code, reason = "no other thread uses the library")]
         unsafe {
-            git2::opts::set_search_path(level, "")?
-        };
+            git2::opts::set_search_path(level, "")?;
+        }
     }
-    let ignored =
-        [".config/git/ignore", ".gitignore_global"].map(|name| Disk::here().text(&confinement.home.join(name)));
-    if has_sandbox {
-        crate::platform::only_read(confinement.directories())?;
-    }
-    let (repository, path) = repository::open(&confinement, query.path.as_deref(), Disk::here())?;
-    ignored
-        .iter()
-        .flatten()
-        .try_for_each(|rules| repository.add_ignore_rule(rules))?;
-    let text = report::make(&repository, &query, &path).map_err(|error| error.message().to_owned())?;
-    io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use git2::{Config, Repository, RepositoryOpenFlags};
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
 use omp_acp_policy::refusal::Refusal;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::disk::Disk;
 
-/// Also returns `path`, or else the working directory, from the top of the repository.
+/// Returns the repository, and `path` (by default the working directory) relative to its top.
 pub fn open(confinement: &Confinement, path: Option<&str>, disk: Disk) -> Result<(Repository, PathBuf), String> {
     let path = normalize(&confinement.cwd.join(path.unwrap_or_default()));
     confinement.admit(&path, &disk).map_err(Refusal::explained)?;
@@ -40,39 +40,46 @@ pub fn open(confinement: &Confinement, path: Option<&str>, disk: Disk) -> Result
 }
 
 /// Follows a `.git` file, `commondir`, alternates and links.
-#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+
 fn admit_folders(git: &Path, confinement: &Confinement, disk: Disk) -> Result<(), Refusal> {
-    let (mut seen, mut unexplored) = (HashSet::new(), vec![git.to_owned()]);
+    let mut seen = HashSet::new();
+    let mut unexplored = vec![git.to_owned()];
     while let Some(path) = unexplored.pop() {
         confinement.admit_search(&path, &disk)?;
         let real = disk.resolve(&path);
         if !seen.insert(real.clone()) {
             continue;
         }
-        let named_in = |file: PathBuf, base: &Path| {
-            let text = disk.text(&file).unwrap_or_default();
-            text.lines()
-                .map(|line| base.join(line.trim_start_matches("gitdir:").trim()))
-                .collect::<Vec<_>>()
-        };
         if path.ends_with(".git") {
-            unexplored.extend(named_in(path.clone(), &path.with_file_name("")));
+            unexplored.extend(paths_named_in(&path, &path.with_file_name(""), disk));
         }
-        unexplored.extend(named_in(real.join("commondir"), &real));
+        unexplored.extend(paths_named_in(&real.join("commondir"), &real, disk));
+        // An alternate is itself a folder of objects.
         for objects in [real.join("objects"), real.clone()] {
-            unexplored.extend(named_in(objects.join("info/alternates"), &disk.resolve(&objects)));
+            let alternates = objects.join("info/alternates");
+            unexplored.extend(paths_named_in(&alternates, &disk.resolve(&objects), disk));
         }
-        // Hooks are often links, and are never read.
-        let entries = WalkDir::new(&real)
-            .min_depth(1)
-            .into_iter()
-            .filter_entry(|entry| entry.path() != real.join("hooks"));
-        unexplored.extend(
-            entries
-                .flatten()
-                .filter(walkdir::DirEntry::path_is_symlink)
-                .map(walkdir::DirEntry::into_path),
-        );
+        unexplored.extend(links_below(&real, disk));
     }
     Ok(())
+}
+
+/// The path on each line of a file. A relative one starts at `base`.
+fn paths_named_in(file: &Path, base: &Path, disk: Disk) -> Vec<PathBuf> {
+    let text = disk.text(file).unwrap_or_default();
+    text.lines()
+        .map(|line| base.join(line.trim_start_matches("gitdir:").trim()))
+        .collect()
+}
+
+/// Without the hooks, which are often links and are never read.
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+fn links_below(git: &Path, _: Disk) -> Vec<PathBuf> {
+    let hooks = git.join("hooks");
+    let walk = WalkDir::new(git).min_depth(1).into_iter();
+    let entries = walk.filter_entry(|entry| entry.path() != hooks).flatten();
+    entries
+        .filter(DirEntry::path_is_symlink)
+        .map(DirEntry::into_path)
+        .collect()
 }

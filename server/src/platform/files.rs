@@ -40,7 +40,9 @@ impl Files for Disk {
                     .trim_start_matches('\u{feff}')
                     .to_owned(),
             ),
-            Err(error) => (error.kind() == io::ErrorKind::InvalidInput).then(String::new),
+            // A folder, a pipe or a device is there, but has no text.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Some(String::new()),
+            Err(_) => None,
         }
     }
 }

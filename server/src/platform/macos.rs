@@ -18,13 +18,14 @@ const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 /// Keychains, cookies and every application's data.
 pub const HIDDEN_BY_NAME: &[&str] = &["Library"];
 
-/// By its name in the plist. It fails where launchd did not start us, or holds no socket.
+/// The socket that launchd holds under our name in the plist. `None` if launchd did not start us, or holds none.
 pub fn inherited_listener() -> io::Result<Option<TcpListener>> {
-    #[expect(unsafe_code, reason = "launchd hands each descriptor over once")]
-    let own = |descriptor| unsafe { TcpListener::from_raw_fd(descriptor) };
-    let Some(listener) = raunch::activate_socket("omp-acp").into_iter().flatten().map(own).next() else {
+    let descriptors = raunch::activate_socket("omp-acp").unwrap_or_default();
+    let Some(&descriptor) = descriptors.first() else {
         return Ok(None);
     };
+    #[expect(unsafe_code, reason = "launchd hands each descriptor over once")]
+    let listener = unsafe { TcpListener::from_raw_fd(descriptor) };
     rustix::io::fcntl_setfd(&listener, rustix::io::FdFlags::CLOEXEC)?;
     Ok(Some(listener))
 }
@@ -34,6 +35,7 @@ pub fn own_executable() -> io::Result<PathBuf> {
 }
 
 /// macOS has no subreaper, so orphans go to launchd.
+#[expect(clippy::unnecessary_wraps, reason = "it can fail on Linux")]
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
@@ -52,24 +54,29 @@ pub fn real_path(path: &Path) -> Option<PathBuf> {
     path.canonicalize().ok()
 }
 
-/// The allocator here does that by itself.
+/// The allocator here returns free memory by itself.
 pub fn return_free_memory() {}
 
 pub fn processes(_: Disk) -> Vec<Process> {
-    let read = |line: &str| {
-        let mut words = line.split_whitespace();
-        words.next().filter(|state| !state.starts_with('Z'))?;
-        let mut numbers = words.map(|number| number.parse::<u32>().ok());
-        Some(Process {
-            pid: numbers.next()??,
-            parent: numbers.next()??,
-            resident_bytes: u64::from(numbers.next()??) * 1024,
-        })
-    };
-    output(Command::new("/bin/ps").args(["-axo", "state=,pid=,ppid=,rss="]))
-        .lines()
-        .filter_map(read)
-        .collect()
+    let table = output(Command::new("/bin/ps").args(["-axo", "state=,pid=,ppid=,rss="]));
+    table.lines().filter_map(live_process).collect()
+}
+
+/// Reads one line of `ps`. `None` for a zombie.
+fn live_process(line: &str) -> Option<Process> {
+    let mut words = line.split_whitespace();
+    let state = words.next()?;
+    if state.starts_with('Z') {
+        return None;
+    }
+    let pid = words.next()?.parse().ok()?;
+    let parent = words.next()?.parse().ok()?;
+    let kilobytes: u32 = words.next()?.parse().ok()?;
+    Some(Process {
+        pid,
+        parent,
+        resident_bytes: u64::from(kilobytes) * 1024,
+    })
 }
 
 pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32> {
@@ -78,7 +85,11 @@ pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32>
 }
 
 pub fn sandbox() -> Option<Sandbox> {
-    Path::new(SANDBOX_EXEC).exists().then_some(Sandbox::Seatbelt)
+    if Path::new(SANDBOX_EXEC).exists() {
+        Some(Sandbox::Seatbelt)
+    } else {
+        None
+    }
 }
 
 /// Seatbelt denies what is hidden, and nothing else.
@@ -87,10 +98,12 @@ pub fn readable(grants: &Grants) -> Vec<PathBuf> {
 }
 
 /// Seatbelt has no public way to confine a process that already runs.
+#[expect(clippy::unnecessary_wraps, reason = "it can fail on Linux")]
 pub fn only_read<'a>(_folders: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
+#[expect(clippy::needless_pass_by_value, reason = "Linux spawns this very command")]
 pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
     let mut confined = Command::new(SANDBOX_EXEC);
     confined
@@ -118,7 +131,9 @@ fn output(command: &mut Command) -> String {
         .stderr(Stdio::null())
         .spawn()
     {
-        let _ = child.stdout.take().map(|mut pipe| pipe.read_to_end(&mut printed));
+        if let Some(mut pipe) = child.stdout.take() {
+            let _ = pipe.read_to_end(&mut printed);
+        }
         let _ = child.wait();
     }
     String::from_utf8_lossy(&printed).into_owned()

@@ -18,20 +18,23 @@ pub use system::{
     peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined,
 };
 
-/// The folders that a sandbox made now can read. It may not extend to one that is made later.
+/// The folders that a sandbox made now can read. A folder that is made later may be closed to it.
 pub struct Readable {
+    /// Each with its inode, because a new folder at the same path is not readable.
     folders: Vec<(PathBuf, u64)>,
     hidden: Vec<PathBuf>,
 }
 
 impl Readable {
     pub fn now(grants: &Grants, disk: Disk) -> Self {
-        let folders = system::readable(grants);
+        let mut folders = Vec::new();
+        for path in system::readable(grants) {
+            if let Some(inode) = disk.folder_inode(&path) {
+                folders.push((path, inode));
+            }
+        }
         Self {
-            folders: folders
-                .into_iter()
-                .filter_map(|path| disk.folder_inode(&path).map(|inode| (path, inode)))
-                .collect(),
+            folders,
             hidden: grants.hidden.clone(),
         }
     }
@@ -39,10 +42,11 @@ impl Readable {
     /// `inodes` are those of the directory and its parents as they are now.
     pub fn covers(&self, directory: &Path, inodes: &[(PathBuf, u64)]) -> bool {
         let hidden = self.hidden.iter().find(|hidden| directory.starts_with(hidden));
-        self.folders.iter().any(|then @ (folder, _)| {
-            directory.starts_with(folder)
-                && hidden.is_none_or(|hidden| folder.starts_with(hidden))
-                && inodes.contains(then)
+        self.folders.iter().any(|granted| {
+            let (folder, _) = granted;
+            // A grant above a hidden folder does not reach into it.
+            let reaches = directory.starts_with(folder) && hidden.is_none_or(|hidden| folder.starts_with(hidden));
+            reaches && inodes.contains(granted)
         })
     }
 }
@@ -59,8 +63,10 @@ pub fn descendants(table: &[Process], root: u32) -> Vec<Process> {
     let children = |parent: u32| table.iter().filter(move |process| process.parent == parent).copied();
     let mut found: Vec<Process> = children(root).collect();
     let mut next = 0;
-    while let Some(process) = found.get(next).copied().filter(|_| found.len() <= table.len()) {
-        found.extend(children(process.pid));
+    // The table is not read in one instant, so it may hold a circle.
+    while next < found.len() && found.len() <= table.len() {
+        let parent = found[next].pid;
+        found.extend(children(parent));
         next += 1;
     }
     found

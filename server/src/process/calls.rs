@@ -71,11 +71,11 @@ impl Calls {
         let (respond, response) = oneshot::channel();
         self.waiting.locked().insert(id, respond);
         let answered = async {
-            self.send(&Numbered {
+            let numbered = Numbered {
                 id: id.to_string(),
                 command,
-            })
-            .await;
+            };
+            self.send(&numbered).await;
             response.await
         };
         let Response { error, data, .. } = tokio::select! {
@@ -83,18 +83,23 @@ impl Calls {
             Ok(response) = answered => response,
             cause = self.context.exited() => return Err(cause),
         };
-        let unknown = |error| format!("the agent gave an answer that omp-acp does not understand: {error}");
-        error
-            .map_or_else(|| serde_json::from_value(data).map_err(unknown), Err)
-            .map_err(RuntimeError::Failed)
+        if let Some(error) = error {
+            return Err(RuntimeError::Failed(error));
+        }
+        serde_json::from_value(data).map_err(|error| {
+            RuntimeError::Failed(format!(
+                "the agent gave an answer that omp-acp does not understand: {error}"
+            ))
+        })
     }
 
     /// For a command whose data says nothing.
     pub async fn run(&self, command: impl Serialize) -> Result<(), RuntimeError> {
-        self.call::<serde::de::IgnoredAny>(command).await.map(drop)
+        self.call::<serde::de::IgnoredAny>(command).await?;
+        Ok(())
     }
 
-    /// Hands a response to its caller, or back if that call was answered before.
+    /// Hands a response to its caller. Returns it if no call waits for it, as when that call was answered before.
     pub fn resolve(&self, response: Response) -> Option<Response> {
         let mut waiting = self.waiting.locked();
         // Some releases leave the id out when they do not know a command. They answer in order.
@@ -107,9 +112,11 @@ impl Calls {
             Err(_) if is_unknown => waiting.pop_first().map(|(_, caller)| caller),
             Err(_) => None,
         };
-        match caller {
-            Some(caller) => caller.send(response).ok().and(None),
-            None => Some(response),
-        }
+        let Some(caller) = caller else {
+            return Some(response);
+        };
+        // The caller may have given up.
+        let _ = caller.send(response);
+        None
     }
 }

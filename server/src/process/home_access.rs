@@ -29,71 +29,61 @@ const PATH_VARIABLES: [&str; 8] = [
     "LIBRARY_PATH",
 ];
 
-/// Hidden files too, and what a hidden link leads to elsewhere in the home directory.
+/// The real paths of the home directory's hidden folders and files. A hidden link counts if it leads elsewhere in there.
 pub fn hidden_in(home: &Path, disk: Disk) -> Vec<PathBuf> {
-    let hidden = disk.children(home).filter(|path| {
-        path.file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-    });
-    let hidden = hidden.chain(crate::platform::HIDDEN_BY_NAME.iter().map(|name| home.join(name)));
-    hidden
+    let with_dot = disk.children(home).filter(|path| starts_with_dot(path));
+    let without_dot = crate::platform::HIDDEN_BY_NAME.iter().map(|name| home.join(name));
+    with_dot
+        .chain(without_dot)
         .map(|path| disk.resolve(&path))
         .filter(|real| real.starts_with(home) && real != home)
         .collect()
 }
 
+fn starts_with_dot(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b".")
+}
+
 /// The user's files for this agent, what its variables name, and the installs of these programs.
 pub fn needed(startup: &Startup, environment: &Environment, programs: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
     let home = &startup.confinement.home;
-    let mut needed = Vec::from(ALWAYS.map(|name| home.join(name)));
-    needed.extend(
-        programs
-            .iter()
-            .flat_map(|program| install_of(&disk.resolve(program), home, disk)),
-    );
-    needed.extend(
-        startup
-            .credentials
-            .folders
-            .iter()
-            .chain(&startup.confinement.libraries)
-            .cloned(),
-    );
-    [
-        resolved(needed, disk),
-        named_by(environment, disk),
-        users_own(&startup.files, home, disk),
-    ]
-    .concat()
+    let mut paths = Vec::from(ALWAYS.map(|name| home.join(name)));
+    for program in programs {
+        paths.extend(install_of(&disk.resolve(program), home, disk));
+    }
+    paths.extend(startup.credentials.folders.iter().cloned());
+    paths.extend(startup.confinement.libraries.iter().cloned());
+
+    let mut needed = resolved(&paths, disk);
+    needed.extend(named_by(environment, disk));
+    needed.extend(users_own(&startup.files, home, disk));
+    needed
 }
 
 /// The certificates, libraries and logins that these variables name.
 pub fn named_by(environment: &Environment, disk: Disk) -> Vec<PathBuf> {
-    let variables = environment.iter().filter(|(name, _)| {
-        PATH_VARIABLES
-            .iter()
-            .any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes()))
-    });
-    resolved(
-        variables.flat_map(|(_, value)| std::env::split_paths(value)).collect(),
-        disk,
-    )
+    let mut paths = Vec::new();
+    for (name, value) in environment.iter() {
+        let name = name.as_encoded_bytes();
+        if PATH_VARIABLES.iter().any(|ending| name.ends_with(ending.as_bytes())) {
+            paths.extend(std::env::split_paths(value));
+        }
+    }
+    resolved(&paths, disk)
 }
 
 /// The user's settings, logins and instructions for an agent.
 pub fn users_own(files: &UserFiles, home: &Path, disk: Disk) -> Vec<PathBuf> {
     let mut own = crate::startup::users_instructions(&files.agent, home, disk);
-    own.extend(
-        [&files.agent]
-            .into_iter()
-            .chain(&files.dotenv)
-            .chain(&files.more_credentials)
-            .cloned(),
-    );
-    resolved(own, disk)
+    own.push(files.agent.clone());
+    own.extend(files.dotenv.iter().cloned());
+    own.extend(files.more_credentials.iter().cloned());
+    resolved(&own, disk)
 }
 
-fn resolved(paths: Vec<PathBuf>, disk: Disk) -> Vec<PathBuf> {
+/// The real paths of those that are absolute.
+fn resolved(paths: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
     paths
         .iter()
         .filter(|path| path.is_absolute())
@@ -103,13 +93,17 @@ fn resolved(paths: Vec<PathBuf>, disk: Disk) -> Vec<PathBuf> {
 
 /// A script needs the packages around it, and an interpreter the libraries beside its folder.
 fn install_of(program: &Path, home: &Path, disk: Disk) -> Vec<PathBuf> {
-    let folders = program.ancestors().skip(1).take_while(|folder| *folder != home);
-    let is_package = |folder: &&Path| folder.ends_with("node_modules") || disk.exists(&folder.join("package.json"));
-    let libraries = program.ancestors().nth(2).map(|prefix| prefix.join("lib"));
-    folders
-        .filter(is_package)
-        .map(Path::to_owned)
-        .chain(libraries)
-        .chain([program.to_owned()])
-        .collect()
+    let mut install = Vec::new();
+    let folders_above = program.ancestors().skip(1);
+    for folder in folders_above.take_while(|folder| *folder != home) {
+        if folder.ends_with("node_modules") || disk.exists(&folder.join("package.json")) {
+            install.push(folder.to_owned());
+        }
+    }
+    // For `PREFIX/bin/node` they are in `PREFIX/lib`.
+    if let Some(prefix) = program.ancestors().nth(2) {
+        install.push(prefix.join("lib"));
+    }
+    install.push(program.to_owned());
+    install
 }

@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::{Child, Command, ExitCode};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -24,77 +24,121 @@ use crate::platform;
 use crate::store::create_private;
 
 pub const LIFELINE_FD: i32 = 4;
-/// In the environment of all that a runtime starts, for where an orphan cannot be found by its parent.
+/// A variable that all of a runtime's descendants inherit. macOS finds orphans by it, since they lose their parent.
 const MARK: &str = "OMP_ACP_KEEPER";
 /// Time for the runtime to save its thread and say goodbye to its servers.
 const GRACE: Duration = Duration::from_millis(1500);
 
-/// Exits as a shell would: with the runtime's code, or 128 and its signal.
+/// What the keeper waits for.
+enum Event {
+    /// The runtime has exited. The code is as a shell gives it: its own, or 128 and its signal.
+    Exited(i32),
+    /// The lifeline has closed, or the keeper got a signal.
+    MustStop,
+}
+
+/// Exits with the runtime's code.
 pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
     platform::adopt_orphans()?;
-    let mut lifeline = File::open(format!("/dev/fd/{LIFELINE_FD}"))?;
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let (mut command, id) = (Command::new(program), uuid::Uuid::now_v7().to_string());
+    let lifeline = File::open(format!("/dev/fd/{LIFELINE_FD}"))?;
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let id = uuid::Uuid::now_v7().to_string();
+    let mut command = Command::new(program);
     command.args(arguments).env(MARK, &id).process_group(0);
-    let child = match grants {
-        Some(grants) => {
-            create_private(&grants.scratch, Disk::here()).and_then(|()| platform::spawn_confined(command, grants))
-        }
-        None => command.spawn(),
-    };
-    let runtime = Pid::from_child(&child.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?);
+    let child = spawn(command, grants).map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
+    let runtime = Pid::from_child(&child);
 
-    let (report, ended) = mpsc::channel();
-    let (report_exit, report_signal) = (report.clone(), report.clone());
-    std::thread::spawn(move || signals.forever().next().map(|_| report_signal.send(None)));
-    std::thread::spawn(move || {
-        let _ = io::copy(&mut lifeline, &mut io::sink());
-        report.send(None)
-    });
-    std::thread::spawn(move || {
-        while let Ok(Some((pid, status))) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
-            if pid == runtime {
-                let _ = report_exit.send(
-                    status
-                        .exit_status()
-                        .or(status.terminating_signal().map(|signal| 128 + signal)),
-                );
-            }
-        }
-    });
-
+    let events = watch(runtime, lifeline, signals);
     let mut roots = vec![std::process::id()];
-    let code = ended.recv().ok().flatten().or_else(|| {
-        // Now, while they still have their parent.
+    let mut event = events.recv().unwrap_or(Event::MustStop);
+    if matches!(event, Event::MustStop) {
+        // List the runtime's children now, while they can still be found by their parent.
         roots.extend(descendants(&roots));
         let _ = kill_process(runtime, Signal::TERM);
-        ended.recv_timeout(GRACE).ok().flatten()
-    });
+        event = events.recv_timeout(GRACE).unwrap_or(Event::MustStop);
+    }
     kill_descendants(runtime, &roots, &format!("{MARK}={id}"));
-    let _ = grants.map(|grants| std::fs::remove_dir_all(&grants.scratch));
-    Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+    if let Some(grants) = grants {
+        let _ = std::fs::remove_dir_all(&grants.scratch);
+    }
+    Ok(match event {
+        Event::Exited(code) => u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from),
+        Event::MustStop => ExitCode::FAILURE,
+    })
+}
+
+fn spawn(mut command: Command, grants: Option<&Grants>) -> io::Result<Child> {
+    let Some(grants) = grants else {
+        return command.spawn();
+    };
+    create_private(&grants.scratch, Disk::here())?;
+    platform::spawn_confined(command, grants)
+}
+
+/// Starts a thread for each source of events.
+fn watch(runtime: Pid, mut lifeline: File, mut signals: Signals) -> mpsc::Receiver<Event> {
+    let (report, events) = mpsc::channel();
+    let report_signal = report.clone();
+    std::thread::spawn(move || {
+        if signals.forever().next().is_some() {
+            let _ = report_signal.send(Event::MustStop);
+        }
+    });
+    let report_closed = report.clone();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut lifeline, &mut io::sink());
+        let _ = report_closed.send(Event::MustStop);
+    });
+    std::thread::spawn(move || reap_children(runtime, &report));
+    events
+}
+
+/// Waits for every child, adopted orphans too, and reports the runtime's exit.
+fn reap_children(runtime: Pid, report: &mpsc::Sender<Event>) {
+    while let Ok(Some((pid, status))) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
+        if pid != runtime {
+            continue;
+        }
+        let event = match (status.exit_status(), status.terminating_signal()) {
+            (Some(code), _) => Event::Exited(code),
+            (None, Some(signal)) => Event::Exited(128 + signal),
+            (None, None) => Event::MustStop,
+        };
+        let _ = report.send(event);
+    }
 }
 
 /// Those of `roots` that live, and all below them, but never the keeper.
-fn descendants(roots: &[u32]) -> Vec<u32> {
+fn descendants(roots: &[u32]) -> BTreeSet<u32> {
     let table = platform::processes(Disk::here());
-    let alive = table.iter().filter(|process| roots.contains(&process.pid));
-    let below = alive.flat_map(|root| platform::descendants(&table, root.pid).into_iter().chain([*root]));
-    let found: BTreeSet<u32> = below.map(|process| process.pid).collect();
-    found.into_iter().filter(|pid| *pid != std::process::id()).collect()
+    let mut found = BTreeSet::new();
+    for root in table.iter().filter(|process| roots.contains(&process.pid)) {
+        found.insert(root.pid);
+        for process in platform::descendants(&table, root.pid) {
+            found.insert(process.pid);
+        }
+    }
+    found.remove(&std::process::id());
+    found
 }
 
 /// In rounds, because a process can fork while the table is being read.
 fn kill_descendants(group: Pid, roots: &[u32], mark: &str) {
     for round in 0..100 {
-        let left = descendants(&[roots, &platform::marked_processes(mark, Disk::here())].concat());
+        let marked = platform::marked_processes(mark, Disk::here());
+        let left = descendants(&[roots, &marked].concat());
         if round == 0 {
             let _ = kill_process_group(group, Signal::KILL);
         }
-        let killed = left
-            .iter()
-            .filter_map(|pid| kill_process(Pid::from_raw(*pid as i32)?, Signal::KILL).ok());
-        if killed.count() == 0 {
+        let mut killed_any = false;
+        for pid in left {
+            if let Some(pid) = Pid::from_raw(pid.cast_signed())
+                && kill_process(pid, Signal::KILL).is_ok()
+            {
+                killed_any = true;
+            }
+        }
+        if !killed_any {
             return;
         }
         std::thread::sleep(Duration::from_millis(5));

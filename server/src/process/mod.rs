@@ -7,7 +7,8 @@ mod sandbox;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, PipeWriter};
+use std::os::unix::net;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use futures::StreamExt;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::sandbox::Grants;
 use tokio::net::UnixStream;
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::keeper::LIFELINE_FD;
 pub use self::sandbox::shebang;
@@ -28,6 +29,7 @@ use crate::util::Locked;
 use crate::{lines, platform};
 
 const GUARD_FD: i32 = 3;
+/// How many of a runtime's last lines on stderr are kept.
 const LAST_WORDS: usize = 40;
 /// A line of a runtime's own that is no longer than this may stand in an error.
 const SENTENCE: usize = 160;
@@ -42,12 +44,11 @@ pub struct Program {
 
 impl Program {
     pub fn new(executable: PathBuf, arguments: Vec<OsString>, environment: &Environment, cwd: PathBuf) -> Self {
-        let pwd = ("PWD".into(), cwd.clone().into());
-        let variables = environment
-            .iter()
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .chain([pwd])
-            .collect();
+        let mut variables = BTreeMap::new();
+        for (name, value) in environment.iter() {
+            variables.insert(name.clone(), value.clone());
+        }
+        variables.insert("PWD".into(), cwd.clone().into());
         Self {
             executable,
             arguments,
@@ -59,15 +60,19 @@ impl Program {
 }
 
 /// Our end and the runtime's end of the guard's channel.
-pub struct GuardSocket(std::os::unix::net::UnixStream, std::os::unix::net::UnixStream);
+pub struct GuardSocket {
+    ours: net::UnixStream,
+    theirs: net::UnixStream,
+}
 
 impl GuardSocket {
     pub fn new() -> io::Result<Self> {
-        std::os::unix::net::UnixStream::pair().map(|(ours, theirs)| Self(ours, theirs))
+        let (ours, theirs) = net::UnixStream::pair()?;
+        Ok(Self { ours, theirs })
     }
 
     pub fn inode(&self) -> io::Result<u64> {
-        Ok(rustix::fs::fstat(&self.1)?.st_ino)
+        Ok(rustix::fs::fstat(&self.theirs)?.st_ino)
     }
 }
 
@@ -81,29 +86,17 @@ pub struct Pipes {
 /// `explain` may know what the runtime's last words on stderr mean.
 pub fn spawn(
     program: Program,
-    GuardSocket(guard, guard_end): GuardSocket,
+    guard: GuardSocket,
     context: &Arc<RuntimeContext>,
     explain: impl FnOnce(&str) -> Option<RuntimeError> + Send + 'static,
 ) -> io::Result<Pipes> {
-    guard.set_nonblocking(true)?;
+    guard.ours.set_nonblocking(true)?;
     let (lifeline_end, lifeline) = io::pipe()?;
 
-    let mut command = Command::new(platform::own_executable()?);
-    command.arg0("omp-acp").arg("keeper");
-    if let Some(grants) = &program.grants {
-        command.arg("--grants").arg(serde_json::to_string(grants)?);
-    }
-    command.arg("--").arg(&program.executable).args(&program.arguments);
-    command.env_clear().envs(program.variables).current_dir(&program.cwd);
-    // Its own group, so that Ctrl-C in the daemon's terminal is the daemon's alone to handle.
-    command
-        .process_group(0)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+    let mut command = keeper_command(program)?;
     let descriptors = vec![
         FdMapping {
-            parent_fd: guard_end.into(),
+            parent_fd: guard.theirs.into(),
             child_fd: GUARD_FD,
         },
         FdMapping {
@@ -121,20 +114,7 @@ pub fn spawn(
     let tasks = &context.host.tasks;
     let context = context.clone();
     tasks.spawn(async move {
-        let status = {
-            let mut listening = std::pin::pin!(futures::future::maybe_done(listen(errors, &context)));
-            let mut lifeline = Some(lifeline);
-            let mut heard_all = false;
-            let status = loop {
-                tokio::select! {
-                    status = keeper.wait() => break status,
-                    () = context.stop.cancelled(), if lifeline.is_some() => lifeline = None,
-                    () = &mut listening, if !heard_all => heard_all = true,
-                }
-            };
-            let _ = tokio::time::timeout(Duration::from_millis(100), listening).await;
-            status
-        };
+        let status = supervise(keeper, lifeline, errors, &context).await;
         let words = Vec::from(context.last_words.locked().clone()).join("\n");
         let cause = describe(status, &words);
         if !context.stop.is_cancelled() {
@@ -146,27 +126,71 @@ pub fn spawn(
     Ok(Pipes {
         input,
         output,
-        guard: UnixStream::from_std(guard)?,
+        guard: UnixStream::from_std(guard.ours)?,
     })
+}
+
+fn keeper_command(program: Program) -> io::Result<Command> {
+    let mut command = Command::new(platform::own_executable()?);
+    command.arg0("omp-acp").arg("keeper");
+    if let Some(grants) = &program.grants {
+        command.arg("--grants").arg(serde_json::to_string(grants)?);
+    }
+    command.arg("--").arg(&program.executable).args(&program.arguments);
+    command.env_clear().envs(program.variables).current_dir(&program.cwd);
+    // Its own group, so that Ctrl-C in the daemon's terminal is the daemon's alone to handle.
+    command
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    Ok(command)
+}
+
+/// Waits for the keeper's exit, and reads the runtime's stderr meanwhile. Closing `lifeline` tells the keeper to stop.
+async fn supervise(
+    mut keeper: Child,
+    lifeline: PipeWriter,
+    errors: ChildStderr,
+    context: &RuntimeContext,
+) -> io::Result<ExitStatus> {
+    let mut listening = std::pin::pin!(listen(errors, context));
+    let mut lifeline = Some(lifeline);
+    let mut heard_all = false;
+    let status = loop {
+        tokio::select! {
+            status = keeper.wait() => break status,
+            () = context.stop.cancelled(), if lifeline.is_some() => lifeline = None,
+            () = &mut listening, if !heard_all => heard_all = true,
+        }
+    };
+    if !heard_all {
+        // Its last lines may still be in the pipe.
+        let _ = tokio::time::timeout(Duration::from_millis(100), listening).await;
+    }
+    status
 }
 
 async fn listen(errors: ChildStderr, context: &RuntimeContext) {
     let mut lines = lines::read(errors, 4096);
     while let Some(Ok(line)) = lines.next().await {
         let Line::Whole(line) = line else { continue };
-        let line = context
-            .host
-            .vault
-            .scrub(&anstream::adapter::strip_str(&String::from_utf8_lossy(&line)).to_string());
+        let text = String::from_utf8_lossy(&line);
+        let without_colours = anstream::adapter::strip_str(&text).to_string();
+        let line = context.host.vault.scrub(&without_colours);
         tracing::debug!(?line, "runtime stderr");
+        if line.trim().is_empty() {
+            continue;
+        }
         let mut words = context.last_words.locked();
-        words.extend(Some(line).filter(|line| !line.trim().is_empty()));
-        let excess = words.len().saturating_sub(LAST_WORDS);
-        words.drain(..excess);
+        words.push_back(line);
+        if words.len() > LAST_WORDS {
+            words.pop_front();
+        }
     }
 }
 
-/// All else that it printed goes to the log.
+/// How a process ended, with the one line of its stderr that best says why. The other lines are for the log.
 pub fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
     let how = match status.map(|status| status.code()) {
         Ok(Some(code)) if code > 128 => format!("killed by signal {}", code - 128),
@@ -178,6 +202,8 @@ pub fn describe(status: io::Result<ExitStatus>, words: &str) -> String {
     let is_prose = |line: &&str| line.len() <= SENTENCE && line.starts_with(char::is_alphabetic);
     let lines = || words.lines().filter(is_prose);
     let names_cause = |line: &&str| line.to_lowercase().contains("error:") || line.starts_with("panic");
-    let telling = lines().rfind(names_cause).or(lines().next_back());
-    telling.map_or(how.clone(), |line| format!("{how}: {line}"))
+    match lines().rfind(names_cause).or(lines().next_back()) {
+        Some(line) => format!("{how}: {line}"),
+        None => how,
+    }
 }

@@ -19,6 +19,7 @@ use crate::secrets::Vault;
 use crate::startup::Place;
 use crate::store::create_private;
 
+/// What a launcher was about to start, as our probe script reports it.
 #[derive(Deserialize)]
 pub struct Probe {
     #[serde(flatten)]
@@ -38,46 +39,49 @@ impl Program {
 
     /// Adds to an agent's own grants what every sandbox has.
     pub fn confine(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
-        let (host, spec) = (&context.host, context.spec());
-        grants
-            .writable_directories
-            .iter()
-            .try_for_each(|directory| create_private(directory, disk))?;
+        let store = &context.host.store;
+        for directory in &grants.writable_directories {
+            create_private(directory, disk)?;
+        }
         grants.executables.push(self.executable.clone());
-        let script = self
-            .arguments
-            .first()
-            .map(PathBuf::from)
-            .filter(|script| script.is_absolute());
-        let programs: Vec<PathBuf> = grants.executables.iter().cloned().chain(script).collect();
-        let hidden = home_access::hidden_in(&context.startup.confinement.home, disk);
-        let ours = ["guard", "empty"].map(|name| host.store.path().join(name));
-        grants.needed.extend(home_access::needed(
-            &context.startup,
-            &self.environment(),
-            &programs,
-            disk,
-        ));
-        grants.needed.extend(ours);
-        grants.needed.extend(spec.place.directories().cloned());
-        grants.needed = outermost(std::mem::take(&mut grants.needed), &hidden, &spec.place);
+        grants.hidden = home_access::hidden_in(&context.startup.confinement.home, disk);
+        grants.needed = self.needed_paths(&grants, context, disk);
         let lists = [
             &mut grants.writable_directories,
             &mut grants.writable_files,
             &mut grants.lock_directories,
             &mut grants.executables,
         ];
-        lists.into_iter().flatten().for_each(|path| *path = disk.resolve(path));
+        for path in lists.into_iter().flatten() {
+            *path = disk.resolve(path);
+        }
         // OMP spools its output there when we read more slowly than it writes.
-        let scratch = host.store.folder("tmp", disk)?.join(uuid::Uuid::now_v7().to_string());
-        self.variables.insert("TMPDIR".into(), scratch.clone().into());
-        grants.closed.push(host.store.secret_path());
-        self.grants = Some(Grants {
-            scratch,
-            hidden,
-            ..grants
-        });
+        grants.scratch = store.folder("tmp", disk)?.join(uuid::Uuid::now_v7().to_string());
+        self.variables.insert("TMPDIR".into(), grants.scratch.clone().into());
+        grants.closed.push(store.secret_path());
+        self.grants = Some(grants);
         Ok(())
+    }
+
+    /// What it must be able to read, hidden or not.
+    fn needed_paths(&self, grants: &Grants, context: &RuntimeContext, disk: Disk) -> Vec<PathBuf> {
+        let mut programs = grants.executables.clone();
+        if let Some(script) = self.arguments.first()
+            && Path::new(script).is_absolute()
+        {
+            programs.push(script.into());
+        }
+        let place = &context.spec().place;
+        let mut needed = grants.needed.clone();
+        needed.extend(home_access::needed(
+            &context.startup,
+            &self.environment(),
+            &programs,
+            disk,
+        ));
+        needed.extend(["guard", "empty"].map(|name| context.host.store.path().join(name)));
+        needed.extend(place.directories().cloned());
+        outermost(needed, &grants.hidden, place)
     }
 
     /// For an agent that has no gate, so that the sandbox is all there is.
@@ -87,14 +91,15 @@ impl Program {
         context: &RuntimeContext,
         disk: Disk,
     ) -> Result<(), RuntimeError> {
-        let (host, spec) = (&context.host, context.spec());
-        host.sandbox.ok_or(Refusal::NoSandbox)?;
-        let interpreters = shebang(&self.executable, disk);
-        grants.executables.extend(
-            interpreters
-                .iter()
-                .filter_map(|name| host.launcher.find(name.as_ref(), &spec.environment, disk)),
-        );
+        let host = &context.host;
+        if host.sandbox.is_none() {
+            return Err(Refusal::NoSandbox.into());
+        }
+        for name in shebang(&self.executable, disk) {
+            if let Some(interpreter) = host.launcher.find(name.as_ref(), &context.spec().environment, disk) {
+                grants.executables.push(interpreter);
+            }
+        }
         Ok(self.confine(grants, context, disk)?)
     }
 
@@ -120,23 +125,20 @@ impl Program {
             .output()
             .await?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        let report = printed
+        let report: Option<Probe> = printed
             .lines()
             .find_map(|line| serde_json::from_str(line.strip_prefix("omp-acp-probe ")?).ok());
-        let Some::<Probe>(probe) = report else {
+        let Some(probe) = report else {
             let words = vault.scrub(&String::from_utf8_lossy(&output.stderr));
             tracing::warn!(?words, "a launcher did not start the agent");
-            let (launcher, how) = (self.executable.display(), super::describe(Ok(output.status), &words));
+            let launcher = self.executable.display();
+            let how = super::describe(Ok(output.status), &words);
             return Err(RuntimeError::Start(format!("{launcher} did not start it ({how})")));
         };
-        self.executable = probe.program.executable.clone();
-        self.arguments = probe
-            .program
-            .words()
-            .into_iter()
-            .skip(1)
-            .chain(probe.arguments.iter().map(OsString::from))
-            .collect();
+        self.executable.clone_from(&probe.program.executable);
+        // The first word is the executable, and a script may follow it.
+        self.arguments = probe.program.words().into_iter().skip(1).collect();
+        self.arguments.extend(probe.arguments.iter().map(OsString::from));
         self.variables = probe
             .variables
             .iter()
@@ -146,7 +148,8 @@ impl Program {
     }
 }
 
-/// Those that open something hidden, without any that another covers. Only the thread's own may open more than that.
+/// Keeps the thread's directories and the paths inside hidden folders, and drops any that lies within another.
+/// A path above a hidden folder would open all of it, which only a directory of the thread may do.
 fn outermost(mut paths: Vec<PathBuf>, hidden: &[PathBuf], place: &Place) -> Vec<PathBuf> {
     let is_threads = |path: &PathBuf| place.directories().any(|directory| directory == path);
     paths.retain(|path| is_threads(path) || hidden.iter().any(|hidden| path.starts_with(hidden)));
@@ -159,12 +162,14 @@ fn outermost(mut paths: Vec<PathBuf>, hidden: &[PathBuf], place: &Place) -> Vec<
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 pub fn shebang(script: &Path, _: Disk) -> Vec<String> {
     let mut start = Vec::new();
-    let _ = std::fs::File::open(script).and_then(|file| file.take(256).read_to_end(&mut start));
+    if let Ok(file) = std::fs::File::open(script) {
+        let _ = file.take(256).read_to_end(&mut start);
+    }
     let start = String::from_utf8_lossy(&start);
-    let line = start
-        .strip_prefix("#!")
-        .and_then(|rest| rest.lines().next())
-        .unwrap_or_default();
+    let Some(rest) = start.strip_prefix("#!") else {
+        return Vec::new();
+    };
+    let line = rest.lines().next().unwrap_or_default();
     line.split_whitespace()
         .filter(|word| !word.starts_with('-'))
         .take(2)

@@ -58,14 +58,20 @@ impl Version {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Self::Absent,
             Err(_) => return Self::Unknown,
         };
-        newer
-            .filter(|text| !stored.looks_like(text))
-            .map_or(stored, |text| Self::Text(text.to_owned()))
+        match newer {
+            Some(text) if !stored.looks_like(text) => Self::Text(text.to_owned()),
+            _ => stored,
+        }
     }
 
     /// Editors differ from the disk in line ends, the byte order mark and the last newline.
     pub fn looks_like(&self, buffer: &str) -> bool {
-        matches!(self, Self::Text(text) if text.trim_start_matches('\u{feff}').lines().eq(buffer.trim_start_matches('\u{feff}').lines()))
+        let Self::Text(text) = self else {
+            return false;
+        };
+        let stored_lines = text.trim_start_matches('\u{feff}').lines();
+        let buffer_lines = buffer.trim_start_matches('\u{feff}').lines();
+        stored_lines.eq(buffer_lines)
     }
 
     pub fn write(&self, path: &Path, disk: Disk) -> io::Result<()> {
@@ -79,7 +85,7 @@ impl Version {
 }
 
 impl Store {
-    /// Past the limits, the oldest of any thread go.
+    /// Past the limits, the oldest backups are removed, whichever thread they belong to.
     pub fn keep_backup(&self, thread: &str, backup: Backup, disk: Disk) -> io::Result<()> {
         let name = format!(
             "{}.{}.{}.json",
@@ -87,52 +93,62 @@ impl Store {
             short_name(thread),
             short_name(&backup.entry)
         );
-        write_whole(
-            &self.path().join(FOLDER).join(name),
-            &serde_json::to_vec(&Versioned {
-                version: VERSION,
-                backup,
-            })?,
-            disk,
-        )?;
+        let json = serde_json::to_vec(&Versioned {
+            version: VERSION,
+            backup,
+        })?;
+        write_whole(&self.path().join(FOLDER).join(name), &json, disk)?;
         let mut bytes = 0;
-        for (newer, path) in self.backup_files("", disk).iter().rev().enumerate() {
+        for (newer_count, path) in self.backup_files(disk).iter().rev().enumerate() {
             bytes += path.metadata().map_or(0, |file| file.len());
-            if newer >= limits::BACKUPS || bytes > limits::BACKUP_BYTES {
+            if newer_count >= limits::BACKUPS || bytes > limits::BACKUP_BYTES {
                 remove(path)?;
             }
         }
         Ok(())
     }
 
-    /// Those of these entries that are still there, oldest first.
+    /// The backups that are still there for these entries of the conversation, oldest first.
     pub fn backups(&self, thread: &str, entries: &[String], disk: Disk) -> impl Iterator<Item = Backup> + use<> {
         let wanted: HashSet<OsString> = entries.iter().map(|entry| short_name(entry).into()).collect();
-        let mut files = self.backup_files(&short_name(thread), disk);
+        let mut files = self.files_of(thread, disk);
         files.retain(|path| {
-            path.with_extension("")
-                .extension()
-                .is_some_and(|entry| wanted.contains(entry))
+            let without_json = path.with_extension("");
+            without_json.extension().is_some_and(|entry| wanted.contains(entry))
         });
-        let stored = files
-            .into_iter()
-            .filter_map(|path| serde_json::from_slice::<Versioned>(&fs::read(path).ok()?).ok());
-        stored
-            .filter(|stored| stored.version == VERSION)
-            .map(|stored| stored.backup)
+        files.into_iter().filter_map(|path| read(&path))
     }
 
     pub(super) fn remove_backups(&self, thread: &str, disk: Disk) -> io::Result<()> {
-        self.backup_files(&short_name(thread), disk)
-            .iter()
-            .try_for_each(|path| remove(path))
+        for path in self.files_of(thread, disk) {
+            remove(&path)?;
+        }
+        Ok(())
     }
 
-    /// A name begins with its time.
-    fn backup_files(&self, part: &str, disk: Disk) -> Vec<PathBuf> {
-        let is_wanted = |path: &PathBuf| path.extension().is_some() && path.to_string_lossy().contains(part);
-        let mut files: Vec<PathBuf> = disk.children(&self.path().join(FOLDER)).filter(is_wanted).collect();
+    fn files_of(&self, thread: &str, disk: Disk) -> Vec<PathBuf> {
+        let name = short_name(thread);
+        let mut files = self.backup_files(disk);
+        files.retain(|path| path.to_string_lossy().contains(&name));
+        files
+    }
+
+    /// Each is named `TIME.THREAD.ENTRY.json`, so the oldest come first.
+    fn backup_files(&self, disk: Disk) -> Vec<PathBuf> {
+        let mut files: Vec<PathBuf> = disk.children(&self.path().join(FOLDER)).collect();
+        // One that is still being written has no extension.
+        files.retain(|path| path.extension().is_some());
         files.sort();
         files
     }
+}
+
+/// Not with `Disk::read`: a backup holds each file twice, and may be over that limit.
+fn read(path: &Path) -> Option<Backup> {
+    let bytes = fs::read(path).ok()?;
+    let stored: Versioned = serde_json::from_slice(&bytes).ok()?;
+    if stored.version != VERSION {
+        return None;
+    }
+    Some(stored.backup)
 }

@@ -50,7 +50,7 @@ impl Store {
         };
         folders.retain(|noted| *noted != new);
         if folders.len() >= limits::HISTORY_FOLDERS {
-            // One that is gone is missed least, and after that the oldest.
+            // Make room: forget a folder that no longer exists, or else the oldest.
             let gone = folders.iter().position(|noted| !disk.exists(&noted.folder));
             folders.remove(gone.unwrap_or(0));
         }

@@ -36,15 +36,14 @@ impl Store {
     }
 
     pub fn at(directory: &Path, disk: Disk) -> io::Result<Self> {
-        create_private(directory, disk)
-            .and_then(|()| directory.canonicalize())
-            .map(Self)
-            .map_err(|error| {
-                io::Error::other(format!(
-                    "cannot use the state directory {}: {error}",
-                    directory.display()
-                ))
-            })
+        let real = create_private(directory, disk).and_then(|()| directory.canonicalize());
+        match real {
+            Ok(real) => Ok(Self(real)),
+            Err(error) => Err(io::Error::other(format!(
+                "cannot use the state directory {}: {error}",
+                directory.display()
+            ))),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -53,7 +52,8 @@ impl Store {
 
     pub fn folder(&self, name: &str, disk: Disk) -> io::Result<PathBuf> {
         let folder = self.0.join(name);
-        create_private(&folder, disk).map(|()| folder)
+        create_private(&folder, disk)?;
+        Ok(folder)
     }
 
     pub fn temporary(&self, parent: &str, disk: Disk) -> io::Result<tempfile::TempDir> {
@@ -72,14 +72,16 @@ impl Store {
 
     /// Writes embedded files to a folder that is named by their content, so that two releases can run side by side.
     pub fn install(&self, files: &[(&str, &str)], disk: Disk) -> io::Result<PathBuf> {
-        let digest = files
-            .iter()
-            .fold(Sha256::new(), |digest, (_, source)| digest.chain_update(source))
-            .finalize();
+        let mut hasher = Sha256::new();
+        for (_, source) in files {
+            hasher.update(source);
+        }
+        let digest = hasher.finalize();
         let folder = self.0.join("guard").join(hex::encode(&digest[..8]));
         for (name, source) in files {
             let path = folder.join(name);
-            if std::fs::read_to_string(&path).ok().as_deref() != Some(source) {
+            let is_intact = std::fs::read_to_string(&path).is_ok_and(|found| found == *source);
+            if !is_intact {
                 write_whole(&path, source.as_bytes(), disk)?;
             }
         }

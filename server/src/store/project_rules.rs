@@ -63,15 +63,12 @@ impl Store {
                 limits::RULES
             )));
         }
-        write(
-            &path,
-            &Stored {
-                version: VERSION,
-                project: project.folder.display().to_string(),
-                rules,
-            },
-            disk,
-        )
+        let stored = Stored {
+            version: VERSION,
+            project: project.folder.display().to_string(),
+            rules,
+        };
+        write(&path, &stored, disk)
     }
 }
 

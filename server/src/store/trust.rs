@@ -45,40 +45,60 @@ impl Store {
         }
         let _lock = self.lock("trust", disk)?;
         let mut folders = self.trusted_folders(disk)?;
-        for (set, answer) in [(&mut folders.trusted, true), (&mut folders.refused, false)] {
-            set.remove(folder);
-            set.extend((trusted == Some(answer)).then(|| folder.to_owned()));
+        folders.trusted.remove(folder);
+        folders.refused.remove(folder);
+        if let Some(is_trusted) = trusted {
+            let list = if is_trusted {
+                &mut folders.trusted
+            } else {
+                &mut folders.refused
+            };
+            list.insert(folder.to_owned());
         }
         let stored = Stored {
             version: VERSION,
             folders,
         };
-        write_whole(&self.trust_path(), &serde_json::to_vec_pretty(&stored)?, disk).map(|()| stored.folders)
+        write_whole(&self.trust_path(), &serde_json::to_vec_pretty(&stored)?, disk)?;
+        Ok(stored.folders)
     }
 
     /// `thread` is `None` for a thread that does not exist yet.
     pub fn trust(&self, cwd: &Path, thread: Option<&str>, disk: Disk) -> Trust {
         let answer = thread.and_then(|thread| self.record(thread, disk)?.trust);
-        self.trusted_folders(disk)
-            .unwrap_or_default()
-            .decide(cwd, in_repository(cwd, disk).as_deref(), answer.as_ref())
+        let folders = self.trusted_folders(disk).unwrap_or_default();
+        let in_main_checkout = in_repository(cwd, disk);
+        folders.decide(cwd, in_main_checkout.as_deref(), answer.as_ref())
     }
 }
 
-/// The same place in the main checkout, if this is a git worktree. Anyone can write a `.git` file, so the repository must name it too.
+/// The same place in the main checkout, if `cwd` is in a git worktree.
 pub fn in_repository(cwd: &Path, disk: Disk) -> Option<PathBuf> {
     let top = cwd.ancestors().find(|folder| disk.exists(&folder.join(".git")))?;
-    let own = disk.canonical(&top.join(disk.text(&top.join(".git"))?.trim().strip_prefix("gitdir: ")?))?;
-    let common = own.parent().filter(|folder| folder.ends_with("worktrees"))?.parent()?;
+
+    // A worktree's `.git` is a file that names `COMMON/worktrees/NAME`.
+    let git_file = disk.text(&top.join(".git"))?;
+    let named_folder = git_file.trim().strip_prefix("gitdir: ")?;
+    let own_folder = disk.canonical(&top.join(named_folder))?;
+    let worktrees = own_folder.parent()?;
+    let common = worktrees.parent()?;
     // A mere folder that is called `worktrees` does not make its parent a repository.
-    if !disk.exists(&common.join("HEAD")) {
+    if !worktrees.ends_with("worktrees") || !disk.exists(&common.join("HEAD")) {
         return None;
     }
-    let named = disk.canonical(own.join(disk.text(&own.join("gitdir"))?.trim()).parent()?)?;
+
+    // Anyone can write a `.git` file, so the repository must name this worktree too.
+    let back_reference = disk.text(&own_folder.join("gitdir"))?;
+    let named_git_file = own_folder.join(back_reference.trim());
+    if disk.canonical(named_git_file.parent()?)? != top {
+        return None;
+    }
+
     let repository = if common.ends_with(".git") {
         common.parent()?
     } else {
         common
     };
-    (named == top).then_some(repository.join(cwd.strip_prefix(top).ok()?))
+    let below_top = cwd.strip_prefix(top).ok()?;
+    Some(repository.join(below_top))
 }

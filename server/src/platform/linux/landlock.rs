@@ -19,11 +19,9 @@ const WANTED: ABI = ABI::V9;
 
 pub fn sandbox() -> Option<Sandbox> {
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    required
-        .handle_access(AccessFs::from_all(ABI::V1))
-        .and_then(Ruleset::create)
-        .ok()
-        .map(|_| Sandbox::Landlock)
+    let ruleset = required.handle_access(AccessFs::from_all(ABI::V1)).ok()?;
+    ruleset.create().ok()?;
+    Some(Sandbox::Landlock)
 }
 
 /// Landlock binds a thread and its children, so a thread of its own keeps the caller free.
@@ -32,7 +30,8 @@ pub fn spawn_confined(mut command: Command, grants: &Grants) -> io::Result<Child
         RulesetStatus::NotEnforced => Err(io::Error::other("the kernel did not enforce the sandbox")),
         _ => command.spawn(),
     };
-    std::thread::scope(|scope| scope.spawn(confined).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    let joined = std::thread::scope(|scope| scope.spawn(confined).join());
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// From now on this thread can read these folders, and do nothing else to any file.
@@ -41,7 +40,8 @@ pub fn only_read<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> io::Result<(
     let restricted = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))
         .and_then(|ruleset| ruleset.create()?.add_rules(rules)?.restrict_self());
-    restricted.map(drop).map_err(io::Error::other)
+    restricted.map_err(io::Error::other)?;
+    Ok(())
 }
 
 fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
@@ -49,11 +49,11 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         Execute, MakeDir, MakeReg, ReadDir, ReadFile, Refer, RemoveDir, RemoveFile, ResolveUnix, Truncate, WriteFile,
     };
     let change = ReadFile | WriteFile | Truncate;
-    let executables = grants
-        .executables
-        .iter()
-        .flat_map(|path| [Some(path.clone()), interpreter(path)])
-        .flatten();
+    let mut executables = Vec::new();
+    for path in &grants.executables {
+        executables.push(path.clone());
+        executables.extend(interpreter(path));
+    }
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(WANTED))?
         .scope(Scope::from_all(WANTED))?
@@ -94,8 +94,12 @@ fn all_but(top: &Path, closed: &[&Path]) -> Vec<PathBuf> {
     if !closed.iter().any(|path| path.starts_with(top)) {
         return vec![top.to_owned()];
     }
-    let entries = fs::read_dir(top).into_iter().flatten().flatten();
-    let real = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+    let Ok(entries) = fs::read_dir(top) else {
+        return Vec::new();
+    };
+    let real = entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
     real.flat_map(|entry| all_but(&entry.path(), closed)).collect()
 }
 
@@ -103,18 +107,29 @@ fn all_but(top: &Path, closed: &[&Path]) -> Vec<PathBuf> {
 fn interpreter(executable: &Path) -> Option<PathBuf> {
     const PT_INTERP: u64 = 3;
     let file = File::open(executable).ok()?;
-    let number = |at: u64, bytes: usize| {
-        let mut value = [0; 8];
-        file.read_exact_at(&mut value[..bytes], at)
-            .ok()
-            .map(|()| u64::from_le_bytes(value))
-    };
-    (number(0, 4)? == u64::from(u32::from_le_bytes(*b"\x7fELF"))).then_some(())?;
-    let (table, size, count) = (number(0x20, 8)?, number(0x36, 2)?, number(0x38, 2)?);
-    let header = (0..count)
-        .map(|index| table.saturating_add(index * size))
-        .find(|at| number(*at, 4) == Some(PT_INTERP))?;
-    let mut name = vec![0; number(header + 0x20, 2)?.checked_sub(1)? as usize];
-    file.read_exact_at(&mut name, number(header + 8, 8)?).ok()?;
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, 0).ok()?;
+    if &magic != b"\x7fELF" {
+        return None;
+    }
+
+    // Where the program headers begin, how large each is, and how many there are.
+    let table = number_at(&file, 0x20, 8)?;
+    let size = number_at(&file, 0x36, 2)?;
+    let count = number_at(&file, 0x38, 2)?;
+    let mut headers = (0..count).map(|index| table.saturating_add(index * size));
+    let header = headers.find(|at| number_at(&file, *at, 4) == Some(PT_INTERP))?;
+
+    let name_at = number_at(&file, header + 8, 8)?;
+    let length_with_nul = usize::try_from(number_at(&file, header + 0x20, 2)?).ok()?;
+    let mut name = vec![0; length_with_nul.checked_sub(1)?];
+    file.read_exact_at(&mut name, name_at).ok()?;
     Some(OsStr::from_bytes(&name).into())
+}
+
+/// A little-endian number of this many bytes.
+fn number_at(file: &File, offset: u64, bytes: usize) -> Option<u64> {
+    let mut value = [0; 8];
+    file.read_exact_at(&mut value[..bytes], offset).ok()?;
+    Some(u64::from_le_bytes(value))
 }

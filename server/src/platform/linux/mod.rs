@@ -1,3 +1,5 @@
+//! Linux, through `/proc` and system calls.
+
 mod landlock;
 mod peer;
 
@@ -28,6 +30,7 @@ pub fn marked_processes(_mark: &str, _: Disk) -> Vec<u32> {
 }
 
 /// Still this program after an upgrade has replaced its file.
+#[expect(clippy::unnecessary_wraps, reason = "it can fail on macOS")]
 pub fn own_executable() -> io::Result<PathBuf> {
     Ok("/proc/self/exe".into())
 }
@@ -59,38 +62,38 @@ pub fn return_free_memory() {
 }
 
 /// Every live process.
-pub fn processes(_: Disk) -> Vec<Process> {
-    let read = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name before the last parenthesis can hold anything.
-        let fields: Vec<&str> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?)
-            .ok()?
-            .split_whitespace()
-            .collect();
-        let resident_bytes = fields.get(21)?.parse::<u64>().ok()? * rustix::param::page_size() as u64;
-        (fields[0] != "Z").then_some(Process {
-            pid,
-            parent: fields[1].parse().ok()?,
-            resident_bytes,
-        })
-    };
-    fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(read)
-        .collect()
+pub fn processes(disk: Disk) -> Vec<Process> {
+    let folders = disk.children(Path::new("/proc"));
+    folders.filter_map(|folder| live_process(&folder)).collect()
+}
+
+/// Reads `/proc/PID/stat`. `None` for a zombie, and for a folder that is not a process's.
+fn live_process(folder: &Path) -> Option<Process> {
+    // Places among the fields that follow the name.
+    const STATE: usize = 0;
+    const PARENT: usize = 1;
+    const RESIDENT_PAGES: usize = 21;
+
+    let pid = folder.file_name()?.to_str()?.parse().ok()?;
+    let stat = fs::read(folder.join("stat")).ok()?;
+    // The name before the last parenthesis can hold anything.
+    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+    let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+    let resident_pages: u64 = fields.get(RESIDENT_PAGES)?.parse().ok()?;
+    if fields[STATE] == "Z" {
+        return None;
+    }
+    Some(Process {
+        pid,
+        parent: fields[PARENT].parse().ok()?,
+        resident_bytes: resident_pages * rustix::param::page_size() as u64,
+    })
 }
 
 pub fn notification(summary: &str, body: &str) -> Command {
     let mut command = Command::new("notify-send");
     // The body is markup, and `notify-send` also takes a backslash in it for an escape.
-    command.args([
-        "--app-name=omp-acp",
-        "--",
-        summary,
-        &crate::util::escape_markup(body).replace('\\', "\\\\"),
-    ]);
+    let body = crate::util::escape_markup(body).replace('\\', "\\\\");
+    command.args(["--app-name=omp-acp", "--", summary, &body]);
     command
 }

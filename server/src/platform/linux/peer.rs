@@ -21,19 +21,26 @@ pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32>
         Some(netlink::SOCK_DIAG),
     )
     .ok()?;
-    rustix::net::send(&kernel, &request(peer, local), SendFlags::empty()).ok()?;
+    rustix::net::send(&kernel, &request(peer, local)?, SendFlags::empty()).ok()?;
     let mut answer = [0u8; 1024];
     rustix::net::recv(&kernel, &mut answer, RecvFlags::empty()).ok()?;
 
     let (header, socket) = answer.split_at(HEADER);
     let number = |at: usize| u32::from_ne_bytes([socket[at], socket[at + 1], socket[at + 2], socket[at + 3]]);
-    let (state, account, inode) = (socket[1], number(64), number(68));
+    // The fields of an `inet_diag_msg`.
+    let state = socket[1];
+    let account = number(64);
+    let inode = number(68);
+    let is_answer = header[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes();
     // With no exact match the kernel offers a listener, and a closed socket has no inode or owner.
-    (header[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes() && state != TCP_LISTEN && inode != 0).then_some(account)
+    if !is_answer || state == TCP_LISTEN || inode == 0 {
+        return None;
+    }
+    Some(account)
 }
 
 /// An `nlmsghdr` and an `inet_diag_req_v2` for the one socket that goes from `peer` to `local`.
-fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
+fn request(peer: SocketAddr, local: SocketAddr) -> Option<Vec<u8>> {
     let family = if peer.is_ipv4() {
         AddressFamily::INET
     } else {
@@ -43,9 +50,11 @@ fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
         IpAddr::V4(ip) => [&ip.octets()[..], &[0; 12]].concat(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
-    let (every_state, any_interface, no_cookie) = ([0xff; 4], [0; 4], [0xff; 8]);
+    let every_state = [0xff; 4];
+    let any_interface = [0; 4];
+    let no_cookie = [0xff; 8];
     let body = [
-        &[family.as_raw() as u8, IPPROTO_TCP, 0, 0][..],
+        &[u8::try_from(family.as_raw()).ok()?, IPPROTO_TCP, 0, 0][..],
         &every_state,
         &peer.port().to_be_bytes(),
         &local.port().to_be_bytes(),
@@ -55,13 +64,14 @@ fn request(peer: SocketAddr, local: SocketAddr) -> Vec<u8> {
         &no_cookie,
     ]
     .concat();
-    let length = (HEADER + body.len()) as u32;
-    [
+    let length = u32::try_from(HEADER + body.len()).ok()?;
+    let sequence_and_sender = [0; 8];
+    let message = [
         &length.to_ne_bytes()[..],
         &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
         &NLM_F_REQUEST.to_ne_bytes(),
-        &[0; 8],
+        &sequence_and_sender,
         &body,
-    ]
-    .concat()
+    ];
+    Some(message.concat())
 }
