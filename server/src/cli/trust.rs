@@ -10,7 +10,7 @@ use omp_acp_policy::environment::Environment;
 
 use super::{Exit, printable};
 use crate::disk::Disk;
-use crate::store::Store;
+use crate::store::{self, Store};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +28,7 @@ pub fn run(arguments: Arguments) -> Exit {
     let disk = Disk::here();
     let store = Store::open(disk)?;
     if arguments.list {
-        let folders = store.trusted_folders(disk)?;
+        let folders = store::trust::folders(&store, disk)?;
         for folder in &folders.trusted {
             println!("trusted  {}", shown(folder));
         }
@@ -51,7 +51,7 @@ fn trust(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
     if !folder.is_dir() {
         return Err(format!("{} is not a directory", folder.display()).into());
     }
-    store.set_trust(folder, Some(true), home, disk)?;
+    store::trust::set(store, folder, Some(true), home, disk)?;
     println!(
         "{} is trusted, with whatever is checked out there later.",
         shown(folder)
@@ -60,8 +60,8 @@ fn trust(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
 }
 
 fn forget(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
-    let folders = store.set_trust(folder, None, home, disk)?;
-    let repository = crate::store::trust::in_repository(folder, disk);
+    let folders = store::trust::set(store, folder, None, home, disk)?;
+    let repository = store::trust::in_repository(folder, disk);
     let covering = folders
         .covering(folder)
         .or_else(|| folders.covering(repository.as_ref()?));

@@ -40,7 +40,6 @@ pub fn open(confinement: &Confinement, path: Option<&str>, disk: Disk) -> Result
 }
 
 /// Follows a `.git` file, `commondir`, alternates and links.
-
 fn admit_folders(git: &Path, confinement: &Confinement, disk: Disk) -> Result<(), Refusal> {
     let mut seen = HashSet::new();
     let mut unexplored = vec![git.to_owned()];

@@ -84,63 +84,61 @@ impl Version {
     }
 }
 
-impl Store {
-    /// Past the limits, the oldest backups are removed, whichever thread they belong to.
-    pub fn keep_backup(&self, thread: &str, backup: Backup, disk: Disk) -> io::Result<()> {
-        let name = format!(
-            "{}.{}.{}.json",
-            uuid::Uuid::now_v7().simple(),
-            short_name(thread),
-            short_name(&backup.entry)
-        );
-        let json = serde_json::to_vec(&Versioned {
-            version: VERSION,
-            backup,
-        })?;
-        write_whole(&self.path().join(FOLDER).join(name), &json, disk)?;
-        let mut bytes = 0;
-        for (newer_count, path) in self.backup_files(disk).iter().rev().enumerate() {
-            bytes += path.metadata().map_or(0, |file| file.len());
-            if newer_count >= limits::BACKUPS || bytes > limits::BACKUP_BYTES {
-                remove(path)?;
-            }
+/// Past the limits, the oldest backups are removed, whichever thread they belong to.
+pub fn keep(store: &Store, thread: &str, backup: Backup, disk: Disk) -> io::Result<()> {
+    let name = format!(
+        "{}.{}.{}.json",
+        uuid::Uuid::now_v7().simple(),
+        short_name(thread),
+        short_name(&backup.entry)
+    );
+    let json = serde_json::to_vec(&Versioned {
+        version: VERSION,
+        backup,
+    })?;
+    write_whole(&store.path().join(FOLDER).join(name), &json, disk)?;
+    let mut bytes = 0;
+    for (newer_count, path) in all_files(store, disk).iter().rev().enumerate() {
+        bytes += path.metadata().map_or(0, |file| file.len());
+        if newer_count >= limits::BACKUPS || bytes > limits::BACKUP_BYTES {
+            remove(path)?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The backups that are still there for these entries of the conversation, oldest first.
-    pub fn backups(&self, thread: &str, entries: &[String], disk: Disk) -> impl Iterator<Item = Backup> + use<> {
-        let wanted: HashSet<OsString> = entries.iter().map(|entry| short_name(entry).into()).collect();
-        let mut files = self.files_of(thread, disk);
-        files.retain(|path| {
-            let without_json = path.with_extension("");
-            without_json.extension().is_some_and(|entry| wanted.contains(entry))
-        });
-        files.into_iter().filter_map(|path| read(&path))
-    }
+/// The backups that are still there for these entries of the conversation, oldest first.
+pub fn of_entries(store: &Store, thread: &str, entries: &[String], disk: Disk) -> impl Iterator<Item = Backup> + use<> {
+    let wanted: HashSet<OsString> = entries.iter().map(|entry| short_name(entry).into()).collect();
+    let mut files = files_of(store, thread, disk);
+    files.retain(|path| {
+        let without_json = path.with_extension("");
+        without_json.extension().is_some_and(|entry| wanted.contains(entry))
+    });
+    files.into_iter().filter_map(|path| read(&path))
+}
 
-    pub(super) fn remove_backups(&self, thread: &str, disk: Disk) -> io::Result<()> {
-        for path in self.files_of(thread, disk) {
-            remove(&path)?;
-        }
-        Ok(())
+pub(super) fn remove_all(store: &Store, thread: &str, disk: Disk) -> io::Result<()> {
+    for path in files_of(store, thread, disk) {
+        remove(&path)?;
     }
+    Ok(())
+}
 
-    fn files_of(&self, thread: &str, disk: Disk) -> Vec<PathBuf> {
-        let name = short_name(thread);
-        let mut files = self.backup_files(disk);
-        files.retain(|path| path.to_string_lossy().contains(&name));
-        files
-    }
+fn files_of(store: &Store, thread: &str, disk: Disk) -> Vec<PathBuf> {
+    let name = short_name(thread);
+    let mut files = all_files(store, disk);
+    files.retain(|path| path.to_string_lossy().contains(&name));
+    files
+}
 
-    /// Each is named `TIME.THREAD.ENTRY.json`, so the oldest come first.
-    fn backup_files(&self, disk: Disk) -> Vec<PathBuf> {
-        let mut files: Vec<PathBuf> = disk.children(&self.path().join(FOLDER)).collect();
-        // One that is still being written has no extension.
-        files.retain(|path| path.extension().is_some());
-        files.sort();
-        files
-    }
+/// Each is named `TIME.THREAD.ENTRY.json`, so the oldest come first.
+fn all_files(store: &Store, disk: Disk) -> Vec<PathBuf> {
+    let mut files: Vec<PathBuf> = disk.children(&store.path().join(FOLDER)).collect();
+    // One that is still being written has no extension.
+    files.retain(|path| path.extension().is_some());
+    files.sort();
+    files
 }
 
 /// Not with `Disk::read`: a backup holds each file twice, and may be over that limit.

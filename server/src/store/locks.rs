@@ -23,7 +23,14 @@ const FOLDER: &str = "locks";
 const PIPE: &str = "open";
 
 /// The right to run a turn on one thread, until it is dropped.
-pub type TurnLock = File;
+pub struct TurnLock(File);
+
+impl Drop for TurnLock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that is just being started shares the descriptor for a moment.
+        let _ = self.0.unlock();
+    }
+}
 
 pub fn wait_for(store: &Store, name: &str, disk: Disk) -> io::Result<File> {
     let file = open(&path(store, name, disk)?)?;
@@ -80,7 +87,7 @@ fn try_lock(path: &Path) -> io::Result<Option<TurnLock>> {
         }
         // The last holder may have removed the file after we opened it. A lock on that one keeps nobody out.
         if is_at(&file, path).map_err(about(path))? {
-            return Ok(Some(file));
+            return Ok(Some(TurnLock(file)));
         }
     }
 }

@@ -2,12 +2,12 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-mod backup;
+pub mod backup;
 mod choice;
 mod files;
-mod history_folders;
+pub mod history_folders;
 mod locks;
-mod project_rules;
+pub mod project_rules;
 mod record;
 pub mod trust;
 mod versioned;

@@ -23,53 +23,46 @@ struct Stored {
     rules: Rules,
 }
 
-impl Store {
-    fn rules_path(&self, project: &Project) -> PathBuf {
-        let name = short_name(project.folder.as_os_str().as_bytes());
-        self.path().join("rules").join(format!("{name}.json"))
-    }
+fn file_path(store: &Store, project: &Project) -> PathBuf {
+    let name = short_name(project.folder.as_os_str().as_bytes());
+    store.path().join("rules").join(format!("{name}.json"))
+}
 
-    pub fn project_rules(&self, project: &Project, disk: Disk) -> io::Result<Rules> {
-        let path = self.rules_path(project);
-        match versioned::read::<Stored>(&path, VERSION, disk) {
-            Ok(Some(stored)) => Ok(stored.rules),
-            Ok(None) => Ok(Rules::default()),
-            Err(error) => Err(io::Error::other(format!(
-                "{}: {error}. It allows nothing, and is left as it is until you mend or delete it",
-                path.display()
-            ))),
-        }
+pub fn read(store: &Store, project: &Project, disk: Disk) -> io::Result<Rules> {
+    let path = file_path(store, project);
+    match versioned::read::<Stored>(&path, VERSION, disk) {
+        Ok(Some(stored)) => Ok(stored.rules),
+        Ok(None) => Ok(Rules::default()),
+        Err(error) => Err(io::Error::other(format!(
+            "{}: {error}. It allows nothing, and is left as it is until you mend or delete it",
+            path.display()
+        ))),
     }
+}
 
-    /// A file that cannot be read is not changed.
-    pub fn change_project_rules(
-        &self,
-        project: &Project,
-        change: impl FnOnce(&mut Rules),
-        disk: Disk,
-    ) -> io::Result<()> {
-        let _lock = self.lock("rules", disk)?;
-        let mut rules = self.project_rules(project, disk)?;
-        let count_before = rules.len();
-        change(&mut rules);
-        let path = self.rules_path(project);
-        if rules.is_empty() {
-            return remove(&path);
-        }
-        // Other threads may have used up the room since the question was put.
-        if rules.len() > count_before && rules.len() > limits::RULES {
-            return Err(io::Error::other(format!(
-                "a project has at most {} rules",
-                limits::RULES
-            )));
-        }
-        let stored = Stored {
-            version: VERSION,
-            project: project.folder.display().to_string(),
-            rules,
-        };
-        write(&path, &stored, disk)
+/// A file that cannot be read is not changed.
+pub fn change(store: &Store, project: &Project, change: impl FnOnce(&mut Rules), disk: Disk) -> io::Result<()> {
+    let _lock = store.lock("rules", disk)?;
+    let mut rules = read(store, project, disk)?;
+    let count_before = rules.len();
+    change(&mut rules);
+    let path = file_path(store, project);
+    if rules.is_empty() {
+        return remove(&path);
     }
+    // Other threads may have used up the room since the question was put.
+    if rules.len() > count_before && rules.len() > limits::RULES {
+        return Err(io::Error::other(format!(
+            "a project has at most {} rules",
+            limits::RULES
+        )));
+    }
+    let stored = Stored {
+        version: VERSION,
+        project: project.folder.display().to_string(),
+        rules,
+    };
+    write(&path, &stored, disk)
 }
 
 fn write(path: &Path, stored: &Stored, disk: Disk) -> io::Result<()> {

@@ -19,57 +19,55 @@ struct Stored {
     folders: Folders,
 }
 
-impl Store {
-    fn trust_path(&self) -> PathBuf {
-        self.path().join("trust.json")
-    }
+fn file_path(store: &Store) -> PathBuf {
+    store.path().join("trust.json")
+}
 
-    pub fn trusted_folders(&self, disk: Disk) -> io::Result<Folders> {
-        let path = self.trust_path();
-        match versioned::read::<Stored>(&path, VERSION, disk) {
-            Ok(Some(stored)) => Ok(stored.folders),
-            Ok(None) => Ok(Folders::default()),
-            Err(cause) => Err(io::Error::other(format!(
-                "{}: {cause}. Nothing is trusted until it is mended or deleted",
-                path.display()
-            ))),
-        }
+pub fn folders(store: &Store, disk: Disk) -> io::Result<Folders> {
+    let path = file_path(store);
+    match versioned::read::<Stored>(&path, VERSION, disk) {
+        Ok(Some(stored)) => Ok(stored.folders),
+        Ok(None) => Ok(Folders::default()),
+        Err(cause) => Err(io::Error::other(format!(
+            "{}: {cause}. Nothing is trusted until it is mended or deleted",
+            path.display()
+        ))),
     }
+}
 
-    /// `None` forgets the answer. Returns the folders as they are then.
-    pub fn set_trust(&self, folder: &Path, trusted: Option<bool>, home: &Path, disk: Disk) -> io::Result<Folders> {
-        if trusted.is_some() && trust::is_too_broad(folder, &disk.resolve(home)) {
-            return Err(about(folder)(io::Error::other(
-                "this would cover every project. Name a folder inside your home",
-            )));
-        }
-        let _lock = self.lock("trust", disk)?;
-        let mut folders = self.trusted_folders(disk)?;
-        folders.trusted.remove(folder);
-        folders.refused.remove(folder);
-        if let Some(is_trusted) = trusted {
-            let list = if is_trusted {
-                &mut folders.trusted
-            } else {
-                &mut folders.refused
-            };
-            list.insert(folder.to_owned());
-        }
-        let stored = Stored {
-            version: VERSION,
-            folders,
+/// `None` forgets the answer. Returns the folders as they are then.
+pub fn set(store: &Store, folder: &Path, trusted: Option<bool>, home: &Path, disk: Disk) -> io::Result<Folders> {
+    if trusted.is_some() && trust::is_too_broad(folder, &disk.resolve(home)) {
+        return Err(about(folder)(io::Error::other(
+            "this would cover every project. Name a folder inside your home",
+        )));
+    }
+    let _lock = store.lock("trust", disk)?;
+    let mut folders = folders(store, disk)?;
+    folders.trusted.remove(folder);
+    folders.refused.remove(folder);
+    if let Some(is_trusted) = trusted {
+        let list = if is_trusted {
+            &mut folders.trusted
+        } else {
+            &mut folders.refused
         };
-        write_whole(&self.trust_path(), &serde_json::to_vec_pretty(&stored)?, disk)?;
-        Ok(stored.folders)
+        list.insert(folder.to_owned());
     }
+    let stored = Stored {
+        version: VERSION,
+        folders,
+    };
+    write_whole(&file_path(store), &serde_json::to_vec_pretty(&stored)?, disk)?;
+    Ok(stored.folders)
+}
 
-    /// `thread` is `None` for a thread that does not exist yet.
-    pub fn trust(&self, cwd: &Path, thread: Option<&str>, disk: Disk) -> Trust {
-        let answer = thread.and_then(|thread| self.record(thread, disk)?.trust);
-        let folders = self.trusted_folders(disk).unwrap_or_default();
-        let in_main_checkout = in_repository(cwd, disk);
-        folders.decide(cwd, in_main_checkout.as_deref(), answer.as_ref())
-    }
+/// `thread` is `None` for a thread that does not exist yet.
+pub fn decide(store: &Store, cwd: &Path, thread: Option<&str>, disk: Disk) -> Trust {
+    let answer = thread.and_then(|thread| store.record(thread, disk)?.trust);
+    let folders = folders(store, disk).unwrap_or_default();
+    let in_main_checkout = in_repository(cwd, disk);
+    folders.decide(cwd, in_main_checkout.as_deref(), answer.as_ref())
 }
 
 /// The same place in the main checkout, if `cwd` is in a git worktree.

@@ -24,7 +24,7 @@ use crate::contract::{Answer, EditorReply, EditorRequest, Event, Listener, Permi
 use crate::disk::blocking;
 use crate::pool::{Runtime, RuntimeId};
 use crate::startup::Services;
-use crate::store::Backup;
+use crate::store::{self, Backup};
 
 pub struct ThreadListener {
     pub thread: Arc<Thread>,
@@ -177,7 +177,7 @@ impl Listener for ThreadListener {
 
     async fn keep(&self, backup: Backup) {
         let (store, id) = (self.thread.threads.pool.host.store.clone(), self.thread.id.clone());
-        if let Err(error) = blocking(move |disk| store.keep_backup(&id, backup, disk)).await {
+        if let Err(error) = blocking(move |disk| store::backup::keep(&store, &id, backup, disk)).await {
             self.thread.send(Message::Show(Event::Warning(format!(
                 "/undo will not put this change back: {error}"
             ))));

@@ -12,8 +12,8 @@ use omp_acp_policy::rules::{Offer, Project, Rules, Scope};
 use super::actor::Change;
 use super::{Client, Fault, Message, Thread};
 use crate::disk::{Disk, blocking};
-use crate::store::Store;
 use crate::store::trust::in_repository;
+use crate::store::{self, Store};
 
 const USAGE: &str = "`/permissions drop N` drops one, and `/permissions clear` drops all.";
 
@@ -54,7 +54,7 @@ impl StoredRules {
         let Some(project) = Project::of(cwd, in_repository(cwd, disk).as_deref(), home) else {
             return stored;
         };
-        match store.project_rules(&project, disk) {
+        match store::project_rules::read(store, &project, disk) {
             Ok(rules) => {
                 stored.of_project = rules;
                 stored.project = Some(project);
@@ -182,7 +182,7 @@ impl Thread {
             }
             Scope::Project(project) => {
                 let store = self.threads.pool.host.store.clone();
-                blocking(move |disk| store.change_project_rules(&project, apply, disk))
+                blocking(move |disk| store::project_rules::change(&store, &project, apply, disk))
                     .await
                     .map_err(Fault::Store)
             }

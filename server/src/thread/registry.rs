@@ -20,7 +20,7 @@ use crate::contract::{History, Stored};
 use crate::disk::{Disk, blocking};
 use crate::pool::{Pool, User};
 use crate::startup::{Place, Services, Spec};
-use crate::store::Record;
+use crate::store::{self, Record};
 use crate::util::Locked;
 
 pub struct Threads {
@@ -251,7 +251,7 @@ impl Threads {
 
     pub async fn trust(&self, id: &str, cwd: &Path) -> Trust {
         let (store, id, cwd) = (self.pool.host.store.clone(), id.to_owned(), cwd.to_owned());
-        blocking(move |disk| store.trust(&cwd, Some(&id), disk)).await
+        blocking(move |disk| store::trust::decide(&store, &cwd, Some(&id), disk)).await
     }
 
     pub(super) async fn record(&self, id: &str) -> Option<Record> {

@@ -1,6 +1,5 @@
 //! Running a turn on a runtime, from the lock on its thread to its last event.
 
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +23,7 @@ use crate::disk::{Stamp, blocking};
 use crate::pool::slots::State;
 use crate::pool::{Lease, Runtime};
 use crate::startup::Services;
-use crate::store::{Choice, Directories};
+use crate::store::{Choice, Directories, TurnLock};
 use crate::util::Locked;
 
 /// How often a running turn checks that its runtime is still at work.
@@ -300,7 +299,7 @@ impl Run {
     }
 
     /// The agent has no lock of its own, and of two turns at once it would keep only one.
-    async fn lock(&self) -> Result<File, Fault> {
+    async fn lock(&self) -> Result<TurnLock, Fault> {
         let mut notice = Some(Event::warning(
             "Another omp-acp process is running a turn on this thread. This one follows it.",
         ));

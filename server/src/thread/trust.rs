@@ -15,6 +15,7 @@ use crate::contract::{Answer, Event, Question};
 use crate::disk::blocking;
 use crate::pool::{Lease, User};
 use crate::startup::{Place, ProjectFiles, Spec};
+use crate::store;
 
 impl Threads {
     async fn project_code(&self, spec: &Spec) -> Vec<String> {
@@ -154,7 +155,9 @@ impl Thread {
             cwd.to_owned(),
             client.environment.home(),
         );
-        match blocking(move |disk| is_lasting.then(|| store.set_trust(&folder, Some(trusted), &home, disk))).await {
+        match blocking(move |disk| is_lasting.then(|| store::trust::set(&store, &folder, Some(trusted), &home, disk)))
+            .await
+        {
             Some(Ok(_)) => return Ok(self.threads.trust(&self.id, cwd).await),
             Some(Err(error)) => self.send(Message::Show(Event::Warning(format!(
                 "The answer holds for this thread only. {error}"

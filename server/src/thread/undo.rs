@@ -9,7 +9,7 @@ use agent_client_protocol::v1::schema as wire;
 use super::{Attachment, Fault, Thread, View};
 use crate::contract::{Direction, EditorRequest};
 use crate::disk::blocking;
-use crate::store::{Backup, FileChange, Version};
+use crate::store::{self, Backup, FileChange, Version};
 use crate::util::code_span;
 
 impl Thread {
@@ -36,7 +36,8 @@ impl Thread {
             return Ok(format!("There is nothing to {verb}."));
         };
         let (store, id, entries) = (threads.pool.host.store.clone(), self.id.clone(), step.entries.clone());
-        let (calls, changes) = blocking(move |disk| combine(store.backups(&id, &entries, disk))).await;
+        let (calls, changes) =
+            blocking(move |disk| combine(store::backup::of_entries(&store, &id, &entries, disk))).await;
         if Profile::of_mode(view.settings.mode).is_gated && !changes.is_empty() {
             return Ok(format!(
                 "That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."

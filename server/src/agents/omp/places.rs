@@ -11,13 +11,14 @@ use crate::contract::Host;
 use crate::disk::Disk;
 use crate::process::Program;
 use crate::startup::Place;
+use crate::store;
 
 /// The subfolder of the default folder that threads go to when the user has chosen a relative folder.
 const UNPLACED: &str = "omp-acp";
 
 /// The folders of threads that the default folder does not cover, each once.
 pub fn more_folders(layout: &Layout, host: &Host, disk: Disk) -> Vec<PathBuf> {
-    let mut folders = host.store.history_folders(&layout.sessions(), disk);
+    let mut folders = store::history_folders::list(&host.store, &layout.sessions(), disk);
     folders.extend(layout.chosen_sessions());
     for folder in &mut folders {
         *folder = disk.resolve(folder);
@@ -51,7 +52,7 @@ pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host
     if covers(&disk.resolve(&default), &real) || more_folders(&layout, host, disk).contains(&real) {
         return Ok(());
     }
-    host.store.add_history_folder(&default, &real, disk)
+    store::history_folders::add(&host.store, &default, &real, disk)
 }
 
 /// For a runtime that starts in our empty directory. A relative choice means a folder of the project, whose
@@ -96,7 +97,7 @@ pub fn writable(
     }
 
     // Where earlier threads are. A noted folder that has become a link is no longer the one that OMP named.
-    let mut earlier = host.store.history_folders(&listed.sessions(), disk);
+    let mut earlier = store::history_folders::list(&host.store, &listed.sessions(), disk);
     earlier.retain(|folder| disk.resolve(folder) == *folder);
     earlier.push(disk.resolve(&listed.sessions()));
     earlier.extend(listed.chosen_sessions().map(|folder| disk.resolve(&folder)));
