@@ -42,4 +42,5 @@ mod surface;
 mod terminal;
 mod trust;
 mod turn;
+mod waits;
 mod writes;

@@ -144,8 +144,8 @@ fn with_no_editor_only_a_question_waits_and_its_refusal_is_told() {
             !is_written
         );
         if !is_written {
-            eventually("the turn has ended", || {
-                (daemon.status()["threads"][0]["state"] == "idle").then_some(())
+            eventually("the daemon has closed the thread", || {
+                items(&daemon.status()["threads"]).is_empty().then_some(())
             });
             assert_has!(
                 daemon.editor().load(&thread).text(),

@@ -58,7 +58,7 @@ pub(super) struct OpenThreads {
     pub closed: VecDeque<String>,
     pub order: Order,
     pub has_ended: bool,
-    pub restart: Option<super::restart::Announcement>,
+    pub restart: Option<crate::thread::Announcement>,
 }
 
 pub async fn serve(
@@ -133,7 +133,7 @@ async fn run_engine(
                 .closing
                 .run_until_cancelled(engine.incoming_closed())
                 .await;
-            if server.is_handing_over() && connection.caller.peer() == Peer::Owner {
+            if server.threads.is_handing_over() && connection.caller.peer() == Peer::Owner {
                 outbox.push(&json!({"jsonrpc": "2.0", "method": surface::RESTART}).to_string());
                 // The shim may send more before it reads this. Those requests are handed back to it too.
                 let _ = tokio::time::timeout(LAST_WRITE, engine.incoming_closed()).await;

@@ -1,5 +1,7 @@
 //! One handler for each method of the allowlist.
 
+use std::panic::AssertUnwindSafe;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
@@ -17,9 +19,8 @@ use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
 use crate::contract::RuntimeError;
-use crate::pool::ClientId;
-use crate::pool::slots::Slot;
-use crate::thread::{Client, Fault, Outcome, Setting, Stop, Threads};
+use crate::pool::{ClientId, Ending};
+use crate::thread::{Announcement, Client, Fault, Outcome, Setting, Stop, Threads};
 use crate::util::Locked;
 
 /// A request that is being served.
@@ -45,7 +46,8 @@ pub fn respond(
 ) {
     let Some(responder) = responder else { return };
     if let Err(error) = &result {
-        tracing::warn!(connection = connection.0, method = ?responder.method(), cause = ?format!("{:.500}", error.message), "a request failed");
+        let cause = format!("{:.500}", error.message);
+        tracing::warn!(connection = connection.0, method = ?responder.method(), ?cause, "a request failed");
     }
     let _ = responder.respond_with_result(result);
 }
@@ -59,13 +61,11 @@ impl Request {
         responder: Option<Responder>,
     ) -> Self {
         let thread = params.get("sessionId").and_then(Value::as_str).map(str::to_owned);
-        let position = thread.as_ref().map(|id| {
-            connection
-                .threads
-                .locked()
-                .order
-                .join(id, &connection.server.threads.closing)
-        });
+        let mut position = None;
+        if let Some(id) = &thread {
+            let closing = &connection.server.threads.closing;
+            position = Some(connection.threads.locked().order.join(id, closing));
+        }
         Self {
             connection,
             client,
@@ -78,25 +78,21 @@ impl Request {
     }
 
     pub async fn serve(mut self, method: Method, params: Value) {
-        if let Some(ahead) = self.position.as_ref().and_then(|position| position.ahead.as_ref()) {
-            ahead.cancelled().await;
+        if let Some(position) = &self.position {
+            position.await_turn().await;
         }
-        let server = self.connection.server.clone();
-        let handed_back = || Err(RuntimeError::Refused(Refusal::Restarting).into());
-        if server.is_handing_over() {
-            return self.respond(handed_back());
+        let handed_back = Err(RuntimeError::Refused(Refusal::Restarting).into());
+        if self.threads().is_handing_over() {
+            return self.respond(handed_back);
         }
-        match std::panic::AssertUnwindSafe(self.handle(method, params))
-            .catch_unwind()
-            .await
-            .unwrap_or(Err(Fault::Panicked))
-        {
-            // A prompt has its position until its turn is queued.
-            Err(_) if server.is_handing_over() && (method != Method::Prompt || self.position.is_some()) => {
-                self.respond(handed_back())
-            }
-            result => self.respond(result),
+        let handled = AssertUnwindSafe(self.handle(method, params)).catch_unwind().await;
+        let result = handled.unwrap_or(Err(Fault::Panicked));
+        // A prompt gives up its position when it is queued. From then on, only its thread knows whether it has begun.
+        let is_queued_prompt = method == Method::Prompt && self.position.is_none();
+        if result.is_err() && self.threads().is_handing_over() && !is_queued_prompt {
+            return self.respond(handed_back);
         }
+        self.respond(result);
     }
 
     /// Only the first answer is sent.
@@ -109,16 +105,7 @@ impl Request {
         match method {
             Method::New | Method::Load | Method::Resume | Method::Fork => self.open(method, parse(params)?).await,
             Method::Prompt => encode(self.prompt(parse(params)?).await?),
-            Method::Steer => {
-                let request: params::Steer = parse(params)?;
-                let is_taken = self.attached().await?.steer(params::prompt(request.prompt)?);
-                self.position = None;
-                Ok(if is_taken.await {
-                    json!({"outcome": "injected"})
-                } else {
-                    json!({"outcome": "promptRequired", "reason": "noRunningTurn"})
-                })
-            }
+            Method::Steer => self.steer(parse(params)?).await,
             Method::Close => encode(self.close().await?),
             Method::SetConfigOption => encode(self.set_config_option(parse(params)?).await?),
             Method::SetMode => {
@@ -131,14 +118,10 @@ impl Request {
                 self.attached().await?.set(Setting::Model, &request.model_id).await?;
                 encode(Map::new())
             }
-            Method::List => encode(
-                listing::page(
-                    &self.connection,
-                    &self.client,
-                    parse::<Option<_>>(params)?.unwrap_or_default(),
-                )
-                .await?,
-            ),
+            Method::List => {
+                let query = parse::<Option<_>>(params)?.unwrap_or_default();
+                encode(listing::page(&self.connection, &self.client, query).await?)
+            }
             Method::Status => encode(status::report(&self.connection.server).await),
             Method::Threads => encode(listing::rows(self.threads(), &self.client, parse(params)?).await?),
             Method::CancelAny => {
@@ -147,31 +130,21 @@ impl Request {
                 encode(thread.interrupt().await?)
             }
             Method::Drain => {
-                let announcement = self.connection.server.announce_restart();
+                let announcement = Announcement::new(self.threads().clone());
                 self.connection.threads.locked().restart = Some(announcement);
                 encode(Map::new())
             }
-            Method::Rejoin => self.attached().await.and(encode(Map::new())),
-            Method::SetTitle => {
-                let request: wire::SetSessionTitleRequest = parse(params)?;
-                let title = self
-                    .threads()
-                    .rename(&self.client, &request.session_id.0, &request.title)
-                    .await?;
-                encode(wire::SetSessionTitleResponse::new(
-                    self.threads().pool.host.vault.scrub(&title),
-                ))
+            Method::Rejoin => {
+                self.attached().await?;
+                encode(Map::new())
             }
+            Method::SetTitle => encode(self.set_title(parse(params)?).await?),
             Method::Delete => {
                 self.threads().delete(&self.client, self.thread_id()?).await?;
                 self.forget(self.thread_id()?);
                 encode(wire::DeleteSessionResponse::new())
             }
-            // The login itself has happened in the terminal.
-            Method::Authenticate => match parse::<wire::AuthenticateRequest>(params)?.method_id.0 {
-                id if &*id == AUTH_METHOD => encode(wire::AuthenticateResponse::new()),
-                id => Err(Fault::about(id)(Refusal::UnknownOption)),
-            },
+            Method::Authenticate => encode(authenticate(parse(params)?)?),
             // The connection and the engine have dealt with these.
             Method::Initialize | Method::Cancel | Method::CancelRequest => encode(Map::new()),
         }
@@ -196,63 +169,54 @@ impl Request {
                 return;
             }
         }
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     async fn prompt(&mut self, request: wire::PromptRequest) -> Result<wire::PromptResponse, Fault> {
-        let (attached, prompt) = (self.attached().await?, params::prompt(request.prompt)?);
-        self.wait_out_restart().await?;
+        let attached = self.attached().await?;
+        let prompt = params::prompt(request.prompt)?;
+        // The editor's next request about the thread need not wait for this turn.
         let cancel = self.position.take().map(|position| position.cancel).unwrap_or_default();
         let mut turn = std::pin::pin!(attached.prompt(prompt, cancel.clone()));
         drop(attached);
-        let Outcome {
-            stop,
-            tokens,
-            refused,
-            mode,
-            model,
-            is_trusted,
-        } = tokio::select! {
+        let outcome = tokio::select! {
             outcome = &mut turn => outcome?,
             () = self.withdrawn() => {
                 cancel.cancel();
                 turn.await?
             }
         };
-        let reason = match stop {
+        Ok(self.prompt_response(&outcome))
+    }
+
+    fn prompt_response(&self, outcome: &Outcome) -> wire::PromptResponse {
+        let reason = match outcome.stop {
             Stop::Done => wire::StopReason::EndTurn,
             Stop::Cut => wire::StopReason::MaxTokens,
             Stop::Cancelled => wire::StopReason::Cancelled,
         };
-        let total = [tokens.input, tokens.output, tokens.cache_read, tokens.cache_write]
-            .into_iter()
-            .fold(0, u64::saturating_add);
+        let tokens = outcome.tokens;
+        let counts = [tokens.input, tokens.output, tokens.cache_read, tokens.cache_write];
+        let total = counts.into_iter().fold(0, u64::saturating_add);
         let usage = wire::Usage::new(total, tokens.input, tokens.output)
             .cached_read_tokens(tokens.cache_read)
             .cached_write_tokens(tokens.cache_write);
-        Ok(wire::PromptResponse::new(reason)
-            .usage(usage)
-            .meta(self.connection.meta(mode, model.as_deref(), &refused, is_trusted)))
+        let model = outcome.model.as_deref();
+        let meta = self
+            .connection
+            .meta(outcome.mode, model, &outcome.refused, outcome.is_trusted);
+        wire::PromptResponse::new(reason).usage(usage).meta(meta)
     }
 
-    async fn wait_out_restart(&self) -> Result<(), Fault> {
-        let (server, cancel) = (
-            &self.connection.server,
-            self.position
-                .as_ref()
-                .map(|position| position.cancel.clone())
-                .unwrap_or_default(),
-        );
-        tokio::select! {
-            biased;
-            () = server.no_restart_is_coming() => {}
-            () = cancel.cancelled() => {}
-            () = self.withdrawn() => cancel.cancel(),
-        }
-        if server.is_handing_over() {
-            Err(RuntimeError::Refused(Refusal::Restarting).into())
+    async fn steer(&mut self, request: params::Steer) -> Result<Value, Fault> {
+        let attached = self.attached().await?;
+        let is_taken = attached.steer(params::prompt(request.prompt)?);
+        drop(attached);
+        self.position = None;
+        if is_taken.await {
+            Ok(json!({"outcome": "injected"}))
         } else {
-            Ok(())
+            Ok(json!({"outcome": "promptRequired", "reason": "noRunningTurn"}))
         }
     }
 
@@ -260,20 +224,27 @@ impl Request {
         let attached = self.attached().await?;
         self.forget(&attached.thread.id);
         attached.close().await?;
-        if !self
-            .connection
-            .threads
-            .locked()
-            .attached
-            .values()
-            .any(|other| other.cwd == attached.cwd)
-        {
-            let is_own = |slot: &Slot| slot.user().is_some_and(|user| user.client == self.client.id);
+        if !self.has_thread_in(&attached.cwd) {
             self.threads()
                 .pool
-                .stop_where(|slot| is_own(slot) && slot.may_be_stopped() && slot.spec.place.cwd == attached.cwd);
+                .end(&Ending::DirectoryClosed(self.client.id, &attached.cwd));
         }
         Ok(wire::CloseSessionResponse::new())
+    }
+
+    fn has_thread_in(&self, cwd: &Path) -> bool {
+        let open = self.connection.threads.locked();
+        open.attached.values().any(|attached| attached.cwd == cwd)
+    }
+
+    async fn set_title(&self, request: wire::SetSessionTitleRequest) -> Result<wire::SetSessionTitleResponse, Fault> {
+        let threads = self.threads();
+        let title = threads
+            .rename(&self.client, &request.session_id.0, &request.title)
+            .await?;
+        Ok(wire::SetSessionTitleResponse::new(
+            threads.pool.host.vault.scrub(&title),
+        ))
     }
 
     async fn set_config_option(
@@ -293,4 +264,13 @@ impl Request {
             self.client.caller,
         )))
     }
+}
+
+/// The login itself has happened in the terminal.
+fn authenticate(request: wire::AuthenticateRequest) -> Result<wire::AuthenticateResponse, Fault> {
+    let id = request.method_id.0;
+    if &*id != AUTH_METHOD {
+        return Err(Fault::about(id)(Refusal::UnknownOption));
+    }
+    Ok(wire::AuthenticateResponse::new())
 }

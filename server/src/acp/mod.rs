@@ -13,10 +13,8 @@ mod outbox;
 mod params;
 mod presenter;
 mod questions;
-
 #[cfg(test)]
 mod recorded;
-mod restart;
 pub mod status;
 
 use std::path::PathBuf;
@@ -47,7 +45,6 @@ pub struct Server {
     pub environment: Environment,
     connections: Mutex<Vec<Weak<Connection>>>,
     last_id: AtomicU64,
-    restart: restart::Restart,
     /// The file that this process was started from, as it was then.
     pub executable: OnceLock<(PathBuf, Option<Stamp>)>,
 }
@@ -73,7 +70,6 @@ impl Server {
             start,
             environment,
             connections: Mutex::default(),
-            restart: Default::default(),
             executable: OnceLock::new(),
             last_id: AtomicU64::new(0),
         })

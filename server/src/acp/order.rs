@@ -16,33 +16,42 @@ struct Line {
 
 /// The next request waits until this is dropped.
 pub struct Position {
-    pub ahead: Option<CancellationToken>,
+    ahead: Option<CancellationToken>,
     pub cancel: CancellationToken,
     _done: DropGuard,
+}
+
+impl Position {
+    /// Waits until the request before this one has taken effect.
+    pub async fn await_turn(&self) {
+        if let Some(ahead) = &self.ahead {
+            ahead.cancelled().await;
+        }
+    }
 }
 
 impl Order {
     pub fn join(&mut self, thread: &str, closing: &CancellationToken) -> Position {
         self.0.retain(|_, line| !line.last.is_cancelled());
-        let (earlier, done) = (self.0.remove(thread), CancellationToken::new());
-        let line = earlier
-            .as_ref()
-            .map(|line| line.cancel.clone())
-            .filter(|cancel| !cancel.is_cancelled());
-        let line = Line {
-            last: done.clone(),
-            cancel: line.unwrap_or_else(|| closing.child_token()),
+        let earlier = self.0.remove(thread);
+        // A cancel that has come already is not meant for this request.
+        let cancel = match &earlier {
+            Some(line) if !line.cancel.is_cancelled() => line.cancel.clone(),
+            _ => closing.child_token(),
         };
-        let cancel = line.cancel.child_token();
-        self.0.insert(thread.to_owned(), line);
-        Position {
+        let done = CancellationToken::new();
+        let position = Position {
             ahead: earlier.map(|line| line.last),
-            cancel,
-            _done: done.drop_guard(),
-        }
+            cancel: cancel.child_token(),
+            _done: done.clone().drop_guard(),
+        };
+        self.0.insert(thread.to_owned(), Line { last: done, cancel });
+        position
     }
 
     pub fn cancel(&self, thread: &str) {
-        self.0.get(thread).into_iter().for_each(|line| line.cancel.cancel());
+        if let Some(line) = self.0.get(thread) {
+            line.cancel.cancel();
+        }
     }
 }

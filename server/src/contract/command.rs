@@ -195,7 +195,7 @@ impl SlashCommand {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Activity {
     pub busy: bool,
     /// A job or a subagent is still at work, and will start a turn when it reports.

@@ -1,30 +1,46 @@
 //! One runtime, from the moment it is asked for until its processes are gone.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 
-use super::RuntimeId;
-use crate::contract::{Activity, Agent, BackgroundJob, Driver, RuntimeContext, RuntimeError};
-use crate::disk::Stamp;
+use super::{Ending, RuntimeId};
+use crate::contract::{Activity, Agent, BackgroundJob, Driver, Listener, RuntimeContext, RuntimeError};
+use crate::disk::{Stamp, blocking};
 use crate::startup::Startup;
-use crate::util::Locked;
+use crate::util::{Locked, code_span};
+
+/// The thread that a runtime works for, as the pool sees it.
+pub trait ServedThread: Listener {
+    /// The runtime has ended while it had work in the background. It must not block.
+    fn jobs_ended(&self, text: String);
+}
+
+/// A thread's file as a runtime has left it.
+pub struct LeftFile {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+}
+
+/// What is known of a runtime between its turns.
+#[derive(Default)]
+struct Known {
+    thread: Option<Arc<dyn ServedThread>>,
+    left_file: Option<LeftFile>,
+    /// Whether it had work of its own when last asked.
+    has_background: bool,
+    jobs: Vec<BackgroundJob>,
+    has_acted: bool,
+}
 
 pub struct Runtime {
     pub id: RuntimeId,
     pub startup: Arc<Startup>,
     pub context: Arc<RuntimeContext>,
     driver: SetOnce<Arc<dyn Driver>>,
-    /// The thread's file as this runtime left it.
-    pub left_file: Mutex<Option<(PathBuf, Stamp)>>,
-    /// Whether it had work of its own when last asked.
-    pub(super) has_background: AtomicBool,
-    pub jobs: Mutex<Vec<BackgroundJob>>,
-    /// It has been allowed a write or a command, so it may hold a shell, a kernel or a server.
-    pub has_acted: AtomicBool,
+    known: Mutex<Known>,
 }
 
 impl Runtime {
@@ -37,7 +53,8 @@ impl Runtime {
     pub(super) fn moved(self: Arc<Self>, id: RuntimeId, startup: Arc<Startup>) -> Arc<Self> {
         Self::starting(id, startup.clone(), self.context.clone(), async move {
             let driver = self.driver().await?;
-            driver.enter(&startup).await.map(|()| driver)
+            driver.enter(&startup).await?;
+            Ok(driver)
         })
     }
 
@@ -47,32 +64,29 @@ impl Runtime {
         context: Arc<RuntimeContext>,
         start: impl Future<Output = Result<Arc<dyn Driver>, RuntimeError>> + Send + 'static,
     ) -> Arc<Self> {
-        let (driver, left_file, has_background, has_acted, jobs) = Default::default();
         let runtime = Arc::new(Self {
             id,
             startup,
-            context: context.clone(),
-            driver,
-            left_file,
-            has_background,
-            has_acted,
-            jobs,
+            context,
+            driver: SetOnce::new(),
+            known: Mutex::default(),
         });
-        let starting = runtime.clone();
-        runtime.context.host.tasks.spawn(async move {
-            let failed = |why: String| context.exit(RuntimeError::Start(why));
-            match context
-                .stop
-                .run_until_cancelled(tokio::time::timeout(limits::RUNTIME_START, start))
-                .await
-            {
-                Some(Ok(Ok(driver))) => drop(starting.driver.set(driver)),
-                Some(Ok(Err(error))) => context.exit(error),
-                Some(Err(_)) => failed(format!("it was not ready in {:?}", limits::RUNTIME_START)),
-                None => failed("it was stopped".to_owned()),
-            }
-        });
+        runtime.context.host.tasks.spawn(runtime.clone().await_start(start));
         runtime
+    }
+
+    async fn await_start(self: Arc<Self>, start: impl Future<Output = Result<Arc<dyn Driver>, RuntimeError>>) {
+        let in_time = tokio::time::timeout(limits::RUNTIME_START, start);
+        let cause = match self.context.stop.run_until_cancelled(in_time).await {
+            Some(Ok(Ok(driver))) => {
+                let _ = self.driver.set(driver);
+                return;
+            }
+            Some(Ok(Err(error))) => error,
+            Some(Err(_)) => RuntimeError::Start(format!("it was not ready in {:?}", limits::RUNTIME_START)),
+            None => RuntimeError::Start("it was stopped".to_owned()),
+        };
+        self.context.exit(cause);
     }
 
     /// `None` while it is starting.
@@ -89,10 +103,78 @@ impl Runtime {
         }
     }
 
+    /// From now on its signals and its questions go to this thread.
+    pub fn serve(&self, thread: Arc<dyn ServedThread>) {
+        self.context.listen(Some(thread.clone()));
+        self.known.locked().thread = Some(thread);
+    }
+
+    pub fn stop_serving(&self) {
+        self.context.listen(None);
+        self.known.locked().thread = None;
+    }
+
     pub async fn activity(&self) -> Result<Activity, RuntimeError> {
         let activity = self.driver().await?.activity().await?;
-        self.has_background.store(activity.background, Ordering::Relaxed);
-        self.jobs.locked().clone_from(&activity.jobs);
+        let mut known = self.known.locked();
+        known.has_background = activity.background;
+        known.jobs.clone_from(&activity.jobs);
         Ok(activity)
+    }
+
+    /// As it has last reported them.
+    pub fn jobs(&self) -> Vec<BackgroundJob> {
+        self.known.locked().jobs.clone()
+    }
+
+    pub(super) fn has_background(&self) -> bool {
+        self.known.locked().has_background
+    }
+
+    /// It has been allowed a write or a command, so it may hold a shell, a kernel or a server.
+    pub fn note_acted(&self) {
+        self.known.locked().has_acted = true;
+    }
+
+    pub(super) fn has_acted(&self) -> bool {
+        self.known.locked().has_acted
+    }
+
+    /// If the file is the same at the next turn, nobody else has written it, and it need not be read again.
+    pub async fn note_left_file(&self, path: PathBuf) {
+        let left = blocking(move |disk| {
+            let stamp = disk.stamp(&path)?;
+            Some(LeftFile { path, stamp })
+        })
+        .await;
+        self.known.locked().left_file = left;
+    }
+
+    pub fn take_left_file(&self) -> Option<LeftFile> {
+        self.known.locked().left_file.take()
+    }
+
+    /// Its thread is told if background work ends with it.
+    pub(super) fn stop(&self, ending: &Ending) {
+        self.context.stop.cancel();
+        let known = std::mem::take(&mut *self.known.locked());
+        if known.has_background
+            && let Some(thread) = known.thread
+            && let Some(reason) = ending.reason()
+        {
+            thread.jobs_ended(ended_work(&known.jobs, reason));
+        }
+    }
+}
+
+fn ended_work(jobs: &[BackgroundJob], reason: &str) -> String {
+    let labels: Vec<String> = jobs.iter().map(|job| code_span(&job.label)).collect();
+    if labels.is_empty() {
+        format!("The work in the background has ended, because {reason}.")
+    } else {
+        format!(
+            "The work in the background has ended, because {reason}: {}.",
+            labels.join(", ")
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! The pool's books and every decision about them. No process and no clock is in here.
+//! The pool's plan: which runtime a need gets, and which are no longer wanted. No process and no clock is in here.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -88,12 +88,11 @@ impl Purpose {
 
 impl Slot {
     pub fn spare(id: RuntimeId, need: &Need, since: Instant) -> Self {
-        let (spec, state) = (need.spec.clone(), State::Spare(need.purpose.client()));
         Self {
             id,
-            spec,
+            spec: need.spec.clone(),
             digest: need.digest,
-            state,
+            state: State::Spare(need.purpose.client()),
             has_started: false,
             has_acted: false,
             since,
@@ -102,16 +101,15 @@ impl Slot {
 
     /// Its turn has ended.
     pub fn give_back(&mut self, has_background: bool, now: Instant) {
-        if let State::Leased(user) = self.state.clone() {
-            (self.state, self.since) = (
-                if has_background {
-                    State::Background(user)
-                } else {
-                    State::Idle(user)
-                },
-                now,
-            );
-        }
+        let State::Leased(user) = self.state.clone() else {
+            return;
+        };
+        self.state = if has_background {
+            State::Background(user)
+        } else {
+            State::Idle(user)
+        };
+        self.since = now;
     }
 
     pub fn user(&self) -> Option<&User> {
@@ -150,9 +148,7 @@ impl Slot {
     fn fits(&self, need: &Need) -> bool {
         let is_free = match (&self.state, &need.purpose) {
             (State::Spare(_), _) => true,
-            (State::Idle(own), Purpose::Turn(user)) => {
-                (own.client, &own.mcp_servers) == (user.client, &user.mcp_servers)
-            }
+            (State::Idle(own), Purpose::Turn(user)) => own.client == user.client && own.mcp_servers == user.mcp_servers,
             (_, Purpose::NewThread(client)) => self.client() == Some(*client),
             _ => false,
         };
@@ -167,78 +163,114 @@ impl Slot {
         let is_elsewhere = self.spec.place.cwd != need.spec.place.cwd && need.can_enter.contains(&self.id);
         self.is_spare() && is_elsewhere && self.digest.user == need.digest.user && self.spec.could_become(&need.spec)
     }
+
+    /// A spare that would have served the need, had no file changed since its start.
+    fn is_stale_for(&self, need: &Need) -> bool {
+        self.is_spare() && self.digest != need.digest && self.spec.is_like(&need.spec)
+    }
+
+    fn is_newer_spare_than(&self, other: &Self) -> bool {
+        self.is_spare() && self.has_started && (self.since, self.id.0) > (other.since, other.id.0)
+    }
 }
 
 /// The only road to a runtime.
 pub fn choose(slots: &[Slot], need: &Need, limits: Limits) -> Decision {
-    let keeps_thread = |slot: &&Slot| matches!(&need.purpose, Purpose::Turn(user) if slot.keeps(user, &need.spec));
-    let fitting = slots
+    if let Some(stale) = slots
         .iter()
-        .filter(|slot| slot.fits(need))
-        .min_by_key(|slot| (slot.is_spare(), !slot.has_started));
-    let reused = slots.iter().find(keeps_thread).or(fitting);
-    let is_stale = |slot: &&Slot| slot.is_spare() && slot.digest != need.digest && slot.spec.is_like(&need.spec);
-    if let Some(stale) = slots.iter().filter(is_stale).find(|slot| slot.may_be_stopped()) {
+        .find(|slot| slot.is_stale_for(need) && slot.may_be_stopped())
+    {
         return Decision::Evict(stale.id);
     }
-    let client = need.purpose.client();
+    let reused = to_reuse(slots, need);
+    let Some(client) = need.purpose.client() else {
+        // A spare is not worth a runtime that somebody has used, nor one that waits elsewhere.
+        return match reused {
+            Some(slot) => Decision::Reuse(slot.id),
+            None if slots.len() < limits.runtimes => Decision::Start,
+            None => Decision::Refuse,
+        };
+    };
+    // A new thread only asks what the runtime offers, which counts against no limit.
+    if let (Some(slot), Purpose::NewThread(_)) = (reused, &need.purpose) {
+        return Decision::Reuse(slot.id);
+    }
+
     let movable = slots
         .iter()
-        .filter(|slot| client.is_some() && slot.can_move(need))
+        .filter(|slot| slot.can_move(need))
         .min_by_key(|slot| slot.since);
-    let others = || {
-        slots
-            .iter()
-            .filter(|slot| reused.or(movable).is_none_or(|taken| taken.id != slot.id))
-    };
-    let own = || others().filter(|slot| client.is_some() && slot.client() == client);
-    let only_looks = reused.is_some() && !matches!(need.purpose, Purpose::Turn(_));
-    if own().count() >= limits.per_connection && !only_looks {
-        return evict(own());
+    let taken = reused.or(movable).map(|slot| slot.id);
+    let is_clients_other = |slot: &&Slot| slot.client() == Some(client) && Some(slot.id) != taken;
+    if slots.iter().filter(is_clients_other).count() >= limits.per_connection {
+        return evict(slots.iter().filter(is_clients_other));
     }
     match (reused, movable) {
         (Some(slot), _) => Decision::Reuse(slot.id),
         (None, Some(slot)) => Decision::Move(slot.id),
         (None, None) if slots.len() < limits.runtimes => Decision::Start,
-        // A spare is not worth a runtime that somebody has used.
-        (None, None) => evict(slots.iter().filter(|_| client.is_some())),
+        (None, None) => evict(slots.iter()),
     }
 }
 
+/// The thread's own runtime, else a used one, else a spare that has started, else one that is starting.
+fn to_reuse<'a>(slots: &'a [Slot], need: &Need) -> Option<&'a Slot> {
+    if let Purpose::Turn(user) = &need.purpose
+        && let Some(own) = slots.iter().find(|slot| slot.keeps(user, &need.spec))
+    {
+        return Some(own);
+    }
+    let fitting = slots.iter().filter(|slot| slot.fits(need));
+    fitting.min_by_key(|slot| (slot.is_spare(), !slot.has_started))
+}
+
 fn evict<'a>(among: impl Iterator<Item = &'a Slot>) -> Decision {
-    let oldest = among.filter(|slot| slot.may_be_stopped()).min_by_key(|slot| slot.since);
-    oldest.map_or(Decision::Refuse, |slot| Decision::Evict(slot.id))
+    match among.filter(|slot| slot.may_be_stopped()).min_by_key(|slot| slot.since) {
+        Some(oldest) => Decision::Evict(oldest.id),
+        None => Decision::Refuse,
+    }
 }
 
 /// The runtimes that nobody needs any more. `clients` are those that are connected.
 pub fn unwanted(slots: &[Slot], clients: &[ClientId], now: Instant, limits: Limits) -> Vec<RuntimeId> {
-    let latest = slots
-        .iter()
-        .filter(|slot| matches!(slot.state, State::Idle(_)))
-        .map(|slot| slot.since)
-        .max();
-    let is_newer_spare =
-        |one: &Slot, than: &Slot| one.is_spare() && one.has_started && (one.since, one.id.0) > (than.since, than.id.0);
-    let patience = |slot: &Slot| match &slot.state {
+    let mut unwanted = Vec::new();
+    for slot in slots {
+        if now.saturating_duration_since(slot.since) >= patience(slot, slots, clients, limits) {
+            unwanted.push(slot.id);
+        }
+    }
+    unwanted
+}
+
+/// How long a runtime may go unused.
+fn patience(slot: &Slot, all: &[Slot], clients: &[ClientId], limits: Limits) -> Duration {
+    match &slot.state {
         State::Leased(_) => Duration::MAX,
-        State::Idle(user) if !clients.contains(&user.client) => Duration::ZERO,
-        State::Idle(user) if !slot.has_acted && user.mcp_servers.is_empty() && Some(slot.since) != latest => {
-            limits.idle.min(limits::IDLE_READER)
-        }
-        State::Idle(user)
-            if !slot.has_acted && user.mcp_servers.is_empty() && slots.iter().any(|spare| spare.can_replace(slot)) =>
-        {
-            limits.idle.min(limits::LAST_READER)
-        }
         State::Spare(_) if !slot.has_started => Duration::MAX,
-        State::Spare(_) if slots.iter().filter(|other| is_newer_spare(other, slot)).count() >= limits::SPARES => {
-            Duration::ZERO
+        State::Spare(_) => {
+            let newer = all.iter().filter(|other| other.is_newer_spare_than(slot)).count();
+            if newer >= limits::SPARES {
+                Duration::ZERO
+            } else {
+                limits.idle
+            }
         }
-        State::Spare(_) | State::Idle(_) | State::Background(_) => limits.idle,
-    };
-    slots
-        .iter()
-        .filter(|slot| now.saturating_duration_since(slot.since) >= patience(slot))
-        .map(|slot| slot.id)
-        .collect()
+        State::Idle(user) if !clients.contains(&user.client) => Duration::ZERO,
+        State::Idle(user) if !slot.has_acted && user.mcp_servers.is_empty() => {
+            limits.idle.min(readers_patience(slot, all))
+        }
+        State::Idle(_) | State::Background(_) => limits.idle,
+    }
+}
+
+/// A runtime that has only read holds nothing that a spare lacks.
+fn readers_patience(slot: &Slot, all: &[Slot]) -> Duration {
+    let is_later_used = |other: &Slot| matches!(other.state, State::Idle(_)) && other.since > slot.since;
+    if all.iter().any(is_later_used) {
+        limits::IDLE_READER
+    } else if all.iter().any(|spare| spare.can_replace(slot)) {
+        limits::LAST_READER
+    } else {
+        Duration::MAX
+    }
 }

@@ -1,14 +1,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Spec;
 use super::slots::{ClientId, Decision, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
-use crate::startup::{Digest, Place};
+use crate::startup::{Digest, Place, Spec};
 
 pub const LIMITS: Limits = Limits {
     runtimes: 3,
     per_connection: 2,
-    idle: Duration::from_secs(600),
+    idle: Duration::from_mins(10),
 };
 
 pub fn user(client: u64, thread: &str) -> User {
@@ -54,6 +53,7 @@ fn slots(start: Instant, states: &[(State, &str)]) -> Vec<Slot> {
 }
 
 #[test]
+#[expect(clippy::too_many_lines, reason = "it is one table")]
 fn what_is_chosen_for_each_need() {
     use Decision::{Refuse, Start};
     use State::{Background, Idle, Leased, Spare};

@@ -1,5 +1,6 @@
 //! An editor's tie to a thread, and all that belongs to that editor and not to the thread.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,14 +8,19 @@ use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::Profile;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Fault, Message, Thread};
-use crate::contract::{Answer, EditorReply, EditorRequest, Event, Question};
+use crate::contract::{Answer, EditorReply, EditorRequest, Event, Question, Snapshot};
 use crate::disk::blocking;
 use crate::pool::ClientId;
 use crate::startup::Services;
+use crate::store::Choice;
+
+/// How far the reading of a history gets ahead of the editor.
+const EVENTS_AHEAD: usize = 16;
 
 /// One connected editor.
 pub struct Client {
@@ -74,6 +80,15 @@ impl Attachment {
     pub fn is_present(&self) -> bool {
         !self.left.is_cancelled() && self.editor.is_listening()
     }
+
+    /// Those of the editor's MCP servers that a runtime may start.
+    pub fn mcp_servers_for(&self, profile: Profile) -> Vec<wire::McpServer> {
+        if profile.starts_mcp_servers {
+            self.mcp_servers.clone()
+        } else {
+            Vec::new()
+        }
+    }
 }
 
 /// Dropping it detaches the editor, and leaves a running turn alone.
@@ -86,29 +101,16 @@ pub struct Attached {
 impl Attached {
     /// Starts to follow the thread. With `replays` it first shows the history and the running turn so far, each piece once.
     pub async fn follow(&self, replays: bool) -> Result<(), Fault> {
-        let (thread, attachment) = (&self.thread, &self.attachment);
-        let past = thread
-            .ask(|reply| Message::Attach {
-                attachment: attachment.clone(),
-                replays,
-                reply,
-            })
-            .await??;
-        if let Some(snapshot) = past {
-            let (agent, environment) = (thread.threads.pool.agent.clone(), attachment.client.environment.clone());
-            let ((sender, mut events), cwd) = (mpsc::channel(16), self.cwd.clone());
-            let read = blocking(move |disk| {
-                let mut show = |event| replays && sender.blocking_send(event).is_ok();
-                agent.history(&environment, disk).replay(&snapshot, &cwd, &mut show)
-            });
-            let show = async move {
-                while let Some(event) = events.recv().await
-                    && attachment.editor.has_room().await
-                {
-                    attachment.editor.show(&event);
-                }
-            };
-            thread.send(Message::Stored(tokio::join!(read, show).0?));
+        let thread = &self.thread;
+        let attachment = &self.attachment;
+        let attach = |reply| Message::Attach {
+            attachment: attachment.clone(),
+            replays,
+            reply,
+        };
+        if let Some(history) = thread.ask(attach).await?? {
+            let choice = self.read_history(history, replays).await?;
+            thread.send(Message::Stored(choice));
         }
         // In rounds, until a round has little that is new.
         while let Some(backlog) = thread.ask(|reply| Message::CatchUp(attachment.clone(), reply)).await? {
@@ -118,6 +120,28 @@ impl Attached {
             }
         }
         Ok(())
+    }
+
+    /// Returns the model and the thinking level that the thread was left with. It reads no faster than the editor does.
+    async fn read_history(&self, history: Snapshot, replays: bool) -> io::Result<Choice> {
+        let agent = self.thread.threads.pool.agent.clone();
+        let environment = self.attachment.client.environment.clone();
+        let cwd = self.cwd.clone();
+        let (sender, mut events) = mpsc::channel(EVENTS_AHEAD);
+        let read = blocking(move |disk| {
+            let mut show = |event| replays && sender.blocking_send(event).is_ok();
+            agent.history(&environment, disk).replay(&history, &cwd, &mut show)
+        });
+        let editor = &self.attachment.editor;
+        let show = async move {
+            while let Some(event) = events.recv().await
+                && editor.has_room().await
+            {
+                editor.show(&event);
+            }
+        };
+        let (choice, ()) = tokio::join!(read, show);
+        choice
     }
 
     /// Tells the editor the commands, and the title and usage if they are known.

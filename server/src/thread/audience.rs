@@ -10,7 +10,7 @@ use crate::contract::{Event, Usage};
 
 struct Follower {
     attachment: Arc<Attachment>,
-    /// What happens while it is being shown the history.
+    /// What happens while it is being shown the history. `None` once it follows live.
     backlog: Option<Log>,
 }
 
@@ -31,8 +31,19 @@ pub struct Audience {
 }
 
 impl Audience {
+    pub fn new(title: Option<String>) -> Self {
+        Self {
+            title,
+            ..Self::default()
+        }
+    }
+
     pub fn attachments(&self) -> impl Iterator<Item = &Arc<Attachment>> {
         self.followers.iter().map(|follower| &follower.attachment)
+    }
+
+    pub fn is_anyone_present(&self) -> bool {
+        self.attendants.borrow().iter().any(|editor| editor.is_present())
     }
 
     pub fn add(&mut self, attachment: Arc<Attachment>, backlog: Log) {
@@ -42,54 +53,68 @@ impl Audience {
         });
     }
 
-    /// What the editor has missed so far, or `None` once it follows live.
+    /// What the editor has missed so far, for it to show at its own pace. If that is little, it is shown here, the
+    /// editor follows live from now on, and this returns `None`.
     pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
-        let follower = self
-            .followers
-            .iter_mut()
-            .find(|follower| Arc::ptr_eq(&follower.attachment, attachment))?;
+        let mut followers = self.followers.iter_mut();
+        let follower = followers.find(|follower| Arc::ptr_eq(&follower.attachment, attachment))?;
         let backlog = follower.backlog.take()?;
-        match backlog.is_small().then(|| backlog.clone().into_events()) {
-            Some(Ok(events)) => events.iter().for_each(|event| attachment.editor.show(event)),
-            _ => return follower.backlog.replace(Log::default()).or(Some(backlog)),
+        if !backlog.is_small() {
+            follower.backlog = Some(Log::default());
+            return Some(backlog);
+        }
+        for event in backlog.into_events().unwrap_or_default() {
+            attachment.editor.show(&event);
         }
         self.attendants
             .send_modify(|attendants| attendants.push(attachment.clone()));
         None
     }
 
+    /// Detaches the others.
     pub fn keep(&mut self, wanted: impl Fn(&Attachment) -> bool) {
-        if self
-            .followers
-            .extract_if(.., |follower| !wanted(&follower.attachment))
-            .count()
-            > 0
-        {
+        let before = self.followers.len();
+        self.followers.retain(|follower| wanted(&follower.attachment));
+        if self.followers.len() < before {
             self.attendants
                 .send_modify(|attendants| attendants.retain(|attachment| !attachment.left.is_cancelled()));
         }
     }
 
-    /// Whether an event says anything new. A tool call is announced once, and ends once.
+    /// Keeps what an event changes, and returns whether it is news. A tool call is announced once, and ends once.
     pub fn note(&mut self, event: &Event) -> bool {
         match event {
-            Event::ToolStarted(call) if self.open_tools.contains(&call.id) => return false,
-            Event::ToolStarted(call) => self.open_tools.push(call.id.clone()),
-            Event::ToolProgress { id, .. } | Event::ToolAllowed(id) => return self.open_tools.contains(id),
-            Event::ToolEnded(result) => return self.open_tools.extract_if(.., |id| *id == result.id).count() > 0,
-            Event::Title(title) => return self.title.replace(title.clone()).as_ref() != Some(title),
-            Event::Usage(usage) => self.usage = Some(*usage),
-            _ => {}
+            Event::ToolStarted(call) => {
+                let is_new = !self.open_tools.contains(&call.id);
+                if is_new {
+                    self.open_tools.push(call.id.clone());
+                }
+                is_new
+            }
+            Event::ToolProgress { id, .. } | Event::ToolAllowed(id) => self.open_tools.contains(id),
+            Event::ToolEnded(result) => {
+                let was_open = self.open_tools.contains(&result.id);
+                self.open_tools.retain(|id| *id != result.id);
+                was_open
+            }
+            Event::Title(title) => {
+                let is_new = self.title.as_ref() != Some(title);
+                self.title = Some(title.clone());
+                is_new
+            }
+            Event::Usage(usage) => {
+                self.usage = Some(*usage);
+                true
+            }
+            _ => true,
         }
-        true
     }
 
     pub fn show(&mut self, event: &Event, is_meant: impl Fn(&Arc<Attachment>) -> bool) {
-        for follower in self
-            .followers
-            .iter_mut()
-            .filter(|follower| is_meant(&follower.attachment))
-        {
+        for follower in &mut self.followers {
+            if !is_meant(&follower.attachment) {
+                continue;
+            }
             match &mut follower.backlog {
                 Some(backlog) => backlog.push(event.clone()),
                 None => follower.attachment.editor.show(event),

@@ -9,6 +9,10 @@ use serde_json::Value;
 use crate::contract::{Content, Event, ToolCall, ToolContent, ToolResult};
 
 const LEFT_OUT: &str = "Left out of a long turn. Load the thread again when the turn has ended.";
+/// How far back a tool's earlier progress is looked for.
+const SEARCHED_EVENTS: usize = 64;
+/// An editor takes this much at once, without being asked whether it has room.
+const SMALL_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Default)]
 pub struct Log {
@@ -25,12 +29,8 @@ impl Log {
         if self.has_overflowed {
             return;
         }
-        if let Event::ToolProgress { id, .. } | Event::Subagents { call: id, .. } = &event {
-            let is_outdated = |kept: &Event| matches!(kept, Event::ToolProgress { id: other, .. } | Event::Subagents { call: other, .. } if other == id);
-            if let Some(back) = self.events.iter().rev().take(64).position(is_outdated) {
-                self.bytes -= weight(&self.events.remove(self.events.len() - 1 - back));
-                self.shortened = self.shortened.saturating_sub(1);
-            }
+        if let Some(call) = progress_of(&event) {
+            self.forget_progress(call);
         }
         match (self.events.last_mut(), event) {
             (Some(Event::Text(kept)), Event::Text(more)) | (Some(Event::Thought(kept)), Event::Thought(more)) => {
@@ -42,12 +42,25 @@ impl Log {
                 self.events.push(event);
             }
         }
+        self.keep_within_limit();
+    }
+
+    fn forget_progress(&mut self, call: &str) {
+        let first_searched = self.events.len().saturating_sub(SEARCHED_EVENTS);
+        let searched = &self.events[first_searched..];
+        let Some(index) = searched.iter().rposition(|kept| progress_of(kept) == Some(call)) else {
+            return;
+        };
+        let outdated = self.events.remove(first_searched + index);
+        self.bytes -= weight(&outdated);
+        self.shortened = self.shortened.saturating_sub(1);
+    }
+
+    fn keep_within_limit(&mut self) {
         while self.bytes > limits::TURN_LOG_BYTES {
             let Some(oldest) = self.events.get_mut(self.shortened) else {
-                *self = Self {
-                    has_overflowed: true,
-                    ..Self::default()
-                };
+                *self = Self::default();
+                self.has_overflowed = true;
                 return;
             };
             self.bytes -= weight(oldest);
@@ -65,7 +78,7 @@ impl Log {
     }
 
     pub fn is_small(&self) -> bool {
-        self.bytes < 64 * 1024
+        !self.has_overflowed && self.bytes < SMALL_BYTES
     }
 
     pub fn into_events(self) -> Result<Vec<Event>, Refusal> {
@@ -77,13 +90,21 @@ impl Log {
     }
 }
 
+/// The call whose progress an event tells.
+fn progress_of(event: &Event) -> Option<&str> {
+    match event {
+        Event::ToolProgress { id, .. } | Event::Subagents { call: id, .. } => Some(id),
+        _ => None,
+    }
+}
+
 fn shorten(event: &mut Event) {
     match event {
         Event::ToolStarted(call) => {
             *call = Arc::new(ToolCall {
                 input: Value::Null,
                 ..ToolCall::clone(call)
-            })
+            });
         }
         Event::ToolProgress { output, .. } => *output = String::new(),
         Event::ToolEnded(result) => {
@@ -95,7 +116,7 @@ fn shorten(event: &mut Event) {
             });
         }
         Event::User(content @ (Content::Image { .. } | Content::Embedded { .. })) => {
-            *content = Content::Text(LEFT_OUT.to_owned())
+            *content = Content::Text(LEFT_OUT.to_owned());
         }
         _ => {}
     }

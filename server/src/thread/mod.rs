@@ -6,34 +6,45 @@ mod actor;
 mod attachment;
 mod audience;
 mod commands;
+mod drain;
 mod fault;
+mod jobs;
 mod listener;
 mod log;
+mod message;
 mod notifier;
-mod permissions;
+mod open_questions;
+mod placement;
+mod plan;
+mod questions;
+mod queue;
+mod refused;
 mod registry;
 mod requests;
-mod run;
+mod rules;
 mod settings;
 mod state;
 #[cfg(test)]
 mod tests;
 mod trust;
 mod turn;
-mod undo;
+mod view;
 
-pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
-pub use self::fault::Fault;
-pub use self::notifier::Notifier;
-pub use self::registry::Threads;
-pub use self::settings::Setting;
-pub use self::state::{TurnState, View};
-pub use self::turn::{Outcome, Stop, Waiting};
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::actor::Message;
+pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
+pub use self::drain::Announcement;
+pub use self::fault::Fault;
+use self::message::{Change, Message};
+pub use self::notifier::Notifier;
+pub use self::open_questions::Waiting;
+pub use self::registry::Threads;
+pub use self::settings::Setting;
+pub use self::turn::{Outcome, Stop};
+pub use self::view::{TurnState, View};
+use crate::contract::Event;
 
 /// The handle. The thread lives while an editor, a turn or a runtime holds it.
 pub struct Thread {
@@ -46,6 +57,7 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// If the actor has panicked, the message is lost, and the next `ask` says so.
     fn send(&self, message: Message) {
         let _ = self.inbox.send(message);
     }
@@ -56,6 +68,18 @@ impl Thread {
         replied.await.map_err(|_| Fault::Panicked)
     }
 
+    fn show(&self, event: Event) {
+        self.send(Message::Show(event));
+    }
+
+    fn warn(&self, text: impl Into<String>) {
+        self.show(Event::Warning(text.into()));
+    }
+
+    async fn change(&self, change: Change) -> Result<(), Fault> {
+        self.ask(|reply| Message::Change(change, reply)).await?
+    }
+
     pub async fn view(&self) -> Result<View, Fault> {
         self.ask(Message::View).await
     }
@@ -63,6 +87,12 @@ impl Thread {
     /// Ends the running turn and empties the queue.
     pub fn cancel(&self) {
         self.send(Message::Cancel);
+    }
+
+    /// Cancels, and returns once the running turn has ended.
+    async fn cancel_and_wait(&self) -> Result<(), Fault> {
+        self.cancel();
+        self.ask(Message::WhenIdle).await
     }
 
     pub fn has_panicked(&self) -> bool {

@@ -7,7 +7,8 @@ use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost};
 use tokio::process::Command;
 
-use super::Thread;
+use super::View;
+use crate::secrets::Vault;
 
 const TITLE_CHARACTERS: usize = 80;
 
@@ -25,22 +26,66 @@ pub enum Notice {
     Failed,
 }
 
+impl Notice {
+    /// The value of `OMP_ACP_EVENT`.
+    fn event(&self) -> &'static str {
+        match self {
+            Self::Waits(_) => "waiting",
+            Self::Ended => "ended",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+        }
+    }
+
+    fn into_summary(self, vault: &Vault) -> String {
+        match self {
+            Self::Waits(what) => format!("omp-acp waits: {}", short_line(&what, vault)),
+            Self::Ended => "omp-acp has finished".to_owned(),
+            Self::Refused => "omp-acp left work undone: nobody was there to allow it".to_owned(),
+            Self::Failed => "omp-acp could not finish".to_owned(),
+        }
+    }
+}
+
 impl Notifier {
+    /// Does not wait for the desktop.
+    pub(super) fn notify(&self, thread: &str, view: &View, notice: Notice, vault: &Vault) {
+        let event = notice.event();
+        let title = short_line(view.title.as_deref().unwrap_or_default(), vault);
+        let attach = self.attach_command(thread);
+        let mut command = self.command(&notice.into_summary(vault), &format!("{title}\n{attach}"));
+        command
+            .env("OMP_ACP_EVENT", event)
+            .env("OMP_ACP_THREAD", thread)
+            .env("OMP_ACP_TITLE", &title)
+            .env("OMP_ACP_ATTACH", &attach)
+            .env("OMP_ACP_CWD", &view.cwd)
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .kill_on_drop(true);
+        tokio::spawn(async move {
+            let result = tokio::time::timeout(limits::NOTIFY_COMMAND, command.status()).await;
+            if !matches!(result, Ok(Ok(status)) if status.success()) {
+                tracing::warn!(
+                    ?result,
+                    attach,
+                    "cannot show a notification; --notify names another command"
+                );
+            }
+        });
+    }
+
     fn attach_command(&self, thread: &str) -> String {
-        let host = if self.address.ip() == LoopbackHost::V4.ip() {
-            String::new()
-        } else {
-            format!(" --host {}", self.address.ip())
-        };
-        let port = if self.address.port() == DEFAULT_PORT {
-            String::new()
-        } else {
-            format!(" --port {}", self.address.port())
-        };
-        format!(
-            "omp-acp attach {}{host}{port}",
-            shlex::try_quote(thread).unwrap_or_default()
-        )
+        let thread = shlex::try_quote(thread).unwrap_or_default();
+        let mut words = vec![format!("omp-acp attach {thread}")];
+        if self.address.ip() != LoopbackHost::V4.ip() {
+            words.push(format!("--host {}", self.address.ip()));
+        }
+        if self.address.port() != DEFAULT_PORT {
+            words.push(format!("--port {}", self.address.port()));
+        }
+        words.join(" ")
     }
 
     /// No value is ever part of the shell's text.
@@ -48,66 +93,19 @@ impl Notifier {
         let Some(line) = &self.command else {
             return crate::platform::notification(summary, body).into();
         };
-        let is_program = !line.is_empty() && !line.contains(char::is_whitespace);
+        let is_one_word = !line.is_empty() && !line.contains(char::is_whitespace);
+        let script = if is_one_word {
+            format!("{line} \"$@\"")
+        } else {
+            line.clone()
+        };
         let mut command = Command::new("/bin/sh");
-        command.args([
-            "-c",
-            &format!("{line}{}", if is_program { " \"$@\"" } else { "" }),
-            "omp-acp",
-            summary,
-            body,
-        ]);
+        command.args(["-c", &script, "omp-acp", summary, body]);
         command
     }
 }
 
-impl Thread {
-    /// Does not wait for the desktop.
-    pub(super) async fn notify(&self, notice: Notice) {
-        let (Some(notifier), Ok(view)) = (&self.threads.notifier, self.view().await) else {
-            return;
-        };
-        let host = &self.threads.pool.host;
-        let line = |text: &str| {
-            host.vault
-                .scrub(text)
-                .replace(char::is_control, " ")
-                .chars()
-                .take(TITLE_CHARACTERS)
-                .collect::<String>()
-        };
-        let (event, summary) = match notice {
-            Notice::Waits(what) => ("waiting", format!("omp-acp waits: {}", line(&what))),
-            Notice::Ended => ("ended", "omp-acp has finished".to_owned()),
-            Notice::Refused => (
-                "refused",
-                "omp-acp left work undone: nobody was there to allow it".to_owned(),
-            ),
-            Notice::Failed => ("failed", "omp-acp could not finish".to_owned()),
-        };
-        let (title, attach) = (line(&view.title.unwrap_or_default()), notifier.attach_command(&self.id));
-        let mut command = notifier.command(&summary, &format!("{title}\n{attach}"));
-        command.envs([
-            ("OMP_ACP_EVENT", event),
-            ("OMP_ACP_THREAD", &self.id),
-            ("OMP_ACP_TITLE", &title),
-            ("OMP_ACP_ATTACH", &attach),
-        ]);
-        command
-            .env("OMP_ACP_CWD", view.cwd)
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .kill_on_drop(true);
-        tokio::spawn(async move {
-            match tokio::time::timeout(limits::NOTIFY_COMMAND, command.status()).await {
-                Ok(Ok(status)) if status.success() => {}
-                result => tracing::warn!(
-                    ?result,
-                    attach,
-                    "cannot show a notification; --notify names another command"
-                ),
-            }
-        });
-    }
+fn short_line(text: &str, vault: &Vault) -> String {
+    let line = vault.scrub(text).replace(char::is_control, " ");
+    line.chars().take(TITLE_CHARACTERS).collect()
 }

@@ -2,24 +2,24 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
 use tokio_util::sync::CancellationToken;
 
+use super::drain::Drain;
+use super::notifier::Notice;
 use super::settings::Settings;
 use super::state::State;
-use super::{Client, Fault, Message, Notifier, Thread};
+use super::{Client, Fault, Message, Notifier, Thread, View, actor, placement, trust};
 use crate::contract::{History, Stored};
 use crate::disk::{Disk, blocking};
-use crate::pool::{Pool, User};
-use crate::startup::{Place, Services, Spec};
+use crate::pool::{Ending, Pool, User};
 use crate::store::{self, Record};
 use crate::util::Locked;
 
@@ -27,20 +27,17 @@ pub struct Threads {
     pub pool: Arc<Pool>,
     /// Cancels every turn, now and later.
     pub closing: CancellationToken,
-    pub(super) editor_wait: Duration,
     pub roots: Vec<PathBuf>,
+    pub(super) editor_wait: Duration,
+    /// How many connections have announced a restart.
+    pub(super) restarts_announced: AtomicUsize,
     /// `None` on stdio, where nothing outlives the editor.
-    pub(super) notifier: Option<Notifier>,
+    notifier: Option<Notifier>,
     open: Mutex<HashMap<String, Weak<Thread>>>,
 }
 
-fn real_directory(path: &Path, disk: Disk) -> Result<PathBuf, Fault> {
-    let real = match disk.canonical(path).filter(|real| disk.folder_inode(real).is_some()) {
-        _ if path.is_relative() => Err(Refusal::RelativeDirectory),
-        _ if disk.is_closed(path) => Err(Refusal::ClosedDirectory),
-        real => real.ok_or(Refusal::MissingDirectory),
-    };
-    real.map_err(Fault::about(path))
+fn new_id() -> String {
+    uuid::Uuid::now_v7().to_string()
 }
 
 impl Threads {
@@ -48,8 +45,9 @@ impl Threads {
         Arc::new(Self {
             pool,
             closing: CancellationToken::new(),
-            editor_wait,
             roots,
+            editor_wait,
+            restarts_announced: AtomicUsize::new(0),
             notifier,
             open: Mutex::default(),
         })
@@ -57,45 +55,26 @@ impl Threads {
 
     /// Each directory by its real path.
     pub async fn resolve(directories: Vec<PathBuf>) -> Result<Vec<PathBuf>, Fault> {
-        blocking(move |disk| directories.iter().map(|path| real_directory(path, disk)).collect()).await
+        blocking(move |disk| {
+            let real = directories.iter().map(|path| placement::real_directory(path, disk));
+            real.collect()
+        })
+        .await
     }
 
-    /// The runtime that this editor needs in these directories, if it may work there in this mode. It trusts nothing.
-    pub(super) async fn spec(
-        &self,
-        client: &Client,
-        cwd: PathBuf,
-        more: &[PathBuf],
-        mode: Authority,
-    ) -> Result<Spec, Fault> {
-        if Profile::of_mode(mode).is_gated && self.pool.host.launcher.arguments.is_some() {
-            return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
+    pub(super) fn drain(&self) -> Drain {
+        Drain::of(self)
+    }
+
+    /// The daemon stops for a restart, so a request that has not begun goes back to its shim.
+    pub fn is_handing_over(&self) -> bool {
+        self.drain() == Drain::HandingOver
+    }
+
+    pub(super) fn notify(&self, id: &str, view: &View, notice: Notice) {
+        if let Some(notifier) = &self.notifier {
+            notifier.notify(id, view, notice, &self.pool.host.vault);
         }
-        let (home, mut more, roots) = (client.environment.home(), more.to_vec(), self.roots.clone());
-        let (home, place) = blocking(move |disk| {
-            let home = disk.resolve(&home);
-            // Read-only goes on without a directory that is too broad for it.
-            more.retain(|path| {
-                disk.exists(path) && directory::admit(path, mode, &home, &roots) != Err(Refusal::BroadDirectory)
-            });
-            Ok::<_, Fault>((home, Place::new(real_directory(&cwd, disk)?, more, disk)))
-        })
-        .await?;
-        place
-            .directories()
-            .try_for_each(|path| directory::admit(path, mode, &home, &self.roots).map_err(Fault::about(path)))?;
-        let services = if self.pool.agent.binds_services() {
-            client.services
-        } else {
-            Services::default()
-        };
-        Ok(Spec {
-            place,
-            profile: Profile::of_mode(mode),
-            environment: client.environment.clone(),
-            questions: client.questions,
-            services,
-        })
     }
 
     pub(super) async fn history<T: Send + 'static>(
@@ -103,29 +82,28 @@ impl Threads {
         client: &Client,
         work: impl FnOnce(&dyn History) -> T + Send + 'static,
     ) -> T {
-        let (agent, environment) = (self.pool.agent.clone(), client.environment.clone());
+        let agent = self.pool.agent.clone();
+        let environment = client.environment.clone();
         blocking(move |disk| work(&*agent.history(&environment, disk))).await
     }
 
     pub async fn create(self: &Arc<Self>, client: &Client, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let store = self.pool.host.store.clone();
-        self.pool
-            .host
-            .tasks
-            .spawn(blocking(move |disk| store.prune_unused(disk)));
+        let pruned = blocking(move |disk| store.prune_unused(disk));
+        self.pool.host.tasks.spawn(pruned);
         let record = Record::new(client.caller.starting_mode(None), &cwd, false);
-        self.spec(client, cwd.clone(), &[], record.mode).await?;
-        let id = uuid::Uuid::now_v7().to_string();
+        placement::spec(self, client, &cwd, &[], record.mode).await?;
+        let id = new_id();
         let settings = self.store_new(client, &id, record).await?;
         Ok(self.register(id, State::created(cwd, settings)))
     }
 
     /// Stores the record of a thread that has none yet, and returns the settings that it starts with.
     async fn store_new(&self, client: &Client, id: &str, record: Record) -> Result<Settings, Fault> {
-        let (store, named) = (self.pool.host.store.clone(), id.to_owned());
-        let record = blocking(move |disk| store.change_record(&named, record, |_| (), disk))
-            .await
-            .map_err(Fault::Store)?;
+        let store = self.pool.host.store.clone();
+        let id = id.to_owned();
+        let stored = blocking(move |disk| store.change_record(&id, record, |_| (), disk)).await;
+        let record = stored.map_err(Fault::Store)?;
         Ok(self.settings(client, Some(record)))
     }
 
@@ -135,42 +113,37 @@ impl Threads {
             return Ok(thread);
         }
         let record = self.record(id).await;
-        let (cwd, file, title) = match (self.find(client, id).await, &record) {
-            (Err(Fault::Refused(Refusal::UnknownThread, _)), Some(record)) if !record.is_used => {
-                (record.cwd.clone().into(), None, None)
-            }
-            (found, _) => found.map(|stored| (stored.cwd, Some(stored.file), stored.title))?,
+        let stored = self.find(client, id).await?;
+        let cwd = match (&stored, &record) {
+            (Some(stored), _) => stored.cwd.clone(),
+            // The record is all that there is of a thread without a turn.
+            (None, Some(record)) if !record.is_used => PathBuf::from(&record.cwd),
+            (None, _) => return Err(Fault::about(id)(Refusal::UnknownThread)),
         };
         let cwd = blocking(move |disk| disk.resolve(&cwd)).await;
-        Ok(self.register(
-            id.to_owned(),
-            State::new(cwd, file, title, self.settings(client, record)),
-        ))
+        let settings = self.settings(client, record);
+        let state = match stored {
+            Some(stored) => State::new(cwd, Some(stored.file), stored.title, settings),
+            None => State::new(cwd, None, None, settings),
+        };
+        Ok(self.register(id.to_owned(), state))
     }
 
     pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let source = self.open(client, id).await?.view().await?;
-        let mut record = Record::new(
-            client.caller.starting_mode(Some(source.settings.mode)),
-            &cwd,
-            source.file.is_some(),
-        );
+        let mode = client.caller.starting_mode(Some(source.settings.mode));
+        let mut record = Record::new(mode, &cwd, source.file.is_some());
         record.chosen = source.settings.chosen;
-        let spec = self.spec(client, cwd.clone(), &[], record.mode).await?;
-        let spec = self.before_any_answer(id, spec).await?;
-        let mut copy = uuid::Uuid::now_v7().to_string();
+        let spec = placement::spec(self, client, &cwd, &[], mode).await?;
+        let spec = trust::before_any_answer(self, id, spec, mode).await?;
+        let mut copy = new_id();
         if let Some(file) = source.file {
-            let lease = self
-                .pool
-                .lease(
-                    User {
-                        client: client.id,
-                        thread: copy,
-                        mcp_servers: Vec::new(),
-                    },
-                    spec,
-                )
-                .await?;
+            let user = User {
+                client: client.id,
+                thread: copy,
+                mcp_servers: Vec::new(),
+            };
+            let lease = self.pool.lease(user, spec).await?;
             copy = lease.runtime.driver().await?.fork(&file).await?;
         }
         let settings = self.store_new(client, &copy, record).await?;
@@ -183,63 +156,65 @@ impl Threads {
             opened => opened?,
         };
         thread.send(Message::DetachAll);
-        thread.cancel();
-        thread.ask(Message::WhenIdle).await?;
+        thread.cancel_and_wait().await?;
         // A runtime that still held the file could write it again.
-        for runtime in self.pool.stop_where(|slot| slot.serves(id)) {
-            runtime.context.exited().await;
-        }
+        self.pool.end_and_wait(&Ending::ThreadDeleted(id)).await;
         self.open.locked().remove(id);
         let wanted = id.to_owned();
-        self.history(client, move |history| {
-            history
-                .find(&wanted)?
-                .map_or(Ok(()), |stored| history.delete(&stored.file))
-        })
-        .await?;
+        let deleted = self.history(client, move |history| match history.find(&wanted)? {
+            Some(stored) => history.delete(&stored.file),
+            None => Ok(()),
+        });
+        deleted.await?;
         self.remove_record(id).await
     }
 
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
-        let (store, id) = (self.pool.host.store.clone(), id.to_owned());
-        blocking(move |disk| store.remove_record(&id, disk))
-            .await
-            .map_err(Fault::Store)
+        let store = self.pool.host.store.clone();
+        let id = id.to_owned();
+        let removed = blocking(move |disk| store.remove_record(&id, disk)).await;
+        removed.map_err(Fault::Store)
     }
 
+    /// Returns the title as it is stored: on one line.
     pub async fn rename(self: &Arc<Self>, client: &Client, id: &str, title: &str) -> Result<String, Fault> {
-        let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
-        if title.is_empty() {
+        let words: Vec<&str> = title.split_whitespace().collect();
+        if words.is_empty() {
             return Err(Fault::Refused(Refusal::InvalidParams, "an empty title".to_owned()));
         }
-        self.open(client, id)
-            .await?
-            .rename(client, title.clone())
-            .await
-            .map(|()| title)
+        let title = words.join(" ");
+        let thread = self.open(client, id).await?;
+        thread.rename(client, title.clone()).await?;
+        Ok(title)
     }
 
     /// Stored threads, newest first.
     pub async fn list(self: &Arc<Self>, client: &Client, cwd: Option<PathBuf>) -> Result<Vec<Arc<Stored>>, Fault> {
-        if let Some(relative) = cwd.as_ref().filter(|cwd| cwd.is_relative()) {
-            return Err(Fault::about(relative)(Refusal::RelativeDirectory));
+        if let Some(cwd) = &cwd
+            && cwd.is_relative()
+        {
+            return Err(Fault::about(cwd)(Refusal::RelativeDirectory));
         }
-        let (environment, threads) = (client.environment.clone(), self.clone());
+        let environment = client.environment.clone();
+        let threads = self.clone();
         blocking(move |disk| {
-            let wanted = cwd.map(|cwd| disk.resolve(&cwd));
-            let mut verdicts: HashMap<PathBuf, bool> = HashMap::new();
             let mut stored = threads.pool.agent.history(&environment, disk).list()?;
-            stored.retain(|thread| {
-                *verdicts.entry(thread.cwd.clone()).or_insert_with_key(|cwd| {
-                    let real = disk.resolve(cwd);
-                    wanted.as_ref().is_none_or(|wanted| *wanted == real)
-                        && directory::is_under_roots(&real, &threads.roots)
-                })
-            });
+            threads.keep_those_in(&mut stored, cwd.as_deref(), disk);
             stored.sort_by(|one, other| (other.updated, &other.id).cmp(&(one.updated, &one.id)));
             Ok(stored)
         })
         .await
+    }
+
+    /// Keeps the threads that are under the roots, and in `cwd` if that is given. Each directory is resolved once.
+    fn keep_those_in(&self, stored: &mut Vec<Arc<Stored>>, cwd: Option<&Path>, disk: Disk) {
+        let wanted = cwd.map(|cwd| disk.resolve(cwd));
+        let is_wanted = |cwd: &PathBuf| {
+            let real = disk.resolve(cwd);
+            wanted.as_ref().is_none_or(|wanted| *wanted == real) && directory::is_under_roots(&real, &self.roots)
+        };
+        let mut verdicts: HashMap<PathBuf, bool> = HashMap::new();
+        stored.retain(|thread| *verdicts.entry(thread.cwd.clone()).or_insert_with_key(is_wanted));
     }
 
     /// In the order of their ids.
@@ -250,51 +225,56 @@ impl Threads {
     }
 
     pub async fn trust(&self, id: &str, cwd: &Path) -> Trust {
-        let (store, id, cwd) = (self.pool.host.store.clone(), id.to_owned(), cwd.to_owned());
+        let store = self.pool.host.store.clone();
+        let id = id.to_owned();
+        let cwd = cwd.to_owned();
         blocking(move |disk| store::trust::decide(&store, &cwd, Some(&id), disk)).await
     }
 
     pub(super) async fn record(&self, id: &str) -> Option<Record> {
-        let (store, id) = (self.pool.host.store.clone(), id.to_owned());
+        let store = self.pool.host.store.clone();
+        let id = id.to_owned();
         blocking(move |disk| store.record(&id, disk)).await
     }
 
-    async fn find(self: &Arc<Self>, client: &Client, id: &str) -> Result<Stored, Fault> {
-        let (threads, environment, id) = (self.clone(), client.environment.clone(), id.to_owned());
+    /// The agent's file of a thread. One outside the roots is refused.
+    async fn find(self: &Arc<Self>, client: &Client, id: &str) -> Result<Option<Stored>, Fault> {
+        let threads = self.clone();
+        let environment = client.environment.clone();
+        let id = id.to_owned();
         blocking(move |disk| {
             let found = threads.pool.agent.history(&environment, disk).find(&id)?;
-            let found = found.ok_or(Refusal::UnknownThread).map_err(Fault::about(&id))?;
-            match directory::is_under_roots(&disk.resolve(&found.cwd), &threads.roots) {
-                true => Ok(found),
-                false => Err(Fault::about(&found.cwd)(Refusal::OutsideRoots)),
+            if let Some(stored) = &found
+                && !directory::is_under_roots(&disk.resolve(&stored.cwd), &threads.roots)
+            {
+                return Err(Fault::about(&stored.cwd)(Refusal::OutsideRoots));
             }
+            Ok(found)
         })
         .await
     }
 
     fn get(&self, id: &str) -> Option<Arc<Thread>> {
-        self.open
-            .locked()
-            .get(id)?
-            .upgrade()
-            .filter(|thread| !thread.has_panicked())
+        let thread = self.open.locked().get(id)?.upgrade()?;
+        if thread.has_panicked() { None } else { Some(thread) }
     }
 
     /// If the thread was opened meanwhile, that one is the thread.
     fn register(self: &Arc<Self>, id: String, state: State) -> Arc<Thread> {
-        self.get(&id).unwrap_or_else(|| {
-            let (thread, mut open) = (super::actor::spawn(id.clone(), self.clone(), state), self.open.locked());
-            open.retain(|_, thread| thread.strong_count() > 0);
-            open.insert(id, Arc::downgrade(&thread));
-            thread
-        })
+        if let Some(thread) = self.get(&id) {
+            return thread;
+        }
+        let thread = actor::spawn(id.clone(), self.clone(), state);
+        let mut open = self.open.locked();
+        open.retain(|_, thread| thread.strong_count() > 0);
+        open.insert(id, Arc::downgrade(&thread));
+        thread
     }
 
     fn settings(&self, client: &Client, record: Option<Record>) -> Settings {
         let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
-        let chosen = record.map(|record| record.chosen).unwrap_or_default();
         Settings {
-            chosen,
+            chosen: record.map(|record| record.chosen).unwrap_or_default(),
             abilities: self.pool.agent.abilities(),
             ..Settings::new(mode)
         }

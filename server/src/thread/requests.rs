@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::actor::Change;
-use super::turn::{Job, Steering, Work};
-use super::{Attached, Attachment, Client, Fault, Message, Outcome, Setting, Thread, View};
-use crate::contract::{Event, Prompt};
+use super::queue::{QueuedTurn, Work};
+use super::turn::Steering;
+use super::{Attached, Change, Client, Fault, Message, Outcome, Setting, Thread, jobs, placement, trust};
+use crate::contract::{BackgroundJob, Event, Prompt};
 use crate::disk::blocking;
+use crate::pool::Ending;
 use crate::pool::slots::State;
 
 impl Thread {
@@ -22,85 +24,107 @@ impl Thread {
         more_directories: &[PathBuf],
         model: Option<&str>,
     ) -> Result<Vec<PathBuf>, Fault> {
-        let (view, pool) = (self.view().await?, &self.threads.pool);
-        let spec = self
-            .threads
-            .spec(
-                client,
-                view.cwd,
-                &view.settings.directories(more_directories),
-                view.settings.mode,
-            )
-            .await?;
-        let left_out = more_directories
-            .iter()
-            .filter(|directory| !spec.place.more.contains(directory))
-            .cloned()
-            .collect();
-        if pool.runtimes(|slot| slot.serves(&self.id)).is_empty() || view.settings.needs_catalog(model) {
-            let spec = self.threads.before_any_answer(&self.id, spec).await?;
-            self.send(Message::Catalog(
-                pool.catalog(client.id, spec, model.or(view.settings.own_model()))
-                    .await?,
-            ));
+        let pool = &self.threads.pool;
+        let view = self.view().await?;
+        let settings = &view.settings;
+        let more = settings.directories(more_directories);
+        let spec = placement::spec(&self.threads, client, &view.cwd, &more, settings.mode).await?;
+        let mut left_out = more_directories.to_vec();
+        left_out.retain(|directory| !spec.place.more.contains(directory));
+        if pool.serving(&self.id).is_empty() || settings.needs_catalog(model) {
+            let spec = trust::before_any_answer(&self.threads, &self.id, spec, settings.mode).await?;
+            let catalog = pool.catalog(client.id, spec, model.or(settings.own_model())).await?;
+            self.send(Message::Catalog(catalog));
         }
         Ok(left_out)
     }
 
     /// An editor may find the thread where it works, where it was opened before it moved, or where its project is now.
     pub async fn expect_in(&self, client: &Client, cwd: &Path) -> Result<(), Fault> {
-        let View {
-            cwd: own,
-            file,
-            is_running,
-            ..
-        } = self.view().await?;
-        if own == cwd {
+        let view = self.view().await?;
+        if view.cwd == cwd {
             return Ok(());
         }
-        let (threads, looked_at) = (&self.threads, own.clone());
-        if is_running || blocking(move |disk| disk.exists(&looked_at)).await {
-            let was_opened_here = threads
-                .record(&self.id)
-                .await
-                .is_some_and(|record| Path::new(&record.cwd) == cwd);
-            return was_opened_here
-                .then_some(())
-                .ok_or(Refusal::OtherDirectory)
-                .map_err(Fault::about(own));
+        let own = view.cwd.clone();
+        if view.is_running || blocking(move |disk| disk.exists(&own)).await {
+            let record = self.threads.record(&self.id).await;
+            if record.is_some_and(|record| Path::new(&record.cwd) == cwd) {
+                return Ok(());
+            }
+            return Err(Fault::about(view.cwd)(Refusal::OtherDirectory));
         }
-        threads
-            .spec(client, cwd.to_owned(), &[], self.view().await?.settings.mode)
-            .await?;
-        let new = cwd.to_owned();
-        threads
-            .history(client, move |history| {
-                file.map_or(Ok(()), |file| history.relocate(&file, &new))
-            })
-            .await?;
-        self.ask(|reply| Message::Change(Change::Reopen(cwd.to_owned()), reply))
-            .await?
+
+        // Its own directory is gone, so the project has been renamed.
+        placement::spec(&self.threads, client, cwd, &[], view.settings.mode).await?;
+        if let Some(file) = view.file {
+            let new = cwd.to_owned();
+            let relocated = self
+                .threads
+                .history(client, move |history| history.relocate(&file, &new));
+            relocated.await?;
+        }
+        self.change(Change::Reopen(cwd.to_owned())).await
     }
 
     pub(super) async fn rename(&self, client: &Client, title: String) -> Result<(), Fault> {
-        let working = self
-            .threads
-            .pool
-            .runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Leased(_)))
-            .pop();
-        match (self.view().await?.file, working) {
-            (None, _) => {}
-            // A runtime in mid-turn would put its own idea of the title back.
-            (Some(_), Some((_, runtime))) if runtime.driver().await?.rename(&title).await? => {}
-            (Some(file), _) => {
-                let title = title.clone();
-                self.threads
-                    .history(client, move |history| history.rename(&file, &title))
-                    .await?;
+        if let Some(file) = self.view().await?.file
+            && !self.rename_in_runtime(&title).await?
+        {
+            let title = title.clone();
+            let renamed = self
+                .threads
+                .history(client, move |history| history.rename(&file, &title));
+            renamed.await?;
+        }
+        self.show(Event::Title(title));
+        // The editors have been told when this returns.
+        self.view().await?;
+        Ok(())
+    }
+
+    /// A runtime in mid-turn would put its own idea of the title back. False if there is none, or it cannot rename.
+    async fn rename_in_runtime(&self, title: &str) -> Result<bool, Fault> {
+        let pool = &self.threads.pool;
+        let mut working = pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Leased(_)));
+        let Some((_, runtime)) = working.pop() else {
+            return Ok(false);
+        };
+        Ok(runtime.driver().await?.rename(title).await?)
+    }
+
+    /// As its runtimes last reported them.
+    pub fn jobs(&self) -> Vec<BackgroundJob> {
+        let runtimes = self.threads.pool.serving(&self.id);
+        runtimes.iter().flat_map(|runtime| runtime.jobs()).collect()
+    }
+
+    /// Ends the running turn, or else the jobs. Returns whether there was anything to end.
+    pub async fn interrupt(&self) -> Result<bool, Fault> {
+        let was_running = self.view().await?.is_running;
+        self.cancel_and_wait().await?;
+        if was_running {
+            return Ok(true);
+        }
+        let stopped = jobs::stop(self, None).await?;
+        Ok(!stopped.is_empty())
+    }
+
+    async fn is_attached(&self) -> Result<bool, Fault> {
+        Ok(!self.view().await?.clients.is_empty())
+    }
+
+    /// Ends its jobs, and has its idle runtimes close its file, so that another program can go on with it.
+    async fn leave_runtimes(&self) {
+        let pool = &self.threads.pool;
+        pool.end(&Ending::ThreadClosed(&self.id));
+        for (_, runtime) in pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Idle(_))) {
+            runtime.stop_serving();
+            let Some(driver) = runtime.started() else { continue };
+            let closed = tokio::time::timeout(limits::CANCEL_GRACE, driver.let_go(&self.id)).await;
+            if closed.is_err() {
+                pool.end(&Ending::Unresponsive(runtime.id));
             }
         }
-        self.send(Message::Show(Event::Title(title)));
-        self.view().await.map(drop)
     }
 }
 
@@ -111,24 +135,27 @@ impl Attached {
         prompt: Prompt,
         cancel: CancellationToken,
     ) -> impl Future<Output = Result<Outcome, Fault>> + use<> {
-        let ((reply, mut replied), thread) = (oneshot::channel(), self.thread.clone());
-        let job = Job {
+        let thread = self.thread.clone();
+        let (reply, mut replied) = oneshot::channel();
+        thread.send(Message::Enqueue(QueuedTurn {
             attachment: self.attachment.clone(),
             work: Work::Prompt(prompt),
             cancel: cancel.clone(),
             reply: Some(reply),
-        };
-        thread.send(Message::Enqueue(job));
+        }));
         async move {
-            let outcome = match cancel.run_until_cancelled(&mut replied).await {
-                Some(outcome) => outcome,
-                None => {
-                    thread.send(Message::Wake);
-                    replied.await
-                }
+            let outcome = if let Some(outcome) = cancel.run_until_cancelled(&mut replied).await {
+                outcome
+            } else {
+                thread.send(Message::Wake);
+                replied.await
             };
-            // Without its thread, the turn has nobody to answer to.
-            outcome.inspect_err(|_| cancel.cancel()).unwrap_or(Err(Fault::Panicked))
+            let Ok(outcome) = outcome else {
+                // Without its thread, the turn has nobody to answer to.
+                cancel.cancel();
+                return Err(Fault::Panicked);
+            };
+            outcome
         }
     }
 
@@ -144,55 +171,53 @@ impl Attached {
     }
 
     pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {
-        let (
-            thread,
-            Attachment {
-                client,
-                editor,
-                more_directories,
-                ..
-            },
-        ) = (&self.thread, &*self.attachment);
-        let view = thread.view().await?;
-        let change = if setting == Setting::Mode {
-            let mode = client.caller.choose_mode(value).map_err(Fault::about(value))?;
-            let place = thread
-                .threads
-                .spec(client, view.cwd, more_directories, mode)
-                .await?
-                .place;
-            more_directories
-                .iter()
-                .filter(|directory| !place.more.contains(directory))
-                .for_each(|directory| editor.show(&Event::left_out(directory)));
-            Change::Mode(mode)
-        } else {
-            let model = (setting == Setting::Model).then_some(value);
-            if view.settings.needs_catalog(model) {
-                thread.prepare(client, more_directories, model).await?;
+        match setting {
+            Setting::Mode => self.set_mode(value).await,
+            Setting::Model | Setting::Thinking => self.choose(setting, value).await,
+        }
+    }
+
+    async fn set_mode(&self, id: &str) -> Result<(), Fault> {
+        let thread = &self.thread;
+        let attachment = &self.attachment;
+        let mode = attachment.client.caller.choose_mode(id).map_err(Fault::about(id))?;
+        let cwd = thread.view().await?.cwd;
+        let added = &attachment.more_directories;
+        let spec = placement::spec(&thread.threads, &attachment.client, &cwd, added, mode).await?;
+        for directory in added {
+            if !spec.place.more.contains(directory) {
+                attachment.editor.show(&Event::left_out(directory));
             }
-            let chosen = thread.view().await?.settings.choose(setting, value);
-            Change::Choose(chosen.ok_or(Refusal::UnknownOption).map_err(Fault::about(value))?)
+        }
+        thread.change(Change::Mode(mode)).await
+    }
+
+    async fn choose(&self, setting: Setting, value: &str) -> Result<(), Fault> {
+        let thread = &self.thread;
+        let attachment = &self.attachment;
+        let model = if setting == Setting::Model { Some(value) } else { None };
+        if thread.view().await?.settings.needs_catalog(model) {
+            thread
+                .prepare(&attachment.client, &attachment.more_directories, model)
+                .await?;
+        }
+        let Some(choice) = thread.view().await?.settings.choose(setting, value) else {
+            return Err(Fault::about(value)(Refusal::UnknownOption));
         };
-        thread.ask(|reply| Message::Change(change, reply)).await?
+        thread.change(Change::Choose(choice)).await
     }
 
     /// The editor is done with the thread. If it was the last, so is everyone.
     pub async fn close(&self) -> Result<(), Fault> {
-        let (thread, pool) = (&self.thread, &self.thread.threads.pool);
+        let thread = &self.thread;
         self.detach();
-        if thread.view().await?.clients.is_empty() {
-            thread.cancel();
-            thread.ask(Message::WhenIdle).await?;
+        if thread.is_attached().await? {
+            return Ok(());
         }
-        if thread.view().await?.clients.is_empty() {
-            pool.stop_where(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Background(_)));
-            for (_, runtime) in pool.runtimes(|slot| slot.serves(&thread.id) && matches!(slot.state, State::Idle(_))) {
-                runtime.context.listen(None);
-                if let Some(driver) = runtime.started() {
-                    driver.let_go(&thread.id).await;
-                }
-            }
+        thread.cancel_and_wait().await?;
+        // Another editor may have come while the turn was ending.
+        if !thread.is_attached().await? {
+            thread.leave_runtimes().await;
         }
         Ok(())
     }

@@ -55,22 +55,20 @@ impl Settings {
     pub fn choice(&self) -> Choice {
         let initial = &self.catalog.initial;
         let wanted = self.chosen.clone().or(&self.stored).or(initial);
-        let Some(model) = [&wanted.model, &initial.model]
-            .into_iter()
-            .find_map(|id| self.catalog.model(id.as_deref()?))
-        else {
-            return wanted;
-        };
-        with_model(model, &wanted)
+        let offered = |choice: &Choice| self.catalog.model(choice.model.as_deref()?);
+        match offered(&wanted).or_else(|| offered(initial)) {
+            Some(model) => with_model(model, &wanted),
+            None => wanted,
+        }
     }
 
     /// An editor's own, then the thread's.
     pub fn directories(&self, editors: &[PathBuf]) -> Vec<PathBuf> {
-        editors
-            .iter()
-            .chain(self.directories.iter().flat_map(|own| &own.added))
-            .cloned()
-            .collect()
+        let mut all = editors.to_vec();
+        if let Some(own) = &self.directories {
+            all.extend_from_slice(&own.added);
+        }
+        all
     }
 
     pub fn options(&self) -> Options {
@@ -83,9 +81,12 @@ impl Settings {
 
     /// What the runtime must be told. Where nothing has changed here the file decides, since it may have gone on elsewhere.
     pub fn to_apply(&self) -> Choice {
-        Some(self.choice())
-            .filter(|choice| *choice != self.stored)
-            .unwrap_or_default()
+        let choice = self.choice();
+        if choice == self.stored {
+            Choice::default()
+        } else {
+            choice
+        }
     }
 
     /// What choosing this model or thinking level means, if it is on offer.
@@ -94,12 +95,8 @@ impl Settings {
         match setting {
             Setting::Model => Some(with_model(self.catalog.model(value)?, &current)),
             Setting::Thinking => {
-                let level = self
-                    .catalog
-                    .model(&current.model?)?
-                    .levels
-                    .iter()
-                    .find(|level| *level == value)?;
+                let model = self.catalog.model(&current.model?)?;
+                let level = model.levels.iter().find(|level| *level == value)?;
                 Some(Choice {
                     model: None,
                     thinking: Some(level.clone()),
@@ -110,16 +107,12 @@ impl Settings {
     }
 
     pub fn commands(&self) -> Vec<SlashCommand> {
-        let is_offered =
-            |command: &&SlashCommand| !Profile::of_mode(self.mode).is_gated || command.harmless != Harmless::Never;
-        let own: Vec<SlashCommand> = OwnCommand::offered(self).map(OwnCommand::describe).collect();
-        self.catalog
-            .commands
-            .iter()
-            .chain(&own)
-            .filter(is_offered)
-            .cloned()
-            .collect()
+        let mut commands = self.catalog.commands.clone();
+        commands.extend(OwnCommand::offered(self).map(OwnCommand::describe));
+        if Profile::of_mode(self.mode).is_gated {
+            commands.retain(|command| command.harmless != Harmless::Never);
+        }
+        commands
     }
 }
 

@@ -1,5 +1,7 @@
-//! Threads and the pool's decisions together, over random orders of what can happen, with no I/O and no clock.
+//! Threads, their turns and the pool's decisions together, over random orders of what can happen, with no I/O and no clock.
+//! The model plays the runner: it holds the step that is under way, and ends it when the order says so.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -7,32 +9,48 @@ use async_trait::async_trait;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::permission::Needs;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::Rules;
 use proptest::prelude::*;
 use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio_util::sync::CancellationToken;
 
+use super::drain::Drain;
+use super::queue::{QueuedTurn, Work};
 use super::settings::Settings;
-use super::state::{End, Proposed, State};
-use super::turn::{Act, Job, Phase, Work};
-use super::{Attachment, Client, Editor, Fault, Outcome, Reply};
+use super::state::{Act, Proposed, State};
+use super::turn::{Assignment, Begun, Done, OnCancel, Start, Steering, Step};
+use super::{Attachment, Client, Editor, Fault, Outcome, Reply, Shows};
 use crate::contract::{
-    Activity, Answer, EditorReply, EditorRequest, Event, Prompt, Question, RuntimeError, Signal, ToolCall, ToolKind,
+    Activity, Answer, Content, EditorReply, EditorRequest, Event, Prompt, Question, RuntimeError, Signal, ToolCall,
+    ToolKind,
 };
 use crate::pool::slots::{Decision, Purpose, Slot};
 use crate::pool::tests::{LIMITS, need, user};
 use crate::pool::{ClientId, RuntimeId, User, slots};
+use crate::startup::Services;
 use crate::util::Locked;
 
+/// Of a turn that is cancelled, each step included.
+const MOST_STEPS_AFTER_CANCEL: usize = 8;
+/// What a prompt's text makes the model do with it.
+const OWN_COMMAND: &str = "own";
+const PLAN: &str = "plan";
+const HELD: &str = "held";
+
+/// The pieces of the answer that an editor has been shown in this turn.
 #[derive(Default)]
 struct Screen(Mutex<String>);
 
 #[async_trait]
 impl Editor for Screen {
     fn show(&self, event: &Event) {
-        if let Event::Text(text) = event {
+        if let Event::Text(text) = event
+            && text.starts_with('<')
+        {
             *self.0.locked() += text;
         }
     }
@@ -55,58 +73,72 @@ impl Editor for Screen {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+enum Happening {
     Attach(u64),
     Detach(usize),
-    Prompt(usize),
+    Prompt(usize, &'static str),
+    Steer(usize),
     Withdraw(usize),
     Cancel,
+    Drain(Drain),
+    /// The step under way ends well.
+    Proceed,
+    /// It fails, or outlasts its grace.
+    Fail,
     Speak,
+    RunEnds {
+        has_background: bool,
+    },
+    Report,
     Ask,
     AllowAlways,
-    Finish(bool),
-    Die,
 }
 
-fn steps() -> impl Strategy<Value = Vec<(usize, Step)>> {
-    let step = (0..12usize, 0..4usize).prop_map(|(kind, n)| {
-        use Step::*;
-        [
-            Attach(n as u64 % 2),
-            Detach(n),
-            Prompt(n),
-            Prompt(n),
-            Withdraw(n),
-            Cancel,
-            Speak,
-            Ask,
-            AllowAlways,
-            Finish(false),
-            Finish(n == 0),
-            Die,
-        ][kind]
-    });
-    prop::collection::vec((0..3usize, step), 0..150)
+fn happenings() -> impl Strategy<Value = Vec<(usize, Happening)>> {
+    let editor = || 0..3usize;
+    let text = prop::sample::select(vec!["", "", OWN_COMMAND, PLAN]);
+    let drain = prop::sample::select(vec![Drain::Off, Drain::Off, Drain::Holding]);
+    let happening = prop_oneof![
+        4 => (0..2u64).prop_map(Happening::Attach),
+        1 => editor().prop_map(Happening::Detach),
+        5 => (editor(), text).prop_map(|(editor, text)| Happening::Prompt(editor, text)),
+        2 => editor().prop_map(Happening::Steer),
+        1 => editor().prop_map(Happening::Withdraw),
+        1 => Just(Happening::Cancel),
+        1 => drain.prop_map(Happening::Drain),
+        40 => Just(Happening::Proceed),
+        1 => Just(Happening::Fail),
+        3 => Just(Happening::Speak),
+        6 => any::<bool>().prop_map(|has_background| Happening::RunEnds { has_background }),
+        2 => Just(Happening::Report),
+        2 => Just(Happening::Ask),
+        2 => Just(Happening::AllowAlways),
+    ];
+    prop::collection::vec((0..3usize, happening), 0..500)
 }
 
-struct Model {
-    id: String,
-    state: State,
-    editors: Vec<(Arc<Attachment>, Arc<Screen>)>,
-    prompts: Vec<(CancellationToken, oneshot::Receiver<Result<Outcome, Fault>>)>,
-    runtime: Option<RuntimeId>,
-    /// The running turn's text, and a question with the token of the turn that it was asked in.
-    said: String,
-    question: Option<(CancellationToken, CancellationToken, Act)>,
+pub fn assignment(runtime: RuntimeId) -> Assignment {
+    Assignment {
+        runtime,
+        profile: Profile::of_mode(Authority::Ask),
+        catalog: Arc::default(),
+        is_trusted: false,
+        missed: BTreeSet::new(),
+    }
 }
 
 #[derive(Default)]
 struct Books {
     slots: Vec<Slot>,
+    /// By the runtime's number.
     first_clients: Vec<ClientId>,
 }
 
 impl Books {
+    fn slot(&mut self, id: RuntimeId) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.id == id)
+    }
+
     fn lease(&mut self, user: User) -> Option<RuntimeId> {
         let need = need(Purpose::Turn(user.clone()), "/p");
         let id = loop {
@@ -114,26 +146,23 @@ impl Books {
                 Decision::Reuse(id) | Decision::Move(id) => break id,
                 Decision::Refuse => return None,
                 Decision::Evict(id) => {
-                    assert!(
-                        self.slots
-                            .extract_if(.., |slot| slot.id == id)
-                            .all(|slot| slot.may_be_stopped())
-                    )
+                    assert!(self.slot(id).unwrap().may_be_stopped());
+                    self.slots.retain(|slot| slot.id != id);
                 }
                 Decision::Start => {
-                    self.slots.push(Slot {
-                        has_started: true,
-                        ..Slot::spare(RuntimeId(self.first_clients.len() as u64), &need, Instant::now())
-                    });
+                    let mut slot = Slot::spare(RuntimeId(self.first_clients.len() as u64), &need, Instant::now());
+                    slot.has_started = true;
+                    self.slots.push(slot);
                     self.first_clients.push(user.client);
                 }
             }
         };
-        let slot = self.slots.iter_mut().find(|slot| slot.id == id)?;
+        let first_client = self.first_clients[usize::try_from(id.0).unwrap()];
         assert_eq!(
-            self.first_clients[id.0 as usize], user.client,
+            first_client, user.client,
             "a runtime never passes to another connection"
         );
+        let slot = self.slot(id)?;
         assert!(
             !matches!(slot.state, slots::State::Leased(_)),
             "a runtime has one turn at a time"
@@ -143,134 +172,225 @@ impl Books {
     }
 }
 
+/// What the runner would hold.
+struct Running {
+    start: Start,
+    text: String,
+    step: Step,
+    runtime: Option<RuntimeId>,
+    /// The runtime has the prompt, and has neither ended its run nor been stopped.
+    is_busy: bool,
+    has_background: bool,
+    has_approved_plan: bool,
+    steps_after_cancel: usize,
+}
+
+struct Prompted {
+    cancel: CancellationToken,
+    replied: oneshot::Receiver<Result<Outcome, Fault>>,
+    is_held: bool,
+}
+
+struct AskedCall {
+    question: CancellationToken,
+    turn: CancellationToken,
+    act: Act,
+}
+
+struct Model {
+    id: String,
+    state: State,
+    drain: Drain,
+    editors: Vec<(Arc<Attachment>, Arc<Screen>)>,
+    /// Those that have no answer yet.
+    prompts: Vec<Prompted>,
+    steered: Vec<oneshot::Receiver<()>>,
+    running: Option<Running>,
+    /// The running turn's text.
+    said: String,
+    asked: Option<AskedCall>,
+}
+
 impl Model {
     fn new(id: usize) -> Self {
-        let (state, (editors, prompts, runtime, said, question)) = (
-            State::new("/p".into(), None, None, Settings::new(Authority::Ask)),
-            Default::default(),
-        );
         Self {
             id: id.to_string(),
-            state,
-            editors,
-            prompts,
-            runtime,
-            said,
-            question,
+            state: State::new("/p".into(), None, None, Settings::new(Authority::Ask)),
+            drain: Drain::Off,
+            editors: Vec::new(),
+            prompts: Vec::new(),
+            steered: Vec::new(),
+            running: None,
+            said: String::new(),
+            asked: None,
         }
     }
 
-    fn take(&mut self, step: Step, books: &mut Books) {
-        match (step, self.runtime) {
-            (Step::Attach(client), _) => self.attach(client),
-            (Step::Detach(index), _) if index < self.editors.len() => self.editors.remove(index).0.left.cancel(),
-            (Step::Prompt(index), _) if index < self.editors.len() => {
-                let ((reply, replied), cancel, attachment) = (
-                    oneshot::channel(),
-                    CancellationToken::new(),
-                    self.editors[index].0.clone(),
-                );
-                self.prompts.push((cancel.clone(), replied));
-                self.state.enqueue(Job {
-                    attachment,
-                    work: Work::Prompt(Prompt(Vec::new())),
-                    cancel,
-                    reply: Some(reply),
-                });
-            }
-            (Step::Withdraw(back), _) => self
-                .prompts
-                .iter()
-                .rev()
-                .skip(back)
-                .take(1)
-                .for_each(|(cancel, _)| cancel.cancel()),
-            (Step::Cancel, _) => self.state.cancel(),
-            (Step::Speak, Some(runtime)) => {
-                let text = format!("<{} {}>", self.prompts.len(), self.said.len());
-                self.said += &text;
-                self.state.signal(runtime, Signal::Show(Event::Text(text)));
-            }
-            (Step::Ask, Some(_)) => {
-                let (call, turn) = (
-                    ToolCall::own(&uuid::Uuid::now_v7().to_string(), ToolKind::Other, ""),
-                    self.state.turn().unwrap().cancel.clone(),
-                );
-                let needs = Needs {
-                    rules: [Rule::Tool(call.name.clone())].into(),
-                    is_whole: true,
-                    ..Needs::default()
-                };
-                let act = Act {
-                    call: Arc::new(call),
-                    user_rules: UserRules::UNASKED,
-                    needs,
-                    rules: Rules::default(),
-                };
-                if let Proposed::Ask(question) = self.state.propose(&act) {
-                    self.question = Some((question, turn, act));
-                }
-            }
-            (Step::AllowAlways, _) => self.answer(),
-            (Step::Finish(has_background), Some(runtime)) => {
-                books
-                    .slots
-                    .iter_mut()
-                    .filter(|slot| slot.id == runtime)
-                    .for_each(|slot| slot.give_back(has_background, Instant::now()));
-                self.end(Ok(None), has_background);
-            }
-            (Step::Die, Some(runtime)) => {
-                books.slots.retain(|slot| slot.id != runtime);
-                self.end(Err(RuntimeError::KeepsDying.into()), false);
-            }
-            _ => {}
+    fn take(&mut self, happening: Happening, books: &mut Books) {
+        match happening {
+            Happening::Attach(client) => self.attach(client),
+            Happening::Detach(index) if index < self.editors.len() => self.editors.remove(index).0.left.cancel(),
+            Happening::Prompt(index, text) if index < self.editors.len() => self.prompt(index, text),
+            Happening::Steer(index) if index < self.editors.len() => self.steer(index),
+            Happening::Withdraw(index) if index < self.prompts.len() => self.prompts[index].cancel.cancel(),
+            Happening::Cancel => self.state.cancel(),
+            Happening::Drain(drain) => self.drain = drain,
+            Happening::Proceed => self.end_step(true, books),
+            Happening::Fail => self.end_step(false, books),
+            Happening::Report => self.report(books),
+            Happening::AllowAlways => self.answer(),
+            Happening::Speak | Happening::RunEnds { .. } | Happening::Ask => self.hear_from_runtime(happening),
+            Happening::Detach(_) | Happening::Prompt(..) | Happening::Steer(_) | Happening::Withdraw(_) => {}
         }
-        while let Some(start) = self.state.advance() {
-            assert!(
-                self.runtime.is_none() && !start.cancel.is_cancelled(),
-                "one turn at a time, and none that was cancelled"
-            );
-            self.runtime = books.lease(user(start.attachment.client.id.0, &self.id));
-            match self.runtime {
-                Some(runtime) => self.state.assign(runtime, Arc::default(), false),
-                None => self.end(Err(RuntimeError::Refused(Refusal::TooManyRuntimes).into()), false),
-            }
+        if let Some(start) = self.state.advance(self.drain) {
+            self.start(start);
         }
+        self.prompts.retain_mut(|prompted| match prompted.replied.try_recv() {
+            Err(TryRecvError::Empty) => true,
+            Err(TryRecvError::Closed) => panic!("a prompt was dropped without an answer"),
+            Ok(outcome) => {
+                let is_handed_back = matches!(outcome, Err(Fault::Runtime(RuntimeError::Refused(Refusal::Restarting))));
+                assert!(prompted.is_held || !is_handed_back, "only a held prompt is handed back");
+                false
+            }
+        });
     }
 
     fn attach(&mut self, client: u64) {
-        let (screen, (name, environment, services, more_directories, mcp_servers, left)) =
-            (Arc::<Screen>::default(), Default::default());
-        let client = Arc::new(Client {
+        let screen = Arc::<Screen>::default();
+        let client = Client {
             id: ClientId(client),
             caller: Caller::new(Peer::Owner, Authority::Ask),
-            name,
-            environment,
-            services,
+            name: None,
+            environment: Arc::default(),
+            services: Services::default(),
             questions: false,
-            shows: Default::default(),
-        });
+            shows: Shows::default(),
+        };
         let attachment = Arc::new(Attachment {
-            client,
+            client: Arc::new(client),
             editor: screen.clone(),
-            more_directories,
-            mcp_servers,
-            left,
+            more_directories: Vec::new(),
+            mcp_servers: Vec::new(),
+            left: CancellationToken::new(),
         });
         self.state.attach(attachment.clone(), true);
         assert!(self.state.catch_up(&attachment).is_none());
         self.editors.push((attachment, screen));
     }
 
-    fn answer(&mut self) {
-        let Some((question, turn, act)) = self.question.take() else {
+    fn prompt(&mut self, editor: usize, text: &str) {
+        let is_held = self.drain != Drain::Off;
+        let text = if is_held { HELD } else { text };
+        let (reply, replied) = oneshot::channel();
+        let cancel = CancellationToken::new();
+        let queued = QueuedTurn {
+            attachment: self.editors[editor].0.clone(),
+            work: Work::Prompt(Prompt(vec![Content::Text(text.to_owned())])),
+            cancel: cancel.clone(),
+            reply: Some(reply),
+        };
+        self.state.enqueue(queued, self.drain);
+        self.prompts.push(Prompted {
+            cancel,
+            replied,
+            is_held,
+        });
+    }
+
+    fn steer(&mut self, editor: usize) {
+        let (taken, is_taken) = oneshot::channel();
+        self.state.steer(Steering {
+            author: self.editors[editor].0.clone(),
+            prompt: Prompt(Vec::new()),
+            taken,
+        });
+        self.steered.push(is_taken);
+    }
+
+    /// A runtime with work in the background wants a turn.
+    fn report(&mut self, books: &Books) {
+        let is_own = |slot: &&Slot| slot.serves(&self.id) && matches!(slot.state, slots::State::Background(_));
+        let (Some(slot), Some((attachment, _))) = (books.slots.iter().find(is_own), self.editors.first()) else {
             return;
         };
-        let answered = self.state.answer(&act, &question, Ok(Answer::Allow { always: true }));
+        let queued = QueuedTurn {
+            attachment: attachment.clone(),
+            work: Work::Report {
+                runtime: slot.id,
+                go_ahead: oneshot::channel().0,
+            },
+            cancel: CancellationToken::new(),
+            reply: None,
+        };
+        self.state.enqueue(queued, self.drain);
+    }
+
+    fn start(&mut self, start: Start) {
+        assert!(self.running.is_none(), "one turn at a time");
+        assert!(!start.cancel.is_cancelled(), "a cancelled turn does not begin");
+        let text = match &start.work {
+            Work::Prompt(prompt) => prompt.texts().collect(),
+            Work::Report { .. } | Work::BegunReport { .. } => String::new(),
+        };
+        assert!(text != HELD || self.drain == Drain::Off, "a held prompt waits");
+        self.running = Some(Running {
+            start,
+            text,
+            step: Step::Lock,
+            runtime: None,
+            is_busy: false,
+            has_background: false,
+            has_approved_plan: false,
+            steps_after_cancel: 0,
+        });
+    }
+
+    fn hear_from_runtime(&mut self, happening: Happening) {
+        let Some(running) = self.running.as_mut().filter(|running| running.is_busy) else {
+            return;
+        };
+        let runtime = running.runtime.unwrap();
+        if let Happening::RunEnds { has_background } = happening {
+            running.is_busy = false;
+            running.has_background = has_background;
+            self.state.signal(runtime, Signal::Ended);
+        } else if let Happening::Speak = happening {
+            let text = format!("<{} {}>", self.prompts.len(), self.said.len());
+            self.said += &text;
+            self.state.signal(runtime, Signal::Show(Event::Text(text)));
+        } else {
+            let turn = running.start.cancel.clone();
+            self.propose(turn);
+        }
+    }
+
+    fn propose(&mut self, turn: CancellationToken) {
+        let call = ToolCall::own("tool", ToolKind::Other, "");
+        let needs = Needs {
+            rules: [Rule::Tool(call.name.clone())].into(),
+            is_whole: true,
+            ..Needs::default()
+        };
+        let act = Act {
+            call: Arc::new(call),
+            user_rules: UserRules::UNASKED,
+            needs,
+            rules: Rules::default(),
+        };
+        if let Proposed::Ask(question) = self.state.propose(&act) {
+            self.asked = Some(AskedCall { question, turn, act });
+        }
+    }
+
+    fn answer(&mut self) {
+        let Some(AskedCall { question, turn, act }) = self.asked.take() else {
+            return;
+        };
+        let answered = self.state.answer(&act, &question, &Ok(Answer::Allow { always: true }));
         assert!(
             answered.verdict.is_err() || !turn.is_cancelled(),
-            "a question ends with its turn"
+            "a cancel withdraws a question"
         );
         assert_eq!(
             answered.always.is_some(),
@@ -279,13 +399,142 @@ impl Model {
         );
     }
 
-    fn end(&mut self, worked: Result<Option<Activity>, Fault>, has_background: bool) {
-        self.state.end(End { worked, has_background });
-        assert!(has_background || self.question.iter().all(|(question, ..)| question.is_cancelled()));
-        // A prompt that has been answered can no longer be withdrawn.
-        self.prompts.retain_mut(|(_, replied)| replied.try_recv().is_err());
-        (self.runtime, self.said) = (None, String::new());
-        self.editors.iter().for_each(|(_, screen)| screen.0.locked().clear());
+    fn end_step(&mut self, goes_well: bool, books: &mut Books) {
+        let Some(mut running) = self.running.take() else { return };
+        let step = std::mem::replace(&mut running.step, Step::Release);
+        let is_cancelled = running.start.cancel.is_cancelled();
+        running.steps_after_cancel += usize::from(is_cancelled);
+        assert!(
+            running.steps_after_cancel <= MOST_STEPS_AFTER_CANCEL,
+            "a cancel ends the turn"
+        );
+        let cannot_fail = matches!(step, Step::Abandon | Step::Release);
+        let done = match step.on_cancel() {
+            OnCancel::Interrupt if is_cancelled => Done::Cancelled,
+            OnCancel::Grace if is_cancelled && !goes_well => Done::Overdue,
+            _ if goes_well || cannot_fail => self.perform(step, &mut running, books),
+            _ => {
+                running.is_busy = false;
+                Done::Failed(RuntimeError::KeepsDying.into())
+            }
+        };
+        match self.state.step_done(done) {
+            Some(step) => {
+                let begins_plan = matches!(step, Step::BeginPlan);
+                assert!(
+                    !begins_plan || (running.has_approved_plan && !is_cancelled),
+                    "a plan needs its yes"
+                );
+                running.step = step;
+                self.running = Some(running);
+            }
+            None => self.note_end(&running),
+        }
+    }
+
+    fn perform(&mut self, step: Step, running: &mut Running, books: &mut Books) -> Done {
+        match step {
+            Step::Lock | Step::RunOwnCommand | Step::Open => Done::Finished,
+            Step::Begin | Step::BeginPlan => {
+                if let Step::BeginPlan = step {
+                    running.text.clear();
+                    running.has_approved_plan = false;
+                }
+                Done::Begun(Begun {
+                    is_own_command: running.text == OWN_COMMAND,
+                    is_trusted: false,
+                })
+            }
+            Step::Lease => self.lease(running, books),
+            Step::Send => {
+                running.is_busy = true;
+                Done::Sent {
+                    answer_is_plan: running.text == PLAN,
+                }
+            }
+            Step::Wait(_) => Done::Waited { timed_out: true },
+            Step::Look | Step::Stop => {
+                if let Step::Stop = step {
+                    running.is_busy = false;
+                }
+                Done::Looked(Activity {
+                    busy: running.is_busy,
+                    background: running.has_background,
+                    ..Activity::default()
+                })
+            }
+            Step::Steer(steering) => Done::Steered(steering),
+            Step::ReviewPlan => {
+                assert_eq!(running.text, PLAN);
+                running.has_approved_plan = true;
+                self.state.approve_plan();
+                Done::Finished
+            }
+            Step::Abandon => {
+                let runtime = running.runtime.take().unwrap();
+                running.is_busy = false;
+                books.slots.retain(|slot| slot.id != runtime);
+                Done::Finished
+            }
+            Step::Close(_) => {
+                give_back(running, books);
+                Done::Finished
+            }
+            Step::Release => {
+                give_back(running, books);
+                Done::Released {
+                    has_background: running.has_background,
+                }
+            }
+        }
+    }
+
+    fn lease(&self, running: &mut Running, books: &mut Books) -> Done {
+        assert!(running.runtime.is_none(), "a turn has one runtime at a time");
+        assert_ne!(running.text, OWN_COMMAND, "our own commands need no runtime");
+        if let Some(id) = running.start.work.runtime() {
+            let Some(slot) = books.slot(id).filter(|slot| slot.serves(&self.id)) else {
+                return Done::NothingToReport;
+            };
+            slot.state = slots::State::Leased(slot.user().unwrap().clone());
+            running.runtime = Some(id);
+        } else {
+            running.runtime = books.lease(user(running.start.attachment.client.id.0, &self.id));
+        }
+        match running.runtime {
+            Some(runtime) => Done::Leased(assignment(runtime)),
+            None => Done::Failed(RuntimeError::Refused(Refusal::TooManyRuntimes).into()),
+        }
+    }
+
+    fn note_end(&mut self, running: &Running) {
+        assert!(running.runtime.is_none(), "a turn gives its runtime back");
+        let is_withdrawn = self.asked.iter().all(|asked| asked.question.is_cancelled());
+        assert!(
+            running.has_background || is_withdrawn,
+            "only background work keeps a question open"
+        );
+        for mut steered in self.steered.drain(..) {
+            assert_ne!(
+                steered.try_recv(),
+                Err(TryRecvError::Empty),
+                "steering is taken or turned down"
+            );
+        }
+        self.said.clear();
+        for (_, screen) in &self.editors {
+            screen.0.locked().clear();
+        }
+    }
+}
+
+fn give_back(running: &mut Running, books: &mut Books) {
+    assert!(!running.is_busy, "a runtime is not given back while it is at work");
+    if let Some(runtime) = running.runtime.take() {
+        books
+            .slot(runtime)
+            .unwrap()
+            .give_back(running.has_background, Instant::now());
     }
 }
 
@@ -293,46 +542,30 @@ proptest! {
     #![proptest_config(crate::util::seeded())]
 
     #[test]
-    fn invariants_hold_in_any_order(steps in steps()) {
-        let (mut threads, mut books) = ([0, 1, 2].map(Model::new), Books::default());
-        for (index, step) in steps {
+    fn invariants_hold_in_any_order(happenings in happenings()) {
+        let mut threads = [0, 1, 2].map(Model::new);
+        let mut books = Books::default();
+        for (index, happening) in happenings {
             let thread = &mut threads[index];
-            thread.take(step, &mut books);
-            prop_assert!(thread.editors.iter().all(|(_, screen)| *screen.0.locked() == thread.said), "each editor has each piece once");
+            thread.take(happening, &mut books);
+            for (_, screen) in &thread.editors {
+                prop_assert_eq!(&*screen.0.locked(), &thread.said, "each editor has each piece once");
+            }
             prop_assert_eq!(thread.state.view().clients.len(), thread.editors.len());
             let of = |client| books.slots.iter().filter(|slot| slot.client() == Some(ClientId(client))).count();
-            prop_assert!(books.slots.len() <= LIMITS.runtimes && of(0).max(of(1)) <= LIMITS.per_connection);
+            prop_assert!(books.slots.len() <= LIMITS.runtimes);
+            prop_assert!(of(0).max(of(1)) <= LIMITS.per_connection);
         }
         for thread in &mut threads {
-            [Step::Cancel, Step::Finish(false)].into_iter().for_each(|step| thread.take(step, &mut books));
-            prop_assert!(thread.prompts.iter_mut().all(|(_, replied)| replied.try_recv().is_ok()), "every prompt is answered");
+            if thread.drain == Drain::Holding {
+                thread.drain = Drain::HandingOver;
+            }
+            thread.take(Happening::Cancel, &mut books);
+            while thread.running.is_some() {
+                thread.take(Happening::Cancel, &mut books);
+                thread.take(Happening::Proceed, &mut books);
+            }
+            prop_assert!(thread.prompts.is_empty(), "every prompt is answered");
         }
     }
-}
-
-#[test]
-fn a_turn_is_over_when_the_runtime_is_idle_and_has_said_so_or_stays_idle() {
-    let after = |phase: Phase, busy, background| {
-        phase.after(&Activity {
-            busy,
-            background,
-            ..Activity::default()
-        })
-    };
-    assert_eq!(
-        [after(Phase::Ended, true, false), after(Phase::Ended, false, true)],
-        [Some(Phase::Ended), None]
-    );
-    assert_eq!(
-        [after(Phase::Paused, false, true), after(Phase::Paused, false, false)],
-        [None, Some(Phase::Quiet)]
-    );
-    assert_eq!(
-        [after(Phase::Sent, false, false), after(Phase::Running, false, false)],
-        [Some(Phase::Sent), Some(Phase::Quiet)]
-    );
-    assert_eq!(
-        [after(Phase::Quiet, true, false), after(Phase::Quiet, false, false)],
-        [Some(Phase::Running), None]
-    );
 }

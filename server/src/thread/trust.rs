@@ -9,177 +9,207 @@ use omp_acp_policy::profile::{AgentKind, Profile, Project};
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
-use super::actor::Change;
-use super::{Attachment, Client, Fault, Message, Thread, Threads, View};
-use crate::contract::{Answer, Event, Question};
+use super::{Attachment, Change, Client, Fault, Thread, Threads, View, placement, questions};
+use crate::contract::{Answer, Question};
 use crate::disk::blocking;
-use crate::pool::{Lease, User};
+use crate::pool::{Ending, Lease, RuntimeId, User};
 use crate::startup::{Place, ProjectFiles, Spec};
 use crate::store;
 
-impl Threads {
-    async fn project_code(&self, spec: &Spec) -> Vec<String> {
-        let (files, cwd, home) = (
-            self.pool.agent.project_files(),
-            spec.place.cwd.clone(),
-            spec.environment.home(),
-        );
-        blocking(move |disk| {
-            files
-                .unwrap_or(&ProjectFiles::ANY)
-                .found(&cwd, &disk.resolve(&home), disk)
-        })
-        .await
-    }
+pub struct Leased {
+    pub lease: Lease,
+    pub is_trusted: bool,
+}
 
-    /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
-    pub(super) async fn before_any_answer(&self, id: &str, spec: Spec) -> Result<Spec, Fault> {
-        if spec.profile.is_gated {
-            return Ok(spec);
-        }
-        match self.trust(id, &spec.place.cwd).await {
-            Trust::Folder => {
-                return Ok(Spec {
-                    profile: profile_in(Authority::Ask, true),
-                    ..spec
-                });
-            }
-            _ if self.pool.agent.project_files().is_some() || self.project_code(&spec).await.is_empty() => {
-                return Ok(spec);
-            }
-            _ => {}
-        }
-        let store = self.pool.host.store.clone();
-        let place = blocking(move |disk| {
-            store
-                .folder("empty", disk)
-                .map(|empty| Place::new(empty, Vec::new(), disk))
-        })
-        .await?;
-        Ok(Spec { place, ..spec })
+fn agent_kind(threads: &Threads) -> AgentKind {
+    match threads.pool.agent.project_files() {
+        Some(_) => AgentKind::CanLeaveOutProject,
+        None => AgentKind::AlwaysLoadsProject,
     }
 }
 
-impl Thread {
-    /// Returns the runtime for a turn in `mode`, and whether the project is trusted.
-    pub(super) async fn lease(
-        &self,
-        attachment: &Attachment,
-        view: &View,
-        mode: Authority,
-    ) -> Result<(Lease, bool), Fault> {
-        let (threads, client, directories) = (
-            &self.threads,
-            &attachment.client,
-            view.settings.directories(&attachment.more_directories),
-        );
-        let (pool, can_close) = (&threads.pool, threads.pool.agent.project_files().is_some());
-        let spec = async |mode, is_trusted| {
-            let spec = threads.spec(client, view.cwd.clone(), &directories, mode).await?;
-            Ok::<_, Fault>(Spec {
-                profile: profile_in(mode, is_trusted),
-                ..spec
-            })
-        };
-        let lease = async |spec: Spec| {
-            let mcp_servers = if !spec.profile.starts_mcp_servers {
-                Vec::new()
-            } else {
-                attachment.mcp_servers.clone()
-            };
-            pool.lease(
-                User {
-                    client: client.id,
-                    thread: self.id.clone(),
-                    mcp_servers,
-                },
-                spec,
-            )
-            .await
-        };
-        let (mut trust, mut mode, mut closed) = (threads.trust(&self.id, &view.cwd).await, mode, None);
-        let untrusted = spec(mode, false).await?;
-        if !Profile::of_mode(mode).is_gated && !trust.is_trusted() {
-            let mut found = threads.project_code(&untrusted).await;
-            if found.is_empty() && can_close && trust != Trust::Never {
-                let servers = closed
-                    .insert(lease(untrusted).await?)
-                    .runtime
-                    .driver()
-                    .await?
-                    .language_servers()
-                    .await;
-                found.extend(servers.iter().map(|name| format!("the language server {name}")));
-            }
-            if trust.asks_about(&found) {
-                trust = self.ask_trust(client, &view.cwd, found.clone()).await?;
-            }
-            if !can_close && !found.is_empty() && !trust.is_trusted() {
-                self.send(Message::Show(Event::warning(
-                    "This agent cannot leave out the project's code, so the turn is read-only.",
-                )));
-                mode = Authority::ReadOnly;
-            }
-        }
-        let lease = match closed.filter(|_| !trust.is_trusted()) {
-            Some(closed) => closed,
-            None => lease(spec(mode, trust.is_trusted()).await?).await?,
-        };
-        // A spare starts when nobody can be asked, so it loads a project only on a lasting answer.
-        let is_lasting = trust == Trust::Folder;
-        if Profile::of_mode(mode).is_gated && client.caller.may_have(Authority::Ask) && (can_close || is_lasting) {
-            spec(Authority::Ask, is_lasting)
-                .await
-                .into_iter()
-                .for_each(|raised| pool.want_spare(Arc::new(raised)));
-        }
-        if Profile::of_mode(mode).is_gated || is_lasting || (can_close && !trust.is_trusted()) {
-            pool.want_spare(lease.runtime.startup.spec.clone());
-        }
-        Ok((lease, trust.is_trusted()))
-    }
-
-    async fn ask_trust(&self, client: &Client, cwd: &Path, about: Vec<String>) -> Result<Trust, Fault> {
-        let question = Question::Trust {
-            folder: cwd.to_owned(),
-            would_load: about.clone(),
-        };
-        let (trusted, is_lasting) = match self.ask_in_turn(&question).await {
-            Ok(Answer::Allow { always }) => (true, always),
-            Ok(Answer::Reject { always }) => (false, always),
-            Ok(Answer::Text(_) | Answer::GoOn(_)) | Err(Refusal::Rejected) => (false, false),
-            Err(_) => return Ok(Trust::Undecided(about)),
-        };
-        let (store, folder, home) = (
-            self.threads.pool.host.store.clone(),
-            cwd.to_owned(),
-            client.environment.home(),
-        );
-        match blocking(move |disk| is_lasting.then(|| store::trust::set(&store, &folder, Some(trusted), &home, disk)))
-            .await
-        {
-            Some(Ok(_)) => return Ok(self.threads.trust(&self.id, cwd).await),
-            Some(Err(error)) => self.send(Message::Show(Event::Warning(format!(
-                "The answer holds for this thread only. {error}"
-            )))),
-            None => {}
-        }
-        let answer = ThreadAnswer {
-            folder: cwd.to_owned(),
-            trusted,
-            about,
-        };
-        self.ask(|reply| Message::Change(Change::Trust(answer), reply))
-            .await??;
-        Ok(self.threads.trust(&self.id, cwd).await)
-    }
+/// The names of what the agent would load of the project.
+async fn project_code(threads: &Threads, spec: &Spec) -> Vec<String> {
+    let files = threads.pool.agent.project_files().unwrap_or(&ProjectFiles::ANY);
+    let cwd = spec.place.cwd.clone();
+    let home = spec.environment.home();
+    blocking(move |disk| files.found(&cwd, &disk.resolve(&home), disk)).await
 }
 
-pub fn profile_in(mode: Authority, is_trusted: bool) -> Profile {
+/// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
+pub async fn before_any_answer(threads: &Threads, id: &str, spec: Spec, mode: Authority) -> Result<Spec, Fault> {
+    if spec.profile.is_gated {
+        return Ok(spec);
+    }
+    let agent = agent_kind(threads);
+    if threads.trust(id, &spec.place.cwd).await == Trust::Folder {
+        let profile = Profile::of(mode, Project::Trusted, agent);
+        return Ok(Spec { profile, ..spec });
+    }
+    if agent == AgentKind::CanLeaveOutProject || project_code(threads, &spec).await.is_empty() {
+        return Ok(spec);
+    }
+    let store = threads.pool.host.store.clone();
+    let place = blocking(move |disk| {
+        let empty = store.folder("empty", disk)?;
+        std::io::Result::Ok(Place::new(empty, Vec::new(), disk))
+    })
+    .await?;
+    Ok(Spec { place, ..spec })
+}
+
+/// The runtime that wants to report. `None` if it has gone, or if the mode was lowered or trust taken back meanwhile.
+pub fn claim_for_report(thread: &Thread, runtime: RuntimeId, view: &View, trust: &Trust) -> Option<Leased> {
+    let pool = &thread.threads.pool;
+    let is_trusted = trust.is_trusted();
     let project = if is_trusted {
         Project::Trusted
     } else {
         Project::WithoutCode
     };
-    Profile::of(mode, project, AgentKind::CanLeaveOutProject)
+    let profile = Profile::of(view.settings.mode, project, agent_kind(&thread.threads));
+    pool.end(&Ending::ReportAbove(runtime, profile.loads));
+    let lease = pool.claim(runtime, &thread.id)?;
+    Some(Leased { lease, is_trusted })
+}
+
+/// The runtime for a prompt. `trust` is as the turn has found it, and the user is asked if that leaves code open.
+pub async fn lease(thread: &Thread, attachment: &Attachment, view: &View, mut trust: Trust) -> Result<Leased, Fault> {
+    let turn = TurnInProject {
+        thread,
+        attachment,
+        view,
+        agent: agent_kind(&thread.threads),
+    };
+    let mode = view.settings.mode;
+    let mut code = Vec::new();
+    let mut untrusted_lease = None;
+    if !Profile::of_mode(mode).is_gated && !trust.is_trusted() {
+        let spec = turn.spec(mode, Project::WithoutCode).await?;
+        code = project_code(&thread.threads, &spec).await;
+        // Only a runtime knows which language servers the project would start.
+        if code.is_empty() && turn.agent == AgentKind::CanLeaveOutProject && trust != Trust::Never {
+            let lease = turn.lease(spec).await?;
+            let servers = lease.runtime.driver().await?.language_servers().await;
+            code.extend(servers.iter().map(|name| format!("the language server {name}")));
+            untrusted_lease = Some(lease);
+        }
+        if trust.asks_about(&code) {
+            trust = ask(thread, &attachment.client, &view.cwd, code.clone()).await?;
+        }
+    }
+
+    let project = if trust.is_trusted() {
+        // The pool can then end that runtime, or count it out.
+        untrusted_lease = None;
+        Project::Trusted
+    } else if code.is_empty() {
+        Project::WithoutCode
+    } else {
+        Project::WithUntrustedCode
+    };
+    let lease = match untrusted_lease {
+        Some(lease) => lease,
+        None => turn.lease_in(project).await?,
+    };
+    turn.want_spares(&lease, &trust).await;
+    Ok(Leased {
+        lease,
+        is_trusted: trust.is_trusted(),
+    })
+}
+
+struct TurnInProject<'a> {
+    thread: &'a Thread,
+    attachment: &'a Attachment,
+    view: &'a View,
+    agent: AgentKind,
+}
+
+impl TurnInProject<'_> {
+    async fn spec(&self, mode: Authority, project: Project) -> Result<Spec, Fault> {
+        let threads = &self.thread.threads;
+        let added = self.view.settings.directories(&self.attachment.more_directories);
+        let spec = placement::spec(threads, &self.attachment.client, &self.view.cwd, &added, mode).await?;
+        let profile = Profile::of(mode, project, self.agent);
+        Ok(Spec { profile, ..spec })
+    }
+
+    async fn lease_in(&self, project: Project) -> Result<Lease, Fault> {
+        let mut mode = self.view.settings.mode;
+        if Profile::of(mode, project, self.agent).is_gated && !Profile::of_mode(mode).is_gated {
+            self.thread
+                .warn("This agent cannot leave out the project's code, so the turn is read-only.");
+            mode = Authority::ReadOnly;
+        }
+        self.lease(self.spec(mode, project).await?).await
+    }
+
+    async fn lease(&self, spec: Spec) -> Result<Lease, Fault> {
+        let user = User {
+            client: self.attachment.client.id,
+            thread: self.thread.id.clone(),
+            mcp_servers: self.attachment.mcp_servers_for(spec.profile),
+        };
+        Ok(self.thread.threads.pool.lease(user, spec).await?)
+    }
+
+    /// One like the turn's own, and at read-only one for the mode that the user may switch to.
+    /// A spare starts when nobody can be asked, so it loads a project only on a lasting answer.
+    async fn want_spares(&self, lease: &Lease, trust: &Trust) {
+        let pool = &self.thread.threads.pool;
+        let own = &lease.runtime.startup.spec;
+        let is_lasting = *trust == Trust::Folder;
+        let can_leave_out = self.agent == AgentKind::CanLeaveOutProject;
+        let may_rise = own.profile.is_gated && self.attachment.client.caller.may_have(Authority::Ask);
+        if may_rise && (can_leave_out || is_lasting) {
+            let project = if is_lasting {
+                Project::Trusted
+            } else {
+                Project::WithoutCode
+            };
+            if let Ok(raised) = self.spec(Authority::Ask, project).await {
+                pool.want_spare(Arc::new(raised));
+            }
+        }
+        if own.profile.is_gated || is_lasting || (can_leave_out && !trust.is_trusted()) {
+            pool.want_spare(own.clone());
+        }
+    }
+}
+
+/// Asks whether to trust the project, stores the answer, and returns the trust that follows from it.
+async fn ask(thread: &Thread, client: &Client, cwd: &Path, about: Vec<String>) -> Result<Trust, Fault> {
+    let question = Question::Trust {
+        folder: cwd.to_owned(),
+        would_load: about.clone(),
+    };
+    let (trusted, is_lasting) = match questions::ask(thread, &question).await {
+        Ok(Answer::Allow { always }) => (true, always),
+        Ok(Answer::Reject { always }) => (false, always),
+        Ok(Answer::Text(_) | Answer::GoOn(_)) | Err(Refusal::Rejected) => (false, false),
+        Err(_) => return Ok(Trust::Undecided(about)),
+    };
+    let is_stored = is_lasting && store_for_good(thread, client, cwd, trusted).await;
+    if !is_stored {
+        let answer = ThreadAnswer {
+            folder: cwd.to_owned(),
+            trusted,
+            about,
+        };
+        thread.change(Change::Trust(answer)).await?;
+    }
+    Ok(thread.threads.trust(&thread.id, cwd).await)
+}
+
+/// Returns whether it could be stored.
+async fn store_for_good(thread: &Thread, client: &Client, cwd: &Path, trusted: bool) -> bool {
+    let store = thread.threads.pool.host.store.clone();
+    let folder = cwd.to_owned();
+    let home = client.environment.home();
+    let stored = blocking(move |disk| store::trust::set(&store, &folder, Some(trusted), &home, disk)).await;
+    if let Err(error) = &stored {
+        thread.warn(format!("The answer holds for this thread only. {error}"));
+    }
+    stored.is_ok()
 }

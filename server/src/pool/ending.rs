@@ -1,0 +1,76 @@
+//! Every reason for which a runtime is stopped, and which runtimes each of them takes.
+
+use std::path::Path;
+
+use omp_acp_policy::profile::Loads;
+
+use super::slots::{ClientId, RuntimeId, Slot, State};
+
+pub enum Ending<'a> {
+    // What has happened to a thread.
+    ThreadDeleted(&'a str),
+    /// Its last editor has closed it.
+    ThreadClosed(&'a str),
+    /// This connection has closed its last thread in this directory.
+    DirectoryClosed(ClientId, &'a Path),
+    /// The thread's next turn loads only this much: the mode was lowered, or trust taken back.
+    Lowered(&'a str, Loads),
+    /// This runtime wants to report, and its thread loads only this much by now.
+    ReportAbove(RuntimeId, Loads),
+
+    // What has happened to a runtime.
+    Unresponsive(RuntimeId),
+    /// A command has taken it to another directory, so it fits no thread of the old one.
+    Moved(RuntimeId),
+    /// The user wants its jobs stopped, and this release cannot stop them one by one.
+    JobsStopped(RuntimeId),
+    /// It has ended by itself.
+    Died(RuntimeId),
+
+    // What the pool's own plan says.
+    Evicted(RuntimeId),
+    Unwanted(&'a [RuntimeId]),
+    /// A leased runtime stays until its turn has ended.
+    Shutdown,
+}
+
+impl Ending<'_> {
+    pub fn takes(&self, slot: &Slot) -> bool {
+        let loads = slot.spec.profile.loads;
+        match *self {
+            Self::ThreadDeleted(thread) => slot.serves(thread),
+            Self::ThreadClosed(thread) => slot.serves(thread) && matches!(slot.state, State::Background(_)),
+            Self::DirectoryClosed(client, cwd) => {
+                let is_own = slot.user().is_some_and(|user| user.client == client);
+                is_own && slot.may_be_stopped() && slot.spec.place.cwd == cwd
+            }
+            Self::Lowered(thread, allowed) => match slot.state {
+                State::Background(_) => slot.serves(thread) && loads > allowed,
+                // An idle one is kept for when the mode is raised again, but not with code that is no longer trusted.
+                State::Idle(_) => slot.serves(thread) && loads == Loads::Project && allowed == Loads::Users,
+                State::Spare(_) | State::Leased(_) => false,
+            },
+            Self::ReportAbove(id, allowed) => slot.id == id && loads > allowed,
+            Self::Unresponsive(id) | Self::Moved(id) | Self::JobsStopped(id) | Self::Died(id) | Self::Evicted(id) => {
+                slot.id == id
+            }
+            Self::Unwanted(ids) => ids.contains(&slot.id),
+            Self::Shutdown => !matches!(slot.state, State::Leased(_)),
+        }
+    }
+
+    /// Why a thread has lost its background work. `None` where the user has asked for just that.
+    pub fn reason(&self) -> Option<&'static str> {
+        match self {
+            Self::ThreadDeleted(_) | Self::ThreadClosed(_) | Self::DirectoryClosed(..) | Self::JobsStopped(_) => None,
+            Self::Lowered(_, Loads::Nothing) | Self::ReportAbove(_, Loads::Nothing) => Some("the mode was lowered"),
+            Self::Lowered(..) | Self::ReportAbove(..) => Some("the project is no longer trusted"),
+            Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),
+            Self::Moved(_) => Some("the thread has moved to another directory"),
+            Self::Died(_) => Some("the agent stopped"),
+            Self::Evicted(_) => Some("its runtime was needed for another thread"),
+            Self::Unwanted(_) => Some("no editor has followed the thread for a long time"),
+            Self::Shutdown => Some("omp-acp is stopping"),
+        }
+    }
+}

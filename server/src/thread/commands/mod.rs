@@ -1,0 +1,123 @@
+//! The slash commands that we carry out ourselves. They need no runtime.
+
+mod permissions;
+mod undo;
+
+use omp_acp_policy::commands::{self, Harmless};
+use tokio_util::sync::CancellationToken;
+
+use super::settings::Settings;
+use super::{Attachment, Fault, Message, Thread, View, jobs};
+use crate::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
+use crate::util::code_span;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OwnCommand {
+    Permissions,
+    Undo,
+    Redo,
+    Stop,
+}
+
+/// The turn in which a command runs.
+pub struct Context<'a> {
+    pub thread: &'a Thread,
+    pub attachment: &'a Attachment,
+    pub view: &'a View,
+    /// A command gives up each wait for an editor or a runtime when this fires.
+    pub cancel: &'a CancellationToken,
+}
+
+impl OwnCommand {
+    const ALL: [Self; 4] = [Self::Permissions, Self::Undo, Self::Redo, Self::Stop];
+
+    pub fn offered(settings: &Settings) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|command| command.is_offered(settings))
+    }
+
+    /// A user's command of the same name comes first.
+    fn is_offered(self, settings: &Settings) -> bool {
+        let agent_is_able = match self {
+            Self::Permissions => true,
+            Self::Undo | Self::Redo => settings.abilities.goes_back,
+            Self::Stop => settings.abilities.has_jobs,
+        };
+        let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());
+        agent_is_able && !is_taken
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Permissions => "permissions",
+            Self::Undo => "undo",
+            Self::Redo => "redo",
+            Self::Stop => "stop",
+        }
+    }
+
+    pub fn describe(self) -> SlashCommand {
+        let description = match self {
+            Self::Permissions => "List the \"always\" answers, or drop them",
+            Self::Undo => "Take back the last turn, with its writes and edits",
+            Self::Redo => "Put back the turn that /undo took",
+            Self::Stop => "Stop the background jobs, or one of them",
+        };
+        let hint = match self {
+            Self::Permissions => Some("drop N | clear"),
+            Self::Stop => Some("job"),
+            Self::Undo | Self::Redo => None,
+        };
+        let harmless = if self == Self::Stop {
+            Harmless::Never
+        } else {
+            Harmless::Always
+        };
+        SlashCommand {
+            hint: hint.map(str::to_owned),
+            ..SlashCommand::new(self.name(), description, harmless)
+        }
+    }
+
+    /// The command that a prompt begins with, and its argument.
+    pub fn parse<'a>(prompt: &'a Prompt, settings: &Settings) -> Option<(Self, &'a str)> {
+        let text = prompt.texts().find(|text| !text.trim().is_empty())?;
+        let (name, argument) = commands::split(text)?;
+        let command = Self::offered(settings).find(|command| command.name() == name)?;
+        Some((command, argument.trim()))
+    }
+
+    /// Carries it out, and shows what has come of it.
+    pub async fn run(self, argument: &str, context: &Context<'_>) -> Result<(), Fault> {
+        let said = match self {
+            Self::Permissions => permissions::run(argument, context).await?,
+            Self::Undo | Self::Redo if !argument.is_empty() => format!("Usage: /{}", self.name()),
+            Self::Undo => undo::run(Direction::Undo, context).await?,
+            Self::Redo => undo::run(Direction::Redo, context).await?,
+            Self::Stop => stop(argument, context).await?,
+        };
+        let event = Event::Text(said + "\n");
+        if self == Self::Permissions {
+            context.thread.send(Message::ShowToOwners(event));
+        } else {
+            context.thread.show(event);
+        }
+        Ok(())
+    }
+}
+
+async fn stop(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
+    let only = if argument.is_empty() { None } else { Some(argument) };
+    let Some(stopped) = context
+        .cancel
+        .run_until_cancelled(jobs::stop(context.thread, only))
+        .await
+    else {
+        return Ok("Cancelled. The jobs may still be running.".to_owned());
+    };
+    let stopped = stopped?;
+    if stopped.is_empty() {
+        return Ok("No such job is running.".to_owned());
+    }
+    let line = |job: &BackgroundJob| format!("Stopped {}: {}\n", job.id, code_span(&job.label));
+    Ok(stopped.iter().map(line).collect())
+}

@@ -1,0 +1,43 @@
+//! Stopping a thread's background jobs.
+
+use omp_acp_policy::limits;
+
+use super::{Fault, Thread};
+use crate::contract::{BackgroundJob, Feature, RuntimeError};
+use crate::pool::{Ending, Pool, Runtime};
+
+/// Stops the job with this id, or all. Returns those that it has stopped.
+pub async fn stop(thread: &Thread, only: Option<&str>) -> Result<Vec<BackgroundJob>, Fault> {
+    let pool = &thread.threads.pool;
+    let mut stopped = Vec::new();
+    for runtime in pool.serving(&thread.id) {
+        if let Ok(jobs) = tokio::time::timeout(limits::CANCEL_GRACE, stop_in(pool, &runtime, only)).await {
+            stopped.extend(jobs?);
+        } else {
+            stopped.extend(runtime.jobs());
+            pool.end(&Ending::Unresponsive(runtime.id));
+        }
+    }
+    Ok(stopped)
+}
+
+async fn stop_in(pool: &Pool, runtime: &Runtime, only: Option<&str>) -> Result<Vec<BackgroundJob>, RuntimeError> {
+    let running = runtime.activity().await?.jobs;
+    let mut wanted = running.clone();
+    if let Some(id) = only {
+        wanted.retain(|job| job.id == id);
+    }
+    if wanted.is_empty() {
+        return Ok(wanted);
+    }
+    if runtime.context.has_lost(Feature::StopOneJob) {
+        pool.end(&Ending::JobsStopped(runtime.id));
+        return Ok(running);
+    }
+    for job in &wanted {
+        runtime.driver().await?.stop_job(&job.id).await?;
+    }
+    // So that the pool knows what is left.
+    runtime.activity().await?;
+    Ok(wanted)
+}

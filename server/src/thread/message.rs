@@ -1,0 +1,91 @@
+//! All that can be said to a thread's actor.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::rules::Rules;
+use omp_acp_policy::trust::ThreadAnswer;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::log::Log;
+use super::queue::QueuedTurn;
+use super::state::{Act, Answered, Proposed};
+use super::turn::{Done, Steering, Step};
+use super::{Attachment, Fault, View};
+use crate::contract::{Answer, Catalog, Event, Signal, Snapshot};
+use crate::disk::Stamp;
+use crate::pool::RuntimeId;
+use crate::store::{Choice, Directories};
+
+type Reply<T> = oneshot::Sender<T>;
+
+pub enum Message {
+    // From editors.
+    /// The reply is the history that came before whatever the editor will be shown.
+    Attach {
+        attachment: Arc<Attachment>,
+        replays: bool,
+        reply: Reply<Result<Option<Snapshot>, Fault>>,
+    },
+    /// The reply is what the editor has missed meanwhile, or `None` once it follows live.
+    CatchUp(Arc<Attachment>, Reply<Option<Log>>),
+    Introduce {
+        attachment: Arc<Attachment>,
+        greets: bool,
+    },
+    DetachAll,
+    View(Reply<View>),
+    Enqueue(QueuedTurn),
+    Steer(Steering),
+    Cancel,
+    /// A prompt was cancelled, an editor has left or a restart was called off: look at the queue again.
+    Wake,
+    WhenIdle(Reply<()>),
+    Change(Change, Reply<Result<(), Fault>>),
+    Catalog(Arc<Catalog>),
+    /// What the agent's file says of the model and the thinking level.
+    Stored(Choice),
+    Show(Event),
+    ShowToOwners(Event),
+
+    // From the task that runs a turn.
+    /// Reads the thread's files, which the turn now has to itself. The reply is the stamp of its history.
+    Begin(Arc<Environment>, Reply<Result<Option<Stamp>, Fault>>),
+    /// The reply is the next step, or `None` when the turn is over.
+    StepDone(Done, Reply<Option<Step>>),
+
+    // From runtimes.
+    Signal(RuntimeId, Signal),
+    /// A runtime has ended with work in the background. The text says why.
+    JobsEnded(String),
+    /// Opens a question that is not about a call. The token fires when it is withdrawn.
+    Question(String, Reply<CancellationToken>),
+    /// Nobody was there for such a question.
+    Unanswered(String),
+    Propose(Arc<Act>, Reply<Proposed>),
+    Answer {
+        act: Arc<Act>,
+        question: CancellationToken,
+        answer: Result<Answer, Refusal>,
+        reply: Reply<Answered>,
+    },
+}
+
+/// A change to the thread's record. It takes effect once it is stored.
+pub enum Change {
+    Mode(Authority),
+    /// The user has approved the running turn's plan, to be carried out in this mode.
+    ApprovePlan(Authority),
+    Choose(Choice),
+    /// To the thread's own rules, as they are in its record by then.
+    Rules(Box<dyn FnOnce(&mut Rules) + Send>),
+    Trust(ThreadAnswer),
+    /// The project has been renamed.
+    Reopen(PathBuf),
+    /// A command has changed the working directory, or the added ones.
+    Directories(PathBuf, Directories),
+}

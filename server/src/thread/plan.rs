@@ -1,0 +1,37 @@
+//! A plan and its approval. An agent hands one in by a call, or is asked to answer with one. After a yes, the turn's
+//! machine closes that runtime and goes on in the approved mode.
+
+use super::{Change, Thread, questions};
+use crate::contract::{Answer, Content, Event, Prompt, Question};
+
+const CARRY_OUT: &str = "Carry out the approved plan.";
+const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with a plan for the user to approve.";
+
+/// For an agent that has no plan mode of its own.
+pub fn asking_for_plan(mut prompt: Prompt) -> Prompt {
+    prompt.0.push(Content::Text(PLAN_ONLY.to_owned()));
+    prompt
+}
+
+pub async fn review_answer(thread: &Thread) {
+    review(thread, "The plan is the answer above.".to_owned()).await;
+}
+
+/// Puts the plan to the user, and returns whether it is approved.
+pub async fn review(thread: &Thread, plan: String) -> bool {
+    let Ok(Answer::GoOn(mode)) = questions::ask(thread, &Question::Plan(plan)).await else {
+        return false;
+    };
+    if let Err(fault) = thread.change(Change::ApprovePlan(mode)).await {
+        thread.warn(fault.to_string());
+        return false;
+    }
+    true
+}
+
+/// Shows the prompt that carries out the plan, and returns it.
+pub fn announce_carrying_out(thread: &Thread) -> Prompt {
+    let content = Content::Text(CARRY_OUT.to_owned());
+    thread.show(Event::User(content.clone()));
+    Prompt(vec![content])
+}

@@ -1,0 +1,96 @@
+//! The turns of a thread that have not begun.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use omp_acp_policy::refusal::Refusal;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::drain::Drain;
+use super::{Attachment, Fault, Outcome};
+use crate::contract::{Prompt, RuntimeError};
+use crate::pool::RuntimeId;
+
+pub struct QueuedTurn {
+    pub attachment: Arc<Attachment>,
+    pub work: Work,
+    pub cancel: CancellationToken,
+    /// `None` where no editor waits for the outcome.
+    pub reply: Option<oneshot::Sender<Result<Outcome, Fault>>>,
+}
+
+pub enum Work {
+    Prompt(Prompt),
+    /// A runtime wants to tell the model of a job that has ended. It waits until `go_ahead` is dropped.
+    Report {
+        runtime: RuntimeId,
+        go_ahead: oneshot::Sender<()>,
+    },
+    /// A runtime has begun to do so without asking.
+    BegunReport {
+        runtime: RuntimeId,
+    },
+}
+
+impl Work {
+    /// `None` for a prompt, which may run on any.
+    pub fn runtime(&self) -> Option<RuntimeId> {
+        match self {
+            Self::Prompt(_) => None,
+            Self::Report { runtime, .. } | Self::BegunReport { runtime } => Some(*runtime),
+        }
+    }
+}
+
+struct Entry {
+    turn: QueuedTurn,
+    /// It came after a restart was announced, so it is for the next daemon.
+    is_held: bool,
+}
+
+#[derive(Default)]
+pub struct Queue(VecDeque<Entry>);
+
+impl Queue {
+    /// A report goes ahead of the prompts, and no restart holds it back.
+    pub fn push(&mut self, turn: QueuedTurn, drain: Drain) {
+        if let Work::Prompt(_) = turn.work {
+            let is_held = drain != Drain::Off;
+            self.0.push_back(Entry { turn, is_held });
+        } else {
+            self.0.push_front(Entry { turn, is_held: false });
+        }
+    }
+
+    pub fn cancel_prompts(&self) {
+        for Entry { turn, .. } in &self.0 {
+            if let Work::Prompt(_) = turn.work {
+                turn.cancel.cancel();
+            }
+        }
+    }
+
+    /// Answers the turns that were cancelled. The daemon's own stop cancels all, and hands the held ones back.
+    pub fn answer_cancelled(&mut self, drain: Drain, cancelled: impl Fn() -> Outcome) {
+        for entry in std::mem::take(&mut self.0) {
+            if !entry.turn.cancel.is_cancelled() {
+                self.0.push_back(entry);
+                continue;
+            }
+            let Some(reply) = entry.turn.reply else { continue };
+            let outcome = if entry.is_held && drain == Drain::HandingOver {
+                Err(RuntimeError::Refused(Refusal::Restarting).into())
+            } else {
+                Ok(cancelled())
+            };
+            let _ = reply.send(outcome);
+        }
+    }
+
+    /// The next turn, if it may begin.
+    pub fn pop(&mut self, drain: Drain) -> Option<QueuedTurn> {
+        let entry = self.0.pop_front_if(|entry| !entry.is_held || drain == Drain::Off)?;
+        Some(entry.turn)
+    }
+}

@@ -1,0 +1,282 @@
+//! What a thread is and what it is doing. Every transition is in this folder, and none does I/O.
+//!
+//! This file has its editors and settings, [`turns`] its queue and its running turn, and [`calls`] what it allows.
+
+mod calls;
+mod turns;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use omp_acp_policy::authority::{Authority, Peer};
+use tokio::sync::watch;
+
+pub use self::calls::{Act, Answered, Proposed};
+use super::audience::Audience;
+use super::log::Log;
+use super::notifier::Notice;
+use super::open_questions::OpenQuestions;
+use super::queue::Queue;
+use super::refused::Refused;
+use super::settings::Settings;
+use super::turn::Turn;
+use super::{Attachment, View};
+use crate::contract::{Event, Feature, Prompt};
+use crate::store::{Choice, Record};
+
+enum Doing {
+    Idle,
+    /// No turn runs, but a job or a subagent may ask.
+    Background(OpenQuestions),
+    Turn(Box<Turn>),
+}
+
+/// Whether a choice of mode would be the first of a new thread, which is no news to the user who makes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Age {
+    Created,
+    /// The editor that created it is the only one so far, and has chosen no mode and sent no prompt.
+    JustOpened,
+    InUse,
+}
+
+pub struct State {
+    cwd: PathBuf,
+    /// `None` until the first turn.
+    file: Option<PathBuf>,
+    settings: Settings,
+    audience: Audience,
+    doing: Doing,
+    queue: Queue,
+    age: Age,
+    /// What nobody was there to allow since the last prompt, apart from the running turn's.
+    unanswered: Vec<String>,
+    /// The same, as the record has it.
+    stored_unanswered: Vec<String>,
+    /// For the desktop, about a turn that has ended unseen.
+    notice: Option<Notice>,
+    told_how_to_allow_more: bool,
+    /// The lost features that the thread has been told of.
+    named_missed: BTreeSet<Feature>,
+}
+
+impl State {
+    pub fn new(cwd: PathBuf, file: Option<PathBuf>, title: Option<String>, settings: Settings) -> Self {
+        Self {
+            cwd,
+            file,
+            settings,
+            audience: Audience::new(title),
+            doing: Doing::Idle,
+            queue: Queue::default(),
+            age: Age::InUse,
+            unanswered: Vec::new(),
+            stored_unanswered: Vec::new(),
+            notice: None,
+            told_how_to_allow_more: false,
+            named_missed: BTreeSet::new(),
+        }
+    }
+
+    /// Of a thread that did not exist before.
+    pub fn created(cwd: PathBuf, settings: Settings) -> Self {
+        Self {
+            age: Age::Created,
+            ..Self::new(cwd, None, None, settings)
+        }
+    }
+
+    pub fn view(&self) -> View {
+        let waiting = match &self.doing {
+            Doing::Turn(turn) => turn.questions.oldest(),
+            Doing::Background(questions) => questions.oldest(),
+            Doing::Idle => None,
+        };
+        View {
+            cwd: self.cwd.clone(),
+            file: self.file.clone(),
+            title: self.audience.title.clone(),
+            settings: self.settings.clone(),
+            is_running: self.turn().is_some(),
+            waiting: waiting.cloned(),
+            clients: self.audience.attachments().map(|editor| editor.client.id).collect(),
+        }
+    }
+
+    pub fn attendants(&self) -> watch::Receiver<Vec<Arc<Attachment>>> {
+        self.audience.attendants.subscribe()
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        match &self.doing {
+            Doing::Turn(turn) => Some(turn),
+            Doing::Idle | Doing::Background(_) => None,
+        }
+    }
+
+    fn turn_mut(&mut self) -> Option<&mut Turn> {
+        match &mut self.doing {
+            Doing::Turn(turn) => Some(turn),
+            Doing::Idle | Doing::Background(_) => None,
+        }
+    }
+
+    pub fn attach(&mut self, attachment: Arc<Attachment>, replays: bool) {
+        self.age = match self.age {
+            Age::Created => Age::JustOpened,
+            Age::JustOpened | Age::InUse => Age::InUse,
+        };
+        let backlog = if replays { self.not_in_history() } else { Log::default() };
+        self.audience.add(attachment, backlog);
+    }
+
+    /// What an editor must be shown after the agent's file: our note of what was left undone, and the running turn.
+    fn not_in_history(&self) -> Log {
+        let mut log = self.turn().map(|turn| turn.log.clone()).unwrap_or_default();
+        if let Some(note) = Refused::of_unanswered(&self.unanswered).note() {
+            log.put_first(vec![Event::Text(note), Event::Pause]);
+        }
+        log
+    }
+
+    pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
+        self.audience.catch_up(attachment)
+    }
+
+    pub fn detach_all(&mut self) {
+        self.audience.keep(|_| false);
+    }
+
+    /// The agent's opening words are left out once the conversation has begun.
+    pub fn introduce(&self, attachment: &Attachment, greets: bool) {
+        if attachment.left.is_cancelled() {
+            return;
+        }
+        let editor = &attachment.editor;
+        editor.show(&Event::Commands(self.settings.commands()));
+        if let Some(title) = &self.audience.title {
+            editor.show(&Event::Title(title.clone()));
+        }
+        if let Some(usage) = self.audience.usage {
+            editor.show(&Event::Usage(usage));
+        }
+        let has_begun = self.file.is_some() || self.turn().is_some();
+        if greets
+            && !has_begun
+            && let Some(greeting) = &self.settings.catalog.greeting
+        {
+            editor.show(&Event::Text(greeting.clone()));
+            editor.show(&Event::Pause);
+        }
+    }
+
+    pub fn show(&mut self, event: Event) {
+        self.show_except(event, None);
+    }
+
+    /// For what a guest may not see. It is not kept for an editor that joins later.
+    pub fn show_to_owners(&mut self, event: &Event) {
+        self.audience
+            .show(event, |attachment| attachment.client.caller.peer() != Peer::Guest);
+    }
+
+    /// Its author has it on the screen already.
+    fn show_prompt(&mut self, prompt: &Prompt, author: &Arc<Attachment>) {
+        for content in &prompt.0 {
+            self.show_except(Event::User(content.clone()), Some(author));
+        }
+    }
+
+    fn show_except(&mut self, event: Event, left_out: Option<&Arc<Attachment>>) {
+        if !self.audience.note(&event) {
+            return;
+        }
+        let is_meant = |attachment: &Arc<Attachment>| left_out.is_none_or(|other| !Arc::ptr_eq(other, attachment));
+        self.audience.show(&event, is_meant);
+        // A late joiner gets the options and the commands as they are by then.
+        if matches!(event, Event::Options(_) | Event::Commands(_)) {
+            return;
+        }
+        if let Some(turn) = self.turn_mut() {
+            turn.log.push(event);
+        }
+    }
+
+    /// Changes the settings, and tells the editors what is different for them.
+    pub fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) {
+        let before = self.settings.clone();
+        change(&mut self.settings);
+        let after = self.settings.clone();
+        // A guest would otherwise see, and steer, a thread that can do more than a guest may.
+        self.audience
+            .keep(|attachment| attachment.client.caller.may_have(after.mode));
+        let has_other_options = before.mode != after.mode
+            || before.choice() != after.choice()
+            || before.catalog.models != after.catalog.models;
+        if has_other_options {
+            self.show(Event::Options(after.options()));
+        }
+        if before.commands() != after.commands() {
+            self.show(Event::Commands(after.commands()));
+        }
+    }
+
+    /// A rise is announced: an editor may send the mode that was last picked anywhere, without its user doing anything.
+    pub fn choose_mode(&mut self, mode: Authority) {
+        let before = self.settings.mode;
+        let is_first_choice = self.age == Age::JustOpened;
+        self.age = Age::InUse;
+        self.change_settings(|settings| settings.mode = mode);
+        if mode > before && !is_first_choice {
+            let old = before.name();
+            let new = mode.name();
+            let meaning = mode.description();
+            self.show(Event::Text(format!(
+                "\n\n**Mode raised from {old} to {new}.** {meaning}.\n\n"
+            )));
+            self.show(Event::Pause);
+        }
+    }
+
+    /// Takes in the stored record, which another process may have changed. Only a user raises the mode.
+    pub fn follow_record(&mut self, record: Record) {
+        if record.unanswered != self.stored_unanswered {
+            self.unanswered.clone_from(&record.unanswered);
+            self.stored_unanswered = record.unanswered;
+        }
+        self.change_settings(|settings| {
+            settings.mode = settings.mode.min(record.mode);
+            settings.chosen = record.chosen;
+            settings.directories = record.directories;
+        });
+    }
+
+    /// Takes in the model and the thinking level of the agent's file. A running turn knows better.
+    pub fn follow_history(&mut self, choice: Choice) {
+        if self.turn().is_none() {
+            self.change_settings(|settings| settings.stored = choice);
+        }
+    }
+
+    /// `None` if the record has it already.
+    pub fn take_unanswered_to_store(&mut self) -> Option<Vec<String>> {
+        if self.unanswered == self.stored_unanswered {
+            return None;
+        }
+        self.stored_unanswered.clone_from(&self.unanswered);
+        Some(self.unanswered.clone())
+    }
+
+    pub fn take_notice(&mut self) -> Option<Notice> {
+        self.notice.take()
+    }
+
+    pub fn move_to(&mut self, cwd: PathBuf) {
+        self.cwd = cwd;
+    }
+
+    pub fn found_file(&mut self, file: PathBuf) {
+        self.file = Some(file);
+    }
+}

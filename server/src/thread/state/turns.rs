@@ -1,0 +1,286 @@
+//! A thread's turns: from the queue, through their steps, to their outcome.
+
+use std::collections::BTreeSet;
+
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::profile::Profile;
+use omp_acp_policy::refusal::Refusal;
+
+use super::{Age, Doing, State};
+use crate::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
+use crate::pool::RuntimeId;
+use crate::thread::drain::Drain;
+use crate::thread::notifier::Notice;
+use crate::thread::open_questions::OpenQuestions;
+use crate::thread::queue::{QueuedTurn, Work};
+use crate::thread::turn::{Assignment, Before, Done, End, Next, Phase, Start, Steering, Step, Turn};
+use crate::thread::{Fault, Outcome, Stop};
+
+impl State {
+    pub fn enqueue(&mut self, queued: QueuedTurn, drain: Drain) {
+        // A run that begins during a turn is part of that turn.
+        let is_part_of_turn = matches!(queued.work, Work::BegunReport { .. }) && self.turn().is_some();
+        if !is_part_of_turn {
+            self.queue.push(queued, drain);
+        }
+    }
+
+    pub fn cancel(&mut self) {
+        self.queue.cancel_prompts();
+        match &self.doing {
+            Doing::Turn(turn) => turn.cancel.cancel(),
+            Doing::Background(_) | Doing::Idle => self.doing = Doing::Idle,
+        }
+    }
+
+    /// Lets go of what has been cancelled or has left, and begins the next turn if it can. It follows every message.
+    pub fn advance(&mut self, drain: Drain) -> Option<Start> {
+        self.audience.keep(|attachment| !attachment.left.is_cancelled());
+        let settings = &self.settings;
+        self.queue
+            .answer_cancelled(drain, || Outcome::cancelled(settings.mode, settings.choice().model));
+        if let Some(turn) = self.turn_mut() {
+            if turn.cancel.is_cancelled() {
+                turn.questions.withdraw_all();
+            }
+            return None;
+        }
+        let queued = self.queue.pop(drain)?;
+        Some(self.start(queued))
+    }
+
+    fn start(&mut self, queued: QueuedTurn) -> Start {
+        let questions = match std::mem::replace(&mut self.doing, Doing::Idle) {
+            Doing::Background(questions) => questions,
+            Doing::Idle | Doing::Turn(_) => OpenQuestions::default(),
+        };
+        let (turn, start) = Turn::new(queued, self.settings.mode, questions);
+        self.doing = Doing::Turn(Box::new(turn));
+        self.age = Age::InUse;
+        if let Work::Prompt(prompt) = &start.work {
+            self.unanswered.clear();
+            self.show_prompt(prompt, &start.attachment);
+        }
+        start
+    }
+
+    /// The turn has the sole right to the thread's file, which is as in `history`.
+    pub fn begin(&mut self, history: Option<Snapshot>) {
+        let mode = self.settings.mode;
+        let Some(turn) = self.turn_mut() else { return };
+        let has_mcp_servers = !turn.attachment.mcp_servers.is_empty();
+        if history.is_none() && has_mcp_servers && !Profile::of_mode(mode).starts_mcp_servers {
+            turn.refused.add(Refusal::McpServers, "Start MCP servers".to_owned());
+        }
+        turn.mode = mode;
+        // A turn that carries out a plan begins twice.
+        if turn.before.is_none() {
+            turn.before = Some(Before { history });
+        }
+    }
+
+    pub fn steer(&mut self, steering: Steering) {
+        let Some(turn) = self.turn_mut() else { return };
+        // While a plan waits for approval, the run that would take the message may be about to end.
+        if turn.mode == Authority::Plan && turn.questions.oldest().is_some() {
+            return;
+        }
+        turn.machine.steer(steering);
+        turn.nudge.notify_one();
+    }
+
+    pub fn approve_plan(&mut self) {
+        if let Some(turn) = self.turn_mut() {
+            turn.machine.approve_plan();
+        }
+    }
+
+    pub fn signal(&mut self, from: RuntimeId, signal: Signal) {
+        match signal {
+            Signal::Show(event) => self.show(event),
+            Signal::CatalogChanged(catalog) => self.change_settings(|settings| settings.catalog = catalog),
+            signal => {
+                if let Some(turn) = self.turn_mut()
+                    && turn.runtime == Some(from)
+                {
+                    move_on(turn, signal);
+                }
+            }
+        }
+    }
+
+    /// Returns the turn's next step, or `None` when it is over.
+    pub fn step_done(&mut self, done: Done) -> Option<Step> {
+        let done = self.take_in(done);
+        let can_act = !Profile::of_mode(self.settings.mode).is_gated;
+        let turn = self.turn_mut()?;
+        let may_carry_out = can_act && !turn.cancel.is_cancelled();
+        match turn.machine.next(done, may_carry_out) {
+            Next::Step(step) => Some(step),
+            Next::End(end) => {
+                self.end(end);
+                None
+            }
+        }
+    }
+
+    /// Keeps what a step has found out about the thread, and returns the rest for the machine.
+    fn take_in(&mut self, done: Done) -> Done {
+        match done {
+            Done::Steered(steering) => {
+                self.show_prompt(&steering.prompt, &steering.author);
+                let _ = steering.taken.send(());
+                return Done::Finished;
+            }
+            Done::Begun(ref begun) => {
+                if let Some(turn) = self.turn_mut() {
+                    turn.is_trusted = begun.is_trusted;
+                }
+            }
+            Done::Leased(ref assignment) => self.assign(assignment),
+            _ => {}
+        }
+        done
+    }
+
+    fn assign(&mut self, assignment: &Assignment) {
+        if let Some(turn) = self.turn_mut() {
+            turn.runtime = Some(assignment.runtime);
+            turn.is_trusted = assignment.is_trusted;
+            // An agent that would load an untrusted project's code is held back.
+            if assignment.profile.is_gated && !Profile::of_mode(turn.mode).is_gated {
+                turn.mode = Authority::ReadOnly;
+            }
+        }
+        self.name_missed(&assignment.missed);
+        self.change_settings(|settings| settings.catalog = assignment.catalog.clone());
+    }
+
+    /// Each is named once.
+    fn name_missed(&mut self, features: &BTreeSet<Feature>) {
+        let unnamed: Vec<String> = features
+            .difference(&self.named_missed)
+            .map(Feature::to_string)
+            .collect();
+        if !unnamed.is_empty() {
+            self.named_missed.extend(features);
+            let list = unnamed.join("; ");
+            self.show(Event::Warning(format!("With this release of the agent, {list}.")));
+        }
+    }
+
+    /// A runtime has ended while it had work in the background.
+    pub fn jobs_ended(&mut self, text: String) {
+        if let Doing::Background(_) = self.doing {
+            self.doing = Doing::Idle;
+            self.interrupt_open_tools();
+        }
+        self.show(Event::Warning(text));
+    }
+
+    fn end(&mut self, end: End) {
+        let Doing::Turn(mut turn) = std::mem::replace(&mut self.doing, Doing::Idle) else {
+            return;
+        };
+        let goes_on = end.has_background && !turn.cancel.is_cancelled();
+        if !goes_on {
+            self.interrupt_open_tools();
+        }
+        self.show_refused(&turn);
+        self.show(Event::Pause);
+        for action in turn.refused.unanswered() {
+            self.note_unanswered(action);
+        }
+
+        let mut model = self.settings.choice().model;
+        if let Some(activity) = end.last_look {
+            model.clone_from(&activity.choice.model);
+            self.follow_last_look(activity);
+        }
+        let outcome = match end.fault {
+            Some(fault) => Err(fault),
+            None => turn.outcome(model).map_err(Fault::from),
+        };
+        if let Err(fault) = &outcome {
+            self.show_fault(fault, &turn);
+        }
+        if !turn.cancel.is_cancelled() && !self.audience.is_anyone_present() {
+            self.notice = Some(self.notice_of(&outcome));
+        }
+        if let Some(reply) = turn.reply.take() {
+            let _ = reply.send(outcome);
+        }
+        if goes_on {
+            self.doing = Doing::Background(turn.questions);
+        }
+    }
+
+    fn interrupt_open_tools(&mut self) {
+        for id in self.audience.open_tools.clone() {
+            self.show(Event::failed_tool(id, "Interrupted."));
+        }
+    }
+
+    fn show_refused(&mut self, turn: &Turn) {
+        let Some(mut note) = turn.refused.note() else { return };
+        let is_still_gated = Profile::of_mode(turn.mode).is_gated && Profile::of_mode(self.settings.mode).is_gated;
+        if is_still_gated && !self.told_how_to_allow_more {
+            self.told_how_to_allow_more = true;
+            let advice = turn.attachment.client.caller.how_to_allow_more();
+            note = format!("{note}\n{advice}\n");
+        }
+        self.show(Event::Text(note));
+    }
+
+    fn follow_last_look(&mut self, activity: Activity) {
+        self.change_settings(|settings| settings.stored = activity.choice);
+        if let Some(title) = activity.title {
+            self.show(Event::Title(title));
+        }
+        if let Some(usage) = activity.usage {
+            self.show(Event::Usage(usage));
+        }
+    }
+
+    /// Every editor is told once. The one that has sent the prompt gets the fault as its answer.
+    fn show_fault(&mut self, fault: &Fault, turn: &Turn) {
+        // An editor answers an error about credentials with a login form of its own, and drops the reason.
+        let is_about_login = matches!(
+            fault,
+            Fault::Runtime(RuntimeError::Credentials(_) | RuntimeError::NoModel)
+        );
+        let is_answered = turn.reply.is_some() && !is_about_login;
+        let left_out = if is_answered { Some(&turn.attachment) } else { None };
+        self.show_except(Event::Text(format!("\n\n{fault}\n")), left_out);
+        self.show_except(Event::Pause, left_out);
+    }
+
+    fn notice_of(&self, outcome: &Result<Outcome, Fault>) -> Notice {
+        let has_answered = outcome.as_ref().is_ok_and(|outcome| outcome.stop == Stop::Done);
+        if !has_answered {
+            Notice::Failed
+        } else if self.unanswered.is_empty() {
+            Notice::Ended
+        } else {
+            Notice::Refused
+        }
+    }
+}
+
+/// Takes in a signal of the turn's own runtime.
+fn move_on(turn: &mut Turn, signal: Signal) {
+    match signal {
+        Signal::Started => turn.machine.enter(Phase::Running),
+        Signal::Paused => turn.machine.enter(Phase::Paused),
+        Signal::Ended => turn.machine.enter(Phase::Ended),
+        Signal::Answered(finish, spent) => {
+            turn.machine.answered(finish);
+            turn.tokens += spent;
+        }
+        Signal::Refused(refusal, action) => turn.refused.add(refusal, action),
+        Signal::Show(_) | Signal::CatalogChanged(_) => {}
+    }
+    if turn.machine.has_news() {
+        turn.nudge.notify_one();
+    }
+}

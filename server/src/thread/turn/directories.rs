@@ -1,0 +1,49 @@
+//! Keeps what a command such as `/move` or `/add-dir` has done to a thread's directories.
+
+use std::path::PathBuf;
+
+use omp_acp_policy::confinement::Files;
+
+use crate::contract::Activity;
+use crate::disk::blocking;
+use crate::pool::{Ending, Runtime};
+use crate::store::Directories;
+use crate::thread::{Attachment, Change, Fault, Thread};
+
+/// `activity` is the last look at the runtime in this turn.
+pub async fn follow(
+    thread: &Thread,
+    attachment: &Attachment,
+    runtime: &Runtime,
+    activity: Activity,
+) -> Result<(), Fault> {
+    let spec = &runtime.startup.spec;
+    let Some(cwd) = activity.cwd else { return Ok(()) };
+    let known = thread.view().await?.settings.directories;
+    if cwd != spec.place.cwd {
+        runtime.context.listen(None);
+        thread.threads.pool.end_and_wait(&Ending::Moved(runtime.id)).await;
+    } else if activity.directories.is_empty() && known.is_none() {
+        return Ok(());
+    }
+
+    let listed = activity.directories;
+    let (cwd, last) = blocking(move |disk| {
+        let real: Vec<PathBuf> = listed.iter().map(|path| disk.resolve(path)).collect();
+        (disk.resolve(&cwd), real)
+    })
+    .await;
+    let added = if spec.profile.is_gated {
+        // What such a runtime says does not widen where it may read.
+        known.as_ref().map(|known| known.added.clone()).unwrap_or_default()
+    } else {
+        let mut added = last.clone();
+        added.retain(|directory| !attachment.more_directories.contains(directory));
+        added
+    };
+    let now = Directories { added, last };
+    if cwd == spec.place.cwd && known.as_ref() == Some(&now) {
+        return Ok(());
+    }
+    thread.change(Change::Directories(cwd, now)).await
+}

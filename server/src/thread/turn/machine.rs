@@ -1,0 +1,296 @@
+//! The states of a turn and the transitions between them. No I/O and no clock is in here.
+//!
+//! ```text
+//! Locking → Beginning → Leasing → Opening → Sending → Waiting ⇄ Looking → ReviewingPlan → Closing → Releasing
+//!              │  ↑                                      ⇅                                   │
+//!              │  └── an approved plan ──────────── Steering ────────────────────────────────┘
+//!              └→ RunningOwnCommand → Releasing
+//! ```
+//!
+//! A cancel leads through `Stopping` to `Closing` once the prompt may have been sent, and else to `Releasing`.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Done, Steering, Step};
+use crate::contract::{Activity, Finish};
+use crate::thread::Fault;
+use crate::thread::queue::Work;
+
+/// How often a running turn checks that its runtime is still at work.
+const WATCH: Duration = Duration::from_secs(1);
+/// How soon a runtime that is about to be idle is looked at again.
+pub const SETTLE: Duration = Duration::from_millis(5);
+
+/// The step that is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Locking,
+    Beginning,
+    RunningOwnCommand,
+    Leasing,
+    Opening,
+    Sending,
+    Waiting,
+    Looking {
+        /// The runtime has sent a signal since the look began, so the look says nothing.
+        is_outdated: bool,
+    },
+    Steering,
+    ReviewingPlan,
+    Stopping,
+    Abandoning,
+    Closing,
+    Releasing,
+}
+
+/// What the runtime has said of its run so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// The runtime may be busy with a command of its own, so idleness says nothing.
+    Sent,
+    Running,
+    /// The runtime says that more may follow. With a job at work, that is the job, for which no turn waits.
+    Paused,
+    /// Found idle once, with no word that the run has ended.
+    Quiet,
+    /// The runtime says so. The run is over once the runtime is also idle.
+    Ended,
+}
+
+impl Phase {
+    /// Takes in a look at the runtime. `None` if the run is over.
+    pub fn after(self, activity: &Activity) -> Option<Self> {
+        match self {
+            Self::Sent => Some(self),
+            Self::Ended | Self::Paused if activity.busy => Some(self),
+            Self::Running | Self::Quiet if activity.busy => Some(Self::Running),
+            Self::Paused if activity.background => None,
+            Self::Running | Self::Paused => Some(Self::Quiet),
+            Self::Ended | Self::Quiet => None,
+        }
+    }
+
+    fn is_about_to_end(self) -> bool {
+        matches!(self, Self::Ended | Self::Paused)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Plan {
+    /// There is none, or the agent hands it in by a call.
+    NoneYet,
+    /// The run's answer will be the plan.
+    InAnswer,
+    /// The turn goes on to carry it out, on another runtime.
+    Approved,
+}
+
+pub enum Next {
+    Step(Step),
+    End(End),
+}
+
+pub struct End {
+    pub fault: Option<Fault>,
+    pub last_look: Option<Activity>,
+    pub has_background: bool,
+}
+
+pub struct Machine {
+    stage: Stage,
+    phase: Phase,
+    /// Before the next look at a run that is about to end. It grows, since a retry may be minutes away.
+    pause: Duration,
+    plan: Plan,
+    /// How the model has ended its latest message.
+    finish: Finish,
+    /// Bounded by the editors' limits of open requests.
+    steering: VecDeque<Steering>,
+    last_look: Option<Activity>,
+    fault: Option<Fault>,
+}
+
+impl Machine {
+    /// Its first step is [`Step::Lock`].
+    pub fn new(work: &Work) -> Self {
+        let phase = match work {
+            Work::Prompt(_) => Phase::Sent,
+            Work::Report { .. } | Work::BegunReport { .. } => Phase::Running,
+        };
+        Self {
+            stage: Stage::Locking,
+            phase,
+            pause: SETTLE,
+            plan: Plan::NoneYet,
+            finish: Finish::Done,
+            steering: VecDeque::new(),
+            last_look: None,
+            fault: None,
+        }
+    }
+
+    pub fn finish(&self) -> &Finish {
+        &self.finish
+    }
+
+    /// The runtime has sent a signal.
+    pub fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        if let Stage::Looking { is_outdated } = &mut self.stage {
+            *is_outdated = true;
+        }
+    }
+
+    pub fn answered(&mut self, finish: Finish) {
+        self.finish = finish;
+        self.enter(Phase::Running);
+    }
+
+    pub fn steer(&mut self, steering: Steering) {
+        self.steering.push_back(steering);
+    }
+
+    pub fn approve_plan(&mut self) {
+        self.plan = Plan::Approved;
+    }
+
+    /// Whether a [`Step::Wait`] should end now.
+    pub fn has_news(&self) -> bool {
+        self.phase.is_about_to_end() || !self.steering.is_empty()
+    }
+
+    /// `may_carry_out` says that the turn is not cancelled, and that the thread's mode can act on a plan.
+    pub fn next(&mut self, done: Done, may_carry_out: bool) -> Next {
+        if let Done::Released { has_background } = done {
+            return self.end(has_background);
+        }
+        if self.stage == Stage::Releasing {
+            return self.end(false);
+        }
+        let step = match done {
+            Done::Failed(_) | Done::Overdue if self.stage == Stage::Stopping => Step::Abandon,
+            Done::Overdue => Step::Abandon,
+            Done::Failed(fault) => {
+                self.fault = Some(fault);
+                Step::Release
+            }
+            Done::Cancelled => self.after_cancel(),
+            done => self.after_success(done, may_carry_out),
+        };
+        self.stage = stage_of(&step);
+        Next::Step(step)
+    }
+
+    fn after_cancel(&self) -> Step {
+        match self.stage {
+            Stage::Sending | Stage::Waiting | Stage::Looking { .. } | Stage::Steering | Stage::ReviewingPlan => {
+                Step::Stop
+            }
+            _ => Step::Release,
+        }
+    }
+
+    fn after_success(&mut self, done: Done, may_carry_out: bool) -> Step {
+        match (self.stage, done) {
+            (Stage::Locking, _) => Step::Begin,
+            (Stage::Beginning, Done::Begun(begun)) if begun.is_own_command => Step::RunOwnCommand,
+            (Stage::Beginning, _) => Step::Lease,
+            (Stage::Leasing, Done::Leased(_)) => Step::Open,
+            (Stage::Opening, _) => Step::Send,
+            (Stage::Sending, Done::Sent { answer_is_plan: true }) => {
+                self.plan = Plan::InAnswer;
+                self.watch()
+            }
+            (Stage::Waiting, Done::Waited { timed_out: true }) if self.phase != Phase::Sent => Step::Look,
+            (Stage::Looking { is_outdated: false }, Done::Looked(activity)) => self.after_look(activity),
+            (Stage::Sending | Stage::Waiting | Stage::Looking { .. } | Stage::Steering, _) => self.watch(),
+            (Stage::Stopping, Done::Looked(activity)) => {
+                self.last_look = Some(activity);
+                self.close()
+            }
+            (Stage::ReviewingPlan | Stage::Stopping, _) => self.close(),
+            (Stage::Closing, _) if self.plan == Plan::Approved && may_carry_out => self.carry_out_plan(),
+            (Stage::RunningOwnCommand | Stage::Leasing | Stage::Abandoning | Stage::Closing | Stage::Releasing, _) => {
+                Step::Release
+            }
+        }
+    }
+
+    /// The next step while the runtime is at work.
+    fn watch(&mut self) -> Step {
+        if let Some(steering) = self.steering.pop_front() {
+            Step::Steer(steering)
+        } else if self.phase.is_about_to_end() {
+            Step::Look
+        } else {
+            self.pause = SETTLE;
+            Step::Wait(WATCH)
+        }
+    }
+
+    fn after_look(&mut self, activity: Activity) -> Step {
+        let Some(phase) = self.phase.after(&activity) else {
+            self.last_look = Some(activity);
+            return self.after_run();
+        };
+        self.phase = phase;
+        if !phase.is_about_to_end() || !self.steering.is_empty() {
+            return self.watch();
+        }
+        let pause = self.pause;
+        self.pause = WATCH.min(pause + pause / 4);
+        Step::Wait(pause)
+    }
+
+    fn after_run(&self) -> Step {
+        if self.plan == Plan::InAnswer && self.finish == Finish::Done {
+            Step::ReviewPlan
+        } else {
+            self.close()
+        }
+    }
+
+    fn close(&self) -> Step {
+        Step::Close(self.last_look.clone())
+    }
+
+    fn carry_out_plan(&mut self) -> Step {
+        self.plan = Plan::NoneYet;
+        self.phase = Phase::Sent;
+        self.finish = Finish::Done;
+        self.last_look = None;
+        Step::BeginPlan
+    }
+
+    fn end(&mut self, has_background: bool) -> Next {
+        // The run that has handed in a plan was stopped by us, which is no cancel.
+        if self.plan == Plan::Approved {
+            self.finish = Finish::Done;
+        }
+        Next::End(End {
+            fault: self.fault.take(),
+            last_look: self.last_look.take(),
+            has_background,
+        })
+    }
+}
+
+fn stage_of(step: &Step) -> Stage {
+    match step {
+        Step::Lock => Stage::Locking,
+        Step::Begin | Step::BeginPlan => Stage::Beginning,
+        Step::RunOwnCommand => Stage::RunningOwnCommand,
+        Step::Lease => Stage::Leasing,
+        Step::Open => Stage::Opening,
+        Step::Send => Stage::Sending,
+        Step::Wait(_) => Stage::Waiting,
+        Step::Look => Stage::Looking { is_outdated: false },
+        Step::Steer(_) => Stage::Steering,
+        Step::ReviewPlan => Stage::ReviewingPlan,
+        Step::Stop => Stage::Stopping,
+        Step::Abandon => Stage::Abandoning,
+        Step::Close(_) => Stage::Closing,
+        Step::Release => Stage::Releasing,
+    }
+}

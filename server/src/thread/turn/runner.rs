@@ -1,0 +1,375 @@
+//! Carries out the steps of a turn, and holds what they have taken. It decides nothing about their order.
+
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::profile::Profile;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::trust::Trust;
+use omp_acp_policy::{commands, limits};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::machine::SETTLE;
+use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
+use crate::contract::{Activity, Event, Feature, Opening, Prompt};
+use crate::disk::{Stamp, blocking};
+use crate::pool::{Ending, Lease, Runtime};
+use crate::startup::Services;
+use crate::store::TurnLock;
+use crate::thread::commands::{Context, OwnCommand};
+use crate::thread::listener::ThreadListener;
+use crate::thread::queue::Work;
+use crate::thread::{Attachment, Fault, Message, Thread, View, plan, trust};
+
+/// How often a turn looks whether another process has let go of the thread.
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
+struct Runner {
+    thread: Arc<Thread>,
+    attachment: Arc<Attachment>,
+    cancel: CancellationToken,
+    nudge: Arc<Notify>,
+    /// `None` once it has been sent.
+    work: Option<Work>,
+    lock: Option<TurnLock>,
+    found: Option<Found>,
+    lease: Option<Lease>,
+    opened: Option<Opened>,
+}
+
+/// What [`Step::Begin`] has read.
+struct Found {
+    view: View,
+    /// Of the thread's history.
+    stamp: Option<Stamp>,
+    trust: Trust,
+}
+
+struct Opened {
+    file: PathBuf,
+    /// The agent drafts a plan in its own way, and hands it in by a call.
+    agent_plans: bool,
+}
+
+/// What an earlier step has left. The machine asks for no step before that one, so a lack of it is a bug.
+fn left<T>(value: Option<T>) -> Result<T, Fault> {
+    value.ok_or(Fault::Panicked)
+}
+
+pub async fn run(thread: Arc<Thread>, start: Start) {
+    let mut runner = Runner {
+        thread: thread.clone(),
+        attachment: start.attachment,
+        cancel: start.cancel,
+        nudge: start.nudge,
+        work: Some(start.work),
+        lock: None,
+        found: None,
+        lease: None,
+        opened: None,
+    };
+    let mut step = Step::Lock;
+    loop {
+        let done = runner.perform_until_cancelled(step).await;
+        match thread.ask(|reply| Message::StepDone(done, reply)).await {
+            Ok(Some(next)) => step = next,
+            Ok(None) | Err(_) => return,
+        }
+    }
+}
+
+impl Runner {
+    async fn perform_until_cancelled(&mut self, step: Step) -> Done {
+        let cancel = self.cancel.clone();
+        let on_cancel = step.on_cancel();
+        let given_up = async {
+            cancel.cancelled().await;
+            match on_cancel {
+                OnCancel::Interrupt => Done::Cancelled,
+                OnCancel::Grace => {
+                    tokio::time::sleep(limits::CANCEL_GRACE).await;
+                    Done::Overdue
+                }
+                OnCancel::Finish => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            done = given_up => done,
+            performed = AssertUnwindSafe(self.perform(step)).catch_unwind() => match performed {
+                Ok(Ok(done)) => done,
+                Ok(Err(fault)) => Done::Failed(fault),
+                Err(_) => Done::Failed(Fault::Panicked),
+            },
+        }
+    }
+
+    async fn perform(&mut self, step: Step) -> Result<Done, Fault> {
+        match step {
+            Step::Lock => self.lock().await,
+            Step::Begin => self.begin().await,
+            Step::BeginPlan => {
+                self.work = Some(Work::Prompt(plan::announce_carrying_out(&self.thread)));
+                self.begin().await
+            }
+            Step::RunOwnCommand => self.run_own_command().await,
+            Step::Lease => self.lease().await,
+            Step::Open => self.open().await,
+            Step::Send => self.send().await,
+            Step::Wait(longest) => self.wait(longest).await,
+            Step::Look => Ok(Done::Looked(self.runtime()?.activity().await?)),
+            Step::Steer(steering) => self.steer(steering).await,
+            Step::ReviewPlan => {
+                plan::review_answer(&self.thread).await;
+                Ok(Done::Finished)
+            }
+            Step::Stop => self.stop().await,
+            Step::Abandon => self.abandon().await,
+            Step::Close(last_look) => self.close(last_look).await,
+            Step::Release => Ok(self.release()),
+        }
+    }
+
+    fn runtime(&self) -> Result<&Arc<Runtime>, Fault> {
+        Ok(&left(self.lease.as_ref())?.runtime)
+    }
+
+    /// The agent has no lock of its own, and of two turns at once it would keep only one.
+    async fn lock(&mut self) -> Result<Done, Fault> {
+        let mut has_told = false;
+        loop {
+            let store = self.thread.threads.pool.host.store.clone();
+            let id = self.thread.id.clone();
+            let locked = blocking(move |disk| store.try_lock_turn(&id, disk)).await;
+            self.lock = locked.map_err(Fault::Store)?;
+            if self.lock.is_some() {
+                return Ok(Done::Finished);
+            }
+            if !has_told {
+                self.thread
+                    .warn("Another omp-acp process is running a turn on this thread. This one follows it.");
+                has_told = true;
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+    }
+
+    async fn begin(&mut self) -> Result<Done, Fault> {
+        let thread = &self.thread;
+        let client = &self.attachment.client;
+        let environment = client.environment.clone();
+        let stamp = thread.ask(|reply| Message::Begin(environment, reply)).await??;
+        let view = thread.view().await?;
+        if !client.caller.may_have(view.settings.mode) {
+            return Err(Fault::about(view.settings.mode.id())(Refusal::OwnerOnly));
+        }
+        let trust = thread.threads.trust(&thread.id, &view.cwd).await;
+        let begun = Begun {
+            is_own_command: self.own_command(&view).is_some(),
+            is_trusted: trust.is_trusted(),
+        };
+        self.found = Some(Found { view, stamp, trust });
+        Ok(Done::Begun(begun))
+    }
+
+    /// The command and its argument.
+    fn own_command(&self, view: &View) -> Option<(OwnCommand, &str)> {
+        let Some(Work::Prompt(prompt)) = &self.work else {
+            return None;
+        };
+        OwnCommand::parse(prompt, &view.settings)
+    }
+
+    async fn run_own_command(&self) -> Result<Done, Fault> {
+        let view = &left(self.found.as_ref())?.view;
+        let (command, argument) = left(self.own_command(view))?;
+        let context = Context {
+            thread: &self.thread,
+            attachment: &self.attachment,
+            view,
+            cancel: &self.cancel,
+        };
+        command.run(argument, &context).await?;
+        Ok(Done::Finished)
+    }
+
+    async fn lease(&mut self) -> Result<Done, Fault> {
+        let Found { view, trust, .. } = left(self.found.as_ref())?;
+        let leased = match left(self.work.as_ref())?.runtime() {
+            None => Some(trust::lease(&self.thread, &self.attachment, view, trust.clone()).await?),
+            Some(runtime) => trust::claim_for_report(&self.thread, runtime, view, trust),
+        };
+        let Some(trust::Leased { lease, is_trusted }) = leased else {
+            return Ok(Done::NothingToReport);
+        };
+        let runtime = &lease.runtime;
+        let driver = runtime.driver().await?;
+        let catalog = driver.catalog_for(view.settings.own_model()).await;
+        let listener = ThreadListener::new(self.thread.clone(), self.attachment.clone(), runtime);
+        runtime.serve(Arc::new(listener));
+
+        let profile = runtime.startup.spec.profile;
+        let mut missed = runtime.context.lost();
+        missed.retain(|feature| feature.is_missed_with(profile.loads));
+        let assignment = Assignment {
+            runtime: runtime.id,
+            profile,
+            catalog,
+            is_trusted,
+            missed,
+        };
+        self.lease = Some(lease);
+        Ok(Done::Leased(assignment))
+    }
+
+    async fn open(&mut self) -> Result<Done, Fault> {
+        // The runtime's catalog has come since the turn began, and the user may have chosen anew.
+        let view = self.thread.view().await?;
+        let opening = self.opening(&view)?;
+        let driver = self.runtime()?.driver().await?;
+        let file = driver.open(&opening).await?;
+        self.opened = Some(Opened {
+            file: file.clone(),
+            agent_plans: opening.plans,
+        });
+        Ok(Done::Opened(OpenedFile {
+            file,
+            applied: opening.choice,
+            chosen: view.settings.chosen,
+        }))
+    }
+
+    fn opening(&self, view: &View) -> Result<Opening, Fault> {
+        let found = left(self.found.as_ref())?;
+        let runtime = self.runtime()?;
+        let profile = runtime.startup.spec.profile;
+        let is_unchanged = runtime
+            .take_left_file()
+            .is_some_and(|left| view.file.as_ref() == Some(&left.path) && found.stamp == Some(left.stamp));
+        let has_begun = matches!(self.work, Some(Work::BegunReport { .. }));
+        let can_plan = view.settings.abilities.plans && !runtime.context.has_lost(Feature::Plan);
+        // A title that was given while there was no file to put it in.
+        let title = if view.file.is_none() { view.title.clone() } else { None };
+        Ok(Opening {
+            thread: self.thread.id.clone(),
+            file: view.file.clone(),
+            is_current: is_unchanged || has_begun,
+            keeps_directories: view.settings.directories.is_none(),
+            choice: view.settings.to_apply(),
+            title,
+            services: services_for(profile, self.attachment.client.services),
+            plans: found.view.settings.mode == Authority::Plan && can_plan,
+            mcp_servers: self.attachment.mcp_servers_for(profile),
+        })
+    }
+
+    async fn send(&mut self) -> Result<Done, Fault> {
+        let prompt = match left(self.work.take())? {
+            Work::Prompt(prompt) => prompt,
+            Work::Report { go_ahead, .. } => {
+                drop(go_ahead);
+                return Ok(Done::Sent { answer_is_plan: false });
+            }
+            Work::BegunReport { .. } => return Ok(Done::Sent { answer_is_plan: false }),
+        };
+        self.name_after(&prompt).await?;
+        let is_planning = left(self.found.as_ref())?.view.settings.mode == Authority::Plan;
+        let has_command = prompt.texts().any(|text| commands::name(text).is_some());
+        let answer_is_plan = is_planning && !has_command && !left(self.opened.as_ref())?.agent_plans;
+        let driver = self.runtime()?.driver().await?;
+        let prompt = if answer_is_plan {
+            plan::asking_for_plan(prompt)
+        } else {
+            prompt.with_command_first(&driver.catalog())
+        };
+        driver.prompt(&prompt).await?;
+        Ok(Done::Sent { answer_is_plan })
+    }
+
+    /// Until it has a title, a thread goes by its first prompt, here as in the list.
+    async fn name_after(&self, prompt: &Prompt) -> Result<(), Fault> {
+        let Some(text) = prompt.texts().next() else {
+            return Ok(());
+        };
+        if commands::name(text).is_none() && self.thread.view().await?.title.is_none() {
+            let end = text.floor_char_boundary(limits::TITLE_BYTES);
+            self.thread.show(Event::Title(text[..end].to_owned()));
+        }
+        Ok(())
+    }
+
+    async fn wait(&self, longest: Duration) -> Result<Done, Fault> {
+        let runtime = self.runtime()?;
+        tokio::select! {
+            () = self.nudge.notified() => Ok(Done::Waited { timed_out: false }),
+            () = tokio::time::sleep(longest) => Ok(Done::Waited { timed_out: true }),
+            cause = runtime.context.exited() => Err(cause.into()),
+        }
+    }
+
+    /// A message that the runtime refuses is no fault of the turn.
+    async fn steer(&self, steering: Steering) -> Result<Done, Fault> {
+        let driver = self.runtime()?.driver().await?;
+        match driver.steer(&steering.prompt).await {
+            Ok(true) => Ok(Done::Steered(steering)),
+            Ok(false) | Err(_) => Ok(Done::Finished),
+        }
+    }
+
+    /// Aborts until the runtime is idle, since a prompt that is still being prepared misses an abort.
+    async fn stop(&mut self) -> Result<Done, Fault> {
+        // A report that still waited for its word begins now, and is aborted.
+        self.work = None;
+        let runtime = self.runtime()?;
+        loop {
+            runtime.driver().await?.abort().await?;
+            let activity = runtime.activity().await?;
+            if !activity.busy {
+                return Ok(Done::Looked(activity));
+            }
+            tokio::time::sleep(SETTLE).await;
+        }
+    }
+
+    async fn abandon(&self) -> Result<Done, Fault> {
+        let runtime = self.runtime()?;
+        // Its death is no news to the thread.
+        runtime.context.listen(None);
+        let pool = &self.thread.threads.pool;
+        pool.end_and_wait(&Ending::Unresponsive(runtime.id)).await;
+        Ok(Done::Finished)
+    }
+
+    async fn close(&mut self, last_look: Option<Activity>) -> Result<Done, Fault> {
+        let lease = left(self.lease.take())?;
+        let file = left(self.opened.take())?.file;
+        lease.runtime.note_left_file(file).await;
+        if let Some(activity) = last_look {
+            directories::follow(&self.thread, &self.attachment, &lease.runtime, activity).await?;
+        }
+        Ok(Done::Finished)
+    }
+
+    fn release(&mut self) -> Done {
+        self.work = None;
+        self.lease = None;
+        self.lock = None;
+        Done::Released {
+            has_background: self.thread.threads.pool.has_background(&self.thread.id),
+        }
+    }
+}
+
+/// Those of the editor's services that a runtime may use.
+fn services_for(profile: Profile, offered: Services) -> Services {
+    Services {
+        read_text_file: offered.read_text_file,
+        write_text_file: offered.write_text_file && profile.writes_through_editor,
+        terminal: offered.terminal && profile.uses_terminal,
+    }
+}

@@ -1,0 +1,94 @@
+use std::time::Duration;
+
+use super::{Begun, Done, Machine, Next, Phase, Step};
+use crate::contract::{Activity, Prompt};
+use crate::thread::queue::Work;
+
+fn activity(busy: bool, background: bool) -> Activity {
+    Activity {
+        busy,
+        background,
+        ..Activity::default()
+    }
+}
+
+#[test]
+fn a_run_is_over_when_the_runtime_is_idle_and_has_said_so_or_stays_idle() {
+    for (phase, busy, background, expected) in [
+        (Phase::Ended, true, false, Some(Phase::Ended)),
+        (Phase::Ended, false, true, None),
+        (Phase::Paused, false, true, None),
+        (Phase::Paused, false, false, Some(Phase::Quiet)),
+        (Phase::Sent, false, false, Some(Phase::Sent)),
+        (Phase::Running, false, false, Some(Phase::Quiet)),
+        (Phase::Quiet, true, false, Some(Phase::Running)),
+        (Phase::Quiet, false, false, None),
+    ] {
+        assert_eq!(phase.after(&activity(busy, background)), expected, "{phase:?}");
+    }
+}
+
+fn step(machine: &mut Machine, done: Done) -> Step {
+    match machine.next(done, true) {
+        Next::Step(step) => step,
+        Next::End(_) => panic!("the turn has ended"),
+    }
+}
+
+/// It has asked for [`Step::Lease`].
+fn leasing() -> Machine {
+    let mut machine = Machine::new(&Work::Prompt(Prompt(Vec::new())));
+    assert!(matches!(step(&mut machine, Done::Finished), Step::Begin));
+    let begun = Begun {
+        is_own_command: false,
+        is_trusted: false,
+    };
+    assert!(matches!(step(&mut machine, Done::Begun(begun)), Step::Lease));
+    machine
+}
+
+/// It has asked for [`Step::Send`].
+fn sending() -> Machine {
+    let mut machine = leasing();
+    let assignment = crate::thread::tests::assignment(crate::pool::RuntimeId(1));
+    assert!(matches!(step(&mut machine, Done::Leased(assignment)), Step::Open));
+    assert!(matches!(step(&mut machine, Done::Finished), Step::Send));
+    machine
+}
+
+#[test]
+fn a_look_during_which_the_run_went_on_says_nothing() {
+    let mut machine = sending();
+    machine.enter(Phase::Ended);
+    let sent = Done::Sent { answer_is_plan: false };
+    assert!(matches!(step(&mut machine, sent), Step::Look));
+    machine.enter(Phase::Running);
+    machine.enter(Phase::Ended);
+    assert!(matches!(
+        step(&mut machine, Done::Looked(activity(false, false))),
+        Step::Look
+    ));
+    let next = step(&mut machine, Done::Looked(activity(true, false)));
+    assert!(matches!(next, Step::Wait(pause) if pause < Duration::from_millis(100)));
+}
+
+#[test]
+fn an_approved_answer_is_carried_out_on_another_runtime() {
+    let mut machine = sending();
+    machine.enter(Phase::Ended);
+    step(&mut machine, Done::Sent { answer_is_plan: true });
+    let next = step(&mut machine, Done::Looked(activity(false, false)));
+    assert!(matches!(next, Step::ReviewPlan));
+    machine.approve_plan();
+    assert!(matches!(step(&mut machine, Done::Finished), Step::Close(Some(_))));
+    assert!(matches!(step(&mut machine, Done::Finished), Step::BeginPlan));
+}
+
+#[test]
+fn a_cancel_stops_only_a_runtime_that_may_have_the_prompt_and_kills_one_that_does_not_stop() {
+    assert!(matches!(step(&mut leasing(), Done::Cancelled), Step::Release));
+    let mut machine = sending();
+    assert!(matches!(step(&mut machine, Done::Cancelled), Step::Stop));
+    assert!(matches!(step(&mut machine, Done::Overdue), Step::Abandon));
+    assert!(matches!(step(&mut machine, Done::Finished), Step::Release));
+}
