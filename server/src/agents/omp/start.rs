@@ -36,7 +36,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
             .run(json!({"type": "set_subagent_subscription", "level": "progress"}))
             .await;
     }
-    link.await_proof(&SUBJECT).await?;
+    link.await_trial(&SUBJECT).await?;
 
     let (standing, state, models) =
         tokio::try_join!(replies::standing(&link), replies::state(&link), replies::models(&link))?;

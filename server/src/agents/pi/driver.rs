@@ -43,7 +43,7 @@ pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, Run
     let pipes = process::spawn(program, socket, &context, explain_exit)?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
     let initial = ask(&link, "get_state").await?.take_choice();
-    link.await_proof(&pi.dialect.subject).await?;
+    link.await_trial(&pi.dialect.subject).await?;
 
     let available = ask(&link, "get_available_models").await?.models;
     if available.is_empty() {

@@ -69,7 +69,7 @@ impl Link {
     }
 
     /// Waits for the guard to say which executable it is running in, and for the findings of that one's trial.
-    pub async fn await_proof(&self, subject: &'static Subject) -> Result<(), RuntimeError> {
+    pub async fn await_trial(&self, subject: &'static Subject) -> Result<(), RuntimeError> {
         let startup = &self.context.startup;
         let program = tokio::select! {
             program = self.reported.wait() => program,
