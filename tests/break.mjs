@@ -20,7 +20,7 @@ const FAULTS = [
   ["a wider host", "policy/src/loopback.rs", '"127.0.0.1" =>', '"127.0.0.1" | "localhost" =>', "only_the_two_loopback"],
   ["a method served outside the table", "server/src/acp/connection.rs", "surface::admit(&name,", 'surface::admit(&name.replace("logout", "session/cancel"),', "each_caller_is_served"],
   ["a dropped disclosure field", "policy/src/disclosure.rs", '"model": self.model,', "", "a_turn_streams"],
-  ["refusal as a stop reason", "server/src/acp/handlers.rs", "Stop::Done => wire::StopReason::EndTurn,", "Stop::Done if !refused.is_empty() => wire::StopReason::Refusal, Stop::Done => wire::StopReason::EndTurn,", "writes_and_commands_change_nothing"],
+  ["refusal as a stop reason", "server/src/acp/handlers.rs", "Stop::Done => wire::StopReason::EndTurn,", "Stop::Done if !outcome.refused.is_empty() => wire::StopReason::Refusal, Stop::Done => wire::StopReason::EndTurn,", "writes_and_commands_change_nothing"],
   ["any account let in", "policy/src/account.rs", "peer == Some(own)", "peer.is_none_or(|peer| peer == own)", "cannot_be_determined"],
   ["a guest with the owner's ceiling", "policy/src/authority.rs", "if peer == Peer::Guest {", "if false {", "a_guest_is_read_only"],
   ["a proof not bound to the port", "policy/src/proof.rs", "&self.address.to_string()", "&self.address.ip().to_string()", "a_squatter"],
@@ -36,12 +36,12 @@ const FAULTS = [
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
-  ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if spec.loads == Loads::Project {", "let cwd = if true {", codeTest],
+  ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if spec.profile.loads == Loads::Project {", "let cwd = if true {", codeTest],
   ["the project's settings opened", `${guard}/internals.ts`, "async reloadForCwd() {}", "", "the_gate_alone"],
-  ["no sandbox", "server/src/agents/omp/launch.rs", "host.sandbox.filter(|_| spec.is_confined())", "host.sandbox.filter(|_| false)", "the_kernel_alone"],
+  ["no sandbox", "server/src/agents/omp/launch.rs", "host.sandbox.is_some() && spec.profile.is_sandboxed", "false", "the_kernel_alone"],
   ["a writable agent directory", "server/src/agents/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
-  ["a dismissal taken for a yes", "server/src/thread/listener.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
+  ["a dismissal taken for a yes", "server/src/thread/questions.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
   ["descendants listed too late", "server/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
 ];
 
@@ -58,7 +58,7 @@ const DRIFTED = [
   ["AgentSession.yieldQueue.enqueueWithReceipt", `${guard}/internals.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
   ["MCPManager.cwd", "server/src/trial/verdict.rs", "lost.insert(Feature::UsersServers);", "", "each_loss_is_named_once"],
   ["renamed-keys", "server/src/agents/pi_rpc/globals.ts", "daemon.reportSecret(value)", "value", "with_its_keys_hidden"],
-  ["kept-stringify", "server/src/agents/pi_rpc/link.rs", "trial.met_repeated_text.fetch_or(", "trial.met_repeated_text.fetch_and(", "only_lost_a_speed_up"],
+  ["kept-stringify", "server/src/agents/pi_rpc/output.rs", "trial.note_repeated_text();", "let _ = trial;", "only_lost_a_speed_up"],
 ];
 FAULTS.push(...DRIFTED.map(([drift, ...fault]) => [`the drift ${drift} unnoticed`, ...fault]));
 
