@@ -36,7 +36,7 @@ const FAULTS = [
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
-  ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if spec.profile.loads == Loads::Project {", "let cwd = if true {", codeTest],
+  ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if loads == Loads::Project {", "let cwd = if true {", codeTest],
   ["the project's settings opened", `${guard}/internals.ts`, "async reloadForCwd() {}", "", "the_gate_alone"],
   ["no sandbox", "server/src/agents/omp/launch.rs", "host.sandbox.is_some() && spec.profile.is_sandboxed", "false", "the_kernel_alone"],
   ["a writable agent directory", "server/src/agents/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
@@ -51,7 +51,7 @@ const unproved = ["server/src/trial/mod.rs", "match findings.broken {", "match f
 const DRIFTED = [
   ["promised-stat", ...unproved, "reads_mentions_by_another_road"],
   ["execute-field", `${guard}/approval.ts`, "isAsked && !wasBypassed ?", "true ?", "pass_the_guard_by"],
-  ["Settings.reloadForCwd", "server/src/trial/verdict.rs", "opened_settings.then_some", "(opened_settings && false).then_some", "opens_a_projects_settings"],
+  ["Settings.reloadForCwd", "server/src/trial/verdict.rs", "!stage.disk.exists(settings)", "!stage.disk.exists(settings) && false", "opens_a_projects_settings"],
   ["Settings.reloadFromDisk", ...unproved, "applies_settings_as_they_are_written"],
   ["Capability.providers", ...unproved, "discovery_stays_open"],
   ["SessionManager.appendCustomEntry", ...unproved, "exit_would_hide_turns"],

@@ -133,3 +133,26 @@ fn a_thread_is_told_when_its_job_ends_with_its_runtime() {
         eventually("the job has ended", || (!is_running(job)).then_some(()));
     }
 }
+
+#[test]
+fn an_editor_that_comes_later_is_told_that_a_job_has_ended() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "auto"]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread_in_mode("auto");
+    start_job(&world, &editor, &thread);
+    editor.kill();
+    eventually("the editor has left", || {
+        items(&daemon.status()["threads"][0]["connections"])
+            .is_empty()
+            .then_some(())
+    });
+    signal(daemon.runtimes(&["busy"])[0], Signal::KILL);
+    eventually("the daemon has closed the thread", || {
+        items(&daemon.status()["threads"]).is_empty().then_some(())
+    });
+    let later = daemon.editor();
+    assert_has!(later.load(&thread).text(), "has ended, because the agent stopped");
+    later.prompt(&thread, "hello");
+    assert_lacks!(daemon.editor().load(&thread).text(), "has ended");
+}

@@ -1,7 +1,7 @@
 //! A runtime's way to its thread, and to the end of its processes.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::approval::UserRules;
@@ -36,6 +36,7 @@ pub struct RuntimeContext {
     exit: SetOnce<RuntimeError>,
     listener: Mutex<Option<Arc<dyn Listener>>>,
     frames: AtomicU64,
+    is_retired: AtomicBool,
 }
 
 impl RuntimeContext {
@@ -52,6 +53,7 @@ impl RuntimeContext {
             exit: SetOnce::new(),
             listener: Mutex::default(),
             frames: AtomicU64::new(0),
+            is_retired: AtomicBool::new(false),
         }
     }
 
@@ -191,6 +193,17 @@ impl RuntimeContext {
         let _ = self.exit.set(cause);
         self.stop.cancel();
         self.listen(None);
+    }
+
+    /// Ends the runtime on purpose, where that is the only way to close a thread's history. It is no crash.
+    pub async fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+        self.stop.cancel();
+        self.exited().await;
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
     }
 
     /// Runs `work` for as long as the runtime lives.

@@ -170,6 +170,10 @@ impl Books {
     }
 
     fn note_death(&mut self, runtime: &Runtime) {
+        if runtime.context.is_retired() {
+            self.end(&Ending::Retired(runtime.id));
+            return;
+        }
         let spec = &runtime.startup.spec;
         let client = self.slot(runtime.id).and_then(|slot| Some(slot.user()?.client));
         if runtime.started().is_none() {

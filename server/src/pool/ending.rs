@@ -26,6 +26,8 @@ pub enum Ending<'a> {
     JobsStopped(RuntimeId),
     /// It has ended by itself.
     Died(RuntimeId),
+    /// It has ended itself to let go of its thread, and has told the thread.
+    Retired(RuntimeId),
 
     // What the pool's own plan says.
     Evicted(RuntimeId),
@@ -51,18 +53,25 @@ impl Ending<'_> {
                 State::Spare(_) | State::Leased(_) => false,
             },
             Self::ReportAbove(id, allowed) => slot.id == id && loads > allowed,
-            Self::Unresponsive(id) | Self::Moved(id) | Self::JobsStopped(id) | Self::Died(id) | Self::Evicted(id) => {
-                slot.id == id
-            }
+            Self::Unresponsive(id)
+            | Self::Moved(id)
+            | Self::JobsStopped(id)
+            | Self::Died(id)
+            | Self::Retired(id)
+            | Self::Evicted(id) => slot.id == id,
             Self::Unwanted(ids) => ids.contains(&slot.id),
             Self::Shutdown => !matches!(slot.state, State::Leased(_)),
         }
     }
 
-    /// Why a thread has lost its background work. `None` where the user has asked for just that.
+    /// Why a thread has lost its background work. `None` where the user has asked for that, or knows.
     pub fn reason(&self) -> Option<&'static str> {
         match self {
-            Self::ThreadDeleted(_) | Self::ThreadClosed(_) | Self::DirectoryClosed(..) | Self::JobsStopped(_) => None,
+            Self::ThreadDeleted(_)
+            | Self::ThreadClosed(_)
+            | Self::DirectoryClosed(..)
+            | Self::JobsStopped(_)
+            | Self::Retired(_) => None,
             Self::Lowered(_, Loads::Nothing) | Self::ReportAbove(_, Loads::Nothing) => Some("the mode was lowered"),
             Self::Lowered(..) | Self::ReportAbove(..) => Some("the project is no longer trusted"),
             Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),

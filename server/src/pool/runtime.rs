@@ -32,6 +32,8 @@ struct Known {
     /// Whether it had work of its own when last asked.
     has_background: bool,
     jobs: Vec<BackgroundJob>,
+    /// The jobs at the latest look that found it idle with work of its own. A busy one lists its running command too.
+    background_work: Option<Vec<BackgroundJob>>,
     has_acted: bool,
 }
 
@@ -119,6 +121,11 @@ impl Runtime {
         let mut known = self.known.locked();
         known.has_background = activity.background;
         known.jobs.clone_from(&activity.jobs);
+        if !activity.background {
+            known.background_work = None;
+        } else if !activity.busy {
+            known.background_work = Some(activity.jobs.clone());
+        }
         Ok(activity)
     }
 
@@ -158,11 +165,11 @@ impl Runtime {
     pub(super) fn stop(&self, ending: &Ending) {
         self.context.stop.cancel();
         let known = std::mem::take(&mut *self.known.locked());
-        if known.has_background
+        if let Some(jobs) = known.background_work
             && let Some(thread) = known.thread
             && let Some(reason) = ending.reason()
         {
-            thread.jobs_ended(ended_work(&known.jobs, reason));
+            thread.jobs_ended(ended_work(&jobs, reason));
         }
     }
 }

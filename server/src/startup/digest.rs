@@ -12,6 +12,9 @@ use super::discovery::{self, MOST_ENTRIES};
 use super::{ProjectFiles, UserFiles};
 use crate::disk::Disk;
 
+const STATE_FOLDERS: [&str; 4] = ["cache", "logs", "node_modules", "sessions"];
+const STATE_EXTENSIONS: [&str; 6] = ["db", "db-shm", "db-wal", "jsonl", "lock", "log"];
+
 /// Of the files that the agent reads as it starts. A waiting runtime with another digest has gone stale.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Digest {
@@ -58,10 +61,19 @@ pub fn of_project(home: &Path, confinement: &Confinement, disk: Disk) -> u64 {
 /// All that the question of trust can name for any agent, and what is inside it.
 fn project_code(confinement: &Confinement, disk: Disk) -> Vec<PathBuf> {
     let named = ProjectFiles::ANY.paths(&confinement.cwd, &confinement.home, disk);
-    let inside = named.iter().flat_map(|path| discovery::in_code_folder(path, disk));
-    let mut paths: Vec<PathBuf> = inside.take(MOST_ENTRIES).map(DirEntry::into_path).collect();
-    paths.extend(named);
+    let mut paths = Vec::new();
+    for path in named.into_iter().filter(|path| !is_state(path)) {
+        let inside = discovery::in_code_folder(&path, disk).take(MOST_ENTRIES);
+        paths.extend(inside.map(DirEntry::into_path).filter(|path| !is_state(path)));
+        paths.push(path);
+    }
     paths
+}
+
+/// What agents write into their folders all the time, and do not load as code or settings.
+fn is_state(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    STATE_FOLDERS.contains(&discovery::name_of(path)) || STATE_EXTENSIONS.iter().any(|state| extension == *state)
 }
 
 /// Hashes the stamps of these files and of all that they import.

@@ -35,12 +35,22 @@ pub struct Record {
     pub trust: Option<omp_acp_policy::trust::ThreadAnswer>,
     #[serde(default, skip_serializing_if = "Rules::is_empty")]
     pub rules: Rules,
-    /// What nobody was there to allow since the last prompt. The agent's file lacks our note of it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unanswered: Vec<String>,
+    #[serde(flatten)]
+    pub unseen: Unseen,
     /// Whether the thread has had a turn, which is told by the record's folder.
     #[serde(skip)]
     pub is_used: bool,
+}
+
+/// What has happened since the last prompt with no editor there to see it. The agent's file has none of it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Unseen {
+    /// The actions that nobody was there to allow.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unanswered: Vec<String>,
+    /// Why a turn or a job has ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untold: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -61,7 +71,7 @@ impl Record {
             directories: None,
             trust: None,
             rules: Rules::default(),
-            unanswered: Vec::new(),
+            unseen: Unseen::default(),
             is_used,
         }
     }

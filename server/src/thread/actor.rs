@@ -46,7 +46,8 @@ pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
         while let Some(message) = messages.recv().await {
             actor.handle(message).await;
             actor.advance();
-            actor.store_unanswered().await;
+            actor.store_unseen().await;
+            actor.tell_if_idle();
         }
     });
     thread
@@ -82,7 +83,7 @@ impl Actor {
             Message::Begin(environment, reply) => answer(reply, self.begin(environment).await),
             Message::StepDone(done, reply) => answer(reply, self.step_done(done).await),
             Message::Signal(from, signal) => self.state.signal(from, signal),
-            Message::JobsEnded(text) => self.state.jobs_ended(text),
+            Message::JobsEnded(text) => self.state.jobs_ended(text, self.threads.pool.has_background(&self.id)),
             Message::Question(what, reply) => answer(reply, self.state.open_question(what)),
             Message::Unanswered(what) => self.state.refuse(Refusal::Unattended, what),
             Message::Propose(act, reply) => {
@@ -104,14 +105,19 @@ impl Actor {
         }
     }
 
-    /// Starts the next turn if there is one, and else tells those who wait for the thread to be idle.
+    /// Starts the next turn if there is one.
     fn advance(&mut self) {
         if let Some(start) = self.state.advance(self.threads.drain())
             && let Some(thread) = self.handle.upgrade()
         {
             self.while_busy = Some(thread.clone());
             self.threads.pool.host.tasks.spawn(turn::run(thread, start));
-        } else if self.state.turn().is_none() {
+        }
+    }
+
+    /// Whoever waits for that may delete the record, so nothing is left to store by now.
+    fn tell_if_idle(&mut self) {
+        if self.state.turn().is_none() {
             self.while_busy = None;
             for waiting in self.waiting_for_idle.drain(..) {
                 answer(waiting, ());
@@ -247,13 +253,18 @@ impl Actor {
         }
     }
 
-    /// The thread may be closed before an editor comes to read what was left undone.
-    async fn store_unanswered(&mut self) {
-        let Some(unanswered) = self.state.take_unanswered_to_store() else {
+    /// The thread may be closed before an editor comes to read it.
+    async fn store_unseen(&mut self) {
+        let Some(mut unseen) = self.state.take_unseen_to_store() else {
             return;
         };
-        if let Err(error) = self.store(|record| record.unanswered = unanswered).await {
-            tracing::warn!(%error, "what was left undone is not stored");
+        // The next daemon may not know these secrets yet when it shows the text.
+        for text in unseen.unanswered.iter_mut().chain(&mut unseen.untold) {
+            *text = self.threads.pool.host.vault.scrub(text);
+        }
+        match self.store(|record| record.unseen = unseen).await {
+            Ok(record) => self.state.follow_record(record),
+            Err(error) => tracing::warn!(%error, "what no editor has seen is kept only while the thread is open"),
         }
     }
 }

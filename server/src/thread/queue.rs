@@ -63,6 +63,10 @@ impl Queue {
         }
     }
 
+    pub fn has_prompts(&self) -> bool {
+        self.0.iter().any(|entry| matches!(entry.turn.work, Work::Prompt(_)))
+    }
+
     pub fn cancel_prompts(&self) {
         for Entry { turn, .. } in &self.0 {
             if let Work::Prompt(_) = turn.work {

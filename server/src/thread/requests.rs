@@ -98,11 +98,11 @@ impl Thread {
         runtimes.iter().flat_map(|runtime| runtime.jobs()).collect()
     }
 
-    /// Ends the running turn, or else the jobs. Returns whether there was anything to end.
+    /// Ends the running turn and the queued ones, or else the jobs. Returns whether there was anything to end.
     pub async fn interrupt(&self) -> Result<bool, Fault> {
-        let was_running = self.view().await?.is_running;
+        let before = self.view().await?;
         self.cancel_and_wait().await?;
-        if was_running {
+        if before.is_running || before.has_queued_prompts {
             return Ok(true);
         }
         let stopped = jobs::stop(self, None).await?;

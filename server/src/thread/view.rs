@@ -16,6 +16,7 @@ pub struct View {
     pub title: Option<String>,
     pub settings: Settings,
     pub is_running: bool,
+    pub has_queued_prompts: bool,
     /// The oldest open question.
     pub waiting: Option<Waiting>,
     pub clients: Vec<ClientId>,

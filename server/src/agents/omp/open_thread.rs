@@ -114,8 +114,7 @@ impl OpenThread {
                     "This thread's background jobs were stopped.",
                 )));
             }
-            context.stop.cancel();
-            context.exited().await;
+            context.retire().await;
         }
         *held = None;
     }

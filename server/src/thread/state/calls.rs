@@ -88,8 +88,8 @@ impl State {
     pub(super) fn note_unanswered(&mut self, action: &str) {
         let end = action.floor_char_boundary(limits::TITLE_BYTES);
         let action = action[..end].to_owned();
-        if !self.unanswered.contains(&action) {
-            self.unanswered.push(action);
+        if !self.unseen.unanswered.contains(&action) {
+            self.change_unseen(|unseen| unseen.unanswered.push(action));
         }
     }
 

@@ -23,7 +23,7 @@ use super::settings::Settings;
 use super::turn::Turn;
 use super::{Attachment, View};
 use crate::contract::{Event, Feature, Prompt};
-use crate::store::{Choice, Record};
+use crate::store::{Choice, Record, Unseen};
 
 enum Doing {
     Idle,
@@ -50,10 +50,12 @@ pub struct State {
     doing: Doing,
     queue: Queue,
     age: Age,
-    /// What nobody was there to allow since the last prompt, apart from the running turn's.
-    unanswered: Vec<String>,
-    /// The same, as the record has it.
-    stored_unanswered: Vec<String>,
+    /// Apart from the running turn's.
+    unseen: Unseen,
+    /// The same, as the record was last found to have it.
+    stored_unseen: Unseen,
+    /// `unseen` has changed since it was last given to be stored.
+    must_store_unseen: bool,
     /// For the desktop, about a turn that has ended unseen.
     notice: Option<Notice>,
     told_how_to_allow_more: bool,
@@ -71,8 +73,9 @@ impl State {
             doing: Doing::Idle,
             queue: Queue::default(),
             age: Age::InUse,
-            unanswered: Vec::new(),
-            stored_unanswered: Vec::new(),
+            unseen: Unseen::default(),
+            stored_unseen: Unseen::default(),
+            must_store_unseen: false,
             notice: None,
             told_how_to_allow_more: false,
             named_missed: BTreeSet::new(),
@@ -99,6 +102,7 @@ impl State {
             title: self.audience.title.clone(),
             settings: self.settings.clone(),
             is_running: self.turn().is_some(),
+            has_queued_prompts: self.has_queued_prompts(),
             waiting: waiting.cloned(),
             clients: self.audience.attachments().map(|editor| editor.client.id).collect(),
         }
@@ -131,11 +135,14 @@ impl State {
         self.audience.add(attachment, backlog);
     }
 
-    /// What an editor must be shown after the agent's file: our note of what was left undone, and the running turn.
+    /// What an editor must be shown after the agent's file: what no editor has seen, and the running turn.
     fn not_in_history(&self) -> Log {
         let mut log = self.turn().map(|turn| turn.log.clone()).unwrap_or_default();
-        if let Some(note) = Refused::of_unanswered(&self.unanswered).note() {
-            log.put_first(vec![Event::Text(note), Event::Pause]);
+        let mut notes = Vec::new();
+        notes.extend(Refused::of_unanswered(&self.unseen.unanswered).note());
+        notes.extend(self.unseen.untold.iter().map(|text| format!("\n\n{text}\n")));
+        if !notes.is_empty() {
+            log.put_first(vec![Event::Text(notes.concat()), Event::Pause]);
         }
         log
     }
@@ -241,9 +248,9 @@ impl State {
 
     /// Takes in the stored record, which another process may have changed. Only a user raises the mode.
     pub fn follow_record(&mut self, record: Record) {
-        if record.unanswered != self.stored_unanswered {
-            self.unanswered.clone_from(&record.unanswered);
-            self.stored_unanswered = record.unanswered;
+        if record.unseen != self.stored_unseen {
+            self.unseen.clone_from(&record.unseen);
+            self.stored_unseen = record.unseen;
         }
         self.change_settings(|settings| {
             settings.mode = settings.mode.min(record.mode);
@@ -259,13 +266,19 @@ impl State {
         }
     }
 
-    /// `None` if the record has it already.
-    pub fn take_unanswered_to_store(&mut self) -> Option<Vec<String>> {
-        if self.unanswered == self.stored_unanswered {
+    fn change_unseen(&mut self, change: impl FnOnce(&mut Unseen)) {
+        let before = self.unseen.clone();
+        change(&mut self.unseen);
+        self.must_store_unseen |= self.unseen != before;
+    }
+
+    /// `None` if there is nothing new to store.
+    pub fn take_unseen_to_store(&mut self) -> Option<Unseen> {
+        if !self.must_store_unseen {
             return None;
         }
-        self.stored_unanswered.clone_from(&self.unanswered);
-        Some(self.unanswered.clone())
+        self.must_store_unseen = false;
+        Some(self.unseen.clone())
     }
 
     pub fn take_notice(&mut self) -> Option<Notice> {

@@ -9,6 +9,7 @@ use omp_acp_policy::refusal::Refusal;
 use super::{Age, Doing, State};
 use crate::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
 use crate::pool::RuntimeId;
+use crate::store::Unseen;
 use crate::thread::drain::Drain;
 use crate::thread::notifier::Notice;
 use crate::thread::open_questions::OpenQuestions;
@@ -23,6 +24,10 @@ impl State {
         if !is_part_of_turn {
             self.queue.push(queued, drain);
         }
+    }
+
+    pub fn has_queued_prompts(&self) -> bool {
+        self.queue.has_prompts()
     }
 
     pub fn cancel(&mut self) {
@@ -58,7 +63,7 @@ impl State {
         self.doing = Doing::Turn(Box::new(turn));
         self.age = Age::InUse;
         if let Work::Prompt(prompt) = &start.work {
-            self.unanswered.clear();
+            self.change_unseen(|unseen| *unseen = Unseen::default());
             self.show_prompt(prompt, &start.attachment);
         }
         start
@@ -169,13 +174,20 @@ impl State {
         }
     }
 
-    /// A runtime has ended while it had work in the background.
-    pub fn jobs_ended(&mut self, text: String) {
-        if let Doing::Background(_) = self.doing {
+    /// A runtime has ended while it had work in the background. Another of the thread's may still have some.
+    pub fn jobs_ended(&mut self, text: String, has_background: bool) {
+        if !has_background && let Doing::Background(_) = self.doing {
             self.doing = Doing::Idle;
             self.interrupt_open_tools();
         }
+        self.keep_if_unseen(text.clone());
         self.show(Event::Warning(text));
+    }
+
+    fn keep_if_unseen(&mut self, text: String) {
+        if !self.audience.is_anyone_present() {
+            self.change_unseen(|unseen| unseen.untold.push(text));
+        }
     }
 
     fn end(&mut self, end: End) {
@@ -196,6 +208,10 @@ impl State {
         if let Some(activity) = end.last_look {
             model.clone_from(&activity.choice.model);
             self.follow_last_look(activity);
+        }
+        // A provider's error is in the agent's file, and a fault of ours is not.
+        if let Some(fault) = &end.fault {
+            self.keep_if_unseen(fault.to_string());
         }
         let outcome = match end.fault {
             Some(fault) => Err(fault),
@@ -259,7 +275,7 @@ impl State {
         let has_answered = outcome.as_ref().is_ok_and(|outcome| outcome.stop == Stop::Done);
         if !has_answered {
             Notice::Failed
-        } else if self.unanswered.is_empty() {
+        } else if self.unseen.unanswered.is_empty() {
             Notice::Ended
         } else {
             Notice::Refused

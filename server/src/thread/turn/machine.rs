@@ -1,13 +1,13 @@
 //! The states of a turn and the transitions between them. No I/O and no clock is in here.
 //!
 //! ```text
-//! Locking → Beginning → Leasing → Opening → Sending → Waiting ⇄ Looking → ReviewingPlan → Closing → Releasing
-//!              │  ↑                                      ⇅                                   │
-//!              │  └── an approved plan ──────────── Steering ────────────────────────────────┘
-//!              └→ RunningOwnCommand → Releasing
+//! Locking → Beginning → Leasing → Opening → Sending → Waiting, Looking, Steering → ReviewingPlan → Closing → Releasing
 //! ```
 //!
-//! A cancel leads through `Stopping` to `Closing` once the prompt may have been sent, and else to `Releasing`.
+//! - One of our own commands goes from `Beginning` to `RunningOwnCommand`, and then to `Releasing`.
+//! - `ReviewingPlan` is only for an answer that is a plan. After an approved plan, `Closing` leads back to `Beginning`.
+//! - A cancel leads through `Stopping` to `Closing` once the prompt may have been sent, and else to `Releasing`.
+//! - A runtime that outlasts a cancel's grace is killed in `Abandoning`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -169,7 +169,7 @@ impl Machine {
             return self.end(false);
         }
         let step = match done {
-            Done::Failed(_) | Done::Overdue if self.stage == Stage::Stopping => Step::Abandon,
+            Done::Failed(_) if self.stage == Stage::Stopping => Step::Abandon,
             Done::Overdue => Step::Abandon,
             Done::Failed(fault) => {
                 self.fault = Some(fault);

@@ -141,7 +141,7 @@ impl Runner {
 
     /// The agent has no lock of its own, and of two turns at once it would keep only one.
     async fn lock(&mut self) -> Result<Done, Fault> {
-        let mut has_told = false;
+        let mut attempts = 0;
         loop {
             let store = self.thread.threads.pool.host.store.clone();
             let id = self.thread.id.clone();
@@ -150,10 +150,11 @@ impl Runner {
             if self.lock.is_some() {
                 return Ok(Done::Finished);
             }
-            if !has_told {
+            // A process that tidies up holds the lock for a moment too.
+            attempts += 1;
+            if attempts == 2 {
                 self.thread
                     .warn("Another omp-acp process is running a turn on this thread. This one follows it.");
-                has_told = true;
             }
             tokio::time::sleep(LOCK_POLL).await;
         }
@@ -338,7 +339,7 @@ impl Runner {
 
     async fn abandon(&self) -> Result<Done, Fault> {
         let runtime = self.runtime()?;
-        // Its death is no news to the thread.
+        // What it still says as it dies is not for the thread.
         runtime.context.listen(None);
         let pool = &self.thread.threads.pool;
         pool.end_and_wait(&Ending::Unresponsive(runtime.id)).await;

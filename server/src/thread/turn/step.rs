@@ -45,7 +45,7 @@ pub enum Step {
     Release,
 }
 
-/// What a cancel does to a step. None outlasts it by more than the grace.
+/// What a cancel does to a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnCancel {
     /// The step ends at once, as [`Done::Cancelled`].
