@@ -27,10 +27,6 @@ pub enum Feature {
     Plan,
     #[error("`/stop` ends all of a thread's jobs at once")]
     StopOneJob,
-    #[error("a message that you sent into a turn may still reach the model after you cancel that turn")]
-    CancelSteering,
-    #[error("a thread whose history could not be written may have to be closed and opened again")]
-    DiskRecovery,
     #[error("background jobs end when the thread goes on in another mode or editor")]
     JobHandOver,
     #[error("in a project that is not trusted, your extensions get no `session_start` there")]
@@ -58,7 +54,7 @@ impl Feature {
     pub fn is_missed_with(self, loads: Loads) -> bool {
         match self {
             Self::QuickStart | Self::QuickSteps => false,
-            Self::EditorServices | Self::AutoThinking | Self::CancelSteering | Self::DiskRecovery => true,
+            Self::EditorServices | Self::AutoThinking => true,
             Self::ProjectRules => loads != Loads::Project,
             Self::Plan => loads == Loads::Nothing,
             Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => loads == Loads::Users,

@@ -124,9 +124,14 @@ impl OmpDriver {
         let file = prepared
             .await
             .map_err(|error| RuntimeError::Failed(format!("the thread's history cannot be used: {error}")))?;
-        self.open_thread
-            .switch(&opening.thread, &file, opening.choice.model.as_deref(), hold)
-            .await?;
+        let model = opening.choice.model.as_deref();
+        if let Err(error) = self.open_thread.switch(&opening.thread, &file, model, hold).await {
+            if opening.file.is_none() {
+                // The next attempt begins the history anew, and a thread must not have two.
+                blocking(move |disk| thread_file::discard(&file, disk)).await;
+            }
+            return Err(error);
+        }
         Ok(file)
     }
 

@@ -54,6 +54,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "recovery.ts",
     "runtime.ts",
     "staged.ts",
+    "steering.ts",
     "untrusted.ts"
 ];
 

@@ -33,6 +33,12 @@ struct Held {
     _releases: DropGuard,
 }
 
+#[derive(serde::Deserialize)]
+struct Switched {
+    /// By an extension, for example.
+    cancelled: bool,
+}
+
 impl OpenThread {
     pub fn new(link: Arc<Link>, parking: PathBuf) -> Arc<Self> {
         Arc::new(Self {
@@ -64,13 +70,24 @@ impl OpenThread {
         hold: Option<Hold>,
     ) -> Result<(), RuntimeError> {
         let mut current = self.held.lock().await;
-        let Some(hold) = hold else {
-            return self.switch_session(file, model).await;
-        };
         // If the switch fails, this is dropped and the hold is released.
-        let next = self.keep(thread, file, hold);
-        self.switch_session(file, model).await?;
-        *current = Some(next);
+        let next = hold.map(|hold| self.keep(thread, file, hold));
+        let switched = self.switch_session(file, model).await;
+        if matches!(switched, Err(RuntimeError::Failed(_))) && current.is_some() {
+            // OMP may never leave a history that it could not save. The turn goes on with another runtime.
+            let standing = replies::standing(&self.link).await?;
+            self.retire(standing.background).await;
+            *current = None;
+        }
+        if switched?.cancelled {
+            return Err(RuntimeError::Failed(format!(
+                "OMP, or one of your extensions, did not open {}",
+                file.display()
+            )));
+        }
+        if next.is_some() {
+            *current = next;
+        }
         Ok(())
     }
 
@@ -103,20 +120,25 @@ impl OpenThread {
             if may_have_jobs {
                 self.share_outputs(file).await?;
             }
-            self.switch_session(&self.parking, None).await?;
-            Ok::<_, RuntimeError>(true)
+            let switched = self.switch_session(&self.parking, None).await?;
+            Ok::<_, RuntimeError>(!switched.cancelled)
         };
         let is_parked = matches!(tokio::time::timeout(LET_GO, parking).await, Ok(Ok(true)));
         if !is_parked {
-            // The only other way to close the history is to end the runtime.
-            if may_have_jobs {
-                context.signal(Signal::Show(Event::warning(
-                    "This thread's background jobs were stopped.",
-                )));
-            }
-            context.retire().await;
+            self.retire(may_have_jobs).await;
         }
         *held = None;
+    }
+
+    /// Ends the runtime, which is the only way to close a history that OMP does not leave.
+    async fn retire(&self, may_have_jobs: bool) {
+        let context = &self.link.context;
+        if may_have_jobs {
+            context.signal(Signal::Show(Event::warning(
+                "This thread's background jobs were stopped.",
+            )));
+        }
+        context.retire().await;
     }
 
     /// OMP keeps a job's long output in a folder beside the open history, and the job's report looks for it beside
@@ -136,33 +158,22 @@ impl OpenThread {
         .await
     }
 
-    async fn switch_session(&self, file: &Path, model: Option<&str>) -> Result<(), RuntimeError> {
-        #[derive(serde::Deserialize)]
-        struct Switched {
-            cancelled: bool,
-        }
+    async fn switch_session(&self, file: &Path, model: Option<&str>) -> Result<Switched, RuntimeError> {
         let mut command = json!({"type": "switch_session", "sessionPath": file.to_string_lossy()});
         if let Some((provider, id)) = model.and_then(|model| model.split_once('/')) {
             command["provider"] = provider.into();
             command["modelId"] = id.into();
         }
-        let switched: Switched = match self.link.rpc.call(command.clone()).await {
+        match self.link.rpc.call(command.clone()).await {
             // After a failed write, OMP refuses to leave its history, even once the disk has room again.
             Err(refusal @ RuntimeError::Failed(_)) => {
                 if self.link.guard.run(json!({"type": "recoverHistory"})).await.is_err() {
                     return Err(refusal);
                 }
-                self.link.rpc.call(command).await?
+                self.link.rpc.call(command).await
             }
-            answer => answer?,
-        };
-        if switched.cancelled {
-            return Err(RuntimeError::Failed(format!(
-                "OMP, or one of your extensions, did not open {}",
-                file.display()
-            )));
+            answer => answer,
         }
-        Ok(())
     }
 
     /// Keeps the hold until another runtime wants it, this one has moved on, or its process is gone.

@@ -58,13 +58,18 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
     Ok(file)
 }
 
-/// Begins the history of a new thread.
+/// Removes a history that was begun for a new thread, and has no turn.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+pub fn discard(file: &Path, _: Disk) {
+    let _ = std::fs::remove_file(file);
+}
+
+/// Begins the history of a new thread.
 fn create(thread: &str, place: &Workplace, disk: Disk) -> io::Result<PathBuf> {
     let file = new_path(&place.folder, thread);
     if let Err(error) = journal::create(&file, FORMAT, thread, &place.cwd, disk) {
         // On a full disk the file is there without its header, and would be taken for a damaged thread.
-        let _ = std::fs::remove_file(&file);
+        discard(&file, disk);
         return Err(about(&file)(error));
     }
     Ok(file)

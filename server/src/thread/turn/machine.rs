@@ -6,6 +6,7 @@
 //!
 //! - One of our own commands goes from `Beginning` to `RunningOwnCommand`, and then to `Releasing`.
 //! - `ReviewingPlan` is only for an answer that is a plan. After an approved plan, `Closing` leads back to `Beginning`.
+//! - If the runtime retires in `Opening`, that leads back to `Leasing`, once.
 //! - A cancel leads through `Stopping` to `Closing` once the prompt may have been sent, and else to `Releasing`.
 //! - A runtime that outlasts a cancel's grace is killed in `Abandoning`.
 
@@ -108,6 +109,7 @@ pub struct Machine {
     /// Bounded by the editors' limits of open requests.
     steering: VecDeque<Steering>,
     last_look: Option<Activity>,
+    has_replaced_runtime: bool,
     fault: Option<Fault>,
 }
 
@@ -126,6 +128,7 @@ impl Machine {
             finish: Finish::Done,
             steering: VecDeque::new(),
             last_look: None,
+            has_replaced_runtime: false,
             fault: None,
         }
     }
@@ -171,7 +174,11 @@ impl Machine {
         let step = match done {
             Done::Failed(_) if self.stage == Stage::Stopping => Step::Abandon,
             Done::Overdue => Step::Abandon,
-            Done::Failed(fault) => {
+            Done::RuntimeRetired(_) if !self.has_replaced_runtime => {
+                self.has_replaced_runtime = true;
+                Step::Lease
+            }
+            Done::Failed(fault) | Done::RuntimeRetired(fault) => {
                 self.fault = Some(fault);
                 Step::Release
             }

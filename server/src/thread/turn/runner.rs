@@ -233,7 +233,13 @@ impl Runner {
         let view = self.thread.view().await?;
         let opening = self.opening(&view)?;
         let driver = self.runtime()?.driver().await?;
-        let file = driver.open(&opening).await?;
+        let file = match driver.open(&opening).await {
+            Err(error) if self.runtime()?.context.is_retired() => {
+                self.lease = None;
+                return Ok(Done::RuntimeRetired(error.into()));
+            }
+            opened => opened?,
+        };
         self.opened = Some(Opened {
             file: file.clone(),
             agent_plans: opening.plans,

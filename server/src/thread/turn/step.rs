@@ -79,6 +79,8 @@ pub enum Done {
     /// The runtime that wanted to report has gone, or may no longer run.
     NothingToReport,
     Opened(OpenedFile),
+    /// The runtime could not open the thread, and has ended itself. Another one may be able to.
+    RuntimeRetired(Fault),
     Sent {
         /// The agent has no plan mode, and was asked to answer with a plan.
         answer_is_plan: bool,

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::{Begun, Done, Machine, Next, Phase, Step};
-use crate::contract::{Activity, Prompt};
+use crate::contract::{Activity, Prompt, RuntimeError};
 use crate::thread::queue::Work;
 
 fn activity(busy: bool, background: bool) -> Activity {
@@ -54,6 +54,19 @@ fn sending() -> Machine {
     assert!(matches!(step(&mut machine, Done::Leased(assignment)), Step::Open));
     assert!(matches!(step(&mut machine, Done::Finished), Step::Send));
     machine
+}
+
+#[test]
+fn a_runtime_that_retires_as_it_opens_the_thread_is_replaced_once() {
+    let leased = || Done::Leased(crate::thread::tests::assignment(crate::pool::RuntimeId(1)));
+    let retired = || Done::RuntimeRetired(RuntimeError::Failed("refused".to_owned()).into());
+    let mut machine = leasing();
+    assert!(matches!(step(&mut machine, leased()), Step::Open));
+    assert!(matches!(step(&mut machine, retired()), Step::Lease));
+    assert!(matches!(step(&mut machine, leased()), Step::Open));
+    assert!(matches!(step(&mut machine, retired()), Step::Release));
+    let next = machine.next(Done::Released { has_background: false }, true);
+    assert!(matches!(next, Next::End(end) if end.fault.is_some()));
 }
 
 #[test]

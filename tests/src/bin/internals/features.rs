@@ -4,7 +4,7 @@ use std::path::Path;
 
 use omp_acp_tests::internals::loss_of;
 use omp_acp_tests::{
-    Daemon, Editor, Gate, Reply, Transcript, World, assert_has, assert_lacks, eventually, is_running, items, json,
+    Daemon, Editor, Reply, Transcript, World, assert_has, assert_lacks, eventually, is_running, items, json,
     last_result, repository,
 };
 
@@ -63,8 +63,6 @@ pub fn try_to_use(omp: &Path, feature: &str) {
         "auto-thinking" => auto_is_shown_as_a_level,
         "plan" => the_answer_is_the_plan,
         "stop-one-job" => stop_ends_all_jobs,
-        "cancel-steering" => a_steered_turn_can_still_be_cancelled,
-        "disk-recovery" => a_closed_thread_opens_again,
         "extension-start" => an_extension_works_without_its_start,
         "job-hand-over" => a_job_reports_and_ends_with_a_notice_on_hand_over,
         "user-rules" => what_settings_allow_is_asked_about,
@@ -182,31 +180,6 @@ fn stop_ends_all_jobs(world: &World, omp: &Path) {
         await_end(job);
     }
     assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
-}
-
-fn a_steered_turn_can_still_be_cancelled(world: &World, omp: &Path) {
-    let daemon = serve(world, omp, "ask");
-    let editor = daemon.editor();
-    let thread = editor.new_thread();
-    world.model.on("SLOW", [Reply::text("begun").wait(&Gate::default())]);
-    let turn = editor.start(&thread, "SLOW");
-    editor.sees_text(&thread, "begun");
-    let steering = json!({"sessionId": thread, "prompt": [{"type": "text", "text": "STEERED"}]});
-    editor.call("_session/steering", steering).unwrap();
-    editor.cancel(&thread);
-    assert_eq!(turn.wait().stop_reason(), "cancelled");
-    assert_eq!(editor.prompt(&thread, "hello").stop_reason(), "end_turn");
-}
-
-fn a_closed_thread_opens_again(world: &World, omp: &Path) {
-    let daemon = serve(world, omp, "ask");
-    let editor = daemon.editor();
-    let thread = editor.new_thread();
-    editor.prompt(&thread, "REMEMBER-THIS");
-    editor.call("session/close", json!({"sessionId": thread})).unwrap();
-    editor.load(&thread);
-    assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
-    assert_has!(world.last_request()["messages"], "REMEMBER-THIS");
 }
 
 fn an_extension_works_without_its_start(world: &World, omp: &Path) {

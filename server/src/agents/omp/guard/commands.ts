@@ -7,7 +7,6 @@ import {
   aroundJobReports,
   cancelJob,
   configuredThinking,
-  dropQueuedMessages,
   findSession,
   keepQuietAtExit,
   languageServersIn,
@@ -20,6 +19,7 @@ import { type McpServer, startServers } from "./mcp.ts";
 import { setPlanning } from "./plan.ts";
 import { serveRecovery } from "./recovery.ts";
 import { isParked, runtime } from "./runtime.ts";
+import { serveSteering } from "./steering.ts";
 
 /** What a turn needs that is not in the thread's file. */
 interface Equipment {
@@ -44,9 +44,9 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     serveEquipment(pi, main, daemon, editor);
     serveStanding(main, daemon);
     serveRecovery(pi, main, daemon);
+    serveSteering(pi, main, daemon);
     serveTemporaryFolder(daemon);
     daemon.serve("stopJob", ({ job }: { job: string }) => cancelJob(job));
-    daemon.serve("dropSteering", dropQueuedMessages);
     daemon.serve("languageServers", () => languageServersIn(main.sessionManager.getCwd()));
     daemon.serve("searchModels", async () => {
       beginModelSearch();

@@ -21,15 +21,13 @@ export const INTERNALS = {
   "Settings.reloadForCwd": { promise: "no-project-settings" },
   "Capability.providers": { promise: "instructions-inside" },
   "SessionManager.appendCustomEntry": { promise: "turns-kept" },
-  "SessionManager.setSessionFile": { features: ["disk-recovery"] },
-  "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over", "cancel-steering"] },
+  "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over"] },
   "AgentSession.getToolByName": { features: ["second-check"] },
   "AgentSession.setClientBridge": { features: ["editor-services"] },
   "AgentSession.configuredThinkingLevel": { features: ["auto-thinking"] },
   "AgentSession.setPlanModeState": { features: ["plan"] },
   "AgentSession.setPlanProposalHandler": { features: ["plan"] },
   "AgentSession.asyncJobManager.cancel": { features: ["stop-one-job"] },
-  "AgentSession.clearQueue": { features: ["cancel-steering"] },
   "AgentSession.extensionRunner.emit": { features: ["extension-start"] },
   "AgentSession.yieldQueue.enqueueWithReceipt": { features: ["job-hand-over"] },
   "approval.resolveApproval": { features: ["user-rules"] },
@@ -104,7 +102,6 @@ export async function findModules(pi: ExtensionAPI): Promise<void> {
   // These functions are pure, so a copy will do.
   approval = await import("@oh-my-pi/pi-coding-agent/tools/approval").catch(() => ({}));
   need("approval.resolveApproval", approval.resolveApproval);
-  need("SessionManager.setSessionFile", sdk.SessionManager?.prototype.setSessionFile);
   need("discoverStartupLspServers", sdk.discoverStartupLspServers);
 }
 
@@ -118,7 +115,6 @@ export function findSession(history: History): void {
   need("AgentSession.configuredThinkingLevel", session.configuredThinkingLevel);
   need("AgentSession.asyncJobManager.cancel", session.asyncJobManager?.cancel);
   need("AgentSession.extensionRunner.emit", session.extensionRunner?.emit);
-  need("AgentSession.clearQueue", session.clearQueue);
   need("AgentSession.getToolByName", session.getToolByName);
   const edit = session.getToolByName?.("edit");
   if (edit) need("EditTool.openArgStream", edit.openArgStream);
@@ -271,17 +267,6 @@ export function keepQuietAtExit(isQuiet: (history: History) => boolean): void {
   };
 }
 
-/** Makes OMP forget a failed write, and the entries that it could not save. */
-export async function readHistoryAgain(history: History, file: string): Promise<void> {
-  const setSessionFile = sdk.SessionManager?.prototype.setSessionFile;
-  try {
-    await setSessionFile?.call(history, file);
-  } catch {
-    // The first attempt closes the writer that failed, and that throws its old error once more.
-    await setSessionFile?.call(history, file);
-  }
-}
-
 /** A job's report starts a turn. `around` gets the delivery, which ends when the model has been told. */
 export function aroundJobReports(around: (deliver: () => Promise<void>) => Promise<void>): void {
   const queue = session.yieldQueue;
@@ -293,11 +278,6 @@ export function aroundJobReports(around: (deliver: () => Promise<void>) => Promi
 
 export function cancelJob(id: string): void {
   session.asyncJobManager?.cancel?.(id);
-}
-
-/** Drops the user's messages that the model has not been sent yet. Reports of jobs stay in the queue. */
-export function dropQueuedMessages(): void {
-  session.clearQueue?.();
 }
 
 export function useEditor(editor: ClientBridge): void {

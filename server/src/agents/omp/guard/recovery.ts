@@ -4,7 +4,6 @@
 import { statSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
-import { readHistoryAgain } from "./internals.ts";
 
 export function serveRecovery(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon): void {
   const history = main.sessionManager;
@@ -13,14 +12,11 @@ export function serveRecovery(pi: ExtensionAPI, main: ExtensionContext, daemon: 
     stampAfterTurn = stampOf(history.getSessionFile());
   });
 
-  daemon.serve("recoverHistory", async () => {
-    const file = history.getSessionFile();
-    const stamp = stampOf(file);
-    if (!file || !stamp) throw new Error("the open history has no file");
+  daemon.serve("recoverHistory", () => {
+    const stamp = stampOf(history.getSessionFile());
+    if (!stamp) throw new Error("the open history has no file");
     // OMP saves by writing the whole file from memory, which would erase what another program has added.
     if (stamp === stampAfterTurn) pi.appendEntry("omp-acp-recovery");
-    // What is still unsaved is given up.
-    await readHistoryAgain(history, file);
   });
 }
 

@@ -1,0 +1,39 @@
+// After an abort, OMP begins a new run for the steering that is still in its queue. Neither its RPC nor its
+// extension API can empty that queue, so each such run is aborted before it calls the model.
+
+import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
+import type { Daemon } from "../../pi_rpc/channel.ts";
+
+const LOOK_MS = 5;
+/** OMP keeps some messages for the next prompt. If it is idle for this many looks in a row, only those are left. */
+const IDLE_LOOKS = 20;
+
+export function serveSteering(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon): void {
+  let isDropping = false;
+  pi.on("context", (_, { sessionManager }) => {
+    const isMain = sessionManager.getSessionId() === main.sessionManager.getSessionId();
+    if (isDropping && isMain) main.abort();
+  });
+
+  // The daemon sends no prompt before this has answered.
+  daemon.serve("dropSteering", async () => {
+    if (!main.hasPendingMessages()) return;
+    isDropping = true;
+    try {
+      main.abort();
+      await queueHasDrained(main);
+    } finally {
+      isDropping = false;
+    }
+  });
+}
+
+async function queueHasDrained(main: ExtensionContext): Promise<void> {
+  let idleLooks = 0;
+  while (idleLooks < IDLE_LOOKS) {
+    await Bun.sleep(LOOK_MS);
+    if (!main.isIdle()) idleLooks = 0;
+    else if (main.hasPendingMessages()) idleLooks++;
+    else return;
+  }
+}
