@@ -2,6 +2,7 @@
 
 mod acp;
 mod agents;
+mod checkpoint;
 mod cli;
 mod contract;
 mod daemon;

@@ -1,0 +1,67 @@
+//! What one or more turns have changed in all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::{Change, Entry, Version};
+
+/// One path, from before its first change to after its last.
+#[derive(Clone, Debug)]
+pub struct Net {
+    pub before: Version,
+    pub after: Version,
+    /// Something else has changed it between two of these changes.
+    pub is_mixed: bool,
+    pub is_by_command: bool,
+}
+
+#[derive(Default)]
+pub struct NetChanges {
+    pub paths: BTreeMap<PathBuf, Net>,
+    pub left_out: BTreeSet<String>,
+    /// The id and the subject of each.
+    pub commits: Vec<(String, String)>,
+}
+
+impl Net {
+    /// False for a folder that has come or gone.
+    pub fn is_file(&self) -> bool {
+        let is_file = |version: &Version| !matches!(version, Version::Folder { .. } | Version::Absent);
+        is_file(&self.before) || is_file(&self.after)
+    }
+}
+
+impl NetChanges {
+    pub(super) fn add(&mut self, entry: Entry) {
+        match entry {
+            Entry::Written(change) => self.add_change(change, false),
+            Entry::Found(change) => self.add_change(change, true),
+            Entry::LeftOut(sentence) => {
+                self.left_out.insert(sentence);
+            }
+            Entry::Commit { id, subject } => self.commits.push((id, subject)),
+        }
+    }
+
+    fn add_change(&mut self, change: Change, is_by_command: bool) {
+        if let Some(net) = self.paths.get_mut(&change.path) {
+            net.is_mixed |= net.after != change.before;
+            net.is_by_command |= is_by_command;
+            net.after = change.after;
+            return;
+        }
+        let net = Net {
+            before: change.before,
+            after: change.after,
+            is_mixed: false,
+            is_by_command,
+        };
+        self.paths.insert(change.path, net);
+    }
+
+    /// Two versions without a copy may differ.
+    pub(super) fn drop_unchanged(&mut self) {
+        self.paths
+            .retain(|_, net| net.before != net.after || matches!(net.after, Version::Uncopied(_)));
+    }
+}
