@@ -40,6 +40,11 @@ pub const RULES: usize = 256;
 /// What is kept for `/undo`, of all threads together.
 pub const BACKUPS: usize = 2000;
 pub const BACKUP_BYTES: u64 = 256 * MIB as u64;
+/// A file that a checkpoint has a copy of.
+pub const CHECKPOINT_FILE_BYTES: u64 = 64 * MIB as u64;
+/// The checkpoints of one thread, and of all together. The last turn of the thread in use stays, whatever its size.
+pub const THREAD_CHECKPOINT_BYTES: u64 = 1024 * MIB as u64;
+pub const ALL_CHECKPOINT_BYTES: u64 = 4096 * MIB as u64;
 /// One answer of the `git` tool, and what its process may use.
 pub const GIT_OUTPUT_BYTES: usize = 100 * 1024;
 pub const GIT_MEMORY_BYTES: u64 = 2048 * MIB as u64;
