@@ -58,6 +58,13 @@ pub const FORM_DEPTH: usize = 64;
 pub const FORM_FIELDS: usize = 32;
 /// How often a field is asked for while its answer does not fit, and how often for each of its checkboxes.
 pub const FORM_TRIES: usize = 3;
+/// What `/diff` shows: files, one file's text before and after, all such text, and notes that name no changed file.
+pub const REVIEW_FILES: usize = 200;
+pub const REVIEW_FILE_BYTES: u64 = 2 * MIB as u64;
+pub const REVIEW_BYTES: u64 = 8 * MIB as u64;
+pub const REVIEW_NOTES: usize = 50;
+/// One version of a file in the patch of `omp-acp diff`.
+pub const PATCH_FILE_BYTES: u64 = 16 * MIB as u64;
 pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;

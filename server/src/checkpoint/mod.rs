@@ -2,6 +2,7 @@
 //!
 //! The [`Watcher`] sees what changes while a call runs, and writes that into the thread's [`Ledger`].
 
+pub mod diff;
 mod ledger;
 mod look;
 mod net;

@@ -8,6 +8,7 @@ mod attach;
 mod cancel;
 mod client;
 mod console;
+mod diff;
 mod doctor;
 mod editor;
 mod generate;
@@ -82,6 +83,8 @@ enum Command {
     Attach(attach::Arguments),
     /// End a thread's running turn, or else its background jobs
     Cancel(cancel::Arguments),
+    /// Print what a thread's last turn changed, as a patch
+    Diff(diff::Arguments),
     /// Show the daemon's connections, threads, runtimes and memory
     Status(status::Arguments),
     /// Check each link from editor to model, and say how to mend the first that is broken
@@ -131,6 +134,7 @@ pub fn run() -> ExitCode {
         Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
         Some(Command::Doctor(arguments)) => block_on(Level::WARN, doctor::run(arguments)),
         Some(Command::InstallOmp(arguments)) => block_on(Level::WARN, install_omp::run(arguments)),
+        Some(Command::Diff(arguments)) => diff::run(arguments),
         Some(Command::Trust(arguments)) => trust::run(arguments),
         Some(Command::Editor(arguments)) => editor::run(arguments),
         Some(Command::Service(arguments)) => block_on(Level::WARN, service::run(arguments)),
@@ -153,8 +157,12 @@ fn complain(problem: &dyn std::fmt::Display, code: ExitCode) -> ExitCode {
 
 /// Text from a model or a file, with nothing in it that a terminal would act on.
 fn printable(text: &str) -> String {
-    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(|c: char| (c.is_control() && c != '\n' && c != '\t') || reorders(c), "")
+    text.replace(acts_on_terminal, "")
+}
+
+fn acts_on_terminal(letter: char) -> bool {
+    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (letter.is_control() && letter != '\n' && letter != '\t')
 }
 
 fn block_on(level: Level, command: impl Future<Output = Exit>) -> Exit {

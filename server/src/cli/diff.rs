@@ -1,0 +1,235 @@
+//! `omp-acp diff`. It reads the store, so it needs no daemon.
+
+#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
+
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use omp_acp_policy::confinement::Files;
+
+use super::{Exit, Failure, acts_on_terminal};
+use crate::checkpoint::diff::{self, Extent, FilePatch, Scope};
+use crate::checkpoint::{Began, Ledger};
+use crate::disk::Disk;
+use crate::store::Store;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The thread's id, or the start of it [default: this directory's latest thread]
+    id: Option<String>,
+    /// What the whole thread changed, not only its last turn
+    #[arg(long)]
+    all: bool,
+    /// List the files, with how many lines were added and removed
+    #[arg(long)]
+    stat: bool,
+}
+
+struct Thread {
+    ledger: Ledger,
+    latest: Began,
+}
+
+pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
+    let disk = Disk::here();
+    let threads = threads(&Store::open(disk)?, disk);
+    let Thread { ledger, latest } = match id {
+        Some(prefix) => by_prefix(threads, &prefix)?,
+        None => latest_in(threads, &std::env::current_dir()?, disk)?,
+    };
+    let scope = if all { Scope::Thread } else { Scope::LastTurn };
+    let changes = diff::changes(&ledger, scope, disk)?;
+
+    let mut out = io::stdout().lock();
+    let is_terminal = out.is_terminal();
+    let mut files = 0;
+    let mut total = Tally::default();
+    let print = |file: FilePatch| {
+        files += 1;
+        if stat {
+            let mut tally = Tally::default();
+            tally.add(&file);
+            total.add(&file);
+            writeln!(out, "{} | {}", file.name, tally.shown())
+        } else {
+            write_patch(&mut out, &file, is_terminal)
+        }
+    };
+    let notes = diff::patch(&ledger, &changes, &latest.cwd, print, disk)?;
+    if stat && files > 0 {
+        let noun = if files == 1 { "file" } else { "files" };
+        writeln!(out, "{files} {noun} changed, +{} -{}", total.added, total.removed)?;
+    }
+    out.flush()?;
+
+    for note in &notes {
+        say(note);
+    }
+    if files == 0 && notes.is_empty() {
+        say(match scope {
+            Scope::LastTurn => "The last turn changed no files. `--all` shows the whole thread.",
+            Scope::Thread => "The thread has changed no files.",
+        });
+    }
+    if files > 0 && !stat && !is_terminal {
+        advise_on_subdirectory(&disk.resolve(&latest.cwd));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn threads(store: &Store, disk: Disk) -> Vec<Thread> {
+    let mut threads = Vec::new();
+    for ledger in Ledger::all(store, disk) {
+        let timeline = match ledger.timeline(disk) {
+            Ok(timeline) => timeline,
+            Err(error) => {
+                say(&format!("One thread's checkpoints cannot be read: {error}"));
+                continue;
+            }
+        };
+        let turns = timeline.standing.into_iter().chain(timeline.undone);
+        if let Some(latest) = turns.map(|turn| turn.began).max_by_key(|began| began.turn) {
+            threads.push(Thread { ledger, latest });
+        }
+    }
+    threads
+}
+
+fn by_prefix(mut threads: Vec<Thread>, prefix: &str) -> Result<Thread, Failure> {
+    if prefix.is_empty() {
+        return Err("the thread's id is empty".into());
+    }
+    threads.retain(|thread| thread.latest.thread.starts_with(prefix));
+    match threads.len() {
+        0 => Err(format!("no thread with checkpoints has an id that starts with {prefix:?}").into()),
+        1 => Ok(threads.remove(0)),
+        many => Err(format!("{many} threads have an id that starts with {prefix:?}. Give more of it").into()),
+    }
+}
+
+fn latest_in(mut threads: Vec<Thread>, directory: &Path, disk: Disk) -> Result<Thread, Failure> {
+    threads.retain(|thread| disk.resolve(&thread.latest.cwd) == directory);
+    let latest = threads.into_iter().max_by_key(|thread| thread.latest.turn);
+    Ok(latest.ok_or("this directory has no thread with checkpoints. Give an id from `omp-acp threads --all`")?)
+}
+
+fn write_patch(out: &mut impl Write, file: &FilePatch, is_terminal: bool) -> io::Result<()> {
+    for section in &file.sections {
+        out.write_all(section.header.as_bytes())?;
+        match section.extent {
+            _ if !is_terminal => out.write_all(&section.body)?,
+            Extent::Binary => writeln!(out, "Binary data, which is written only to a file or a pipe")?,
+            Extent::Lines { .. } => out.write_all(escaped(&section.body).as_bytes())?,
+        }
+    }
+    Ok(())
+}
+
+/// Git reads a patch's paths from the top of the repository, and silently skips those outside its working directory.
+fn advise_on_subdirectory(directory: &Path) {
+    let Some(top) = directory.ancestors().find(|folder| folder.join(".git").exists()) else {
+        return;
+    };
+    let below = directory.strip_prefix(top).unwrap_or(directory).to_string_lossy();
+    if below.is_empty() {
+        return;
+    }
+    if let Ok(quoted) = shlex::try_quote(&below) {
+        say(&format!(
+            "The thread is in a folder of a repository, so `git apply` needs `--directory={quoted}`."
+        ));
+    }
+}
+
+#[derive(Default)]
+struct Tally {
+    added: usize,
+    removed: usize,
+    has_binary: bool,
+}
+
+impl Tally {
+    fn add(&mut self, file: &FilePatch) {
+        for section in &file.sections {
+            match section.extent {
+                Extent::Binary => self.has_binary = true,
+                Extent::Lines { added, removed } => {
+                    self.added += added;
+                    self.removed += removed;
+                }
+            }
+        }
+    }
+
+    fn shown(&self) -> String {
+        if self.has_binary {
+            "binary".to_owned()
+        } else {
+            format!("+{} -{}", self.added, self.removed)
+        }
+    }
+}
+
+fn say(note: &str) {
+    eprintln!("{}", escaped(note.as_bytes()));
+}
+
+/// What a terminal would act on is spelled out. To drop it would hide a part of the change.
+fn escaped(bytes: &[u8]) -> String {
+    let mut shown = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            if acts_on_terminal(letter) {
+                shown.extend(letter.escape_default());
+            } else {
+                shown.push(letter);
+            }
+        }
+        let _ = write!(shown, "{}", chunk.invalid().escape_ascii());
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::{Mark, TurnId};
+
+    #[test]
+    fn a_diff_on_a_terminal_spells_out_control_characters() {
+        assert_eq!(escaped(b"+\x1b[2J\t\x9b\r\n"), "+\\u{1b}[2J\t\\x9b\\r\n");
+        assert_eq!(escaped("é\u{9b}\u{202e}".as_bytes()), "é\\u{9b}\\u{202e}");
+    }
+
+    #[test]
+    fn a_diff_finds_its_thread_by_prefix_or_by_directory() {
+        let disk = Disk::here();
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::at(root.path(), disk).unwrap();
+        let here = store.path().join("here");
+        let there = store.path().join("there");
+        for (thread, cwd) in [("aa1", &here), ("aa2", &here), ("aa1", &here), ("b", &there)] {
+            let began = Began {
+                turn: TurnId::new(),
+                thread: thread.into(),
+                cwd: cwd.clone(),
+                prompt: String::new(),
+                at: jiff::Timestamp::now(),
+            };
+            Ledger::of(&store, thread).mark(&Mark::Began(began), disk).unwrap();
+        }
+        let all = || threads(&store, disk);
+        let outcome = |found: Result<Thread, Failure>| match found {
+            Ok(thread) => thread.latest.thread,
+            Err(error) => error.to_string(),
+        };
+        assert_eq!(outcome(latest_in(all(), &here, disk)), "aa1");
+        assert!(outcome(latest_in(all(), store.path(), disk)).contains("has no thread"));
+        assert_eq!(outcome(by_prefix(all(), "aa2")), "aa2");
+        assert!(outcome(by_prefix(all(), "a")).starts_with("2 threads"));
+        assert!(outcome(by_prefix(all(), "c")).starts_with("no thread"));
+        assert!(outcome(by_prefix(all(), "")).contains("empty"));
+    }
+}
