@@ -38,8 +38,8 @@ impl Samples {
     }
 }
 
-pub fn heading() {
-    println!("| Measure | omp-acp | `omp acp` | Ratio |\n|---|---|---|---|");
+pub fn heading(peer: &str) {
+    println!("\n| Measure | omp-acp | {peer} | Ratio |\n|---|---|---|---|");
 }
 
 /// The ratio is the peer's over ours, so more is better.

@@ -1,5 +1,6 @@
 //! The benchmark. `docs/performance.md` has its method.
 
+mod checkpoints;
 mod client;
 mod figures;
 
@@ -17,7 +18,7 @@ type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 8] = [
+    let measures: [(&str, Measure); 9] = [
         ("start", start),
         ("unseen", unseen),
         ("raise", raise),
@@ -26,8 +27,12 @@ fn main() {
         ("memory", memory),
         ("turns", turns),
         ("history", history),
+        ("checkpoints", checkpoints::measure),
     ];
-    figures::heading();
+    // That measure has another peer, and so a table of its own.
+    if wanted != ["checkpoints"] {
+        figures::heading("`omp acp`");
+    }
     for (_, measure) in measures
         .into_iter()
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
