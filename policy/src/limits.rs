@@ -45,6 +45,9 @@ pub const CHECKPOINT_FILE_BYTES: u64 = 64 * MIB as u64;
 /// The checkpoints of one thread, and of all together. The last turn of the thread in use stays, whatever its size.
 pub const THREAD_CHECKPOINT_BYTES: u64 = 1024 * MIB as u64;
 pub const ALL_CHECKPOINT_BYTES: u64 = 4096 * MIB as u64;
+/// A text that an undo compares line by line, and the pairs of files that it compares to find a move.
+pub const COMPARED_TEXT_BYTES: u64 = MIB as u64;
+pub const COMPARED_PAIRS: usize = 1000;
 /// One answer of the `git` tool, and what its process may use.
 pub const GIT_OUTPUT_BYTES: usize = 100 * 1024;
 pub const GIT_MEMORY_BYTES: u64 = 2048 * MIB as u64;

@@ -2,23 +2,27 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::limits;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::{Change, Content, Mark, NetChanges, Timeline, TurnId};
+use super::timeline::{follow, renames_since};
+use super::{Change, Content, Mark, NetChanges, Timeline, TurnId, Uncopied, Version, old_copies, restore};
 use crate::disk::{Disk, about};
-use crate::store::{Store, create_private, short_name};
+use crate::store::{Store, create_private, short_name, write_whole};
 
 /// Its name has the version of all that is in it.
 const FOLDER: &str = "checkpoints/1";
 const TIMELINE: &str = "timeline.jsonl";
+/// Numbers that add up to the room that the objects take, so that nobody has to list them.
+const USAGE: &str = "usage";
+const BLOCK_BYTES: u64 = 4096;
 
 /// What has happened in a turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +32,8 @@ pub enum Entry {
     Written(Change),
     /// While a command ran.
     Found(Change),
+    /// From the copies of an earlier release, which have no modes.
+    Adopted(Change),
     /// A sentence about what was not watched.
     LeftOut(String),
     Commit {
@@ -36,62 +42,101 @@ pub enum Entry {
     },
 }
 
+impl Entry {
+    fn change_mut(&mut self) -> Option<&mut Change> {
+        match self {
+            Self::Written(change) | Self::Found(change) | Self::Adopted(change) => Some(change),
+            Self::LeftOut(_) | Self::Commit { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub struct Ledger {
+    /// The store's directory.
+    state: PathBuf,
     folder: PathBuf,
 }
 
 impl Ledger {
     pub fn of(store: &Store, thread: &str) -> Self {
         Self {
+            state: store.path().to_owned(),
             folder: store.path().join(FOLDER).join(short_name(thread)),
         }
     }
 
     pub fn all(store: &Store, disk: Disk) -> Vec<Self> {
         let folders = disk.children(&store.path().join(FOLDER));
-        folders.map(|folder| Self { folder }).collect()
+        let ledgers = folders.map(|folder| Self {
+            state: store.path().to_owned(),
+            folder,
+        });
+        ledgers.collect()
     }
 
     /// Stores bytes, once however often they come. They are never in memory whole.
-    pub fn keep(&self, mut bytes: impl Read, disk: Disk) -> io::Result<Content> {
-        let objects = self.folder.join("objects");
+    pub fn keep(&self, bytes: impl Read, disk: Disk) -> io::Result<Content> {
+        let objects = self.objects();
         create_private(&objects, disk)?;
         let mut copy = NamedTempFile::new_in(&objects)?;
-        let mut digest = Sha256::new();
-        let mut size = 0;
-        let mut buffer = vec![0; 64 * 1024];
-        loop {
-            let length = bytes.read(&mut buffer)?;
-            if length == 0 {
-                break;
-            }
-            digest.update(&buffer[..length]);
-            copy.write_all(&buffer[..length])?;
-            size += length as u64;
+        let content = Content::of(bytes, &mut copy)?;
+        if !self.has(&content, disk) {
+            append(&self.usage_file(), &[room_for(content.size)], disk)?;
         }
-        let hash = hex::encode(digest.finalize());
-        copy.persist(objects.join(&hash))?;
-        Ok(Content { hash, size })
+        copy.persist(objects.join(&content.hash))?;
+        Ok(content)
+    }
+
+    pub fn has(&self, content: &Content, _: Disk) -> bool {
+        let found = self.objects().join(&content.hash).metadata();
+        found.is_ok_and(|found| found.len() == content.size)
     }
 
     pub fn open(&self, content: &Content, _: Disk) -> io::Result<File> {
-        File::open(self.folder.join("objects").join(&content.hash))
+        File::open(self.objects().join(&content.hash))
+    }
+
+    /// `None` unless it is a UTF-8 file of up to [`limits::TEXT_FILE_BYTES`].
+    pub fn text(&self, version: &Version, disk: Disk) -> Option<String> {
+        let content = version.content()?;
+        if content.size > limits::TEXT_FILE_BYTES || !self.has(content, disk) {
+            return None;
+        }
+        io::read_to_string(self.open(content, disk).ok()?).ok()
     }
 
     pub fn record(&self, turn: TurnId, entries: &[Entry], disk: Disk) -> io::Result<()> {
         append(&self.turn_file(turn), entries, disk)
     }
 
-    /// What these turns have changed together. The oldest comes first.
-    pub fn changes(&self, turns: &[TurnId], _: Disk) -> io::Result<NetChanges> {
-        let mut changes = NetChanges::default();
+    /// What these turns have changed together, by the paths of today. The oldest comes first.
+    pub fn changes(&self, turns: &[TurnId], disk: Disk) -> io::Result<NetChanges> {
+        let marks = read_lines(&self.folder.join(TIMELINE))?;
+        let mut entries = Vec::new();
         for turn in turns {
-            for entry in read_lines(&self.turn_file(*turn))? {
-                changes.add(entry);
+            let mut of_turn: Vec<Entry> = read_lines(&self.turn_file(*turn))?;
+            for (from, to) in renames_since(&marks, *turn) {
+                for change in of_turn.iter_mut().filter_map(Entry::change_mut) {
+                    follow(&mut change.path, from, to);
+                }
             }
+            entries.append(&mut of_turn);
+        }
+        old_copies::fill_in_modes(&mut entries, disk);
+
+        let mut changes = NetChanges::default();
+        for entry in entries {
+            changes.add(entry);
         }
         changes.drop_unchanged();
+        for net in changes.paths.values_mut() {
+            for version in [&mut net.before, &mut net.after] {
+                if version.content().is_some_and(|content| !self.has(content, disk)) {
+                    *version = Version::Uncopied(Uncopied::Lost);
+                }
+            }
+        }
         Ok(changes)
     }
 
@@ -103,9 +148,76 @@ impl Ledger {
         Ok(Timeline::of(read_lines(&self.folder.join(TIMELINE))?))
     }
 
-    fn turn_file(&self, turn: TurnId) -> PathBuf {
+    /// Removes all that is stored of the thread's changes, also by earlier releases.
+    pub fn remove(&self, disk: Disk) -> io::Result<()> {
+        // Only a journal knows of the files that a killed undo has staged in the project.
+        restore::recover_ledger(self, disk);
+        old_copies::remove_all(
+            &self.state,
+            &self.folder.file_name().unwrap_or_default().to_string_lossy(),
+            disk,
+        )?;
+        remove_folder(&self.folder, disk)
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The folder of contents, each named by its hash.
+    pub(super) fn objects(&self) -> PathBuf {
+        self.folder.join("objects")
+    }
+
+    pub(super) fn turn_file(&self, turn: TurnId) -> PathBuf {
         self.folder.join(format!("{turn}.jsonl"))
     }
+
+    /// Oldest first.
+    pub(super) fn turn_files(&self, disk: Disk) -> Vec<PathBuf> {
+        let mut files: Vec<PathBuf> = disk.children(&self.folder).collect();
+        files.retain(|path| path.extension().is_some_and(|ending| ending == "jsonl") && !path.ends_with(TIMELINE));
+        files.sort();
+        files
+    }
+
+    pub(super) fn usage_file(&self) -> PathBuf {
+        self.folder.join(USAGE)
+    }
+
+    /// About how many bytes of the disk the objects take.
+    pub(super) fn usage(&self, _: Disk) -> io::Result<u64> {
+        let sizes: Vec<u64> = read_lines(&self.usage_file())?;
+        Ok(sizes.into_iter().fold(0, u64::saturating_add))
+    }
+
+    pub(super) fn set_usage(&self, bytes: u64, disk: Disk) -> io::Result<()> {
+        write_whole(&self.usage_file(), bytes.to_string().as_bytes(), disk)
+    }
+}
+
+/// It is no error if the folder is gone already.
+pub(super) fn remove_folder(folder: &Path, _: Disk) -> io::Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result.map_err(about(folder)),
+    }
+}
+
+pub(super) fn room_for(size: u64) -> u64 {
+    size.max(1).next_multiple_of(BLOCK_BYTES)
+}
+
+/// The hashes of the contents that a turn's file refers to.
+pub(super) fn hashes_in(turn_file: &Path, _: Disk) -> io::Result<Vec<String>> {
+    let mut entries: Vec<Entry> = read_lines(turn_file)?;
+    let mut hashes = Vec::new();
+    for change in entries.iter_mut().filter_map(Entry::change_mut) {
+        for content in [change.before.content(), change.after.content()].into_iter().flatten() {
+            hashes.push(content.hash.clone());
+        }
+    }
+    Ok(hashes)
 }
 
 /// Each line begins with its line break, so that one that a kill has torn takes no other with it.

@@ -2,15 +2,25 @@
 //!
 //! The [`Watcher`] sees what changes while a call runs, and writes that into the thread's [`Ledger`].
 
+mod any_path;
 pub mod diff;
+#[cfg(test)]
+mod fixture;
 mod ledger;
+#[cfg(test)]
+mod ledger_tests;
 mod look;
 mod net;
+mod old_copies;
+mod prune;
+pub mod restore;
 mod timeline;
 mod version;
 
 pub use self::ledger::{Entry, Ledger};
 pub use self::look::{look, looks_like};
 pub use self::net::{Net, NetChanges};
+pub use self::prune::prune;
+pub use self::restore::{Fate, Way};
 pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId};
 pub use self::version::{Change, Content, Uncopied, Version};

@@ -26,15 +26,14 @@ pub struct NetChanges {
 impl Net {
     /// False for a folder that has come or gone.
     pub fn is_file(&self) -> bool {
-        let is_file = |version: &Version| !matches!(version, Version::Folder { .. } | Version::Absent);
-        is_file(&self.before) || is_file(&self.after)
+        self.before.is_file() || self.after.is_file()
     }
 }
 
 impl NetChanges {
     pub(super) fn add(&mut self, entry: Entry) {
         match entry {
-            Entry::Written(change) => self.add_change(change, false),
+            Entry::Written(change) | Entry::Adopted(change) => self.add_change(change, false),
             Entry::Found(change) => self.add_change(change, true),
             Entry::LeftOut(sentence) => {
                 self.left_out.insert(sentence);

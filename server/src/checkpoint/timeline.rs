@@ -1,7 +1,7 @@
 //! A thread's turns in their order, and which of them have been taken back.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,7 @@ impl fmt::Display for TurnId {
 pub struct Began {
     pub turn: TurnId,
     pub thread: String,
+    #[serde(with = "super::any_path")]
     pub cwd: PathBuf,
     /// The start of it.
     pub prompt: String,
@@ -43,9 +44,11 @@ pub enum Mark {
     Redone(TurnId),
     /// A turn that was made elsewhere, or by an earlier release, has been taken back.
     UndoneOther(Began),
-    /// The project has been renamed.
+    /// The project has been renamed. Neither path has a link in it.
     Renamed {
+        #[serde(with = "super::any_path")]
         from: PathBuf,
+        #[serde(with = "super::any_path")]
         to: PathBuf,
     },
 }
@@ -107,7 +110,32 @@ impl Timeline {
                 began,
                 steps: 1,
             }),
-            Mark::Renamed { .. } => {}
+            Mark::Renamed { from, to } => {
+                for turn in self.standing.iter_mut().chain(&mut self.undone) {
+                    follow(&mut turn.began.cwd, &from, &to);
+                }
+            }
         }
+    }
+}
+
+/// The old and the new place for each time that the project was renamed after a turn began.
+/// A turn that has no beginning here is older than all marks.
+pub(super) fn renames_since(marks: &[Mark], turn: TurnId) -> Vec<(&Path, &Path)> {
+    let mut renames = Vec::new();
+    for mark in marks {
+        match mark {
+            Mark::Began(began) if began.turn == turn => renames.clear(),
+            Mark::Renamed { from, to } => renames.push((from.as_path(), to.as_path())),
+            _ => {}
+        }
+    }
+    renames
+}
+
+/// Changes a path in a renamed folder to where it is now.
+pub(super) fn follow(path: &mut PathBuf, from: &Path, to: &Path) {
+    if let Ok(rest) = path.strip_prefix(from) {
+        *path = to.components().chain(rest.components()).collect();
     }
 }
