@@ -48,6 +48,19 @@ pub const ALL_CHECKPOINT_BYTES: u64 = 4096 * MIB as u64;
 /// A text that an undo compares line by line, and the pairs of files that it compares to find a move.
 pub const COMPARED_TEXT_BYTES: u64 = MIB as u64;
 pub const COMPARED_PAIRS: usize = 1000;
+/// The files and folders of a root in which the changes of commands are seen. An ignored folder counts as one.
+pub const WATCHED_ENTRIES: usize = 300_000;
+/// The copies of one root's files, and their scratch file with the copies that have been replaced.
+pub const WATCHED_BYTES: u64 = 1024 * MIB as u64;
+pub const SCRATCH_BYTES: u64 = 3 * WATCHED_BYTES;
+/// A file that may be in memory whole: one that is borrowed from git, or one of git's rules.
+pub const SMALL_FILE_BYTES: u64 = MIB as u64;
+/// The files of a smaller repository are copied, which is quick and which no `git gc` can undo.
+pub const ENTRIES_TO_BORROW: usize = 2000;
+/// The commits that are named for one call, and likewise its sentences about what is left out.
+pub const NOTES_PER_CALL: usize = 20;
+/// A root's copies are dropped when no call has used them for this long.
+pub const IDLE_TREE: Duration = Duration::from_mins(10);
 /// One answer of the `git` tool, and what its process may use.
 pub const GIT_OUTPUT_BYTES: usize = 100 * 1024;
 pub const GIT_MEMORY_BYTES: u64 = 2048 * MIB as u64;

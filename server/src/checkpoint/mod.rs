@@ -16,6 +16,7 @@ mod prune;
 pub mod restore;
 mod timeline;
 mod version;
+mod watch;
 
 pub use self::ledger::{Entry, Ledger};
 pub use self::look::{look, looks_like};
@@ -24,3 +25,4 @@ pub use self::prune::prune;
 pub use self::restore::{Fate, Way};
 pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId};
 pub use self::version::{Change, Content, Uncopied, Version};
+pub use self::watch::{Call, Named, Owner, Reach, Watcher};
