@@ -117,3 +117,9 @@ pub const CATALOGS: usize = 32;
 pub const IDLE_READER: Duration = Duration::from_secs(15);
 /// The reading runtime that was used last ends after this long, if a spare can take its next turn.
 pub const LAST_READER: Duration = Duration::from_secs(90);
+
+/// Turns that one `/undo` takes back.
+pub const UNDO_TURNS: usize = 100;
+/// Files of a turn that `/undo` asks the editor about, and the size of each. The others are judged by the disk alone.
+pub const UNDO_BUFFERS: usize = 500;
+pub const UNDO_BUFFER_BYTES: u64 = 4 << 20;

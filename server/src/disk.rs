@@ -71,6 +71,12 @@ impl Disk {
         Some(found.ino())
     }
 
+    /// `None` unless it is a plain file, and no link to one.
+    pub fn plain_size(self, path: &Path) -> Option<u64> {
+        let file = path.symlink_metadata().ok()?;
+        file.is_file().then_some(file.len())
+    }
+
     pub fn exists(self, path: &Path) -> bool {
         path.exists()
     }

@@ -9,7 +9,7 @@ const ORDER: &[&[&str]] = &[
     &["disk", "util", "lines"],
     &["platform"],
     &["store"],
-    &["secrets"],
+    &["checkpoint", "secrets"],
     &["startup"],
     &["contract"],
     &["process"],

@@ -37,7 +37,7 @@ fn a_turn_is_taken_back_with_its_files_after_a_restart_and_can_be_put_back() {
         editor.set(&thread, "mode", "ask").unwrap();
         let said = editor.prompt(&thread, "/undo").text();
         assert!(
-            said.contains("Kept `kept.txt`: it has changed since") && said.contains("Commands are not undone"),
+            said.contains("Kept `kept.txt`: it has changed since") && said.contains("is not undone"),
             "{said}"
         );
         assert_eq!(files(), ["one\ntwo\nthree\n", "absent", "by hand"]);
@@ -58,7 +58,10 @@ fn a_turn_is_taken_back_with_its_files_after_a_restart_and_can_be_put_back() {
         );
         assert_has!(editor.prompt(&thread, "/redo").text(), "nothing to redo");
         editor.call("session/delete", json!({"sessionId": thread})).unwrap();
-        assert_eq!(std::fs::read_dir(world.state().join("undo")).unwrap().count(), 0);
+        assert_eq!(
+            std::fs::read_dir(world.state().join("checkpoints/1")).unwrap().count(),
+            0
+        );
     }
 }
 
@@ -69,7 +72,7 @@ fn unsaved_text_is_kept_and_a_change_with_no_copy_is_named() {
     editor.handle(|_, _| Some(json!({"errorCode": -32002})));
     let thread = editor.new_thread_in_mode("auto");
     calls(&world, &editor, &thread, &[write("first.txt", "x")]);
-    std::fs::remove_dir_all(world.state().join("undo")).unwrap();
+    std::fs::remove_dir_all(world.state().join("checkpoints")).unwrap();
     calls(&world, &editor, &thread, &[write("notes.txt", "x")]);
     editor.handle(|_, _| Some(json!({"content": "typed since"})));
     assert_has!(editor.prompt(&thread, "/undo").text(), "Kept `notes.txt`");

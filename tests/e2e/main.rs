@@ -3,6 +3,7 @@
 mod agents;
 mod any_release;
 mod buffers;
+mod checkpoints;
 mod clients;
 mod command_rules;
 mod conformance;

@@ -40,6 +40,26 @@ fn the_files_of_a3302b7_open_whole() {
 }
 
 #[test]
+fn the_copies_of_7935e11_can_still_be_undone() {
+    let world = World::new();
+    let fixtures = repository().join("tests/fixtures/7935e11");
+    restore(&world, &fixtures.join("state"), &world.state());
+    restore(&world, &fixtures.join("omp"), &world.agent.join("sessions/stored"));
+    world.write("a.txt", "changed\n");
+    world.write("new.txt", "changed\n");
+    let thread = "01a2d633-d505-73c3-ac69-64484745ebf2";
+    let editor = world.stdio(&[], json!({}));
+    editor.load(thread);
+    let files = || ["a.txt", "new.txt"].map(|name| world.read(name).unwrap_or("absent".to_owned()));
+    for _ in 0..2 {
+        assert_has!(editor.prompt(thread, "/undo").text(), "`Write both`");
+        assert_eq!(files(), ["hello\n", "absent"]);
+        editor.prompt(thread, "/redo");
+        assert_eq!(files(), ["changed\n"; 2]);
+    }
+}
+
+#[test]
 fn a_record_that_is_torn_or_of_a_later_version_is_kept_and_named() {
     let world = World::new();
     let daemon = world.daemon(&["--authority", "ask"]);

@@ -14,6 +14,8 @@ mod net;
 mod old_copies;
 mod prune;
 pub mod restore;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod version;
 mod watch;

@@ -31,6 +31,12 @@ impl Net {
 }
 
 impl NetChanges {
+    pub fn of_one(path: PathBuf, before: Version, after: Version) -> Self {
+        let mut changes = Self::default();
+        changes.add(Entry::Written(Change { path, before, after }));
+        changes
+    }
+
     pub(super) fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Written(change) | Entry::Adopted(change) => self.add_change(change, false),

@@ -33,6 +33,12 @@ pub struct Began {
     pub at: Timestamp,
 }
 
+impl Began {
+    pub fn is_command(&self) -> bool {
+        omp_acp_policy::commands::name(&self.prompt).is_some()
+    }
+}
+
 /// One line of the timeline's file.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,7 +88,10 @@ impl Timeline {
     fn add(&mut self, mark: Mark) {
         match mark {
             Mark::Began(began) => {
-                self.undone.clear();
+                // Most commands leave the conversation as it is.
+                if !began.is_command() {
+                    self.undone.clear();
+                }
                 self.standing.push(PastTurn {
                     began,
                     ended: None,

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
 use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, TrialModel, Trials};
+use crate::checkpoint::Watcher;
 use crate::disk::Disk;
 use crate::secrets::Vault;
 use crate::startup::{Place, ProjectFiles, Spec, Startup, UserFiles};
@@ -24,6 +25,7 @@ pub struct Host {
     pub sandbox: Option<Sandbox>,
     pub tasks: TaskTracker,
     pub trials: Trials,
+    pub watcher: Arc<Watcher>,
     /// Only in the throwaway host of a trial.
     pub trial: Option<Arc<dyn TrialModel>>,
 }
@@ -31,6 +33,7 @@ pub struct Host {
 impl Host {
     pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
         Self {
+            watcher: Arc::new(Watcher::new(store.clone())),
             launcher,
             store,
             vault: Vault::default(),

@@ -215,13 +215,23 @@ pub struct Activity {
 pub struct BackgroundJob {
     pub id: String,
     pub label: String,
+    /// In milliseconds since 1970, if the agent says.
+    #[serde(default, skip_serializing)]
+    pub started: Option<i64>,
 }
 
 /// What an agent's protocol allows beyond a prompt and its answer.
 #[derive(Clone, Copy, Default)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "an agent has any of them without the others"
+)]
 pub struct Abilities {
     /// It drafts a plan and hands it in. With any other, the answer is the plan.
     pub plans: bool,
+    /// Its conversation can go back a turn.
     pub goes_back: bool,
+    /// Each of its calls waits for us before and after it runs. With any other, the whole run is one call.
+    pub announces_calls: bool,
     pub has_jobs: bool,
 }

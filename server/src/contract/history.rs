@@ -54,6 +54,8 @@ pub struct Step {
     /// Its calls that changed files.
     pub writes: Vec<String>,
     pub prompt: String,
+    /// The time of its prompt.
+    pub began: jiff::Timestamp,
     /// The entry that the conversation ends with afterwards.
     pub leaf: Option<String>,
     /// The ends of the turns that can be put back afterwards, the next last.

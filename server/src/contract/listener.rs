@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
+use jiff::Timestamp;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::permission::Effect;
@@ -14,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Signal, ToolCall, ToolContent};
+use crate::checkpoint::Owner;
 use crate::startup::Services;
-use crate::store::Backup;
 
 #[async_trait]
 pub trait Listener: Send + Sync {
@@ -41,8 +42,10 @@ pub trait Listener: Send + Sync {
         false
     }
 
-    /// Keeps what a call has changed, for `/undo`.
-    async fn keep(&self, _backup: Backup) {}
+    /// The turn whose change it is, if an agent that was started at this time, or else the main one, changes a file now.
+    async fn owner(&self, _agent_since: Option<Timestamp>) -> Option<Owner> {
+        None
+    }
 
     /// `None` when the user declined or could not be asked.
     async fn ask(&self, question: Question) -> Option<Answer>;

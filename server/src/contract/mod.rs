@@ -11,6 +11,7 @@ mod history;
 mod launcher;
 mod listener;
 mod promise;
+mod watching;
 
 pub use self::agent::*;
 pub use self::command::*;
@@ -23,3 +24,4 @@ pub use self::history::*;
 pub use self::launcher::Launcher;
 pub use self::listener::*;
 pub use self::promise::Promise;
+pub use self::watching::Watching;

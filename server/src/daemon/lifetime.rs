@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::io::AsyncReadExt;
 
 use crate::acp::Server;
+use crate::checkpoint::restore;
 use crate::contract::Agent;
 use crate::disk::blocking;
 use crate::pool::Pool;
@@ -47,6 +48,8 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
         notifier,
     } = configuration;
     let pool = Pool::new(agent, idle_limit, keeps_spares);
+    let store = pool.host.store.clone();
+    blocking(move |disk| restore::recover(&store, disk)).await;
     let threads = Threads::new(pool.clone(), roots, editor_wait, notifier);
     let environment = Environment::default().with(std::env::vars_os());
     let server = Server::new(threads.clone(), ceiling, start, environment);
@@ -82,6 +85,7 @@ async fn keep_tidy(pool: &Arc<Pool>) {
     loop {
         tokio::time::sleep(TIDY).await;
         pool.tidy();
+        pool.host.watcher.tidy();
         crate::platform::return_free_memory();
         pool.refill().await;
     }

@@ -2,7 +2,6 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-pub mod backup;
 mod choice;
 mod files;
 pub mod history_folders;
@@ -20,7 +19,6 @@ use omp_acp_policy::proof::Secret;
 use omp_acp_shim::state;
 use sha2::{Digest, Sha256};
 
-pub use self::backup::{Backup, FileChange, Version};
 pub use self::choice::Choice;
 pub use self::files::{create_private, remember, remove, short_name, write_whole};
 pub use self::locks::TurnLock;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::remove;
 use super::versioned::{self, Unusable};
-use super::{Choice, Store, backup, locks, short_name, write_whole};
+use super::{Choice, Store, locks, short_name, write_whole};
 use crate::disk::Disk;
 
 const VERSION: u32 = 1;
@@ -151,7 +151,6 @@ impl Store {
 
     /// Removes all that we store about a thread.
     pub fn remove_record(&self, thread: &str, disk: Disk) -> io::Result<()> {
-        backup::remove_all(self, thread, disk)?;
         remove(&self.record_path(USED, thread))?;
         remove(&self.record_path(UNUSED, thread))?;
         locks::remove_thread(self, &short_name(thread), disk)

@@ -78,6 +78,7 @@ impl Actor {
             Message::Change(change, reply) => answer(reply, self.change(change).await),
             Message::Catalog(catalog) => self.state.change_settings(|settings| settings.catalog = catalog),
             Message::Stored(choice) => self.state.follow_history(choice),
+            Message::WentBack(choice) => self.state.change_settings(|settings| settings.stored = choice),
             Message::Show(event) => self.state.show(event),
             Message::ShowToOwners(event) => self.state.show_to_owners(&event),
             Message::Begin(environment, reply) => answer(reply, self.begin(environment).await),

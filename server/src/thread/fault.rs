@@ -15,6 +15,8 @@ pub enum Fault {
     History(#[from] std::io::Error),
     #[error("nothing was changed, because omp-acp cannot write its own file {0}")]
     Store(std::io::Error),
+    #[error("no file was changed, because {0}")]
+    Restore(std::io::Error),
     #[error("omp-acp met a bug in this thread. Its history is kept: send the prompt again")]
     Panicked,
     #[error("the editor has withdrawn the request")]

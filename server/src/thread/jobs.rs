@@ -1,17 +1,35 @@
 //! Stopping a thread's background jobs.
 
+use jiff::Timestamp;
 use omp_acp_policy::limits;
 
 use super::{Fault, Thread};
 use crate::contract::{BackgroundJob, Feature, RuntimeError};
 use crate::pool::{Ending, Pool, Runtime};
 
-/// Stops the job with this id, or all. Returns those that it has stopped.
-pub async fn stop(thread: &Thread, only: Option<&str>) -> Result<Vec<BackgroundJob>, Fault> {
+#[derive(Clone, Copy)]
+pub enum Which<'a> {
+    All,
+    WithId(&'a str),
+    StartedSince(Timestamp),
+}
+
+impl Which<'_> {
+    fn includes(self, job: &BackgroundJob) -> bool {
+        match self {
+            Self::All => true,
+            Self::WithId(id) => job.id == id,
+            Self::StartedSince(time) => job.started.is_none_or(|started| started >= time.as_millisecond()),
+        }
+    }
+}
+
+/// Returns the jobs that it has stopped.
+pub async fn stop(thread: &Thread, which: Which<'_>) -> Result<Vec<BackgroundJob>, Fault> {
     let pool = &thread.threads.pool;
     let mut stopped = Vec::new();
     for runtime in pool.serving(&thread.id) {
-        if let Ok(jobs) = tokio::time::timeout(limits::CANCEL_GRACE, stop_in(pool, &runtime, only)).await {
+        if let Ok(jobs) = tokio::time::timeout(limits::CANCEL_GRACE, stop_in(pool, &runtime, which)).await {
             stopped.extend(jobs?);
         } else {
             stopped.extend(runtime.jobs());
@@ -21,12 +39,10 @@ pub async fn stop(thread: &Thread, only: Option<&str>) -> Result<Vec<BackgroundJ
     Ok(stopped)
 }
 
-async fn stop_in(pool: &Pool, runtime: &Runtime, only: Option<&str>) -> Result<Vec<BackgroundJob>, RuntimeError> {
+async fn stop_in(pool: &Pool, runtime: &Runtime, which: Which<'_>) -> Result<Vec<BackgroundJob>, RuntimeError> {
     let running = runtime.activity().await?.jobs;
     let mut wanted = running.clone();
-    if let Some(id) = only {
-        wanted.retain(|job| job.id == id);
-    }
+    wanted.retain(|job| which.includes(job));
     if wanted.is_empty() {
         return Ok(wanted);
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
@@ -12,12 +13,12 @@ use tokio_util::sync::CancellationToken;
 use super::queue::{QueuedTurn, Work};
 use super::rules::{self, RulesChange, StoredRules};
 use super::state::{Act, Proposed};
-use super::{Attachment, Message, Thread, plan, questions};
+use super::{Attachment, Message, Thread, changes, plan, questions};
+use crate::checkpoint::Owner;
 use crate::contract::{Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, Signal};
 use crate::disk::blocking;
 use crate::pool::{Runtime, RuntimeId, ServedThread};
 use crate::startup::Services;
-use crate::store::{self, Backup};
 
 pub struct ThreadListener {
     thread: Arc<Thread>,
@@ -182,13 +183,8 @@ impl Listener for ThreadListener {
         plan::review(&self.thread, plan).await
     }
 
-    async fn keep(&self, backup: Backup) {
-        let store = self.thread.threads.pool.host.store.clone();
-        let id = self.thread.id.clone();
-        if let Err(error) = blocking(move |disk| store::backup::keep(&store, &id, backup, disk)).await {
-            self.thread
-                .warn(format!("/undo will not put this change back: {error}"));
-        }
+    async fn owner(&self, agent_since: Option<Timestamp>) -> Option<Owner> {
+        changes::owner(&self.thread, agent_since).await
     }
 
     async fn ask(&self, question: Question) -> Option<Answer> {

@@ -49,6 +49,8 @@ pub enum Message {
     Catalog(Arc<Catalog>),
     /// What the agent's file says of the model and the thinking level.
     Stored(Choice),
+    /// The same, after the running turn has moved the conversation to another branch.
+    WentBack(Choice),
     Show(Event),
     ShowToOwners(Event),
 

@@ -5,6 +5,7 @@
 mod actor;
 mod attachment;
 mod audience;
+mod changes;
 mod commands;
 mod drain;
 mod fault;

@@ -17,6 +17,7 @@ use super::notifier::Notice;
 use super::settings::Settings;
 use super::state::State;
 use super::{Client, Fault, Message, Notifier, Thread, View, actor, placement, trust};
+use crate::checkpoint::Ledger;
 use crate::contract::{History, Stored};
 use crate::disk::{Disk, blocking};
 use crate::pool::{Ending, Pool, User};
@@ -172,7 +173,11 @@ impl Threads {
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
         let store = self.pool.host.store.clone();
         let id = id.to_owned();
-        let removed = blocking(move |disk| store.remove_record(&id, disk)).await;
+        let removed = blocking(move |disk| {
+            Ledger::of(&store, &id).remove(disk)?;
+            store.remove_record(&id, disk)
+        })
+        .await;
         removed.map_err(Fault::Store)
     }
 

@@ -9,7 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::queue::{QueuedTurn, Work};
 use super::turn::Steering;
-use super::{Attached, Change, Client, Fault, Message, Outcome, Setting, Thread, jobs, placement, trust};
+use super::{
+    Attached, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement, trust,
+};
+use crate::checkpoint::Mark;
 use crate::contract::{BackgroundJob, Event, Prompt};
 use crate::disk::blocking;
 use crate::pool::Ending;
@@ -63,6 +66,14 @@ impl Thread {
                 .history(client, move |history| history.relocate(&file, &new));
             relocated.await?;
         }
+        let ledger = changes::ledger(self);
+        let renamed = Mark::Renamed {
+            from: view.cwd,
+            to: cwd.to_owned(),
+        };
+        blocking(move |disk| ledger.mark(&renamed, disk))
+            .await
+            .map_err(Fault::Store)?;
         self.change(Change::Reopen(cwd.to_owned())).await
     }
 
@@ -105,7 +116,7 @@ impl Thread {
         if before.is_running || before.has_queued_prompts {
             return Ok(true);
         }
-        let stopped = jobs::stop(self, None).await?;
+        let stopped = jobs::stop(self, jobs::Which::All).await?;
         Ok(!stopped.is_empty())
     }
 
@@ -137,6 +148,8 @@ impl Attached {
     ) -> impl Future<Output = Result<Outcome, Fault>> + use<> {
         let thread = self.thread.clone();
         let (reply, mut replied) = oneshot::channel();
+        let text = prompt.texts().find(|text| !text.trim().is_empty()).unwrap_or_default();
+        let start = changes::start_of(text);
         thread.send(Message::Enqueue(QueuedTurn {
             attachment: self.attachment.clone(),
             work: Work::Prompt(prompt),
@@ -155,6 +168,12 @@ impl Attached {
                 cancel.cancel();
                 return Err(Fault::Panicked);
             };
+            if outcome
+                .as_ref()
+                .is_ok_and(|outcome| outcome.stop == Stop::Cancelled && !outcome.has_begun)
+            {
+                changes::note_unbegun(&thread, &start).await;
+            }
             outcome
         }
     }

@@ -88,6 +88,7 @@ impl Agent for Omp {
         Abilities {
             plans: true,
             goes_back: true,
+            announces_calls: true,
             has_jobs: true,
         }
     }

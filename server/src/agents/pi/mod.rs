@@ -223,6 +223,7 @@ impl Agent for Pi {
     fn abilities(&self) -> Abilities {
         Abilities {
             goes_back: true,
+            announces_calls: true,
             ..Abilities::default()
         }
     }

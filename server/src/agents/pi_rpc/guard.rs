@@ -16,7 +16,7 @@ use tokio::io::AsyncRead;
 use super::frames::Message;
 use super::gate::{Skills, Tools};
 use super::tools::Change;
-use super::{Link, gate, proposals, tools};
+use super::{Link, gate, proposals, running_calls, tools};
 use crate::contract::{Answer, EditorRequest, Executable, Question, Signal};
 use crate::disk::{Disk, blocking};
 use crate::lines::{self, Line};
@@ -64,12 +64,7 @@ enum Request {
     Approve(proposals::Proposed),
     /// A call that was allowed is writing a file.
     Writing(proposals::Write),
-    /// A call that was allowed is about to change these.
-    Changing {
-        call: String,
-        entry: String,
-        files: Vec<Change>,
-    },
+    Changing(running_calls::Changing),
     /// The agent is about to ask about a call by itself.
     OwnQuestion {
         tool: String,
@@ -93,6 +88,8 @@ enum Request {
 /// A call has ended.
 #[derive(Deserialize)]
 struct Ran {
+    /// As in `Changing`.
+    run: u64,
     call: String,
     tool: String,
     cwd: PathBuf,
@@ -174,7 +171,7 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::ToolCall { tool, input, skills } => admit_call(link, tool, input, skills).await?,
         Request::Open { path, own } => admit_open(link, &path, own).await?,
         Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
-        Request::Changing { call, entry, files } => link.backups.begin(call, entry, files).await,
+        Request::Changing(changing) => running_calls::begin(link, changing).await,
         Request::Writing(write) => proposals::check_write(link, write).await?,
         Request::Ran(ran) => end_call(link, ran).await,
     }
@@ -227,10 +224,12 @@ async fn confirm(link: &Link, title: String, message: &str) -> Reply {
 }
 
 async fn end_call(link: &Link, ran: Ran) {
-    link.backups.end(&ran.call, &ran.files, &link.context).await;
+    running_calls::end(link, ran.run, &ran.files).await;
     let Some(result) = ran.result else {
         // The stream shows the changes when the call's end comes on stdout.
-        link.stream.locked().changes.insert(ran.call, ran.files);
+        if !ran.files.is_empty() {
+            link.stream.locked().changes.insert(ran.call, ran.files);
+        }
         return;
     };
     let result = Message {

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
-use super::backups::Backups;
 use super::gate::Tools;
 use super::messages::PromptCommand;
 use super::own_questions::OwnQuestions;
+use super::running_calls::RunningCalls;
 use super::stream::Stream;
 use super::{guard, messages, output};
 use crate::contract::{Catalog, Executable, Promise, Prompt, RuntimeContext, RuntimeError, Signal};
@@ -34,7 +34,7 @@ pub struct Link {
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
     pub(super) stream: Mutex<Stream>,
-    pub(super) backups: Backups,
+    pub(super) running_calls: RunningCalls,
     /// Follows the runtime when it moves to another directory, which `context.startup` does not.
     startup: Mutex<Arc<Startup>>,
     catalog: Mutex<Arc<Catalog>>,
@@ -61,7 +61,7 @@ impl Link {
             reported: SetOnce::new(),
             tools,
             catalog: Mutex::default(),
-            backups: Backups::default(),
+            running_calls: RunningCalls::default(),
         });
         link.context.spawn(output::read(link.clone(), pipes.output));
         link.context.spawn(guard::serve(link.clone(), from_guard));

@@ -1,7 +1,6 @@
 //! What OMP, pi and gsd have in common: most of a protocol, a guard's questions, and a format of history.
 //! Agents with no history of their own borrow that format.
 
-mod backups;
 pub mod decoder;
 mod dialogs;
 mod effect;
@@ -17,6 +16,7 @@ mod own_questions;
 pub mod path_readings;
 mod previews;
 mod proposals;
+mod running_calls;
 pub mod stream;
 mod subagents;
 pub mod targets;

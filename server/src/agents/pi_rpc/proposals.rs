@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::effect::{self, Rulings};
 use super::targets::{Target, Writing};
 use super::tools::{self, Arguments, Change};
-use super::{Link, previews};
+use super::{Link, previews, running_calls};
 use crate::contract::{Feature, Permit, Proposal, ToolCall, ToolKind};
 use crate::disk::{Disk, blocking};
 
@@ -76,6 +76,8 @@ pub struct AllowedWrites {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Write {
+    /// The guard's number for the call. `None` if a call writes only the file that it has named.
+    run: Option<u64>,
     path: PathBuf,
     allowed: AllowedWrites,
     /// The agent will make the file executable.
@@ -193,17 +195,36 @@ fn is_executable(path: &Path, disk: Disk) -> bool {
     disk.facts(path).is_some_and(|file| file.is_executable)
 }
 
+enum Landing {
+    InAgentsFolder,
+    Allowed,
+    Unexpected(UnexpectedWrite),
+}
+
 /// A write that the approval of its call does not cover.
 struct UnexpectedWrite {
     destination: PathBuf,
     makes_executable: bool,
 }
 
-/// Asks the thread again if a write does not land where it was allowed to.
+/// Asks the thread again if a write does not land where it was allowed to, and has the file watched.
 pub async fn check_write(link: &Link, write: Write) -> Result<(), String> {
     let startup = link.context.startup.clone();
-    let unexpected = blocking(move |disk| find_unexpected(&write, &startup.files.working_folders, disk)).await;
-    let Some(unexpected) = unexpected else { return Ok(()) };
+    let run = write.run;
+    let path = write.path.clone();
+    let landing = blocking(move |disk| landing_of(&write, &startup.files.working_folders, disk)).await;
+    match landing {
+        Landing::InAgentsFolder => return Ok(()),
+        Landing::Allowed => {}
+        Landing::Unexpected(unexpected) => ask_about(link, unexpected).await?,
+    }
+    if let Some(run) = run {
+        running_calls::add_file(link, run, path).await;
+    }
+    Ok(())
+}
+
+async fn ask_about(link: &Link, unexpected: UnexpectedWrite) -> Result<(), String> {
     let mut title = format!("Write {}", unexpected.destination.display());
     let effect = if unexpected.makes_executable {
         title.push_str(previews::EXECUTABLE);
@@ -218,19 +239,19 @@ pub async fn check_write(link: &Link, write: Write) -> Result<(), String> {
     verdict.map_err(Refusal::explained)
 }
 
-fn find_unexpected(write: &Write, working_folders: &[PathBuf], disk: Disk) -> Option<UnexpectedWrite> {
+fn landing_of(write: &Write, working_folders: &[PathBuf], disk: Disk) -> Landing {
     let destination = disk.resolve(&write.path);
     let mut own_folders = write.notes.iter().chain(working_folders);
     if own_folders.any(|folder| destination.starts_with(disk.resolve(folder))) {
-        return None;
+        return Landing::InAgentsFolder;
     }
     let makes_executable = write.is_script && !is_executable(&destination, disk);
     let is_allowed_place = write.allowed.destinations.contains(&destination);
     let is_allowed_mode = write.allowed.may_make_executable || !makes_executable;
     if is_allowed_place && is_allowed_mode {
-        return None;
+        return Landing::Allowed;
     }
-    Some(UnexpectedWrite {
+    Landing::Unexpected(UnexpectedWrite {
         destination,
         makes_executable,
     })

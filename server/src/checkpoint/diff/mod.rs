@@ -9,7 +9,7 @@ mod tests;
 use std::io::{self, Read};
 
 pub use self::patch::{Extent, FilePatch, patch};
-pub use self::review::{FileDiff, Review, review};
+pub use self::review::{FileDiff, review};
 use super::{Content, Ledger, NetChanges, Uncopied};
 use crate::disk::Disk;
 

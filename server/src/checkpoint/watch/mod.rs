@@ -26,7 +26,7 @@ use omp_acp_policy::limits;
 
 use self::named::{Claim, Claims};
 use self::tree::Tree;
-use super::{Change, Entry, Ledger, TurnId, Uncopied, Version};
+use super::{Entry, Ledger, TurnId, Uncopied, Version};
 use crate::disk::Disk;
 use crate::store::Store;
 use crate::util::{Locked, code_span};
@@ -95,7 +95,7 @@ impl Watcher {
         }
     }
 
-    /// After a call has run. `written` is what it has written through an editor.
+    /// After a call has run. `written` has the editor's text of the files that it has named.
     pub fn end(&self, call: Call, written: &[Named], disk: Disk) {
         match call.0 {
             Watching::Files(claim) => {
@@ -107,7 +107,6 @@ impl Watcher {
                 for tree in trees {
                     tree.locked().end(&owner, disk);
                 }
-                named::record_unsaved(&owner, written, disk);
             }
         }
     }
@@ -184,12 +183,6 @@ fn storable(entries: Vec<Entry>) -> Vec<Entry> {
             Entry::LeftOut(sentence) => {
                 sentences.insert(sentence.clone());
             }
-            Entry::Written(change) | Entry::Found(change) if !is_utf8(change) => {
-                sentences.insert(format!(
-                    "{} is left out: its name or its target is not UTF-8.",
-                    quoted(&change.path)
-                ));
-            }
             Entry::Written(change) | Entry::Found(change) => {
                 if [&change.before, &change.after].contains(&&Version::Uncopied(Uncopied::TooLarge)) {
                     let limit = mebibytes(limits::CHECKPOINT_FILE_BYTES);
@@ -206,11 +199,6 @@ fn storable(entries: Vec<Entry>) -> Vec<Entry> {
         kept.push(Entry::LeftOut(format!("{unsaid} more paths are left out.")));
     }
     kept
-}
-
-fn is_utf8(change: &Change) -> bool {
-    let has_other_target = |version: &Version| matches!(version, Version::Link { target } if target.to_str().is_none());
-    change.path.to_str().is_some() && !has_other_target(&change.before) && !has_other_target(&change.after)
 }
 
 fn quoted(path: &Path) -> String {

@@ -70,13 +70,7 @@ impl Claims {
         let _looking = self.looking.locked();
         let ledger = &claim.owner.ledger;
         let texts = texts(written, disk);
-        let mut seen = std::mem::take(&mut *claim.before.locked());
-        for path in texts.keys() {
-            seen.entry(path.clone()).or_insert(Seen {
-                on_disk: Version::Uncopied(Uncopied::Lost),
-                buffer: None,
-            });
-        }
+        let seen = std::mem::take(&mut *claim.before.locked());
         let mut entries = Vec::new();
         for (path, before) in seen {
             let text = texts.get(&path).copied().flatten();
@@ -142,22 +136,6 @@ pub fn paths_of(files: &[Named], disk: Disk) -> BTreeSet<PathBuf> {
         paths.insert(real);
     }
     paths
-}
-
-/// What a command has written into an editor alone, where no scan finds it.
-pub fn record_unsaved(owner: &Owner, written: &[Named], disk: Disk) {
-    let mut entries = Vec::new();
-    for (path, text) in texts(written, disk) {
-        if text.is_none() {
-            continue;
-        }
-        let seen = Seen::now(&path, text, &owner.ledger, disk);
-        if let Some(after) = seen.buffer {
-            let before = seen.on_disk;
-            entries.push(Entry::Written(Change { path, before, after }));
-        }
-    }
-    owner.record(entries, disk);
 }
 
 /// By their real paths.

@@ -1,11 +1,13 @@
 //! The slash commands that we carry out ourselves. They need no runtime.
 
+mod diff;
 mod permissions;
 mod undo;
 
 use omp_acp_policy::commands::{self, Harmless};
 use tokio_util::sync::CancellationToken;
 
+use super::jobs::Which;
 use super::settings::Settings;
 use super::{Attachment, Fault, Message, Thread, View, jobs};
 use crate::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
@@ -14,6 +16,7 @@ use crate::util::code_span;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OwnCommand {
     Permissions,
+    Diff,
     Undo,
     Redo,
     Stop,
@@ -29,7 +32,7 @@ pub struct Context<'a> {
 }
 
 impl OwnCommand {
-    const ALL: [Self; 4] = [Self::Permissions, Self::Undo, Self::Redo, Self::Stop];
+    const ALL: [Self; 5] = [Self::Permissions, Self::Diff, Self::Undo, Self::Redo, Self::Stop];
 
     pub fn offered(settings: &Settings) -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|command| command.is_offered(settings))
@@ -37,11 +40,7 @@ impl OwnCommand {
 
     /// A user's command of the same name comes first.
     fn is_offered(self, settings: &Settings) -> bool {
-        let agent_is_able = match self {
-            Self::Permissions => true,
-            Self::Undo | Self::Redo => settings.abilities.goes_back,
-            Self::Stop => settings.abilities.has_jobs,
-        };
+        let agent_is_able = self != Self::Stop || settings.abilities.has_jobs;
         let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());
         agent_is_able && !is_taken
     }
@@ -49,6 +48,7 @@ impl OwnCommand {
     fn name(self) -> &'static str {
         match self {
             Self::Permissions => "permissions",
+            Self::Diff => "diff",
             Self::Undo => "undo",
             Self::Redo => "redo",
             Self::Stop => "stop",
@@ -58,14 +58,17 @@ impl OwnCommand {
     pub fn describe(self) -> SlashCommand {
         let description = match self {
             Self::Permissions => "List the \"always\" answers, or drop them",
-            Self::Undo => "Take back the last turn, with its writes and edits",
+            Self::Diff => "Show what the last turn, or the whole thread, changed",
+            Self::Undo => "Take back the last turn or turns, with what they changed",
             Self::Redo => "Put back the turn that /undo took",
             Self::Stop => "Stop the background jobs, or one of them",
         };
         let hint = match self {
             Self::Permissions => Some("drop N | clear"),
             Self::Stop => Some("job"),
-            Self::Undo | Self::Redo => None,
+            Self::Diff => Some("all"),
+            Self::Undo => Some("turns"),
+            Self::Redo => None,
         };
         let harmless = if self == Self::Stop {
             Harmless::Never
@@ -90,9 +93,9 @@ impl OwnCommand {
     pub async fn run(self, argument: &str, context: &Context<'_>) -> Result<(), Fault> {
         let said = match self {
             Self::Permissions => permissions::run(argument, context).await?,
-            Self::Undo | Self::Redo if !argument.is_empty() => format!("Usage: /{}", self.name()),
-            Self::Undo => undo::run(Direction::Undo, context).await?,
-            Self::Redo => undo::run(Direction::Redo, context).await?,
+            Self::Diff => diff::run(argument, context).await?,
+            Self::Undo => undo::run(Direction::Undo, argument, context).await?,
+            Self::Redo => undo::run(Direction::Redo, argument, context).await?,
             Self::Stop => stop(argument, context).await?,
         };
         let event = Event::Text(said + "\n");
@@ -106,10 +109,14 @@ impl OwnCommand {
 }
 
 async fn stop(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
-    let only = if argument.is_empty() { None } else { Some(argument) };
+    let which = if argument.is_empty() {
+        Which::All
+    } else {
+        Which::WithId(argument)
+    };
     let Some(stopped) = context
         .cancel
-        .run_until_cancelled(jobs::stop(context.thread, only))
+        .run_until_cancelled(jobs::stop(context.thread, which))
         .await
     else {
         return Ok("Cancelled. The jobs may still be running.".to_owned());

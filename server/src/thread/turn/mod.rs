@@ -70,6 +70,8 @@ pub enum Stop {
 
 pub struct Outcome {
     pub stop: Stop,
+    /// False if it was cancelled before it had the thread to itself.
+    pub has_begun: bool,
     pub tokens: Tokens,
     pub refused: Vec<Refusal>,
     pub mode: Authority,
@@ -82,6 +84,7 @@ impl Outcome {
     pub fn cancelled(mode: Authority, model: Option<String>) -> Self {
         Self {
             stop: Stop::Cancelled,
+            has_begun: false,
             tokens: Tokens::default(),
             refused: Vec::new(),
             mode,
@@ -121,6 +124,7 @@ impl Turn {
     pub fn outcome(&self, model: Option<String>) -> Result<Outcome, RuntimeError> {
         Ok(Outcome {
             stop: self.stop()?,
+            has_begun: self.before.is_some(),
             tokens: self.tokens,
             refused: self.refused.causes(),
             mode: self.mode,

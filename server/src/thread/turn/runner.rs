@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::machine::SETTLE;
 use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
-use crate::contract::{Activity, Event, Feature, Opening, Prompt};
+use crate::checkpoint::{Owner, TurnId};
+use crate::contract::{Activity, Event, Feature, Opening, Prompt, Watching};
 use crate::disk::{Stamp, blocking};
 use crate::pool::{Ending, Lease, Runtime};
 use crate::startup::Services;
@@ -24,7 +25,7 @@ use crate::store::TurnLock;
 use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
-use crate::thread::{Attachment, Fault, Message, Thread, View, plan, trust};
+use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, trust};
 
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -40,6 +41,10 @@ struct Runner {
     found: Option<Found>,
     lease: Option<Lease>,
     opened: Option<Opened>,
+    /// The prompt's turn in the thread's ledger.
+    noted: Option<TurnId>,
+    /// For an agent that does not announce its calls.
+    whole_run: Option<Watching>,
 }
 
 /// What [`Step::Begin`] has read.
@@ -72,6 +77,8 @@ pub async fn run(thread: Arc<Thread>, start: Start) {
         found: None,
         lease: None,
         opened: None,
+        noted: None,
+        whole_run: None,
     };
     let mut step = Step::Lock;
     loop {
@@ -131,7 +138,7 @@ impl Runner {
             Step::Stop => self.stop().await,
             Step::Abandon => self.abandon().await,
             Step::Close(last_look) => self.close(last_look).await,
-            Step::Release => Ok(self.release()),
+            Step::Release => Ok(self.release().await),
         }
     }
 
@@ -174,6 +181,13 @@ impl Runner {
             is_own_command: self.own_command(&view).is_some(),
             is_trusted: trust.is_trusted(),
         };
+        if !begun.is_own_command
+            && self.noted.is_none()
+            && let Some(Work::Prompt(prompt)) = &self.work
+        {
+            let text = prompt.texts().find(|text| !text.trim().is_empty());
+            self.noted = changes::begin(thread, &view.cwd, text.unwrap_or_default()).await;
+        }
         self.found = Some(Found { view, stamp, trust });
         Ok(Done::Begun(begun))
     }
@@ -294,8 +308,25 @@ impl Runner {
         } else {
             prompt.with_command_first(&driver.catalog())
         };
+        self.watch_whole_run().await?;
         driver.prompt(&prompt).await?;
         Ok(Done::Sent { answer_is_plan })
+    }
+
+    async fn watch_whole_run(&mut self) -> Result<(), Fault> {
+        let pool = &self.thread.threads.pool;
+        let spec = self.runtime()?.startup.spec.clone();
+        if !pool.agent.abilities().announces_calls
+            && !spec.profile.is_gated
+            && let Some(turn) = self.noted
+        {
+            let owner = Owner {
+                ledger: changes::ledger(&self.thread),
+                turn,
+            };
+            self.whole_run = Some(Watching::project(&pool.host, owner, &spec).await);
+        }
+        Ok(())
     }
 
     /// Until it has a title, a thread goes by its first prompt, here as in the list.
@@ -362,7 +393,13 @@ impl Runner {
         Ok(Done::Finished)
     }
 
-    fn release(&mut self) -> Done {
+    async fn release(&mut self) -> Done {
+        if let Some(watching) = self.whole_run.take() {
+            watching.end(Vec::new()).await;
+        }
+        if let Some(turn) = self.noted.take() {
+            changes::end(&self.thread, turn).await;
+        }
         self.work = None;
         self.lease = None;
         self.lock = None;

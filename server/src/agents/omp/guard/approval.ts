@@ -15,7 +15,7 @@ import {
   type ToolContext,
   withoutOwnQuestion,
 } from "./internals.ts";
-import { runtime, threadsLeaf } from "./runtime.ts";
+import { runtime } from "./runtime.ts";
 import { noteStaged, takeStaged } from "./staged.ts";
 
 const UNASKED = "Refused: omp-acp could not be asked about this call. `omp-acp doctor` checks the OMP release.";
@@ -52,6 +52,8 @@ interface Survey extends Parts {
 
 interface Call {
   id: string;
+  /** Our own number for it. A call that is made by another may have the same id as that one. */
+  run: number;
   tool: Tool;
   input: Parameters<Execute>[1];
   context: ToolContext;
@@ -76,12 +78,13 @@ export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAP
   watchWrites();
   // A subagent's own settings approve everything, so the user's are the main agent's.
   let mainContext: ToolContext;
+  let calls = 0;
   interceptTools((tool, run, id, input, signal, onUpdate, context) => {
     if (context?.sessionManager === runtime.history) mainContext = context;
     const rulings = rulingsFor(tool, input, mainContext ?? context);
     const execute = (context: ToolContext) => run(id, input, signal, onUpdate, context);
     const allows = (command: string) => isAllowedByRule(rulingsFor(tool, { command }, mainContext ?? context));
-    return approvals.handle({ id, tool, input, context, signal, rulings, allows, execute });
+    return approvals.handle({ id, run: ++calls, tool, input, context, signal, rulings, allows, execute });
   });
 
   // The second layer, on OMP's public hooks. It blocks a call that would not be put to the daemon.
@@ -123,14 +126,15 @@ class Approvals {
     if (outer && !call.rulings?.hasRule) return this.#run({ call, wasAsked: outer.wasAsked });
 
     const survey = await this.#survey(call);
-    let before: OldFile[] = [];
+    // Set once the daemon watches what the call changes.
+    let before: OldFile[] | undefined;
     try {
       const permit = await this.#askDaemon(call, survey);
       this.editor.offer(permit.services);
-      // The files may have changed while the user was being asked.
-      before = await this.#read(survey.paths);
-      if (before.length > 0) {
-        await this.daemon.call("changing", { call: call.id, entry: threadsLeaf(), files: before });
+      if (!permit.onlyReads || survey.paths.length > 0) {
+        // The files may have changed while the user was being asked.
+        before = await this.#read(survey.paths);
+        await this.#announce(call, before, permit);
       }
       const result = await this.#runAllowed(call, survey, permit);
       await this.#report(call, survey, before, result);
@@ -140,6 +144,13 @@ class Approvals {
       await this.#report(call, survey, before, failure);
       throw error;
     }
+  }
+
+  async #announce({ run, context }: Call, files: OldFile[], { writes }: Permit): Promise<void> {
+    const isSubagent = context?.sessionManager !== runtime.history;
+    const agentSince = isSubagent ? context?.sessionManager?.getHeader()?.timestamp : undefined;
+    const namesAllFiles = writes !== null && !runtime.lost.includes("checked-writes");
+    await this.daemon.call("changing", { run, files, namesAllFiles, agentSince });
   }
 
   async #survey({ id, tool, input, context }: Call): Promise<Survey> {
@@ -173,13 +184,15 @@ class Approvals {
   }
 
   /** Tells the daemon what it cannot learn from OMP's own stream: how files changed, and some calls' results. */
-  async #report({ id, tool, context }: Call, { described }: Survey, before: OldFile[], result: object): Promise<void> {
-    const files = await Promise.all(before.map(async (file) => ({ ...file, new: await this.editor.text(file.path) })));
+  async #report(call: Call, { described }: Survey, before: OldFile[] | undefined, result: object): Promise<void> {
+    const { id, run, tool, context } = call;
+    const withNewText = async (file: OldFile) => ({ ...file, new: await this.editor.text(file.path) });
+    const files = await Promise.all((before ?? []).map(withNewText));
     // That stream has only the main agent's calls, and not the commands inside them.
     const isUnseen = context?.sessionManager !== runtime.history || AS_COMMAND.test(id);
-    if (!isUnseen && files.length === 0) return;
+    if (!isUnseen && !before) return;
     const { cwd } = described;
-    await this.daemon.call("ran", { call: id, tool: tool.name, cwd, files, result: isUnseen ? result : null });
+    await this.daemon.call("ran", { call: id, run, tool: tool.name, cwd, files, result: isUnseen ? result : null });
   }
 
   /** OMP is about to put a question of its own, for a reason that the daemon may or may not have weighed. */
@@ -209,7 +222,7 @@ class Approvals {
   }
 
   /** The check of each file that this call writes, if the daemon wants one. */
-  #checkOf({ tool, context, signal }: Call, { writes }: Permit) {
+  #checkOf({ run, tool, context, signal }: Call, { writes }: Permit) {
     if (!writes) return undefined;
     // OMP may format the files of all the calls in one message as the last of them ends.
     const id = context?.toolCall?.batchId;
@@ -219,7 +232,7 @@ class Approvals {
     const notes = (context?.sessionManager ?? runtime.history)?.getArtifactsDir();
     return (path: string, content: unknown) => {
       const isScript = tool.name === "write" && typeof content === "string" && content.startsWith("#!");
-      return unlessAborted(this.daemon.call("writing", { path, allowed, isScript, notes }), signal);
+      return unlessAborted(this.daemon.call("writing", { run, path, allowed, isScript, notes }), signal);
     };
   }
 

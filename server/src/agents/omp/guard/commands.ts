@@ -35,9 +35,6 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
   pi.on("session_start", (_, main) => {
     if (runtime.history) return;
     runtime.history = main.sessionManager;
-    pi.on("session_before_switch", () => {
-      if (!isParked()) runtime.lastLeaf = main.sessionManager.getLeafId();
-    });
     findSession(main.sessionManager);
     useEditor(editor);
     keepQuietAtExit((history) => history.getSessionId() === main.sessionManager.getSessionId() && main.isIdle());
@@ -95,7 +92,7 @@ function serveStanding(main: ExtensionContext, daemon: Daemon): void {
 
   daemon.serve("standing", () => {
     const snapshot = main.getAsyncJobSnapshot?.();
-    const jobs = (snapshot?.running ?? []).map(({ id, label }) => ({ id, label }));
+    const jobs = (snapshot?.running ?? []).map(({ id, label, startTime }) => ({ id, label, started: startTime }));
     const isDelivering = undeliveredReports > 0 || Boolean(snapshot?.delivery?.queued);
     return {
       jobs,

@@ -5,8 +5,6 @@ import type { ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 export const runtime: {
   /** The main agent's, once it has started. A subagent has another. */
   history?: ExtensionContext["sessionManager"];
-  /** The last entry of the thread that was open before this one. */
-  lastLeaf?: string | null;
   /** The features that the daemon has said this release goes without. */
   lost: string[];
 } = { lost: [] };
@@ -14,9 +12,4 @@ export const runtime: {
 /** Whether the runtime has let go of its thread, and has a throwaway history open. Its jobs may still be at work. */
 export function isParked(): boolean {
   return runtime.history?.getSessionFile()?.endsWith("/parked.jsonl") ?? false;
-}
-
-/** The last entry of the thread that this runtime works for. */
-export function threadsLeaf(): string {
-  return (isParked() ? runtime.lastLeaf : runtime.history?.getLeafId()) ?? "";
 }

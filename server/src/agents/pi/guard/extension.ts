@@ -15,6 +15,13 @@ interface Change {
   old: string | null;
 }
 
+interface Permit {
+  writes: object | null;
+  onlyReads: boolean;
+}
+
+let calls = 0;
+
 export default function guard(pi: ExtensionAPI): void {
   // pi loads its extensions again for each thread.
   const isFirst = !shared.ompAcpDaemon;
@@ -60,34 +67,41 @@ function skillFolders(pi: ExtensionAPI): Record<string, string> {
 
 /** Above read-only, each call waits until the daemon allows it, and the daemon is told what it changed. */
 function askBeforeTools(pi: ExtensionAPI, daemon: Daemon): void {
-  const changesByCall = new Map<string, Change>();
+  /** The calls whose changes the daemon watches, by their ids. */
+  const running = new Map<string, { run: number; tool: string; files: Change[] }>();
   pi.on("session_start", () => regainTools(pi));
 
-  pi.on("tool_call", ({ toolCallId: call, toolName: tool, input }, { cwd, sessionManager }) =>
+  pi.on("tool_call", ({ toolCallId: call, toolName: tool, input }, { cwd }) =>
     blockOnError(async () => {
       const described = { call, tool, input, cwd, previewed: [] };
       const isWrite = ["write", "edit"].includes(tool);
       const { paths } = isWrite ? await daemon.call<{ paths: string[] }>("parts", described) : { paths: [] };
-      const files = await readAll(paths);
-      const { writes } = await daemon.call<{ writes: object | null }>("approve", { ...described, files });
+      const proposal = { ...described, files: await readAll(paths) };
+      const { writes, onlyReads } = await daemon.call<Permit>("approve", proposal);
+      if (onlyReads) return;
       // The files may have changed while the user was being asked.
-      for (const change of await readAll(paths)) {
-        changesByCall.set(call, change);
-        if (writes) shared.ompAcpWrites?.set(change.path, writes);
-        await daemon.call("changing", { call, entry: sessionManager.getLeafId() ?? "", files: [change] });
-      }
+      const files = await readAll(paths);
+      for (const { path } of files) if (writes) shared.ompAcpWrites?.set(path, writes);
+      const run = ++calls;
+      running.set(call, { run, tool, files });
+      await daemon.call("changing", { run, files, namesAllFiles: writes !== null });
     }),
   );
 
-  pi.on("tool_result", async ({ toolCallId: call, toolName: tool }, { cwd }) => {
-    const change = changesByCall.get(call);
-    if (!change) return;
-    changesByCall.delete(call);
-    const file = { ...change, new: await textOf(change.path) };
-    await daemon.call("ran", { call, tool, cwd, files: [file] });
-  });
+  async function report(call: string, cwd: string): Promise<void> {
+    const ran = running.get(call);
+    if (!ran) return;
+    running.delete(call);
+    const files = await Promise.all(ran.files.map(async (file) => ({ ...file, new: await textOf(file.path) })));
+    await daemon.call("ran", { ...ran, call, cwd, files });
+  }
+  pi.on("tool_result", ({ toolCallId }, { cwd }) => report(toolCallId, cwd));
 
-  pi.on("agent_end", () => shared.ompAcpWrites?.clear());
+  pi.on("agent_end", async (_, { cwd }) => {
+    shared.ompAcpWrites?.clear();
+    // A call that was aborted, or that another extension has blocked, has no result.
+    for (const call of [...running.keys()]) await report(call, cwd);
+  });
 }
 
 /** The answer to a `tool_call` hook: the call is blocked if `check` throws. */

@@ -144,9 +144,22 @@ impl Tree {
 
 impl Position {
     pub fn read(&self, snapshot: &Snapshot) -> io::Result<Entry> {
+        Ok(self.parsed(snapshot)?.unwrap_or_default())
+    }
+
+    /// When it was written.
+    pub fn time(&self, snapshot: &Snapshot) -> io::Result<Option<jiff::Timestamp>> {
+        #[derive(Deserialize)]
+        struct Timed {
+            timestamp: jiff::Timestamp,
+        }
+        Ok(self.parsed::<Timed>(snapshot)?.map(|entry| entry.timestamp))
+    }
+
+    fn parsed<T: DeserializeOwned>(&self, snapshot: &Snapshot) -> io::Result<Option<T>> {
         let mut line = vec![0; self.length];
         snapshot.file.read_exact_at(&mut line, self.offset)?;
-        Ok(parse(&line).unwrap_or_default())
+        Ok(parse(&line))
     }
 }
 

@@ -69,7 +69,12 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
         }
     }
     let (earlier, turn) = branch.split_at(start);
+    let began = match turn.first() {
+        Some(position) => position.time(snapshot)?,
+        None => None,
+    };
     Ok(Step {
+        began: began.unwrap_or_default(),
         entries: turn.iter().filter_map(|position| position.id.clone()).collect(),
         leaf: earlier.last().and_then(|position| position.id.clone()),
         undone: undone.unwrap_or_default(),

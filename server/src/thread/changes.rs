@@ -1,0 +1,102 @@
+//! A thread's side of its checkpoints: which turn a change belongs to, and what is said of it when the turn ends.
+
+use std::path::Path;
+
+use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
+use omp_acp_policy::limits;
+
+use super::Thread;
+use crate::checkpoint::{self, Began, Ledger, Mark, Owner, TurnId};
+use crate::contract::Event;
+use crate::disk::blocking;
+
+/// How much of a prompt names its turn.
+const PROMPT_CHARACTERS: usize = 200;
+
+pub fn ledger(thread: &Thread) -> Ledger {
+    Ledger::of(&thread.threads.pool.host.store, &thread.id)
+}
+
+/// Enough of a prompt's text that a secret in the part which is kept is still whole, and so is masked.
+pub fn start_of(prompt: &str) -> String {
+    let text = prompt.trim_start();
+    text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned()
+}
+
+pub fn turn_start(thread: &Thread, cwd: &Path, prompt: &str, at: Timestamp) -> Began {
+    let prompt = thread.threads.pool.host.vault.scrub(&start_of(prompt));
+    Began {
+        turn: TurnId::new(),
+        thread: thread.id.clone(),
+        cwd: cwd.to_owned(),
+        prompt: prompt.chars().take(PROMPT_CHARACTERS).collect(),
+        at,
+    }
+}
+
+/// Notes that a prompt's turn begins. If that cannot be stored, the turn runs all the same, and this is `None`.
+pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> Option<TurnId> {
+    // An agent's file has its times in milliseconds.
+    let to_milliseconds = TimestampRound::new().smallest(Unit::Millisecond).mode(RoundMode::Floor);
+    let now = Timestamp::now().round(to_milliseconds).ok()?;
+    let began = turn_start(thread, cwd, prompt, now);
+    let turn = began.turn;
+    let ledger = ledger(thread);
+    if let Err(error) = blocking(move |disk| ledger.mark(&Mark::Began(began), disk)).await {
+        tracing::warn!(%error, "the turn has no checkpoints");
+        return None;
+    }
+    Some(turn)
+}
+
+/// Notes that the turn has ended. The editor has shown each write, but not what a command has changed, so that is said.
+pub async fn end(thread: &Thread, turn: TurnId) {
+    let ledger = ledger(thread);
+    let ended = ledger.clone();
+    let changes = blocking(move |disk| {
+        ended.mark(&Mark::Ended(turn, Timestamp::now()), disk)?;
+        ended.changes(&[turn], disk)
+    });
+    let Ok(changes) = changes.await else { return };
+    if changes.paths.is_empty() {
+        return;
+    }
+    let host = &thread.threads.pool.host;
+    let store = host.store.clone();
+    host.tasks
+        .spawn(blocking(move |disk| checkpoint::prune(&store, &ledger, disk)));
+
+    let files: Vec<_> = changes.paths.values().filter(|net| net.is_file()).collect();
+    if files.iter().any(|net| net.is_by_command) {
+        let count = match files.len() {
+            1 => "1 file".to_owned(),
+            count => format!("{count} files"),
+        };
+        let line = format!("\n\nThis turn changed {count}. `/diff` shows how, and `/undo` takes it back.\n");
+        thread.show(Event::Text(line));
+    }
+}
+
+/// A prompt that was cancelled before it began is the last on the user's screen, so it is what `/undo` takes back.
+pub async fn note_unbegun(thread: &Thread, prompt: &str) {
+    let Ok(view) = thread.view().await else { return };
+    // A deleted thread has no editor.
+    if view.is_running || view.clients.is_empty() {
+        return;
+    }
+    if let Some(turn) = begin(thread, &view.cwd, prompt).await {
+        end(thread, turn).await;
+    }
+}
+
+/// The turn that was the latest at this time, or is the latest now. A job's report goes on in that turn.
+pub async fn owner(thread: &Thread, at: Option<Timestamp>) -> Option<Owner> {
+    let ledger = ledger(thread);
+    blocking(move |disk| {
+        let timeline = ledger.timeline(disk).ok()?;
+        let mut turns = timeline.standing.iter().map(|turn| &turn.began);
+        let turn = turns.rfind(|began| at.is_none_or(|at| began.at <= at))?.turn;
+        Some(Owner { ledger, turn })
+    })
+    .await
+}

@@ -1,0 +1,137 @@
+//! `/undo` and `/redo`: a turn's files, and its part of the conversation.
+
+mod buffers;
+mod reply;
+mod target;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+
+use omp_acp_policy::limits;
+use omp_acp_policy::profile::Profile;
+
+use self::target::{Conversation, Target};
+use super::Context;
+use crate::checkpoint::{Fate, Ledger, NetChanges, Way, restore};
+use crate::contract::{Direction, Snapshot};
+use crate::disk::{Disk, blocking};
+use crate::thread::jobs::{self, Which};
+use crate::thread::{Fault, Message, changes};
+
+/// What has come of one turn.
+enum Went {
+    /// With what to tell the user.
+    Done(String),
+    /// Nothing was changed, for this reason.
+    Stopped(String),
+}
+
+/// Returns what to tell the user.
+pub async fn run(direction: Direction, argument: &str, context: &Context<'_>) -> Result<String, Fault> {
+    let count = match (direction, argument.parse::<usize>()) {
+        _ if argument.is_empty() => 1,
+        (Direction::Undo, Ok(count @ 1..=limits::UNDO_TURNS)) => count,
+        (Direction::Undo, _) => return Ok(format!("Usage: /undo [N], for 1 to {} turns", limits::UNDO_TURNS)),
+        (Direction::Redo, _) => return Ok("Usage: /redo".to_owned()),
+    };
+    let mut said = Vec::new();
+    for _ in 0..count {
+        match go_one_turn(direction, context).await {
+            Ok(Went::Done(text)) => said.push(text),
+            Ok(Went::Stopped(text)) => {
+                said.push(text);
+                break;
+            }
+            Err(fault) if said.is_empty() => return Err(fault),
+            Err(fault) => {
+                said.push(format!("No earlier turn was taken back: {fault}."));
+                break;
+            }
+        }
+    }
+    follow_choice(context).await?;
+    Ok(said.join("\n\n"))
+}
+
+/// A cancel changes nothing, unless the files are being replaced: then that is finished.
+async fn go_one_turn(direction: Direction, context: &Context<'_>) -> Result<Went, Fault> {
+    let verb = reply::verb(direction);
+    let cancelled = Went::Stopped("Cancelled. Nothing was changed.".to_owned());
+    let Some(target) = target::find(direction, context).await? else {
+        return Ok(Went::Stopped(format!("There is nothing to {verb}.")));
+    };
+    let mut changes = read_changes(&target, context).await?;
+    if Profile::of_mode(context.view.settings.mode).is_gated && !changes.paths.is_empty() {
+        return Ok(Went::Stopped(format!(
+            "That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."
+        )));
+    }
+    let mut stopped = Vec::new();
+    if direction == Direction::Undo {
+        let stopping = jobs::stop(context.thread, Which::StartedSince(target.began.at));
+        let Some(jobs) = context.cancel.run_until_cancelled(stopping).await else {
+            return Ok(cancelled);
+        };
+        stopped = jobs?;
+        // They may have written until now.
+        if !stopped.is_empty() {
+            changes = read_changes(&target, context).await?;
+        }
+    }
+    let Some(buffers) = context
+        .cancel
+        .run_until_cancelled(buffers::read(&changes, context))
+        .await
+    else {
+        return Ok(cancelled);
+    };
+
+    let way = match direction {
+        Direction::Undo => Way::Back,
+        Direction::Redo => Way::Forward,
+    };
+    let ledger = changes::ledger(context.thread);
+    let conversation = Conversation::of(context);
+    let edited = buffers.edited.clone();
+    let (target, changes, fates) = blocking(move |disk| {
+        let commit = || target.take(direction, &conversation, &ledger, disk);
+        let fates = restore::apply(&ledger, &changes, way, &edited, commit, disk);
+        (target, changes, fates)
+    })
+    .await;
+    let fates: BTreeMap<PathBuf, Fate> = fates.map_err(Fault::Restore)?;
+    buffers::bring_up_to_date(&buffers, &fates, context).await;
+    let went = reply::Report {
+        direction,
+        target: &target,
+        changes: &changes,
+        fates: &fates,
+        stopped: &stopped,
+    };
+    Ok(Went::Done(went.text(context.view)))
+}
+
+async fn read_changes(target: &Target, context: &Context<'_>) -> io::Result<NetChanges> {
+    let ledger: Ledger = changes::ledger(context.thread);
+    let turn = target.began.turn;
+    blocking(move |disk: Disk| ledger.changes(&[turn], disk)).await
+}
+
+/// A turn that has gone or come back may have changed the model, and the picker must show the one that will answer.
+async fn follow_choice(context: &Context<'_>) -> io::Result<()> {
+    let Some(file) = context.view.file.clone() else {
+        return Ok(());
+    };
+    let agent = context.thread.threads.pool.agent.clone();
+    let environment = context.attachment.client.environment.clone();
+    let cwd = context.view.cwd.clone();
+    let choice = blocking(move |disk| {
+        let snapshot = Snapshot::take(&file, disk)?;
+        agent
+            .history(&environment, disk)
+            .replay(&snapshot, &cwd, &mut |_| false)
+    });
+    context.thread.send(Message::WentBack(choice.await?));
+    Ok(())
+}
