@@ -8,6 +8,7 @@ import { type Daemon, messageOf, openChannel, shared } from "../../pi_rpc/channe
 import { gitTool } from "../../pi_rpc/git.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 
+const LARGEST_TEXT = 8 * 1024 * 1024;
 const UNGUARDED = "Refused: this agent runs where omp-acp cannot be asked about its calls.";
 
 interface Change {
@@ -138,6 +139,12 @@ function watchWrites(daemon: Daemon): void {
   syncBuiltinESMExports();
 }
 
-function textOf(path: string): Promise<string | null> {
-  return promises.readFile(path, "utf8").catch(() => null);
+/** `null` for what is no plain file, or too large to show. */
+async function textOf(path: string): Promise<string | null> {
+  try {
+    const status = await promises.stat(path);
+    return status.isFile() && status.size < LARGEST_TEXT ? await promises.readFile(path, "utf8") : null;
+  } catch {
+    return null;
+  }
 }
