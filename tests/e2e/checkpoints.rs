@@ -131,6 +131,7 @@ fn undo_means_the_turns_on_the_screen_and_the_picker_follows() {
     calls(&world, &editor, &thread, &[write("[notes.txt#B6C1]", "first")]);
     assert_eq!(world.read("notes.txt").unwrap(), "first");
     editor.prompt(&thread, "/context");
+    assert_has!(editor.prompt(&thread, "/diff").text(), "changed 1 file");
     editor.set(&thread, "model", "demo/plain").unwrap();
     calls(&world, &editor, &thread, &[bash("printf second > notes.txt")]);
     let cancelled = editor.start(&thread, "MISTAKE");

@@ -45,6 +45,8 @@ impl Began {
 pub enum Mark {
     Began(Began),
     Ended(TurnId, Timestamp),
+    /// It has neither run the model nor changed a file. If it was a command, such as `/context`, it was no turn.
+    EndedIdle(TurnId, Timestamp),
     /// With how many steps of the conversation have gone with it.
     Undone(TurnId, usize),
     Redone(TurnId),
@@ -102,6 +104,11 @@ impl Timeline {
                 if let Some(turn) = self.standing.iter_mut().rfind(|turn| turn.began.turn == id) {
                     turn.ended = Some(at);
                 }
+            }
+            Mark::EndedIdle(id, at) => {
+                self.add(Mark::Ended(id, at));
+                self.standing
+                    .pop_if(|turn| turn.began.turn == id && turn.began.is_command());
             }
             Mark::Undone(id, steps) => {
                 if let Some(index) = self.standing.iter().rposition(|turn| turn.began.turn == id) {

@@ -7,7 +7,7 @@ use omp_acp_policy::limits;
 
 use super::Thread;
 use crate::checkpoint::{self, Began, Ledger, Mark, Owner, TurnId};
-use crate::contract::Event;
+use crate::contract::{Event, Watching};
 use crate::disk::blocking;
 
 /// How much of a prompt names its turn.
@@ -51,11 +51,18 @@ pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> Option<TurnId> 
 
 /// Notes that the turn has ended. The editor has shown each write, but not what a command has changed, so that is said.
 pub async fn end(thread: &Thread, turn: TurnId) {
+    let has_run_model = thread.view().await.is_ok_and(|view| view.has_run_model);
     let ledger = ledger(thread);
     let ended = ledger.clone();
     let changes = blocking(move |disk| {
-        ended.mark(&Mark::Ended(turn, Timestamp::now()), disk)?;
-        ended.changes(&[turn], disk)
+        let changes = ended.changes(&[turn], disk)?;
+        let mark = if has_run_model || !changes.paths.is_empty() {
+            Mark::Ended(turn, Timestamp::now())
+        } else {
+            Mark::EndedIdle(turn, Timestamp::now())
+        };
+        ended.mark(&mark, disk)?;
+        std::io::Result::Ok(changes)
     });
     let Ok(changes) = changes.await else { return };
     if changes.paths.is_empty() {
@@ -86,6 +93,21 @@ pub async fn note_unbegun(thread: &Thread, prompt: &str) {
     }
     if let Some(turn) = begin(thread, &view.cwd, prompt).await {
         end(thread, turn).await;
+    }
+}
+
+/// Records what the turn's open calls have changed so far. A command that was just stopped may not have reported yet.
+pub async fn look_again(thread: &Thread, turn: TurnId) {
+    let pool = &thread.threads.pool;
+    for runtime in pool.serving(&thread.id) {
+        if !runtime.startup.spec.profile.is_gated {
+            let owner = Owner {
+                ledger: ledger(thread),
+                turn,
+            };
+            let watching = Watching::project(&pool.host, owner, &runtime.startup.spec).await;
+            watching.end(Vec::new()).await;
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 use super::{Change, Thread, questions};
 use crate::contract::{Answer, Content, Event, Prompt, Question};
 
-const CARRY_OUT: &str = "Carry out the approved plan.";
+pub const CARRY_OUT: &str = "Carry out the approved plan.";
 const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with a plan for the user to approve.";
 
 /// For an agent that has no plan mode of its own.

@@ -16,6 +16,8 @@ pub struct View {
     pub title: Option<String>,
     pub settings: Settings,
     pub is_running: bool,
+    /// Of the running turn.
+    pub has_run_model: bool,
     pub has_queued_prompts: bool,
     /// The oldest open question.
     pub waiting: Option<Waiting>,

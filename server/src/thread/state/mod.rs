@@ -102,6 +102,7 @@ impl State {
             title: self.audience.title.clone(),
             settings: self.settings.clone(),
             is_running: self.turn().is_some(),
+            has_run_model: self.turn().is_some_and(|turn| turn.machine.has_run_model()),
             has_queued_prompts: self.has_queued_prompts(),
             waiting: waiting.cloned(),
             clients: self.audience.attachments().map(|editor| editor.client.id).collect(),

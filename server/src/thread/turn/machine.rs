@@ -104,6 +104,7 @@ pub struct Machine {
     /// Before the next look at a run that is about to end. It grows, since a retry may be minutes away.
     pause: Duration,
     plan: Plan,
+    has_run_model: bool,
     /// How the model has ended its latest message.
     finish: Finish,
     /// Bounded by the editors' limits of open requests.
@@ -125,12 +126,17 @@ impl Machine {
             phase,
             pause: SETTLE,
             plan: Plan::NoneYet,
+            has_run_model: false,
             finish: Finish::Done,
             steering: VecDeque::new(),
             last_look: None,
             has_replaced_runtime: false,
             fault: None,
         }
+    }
+
+    pub fn has_run_model(&self) -> bool {
+        self.has_run_model
     }
 
     pub fn finish(&self) -> &Finish {
@@ -140,6 +146,7 @@ impl Machine {
     /// The runtime has sent a signal.
     pub fn enter(&mut self, phase: Phase) {
         self.phase = phase;
+        self.has_run_model |= phase == Phase::Running;
         if let Stage::Looking { is_outdated } = &mut self.stage {
             *is_outdated = true;
         }

@@ -68,8 +68,7 @@ function skillFolders(pi: ExtensionAPI): Record<string, string> {
 
 /** Above read-only, each call waits until the daemon allows it, and the daemon is told what it changed. */
 function askBeforeTools(pi: ExtensionAPI, daemon: Daemon): void {
-  /** The calls whose changes the daemon watches, by their ids. */
-  const running = new Map<string, { run: number; tool: string; files: Change[] }>();
+  const watched = new WatchedCalls(daemon);
   pi.on("session_start", () => regainTools(pi));
 
   pi.on("tool_call", ({ toolCallId: call, toolName: tool, input }, { cwd }) =>
@@ -78,31 +77,67 @@ function askBeforeTools(pi: ExtensionAPI, daemon: Daemon): void {
       const isWrite = ["write", "edit"].includes(tool);
       const { paths } = isWrite ? await daemon.call<{ paths: string[] }>("parts", described) : { paths: [] };
       const proposal = { ...described, files: await readAll(paths) };
-      const { writes, onlyReads } = await daemon.call<Permit>("approve", proposal);
+      const { writes, onlyReads } = await watched.pausedDuring(() => daemon.call<Permit>("approve", proposal));
       if (onlyReads) return;
-      // The files may have changed while the user was being asked.
-      const files = await readAll(paths);
-      for (const { path } of files) if (writes) shared.ompAcpWrites?.set(path, writes);
-      const run = ++calls;
-      running.set(call, { run, tool, files });
-      await daemon.call("changing", { run, files, namesAllFiles: writes !== null });
+      for (const path of paths) if (writes) shared.ompAcpWrites?.set(path, writes);
+      await watched.begin({ call, tool, cwd, paths, namesAllFiles: writes !== null });
     }),
   );
 
-  async function report(call: string, cwd: string): Promise<void> {
-    const ran = running.get(call);
-    if (!ran) return;
-    running.delete(call);
-    const files = await Promise.all(ran.files.map(async (file) => ({ ...file, new: await textOf(file.path) })));
-    await daemon.call("ran", { ...ran, call, cwd, files });
-  }
-  pi.on("tool_result", ({ toolCallId }, { cwd }) => report(toolCallId, cwd));
-
-  pi.on("agent_end", async (_, { cwd }) => {
+  pi.on("tool_result", ({ toolCallId }) => watched.end(toolCallId));
+  // A call that was aborted, or that another extension has blocked, has no result.
+  pi.on("tool_execution_end", ({ toolCallId }) => watched.end(toolCallId));
+  pi.on("agent_end", async () => {
     shared.ompAcpWrites?.clear();
-    // A call that was aborted, or that another extension has blocked, has no result.
-    for (const call of [...running.keys()]) await report(call, cwd);
+    await watched.endAll();
   });
+}
+
+interface AllowedCall {
+  call: string;
+  tool: string;
+  cwd: string;
+  paths: string[];
+  namesAllFiles: boolean;
+}
+
+/** The calls whose changes the daemon watches. */
+class WatchedCalls {
+  readonly #byId = new Map<string, { allowed: AllowedCall; run: number; files: Change[] }>();
+
+  constructor(private readonly daemon: Daemon) {}
+
+  async begin(allowed: AllowedCall): Promise<void> {
+    // The files may have changed while the user was being asked.
+    const files = await readAll(allowed.paths);
+    const run = ++calls;
+    this.#byId.set(allowed.call, { allowed, run, files });
+    await this.daemon.call("changing", { run, files, namesAllFiles: allowed.namesAllFiles });
+  }
+
+  async end(id: string): Promise<void> {
+    const watched = this.#byId.get(id);
+    if (!watched) return;
+    this.#byId.delete(id);
+    const files = await Promise.all(watched.files.map(async (file) => ({ ...file, new: await textOf(file.path) })));
+    const { call, tool, cwd } = watched.allowed;
+    await this.daemon.call("ran", { run: watched.run, call, tool, cwd, files });
+  }
+
+  async endAll(): Promise<void> {
+    for (const id of [...this.#byId.keys()]) await this.end(id);
+  }
+
+  /** pi runs the calls of a message only once all are allowed. What the user saves during a question is not theirs. */
+  async pausedDuring<T>(question: () => Promise<T>): Promise<T> {
+    const waiting = [...this.#byId.values()].map(({ allowed }) => allowed);
+    await this.endAll();
+    try {
+      return await question();
+    } finally {
+      for (const allowed of waiting) await this.begin(allowed);
+    }
+  }
 }
 
 /** The answer to a `tool_call` hook: the call is blocked if `check` throws. */

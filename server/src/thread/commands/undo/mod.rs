@@ -76,6 +76,7 @@ async fn go_one_turn(direction: Direction, context: &Context<'_>) -> Result<Went
         stopped = jobs?;
         // They may have written until now.
         if !stopped.is_empty() {
+            changes::look_again(context.thread, target.began.turn).await;
             changes = read_changes(&target, context).await?;
         }
     }

@@ -8,13 +8,17 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use omp_acp_policy::environment::Environment;
 
 use crate::checkpoint::{Began, Ledger, Mark, PastTurn, Timeline};
 use crate::contract::{Agent, Direction, Step};
 use crate::disk::{Disk, blocking};
-use crate::thread::changes;
 use crate::thread::commands::Context;
+use crate::thread::{changes, plan};
+
+/// How long a prompt may take from the start of its turn into the agent's file.
+const SENDING: SignedDuration = SignedDuration::from_secs(20);
 
 pub struct Target {
     pub began: Began,
@@ -83,8 +87,12 @@ fn is_step_of(turn: &PastTurn, step: &Step) -> bool {
     }
     match turn.ended {
         Some(ended) => step.began <= ended,
-        // Its daemon was killed.
-        None => step.prompt.trim_start().starts_with(turn.began.prompt.trim_end()),
+        // Its daemon was killed. The agent may have expanded the prompt, or a question may have held it up.
+        None => {
+            let is_soon_after = step.began.duration_since(turn.began.at) <= SENDING;
+            let is_its_prompt = step.prompt.trim_start().starts_with(turn.began.prompt.trim_end());
+            is_soon_after || is_its_prompt || step.prompt == plan::CARRY_OUT
+        }
     }
 }
 
@@ -171,28 +179,35 @@ impl Target {
         ledger: &Ledger,
         disk: Disk,
     ) -> io::Result<()> {
-        let id = self.began.turn;
-        let marks = match (&self.origin, direction) {
-            (Origin::Ours(turn), Direction::Undo) => {
-                let steps = conversation.take_while(direction, |step, _| is_step_of(turn, step), disk)?;
-                vec![Mark::Undone(id, steps)]
-            }
-            (Origin::Ours(turn), Direction::Redo) => {
-                conversation.take_while(direction, |_, taken| taken < turn.steps, disk)?;
-                vec![Mark::Redone(id)]
-            }
-            (Origin::Elsewhere, _) => {
-                conversation.take_while(direction, |_, taken| taken == 0, disk)?;
-                let mut marks = vec![Mark::UndoneOther(self.began.clone())];
-                if direction == Direction::Redo {
-                    marks.push(Mark::Redone(id));
-                }
-                marks
-            }
+        let is_wanted = |step: &Step, taken: usize| match (&self.origin, direction) {
+            (Origin::Ours(turn), Direction::Undo) => is_step_of(turn, step),
+            (Origin::Ours(turn), Direction::Redo) => taken < turn.steps,
+            (Origin::Elsewhere, _) => taken == 0,
         };
-        for mark in &marks {
-            ledger.mark(mark, disk)?;
+        let steps = conversation.take_while(direction, is_wanted, disk)?;
+        let marked = self
+            .marks(direction, steps)
+            .iter()
+            .try_for_each(|mark| ledger.mark(mark, disk));
+        if marked.is_err() {
+            // The files will stay, so the conversation must too.
+            let back = match direction {
+                Direction::Undo => Direction::Redo,
+                Direction::Redo => Direction::Undo,
+            };
+            conversation.take_while(back, |_, taken| taken < steps, disk)?;
         }
-        Ok(())
+        marked
+    }
+
+    fn marks(&self, direction: Direction, steps: usize) -> Vec<Mark> {
+        let id = self.began.turn;
+        let undone_other = Mark::UndoneOther(self.began.clone());
+        match (&self.origin, direction) {
+            (Origin::Ours(_), Direction::Undo) => vec![Mark::Undone(id, steps)],
+            (Origin::Ours(_), Direction::Redo) => vec![Mark::Redone(id)],
+            (Origin::Elsewhere, Direction::Undo) => vec![undone_other],
+            (Origin::Elsewhere, Direction::Redo) => vec![undone_other, Mark::Redone(id)],
+        }
     }
 }
