@@ -123,3 +123,5 @@ pub const UNDO_TURNS: usize = 100;
 /// Files of a turn that `/undo` asks the editor about, and the size of each. The others are judged by the disk alone.
 pub const UNDO_BUFFERS: usize = 500;
 pub const UNDO_BUFFER_BYTES: u64 = 4 << 20;
+/// Writes and edits, of all threads, whose files are still watched during their turn's commands though they are ignored.
+pub const FOLLOWED_FILES: usize = 4096;

@@ -97,6 +97,7 @@ fn only_the_turns_own_changes_go_and_the_repository_is_left_alone() {
             Reply::call("bash", first),
             Reply::text("between.").wait(&gate).and_call("bash", second),
             Reply::call("write", named),
+            Reply::call("bash", json!({"command": "echo more >> named.log"})),
         ],
     );
     let turn = editor.start(&thread, "WORK");

@@ -17,7 +17,7 @@ mod tests;
 mod tree;
 mod visit;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -39,6 +39,8 @@ pub struct Watcher {
     /// By their roots.
     trees: Mutex<BTreeMap<PathBuf, SharedTree>>,
     claims: Arc<Claims>,
+    /// The files that calls have named lately, the latest last.
+    named: Mutex<VecDeque<(TurnId, PathBuf)>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -64,7 +66,12 @@ pub struct Call(Watching);
 
 enum Watching {
     Files(Arc<Claim>),
-    Folders { owner: Arc<Owner>, trees: Vec<SharedTree> },
+    Folders {
+        owner: Arc<Owner>,
+        trees: Vec<SharedTree>,
+        /// Of the files that the turn has named and that no tree watches.
+        followed: Arc<Claim>,
+    },
 }
 
 impl Watcher {
@@ -73,6 +80,7 @@ impl Watcher {
             store,
             trees: Mutex::default(),
             claims: Arc::default(),
+            named: Mutex::default(),
         }
     }
 
@@ -82,6 +90,7 @@ impl Watcher {
             Reach::Files(files) => {
                 let paths = named::paths_of(&files, disk);
                 self.catch_up(&paths, disk);
+                self.note_named(owner.turn, &paths);
                 Call(Watching::Files(self.claims.begin(owner, paths, &files, disk)))
             }
             Reach::Folders { roots, home } => {
@@ -90,7 +99,9 @@ impl Watcher {
                 for tree in &trees {
                     tree.locked().begin(&owner, disk);
                 }
-                Call(Watching::Folders { owner, trees })
+                let unwatched = self.named_and_unwatched(owner.turn, &trees, disk);
+                let followed = self.claims.begin(Owner::clone(&owner), unwatched, &[], disk);
+                Call(Watching::Folders { owner, trees, followed })
             }
         }
     }
@@ -103,10 +114,11 @@ impl Watcher {
                 self.catch_up(&claim.paths, disk);
                 self.claims.end(&claim, written, disk);
             }
-            Watching::Folders { owner, trees } => {
+            Watching::Folders { owner, trees, followed } => {
                 for tree in trees {
                     tree.locked().end(&owner, disk);
                 }
+                self.claims.end(&followed, &[], disk);
             }
         }
     }
@@ -121,6 +133,25 @@ impl Watcher {
             // Closing a large scratch file takes a while. If no thread starts, it is closed here.
             std::thread::Builder::new().spawn(move || drop(unused)).ok();
         }
+    }
+
+    fn note_named(&self, turn: TurnId, paths: &BTreeSet<PathBuf>) {
+        let mut named = self.named.locked();
+        named.extend(paths.iter().map(|path| (turn, path.clone())));
+        let excess = named.len().saturating_sub(limits::FOLLOWED_FILES);
+        named.drain(..excess);
+    }
+
+    /// An ignored file that a turn has written stays its own if one of its commands changes it again.
+    fn named_and_unwatched(&self, turn: TurnId, trees: &[SharedTree], disk: Disk) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::new();
+        for (named_by, path) in self.named.locked().iter() {
+            if *named_by == turn {
+                paths.insert(path.clone());
+            }
+        }
+        paths.retain(|path| !trees.iter().any(|tree| tree.locked().watches(path)) && disk.plain_size(path).is_some());
+        paths
     }
 
     fn trees_of(&self, roots: &[PathBuf], home: &Path, owner: &Owner, disk: Disk) -> Vec<SharedTree> {

@@ -54,6 +54,22 @@ impl Folder {
         self.position(name).is_ok()
     }
 
+    /// Whether a file or a link is watched at this path below the folder.
+    pub fn watches(&self, path: &Path) -> bool {
+        let mut names = path.iter();
+        let Some(Ok(name)) = names.next().map(|name| CString::new(name.as_bytes())) else {
+            return false;
+        };
+        let Ok(position) = self.position(&name) else {
+            return false;
+        };
+        match &self.children[position].node {
+            Node::Leaf(_) => true,
+            Node::Folder(folder) => folder.watches(names.as_path()),
+            Node::Absent | Node::Ignored | Node::Unseen => false,
+        }
+    }
+
     /// Adds the name if it is new.
     pub fn child(&mut self, name: &CStr) -> &mut Child {
         let position = self.position(name).unwrap_or_else(|position| {

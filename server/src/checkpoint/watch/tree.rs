@@ -56,6 +56,13 @@ impl Tree {
         }
     }
 
+    pub fn watches(&self, path: &Path) -> bool {
+        match (&self.state, path.strip_prefix(&self.root)) {
+            (State::Watched(watched), Ok(inside)) => watched.top.watches(inside),
+            _ => false,
+        }
+    }
+
     pub fn is_idle(&self) -> bool {
         self.used.elapsed() > limits::IDLE_TREE
     }
