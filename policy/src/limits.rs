@@ -48,6 +48,10 @@ pub const ALL_CHECKPOINT_BYTES: u64 = 4096 * MIB as u64;
 /// A text that an undo compares line by line, and the pairs of files that it compares to find a move.
 pub const COMPARED_TEXT_BYTES: u64 = MIB as u64;
 pub const COMPARED_PAIRS: usize = 1000;
+/// How far an undo follows a chain of moves that cannot be put back. Beyond that it keeps every file.
+pub const CHAINED_MOVES: usize = 16;
+/// The changes of one turn that wait in memory while they cannot be stored.
+pub const UNSTORED_CHANGES: usize = 100_000;
 /// The files and folders of a root in which the changes of commands are seen. An ignored folder counts as one.
 pub const WATCHED_ENTRIES: usize = 300_000;
 /// The copies of one root's files, and their scratch file with the copies that have been replaced.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::timeline::{follow, renames_since};
-use super::{Change, Content, Mark, NetChanges, Timeline, TurnId, Uncopied, Version, old_copies, restore};
+use super::{Change, Content, Mark, NetChanges, Timeline, TurnId, Uncopied, Version, backlog, old_copies, restore};
 use crate::disk::{Disk, about};
 use crate::store::{Store, create_private, short_name, write_whole};
 
@@ -106,12 +106,28 @@ impl Ledger {
         io::read_to_string(self.open(content, disk).ok()?).ok()
     }
 
+    /// All or none, so that it can be tried again.
     pub fn record(&self, turn: TurnId, entries: &[Entry], disk: Disk) -> io::Result<()> {
-        append(&self.turn_file(turn), entries, disk)
+        let path = self.turn_file(turn);
+        let length = match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+            found => found.map_err(about(&path))?.len(),
+        };
+        let appended = append(&path, entries, disk);
+        if appended.is_err() {
+            // If this fails too, a change is recorded twice, and its file is kept as one that others have changed.
+            File::options()
+                .write(true)
+                .open(&path)
+                .and_then(|file| file.set_len(length))
+                .ok();
+        }
+        appended
     }
 
     /// What these turns have changed together, by the paths of today. The oldest comes first.
     pub fn changes(&self, turns: &[TurnId], disk: Disk) -> io::Result<NetChanges> {
+        backlog::flush(self, disk)?;
         let marks = read_lines(&self.folder.join(TIMELINE))?;
         let mut entries = Vec::new();
         for turn in turns {
@@ -129,6 +145,7 @@ impl Ledger {
         for entry in entries {
             changes.add(entry);
         }
+        changes.pair_moves();
         changes.drop_unchanged();
         for net in changes.paths.values_mut() {
             for version in [&mut net.before, &mut net.after] {
@@ -150,6 +167,7 @@ impl Ledger {
 
     /// Removes all that is stored of the thread's changes, also by earlier releases.
     pub fn remove(&self, disk: Disk) -> io::Result<()> {
+        backlog::forget(self);
         // Only a journal knows of the files that a killed undo has staged in the project.
         restore::recover_ledger(self, disk);
         old_copies::remove_all(
@@ -208,12 +226,15 @@ pub(super) fn room_for(size: u64) -> u64 {
     size.max(1).next_multiple_of(BLOCK_BYTES)
 }
 
-/// The hashes of the contents that a turn's file refers to.
+/// The hashes of the contents that a turn's files had before and after it. No undo needs those in between.
 pub(super) fn hashes_in(turn_file: &Path, _: Disk) -> io::Result<Vec<String>> {
-    let mut entries: Vec<Entry> = read_lines(turn_file)?;
+    let mut changes = NetChanges::default();
+    for entry in read_lines(turn_file)? {
+        changes.add(entry);
+    }
     let mut hashes = Vec::new();
-    for change in entries.iter_mut().filter_map(Entry::change_mut) {
-        for content in [change.before.content(), change.after.content()].into_iter().flatten() {
+    for net in changes.paths.values() {
+        for content in [net.before.content(), net.after.content()].into_iter().flatten() {
             hashes.push(content.hash.clone());
         }
     }

@@ -88,6 +88,40 @@ fn the_oldest_contents_go_first_and_their_files_are_kept() {
     assert_eq!(ledger.usage(disk).unwrap(), 2 * 4096);
 }
 
+#[test]
+fn a_large_turn_loses_its_middle_versions_and_costs_other_threads_nothing() {
+    let disk = Disk::here();
+    let project = Project::with("");
+    let ledger = &project.ledger;
+    let turn = TurnId::new();
+    let versions = ["1", "2", "3"].map(|text| Version::File {
+        content: ledger.keep(text.as_bytes(), disk).unwrap(),
+        mode: 0o644,
+    });
+    for pair in versions.windows(2) {
+        let change = Change {
+            path: project.path("a"),
+            before: pair[0].clone(),
+            after: pair[1].clone(),
+        };
+        ledger.record(turn, &[Entry::Found(change)], disk).unwrap();
+    }
+    for path in disk.children(&ledger.objects()) {
+        make_older(&path);
+    }
+    prune_thread(ledger, 1, disk).unwrap();
+    assert_eq!(
+        versions.map(|version| ledger.has(version.content().unwrap(), disk)),
+        [true, false, true]
+    );
+
+    let other = Ledger::of(&project.store, "other");
+    let content = other.keep(&b"x"[..], disk).unwrap();
+    ledger.set_usage(u64::MAX, disk).unwrap();
+    prune_others(&project.store, ledger, u64::MAX - 1, disk).unwrap();
+    assert!(other.has(&content, disk));
+}
+
 /// As the earlier release has written them, by thread and history entry.
 const OLD_COPIES: &[(&str, &str, &str)] = &[
     (

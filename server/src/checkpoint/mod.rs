@@ -3,6 +3,7 @@
 //! The [`Watcher`] sees what changes while a call runs, and writes that into the thread's [`Ledger`].
 
 mod any_path;
+mod backlog;
 pub mod diff;
 #[cfg(test)]
 mod fixture;

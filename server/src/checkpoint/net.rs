@@ -1,9 +1,11 @@
 //! What one or more turns have changed in all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
-use super::{Change, Entry, Version};
+use super::{Change, Entry, Uncopied, Version};
+
+const MOVED_IN: Version = Version::Uncopied(Uncopied::MovedIn);
 
 /// One path, from before its first change to after its last.
 #[derive(Clone, Debug)]
@@ -50,6 +52,9 @@ impl NetChanges {
 
     fn add_change(&mut self, change: Change, is_by_command: bool) {
         if let Some(net) = self.paths.get_mut(&change.path) {
+            if net.before == Version::Absent && change.before == MOVED_IN {
+                net.before = MOVED_IN;
+            }
             net.is_mixed |= net.after != change.before;
             net.is_by_command |= is_by_command;
             net.after = change.after;
@@ -62,6 +67,21 @@ impl NetChanges {
             is_by_command,
         };
         self.paths.insert(change.path, net);
+    }
+
+    /// A file that seemed to come from an unwatched place did not, if another path has lost these very bytes.
+    pub(super) fn pair_moves(&mut self) {
+        let mut lost = HashSet::new();
+        for net in self.paths.values() {
+            if net.before.content() != net.after.content() {
+                lost.extend(net.before.content().filter(|content| content.size > 0).cloned());
+            }
+        }
+        for net in self.paths.values_mut() {
+            if net.before == MOVED_IN && net.after.content().is_some_and(|content| lost.contains(content)) {
+                net.before = Version::Absent;
+            }
+        }
     }
 
     /// Two versions without a copy may differ.

@@ -24,7 +24,8 @@ pub fn prune(store: &Store, keep: &Ledger, disk: Disk) {
     }
 }
 
-/// Removes the contents that have been unused for longest, but none of the last turn or from after it.
+/// Removes the versions from the middle of turns, then the contents that have been unused for longest. What the last
+/// turn began and ended with stays, and so does all from after it.
 pub(super) fn prune_thread(ledger: &Ledger, limit: u64, disk: Disk) -> io::Result<()> {
     let usage = ledger.usage(disk)?;
     if usage == 0 {
@@ -50,13 +51,15 @@ pub(super) fn prune_thread(ledger: &Ledger, limit: u64, disk: Disk) -> io::Resul
         let needed = needed_at.get(path.file_name().unwrap_or_default());
         let used_at = needed.map_or(kept_at, |needed| kept_at.max(*needed));
         usage += room_for(found.len());
-        objects.push((used_at, room_for(found.len()), path));
+        if used_at < last_turn {
+            objects.push((needed.is_some(), used_at, room_for(found.len()), path));
+        }
     }
     objects.sort();
     // Well under the limit, so that the next turn need not list them all again.
     let enough = limit / 4 * 3;
-    for (used_at, room, path) in objects {
-        if usage <= enough || used_at >= last_turn {
+    for (_, _, room, path) in objects {
+        if usage <= enough {
             break;
         }
         remove(&path)?;
@@ -71,8 +74,11 @@ pub(super) fn prune_others(store: &Store, keep: &Ledger, limit: u64, disk: Disk)
     let mut others = Vec::new();
     for ledger in Ledger::all(store, disk) {
         let Ok(usage) = ledger.usage(disk) else { continue };
-        total = total.saturating_add(usage);
-        if usage > 0 && ledger != *keep {
+        if ledger == *keep {
+            // Other threads do not pay for one turn that is over its thread's limit.
+            total = total.saturating_add(usage.min(limits::THREAD_CHECKPOINT_BYTES));
+        } else if usage > 0 {
+            total = total.saturating_add(usage);
             others.push((ledger, usage));
         }
     }

@@ -84,6 +84,8 @@ pub enum Uncopied {
     Special,
     #[error("there is no copy of it")]
     Lost,
+    #[error("it was moved here from a place that is not watched")]
+    MovedIn,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

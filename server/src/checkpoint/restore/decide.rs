@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::limits;
+
 use super::moves::other_halves;
 use crate::checkpoint::{Uncopied, Version};
 
@@ -81,8 +83,8 @@ pub fn decide<'a>(cases: &'a Cases, are_similar: AreSimilar) -> Verdicts<'a> {
         .iter()
         .map(|(path, case)| (path.as_path(), by_itself(case)))
         .collect();
-    // Keeping one path can be the reason to keep another. No path is ever released, so this ends.
-    loop {
+    // Keeping one path can be the reason to keep another. No path is ever released, so this settles.
+    for _ in 0..limits::CHAINED_MOVES {
         let earlier = verdicts.clone();
         for (path, case) in cases.iter().rev() {
             if let Some(reason) = obstacle(path, case, cases, &verdicts) {
@@ -98,6 +100,12 @@ pub fn decide<'a>(cases: &'a Cases, are_similar: AreSimilar) -> Verdicts<'a> {
             return verdicts;
         }
     }
+    for verdict in verdicts.values_mut() {
+        if *verdict == Verdict::Change {
+            *verdict = Verdict::Keep(Reason::HalfOfMove);
+        }
+    }
+    verdicts
 }
 
 fn by_itself(case: &Case) -> Verdict {

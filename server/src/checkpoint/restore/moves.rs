@@ -29,6 +29,8 @@ pub fn other_halves<'a>(cases: &'a Cases, verdicts: &Verdicts, are_similar: AreS
     // The files that should have come back, and those that should go.
     let mut missing = Vec::new();
     let mut going = Vec::new();
+    // The earlier contents of kept files that were there all along. Most were only edited.
+    let mut overwritten = Vec::new();
     for (path, case) in cases {
         if case.from.is_file() && !case.goal.is_file() {
             going.push((path.as_path(), &case.from));
@@ -39,6 +41,8 @@ pub fn other_halves<'a>(cases: &'a Cases, verdicts: &Verdicts, are_similar: AreS
             stranded_bodies.extend(body(&case.goal));
             if !case.from.is_file() {
                 missing.push((path.as_path(), &case.goal));
+            } else if case.goal.content().is_some() {
+                overwritten.push(&case.goal);
             }
         }
     }
@@ -66,6 +70,14 @@ pub fn other_halves<'a>(cases: &'a Cases, verdicts: &Verdicts, are_similar: AreS
     match edited_copies(&missing, &going, are_similar) {
         Some(copies) => halves.extend(copies),
         None => halves.extend(going.iter().map(|(path, _)| *path)),
+    }
+
+    overwritten.retain(|goal| !body(goal).is_some_and(|lost| found_bodies.contains(&lost)));
+    let are_too_many = overwritten.len().saturating_mul(going.len()) > limits::COMPARED_PAIRS;
+    for (path, new) in going {
+        if are_too_many || overwritten.iter().any(|old| are_similar(old, new)) {
+            halves.push(path);
+        }
     }
     halves
 }

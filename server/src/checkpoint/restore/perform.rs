@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
             return true;
         }
         if let Err(error) = self.perform(action, step, disk) {
-            self.is_file_missing |= action == Action::Create && step.goal.is_file();
+            self.is_file_missing |= step.goal.is_file();
             self.fates.insert(step.path.clone(), Fate::Kept(error.to_string()));
         }
         true

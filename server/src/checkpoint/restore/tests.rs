@@ -76,6 +76,7 @@ fn the_other_half_of_a_move_is_kept() {
         ("mv a there", "there", Fate::Deleted),
         ("mv a b; echo fresh > a", "b", Fate::Deleted),
         ("mv a b; echo more >> b", "b", Fate::Deleted),
+        ("mv a b; echo more >> b; echo shim > a", "b", Fate::Deleted),
         ("mkdir d; rm a; echo rewritten > d/a", "d/a", Fate::Deleted),
         ("rm a; echo rewritten > b", "b", half_of_move()),
     ] {
@@ -143,6 +144,27 @@ fn a_change_just_before_a_rename_is_kept_and_so_is_the_other_half() {
     let fates = run.finish(disk);
     assert_eq!(project.tree(), expected);
     assert_eq!(fates[&project.path("b")], half_of_move());
+}
+
+#[test]
+fn a_file_that_fails_to_be_replaced_keeps_the_other_half() {
+    let disk = Disk::here();
+    let project = Project::with("echo moved > a");
+    let journal = begin(&project, &project.turn("mv a b; echo shim > a"));
+    stage_all(&journal, &project.ledger, disk).unwrap();
+    let run = Run::new(&journal.steps, disk);
+    project.run("echo mine > a");
+    assert_eq!(run.finish(disk)[&project.path("b")], half_of_move());
+}
+
+#[test]
+fn a_long_chain_of_moves_that_cannot_be_put_back_keeps_everything() {
+    let project = Project::with("for n in $(seq 40); do echo $n > $n; done");
+    let changes = project.turn("for n in $(seq 40); do mv $n $((n - 1)); done; echo unrelated > c");
+    project.run("echo mine > 40");
+    let expected = project.tree();
+    assert_eq!(project.apply(&changes, Way::Back)["c"], half_of_move());
+    assert_eq!(project.tree(), expected);
 }
 
 fn begin(project: &Project, changes: &NetChanges) -> Journal {

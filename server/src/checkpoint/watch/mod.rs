@@ -3,6 +3,7 @@
 //! A command could change anything, so its roots are scanned before and after it. What a scan finds belongs to the
 //! calls that are open on that root, or else to the user. A call that names its files needs no scan.
 
+mod arrivals;
 mod commits;
 mod held;
 mod index;
@@ -26,7 +27,7 @@ use omp_acp_policy::limits;
 
 use self::named::{Claim, Claims};
 use self::tree::Tree;
-use super::{Entry, Ledger, TurnId, Uncopied, Version};
+use super::{Entry, Ledger, TurnId, Uncopied, Version, backlog};
 use crate::disk::Disk;
 use crate::store::Store;
 use crate::util::{Locked, code_span};
@@ -158,7 +159,11 @@ impl Watcher {
         let roots: BTreeSet<PathBuf> = roots.iter().map(|root| disk.resolve(root)).collect();
         let mut outermost: Vec<PathBuf> = Vec::new();
         for root in roots {
-            if home.starts_with(&root) || root.parent().is_none() || root == self.store.path() {
+            if home.starts_with(&root)
+                || root.parent().is_none()
+                || root == self.store.path()
+                || rules::is_git_directory(&root)
+            {
                 let sentence = format!(
                     "What commands change in {} is left out: only a project's folder is copied.",
                     quoted(&root)
@@ -195,11 +200,7 @@ impl Watcher {
 
 impl Owner {
     fn record(&self, entries: Vec<Entry>, disk: Disk) {
-        let entries = storable(entries);
-        if entries.is_empty() {
-            return;
-        }
-        if let Err(error) = self.ledger.record(self.turn, &entries, disk) {
+        if let Err(error) = backlog::record(&self.ledger, self.turn, storable(entries), disk) {
             tracing::warn!("cannot record what a call has changed: {error}");
         }
     }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 
 use super::held::Held;
-use super::node::{Folder, Node, join};
+use super::node::{Folder, Leaf, Node, join};
 use super::quoted;
-use super::scan::{Difference, Findings, Scan};
+use super::scan::{Difference, Findings, Origin, Scan};
+use super::stat::birth;
 
 pub struct Notes<'a> {
     pub scan: &'a Scan<'a>,
@@ -23,7 +24,25 @@ impl Notes<'_> {
     }
 
     pub fn differs(&mut self, path: PathBuf, before: Held, after: Held) {
-        self.found.differences.push(Difference { path, before, after });
+        self.found.differences.push(Difference {
+            path,
+            before,
+            after,
+            origin: None,
+        });
+    }
+
+    pub fn appeared(&mut self, path: PathBuf, leaf: &Leaf) {
+        let origin = Origin {
+            inode: leaf.stat.inode,
+            born: birth(&path).unwrap_or(leaf.stat.modified),
+        };
+        self.found.differences.push(Difference {
+            path,
+            before: Held::Absent,
+            after: leaf.held.clone(),
+            origin: Some(origin),
+        });
     }
 
     pub fn gone(&mut self, path: PathBuf, node: Node) {
@@ -44,6 +63,7 @@ impl Notes<'_> {
             Node::Ignored | Node::Unseen => None,
             Node::Leaf(leaf) => {
                 self.scan.scratch.release(&leaf.held);
+                self.found.vanished.push(leaf.stat.inode);
                 Some(leaf.held)
             }
             Node::Folder(folder) => {
@@ -83,7 +103,7 @@ impl Notes<'_> {
         self.forget(mem::replace(node, Node::Unseen));
     }
 
-    fn forget(&self, node: Node) {
+    pub fn forget(&self, node: Node) {
         match node {
             Node::Absent | Node::Ignored | Node::Unseen => {}
             Node::Leaf(leaf) => self.scan.scratch.release(&leaf.held),

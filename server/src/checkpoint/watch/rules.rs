@@ -243,6 +243,12 @@ pub fn top_of(folder: &Path) -> Option<&Path> {
     folders.find(|folder| rustix::fs::lstat(folder.join(".git")).is_ok())
 }
 
+/// Whatever its name is.
+pub fn is_git_directory(folder: &Path) -> bool {
+    let has = |name| rustix::fs::lstat(folder.join(name)).is_ok();
+    has("HEAD") && has("objects") && has("refs")
+}
+
 pub fn open_repository(top: &Path) -> Option<Repository> {
     let flags = RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::NO_DOTGIT;
     Repository::open_ext(top.join(".git"), flags, None::<&Path>).ok()

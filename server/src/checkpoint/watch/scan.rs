@@ -26,11 +26,22 @@ pub struct Difference {
     pub path: PathBuf,
     pub before: Held,
     pub after: Held,
+    /// Of a file where there was none.
+    pub origin: Option<Origin>,
+}
+
+/// What a move leaves the same.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub inode: u64,
+    pub born: Time,
 }
 
 #[derive(Default)]
 pub struct Findings {
     pub differences: Vec<Difference>,
+    /// The inodes of the files that are no longer at their paths as they were.
+    pub vanished: Vec<u64>,
     /// Sentences.
     pub left_out: Vec<String>,
 }
@@ -94,6 +105,7 @@ impl Scan<'_> {
             }
             let mut findings = findings.locked();
             findings.differences.append(&mut found.differences);
+            findings.vanished.append(&mut found.vanished);
             findings.left_out.append(&mut found.left_out);
         };
         thread::scope(|scope| {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{FileType, Mode, OFlags};
@@ -29,6 +30,13 @@ impl Time {
 
     pub fn seconds(self) -> i64 {
         self.0 / SECOND
+    }
+
+    /// Whether a file got this stamp before `now`, though the clock that stamps files lags by up to a tick.
+    pub fn is_surely_before(self, now: Self) -> bool {
+        let is_coarse = self.0 % SECOND == 0;
+        let tick = if is_coarse { COARSE_TICK } else { FINE_TICK };
+        self.0 <= now.0 - tick
     }
 }
 
@@ -65,9 +73,7 @@ impl From<rustix::fs::Stat> for Stat {
 impl Stat {
     /// Whether a write after `now` could leave this stat as it is, by falling into the same tick.
     pub fn is_racy(&self, now: Time) -> bool {
-        let is_coarse = self.changed.0 % SECOND == 0;
-        let tick = if is_coarse { COARSE_TICK } else { FINE_TICK };
-        self.changed.0 > now.0 - tick
+        !self.changed.is_surely_before(now)
     }
 }
 
@@ -80,4 +86,19 @@ pub fn open_file(folder: impl AsFd, name: impl rustix::path::Arg) -> io::Result<
         return Err(io::Error::other("it is not a plain file"));
     }
     Ok((File::from(file), stat))
+}
+
+/// When a file was made, if its file system tells. A move does not change it.
+#[cfg(target_os = "linux")]
+pub fn birth(path: &Path) -> Option<Time> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags};
+    let found = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME).ok()?;
+    let is_told = found.stx_mask & StatxFlags::BTIME.bits() != 0 && found.stx_btime.tv_sec > 0;
+    is_told.then(|| Time::new(found.stx_btime.tv_sec, found.stx_btime.tv_nsec.into()))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn birth(path: &Path) -> Option<Time> {
+    let found = rustix::fs::lstat(path).ok()?;
+    (found.st_birthtime > 0).then(|| Time::new(found.st_birthtime, found.st_birthtime_nsec))
 }

@@ -240,3 +240,72 @@ fn a_folder_that_cannot_be_read_is_never_taken_for_empty() {
     assert!(changes.iter().all(|line| !line.contains("absent")), "{changes:?}");
     assert_eq!(project.command("echo 2 > d/a"), ["d/a: 1 > 2"]);
 }
+
+/// Waits until all that has been made so far counts as older than a call.
+fn let_files_age() {
+    let made = stat::Time::now();
+    while !made.is_surely_before(stat::Time::now()) {
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn a_file_from_an_unwatched_place_is_not_taken_for_a_new_one() {
+    let project = Project::new("echo .env > .gitignore; echo key > .env; echo data > ../data; echo 1 > a; echo 2 > b");
+    let owner = project.owner("thread");
+    for script in [
+        "mv .env env.bak; mv ../data .; mv a moved; echo more >> moved; mv b ../b; echo 3 > made",
+        "mv made later; mv ../b back; echo more >> back; echo 4 > part; mv part whole",
+    ] {
+        let_files_age();
+        let call = project.begin_command(&owner);
+        project.run(script);
+        project.end(call);
+    }
+    let expected = [
+        "a: 1 > absent",
+        "b: 2 > absent",
+        "back: absent > 2\nmore",
+        "data: MovedIn > data",
+        "env.bak: MovedIn > key",
+        "later: absent > 3",
+        "moved: absent > 1\nmore",
+        "whole: absent > 4",
+        "`.env` is gone. It was left out, so it has no copy.",
+    ];
+    assert_eq!(project.changes(&owner), expected);
+    let before = if stat::birth(&project.root).is_some() && cfg!(target_os = "linux") {
+        "absent"
+    } else {
+        "MovedIn"
+    };
+    assert_eq!(project.command("cp -p data copy"), [format!("copy: {before} > data")]);
+}
+
+#[test]
+fn a_git_directory_is_left_out_whatever_its_name() {
+    let project = Project::new("git init -q --bare .bare; git init -q; mkdir later");
+    assert_eq!(project.command("echo 1 > .bare/refs/heads/a"), [""; 0]);
+    let expected = [
+        "`.git.bak` is left out, since it is a git directory.",
+        "`.git` is gone. It was left out, so it has no copy.",
+        "`later` is left out, since it is a git directory.",
+    ];
+    assert_eq!(project.command("mv .git .git.bak; git init -q --bare later"), expected);
+}
+
+#[test]
+fn what_could_not_be_recorded_is_recorded_before_the_next() {
+    let project = Project::new("echo 1 > a");
+    let owner = project.owner("thread");
+    let obstacle = owner.ledger.turn_file(owner.turn);
+    std::fs::create_dir_all(&obstacle).unwrap();
+    let call = project.begin_command(&owner);
+    project.run("echo 2 > a");
+    project.end(call);
+    std::fs::remove_dir(&obstacle).unwrap();
+    let call = project.begin_command(&owner);
+    project.run("echo 3 > a");
+    project.end(call);
+    assert_eq!(project.changes(&owner), ["a: 1 > 3"]);
+}

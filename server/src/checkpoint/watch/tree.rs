@@ -8,14 +8,15 @@ use std::time::Instant;
 
 use omp_acp_policy::limits;
 
+use super::arrivals::{self, Departures};
 use super::commits::Head;
 use super::held::Scratch;
 use super::named::Claims;
 use super::node::Folder;
-use super::scan::{Findings, Scan};
+use super::scan::{Findings, Origin, Scan};
 use super::stat::Time;
 use super::{Owner, quoted};
-use crate::checkpoint::{Change, Entry};
+use crate::checkpoint::{Change, Entry, Uncopied, Version};
 use crate::disk::Disk;
 use crate::store::Store;
 
@@ -25,8 +26,9 @@ pub struct Tree {
     store: Store,
     claims: Arc<Claims>,
     state: State,
-    /// One for each call. A call that is dropped is no longer open.
-    open: Vec<Weak<Owner>>,
+    /// Each call and when it began, oldest first. A call that is dropped is no longer open.
+    open: Vec<(Weak<Owner>, Time)>,
+    departures: Departures,
     used: Instant,
 }
 
@@ -52,6 +54,7 @@ impl Tree {
             claims,
             state: State::Unscanned,
             open: Vec::new(),
+            departures: Departures::default(),
             used: Instant::now(),
         }
     }
@@ -87,13 +90,13 @@ impl Tree {
         if matches!(self.state, State::TooLarge(_)) {
             call.record(vec![self.too_large()], disk);
         }
-        self.open.retain(|open| open.strong_count() > 0);
-        self.open.push(Arc::downgrade(call));
+        self.open.retain(|(open, _)| open.strong_count() > 0);
+        self.open.push((Arc::downgrade(call), Time::now()));
     }
 
     pub fn end(&mut self, call: &Arc<Owner>, disk: Disk) {
         self.scan(None, disk);
-        self.open.retain(|open| open.as_ptr() != Arc::as_ptr(call));
+        self.open.retain(|(open, _)| open.as_ptr() != Arc::as_ptr(call));
     }
 
     /// Settles whose the changes of one path are until now. With no call open, the next scan gives them to nobody.
@@ -132,7 +135,7 @@ impl Tree {
         };
         let Some(mut findings) = scan.run(&mut watched.top, disk) else {
             self.state = State::TooLarge(Instant::now());
-            for owner in owners {
+            for (owner, _) in owners {
                 owner.record(vec![self.too_large()], disk);
             }
             return;
@@ -152,19 +155,23 @@ impl Tree {
                 );
             }
         }
-        for owner in owners {
-            let mut entries = keep(&findings, &watched.scratch, &owner, disk);
+        for (owner, began) in owners {
+            let departed = self.departures.add(&owner, &findings.vanished);
+            let is_moved_in = |origin| arrivals::is_moved_in(origin, began, departed);
+            let mut entries = keep(&findings, &watched.scratch, &owner, is_moved_in, disk);
             entries.extend_from_slice(&commits);
             owner.record(entries, disk);
         }
     }
 
-    /// Each once, however many calls it has open.
-    fn owners(&self) -> Vec<Owner> {
+    /// Each once, however many calls it has open, with the time when the first of them began.
+    fn owners(&self) -> Vec<(Owner, Time)> {
         let mut owners = Vec::new();
-        for owner in self.open.iter().filter_map(Weak::upgrade) {
-            if !owners.contains(&*owner) {
-                owners.push(Owner::clone(&owner));
+        for (call, began) in &self.open {
+            if let Some(owner) = call.upgrade()
+                && !owners.iter().any(|(known, _)| *known == *owner)
+            {
+                owners.push((Owner::clone(&owner), *began));
             }
         }
         owners
@@ -179,12 +186,23 @@ impl Tree {
     }
 }
 
-fn keep(findings: &Findings, scratch: &Scratch, owner: &Owner, disk: Disk) -> Vec<Entry> {
+fn keep(
+    findings: &Findings,
+    scratch: &Scratch,
+    owner: &Owner,
+    is_moved_in: impl Fn(Origin) -> bool,
+    disk: Disk,
+) -> Vec<Entry> {
     let mut entries = Vec::new();
     for difference in &findings.differences {
+        let before = if difference.origin.is_some_and(&is_moved_in) {
+            Version::Uncopied(Uncopied::MovedIn)
+        } else {
+            difference.before.keep(scratch, &owner.ledger, disk)
+        };
         entries.push(Entry::Found(Change {
             path: difference.path.clone(),
-            before: difference.before.keep(scratch, &owner.ledger, disk),
+            before,
             after: difference.after.keep(scratch, &owner.ledger, disk),
         }));
     }

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use super::held::{Bytes, Held};
 use super::node::{Child, Folder, Leaf, Node, join};
 use super::notes::Notes;
-use super::rules::{IgnoreFile, Rules, Surroundings};
+use super::rules::{IgnoreFile, Rules, Surroundings, is_git_directory};
 use super::scan::{Findings, Pending, Scan};
 use super::stat::{Stat, open_file};
 use super::{mebibytes, quoted};
@@ -179,6 +179,14 @@ impl Visit<'_> {
             let node = mem::replace(&mut child.node, Node::Ignored);
             return self.notes.ignored(&path, node);
         }
+        if stat.kind == FileType::Directory && may_be_git_directory(&child.node, &stat) && is_git_directory(&path) {
+            let node = mem::replace(&mut child.node, Node::Ignored);
+            if self.is_known && !matches!(node, Node::Ignored) {
+                self.notes
+                    .say(format!("{} is left out, since it is a git directory.", quoted(&path)));
+            }
+            return self.notes.forget(node);
+        }
         if stat.kind == FileType::Directory {
             self.update_folder(path, &mut child.node, stat.mode, is_ignored);
         } else {
@@ -230,10 +238,10 @@ impl Visit<'_> {
         let before = self.take(&path, node);
         let leaf = self.read_leaf(name, &path, stat);
         let is_change = !is_same || leaf.stat != stat;
-        if let Some(before) = before
-            && is_change
-        {
-            self.notes.differs(path, before, leaf.held.clone());
+        match before {
+            Some(Held::Absent) => self.notes.appeared(path, &leaf),
+            Some(before) if is_change => self.notes.differs(path, before, leaf.held.clone()),
+            _ => {}
         }
         *node = Node::Leaf(leaf);
     }
@@ -311,6 +319,14 @@ impl Visit<'_> {
     fn link_target(&self, name: &CStr) -> Option<PathBuf> {
         let target = rustix::fs::readlinkat(&self.descriptor, name, Vec::new()).ok()?;
         Some(OsString::from_vec(target.into_bytes()).into())
+    }
+}
+
+/// Spares nearly every folder a look.
+fn may_be_git_directory(node: &Node, stat: &Stat) -> bool {
+    match node {
+        Node::Folder(folder) => folder.listed != Some(*stat) || folder.has(c"HEAD"),
+        _ => true,
     }
 }
 
