@@ -37,9 +37,6 @@ pub const PROOFS: usize = 64;
 pub const HISTORY_FOLDERS: usize = 256;
 /// The "always" answers of a thread and its project together.
 pub const RULES: usize = 256;
-/// What is kept for `/undo`, of all threads together.
-pub const BACKUPS: usize = 2000;
-pub const BACKUP_BYTES: u64 = 256 * MIB as u64;
 /// A file that a checkpoint has a copy of.
 pub const CHECKPOINT_FILE_BYTES: u64 = 64 * MIB as u64;
 /// The checkpoints of one thread, and of all together. The last turn of the thread in use stays, whatever its size.

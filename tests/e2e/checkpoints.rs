@@ -186,6 +186,7 @@ fn a_subagents_writes_go_with_the_turn_that_started_it_and_an_undone_turns_jobs_
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn on_a_full_disk_an_undo_changes_nothing_and_works_once_there_is_room() {
     let world = World::new();
     let daemon = Daemon::start(

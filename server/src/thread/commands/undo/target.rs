@@ -85,15 +85,13 @@ fn is_step_of(turn: &PastTurn, step: &Step) -> bool {
     if step.began < turn.began.at {
         return false;
     }
-    match turn.ended {
-        Some(ended) => step.began <= ended,
-        // Its daemon was killed. The agent may have expanded the prompt, or a question may have held it up.
-        None => {
-            let is_soon_after = step.began.duration_since(turn.began.at) <= SENDING;
-            let is_its_prompt = step.prompt.trim_start().starts_with(turn.began.prompt.trim_end());
-            is_soon_after || is_its_prompt || step.prompt == plan::CARRY_OUT
-        }
+    if let Some(ended) = turn.ended {
+        return step.began <= ended;
     }
+    // Its daemon was killed. The agent may have expanded the prompt, or a question may have held it up.
+    let is_soon_after = step.began.duration_since(turn.began.at) <= SENDING;
+    let is_its_prompt = step.prompt.trim_start().starts_with(turn.began.prompt.trim_end());
+    is_soon_after || is_its_prompt || step.prompt == plan::CARRY_OUT
 }
 
 enum Chosen {
