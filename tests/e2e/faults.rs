@@ -162,3 +162,19 @@ fn closed_threads_and_idle_runtimes_are_released_and_an_idle_thread_wakes_unnoti
     assert_eq!(editor.prompt(&thread, "wake").story(), ["agent: ok"]);
     assert_has!(world.last_request()["messages"], "REMEMBER-THIS");
 }
+
+#[test]
+fn a_killed_daemon_leaves_no_folder_of_a_runtime_that_has_let_go_of_its_thread() {
+    let world = World::new();
+    let mut daemon = world.daemon(&["--authority", "auto"]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread_in_mode("auto");
+    crate::isolation::start_job(&world, &editor, &thread);
+    let other = daemon.editor();
+    other.load(&thread);
+    other.prompt(&thread, "hello");
+    let folders = || std::fs::read_dir(world.state().join("tmp")).map_or(0, Iterator::count);
+    assert_ne!(folders(), 0);
+    daemon.stop(Signal::KILL);
+    eventually("the keepers have tidied up", || (folders() == 0).then_some(()));
+}

@@ -111,6 +111,8 @@ enum Command {
     Keeper {
         #[arg(long, value_parser = |json: &str| serde_json::from_str::<Grants>(json))]
         grants: Option<Grants>,
+        #[arg(long)]
+        scratch: Option<std::path::PathBuf>,
         program: OsString,
         arguments: Vec<OsString>,
     },
@@ -121,9 +123,10 @@ pub fn run() -> ExitCode {
     let exit = match cli.command {
         Some(Command::Keeper {
             grants,
+            scratch,
             program,
             arguments,
-        }) => keeper::run(grants.as_ref(), &program, &arguments).map_err(Into::into),
+        }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
         Some(Command::GitTool) => crate::git::run(),
         Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
         Some(Command::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),

@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitCode};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -38,7 +39,12 @@ enum Event {
 }
 
 /// Exits with the runtime's code.
-pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) -> io::Result<ExitCode> {
+pub fn run(
+    grants: Option<&Grants>,
+    scratch: Option<&Path>,
+    program: &OsString,
+    arguments: &[OsString],
+) -> io::Result<ExitCode> {
     platform::adopt_orphans()?;
     let lifeline = File::open(format!("/dev/fd/{LIFELINE_FD}"))?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
@@ -58,8 +64,8 @@ pub fn run(grants: Option<&Grants>, program: &OsString, arguments: &[OsString]) 
         event = events.recv_timeout(GRACE).unwrap_or(Event::MustStop);
     }
     kill_descendants(runtime, &roots, &format!("{MARK}={id}"));
-    if let Some(grants) = grants {
-        let _ = std::fs::remove_dir_all(&grants.scratch);
+    if let Some(scratch) = grants.map(|grants| grants.scratch.as_path()).or(scratch) {
+        let _ = std::fs::remove_dir_all(scratch);
     }
     Ok(match event {
         Event::Exited(code) => u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from),

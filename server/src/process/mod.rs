@@ -40,6 +40,8 @@ pub struct Program {
     pub variables: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
     pub grants: Option<Grants>,
+    /// Outside a sandbox: a folder that the keeper removes after the runtime, also if the daemon has died.
+    pub scratch: Option<PathBuf>,
 }
 
 impl Program {
@@ -55,6 +57,7 @@ impl Program {
             variables,
             cwd,
             grants: None,
+            scratch: None,
         }
     }
 }
@@ -135,6 +138,9 @@ fn keeper_command(program: Program) -> io::Result<Command> {
     command.arg0("omp-acp").arg("keeper");
     if let Some(grants) = &program.grants {
         command.arg("--grants").arg(serde_json::to_string(grants)?);
+    }
+    if let Some(scratch) = &program.scratch {
+        command.arg("--scratch").arg(scratch);
     }
     command.arg("--").arg(&program.executable).args(&program.arguments);
     command.env_clear().envs(program.variables).current_dir(&program.cwd);

@@ -11,13 +11,12 @@ use super::grammar::TOOLS;
 use super::{Omp, SUBJECT, launch, replies};
 use crate::agents::pi_rpc::Link;
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
-use crate::disk::blocking;
 use crate::process::{self, GuardSocket, Program};
 
 pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
-    let launch = launch::prepare(omp, &context, socket.inode()?).await?;
-    let scratch = scratch_folder(&launch.program, &context);
+    let mut launch = launch::prepare(omp, &context, socket.inode()?).await?;
+    let scratch = scratch_folder(&mut launch.program, &context);
     let agent = context.startup.files.agent.clone();
     let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
@@ -65,19 +64,13 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
 }
 
 /// A folder that the runtime may write, and that is removed after it. Outside a sandbox it may never be made.
-#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
-fn scratch_folder(program: &Program, context: &Arc<RuntimeContext>) -> PathBuf {
+fn scratch_folder(program: &mut Program, context: &RuntimeContext) -> PathBuf {
     if let Some(grants) = &program.grants {
         return grants.scratch.clone();
     }
     let name = uuid::Uuid::now_v7().to_string();
     let folder = context.host.store.path().join("tmp").join(name);
-    let removed = folder.clone();
-    let runtime = context.clone();
-    context.host.tasks.spawn(async move {
-        runtime.exited().await;
-        let _ = blocking(move |_| std::fs::remove_dir_all(removed)).await;
-    });
+    program.scratch = Some(folder.clone());
     folder
 }
 
