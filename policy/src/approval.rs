@@ -56,7 +56,7 @@ pub fn decide(mode: Authority, user_rules: UserRules, always: Option<Always>) ->
     let ruling = match mode {
         Authority::ReadOnly | Authority::Plan if user_rules.only_reads => return Approval::Run,
         Authority::ReadOnly | Authority::Plan => return Approval::Refuse(Refusal::Write),
-        Authority::Ask | Authority::Edits => user_rules.by_rules,
+        Authority::Ask | Authority::Edits | Authority::Sandbox => user_rules.by_rules,
         Authority::Auto => user_rules.by_settings,
     };
     match (ruling, always) {

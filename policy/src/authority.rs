@@ -15,12 +15,20 @@ pub enum Authority {
     Plan,
     Ask,
     Edits,
+    Sandbox,
     Auto,
 }
 
 impl Authority {
-    pub const ALL: [Self; 5] = [Self::ReadOnly, Self::Plan, Self::Ask, Self::Edits, Self::Auto];
-    pub const CEILINGS: [Self; 4] = [Self::ReadOnly, Self::Ask, Self::Edits, Self::Auto];
+    pub const ALL: [Self; 6] = [
+        Self::ReadOnly,
+        Self::Plan,
+        Self::Ask,
+        Self::Edits,
+        Self::Sandbox,
+        Self::Auto,
+    ];
+    pub const CEILINGS: [Self; 5] = [Self::ReadOnly, Self::Ask, Self::Edits, Self::Sandbox, Self::Auto];
 
     pub fn id(self) -> &'static str {
         match self {
@@ -28,6 +36,7 @@ impl Authority {
             Self::Plan => "plan",
             Self::Ask => "ask",
             Self::Edits => "edits",
+            Self::Sandbox => "sandbox",
             Self::Auto => "auto",
         }
     }
@@ -39,6 +48,7 @@ impl Authority {
             Self::Plan => "Plan",
             Self::Ask => "Ask",
             Self::Edits => "Edits",
+            Self::Sandbox => "Sandbox",
             Self::Auto => "Auto",
         }
     }
@@ -49,6 +59,7 @@ impl Authority {
             Self::Plan => "Reads this project, and puts a plan to you",
             Self::Ask => "Asks before each write and command",
             Self::Edits => "Edits this project unasked, and asks before commands",
+            Self::Sandbox => "Edits this project and runs commands unasked, inside a sandbox",
             Self::Auto => "Writes and runs commands as the agent's settings say",
         }
     }

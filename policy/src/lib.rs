@@ -11,6 +11,7 @@ pub mod disclosure;
 pub mod dotenv;
 pub mod environment;
 pub mod framing;
+pub mod hosts;
 pub mod instructions;
 pub mod libraries;
 pub mod limits;

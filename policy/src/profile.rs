@@ -44,6 +44,8 @@ pub struct Profile {
     pub is_sandboxed: bool,
     /// It is offered only the tools and commands that read, and the gate judges each call.
     pub is_gated: bool,
+    /// Every program that it starts runs in the thread's own sandbox, and the daemon makes its writes.
+    pub is_contained: bool,
     /// It starts the editor's MCP servers.
     pub starts_mcp_servers: bool,
     /// Its commands may run in the editor's terminal.
@@ -59,10 +61,19 @@ impl Profile {
         loads: Loads::Nothing,
         is_sandboxed: true,
         is_gated: true,
+        is_contained: false,
         starts_mcp_servers: false,
         uses_terminal: false,
         writes_through_editor: false,
         asks_questions: false,
+    };
+
+    const CONTAINED: Self = Self {
+        is_sandboxed: true,
+        is_contained: true,
+        uses_terminal: false,
+        writes_through_editor: false,
+        ..Self::working(Loads::Users)
     };
 
     const fn working(loads: Loads) -> Self {
@@ -70,6 +81,7 @@ impl Profile {
             loads,
             is_sandboxed: false,
             is_gated: false,
+            is_contained: false,
             starts_mcp_servers: true,
             uses_terminal: true,
             writes_through_editor: true,
@@ -80,6 +92,7 @@ impl Profile {
     pub fn of(mode: Authority, project: Project, agent: AgentKind) -> Self {
         match mode {
             Authority::ReadOnly | Authority::Plan => Self::READING,
+            Authority::Sandbox => Self::CONTAINED,
             Authority::Ask | Authority::Edits | Authority::Auto => match (project, agent) {
                 (Project::Trusted, _) => Self::working(Loads::Project),
                 (Project::WithUntrustedCode, AgentKind::AlwaysLoadsProject) => Self::READING,

@@ -9,7 +9,7 @@ const ORDER: &[&[&str]] = &[
     &["disk", "util", "lines"],
     &["platform"],
     &["store"],
-    &["checkpoint", "secrets"],
+    &["checkpoint", "sandbox", "secrets"],
     &["startup"],
     &["contract"],
     &["process"],

@@ -14,6 +14,7 @@ mod lines;
 mod platform;
 mod pool;
 mod process;
+mod sandbox;
 mod secrets;
 mod startup;
 mod store;

@@ -106,6 +106,9 @@ enum Command {
     /// The `git` tool of a read-only thread
     #[command(hide = true)]
     GitTool,
+    /// The first process in a thread's sandbox
+    #[command(hide = true)]
+    SandboxInit,
     /// What the daemon starts each runtime under
     #[command(hide = true)]
     Keeper {
@@ -127,6 +130,7 @@ pub fn run() -> ExitCode {
             program,
             arguments,
         }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
+        Some(Command::SandboxInit) => crate::sandbox::init::run().map_err(Into::into),
         Some(Command::GitTool) => crate::git::run(),
         Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
         Some(Command::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),

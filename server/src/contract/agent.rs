@@ -13,6 +13,7 @@ use super::context::RuntimeContext;
 use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, TrialModel, Trials};
 use crate::checkpoint::Watcher;
 use crate::disk::Disk;
+use crate::sandbox::{Allowances, Sandboxes};
 use crate::secrets::Vault;
 use crate::startup::{Place, ProjectFiles, Spec, Startup, UserFiles};
 use crate::store::Store;
@@ -23,6 +24,8 @@ pub struct Host {
     pub store: Store,
     pub vault: Vault,
     pub sandbox: Option<Sandbox>,
+    /// Where the commands of threads in the mode `sandbox` run.
+    pub sandboxes: Sandboxes,
     pub tasks: TaskTracker,
     pub trials: Trials,
     pub watcher: Arc<Watcher>,
@@ -34,6 +37,7 @@ impl Host {
     pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
         Self {
             watcher: Arc::new(Watcher::new(store.clone())),
+            sandboxes: Sandboxes::new(store.clone(), Allowances::default()),
             launcher,
             store,
             vault: Vault::default(),

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
@@ -36,6 +37,11 @@ pub trait Listener: Send + Sync {
 
     /// Whether the call may run.
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal>;
+
+    /// Whether this command, in the thread's sandbox, may reach a host that the operator has not allowed.
+    async fn may_reach(&self, _destination: &Destination, _command: &str) -> Result<(), Refusal> {
+        Err(Refusal::Unattended)
+    }
 
     /// Puts a finished plan to the user. After a yes the runtime is to stop, since the turn goes on in another.
     async fn review_plan(&self, _plan: String) -> bool {
