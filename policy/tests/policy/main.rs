@@ -1,5 +1,6 @@
 mod access;
 mod commands;
+mod hosts;
 mod parsers;
 mod permission;
 mod redaction;
