@@ -16,7 +16,11 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let broad = home.starts_with(directory) || hidden_in_home;
-    if Profile::of_mode(mode).is_gated && broad && !roots.iter().any(|root| root == directory) {
+    let profile = Profile::of_mode(mode);
+    let is_root = roots.iter().any(|root| root == directory);
+    // A sandbox that could write such a directory would hold nothing back, whoever has named it.
+    let must_be_narrow = profile.is_contained || (profile.is_gated && !is_root);
+    if broad && must_be_narrow {
         return Err(Refusal::BroadDirectory);
     }
     Ok(())

@@ -34,8 +34,14 @@ impl Disclosure<'_> {
             .filter(|refusal| self.refused.contains(refusal))
             .map(|refusal| refusal.token())
             .collect();
-        let is_sandboxed = Profile::of_mode(self.authority).is_sandboxed;
-        let sandbox = if is_sandboxed { self.sandbox } else { None };
+        let profile = Profile::of_mode(self.authority);
+        let sandbox = if profile.is_contained {
+            json!("bubblewrap")
+        } else if profile.is_sandboxed {
+            json!(self.sandbox)
+        } else {
+            Value::Null
+        };
         let ours = json!({
             "origin": {"transport": transport, "peer": peer, "client": self.client},
             "disclosure": {
@@ -44,7 +50,7 @@ impl Disclosure<'_> {
                 "authority": self.authority.level(),
                 "sandbox": sandbox,
                 "refused": refused,
-                "trusted": self.trusted,
+                "trusted": self.trusted && !profile.is_contained,
             },
         });
         Map::from_iter([("omp-acp".to_owned(), ours)])

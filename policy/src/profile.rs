@@ -105,6 +105,16 @@ impl Profile {
     pub fn of_mode(mode: Authority) -> Self {
         Self::of(mode, Project::WithoutCode, AgentKind::CanLeaveOutProject)
     }
+
+    /// Whether trust changes what the mode loads. If not, nobody is asked about it.
+    pub fn depends_on_trust(mode: Authority) -> bool {
+        Self::of(mode, Project::Trusted, AgentKind::CanLeaveOutProject).loads == Loads::Project
+    }
+
+    /// Whether its programs run with all the rights of the user.
+    pub fn runs_free(self) -> bool {
+        !self.is_gated && !self.is_contained
+    }
 }
 
 impl Default for Profile {
@@ -124,6 +134,7 @@ mod tests {
         let fields = [
             (profile.is_sandboxed, "sandbox"),
             (profile.is_gated, "gate"),
+            (profile.is_contained, "contained"),
             (profile.starts_mcp_servers, "mcp"),
             (profile.uses_terminal, "terminal"),
             (profile.writes_through_editor, "buffers"),
@@ -157,6 +168,10 @@ mod tests {
                     "{mode} {project:?} {agent:?}"
                 );
             }
+            assert_eq!(
+                described(Profile::of(Authority::Sandbox, project, agent)),
+                (Loads::Users, "sandbox contained mcp questions".to_owned())
+            );
             for mode in [Authority::Ask, Authority::Edits, Authority::Auto] {
                 assert_eq!(
                     described(Profile::of(mode, project, agent)),

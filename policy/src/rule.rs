@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::hosts::HostPattern;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Rule {
@@ -13,6 +15,8 @@ pub enum Rule {
     Command(String),
     Writes,
     Tool(String),
+    /// What a thread's sandbox may reach.
+    Host(HostPattern),
 }
 
 impl fmt::Display for Rule {
@@ -22,6 +26,7 @@ impl fmt::Display for Rule {
             Self::Command(words) => write!(out, "`{words}`"),
             Self::Writes => out.write_str("writes to unprotected files"),
             Self::Tool(name) => write!(out, "the tool {name}"),
+            Self::Host(pattern) => write!(out, "the host {pattern}"),
         }
     }
 }

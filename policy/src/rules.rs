@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::approval::Always;
 use crate::authority::Authority;
+use crate::hosts::Destination;
 use crate::limits;
 use crate::permission::Needs;
 use crate::rule::Rule;
@@ -131,6 +132,26 @@ impl Rules {
         }
     }
 
+    pub fn verdict_on_host(&self, destination: &Destination) -> Option<Always> {
+        let covers = |rule: &Rule| matches!(rule, Rule::Host(pattern) if pattern.covers(destination));
+        if self.rejected.iter().any(covers) {
+            Some(Always::Reject)
+        } else if self.allowed.iter().any(covers) {
+            Some(Always::Allow)
+        } else {
+            None
+        }
+    }
+
+    /// What "always" would add for a host.
+    pub fn to_offer_for_host(&self, destination: &Destination) -> Vec<Rule> {
+        if self.len() < limits::RULES {
+            vec![Rule::Host(destination.pattern())]
+        } else {
+            Vec::new()
+        }
+    }
+
     pub fn add(&mut self, always: Always, rules: &[Rule]) {
         self.answered(always).extend(rules.iter().cloned());
     }
@@ -150,7 +171,7 @@ impl Rules {
         let is_given = |rule: &&Rule| match rule {
             Rule::Writes => matches!(mode, Authority::Edits | Authority::Sandbox),
             Rule::Looks => !needs.instead_of_looks.is_empty() && needs.instead_of_looks.is_subset(&self.allowed),
-            Rule::Command(_) | Rule::Tool(_) => false,
+            Rule::Command(_) | Rule::Tool(_) | Rule::Host(_) => false,
         };
         needs
             .rules

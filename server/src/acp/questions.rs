@@ -7,12 +7,13 @@ use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::PermissionOptionKind::{AllowAlways, AllowOnce, RejectAlways, RejectOnce};
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::rules::Offer;
 
 use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
 use crate::contract::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
-use crate::util::{Locked, code_span};
+use crate::util::{Locked, code_span, fence};
 
 /// Gives a question that editors show as a tool call its final status, however it ends.
 struct Shown<'a> {
@@ -64,20 +65,31 @@ impl Button {
     }
 }
 
+/// Allow and reject, and the same for always if the offer has rules.
+fn buttons_for(offer: &Offer) -> Vec<Button> {
+    let mut buttons = vec![
+        Button::plain(AllowOnce, "Allow"),
+        Button::plain(AllowAlways, &offer.label(Always::Allow)),
+        Button::plain(RejectOnce, "Reject"),
+        Button::plain(RejectAlways, &offer.label(Always::Reject)),
+    ];
+    if offer.rules.is_empty() {
+        buttons.retain(|button| matches!(button.kind, AllowOnce | RejectOnce));
+    }
+    buttons
+}
+
 impl ThreadEditor {
     pub async fn put_question(&self, question: &Question) -> Reply {
         let answer = match question {
             Question::Permission(Proposal { call, preview, .. }, offer) => {
-                let mut buttons = vec![
-                    Button::plain(AllowOnce, "Allow"),
-                    Button::plain(AllowAlways, &offer.label(Always::Allow)),
-                    Button::plain(RejectOnce, "Reject"),
-                    Button::plain(RejectAlways, &offer.label(Always::Reject)),
-                ];
-                if offer.rules.is_empty() {
-                    buttons.retain(|button| matches!(button.kind, AllowOnce | RejectOnce));
-                }
-                self.permission(self.pending(call, preview), buttons).await
+                self.permission(self.pending(call, preview), buttons_for(offer)).await
+            }
+            Question::Host { command, offer, .. } => {
+                let fence = fence(command, 3);
+                let message = format!("This wants to connect, from inside the sandbox:\n\n{fence}\n{command}\n{fence}");
+                self.confirm(ToolKind::Fetch, &question.subject(), &message, buttons_for(offer))
+                    .await
             }
             Question::Plan(plan) => {
                 let mut buttons: Vec<_> = self.caller.modes_after_plan().map(Button::go_on_in).collect();

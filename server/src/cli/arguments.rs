@@ -12,6 +12,7 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use omp_acp_policy::authority::Authority;
+use omp_acp_policy::hosts::HostPattern;
 use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::profile::Profile;
@@ -23,6 +24,7 @@ use crate::contract::{Agent, Host, Launcher};
 use crate::daemon::Configuration;
 use crate::disk::Disk;
 use crate::platform;
+use crate::sandbox::{Allowances, Sandboxes};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -63,6 +65,12 @@ pub struct AgentArguments {
     /// Keep every thread inside this folder. May be repeated
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
+    /// In the mode `sandbox`: a host that may be reached unasked. `*.example.org` covers subdomains. May be repeated
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    pub allowed_hosts: Vec<HostPattern>,
+    /// In the mode `sandbox`: a folder that may be read, though it would be hidden. May be repeated
+    #[arg(long = "allow-read", value_name = "DIR", value_parser = folder_for_sandbox)]
+    pub readable: Vec<PathBuf>,
     /// The agent to serve
     #[arg(long, default_value = "omp", value_parser = known_agent())]
     pub runtime: &'static Known,
@@ -112,6 +120,15 @@ fn existing_directory(path: &str) -> io::Result<PathBuf> {
     }
 }
 
+fn folder_for_sandbox(path: &str) -> io::Result<PathBuf> {
+    let real = existing_directory(path)?;
+    let store = omp_acp_shim::state::directory().and_then(std::fs::canonicalize);
+    if store.is_ok_and(|store| real.starts_with(store)) {
+        return Err(io::Error::other("omp-acp's own files are never opened to a sandbox"));
+    }
+    Ok(real)
+}
+
 impl AgentArguments {
     /// The command line that gives these arguments again.
     pub fn words(&self) -> Vec<OsString> {
@@ -126,6 +143,12 @@ impl AgentArguments {
         }
         for root in &self.roots {
             add("--root", root.into());
+        }
+        for host in &self.allowed_hosts {
+            add("--allow-host", host.to_string().into());
+        }
+        for folder in &self.readable {
+            add("--allow-read", folder.into());
         }
         for folder in &self.runtime_state {
             add("--runtime-state", folder.into());
@@ -156,7 +179,14 @@ impl AgentArguments {
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
         };
-        let host = Host::new(launcher, store, platform::sandbox());
+        let allowances = Allowances {
+            hosts: self.allowed_hosts.clone(),
+            readable: self.readable.clone(),
+        };
+        let host = Host {
+            sandboxes: Sandboxes::new(store.clone(), allowances),
+            ..Host::new(launcher, store, platform::sandbox())
+        };
         Ok((self.runtime.make)(Arc::new(host)))
     }
 

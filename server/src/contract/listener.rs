@@ -80,6 +80,12 @@ pub struct Permit {
 pub enum Question {
     /// With the rules that "always" would add.
     Permission(Proposal, Offer),
+    /// Whether a command in the thread's sandbox may reach this host.
+    Host {
+        destination: Destination,
+        command: String,
+        offer: Offer,
+    },
     Plan(String),
     Trust {
         folder: PathBuf,
@@ -104,6 +110,7 @@ impl Question {
     pub fn subject(&self) -> String {
         match self {
             Self::Permission(proposal, _) => proposal.call.title.clone(),
+            Self::Host { destination, .. } => format!("Connect to {destination}"),
             Self::Plan(_) => "Go on with this plan?".to_owned(),
             Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
             Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::{Loads, Profile};
 
 use super::slots::{ClientId, RuntimeId, Slot, State};
 
@@ -13,10 +13,10 @@ pub enum Ending<'a> {
     ThreadClosed(&'a str),
     /// This connection has closed its last thread in this directory.
     DirectoryClosed(ClientId, &'a Path),
-    /// The thread's next turn loads only this much: the mode was lowered, or trust taken back.
-    Lowered(&'a str, Loads),
-    /// This runtime wants to report, and its thread loads only this much by now.
-    ReportAbove(RuntimeId, Loads),
+    /// The thread's next turn has this profile, which may allow less: the mode was changed, or trust taken back.
+    Lowered(&'a str, Profile),
+    /// This runtime wants to report, and its thread has this profile by now.
+    ReportAbove(RuntimeId, Profile),
 
     // What has happened to a runtime.
     Unresponsive(RuntimeId),
@@ -38,7 +38,7 @@ pub enum Ending<'a> {
 
 impl Ending<'_> {
     pub fn takes(&self, slot: &Slot) -> bool {
-        let loads = slot.spec.profile.loads;
+        let profile = slot.spec.profile;
         match *self {
             Self::ThreadDeleted(thread) => slot.serves(thread),
             Self::ThreadClosed(thread) => slot.serves(thread) && matches!(slot.state, State::Background(_)),
@@ -47,12 +47,11 @@ impl Ending<'_> {
                 is_own && slot.may_be_stopped() && slot.spec.place.cwd == cwd
             }
             Self::Lowered(thread, allowed) => match slot.state {
-                State::Background(_) => slot.serves(thread) && loads > allowed,
-                // An idle one is kept for when the mode is raised again, but not with code that is no longer trusted.
-                State::Idle(_) => slot.serves(thread) && loads == Loads::Project && allowed == Loads::Users,
+                State::Background(_) => slot.serves(thread) && exceeds(profile, allowed),
+                State::Idle(_) => slot.serves(thread) && cannot_be_kept(slot, allowed),
                 State::Spare(_) | State::Leased(_) => false,
             },
-            Self::ReportAbove(id, allowed) => slot.id == id && loads > allowed,
+            Self::ReportAbove(id, allowed) => slot.id == id && exceeds(profile, allowed),
             Self::Unresponsive(id)
             | Self::Moved(id)
             | Self::JobsStopped(id)
@@ -72,8 +71,7 @@ impl Ending<'_> {
             | Self::DirectoryClosed(..)
             | Self::JobsStopped(_)
             | Self::Retired(_) => None,
-            Self::Lowered(_, Loads::Nothing) | Self::ReportAbove(_, Loads::Nothing) => Some("the mode was lowered"),
-            Self::Lowered(..) | Self::ReportAbove(..) => Some("the project is no longer trusted"),
+            Self::Lowered(_, allowed) | Self::ReportAbove(_, allowed) => Some(why_lowered(*allowed)),
             Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),
             Self::Moved(_) => Some("the thread has moved to another directory"),
             Self::Died(_) => Some("the agent stopped"),
@@ -81,5 +79,27 @@ impl Ending<'_> {
             Self::Unwanted(_) => Some("no editor has followed the thread for a long time"),
             Self::Shutdown => Some("omp-acp is stopping"),
         }
+    }
+}
+
+fn exceeds(profile: Profile, allowed: Profile) -> bool {
+    profile.loads > allowed.loads || (allowed.is_contained && profile.runs_free())
+}
+
+/// An idle runtime is kept for when the mode is raised again. It is not with code that is no longer trusted, nor with
+/// a shell or a server that could run what a sandbox writes.
+fn cannot_be_kept(idle: &Slot, allowed: Profile) -> bool {
+    let profile = idle.spec.profile;
+    let has_untrusted_code = profile.loads == Loads::Project && allowed.loads == Loads::Users;
+    has_untrusted_code || (allowed.is_contained && profile.runs_free() && idle.has_acted)
+}
+
+fn why_lowered(allowed: Profile) -> &'static str {
+    if allowed.is_contained {
+        "it ran outside the sandbox"
+    } else if allowed.loads == Loads::Nothing {
+        "the mode was lowered"
+    } else {
+        "the project is no longer trusted"
     }
 }

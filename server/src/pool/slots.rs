@@ -148,6 +148,8 @@ impl Slot {
     fn fits(&self, need: &Need) -> bool {
         let is_free = match (&self.state, &need.purpose) {
             (State::Spare(_), _) => true,
+            // It holds its thread's sandbox, in which even a read may have started a language server.
+            (State::Idle(_), _) if self.spec.profile.is_contained => false,
             (State::Idle(own), Purpose::Turn(user)) => own.client == user.client && own.mcp_servers == user.mcp_servers,
             (_, Purpose::NewThread(client)) => self.client() == Some(*client),
             _ => false,

@@ -5,15 +5,16 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_policy::approval::Ruling;
+use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::queue::{QueuedTurn, Work};
-use super::rules::{self, RulesChange, StoredRules};
+use super::rules::{self, StoredRules};
 use super::state::{Act, Proposed};
-use super::{Attachment, Message, Thread, changes, plan, questions};
+use super::{Attachment, Message, Thread, changes, hosts, plan, questions};
 use crate::checkpoint::Owner;
 use crate::contract::{Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, Signal};
 use crate::disk::blocking;
@@ -104,10 +105,8 @@ impl ThreadListener {
             reply,
         };
         let answered = thread.ask(message).await.or(Err(Refusal::Unattended))?;
-        if let Some(always) = answered.always
-            && let Err(error) = rules::change(thread, offer.scope, RulesChange::Add(always, offer.rules)).await
-        {
-            thread.warn(format!("The answer holds for this call only: {error}"));
+        if let Some(always) = answered.always {
+            rules::keep(thread, always, offer).await;
         }
         answered.verdict
     }
@@ -177,6 +176,11 @@ impl Listener for ThreadListener {
             Services::default()
         };
         Ok(Permit { services, was_asked })
+    }
+
+    async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal> {
+        let startup = self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone();
+        hosts::may_reach(&self.thread, startup.confinement.home.clone(), destination, command).await
     }
 
     async fn review_plan(&self, plan: String) -> bool {

@@ -9,6 +9,7 @@ mod changes;
 mod commands;
 mod drain;
 mod fault;
+mod hosts;
 mod jobs;
 mod listener;
 mod log;

@@ -35,7 +35,7 @@ pub async fn spec(
     mode: Authority,
 ) -> Result<Spec, Fault> {
     let profile = Profile::of_mode(mode);
-    if profile.is_gated && threads.pool.host.launcher.arguments.is_some() {
+    if profile.is_sandboxed && threads.pool.host.launcher.arguments.is_some() {
         return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
     }
     let home = client.environment.home();
@@ -45,7 +45,7 @@ pub async fn spec(
     let place = blocking(move |disk| {
         let home = disk.resolve(&home);
         let admit = |path: &Path| directory::admit(path, mode, &home, &roots);
-        // Read-only goes on without a directory that is too broad for it.
+        // A mode goes on without a directory that is too broad for it.
         added.retain(|path| disk.exists(path) && admit(path) != Err(Refusal::BroadDirectory));
         let place = Place::new(real_directory(&cwd, disk)?, added, disk);
         for path in place.directories() {

@@ -171,6 +171,7 @@ impl Threads {
     }
 
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
+        self.pool.host.sandboxes.remove(id).await;
         let store = self.pool.host.store.clone();
         let id = id.to_owned();
         let removed = blocking(move |disk| {

@@ -109,7 +109,7 @@ impl Thread {
         runtimes.iter().flat_map(|runtime| runtime.jobs()).collect()
     }
 
-    /// Ends the running turn and the queued ones, or else the jobs. Returns whether there was anything to end.
+    /// Ends the running turn and the queued ones, or else the jobs and their questions. Returns whether there was anything to end.
     pub async fn interrupt(&self) -> Result<bool, Fault> {
         let before = self.view().await?;
         self.cancel_and_wait().await?;
@@ -117,7 +117,7 @@ impl Thread {
             return Ok(true);
         }
         let stopped = jobs::stop(self, jobs::Which::All).await?;
-        Ok(!stopped.is_empty())
+        Ok(before.waiting.is_some() || !stopped.is_empty())
     }
 
     async fn is_attached(&self) -> Result<bool, Fault> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::rule::Rule;
-use omp_acp_policy::rules::{Project, Rules, Scope};
+use omp_acp_policy::rules::{Offer, Project, Rules, Scope};
 
 use super::{Change, Fault, Thread};
 use crate::disk::{Disk, blocking};
@@ -58,6 +58,13 @@ impl StoredRules {
         }
         scopes.push((Scope::Thread, &self.of_thread));
         scopes
+    }
+}
+
+/// Stores an "always" answer. The user is told if that fails.
+pub async fn keep(thread: &Thread, always: Always, offer: Offer) {
+    if let Err(error) = change(thread, offer.scope, RulesChange::Add(always, offer.rules)).await {
+        thread.warn(format!("The answer holds for this call only: {error}"));
     }
 }
 

@@ -38,7 +38,7 @@ async fn project_code(threads: &Threads, spec: &Spec) -> Vec<String> {
 
 /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
 pub async fn before_any_answer(threads: &Threads, id: &str, spec: Spec, mode: Authority) -> Result<Spec, Fault> {
-    if spec.profile.is_gated {
+    if !Profile::depends_on_trust(mode) {
         return Ok(spec);
     }
     let agent = agent_kind(threads);
@@ -68,7 +68,7 @@ pub fn claim_for_report(thread: &Thread, runtime: RuntimeId, view: &View, trust:
         Project::WithoutCode
     };
     let profile = Profile::of(view.settings.mode, project, agent_kind(&thread.threads));
-    pool.end(&Ending::ReportAbove(runtime, profile.loads));
+    pool.end(&Ending::ReportAbove(runtime, profile));
     let lease = pool.claim(runtime, &thread.id)?;
     Some(Leased { lease, is_trusted })
 }
@@ -84,7 +84,7 @@ pub async fn lease(thread: &Thread, attachment: &Attachment, view: &View, mut tr
     let mode = view.settings.mode;
     let mut code = Vec::new();
     let mut untrusted_lease = None;
-    if !Profile::of_mode(mode).is_gated && !trust.is_trusted() {
+    if Profile::depends_on_trust(mode) && !trust.is_trusted() {
         let spec = turn.spec(mode, Project::WithoutCode).await?;
         code = project_code(&thread.threads, &spec).await;
         // Only a runtime knows which language servers the project would start.
@@ -172,7 +172,7 @@ impl TurnInProject<'_> {
                 pool.want_spare(Arc::new(raised));
             }
         }
-        if own.profile.is_gated || is_lasting || (can_leave_out && !trust.is_trusted()) {
+        if own.profile.is_sandboxed || is_lasting || (can_leave_out && !trust.is_trusted()) {
             pool.want_spare(own.clone());
         }
     }

@@ -90,6 +90,7 @@ impl Agent for Omp {
             goes_back: true,
             announces_calls: true,
             has_jobs: true,
+            can_be_contained: true,
         }
     }
 

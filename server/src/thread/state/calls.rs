@@ -45,7 +45,7 @@ impl Answered {
         }
     }
 
-    fn of(answer: &Result<Answer, Refusal>) -> Self {
+    pub fn of(answer: &Result<Answer, Refusal>) -> Self {
         match *answer {
             Ok(Answer::Allow { always }) => Self {
                 verdict: Ok(()),

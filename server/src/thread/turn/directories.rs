@@ -33,8 +33,8 @@ pub async fn follow(
         (disk.resolve(&cwd), real)
     })
     .await;
-    let added = if spec.profile.is_gated {
-        // What such a runtime says does not widen where it may read.
+    let added = if spec.profile.is_sandboxed {
+        // What such a runtime says does not widen what it may reach.
         known.as_ref().map(|known| known.added.clone()).unwrap_or_default()
     } else {
         let mut added = last.clone();
