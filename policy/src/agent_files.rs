@@ -191,10 +191,13 @@ pub fn is_context(name: &str) -> bool {
 /// Whether this is the name of a file of code or settings, in either case of letters and any format of settings.
 pub fn is_code_file(name: &str) -> bool {
     let name = name.to_lowercase();
+    let stem = settings_stem(&name);
+    // A sandbox asks this about every file of a project, so nothing is allocated for an entry.
     code(File, Reader::Unknown).any(|entry| {
-        let listed = entry.name.to_lowercase();
-        let is_other_format = settings_stem(&name).is_some_and(|stem| settings_stem(&listed) == Some(stem));
-        name == listed || is_other_format || entry.matches(&name)
+        let is_other_format =
+            stem.is_some_and(|stem| settings_stem(entry.name).is_some_and(|listed| listed.eq_ignore_ascii_case(stem)));
+        let fits_pattern = name.as_bytes().first() == entry.name.as_bytes().first() && entry.matches(&name);
+        name.eq_ignore_ascii_case(entry.name) || is_other_format || fits_pattern
     })
 }
 

@@ -119,6 +119,23 @@ pub const IDLE_READER: Duration = Duration::from_secs(15);
 /// The reading runtime that was used last ends after this long, if a spare can take its next turn.
 pub const LAST_READER: Duration = Duration::from_secs(90);
 
+/// Protected files and folders that a sandbox gets a read-only mount for. The others are only watched.
+pub const PROTECTED_MOUNTS: usize = 100;
+/// Sockets and pipes in a thread's directories that are hidden from its sandbox.
+pub const HIDDEN_SOCKETS: usize = 100;
+/// The copies from which a thread's protected files are put back: each file's, and all together.
+pub const PROTECTED_COPY_BYTES: u64 = 1 << 20;
+pub const PROTECTED_COPIES_BYTES: u64 = 4 << 20;
+/// How much of one protected folder is watched: its entries, and its levels.
+pub const PROTECTED_ENTRIES: usize = 10_000;
+pub const PROTECTED_LEVELS: usize = 24;
+/// A folder this deep in a thread's directory is not searched, and so counts as protected itself.
+pub const SEARCHED_LEVELS: usize = 100;
+/// How much is copied when something is set aside to another file system.
+pub const ASIDE_BYTES: u64 = 1 << 30;
+/// The latest things set aside that are recognised when the user moves them back.
+pub const ASIDE_RECEIPTS: usize = 1000;
+
 /// Turns that one `/undo` takes back.
 pub const UNDO_TURNS: usize = 100;
 /// Files of a turn that `/undo` asks the editor about, and the size of each. The others are judged by the disk alone.

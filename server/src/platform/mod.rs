@@ -13,6 +13,7 @@ use omp_acp_policy::sandbox::Grants;
 
 use crate::disk::Disk;
 
+pub use system::inodes;
 pub use system::{
     HIDDEN_BY_NAME, adopt_orphans, inherited_listener, marked_processes, notification, only_read, own_executable,
     peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined,
@@ -49,6 +50,15 @@ impl Readable {
             reaches && inodes.contains(granted)
         })
     }
+}
+
+/// What has happened to a name in a watched folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NameEvent {
+    Written,
+    /// Another file was renamed to it.
+    RenamedTo,
+    MadeOrRemoved,
 }
 
 #[derive(Clone, Copy)]

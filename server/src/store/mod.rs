@@ -9,7 +9,7 @@ mod locks;
 pub mod project_rules;
 mod record;
 pub mod trust;
-mod versioned;
+pub mod versioned;
 
 use std::fs::File;
 use std::io;

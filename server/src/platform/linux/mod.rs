@@ -1,5 +1,6 @@
 //! Linux, through `/proc` and system calls.
 
+pub mod inodes;
 mod landlock;
 mod peer;
 
