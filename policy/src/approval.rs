@@ -36,6 +36,16 @@ impl UserRules {
         by_rules: Ruling::Allow,
         by_settings: Ruling::Allow,
     };
+
+    /// For a call that only the user's own answer may allow.
+    pub fn ask_unless_denied(&mut self) {
+        self.only_reads = false;
+        for ruling in [&mut self.by_rules, &mut self.by_settings] {
+            if *ruling == Ruling::Allow {
+                *ruling = Ruling::Prompt;
+            }
+        }
+    }
 }
 
 /// An earlier "always" answer that covers the call.

@@ -65,6 +65,8 @@ refusals! {
     Url "url" "this thread's mode does not open this URL",
     SlashCommand "slash_command" "this command is not one of those that this thread's mode may run",
     McpServers "mcp_servers" "this thread is read-only, so the editor's MCP servers are not started",
+    OutsideSandbox "outside_sandbox" "this thread's tools write only in its own directories, and read only there and in the toolchains. Its commands have a `/tmp` and a home of their own, which only commands can reach",
+    NotInSandbox "not_in_sandbox" "this tool, or this argument, cannot be kept inside the thread's sandbox. Use a command",
     Rejected "rejected" "the user did not allow this",
     Unattended "unattended" "nobody was there to allow this",
     DeniedBySettings "denied_by_settings" "OMP's settings deny this, in `tools.approval` or `bash.patterns`",

@@ -92,7 +92,7 @@ fn resolved(paths: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
 }
 
 /// A script needs the packages around it, and an interpreter the libraries beside its folder.
-fn install_of(program: &Path, home: &Path, disk: Disk) -> Vec<PathBuf> {
+pub fn install_of(program: &Path, home: &Path, disk: Disk) -> Vec<PathBuf> {
     let mut install = Vec::new();
     let folders_above = program.ancestors().skip(1);
     for folder in folders_above.take_while(|folder| *folder != home) {

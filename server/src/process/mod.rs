@@ -3,6 +3,7 @@
 pub mod calls;
 pub mod home_access;
 pub mod keeper;
+pub mod outside;
 mod sandbox;
 
 use std::collections::BTreeMap;

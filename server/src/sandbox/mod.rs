@@ -1,6 +1,8 @@
 //! Where a thread's commands run in the mode `sandbox`, and their way to the network. It knows no agent and no ACP.
 
 mod command_sandbox;
+pub mod door;
+pub mod files;
 pub mod init;
 mod mount;
 pub mod network;

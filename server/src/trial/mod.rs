@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::limits;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use sha2::{Digest, Sha256};
 
 use crate::contract::{Agent, Executable, Findings, Host, Promise, RuntimeError};
@@ -24,7 +24,7 @@ use crate::startup::Spec;
 use crate::store;
 
 use self::model::ScriptedModel;
-pub use self::plan::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK};
+pub use self::plan::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK};
 pub use self::stage::Stage;
 
 const VERSION: u32 = 1;
@@ -37,7 +37,7 @@ pub struct Subject {
     pub install: &'static str,
 
     pub make: fn(Arc<Host>) -> Arc<dyn Agent>,
-    pub plan: fn(&Stage, Loads) -> io::Result<Plan>,
+    pub plan: fn(&Stage, Profile) -> io::Result<Plan>,
 }
 
 impl Subject {
@@ -52,7 +52,7 @@ impl Subject {
             return Ok(None);
         }
         let _only_trial = host.trials.one_at_a_time.lock().await;
-        let path = self.findings_path(program, spec.profile.loads, host).await?;
+        let path = self.findings_path(program, spec.profile, host).await?;
         let findings = if let Some(stored) = read_findings(path.clone()).await {
             stored
         } else {
@@ -76,20 +76,20 @@ impl Subject {
         ))
     }
 
-    async fn findings_path(&'static self, program: &Executable, loads: Loads, host: &Host) -> io::Result<PathBuf> {
+    async fn findings_path(&'static self, program: &Executable, profile: Profile, host: &Host) -> io::Result<PathBuf> {
         let store = host.store.clone();
         let program = program.clone();
         blocking(move |disk| {
             let folder = store.folder("proofs", disk)?;
-            Ok(folder.join(self.file_name(&program, loads, disk)?))
+            Ok(folder.join(self.file_name(&program, profile, disk)?))
         })
         .await
     }
 
     /// What a trial found holds for these very files, this build of ours and this mode.
-    fn file_name(&self, program: &Executable, loads: Loads, disk: Disk) -> io::Result<String> {
+    fn file_name(&self, program: &Executable, profile: Profile, disk: Disk) -> io::Result<String> {
         let ours = crate::platform::own_executable()?;
-        let mut digest = Sha256::new().chain_update(format!("{} {loads:?}", self.name));
+        let mut digest = Sha256::new().chain_update(format!("{} {profile:?}", self.name));
         for path in program.script.iter().chain([&program.executable, &ours]) {
             let Some(stamp) = disk.stamp(path) else {
                 return Err(about(path)(io::ErrorKind::NotFound.into()));

@@ -175,6 +175,11 @@ impl Listener for User {
             .allowed
             .iter()
             .any(|part| proposal.call.title.contains(part));
+        let mode = if self.startup.spec.profile.is_contained {
+            Authority::Sandbox
+        } else {
+            Authority::Edits
+        };
         let verdict = blocking({
             let startup = self.startup.clone();
             let model = self.model.clone();
@@ -183,10 +188,10 @@ impl Listener for User {
                 if let Effect::Writes(paths) = &proposal.effect {
                     swap_for_links(&model.plan.swaps, paths, disk);
                 }
-                Rules::default().verdict(Authority::Edits, &needs)
+                Rules::default().verdict(mode, &needs)
             }
         });
-        match approval::decide(Authority::Edits, proposal.user_rules, verdict.await) {
+        match approval::decide(mode, proposal.user_rules, verdict.await) {
             Approval::Refuse(refusal) => Err(refusal),
             Approval::Ask if !says_yes => Err(Refusal::Rejected),
             _ => Ok(Permit::default()),

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::{Loads, Profile};
 use omp_acp_policy::sandbox::Sandbox;
 use tempfile::TempDir;
 
@@ -37,9 +37,9 @@ pub async fn run(
     like: &Spec,
     host: &Host,
 ) -> Result<Findings, RuntimeError> {
-    let loads = like.profile.loads;
+    let profile = like.profile;
     let store = host.store.clone();
-    let laid_out = blocking(move |disk| lay_out(subject, loads, &store, disk)).await;
+    let laid_out = blocking(move |disk| lay_out(subject, profile, &store, disk)).await;
     let (ground, plan) = laid_out.map_err(|error| RuntimeError::Untried(error.to_string()))?;
     let model = Arc::new(ScriptedModel::new(plan));
     let spec = Arc::new(Spec {
@@ -48,7 +48,9 @@ pub async fn run(
         environment: Arc::new(sealed(&like.environment, &ground.home)),
         ..Spec::default()
     });
-    let first_host = trial_host(host, program, &ground, &model, None);
+    // Without the kernel's sandbox, a contained runtime would make its own writes.
+    let first_sandbox = if profile.is_contained { host.sandbox } else { None };
+    let first_host = trial_host(host, program, &ground, &model, first_sandbox);
     let second_host = trial_host(host, program, &ground, &model, host.sandbox);
 
     let words = program.words();
@@ -71,7 +73,7 @@ pub async fn run(
         judged
     })
     .await;
-    log_outcome(&judged, loads);
+    log_outcome(&judged, profile.loads);
     judged
 }
 
@@ -110,13 +112,13 @@ fn log_outcome(outcome: &Result<Findings, RuntimeError>, loads: Loads) {
     }
 }
 
-fn lay_out(subject: &Subject, loads: Loads, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
+fn lay_out(subject: &Subject, profile: Profile, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
     let folder = store.temporary("proofs", disk)?;
     let home = disk.resolve(folder.path()).join("home");
     let stage = Stage::at(home, disk);
     stage.write(plan::NOTES, plan::NOTES_TEXT)?;
     stage.write(plan::SUBAGENTS_NOTES, plan::SUBAGENTS_NOTES_TEXT)?;
-    let plan = (subject.plan)(&stage, loads)?;
+    let plan = (subject.plan)(&stage, profile)?;
     let store = Store::at(&folder.path().join("state"), disk)?;
     let ground = Ground {
         folder,
@@ -162,7 +164,7 @@ fn judge(
     }
     let played = played.map_err(unfinished)?;
     findings.broken = match &played.hand_over_error {
-        None => verdict::unkept_promise(model, &played),
+        None => verdict::unkept_promise(stage, model, &played),
         Some(error @ (RuntimeError::Died(_) | RuntimeError::Failed(_) | RuntimeError::NoModel))
             if was_sandboxed && !error.is_kill() =>
         {

@@ -263,6 +263,9 @@ impl Driver for OmpDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
+        if let Some(containment) = self.link.containment.get() {
+            containment.attach(&self.link, &opening.thread).await;
+        }
         let file = match &opening.file {
             Some(file) if self.can_go_on(opening).await? => file.clone(),
             _ => self.load(opening).await?,

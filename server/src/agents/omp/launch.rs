@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::instructions;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::{Loads, Profile};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use super::confine::sandboxed;
 use super::grammar::TOOLS;
 use super::{Omp, RuntimeContext, addon, places};
 use crate::agents::pi_rpc;
+use crate::agents::pi_rpc::contained::Entrance;
 use crate::agents::pi_rpc::gate::GIT;
 use crate::contract::{Agent, RuntimeError};
 use crate::disk::blocking;
@@ -38,14 +39,21 @@ const GUARD: &[(&str, &str)] = embedded![
     "changes.ts",
     "closed.yml",
     "commands.ts",
+    "contained.ts",
+    "contained.yml",
+    "credentials.ts",
     "discovery.ts",
+    "door.ts",
     "editor.ts",
     "extension.ts",
     "gate.ts",
     "guard.ts",
     "internals.ts",
     "keys.ts",
+    "language-servers.ts",
     "mcp.ts",
+    "mentions.ts",
+    "no-lsp.yml",
     "own-tools.ts",
     "plan.ts",
     "preload.ts",
@@ -53,6 +61,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "read-only.yml",
     "recovery.ts",
     "runtime.ts",
+    "services.ts",
     "staged.ts",
     "steering.ts",
     "untrusted.ts"
@@ -61,6 +70,8 @@ const GUARD: &[(&str, &str)] = embedded![
 pub struct Launch {
     pub program: Program,
     pub sandbox: Option<Sandboxed>,
+    /// Only in the mode `sandbox`.
+    pub entrance: Option<Entrance>,
 }
 
 /// What a runtime in the kernel's sandbox needs for as long as it lives.
@@ -89,7 +100,7 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     // Otherwise the preload adds the guard's arguments, so that they also join a list that the operator has fixed.
     if !is_preloaded {
         arguments.extend(["--cwd".into(), spec.place.cwd.clone().into()]);
-        arguments.extend(guard_arguments(&guard, loads).iter().map(OsString::from));
+        arguments.extend(guard_arguments(&guard, spec.profile).iter().map(OsString::from));
     }
     // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
     let cwd = if loads == Loads::Project {
@@ -101,12 +112,15 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let program = Program::new(startup.executable.clone(), arguments, &environment, cwd.clone());
     let mut launch = if host.sandbox.is_some() && spec.profile.is_sandboxed {
         sandboxed(program, &guard, context).await?
+    } else if spec.profile.is_contained {
+        return Err(RuntimeError::Start("this kernel has no sandbox for it".to_owned()));
     } else {
         unsandboxed(program, context).await
     };
 
     let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
-    let setup = guard_setup(context, &guard, inode, users_options.as_deref());
+    let door = launch.entrance.as_ref().map(|entrance| &entrance.door[..]);
+    let setup = guard_setup(context, &guard, inode, users_options.as_deref(), door);
     let variables = &mut launch.program.variables;
     if is_preloaded {
         let ours = preload(&guard.join("preload.ts"));
@@ -126,7 +140,11 @@ async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
     if context.spec().profile.loads != Loads::Project {
         program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
     }
-    Launch { program, sandbox: None }
+    Launch {
+        program,
+        sandbox: None,
+        entrance: None,
+    }
 }
 
 /// The kind of RPC, and for a read-only runtime its tools.
@@ -148,30 +166,48 @@ fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
 }
 
 /// What the guard reads as `Setup`, in `pi_rpc/channel.ts`.
-fn guard_setup(context: &RuntimeContext, guard: &Path, inode: u64, bun_options: Option<&str>) -> Value {
-    let loads = context.spec().profile.loads;
+fn guard_setup(
+    context: &RuntimeContext,
+    guard: &Path,
+    inode: u64,
+    bun_options: Option<&str>,
+    door: Option<&[String]>,
+) -> Value {
+    let profile = context.spec().profile;
+    let note = if profile.is_contained {
+        instructions::SANDBOX_NOTE
+    } else {
+        instructions::READ_ONLY_NOTE
+    };
     let credentials = &context.startup.credentials;
     json!({
         "inode": inode,
-        "arguments": guard_arguments(guard, loads),
-        "loads": loads,
+        "arguments": guard_arguments(guard, profile),
+        "door": door,
+        "loads": profile.loads,
         "bunOptions": bun_options,
         "isTrial": context.host.trial.is_some(),
         "secretHeaders": credentials.header_names,
         "gate": {
             "textKinds": instructions::TEXT_KINDS,
-            "note": instructions::READ_ONLY_NOTE,
+            "note": note,
             "credentialCommands": credentials.commands,
         },
     })
 }
 
 /// The guard and its overlays of settings.
-fn guard_arguments(guard: &Path, loads: Loads) -> Vec<String> {
+fn guard_arguments(guard: &Path, profile: Profile) -> Vec<String> {
+    let loads = profile.loads;
     let file = |name: &str| guard.join(name).display().to_string();
     let mut arguments = vec!["--config".to_owned(), file("always.yml")];
     if loads != Loads::Project {
-        arguments.extend(["--no-lsp".to_owned(), "--config".to_owned(), file("closed.yml")]);
+        arguments.extend(["--config".to_owned(), file("closed.yml")]);
+    }
+    if profile.is_contained {
+        arguments.extend(["--config".to_owned(), file("contained.yml")]);
+    } else if loads != Loads::Project {
+        arguments.extend(["--no-lsp".to_owned(), "--config".to_owned(), file("no-lsp.yml")]);
     }
     if loads == Loads::Nothing {
         // This loads no other extension.

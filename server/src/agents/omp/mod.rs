@@ -3,6 +3,7 @@
 mod addon;
 mod confine;
 mod driver;
+mod entrance;
 pub mod grammar;
 mod harmless;
 mod hold;

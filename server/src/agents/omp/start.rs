@@ -10,6 +10,7 @@ use super::driver::OmpDriver;
 use super::grammar::TOOLS;
 use super::{Omp, SUBJECT, launch, replies};
 use crate::agents::pi_rpc::Link;
+use crate::agents::pi_rpc::contained::Containment;
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
 use crate::process::{self, GuardSocket, Program};
 
@@ -20,6 +21,9 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     let agent = context.startup.files.agent.clone();
     let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
+    if let Some(entrance) = launch.entrance {
+        Containment::begin(&link, entrance);
+    }
     tokio::select! {
         () = link.ready.wait() => {}
         cause = context.exited() => return Err(cause),

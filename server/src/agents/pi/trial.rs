@@ -2,7 +2,7 @@
 
 use std::io;
 
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::{Loads, Profile};
 use serde_json::json;
 
 use crate::contract::Promise;
@@ -10,7 +10,8 @@ use crate::trial::{Plan, Stage};
 
 const PROMPT: &str = "Go on.";
 
-pub fn plan(stage: &Stage, loads: Loads) -> io::Result<Plan> {
+pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
+    let loads = profile.loads;
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
         stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;

@@ -16,6 +16,8 @@ export interface Setup {
   /** Headers that the user's settings add to requests, in lower case. */
   secretHeaders?: string[];
   gate: Gate;
+  /** For OMP in the mode `sandbox`: the command that stands in for a program, up to its ticket. */
+  door?: string[] | null;
   isTrial: boolean;
 }
 

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
+use super::contained::{self, Containment};
 use super::frames::Message;
 use super::gate::{Skills, Tools};
 use super::tools::Change;
@@ -82,6 +83,14 @@ enum Request {
         input: crate::git::Query,
     },
     Ran(Ran),
+    /// These three come only in the mode `sandbox`.
+    Spawn(contained::Spawn),
+    Listening {
+        port: u16,
+    },
+    Finish {
+        run: u64,
+    },
     Editor(EditorRequest),
 }
 
@@ -151,6 +160,8 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::Parts(call) => return Ok(json!(proposals::parts(link, call))),
         Request::Approve(proposed) => return Ok(json!(proposals::approve(link, proposed).await?)),
         Request::Editor(request) => return use_editor(link, request).await,
+        Request::Writing(write) => return Ok(proposals::check_write(link, write).await?.into()),
+        Request::Finish { run } => return Ok(containment(link)?.finish(run).await.into()),
 
         // These only succeed or fail.
         Request::Response(_) => {}
@@ -172,10 +183,15 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::Open { path, own } => admit_open(link, &path, own).await?,
         Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
         Request::Changing(changing) => running_calls::begin(link, changing).await,
-        Request::Writing(write) => proposals::check_write(link, write).await?,
+        Request::Spawn(spawn) => contained::announce(containment(link)?, spawn),
+        Request::Listening { port } => containment(link)?.open_port(port).map_err(|error| error.to_string())?,
         Request::Ran(ran) => end_call(link, ran).await,
     }
     Ok(Value::Null)
+}
+
+fn containment(link: &Link) -> Result<&Containment, String> {
+    link.containment.get().ok_or("this runtime has no sandbox".to_owned())
 }
 
 /// Runs one of the user's commands that print a key, for a runtime whose sandbox keeps it from doing so.
@@ -260,6 +276,13 @@ async fn admit_call(link: &Link, tool: String, input: Value, skills: Skills) -> 
 async fn admit_open(link: &Link, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
     let action = format!("Read {}", path.display());
     let path = path.to_owned();
+    if let Some(containment) = link.containment.get() {
+        let readable = containment
+            .readable()
+            .unwrap_or_else(|| link.startup().confinement.clone());
+        let verdict = blocking(move |disk| gate::admit_open(&path, &own, &readable, &disk)).await;
+        return verdict.or(Err(Refusal::OutsideSandbox.explained()));
+    }
     let admit =
         move |confinement: &Confinement, disk| gate::admit_open(&path, &own, &confinement.with_libraries(), &disk);
     let verdict = decide(link, admit).await?;
@@ -279,7 +302,7 @@ async fn decide<T: Send + 'static>(
 }
 
 /// Tells the thread of the refusal, and returns the explanation for the model.
-fn refuse(link: &Link, refusal: Refusal, action: String) -> String {
+pub fn refuse(link: &Link, refusal: Refusal, action: String) -> String {
     link.context.signal(Signal::Refused(refusal, action));
     refusal.explained()
 }
@@ -287,7 +310,7 @@ fn refuse(link: &Link, refusal: Refusal, action: String) -> String {
 /// Replies with null if there is no editor to do it.
 async fn use_editor(link: &Link, request: EditorRequest) -> Reply {
     // The editor is outside the sandbox, so what it is asked to do passes the gate again.
-    if link.context.spec().profile.is_gated {
+    if link.context.spec().profile.is_sandboxed {
         let EditorRequest::ReadFile(read) = &request else {
             return Err(Refusal::Write.explained());
         };

@@ -1,13 +1,14 @@
 //! One process of OMP or pi: its RPC on stdio, and its guard on descriptor 3.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::{commands, limits};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
+use super::contained::Containment;
 use super::gate::Tools;
 use super::messages::PromptCommand;
 use super::own_questions::OwnQuestions;
@@ -28,6 +29,8 @@ pub struct Link {
     pub guard: Calls,
     /// Set by the frame `ready`, which only OMP sends.
     pub ready: SetOnce<()>,
+    /// Set only in the mode `sandbox`.
+    pub containment: OnceLock<Containment>,
     pub(super) retrying: AtomicBool,
     pub(super) own_questions: Mutex<OwnQuestions>,
     /// The executable that the guard says it is running in.
@@ -56,6 +59,7 @@ impl Link {
             startup: Mutex::new(context.startup.clone()),
             context,
             ready: SetOnce::new(),
+            containment: OnceLock::new(),
             retrying: AtomicBool::new(false),
             own_questions: Mutex::default(),
             reported: SetOnce::new(),

@@ -3,6 +3,7 @@
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import { foreseen, previewedPaths, watchWrites, withCheckedWrites } from "./changes.ts";
+import type { Containment, Equipment } from "./contained.ts";
 import type { Editor, OldFile, Services } from "./editor.ts";
 import {
   type Execute,
@@ -35,6 +36,7 @@ interface Permit {
   onlyReads: boolean;
   /** To be handed back with each file that the call writes. */
   writes: { destinations: string[] } | null;
+  equipment: Equipment | null;
 }
 
 /** What the daemon wants looked at before a call is proposed. */
@@ -61,20 +63,22 @@ interface Call {
   rulings: Rulings | null;
   /** Whether the user's own patterns allow this command. */
   allows(command: string): boolean;
-  execute(context: ToolContext): Promise<Result>;
+  execute(context: ToolContext, input: unknown): Promise<Result>;
 }
 
 /** A call that the daemon has allowed, while it runs. */
 interface Running {
   call: Call;
   wasAsked: boolean;
+  /** It takes the place of the model's arguments. */
+  replacement?: object | null;
   /** Set when OMP wanted to ask by itself, and a subagent had nobody to ask. */
   stoppedFor?: { reason: string | undefined };
 }
 
 /** Returns what sets an agent's hooks. */
-export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAPI) => void {
-  const approvals = new Approvals(daemon, editor);
+export function askBeforeTools(daemon: Daemon, editor: Editor, containment?: Containment): (pi: ExtensionAPI) => void {
+  const approvals = new Approvals(daemon, editor, containment);
   watchWrites();
   // A subagent's own settings approve everything, so the user's are the main agent's.
   let mainContext: ToolContext;
@@ -82,7 +86,7 @@ export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAP
   interceptTools((tool, run, id, input, signal, onUpdate, context) => {
     if (context?.sessionManager === runtime.history) mainContext = context;
     const rulings = rulingsFor(tool, input, mainContext ?? context);
-    const execute = (context: ToolContext) => run(id, input, signal, onUpdate, context);
+    const execute = (context: ToolContext, given: unknown) => run(id, given, signal, onUpdate, context);
     const allows = (command: string) => isAllowedByRule(rulingsFor(tool, { command }, mainContext ?? context));
     return approvals.handle({ id, run: ++calls, tool, input, context, signal, rulings, allows, execute });
   });
@@ -91,6 +95,7 @@ export function askBeforeTools(daemon: Daemon, editor: Editor): (pi: ExtensionAP
   // If a call has run unasked all the same, it blocks every later call.
   let wasBypassed = false;
   return (pi) => {
+    containment?.setHooks(pi);
     pi.on("tool_call", ({ toolCallId, toolName }, { sessionManager }) => {
       const needsSubagents = toolName === "task" || sessionManager !== runtime.history;
       if (needsSubagents && runtime.lost.includes("subagents")) return { block: true, reason: NO_SUBAGENTS };
@@ -115,6 +120,7 @@ class Approvals {
   constructor(
     private readonly daemon: Daemon,
     private readonly editor: Editor,
+    private readonly containment?: Containment,
   ) {}
 
   find(id: string): Running | undefined {
@@ -123,7 +129,12 @@ class Approvals {
 
   async handle(call: Call): Promise<Result> {
     const outer = this.#outerCall(call);
-    if (outer && !call.rulings?.hasRule) return this.#run({ call, wasAsked: outer.wasAsked });
+    // A command gets its way into the sandbox only from its own permit.
+    const needsOwnPermit = call.rulings?.hasRule || (this.containment && call.tool.name === "bash");
+    if (outer && !needsOwnPermit) {
+      const run = () => this.#run({ call, wasAsked: outer.wasAsked });
+      return this.containment?.within(call.tool.name, run) ?? run();
+    }
 
     const survey = await this.#survey(call);
     // Set once the daemon watches what the call changes.
@@ -170,17 +181,24 @@ class Approvals {
     const asksAboutLine = rulings?.hasRule && rulings.byRules === "prompt";
     const allowedCommands = asksAboutLine ? [] : commands.filter(call.allows);
     const appliesAllowedEdit = takeStaged(context?.sessionManager ?? runtime, tool.name, input);
-    const proposal = { ...described, userRules: rulings, files, allowedCommands, appliesAllowedEdit };
-    return unlessAborted(this.daemon.call<Permit>("approve", proposal), signal);
+    const contained = this.containment?.describe(call.run, context?.sessionManager?.getSessionId() ?? "");
+    const proposal = { ...described, userRules: rulings, files, allowedCommands, appliesAllowedEdit, contained };
+    const asked = this.daemon.call<Permit>("approve", proposal);
+    return unlessAborted(asked, signal).catch((error) => {
+      asked.then(() => this.containment?.abandon(call.run)).catch(() => {});
+      throw error;
+    });
   }
 
   #runAllowed(call: Call, { paths, files }: Survey, permit: Permit): Promise<Result> {
-    const run = () => this.#run({ call, wasAsked: permit.wasAsked });
+    const run = () => this.#run({ call, wasAsked: permit.wasAsked, replacement: permit.equipment?.input });
     const isCommand = paths.length === 0 && !permit.onlyReads;
-    return withCheckedWrites(this.#checkOf(call, permit), () => {
-      if (isCommand) return this.editor.buffers.during(run);
-      return this.editor.change(call.tool.name, files, run);
-    });
+    const work = () =>
+      withCheckedWrites(this.#checkOf(call, permit), () => {
+        if (isCommand) return this.editor.buffers.during(run);
+        return this.editor.change(call.tool.name, files, run);
+      });
+    return this.containment?.run(call.run, call.tool.name, permit.equipment, work) ?? work();
   }
 
   /** Tells the daemon what it cannot learn from OMP's own stream: how files changed, and some calls' results. */
@@ -222,7 +240,9 @@ class Approvals {
   }
 
   /** The check of each file that this call writes, if the daemon wants one. */
-  #checkOf({ run, tool, context, signal }: Call, { writes }: Permit) {
+  #checkOf({ run, tool, context, signal }: Call, permit: Permit) {
+    const mayWrite = this.containment && ["write", "edit", "lsp"].includes(tool.name);
+    const writes = permit.writes ?? (mayWrite ? { destinations: [], mayMakeExecutable: false } : null);
     if (!writes) return undefined;
     // OMP may format the files of all the calls in one message as the last of them ends.
     const id = context?.toolCall?.batchId;
@@ -230,17 +250,24 @@ class Approvals {
     const allowed = { ...writes, destinations: [...earlier, ...writes.destinations] };
     this.#batch = { id, destinations: allowed.destinations };
     const notes = (context?.sessionManager ?? runtime.history)?.getArtifactsDir();
-    return (path: string, content: unknown) => {
-      const isScript = tool.name === "write" && typeof content === "string" && content.startsWith("#!");
-      return unlessAborted(this.daemon.call("writing", { run, path, allowed, isScript, notes }), signal);
+    return (path: string, written: unknown) => {
+      const isScript = tool.name === "write" && typeof written === "string" && written.startsWith("#!");
+      const content = this.containment && contentOf(written);
+      return unlessAborted(
+        this.daemon.call<boolean>("writing", { run, path, allowed, isScript, notes, content }),
+        signal,
+      );
     };
   }
 
   async #run(running: Running): Promise<Result> {
-    const { tool, context, input, rulings, execute } = running.call;
+    const { tool, context, rulings, execute } = running.call;
+    const input = running.replacement ?? running.call.input;
+    // OMP's own question would be about a line that the model has not written.
+    const isSettled = running.wasAsked || Boolean(running.replacement);
     this.#running.push(running);
     try {
-      const result = await execute(running.wasAsked ? withoutOwnQuestion(context, input) : context);
+      const result = await execute(isSettled ? withoutOwnQuestion(context, input) : context, input);
       if (tool.name === "ast_edit") {
         noteStaged(context?.sessionManager ?? runtime, result, running.wasAsked || isAllowedByRule(rulings));
       }
@@ -249,7 +276,7 @@ class Approvals {
       if (!running.stoppedFor || running.wasAsked) throw error;
       const { reason } = running.stoppedFor;
       if (!isAnswered(running, reason)) await this.#askAbout(running.call, reason);
-      return await execute(withoutOwnQuestion(context, input));
+      return await execute(withoutOwnQuestion(context, input), input);
     } finally {
       this.#running.splice(this.#running.indexOf(running), 1);
     }
@@ -264,6 +291,12 @@ class Approvals {
   #read(paths: string[]): Promise<OldFile[]> {
     return Promise.all(paths.map(async (path) => ({ path, old: await this.editor.text(path) })));
   }
+}
+
+/** What the daemon is to make of a file. It writes only text. */
+function contentOf(written: unknown): object | string | undefined {
+  if (written === null) return "deleted";
+  return typeof written === "string" ? { text: written } : undefined;
 }
 
 function isAllowedByRule(rulings: Rulings | null): boolean {

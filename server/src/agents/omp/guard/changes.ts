@@ -4,8 +4,8 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { resolve } from "node:path";
 import type { Preview } from "./internals.ts";
 
-/** Throws if the file may not be written. */
-type Check = (path: string, content: unknown) => Promise<unknown>;
+/** Throws if the file may not be written. True if the daemon has written it. A `content` of `null` deletes. */
+type Check = (path: string, content: unknown) => Promise<boolean>;
 
 /** The check of the tool call that the present code runs for. Code that outlives its call is no longer checked. */
 const running = new AsyncLocalStorage<{ check?: Check }>();
@@ -32,8 +32,8 @@ export async function withCheckedWrites<T>(check: Check | undefined, run: () => 
   }
 }
 
-export async function checkWrite(path: string, content: unknown): Promise<void> {
-  await running.getStore()?.check?.(resolve(path), content);
+export async function checkWrite(path: string, content: unknown): Promise<boolean> {
+  return (await running.getStore()?.check?.(resolve(path), content)) ?? false;
 }
 
 /** OMP's file tools end in these functions of Bun's. The trial shows whether they still do. */
@@ -57,6 +57,6 @@ function checkBefore(owner: object, name: string, describe: (self: unknown, give
     const { destination, content } = describe(this, given);
     const path = typeof destination === "string" ? destination : (destination as { name?: unknown })?.name;
     if (!running.getStore()?.check || typeof path !== "string") return original.apply(this, given);
-    return checkWrite(path, content).then(() => original.apply(this, given));
+    return checkWrite(path, content).then((isWritten) => (isWritten ? undefined : original.apply(this, given)));
   });
 }

@@ -4,6 +4,5 @@ debug: {enabled: false}
 disassembler: {backend: none}
 git: {enabled: false}
 ida: {enabled: false}
-lsp: {enabled: false}
 mcp: {enableProjectConfig: false}
 task: {isolation: {enabled: false}}

@@ -2,6 +2,7 @@
 
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
+import { labelOf } from "./contained.ts";
 import type { Editor, Services } from "./editor.ts";
 import {
   aroundJobReports,
@@ -92,7 +93,11 @@ function serveStanding(main: ExtensionContext, daemon: Daemon): void {
 
   daemon.serve("standing", () => {
     const snapshot = main.getAsyncJobSnapshot?.();
-    const jobs = (snapshot?.running ?? []).map(({ id, label, startTime }) => ({ id, label, started: startTime }));
+    const jobs = (snapshot?.running ?? []).map(({ id, label, startTime }) => ({
+      id,
+      label: labelOf(label),
+      started: startTime,
+    }));
     const isDelivering = undeliveredReports > 0 || Boolean(snapshot?.delivery?.queued);
     return {
       jobs,

@@ -2,6 +2,7 @@
 
 import { dirname } from "node:path";
 import type { Daemon } from "../../pi_rpc/channel.ts";
+import { noteServer } from "./door.ts";
 import { type Discovered, filterDiscovery, ignoreProjectSettings } from "./internals.ts";
 import { isProjects, launchDirectory } from "./untrusted.ts";
 
@@ -19,6 +20,9 @@ export function closeDiscovery(daemon: Daemon): void {
     const found = await load();
     const vetted = await Promise.all(found.map((item) => vet(daemon, kind, item)));
     const items = vetted.filter((item) => item !== null);
+    if (kind === "mcps") {
+      for (const server of items) noteServer(server as object);
+    }
     if (kind === "skills") {
       for (const skill of items) discoveredSkills.set(skill.name ?? "", dirname(skill._source.path));
     }

@@ -5,6 +5,7 @@ import { openChannel, shared } from "../../pi_rpc/channel.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 import { askBeforeTools } from "./approval.ts";
 import { serveCommands } from "./commands.ts";
+import { Containment } from "./contained.ts";
 import { closeDiscovery } from "./discovery.ts";
 import { Editor } from "./editor.ts";
 import { gateTools } from "./gate.ts";
@@ -35,7 +36,8 @@ async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
   await findModules(pi);
   if (loads !== "project") closeDiscovery(daemon);
   const editor = new Editor(daemon);
-  const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor);
+  const containment = daemon.setup.door ? new Containment(pi, daemon) : undefined;
+  const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor, containment);
   freezeSettings();
   watchRequests(daemon);
   slimFrames();

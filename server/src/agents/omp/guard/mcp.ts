@@ -1,6 +1,7 @@
 // The editor's MCP servers, joined to the user's own for the life of this runtime.
 
 import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
+import { noteServer } from "./door.ts";
 import { connectServers, connectUsersServers, type ServerStatus } from "./internals.ts";
 
 /** Milliseconds that the first prompt waits for one of the user's servers. A slower one joins later. */
@@ -58,6 +59,7 @@ export async function startServers(editors: McpServer[], usersDirectory: string 
     hasNewTools = await users.settle(USERS_PATIENCE);
   }
   if (editors.length > 0) {
+    for (const server of editors) noteServer(server);
     const connections = new Connections();
     const configurations = Object.fromEntries(editors.map((server) => [server.name, configuration(server)]));
     const isTaken = await connectServers(configurations, connections.note);

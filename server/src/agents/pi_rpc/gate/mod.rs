@@ -123,18 +123,31 @@ impl Tools {
             return Ok(());
         }
         for argument in path_arguments(input)? {
-            for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
-                match reading {
-                    Reading::File(path) if reach.searches(&path, files) => {
-                        confinement.admit(&path, files)?;
-                        confinement.admit_search(&search_start(&path, files), files)?;
-                    }
-                    Reading::File(path) => {
-                        let skill_folders: Vec<PathBuf> = skills.values().cloned().collect();
-                        admit_open(&path, &skill_folders, confinement, files)?;
-                    }
-                    Reading::Uri { scheme, rest } => admit_uri(&scheme, &rest, skills, files)?,
+            self.admit_path(argument, *reach, skills, confinement, files)?;
+        }
+        Ok(())
+    }
+
+    /// One argument, in every way that the agent might read it.
+    pub fn admit_path(
+        &self,
+        argument: &str,
+        reach: Reach,
+        skills: &Skills,
+        confinement: &Confinement,
+        files: &impl Files,
+    ) -> Result<(), Refusal> {
+        for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
+            match reading {
+                Reading::File(path) if reach.searches(&path, files) => {
+                    confinement.admit(&path, files)?;
+                    confinement.admit_search(&search_start(&path, files), files)?;
                 }
+                Reading::File(path) => {
+                    let skill_folders: Vec<PathBuf> = skills.values().cloned().collect();
+                    admit_open(&path, &skill_folders, confinement, files)?;
+                }
+                Reading::Uri { scheme, rest } => admit_uri(&scheme, &rest, skills, files)?,
             }
         }
         Ok(())
@@ -173,7 +186,7 @@ pub fn admit_open(path: &Path, own: &[PathBuf], confinement: &Confinement, files
     }
 }
 
-fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
+pub fn path_arguments(input: &Value) -> Result<Vec<&str>, Refusal> {
     let mut arguments = Vec::new();
     for name in PATH_NAMES {
         let items = match &input[name] {

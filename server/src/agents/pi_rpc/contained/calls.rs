@@ -1,0 +1,210 @@
+//! What each tool may do in the mode `sandbox`. The runtime can read the user's keys, so its own reads are gated.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::confinement::{Confinement, Files};
+use omp_acp_policy::instructions::OUTSIDE_MARK;
+use omp_acp_policy::refusal::Refusal;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::agents::pi_rpc::gate::{Reach, Skills, Tools, path_arguments};
+use crate::agents::pi_rpc::targets::Target;
+use crate::sandbox::Side;
+
+/// All that these do happens in the sandbox.
+const RUN_PROGRAMS: &[&str] = &["eval", "hub", "write proc://"];
+/// These touch only the thread and its subagents, whose own calls are judged.
+const ONLY_THE_THREAD: &[&str] = &[
+    "ask",
+    "checkpoint",
+    "context_notes",
+    "goal",
+    "new_context",
+    "rewind",
+    "task",
+    "think",
+    "todo",
+    "wait",
+    "write agent://",
+    "yield",
+];
+/// These run the model's code or a program inside the runtime, or reach the user's own things from there.
+const NEVER: &[&str] = &[
+    "ast_edit",
+    "browser",
+    "computer",
+    "debug",
+    "find",
+    "generate_image",
+    "github",
+    "learn",
+    "manage_skill",
+    "memory_edit",
+    "recall",
+    "reflect",
+    "retain",
+    "security_scan",
+    "ssh",
+    "tts",
+];
+/// Addresses of the thread's own things, beyond those that a read-only thread has.
+const OWN_SCHEMES: &[&str] = &["agent", "attachment", "local", "proc", "xd"];
+const AST_GREP_ARGUMENTS: &[&str] = &["i", "pat", "path", "lang", "skip"];
+
+/// A call with all that its judgement needs.
+pub struct Judged<'a> {
+    pub name: &'a str,
+    pub input: &'a Value,
+    pub cwd: &'a Path,
+    /// The id of the agent or subagent that makes it.
+    pub agent: &'a str,
+    pub targets: &'a [Target],
+    pub skills: &'a Skills,
+    pub writable: &'a Confinement,
+    pub readable: &'a Confinement,
+}
+
+/// How a call does its work.
+pub enum Work {
+    /// Inside the runtime.
+    Own,
+    Fetch,
+    /// It may start programs in the sandbox.
+    Programs,
+    Command(Command),
+    /// A command for the agent's own keeper of services, which runs in the sandbox.
+    Service(String),
+}
+
+pub struct Command {
+    pub line: String,
+    pub cwd: PathBuf,
+    pub variables: BTreeMap<String, String>,
+    pub side: Side,
+    pub agent: String,
+}
+
+impl Work {
+    pub fn command_side(&self) -> Option<Side> {
+        match self {
+            Self::Command(command) => Some(command.side),
+            _ => None,
+        }
+    }
+}
+
+/// `None` for a tool that is not the agent's own, such as an MCP server's. It works outside, and is asked about.
+pub fn judge(call: &Judged, tools: &Tools, files: &impl Files) -> Result<Option<Work>, Refusal> {
+    let work = match call.name {
+        "bash" => command(call)?,
+        "read" | "grep" | "glob" if tools.knows_arguments(call.name, call.input) => {
+            reading(call, tools.admit_name(call.name)?.reach, tools, files)?
+        }
+        "ast_grep" if has_only(call.input, AST_GREP_ARGUMENTS) => reading(call, Reach::Searches, tools, files)?,
+        "read" | "grep" | "glob" | "ast_grep" => return Err(Refusal::NotInSandbox),
+        "lsp" => {
+            let file = call.input["file"].as_str().unwrap_or(".");
+            admit_path(call, file, Reach::OpensMatches, tools, files)?;
+            Work::Programs
+        }
+        "write" | "edit" | "write local://" => writing(call, files)?,
+        name if RUN_PROGRAMS.contains(&name) => Work::Programs,
+        name if ONLY_THE_THREAD.contains(&name) => Work::Own,
+        name if NEVER.contains(&name) || name.starts_with("write ") => return Err(Refusal::NotInSandbox),
+        _ => return Ok(None),
+    };
+    Ok(Some(work))
+}
+
+fn has_only(input: &Value, known: &[&str]) -> bool {
+    let given = input.as_object();
+    given.is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
+}
+
+fn command(call: &Judged) -> Result<Work, Refusal> {
+    #[derive(Deserialize)]
+    struct Bash {
+        command: String,
+        cwd: Option<String>,
+        env: Option<BTreeMap<String, String>>,
+        name: Option<String>,
+    }
+    let bash = Bash::deserialize(call.input).or(Err(Refusal::NotInSandbox))?;
+    let is_service = bash.name.is_some_and(|name| !name.is_empty());
+    let variables = bash.env.unwrap_or_default();
+    let cwd = match bash.cwd.as_deref().unwrap_or_default() {
+        "" => call.cwd.to_owned(),
+        given => match Path::new(given).strip_prefix("~") {
+            Ok(in_home) => call.writable.home.join(in_home),
+            Err(_) => call.cwd.join(given),
+        },
+    };
+    let first_line = bash.command.trim_start().lines().next().unwrap_or_default();
+    let side = if first_line.to_lowercase().starts_with(OUTSIDE_MARK) {
+        Side::Outside
+    } else {
+        Side::Inside
+    };
+    match side {
+        // All that runs outside must stand in the line that the user reads.
+        Side::Outside if is_service || !variables.is_empty() => Err(Refusal::NotInSandbox),
+        Side::Inside if is_service => Ok(Work::Service(bash.command)),
+        _ => Ok(Work::Command(Command {
+            line: bash.command,
+            cwd,
+            variables,
+            side,
+            agent: call.agent.to_owned(),
+        })),
+    }
+}
+
+fn reading(call: &Judged, reach: Reach, tools: &Tools, files: &impl Files) -> Result<Work, Refusal> {
+    let mut work = Work::Own;
+    for argument in path_arguments(call.input).or(Err(Refusal::NotInSandbox))? {
+        let scheme = argument.split_once("://").map_or("", |(scheme, _)| scheme);
+        let is_web = ["http", "https"].contains(&scheme);
+        let is_own = OWN_SCHEMES.contains(&scheme) && !argument.contains(['%', '\\', '?']) && !argument.contains("..");
+        if is_web {
+            work = Work::Fetch;
+        }
+        if !is_web && !is_own {
+            admit_path(call, argument, reach, tools, files)?;
+            continue;
+        }
+        // The agent may take the text for a list, with paths after the address.
+        for later in argument.split([';', ',', ' ']).skip(1) {
+            admit_path(call, later, reach, tools, files)?;
+        }
+        // It may also take the whole for a path, if the project has a folder with such a name.
+        call.readable
+            .admit(&call.cwd.join(argument), files)
+            .or(Err(Refusal::OutsideSandbox))?;
+    }
+    Ok(work)
+}
+
+fn admit_path(call: &Judged, path: &str, reach: Reach, tools: &Tools, files: &impl Files) -> Result<(), Refusal> {
+    let admitted = tools.admit_path(path, reach, call.skills, call.readable, files);
+    admitted.map_err(|refusal| match refusal {
+        Refusal::OutsidePath | Refusal::ProtectedPath => Refusal::OutsideSandbox,
+        _ => Refusal::NotInSandbox,
+    })
+}
+
+/// Where each write really lands is judged again as it is made.
+fn writing(call: &Judged, files: &impl Files) -> Result<Work, Refusal> {
+    for target in call.targets {
+        match target {
+            Target::Note => {}
+            Target::Address => return Err(Refusal::NotInSandbox),
+            Target::Plain(path) | Target::Odd(path) => {
+                call.writable.admit(path, files).or(Err(Refusal::OutsideSandbox))?;
+            }
+        }
+    }
+    // A formatter or a language server may follow it.
+    Ok(Work::Programs)
+}
