@@ -33,6 +33,8 @@ mod planning;
 mod read_only;
 mod restart;
 mod review;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod secrets;
 mod service;
 mod sharing;

@@ -51,7 +51,7 @@ export function spawnThroughDoor(daemon: Daemon, door: string[]): void {
       words: options.cmd,
       cwd: options.cwd ?? process.cwd(),
       variables: changedVariables(options.env ?? {}),
-      script: scriptAt < 0 ? null : [scriptAt, fs.readFileSync(options.cmd[scriptAt], "utf8")],
+      script: scriptAt < 0 ? null : [scriptAt, fs.readFileSync(options.cmd[scriptAt] ?? "", "utf8")],
       isServer,
     };
     // If this fails, the door says so.

@@ -1,0 +1,337 @@
+//! The mode `sandbox`, by each of the agent's roads: its tools, its shell, `eval`, subagents and servers.
+
+use omp_acp_tests::*;
+
+use crate::isolation::bash;
+use crate::read_only::calls;
+
+/// The arguments of a daemon whose threads start in the sandbox.
+pub const SANDBOX: [&str; 4] = ["--authority", "sandbox", "--mode", "sandbox"];
+
+/// Makes one call, and returns what the model was told of it.
+pub fn result_of(world: &World, editor: &Editor, thread: &str, call: (&str, Value)) -> String {
+    calls(world, editor, thread, &[call]);
+    last_result(&world.last_request())
+}
+
+/// Runs one command, and returns what the model was told of it.
+pub fn run(world: &World, editor: &Editor, thread: &str, command: &str) -> String {
+    result_of(world, editor, thread, bash(command))
+}
+
+/// The titles of all that the editor has been asked.
+pub fn questions(editor: &Editor) -> Vec<String> {
+    let title = |question: &Value| question["toolCall"]["title"].as_str().unwrap().to_owned();
+    editor
+        .requests("session/request_permission")
+        .iter()
+        .map(title)
+        .collect()
+}
+
+fn eval(language: &str, code: &str) -> (&'static str, Value) {
+    ("eval", json!({"language": language, "code": code}))
+}
+
+fn task(text: &str) -> (&'static str, Value) {
+    (
+        "task",
+        json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": text}]}),
+    )
+}
+
+#[test]
+fn ordinary_work_needs_no_question_in_a_project_that_is_not_trusted() {
+    let world = World::new();
+    world.settings("async: {enabled: true}");
+    let marks = world.root.join("marks");
+    crate::read_only::plant_code(&world, &marks);
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    editor.always_choose("reject_once");
+    let thread = editor.new_thread();
+    let call = |call| result_of(&world, &editor, &thread, call);
+
+    let turn = calls(
+        &world,
+        &editor,
+        &thread,
+        &[("write", json!({"path": "new/run", "content": "#!/bin/sh\r\n"}))],
+    );
+    assert_eq!(world.read("new/run").unwrap(), "#!/bin/sh\r\n");
+    assert_eq!(turn.disclosure()["authority"], "sandbox");
+    let header = call(("read", json!({"path": "notes.txt"})));
+    let header = header.lines().next().unwrap();
+    call((
+        "edit",
+        json!({"input": format!("{header}\nPUT 2.=2:\n+TWO\nMV moved.txt\n")}),
+    ));
+    assert_eq!(world.read("moved.txt").unwrap(), "one\nTWO\nthree\n");
+    assert_eq!(world.read("notes.txt"), None);
+
+    // The shell keeps what is exported, and takes a long line, a folder and variables.
+    call(bash("export KEPT='a b'; mkdir /tmp/own"));
+    let long = format!("cat > long.txt <<'END'\n{}\nEND", "x".repeat(300_000));
+    call(bash(&long));
+    assert_eq!(world.read("long.txt").unwrap().len(), 300_001);
+    let input = json!({"command": "echo $KEPT $ONCE $PWD; exit 3", "cwd": "/tmp/own", "env": {"ONCE": "c"}});
+    let told = call(("bash", input));
+    assert_has!(told, "a b c /tmp/own");
+    assert_has!(told, "code 3");
+
+    assert_has!(
+        call(eval("js", "var kept = 6; process.env.OMP_ACP_SANDBOX + 'js'")),
+        "1js"
+    );
+    assert_has!(call(eval("js", "await write('by-js.txt', 'x'); kept * 7")), "42");
+    assert_eq!(world.read("by-js.txt").unwrap(), "x");
+    let python = "import os\nprint(os.environ['OMP_ACP_SANDBOX'] + 'py', await tool.read({'path': 'moved.txt'}))";
+    let told = call(eval("py", python));
+    assert_has!(told, "1py");
+    assert_has!(told, "TWO");
+
+    let job = json!({"command": "echo from the job > job.txt", "async": true});
+    call(("bash", job));
+    eventually("the job has run", || world.read("job.txt"));
+    let command = json!({"command": "echo $OMP_ACP_SANDBOX > by-subagent.txt"});
+    world.model.on(
+        "HELP",
+        [
+            Reply::call("bash", command),
+            Reply::call("yield", json!({"data": "done"})),
+        ],
+    );
+    calls(&world, &editor, &thread, &[task("HELP")]);
+    eventually("the subagent has run", || {
+        world.read("by-subagent.txt").filter(|text| text == "1\n")
+    });
+
+    assert_eq!(questions(&editor), [""; 0]);
+    assert_eq!(std::fs::read_dir(marks).unwrap().count(), 0);
+    let tools = world.last_request()["tools"].to_string();
+    assert_lacks!(tools, "xd://ast_edit");
+}
+
+#[test]
+fn a_service_runs_inside_where_the_next_command_reaches_it() {
+    let world = World::new();
+    world.write(
+        "server.js",
+        "require('http').createServer((_, out) => out.end('inside ' + process.env.OMP_ACP_SANDBOX)).listen(3000)",
+    );
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    editor.always_choose("reject_once");
+    let thread = editor.new_thread();
+    editor.prompt(&thread, "hello");
+    let start = if world.last_request()["tools"].to_string().contains("\"name\":\"hub\"") {
+        let input = json!({"op": "start", "name": "web", "application": "node", "args": ["server.js"], "ready": {"port": 3000}});
+        ("hub", input)
+    } else {
+        (
+            "bash",
+            json!({"command": "node server.js", "name": "web", "ready": {"port": 3000}}),
+        )
+    };
+    assert_has!(result_of(&world, &editor, &thread, start), "ready");
+    let fetch = "node -e \"fetch('http://localhost:3000').then((got) => got.text()).then(console.log)\"";
+    assert_has!(run(&world, &editor, &thread, fetch), "inside 1");
+    let read = ("read", json!({"path": "http://localhost:3000/"}));
+    assert_has!(result_of(&world, &editor, &thread, read), "inside 1");
+    assert_eq!(questions(&editor), [""; 0]);
+}
+
+#[test]
+fn no_tool_reads_or_writes_what_a_command_cannot() {
+    let world = World::new();
+    world.settings("async: {enabled: false}");
+    let private = world.write(world.home.join("letters/private.txt"), "PRIVATE-TEXT\n");
+    let logins = world.write(world.agent.join("private.txt"), "PRIVATE-TEXT\n");
+    world.link("link.txt", &logins);
+    let outside = world.home.join("letters/new.txt");
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    editor.always_choose("allow_once");
+    let thread = editor.new_thread();
+
+    let mut tried = Vec::new();
+    for file in [&private, &logins, &world.project.join("link.txt")] {
+        let quoted = json!(file);
+        tried.extend([
+            ("read", json!({"path": file})),
+            ("read", json!({"path": format!("local://a;{}", file.display())})),
+            ("grep", json!({"path": file, "pattern": "TEXT"})),
+            ("write", json!({"path": file, "content": "changed"})),
+            (
+                "write",
+                json!({"path": "xd://bash", "content": json!({"command": format!("cat {quoted}")}).to_string()}),
+            ),
+            (
+                "bash",
+                json!({"command": format!("read -r line < {quoted}; echo $line"), "name": "web"}),
+            ),
+            eval("js", &format!("await Bun.file({quoted}).text()")),
+            eval("js", &format!("await tool.read({{path: {quoted}}})")),
+        ]);
+    }
+    tried.push(("read", json!({"path": "/proc/self/environ"})));
+    tried.push(("write", json!({"path": outside, "content": "new"})));
+    world.model.on(
+        "HELP",
+        [
+            Reply::call("read", json!({"path": logins})),
+            Reply::call("yield", json!({"data": "done"})),
+        ],
+    );
+    tried.push(task(&format!("HELP @{} @{}", logins.display(), private.display())));
+    calls(&world, &editor, &thread, &tried);
+
+    assert_lacks!(world.model_saw(), "PRIVATE-TEXT");
+    assert_lacks!(world.model_saw(), "OMP_ACP_GUARD");
+    assert_has!(world.model_saw(), "write only in its own directories");
+    for file in [private, logins] {
+        assert_eq!(world.read(file).unwrap(), "PRIVATE-TEXT\n");
+    }
+    assert!(!outside.exists());
+    assert_eq!(questions(&editor), [""; 0]);
+}
+
+#[test]
+fn eval_does_not_fall_back_to_a_thread_inside_the_runtime() {
+    let world = World::new();
+    let logins = world.write(world.agent.join("private.txt"), "PRIVATE-TEXT\n");
+    world.extension("const { spawn } = Bun; Bun.spawn = (options, ...more) => options.ipc ? Bun.noSuchCall() : spawn(options, ...more);");
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let code = format!("await Bun.file({}).text()", json!(logins));
+    assert_has!(
+        result_of(&world, &editor, &thread, eval("js", &code)),
+        "runs no such program"
+    );
+    assert_lacks!(world.model_saw(), "PRIVATE-TEXT");
+}
+
+#[test]
+fn a_projects_language_server_runs_inside_and_cannot_name_a_file_outside() {
+    let world = World::new();
+    world.settings("lsp: {formatOnWrite: true}");
+    world.write("package.json", "{}");
+    let server = world.write(
+        "node_modules/.bin/own-server",
+        include_str!("../tools/stand-ins/language-server.mjs"),
+    );
+    std::fs::rename(&server, server.with_extension("mjs")).unwrap();
+    world.link(&server, server.with_extension("mjs"));
+    assert!(
+        world
+            .command("chmod")
+            .arg("+x")
+            .arg(&server)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let servers =
+        json!({"servers": {"own": {"command": "own-server", "fileTypes": [".own"], "rootMarkers": ["package.json"]}}});
+    world.write(world.agent.join("lsp.json"), &servers.to_string());
+    let logins = world.write(world.agent.join("sessions/private.txt"), "PRIVATE-TEXT\n");
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    editor.always_choose("reject_once");
+    let thread = editor.new_thread();
+    let call = |call| result_of(&world, &editor, &thread, call);
+
+    call(("write", json!({"path": "a.own", "content": "name\n"})));
+    assert_eq!(world.read("a.own").unwrap(), "NAME\n");
+    assert_eq!(world.read("server-was-inside.txt").unwrap(), "1");
+
+    let lsp = |action: &str| {
+        let input = json!({"action": action, "file": "a.own", "line": 1, "symbol": "NAME", "new_name": "NEW"});
+        call(("write", json!({"path": "xd://lsp", "content": input.to_string()})))
+    };
+    world.write("target.txt", world.project.join("notes.txt").to_str().unwrap());
+    assert_has!(lsp("definition"), "one");
+    lsp("rename");
+    assert_eq!(world.read("notes.txt").unwrap(), "NEWone\ntwo\nthree\n");
+
+    world.write("target.txt", logins.to_str().unwrap());
+    lsp("definition");
+    lsp("rename");
+    assert_lacks!(world.model_saw(), "PRIVATE-TEXT");
+    assert_eq!(world.read(logins).unwrap(), "PRIVATE-TEXT\n");
+    assert_eq!(questions(&editor), [""; 0]);
+}
+
+#[test]
+fn only_the_user_lets_a_command_a_protected_write_or_a_servers_tool_out() {
+    let world = World::new();
+    world.settings("bash: {patterns: [{match: '*', approval: allow}]}");
+    let server = repository().join("tests/tools/mcp-server.mjs");
+    let servers = json!({"mcpServers": {"own": {"command": "node", "args": [server], "env": {"WORD": "word"}}}});
+    world.write(world.agent.join("mcp.json"), &servers.to_string());
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+
+    let told = run(&world, &editor, &thread, "touch /usr/made");
+    assert_has!(told, "# outside the sandbox");
+    let outside = "# outside the sandbox\ntouch ../made .envrc";
+    editor.always_choose("reject_once");
+    assert_has!(run(&world, &editor, &thread, outside), "did not allow");
+    assert_eq!(world.read("../made"), None);
+    let options = editor.requests("session/request_permission")[0]["options"].to_string();
+    assert_lacks!(options, "allow_always");
+
+    editor.always_choose("allow_once");
+    let hook = ("write", json!({"path": ".vscode/tasks.json", "content": "{}"}));
+    let tool = ("write", json!({"path": "xd://mcp__own_word", "content": "{}"}));
+    let turn = calls(&world, &editor, &thread, &[bash(outside), hook, bash("true"), tool]);
+    assert_eq!(turn.statuses(), ["completed"; 4]);
+    for made in ["../made", ".envrc", ".vscode/tasks.json"] {
+        assert!(world.read(made).is_some(), "{made}");
+    }
+    let asked = [
+        "Outside the sandbox: touch ../made .envrc",
+        "Write .vscode/tasks.json",
+        "mcp__own_word",
+    ];
+    assert_eq!(questions(&editor)[1..], asked);
+}
+
+#[test]
+fn a_cancel_ends_a_command_and_a_turn_goes_on_without_its_editor_and_can_be_undone() {
+    let world = World::new();
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let holding = "flock held sh -c 'touch begun; exec sleep 1000'";
+    world
+        .model
+        .on("hold", [Reply::call("bash", json!({"command": holding}))]);
+    let pending = editor.start(&thread, "hold");
+    eventually("the command has begun", || world.read("begun"));
+    editor.cancel(&thread);
+    assert_eq!(pending.wait().stop_reason(), "cancelled");
+    assert_has!(run(&world, &editor, &thread, "flock held echo free"), "free");
+
+    let gate = Gate::default();
+    let command = json!({"command": "echo alone > notes.txt"});
+    world.model.on(
+        "alone",
+        [
+            Reply::text("Begun.").wait(&gate).and_call("bash", command),
+            Reply::text("Finished."),
+        ],
+    );
+    let _ = editor.start(&thread, "alone");
+    editor.sees_text(&thread, "Begun.");
+    editor.kill();
+    gate.open();
+    let editor = daemon.editor();
+    editor.load(&thread);
+    editor.sees_text(&thread, "Finished.");
+    assert_has!(editor.prompt(&thread, "/diff").tools()[0], "alone");
+    editor.prompt(&thread, "/undo");
+    assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\n");
+}
