@@ -3,7 +3,10 @@
 use serde::Deserialize;
 
 use crate::authority::Authority;
+use crate::permission::Needs;
 use crate::refusal::Refusal;
+use crate::rule::Rule;
+use crate::rules::Rules;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -60,6 +63,43 @@ pub enum Approval {
     Run,
     Ask,
     Refuse(Refusal),
+}
+
+/// A thread's mode, and whether it is the one that the user wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Footing {
+    pub mode: Authority,
+    /// The user wanted `sandbox`, which cannot be had, and has chosen no other mode since.
+    pub lacks_sandbox: bool,
+}
+
+impl Footing {
+    pub fn decide(self, mut user_rules: UserRules, rules: &Rules, needs: &Needs) -> Approval {
+        let mut always = rules.verdict(self.mode, needs);
+        if !user_rules.only_reads && self.asks_each_time(needs) {
+            if user_rules.by_rules == Ruling::Allow {
+                user_rules.by_rules = Ruling::Prompt;
+            }
+            if always == Some(Always::Allow) {
+                always = None;
+            }
+        }
+        decide(self.mode, user_rules, always)
+    }
+
+    /// What "always" would add. With nothing here, it is not offered.
+    pub fn to_offer(self, rules: &Rules, needs: &Needs) -> Vec<Rule> {
+        if self.asks_each_time(needs) {
+            return Vec::new();
+        }
+        rules.to_offer(self.mode, needs)
+    }
+
+    /// Whoever has chosen the sandbox counts on it. So no earlier answer and no setting lets a command run outside it.
+    fn asks_each_time(self, needs: &Needs) -> bool {
+        let counts_on_sandbox = self.mode == Authority::Sandbox || self.lacks_sandbox;
+        counts_on_sandbox && !needs.is_contained && !needs.is_write_or_tool
+    }
 }
 
 pub fn decide(mode: Authority, user_rules: UserRules, always: Option<Always>) -> Approval {

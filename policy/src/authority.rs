@@ -64,6 +64,11 @@ impl Authority {
         }
     }
 
+    /// The mode that stands in for it where no sandbox can be had.
+    pub fn without_sandbox(self) -> Self {
+        if self == Self::Sandbox { Self::Ask } else { self }
+    }
+
     /// The ceiling that it needs.
     pub fn level(self) -> Self {
         if self == Self::Plan { Self::ReadOnly } else { self }
@@ -139,15 +144,25 @@ impl Caller {
         Authority::ALL.into_iter().filter(move |mode| self.may_have(*mode))
     }
 
+    /// Those of its modes that can be had in a thread.
+    pub fn offered_modes(self, has_sandbox: bool) -> impl Iterator<Item = Authority> {
+        self.modes()
+            .filter(move |mode| has_sandbox || *mode != Authority::Sandbox)
+    }
+
     /// The mode of a new thread, or of a stored one that was left in `stored`.
     pub fn starting_mode(self, stored: Option<Authority>) -> Authority {
         let wanted = stored.unwrap_or(self.start);
-        if self.may_have(wanted) { wanted } else { self.ceiling }
+        if self.may_have(wanted) {
+            wanted
+        } else {
+            self.ceiling.min(wanted.without_sandbox())
+        }
     }
 
     /// The modes in which an approved plan can go on.
-    pub fn modes_after_plan(self) -> impl Iterator<Item = Authority> {
-        self.modes()
+    pub fn modes_after_plan(self, has_sandbox: bool) -> impl Iterator<Item = Authority> {
+        self.offered_modes(has_sandbox)
             .filter(move |mode| mode.level() > Authority::ReadOnly || *mode == self.ceiling)
     }
 

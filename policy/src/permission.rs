@@ -34,6 +34,8 @@ pub struct Needs {
     pub is_whole: bool,
     /// Whether all that it does happens inside the thread's sandbox.
     pub is_contained: bool,
+    /// It is known to be a write, or a tool that a rule can name. Anything else may run a command.
+    pub is_write_or_tool: bool,
 }
 
 impl Effect {
@@ -47,6 +49,7 @@ impl Effect {
             Self::Tool(name) => Needs {
                 rules: [Rule::Tool(name.clone())].into(),
                 is_whole: true,
+                is_write_or_tool: true,
                 ..Needs::default()
             },
             Self::Writes(paths) => {
@@ -54,6 +57,7 @@ impl Effect {
                 Needs {
                     rules: [Rule::Writes].into(),
                     is_whole: !paths.is_empty() && are_plain,
+                    is_write_or_tool: true,
                     ..Needs::default()
                 }
             }

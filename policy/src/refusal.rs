@@ -46,6 +46,7 @@ refusals! {
     OutsideRoots "outside_roots" "the directory is outside every `--root`",
     RuntimeArguments "runtime_args" "OMP_ACP_RUNTIME_ARGS_JSON cannot be used in the modes `read-only`, `plan` and `sandbox`, where it would drop the guard",
     NoSandbox "no_sandbox" "this agent has no gate and this kernel has no sandbox, so nothing would keep a thread read-only",
+    SandboxUnavailable "sandbox_unavailable" "the mode `sandbox` is not available: `omp-acp doctor` says why",
     MalformedLine "malformed_line" "the line is not JSON-RPC in UTF-8",
     LineTooLong "line_too_long" "the line is longer than the limit",
     TooDeep "too_deep" "the JSON is nested deeper than the limit",

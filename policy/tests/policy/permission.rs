@@ -1,9 +1,11 @@
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::approval::Always;
+use omp_acp_policy::approval::{Always, Approval, Footing, Ruling, UserRules};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
+use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::permission::{Effect, Needs};
+use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::Rules;
 
@@ -79,4 +81,64 @@ fn edits_covers_plain_files_inside_and_a_rejection_wins() {
         rules.verdict(Authority::Ask, &command("sh x; rm y")),
         Some(Always::Reject)
     );
+}
+
+#[test]
+fn whoever_counts_on_the_sandbox_is_asked_about_each_command_outside_it() {
+    let inside = |line: &str| Needs {
+        is_contained: true,
+        ..command(line)
+    };
+    let tool = |name: &str| needs(&Effect::Tool(name.to_owned()));
+    let rules = Rules {
+        allowed: [Rule::Command("make".to_owned()), Rule::Tool("known".to_owned())].into(),
+        rejected: [Rule::Command("rm".to_owned())].into(),
+    };
+    let sandbox = Footing {
+        mode: Authority::Sandbox,
+        lacks_sandbox: false,
+    };
+    let stand_in = Footing {
+        mode: Authority::Ask,
+        lacks_sandbox: true,
+    };
+    let decide = |footing: Footing, by_rules, needs: &Needs| {
+        let user_rules = UserRules {
+            by_rules,
+            ..UserRules::UNASKED
+        };
+        footing.decide(user_rules, &rules, needs)
+    };
+    let denied = Approval::Refuse(Refusal::DeniedBySettings);
+    let rejected = Approval::Refuse(Refusal::RejectedByRule);
+
+    assert_eq!(decide(sandbox, Ruling::Prompt, &inside("sh x")), Approval::Run);
+    assert_eq!(decide(sandbox, Ruling::Deny, &inside("sh x")), denied);
+    assert_eq!(decide(sandbox, Ruling::Prompt, &inside("rm x")), rejected);
+    assert_eq!(decide(stand_in, Ruling::Prompt, &inside("sh x")), Approval::Ask);
+    for footing in [sandbox, stand_in] {
+        for outside in [command("make"), command("cargo test"), needs(&Effect::Unknown)] {
+            assert_eq!(decide(footing, Ruling::Prompt, &outside), Approval::Ask);
+            assert_eq!(decide(footing, Ruling::Allow, &outside), Approval::Ask);
+            assert_eq!(decide(footing, Ruling::Deny, &outside), denied);
+            assert_eq!(footing.to_offer(&rules, &outside), []);
+        }
+        assert_eq!(decide(footing, Ruling::Prompt, &command("rm x")), rejected);
+        assert_eq!(decide(footing, Ruling::Prompt, &tool("known")), Approval::Run);
+        assert_eq!(decide(footing, Ruling::Prompt, &tool("new")), Approval::Ask);
+        assert_eq!(footing.to_offer(&rules, &tool("new")), [Rule::Tool("new".to_owned())]);
+    }
+}
+
+#[test]
+fn a_rule_for_a_host_covers_what_its_pattern_does_and_a_rejection_wins() {
+    let rule = |pattern: &str| Rule::Host(pattern.parse().unwrap());
+    let rules = Rules {
+        allowed: [rule("*.example.org:443")].into(),
+        rejected: [rule("bad.example.org:443")].into(),
+    };
+    let verdict = |host: &str| rules.verdict_on_host(&Destination::parse(host, None).unwrap());
+    assert_eq!(verdict("good.example.org:443"), Some(Always::Allow));
+    assert_eq!(verdict("bad.example.org:443"), Some(Always::Reject));
+    assert_eq!(verdict("good.example.org:22"), None);
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
 use futures::{Stream, StreamExt};
-use omp_acp_policy::authority::{Caller, Peer};
+use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
@@ -29,7 +29,7 @@ use crate::disk::blocking;
 use crate::lines::Line;
 use crate::pool::ClientId;
 use crate::startup::Credentials;
-use crate::thread::{Attached, Client, Fault};
+use crate::thread::{Attached, Client, Fault, sandbox_availability};
 use crate::util::Locked;
 
 /// How long a stopping daemon waits for an editor to read its last answers.
@@ -38,6 +38,8 @@ const LAST_WRITE: Duration = Duration::from_secs(1);
 pub struct Connection {
     pub(super) id: ClientId,
     pub(super) caller: Caller,
+    /// The mode that its new threads get, as far as that is known before one is opened.
+    pub(super) starting_mode: Authority,
     pub(super) server: Arc<Server>,
     pub(super) environment: Arc<Environment>,
     pub(super) offers: Offers,
@@ -179,10 +181,16 @@ impl Connection {
             memos,
         } = admitted;
         let environment = Arc::new(environment);
+        let caller = Caller::new(peer, server.ceiling).starting_in(server.start);
+        let mut starting_mode = caller.starting_mode(None);
+        if starting_mode == Authority::Sandbox && sandbox_availability(&*server.threads.pool.agent).await.is_err() {
+            starting_mode = starting_mode.without_sandbox();
+        }
         let connection = Arc::new(Self {
             offers: server.threads.pool.agent.offers(&environment).await,
             id: server.next_id(),
-            caller: Caller::new(peer, server.ceiling).starting_in(server.start),
+            caller,
+            starting_mode,
             server: server.clone(),
             environment,
             client: OnceLock::new(),

@@ -25,7 +25,7 @@ impl Connection {
             auth_methods.extend(auth_method(&request.client_capabilities));
         }
         wire.remember("", Some(&Memo::Initialize(Box::new(request))));
-        let mut own = self.meta(self.caller.starting_mode(None), None, &[], false);
+        let mut own = self.meta(self.starting_mode, None, &[], false);
         own.extend(meta("steering", json!({"supported": self.offers.has(Method::Steer)})));
         wire::InitializeResponse::new(agent_client_protocol::schema::ProtocolVersion::V1)
             .agent_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")))

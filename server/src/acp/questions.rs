@@ -91,10 +91,14 @@ impl ThreadEditor {
                 self.confirm(ToolKind::Fetch, &question.subject(), &message, buttons_for(offer))
                     .await
             }
-            Question::Plan(plan) => {
-                let mut buttons: Vec<_> = self.caller.modes_after_plan().map(Button::go_on_in).collect();
+            Question::Plan { text, has_sandbox } => {
+                let mut buttons: Vec<_> = self
+                    .caller
+                    .modes_after_plan(*has_sandbox)
+                    .map(Button::go_on_in)
+                    .collect();
                 buttons.push(Button::plain(RejectOnce, "Keep planning"));
-                self.confirm(ToolKind::SwitchMode, &question.subject(), plan, buttons)
+                self.confirm(ToolKind::SwitchMode, &question.subject(), text, buttons)
                     .await
             }
             Question::Trust { folder, would_load } => self.trust(folder, would_load).await,

@@ -7,6 +7,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, ExitCode, Stdio};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_shim::handshake::DialError;
 use omp_acp_shim::state;
@@ -15,11 +16,13 @@ use serde_json::{Value, json};
 use super::arguments::Address;
 use super::client::{Failure, Refused, Transport};
 use super::{Exit, client, printable, status};
-use crate::acp::status::Status;
+use crate::acp::status::{SandboxMode, Status};
 use crate::agents::Known;
 use crate::agents::omp::private_copy::PrivateCopy;
+use crate::contract::RuntimeError;
 use crate::daemon::service::Manager;
 use crate::disk::Disk;
+use crate::sandbox::{Allowances, Sandboxes};
 use crate::store::Store;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -114,7 +117,28 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
             "this kernel has none, so read-only rests on the gate alone. Linux needs Landlock in its lsm= list",
         ),
     }
+    match check_sandbox_mode(address, &status).await {
+        Ok(detail) => report.ok("modes", detail),
+        Err(problem) => report.warn("modes", &problem.to_string()),
+    }
     Ok(())
+}
+
+async fn check_sandbox_mode(address: SocketAddr, status: &Status) -> Result<&'static str, Failure> {
+    match &status.sandbox_mode {
+        SandboxMode::Unavailable { why } => Err(why.clone().into()),
+        SandboxMode::AboveCeiling if status.runtime != "omp" => Ok("the mode `sandbox` is only for OMP"),
+        SandboxMode::AboveCeiling => {
+            let sandboxes = Sandboxes::new(Store::open(Disk::here())?, Allowances::default());
+            sandboxes.availability().await.map_err(RuntimeError::NoSandbox)?;
+            Ok("this machine can have the mode `sandbox`. `--authority sandbox` allows it")
+        }
+        // Only a runtime's start shows whether this release can work in it.
+        SandboxMode::Available => {
+            open_thread(address, status, Some(Authority::Sandbox)).await?;
+            Ok("the mode `sandbox` is available")
+        }
+    }
 }
 
 /// Returns whether a service is installed.
@@ -197,7 +221,7 @@ fn check_versions(status: &Status, report: &mut Report) -> Result<(), Broken> {
 }
 
 async fn check_runtime_and_model(address: SocketAddr, status: &Status, report: &mut Report) -> Result<(), Broken> {
-    let opened = open_thread(address, status).await;
+    let opened = open_thread(address, status, None).await;
     if let Err(error) = &opened
         && !needs_login(error)
     {
@@ -269,7 +293,11 @@ fn first_line(command: &mut Command) -> Option<String> {
 }
 
 /// Through the daemon, as an editor would, and in an empty directory so that no project's code runs.
-async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSessionResponse, Failure> {
+async fn open_thread(
+    address: SocketAddr,
+    status: &Status,
+    mode: Option<Authority>,
+) -> Result<wire::NewSessionResponse, Failure> {
     let empty = Store::open(Disk::here())?.folder("empty", Disk::here())?;
     let is_outside = |Refused(error): &Refused| {
         error
@@ -280,13 +308,20 @@ async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSe
     let transport = Transport::dial(address).await?;
     client::converse(transport, "doctor", async |daemon, _| {
         let opened = daemon.call(wire::NewSessionRequest::new(empty)).await;
-        match opened {
+        let mut inside = None;
+        let opened = match opened {
             Err(error) if error.downcast_ref().is_some_and(is_outside) => {
-                let inside = tempfile::tempdir_in(status.roots.first().cloned().unwrap_or_default())?;
-                daemon.call(wire::NewSessionRequest::new(inside.path())).await
+                let root = status.roots.first().cloned().unwrap_or_default();
+                let folder = inside.insert(tempfile::tempdir_in(root)?);
+                daemon.call(wire::NewSessionRequest::new(folder.path())).await?
             }
-            opened => opened,
+            opened => opened?,
+        };
+        if let Some(mode) = mode {
+            let request = wire::SetSessionModeRequest::new(opened.session_id.clone(), mode.id());
+            daemon.call(request).await?;
         }
+        Ok(opened)
     })
     .await
 }

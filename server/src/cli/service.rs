@@ -14,12 +14,13 @@ use omp_acp_policy::{limits, surface};
 use serde_json::{Map, Value};
 
 use super::client::{Failure, Transport};
-use super::{DaemonArguments, Exit, client, printable};
+use super::{AgentArguments, DaemonArguments, Exit, client, printable};
 use crate::acp::status::Status;
+use crate::contract::RuntimeError;
 use crate::daemon::service::{Expect, Manager, Service, Step};
 use crate::disk::Disk;
 use crate::store::{self, Store};
-use crate::thread::TurnState;
+use crate::thread::{TurnState, sandbox_availability};
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
 const VARIABLES: [&str; 6] = [
@@ -100,6 +101,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 "omp-acp is serving {}. Point your editor at omp-acp-shim.",
                 options.address.socket()
             );
+            warn_of_missing_sandbox(&options.agent).await?;
         }
         Action::Uninstall => {
             run_steps(manager.stop())?;
@@ -111,6 +113,18 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn warn_of_missing_sandbox(arguments: &AgentArguments) -> Result<(), Failure> {
+    if ![arguments.authority, arguments.mode].contains(&Some(Authority::Sandbox)) {
+        return Ok(());
+    }
+    let agent = arguments.agent(Store::open(Disk::here())?)?;
+    if let Err(why) = sandbox_availability(&*agent).await {
+        let problem = printable(&RuntimeError::NoSandbox(why).to_string());
+        eprintln!("omp-acp: {problem} Until then, threads ask before each command.");
+    }
+    Ok(())
 }
 
 /// Runs `restart` once no turn is running. Prompts that come meanwhile wait for the next daemon.

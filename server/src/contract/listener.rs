@@ -86,7 +86,11 @@ pub enum Question {
         command: String,
         offer: Offer,
     },
-    Plan(String),
+    Plan {
+        text: String,
+        /// Whether it could be carried out in the mode `sandbox`.
+        has_sandbox: bool,
+    },
     Trust {
         folder: PathBuf,
         would_load: Vec<String>,
@@ -111,7 +115,7 @@ impl Question {
         match self {
             Self::Permission(proposal, _) => proposal.call.title.clone(),
             Self::Host { destination, .. } => format!("Connect to {destination}"),
-            Self::Plan(_) => "Go on with this plan?".to_owned(),
+            Self::Plan { .. } => "Go on with this plan?".to_owned(),
             Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
             Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),
         }

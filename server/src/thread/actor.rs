@@ -76,6 +76,8 @@ impl Actor {
             Message::Wake => {}
             Message::WhenIdle(reply) => self.waiting_for_idle.push(reply),
             Message::Change(change, reply) => answer(reply, self.change(change).await),
+            Message::Sandbox(Ok(())) => self.state.find_sandbox(),
+            Message::Sandbox(Err(why)) => self.state.lack_sandbox(why),
             Message::Catalog(catalog) => self.state.change_settings(|settings| settings.catalog = catalog),
             Message::Stored(choice) => self.state.follow_history(choice),
             Message::WentBack(choice) => self.state.change_settings(|settings| settings.stored = choice),
@@ -193,7 +195,7 @@ impl Actor {
         let store = self.threads.pool.host.store.clone();
         let id = self.id.clone();
         let view = self.state.view();
-        let unstored = Record::new(view.settings.mode, &view.cwd, view.file.is_some());
+        let unstored = Record::new(view.settings.wanted_mode(), &view.cwd, view.file.is_some());
         let stored = blocking(move |disk| store.change_record(&id, unstored, change, disk)).await;
         stored.map_err(Fault::Store)
     }

@@ -52,6 +52,7 @@ impl ThreadListener {
         let view = self.thread.view().await.or(Err(Refusal::Unattended))?;
         let store = self.thread.threads.pool.host.store.clone();
         let id = self.thread.id.clone();
+        let footing = view.settings.footing();
         let effect = proposal.effect.clone();
         let user_rules = proposal.user_rules;
         // An "always" answer only ever stands in for a question.
@@ -66,7 +67,7 @@ impl ThreadListener {
         })
         .await;
         let rules = stored.in_force();
-        let offer = Offer::new(rules.to_offer(view.settings.mode, &needs), stored.project);
+        let offer = Offer::new(footing.to_offer(&rules, &needs), stored.project);
         let act = Act {
             call: proposal.call.clone(),
             user_rules,

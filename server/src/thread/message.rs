@@ -19,6 +19,7 @@ use super::{Attachment, Fault, View};
 use crate::contract::{Answer, Catalog, Event, Signal, Snapshot};
 use crate::disk::Stamp;
 use crate::pool::RuntimeId;
+use crate::sandbox::Unavailable;
 use crate::store::{Choice, Directories};
 
 type Reply<T> = oneshot::Sender<T>;
@@ -46,6 +47,8 @@ pub enum Message {
     Wake,
     WhenIdle(Reply<()>),
     Change(Change, Reply<Result<(), Fault>>),
+    /// Whether the thread can have the mode `sandbox`.
+    Sandbox(Result<(), Unavailable>),
     Catalog(Arc<Catalog>),
     /// What the agent's file says of the model and the thinking level.
     Stored(Choice),

@@ -24,6 +24,7 @@ mod refused;
 mod registry;
 mod requests;
 mod rules;
+mod sandbox_mode;
 mod settings;
 mod state;
 #[cfg(test)]
@@ -43,6 +44,7 @@ use self::message::{Change, Message};
 pub use self::notifier::Notifier;
 pub use self::open_questions::Waiting;
 pub use self::registry::Threads;
+pub use self::sandbox_mode::sandbox_availability;
 pub use self::settings::Setting;
 pub use self::turn::{Outcome, Stop};
 pub use self::view::{TurnState, View};

@@ -66,7 +66,7 @@ pub async fn ask_editors(thread: &Thread, question: &Question) -> Result<Answer,
 /// Each editor is offered only the modes that it may have, so any of them can judge a plan.
 fn may_answer(attachment: &Attachment, question: &Question) -> bool {
     let may_allow = attachment.client.caller.may_have(Authority::Ask);
-    attachment.is_present() && (may_allow || matches!(question, Question::Plan(_)))
+    attachment.is_present() && (may_allow || matches!(question, Question::Plan { .. }))
 }
 
 async fn reply_of(attachment: Arc<Attachment>, question: &Question) -> Reply {

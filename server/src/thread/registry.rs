@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
@@ -93,7 +94,7 @@ impl Threads {
         let pruned = blocking(move |disk| store.prune_unused(disk));
         self.pool.host.tasks.spawn(pruned);
         let record = Record::new(client.caller.starting_mode(None), &cwd, false);
-        placement::spec(self, client, &cwd, &[], record.mode).await?;
+        placement::spec(self, client, &cwd, &[], record.mode.without_sandbox()).await?;
         let id = new_id();
         let settings = self.store_new(client, &id, record).await?;
         Ok(self.register(id, State::created(cwd, settings)))
@@ -132,10 +133,13 @@ impl Threads {
 
     pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let source = self.open(client, id).await?.view().await?;
-        let mode = client.caller.starting_mode(Some(source.settings.mode));
+        let mode = client.caller.starting_mode(Some(source.settings.wanted_mode()));
         let mut record = Record::new(mode, &cwd, source.file.is_some());
         record.chosen = source.settings.chosen;
-        let spec = placement::spec(self, client, &cwd, &[], mode).await?;
+        // A copy runs no command, so it needs no sandbox.
+        let spec = placement::spec(self, client, &cwd, &[], mode.without_sandbox()).await?;
+        let can_be_contained = self.pool.agent.abilities().can_be_contained;
+        let mode = if can_be_contained { mode } else { mode.without_sandbox() };
         let spec = trust::before_any_answer(self, id, spec, mode).await?;
         let mut copy = new_id();
         if let Some(file) = source.file {
@@ -278,7 +282,12 @@ impl Threads {
     }
 
     fn settings(&self, client: &Client, record: Option<Record>) -> Settings {
-        let mode = client.caller.starting_mode(record.as_ref().map(|record| record.mode));
+        let stored = record.as_ref().map(|record| record.mode);
+        let mut mode = client.caller.starting_mode(stored);
+        // Under a lower ceiling it leaves the sandbox as on a machine that has none, and says so.
+        if stored == Some(Authority::Sandbox) && mode == Authority::Ask {
+            mode = Authority::Sandbox;
+        }
         Settings {
             chosen: record.map(|record| record.chosen).unwrap_or_default(),
             abilities: self.pool.agent.abilities(),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_policy::approval::Footing;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::profile::Profile;
@@ -19,9 +20,19 @@ pub enum Setting {
     Mode,
 }
 
+/// Where a thread stands with the mode `sandbox`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SandboxMode {
+    Offered,
+    NotOffered,
+    /// The thread's record names it, and it cannot be had. The thread is in `ask` meanwhile.
+    Missed,
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub mode: Authority,
+    pub sandbox: SandboxMode,
     /// By the user, since the last turn began.
     pub chosen: Choice,
     /// What the agent's file says.
@@ -35,11 +46,32 @@ impl Settings {
     pub fn new(mode: Authority) -> Self {
         Self {
             mode,
+            sandbox: SandboxMode::NotOffered,
             chosen: Choice::default(),
             stored: Choice::default(),
             catalog: Arc::default(),
             directories: None,
             abilities: Abilities::default(),
+        }
+    }
+
+    pub fn has_sandbox(&self) -> bool {
+        self.sandbox == SandboxMode::Offered || self.mode == Authority::Sandbox
+    }
+
+    /// The mode that the thread would be in if it could have a sandbox.
+    pub fn wanted_mode(&self) -> Authority {
+        if self.sandbox == SandboxMode::Missed && self.mode == Authority::Ask {
+            Authority::Sandbox
+        } else {
+            self.mode
+        }
+    }
+
+    pub fn footing(&self) -> Footing {
+        Footing {
+            mode: self.mode,
+            lacks_sandbox: self.sandbox == SandboxMode::Missed,
         }
     }
 
@@ -76,6 +108,7 @@ impl Settings {
             catalog: self.catalog.clone(),
             choice: self.choice(),
             mode: self.mode,
+            has_sandbox: self.has_sandbox(),
         }
     }
 

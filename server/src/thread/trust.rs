@@ -38,11 +38,11 @@ async fn project_code(threads: &Threads, spec: &Spec) -> Vec<String> {
 
 /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
 pub async fn before_any_answer(threads: &Threads, id: &str, spec: Spec, mode: Authority) -> Result<Spec, Fault> {
-    if !Profile::depends_on_trust(mode) {
+    if spec.profile.is_gated {
         return Ok(spec);
     }
     let agent = agent_kind(threads);
-    if threads.trust(id, &spec.place.cwd).await == Trust::Folder {
+    if Profile::depends_on_trust(mode) && threads.trust(id, &spec.place.cwd).await == Trust::Folder {
         let profile = Profile::of(mode, Project::Trusted, agent);
         return Ok(Spec { profile, ..spec });
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use omp_acp_policy::approval::{self, Always, Approval, UserRules};
+use omp_acp_policy::approval::{Always, Approval, UserRules};
 use omp_acp_policy::limits;
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::profile::Profile;
@@ -134,8 +134,7 @@ impl State {
     }
 
     fn decide(&self, act: &Act) -> Approval {
-        let mode = self.settings.mode;
-        approval::decide(mode, act.user_rules, act.rules.verdict(mode, &act.needs))
+        self.settings.footing().decide(act.user_rules, &act.rules, &act.needs)
     }
 
     fn decided(&mut self, act: &Act, verdict: Result<(), Refusal>) -> Proposed {

@@ -1,8 +1,10 @@
 //! What a thread is and what it is doing. Every transition is in this folder, and none does I/O.
 //!
-//! This file has its editors and settings, [`turns`] its queue and its running turn, and [`calls`] what it allows.
+//! This file has its editors and settings, [`turns`] its queue and its running turn, [`calls`] what it allows,
+//! and [`sandbox`] its mode where no sandbox can be had.
 
 mod calls;
+mod sandbox;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -19,10 +21,11 @@ use super::notifier::Notice;
 use super::open_questions::OpenQuestions;
 use super::queue::Queue;
 use super::refused::Refused;
-use super::settings::Settings;
+use super::settings::{SandboxMode, Settings};
 use super::turn::Turn;
 use super::{Attachment, View};
 use crate::contract::{Event, Feature, Prompt};
+use crate::sandbox::Unavailable;
 use crate::store::{Choice, Record, Unseen};
 
 enum Doing {
@@ -59,6 +62,8 @@ pub struct State {
     /// For the desktop, about a turn that has ended unseen.
     notice: Option<Notice>,
     told_how_to_allow_more: bool,
+    /// Why the thread is not in the mode `sandbox`, until it has been said.
+    untold_lack: Option<Unavailable>,
     /// The lost features that the thread has been told of.
     named_missed: BTreeSet<Feature>,
 }
@@ -78,6 +83,7 @@ impl State {
             must_store_unseen: false,
             notice: None,
             told_how_to_allow_more: false,
+            untold_lack: None,
             named_missed: BTreeSet::new(),
         }
     }
@@ -220,6 +226,7 @@ impl State {
         self.audience
             .keep(|attachment| attachment.client.caller.may_have(after.mode));
         let has_other_options = before.mode != after.mode
+            || before.has_sandbox() != after.has_sandbox()
             || before.choice() != after.choice()
             || before.catalog.models != after.catalog.models;
         if has_other_options {
@@ -235,7 +242,15 @@ impl State {
         let before = self.settings.mode;
         let is_first_choice = self.age == Age::JustOpened;
         self.age = Age::InUse;
-        self.change_settings(|settings| settings.mode = mode);
+        self.untold_lack = None;
+        self.change_settings(|settings| {
+            settings.mode = mode;
+            if mode == Authority::Sandbox {
+                settings.sandbox = SandboxMode::Offered;
+            } else if settings.sandbox == SandboxMode::Missed {
+                settings.sandbox = SandboxMode::NotOffered;
+            }
+        });
         if mode > before && !is_first_choice {
             let old = before.name();
             let new = mode.name();

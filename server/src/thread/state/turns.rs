@@ -82,6 +82,7 @@ impl State {
         if turn.before.is_none() {
             turn.before = Some(Before { history });
         }
+        self.tell_of_lack();
     }
 
     pub fn steer(&mut self, steering: Steering) {
@@ -184,7 +185,7 @@ impl State {
         self.show(Event::Warning(text));
     }
 
-    fn keep_if_unseen(&mut self, text: String) {
+    pub(super) fn keep_if_unseen(&mut self, text: String) {
         if !self.audience.is_anyone_present() {
             self.change_unseen(|unseen| unseen.untold.push(text));
         }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::machine::SETTLE;
 use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
 use crate::checkpoint::{Owner, TurnId};
-use crate::contract::{Activity, Event, Feature, Opening, Prompt, Watching};
+use crate::contract::{Activity, Event, Feature, Opening, Prompt, RuntimeError, Watching};
 use crate::disk::{Stamp, blocking};
 use crate::pool::{Ending, Lease, Runtime};
 use crate::startup::Services;
@@ -25,7 +25,7 @@ use crate::store::TurnLock;
 use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
-use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, trust};
+use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, sandbox_mode, trust};
 
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -213,8 +213,24 @@ impl Runner {
         Ok(Done::Finished)
     }
 
+    /// Where no sandbox can be had, the prompt goes on in the mode that the thread then has.
     async fn lease(&mut self) -> Result<Done, Fault> {
+        match self.lease_in_its_mode().await {
+            Err(Fault::Runtime(RuntimeError::NoSandbox(why))) => {
+                self.thread.send(Message::Sandbox(Err(why)));
+                left(self.found.as_mut())?.view = self.thread.view().await?;
+                self.lease_in_its_mode().await
+            }
+            leased => leased,
+        }
+    }
+
+    async fn lease_in_its_mode(&mut self) -> Result<Done, Fault> {
         let Found { view, trust, .. } = left(self.found.as_ref())?;
+        if view.settings.mode == Authority::Sandbox {
+            let checked = sandbox_mode::check(&self.thread.threads, &self.attachment.client, &view.cwd).await;
+            checked.map_err(RuntimeError::NoSandbox)?;
+        }
         let leased = match left(self.work.as_ref())?.runtime() {
             None => Some(trust::lease(&self.thread, &self.attachment, view, trust.clone()).await?),
             Some(runtime) => trust::claim_for_report(&self.thread, runtime, view, trust),
