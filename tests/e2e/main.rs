@@ -35,6 +35,8 @@ mod restart;
 mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod sandbox_mode;
 mod secrets;
 mod service;
 mod sharing;

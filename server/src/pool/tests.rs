@@ -1,6 +1,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::profile::Profile;
+
+use super::Ending;
 use super::slots::{ClientId, Decision, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
 use crate::startup::{Digest, Place, Spec};
 
@@ -196,4 +200,46 @@ fn what_is_unwanted_as_time_passes() {
         [after(1), after(20), after(100), after(601)],
         [vec![0, 1], vec![0, 1, 4], vec![0, 1, 4, 5], vec![0, 1, 2, 3, 4, 5, 6]]
     );
+}
+
+fn need_in(mode: Authority, purpose: Purpose) -> Need {
+    let spec = Spec {
+        profile: Profile::of_mode(mode),
+        ..Spec::default()
+    };
+    Need {
+        spec: Arc::new(spec),
+        ..need(purpose, "")
+    }
+}
+
+fn slot_in(mode: Authority, state: State) -> Slot {
+    Slot {
+        state,
+        has_started: true,
+        ..Slot::spare(RuntimeId(0), &need_in(mode, Purpose::Spare), Instant::now())
+    }
+}
+
+#[test]
+fn a_runtime_that_holds_a_threads_sandbox_serves_no_other_thread() {
+    let chosen = |mode, thread| {
+        let used = [slot_in(mode, State::Idle(user(1, "a")))];
+        choose(&used, &need_in(mode, Purpose::Turn(user(1, thread))), LIMITS)
+    };
+    assert_eq!(chosen(Authority::Sandbox, "a"), Decision::Reuse(RuntimeId(0)));
+    assert_eq!(chosen(Authority::Sandbox, "b"), Decision::Start);
+    assert_eq!(chosen(Authority::Ask, "b"), Decision::Reuse(RuntimeId(0)));
+}
+
+#[test]
+fn a_turn_in_the_sandbox_ends_the_work_outside_it_and_not_the_other_way_round() {
+    let ends = |before, next| {
+        let at_work = slot_in(before, State::Background(user(1, "a")));
+        Ending::Lowered("a", Profile::of_mode(next)).takes(&at_work)
+    };
+    assert!(ends(Authority::Ask, Authority::Sandbox));
+    assert!(ends(Authority::Sandbox, Authority::ReadOnly));
+    assert!(!ends(Authority::Sandbox, Authority::Ask));
+    assert!(!ends(Authority::Sandbox, Authority::Sandbox));
 }
