@@ -143,3 +143,33 @@ pub const UNDO_BUFFERS: usize = 500;
 pub const UNDO_BUFFER_BYTES: u64 = 4 << 20;
 /// Writes and edits, of all threads, whose files are still watched during their turn's commands though they are ignored.
 pub const FOLLOWED_FILES: usize = 4096;
+
+/// Connections at once at one of a sandbox's listeners, and those that it has to the machine's own ports.
+pub const SANDBOX_CONNECTIONS: usize = 256;
+pub const RELAY_BUFFER_BYTES: usize = 32 * 1024;
+/// The head of a request or a response that passes a sandbox's proxy.
+pub const PROXY_HEAD_BYTES: u64 = 64 * 1024;
+pub const PROXY_HEADERS: usize = 128;
+/// How long a client of the proxy has to take the end of its answer.
+pub const PROXY_LINGER: Duration = Duration::from_secs(5);
+/// The addresses of one name that are tried, how long each may take, and when the next is tried beside it.
+pub const HOST_ADDRESSES: usize = 32;
+pub const HOST_CONNECT: Duration = Duration::from_secs(30);
+pub const NEXT_ADDRESS: Duration = Duration::from_millis(250);
+/// The hosts that one command may ask for, and how many of those questions may be open at once.
+pub const COMMAND_HOSTS: usize = 1024;
+pub const OPEN_HOST_QUESTIONS: usize = 32;
+/// Commands that a question can name, although they have ended.
+pub const REMEMBERED_COMMANDS: usize = 256;
+/// How much of a program's variables is searched for the id of its command.
+pub const CALLER_VARIABLES_BYTES: u64 = 256 * 1024;
+/// How often a connection that waits for an answer is checked for having been given up.
+pub const WAITING_CLIENT_CHECK: Duration = Duration::from_millis(250);
+/// How often a sandbox's servers are listed while it has any, and how many are read.
+pub const SERVER_CHECK: Duration = Duration::from_secs(1);
+pub const LISTED_LISTENERS: usize = 4096;
+/// The ports of one sandbox that are forwarded at once, and those that get their old address back.
+pub const FORWARDED_PORTS: usize = 16;
+pub const REMEMBERED_FORWARDS: usize = 256;
+/// What the model is told of the network after one call.
+pub const NETWORK_NOTES: usize = 32;

@@ -172,3 +172,44 @@ pub mod inodes {
         }
     }
 }
+
+/// There is no sandbox for commands here, so no call is ever held.
+pub enum HeldConnect {}
+
+impl HeldConnect {
+    pub fn address(&self) -> Option<SocketAddr> {
+        match *self {}
+    }
+
+    pub fn socket(&self) -> Option<std::os::fd::OwnedFd> {
+        match *self {}
+    }
+
+    pub fn variable(&self, _name: &str) -> Option<String> {
+        match *self {}
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn finish(self, _result: rustix::io::Result<()>) {
+        match self {}
+    }
+}
+
+pub fn refuse_ways_out() -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn watch_socket_calls(_on_listen: impl Fn(), _on_connect: impl Fn(HeldConnect)) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn open_socket_table() -> io::Result<std::os::fd::OwnedFd> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn listeners(_table: &std::os::fd::OwnedFd) -> std::collections::BTreeMap<u32, SocketAddr> {
+    std::collections::BTreeMap::new()
+}

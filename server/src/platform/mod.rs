@@ -18,6 +18,7 @@ pub use system::{
     HIDDEN_BY_NAME, adopt_orphans, inherited_listener, marked_processes, notification, only_read, own_executable,
     peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined,
 };
+pub use system::{HeldConnect, listeners, open_socket_table, refuse_ways_out, watch_socket_calls};
 
 /// The folders that a sandbox made now can read. A folder that is made later may be closed to it.
 pub struct Readable {

@@ -3,6 +3,8 @@
 pub mod inodes;
 mod landlock;
 mod peer;
+mod seccomp;
+mod socket_calls;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,7 +17,9 @@ use super::Process;
 use crate::disk::Disk;
 
 pub use self::landlock::{only_read, readable, sandbox, spawn_confined};
-pub use self::peer::peer_account;
+pub use self::peer::{listeners, open_socket_table, peer_account};
+pub use self::seccomp::refuse_ways_out;
+pub use self::socket_calls::{HeldConnect, watch_socket_calls};
 
 /// Folders of the home directory that are hidden although they have no dot.
 pub const HIDDEN_BY_NAME: &[&str] = &[];
