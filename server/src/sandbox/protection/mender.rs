@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::limits;
+use rustix::fs::FileType;
 
 use super::aside::Aside;
 use super::report::Report;
@@ -84,7 +85,7 @@ impl Mender<'_> {
         snapshot.stamp = Status::of(&folder)?.settled_stamp(started);
         let mut has_grown = false;
         for entry in spot::list(&folder)? {
-            if children.contains_key(&entry.name) || spot::is_socket_or_pipe(entry.kind) {
+            if children.contains_key(&entry.name) || entry.kind == FileType::Socket {
                 continue;
             }
             let inner = path.join(&entry.name);
@@ -119,7 +120,10 @@ impl Mender<'_> {
 fn is_same(spot: Spot, status: &Status, snapshot: &mut Snapshot) -> bool {
     match snapshot.content {
         Content::Unlisted => return status.is_folder(),
-        Content::SocketOrPipe => return spot::is_socket_or_pipe(status.kind),
+        Content::SocketOrPipe => {
+            let is_same_file = snapshot.stamp.is_some_and(|stamp| stamp.identity == status.identity());
+            return status.kind == FileType::Socket || (status.kind == FileType::Fifo && is_same_file);
+        }
         _ if snapshot.stamp == Some(status.stamp) => return true,
         _ if status.is_folder() => return false,
         _ => {}

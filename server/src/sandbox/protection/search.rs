@@ -34,7 +34,7 @@ pub struct Listing {
     /// `None` if it must be listed again.
     stamp: Option<Stamp>,
     /// Protected names, sockets and pipes.
-    notable: Vec<OsString>,
+    notable: Vec<(OsString, Treatment)>,
     folders: BTreeMap<OsString, (Area, Listing)>,
 }
 
@@ -101,7 +101,7 @@ impl<'a> Search<'a> {
             let spot = Spot::new(&folder, name);
             let status = spot.existing()?;
             if reached == path || status.kind == FileType::Symlink {
-                self.note(reached, status);
+                self.note(reached, status, Treatment::Protected);
                 break;
             }
             folder = spot.force_folder()?;
@@ -109,13 +109,15 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    fn note(&mut self, path: PathBuf, status: Status) {
+    fn note(&mut self, path: PathBuf, status: Status, treatment: Treatment) {
         if self.ground.covers(&path) {
             return;
         }
         if spot::is_socket_or_pipe(status.kind) {
-            self.found.sockets.insert(path, status.identity());
-        } else {
+            self.found.sockets.insert(path.clone(), status.identity());
+        }
+        // A pipe can be read like a file. A socket cannot.
+        if treatment != Treatment::Free && status.kind != FileType::Socket {
             self.found.protected.insert(path, status);
         }
     }
@@ -140,9 +142,9 @@ impl<'a> Search<'a> {
             self.list(&folder, area, listing)?;
             listing.stamp = opened.settled_stamp(self.started);
         }
-        for name in &listing.notable {
+        for (name, treatment) in &listing.notable {
             if let Some(status) = Spot::new(&folder, name).status()? {
-                self.note(self.path.join(name), status);
+                self.note(self.path.join(name), status, *treatment);
             }
         }
         self.level += 1;
@@ -185,7 +187,7 @@ impl<'a> Search<'a> {
                     listing.folders.insert(entry.name, known);
                 }
                 Treatment::Free if !spot::is_socket_or_pipe(entry.kind) => {}
-                _ => listing.notable.push(entry.name),
+                treatment => listing.notable.push((entry.name, treatment)),
             }
         }
         Ok(())

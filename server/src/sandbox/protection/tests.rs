@@ -160,7 +160,10 @@ fn new_protected_names_are_set_aside_and_the_files_of_ordinary_tools_stay() {
         assert!(project.text(file).is_some(), "{file}");
     }
     project.write(".envrc", "again");
+    let pipes = [project.root.join(".env"), project.root.join("queue")];
+    assert!(Command::new("mkfifo").args(&pipes).status().unwrap().success());
     look(&mut protection);
+    assert_eq!(pipes.map(|pipe| pipe.exists()), [false, true]);
     assert_eq!(fs::read(project.aside("1/.envrc")).unwrap(), b"sandbox");
     assert_eq!(fs::read(project.aside("2/.envrc")).unwrap(), b"again");
 }
