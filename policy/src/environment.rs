@@ -77,7 +77,7 @@ impl Environment {
         }
     }
 
-    fn search_path(&self) -> Vec<PathBuf> {
+    pub fn search_path(&self) -> Vec<PathBuf> {
         match self.get("PATH") {
             Some(path) => std::env::split_paths(path).collect(),
             None => Vec::new(),

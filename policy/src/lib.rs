@@ -31,3 +31,4 @@ pub mod surface;
 pub mod switch;
 pub mod thinking;
 pub mod trust;
+pub mod walls;

@@ -86,6 +86,20 @@ pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;
 
+/// The mounts that close protected files in one sandbox. What a command does to any others is set aside.
+pub const SANDBOX_MOUNTS: usize = 2000;
+/// The ended programs of one sandbox whose leftover processes can still use the proxy.
+pub const SANDBOX_PASSES: usize = 256;
+/// The notes of one sandbox that wait for the end of a call.
+pub const SANDBOX_NOTES: usize = 100;
+/// How long a sandbox may take to be made or to start a program, and to end.
+pub const SANDBOX_ANSWER: Duration = Duration::from_secs(30);
+pub const SANDBOX_END: Duration = Duration::from_secs(5);
+/// How long it is remembered that no sandbox can be made.
+pub const SANDBOX_RETRY: Duration = Duration::from_secs(3);
+/// A thread's home, caches and temporary files are deleted when no sandbox has used them for this long.
+pub const UNUSED_SANDBOX: Duration = Duration::from_hours(14 * 24);
+
 pub const FIRST_LINE: Duration = Duration::from_secs(30);
 /// How long an owner waits for the daemon to prove itself.
 pub const PROOF: Duration = Duration::from_secs(10);

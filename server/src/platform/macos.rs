@@ -115,6 +115,23 @@ pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
         .spawn()
 }
 
+/// No sandbox for a thread's commands is made here yet.
+pub mod first_process {
+    use std::io;
+    use std::path::Path;
+    use std::process::Command;
+
+    pub fn close_to_others() -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn in_own_session(_: &mut Command) {}
+
+    pub fn is_mount(_: &Path) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
 pub fn notification(summary: &str, body: &str) -> Command {
     let script = "on run texts\ndisplay notification (item 2 of texts) with title (item 1 of texts)\nend run";
     let mut command = Command::new("/usr/bin/osascript");

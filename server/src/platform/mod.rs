@@ -20,6 +20,8 @@ pub use system::{
 };
 pub use system::{HeldConnect, listeners, open_socket_table, refuse_ways_out, watch_socket_calls};
 
+pub use system::first_process;
+
 /// The folders that a sandbox made now can read. A folder that is made later may be closed to it.
 pub struct Readable {
     /// Each with its inode, because a new folder at the same path is not readable.

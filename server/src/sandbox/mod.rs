@@ -1,6 +1,14 @@
 //! Where a thread's commands run in the mode `sandbox`, and their way to the network. It knows no agent and no ACP.
 
+mod bubblewrap;
 mod command_sandbox;
+mod folder;
+mod instance;
+mod layout;
+mod machine;
+mod messages;
+mod lifecycle;
+mod watch;
 pub mod door;
 pub mod files;
 pub mod init;

@@ -1,6 +1,7 @@
 //! Linux, through `/proc` and system calls.
 
 pub mod inodes;
+pub mod first_process;
 mod landlock;
 mod peer;
 mod seccomp;

@@ -1,0 +1,345 @@
+//! What a thread's sandbox sees of the machine. Whatever is not listed here is not there.
+
+mod search_path;
+mod settings;
+mod toolchains;
+pub mod variables;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::confinement::Files;
+use crate::environment::Environment;
+
+const SYSTEM: &[&str] = &[
+    "/usr",
+    "/etc",
+    "/opt",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/gnu/store",
+    "/snap",
+    "/home/linuxbrew/.linuxbrew",
+    // A build asks these how many processors it may use, and how large a page is.
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/fs/cgroup",
+    "/sys/kernel/mm/transparent_hugepage",
+];
+/// The kernel's own folders, the sockets and data of services, and other systems' disks, such as WSL's.
+const NO_TOOLCHAINS: &[&str] = &["/proc", "/sys", "/dev", "/run", "/var", "/mnt", "/media", "/etc"];
+const TEMPORARY: &[&str] = &["/tmp", "/var/tmp"];
+/// Hidden inside any folder that is shown.
+const SYSTEM_SECRETS: &[&str] = &[
+    "/run",
+    "/mnt/wslg",
+    "/etc/shadow",
+    "/etc/gshadow",
+    "/etc/environment",
+    "/etc/ssh",
+    "/etc/ssl/private",
+    "/etc/pki/tls/private",
+    "/etc/apt/auth.conf",
+    "/etc/apt/auth.conf.d",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/usr/local/var",
+    "/opt/containerd",
+    "/home/linuxbrew/.linuxbrew/var",
+];
+const HOME_SECRETS: &[&str] = &[
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".kube",
+    ".docker",
+    ".netrc",
+    ".git-credentials",
+    ".pypirc",
+    ".password-store",
+    ".config/gh",
+    ".config/gcloud",
+    ".local/share/keyrings",
+];
+/// In the home, these hold the files of many programs.
+const SHARED_IN_HOME: &[&str] = &[".config", ".cache", ".local/share", ".local/state"];
+/// The sandbox's home where the user's is `/` or another folder that it cannot replace.
+const SPARE_HOME: &str = "/home/sandbox";
+
+/// What is at one path in a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    ReadOnly(PathBuf),
+    Writable(PathBuf),
+    /// A folder of the thread's own, which starts empty.
+    Own,
+    /// The real folder, with the thread's changes kept apart.
+    Cache,
+    /// A read-only file.
+    Text(String),
+    Link(PathBuf),
+    Hidden,
+    Processes,
+    Devices,
+}
+
+impl Content {
+    /// Whether files of the machine are seen in it.
+    pub fn is_real(&self) -> bool {
+        matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Cache)
+    }
+}
+
+/// What a view is made from. Its paths are real.
+pub struct Wishes<'a> {
+    pub environment: &'a Environment,
+    pub directories: &'a [PathBuf],
+    /// What the operator has opened, and the repositories that the directories are in.
+    pub readable: &'a [PathBuf],
+    /// Readable even inside what is closed.
+    pub agents_files: &'a [PathBuf],
+    pub closed: &'a [PathBuf],
+    /// These lie over the directories. Of two at one path the later counts.
+    pub covers: &'a [(PathBuf, Content)],
+    /// Without overlays each cache starts empty.
+    pub has_overlays: bool,
+}
+
+/// A sandbox's file system.
+pub struct View {
+    pub home: PathBuf,
+    /// The user's `PATH`, with its links followed.
+    pub search_path: Vec<PathBuf>,
+    /// A folder comes before what is in it, which is the order in which they are mounted.
+    pub pieces: BTreeMap<PathBuf, Content>,
+}
+
+impl View {
+    pub fn of(wishes: &Wishes, files: &impl Files) -> Self {
+        let mut draft = Draft::new(wishes, files);
+        draft.add_system();
+        toolchains::add(&mut draft);
+        let search_path = search_path::add(&mut draft);
+        settings::add(&mut draft);
+        draft.add_wishes();
+        let mut view = Self {
+            home: draft.home.clone(),
+            search_path,
+            pieces: BTreeMap::new(),
+        };
+        for (at, content) in &draft.pieces {
+            if draft.is_needed(at, content, view.around(at)) {
+                view.pieces.insert(at.clone(), content.clone());
+            }
+        }
+        view
+    }
+
+    /// The nearest piece that `path` lies in.
+    pub fn around(&self, path: &Path) -> Option<(&PathBuf, &Content)> {
+        let mut folders = path.ancestors().skip(1);
+        folders.find_map(|folder| self.pieces.get_key_value(folder))
+    }
+
+    /// The real folders that a tool outside the sandbox may read too, but for what [`Self::covered`] names.
+    pub fn readable(&self) -> Vec<PathBuf> {
+        let mut folders = Vec::new();
+        for (at, content) in &self.pieces {
+            let is_shown = matches!(content, Content::ReadOnly(_) | Content::Cache);
+            if is_shown && !at.starts_with("/etc") && !at.starts_with("/sys") {
+                folders.push(at.clone());
+            }
+        }
+        folders
+    }
+
+    /// Where the sandbox does not see what is really there.
+    pub fn covered(&self) -> Vec<PathBuf> {
+        let covers = self.pieces.iter().filter(|(_, content)| !content.is_real());
+        covers.map(|(at, _)| at.clone()).collect()
+    }
+}
+
+/// A view while pieces are proposed for it.
+struct Draft<'a> {
+    wishes: &'a Wishes<'a>,
+    files: &'a dyn Files,
+    home: PathBuf,
+    /// Real paths that nothing but a wish opens.
+    secrets: Vec<PathBuf>,
+    pieces: BTreeMap<PathBuf, Content>,
+}
+
+impl<'a> Draft<'a> {
+    fn new(wishes: &'a Wishes<'a>, files: &'a dyn Files) -> Self {
+        let home = match files.canonical(&wishes.environment.home()) {
+            Some(home) if !holds_system(&home) => home,
+            _ => SPARE_HOME.into(),
+        };
+        let in_system = SYSTEM_SECRETS.iter().map(PathBuf::from);
+        let in_home = HOME_SECRETS.iter().map(|name| home.join(name));
+        let secrets = in_system.chain(in_home).filter_map(|path| files.canonical(&path));
+        Self {
+            wishes,
+            files,
+            secrets: secrets.collect(),
+            home,
+            pieces: BTreeMap::new(),
+        }
+    }
+
+    fn add_system(&mut self) {
+        for folder in SYSTEM {
+            if let Some(real) = self.files.canonical(Path::new(folder)) {
+                self.link(Path::new(folder), &real);
+                self.put(&real, Content::ReadOnly(real.clone()));
+            }
+        }
+        self.put(Path::new("/proc"), Content::Processes);
+        self.put(Path::new("/dev"), Content::Devices);
+        for folder in TEMPORARY {
+            self.put(Path::new(folder), Content::Own);
+        }
+        let home = self.home.clone();
+        self.put(&home, Content::Own);
+        let named = self.wishes.environment.home();
+        if home != Path::new(SPARE_HOME) {
+            self.link(&named, &home);
+        }
+    }
+
+    fn add_wishes(&mut self) {
+        let wishes = self.wishes;
+        for secret in self.secrets.clone() {
+            self.put(&secret, Content::Hidden);
+        }
+        for path in wishes.readable {
+            if !is_in_any(path, wishes.closed) {
+                self.put(path, Content::ReadOnly(path.clone()));
+            }
+        }
+        for path in wishes.agents_files {
+            self.put(path, Content::ReadOnly(path.clone()));
+        }
+        for directory in wishes.directories {
+            self.put(directory, Content::Writable(directory.clone()));
+        }
+        let mut closed_in_directories = wishes.closed.to_vec();
+        closed_in_directories.retain(|path| is_in_any(path, wishes.directories));
+        for path in &closed_in_directories {
+            self.pin_folders_above(path);
+        }
+        for (at, content) in wishes.covers {
+            if !is_in_any(at, &closed_in_directories) {
+                self.put(at, content.clone());
+            }
+        }
+        for path in wishes.closed {
+            self.hide(path);
+        }
+    }
+
+    /// A mount cannot be renamed. Otherwise the next sandbox would find what is closed under another name.
+    fn pin_folders_above(&mut self, path: &Path) {
+        for folder in path.ancestors().skip(1) {
+            if is_in_any(folder, self.wishes.directories) && self.exists(folder) {
+                self.put(folder, Content::Writable(folder.to_owned()));
+            }
+        }
+    }
+
+    /// Whether a piece changes anything, given the one that it lies in.
+    fn is_needed(&self, at: &Path, content: &Content, around: Option<(&PathBuf, &Content)>) -> bool {
+        let around = around.map(|(_, content)| content);
+        let is_shown = around.is_some_and(Content::is_real);
+        match content {
+            _ if self.wishes.covers.iter().any(|(path, _)| path == at) && content.is_real() => true,
+            Content::ReadOnly(_) => !is_shown,
+            Content::Hidden => is_shown,
+            Content::Link(_) => matches!(around, None | Some(Content::Own)),
+            Content::Text(_) => is_shown || around == Some(&Content::Own),
+            Content::Cache | Content::Own | Content::Writable(_) | Content::Processes | Content::Devices => true,
+        }
+    }
+
+    fn put(&mut self, at: &Path, content: Content) {
+        self.pieces.insert(at.to_owned(), content);
+    }
+
+    fn hide(&mut self, path: &Path) {
+        if let Some(real) = self.files.canonical(path) {
+            self.put(&real, Content::Hidden);
+        }
+    }
+
+    fn link(&mut self, named: &Path, real: &Path) {
+        if named != real && is_plain(named) {
+            self.put(named, Content::Link(real.to_owned()));
+        }
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        self.files.facts(path).is_some()
+    }
+
+    /// The absolute path in a variable, spelled from the real home if it lies there.
+    fn variable(&self, name: &str) -> Option<PathBuf> {
+        let path = self.wishes.environment.path(name)?;
+        is_plain(&path).then(|| self.spelled_from_real_home(&path))
+    }
+
+    fn spelled_from_real_home(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(self.wishes.environment.home()) {
+            Ok(rest) if self.home != Path::new(SPARE_HOME) => self.home.join(rest),
+            _ => path.to_owned(),
+        }
+    }
+
+    /// Where a toolchain's path leads, if it is there and the sandbox has no say in that.
+    fn real(&self, named: &Path) -> Option<PathBuf> {
+        let real = self.files.canonical(named)?;
+        let directories = self.wishes.directories;
+        let is_the_threads = is_in_any(named, directories) || is_in_any(&real, directories);
+        (!is_the_threads).then_some(real)
+    }
+
+    /// Whether a real path is narrow enough to be one toolchain's, and is no secret.
+    fn may_show(&self, real: &Path) -> bool {
+        let is_shared = SHARED_IN_HOME.iter().any(|name| self.home.join(name).starts_with(real));
+        let is_broad = is_shared || holds_system(real);
+        let is_elsewhere = NO_TOOLCHAINS.iter().any(|folder| real.starts_with(folder)) && !real.starts_with(&self.home);
+        let is_secret = is_in_any(real, &self.secrets) || is_in_any(real, self.wishes.closed);
+        !is_broad && !is_elsewhere && !is_secret
+    }
+
+    /// Shows a toolchain's file or folder, read-only.
+    fn show(&mut self, named: &Path) {
+        let Some(real) = self.real(named) else {
+            return;
+        };
+        if self.may_show(&real) {
+            self.link(named, &real);
+            self.pieces.entry(real.clone()).or_insert(Content::ReadOnly(real));
+        }
+    }
+}
+
+fn is_in_any(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
+fn holds_system(folder: &Path) -> bool {
+    let mut fixed = SYSTEM.iter().chain(TEMPORARY).chain(NO_TOOLCHAINS);
+    fixed.any(|path| Path::new(path).starts_with(folder))
+}
+
+/// Absolute, and with no `..`.
+fn is_plain(path: &Path) -> bool {
+    path.is_absolute() && !path.components().any(|part| part == std::path::Component::ParentDir)
+}

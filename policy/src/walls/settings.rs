@@ -1,0 +1,153 @@
+//! Copies of the package managers' settings, with the registries and without the credentials.
+
+use std::path::Path;
+
+use super::variables::has_credentials;
+use super::{Content, Draft, toolchains};
+
+#[derive(Clone, Copy)]
+enum Format {
+    Cargo,
+    Npm,
+    Pip,
+    Uv,
+    Mise,
+}
+
+const CARGO_KEYS: &[&str] = &[
+    "replace-with",
+    "registry",
+    "local-registry",
+    "directory",
+    "index",
+    "default",
+    "protocol",
+    "offline",
+    "retry",
+    "git-fetch-with-cli",
+    "jobs",
+    "linker",
+    "rustflags",
+    "incremental",
+];
+const NPM_KEYS: &[&str] = &[
+    "registry",
+    "audit",
+    "fund",
+    "update-notifier",
+    "offline",
+    "prefer-offline",
+    "ignore-scripts",
+    "save-exact",
+    "legacy-peer-deps",
+    "min-release-age",
+    "omit-lockfile-registry-resolved",
+];
+const PYTHON_KEYS: &[&str] = &[
+    "index-url",
+    "extra-index-url",
+    "trusted-host",
+    "no-index",
+    "find-links",
+    "timeout",
+    "cert",
+    "require-virtualenv",
+    "disable-pip-version-check",
+];
+const UV_KEYS: &[&str] = &["name", "url", "default", "explicit", "native-tls", "exclude-newer"];
+
+pub(super) fn add(draft: &mut Draft) {
+    let home = draft.home.clone();
+    let named_cargo = toolchains::CARGO.place(draft);
+    if let Some(cargo) = draft.real(&named_cargo) {
+        for name in ["config.toml", "config"] {
+            copy(draft, Format::Cargo, &cargo.join(name), &cargo.join(name));
+        }
+        for name in ["credentials.toml", "credentials"] {
+            draft.hide(&cargo.join(name));
+        }
+    }
+    let npmrc = draft.variable("NPM_CONFIG_USERCONFIG").unwrap_or(home.join(".npmrc"));
+    copy(draft, Format::Npm, &npmrc, &home.join(".npmrc"));
+
+    let config = draft.variable("XDG_CONFIG_HOME").unwrap_or(home.join(".config"));
+    for (format, name) in [
+        (Format::Pip, "pip/pip.conf"),
+        (Format::Uv, "uv/uv.toml"),
+        (Format::Mise, "mise/config.toml"),
+    ] {
+        copy(draft, format, &config.join(name), &home.join(".config").join(name));
+    }
+    for (format, path) in [
+        (Format::Pip, home.join(".pip/pip.conf")),
+        (Format::Pip, "/etc/pip.conf".into()),
+        (Format::Npm, "/etc/npmrc".into()),
+    ] {
+        copy(draft, format, &path, &path);
+    }
+}
+
+fn copy(draft: &mut Draft, format: Format, from: &Path, to: &Path) {
+    let Some(real) = draft.real(from) else {
+        return;
+    };
+    let Some(text) = draft.files.text(&real) else {
+        return;
+    };
+    // The file may be a link into a folder that is shown.
+    draft.put(&real, Content::Hidden);
+    draft.put(to, Content::Text(harmless_lines(format, &text)));
+}
+
+/// Keeps the headings, and the listed settings that fit on one line.
+fn harmless_lines(format: Format, text: &str) -> String {
+    let mut kept = String::new();
+    let mut heading = "";
+    let mut is_in_long_string = false;
+    for line in text.lines().map(str::trim) {
+        let long_quotes = line.matches("\"\"\"").count() + line.matches("'''").count();
+        if long_quotes % 2 == 1 {
+            is_in_long_string = !is_in_long_string;
+        }
+        if is_in_long_string || long_quotes > 0 {
+            continue;
+        }
+        // A comment may hold an old password.
+        let line = line.split(" #").next().unwrap_or_default().trim_end();
+        if is_heading(line) {
+            heading = line;
+        } else if !is_harmless(format, heading, line) {
+            continue;
+        }
+        if !has_credentials(line) {
+            kept.push_str(line);
+            kept.push('\n');
+        }
+    }
+    kept
+}
+
+fn is_heading(line: &str) -> bool {
+    let name = line.trim_start_matches('[');
+    line.starts_with('[') && line.ends_with(']') && name.starts_with(|letter: char| letter.is_ascii_alphabetic())
+}
+
+fn is_harmless(format: Format, heading: &str, line: &str) -> bool {
+    let Some((key, value)) = line.split_once('=') else {
+        return false;
+    };
+    let key = key.trim().replace('_', "-");
+    let key = key.as_str();
+    let is_whole = value.matches('[').count() == value.matches(']').count();
+    // An inline table has keys of its own, and `${NAME}` names a variable that is not there.
+    if !is_whole || value.contains('{') || value.trim().is_empty() {
+        return false;
+    }
+    match format {
+        Format::Cargo => heading == "[alias]" || (heading != "[env]" && CARGO_KEYS.contains(&key)),
+        Format::Npm => NPM_KEYS.contains(&key) || (key.starts_with('@') && key.ends_with(":registry")),
+        Format::Pip => PYTHON_KEYS.contains(&key),
+        Format::Uv => PYTHON_KEYS.contains(&key) || UV_KEYS.contains(&key),
+        Format::Mise => heading == "[tools]",
+    }
+}

@@ -1,0 +1,188 @@
+//! Where the usual toolchains keep their programs and their caches.
+
+use std::path::{Path, PathBuf};
+
+use super::{Content, Draft};
+
+/// What a toolchain's usual folder lies in.
+#[derive(Clone, Copy)]
+enum Base {
+    Home,
+    Data,
+    Cache,
+    Config,
+}
+
+/// One folder of a toolchain. Only the parts that are named get in, so a credential beside them does not.
+pub(super) struct Folder {
+    /// It moves the folder.
+    pub variable: Option<&'static str>,
+    base: Base,
+    usual: &'static str,
+    programs: &'static [&'static str],
+    caches: &'static [&'static str],
+}
+
+const WHOLE: &[&str] = &[""];
+
+const fn usually(base: Base, usual: &'static str) -> Folder {
+    Folder {
+        variable: None,
+        base,
+        usual,
+        programs: &[],
+        caches: &[],
+    }
+}
+
+impl Folder {
+    const fn or(mut self, variable: &'static str) -> Self {
+        self.variable = Some(variable);
+        self
+    }
+
+    const fn programs(mut self, parts: &'static [&'static str]) -> Self {
+        self.programs = parts;
+        self
+    }
+
+    const fn caches(mut self, parts: &'static [&'static str]) -> Self {
+        self.caches = parts;
+        self
+    }
+
+    /// Where the user's variables say that it is.
+    pub fn place(&self, draft: &Draft) -> PathBuf {
+        if let Some(moved) = self.variable.and_then(|name| draft.variable(name)) {
+            return moved;
+        }
+        let moved_or = |name: &str, usual: &str| draft.variable(name).unwrap_or_else(|| draft.home.join(usual));
+        let base = match self.base {
+            Base::Home => draft.home.clone(),
+            Base::Data => moved_or("XDG_DATA_HOME", ".local/share"),
+            Base::Cache => moved_or("XDG_CACHE_HOME", ".cache"),
+            Base::Config => moved_or("XDG_CONFIG_HOME", ".config"),
+        };
+        base.join(self.usual)
+    }
+}
+
+pub(super) const CARGO: Folder = usually(Base::Home, ".cargo")
+    .or("CARGO_HOME")
+    .programs(&["bin", "env"])
+    .caches(&["registry", "git"]);
+
+#[rustfmt::skip]
+pub(super) const FOLDERS: &[Folder] = &[
+    usually(Base::Home, ".cache").or("XDG_CACHE_HOME"),
+    usually(Base::Home, ".local/share").or("XDG_DATA_HOME"),
+    usually(Base::Home, ".local").or("PYTHONUSERBASE").programs(&["bin", "lib", "pipx/venvs", "pipx/shared"]),
+    // Rust
+    CARGO,
+    usually(Base::Home, ".rustup").or("RUSTUP_HOME").programs(&["toolchains", "settings.toml"]),
+    // JavaScript
+    usually(Base::Home, ".nvm").or("NVM_DIR").programs(&["versions", "alias", "nvm.sh", "nvm-exec"]),
+    usually(Base::Data, "fnm").or("FNM_DIR").programs(WHOLE),
+    usually(Base::Home, ".fnm").programs(WHOLE),
+    usually(Base::Home, ".volta").or("VOLTA_HOME").programs(&["bin", "tools", "layout.v3", "layout.v4"]),
+    usually(Base::Home, ".nodenv").or("NODENV_ROOT").programs(WHOLE),
+    usually(Base::Home, ".bun").or("BUN_INSTALL").programs(&["bin", "install/global"]).caches(&["install/cache"]),
+    usually(Base::Home, ".deno").or("DENO_INSTALL").programs(&["bin"]),
+    usually(Base::Cache, "deno").or("DENO_DIR").caches(&["deps", "remote", "npm"]),
+    usually(Base::Home, ".npm").or("npm_config_cache").caches(&["_cacache"]),
+    usually(Base::Home, ".npm").or("NPM_CONFIG_CACHE").caches(&["_cacache"]),
+    usually(Base::Data, "pnpm").or("PNPM_HOME").programs(WHOLE).caches(&["store"]),
+    usually(Base::Cache, "pnpm").caches(WHOLE),
+    usually(Base::Cache, "yarn").or("YARN_CACHE_FOLDER").caches(WHOLE),
+    usually(Base::Home, ".yarn").programs(&["bin"]).caches(&["berry/cache"]),
+    usually(Base::Cache, "node/corepack").or("COREPACK_HOME").caches(WHOLE),
+    usually(Base::Cache, "node-gyp").caches(WHOLE),
+    usually(Base::Cache, "ms-playwright").or("PLAYWRIGHT_BROWSERS_PATH").caches(WHOLE),
+    // Python
+    usually(Base::Home, ".pyenv").or("PYENV_ROOT").programs(WHOLE),
+    usually(Base::Data, "uv/python").or("UV_PYTHON_INSTALL_DIR").caches(WHOLE),
+    usually(Base::Data, "uv/tools").or("UV_TOOL_DIR").programs(WHOLE),
+    usually(Base::Cache, "uv").or("UV_CACHE_DIR").caches(WHOLE),
+    usually(Base::Cache, "pip").or("PIP_CACHE_DIR").caches(WHOLE),
+    usually(Base::Cache, "pypoetry").or("POETRY_CACHE_DIR").caches(WHOLE),
+    usually(Base::Data, "pypoetry").or("POETRY_HOME").programs(&["bin", "venv"]),
+    usually(Base::Data, "pipx").or("PIPX_HOME").programs(&["venvs", "shared"]),
+    usually(Base::Home, "miniconda3").programs(WHOLE),
+    usually(Base::Home, "anaconda3").programs(WHOLE),
+    usually(Base::Home, "miniforge3").programs(WHOLE),
+    usually(Base::Home, "micromamba").or("MAMBA_ROOT_PREFIX").programs(WHOLE),
+    usually(Base::Home, ".conda").programs(&["envs"]),
+    // Go
+    usually(Base::Home, "go").or("GOPATH").programs(&["bin"]).caches(&["pkg/mod", "pkg/sumdb"]),
+    usually(Base::Home, "go/pkg/mod").or("GOMODCACHE").caches(WHOLE),
+    usually(Base::Cache, "go-build").or("GOCACHE").caches(WHOLE),
+    // Java
+    usually(Base::Home, ".sdkman").or("SDKMAN_DIR").programs(&["candidates"]),
+    usually(Base::Home, ".m2").caches(&["repository", "wrapper"]),
+    usually(Base::Home, ".gradle").or("GRADLE_USER_HOME").caches(&["caches/modules-2", "wrapper", "jdks"]),
+    // Ruby
+    usually(Base::Home, ".rbenv").or("RBENV_ROOT").programs(WHOLE),
+    usually(Base::Home, ".gem").programs(&["ruby"]),
+    usually(Base::Data, "gem").programs(&["ruby"]),
+    // Managers of many toolchains
+    usually(Base::Data, "mise").or("MISE_DATA_DIR").programs(&["installs", "shims", "plugins"]),
+    usually(Base::Home, ".asdf").or("ASDF_DATA_DIR").programs(WHOLE),
+    usually(Base::Home, ".tool-versions").programs(WHOLE),
+    usually(Base::Config, "yarn/global").programs(&["node_modules"]),
+];
+
+/// An installation can have these at its top.
+const CREDENTIALS: &[&str] = &[".condarc", ".mambarc", ".npmrc", "etc/npmrc", "pip.conf"];
+
+pub(super) fn add(draft: &mut Draft) {
+    for folder in FOLDERS {
+        let named = folder.place(draft);
+        let Some(real) = draft.real(&named) else {
+            continue;
+        };
+        draft.link(&named, &real);
+        // A tool writes its locks and logs beside the parts that it is given.
+        if !real.starts_with(&draft.home) && folder.programs != WHOLE && draft.may_show(&real) {
+            draft.pieces.entry(real.clone()).or_insert(Content::Own);
+        }
+        for part in folder.programs {
+            draft.show(&within(&real, part));
+        }
+        if folder.programs == WHOLE {
+            hide_credentials(draft, &real);
+        }
+        for part in folder.caches {
+            add_cache(draft, &within(&real, part));
+        }
+    }
+}
+
+pub(super) fn hide_credentials(draft: &mut Draft, installation: &Path) {
+    for name in CREDENTIALS {
+        draft.hide(&installation.join(name));
+    }
+}
+
+fn add_cache(draft: &mut Draft, named: &Path) {
+    let Some(real) = draft.real(named) else {
+        return;
+    };
+    let is_folder = draft.files.facts(&real).is_some_and(|facts| facts.is_folder);
+    // The thread could move such a path within its own layer, from under the mount that is meant for it.
+    let mut mounted = draft.wishes.closed.iter().chain(draft.wishes.directories);
+    let holds_a_mount = mounted.any(|path| path.starts_with(&real));
+    if !is_folder || holds_a_mount || !draft.may_show(&real) {
+        return;
+    }
+    draft.link(named, &real);
+    if draft.wishes.has_overlays {
+        draft.put(&real, Content::Cache);
+    } else {
+        draft.put(&real, Content::Own);
+    }
+}
+
+/// `join` would end the path with a slash where the part is the whole.
+fn within(folder: &Path, part: &str) -> PathBuf {
+    folder.join(part).components().collect()
+}

@@ -1,0 +1,284 @@
+//! One running bubblewrap, and the daemon's end of the socket to its first process.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+
+use omp_acp_policy::limits;
+use rustix::process::{Pid, Signal};
+use tokio::sync::watch;
+
+use super::layout::Layout;
+use super::messages::{Probe, Report, Request, Setup};
+use super::network::{Network, Pass};
+use super::{Program, bubblewrap, wire};
+use crate::disk::Disk;
+use crate::util::Locked;
+
+/// How much of bubblewrap's complaint is kept.
+const COMPLAINT_BYTES: u64 = 4096;
+const KILLED: i32 = 128 + Signal::KILL.as_raw();
+
+/// Dropping it ends the sandbox too, but does not wait for that.
+pub struct Instance {
+    link: Arc<Link>,
+    /// It closes when every process of the sandbox has gone.
+    answers: Receiver<io::Result<()>>,
+    next_id: u64,
+}
+
+/// A program that has been started.
+pub struct Started {
+    pub remote: Remote,
+    pub exit: watch::Receiver<Option<i32>>,
+}
+
+/// Sends signals to one program.
+#[derive(Clone)]
+pub struct Remote {
+    link: Arc<Link>,
+    id: u64,
+}
+
+struct Link {
+    socket: UnixStream,
+    sending: Mutex<()>,
+    processes: Mutex<Processes>,
+}
+
+/// What the first process has reported so far.
+#[derive(Default)]
+struct Processes {
+    /// Until it is reaped.
+    bubblewrap: Option<Pid>,
+    is_any_alive: bool,
+    programs: HashMap<u64, Waiting>,
+    /// Those of programs that have ended and left processes behind.
+    passes: VecDeque<Pass>,
+}
+
+struct Waiting {
+    exit: watch::Sender<Option<i32>>,
+    pass: Pass,
+}
+
+impl Instance {
+    /// `on_exit` is called when a program or the last process has ended. It must not block.
+    pub fn make(
+        bubblewrap: &Path,
+        layout: Layout,
+        folder: &Path,
+        network: &Arc<Network>,
+        on_exit: impl Fn() + Send + 'static,
+        disk: Disk,
+    ) -> io::Result<Self> {
+        let (socket, inner_socket) = UnixStream::pair()?;
+        socket.set_write_timeout(Some(limits::SANDBOX_ANSWER))?;
+        let command = bubblewrap::command(bubblewrap, &layout.arguments, inner_socket.into(), folder, disk)?;
+        let link = Arc::new(Link {
+            socket,
+            sending: Mutex::default(),
+            processes: Mutex::default(),
+        });
+        let (answer, answers) = mpsc::channel();
+        let followed = link.clone();
+        std::thread::Builder::new().spawn(move || {
+            let cause = followed.run(command, &answer, &on_exit);
+            let _ = answer.send(Err(cause));
+        })?;
+        let instance = Self {
+            link,
+            answers,
+            next_id: 0,
+        };
+
+        let (channel, inner_channel) = UnixStream::pair()?;
+        let setup = Setup {
+            expected: layout.expected,
+        };
+        // If bubblewrap has failed already, the answer says why.
+        let _ = instance.link.send(&setup, &[inner_channel.as_fd()], disk);
+        let made = instance.answer(disk).and_then(|()| network.serve(channel));
+        match made {
+            Ok(()) => Ok(instance),
+            Err(error) => {
+                instance.end(disk);
+                Err(error)
+            }
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.link.processes.locked().bubblewrap.is_some()
+    }
+
+    /// Whether it has any process but the first.
+    pub fn is_busy(&self) -> bool {
+        self.link.processes.locked().is_any_alive
+    }
+
+    pub fn start(
+        &mut self,
+        program: Program,
+        descriptors: &[(RawFd, OwnedFd)],
+        pass: Pass,
+        disk: Disk,
+    ) -> io::Result<Started> {
+        self.next_id += 1;
+        let id = self.next_id;
+        let (report_exit, exit) = watch::channel(None);
+        let waiting = Waiting {
+            exit: report_exit,
+            pass,
+        };
+        self.link.processes.locked().programs.insert(id, waiting);
+
+        let numbers = descriptors.iter().map(|(number, _)| *number).collect();
+        let borrowed: Vec<_> = descriptors.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
+        let sent = self.link.send(&Request::Start { id, program, numbers }, &borrowed, disk);
+        if let Err(error) = sent.and_then(|()| self.answer(disk)) {
+            self.link.processes.locked().programs.remove(&id);
+            return Err(error);
+        }
+        let link = self.link.clone();
+        Ok(Started {
+            remote: Remote { link, id },
+            exit,
+        })
+    }
+
+    pub fn probe(&self, probe: Probe, disk: Disk) -> io::Result<()> {
+        self.link.send(&Request::Probe(probe), &[], disk)?;
+        self.answer(disk)
+    }
+
+    /// Kills every process, and waits until they have gone.
+    pub fn end(self, _: Disk) {
+        self.link.close();
+        if self.wait_for_end() {
+            return;
+        }
+        if let Some(bubblewrap) = self.link.processes.locked().bubblewrap {
+            let _ = rustix::process::kill_process(bubblewrap, Signal::KILL);
+        }
+        self.wait_for_end();
+    }
+
+    fn wait_for_end(&self) -> bool {
+        loop {
+            if let Err(silence) = self.answers.recv_timeout(limits::SANDBOX_END) {
+                return silence == RecvTimeoutError::Disconnected;
+            }
+        }
+    }
+
+    fn answer(&self, _: Disk) -> io::Result<()> {
+        if let Ok(answer) = self.answers.recv_timeout(limits::SANDBOX_ANSWER) {
+            return answer;
+        }
+        // A late answer would be taken for that of the next request.
+        self.link.close();
+        Err(io::Error::new(io::ErrorKind::TimedOut, "the sandbox does not answer"))
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}
+
+impl Remote {
+    /// A program whose sandbox has ended needs no signal.
+    pub fn signal(&self, signal: i32, disk: Disk) {
+        let _ = self.link.send(&Request::Signal { id: self.id, signal }, &[], disk);
+    }
+}
+
+impl Link {
+    fn send(&self, message: &impl serde::Serialize, descriptors: &[BorrowedFd], _: Disk) -> io::Result<()> {
+        let _sending = self.sending.locked();
+        let sent = wire::send_blocking(&self.socket, message, descriptors);
+        if sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            // Half a message may have gone out.
+            self.close();
+        }
+        sent
+    }
+
+    fn close(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
+    /// The whole life of the sandbox, on an OS thread that lasts as long. Returns why it has ended.
+    fn run(&self, mut command: Command, answer: &Sender<io::Result<()>>, on_exit: &impl Fn()) -> io::Error {
+        let spawned = command.spawn();
+        // It holds the other end of the socket.
+        drop(command);
+        let mut child = match spawned {
+            Ok(child) => child,
+            Err(error) => return io::Error::other(format!("bubblewrap cannot be started: {error}")),
+        };
+        self.processes.locked().bubblewrap = Some(Pid::from_child(&child));
+        while let Ok((report, _)) = wire::receive_blocking(&self.socket) {
+            match self.note(report) {
+                Some(result) => drop(answer.send(result)),
+                None => on_exit(),
+            }
+        }
+        self.close();
+
+        let mut complaint = Vec::new();
+        if let Some(errors) = child.stderr.take() {
+            let _ = errors.take(COMPLAINT_BYTES).read_to_end(&mut complaint);
+        }
+        // bubblewrap waits for the first process, which the kernel keeps until all the others have gone.
+        let _ = child.wait();
+        let left = std::mem::take(&mut *self.processes.locked());
+        for program in left.programs.into_values() {
+            program.exit.send_replace(Some(KILLED));
+        }
+        on_exit();
+        match String::from_utf8_lossy(&complaint).trim() {
+            "" => io::Error::other("the sandbox has ended"),
+            complaint => io::Error::other(complaint.to_owned()),
+        }
+    }
+
+    /// Returns the answer to a request, if the report is one.
+    fn note(&self, report: Report) -> Option<io::Result<()>> {
+        let mut processes = self.processes.locked();
+        match report {
+            Report::Done => Some(Ok(())),
+            Report::Started => {
+                processes.is_any_alive = true;
+                Some(Ok(()))
+            }
+            Report::Failed { is_missing, cause } if is_missing => {
+                Some(Err(io::Error::new(io::ErrorKind::NotFound, cause)))
+            }
+            Report::Failed { cause, .. } => Some(Err(io::Error::other(cause))),
+            Report::Reaped { exits, is_empty } => {
+                processes.is_any_alive = !is_empty;
+                for exit in exits {
+                    let Some(program) = processes.programs.remove(&exit.id) else {
+                        continue;
+                    };
+                    program.exit.send_replace(Some(exit.code));
+                    if exit.has_leftovers {
+                        processes.passes.push_front(program.pass);
+                    }
+                }
+                let kept = if is_empty { 0 } else { limits::SANDBOX_PASSES };
+                processes.passes.truncate(kept);
+                None
+            }
+        }
+    }
+}
