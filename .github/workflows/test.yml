@@ -33,6 +33,9 @@ jobs:
       - name: Let the tests cut off the network
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Install bubblewrap
+        if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install -y bubblewrap
       - name: Every check
         if: runner.os == 'Linux' && github.event_name != 'schedule'
         run: .ci/run

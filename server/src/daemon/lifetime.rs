@@ -83,6 +83,7 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
     pool.close();
     pool.host.tasks.close();
     let _ = tokio::time::timeout(SHUTDOWN, pool.host.tasks.wait()).await;
+    let _ = tokio::time::timeout(SHUTDOWN, pool.host.sandboxes.close_all()).await;
     Ok(())
 }
 

@@ -68,7 +68,9 @@ pub fn command(program: &Path, mounts: &[OsString], control: OwnedFd, folder: &P
 
     let mut command = Command::new(program);
     command.args(ISOLATION).arg("--args").arg(ARGUMENTS_FD.to_string());
-    command.arg(format!("/proc/self/fd/{EXECUTABLE_FD}")).arg("sandbox-init");
+    command
+        .arg(format!("/proc/self/fd/{EXECUTABLE_FD}"))
+        .arg("sandbox-init");
     // Its own group, so that Ctrl-C in the daemon's terminal leaves the ending to the daemon.
     command.env_clear().current_dir("/").process_group(0);
     command.stdin(control).stdout(Stdio::null()).stderr(Stdio::piped());

@@ -141,7 +141,9 @@ impl Instance {
 
         let numbers = descriptors.iter().map(|(number, _)| *number).collect();
         let borrowed: Vec<_> = descriptors.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
-        let sent = self.link.send(&Request::Start { id, program, numbers }, &borrowed, disk);
+        let sent = self
+            .link
+            .send(&Request::Start { id, program, numbers }, &borrowed, disk);
         if let Err(error) = sent.and_then(|()| self.answer(disk)) {
             self.link.processes.locked().programs.remove(&id);
             return Err(error);
@@ -205,7 +207,10 @@ impl Link {
     fn send(&self, message: &impl serde::Serialize, descriptors: &[BorrowedFd], _: Disk) -> io::Result<()> {
         let _sending = self.sending.locked();
         let sent = wire::send_blocking(&self.socket, message, descriptors);
-        if sent.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        if sent
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        {
             // Half a message may have gone out.
             self.close();
         }

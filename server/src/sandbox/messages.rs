@@ -49,7 +49,10 @@ pub enum Request {
         numbers: Vec<RawFd>,
     },
     /// It has no answer.
-    Signal { id: u64, signal: i32 },
+    Signal {
+        id: u64,
+        signal: i32,
+    },
     Probe(Probe),
 }
 
@@ -67,7 +70,10 @@ pub enum Report {
     /// The answer to the setup or to a probe.
     Done,
     Started,
-    Failed { is_missing: bool, cause: String },
+    Failed {
+        is_missing: bool,
+        cause: String,
+    },
     Reaped {
         exits: Vec<Exit>,
         /// No other process is left in the sandbox.

@@ -2,22 +2,22 @@
 
 mod bubblewrap;
 mod command_sandbox;
-mod folder;
-mod instance;
-mod layout;
-mod machine;
-mod messages;
-mod lifecycle;
-mod watch;
 pub mod door;
 pub mod files;
+mod folder;
 pub mod init;
+mod instance;
+mod layout;
+mod lifecycle;
+mod machine;
+mod messages;
 mod mount;
 pub mod network;
 mod proof;
 mod protection;
 mod repository;
 mod sandboxes;
+mod watch;
 pub mod wire;
 
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! Linux, through `/proc` and system calls.
 
-pub mod inodes;
 pub mod first_process;
+pub mod inodes;
 mod landlock;
 mod peer;
 mod seccomp;
