@@ -86,8 +86,6 @@ pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;
 
-/// The mounts that close protected files in one sandbox. What a command does to any others is set aside.
-pub const SANDBOX_MOUNTS: usize = 2000;
 /// The ended programs of one sandbox whose leftover processes can still use the proxy.
 pub const SANDBOX_PASSES: usize = 256;
 /// The notes of one sandbox that wait for the end of a call.

@@ -37,6 +37,8 @@ mod review;
 mod sandbox;
 #[cfg(target_os = "linux")]
 mod sandbox_mode;
+#[cfg(target_os = "linux")]
+mod sandbox_walls;
 mod secrets;
 mod service;
 mod sharing;

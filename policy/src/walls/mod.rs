@@ -147,6 +147,11 @@ impl View {
         folders.find_map(|folder| self.pieces.get_key_value(folder))
     }
 
+    /// Whether the path lies in anything that the sandbox has.
+    fn holds(&self, path: &Path) -> bool {
+        path.ancestors().any(|folder| self.pieces.contains_key(folder))
+    }
+
     /// The real folders that a tool outside the sandbox may read too, but for what [`Self::covered`] names.
     pub fn readable(&self) -> Vec<PathBuf> {
         let mut folders = Vec::new();

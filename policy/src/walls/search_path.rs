@@ -7,13 +7,16 @@ use super::{Draft, SHARED_IN_HOME, is_plain, toolchains};
 const PROGRAM_FOLDERS: &[&str] = &["bin", "sbin", "shims", ".bin"];
 /// What a program in `PREFIX/bin` looks for in `PREFIX`.
 const PARTS: &[&str] = &["lib", "lib64", "libexec", "include", "share"];
-/// A prefix with one of these is an installation and nothing else: Python's, conda's, Go's, Java's or Node's.
+/// A prefix with one of these is an installation and nothing else: a language's, or a version manager's.
 const MARKS: &[&str] = &[
     "pyvenv.cfg",
     "conda-meta",
     "pkg/tool",
     "lib/jvm.cfg",
     "include/node/node.h",
+    "libexec/pyenv",
+    "libexec/rbenv",
+    "libexec/nodenv",
 ];
 /// A folder with one of these is somebody's settings or project.
 const CREDENTIALS: &[&str] = &[

@@ -56,7 +56,27 @@ const PYTHON_KEYS: &[&str] = &[
 ];
 const UV_KEYS: &[&str] = &["name", "url", "default", "explicit", "native-tls", "exclude-newer"];
 
+/// Each names a file of certificates, such as those of a company's mirror.
+pub(super) const CERTIFICATES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "NIX_SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+    "PIP_CERT",
+];
+
 pub(super) fn add(draft: &mut Draft) {
+    for name in CERTIFICATES {
+        if let Some(file) = draft.variable(name)
+            && let Some(text) = draft.files.text(&file)
+            && text.contains("BEGIN CERTIFICATE")
+            && !text.contains("PRIVATE KEY")
+        {
+            draft.show(&file);
+        }
+    }
     let home = draft.home.clone();
     let named_cargo = toolchains::CARGO.place(draft);
     if let Some(cargo) = draft.real(&named_cargo) {

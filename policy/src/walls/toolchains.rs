@@ -131,6 +131,8 @@ pub(super) const FOLDERS: &[Folder] = &[
     usually(Base::Config, "yarn/global").programs(&["node_modules"]),
 ];
 
+/// Some installers are given this as their folder, though it holds much else.
+const SHARED_PREFIX: &str = "/usr/local";
 /// An installation can have these at its top.
 const CREDENTIALS: &[&str] = &[".condarc", ".mambarc", ".npmrc", "etc/npmrc", "pip.conf"];
 
@@ -140,10 +142,13 @@ pub(super) fn add(draft: &mut Draft) {
         let Some(real) = draft.real(&named) else {
             continue;
         };
-        draft.link(&named, &real);
-        // A tool writes its locks and logs beside the parts that it is given.
-        if !real.starts_with(&draft.home) && folder.programs != WHOLE && draft.may_show(&real) {
-            draft.pieces.entry(real.clone()).or_insert(Content::Own);
+        let is_in_own_home = named == real && real.starts_with(&draft.home);
+        if !is_in_own_home && draft.may_show(&real) {
+            draft.link(&named, &real);
+            // A tool writes its locks and logs beside the parts that it is given.
+            if folder.programs != WHOLE && real != Path::new(SHARED_PREFIX) {
+                draft.pieces.entry(real.clone()).or_insert(Content::Own);
+            }
         }
         for part in folder.programs {
             draft.show(&within(&real, part));

@@ -1,8 +1,9 @@
 //! The variables that a program in a sandbox starts with.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use super::{View, search_path, toolchains};
+use super::{View, search_path, settings, toolchains};
 use crate::environment::Environment;
 use crate::secrets;
 
@@ -19,12 +20,7 @@ const NAMES: &[&str] = &[
     "TZDIR",
     "LOCALE_ARCHIVE",
     "CI",
-    "SSL_CERT_FILE",
     "SSL_CERT_DIR",
-    "NIX_SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
     "GIT_AUTHOR_NAME",
     "GIT_AUTHOR_EMAIL",
     "GIT_COMMITTER_NAME",
@@ -62,7 +58,6 @@ const NAMES: &[&str] = &[
     "PIP_INDEX_URL",
     "PIP_EXTRA_INDEX_URL",
     "PIP_TRUSTED_HOST",
-    "PIP_CERT",
     "UV_INDEX_URL",
     "UV_DEFAULT_INDEX",
     "UV_PYTHON",
@@ -104,7 +99,7 @@ pub fn of(environment: &Environment, view: &View) -> BTreeMap<String, String> {
     for (name, value) in environment.iter() {
         if let Some(name) = name.to_str()
             && let Some(value) = value.to_str()
-            && is_listed(name)
+            && (is_listed(name) || (names_a_place(name) && view.holds(Path::new(value))))
             && !secrets::is_secret_name(name)
             && !has_credentials(value)
         {
@@ -124,8 +119,12 @@ pub fn of(environment: &Environment, view: &View) -> BTreeMap<String, String> {
 }
 
 fn is_listed(name: &str) -> bool {
-    NAMES.contains(&name)
-        || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Such a variable is left out if the sandbox lacks that place, so that the tool takes its usual one.
+fn names_a_place(name: &str) -> bool {
+    settings::CERTIFICATES.contains(&name)
         || search_path::INSTALLATIONS.contains(&name)
         || toolchains::FOLDERS.iter().any(|folder| folder.variable == Some(name))
 }

@@ -69,8 +69,8 @@ impl Lifecycle {
     pub fn begin_call(&mut self, side: Side, disk: Disk) -> io::Result<()> {
         self.catch_up(disk)?;
         if side == Side::Inside {
+            self.set_has_acted(true, disk)?;
             self.calls_inside += 1;
-            self.has_acted = true;
         }
         Ok(())
     }
@@ -95,7 +95,15 @@ impl Lifecycle {
         }
     }
 
-    pub fn start(&mut self, mut program: Program, descriptors: &[(RawFd, OwnedFd)], disk: Disk) -> io::Result<Started> {
+    pub fn start(&mut self, program: Program, descriptors: &[(RawFd, OwnedFd)], disk: Disk) -> io::Result<Started> {
+        let started = self.try_start(program, descriptors, disk);
+        if started.is_err() {
+            self.after_exit(disk);
+        }
+        started
+    }
+
+    fn try_start(&mut self, mut program: Program, descriptors: &[(RawFd, OwnedFd)], disk: Disk) -> io::Result<Started> {
         let has_lost_its_ground = self.watch.as_ref().is_none_or(|watch| watch.has_lost_its_ground(disk));
         if !self.has_acted || has_lost_its_ground {
             self.catch_up(disk)?;
@@ -105,6 +113,7 @@ impl Lifecycle {
         if has_died || (wants_new_mounts && !self.is_busy()) {
             self.end_instance(disk);
         }
+        self.set_has_acted(true, disk)?;
         let instance = match self.instance.take() {
             Some(instance) => instance,
             None => self.make_instance(disk)?,
@@ -115,7 +124,6 @@ impl Lifecycle {
         variables.extend(pass.variables());
         variables.append(&mut program.variables);
         program.variables = variables;
-        self.has_acted = true;
         self.instance.insert(instance).start(program, descriptors, pass, disk)
     }
 
@@ -161,7 +169,8 @@ impl Lifecycle {
         };
         let folder = self.folder.insert(folder);
         let aside = store.path().join("aside").join(folder::name_of(&self.site.thread));
-        let watch = Watch::begin(&self.site, &folder.path, aside, disk)?;
+        let mut watch = Watch::begin(&self.site, &folder.path, aside, disk)?;
+        watch.protection.set_running(self.has_acted, disk)?;
         let notes = self.watch.insert(watch).exchange(disk);
         self.report(notes);
         Ok(())
@@ -180,9 +189,20 @@ impl Lifecycle {
         } else {
             accepted = watch.protection.accept_all(disk);
         }
-        self.has_acted = may_act_on;
         self.report(notes);
-        accepted
+        accepted?;
+        self.set_has_acted(may_act_on, disk)
+    }
+
+    /// It is stored too, so that the next daemon knows if this one is killed.
+    fn set_has_acted(&mut self, has_acted: bool, disk: Disk) -> io::Result<()> {
+        if has_acted != self.has_acted
+            && let Some(watch) = &mut self.watch
+        {
+            watch.protection.set_running(has_acted, disk)?;
+        }
+        self.has_acted = has_acted;
+        Ok(())
     }
 
     fn settle_or_warn(&mut self, disk: Disk) {

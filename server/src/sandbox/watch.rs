@@ -3,8 +3,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::limits;
-
 use super::Site;
 use super::messages::Identity;
 use super::mount::Mount;
@@ -91,9 +89,7 @@ impl Watch {
     /// The sandbox is about to be made with them.
     pub fn mounts(&mut self) -> Vec<Mount> {
         self.mounted = self.repositories_mounts();
-        let mut protecting = self.protection.mounts();
-        protecting.truncate(limits::SANDBOX_MOUNTS);
-        [self.mounted.clone(), protecting].concat()
+        [self.mounted.clone(), self.protection.mounts()].concat()
     }
 
     pub fn wants_new_mounts(&self) -> bool {
