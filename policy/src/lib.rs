@@ -22,6 +22,7 @@ pub mod profile;
 pub mod proof;
 pub mod redaction;
 pub mod refusal;
+pub mod repository;
 pub mod rule;
 pub mod rules;
 pub mod sandbox;

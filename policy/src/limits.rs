@@ -82,6 +82,23 @@ pub const REVIEW_BYTES: u64 = 8 * MIB as u64;
 pub const REVIEW_NOTES: usize = 50;
 /// One version of a file in the patch of `omp-acp diff`.
 pub const PATCH_FILE_BYTES: u64 = 16 * MIB as u64;
+/// What passes between a sandbox's git directory and the user's: an index, a list of refs or a reflog, any other
+/// file but objects, the entries of one folder or of all refs, and the depth of a ref's name.
+pub const GIT_LIST_BYTES: u64 = 256 * MIB as u64;
+pub const GIT_FILE_BYTES: u64 = 4 * MIB as u64;
+pub const GIT_ENTRIES: usize = 200_000;
+pub const GIT_DEPTH: usize = 32;
+/// The files of a merge, rebase or cherry-pick that is under way.
+pub const GIT_OPERATION_FILES: usize = 256;
+/// New objects in one exchange, and the most that git may take of memory at once.
+pub const GIT_OBJECT_BYTES: u64 = 2048 * MIB as u64;
+/// Refs that one exchange deletes, and refs that it handles one at a time.
+pub const GIT_SINGLE_REFS: usize = 100;
+/// Object folders that a repository borrows from.
+pub const GIT_ALTERNATES: usize = 16;
+/// One run of the user's git, and the wait for one of its lock files.
+pub const GIT_PLUMBING_TIME: Duration = Duration::from_mins(2);
+pub const GIT_LOCK_WAIT: Duration = Duration::from_millis(300);
 pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;

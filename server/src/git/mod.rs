@@ -1,5 +1,6 @@
 //! The `git` tool of a read-only thread. It runs as a process of its own, so that no repository can hang or exhaust the daemon.
 
+pub mod program;
 mod report;
 mod repository;
 

@@ -1,0 +1,52 @@
+//! What both sides last agreed on. It is stored, so that what one daemon has not carried the next one does.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::ref_files::Refs;
+use crate::disk::Disk;
+use crate::store::{versioned, write_whole};
+
+const VERSION: u32 = 1;
+
+/// With an empty one nothing is deleted, and the user's side wins wherever the two differ.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub refs: Refs,
+    /// The commits in the stash.
+    pub stash: Vec<String>,
+    pub index: Digests,
+    pub operation: Digests,
+}
+
+/// Of each side's files when they were last exchanged.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Digests {
+    pub users: Option<String>,
+    pub private: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    base: Base,
+}
+
+impl Base {
+    pub fn read(path: &Path, _: Disk) -> Self {
+        #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+        let bytes = std::fs::read(path).unwrap_or_default();
+        let stored = versioned::parse::<Stored>(&bytes, VERSION);
+        stored.map(|stored| stored.base).unwrap_or_default()
+    }
+
+    pub fn write(&self, path: &Path, disk: Disk) -> io::Result<()> {
+        let stored = Stored {
+            version: VERSION,
+            base: self.clone(),
+        };
+        write_whole(path, &serde_json::to_vec(&stored)?, disk)
+    }
+}

@@ -1,0 +1,232 @@
+//! Brings objects from the sandbox into the user's store.
+//!
+//! They are copied to the desk, a git directory that only we write. Git packs the ones that are needed there, and
+//! hashes and checks each anew as it unpacks them for the user. So a file under a false name never arrives as that object.
+
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
+
+use omp_acp_policy::limits;
+use omp_acp_policy::repository::{is_hex, is_id};
+use sha2::{Digest, Sha256};
+
+use super::sides::Sides;
+use crate::disk::Disk;
+
+/// From this many on, objects stay in a pack, as they do when git fetches.
+const FEWEST_IN_PACK: u32 = 100;
+
+/// What became of an object that the sandbox named.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Arrival {
+    /// The user has it and all that it leads to. This is its type.
+    Arrived(String),
+    /// The sandbox does not have it either.
+    Missing,
+    Refused(String),
+}
+
+impl Arrival {
+    pub fn is(&self, kind: &str) -> bool {
+        matches!(self, Self::Arrived(found) if found == kind)
+    }
+}
+
+/// `known` are objects that the user's refs name. The answer has each of `wanted`.
+pub fn carry(
+    sides: &Sides,
+    wanted: &BTreeSet<&str>,
+    known: &BTreeSet<&str>,
+    disk: Disk,
+) -> io::Result<BTreeMap<String, Arrival>> {
+    let mut arrivals = BTreeMap::new();
+    if wanted.is_empty() {
+        return Ok(arrivals);
+    }
+    copy_to_desk(sides, disk)?;
+    carry_large_files(sides)?;
+    let kinds = kinds_of(sides, wanted.union(known).copied(), disk)?;
+    let mut boundary = Vec::new();
+    for id in known.iter().filter(|id| kinds.contains_key(**id)) {
+        boundary.push(format!("^{id}\n"));
+    }
+    let boundary = boundary.concat();
+    let mut present = Vec::new();
+    for id in wanted {
+        if kinds.contains_key(*id) {
+            present.push(*id);
+        } else {
+            arrivals.insert((*id).to_owned(), Arrival::Missing);
+        }
+    }
+    let together = transfer(sides, &present, &boundary, disk);
+    let is_worth_parting = together.is_err() && (2..=limits::GIT_SINGLE_REFS).contains(&present.len());
+    let mut outcomes = Vec::new();
+    for id in &present {
+        // One bad object must not hold back the others.
+        let failure = if is_worth_parting {
+            transfer(sides, &[id], &boundary, disk).err().map(|error| error.to_string())
+        } else {
+            together.as_ref().err().map(ToString::to_string)
+        };
+        outcomes.push((*id, failure));
+    }
+    for (id, failure) in outcomes {
+        let arrival = match failure {
+            Some(cause) => Arrival::Refused(cause),
+            None => Arrival::Arrived(kinds[id].clone()),
+        };
+        arrivals.insert(id.to_owned(), arrival);
+    }
+    if together.is_err() {
+        // The sandbox may mend a file that we have a bad copy of.
+        std::fs::remove_dir_all(sides.desk.path().join("objects"))?;
+        sides.desk.make("objects/pack")?;
+    }
+    Ok(arrivals)
+}
+
+/// The types of those that either side has.
+fn kinds_of<'a>(sides: &Sides, ids: impl Iterator<Item = &'a str>, disk: Disk) -> io::Result<BTreeMap<String, String>> {
+    let lines: Vec<String> = ids.map(|id| format!("{id}\n")).collect();
+    let ask = sides.with_both_stores().run(&["cat-file", "--batch-check"]);
+    let answer = ask.input(lines.concat())?.output(disk)?;
+    let mut kinds = BTreeMap::new();
+    for line in String::from_utf8_lossy(&answer).lines() {
+        if let [id, kind, _size] = line.split(' ').collect::<Vec<_>>()[..] {
+            kinds.insert(id.to_owned(), kind.to_owned());
+        }
+    }
+    Ok(kinds)
+}
+
+fn transfer(sides: &Sides, ids: &[&str], boundary: &str, disk: Disk) -> io::Result<()> {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    let range = format!("{}\n{boundary}", ids.join("\n"));
+    let packing = ["pack-objects", "--revs", "--local", "--stdout", "--quiet", "--window=0"];
+    let pack = sides.with_both_stores().run(&packing).input(&range)?.output_file(disk)?;
+    let mut count = [0; 4];
+    pack.read_exact_at(&mut count, 8)?;
+    let unpacking: &[&str] = if u32::from_be_bytes(count) < FEWEST_IN_PACK {
+        &["unpack-objects", "--strict", "-q"]
+    } else {
+        &["index-pack", "--strict", "--stdin"]
+    };
+    let users = sides.with_users_store();
+    users.run(unpacking).input_file(pack)?.output(disk)?;
+    // This fails unless the user's store alone has all of it.
+    let listing = ["rev-list", "--objects", "--no-object-names", "--stdin"];
+    let arrived = users.run(&listing).input(&range)?.output(disk)?;
+    for id in String::from_utf8_lossy(&arrived).lines().filter(|line| is_id(line)) {
+        let path = format!("objects/{}/{}", &id[..2], &id[2..]);
+        sides.desk.remove(&path)?;
+        // The sandbox now finds it among the user's.
+        let _ = sides.private.remove(&path);
+    }
+    Ok(())
+}
+
+fn copy_to_desk(sides: &Sides, disk: Disk) -> io::Result<()> {
+    let Sides { private, desk, .. } = sides;
+    let mut budget = Budget::new();
+    for prefix in private.names("objects")? {
+        if prefix.len() != 2 || !is_hex(&prefix) {
+            continue;
+        }
+        for rest in private.names(&format!("objects/{prefix}"))? {
+            let path = format!("objects/{prefix}/{rest}");
+            if is_id(&format!("{prefix}{rest}"))
+                && !desk.has(&path)
+                && !sides.common.has(&path)
+                && let Ok(file) = private.file(&path)
+            {
+                desk.write_from(&path, budget.spend(&file)?, None)?;
+            }
+        }
+    }
+    for name in private.names("objects/pack")? {
+        let id = name.strip_prefix("pack-").and_then(|rest| rest.strip_suffix(".pack"));
+        let path = format!("objects/pack/{name}");
+        if id.is_some_and(is_id)
+            && !desk.has(&path)
+            && let Ok(file) = private.file(&path)
+        {
+            desk.write_from(&path, budget.spend(&file)?, None)?;
+            // The sandbox's own index of the pack is never read. A pack that has none is ignored.
+            let copy = desk.path().join(&path);
+            let indexing = ["index-pack", &copy.to_string_lossy()];
+            let _ = sides.with_both_stores().run(&indexing).output(disk);
+        }
+    }
+    Ok(())
+}
+
+/// Those of Git LFS. Each is named by its SHA-256.
+fn carry_large_files(sides: &Sides) -> io::Result<()> {
+    let mut budget = Budget::new();
+    let mut paths = vec!["lfs/objects".to_owned()];
+    for _level in 0..3 {
+        let mut below = Vec::new();
+        for path in paths {
+            let names = sides.private.names(&path)?.into_iter().filter(|name| is_hex(name));
+            below.extend(names.map(|name| format!("{path}/{name}")));
+            if below.len() > limits::GIT_ENTRIES {
+                return Err(super::folder::too_many("lfs/objects", limits::GIT_ENTRIES));
+            }
+        }
+        paths = below;
+    }
+    for path in paths {
+        if sides.common.has(&path) {
+            continue;
+        }
+        let Ok(file) = sides.private.file(&path) else {
+            continue;
+        };
+        let mut copy = tempfile::tempfile_in(sides.desk.path())?;
+        io::copy(&mut budget.spend(&file)?, &mut copy)?;
+        let hash = sha256_of(&mut copy)?;
+        if path == format!("lfs/objects/{}/{}/{hash}", &hash[..2], &hash[2..4]) {
+            copy.rewind()?;
+            sides.common.write_from(&path, copy, None)?;
+        }
+    }
+    Ok(())
+}
+
+fn sha256_of(file: &mut File) -> io::Result<String> {
+    file.rewind()?;
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
+}
+
+/// The bytes that may still be copied.
+struct Budget(u64);
+
+impl Budget {
+    fn new() -> Self {
+        Self(limits::GIT_OBJECT_BYTES)
+    }
+
+    fn spend<'a>(&mut self, file: &'a File) -> io::Result<io::Take<&'a File>> {
+        let length = file.metadata()?.len();
+        let Some(left) = self.0.checked_sub(length) else {
+            let cause = format!("the new objects are larger than {} bytes", limits::GIT_OBJECT_BYTES);
+            return Err(io::Error::other(cause));
+        };
+        self.0 = left;
+        Ok(file.take(length))
+    }
+}

@@ -1,0 +1,209 @@
+//! The user's git settings for one repository.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::confinement::{Files, normalize};
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::repository::settings::{Setting, render};
+
+use super::place::Place;
+use crate::disk::Disk;
+use crate::git::program::{Found, Git};
+
+/// Files of the user's own that the sandbox gets a copy of: the key that names each, and its usual name.
+const PERSONAL_FILES: [(&str, &str); 2] = [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")];
+
+pub struct Settings {
+    found: Vec<Found>,
+    place: Place,
+    environment: Environment,
+}
+
+impl Settings {
+    pub fn read(git: &Git, place: &Place, environment: &Environment, disk: Disk) -> io::Result<Self> {
+        Ok(Self {
+            found: git.settings(&place.git_directory, environment, disk)?,
+            place: place.clone(),
+            environment: environment.clone(),
+        })
+    }
+
+    /// What is known without git.
+    pub fn none(place: &Place, environment: &Environment) -> Self {
+        Self {
+            found: Vec::new(),
+            place: place.clone(),
+            environment: environment.clone(),
+        }
+    }
+
+    pub fn read_again(&self, git: &Git, disk: Disk) -> io::Result<Self> {
+        Self::read(git, &self.place, &self.environment, disk)
+    }
+
+    fn last(&self, key: &str) -> Option<&Found> {
+        self.found.iter().rfind(|found| found.setting.key == key)
+    }
+
+    pub fn value(&self, key: &str) -> Option<&str> {
+        self.last(key).map(|found| found.setting.value.as_str())
+    }
+
+    pub fn is_on(&self, key: &str) -> bool {
+        let value = self.value(key).unwrap_or_default().to_lowercase();
+        matches!(value.as_str(), "true" | "yes" | "on" | "1")
+    }
+
+    pub fn unknown_format(&self) -> Option<&Setting> {
+        let mut settings = self.found.iter().map(|found| &found.setting);
+        settings.find(|setting| setting.is_unknown_format())
+    }
+
+    /// A name and an address, as a reflog has them.
+    pub fn identity(&self) -> (String, String) {
+        let clean = |key| {
+            let value = self.value(key).filter(|value| !value.is_empty());
+            value.unwrap_or("sandbox").replace(['<', '>', '\n', '\t'], "")
+        };
+        (clean("user.name"), clean("user.email"))
+    }
+
+    fn expand(&self, value: &str, base: &Path) -> PathBuf {
+        match value.strip_prefix("~/") {
+            Some(rest) => self.environment.home().join(rest),
+            None => base.join(value),
+        }
+    }
+
+    /// The real folder that the user's git takes hooks from.
+    pub fn hooks(&self, disk: Disk) -> PathBuf {
+        match self.value("core.hookspath") {
+            Some(value) => disk.resolve(&self.expand(value, &self.place.top)),
+            None => disk.resolve(&self.place.common.join("hooks")),
+        }
+    }
+
+    /// Whether the user chose that folder, and not the repository, which could name any.
+    pub fn has_personal_hooks(&self) -> bool {
+        self.last("core.hookspath").is_some_and(|found| found.is_users)
+    }
+
+    fn personal_file(&self, key: &str, usual_name: &str) -> Option<PathBuf> {
+        let Some(found) = self.last(key) else {
+            let folder = self.environment.path("XDG_CONFIG_HOME");
+            let folder = folder.unwrap_or_else(|| self.environment.home().join(".config"));
+            return Some(folder.join("git").join(usual_name));
+        };
+        found.is_users.then(|| self.expand(&found.setting.value, &self.place.top))
+    }
+
+    /// The names that they have in the sandbox's git directory, and their content.
+    pub fn personal_files(&self, untrusted: &[PathBuf], disk: Disk) -> Vec<(String, Vec<u8>)> {
+        let mut files = Vec::new();
+        for (key, name) in PERSONAL_FILES {
+            let Some(path) = self.personal_file(key, name) else {
+                continue;
+            };
+            // The sandbox could make it a link to a secret.
+            let is_untrusted = untrusted.iter().any(|folder| path.starts_with(folder));
+            if !is_untrusted && let Ok(content) = disk.read(&path) {
+                files.push((format!("personal-{name}"), content));
+            }
+        }
+        files
+    }
+
+    /// The text of the sandbox's `config`. `more` wins over the user's.
+    pub fn for_sandbox(&self, more: &[Setting]) -> String {
+        let allowed = self.found.iter().filter_map(|found| found.setting.for_sandbox());
+        let mut settings: Vec<Setting> = allowed.collect();
+        settings.push(Setting::new("gc.auto", "0"));
+        settings.push(Setting::new("maintenance.auto", "false"));
+        settings.extend_from_slice(more);
+        render(&settings)
+    }
+
+    /// The settings that point git at the copies of the personal files.
+    pub fn naming(&self, personal_files: &[(String, Vec<u8>)]) -> Vec<Setting> {
+        let mut settings = Vec::new();
+        for (key, name) in PERSONAL_FILES {
+            let name = format!("personal-{name}");
+            if personal_files.iter().any(|(copied, _)| *copied == name) {
+                settings.push(Setting::new(key, &self.place.git_directory.join(name).to_string_lossy()));
+            }
+        }
+        settings
+    }
+
+    /// Each as it is named and as it really is.
+    pub fn obeyed_paths(&self, disk: Disk) -> Vec<PathBuf> {
+        let top = &self.place.top;
+        let hooks = self.hooks(disk);
+        let mut named = vec![hooks.clone()];
+        named.extend(disk.links_in(&hooks));
+        for name in ["config", "info/attributes"] {
+            named.push(self.place.common.join(name));
+        }
+        named.extend(self.personal_file("core.attributesfile", "attributes"));
+        for Found { setting, file, .. } in &self.found {
+            named.push(file.clone());
+            if setting.is_include() {
+                named.push(self.expand(&setting.value, &file.with_file_name("")));
+            }
+            if matches!(setting.key.as_str(), "core.hookspath" | "core.attributesfile") {
+                named.push(self.expand(&setting.value, top));
+            }
+            for word in setting.command_words() {
+                let path = self.expand(word, top);
+                let is_script = match disk.facts(&path) {
+                    Some(facts) => !facts.is_folder,
+                    None => word.contains('/'),
+                };
+                if is_script {
+                    named.push(path);
+                }
+            }
+        }
+        // Husky's hooks are in `.husky/_`, and each runs its namesake in the folder above.
+        if hooks.ends_with("_") {
+            named.push(hooks.with_file_name(""));
+        }
+        let mut paths = Vec::new();
+        for path in named {
+            if let Some(target) = disk.link_target(&path) {
+                paths.push(normalize(&path.with_file_name("").join(target)));
+            }
+            paths.push(disk.resolve(&path));
+            paths.push(normalize(&path));
+        }
+        // A folder of hooks may be the top itself. Then only the names of hooks can be closed.
+        if paths.contains(top) {
+            paths.extend(HOOKS.iter().map(|name| top.join(name)));
+        }
+        paths.retain(|path| !top.starts_with(path));
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+}
+
+const HOOKS: &[&str] = &[
+    "applypatch-msg",
+    "commit-msg",
+    "post-applypatch",
+    "post-checkout",
+    "post-commit",
+    "post-index-change",
+    "post-merge",
+    "post-rewrite",
+    "pre-applypatch",
+    "pre-auto-gc",
+    "pre-commit",
+    "pre-merge-commit",
+    "pre-push",
+    "pre-rebase",
+    "prepare-commit-msg",
+    "reference-transaction",
+    "sendemail-validate",
+];

@@ -1,0 +1,281 @@
+//! Real git plays both sides. It gets the sandbox's git directory by `GIT_DIR`, with links in the place of the mounts.
+
+#![expect(clippy::disallowed_methods, reason = "a test may block")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use omp_acp_policy::environment::Environment;
+use tempfile::TempDir;
+
+use super::Repository;
+use crate::disk::Disk;
+use crate::sandbox::mount::Mount;
+
+const FIRST_COMMIT: &str = "git init -q -b main . && echo a > a && echo b > b && git add -A && git commit -qm first";
+
+struct Stage {
+    _folder: TempDir,
+    root: PathBuf,
+    directory: PathBuf,
+    repository: Repository,
+}
+
+impl Stage {
+    fn new(setup: &str) -> Self {
+        Self::at("project", setup)
+    }
+
+    /// `setup` runs in `project`.
+    fn at(directory: &str, setup: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("project")).unwrap();
+        fs::create_dir_all(root.join("home")).unwrap();
+        let identity = "[user]\nname = Ada\nemail = ada@example.com\n";
+        fs::write(root.join("home/.gitconfig"), identity).unwrap();
+        let mut stage = Self {
+            _folder: folder,
+            directory: root.join("project"),
+            root,
+            repository: Repository::default(),
+        };
+        stage.user(setup);
+        stage.directory = stage.root.join(directory);
+        stage.restart();
+        stage
+    }
+
+    fn restart(&mut self) {
+        let environment = Environment::default().with([
+            ("HOME".into(), self.root.join("home").into()),
+            ("PATH".into(), std::env::var_os("PATH").unwrap()),
+        ]);
+        let directories = [self.directory.clone()];
+        let found = Repository::find_all(&directories, &self.root.join("store"), &environment, Disk::here());
+        self.repository = found.unwrap().pop().unwrap();
+    }
+
+    fn private(&self) -> Option<PathBuf> {
+        self.repository.mounts().into_iter().find_map(|mount| match mount {
+            Mount::Writable { source, .. } => Some(source),
+            _ => None,
+        })
+    }
+
+    fn shell(&self, script: &str, variables: &[(&str, &Path)]) -> String {
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).current_dir(&self.directory).env_clear();
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("GIT_EDITOR", "true");
+        let output = command.envs(variables.iter().copied()).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout).trim_end().to_owned();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{script}\n{printed}\n{complaint}");
+        printed
+    }
+
+    fn user(&self, script: &str) -> String {
+        self.shell(script, &[("HOME", &self.root.join("home"))])
+    }
+
+    fn inside(&self, script: &str) -> String {
+        let private = self.private().unwrap();
+        let objects = self.repository.covered_paths()[0].join("objects");
+        if fs::remove_dir(private.join("borrowed")).is_ok() || !private.join("borrowed").exists() {
+            std::os::unix::fs::symlink(objects, private.join("borrowed")).unwrap();
+        }
+        self.shell(script, &[("GIT_DIR", &private), ("GIT_WORK_TREE", &self.directory)])
+    }
+
+    fn exchange(&mut self) -> String {
+        self.repository.exchange(Disk::here()).join("\n")
+    }
+
+    /// As a command of the model's. Returns the notes.
+    fn command(&mut self, script: &str) -> String {
+        assert_eq!(self.exchange(), "");
+        self.inside(script);
+        self.exchange()
+    }
+
+    fn assert_alike(&self) {
+        let report = "git for-each-ref; git rev-parse --symbolic-full-name HEAD; git status --short; git stash list";
+        assert_eq!(self.inside(report), self.user(report));
+        self.user("git fsck --no-dangling");
+    }
+}
+
+#[test]
+fn everyday_work_arrives_in_every_kind_of_repository() {
+    let kinds = [
+        ("project", FIRST_COMMIT.to_owned()),
+        ("project", "git init -q -b main .".to_owned()),
+        ("project", FIRST_COMMIT.replace("init", "init --object-format=sha256")),
+        ("project", format!("{FIRST_COMMIT}; git tag -am v0 v0; git gc -q; git update-index --split-index")),
+        ("linked", format!("{FIRST_COMMIT}; git checkout -qb other; git worktree add -q ../linked main")),
+        ("shallow", format!("{FIRST_COMMIT}; git commit -qm 2 --allow-empty; git clone -q --depth 1 file://$PWD ../shallow")),
+        ("shared", format!("{FIRST_COMMIT}; git clone -q --shared . ../shared")),
+        ("outer/part", format!("{FIRST_COMMIT}; git init -q ../outer; cd ../outer; git -c protocol.file.allow=always submodule -q add ../project part")),
+    ];
+    for (directory, setup) in kinds {
+        let mut stage = Stage::at(directory, &setup);
+        for script in [
+            "echo c > c; : > empty; git add -A",
+            "git commit -qm second; git tag -am one v1",
+            "git switch -qc topic; echo d > d; git add -A; git commit -qm third",
+            "echo more >> c; git stash -q; echo other >> c; git stash -q",
+            "git switch -q main; echo e > e; git add -A; git commit -qm fourth",
+            "git switch -q topic; git rebase -q main; git switch -q main; git merge -q --no-ff topic",
+            "git switch -q --detach; git rm -q e; git commit -qm detached",
+            "git switch -q main; git gc -q",
+        ] {
+            assert_eq!(stage.command(script), "", "{setup}: {script}");
+            stage.assert_alike();
+        }
+        assert!(stage.user("git reflog main").contains("commit: fourth"));
+        assert_eq!(stage.user("git log -1 --format=%an"), "Ada");
+        stage.user("git stash pop -q; git commit -qam users; git branch -qD topic");
+        assert_eq!(stage.exchange(), "");
+        stage.assert_alike();
+    }
+}
+
+#[test]
+fn what_the_user_does_meanwhile_is_not_lost() {
+    let mut stage = Stage::new(FIRST_COMMIT);
+    stage.user("echo 1 > a; git stash -q; echo user > a; git add a");
+    stage.inside("echo 2 > b; git stash -q -- b; echo sandbox > a; echo new > c; git add a c");
+    assert!(stage.exchange().contains("Both sides staged `a`"));
+    assert_eq!(stage.user("git show :a :c; git stash list | wc -l | tr -d ' '"), "user\nnew\n2");
+    stage.assert_alike();
+
+    stage.user("git commit -qm users");
+    let id = stage.inside("git commit -qam sandboxes; git rev-parse HEAD");
+    let kept = format!("sandbox-main-{}", &id[..10]);
+    assert!(stage.exchange().contains(&kept));
+    assert_eq!(stage.user(&format!("git show -s --format=%s main {kept}")), "users\nsandboxes");
+    assert_eq!(stage.user("git status --short"), " M a");
+    stage.assert_alike();
+
+    // A lock is respected, and a daemon that is killed meanwhile loses nothing.
+    stage.user("touch .git/index.lock");
+    assert!(stage.command("git commit -qam later").contains("index.lock"));
+    assert_eq!(stage.user("git log -1 --format=%s; rm .git/index.lock"), "users");
+    stage.restart();
+    assert_eq!(stage.user("git log -1 --format=%s; git status --short"), "later");
+
+    let note = stage.command(&format!("git branch -qD {kept}; git reset -q --hard HEAD~"));
+    assert!(note.contains(&id), "{note}");
+    assert_eq!(stage.user("git log -1 --format=%s main@{1}"), "later");
+
+    stage.user("git worktree add -q ../linked -b elsewhere");
+    let note = stage.command("git commit -qm x --allow-empty; git update-ref refs/heads/elsewhere HEAD");
+    assert!(note.contains("another worktree"), "{note}");
+    assert_eq!(stage.user("git log -1 --format=%s elsewhere"), "users");
+    stage.inside("! git switch elsewhere");
+}
+
+#[test]
+fn a_damaged_git_directory_takes_nothing_from_the_user_and_heals() {
+    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; git branch other; git tag v; echo 1 > a; git stash -q; echo 2 > b; git add b"));
+    let report = "git for-each-ref; git status --short --branch; git stash list";
+    let before = stage.user(report);
+    for damage in [
+        "rm -rf ./*",
+        "rm -rf ./*; git init -q",
+        "rm -rf refs logs packed-refs",
+        "rm -rf refs/heads/* index HEAD config",
+        ": > packed-refs; echo x > index; echo x > HEAD; echo '[' > config",
+        "rm index HEAD packed-refs; mkfifo index packed-refs; mkdir -p HEAD/x",
+        "rm -rf refs objects info; for name in refs objects info; do ln -s ../../../project/.git/$name; done",
+        "echo 1111111111111111111111111111111111111111 > refs/heads/other",
+        "git rev-parse main:a > refs/heads/other; echo /nowhere > commondir",
+    ] {
+        stage.inside(&format!("cd $GIT_DIR; {damage}"));
+        stage.exchange();
+        assert_eq!(stage.user(report), before, "{damage}");
+        assert_eq!(stage.inside(report), before, "{damage}");
+    }
+}
+
+#[test]
+fn only_sound_data_is_carried_back() {
+    let mut stage = Stage::new(FIRST_COMMIT);
+    let note = stage.command(
+        "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),nested
+         echo hidden > a; git update-index --assume-unchanged a; echo later > later; git add -N later
+         git update-ref refs/replace/$(git rev-parse HEAD:a) HEAD:b",
+    );
+    assert!(note.contains("cannot add a submodule"), "{note}");
+    assert_eq!(stage.user("git status --short; git replace -l"), " M a\n?? later");
+
+    let forged = stage.inside(
+        r#"path() { echo $GIT_DIR/objects/$(echo $1 | sed 's|..|&/|'); }
+         echo true > c; git add c; git commit -qm forged; id=$(git rev-parse HEAD:c)
+         mv -f $(path $(echo fake | git hash-object -w --stdin)) $(path $id); echo $id"#,
+    );
+    assert!(stage.exchange().contains("only in the sandbox"));
+    assert_eq!(stage.user(&format!("! git cat-file -e {forged}; git log --format=%s")), "first");
+}
+
+#[test]
+fn a_rebase_passes_to_the_user_unless_it_would_run_something() {
+    let branches = "git switch -qc topic; echo 1 > a; git commit -qam one; git switch -q main; echo 2 > a; git commit -qam two";
+    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; {branches}"));
+    for operation in ["merge", "cherry-pick", "rebase"] {
+        assert_eq!(stage.command(&format!("! git {operation} topic")), "");
+        stage.assert_alike();
+        stage.user(&format!("echo 3 > a; git add a; git {operation} --continue"));
+        stage.command("test ! -e $GIT_DIR/rebase-merge; git diff --quiet HEAD; git reset -q --hard main@{0}~0");
+        stage.user("git reset -q --hard main@{1}");
+    }
+    for options in ["--exec 'touch ran'", "--strategy resolve", "--apply"] {
+        let note = stage.command(&format!("! git rebase {options} topic"));
+        assert!(note.contains("only in the sandbox"), "{options}: {note}");
+        stage.user("test ! -e .git/rebase-merge; test ! -e .git/rebase-apply");
+        stage.exchange();
+        assert_eq!(stage.command("git rebase --abort"), "");
+        stage.assert_alike();
+    }
+}
+
+#[test]
+fn nothing_that_a_repository_names_is_run_and_its_secrets_stay_outside() {
+    let mut stage = Stage::new(&format!(
+        r"{FIRST_COMMIT}; mkdir tools; printf '#!/bin/sh\ntouch %s/ran\n' $PWD > tools/run; chmod +x tools/run
+          for hook in reference-transaction post-index-change; do ln -s ../../tools/run .git/hooks/$hook; done
+          git config core.fsmonitor tools/monitor; git config filter.x.clean 'sh tools/run %f'; echo '* filter=x' > .gitattributes
+          git config include.path ../shared.config; git config http.extraHeader SECRET
+          git remote add origin https://me:SECRET@example.com/r.git"
+    ));
+    let config = stage.inside("git config --list");
+    assert!(config.contains("https://example.com/r.git") && !config.contains("SECRET"), "{config}");
+    assert_eq!(stage.command("git add -A; git commit -qm second"), "");
+    assert!(!stage.directory.join("ran").exists());
+    for path in ["tools/run", "tools/monitor", "shared.config"] {
+        assert!(stage.repository.obeyed_paths().contains(&stage.directory.join(path)), "{path}");
+    }
+}
+
+#[test]
+fn a_repository_that_is_not_the_projects_or_has_an_unknown_format_is_not_opened() {
+    for claim in [
+        "echo gitdir: ../project/.git > .git",
+        "echo gitdir: ../project/.git/worktrees/linked > .git",
+        "ln -s ../project/.git",
+        "mkdir .git; cp ../project/.git/HEAD .git; echo ../../project/.git > .git/commondir",
+    ] {
+        let setup = format!("{FIRST_COMMIT}; git worktree add -q ../linked; mkdir ../stranger; cd ../stranger; {claim}");
+        let mut stage = Stage::at("stranger", &setup);
+        let mounts = stage.repository.mounts();
+        assert!(!format!("{mounts:?}").contains("/project"), "{claim}");
+        assert!(stage.exchange().contains("does not name it"), "{claim}");
+    }
+    let future = "git config core.repositoryFormatVersion 1; git config extensions.future yes";
+    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; {future}"));
+    assert_eq!(stage.private(), None);
+    assert!(stage.exchange().contains("can only read"));
+    assert_eq!(stage.exchange(), "");
+    assert_eq!(Repository::top_of(&stage.directory, &stage.directory, Disk::here()), None);
+}
