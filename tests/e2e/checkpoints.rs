@@ -14,7 +14,7 @@ fn bash(command: &str) -> (&'static str, Value) {
     ("bash", json!({"command": command}))
 }
 
-fn shell(world: &World, line: &str) -> String {
+pub fn shell(world: &World, line: &str) -> String {
     let mut command = world.command("sh");
     let output = command
         .args(["-ec", line])

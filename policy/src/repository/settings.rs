@@ -158,9 +158,13 @@ impl Setting {
             return vec![whole];
         }
         let quoted = self.value.split(['"', '\'']).skip(1).step_by(2);
-        let bare = self.value.split(|letter: char| letter.is_whitespace() || "!\"';&|<>()=".contains(letter));
+        let bare = self
+            .value
+            .split(|letter: char| letter.is_whitespace() || "!\"';&|<>()=".contains(letter));
         let words = bare.chain(quoted);
-        words.filter(|word| !word.is_empty() && !word.starts_with(['-', '%'])).collect()
+        words
+            .filter(|word| !word.is_empty() && !word.starts_with(['-', '%']))
+            .collect()
     }
 }
 

@@ -150,11 +150,16 @@ impl Git {
     pub fn run(&self, arguments: &[&str]) -> Run {
         let mut command = Command::new(&self.program);
         command.env_clear().envs(VARIABLES.iter().copied());
-        command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_CONFIG_GLOBAL", "/dev/null");
+        command
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
         command.env("GIT_ALLOC_LIMIT", limits::GIT_OBJECT_BYTES.to_string());
         // Git must never look for a repository by itself.
         command.env("GIT_DIR", "/dev/null").envs(self.variables.iter().cloned());
-        command.current_dir(&self.scratch).stdin(Stdio::null()).arg("--no-pager");
+        command
+            .current_dir(&self.scratch)
+            .stdin(Stdio::null())
+            .arg("--no-pager");
         for setting in SETTINGS {
             command.args(["-c", setting]);
         }
@@ -222,7 +227,11 @@ impl Run {
     /// If git fails, the error has its first line of complaint.
     pub fn output_file(mut self, _: Disk) -> io::Result<File> {
         let mut output = tempfile::tempfile_in(&self.scratch)?;
-        let mut child = self.command.stdout(output.try_clone()?).stderr(Stdio::piped()).spawn()?;
+        let mut child = self
+            .command
+            .stdout(output.try_clone()?)
+            .stderr(Stdio::piped())
+            .spawn()?;
         let complaint = complaint_of(&mut child);
         if complaint.is_err() {
             child.kill()?;

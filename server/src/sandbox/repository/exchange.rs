@@ -64,7 +64,9 @@ impl Round<'_> {
 
 fn unfinished(error: &io::Error) -> String {
     let cause = code_span(&error.to_string());
-    format!("The sandbox's git directory and the user's are not yet alike: {cause}. It is tried again at the next command.")
+    format!(
+        "The sandbox's git directory and the user's are not yet alike: {cause}. It is tried again at the next command."
+    )
 }
 
 impl Exchanger {
@@ -204,7 +206,12 @@ impl Exchanger {
         }
         let present = sides.private.read("config", limits::GIT_FILE_BYTES).unwrap_or_default();
         if let (Some(present), Some(known)) = (present, &self.private_config) {
-            let has_settings = || sides.git.settings_in(&present, disk).is_ok_and(|found| !found.is_empty());
+            let has_settings = || {
+                sides
+                    .git
+                    .settings_in(&present, disk)
+                    .is_ok_and(|found| !found.is_empty())
+            };
             if present == *known || has_settings() {
                 self.private_config = Some(present);
                 return Ok(());

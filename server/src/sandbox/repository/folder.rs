@@ -105,7 +105,12 @@ impl Folder {
 
     pub fn file(&self, path: &str) -> io::Result<File> {
         let (parent, name) = self.parent(path)?;
-        let file = File::from(rustix::fs::openat(parent, name, SAFELY | OFlags::NOCTTY, Mode::empty())?);
+        let file = File::from(rustix::fs::openat(
+            parent,
+            name,
+            SAFELY | OFlags::NOCTTY,
+            Mode::empty(),
+        )?);
         if !file.metadata()?.is_file() {
             return Err(io::Error::other(format!("{path} is not a plain file")));
         }
@@ -124,7 +129,11 @@ impl Folder {
     /// A small file without its last line break. `None` unless it can be read.
     pub fn text(&self, path: &str) -> Option<String> {
         let bytes = self.read(path, limits::GIT_FILE_BYTES).ok()??;
-        Some(String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r']).to_owned())
+        Some(
+            String::from_utf8_lossy(&bytes)
+                .trim_end_matches(['\n', '\r'])
+                .to_owned(),
+        )
     }
 
     /// Makes a folder and its parents.

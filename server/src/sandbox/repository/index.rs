@@ -176,8 +176,12 @@ fn carry_back(round: &mut Round, seen: &Seen, private: &IndexFile, head: Head) -
 
 /// The paths at which the user's index is to follow the sandbox's.
 fn choose<'a>(round: &mut Round, base: &'a Entries, users: &Entries, ours: &'a Entries) -> Vec<&'a [u8]> {
-    let is_submodule = |entries: Option<&Vec<Entry>>| entries.into_iter().flatten().any(|entry| entry.mode == SUBMODULE);
-    let users_changes: BTreeSet<&Vec<u8>> = users.keys().filter(|path| users.get(*path) != base.get(*path)).collect();
+    let is_submodule =
+        |entries: Option<&Vec<Entry>>| entries.into_iter().flatten().any(|entry| entry.mode == SUBMODULE);
+    let users_changes: BTreeSet<&Vec<u8>> = users
+        .keys()
+        .filter(|path| users.get(*path) != base.get(*path))
+        .collect();
     let mut chosen = Vec::new();
     let mut contested = Vec::new();
     let mut submodules = Vec::new();
@@ -202,7 +206,9 @@ fn choose<'a>(round: &mut Round, base: &'a Entries, users: &Entries, ours: &'a E
     }
     if !submodules.is_empty() {
         let paths = some_of(&submodules);
-        round.tell(format!("The sandbox cannot add a submodule, so {paths} was left out of the index."));
+        round.tell(format!(
+            "The sandbox cannot add a submodule, so {paths} was left out of the index."
+        ));
     }
     chosen
 }
@@ -222,7 +228,10 @@ fn some_of(paths: &[&Vec<u8>]) -> String {
 }
 
 fn on_index(sides: &Sides, name: &str, arguments: &[&str]) -> Run {
-    let run = sides.with_both_stores().run(arguments).with("GIT_WORK_TREE", &sides.top);
+    let run = sides
+        .with_both_stores()
+        .run(arguments)
+        .with("GIT_WORK_TREE", &sides.top);
     run.with("GIT_INDEX_FILE", sides.desk.path().join(name))
 }
 
@@ -243,9 +252,13 @@ fn apply(sides: &Sides, paths: &[&[u8]], ours: &Entries, disk: Disk) -> io::Resu
         }
     }
     let update = |arguments: &[&str]| on_index(sides, SCRATCH, &[&["update-index"], arguments].concat());
-    update(&["-z", "--index-info"]).input([removals, additions].concat())?.output(disk)?;
+    update(&["-z", "--index-info"])
+        .input([removals, additions].concat())?
+        .output(disk)?;
     if !skipped.is_empty() {
-        update(&["-z", "--skip-worktree", "--stdin"]).input(skipped)?.output(disk)?;
+        update(&["-z", "--skip-worktree", "--stdin"])
+            .input(skipped)?
+            .output(disk)?;
     }
     // It only saves the user's git from reading the files again.
     let _ = update(&["-q", "--unmerged", "--ignore-submodules", "--refresh"]).output(disk);

@@ -59,7 +59,9 @@ impl Repository {
         disk: Disk,
     ) -> io::Result<Vec<Self>> {
         let home = environment.home();
-        let tops = directories.iter().filter_map(|directory| Self::top_of(directory, &home, disk));
+        let tops = directories
+            .iter()
+            .filter_map(|directory| Self::top_of(directory, &home, disk));
         let mut tops: Vec<PathBuf> = tops.collect();
         tops.sort();
         tops.dedup();
@@ -147,10 +149,7 @@ impl Repository {
     }
 
     fn make_writable(&mut self, view: &View, folder: &Path, settings: Settings) -> io::Result<()> {
-        if let Some(setting) = settings.unknown_format() {
-            let cause = format!("{} = {} is not supported", setting.key, setting.value);
-            return Err(io::Error::other(cause));
-        }
+        settings.check_format()?;
         let git = view.git.ok_or(io::ErrorKind::NotFound)?.clone();
         let sides = Sides::open(view.place, folder, git, settings, view.disk)?;
         let layout = view.writable(&sides.private, &sides.settings)?;

@@ -69,7 +69,9 @@ pub fn carry(
     for id in &present {
         // One bad object must not hold back the others.
         let failure = if is_worth_parting {
-            transfer(sides, &[id], &boundary, disk).err().map(|error| error.to_string())
+            transfer(sides, &[id], &boundary, disk)
+                .err()
+                .map(|error| error.to_string())
         } else {
             together.as_ref().err().map(ToString::to_string)
         };
@@ -110,7 +112,11 @@ fn transfer(sides: &Sides, ids: &[&str], boundary: &str, disk: Disk) -> io::Resu
     }
     let range = format!("{}\n{boundary}", ids.join("\n"));
     let packing = ["pack-objects", "--revs", "--local", "--stdout", "--quiet", "--window=0"];
-    let pack = sides.with_both_stores().run(&packing).input(&range)?.output_file(disk)?;
+    let pack = sides
+        .with_both_stores()
+        .run(&packing)
+        .input(&range)?
+        .output_file(disk)?;
     let mut count = [0; 4];
     pack.read_exact_at(&mut count, 8)?;
     let unpacking: &[&str] = if u32::from_be_bytes(count) < FEWEST_IN_PACK {

@@ -55,7 +55,9 @@ fn write(folder: &Folder, state: &State) -> io::Result<()> {
 }
 
 fn digest(state: &State) -> String {
-    let parts = state.iter().map(|(path, content)| short_name(path) + &short_name(content));
+    let parts = state
+        .iter()
+        .map(|(path, content)| short_name(path) + &short_name(content));
     short_name(parts.collect::<String>())
 }
 
@@ -105,7 +107,13 @@ fn may_carry_back(round: &mut Round, seen: &Seen, users: &State, private: &State
         }
     }
     let known = seen.users_ids();
-    let wanted = commits.iter().map(String::as_str).filter(|id| !known.contains(id)).collect();
+    let wanted = commits
+        .iter()
+        .map(String::as_str)
+        .filter(|id| !known.contains(id))
+        .collect();
     let arrivals = objects::carry(round.sides, &wanted, &known, round.disk)?;
-    Ok(arrivals.values().all(|arrival| arrival.is("commit") || arrival.is("tag")))
+    Ok(arrivals
+        .values()
+        .all(|arrival| arrival.is("commit") || arrival.is("tag")))
 }

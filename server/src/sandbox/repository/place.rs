@@ -76,6 +76,8 @@ pub fn claim_of(top: &Path, disk: Disk) -> Claim {
 /// The `core.worktree` that git writes for a submodule.
 pub fn named_work_tree(git_directory: &Path, disk: Disk) -> Option<PathBuf> {
     let config = disk.text(&git_directory.join("config"))?;
-    let named = config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?;
+    let named = config
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("worktree = "))?;
     Some(disk.resolve(&git_directory.join(named.trim_matches('"'))))
 }

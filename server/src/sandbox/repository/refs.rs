@@ -96,7 +96,8 @@ pub fn exchange(round: &mut Round, seen: &mut Seen, taken: BTreeSet<String>) -> 
     if !exchange.outward.is_empty() || !exchange.displaced.is_empty() {
         exchange.carry_back()?;
     }
-    let is_overruled = exchange.inward.contains(HEAD) || private_branch.is_some_and(|name| exchange.inward.contains(&name));
+    let is_overruled =
+        exchange.inward.contains(HEAD) || private_branch.is_some_and(|name| exchange.inward.contains(&name));
     let head = if !has_moved {
         Head::Unmoved
     } else if head_commit(&exchange.seen.users) == private_commit.as_deref() {
@@ -120,7 +121,12 @@ impl Exchange<'_, '_> {
         for name in all {
             self.sort_one(name);
         }
-        let deleted: Vec<String> = self.outward.iter().filter(|name| self.is_deleted(name)).cloned().collect();
+        let deleted: Vec<String> = self
+            .outward
+            .iter()
+            .filter(|name| self.is_deleted(name))
+            .cloned()
+            .collect();
         if deleted.len() > limits::GIT_SINGLE_REFS {
             self.round.tell(format!(
                 "The sandbox deleted {} refs at once. They were put back.",
@@ -174,7 +180,10 @@ impl Exchange<'_, '_> {
         if self.private_id(&name).is_some() {
             self.displaced.insert(name, reason);
         } else {
-            let note = format!("{} {reason}, so the sandbox's change of it was undone.", code_span(&name));
+            let note = format!(
+                "{} {reason}, so the sandbox's change of it was undone.",
+                code_span(&name)
+            );
             self.round.tell(note);
             self.inward.insert(name);
         }
@@ -252,13 +261,15 @@ impl Exchange<'_, '_> {
                 Arrival::Arrived(kind) if kind == "commit" || !needs_commit => {}
                 Arrival::Refused(cause) => {
                     let cause = code_span(cause);
-                    self.round.tell(format!("{label} at {id} is only in the sandbox: {cause}."));
+                    self.round
+                        .tell(format!("{label} at {id} is only in the sandbox: {cause}."));
                     if !self.outward.remove(&name) {
                         self.turn_inward(&name);
                     }
                 }
                 _ => {
-                    self.round.tell(format!("{label} was damaged in the sandbox, and was put back."));
+                    self.round
+                        .tell(format!("{label} was damaged in the sandbox, and was put back."));
                     self.turn_inward(&name);
                 }
             }
@@ -299,7 +310,8 @@ impl Exchange<'_, '_> {
         let old = self.users_id(name);
         let deleted = self.update(git, PLAIN_MESSAGE, &format!("delete {name} {old}\n"));
         if deleted.is_ok() {
-            self.round.tell(format!("The sandbox deleted {}. It was at {old}.", code_span(name)));
+            self.round
+                .tell(format!("The sandbox deleted {}. It was at {old}.", code_span(name)));
             self.agree(name.to_owned());
         }
         self.round.retry_if_failed(deleted);
@@ -358,7 +370,10 @@ impl Exchange<'_, '_> {
         };
         let (name, address) = sides.settings.identity();
         let now = jiff::Timestamp::now().as_second();
-        let line = format!("{old} {new} {name} <{address}> {now} +0000\t{}\n", self.message_for(HEAD));
+        let line = format!(
+            "{old} {new} {name} <{address}> {now} +0000\t{}\n",
+            self.message_for(HEAD)
+        );
         sides.users.append("logs/HEAD", line.as_bytes())
     }
 

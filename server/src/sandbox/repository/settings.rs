@@ -55,9 +55,19 @@ impl Settings {
         matches!(value.as_str(), "true" | "yes" | "on" | "1")
     }
 
-    pub fn unknown_format(&self) -> Option<&Setting> {
-        let mut settings = self.found.iter().map(|found| &found.setting);
-        settings.find(|setting| setting.is_unknown_format())
+    /// Fails unless the repository is stored in a way that we can exchange with.
+    pub fn check_format(&self) -> io::Result<()> {
+        // Git lists none of the settings of a repository that it cannot use.
+        if self.found.iter().all(|found| found.is_users) {
+            return Err(io::Error::other("git does not know its format"));
+        }
+        for Found { setting, .. } in &self.found {
+            if setting.is_unknown_format() {
+                let cause = format!("{} = {} is not supported", setting.key, setting.value);
+                return Err(io::Error::other(cause));
+            }
+        }
+        Ok(())
     }
 
     /// A name and an address, as a reflog has them.
@@ -95,7 +105,9 @@ impl Settings {
             let folder = folder.unwrap_or_else(|| self.environment.home().join(".config"));
             return Some(folder.join("git").join(usual_name));
         };
-        found.is_users.then(|| self.expand(&found.setting.value, &self.place.top))
+        found
+            .is_users
+            .then(|| self.expand(&found.setting.value, &self.place.top))
     }
 
     /// The names that they have in the sandbox's git directory, and their content.
@@ -130,7 +142,10 @@ impl Settings {
         for (key, name) in PERSONAL_FILES {
             let name = format!("personal-{name}");
             if personal_files.iter().any(|(copied, _)| *copied == name) {
-                settings.push(Setting::new(key, &self.place.git_directory.join(name).to_string_lossy()));
+                settings.push(Setting::new(
+                    key,
+                    &self.place.git_directory.join(name).to_string_lossy(),
+                ));
             }
         }
         settings

@@ -92,6 +92,8 @@ impl Sides {
     pub fn for_users_refs(&self, disk: Disk) -> io::Result<Git> {
         let (name, address) = self.settings.identity();
         let git = self.git.in_repository(self.users.path(), disk)?;
-        Ok(git.with("GIT_COMMITTER_NAME", name).with("GIT_COMMITTER_EMAIL", address))
+        Ok(git
+            .with("GIT_COMMITTER_NAME", name)
+            .with("GIT_COMMITTER_EMAIL", address))
     }
 }

@@ -106,7 +106,10 @@ fn carry_back(round: &mut Round, seen: &Seen, users: &[Entry], private: &[Entry]
         if arrivals[&entry.id].is("commit") {
             merged.push(entry.clone());
         } else {
-            round.tell(format!("The stash entry {} was not carried back: git does not accept it.", entry.id));
+            round.tell(format!(
+                "The stash entry {} was not carried back: git does not accept it.",
+                entry.id
+            ));
         }
     }
     if merged == users {
@@ -125,7 +128,9 @@ fn carry_back(round: &mut Round, seen: &Seen, users: &[Entry], private: &[Entry]
     }
     if !dropped.is_empty() {
         let ids = ids_of(&dropped).join(", ");
-        round.tell(format!("The sandbox took {ids} off the stash. `git stash store` puts an entry back."));
+        round.tell(format!(
+            "The sandbox took {ids} off the stash. `git stash store` puts an entry back."
+        ));
     }
     Ok(merged)
 }

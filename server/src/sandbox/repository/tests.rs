@@ -67,7 +67,9 @@ impl Stage {
     fn shell(&self, script: &str, variables: &[(&str, &Path)]) -> String {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(&self.directory).env_clear();
-        command.env("PATH", std::env::var_os("PATH").unwrap()).env("GIT_EDITOR", "true");
+        command
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("GIT_EDITOR", "true");
         let output = command.envs(variables.iter().copied()).output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout).trim_end().to_owned();
         let complaint = String::from_utf8_lossy(&output.stderr);
@@ -100,7 +102,7 @@ impl Stage {
     }
 
     fn assert_alike(&self) {
-        let report = "git for-each-ref; git rev-parse --symbolic-full-name HEAD; git status --short; git stash list";
+        let report = "git for-each-ref; git branch --show-current; git status --short; git stash list";
         assert_eq!(self.inside(report), self.user(report));
         self.user("git fsck --no-dangling");
     }
@@ -112,11 +114,25 @@ fn everyday_work_arrives_in_every_kind_of_repository() {
         ("project", FIRST_COMMIT.to_owned()),
         ("project", "git init -q -b main .".to_owned()),
         ("project", FIRST_COMMIT.replace("init", "init --object-format=sha256")),
-        ("project", format!("{FIRST_COMMIT}; git tag -am v0 v0; git gc -q; git update-index --split-index")),
-        ("linked", format!("{FIRST_COMMIT}; git checkout -qb other; git worktree add -q ../linked main")),
-        ("shallow", format!("{FIRST_COMMIT}; git commit -qm 2 --allow-empty; git clone -q --depth 1 file://$PWD ../shallow")),
+        (
+            "project",
+            format!("{FIRST_COMMIT}; git tag -am v0 v0; git gc -q; git update-index --split-index"),
+        ),
+        (
+            "linked",
+            format!("{FIRST_COMMIT}; git checkout -qb other; git worktree add -q ../linked main"),
+        ),
+        (
+            "shallow",
+            format!("{FIRST_COMMIT}; git commit -qm 2 --allow-empty; git clone -q --depth 1 file://$PWD ../shallow"),
+        ),
         ("shared", format!("{FIRST_COMMIT}; git clone -q --shared . ../shared")),
-        ("outer/part", format!("{FIRST_COMMIT}; git init -q ../outer; cd ../outer; git -c protocol.file.allow=always submodule -q add ../project part")),
+        (
+            "outer/part",
+            format!(
+                "{FIRST_COMMIT}; git init -q ../outer; cd ../outer; git -c protocol.file.allow=always submodule -q add ../project part"
+            ),
+        ),
     ];
     for (directory, setup) in kinds {
         let mut stage = Stage::at(directory, &setup);
@@ -147,14 +163,20 @@ fn what_the_user_does_meanwhile_is_not_lost() {
     stage.user("echo 1 > a; git stash -q; echo user > a; git add a");
     stage.inside("echo 2 > b; git stash -q -- b; echo sandbox > a; echo new > c; git add a c");
     assert!(stage.exchange().contains("Both sides staged `a`"));
-    assert_eq!(stage.user("git show :a :c; git stash list | wc -l | tr -d ' '"), "user\nnew\n2");
+    assert_eq!(
+        stage.user("git show :a :c; git stash list | wc -l | tr -d ' '"),
+        "user\nnew\n2"
+    );
     stage.assert_alike();
 
     stage.user("git commit -qm users");
     let id = stage.inside("git commit -qam sandboxes; git rev-parse HEAD");
     let kept = format!("sandbox-main-{}", &id[..10]);
     assert!(stage.exchange().contains(&kept));
-    assert_eq!(stage.user(&format!("git show -s --format=%s main {kept}")), "users\nsandboxes");
+    assert_eq!(
+        stage.user(&format!("git show -s --format=%s main {kept}")),
+        "users\nsandboxes"
+    );
     assert_eq!(stage.user("git status --short"), " M a");
     stage.assert_alike();
 
@@ -178,7 +200,9 @@ fn what_the_user_does_meanwhile_is_not_lost() {
 
 #[test]
 fn a_damaged_git_directory_takes_nothing_from_the_user_and_heals() {
-    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; git branch other; git tag v; echo 1 > a; git stash -q; echo 2 > b; git add b"));
+    let mut stage = Stage::new(&format!(
+        "{FIRST_COMMIT}; git branch other; git tag v; echo 1 > a; git stash -q; echo 2 > b; git add b"
+    ));
     let report = "git for-each-ref; git status --short --branch; git stash list";
     let before = stage.user(report);
     for damage in [
@@ -216,18 +240,25 @@ fn only_sound_data_is_carried_back() {
          mv -f $(path $(echo fake | git hash-object -w --stdin)) $(path $id); echo $id"#,
     );
     assert!(stage.exchange().contains("only in the sandbox"));
-    assert_eq!(stage.user(&format!("! git cat-file -e {forged}; git log --format=%s")), "first");
+    assert_eq!(
+        stage.user(&format!("! git cat-file -e {forged}; git log --format=%s")),
+        "first"
+    );
 }
 
 #[test]
 fn a_rebase_passes_to_the_user_unless_it_would_run_something() {
-    let branches = "git switch -qc topic; echo 1 > a; git commit -qam one; git switch -q main; echo 2 > a; git commit -qam two";
+    let branches =
+        "git switch -qc topic; echo 1 > a; git commit -qam one; git switch -q main; echo 2 > a; git commit -qam two";
     let mut stage = Stage::new(&format!("{FIRST_COMMIT}; {branches}"));
     for operation in ["merge", "cherry-pick", "rebase"] {
         assert_eq!(stage.command(&format!("! git {operation} topic")), "");
         stage.assert_alike();
         stage.user(&format!("echo 3 > a; git add a; git {operation} --continue"));
-        stage.command("test ! -e $GIT_DIR/rebase-merge; git diff --quiet HEAD; git reset -q --hard main@{0}~0");
+        assert_eq!(
+            stage.command("test ! -e $GIT_DIR/rebase-merge; git diff --quiet HEAD"),
+            ""
+        );
         stage.user("git reset -q --hard main@{1}");
     }
     for options in ["--exec 'touch ran'", "--strategy resolve", "--apply"] {
@@ -250,11 +281,17 @@ fn nothing_that_a_repository_names_is_run_and_its_secrets_stay_outside() {
           git remote add origin https://me:SECRET@example.com/r.git"
     ));
     let config = stage.inside("git config --list");
-    assert!(config.contains("https://example.com/r.git") && !config.contains("SECRET"), "{config}");
+    assert!(
+        config.contains("https://example.com/r.git") && !config.contains("SECRET"),
+        "{config}"
+    );
     assert_eq!(stage.command("git add -A; git commit -qm second"), "");
     assert!(!stage.directory.join("ran").exists());
     for path in ["tools/run", "tools/monitor", "shared.config"] {
-        assert!(stage.repository.obeyed_paths().contains(&stage.directory.join(path)), "{path}");
+        assert!(
+            stage.repository.obeyed_paths().contains(&stage.directory.join(path)),
+            "{path}"
+        );
     }
 }
 
@@ -266,7 +303,8 @@ fn a_repository_that_is_not_the_projects_or_has_an_unknown_format_is_not_opened(
         "ln -s ../project/.git",
         "mkdir .git; cp ../project/.git/HEAD .git; echo ../../project/.git > .git/commondir",
     ] {
-        let setup = format!("{FIRST_COMMIT}; git worktree add -q ../linked; mkdir ../stranger; cd ../stranger; {claim}");
+        let setup =
+            format!("{FIRST_COMMIT}; git worktree add -q ../linked; mkdir ../stranger; cd ../stranger; {claim}");
         let mut stage = Stage::at("stranger", &setup);
         let mounts = stage.repository.mounts();
         assert!(!format!("{mounts:?}").contains("/project"), "{claim}");
@@ -277,5 +315,8 @@ fn a_repository_that_is_not_the_projects_or_has_an_unknown_format_is_not_opened(
     assert_eq!(stage.private(), None);
     assert!(stage.exchange().contains("can only read"));
     assert_eq!(stage.exchange(), "");
-    assert_eq!(Repository::top_of(&stage.directory, &stage.directory, Disk::here()), None);
+    assert_eq!(
+        Repository::top_of(&stage.directory, &stage.directory, Disk::here()),
+        None
+    );
 }

@@ -92,7 +92,11 @@ impl View<'_> {
             });
         }
         let worktrees = git_directory.join("worktrees");
-        if self.others.iter().any(|other| other.git_directory.starts_with(&worktrees)) {
+        if self
+            .others
+            .iter()
+            .any(|other| other.git_directory.starts_with(&worktrees))
+        {
             private.make_anyway("worktrees")?;
             mounts.push(self.mount_points_at(&worktrees)?);
         }
@@ -176,7 +180,9 @@ impl View<'_> {
                 continue;
             }
             let text = folder.text(name).unwrap_or_default();
-            let found = self.git.and_then(|git| git.settings_in(text.as_bytes(), self.disk).ok());
+            let found = self
+                .git
+                .and_then(|git| git.settings_in(text.as_bytes(), self.disk).ok());
             let mut settings: Vec<Setting> = found.iter().flatten().filter_map(Setting::for_sandbox).collect();
             if let Some(work_tree) = named_work_tree(git_directory, self.disk) {
                 settings.push(Setting::new("core.worktree", &work_tree.to_string_lossy()));
