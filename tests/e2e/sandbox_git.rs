@@ -68,7 +68,7 @@ fn commits_reach_the_user_from_a_checkout_a_worktree_a_subfolder_and_a_submodule
 
     // One git directory is mounted inside another.
     let more = [world.project.join("../linked").canonicalize().unwrap()];
-    let thread = editor.new_thread_with(json!({"additionalDirectories": more}));
+    let thread = editor.new_thread_with(json!({"cwd": world.project, "additionalDirectories": more}));
     let work = "git commit -qm here --allow-empty; git -C ../linked commit -qm there --allow-empty";
     let told = run(&world, &editor, &thread, work);
     let subjects = shell(&world, "git show -s --format=%s topic linked");
