@@ -211,10 +211,11 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
     let told = run(&format!(
         "node connect.js; kill -0 {} || echo no process; readlink /proc/1/fd/0 || echo no descriptor; \
          test -s /etc/shadow || echo no shadow; grep CapEff /proc/self/status; kill -KILL 1; \
+         test -w /proc/sys/kernel/core_pattern || echo no setting; \
          for file in ~/made ~/../made ~/tool/bin/made ~/.cargo/registry/made; do echo own > $file; done",
         daemon.pid()
     ));
-    for refused in ["socket", "process", "descriptor", "shadow"] {
+    for refused in ["socket", "process", "descriptor", "shadow", "setting"] {
         assert_has!(told, &format!("no {refused}"));
     }
     assert_has!(told, "0000000000000000");

@@ -40,7 +40,7 @@ struct Builder<'a> {
     disk: Disk,
     layout: Layout,
     /// They are made read-only last, when all that lies in them is mounted.
-    empty_folders: Vec<&'a Path>,
+    read_only_at_last: Vec<&'a Path>,
 }
 
 impl Layout {
@@ -51,12 +51,12 @@ impl Layout {
             folder,
             disk,
             layout: Self::default(),
-            empty_folders: vec![Path::new("/")],
+            read_only_at_last: vec![Path::new("/")],
         };
         for (at, content) in &view.pieces {
             builder.add(at, content)?;
         }
-        for folder in builder.empty_folders.clone() {
+        for folder in builder.read_only_at_last.clone() {
             builder.push("--remount-ro", &[folder]);
         }
         Ok(builder.layout)
@@ -66,7 +66,7 @@ impl Layout {
 impl<'a> Builder<'a> {
     fn add(&mut self, at: &'a Path, content: &Content) -> io::Result<()> {
         match content {
-            Content::Processes => self.push("--proc", &[at]),
+            Content::Processes => self.add_processes(at),
             Content::Devices => self.push("--dev", &[at]),
             Content::ReadOnly(source) => self.bind("--ro-bind", source, at)?,
             Content::Writable(source) => self.bind("--bind", source, at)?,
@@ -84,6 +84,14 @@ impl<'a> Builder<'a> {
             Content::Hidden => self.hide(at),
         }
         Ok(())
+    }
+
+    fn add_processes(&mut self, at: &'a Path) {
+        self.push("--proc", &[at]);
+        // Root needs no capability to change the kernel's settings there.
+        if rustix::process::geteuid().is_root() {
+            self.read_only_at_last.push(at);
+        }
     }
 
     fn bind(&mut self, option: &str, source: &Path, at: &Path) -> io::Result<()> {
@@ -135,7 +143,7 @@ impl<'a> Builder<'a> {
         }
         if outside.is_dir() {
             self.push("--tmpfs", &[at]);
-            self.empty_folders.push(at);
+            self.read_only_at_last.push(at);
         } else {
             // No device can be opened on such a mount.
             self.push("--ro-bind", &[Path::new("/dev/null"), at]);
