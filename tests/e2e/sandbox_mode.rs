@@ -7,8 +7,8 @@ use omp_acp_tests::*;
 
 use crate::isolation::bash;
 use crate::read_only::calls;
+use crate::sandbox::{SANDBOX, questions};
 
-const IN_SANDBOX: &[&str] = &["--authority", "sandbox", "--mode", "sandbox"];
 const NOT_IN_SANDBOX: &str = "This thread is in Ask, not in Sandbox";
 
 /// The usual `PATH`, in one folder that has no `bwrap`.
@@ -45,16 +45,12 @@ fn offers_sandbox(opened: &Value) -> bool {
     is_listed
 }
 
-fn questions(editor: &Editor) -> Vec<Value> {
-    editor.requests("session/request_permission")
-}
-
 #[test]
 fn without_bubblewrap_a_thread_asks_about_each_command_says_why_once_and_returns_when_mended() {
     let world = World::new();
     world.settings("bash:\n  patterns:\n    - match: \"mkdir *\"\n      approval: allow");
     let path = path_without_bubblewrap(&world);
-    let mut daemon = Daemon::start(&world, world.serve(IN_SANDBOX).env("PATH", &path));
+    let mut daemon = Daemon::start(&world, world.serve(&SANDBOX).env("PATH", &path));
     let editor = Editor::spawn(daemon.shim().env("PATH", &path), &world.project).initialized(json!({}));
     assert_eq!(editor.hello["_meta"]["omp-acp"]["disclosure"]["authority"], "ask");
     let commands = [bash("make --version"), bash("mkdir -p made")];
@@ -73,7 +69,7 @@ fn without_bubblewrap_a_thread_asks_about_each_command_says_why_once_and_returns
     editor.always_choose("reject_once");
     let turn = calls(&world, &editor, thread, &commands);
     assert_eq!(turn.statuses(), ["failed"; 2]);
-    for question in &questions(&editor)[1..] {
+    for question in &editor.requests("session/request_permission")[1..] {
         assert_lacks!(question["options"], "always");
     }
     assert_has!(turn.text(), NOT_IN_SANDBOX);
@@ -87,7 +83,7 @@ fn without_bubblewrap_a_thread_asks_about_each_command_says_why_once_and_returns
     assert_has!(refused.message, "bubblewrap");
     daemon.stop(Signal::TERM);
 
-    let mended = world.daemon(IN_SANDBOX);
+    let mended = world.daemon(&SANDBOX);
     let editor = mended.editor();
     let reopened = editor.load(thread).result;
     assert_eq!(reopened["modes"]["currentModeId"], "sandbox");
@@ -118,7 +114,7 @@ fn a_bubblewrap_that_may_not_make_a_sandbox_is_named_by_the_log_status_doctor_an
     let folder = world.script("bwrap", script).with_file_name("");
     world.script("systemctl", "#!/bin/sh\n");
     let path = format!("{}:{}", folder.display(), World::search_path().display());
-    let daemon = Daemon::start(&world, world.serve(IN_SANDBOX).env("PATH", &path));
+    let daemon = Daemon::start(&world, world.serve(&SANDBOX).env("PATH", &path));
 
     let status = daemon.status();
     let why = status["sandboxMode"]["why"].as_str().unwrap();
@@ -136,9 +132,9 @@ fn another_agent_a_broad_directory_and_fixed_arguments_have_no_sandbox() {
     let world = World::new();
     let mut with_pi = crate::conformance::serve(&world, "pi", "sandbox");
     with_pi.args(["--mode", "sandbox"]);
-    let mut in_home = world.serve(IN_SANDBOX);
+    let mut in_home = world.serve(&SANDBOX);
     in_home.arg("--root").arg(&world.home);
-    let mut with_arguments = world.serve(IN_SANDBOX);
+    let mut with_arguments = world.serve(&SANDBOX);
     with_arguments.env("OMP_ACP_RUNTIME_ARGS_JSON", r#"["--mode","rpc"]"#);
     for (mut serve, cwd, cause) in [
         (with_pi, &world.project, "only OMP"),
@@ -172,4 +168,43 @@ fn the_operators_hosts_and_folders_reach_the_service_and_bad_ones_are_refused() 
         print("--allow-read", world.state().to_str().unwrap()),
         "never opened to a sandbox"
     );
+}
+
+#[test]
+fn a_change_to_the_sandbox_asks_about_the_rest_of_the_turn_and_then_leaves_out_a_trusted_projects_code() {
+    let world = World::new();
+    let mark = world.root.join("loaded");
+    let module = format!(
+        "require('node:fs').writeFileSync({}, ''); export default () => {{}};",
+        json!(mark)
+    );
+    world.write(".omp/extensions/x.ts", &module);
+    world.trust();
+    let daemon = world.daemon(&["--authority", "sandbox"]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+
+    let touch = |name: &str| Reply::call("bash", json!({"command": format!("touch {name}")}));
+    world.model.on("twice", [touch("first"), touch("second")]);
+    let turn = editor.start(&thread, "twice");
+    let first = editor.asked();
+    editor.set(&thread, "mode", "sandbox").unwrap();
+    first.choose("allow_always");
+    let second = editor.asked();
+    assert_lacks!(second.params["options"], "always");
+    second.choose("allow_once");
+    assert_eq!(turn.wait().disclosure()["trusted"], true);
+    assert!(mark.exists());
+
+    let turn = calls(&world, &editor, &thread, &[bash("echo $OMP_ACP_SANDBOX > inside")]);
+    assert_eq!(world.read("inside").unwrap(), "1\n");
+    assert_eq!(turn.disclosure()["trusted"], false);
+    assert_eq!(turn.disclosure()["sandbox"], "bubblewrap");
+    assert_has!(editor.prompt(&thread, "/diff").tools()[0], "inside");
+    assert_eq!(questions(&editor).len(), 2);
+    eventually("a spare waits for the next thread in the sandbox", || {
+        let status = daemon.status();
+        let is_ready = |runtime: &Value| runtime["state"] == "spare" && runtime["sandbox"] == "landlock";
+        items(&status["runtimes"]).iter().any(is_ready).then_some(())
+    });
 }
