@@ -7,7 +7,7 @@ use omp_acp_tests::*;
 
 use crate::isolation::bash;
 use crate::read_only::calls;
-use crate::sandbox::{SANDBOX, questions};
+use crate::sandbox::{SANDBOX, questions, run};
 
 const NOT_IN_SANDBOX: &str = "This thread is in Ask, not in Sandbox";
 
@@ -118,7 +118,7 @@ fn a_bubblewrap_that_may_not_make_a_sandbox_is_named_by_the_log_status_doctor_an
 
     let status = daemon.status();
     let why = status["sandboxMode"]["why"].as_str().unwrap();
-    assert_has!(why, "AppArmor");
+    assert_has!(why, "setting up uid map: Permission denied");
     let first_line = why.lines().next().unwrap();
     eventually("the log says why", || daemon.log().contains(first_line).then_some(()));
     assert_has!(printed(&mut daemon.command(&["status"])), first_line);
@@ -207,4 +207,43 @@ fn a_change_to_the_sandbox_asks_about_the_rest_of_the_turn_and_then_leaves_out_a
         let is_ready = |runtime: &Value| runtime["state"] == "spare" && runtime["sandbox"] == "landlock";
         items(&status["runtimes"]).iter().any(is_ready).then_some(())
     });
+}
+
+#[test]
+fn an_always_for_a_host_is_a_rule_of_the_project_and_a_question_between_turns_waits_until_a_cancel() {
+    let world = World::new();
+    let database = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = database.local_addr().unwrap().port();
+    let dial =
+        format!("python3 -c \"import socket; print('code', socket.socket().connect_ex(('127.0.0.1', {port})))\"");
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+
+    editor.always_choose("allow_always");
+    assert_has!(run(&world, &editor, &thread, &dial), "code 0");
+    assert_has!(run(&world, &editor, &editor.new_thread(), &dial), "code 0");
+    assert_has!(
+        editor.prompt(&thread, "/permissions").text(),
+        format!("1. Always allow the host localhost:{port} in this project")
+    );
+    editor.prompt(&thread, "/permissions drop 1");
+    editor.always_choose("reject_always");
+    for _ in 0..2 {
+        assert_has!(run(&world, &editor, &thread, &dial), "code 111");
+    }
+    assert_eq!(questions(&editor), vec![format!("Connect to localhost:{port}"); 2]);
+    editor.prompt(&thread, "/permissions clear");
+
+    editor.handle(|_, _| None);
+    let later = format!("(until [ -e go ]; do sleep 0.05; done; {dial}) > dialed 2>&1 &");
+    run(&world, &editor, &thread, &later);
+    world.write("go", "");
+    assert_has!(editor.asked().params["toolCall"], "connect_ex");
+    assert_has!(daemon.status()["threads"], "Connect to localhost");
+    editor.cancel(&thread);
+    let dialed = eventually("the connection has failed", || {
+        world.read("dialed").filter(|text| text.ends_with('\n'))
+    });
+    assert_eq!(dialed, "code 111\n");
 }
