@@ -110,16 +110,16 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
         report_private_copy(&status, report);
     }
     check_runtime_and_model(address, &status, report).await?;
+    match check_sandbox_mode(address, &status).await {
+        Ok(detail) => report.ok("modes", detail),
+        Err(problem) => report.warn("modes", &problem.to_string()),
+    }
     match status.sandbox {
         Some(sandbox) => report.ok("sandbox", &format!("{sandbox:?}").to_lowercase()),
         None => report.warn(
             "sandbox",
             "this kernel has none, so read-only rests on the gate alone. Linux needs Landlock in its lsm= list",
         ),
-    }
-    match check_sandbox_mode(address, &status).await {
-        Ok(detail) => report.ok("modes", detail),
-        Err(problem) => report.warn("modes", &problem.to_string()),
     }
     Ok(())
 }
