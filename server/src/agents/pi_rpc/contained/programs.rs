@@ -34,7 +34,7 @@ const SHELL: &str = r#"IFS= read -r -d '' __line <&9; exec 9<&-
 __kept=$1; shift
 [ ! -f "$__kept" ] || . "$__kept" 2>/dev/null
 if [ $# = 0 ]; then
-  trap 'export -n PWD OLDPWD SHLVL {HTTP,HTTPS,ALL}_PROXY {http,https,all}_proxy; export -p >"$__kept"' EXIT
+  trap 'export -n PWD OLDPWD SHLVL OMP_ACP_COMMAND_ID {HTTP,HTTPS,ALL,YARN_HTTP,YARN_HTTPS}_PROXY {http,https,all}_proxy; export -p >"$__kept"' EXIT
 else
   export "$@"; set --
 fi
