@@ -225,11 +225,14 @@ pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files)
     !existing.is_special && !existing.has_other_names && !is_started_by_omp
 }
 
-fn is_protected_in(directory: &Path, path: &Path, files: &impl Files) -> bool {
-    if path
-        .strip_prefix(directory)
+/// Whether the path goes through a protected name below `directory`.
+pub fn has_protected_name(directory: &Path, path: &Path) -> bool {
+    path.strip_prefix(directory)
         .is_ok_and(|inside| inside.iter().any(is_protected))
-    {
+}
+
+fn is_protected_in(directory: &Path, path: &Path, files: &impl Files) -> bool {
+    if has_protected_name(directory, path) {
         return true;
     }
     // A protected name may be a link to a plain one.

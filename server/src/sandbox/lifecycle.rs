@@ -112,6 +112,8 @@ impl Lifecycle {
         let has_died = self.instance.as_ref().is_some_and(|instance| !instance.is_running());
         if has_died || (wants_new_mounts && !self.is_busy()) {
             self.end_instance(disk);
+            // What the last one has changed must not come under the new mounts, where it would count as the user's.
+            self.settle(disk)?;
         }
         self.set_has_acted(true, disk)?;
         let instance = match self.instance.take() {
@@ -128,6 +130,12 @@ impl Lifecycle {
     }
 
     pub fn allow(&mut self, file: &Path, write: impl FnOnce(Disk) -> io::Result<()>, disk: Disk) -> io::Result<()> {
+        if self.watch.is_none() {
+            self.catch_up(disk)?;
+        }
+        if let Some(watch) = &self.watch {
+            watch.protection.check_write(file)?;
+        }
         write(disk)?;
         match &mut self.watch {
             Some(watch) => watch.protection.accept(file, disk),

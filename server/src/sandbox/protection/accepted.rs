@@ -9,7 +9,7 @@ use omp_acp_policy::limits;
 use rustix::fs::FileType;
 
 use super::leads;
-use super::replacements::{Replacements, Slot};
+use super::replacements::{HistoryKey, Replacements};
 use super::report::Report;
 use super::snapshot::{Content, Copier, Detail, Snapshot};
 use super::spot::{Ground, Identity, Spot, Status};
@@ -39,7 +39,7 @@ pub enum Hold {
 /// Keeps a file's identity from passing to a new one.
 pub struct Pin {
     _file: OwnedFd,
-    pub slot: Option<Slot>,
+    pub key: Option<HistoryKey>,
 }
 
 impl Item {
@@ -119,16 +119,16 @@ impl Accepted {
         }
         for (path, item) in &mut self.items {
             if let Hold::Mounted(pin) | Hold::Mountable(pin) = &mut item.hold
-                && pin.slot.take().is_some()
+                && pin.key.take().is_some()
                 && let Ok(place) = ground.find(path)
             {
-                let slot = self.replacements.follow(place.spot());
+                let key = self.replacements.follow(place.spot());
                 if place
                     .spot()
                     .existing()
                     .is_ok_and(|status| status.identity() == item.identity)
                 {
-                    pin.slot = slot;
+                    pin.key = key;
                 }
             }
         }
@@ -196,12 +196,12 @@ impl Accepted {
         let Ok(file) = inodes::pin(spot.folder, spot.name) else {
             return Hold::Watched;
         };
-        let slot = if status.is_folder() {
+        let key = if status.is_folder() {
             None
         } else {
             self.replacements.follow(spot)
         };
-        let pin = Pin { _file: file, slot };
+        let pin = Pin { _file: file, key };
         if self.has_sandbox {
             Hold::Mountable(pin)
         } else {

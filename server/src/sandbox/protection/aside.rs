@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, FileType, Mode, Timespec, Timestamps};
 use uuid::Uuid;
 
 use super::snapshot::{Copier, Detail, Snapshot};
-use super::spot::{self, Identity, Place, Spot};
+use super::spot::{self, Identity, MissingParent, Place, Spot};
 use crate::disk::Disk;
 use crate::platform::inodes;
 use crate::store::create_private;
@@ -57,7 +57,7 @@ impl Aside {
 
     /// Moves what is at `spot`, whose path is `from`, to `relative` in the batch.
     pub fn take(&mut self, spot: Spot, from: &Path, batch: &Path, relative: &Path) -> io::Result<()> {
-        let place = Place::under(spot::open_trusted(batch)?, relative, |spot| spot.make_folder())?;
+        let place = Place::under(spot::open_trusted(batch)?, relative, MissingParent::IsMade)?;
         let target = place.spot();
         if target.status()?.is_some() {
             return Err(io::ErrorKind::AlreadyExists.into());

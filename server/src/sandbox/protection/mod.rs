@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::{io, mem};
 
 use omp_acp_policy::limits;
+use omp_acp_policy::plain_files::has_protected_name;
 
 use self::accepted::{Accepted, Hold, Item, MOUNT_PATH_BYTES};
 use self::aside::Aside;
@@ -77,6 +78,8 @@ impl Protection {
         }
         let mut covered = scope.covered;
         covered.extend([scope.folder.clone(), scope.aside.clone()]);
+        // A directory is open to the sandbox even inside a folder that is otherwise closed.
+        covered.retain(|folder| !scope.directories.iter().any(|directory| directory.starts_with(folder)));
         let mut protection = Self {
             listings: scope.directories.iter().map(|_| Listing::default()).collect(),
             ground: Ground {
@@ -149,6 +152,18 @@ impl Protection {
         self.note_sockets(found.sockets, Author::User);
         self.adopt_new_leads(disk);
         self.save(disk)
+    }
+
+    /// Fails for a real path that is protected under a plain name, since nobody is asked about a write to that.
+    pub fn check_write(&self, file: &Path) -> io::Result<()> {
+        let is_lead = file.ancestors().any(|outer| self.leads.contains(outer));
+        let mut directories = self.ground.directories.iter();
+        if is_lead && !directories.any(|directory| has_protected_name(directory, file)) {
+            return Err(io::Error::other(
+                "git, an editor or an agent may run this file, so only a command outside the sandbox can change it",
+            ));
+        }
+        Ok(())
     }
 
     /// Takes the present state of this one real path for the user's.
@@ -359,7 +374,7 @@ impl Protection {
         };
         // The copy comes first, so that the history covers the time in which it was made.
         let snapshot = self.accepted.copy(spot, path, Detail::Whole, &mut self.report).ok()?;
-        let is_users = self.accepted.replacements.is_replaced_once(pin.slot.as_ref()?, spot);
+        let is_users = self.accepted.replacements.is_replaced_once(pin.key.as_ref()?, spot);
         // A write through a second name leaves no trace in the history.
         let has_one_name = !spot.existing().ok()?.has_other_names;
         (is_users && has_one_name).then_some(snapshot)

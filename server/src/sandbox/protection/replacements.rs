@@ -10,7 +10,7 @@ use crate::platform::NameEvent;
 use crate::platform::inodes::Notifier;
 
 /// A watched folder's number, and a name in it.
-pub type Slot = (i32, OsString);
+pub type HistoryKey = (i32, OsString);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum History {
@@ -22,34 +22,34 @@ enum History {
 #[derive(Default)]
 pub struct Replacements {
     notifier: Option<Notifier>,
-    histories: HashMap<Slot, History>,
+    histories: HashMap<HistoryKey, History>,
     pub has_lost_events: bool,
 }
 
 impl Replacements {
     /// Starts this name's history anew. `None` if the kernel has no watch to spare.
-    pub fn follow(&mut self, spot: Spot) -> Option<Slot> {
+    pub fn follow(&mut self, spot: Spot) -> Option<HistoryKey> {
         if self.notifier.is_none() {
             self.notifier = Notifier::new().ok();
         }
-        let slot = self.slot(spot)?;
+        let key = self.key(spot)?;
         self.catch_up();
-        self.histories.insert(slot.clone(), History::Untouched);
-        Some(slot)
+        self.histories.insert(key.clone(), History::Untouched);
+        Some(key)
     }
 
-    /// Whether `spot` is still that slot, one file was renamed to it, and nothing has happened to it since.
-    pub fn is_replaced_once(&mut self, slot: &Slot, spot: Spot) -> bool {
+    /// Whether `spot` still has that key, one file was renamed to it, and nothing has happened to it since.
+    pub fn is_replaced_once(&mut self, key: &HistoryKey, spot: Spot) -> bool {
         self.catch_up();
-        self.slot(spot).as_ref() == Some(slot) && self.histories.get(slot) == Some(&History::ReplacedOnce)
+        self.key(spot).as_ref() == Some(key) && self.histories.get(key) == Some(&History::ReplacedOnce)
     }
 
     pub fn catch_up(&mut self) {
         let Some(notifier) = &self.notifier else {
             return;
         };
-        let drained = notifier.drain(|slot, event| {
-            if let Some(history) = self.histories.get_mut(&slot) {
+        let drained = notifier.drain(|key, event| {
+            if let Some(history) = self.histories.get_mut(&key) {
                 *history = match (*history, event) {
                     (History::Untouched, NameEvent::Written) => History::Untouched,
                     (History::Untouched, NameEvent::RenamedTo) => History::ReplacedOnce,
@@ -63,7 +63,7 @@ impl Replacements {
         }
     }
 
-    fn slot(&self, spot: Spot) -> Option<Slot> {
+    fn key(&self, spot: Spot) -> Option<HistoryKey> {
         let folder = self.notifier.as_ref()?.watch(spot.folder).ok()?;
         Some((folder, spot.name.to_owned()))
     }

@@ -63,7 +63,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn directory(&mut self, directory: &Path, listing: &mut Listing) {
-        self.path = directory.to_owned();
+        directory.clone_into(&mut self.path);
         let place = self.ground.find(directory);
         let searched = place.and_then(|place| self.folder(place.spot(), Area::Project, listing));
         if let Err(error) = searched {

@@ -244,6 +244,12 @@ pub fn open_trusted(folder: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(folder, FOLDER, Mode::empty())?)
 }
 
+#[derive(Clone, Copy)]
+pub enum MissingParent {
+    Fails,
+    IsMade,
+}
+
 /// A [`Spot`] that owns its folder.
 pub struct Place {
     pub folder: OwnedFd,
@@ -255,10 +261,14 @@ impl Place {
         Spot::new(&self.folder, &self.name)
     }
 
-    /// Goes down from `folder`, through each parent in `relative` by `enter`.
-    pub fn under(mut folder: OwnedFd, relative: &Path, enter: fn(Spot) -> io::Result<OwnedFd>) -> io::Result<Self> {
+    /// Goes down from `folder`, through each parent in `relative`.
+    pub fn under(mut folder: OwnedFd, relative: &Path, missing: MissingParent) -> io::Result<Self> {
         for name in relative.parent().unwrap_or(relative) {
-            folder = enter(Spot::new(&folder, name))?;
+            let parent = Spot::new(&folder, name);
+            folder = match missing {
+                MissingParent::Fails => parent.force_folder()?,
+                MissingParent::IsMade => parent.make_folder()?,
+            };
         }
         let name = relative.file_name().unwrap_or(".".as_ref()).to_owned();
         Ok(Self { folder, name })
@@ -291,12 +301,12 @@ impl Ground {
 
     pub fn find(&self, path: &Path) -> io::Result<Place> {
         let (directory, relative) = self.split(path)?;
-        Place::under(open_directory(directory)?, relative, |spot| spot.force_folder())
+        Place::under(open_directory(directory)?, relative, MissingParent::Fails)
     }
 
     pub fn make_parents(&self, path: &Path) -> io::Result<Place> {
         let (directory, relative) = self.split(path)?;
-        Place::under(open_directory(directory)?, relative, |spot| spot.make_folder())
+        Place::under(open_directory(directory)?, relative, MissingParent::IsMade)
     }
 }
 

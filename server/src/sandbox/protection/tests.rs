@@ -102,7 +102,7 @@ fn what_exists_is_mounted_with_all_that_it_leads_to() {
     let mounts = protection.mounts().into_iter().map(|mount| match mount {
         Mount::ReadOnly { at, .. } => shown(&at),
         Mount::Hidden(at) => format!("hidden:{}", shown(&at)),
-        other => panic!("{other:?}"),
+        Mount::Writable { at, .. } => format!("writable:{}", shown(&at)),
     });
     assert_eq!(
         mounts.collect::<Vec<_>>().join(" "),
