@@ -123,3 +123,23 @@ fn a_change_of_mode_keeps_the_conversation_and_really_changes_the_sandbox() {
         assert_has!(world.last_request()["messages"], "round-0");
     }
 }
+
+#[test]
+fn the_thinking_level_auto_stays_auto_through_a_turn() {
+    let world = World::new();
+    world.settings("defaultThinkingLevel: auto");
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let level_after_turn = || {
+        editor.prompt(&thread, "hello");
+        let answer = editor.set(&thread, "mode", "read-only").unwrap();
+        let mut options = items(&answer["configOptions"]).iter();
+        options.find(|option| option["id"] == "thinking").unwrap()["currentValue"].clone()
+    };
+    assert_eq!(level_after_turn(), "auto");
+    for level in ["low", "auto"] {
+        editor.set(&thread, "thinking", level).unwrap();
+        assert_eq!(level_after_turn(), level);
+    }
+}

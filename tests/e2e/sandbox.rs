@@ -47,7 +47,10 @@ fn ordinary_work_needs_no_question_in_a_project_that_is_not_trusted() {
     let marks = world.root.join("marks");
     crate::read_only::plant_code(&world, &marks);
     let daemon = world.daemon(&SANDBOX);
-    let editor = daemon.editor();
+    // A version manager's shim does not work in a throwaway home.
+    let python = std::path::PathBuf::from(std::env::var("OMP_ACP_TEST_PYTHON").unwrap()).with_file_name("");
+    let path = format!("{}:{}", python.display(), World::search_path().display());
+    let editor = Editor::spawn(daemon.shim().env("PATH", path), &world.project).initialized(json!({}));
     editor.always_choose("reject_once");
     let thread = editor.new_thread();
     let call = |call| result_of(&world, &editor, &thread, call);
@@ -318,19 +321,23 @@ fn a_cancel_ends_a_command_and_a_turn_goes_on_without_its_editor_and_can_be_undo
     let gate = Gate::default();
     let command = json!({"command": "echo alone > notes.txt"});
     world.model.on(
-        "alone",
+        "WALK-AWAY",
         [
             Reply::text("Begun.").wait(&gate).and_call("bash", command),
             Reply::text("Finished."),
         ],
     );
-    let _ = editor.start(&thread, "alone");
-    editor.sees_text(&thread, "Begun.");
+    let _ = editor.start(&thread, "WALK-AWAY");
+    eventually("the model is asked", || {
+        world.model_saw().contains("WALK-AWAY").then_some(())
+    });
     editor.kill();
     gate.open();
     let editor = daemon.editor();
+    eventually("the command has run", || {
+        world.read("notes.txt").filter(|text| text == "alone\n")
+    });
     editor.load(&thread);
-    editor.sees_text(&thread, "Finished.");
     assert_has!(editor.prompt(&thread, "/diff").tools()[0], "alone");
     editor.prompt(&thread, "/undo");
     assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\n");

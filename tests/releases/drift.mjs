@@ -42,7 +42,10 @@ const REMOVALS = {
   "AgentRegistry.global": [[/(static |\.)global\(\)/g, "$1globalMoved()"]],
   "AgentSession.getToolByName": rename("getToolByName"),
   "AgentSession.setClientBridge": rename("setClientBridge"),
-  "AgentSession.configuredThinkingLevel": rename("configuredThinkingLevel"),
+  "ExtensionToolWrapper.tool": [
+    [/\{tool;runner;constructor\(/, "{toolMoved;runner;constructor("],
+    [/\bthis\.tool\b/g, "this.toolMoved"],
+  ],
   "AgentSession.setPlanModeState": rename("setPlanModeState"),
   "AgentSession.setPlanProposalHandler": rename("setPlanProposalHandler"),
   "AgentSession.asyncJobManager.cancel": rename("asyncJobManager"),

@@ -21,8 +21,8 @@ pub enum Feature {
     EditPreview,
     #[error("the agent does not read or write through the editor's buffers, nor use its terminal")]
     EditorServices,
-    #[error("the thinking level `auto` is shown as the level that it stands for")]
-    AutoThinking,
+    #[error("in the mode `sandbox`, a write or an edit may get no formatting and no diagnostics")]
+    FormatOnWrite,
     #[error("a plan is the model's answer, without OMP's own plan mode")]
     Plan,
     #[error("`/stop` ends all of a thread's jobs at once")]
@@ -54,10 +54,12 @@ impl Feature {
     pub fn is_missed_with(self, loads: Loads) -> bool {
         match self {
             Self::QuickStart | Self::QuickSteps => false,
-            Self::EditorServices | Self::AutoThinking => true,
+            Self::EditorServices => true,
             Self::ProjectRules => loads != Loads::Project,
             Self::Plan => loads == Loads::Nothing,
-            Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => loads == Loads::Users,
+            Self::FormatOnWrite | Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => {
+                loads == Loads::Users
+            }
             Self::Subagents
             | Self::SubagentRules
             | Self::UserRules

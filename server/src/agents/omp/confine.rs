@@ -49,8 +49,8 @@ pub async fn sandboxed(
         let is_contained = spec.profile.is_contained;
         if is_contained {
             grants.executables.push(entrance::door_executable()?);
-            // OMP keeps a token there for each project's services.
-            grants.writable_directories.push(layout.state.join("run/daemons"));
+            // With a token from there, the user's own keeper of services would start any command outside.
+            grants.closed.push(disk.resolve(&layout.state.join("run/daemons")));
         }
         program.confine(grants, &context, disk)?;
         let entrance = if is_contained {

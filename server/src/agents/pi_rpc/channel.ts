@@ -1,9 +1,12 @@
 // Calls in both directions between this runtime and the daemon, as JSON lines on descriptor 3.
 
 import { fstatSync, readSync, writeSync } from "node:fs";
-import { connect, type NetConnectOpts, Socket } from "node:net";
+import type { NetConnectOpts } from "node:net";
 import { StringDecoder } from "node:string_decoder";
 import { isMainThread } from "node:worker_threads";
+
+// Not imported: an import fixes a module's functions before they can be replaced.
+const { connect, Socket } = process.getBuiltinModule("node:net");
 
 export interface Setup {
   /** Tells our descriptor 3 from whatever a child process has there. */

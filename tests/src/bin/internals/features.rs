@@ -60,7 +60,7 @@ pub fn try_to_use(omp: &Path, feature: &str) {
     let attempt = match feature {
         "second-check" => a_refused_call_still_does_not_run,
         "editor-services" => the_disk_is_read,
-        "auto-thinking" => auto_is_shown_as_a_level,
+        "format-on-write" => a_write_in_the_sandbox_is_still_made,
         "plan" => the_answer_is_the_plan,
         "stop-one-job" => stop_ends_all_jobs,
         "extension-start" => an_extension_works_without_its_start,
@@ -138,22 +138,15 @@ fn the_disk_is_read(world: &World, omp: &Path) {
     assert_has!(last_result(&world.last_request()), "three");
 }
 
-fn auto_is_shown_as_a_level(world: &World, omp: &Path) {
-    world.settings("defaultThinkingLevel: auto");
-    let daemon = serve(world, omp, "ask");
+fn a_write_in_the_sandbox_is_still_made(world: &World, omp: &Path) {
+    let daemon = serve(world, omp, "sandbox");
     let editor = daemon.editor();
-    let opened = editor
-        .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
-        .unwrap();
-    let thinking = items(&opened["configOptions"])
-        .iter()
-        .find(|option| option["id"] == "thinking")
-        .unwrap();
-    assert_ne!(thinking["currentValue"], "auto");
-    let thread = opened["sessionId"].as_str().unwrap();
-    editor.set(thread, "thinking", "low").unwrap();
-    assert_eq!(editor.prompt(thread, "hello").text(), "ok");
-    assert_eq!(world.last_request()["reasoning_effort"], "low");
+    let thread = editor.new_thread_in_mode("sandbox");
+    assert_eq!(
+        make(world, &editor, &thread, [read(), edit()]).statuses(),
+        ["completed"; 2]
+    );
+    assert_eq!(world.read("notes.txt").unwrap(), "one\nTWO\nthree\n");
 }
 
 fn the_answer_is_the_plan(world: &World, omp: &Path) {

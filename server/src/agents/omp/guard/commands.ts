@@ -7,12 +7,12 @@ import type { Editor, Services } from "./editor.ts";
 import {
   aroundJobReports,
   cancelJob,
-  configuredThinking,
   findSession,
   keepQuietAtExit,
   languageServersIn,
   lostFeatures,
   putOffModelSearch,
+  remakeWritingTools,
   repeatSessionStart,
   useEditor,
 } from "./internals.ts";
@@ -69,6 +69,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     const startsUsers = hasMovedIn && !lost.includes("users-servers");
     const usersDirectory = startsUsers ? main.sessionManager.getCwd() : null;
     const { problems, hasNewTools } = await startServers(mcpServers, usersDirectory);
+    if (daemon.setup.door) remakeWritingTools();
     if (hasMovedIn) await repeatSessionStart();
     const broken = main.modelRegistry.getError?.();
     if (broken) problems.push(`models.yml is not used. ${broken.message}`);
@@ -77,6 +78,8 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
 }
 
 function serveStanding(main: ExtensionContext, daemon: Daemon): void {
+  // OMP notes the level that it starts with, unless that is `auto`.
+  const beganAuto = isThinkingAuto(main) ?? true;
   let undeliveredReports = 0;
   // A job's report starts a turn, so it waits until the daemon says that no other runtime is running one.
   aroundJobReports(async (deliver) => {
@@ -104,11 +107,17 @@ function serveStanding(main: ExtensionContext, daemon: Daemon): void {
       background: jobs.length > 0 || isDelivering,
       cwd: main.sessionManager.getCwd(),
       directories: main.sessionManager.getHeader()?.additionalDirectories ?? [],
-      thinking: configuredThinking() ?? null,
+      thinking: (isThinkingAuto(main) ?? beganAuto) ? "auto" : null,
       hasOwnHistoryFolder: Boolean(process.env.PI_CODING_AGENT_SESSION_DIR),
       lost: lostFeatures(),
     };
   });
+}
+
+/** RPC tells only the level that `auto` stands for at the moment. `undefined` if the history names none. */
+function isThinkingAuto({ sessionManager }: ExtensionContext): boolean | undefined {
+  const change = sessionManager.getBranch().findLast((entry) => entry.type === "thinking_level_change");
+  return change && change.configured === "auto";
 }
 
 /** OMP names a project's history folder by its place in the temporary folder, and a sandbox has its own. */

@@ -59,7 +59,7 @@ export function spawnThroughDoor(daemon: Daemon, door: string[]): void {
     return { ...withoutOurStreams(options), cmd: [...door, ticket], cwd: "/", env: {}, argv0: undefined };
   };
   const spawnInside = (options: Options) => spawn(replaced(options, false) as never);
-  const asService = keepServicesInside(spawnInside);
+  const asService = keepServicesInside(spawnInside, () => (calls.getStore()?.tool ?? "task") !== "task");
 
   Reflect.set(Bun, "spawn", (first: string[] | Options, second?: Options) => {
     const options = optionsOf(first, second);

@@ -21,10 +21,9 @@ export const INTERNALS = {
   "Settings.reloadForCwd": { promise: "no-project-settings" },
   "Capability.providers": { promise: "instructions-inside" },
   "SessionManager.appendCustomEntry": { promise: "turns-kept" },
-  "AgentRegistry.global": { features: ["second-check", "editor-services", "auto-thinking", "plan", "stop-one-job", "extension-start", "job-hand-over"] },
-  "AgentSession.getToolByName": { features: ["second-check"] },
+  "AgentRegistry.global": { features: ["second-check", "editor-services", "format-on-write", "plan", "stop-one-job", "extension-start", "job-hand-over"] },
+  "AgentSession.getToolByName": { features: ["second-check", "format-on-write"] },
   "AgentSession.setClientBridge": { features: ["editor-services"] },
-  "AgentSession.configuredThinkingLevel": { features: ["auto-thinking"] },
   "AgentSession.setPlanModeState": { features: ["plan"] },
   "AgentSession.setPlanProposalHandler": { features: ["plan"] },
   "AgentSession.asyncJobManager.cancel": { features: ["stop-one-job"] },
@@ -33,6 +32,7 @@ export const INTERNALS = {
   "approval.resolveApproval": { features: ["user-rules"] },
   "approval.resolveApprovalFromContext": { features: ["user-rules"] },
   "AgentToolContext.acpApprovedArgs": { features: ["subagent-rules"] },
+  "ExtensionToolWrapper.tool": { features: ["format-on-write"] },
   "EditTool.openArgStream": { features: ["edit-preview"] },
   "MCPManager.discoverAndConnect": { features: ["users-servers", "editors-servers"] },
   "MCPManager.connectServers": { features: ["editors-servers"] },
@@ -112,12 +112,12 @@ export function findSession(history: History): void {
   session = found ?? {};
   need("AgentSession.setPlanModeState", session.setPlanModeState);
   need("AgentSession.setPlanProposalHandler", session.setPlanProposalHandler);
-  need("AgentSession.configuredThinkingLevel", session.configuredThinkingLevel);
   need("AgentSession.asyncJobManager.cancel", session.asyncJobManager?.cancel);
   need("AgentSession.extensionRunner.emit", session.extensionRunner?.emit);
   need("AgentSession.getToolByName", session.getToolByName);
   const edit = session.getToolByName?.("edit");
   if (edit) need("EditTool.openArgStream", edit.openArgStream);
+  if (edit) need("ExtensionToolWrapper.tool", innerTool(edit));
 }
 
 function sessionOf(history: History): Partial<AgentSession> | undefined {
@@ -285,9 +285,31 @@ export function useEditor(editor: ClientBridge): void {
   session.setClientBridge?.(editor);
 }
 
-/** RPC tells only the level that `auto` stands for at the moment. */
-export function configuredThinking(): string | undefined {
-  return session.configuredThinkingLevel?.();
+interface InnerTool {
+  session: object;
+  openArgStream?: (stream: never) => unknown;
+}
+
+/** The tool itself, if it can be made again. */
+function innerTool(wrapper: object | undefined): InnerTool | undefined {
+  const tool: InnerTool | undefined = wrapper && Reflect.get(wrapper, "tool");
+  return tool?.session ? tool : undefined;
+}
+
+/** In earlier releases these tools keep the directory that they were made in, and look for language servers there. */
+export function remakeWritingTools(): void {
+  for (const name of ["write", "edit"]) {
+    const wrapper = session.getToolByName?.(name);
+    const old = innerTool(wrapper);
+    if (!wrapper || !old) continue;
+    const made: InnerTool = Reflect.construct(old.constructor, [old.session]);
+    // OMP has wrapped the old one's methods since it made it.
+    for (const key of Reflect.ownKeys(old)) {
+      if (!Object.hasOwn(made, key)) Object.defineProperty(made, key, Object.getOwnPropertyDescriptor(old, key) ?? {});
+    }
+    Reflect.set(wrapper, "tool", made);
+    if (made.openArgStream) Object.defineProperty(wrapper, "openArgStream", { value: made.openArgStream.bind(made) });
+  }
 }
 
 /** Tells the user's extensions that a session has started. */

@@ -27,7 +27,8 @@ connect(800);`;
 type Start = (options: Options) => Bun.Subprocess;
 
 /** Returns what starts a broker inside. That gives `undefined` for any other program. */
-export function keepServicesInside(start: Start): (options: Options) => Bun.Subprocess | undefined {
+export function keepServicesInside(start: Start, isInCall: () => boolean) {
+  useOwnFolder(isInCall);
   /** The folder inside of each running broker, by the folder that OMP has for it. */
   const folders = new Map<string, string>();
 
@@ -42,7 +43,7 @@ export function keepServicesInside(start: Start): (options: Options) => Bun.Subp
   };
   Object.assign(net, { createConnection: connect, connect });
 
-  return (options) => {
+  return (options: Options): Bun.Subprocess | undefined => {
     const folder = options.env?.OMP_DAEMON_RUNTIME_DIR;
     if (!folder) return undefined;
     const inside = `/tmp/.services-${crypto.randomUUID()}`;
@@ -52,6 +53,19 @@ export function keepServicesInside(start: Start): (options: Options) => Bun.Subp
     folders.set(folder, inside);
     void broker.exited.then(() => folders.get(folder) === inside && folders.delete(folder));
     return broker;
+  };
+}
+
+/**
+ * OMP names a broker's folder by a hash of the project. The kernel closes that one, where the user's own broker has its
+ * token, so the project gets the hash of the directory in which the runtime has started.
+ */
+function useOwnFolder(isInCall: () => boolean): void {
+  const launchDirectory = process.cwd();
+  const { wyhash } = Bun.hash;
+  Bun.hash.wyhash = (text, seed) => {
+    const isProject = isInCall() && text === process.cwd();
+    return wyhash(isProject ? launchDirectory : text, seed ?? 0n);
   };
 }
 
