@@ -2,8 +2,6 @@
 //!
 //! It is for plumbing commands. One that shows a diff must also be given `--no-ext-diff` and `--no-textconv`.
 
-#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
-
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};

@@ -235,9 +235,9 @@ fn only_sound_data_is_carried_back() {
     assert_eq!(stage.user("git status --short; git replace -l"), " M a\n?? later");
 
     let forged = stage.inside(
-        r#"path() { echo $GIT_DIR/objects/$(echo $1 | sed 's|..|&/|'); }
+        "path() { echo $GIT_DIR/objects/$(echo $1 | sed 's|..|&/|'); }
          echo true > c; git add c; git commit -qm forged; id=$(git rev-parse HEAD:c)
-         mv -f $(path $(echo fake | git hash-object -w --stdin)) $(path $id); echo $id"#,
+         mv -f $(path $(echo fake | git hash-object -w --stdin)) $(path $id); echo $id",
     );
     assert!(stage.exchange().contains("only in the sandbox"));
     assert_eq!(
