@@ -29,7 +29,7 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
 
-pub use self::command_sandbox::{Call, CommandSandbox, Running, Side};
+pub use self::command_sandbox::{Call, CommandSandbox, Side};
 pub use self::proof::Unavailable;
 pub use self::sandboxes::Sandboxes;
 
