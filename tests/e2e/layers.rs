@@ -26,7 +26,7 @@ fn without_landlock(world: &World, serve: std::process::Command) -> Daemon<'_> {
 }
 
 /// The system call does nothing, and returns this error number.
-fn without_call(
+pub fn without_call(
     world: &World,
     mut serve: std::process::Command,
     call: (i64, Vec<SeccompRule>),

@@ -39,6 +39,8 @@ mod sandbox_git;
 #[cfg(target_os = "linux")]
 mod sandbox_mode;
 #[cfg(target_os = "linux")]
+mod sandbox_network;
+#[cfg(target_os = "linux")]
 mod sandbox_protected;
 #[cfg(target_os = "linux")]
 mod sandbox_walls;
