@@ -239,7 +239,8 @@ fn an_always_for_a_host_is_a_rule_of_the_project_and_a_question_between_turns_wa
     let later = format!("(until [ -e go ]; do sleep 0.05; done; {dial}) > dialed 2>&1 &");
     run(&world, &editor, &thread, &later);
     world.write("go", "");
-    assert_has!(editor.asked().params["toolCall"], "connect_ex");
+    let question = editor.asked();
+    assert_has!(question.params["toolCall"], "connect_ex");
     assert_has!(daemon.status()["threads"], "Connect to localhost");
     editor.cancel(&thread);
     let dialed = eventually("the connection has failed", || {
