@@ -16,7 +16,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-24.04, macos-15]
+        # The tests of the caches need overlays, which bubblewrap has from 0.11. Ubuntu 24.04 has 0.9.
+        os: [ubuntu-26.04, macos-15]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:

@@ -103,8 +103,6 @@ pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;
 
-/// The ended programs of one sandbox whose leftover processes can still use the proxy.
-pub const SANDBOX_PASSES: usize = 256;
 /// The notes of one sandbox that wait for the end of a call.
 pub const SANDBOX_NOTES: usize = 100;
 /// How long a sandbox may take to be made or to start a program, and to end.

@@ -209,6 +209,34 @@ fn a_plain_socket_reaches_the_machines_port_after_a_yes_and_the_user_reaches_a_s
 }
 
 #[test]
+fn what_a_command_leaves_running_is_asked_about_anew_and_the_question_outlasts_a_turn() {
+    let world = World::new();
+    let port = Web::start(&world).port;
+    world.write("dial.py", DIAL);
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+
+    let dial = format!("python3 dial.py {port}");
+    let command = format!("{dial}; (until [ -e go ]; do sleep 0.05; done; {dial}) > later 2>&1 &");
+    world
+        .model
+        .on("DIAL", [Reply::call("bash", json!({"command": command}))]);
+    let turn = editor.start(&thread, "DIAL");
+    editor.asked().choose("allow_once");
+    turn.wait();
+
+    world.write("go", "");
+    let question = editor.asked();
+    run(&world, &editor, &thread, "true");
+    question.choose("allow_once");
+    let later = eventually("it has dialled", || {
+        world.read("later").filter(|text| text.ends_with('\n'))
+    });
+    assert_has!(later, "FROM-THE-MACHINE");
+}
+
+#[test]
 fn the_proxy_and_the_filter_work_where_the_kernel_reports_no_system_calls() {
     const SECCOMP: i64 = if cfg!(target_arch = "x86_64") { 317 } else { 277 };
     const NEW_LISTENER: u64 = 8;

@@ -233,14 +233,16 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
     shell(world.command("sh"), "flock --timeout 60 held true");
 
     // The thread's home lasts. With a bubblewrap that has no overlays, a cache starts empty.
+    world.write(home.join(".m2/repository/shown.txt"), "in the second cache\n");
     let real = shell(world.command("sh"), "command -v bwrap");
     let refuse = "grep -q overlay-src /dev/fd/4 && exit 1";
     let older = world.script("bwrap", &format!("#!/bin/sh\n{refuse}\nexec {} \"$@\"\n", real.trim()));
     let (_daemon, editor) = account.opens(world, &[older.parent().unwrap(), on_path[0]], &[]);
     editor.load(&thread);
-    let look = "cd ~/.cargo/registry; touch new; cat ~/made ~/tool/bin/shown.txt; echo [ * ]";
+    let look = "cd ~/.cargo/registry; touch new; cat ~/made ~/tool/bin/shown.txt; echo [ * ]; \
+                cat ${MAVEN_OPTS#*=}/shown.txt";
     let told = crate::sandbox::run(world, &editor, &thread, look);
-    assert_has!(told, "own\non the path\n[ new ]");
+    assert_has!(told, "own\non the path\n[ new ]\nin the second cache");
     assert_eq!(std::fs::read_dir(home.join("letters")).unwrap().count(), 1);
 
     let folder = world.state().join("sandboxes").join(&thread);

@@ -2,6 +2,7 @@
 
 mod search_path;
 mod settings;
+mod toml_lines;
 mod toolchains;
 pub mod variables;
 
@@ -118,6 +119,8 @@ pub struct View {
     pub search_path: Vec<PathBuf>,
     /// A folder comes before what is in it, which is the order in which they are mounted.
     pub pieces: BTreeMap<PathBuf, Content>,
+    /// These point tools at their pieces.
+    variables: BTreeMap<&'static str, String>,
 }
 
 impl View {
@@ -131,6 +134,7 @@ impl View {
         let mut view = Self {
             home: draft.home.clone(),
             search_path,
+            variables: draft.variables.clone(),
             pieces: BTreeMap::new(),
         };
         for (at, content) in &draft.pieces {
@@ -178,6 +182,7 @@ struct Draft<'a> {
     home: PathBuf,
     /// Real paths that nothing but a wish opens.
     secrets: Vec<PathBuf>,
+    variables: BTreeMap<&'static str, String>,
     pieces: BTreeMap<PathBuf, Content>,
 }
 
@@ -194,6 +199,7 @@ impl<'a> Draft<'a> {
             wishes,
             files,
             secrets: secrets.collect(),
+            variables: BTreeMap::new(),
             home,
             pieces: BTreeMap::new(),
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::variables::has_credentials;
-use super::{Content, Draft, toolchains};
+use super::{Content, Draft, toml_lines, toolchains};
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -119,32 +119,43 @@ fn copy(draft: &mut Draft, format: Format, from: &Path, to: &Path) {
     draft.put(to, Content::Text(harmless_lines(format, &text)));
 }
 
-/// Keeps the headings, and the listed settings that fit on one line.
+/// Keeps the listed settings that fit on one line, under their headings.
 fn harmless_lines(format: Format, text: &str) -> String {
+    // A comment may hold an old password.
+    let lines = match format {
+        Format::Cargo | Format::Uv | Format::Mise => toml_lines::whole(text),
+        Format::Npm | Format::Pip => text.lines().map(without_comment).collect(),
+    };
     let mut kept = String::new();
-    let mut heading = "";
-    let mut is_in_long_string = false;
-    for line in text.lines().map(str::trim) {
-        let long_quotes = line.matches("\"\"\"").count() + line.matches("'''").count();
-        if long_quotes % 2 == 1 {
-            is_in_long_string = !is_in_long_string;
-        }
-        if is_in_long_string || long_quotes > 0 {
-            continue;
-        }
-        // A comment may hold an old password.
-        let line = line.split(" #").next().unwrap_or_default().trim_end();
-        if is_heading(line) {
-            heading = line;
-        } else if !is_harmless(format, heading, line) {
-            continue;
-        }
-        if !has_credentials(line) {
+    for section in lines.chunk_by(|_, next| !next.starts_with('[')) {
+        for line in harmless_section(format, section) {
             kept.push_str(line);
             kept.push('\n');
         }
     }
     kept
+}
+
+fn without_comment(line: &str) -> &str {
+    line.split(" #").next().unwrap_or_default().trim()
+}
+
+/// Only a file's first section can lack a heading.
+fn harmless_section<'a>(format: Format, section: &[&'a str]) -> Vec<&'a str> {
+    let heading = section.first().copied().filter(|line| line.starts_with('['));
+    if heading.is_some_and(|heading| !is_heading(heading) || has_credentials(heading)) {
+        return Vec::new();
+    }
+    let mut settings = section[usize::from(heading.is_some())..].to_vec();
+    let heading_text = heading.unwrap_or_default();
+    settings.retain(|line| is_harmless(format, heading_text, line) && !has_credentials(line));
+    // uv refuses a whole file in which an index has no URL.
+    let is_index = heading_text.starts_with("[[");
+    let has_url = settings.iter().any(|line| line.starts_with("url"));
+    if settings.is_empty() || (is_index && !has_url) {
+        return Vec::new();
+    }
+    heading.into_iter().chain(settings).collect()
 }
 
 fn is_heading(line: &str) -> bool {
@@ -158,9 +169,8 @@ fn is_harmless(format: Format, heading: &str, line: &str) -> bool {
     };
     let key = key.trim().replace('_', "-");
     let key = key.as_str();
-    let is_whole = value.matches('[').count() == value.matches(']').count();
     // An inline table has keys of its own, and `${NAME}` names a variable that is not there.
-    if !is_whole || value.contains('{') || value.trim().is_empty() {
+    if value.contains('{') || value.trim().is_empty() {
         return false;
     }
     match format {

@@ -21,6 +21,8 @@ pub(super) struct Folder {
     usual: &'static str,
     programs: &'static [&'static str],
     caches: &'static [&'static str],
+    /// Programs that the tool fetches by itself. A project may link to them, so they never start empty.
+    downloads: &'static [&'static str],
 }
 
 const WHOLE: &[&str] = &[""];
@@ -32,6 +34,7 @@ const fn usually(base: Base, usual: &'static str) -> Folder {
         usual,
         programs: &[],
         caches: &[],
+        downloads: &[],
     }
 }
 
@@ -48,6 +51,11 @@ impl Folder {
 
     const fn caches(mut self, parts: &'static [&'static str]) -> Self {
         self.caches = parts;
+        self
+    }
+
+    const fn downloads(mut self, parts: &'static [&'static str]) -> Self {
+        self.downloads = parts;
         self
     }
 
@@ -71,6 +79,15 @@ pub(super) const CARGO: Folder = usually(Base::Home, ".cargo")
     .or("CARGO_HOME")
     .programs(&["bin", "env"])
     .caches(&["registry", "git"]);
+const PNPM: Folder = usually(Base::Data, "pnpm")
+    .or("PNPM_HOME")
+    .programs(WHOLE)
+    .caches(&["store"]);
+const MAVEN: Folder = usually(Base::Home, ".m2").caches(&["repository", "wrapper"]);
+const GRADLE: Folder = usually(Base::Home, ".gradle")
+    .or("GRADLE_USER_HOME")
+    .caches(&["caches/modules-2", "wrapper"])
+    .downloads(&["jdks"]);
 
 #[rustfmt::skip]
 pub(super) const FOLDERS: &[Folder] = &[
@@ -91,16 +108,16 @@ pub(super) const FOLDERS: &[Folder] = &[
     usually(Base::Cache, "deno").or("DENO_DIR").caches(&["deps", "remote", "npm"]),
     usually(Base::Home, ".npm").or("npm_config_cache").caches(&["_cacache"]),
     usually(Base::Home, ".npm").or("NPM_CONFIG_CACHE").caches(&["_cacache"]),
-    usually(Base::Data, "pnpm").or("PNPM_HOME").programs(WHOLE).caches(&["store"]),
+    PNPM,
     usually(Base::Cache, "pnpm").caches(WHOLE),
     usually(Base::Cache, "yarn").or("YARN_CACHE_FOLDER").caches(WHOLE),
     usually(Base::Home, ".yarn").programs(&["bin"]).caches(&["berry/cache"]),
     usually(Base::Cache, "node/corepack").or("COREPACK_HOME").caches(WHOLE),
     usually(Base::Cache, "node-gyp").caches(WHOLE),
-    usually(Base::Cache, "ms-playwright").or("PLAYWRIGHT_BROWSERS_PATH").caches(WHOLE),
+    usually(Base::Cache, "ms-playwright").or("PLAYWRIGHT_BROWSERS_PATH").downloads(WHOLE),
     // Python
     usually(Base::Home, ".pyenv").or("PYENV_ROOT").programs(WHOLE),
-    usually(Base::Data, "uv/python").or("UV_PYTHON_INSTALL_DIR").caches(WHOLE),
+    usually(Base::Data, "uv/python").or("UV_PYTHON_INSTALL_DIR").downloads(WHOLE),
     usually(Base::Data, "uv/tools").or("UV_TOOL_DIR").programs(WHOLE),
     usually(Base::Cache, "uv").or("UV_CACHE_DIR").caches(WHOLE),
     usually(Base::Cache, "pip").or("PIP_CACHE_DIR").caches(WHOLE),
@@ -118,8 +135,8 @@ pub(super) const FOLDERS: &[Folder] = &[
     usually(Base::Cache, "go-build").or("GOCACHE").caches(WHOLE),
     // Java
     usually(Base::Home, ".sdkman").or("SDKMAN_DIR").programs(&["candidates"]),
-    usually(Base::Home, ".m2").caches(&["repository", "wrapper"]),
-    usually(Base::Home, ".gradle").or("GRADLE_USER_HOME").caches(&["caches/modules-2", "wrapper", "jdks"]),
+    MAVEN,
+    GRADLE,
     // Ruby
     usually(Base::Home, ".rbenv").or("RBENV_ROOT").programs(WHOLE),
     usually(Base::Home, ".gem").programs(&["ruby"]),
@@ -135,6 +152,8 @@ pub(super) const FOLDERS: &[Folder] = &[
 const SHARED_PREFIX: &str = "/usr/local";
 /// An installation can have these at its top.
 const CREDENTIALS: &[&str] = &[".condarc", ".mambarc", ".npmrc", "etc/npmrc", "pip.conf"];
+/// Where a sandbox without overlays can read the user's caches.
+const SECOND_CACHES: &str = "/var/cache/omp-acp";
 
 pub(super) fn add(draft: &mut Draft) {
     for folder in FOLDERS {
@@ -159,6 +178,45 @@ pub(super) fn add(draft: &mut Draft) {
         for part in folder.caches {
             add_cache(draft, &within(&real, part));
         }
+        for part in folder.downloads {
+            if draft.wishes.has_overlays {
+                add_cache(draft, &within(&real, part));
+            } else {
+                draft.show(&within(&real, part));
+            }
+        }
+    }
+    name_pnpm_store(draft);
+    if !draft.wishes.has_overlays {
+        add_second_caches(draft);
+    }
+}
+
+/// Left to itself, pnpm passes over a store from which it cannot make a hard link, and none crosses a mount.
+/// npm warns of the first variable, so a user who has no store does not get it.
+fn name_pnpm_store(draft: &mut Draft) {
+    let store = PNPM.place(draft).join("store");
+    if real_cache(draft, &store).is_some() {
+        for name in ["npm_config_store_dir", "pnpm_config_store_dir"] {
+            draft.variables.insert(name, store.to_string_lossy().into_owned());
+        }
+    }
+}
+
+/// Maven and Gradle can look in a read-only cache for what their own lacks.
+fn add_second_caches(draft: &mut Draft) {
+    let maven = Path::new(SECOND_CACHES).join("maven");
+    if let Some(real) = real_cache(draft, &MAVEN.place(draft).join("repository")) {
+        draft.put(&maven, Content::ReadOnly(real));
+        let option = format!("-Dmaven.repo.local.tail={}", maven.display());
+        draft.variables.insert("MAVEN_OPTS", option);
+    }
+    let gradle = Path::new(SECOND_CACHES).join("gradle");
+    if let Some(real) = real_cache(draft, &GRADLE.place(draft).join("caches/modules-2")) {
+        draft.put(&gradle.join("modules-2"), Content::ReadOnly(real));
+        draft
+            .variables
+            .insert("GRADLE_RO_DEP_CACHE", gradle.display().to_string());
     }
 }
 
@@ -168,17 +226,28 @@ pub(super) fn hide_credentials(draft: &mut Draft, installation: &Path) {
     }
 }
 
-fn add_cache(draft: &mut Draft, named: &Path) {
-    let Some(real) = draft.real(named) else {
-        return;
-    };
+/// Where a cache is, if the sandbox may have it.
+fn real_cache(draft: &Draft, named: &Path) -> Option<PathBuf> {
+    let real = draft.real(named)?;
     let is_folder = draft.files.facts(&real).is_some_and(|facts| facts.is_folder);
     // The thread could move such a path within its own layer, from under the mount that is meant for it.
-    let mut mounted = draft.wishes.closed.iter().chain(draft.wishes.directories);
+    let mut mounted = draft
+        .wishes
+        .closed
+        .iter()
+        .chain(draft.wishes.directories)
+        .chain(&draft.secrets);
     let holds_a_mount = mounted.any(|path| path.starts_with(&real));
     if !is_folder || holds_a_mount || !draft.may_show(&real) {
-        return;
+        return None;
     }
+    Some(real)
+}
+
+fn add_cache(draft: &mut Draft, named: &Path) {
+    let Some(real) = real_cache(draft, named) else {
+        return;
+    };
     draft.link(named, &real);
     if draft.wishes.has_overlays {
         draft.put(&real, Content::Cache);

@@ -109,6 +109,9 @@ pub fn of(environment: &Environment, view: &View) -> BTreeMap<String, String> {
     for (name, value) in FIXED {
         variables.insert((*name).to_owned(), (*value).to_owned());
     }
+    for (name, value) in &view.variables {
+        variables.insert((*name).to_owned(), value.clone());
+    }
     let path = match std::env::join_paths(&view.search_path) {
         Ok(path) if !path.is_empty() => path.to_string_lossy().into_owned(),
         _ => USUAL_PATH.to_owned(),

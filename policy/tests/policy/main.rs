@@ -4,6 +4,7 @@ mod hosts;
 mod parsers;
 mod permission;
 mod redaction;
+mod walls;
 
 use proptest::test_runner::{Config, RngSeed};
 

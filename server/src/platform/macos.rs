@@ -79,6 +79,10 @@ fn live_process(line: &str) -> Option<Process> {
     })
 }
 
+pub fn is_wsl(_: Disk) -> bool {
+    false
+}
+
 pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32> {
     let sockets = output(Command::new("/usr/sbin/lsof").args(["-nP", "-Fun", &format!("-iTCP:{}", peer.port())]));
     account::in_lsof(&sockets, peer, local)

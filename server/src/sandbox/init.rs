@@ -24,7 +24,7 @@ use signal_hook::iterator::Signals;
 use super::messages::{Exit, Identity, Probe, Report, Request, Setup};
 use super::{Program, network, wire};
 use crate::disk::Disk;
-use crate::platform::{self, first_process};
+use crate::platform::first_process;
 use crate::util::Locked;
 
 const PROBE_CONNECTION: Duration = Duration::from_secs(1);
@@ -130,20 +130,12 @@ impl Programs {
                 exits.push(Exit {
                     id,
                     code: status.exit_status().unwrap_or(by_signal),
-                    has_leftovers: !is_empty && self.has_orphan_younger_than(pid),
                 });
             }
         }
         if is_empty || !exits.is_empty() {
             self.report(&Report::Reaped { exits, is_empty });
         }
-    }
-
-    fn has_orphan_younger_than(&self, program: Pid) -> bool {
-        let processes = platform::processes(Disk::here());
-        let children = processes.iter().filter(|process| process.parent == 1);
-        let mut pids = children.filter_map(|process| Pid::from_raw(process.pid.cast_signed()));
-        pids.any(|pid| pid.as_raw_pid() > program.as_raw_pid() && !self.ids.contains_key(&pid))
     }
 
     /// If the daemon has gone, this process is about to exit.

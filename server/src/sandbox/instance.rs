@@ -1,6 +1,6 @@
 //! One running bubblewrap, and the daemon's end of the socket to its first process.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
@@ -59,8 +59,6 @@ struct Processes {
     bubblewrap: Option<Pid>,
     is_any_alive: bool,
     programs: HashMap<u64, Waiting>,
-    /// Those of programs that have ended and left processes behind.
-    passes: VecDeque<Pass>,
 }
 
 struct Waiting {
@@ -275,13 +273,10 @@ impl Link {
                     let Some(program) = processes.programs.remove(&exit.id) else {
                         continue;
                     };
+                    // First, so that its answers are void and its notes are there when the call ends.
+                    drop(program.pass);
                     program.exit.send_replace(Some(exit.code));
-                    if exit.has_leftovers {
-                        processes.passes.push_front(program.pass);
-                    }
                 }
-                let kept = if is_empty { 0 } else { limits::SANDBOX_PASSES };
-                processes.passes.truncate(kept);
                 None
             }
         }

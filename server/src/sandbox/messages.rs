@@ -85,6 +85,4 @@ pub enum Report {
 pub struct Exit {
     pub id: u64,
     pub code: i32,
-    /// A process that it has started may still run.
-    pub has_leftovers: bool,
 }

@@ -88,6 +88,7 @@ impl Actor {
             Message::Signal(from, signal) => self.state.signal(from, signal),
             Message::JobsEnded(text) => self.state.jobs_ended(text, self.threads.pool.has_background(&self.id)),
             Message::Question(what, reply) => answer(reply, self.state.open_question(what)),
+            Message::HostQuestion(what, reply) => answer(reply, self.state.open_host_question(what)),
             Message::Unanswered(what) => self.state.refuse(Refusal::Unattended, what),
             Message::Propose(act, reply) => {
                 // Another process may have lowered the mode.

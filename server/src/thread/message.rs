@@ -69,6 +69,8 @@ pub enum Message {
     JobsEnded(String),
     /// Opens a question that is not about a call. The token fires when it is withdrawn.
     Question(String, Reply<CancellationToken>),
+    /// The same for a question about a host, which the end of a turn does not withdraw.
+    HostQuestion(String, Reply<CancellationToken>),
     /// Nobody was there for such a question.
     Unanswered(String),
     Propose(Arc<Act>, Reply<Proposed>),

@@ -30,6 +30,11 @@ pub fn inherited_listener() -> io::Result<Option<std::net::TcpListener>> {
     listenfd::ListenFd::from_env().take_tcp_listener(0)
 }
 
+pub fn is_wsl(_: Disk) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    release.to_ascii_lowercase().contains("microsoft")
+}
+
 /// Orphans stay with their keeper here, so none is looked for by its environment.
 pub fn marked_processes(_mark: &str, _: Disk) -> Vec<u32> {
     Vec::new()

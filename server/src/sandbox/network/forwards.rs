@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::interior::Interior;
-use super::listener::OwnListener;
+use super::listener::{OwnListener, Visitors};
 use super::{Network, route};
 use crate::util::Locked;
 
@@ -76,7 +76,8 @@ impl Forwards {
             Err(error) => return tracing::debug!(%error, port, "a sandbox's port cannot be forwarded"),
         };
         let interior = self.interior.clone();
-        let task = tokio::spawn(listener.serve(move |client| carry_in(interior.clone(), port, client)));
+        let carry = move |client| carry_in(interior.clone(), port, client);
+        let task = tokio::spawn(listener.serve(Visitors::OwnAccountAndWindows, carry));
         open.insert(port, AbortOnDropHandle::new(task));
     }
 

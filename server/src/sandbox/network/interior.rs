@@ -122,11 +122,12 @@ async fn read_reports(network: &Arc<Network>, forwards: &Forwards, channel: &Uni
 /// Joins a program's own socket to a port of the machine. Hanging up makes its `connect` fail as refused.
 async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, line: OwnedFd) -> io::Result<()> {
     let line = unix_stream(line)?;
-    // A program that waits for its own server to start must not bring up a question.
-    if listener::on_localhost(port).is_empty() {
+    let destination = Destination::localhost(port);
+    // A program that waits for its own server to start must not bring up a question. An allowed port brings up
+    // none, and may answer with no listener to be seen, as Docker's and Windows' do.
+    if !network.operator_allows(&destination) && listener::on_localhost(port).is_empty() {
         return Ok(());
     }
-    let destination = Destination::localhost(port);
     let server = tokio::select! {
         reached = route::reach(&network, &command, &destination) => reached.map_err(io::Error::other)?,
         _ = wire::receive::<Bridge>(&line) => return Ok(()),

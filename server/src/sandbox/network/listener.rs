@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::disk::blocking;
+use crate::disk::{Disk, blocking};
 use crate::platform;
 use crate::util::Locked;
 
@@ -22,6 +22,27 @@ static OWN_PORTS: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 pub struct OwnListener {
     socket: TcpListener,
     pub address: SocketAddr,
+}
+
+/// Who may connect to an [`OwnListener`].
+#[derive(Clone, Copy)]
+pub enum Visitors {
+    OwnAccount,
+    /// On WSL the user's browser is a Windows program.
+    OwnAccountAndWindows,
+}
+
+impl Visitors {
+    fn admit(self, peer: SocketAddr, local: SocketAddr, disk: Disk) -> bool {
+        let peer_account = platform::peer_account(peer, local, disk);
+        if account::admit(peer_account, rustix::process::geteuid().as_raw()) {
+            return true;
+        }
+        match self {
+            Self::OwnAccount => false,
+            Self::OwnAccountAndWindows => account::may_be_windows(peer_account) && platform::is_wsl(disk),
+        }
+    }
 }
 
 #[expect(clippy::disallowed_methods, reason = "the type of the host allows only loopback")]
@@ -60,8 +81,8 @@ impl OwnListener {
         Ok(Self { socket, address })
     }
 
-    /// Like [`accept_all`], but hangs up on other accounts.
-    pub async fn serve<F>(self, serve: impl Fn(TcpStream) -> F + Clone + Send + 'static)
+    /// Like [`accept_all`], but hangs up on all but the visitors.
+    pub async fn serve<F>(self, visitors: Visitors, serve: impl Fn(TcpStream) -> F + Clone + Send + 'static)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -72,8 +93,7 @@ impl OwnListener {
                 let Ok(peer) = client.peer_addr() else {
                     return;
                 };
-                let peer_account = blocking(move |disk| platform::peer_account(peer, local, disk)).await;
-                if account::admit(peer_account, rustix::process::geteuid().as_raw()) {
+                if blocking(move |disk| visitors.admit(peer, local, disk)).await {
                     serve(client).await;
                 }
             }

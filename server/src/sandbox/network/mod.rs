@@ -17,14 +17,14 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use omp_acp_policy::hosts::HostPattern;
+use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::limits;
 use omp_acp_policy::loopback::LoopbackHost;
 
 use self::command::{Command, Commands};
 use self::forwards::Forwards;
 use self::interior::Interior;
-use self::listener::OwnListener;
+use self::listener::{OwnListener, Visitors};
 use self::messages::{COMMAND_VARIABLE, PROXY_PORT};
 use self::proxy::Client;
 use super::User;
@@ -119,6 +119,10 @@ impl Network {
         std::mem::take(&mut self.notes.locked())
     }
 
+    fn operator_allows(&self, destination: &Destination) -> bool {
+        self.allowed.iter().any(|pattern| pattern.covers(destination))
+    }
+
     fn interior(&self) -> Option<Arc<Interior>> {
         Some(self.forwards.locked().upgrade()?.interior.clone())
     }
@@ -156,7 +160,9 @@ impl Pass {
             credential,
             command: self.command.clone(),
         };
-        let served = listener.serve(move |stream| proxy::serve(network.clone(), client.clone(), stream));
+        let served = listener.serve(Visitors::OwnAccount, move |stream| {
+            proxy::serve(network.clone(), client.clone(), stream)
+        });
         tokio::spawn(self.command.ended.clone().run_until_cancelled_owned(served));
         Ok(url)
     }

@@ -125,7 +125,7 @@ impl Route<'_> {
     }
 
     async fn allow(&self, wanted: &Destination) -> Result<(), Unreached> {
-        if self.network.allowed.iter().any(|pattern| pattern.covers(wanted)) || self.is_runtimes_server(wanted) {
+        if self.network.operator_allows(wanted) || self.is_runtimes_server(wanted) {
             return Ok(());
         }
         let answer = self.command.may_reach(self.network, wanted).await;

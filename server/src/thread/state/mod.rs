@@ -51,6 +51,8 @@ pub struct State {
     settings: Settings,
     audience: Audience,
     doing: Doing,
+    /// They outlast a turn, because a program in the sandbox may. Whoever asks closes one when its program has gone.
+    host_questions: OpenQuestions,
     queue: Queue,
     age: Age,
     /// Apart from the running turn's.
@@ -76,6 +78,7 @@ impl State {
             settings,
             audience: Audience::new(title),
             doing: Doing::Idle,
+            host_questions: OpenQuestions::default(),
             queue: Queue::default(),
             age: Age::InUse,
             unseen: Unseen::default(),
@@ -110,7 +113,7 @@ impl State {
             is_running: self.turn().is_some(),
             has_run_model: self.turn().is_some_and(|turn| turn.machine.has_run_model()),
             has_queued_prompts: self.has_queued_prompts(),
-            waiting: waiting.cloned(),
+            waiting: waiting.or(self.host_questions.oldest()).cloned(),
             clients: self.audience.attachments().map(|editor| editor.client.id).collect(),
         }
     }

@@ -32,6 +32,7 @@ impl State {
 
     pub fn cancel(&mut self) {
         self.queue.cancel_prompts();
+        self.host_questions.withdraw_all();
         match &self.doing {
             Doing::Turn(turn) => turn.cancel.cancel(),
             Doing::Background(_) | Doing::Idle => self.doing = Doing::Idle,
@@ -47,6 +48,7 @@ impl State {
         if let Some(turn) = self.turn_mut() {
             if turn.cancel.is_cancelled() {
                 turn.questions.withdraw_all();
+                self.host_questions.withdraw_all();
             }
             return None;
         }
@@ -195,6 +197,9 @@ impl State {
         let Doing::Turn(mut turn) = std::mem::replace(&mut self.doing, Doing::Idle) else {
             return;
         };
+        if turn.cancel.is_cancelled() {
+            self.host_questions.withdraw_all();
+        }
         let goes_on = end.has_background && !turn.cancel.is_cancelled();
         if !goes_on {
             self.interrupt_open_tools();
