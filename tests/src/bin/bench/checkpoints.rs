@@ -109,7 +109,7 @@ fn memory(world: &World, size: u64) {
 }
 
 /// Clean and packed, with a hundred files of some 400 bytes in each folder.
-fn repository(world: &World, files: usize) -> PathBuf {
+pub fn repository(world: &World, files: usize) -> PathBuf {
     let project = world.home.join(format!("{files}-files"));
     for number in 0..files {
         let name = format!("{}/{}/{number}.txt", number / 10_000, number / 100);
@@ -169,7 +169,7 @@ impl<'a> Separate<'a> {
     }
 }
 
-struct Thread<'a> {
+pub struct Thread<'a> {
     world: &'a World,
     client: Client,
     id: Value,
@@ -177,7 +177,7 @@ struct Thread<'a> {
 
 impl<'a> Thread<'a> {
     /// Its runtime has started, and has run no command.
-    fn open(world: &'a World, daemon: &Daemon, project: &Path) -> Self {
+    pub fn open(world: &'a World, daemon: &Daemon, project: &Path) -> Self {
         let mut client = Client::spawn(daemon.shim(), project);
         let id = client.new_thread();
         client.first_token(&id);
@@ -193,7 +193,7 @@ impl<'a> Thread<'a> {
         time.as_secs_f64() * 1000.0
     }
 
-    fn run(&mut self, commands: &[String]) -> Duration {
+    pub fn run(&mut self, commands: &[String]) -> Duration {
         let call = |command| Reply::call("bash", json!({"command": command}));
         self.world.model.on("commands", commands.iter().map(call));
         let start = Instant::now();

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod client;
 mod figures;
+mod sandbox;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -18,7 +19,7 @@ type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 9] = [
+    let measures: [(&str, Measure); 10] = [
         ("start", start),
         ("unseen", unseen),
         ("raise", raise),
@@ -28,9 +29,10 @@ fn main() {
         ("turns", turns),
         ("history", history),
         ("checkpoints", checkpoints::measure),
+        ("sandbox", sandbox::measure),
     ];
-    // That measure has another peer, and so a table of its own.
-    if wanted != ["checkpoints"] {
+    // Those measures have other peers, and so tables of their own.
+    if wanted != ["checkpoints"] && wanted != ["sandbox"] {
         figures::heading("`omp acp`");
     }
     for (_, measure) in measures
@@ -63,7 +65,7 @@ fn settle(daemon: &Daemon) {
 }
 
 fn warm<'a>(world: &'a World, mode: &str) -> Daemon<'a> {
-    let daemon = world.daemon(&["--authority", mode]);
+    let daemon = world.daemon(&["--authority", mode, "--mode", mode]);
     let mut first = Client::spawn(daemon.shim(), &world.project);
     let thread = first.new_thread();
     first.first_token(&thread);
@@ -83,7 +85,7 @@ fn start(world: &World) {
         further.time(again.elapsed());
         further_token.time(client.first_token(&thread) - again);
     };
-    for mode in ["read-only", "ask"] {
+    for mode in ["read-only", "ask", "sandbox"] {
         let daemon = warm(world, mode);
         let (mut ours, mut theirs) = Default::default();
         for _ in 0..ROUNDS {
@@ -106,9 +108,11 @@ fn start(world: &World) {
 
 fn unseen(world: &World) {
     let (reading, asking) = (warm(world, "read-only"), warm(world, "ask"));
-    let cases: [(&str, bool, &dyn Fn() -> Command); 5] = [
+    let contained = warm(world, "sandbox");
+    let cases: [(&str, bool, &dyn Fn() -> Command); 6] = [
         ("read-only", false, &|| reading.shim()),
         ("ask", false, &|| asking.shim()),
+        ("sandbox", false, &|| contained.shim()),
         ("stdio", false, &|| world.omp_acp(&[])),
         ("trusted with its own code, ask", true, &|| asking.shim()),
         ("trusted with its own code, stdio", true, &|| world.omp_acp(&[])),

@@ -1,0 +1,123 @@
+//! What the mode `sandbox` costs: for one command, beside other sandboxes, and for a build.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use omp_acp_tests::{World, repository};
+
+use crate::checkpoints::{self, Thread};
+use crate::figures::{self, Samples, row};
+
+const ROUNDS: usize = 11;
+/// The commands of one turn. With many, the noise of a turn counts for less.
+const COMMANDS: u32 = 30;
+const SOURCES: usize = 40;
+
+pub fn measure(world: &World) {
+    let project = checkpoints::repository(world, 5_000);
+    let sandbox = world.daemon(&["--authority", "sandbox", "--mode", "sandbox"]);
+    let auto = world.daemon(&["--authority", "auto", "--mode", "auto"]);
+    let mut inside = Thread::open(world, &sandbox, &project);
+    let mut outside = Thread::open(world, &auto, &project);
+
+    // OMP's own shell would run a plain `true` with no process, which no other sandbox is compared with.
+    let commands: Vec<String> = (0..COMMANDS).map(|number| format!("/bin/true {number}")).collect();
+    inside.run(&commands);
+    outside.run(&commands);
+    let mut added = Samples::default();
+    for _ in 0..ROUNDS {
+        let bare = outside.run(&commands);
+        added.add((inside.run(&commands) - bare) / f64::from(COMMANDS));
+    }
+    figures::heading("The other sandbox");
+    row(
+        "Added to one command, beside `codex sandbox`",
+        "ms",
+        &added,
+        &added_by_codex(world, &project),
+    );
+    row(
+        "Added to one command, beside `srt`",
+        "ms",
+        &added,
+        &added_by_srt(world, &project),
+    );
+
+    write_sources(world, &project);
+    let build = ["make -B -j2 -C program".to_owned()];
+    let mut ours = Samples::default();
+    let mut theirs = Samples::default();
+    for _ in 0..ROUNDS {
+        ours.add(inside.run(&build));
+        theirs.add(outside.run(&build));
+    }
+    figures::heading("The same in `auto`");
+    row(&format!("A build of {SOURCES} C files"), "ms", &ours, &theirs);
+}
+
+fn added_by_codex(world: &World, project: &Path) -> Samples {
+    // Its npm launcher would add the start of Node.
+    let packages = repository().join("tests/tools/peers/node_modules/@openai");
+    let found = output_of(
+        world
+            .command("find")
+            .arg(packages)
+            .args(["-name", "codex", "-type", "f"]),
+    );
+    let codex = found.lines().next().expect("codex is installed");
+    let time_of = |command: &mut Command| {
+        let start = Instant::now();
+        output_of(command.current_dir(project));
+        start.elapsed()
+    };
+    let mut added = Samples::default();
+    for _ in 0..ROUNDS {
+        let bare = time_of(&mut world.command("/bin/true"));
+        let wrapped = time_of(
+            world
+                .command(codex)
+                .args(["sandbox", "-P", ":workspace", "--", "/bin/true"]),
+        );
+        added.time(wrapped.saturating_sub(bare));
+    }
+    added
+}
+
+fn added_by_srt(world: &World, project: &Path) -> Samples {
+    let script = repository().join("tests/tools/peers/srt.mjs");
+    let printed = output_of(
+        world
+            .command("node")
+            .arg(script)
+            .arg(ROUNDS.to_string())
+            .current_dir(project),
+    );
+    let mut added = Samples::default();
+    for line in printed.lines() {
+        added.add(line.parse().unwrap());
+    }
+    added
+}
+
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn write_sources(world: &World, project: &Path) {
+    let folder = project.join("program");
+    for file in 0..SOURCES {
+        let mut source = "#include <stdio.h>\n#include <stdlib.h>\n".to_owned();
+        for number in 0..30 {
+            let body = format!("for (int i = 0; i < n; i++) printf(\"%d\", rand() % (i + {number} + 1));");
+            writeln!(source, "void f{file}_{number}(int n) {{ {body} }}").unwrap();
+        }
+        world.write(folder.join(format!("{file}.c")), &source);
+    }
+    let rules = "CFLAGS = -O2\nall.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\tar rcs $@ $^\n";
+    world.write(folder.join("Makefile"), rules);
+    world.write(folder.join(".gitignore"), "*.o\n*.a\n");
+}
