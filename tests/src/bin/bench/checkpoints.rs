@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use omp_acp_tests::{Daemon, Reply, Value, World, assert_has, json};
+use omp_acp_tests::{Daemon, Reply, Value, World, assert_has, assert_lacks, json, last_result};
 
 use crate::client::Client;
 use crate::figures::{self, Samples, alone, megabytes, row};
@@ -199,7 +199,8 @@ impl<'a> Thread<'a> {
         let start = Instant::now();
         self.client.prompt(&self.id, "commands", |_| ());
         let time = start.elapsed();
-        self.world.model.take_requests();
+        let last = self.world.model.take_requests().pop().expect("a request");
+        assert_lacks!(last_result(&last), "exited with code");
         time
     }
 

@@ -29,7 +29,8 @@ pub fn measure(world: &World) {
     let mut added = Samples::default();
     for _ in 0..ROUNDS {
         let bare = outside.run(&commands);
-        added.add((inside.run(&commands) - bare) / f64::from(COMMANDS));
+        let more = inside.run(&commands).as_secs_f64() - bare.as_secs_f64();
+        added.add(more * 1000.0 / f64::from(COMMANDS));
     }
     figures::heading("The other sandbox");
     row(
@@ -50,8 +51,8 @@ pub fn measure(world: &World) {
     let mut ours = Samples::default();
     let mut theirs = Samples::default();
     for _ in 0..ROUNDS {
-        ours.add(inside.run(&build));
-        theirs.add(outside.run(&build));
+        ours.time(inside.run(&build));
+        theirs.time(outside.run(&build));
     }
     figures::heading("The same in `auto`");
     row(&format!("A build of {SOURCES} C files"), "ms", &ours, &theirs);
