@@ -164,6 +164,10 @@ fn no_tool_reads_or_writes_what_a_command_cannot() {
             ("read", json!({"path": file})),
             ("read", json!({"path": format!("local://a;{}", file.display())})),
             ("grep", json!({"path": file, "pattern": "TEXT"})),
+            (
+                "grep",
+                json!({"path": format!("proc://x\t{}", file.display()), "pattern": "TEXT"}),
+            ),
             ("write", json!({"path": file, "content": "changed"})),
             (
                 "write",
@@ -177,6 +181,8 @@ fn no_tool_reads_or_writes_what_a_command_cannot() {
             eval("js", &format!("await tool.read({{path: {quoted}}})")),
         ]);
     }
+    world.link("proc:/link", &logins);
+    tried.push(("grep", json!({"path": "proc://link:1-9", "pattern": "TEXT"})));
     tried.push(("read", json!({"path": "/proc/self/environ"})));
     tried.push(("write", json!({"path": outside, "content": "new"})));
     world.model.on(
@@ -261,7 +267,15 @@ fn a_projects_language_server_runs_inside_and_cannot_name_a_file_outside() {
     world.write("target.txt", logins.to_str().unwrap());
     lsp("definition");
     lsp("rename");
+    let unparsed = format!(r#"{{"action": "hover", "file": {}, "query": "\ud800"}}"#, json!(logins));
+    let told = call(("write", json!({"path": "xd://lsp", "content": unparsed})));
+    assert_has!(told, "Refused");
     assert_lacks!(world.model_saw(), "PRIVATE-TEXT");
+
+    // The server is paused between turns, so what appears then is the user's.
+    world.write(".envrc", "mine");
+    call(bash("true"));
+    assert_eq!(world.read(".envrc").unwrap(), "mine");
     assert_eq!(world.read(logins).unwrap(), "PRIVATE-TEXT\n");
     assert_eq!(questions(&editor), [""; 0]);
 }
@@ -327,7 +341,7 @@ fn a_cancel_ends_a_command_and_a_turn_goes_on_without_its_editor_and_can_be_undo
             Reply::text("Finished."),
         ],
     );
-    let _ = editor.start(&thread, "WALK-AWAY");
+    std::mem::forget(editor.start(&thread, "WALK-AWAY"));
     eventually("the model is asked", || {
         world.model_saw().contains("WALK-AWAY").then_some(())
     });

@@ -147,6 +147,9 @@ pub trait Driver: Send + Sync {
     /// Every event from before this answer has reached the listener when it returns.
     async fn activity(&self) -> Result<Activity, RuntimeError>;
 
+    /// Its turn has ended, and has left no work in the background.
+    async fn rest(&self) {}
+
     /// False if it leaves the title to [`History::rename`].
     async fn rename(&self, _title: &str) -> Result<bool, RuntimeError> {
         Ok(false)

@@ -132,6 +132,15 @@ impl CommandSandbox {
         self.shared.with(allow).await
     }
 
+    /// The agent is idle, and has no work in the background.
+    pub async fn pause(&self) {
+        self.shared.with(Lifecycle::pause).await;
+    }
+
+    pub async fn resume(&self) -> io::Result<()> {
+        self.shared.with(Lifecycle::resume).await
+    }
+
     /// It is the same for as long as the sandbox is held.
     pub fn network(&self) -> &Arc<Network> {
         &self.network

@@ -22,6 +22,7 @@ use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::Signals;
 
 use super::messages::{Exit, Identity, Probe, Report, Request, Setup};
+use super::pause::{self, Pause};
 use super::{Program, network, wire};
 use crate::disk::Disk;
 use crate::platform::first_process;
@@ -33,6 +34,8 @@ const PROBE_CONNECTION: Duration = Duration::from_secs(1);
 struct Programs {
     daemon: UnixStream,
     ids: HashMap<Pid, u64>,
+    may_pause: Vec<Pid>,
+    pause: Option<Pause>,
 }
 
 pub fn run() -> io::Result<ExitCode> {
@@ -46,6 +49,8 @@ pub fn run() -> io::Result<ExitCode> {
     let programs = Arc::new(Mutex::new(Programs {
         daemon: daemon.try_clone()?,
         ids: HashMap::new(),
+        may_pause: Vec::new(),
+        pause: None,
     }));
     let mut exits = Signals::new([SIGCHLD])?;
     let reaper = programs.clone();
@@ -91,6 +96,11 @@ impl Programs {
             Request::Start { id, program, numbers } => match spawn(&program, &numbers, descriptors) {
                 Ok(pid) => {
                     self.ids.insert(pid, id);
+                    self.may_pause
+                        .retain(|known| *known != pid && self.ids.contains_key(known));
+                    if program.may_pause {
+                        self.may_pause.push(pid);
+                    }
                     self.report(&Report::Started);
                 }
                 Err(error) => self.report(&Report::Failed {
@@ -109,7 +119,25 @@ impl Programs {
                 try_everything(&probe);
                 self.report(&Report::Done);
             }
+            Request::Pause => {
+                self.pause = Pause::begin(&self.may_pause).ok();
+                self.report_whether(self.pause.is_some());
+            }
+            Request::CheckPause => self.report_whether(self.pause.as_ref().is_some_and(Pause::is_unbroken)),
+            Request::Resume => {
+                self.pause = None;
+                pause::resume();
+                self.report(&Report::Done);
+            }
         }
+    }
+
+    fn report_whether(&self, is_paused: bool) {
+        let failed = Report::Failed {
+            is_missing: false,
+            cause: "the sandbox is not paused".to_owned(),
+        };
+        self.report(if is_paused { &Report::Done } else { &failed });
     }
 
     fn reap(&mut self) {

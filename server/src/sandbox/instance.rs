@@ -154,7 +154,11 @@ impl Instance {
     }
 
     pub fn probe(&self, probe: Probe, disk: Disk) -> io::Result<()> {
-        self.link.send(&Request::Probe(probe), &[], disk)?;
+        self.ask(&Request::Probe(probe), disk)
+    }
+
+    pub fn ask(&self, request: &Request, disk: Disk) -> io::Result<()> {
+        self.link.send(request, &[], disk)?;
         self.answer(disk)
     }
 

@@ -1,6 +1,7 @@
 //! When a thread's sandbox is made and ended, and whose a change to its directories is.
 //!
 //! A change is the user's only if, since the last look, no call was open inside and no process ran there.
+//! So between turns, the agent's idle servers are paused.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,6 +16,7 @@ use super::folder::{self, Folder};
 use super::instance::{Instance, Started};
 use super::layout::Layout;
 use super::machine::Machine;
+use super::messages::Request;
 use super::network::Network;
 use super::watch::Watch;
 use super::{Program, Side, Site, User, bubblewrap};
@@ -36,6 +38,8 @@ pub struct Lifecycle {
     calls_inside: usize,
     /// The sandbox may have changed something since the last look.
     has_acted: bool,
+    /// Its processes are stopped.
+    is_paused: bool,
     is_closed: bool,
     /// What the model has not been told yet.
     notes: Vec<String>,
@@ -61,16 +65,53 @@ impl Lifecycle {
             variables: BTreeMap::new(),
             calls_inside: 0,
             has_acted: false,
+            is_paused: false,
             is_closed: false,
             notes: Vec::new(),
         }
     }
 
+    /// The agent has nothing to do. A server that the user may be looking at keeps the sandbox awake.
+    pub fn pause(&mut self, disk: Disk) {
+        if self.is_paused || self.calls_inside > 0 || !self.is_busy() || self.network.has_forwards() {
+            return;
+        }
+        self.is_paused = self.ask(&Request::Pause, disk);
+        if self.is_paused {
+            self.settle_or_warn(disk);
+        }
+    }
+
+    pub fn resume(&mut self, disk: Disk) -> io::Result<()> {
+        if !self.is_paused {
+            return Ok(());
+        }
+        self.check_pause(disk);
+        let settled = self.settle(disk);
+        self.is_paused = false;
+        self.ask(&Request::Resume, disk);
+        settled.and(self.set_has_acted(self.is_busy(), disk))
+    }
+
+    fn check_pause(&mut self, disk: Disk) {
+        if self.is_paused && !self.ask(&Request::CheckPause, disk) {
+            self.has_acted = true;
+        }
+    }
+
+    fn ask(&self, request: &Request, disk: Disk) -> bool {
+        let instance = self.instance.as_ref();
+        instance.is_some_and(|instance| instance.ask(request, disk).is_ok())
+    }
+
     pub fn begin_call(&mut self, side: Side, disk: Disk) -> io::Result<()> {
+        self.resume(disk)?;
         self.catch_up(disk)?;
         if side == Side::Inside {
             self.set_has_acted(true, disk)?;
             self.calls_inside += 1;
+        } else {
+            self.pause(disk);
         }
         Ok(())
     }
@@ -78,6 +119,8 @@ impl Lifecycle {
     pub fn end_call(&mut self, side: Side, disk: Disk) {
         if side == Side::Inside {
             self.calls_inside -= 1;
+        } else if let Err(error) = self.resume(disk) {
+            tracing::warn!(%error, "cannot look at the protected files");
         }
         self.settle_or_warn(disk);
     }
@@ -104,6 +147,7 @@ impl Lifecycle {
     }
 
     fn try_start(&mut self, mut program: Program, descriptors: &[(RawFd, OwnedFd)], disk: Disk) -> io::Result<Started> {
+        self.resume(disk)?;
         let has_lost_its_ground = self.watch.as_ref().is_none_or(|watch| watch.has_lost_its_ground(disk));
         if !self.has_acted || has_lost_its_ground {
             self.catch_up(disk)?;
@@ -186,7 +230,7 @@ impl Lifecycle {
 
     fn settle(&mut self, disk: Disk) -> io::Result<()> {
         // Asked first, because a process that ends during the look may have written behind it.
-        let may_act_on = self.calls_inside > 0 || self.is_busy();
+        let may_act_on = self.calls_inside > 0 || (self.is_busy() && !self.is_paused);
         let Some(watch) = &mut self.watch else {
             return Ok(());
         };
@@ -241,6 +285,8 @@ impl Lifecycle {
     }
 
     fn end_instance(&mut self, disk: Disk) {
+        self.check_pause(disk);
+        self.is_paused = false;
         if let Some(instance) = self.instance.take() {
             instance.end(disk);
         }

@@ -54,6 +54,11 @@ pub enum Request {
         signal: i32,
     },
     Probe(Probe),
+    /// Stops every process. It fails unless all belong to programs that may pause.
+    Pause,
+    /// It fails if any process has run since the pause.
+    CheckPause,
+    Resume,
 }
 
 /// What the proof has the sandbox try. The daemon looks for the effects itself.

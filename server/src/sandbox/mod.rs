@@ -13,6 +13,7 @@ mod machine;
 mod messages;
 mod mount;
 pub mod network;
+mod pause;
 mod proof;
 mod protection;
 mod repository;
@@ -65,6 +66,8 @@ pub struct Program {
     pub variables: BTreeMap<String, String>,
     /// How a question names it.
     pub label: String,
+    /// It only serves the agent, as a language server does, so it need not run between turns.
+    pub may_pause: bool,
 }
 
 /// The thread, as its sandbox sees it.

@@ -264,7 +264,7 @@ impl Driver for OmpDriver {
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         if let Some(containment) = self.link.containment.get() {
-            containment.attach(&self.link, &opening.thread).await;
+            containment.attach(&self.link, &opening.thread).await?;
         }
         let file = match &opening.file {
             Some(file) if self.can_go_on(opening).await? => file.clone(),
@@ -338,6 +338,12 @@ impl Driver for OmpDriver {
             title: state.session_name,
             usage,
         })
+    }
+
+    async fn rest(&self) {
+        if let Some(containment) = self.link.containment.get() {
+            containment.pause().await;
+        }
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {

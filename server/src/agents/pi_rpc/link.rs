@@ -134,6 +134,11 @@ impl Link {
             ));
             return Ok(());
         }
+        if self.containment.get().is_some() && ["browser", "computer"].contains(&name) {
+            self.context
+                .say(&format!("`/{name}` is not available in the mode `sandbox`."));
+            return Ok(());
+        }
         let accepted: Option<Accepted> = match self.rpc.call(command).await {
             Err(RuntimeError::Failed(reason)) => return Err(messages::failure(&reason, None)),
             other => other?,

@@ -234,13 +234,12 @@ async fn judge_contained(
 /// The effect of a call in the mode `sandbox`. What works outside is asked about, whatever the agent's settings allow.
 fn contain(effect: Effect, work: Option<&Work>, call: &mut ToolCall, user_rules: &mut UserRules) -> Effect {
     match work {
-        Some(work) if work.command_side() != Some(Side::Outside) => Effect::Contained(Box::new(effect)),
-        Some(_) => {
-            let command = call.title.trim_start().split_once('\n').unwrap_or_default().1;
-            call.title = format!("Outside the sandbox: {command}");
+        Some(Work::Command(command)) if command.side == Side::Outside => {
+            call.title = format!("Outside the sandbox: {}", command.line);
             user_rules.ask_unless_denied();
             Effect::Unknown
         }
+        Some(_) => Effect::Contained(Box::new(effect)),
         None => {
             if user_rules.only_reads {
                 user_rules.ask_unless_denied();

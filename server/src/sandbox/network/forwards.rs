@@ -33,6 +33,10 @@ impl Forwards {
         }
     }
 
+    pub fn is_any_open(&self) -> bool {
+        !self.open.locked().is_empty()
+    }
+
     pub fn look_soon(&self) {
         self.wake.notify_one();
     }

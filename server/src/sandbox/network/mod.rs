@@ -110,6 +110,11 @@ impl Network {
         }
     }
 
+    pub fn has_forwards(&self) -> bool {
+        let forwards = self.forwards.locked().upgrade();
+        forwards.is_some_and(|forwards| forwards.is_any_open())
+    }
+
     /// What the model has not been told yet: the hosts that were refused, and the ports that are forwarded.
     pub fn take_notes(&self) -> Vec<String> {
         let forwards = self.forwards.locked().upgrade();

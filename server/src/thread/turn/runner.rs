@@ -404,6 +404,11 @@ impl Runner {
         let file = left(self.opened.take())?.file;
         lease.runtime.note_left_file(file).await;
         if let Some(activity) = last_look {
+            if !activity.background
+                && let Some(driver) = lease.runtime.started()
+            {
+                driver.rest().await;
+            }
             directories::follow(&self.thread, &self.attachment, &lease.runtime, activity).await?;
         }
         Ok(Done::Finished)

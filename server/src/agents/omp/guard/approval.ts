@@ -2,7 +2,7 @@
 
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
-import { foreseen, previewedPaths, watchWrites, withCheckedWrites } from "./changes.ts";
+import { foreseen, previewedPaths, watchWrites, withCheckedWrites, withLentCheck } from "./changes.ts";
 import type { Containment, Equipment } from "./contained.ts";
 import type { Editor, OldFile, Services } from "./editor.ts";
 import {
@@ -129,8 +129,9 @@ class Approvals {
 
   async handle(call: Call): Promise<Result> {
     const outer = this.#outerCall(call);
-    // A command gets its way into the sandbox only from its own permit.
-    const needsOwnPermit = call.rulings?.hasRule || (this.containment && call.tool.name === "bash");
+    // In the sandbox a call is judged by the arguments that it really gets, and a command needs its own door.
+    const isJudgedAnew = this.containment && (!outer?.wasAsked || call.tool.name === "bash");
+    const needsOwnPermit = call.rulings?.hasRule || isJudgedAnew;
     if (outer && !needsOwnPermit) {
       const run = () => this.#run({ call, wasAsked: outer.wasAsked });
       return this.containment?.within(call.tool.name, run) ?? run();
@@ -151,6 +152,7 @@ class Approvals {
       await this.#report(call, survey, before, result);
       return result;
     } catch (error) {
+      this.containment?.abandon(call.run);
       const failure = { content: [{ type: "text", text: messageOf(error) }], isError: true };
       await this.#report(call, survey, before, failure);
       throw error;
@@ -193,11 +195,10 @@ class Approvals {
   #runAllowed(call: Call, { paths, files }: Survey, permit: Permit): Promise<Result> {
     const run = () => this.#run({ call, wasAsked: permit.wasAsked, replacement: permit.equipment?.input });
     const isCommand = paths.length === 0 && !permit.onlyReads;
-    const work = () =>
-      withCheckedWrites(this.#checkOf(call, permit), () => {
-        if (isCommand) return this.editor.buffers.during(run);
-        return this.editor.change(call.tool.name, files, run);
-      });
+    const change = () => (isCommand ? this.editor.buffers.during(run) : this.editor.change(call.tool.name, files, run));
+    // A language server's edit arrives in the code of the call that has started that server.
+    const checked = this.containment && call.tool.name === "lsp" ? withLentCheck : withCheckedWrites;
+    const work = () => checked(this.#checkOf(call, permit), change);
     return this.containment?.run(call.run, call.tool.name, permit.equipment, work) ?? work();
   }
 

@@ -32,8 +32,25 @@ export async function withCheckedWrites<T>(check: Check | undefined, run: () => 
   }
 }
 
+/** The check for code that has outlived its own call. */
+let lent: Check | undefined;
+
+export async function withLentCheck<T>(check: Check | undefined, run: () => Promise<T>): Promise<T> {
+  lent = check;
+  try {
+    return await withCheckedWrites(check, run);
+  } finally {
+    if (lent === check) lent = undefined;
+  }
+}
+
+function presentCheck(): Check | undefined {
+  const call = running.getStore();
+  return call && (call.check ?? lent);
+}
+
 export async function checkWrite(path: string, content: unknown): Promise<boolean> {
-  return (await running.getStore()?.check?.(resolve(path), content)) ?? false;
+  return (await presentCheck()?.(resolve(path), content)) ?? false;
 }
 
 /** OMP's file tools end in these functions of Bun's. The trial shows whether they still do. */
@@ -56,7 +73,7 @@ function checkBefore(owner: object, name: string, describe: (self: unknown, give
   Reflect.set(owner, name, function (this: unknown, ...given: unknown[]) {
     const { destination, content } = describe(this, given);
     const path = typeof destination === "string" ? destination : (destination as { name?: unknown })?.name;
-    if (!running.getStore()?.check || typeof path !== "string") return original.apply(this, given);
+    if (!presentCheck() || typeof path !== "string") return original.apply(this, given);
     return checkWrite(path, content).then((isWritten) => (isWritten ? undefined : original.apply(this, given)));
   });
 }

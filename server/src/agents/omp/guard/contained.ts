@@ -66,7 +66,7 @@ export class Containment {
     return calls.run({ tool, proxy: calls.getStore()?.proxy ?? null }, work);
   }
 
-  /** For a call that was cancelled while the daemon was being asked. */
+  /** For a call that may have been allowed, and has not run. */
   abandon(run: number): void {
     this.#notes(run, "").catch(() => {});
   }
@@ -84,7 +84,9 @@ function fetchThroughProxy(): void {
     const call = calls.getStore();
     if (call?.proxy) return send(target, { ...options, proxy: call.proxy });
     const isReading = ["read", "grep", "glob", "ast_grep"].includes(call?.tool ?? "");
-    if (isReading) return Promise.reject(new Error("Refused: write the address with http:// or https://."));
+    // A question about an image is posted to the model's provider.
+    if (isReading && options?.method !== "POST")
+      return Promise.reject(new Error("Refused: write the address with http:// or https://."));
     return send(target, options);
   };
   globalThis.fetch = Object.assign(fetch, send);

@@ -53,6 +53,7 @@ export function spawnThroughDoor(daemon: Daemon, door: string[]): void {
       variables: changedVariables(options.env ?? {}),
       script: scriptAt < 0 ? null : [scriptAt, fs.readFileSync(options.cmd[scriptAt] ?? "", "utf8")],
       isServer,
+      mayPause: !options.env?.OMP_DAEMON_RUNTIME_DIR,
     };
     // If this fails, the door says so.
     daemon.call("spawn", announcement).catch(() => {});

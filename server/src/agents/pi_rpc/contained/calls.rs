@@ -14,7 +14,7 @@ use crate::agents::pi_rpc::targets::Target;
 use crate::sandbox::Side;
 
 /// All that these do happens in the sandbox.
-const RUN_PROGRAMS: &[&str] = &["eval", "hub", "write proc://"];
+const RUN_PROGRAMS: &[&str] = &["eval", "hub", "write conflict://", "write proc://"];
 /// These touch only the thread and its subagents, whose own calls are judged.
 const ONLY_THE_THREAD: &[&str] = &[
     "ask",
@@ -50,7 +50,7 @@ const NEVER: &[&str] = &[
     "tts",
 ];
 /// Addresses of the thread's own things, beyond those that a read-only thread has.
-const OWN_SCHEMES: &[&str] = &["agent", "attachment", "local", "proc", "xd"];
+const OWN_SCHEMES: &[&str] = &["agent", "attachment", "conflict", "local", "proc", "xd"];
 const AST_GREP_ARGUMENTS: &[&str] = &["i", "pat", "path", "lang", "skip"];
 
 /// A call with all that its judgement needs.
@@ -82,6 +82,8 @@ pub struct Command {
     pub line: String,
     pub cwd: PathBuf,
     pub variables: BTreeMap<String, String>,
+    /// What it exports is there for the agent's next command.
+    pub keeps_exports: bool,
     pub side: Side,
     pub agent: String,
 }
@@ -130,6 +132,8 @@ fn command(call: &Judged) -> Result<Work, Refusal> {
         cwd: Option<String>,
         env: Option<BTreeMap<String, String>>,
         name: Option<String>,
+        #[serde(rename = "async")]
+        is_job: Option<bool>,
     }
     let bash = Bash::deserialize(call.input).or(Err(Refusal::NotInSandbox))?;
     let is_service = bash.name.is_some_and(|name| !name.is_empty());
@@ -141,24 +145,28 @@ fn command(call: &Judged) -> Result<Work, Refusal> {
             Err(_) => call.cwd.join(given),
         },
     };
-    let first_line = bash.command.trim_start().lines().next().unwrap_or_default();
-    let side = if first_line.to_lowercase().starts_with(OUTSIDE_MARK) {
-        Side::Outside
-    } else {
-        Side::Inside
-    };
-    match side {
+    let outside_line = line_for_outside(&bash.command);
+    let (line, side) = match outside_line {
         // All that runs outside must stand in the line that the user reads.
-        Side::Outside if is_service || !variables.is_empty() => Err(Refusal::NotInSandbox),
-        Side::Inside if is_service => Ok(Work::Service(bash.command)),
-        _ => Ok(Work::Command(Command {
-            line: bash.command,
-            cwd,
-            variables,
-            side,
-            agent: call.agent.to_owned(),
-        })),
-    }
+        Some(_) if is_service || !variables.is_empty() => return Err(Refusal::NotInSandbox),
+        Some(line) => (line.to_owned(), Side::Outside),
+        None if is_service => return Ok(Work::Service(bash.command)),
+        None => (bash.command, Side::Inside),
+    };
+    Ok(Work::Command(Command {
+        line,
+        cwd,
+        keeps_exports: variables.is_empty() && bash.is_job != Some(true),
+        variables,
+        side,
+        agent: call.agent.to_owned(),
+    }))
+}
+
+/// What follows the mark, if the command begins with that.
+fn line_for_outside(command: &str) -> Option<&str> {
+    let (first_line, rest) = command.trim_start().split_once('\n')?;
+    first_line.to_lowercase().starts_with(OUTSIDE_MARK).then_some(rest)
 }
 
 fn reading(call: &Judged, reach: Reach, tools: &Tools, files: &impl Files) -> Result<Work, Refusal> {
@@ -166,22 +174,27 @@ fn reading(call: &Judged, reach: Reach, tools: &Tools, files: &impl Files) -> Re
     for argument in path_arguments(call.input).or(Err(Refusal::NotInSandbox))? {
         let scheme = argument.split_once("://").map_or("", |(scheme, _)| scheme);
         let is_web = ["http", "https"].contains(&scheme);
-        let is_own = OWN_SCHEMES.contains(&scheme) && !argument.contains(['%', '\\', '?']) && !argument.contains("..");
-        if is_web {
-            work = Work::Fetch;
-        }
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:/+".contains(c);
+        let is_own = OWN_SCHEMES.contains(&scheme) && argument.chars().all(is_plain) && !argument.contains("..");
         if !is_web && !is_own {
             admit_path(call, argument, reach, tools, files)?;
             continue;
         }
-        // The agent may take the text for a list, with paths after the address.
-        for later in argument.split([';', ',', ' ']).skip(1) {
-            admit_path(call, later, reach, tools, files)?;
+        // The agent may take an address for a path, if the project has a folder such as `http:`.
+        if files.canonical(&call.cwd.join(format!("{scheme}:"))).is_some() {
+            return Err(Refusal::NotInSandbox);
         }
-        // It may also take the whole for a path, if the project has a folder with such a name.
-        call.readable
-            .admit(&call.cwd.join(argument), files)
-            .or(Err(Refusal::OutsideSandbox))?;
+        if is_web {
+            work = Work::Fetch;
+            // It may also take the text for a list, with paths after the address, or fold a `..` in it.
+            let is_separator = |c: char| c.is_whitespace() || [';', ',', '\u{feff}'].contains(&c);
+            for later in argument.split(is_separator).skip(1) {
+                admit_path(call, later, reach, tools, files)?;
+            }
+            if argument.split(['/', '\\']).any(|part| part == "..") {
+                return Err(Refusal::NotInSandbox);
+            }
+        }
     }
     Ok(work)
 }

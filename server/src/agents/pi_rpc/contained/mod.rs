@@ -87,9 +87,11 @@ impl Containment {
     }
 
     /// From now on the runtime's programs start in this thread's sandbox.
-    pub async fn attach(&self, link: &Link, thread: &str) {
-        if self.attached().is_ok_and(|attached| attached.thread == thread) {
-            return;
+    pub async fn attach(&self, link: &Link, thread: &str) -> io::Result<()> {
+        if let Ok(attached) = self.attached()
+            && attached.thread == thread
+        {
+            return attached.sandbox.resume().await;
         }
         let startup = link.startup();
         let site = Site {
@@ -110,6 +112,14 @@ impl Containment {
             sandbox,
             readable,
         }));
+        Ok(())
+    }
+
+    /// The runtime has nothing more to do.
+    pub async fn pause(&self) {
+        if let Ok(attached) = self.attached() {
+            attached.sandbox.pause().await;
+        }
     }
 
     fn attached(&self) -> io::Result<Arc<Attached>> {

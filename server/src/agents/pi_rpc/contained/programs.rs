@@ -22,6 +22,7 @@ use crate::process::{self, outside};
 use crate::sandbox::door::{Arrival, Door};
 use crate::sandbox::{CommandSandbox, Program, Side};
 use crate::startup::Startup;
+use crate::store::short_name;
 
 /// The descriptor on which a program in the sandbox finds its script.
 const SCRIPT_FD: RawFd = 9;
@@ -29,15 +30,12 @@ const SCRIPT_FD: RawFd = 9;
 const LABEL_CHARACTERS: usize = 100;
 
 /// Runs the script. What one command exports, such as an activated environment, is there for the next.
-/// `$1` is the file that keeps that, and the other words are the variables of this command alone.
+/// It takes that from the file `$1`, and leaves it in `$2`. The other words are the variables of this command alone.
 const SHELL: &str = r#"IFS= read -r -d '' __line <&9; exec 9<&-
-__kept=$1; shift
-[ ! -f "$__kept" ] || . "$__kept" 2>/dev/null
-if [ $# = 0 ]; then
-  trap 'export -n PWD OLDPWD SHLVL OMP_ACP_COMMAND_ID {HTTP,HTTPS,ALL,YARN_HTTP,YARN_HTTPS}_PROXY {http,https,all}_proxy; export -p >"$__kept"' EXIT
-else
-  export "$@"; set --
-fi
+[ ! -f "$1" ] || . "$1" 2>/dev/null
+__kept=$2; shift 2
+trap 'export -n PWD OLDPWD SHLVL OMP_ACP_COMMAND_ID {HTTP,HTTPS,ALL,YARN_HTTP,YARN_HTTPS}_PROXY {http,https,all}_proxy; export -p >|"$__kept"' EXIT
+[ $# = 0 ] || { export "$@"; set --; }
 eval "$__line""#;
 
 /// A program that the runtime wants, as the guard has seen it.
@@ -53,6 +51,7 @@ pub struct Spawn {
     script: Option<(usize, String)>,
     /// It is one of the user's or the editor's MCP servers.
     is_server: bool,
+    may_pause: bool,
 }
 
 pub enum Planned {
@@ -72,6 +71,9 @@ pub fn line_for(containment: &Containment, mut command: Command, skills: &Skills
     if command.side == Side::Inside {
         command.line = with_skills(command.line, skills);
     }
+
+    // A later runtime may have other variables, which what this one has kept must not replace.
+    command.agent.push_str(&containment.door.concat());
 
     let ticket = uuid::Uuid::now_v7().to_string();
     let words = containment.door.iter().chain([&ticket]).map(String::as_str);
@@ -175,6 +177,7 @@ async fn spawn_inside(
         cwd: spawn.cwd,
         variables: spawn.variables,
         label,
+        may_pause: spawn.may_pause,
     };
     run_inside(sandbox, program, arrival.descriptors, door).await
 }
@@ -186,10 +189,9 @@ async fn command_inside(
     door: &Door,
 ) -> io::Result<i32> {
     let mut words = ["bash", "-c", SHELL, "bash"].map(str::to_owned).to_vec();
-    words.push(format!(
-        "/tmp/.exported-{}",
-        crate::store::short_name(command.agent.as_bytes())
-    ));
+    let exported = format!("/tmp/.exported-{}", short_name(command.agent.as_bytes()));
+    let kept = if command.keeps_exports { &exported } else { "/dev/null" };
+    words.extend([&exported, kept].map(str::to_owned));
     for (name, value) in &command.variables {
         words.push(format!("{name}={value}"));
     }
@@ -199,6 +201,7 @@ async fn command_inside(
         cwd: command.cwd,
         variables: BTreeMap::new(),
         label: command.line,
+        may_pause: false,
     };
     run_inside(sandbox, program, descriptors, door).await
 }
