@@ -96,6 +96,8 @@ pub const GIT_OBJECT_BYTES: u64 = 2048 * MIB as u64;
 pub const GIT_SINGLE_REFS: usize = 100;
 /// Object folders that a repository borrows from.
 pub const GIT_ALTERNATES: usize = 16;
+/// Tries in one exchange to change an index that the user's git keeps rewriting.
+pub const GIT_INDEX_TRIES: usize = 5;
 /// One run of the user's git, and the wait for one of its lock files.
 pub const GIT_PLUMBING_TIME: Duration = Duration::from_mins(2);
 pub const GIT_LOCK_WAIT: Duration = Duration::from_millis(300);

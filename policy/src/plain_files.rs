@@ -175,7 +175,8 @@ pub fn treatment(name: &OsStr, is_folder: bool, area: Area) -> Treatment {
     let is_cache = CACHES.contains(&lower) || lower.starts_with(".tmp");
     let is_closed = match area {
         // Only a file of this name makes a repository.
-        Area::Project if is_folder => !is_cache && lower != "head" && is_protected(name),
+        _ if lower == "head" => !is_folder,
+        Area::Project if is_folder => !is_cache && is_protected(name),
         Area::Project => !is_cache && !is_left_by_tools(lower) && is_protected(name),
         Area::Vendored => lower == ".git",
         // No build puts these there, and they take effect as soon as someone enters the folder.

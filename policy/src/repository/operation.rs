@@ -11,9 +11,12 @@ pub const FILES: &[&str] = &[
     "CHERRY_PICK_HEAD",
     "REVERT_HEAD",
     "REBASE_HEAD",
-    "ORIG_HEAD",
 ];
 pub const FOLDERS: &[&str] = &["rebase-merge", "rebase-apply", "sequencer"];
+/// Git also writes it when nothing is under way, as at a reset.
+pub const ORIG_HEAD: &str = "ORIG_HEAD";
+/// Each names a commit that may be the only copy of uncommitted work.
+pub const AUTOSTASHES: &[&str] = &["MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"];
 
 /// Each line names a commit.
 const IDS: &[&str] = &[

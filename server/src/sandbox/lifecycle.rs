@@ -241,8 +241,11 @@ impl Lifecycle {
         } else {
             accepted = watch.protection.accept_all(disk);
         }
+        // Only now, so that git reads no settings that the sandbox has left.
+        let protected = watch.protect_newly_obeyed(disk);
         self.report(notes);
         accepted?;
+        protected?;
         self.set_has_acted(may_act_on, disk)
     }
 
@@ -278,7 +281,7 @@ impl Lifecycle {
 
     fn end_watch(&mut self, disk: Disk) {
         self.end_instance(disk);
-        if self.has_acted {
+        if self.has_acted || self.watch.as_ref().is_some_and(Watch::is_unfinished) {
             self.settle_or_warn(disk);
         }
         self.watch = None;

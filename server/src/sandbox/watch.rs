@@ -86,6 +86,19 @@ impl Watch {
         notes
     }
 
+    pub fn is_unfinished(&self) -> bool {
+        self.repositories.iter().any(Repository::is_unfinished)
+    }
+
+    /// Protects what the user's git has come to run or obey, such as a new folder of hooks.
+    pub fn protect_newly_obeyed(&mut self, disk: Disk) -> io::Result<()> {
+        let mut paths = Vec::new();
+        for repository in &mut self.repositories {
+            paths.extend(repository.newly_obeyed_paths(disk));
+        }
+        self.protection.protect_also(paths, disk)
+    }
+
     /// The sandbox is about to be made with them.
     pub fn mounts(&mut self) -> Vec<Mount> {
         self.mounted = self.repositories_mounts();

@@ -154,6 +154,19 @@ impl Protection {
         self.save(disk)
     }
 
+    /// Adds to [`Scope::also`]. What is at these paths now is taken as it is.
+    pub fn protect_also(&mut self, paths: Vec<PathBuf>, disk: Disk) -> io::Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        for path in paths {
+            self.also_real.extend(leads::way_to(&path, disk));
+            self.also.push(path);
+        }
+        self.adopt_new_leads(disk);
+        self.save(disk)
+    }
+
     /// Fails for a real path that is protected under a plain name, since nobody is asked about a write to that.
     pub fn check_write(&self, file: &Path) -> io::Result<()> {
         let is_lead = file.ancestors().any(|outer| self.leads.contains(outer));

@@ -125,6 +125,8 @@ fn new_protected_names_are_set_aside_and_the_files_of_ordinary_tools_stay() {
         "new/.git/config",
         "locked/.envrc",
         "target/.git/config",
+        "dist/HEAD",
+        "vendor/x/HEAD",
         "tools/hooks/pre-commit",
         ".coveragerc",
         &deep,
@@ -141,6 +143,8 @@ fn new_protected_names_are_set_aside_and_the_files_of_ordinary_tools_stay() {
         ".coverage.host.1",
         "src/.main.rs.swp",
         "src/Head/index.js",
+        "dist/head/index.js",
+        "vendor/y/head/index.js",
     ];
     for file in planted.iter().copied().chain(ordinary.map(Path::new)) {
         project.write(file, "sandbox");
@@ -302,4 +306,18 @@ fn a_failure_to_move_is_told_once() {
     project.write(".envrc", "sandbox");
     assert!(look(&mut protection).contains("**Warning:** `.envrc`"));
     assert_eq!(look(&mut protection), "");
+}
+
+#[test]
+fn a_path_that_git_comes_to_obey_is_protected_from_then_on() {
+    let project = Project::with(&["checks/pre-commit", "build/part/README"]);
+    let mut protection = project.protect();
+    let paths = ["checks", "build/part/.git"].map(|path| project.root.join(path));
+    protection.protect_also(paths.to_vec(), Disk::here()).unwrap();
+    assert!(protection.wants_new_mounts());
+    project.write("checks/pre-commit", "sandbox");
+    project.write("build/part/.git", "sandbox");
+    look(&mut protection);
+    assert_eq!(project.text("checks/pre-commit").unwrap(), "user");
+    assert_eq!(project.text("build/part/.git"), None);
 }

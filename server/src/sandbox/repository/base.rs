@@ -19,6 +19,8 @@ pub struct Base {
     pub stash: Vec<String>,
     pub index: Digests,
     pub operation: Digests,
+    #[serde(default)]
+    pub orig_head: Digests,
 }
 
 /// Of each side's files when they were last exchanged.

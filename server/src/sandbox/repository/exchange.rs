@@ -36,6 +36,7 @@ pub struct Exchanger {
     private_config: Option<Vec<u8>>,
     /// From before the last exchange, if that left nothing to try again.
     stamps: Option<Stamps>,
+    is_unfinished: bool,
 }
 
 /// One exchange.
@@ -51,7 +52,9 @@ pub struct Round<'a> {
 
 impl Round<'_> {
     pub fn tell(&mut self, note: String) {
-        self.notes.push(note);
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
     }
 
     pub fn retry_if_failed(&mut self, result: io::Result<()>) {
@@ -84,6 +87,7 @@ impl Exchanger {
             users_config: disk.stamp(&sides.common.path().join("config")),
             private_config: None,
             stamps: None,
+            is_unfinished: false,
             sides,
         })
     }
@@ -93,7 +97,12 @@ impl Exchanger {
             return Vec::new();
         }
         self.stamps = None;
+        self.is_unfinished = true;
         self.run_round(disk).unwrap_or_else(|error| vec![unfinished(&error)])
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        self.is_unfinished
     }
 
     fn run_round(&mut self, disk: Disk) -> io::Result<Vec<String>> {
@@ -116,6 +125,7 @@ impl Exchanger {
         let exchanged = exchange_data(&mut round);
         round.retry_if_failed(exchanged);
         let mut notes = round.notes;
+        self.is_unfinished = round.is_unfinished;
         if !round.is_unfinished {
             self.stamps = stamps;
         }

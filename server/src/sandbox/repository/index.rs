@@ -8,6 +8,7 @@ use std::io;
 use std::time::SystemTime;
 
 use omp_acp_policy::limits;
+use omp_acp_policy::repository::nests_with;
 
 use super::exchange::Round;
 use super::folder::{Folder, busy, read_all};
@@ -23,7 +24,7 @@ const INDEX: &str = "index";
 /// At the desk: the index that the sandbox's changes are measured from, and the one that git is working on.
 const BASE: &str = "index-base";
 const SCRATCH: &str = "index-scratch";
-const SUBMODULE: &str = "160000";
+pub const SUBMODULE: &str = "160000";
 const EMPTY_BLOBS: [&str; 2] = [
     "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
     "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
@@ -143,44 +144,61 @@ fn carry_back(round: &mut Round, seen: &Seen, private: &IndexFile, head: Head) -
     if ours.is_empty() && head == Head::Unmoved {
         return Ok(Outcome::Held);
     }
+    // The user's branch may have moved already, and a shell's prompt rewrites the index at any time.
+    for _ in 0..limits::GIT_INDEX_TRIES {
+        if let Some(outcome) = try_merge(round, seen, &base, &ours)? {
+            return Ok(outcome);
+        }
+    }
+    Err(busy(INDEX))
+}
+
+/// `None` if the user's git got to its index first.
+fn try_merge(round: &mut Round, seen: &Seen, base: &Entries, ours: &Entries) -> io::Result<Option<Outcome>> {
+    let sides = round.sides;
+    let disk = round.disk;
     let users_file = IndexFile::read(&sides.users, INDEX)?;
     let users_digest = digest(users_file.as_ref());
     let users_file = users_file.map(|file| unsplit(sides, file, disk)).transpose()?;
     put_on_desk(sides, SCRATCH, users_file.as_ref())?;
     let users = list(sides, SCRATCH, disk)?;
 
-    let paths = choose(round, &base, &users, &ours);
+    let paths = choose(round, base, &users, ours);
     let entries = paths.iter().filter_map(|path| ours.get(*path)).flatten();
     let blobs = entries.filter(|entry| entry.mode != SUBMODULE);
     let wanted = blobs.map(|entry| entry.id.as_str()).collect();
     let arrivals = objects::carry(sides, &wanted, &seen.users_ids(), disk)?;
     if !arrivals.values().all(|arrival| arrival.is("blob")) {
         round.tell("What the sandbox staged was not carried back: its objects are missing or damaged.".to_owned());
-        return Ok(Outcome::Differs);
+        return Ok(Some(Outcome::Differs));
     }
     if paths.is_empty() {
-        return Ok(Outcome::Differs);
+        return Ok(Some(Outcome::Differs));
     }
-    apply(sides, &paths, &ours, disk)?;
-    let is_alike = list(sides, SCRATCH, disk)? == ours;
+    apply(sides, &paths, ours, disk)?;
+    let is_alike = list(sides, SCRATCH, disk)? == *ours;
     let merged = IndexFile::read(&sides.desk, SCRATCH)?.ok_or(io::ErrorKind::NotFound)?;
     sides.users.wait_until_unlocked(INDEX)?;
-    let lock = sides.users.lock(INDEX)?;
+    let lock = match sides.users.lock(INDEX) {
+        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => return Ok(None),
+        lock => lock?,
+    };
     if digest(IndexFile::read(&sides.users, INDEX)?.as_ref()) != users_digest {
-        return Err(busy(INDEX));
+        return Ok(None);
     }
     lock.commit(&merged.bytes, Some(merged.modified))?;
     round.base.index.users = Some(digest(Some(&merged)));
-    Ok(if is_alike { Outcome::Alike } else { Outcome::Differs })
+    Ok(Some(if is_alike { Outcome::Alike } else { Outcome::Differs }))
 }
 
 /// The paths at which the user's index is to follow the sandbox's.
 fn choose<'a>(round: &mut Round, base: &'a Entries, users: &Entries, ours: &'a Entries) -> Vec<&'a [u8]> {
     let is_submodule =
         |entries: Option<&Vec<Entry>>| entries.into_iter().flatten().any(|entry| entry.mode == SUBMODULE);
-    let users_changes: BTreeSet<&Vec<u8>> = users
+    let users_changes: BTreeSet<&[u8]> = users
         .keys()
         .filter(|path| users.get(*path) != base.get(*path))
+        .map(Vec::as_slice)
         .collect();
     let mut chosen = Vec::new();
     let mut contested = Vec::new();
@@ -190,7 +208,7 @@ fn choose<'a>(round: &mut Round, base: &'a Entries, users: &Entries, ours: &'a E
         if entries == base.get(path) || entries == users.get(path) {
             continue;
         }
-        let would_replace = entries.is_some() && users_changes.iter().any(|other| is_nested(path, other));
+        let would_replace = entries.is_some() && nests_with(path, &users_changes);
         if users.get(path) != base.get(path) || would_replace {
             contested.push(path);
         } else if is_submodule(entries) && !is_submodule(users.get(path)) {
@@ -211,12 +229,6 @@ fn choose<'a>(round: &mut Round, base: &'a Entries, users: &Entries, ours: &'a E
         ));
     }
     chosen
-}
-
-/// Whether one is a folder of the other.
-fn is_nested(one: &[u8], other: &[u8]) -> bool {
-    let rest = one.strip_prefix(other).or(other.strip_prefix(one));
-    rest.is_some_and(|rest| rest.starts_with(b"/"))
 }
 
 fn some_of(paths: &[&Vec<u8>]) -> String {

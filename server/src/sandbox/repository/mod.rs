@@ -8,6 +8,7 @@ mod base;
 mod exchange;
 mod folder;
 mod index;
+mod obeyed;
 mod objects;
 mod operation;
 mod place;
@@ -21,12 +22,14 @@ mod stash;
 mod tests;
 mod view;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::environment::Environment;
 
 use self::exchange::Exchanger;
+use self::obeyed::Obeyed;
 use self::place::{Claim, Place};
 use self::settings::Settings;
 use self::sides::Sides;
@@ -40,7 +43,10 @@ use crate::util::code_span;
 #[derive(Default)]
 pub struct Repository {
     mounts: Vec<Mount>,
-    obeyed: Vec<PathBuf>,
+    /// It only grows: the sandbox can take a submodule out of the index, and the user's next reset puts it back.
+    obeyed: BTreeSet<PathBuf>,
+    /// `None` if git is not run on this repository.
+    lookout: Option<Obeyed>,
     covered: Vec<PathBuf>,
     /// `None` if the sandbox cannot change this repository.
     exchanger: Option<Exchanger>,
@@ -109,9 +115,9 @@ impl Repository {
             repository.mounts.push(view::read_only(&entry));
         }
         if !top.starts_with(&named) {
-            repository.obeyed.push(named);
+            repository.obeyed.insert(named);
         }
-        repository.obeyed.push(entry);
+        repository.obeyed.insert(entry);
         repository
     }
 
@@ -127,13 +133,14 @@ impl Repository {
         };
         let mut repository = Self {
             covered: vec![common.clone()],
-            obeyed: match &settings {
-                Ok(settings) => settings.obeyed_paths(view.disk),
-                Err(_) => Settings::none(view.place, environment).obeyed_paths(view.disk),
-            },
+            lookout: view.git.map(|git| Obeyed::new(view.place, git, environment)),
             ..Self::default()
         };
-        repository.obeyed.retain(|path| !path.starts_with(common));
+        repository.add_obeyed(match &settings {
+            Ok(settings) => settings.obeyed_paths(view.disk),
+            Err(_) => Settings::none(view.place, environment).obeyed_paths(view.disk),
+        });
+        repository.newly_obeyed_paths(view.disk);
         if let Err(cause) = settings.and_then(|settings| repository.make_writable(view, folder, settings)) {
             repository.mounts = view.read_only()?;
             repository.untold.push(format!(
@@ -172,7 +179,30 @@ impl Repository {
 
     /// The files and folders that the user's git runs or obeys under other names, whether or not they exist.
     pub fn obeyed_paths(&self) -> Vec<PathBuf> {
-        self.obeyed.clone()
+        self.obeyed.iter().cloned().collect()
+    }
+
+    /// Those that the user's settings or index have come to name since the last call.
+    pub fn newly_obeyed_paths(&mut self, disk: Disk) -> Vec<PathBuf> {
+        let paths = self.lookout.as_mut().map(|lookout| lookout.look(disk));
+        self.add_obeyed(paths.unwrap_or_default())
+    }
+
+    /// Returns the new ones.
+    fn add_obeyed(&mut self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        let mut new = Vec::new();
+        for path in paths {
+            let is_covered = self.covered.iter().any(|folder| path.starts_with(folder));
+            if !is_covered && self.obeyed.insert(path.clone()) {
+                new.push(path);
+            }
+        }
+        new
+    }
+
+    /// Whether the last exchange left something to try again.
+    pub fn is_unfinished(&self) -> bool {
+        self.exchanger.as_ref().is_some_and(Exchanger::is_unfinished)
     }
 
     /// The user's git directories, which the sandbox cannot see.

@@ -11,7 +11,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use omp_acp_policy::limits;
-use omp_acp_policy::repository::{is_hex, is_id};
+use omp_acp_policy::repository::{is_hex, is_id, is_refusal};
 use sha2::{Digest, Sha256};
 
 use super::sides::Sides;
@@ -27,7 +27,10 @@ pub enum Arrival {
     Arrived(String),
     /// The sandbox does not have it either.
     Missing,
+    /// Git does not accept it.
     Refused(String),
+    /// It may be sound, and arrive at another try.
+    Delayed(String),
 }
 
 impl Arrival {
@@ -36,8 +39,54 @@ impl Arrival {
     }
 }
 
-/// `known` are objects that the user's refs name. The answer has each of `wanted`.
+/// What could not be copied in this exchange.
+#[derive(Default)]
+struct LeftOut {
+    /// Why. `None` if all of git's own objects were copied.
+    cause: Option<String>,
+    loose: BTreeSet<String>,
+    has_pack: bool,
+    /// The blobs that stand for files of Git LFS.
+    pointers: BTreeSet<String>,
+}
+
+impl LeftOut {
+    fn when_missing(&self, id: &str) -> Arrival {
+        match &self.cause {
+            Some(cause) if self.has_pack || self.loose.contains(id) => Arrival::Delayed(cause.clone()),
+            _ => Arrival::Missing,
+        }
+    }
+
+    fn when_failed(&self, complaint: String) -> Arrival {
+        if !is_refusal(&complaint) {
+            return Arrival::Delayed(complaint);
+        }
+        match &self.cause {
+            Some(cause) => Arrival::Delayed(cause.clone()),
+            None => Arrival::Refused(complaint),
+        }
+    }
+}
+
+/// As [`carry_each`], but it fails if one is delayed, so that the caller leaves the sandbox's data alone.
 pub fn carry(
+    sides: &Sides,
+    wanted: &BTreeSet<&str>,
+    known: &BTreeSet<&str>,
+    disk: Disk,
+) -> io::Result<BTreeMap<String, Arrival>> {
+    let arrivals = carry_each(sides, wanted, known, disk)?;
+    for arrival in arrivals.values() {
+        if let Arrival::Delayed(cause) = arrival {
+            return Err(io::Error::other(cause.clone()));
+        }
+    }
+    Ok(arrivals)
+}
+
+/// `known` are objects that the user's refs name. The answer has each of `wanted`.
+pub fn carry_each(
     sides: &Sides,
     wanted: &BTreeSet<&str>,
     known: &BTreeSet<&str>,
@@ -47,8 +96,8 @@ pub fn carry(
     if wanted.is_empty() {
         return Ok(arrivals);
     }
-    copy_to_desk(sides, disk)?;
-    carry_large_files(sides)?;
+    let mut left_out = copy_to_desk(sides, disk)?;
+    left_out.pointers = carry_large_files(sides, disk)?;
     let kinds = kinds_of(sides, wanted.union(known).copied(), disk)?;
     let mut boundary = Vec::new();
     for id in known.iter().filter(|id| kinds.contains_key(**id)) {
@@ -60,16 +109,16 @@ pub fn carry(
         if kinds.contains_key(*id) {
             present.push(*id);
         } else {
-            arrivals.insert((*id).to_owned(), Arrival::Missing);
+            arrivals.insert((*id).to_owned(), left_out.when_missing(id));
         }
     }
-    let together = transfer(sides, &present, &boundary, disk);
+    let together = transfer(sides, &present, &boundary, &left_out, disk);
     let is_worth_parting = together.is_err() && (2..=limits::GIT_SINGLE_REFS).contains(&present.len());
     let mut outcomes = Vec::new();
     for id in &present {
         // One bad object must not hold back the others.
         let failure = if is_worth_parting {
-            transfer(sides, &[id], &boundary, disk)
+            transfer(sides, &[id], &boundary, &left_out, disk)
                 .err()
                 .map(|error| error.to_string())
         } else {
@@ -79,12 +128,13 @@ pub fn carry(
     }
     for (id, failure) in outcomes {
         let arrival = match failure {
-            Some(cause) => Arrival::Refused(cause),
+            Some(complaint) => left_out.when_failed(complaint),
             None => Arrival::Arrived(kinds[id].clone()),
         };
         arrivals.insert(id.to_owned(), arrival);
     }
-    if together.is_err() {
+    // What was left out is added to these copies at the next try.
+    if together.is_err() && left_out.cause.is_none() {
         // The sandbox may mend a file that we have a bad copy of.
         std::fs::remove_dir_all(sides.desk.path().join("objects"))?;
         sides.desk.make("objects/pack")?;
@@ -106,7 +156,7 @@ fn kinds_of<'a>(sides: &Sides, ids: impl Iterator<Item = &'a str>, disk: Disk) -
     Ok(kinds)
 }
 
-fn transfer(sides: &Sides, ids: &[&str], boundary: &str, disk: Disk) -> io::Result<()> {
+fn transfer(sides: &Sides, ids: &[&str], boundary: &str, left_out: &LeftOut, disk: Disk) -> io::Result<()> {
     if ids.is_empty() {
         return Ok(());
     }
@@ -129,7 +179,11 @@ fn transfer(sides: &Sides, ids: &[&str], boundary: &str, disk: Disk) -> io::Resu
     // This fails unless the user's store alone has all of it.
     let listing = ["rev-list", "--objects", "--no-object-names", "--stdin"];
     let arrived = users.run(&listing).input(&range)?.output(disk)?;
-    for id in String::from_utf8_lossy(&arrived).lines().filter(|line| is_id(line)) {
+    let arrived = String::from_utf8_lossy(&arrived);
+    if arrived.lines().any(|id| left_out.pointers.contains(id)) {
+        return Err(io::Error::other(over_budget()));
+    }
+    for id in arrived.lines().filter(|line| is_id(line)) {
         let path = format!("objects/{}/{}", &id[..2], &id[2..]);
         sides.desk.remove(&path)?;
         // The sandbox now finds it among the user's.
@@ -138,8 +192,9 @@ fn transfer(sides: &Sides, ids: &[&str], boundary: &str, disk: Disk) -> io::Resu
     Ok(())
 }
 
-fn copy_to_desk(sides: &Sides, disk: Disk) -> io::Result<()> {
+fn copy_to_desk(sides: &Sides, disk: Disk) -> io::Result<LeftOut> {
     let Sides { private, desk, .. } = sides;
+    let mut left_out = LeftOut::default();
     let mut budget = Budget::new();
     for prefix in private.names("objects")? {
         if prefix.len() != 2 || !is_hex(&prefix) {
@@ -152,7 +207,12 @@ fn copy_to_desk(sides: &Sides, disk: Disk) -> io::Result<()> {
                 && !sides.common.has(&path)
                 && let Ok(file) = private.file(&path)
             {
-                desk.write_from(&path, budget.spend(&file)?, None)?;
+                let Some(content) = budget.spend(&file)? else {
+                    left_out.cause = Some(over_budget());
+                    left_out.loose.insert(format!("{prefix}{rest}"));
+                    continue;
+                };
+                desk.write_from(&path, content, None)?;
             }
         }
     }
@@ -163,18 +223,30 @@ fn copy_to_desk(sides: &Sides, disk: Disk) -> io::Result<()> {
             && !desk.has(&path)
             && let Ok(file) = private.file(&path)
         {
-            desk.write_from(&path, budget.spend(&file)?, None)?;
+            let Some(content) = budget.spend(&file)? else {
+                left_out.cause = Some(over_budget());
+                left_out.has_pack = true;
+                continue;
+            };
+            desk.write_from(&path, content, None)?;
             // The sandbox's own index of the pack is never read. A pack that has none is ignored.
             let copy = desk.path().join(&path);
             let indexing = ["index-pack", &copy.to_string_lossy()];
-            let _ = sides.with_both_stores().run(&indexing).output(disk);
+            if let Err(error) = sides.with_both_stores().run(&indexing).output(disk)
+                && !is_refusal(&error.to_string())
+            {
+                desk.remove(&path)?;
+                left_out.cause = Some(error.to_string());
+                left_out.has_pack = true;
+            }
         }
     }
-    Ok(())
+    Ok(left_out)
 }
 
-/// Those of Git LFS. Each is named by its SHA-256.
-fn carry_large_files(sides: &Sides) -> io::Result<()> {
+/// Those of Git LFS. Each is named by its SHA-256. Returns the blobs that stand for those left out.
+fn carry_large_files(sides: &Sides, disk: Disk) -> io::Result<BTreeSet<String>> {
+    let mut pointers = BTreeSet::new();
     let mut budget = Budget::new();
     let mut paths = vec!["lfs/objects".to_owned()];
     for _level in 0..3 {
@@ -195,15 +267,36 @@ fn carry_large_files(sides: &Sides) -> io::Result<()> {
         let Ok(file) = sides.private.file(&path) else {
             continue;
         };
+        let Some(mut content) = budget.spend(&file)? else {
+            if pointers.len() == limits::GIT_SINGLE_REFS {
+                return Err(io::Error::other(over_budget()));
+            }
+            pointers.insert(pointer_to(sides, &path, &file, disk)?);
+            continue;
+        };
         let mut copy = tempfile::tempfile_in(sides.desk.path())?;
-        io::copy(&mut budget.spend(&file)?, &mut copy)?;
+        io::copy(&mut content, &mut copy)?;
         let hash = sha256_of(&mut copy)?;
         if path == format!("lfs/objects/{}/{}/{hash}", &hash[..2], &hash[2..4]) {
             copy.rewind()?;
             sides.common.write_from(&path, copy, None)?;
         }
     }
-    Ok(())
+    Ok(pointers)
+}
+
+/// The id of the blob that Git LFS commits in the place of this file.
+fn pointer_to(sides: &Sides, path: &str, file: &File, disk: Disk) -> io::Result<String> {
+    let hash = super::folder::split(path).1;
+    let size = file.metadata()?.len();
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{hash}\nsize {size}\n");
+    let hashing = sides.with_both_stores().run(&["hash-object", "--stdin"]);
+    let id = hashing.input(pointer)?.output(disk)?;
+    Ok(String::from_utf8_lossy(&id).trim_end().to_owned())
+}
+
+fn over_budget() -> String {
+    format!("the new objects are larger than {} bytes", limits::GIT_OBJECT_BYTES)
 }
 
 fn sha256_of(file: &mut File) -> io::Result<String> {
@@ -226,13 +319,13 @@ impl Budget {
         Self(limits::GIT_OBJECT_BYTES)
     }
 
-    fn spend<'a>(&mut self, file: &'a File) -> io::Result<io::Take<&'a File>> {
+    /// `None` if the file is larger than what is left.
+    fn spend<'a>(&mut self, file: &'a File) -> io::Result<Option<io::Take<&'a File>>> {
         let length = file.metadata()?.len();
         let Some(left) = self.0.checked_sub(length) else {
-            let cause = format!("the new objects are larger than {} bytes", limits::GIT_OBJECT_BYTES);
-            return Err(io::Error::other(cause));
+            return Ok(None);
         };
         self.0 = left;
-        Ok(file.take(length))
+        Ok(Some(file.take(length)))
     }
 }

@@ -1,30 +1,49 @@
 //! Exchanges the state of a merge, rebase or cherry-pick that is under way. It passes whole or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use omp_acp_policy::limits;
-use omp_acp_policy::repository::operation::{FILES, FOLDERS, commits_in, is_inert};
+use omp_acp_policy::repository::is_id;
+use omp_acp_policy::repository::operation::{AUTOSTASHES, FILES, FOLDERS, ORIG_HEAD, commits_in, is_inert};
+use omp_acp_policy::repository::refs::keeping_name;
 
+use super::base::Digests;
 use super::exchange::Round;
 use super::folder::{Folder, busy, too_many};
-use super::objects;
+use super::objects::{self, Arrival};
+use super::ref_files::Value;
 use super::refs::{Head, Seen};
 use crate::store::short_name;
 use crate::util::code_span;
 
 type State = BTreeMap<String, Vec<u8>>;
 
-fn paths_in(folder: &Folder) -> io::Result<Vec<String>> {
-    let mut paths: Vec<String> = FILES.iter().map(|name| (*name).to_owned()).collect();
-    for parent in FOLDERS {
+/// What passes together.
+struct Part {
+    files: &'static [&'static str],
+    folders: &'static [&'static str],
+}
+
+const UNDER_WAY: Part = Part {
+    files: FILES,
+    folders: FOLDERS,
+};
+const EARLIER_HEAD: Part = Part {
+    files: &[ORIG_HEAD],
+    folders: &[],
+};
+
+fn paths_in(folder: &Folder, part: &Part) -> io::Result<Vec<String>> {
+    let mut paths: Vec<String> = part.files.iter().map(|name| (*name).to_owned()).collect();
+    for parent in part.folders {
         paths.extend(folder.names(parent)?.iter().map(|name| format!("{parent}/{name}")));
     }
     Ok(paths)
 }
 
-fn read(folder: &Folder) -> io::Result<State> {
-    let paths = paths_in(folder)?;
+fn read(folder: &Folder, part: &Part) -> io::Result<State> {
+    let paths = paths_in(folder, part)?;
     if paths.len() > limits::GIT_OPERATION_FILES {
         return Err(too_many("the state of the rebase", limits::GIT_OPERATION_FILES));
     }
@@ -37,13 +56,13 @@ fn read(folder: &Folder) -> io::Result<State> {
     Ok(state)
 }
 
-fn write(folder: &Folder, state: &State) -> io::Result<()> {
-    for path in paths_in(folder)? {
+fn write(folder: &Folder, part: &Part, state: &State) -> io::Result<()> {
+    for path in paths_in(folder, part)? {
         if !state.contains_key(&path) {
             folder.remove(&path)?;
         }
     }
-    for parent in FOLDERS {
+    for parent in part.folders {
         if !state.keys().any(|path| path.starts_with(parent)) {
             folder.remove(parent)?;
         }
@@ -62,31 +81,87 @@ fn digest(state: &State) -> String {
 }
 
 pub fn exchange(round: &mut Round, seen: &Seen, head: Head) -> io::Result<()> {
-    let sides = round.sides;
-    let mut users = read(&sides.users)?;
-    let private = read(&sides.private)?;
     let base = round.base.operation.clone();
+    round.base.operation = exchange_part(round, seen, head, &UNDER_WAY, &base)?;
+    let base = round.base.orig_head.clone();
+    round.base.orig_head = exchange_part(round, seen, head, &EARLIER_HEAD, &base)?;
+    Ok(())
+}
+
+/// Returns the next `base`.
+fn exchange_part(round: &mut Round, seen: &Seen, head: Head, part: &Part, base: &Digests) -> io::Result<Digests> {
+    let sides = round.sides;
+    let mut users = read(&sides.users, part)?;
+    let mut private = read(&sides.private, part)?;
     if users != private {
         let has_user_changed = base.users != Some(digest(&users));
         let has_sandbox_changed = base.private != Some(digest(&private));
         if has_user_changed || (has_sandbox_changed && head == Head::Overruled) {
+            let was_carried = !has_sandbox_changed && base.users == base.private;
+            if !was_carried {
+                for id in lost_autostashes(&private, &users) {
+                    keep_autostash(round, seen, &id)?;
+                }
+            }
             let _lock = sides.private.lock("index")?;
-            write(&sides.private, &users)?;
-            round.base.operation.users = Some(digest(&users));
-            round.base.operation.private = Some(digest(&users));
-            return Ok(());
-        }
-        if has_sandbox_changed && may_carry_back(round, seen, &users, &private)? {
-            let _lock = sides.users.lock("index")?;
-            if read(&sides.users)? != users {
+            if read(&sides.private, part)? != private {
                 return Err(busy("index"));
             }
-            write(&sides.users, &private)?;
+            write(&sides.private, part, &users)?;
+            private.clone_from(&users);
+        } else if has_sandbox_changed && may_carry_back(round, seen, &users, &private)? {
+            let _lock = sides.users.lock("index")?;
+            if read(&sides.users, part)? != users {
+                return Err(busy("index"));
+            }
+            for id in lost_autostashes(&users, &private) {
+                round.tell(format!("The sandbox ended a rebase or merge whose autostash was {id}."));
+            }
+            write(&sides.users, part, &private)?;
             users.clone_from(&private);
         }
     }
-    round.base.operation.users = Some(digest(&users));
-    round.base.operation.private = Some(digest(&private));
+    Ok(Digests {
+        users: Some(digest(&users)),
+        private: Some(digest(&private)),
+    })
+}
+
+/// The commits that nothing would name once `next` has replaced `present`.
+fn lost_autostashes(present: &State, next: &State) -> Vec<String> {
+    let mut ids = Vec::new();
+    for path in AUTOSTASHES {
+        if let Some(content) = present.get(*path)
+            && next.get(*path) != Some(content)
+        {
+            ids.push(String::from_utf8_lossy(content).trim_end().to_owned());
+        }
+    }
+    ids.retain(|id| is_id(id));
+    ids
+}
+
+/// Gives the user this commit of the sandbox's as a branch.
+fn keep_autostash(round: &mut Round, seen: &Seen, id: &str) -> io::Result<()> {
+    let sides = round.sides;
+    let arrivals = objects::carry(sides, &BTreeSet::from([id]), &seen.users_ids(), round.disk)?;
+    if let Arrival::Refused(cause) = &arrivals[id] {
+        let cause = format!("the autostash {id} is only in the sandbox: {cause}");
+        return Err(io::Error::other(cause));
+    }
+    if !arrivals[id].is("commit") {
+        return Ok(());
+    }
+    let kept = keeping_name("autostash", id);
+    if seen.users.get(&kept).and_then(Value::id) != Some(id) {
+        let git = sides.for_users_refs(round.disk)?;
+        git.run(&["update-ref", "--no-deref", &kept, id, &sides.zeros()])
+            .output(round.disk)?;
+    }
+    round.tell(format!(
+        "A change outside ended the sandbox's rebase or merge. Its autostash is kept as {}. `git stash apply {id}` brings those changes back.",
+        code_span(&kept)
+    ));
     Ok(())
 }
 

@@ -175,6 +175,10 @@ pub fn put(private: &Folder, changes: &[Change]) -> io::Result<()> {
     packed_lock.commit(lines.concat().as_bytes(), None)?;
     for (name, line) in overruled {
         private.set(name, line.as_ref().map(String::as_bytes))?;
+        if line.is_none() && !packed.contains_key(name) {
+            // The log of `a/b` would be in the way of a branch `a`.
+            private.remove(&format!("logs/{name}"))?;
+        }
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use omp_acp_policy::limits;
-use omp_acp_policy::repository::{Changed, refs as names, who_changed};
+use omp_acp_policy::repository::{Changed, nests_with, refs as names, who_changed};
 
 use super::exchange::Round;
 use super::folder::busy;
@@ -14,6 +14,7 @@ use crate::git::program::Git;
 use crate::util::code_span;
 
 const HEAD: &str = "HEAD";
+const NESTS: &str = "cannot exist beside a ref of the user's, since one name is a folder of the other";
 const PLAIN_MESSAGE: &str = "sandbox: carried back";
 
 /// What became of the sandbox's `HEAD`. Its index, and a merge that it has begun, make sense only with it.
@@ -136,6 +137,32 @@ impl Exchange<'_, '_> {
                 self.turn_inward(&name);
             }
         }
+        for name in self.nesting() {
+            self.outward.remove(&name);
+            self.displace(name, NESTS);
+        }
+    }
+
+    /// The sandbox's refs for which the user's leave no room, such as `main/x` beside `main`.
+    fn nesting(&self) -> Vec<String> {
+        if self.outward.is_empty() {
+            return Vec::new();
+        }
+        let users = self.seen.users.keys();
+        let staying = users.filter(|name| !(self.outward.contains(*name) && self.is_deleted(name)));
+        let mut staying: BTreeSet<&[u8]> = staying.map(String::as_bytes).collect();
+        if let Some(current) = branch(&self.seen.users)
+            && self.seen.users.contains_key(current)
+        {
+            // It goes only after `HEAD` has left it, and `HEAD` leaves only for a branch that has arrived.
+            let next = branch(&self.seen.private).unwrap_or(HEAD);
+            if !self.outward.contains(HEAD) || nests_with(next.as_bytes(), &BTreeSet::from([current.as_bytes()])) {
+                staying.insert(current.as_bytes());
+            }
+        }
+        let moved = self.outward.iter().filter(|name| !self.is_deleted(name));
+        let nesting = moved.filter(|name| nests_with(name.as_bytes(), &staying));
+        nesting.cloned().collect()
     }
 
     fn sort_one(&mut self, name: String) {
@@ -222,6 +249,9 @@ impl Exchange<'_, '_> {
         let git = sides.for_users_refs(self.round.disk)?;
         for (name, reason) in std::mem::take(&mut self.displaced) {
             let kept = self.keep(&git, &name, reason);
+            if kept.is_ok() && reason == NESTS && branch(&self.seen.private) == Some(&name) {
+                self.turn_inward(HEAD);
+            }
             self.round.retry_if_failed(kept);
         }
         let mut outward = std::mem::take(&mut self.outward);
@@ -250,7 +280,7 @@ impl Exchange<'_, '_> {
     fn carry_objects(&mut self) -> io::Result<()> {
         let leaving: Vec<String> = self.outward.iter().chain(self.displaced.keys()).cloned().collect();
         let wanted = leaving.iter().filter_map(|name| self.private_id(name)).collect();
-        let arrivals = objects::carry(self.round.sides, &wanted, &self.seen.users_ids(), self.round.disk)?;
+        let arrivals = objects::carry_each(self.round.sides, &wanted, &self.seen.users_ids(), self.round.disk)?;
         for name in leaving {
             let Some(id) = self.private_id(&name).map(str::to_owned) else {
                 continue;
@@ -266,6 +296,12 @@ impl Exchange<'_, '_> {
                     if !self.outward.remove(&name) {
                         self.turn_inward(&name);
                     }
+                }
+                Arrival::Delayed(cause) => {
+                    let error = io::Error::other(format!("{name} at {id} is only in the sandbox: {cause}"));
+                    self.round.retry_if_failed(Err(error));
+                    self.outward.remove(&name);
+                    self.displaced.remove(&name);
                 }
                 _ => {
                     self.round

@@ -1,5 +1,6 @@
 //! The user's git settings for one repository.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -99,11 +100,37 @@ impl Settings {
         self.last("core.hookspath").is_some_and(|found| found.is_users)
     }
 
+    fn personal_folder(&self) -> PathBuf {
+        let folder = self.environment.path("XDG_CONFIG_HOME");
+        let folder = folder.unwrap_or_else(|| self.environment.home().join(".config"));
+        folder.join("git")
+    }
+
+    /// The files whose change can change the settings, whether or not they exist.
+    pub fn sources(&self, disk: Disk) -> Vec<PathBuf> {
+        let mut named = BTreeSet::from([
+            self.place.common.join("config"),
+            self.place.git_directory.join("config.worktree"),
+            self.environment.home().join(".gitconfig"),
+            self.personal_folder().join("config"),
+        ]);
+        named.extend(self.environment.path("GIT_CONFIG_GLOBAL"));
+        for Found { setting, file, .. } in &self.found {
+            named.insert(file.clone());
+            if setting.is_include() {
+                named.insert(self.expand(&setting.value, &file.with_file_name("")));
+                // It may hold for one branch only.
+                named.insert(self.place.git_directory.join("HEAD"));
+            }
+        }
+        let real: Vec<PathBuf> = named.iter().map(|path| disk.resolve(path)).collect();
+        named.extend(real);
+        named.into_iter().collect()
+    }
+
     fn personal_file(&self, key: &str, usual_name: &str) -> Option<PathBuf> {
         let Some(found) = self.last(key) else {
-            let folder = self.environment.path("XDG_CONFIG_HOME");
-            let folder = folder.unwrap_or_else(|| self.environment.home().join(".config"));
-            return Some(folder.join("git").join(usual_name));
+            return Some(self.personal_folder().join(usual_name));
         };
         found
             .is_users

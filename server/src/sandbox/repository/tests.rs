@@ -48,13 +48,33 @@ impl Stage {
     }
 
     fn restart(&mut self) {
+        let path = format!("{}/bin:{}", self.root.display(), std::env::var("PATH").unwrap());
         let environment = Environment::default().with([
             ("HOME".into(), self.root.join("home").into()),
-            ("PATH".into(), std::env::var_os("PATH").unwrap()),
+            ("PATH".into(), path.into()),
         ]);
         let directories = [self.directory.clone()];
         let found = Repository::find_all(&directories, &self.root.join("store"), &environment, Disk::here());
         self.repository = found.unwrap().pop().unwrap();
+    }
+
+    /// Runs `script` in the project before the next of the daemon's runs of git that has this argument.
+    fn interrupt(&mut self, argument: &str, script: &str) {
+        let root = self.root.display();
+        self.user(&format!(
+            r#"mkdir -p ../bin; : > ../armed; cat > ../bin/git <<END
+#!/bin/sh
+PATH='$PATH'
+case " \$* " in *" {argument} "*)
+    if rm {root}/armed 2> /dev/null; then
+        env -i PATH="\$PATH" sh -ec 'cd {root}/project; {script}' || exit 128
+    fi
+esac
+exec git "\$@"
+END
+chmod +x ../bin/git"#
+        ));
+        self.restart();
     }
 
     fn private(&self) -> Option<PathBuf> {
@@ -319,4 +339,93 @@ fn a_repository_that_is_not_the_projects_or_has_an_unknown_format_is_not_opened(
         Repository::top_of(&stage.directory, &stage.directory, Disk::here()),
         None
     );
+}
+
+#[test]
+fn an_index_that_the_user_rewrites_meanwhile_still_follows_the_commit() {
+    let mut stage = Stage::new(FIRST_COMMIT);
+    stage.interrupt("--index-info", "echo user > b; git add b");
+    assert_eq!(stage.command("echo 1 > a; git commit -qam second"), "");
+    assert_eq!(stage.user("git log -1 --format=%s; git status --short"), "second\nM  b");
+    stage.assert_alike();
+}
+
+#[test]
+fn a_passing_failure_costs_no_stash_entry_and_nothing_staged() {
+    for (failure, script) in [
+        (
+            "echo fatal: No space left on device >&2; false",
+            "echo 1 > a; git stash -q",
+        ),
+        ("false", "echo 1 > a; git add a"),
+    ] {
+        let mut stage = Stage::new(FIRST_COMMIT);
+        stage.interrupt("unpack-objects", failure);
+        let report = "git stash list; git status --short";
+        let before = stage.inside(&format!("{script}; {report}"));
+        assert!(stage.exchange().contains("tried again"));
+        assert!(stage.repository.is_unfinished());
+        assert_eq!(stage.inside(report), before);
+        assert_eq!(stage.exchange(), "");
+        assert_eq!(stage.user(report), before);
+    }
+}
+
+#[test]
+fn an_object_over_the_limit_holds_back_only_what_needs_it() {
+    let mut stage = Stage::new(FIRST_COMMIT);
+    let id = stage.inside("echo large | git hash-object -w --stdin");
+    let path = stage.private().unwrap().join("objects").join(&id[..2]).join(&id[2..]);
+    fs::remove_file(&path).unwrap();
+    let file = fs::File::create(path).unwrap();
+    file.set_len(omp_acp_policy::limits::GIT_OBJECT_BYTES + 1).unwrap();
+    assert_eq!(stage.command("echo 1 > a; git commit -qam second"), "");
+    stage.user("git branch users");
+    stage.inside(&format!("git branch small; echo {id} > $GIT_DIR/refs/tags/large"));
+    assert!(stage.exchange().contains("larger than"));
+    stage.inside("test -e $GIT_DIR/refs/tags/large; git rev-parse users");
+    assert_eq!(stage.user("git tag; git log -1 --format=%s small"), "second");
+}
+
+#[test]
+fn an_autostash_outlasts_what_the_user_does() {
+    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; git commit -qm second --allow-empty"));
+    stage.command("echo precious > a; ! git rebase --autostash --exec false --exec true HEAD~");
+    stage.user("git reset -q");
+    stage.exchange();
+    let id = stage.inside("cat $GIT_DIR/rebase-merge/autostash");
+    stage.user("git rev-parse HEAD > .git/MERGE_HEAD");
+    assert!(stage.exchange().contains(&id));
+    let kept = format!("sandbox-autostash-{}", &id[..10]);
+    assert_eq!(stage.user(&format!("git show {kept}:a")), "precious");
+}
+
+#[test]
+fn a_branch_whose_name_nests_with_the_users_is_kept_under_another() {
+    for (old, new) in [("main", "main/x"), ("main/x", "main")] {
+        let mut stage = Stage::new(&FIRST_COMMIT.replace("main", old));
+        let note = stage.command(&format!("git branch -m {new}; git commit -qm kept --allow-empty"));
+        assert!(note.contains("is kept as"), "{note}");
+        stage.assert_alike();
+        assert_eq!(stage.command("git commit -qm next --allow-empty"), "");
+        assert_eq!(stage.user(&format!("git log -1 --format=%s {old}")), "next");
+    }
+}
+
+#[test]
+fn submodules_and_hooks_that_the_user_adds_are_obeyed_paths() {
+    let add = "git -c protocol.file.allow=always submodule -q";
+    let mut stage = Stage::new(&format!(
+        "{FIRST_COMMIT}; git clone -q . ../inner; git clone -q . ../outer
+         (cd ../outer; {add} add $PWD/../inner inner; git commit -qm inner)
+         {add} add ../outer build/outer"
+    ));
+    for path in ["build/outer/.git", "build/outer/inner/.git"] {
+        assert!(stage.repository.obeyed_paths().contains(&stage.directory.join(path)));
+    }
+    stage.user(&format!(
+        "git config core.hooksPath checks; {add} add ../inner dist/late"
+    ));
+    let expected = ["checks", "dist/late/.git"].map(|path| stage.directory.join(path));
+    assert_eq!(stage.repository.newly_obeyed_paths(Disk::here()), expected);
 }
