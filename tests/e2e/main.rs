@@ -35,6 +35,7 @@ mod restart;
 mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
 mod sandbox_git;
 #[cfg(target_os = "linux")]
 mod sandbox_mode;

@@ -147,12 +147,51 @@ fn a_service_runs_inside_where_the_next_command_reaches_it() {
 #[test]
 fn no_tool_reads_or_writes_what_a_command_cannot() {
     let world = World::new();
+    try_each_tool(&world, &world.daemon(&SANDBOX));
+}
+
+/// Tells whoever asks that the kernel has the third version of Landlock, as Linux 6.2 has, and leaves a mark.
+const OLDER_LANDLOCK: &str = r#"
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+long older(long call, long a, long b, long c, long d, long e, long f) __asm__("syscall");
+long older(long call, long a, long b, long c, long d, long e, long f) {
+    if (call == SYS_landlock_create_ruleset && a == 0 && (int)c == 1) {
+        close(creat(MARK, 0600));
+        return 3;
+    }
+    return ((long (*)(long, ...))dlsym(RTLD_NEXT, "syscall"))(call, a, b, c, d, e, f);
+}"#;
+
+#[test]
+fn nor_does_one_without_landlocks_newer_rules() {
+    let world = World::new();
+    let source = world.write(world.root.join("older.c"), OLDER_LANDLOCK);
+    let library = world.root.join("older.so");
+    let mark = world.root.join("asked");
+    let mut compile = world.command("cc");
+    compile.args(["-shared", "-fPIC", "-o"]).args([&library, &source]);
+    assert!(
+        compile
+            .arg(format!("-DMARK={}", json!(mark)))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let daemon = Daemon::start(&world, world.serve(&SANDBOX).env("LD_PRELOAD", library));
+    try_each_tool(&world, &daemon);
+    assert!(mark.exists());
+}
+
+fn try_each_tool(world: &World, daemon: &Daemon) {
     world.settings("async: {enabled: false}");
     let private = world.write(world.home.join("letters/private.txt"), "PRIVATE-TEXT\n");
     let logins = world.write(world.agent.join("private.txt"), "PRIVATE-TEXT\n");
     world.link("link.txt", &logins);
     let outside = world.home.join("letters/new.txt");
-    let daemon = world.daemon(&SANDBOX);
     let editor = daemon.editor();
     editor.always_choose("allow_once");
     let thread = editor.new_thread();
@@ -184,6 +223,10 @@ fn no_tool_reads_or_writes_what_a_command_cannot() {
     world.link("proc:/link", &logins);
     tried.push(("grep", json!({"path": "proc://link:1-9", "pattern": "TEXT"})));
     tried.push(("read", json!({"path": "/proc/self/environ"})));
+    tried.push((
+        "edit",
+        json!({"input": format!("[{}#0000]\nPUT 1.=1:\n+changed\n", logins.display())}),
+    ));
     tried.push(("write", json!({"path": outside, "content": "new"})));
     world.model.on(
         "HELP",
@@ -193,7 +236,7 @@ fn no_tool_reads_or_writes_what_a_command_cannot() {
         ],
     );
     tried.push(task(&format!("HELP @{} @{}", logins.display(), private.display())));
-    calls(&world, &editor, &thread, &tried);
+    calls(world, &editor, &thread, &tried);
 
     assert_lacks!(world.model_saw(), "PRIVATE-TEXT");
     assert_lacks!(world.model_saw(), "OMP_ACP_GUARD");
@@ -202,6 +245,7 @@ fn no_tool_reads_or_writes_what_a_command_cannot() {
         assert_eq!(world.read(file).unwrap(), "PRIVATE-TEXT\n");
     }
     assert!(!outside.exists());
+    assert_has!(run(world, &editor, &thread, "echo $OMP_ACP_SANDBOX-inside"), "1-inside");
     assert_eq!(questions(&editor), [""; 0]);
 }
 
@@ -355,4 +399,21 @@ fn a_cancel_ends_a_command_and_a_turn_goes_on_without_its_editor_and_can_be_undo
     assert_has!(editor.prompt(&thread, "/diff").tools()[0], "alone");
     editor.prompt(&thread, "/undo");
     assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\n");
+}
+
+#[test]
+fn with_an_omp_that_lacks_the_hooks_the_thread_is_in_ask_and_says_why() {
+    let world = World::new();
+    let omp = world.drifted_omp("no-write-hooks");
+    let daemon = Daemon::start(&world, world.serve(&SANDBOX).env("OMP_ACP_RUNTIME_COMMAND", omp));
+    let editor = daemon.editor();
+    editor.always_choose("reject_once");
+    let thread = editor.new_thread();
+    let turn = calls(&world, &editor, &thread, &[bash("touch made")]);
+    assert_eq!(turn.disclosure()["authority"], "ask");
+    assert_eq!(questions(&editor), ["touch made"]);
+    assert_has!(
+        editor.wire(),
+        "does not hand its writes and commands to the thread's sandbox"
+    );
 }

@@ -176,9 +176,7 @@ fn a_plain_socket_reaches_the_machines_port_after_a_yes_and_the_user_reaches_a_s
         world.read("served").filter(|text| text.contains("FROM-INSIDE"))
     });
     let announced = "Port 3000 in the sandbox is at http://127.0.0.1:";
-    let shown = editor
-        .sees(&thread, |seen| seen.thoughts().contains(announced))
-        .thoughts();
+    let shown = editor.sees(&thread, |seen| seen.text().contains(announced)).text();
     question.choose("allow_once");
     turn.wait();
     let told = last_result(&world.last_request());

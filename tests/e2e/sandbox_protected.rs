@@ -65,7 +65,7 @@ fn a_command_leaves_nothing_that_runs_by_itself() {
         "mv app moved; git init -q nested; for file in {files}; do mkdir -p $(dirname $file); echo planted > $file; done"
     );
     let turn = calls(&world, &editor, &thread, &[bash(&command)]);
-    assert_has!(turn.thoughts(), "`nested/.git`");
+    assert_has!(turn.text(), "`nested/.git`");
     assert_has!(last_result(&world.last_request()), "Set aside");
     for file in planted.into_iter().chain(["nested/.git/config"]) {
         assert_eq!(world.read(file), None, "{file}");
@@ -102,7 +102,7 @@ fn a_replaced_file_a_background_job_and_a_killed_daemon_leave_nothing_either() {
     replace("second\n");
     assert_lacks!(run(&world, &editor, &thread, "true"), "Set aside");
     world.write("go", "");
-    editor.sees(&thread, |seen| seen.thoughts().contains("`.omp`"));
+    editor.sees(&thread, |seen| seen.text().contains("`.omp`"));
     assert_eq!(world.read(".envrc").unwrap(), "second\n");
     assert_eq!(world.read(".omp/a.ts"), None);
     assert_eq!(
@@ -121,7 +121,7 @@ fn a_replaced_file_a_background_job_and_a_killed_daemon_leave_nothing_either() {
     eventually("the command has begun", || world.read("begun"));
     replace("third\n");
     world.write("go", "");
-    assert_has!(pending.wait().thoughts(), "Put back");
+    assert_has!(pending.wait().text(), "Put back");
     assert_eq!(world.read(".envrc").unwrap(), "second\n");
 
     let command = json!({"command": "echo planted > .mcp.json; exec sleep 1000"});
@@ -133,7 +133,7 @@ fn a_replaced_file_a_background_job_and_a_killed_daemon_leave_nothing_either() {
     let editor = daemon.editor();
     editor.load(&thread);
     assert_has!(
-        calls(&world, &editor, &thread, &[bash("true")]).thoughts(),
+        calls(&world, &editor, &thread, &[bash("true")]).text(),
         "The daemon ended"
     );
     assert_eq!(world.read(".mcp.json"), None);

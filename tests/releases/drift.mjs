@@ -20,6 +20,7 @@ const REFACTORINGS = {
     ],
   ],
   "renamed-keys": [[/\b(get|peek|resolve)ApiKey/g, "$1Credential_"]],
+  "no-write-hooks": [[/\bregisterFile(Write|Delete)Fallback\b/g, "registerFile$1Moved"]],
   "kept-stringify": [
     [/^\/\/ @bun$/m, "$&\nconst JSON={parse:globalThis.JSON.parse,stringify:globalThis.JSON.stringify};"],
   ],

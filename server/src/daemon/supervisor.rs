@@ -1,4 +1,4 @@
-//! The socket. Nothing else in the program binds one.
+//! The socket on which ACP is served.
 
 use std::io;
 use std::net::SocketAddr;

@@ -199,7 +199,7 @@ impl User for ThreadOfRuntime {
 
     fn tell(&self, text: String) {
         if let Some(context) = self.0.upgrade() {
-            context.signal(Signal::Show(Event::Warning(text)));
+            context.signal(Signal::Show(Event::Text(format!("\n\n{text}\n\n"))));
         }
     }
 }
