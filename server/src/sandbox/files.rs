@@ -1,7 +1,5 @@
 //! The writes that the daemon makes for a runtime. A command may swap a link in at any moment, so none is followed.
 
-#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
-
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};

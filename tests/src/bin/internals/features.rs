@@ -4,8 +4,8 @@ use std::path::Path;
 
 use omp_acp_tests::internals::loss_of;
 use omp_acp_tests::{
-    Daemon, Editor, Reply, Transcript, World, assert_has, assert_lacks, eventually, is_running, items, json,
-    last_result, repository,
+    Daemon, Editor, Reply, Transcript, World, assert_has, assert_lacks, eventually, is_running, json, last_result,
+    repository,
 };
 
 use crate::serve;

@@ -253,7 +253,7 @@ class Approvals {
     const notes = (context?.sessionManager ?? runtime.history)?.getArtifactsDir();
     return (path: string, written: unknown) => {
       const isScript = tool.name === "write" && typeof written === "string" && written.startsWith("#!");
-      const content = this.containment && contentOf(written);
+      const content = this.containment?.hasHooks ? contentOf(written) : undefined;
       return unlessAborted(
         this.daemon.call<boolean>("writing", { run, path, allowed, isScript, notes, content }),
         signal,

@@ -31,12 +31,16 @@ export class Containment {
     fetchThroughProxy();
   }
 
+  /** A release without them has no write made for it. It then fails its trial, and is not used in this mode. */
+  get hasHooks(): boolean {
+    return "registerFileWriteFallback" in this.main && "registerFileDeleteFallback" in this.main;
+  }
+
   setHooks(pi: ExtensionAPI): void {
     this.#setMentionHooks(pi);
     pi.on("before_agent_start", ({ systemPrompt }) => ({
       systemPrompt: [...systemPrompt, this.daemon.setup.gate.note],
     }));
-    // A release without these fails its trial, and is not used in this mode.
     pi.registerFileWriteFallback?.(({ dst, content }) => checkWrite(dst, content));
     pi.registerFileDeleteFallback?.(({ dst }) => checkWrite(dst, null));
   }
