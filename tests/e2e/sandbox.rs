@@ -73,11 +73,13 @@ fn ordinary_work_needs_no_question_in_a_project_that_is_not_trusted() {
     assert_eq!(world.read("notes.txt"), None);
 
     // The shell keeps what is exported, and takes a long line, a folder and variables.
-    call(bash("export KEPT='a b'; mkdir /tmp/own"));
+    call(bash(
+        "export KEPT='a b'; say() { echo $@; }; trap true EXIT; mkdir /tmp/own",
+    ));
     let long = format!("cat > long.txt <<'END'\n{}\nEND", "x".repeat(300_000));
     call(bash(&long));
     assert_eq!(world.read("long.txt").unwrap().len(), 300_001);
-    let input = json!({"command": "echo $KEPT $ONCE $PWD; exit 3", "cwd": "/tmp/own", "env": {"ONCE": "c"}});
+    let input = json!({"command": "say $KEPT $ONCE $PWD; exit 3", "cwd": "/tmp/own", "env": {"ONCE": "c"}});
     let told = call(("bash", input));
     assert_has!(told, "a b c /tmp/own");
     assert_has!(told, "code 3");

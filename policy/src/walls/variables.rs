@@ -90,6 +90,11 @@ const FIXED: &[(&str, &str)] = &[
     ("GIT_EDITOR", "true"),
     ("GIT_TERMINAL_PROMPT", "0"),
     ("PIP_NO_INPUT", "1"),
+    // A look for updates would ask the user about a host.
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+    ("npm_config_update_notifier", "false"),
+    ("NEXT_TELEMETRY_DISABLED", "1"),
+    ("DO_NOT_TRACK", "1"),
     ("DEBIAN_FRONTEND", "noninteractive"),
 ];
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";

@@ -57,6 +57,7 @@ impl Readable {
 
 /// What has happened to a name in a watched folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(target_os = "macos", expect(dead_code, reason = "a Mac watches no folder"))]
 pub enum NameEvent {
     Written,
     /// Another file was renamed to it.

@@ -43,7 +43,8 @@ impl Report {
         {
             sentences.push(format!(
                 "Set aside in {}: {}. Git, an editor or an agent may run or obey such a file, so none may stay that \
-                 appears or changes while the sandbox is at work, even if git brought it.",
+                 appears or changes while the sandbox is at work, even if git brought it. Git then shows it \
+                 as deleted: do not commit that, but restore it with a command outside the sandbox.",
                 code_span(&batch.to_string_lossy()),
                 names(&self.set_aside, directory),
             ));

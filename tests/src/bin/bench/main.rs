@@ -4,6 +4,7 @@ mod checkpoints;
 mod client;
 mod figures;
 mod sandbox;
+mod starts;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -19,9 +20,9 @@ type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 10] = [
-        ("start", start),
-        ("unseen", unseen),
+    let measures: [(&str, Measure); 11] = [
+        ("start", starts::recent),
+        ("unseen", starts::unseen),
         ("raise", raise),
         ("stream", stream),
         ("delay", delay),
@@ -30,6 +31,7 @@ fn main() {
         ("history", history),
         ("checkpoints", checkpoints::measure),
         ("sandbox", sandbox::measure),
+        ("sandbox-start", sandbox::first_token),
     ];
     // Those measures have other peers, and so tables of their own.
     if wanted != ["checkpoints"] && wanted != ["sandbox"] {
@@ -72,89 +74,6 @@ fn warm<'a>(world: &'a World, mode: &str) -> Daemon<'a> {
     drop(first);
     settle(&daemon);
     daemon
-}
-
-fn start(world: &World) {
-    let round = |command: Command, [open, token, further, further_token]: &mut [Samples; 4]| {
-        let mut client = Client::spawn(command, &world.project);
-        let thread = client.new_thread();
-        open.time(client.spawned.elapsed());
-        token.time(client.first_token(&thread) - client.spawned);
-        let again = Instant::now();
-        let thread = client.new_thread();
-        further.time(again.elapsed());
-        further_token.time(client.first_token(&thread) - again);
-    };
-    for mode in ["read-only", "ask", "sandbox"] {
-        let daemon = warm(world, mode);
-        let (mut ours, mut theirs) = Default::default();
-        for _ in 0..ROUNDS {
-            round(peer(world), &mut theirs);
-            round(daemon.shim(), &mut ours);
-            settle(&daemon);
-        }
-        let names = [
-            "Spawn to thread open",
-            "Spawn to first token",
-            "A further thread open",
-            "A further thread's first token",
-        ];
-        names
-            .iter()
-            .enumerate()
-            .for_each(|(index, name)| row(&format!("{name}, {mode}"), "ms", &ours[index], &theirs[index]));
-    }
-}
-
-fn unseen(world: &World) {
-    let (reading, asking) = (warm(world, "read-only"), warm(world, "ask"));
-    let contained = warm(world, "sandbox");
-    let cases: [(&str, bool, &dyn Fn() -> Command); 6] = [
-        ("read-only", false, &|| reading.shim()),
-        ("ask", false, &|| asking.shim()),
-        ("sandbox", false, &|| contained.shim()),
-        ("stdio", false, &|| world.omp_acp(&[])),
-        ("trusted with its own code, ask", true, &|| asking.shim()),
-        ("trusted with its own code, stdio", true, &|| world.omp_acp(&[])),
-    ];
-    for (case, (name, has_code, ours)) in cases.into_iter().enumerate() {
-        let mut times: [Samples; 2] = Default::default();
-        for round in 0..ROUNDS {
-            for (side, command) in [ours(), peer(world)].into_iter().enumerate() {
-                let project = world
-                    .write(format!("more/{case}-{round}-{side}/AGENTS.md"), "Be brief.")
-                    .with_file_name("");
-                if has_code {
-                    world.write(project.join(".omp/extensions/own.ts"), "export default () => {};");
-                    assert!(
-                        world
-                            .omp_acp(&["trust"])
-                            .arg(&project)
-                            .output()
-                            .unwrap()
-                            .status
-                            .success()
-                    );
-                }
-                let mut client = Client::spawn(command, &project);
-                let thread = client.new_thread();
-                times[side].time(client.first_token(&thread) - client.spawned);
-                drop(client);
-                // A daemon starts its next spare meanwhile.
-                std::thread::sleep(Duration::from_secs(if side == 0 && !name.ends_with("stdio") {
-                    4
-                } else {
-                    0
-                }));
-            }
-        }
-        row(
-            &format!("First token in a new project, {name}"),
-            "ms",
-            &times[0],
-            &times[1],
-        );
-    }
 }
 
 /// The peer has no read-only mode, so its side is a start.

@@ -9,6 +9,8 @@ use omp_acp_tests::{World, repository};
 
 use crate::checkpoints::{self, Thread};
 use crate::figures::{self, Samples, row};
+use crate::starts::{self, Project};
+use crate::warm;
 
 const ROUNDS: usize = 11;
 /// The commands of one turn. With many, the noise of a turn counts for less.
@@ -56,6 +58,13 @@ pub fn measure(world: &World) {
     }
     figures::heading("The same in `auto`");
     row(&format!("A build of {SOURCES} C files"), "ms", &ours, &theirs);
+}
+
+pub fn first_token(world: &World) {
+    figures::heading("`omp acp`");
+    starts::in_recent_project(world, "sandbox");
+    let daemon = warm(world, "sandbox");
+    starts::in_new_projects(world, "sandbox", Project::Plain, || daemon.shim());
 }
 
 fn added_by_codex(world: &World, project: &Path) -> Samples {

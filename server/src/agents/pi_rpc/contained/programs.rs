@@ -29,14 +29,20 @@ const SCRIPT_FD: RawFd = 9;
 /// How much of a command names its job.
 const LABEL_CHARACTERS: usize = 100;
 
-/// Runs the script. What one command exports, such as an activated environment, is there for the next.
+/// Runs the script. What one command exports or defines, such as an activated environment, is there for the next.
 /// It takes that from the file `$1`, and leaves it in `$2`. The other words are the variables of this command alone.
 const SHELL: &str = r#"IFS= read -r -d '' __line <&9; exec 9<&-
 [ ! -f "$1" ] || . "$1" 2>/dev/null
 __kept=$2; shift 2
-trap 'export -n PWD OLDPWD SHLVL OMP_ACP_COMMAND_ID {HTTP,HTTPS,ALL,YARN_HTTP,YARN_HTTPS}_PROXY {http,https,all}_proxy; export -p >|"$__kept"' EXIT
+__keep() {
+  export -n PWD OLDPWD SHLVL OMP_ACP_COMMAND_ID {HTTP,HTTPS,ALL,YARN_HTTP,YARN_HTTPS}_PROXY {http,https,all}_proxy
+  { export -p; [ -z "${_OLD_VIRTUAL_PATH-}" ] || declare -p _OLD_VIRTUAL_PATH; declare -f; } >|"$__kept"
+  __kept=/dev/null
+}
+trap '{ __keep; } 2>/dev/null' EXIT
 [ $# = 0 ] || { export "$@"; set --; }
-eval "$__line""#;
+eval "$__line"
+{ __status=$?; __keep; exit $__status; } 2>/dev/null"#;
 
 /// A program that the runtime wants, as the guard has seen it.
 #[derive(Deserialize)]
