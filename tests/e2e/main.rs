@@ -24,6 +24,7 @@ mod later_gate;
 mod layers;
 mod limits;
 mod meanwhile;
+mod missing;
 mod options;
 mod outsiders;
 mod own_omp;

@@ -39,6 +39,7 @@ impl Connection {
             fs,
             terminal,
             elicitation,
+            subagents,
             session,
             meta,
             ..
@@ -56,6 +57,7 @@ impl Connection {
             shows: Shows {
                 notices: session.as_ref().is_some_and(|session| session.notices.is_some()),
                 compaction: session.as_ref().is_some_and(|session| session.compaction.is_some()),
+                subagents: subagents.is_some(),
                 terminal_output: meta.as_ref().and_then(|meta| meta.get("terminal_output")) == Some(&Value::Bool(true)),
             },
             questions: elicitation

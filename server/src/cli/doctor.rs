@@ -18,6 +18,7 @@ use super::client::{Failure, Refused, Transport};
 use super::{Exit, client, printable, status};
 use crate::acp::status::{SandboxMode, Status};
 use crate::agents::Known;
+use crate::agents::omp::NEEDS_TRUST;
 use crate::agents::omp::private_copy::PrivateCopy;
 use crate::contract::RuntimeError;
 use crate::daemon::service::Manager;
@@ -110,6 +111,9 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
         report_private_copy(&status, report);
     }
     check_runtime_and_model(address, &status, report).await?;
+    if status.runtime == "omp" && status.authority != Authority::ReadOnly.id() {
+        report_trust(report);
+    }
     match check_sandbox_mode(address, &status).await {
         Ok(detail) => report.ok("modes", detail),
         Err(problem) => report.warn("modes", &problem.to_string()),
@@ -122,6 +126,23 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
         ),
     }
     Ok(())
+}
+
+/// Of the directory that `doctor` is run in.
+fn report_trust(report: &mut Report) {
+    let (Ok(store), Ok(cwd)) = (Store::open(Disk::here()), std::env::current_dir()) else {
+        return;
+    };
+    let folder = cwd.display();
+    if crate::store::trust::decide(&store, &cwd, None, Disk::here()).is_trusted() {
+        report.ok("trust", &format!("{folder} is trusted"));
+    } else {
+        let detail = format!(
+            "{folder} is not trusted, so {NEEDS_TRUST} are off there (the mode `sandbox` has the first two). \
+             `omp-acp trust` changes that"
+        );
+        report.add("note", "trust", &detail);
+    }
 }
 
 async fn check_sandbox_mode(address: SocketAddr, status: &Status) -> Result<&'static str, Failure> {

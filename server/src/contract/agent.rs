@@ -87,6 +87,11 @@ pub trait Agent: Send + Sync {
         None
     }
 
+    /// Its own features that work only in a trusted project, such as "language servers".
+    fn needs_trust(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether a runtime is told the editor's services once, as it starts.
     fn binds_services(&self) -> bool {
         false

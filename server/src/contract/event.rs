@@ -33,7 +33,7 @@ pub enum Event {
     /// What the subagents of a call are doing. They may outlast it.
     Subagents {
         call: String,
-        lines: Vec<String>,
+        agents: Vec<Subagent>,
     },
     Plan(Vec<wire::PlanEntry>),
     Usage(Usage),
@@ -42,6 +42,25 @@ pub enum Event {
     Compaction(Compaction),
     Commands(Vec<SlashCommand>),
     Options(Options),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Subagent {
+    /// No other of the same call has it.
+    pub name: String,
+    pub task: Option<String>,
+    pub state: SubagentState,
+    /// Its state and its latest calls, in words.
+    pub lines: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SubagentState {
+    Running,
+    Done,
+    Cancelled,
+    Failed,
+    Unknown,
 }
 
 #[derive(Clone)]

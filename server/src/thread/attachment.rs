@@ -35,10 +35,15 @@ pub struct Client {
 
 /// The kinds of update that an editor takes beyond those that all do.
 #[derive(Clone, Copy, Default)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "an editor takes any of them without the others"
+)]
 pub struct Shows {
     pub notices: bool,
     pub compaction: bool,
     pub terminal_output: bool,
+    pub subagents: bool,
 }
 
 /// An editor, as a thread sees it.

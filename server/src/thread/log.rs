@@ -137,7 +137,10 @@ fn weight(event: &Event) -> usize {
         Event::ToolEnded(result) => {
             result.content.iter().map(content).sum::<usize>() + result.details.to_string().len()
         }
-        Event::Subagents { lines, .. } => lines.iter().map(String::len).sum(),
+        Event::Subagents { agents, .. } => {
+            let texts = agents.iter().flat_map(|agent| agent.lines.iter().chain(&agent.task));
+            texts.map(String::len).sum()
+        }
         Event::Plan(entries) => entries.iter().map(|entry| entry.content.len()).sum(),
         _ => 0,
     };

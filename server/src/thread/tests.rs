@@ -124,6 +124,7 @@ pub fn assignment(runtime: RuntimeId) -> Assignment {
         catalog: Arc::default(),
         is_trusted: false,
         missed: BTreeSet::new(),
+        withheld: None,
     }
 }
 

@@ -10,7 +10,7 @@ use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
 use super::{Attachment, Change, Client, Fault, Thread, Threads, View, placement, questions};
-use crate::contract::{Answer, Question};
+use crate::contract::{Answer, Driver, Question};
 use crate::disk::blocking;
 use crate::pool::{Ending, Lease, RuntimeId, User};
 use crate::startup::{Place, ProjectFiles, Spec};
@@ -29,11 +29,20 @@ fn agent_kind(threads: &Threads) -> AgentKind {
 }
 
 /// The names of what the agent would load of the project.
-async fn project_code(threads: &Threads, spec: &Spec) -> Vec<String> {
+pub(super) async fn project_code(threads: &Threads, spec: &Spec) -> Vec<String> {
     let files = threads.pool.agent.project_files().unwrap_or(&ProjectFiles::ANY);
     let cwd = spec.place.cwd.clone();
     let home = spec.environment.home();
     blocking(move |disk| files.found(&cwd, &disk.resolve(&home), disk)).await
+}
+
+/// Those that the project would start, as a question names them.
+pub(super) async fn language_servers(driver: &dyn Driver) -> Vec<String> {
+    let servers = driver.language_servers().await;
+    servers
+        .iter()
+        .map(|name| format!("the language server {name}"))
+        .collect()
 }
 
 /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
@@ -90,8 +99,7 @@ pub async fn lease(thread: &Thread, attachment: &Attachment, view: &View, mut tr
         // Only a runtime knows which language servers the project would start.
         if code.is_empty() && turn.agent == AgentKind::CanLeaveOutProject && trust != Trust::Never {
             let lease = turn.lease(spec).await?;
-            let servers = lease.runtime.driver().await?.language_servers().await;
-            code.extend(servers.iter().map(|name| format!("the language server {name}")));
+            code.extend(language_servers(&*lease.runtime.driver().await?).await);
             untrusted_lease = Some(lease);
         }
         if trust.asks_about(&code) {
@@ -179,7 +187,7 @@ impl TurnInProject<'_> {
 }
 
 /// Asks whether to trust the project, stores the answer, and returns the trust that follows from it.
-async fn ask(thread: &Thread, client: &Client, cwd: &Path, about: Vec<String>) -> Result<Trust, Fault> {
+pub(super) async fn ask(thread: &Thread, client: &Client, cwd: &Path, about: Vec<String>) -> Result<Trust, Fault> {
     let question = Question::Trust {
         folder: cwd.to_owned(),
         would_load: about.clone(),

@@ -1,5 +1,6 @@
 //! Events as ACP updates, with secrets taken out. Live and replayed events both come through here.
 
+mod subagents;
 mod terminal;
 mod tools;
 
@@ -15,7 +16,7 @@ use serde::Serialize;
 
 use self::terminal::ShownTerminal;
 use super::options::config_options;
-use crate::contract::{Compaction, Event, Host, SlashCommand};
+use crate::contract::{Compaction, Event, Host, SlashCommand, SubagentState};
 use crate::disk::Disk;
 use crate::secrets::Vault;
 use crate::thread::Shows;
@@ -74,6 +75,8 @@ pub struct Presenter {
     in_terminal: HashSet<String>,
     /// Calls that start subagents. An editor that has resumed the thread does not know the earlier ones.
     delegations: HashSet<String>,
+    /// What this editor was last told of each subagent, by its id as a session.
+    subagent_states: HashMap<String, SubagentState>,
     shows: Shows,
     /// Commands whose output goes out as a terminal's.
     commands: HashMap<String, ShownTerminal>,
@@ -98,6 +101,7 @@ impl Presenter {
             terminals: HashSet::new(),
             in_terminal: HashSet::new(),
             delegations: HashSet::new(),
+            subagent_states: HashMap::new(),
             shows,
             commands: HashMap::new(),
             id_prefix: uuid::Uuid::now_v7().simple().to_string(),
@@ -120,6 +124,7 @@ impl Presenter {
             updates.push(Update::Other(wire::SessionUpdate::CurrentModeUpdate(update)));
         }
         updates.extend(self.update(event));
+        updates.extend(self.subagent_updates(event));
         self.end_messages(event);
         updates
     }
@@ -244,7 +249,7 @@ impl Presenter {
             Event::ToolProgress { id, output, terminal } => {
                 tool_update(id, self.progress(id, output, terminal.as_ref())?)
             }
-            Event::Subagents { call, lines } => tool_update(call, self.subagents(call, lines)?),
+            Event::Subagents { call, agents } => tool_update(call, self.subagents(call, agents)?),
             Event::ToolEnded(result) => tool_update(&result.id, self.result(result)),
             Event::Plan(entries) => To::Plan(plan(entries, vault)),
             Event::Usage(usage) => To::UsageUpdate(

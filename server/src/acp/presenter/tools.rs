@@ -6,7 +6,7 @@ use agent_client_protocol::v1::schema as wire;
 
 use super::terminal::ShownTerminal;
 use super::{Presenter, Spelling, title};
-use crate::contract::{Event, Location, ToolCall, ToolContent, ToolKind, ToolResult};
+use crate::contract::{Event, Location, Subagent, ToolCall, ToolContent, ToolKind, ToolResult};
 use crate::util::fence;
 
 impl Presenter {
@@ -115,7 +115,7 @@ impl Presenter {
         )
     }
 
-    pub(super) fn subagents(&self, call: &str, lines: &[String]) -> Option<wire::ToolCallUpdateFields> {
+    pub(super) fn subagents(&self, call: &str, agents: &[Subagent]) -> Option<wire::ToolCallUpdateFields> {
         if !self.delegations.contains(call) {
             return None;
         }
@@ -124,7 +124,7 @@ impl Presenter {
             Some(start) => self.host.vault.redactor().unfinished(start) + "…",
             None => line.clone(),
         };
-        let lines: Vec<String> = lines.iter().map(redact_cut).collect();
+        let lines: Vec<String> = agents.iter().flat_map(|agent| &agent.lines).map(redact_cut).collect();
         let shown = ToolContent::Output(lines.join("\n"));
         Some(wire::ToolCallUpdateFields::new().content(self.content(&[shown])))
     }

@@ -42,6 +42,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "contained.ts",
     "contained.yml",
     "credentials.ts",
+    "devices.ts",
     "discovery.ts",
     "door.ts",
     "editor.ts",

@@ -35,6 +35,9 @@ use crate::trial::Subject;
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
+/// These start programs that obey the project's files.
+pub const NEEDS_TRUST: &str = "language servers, formatters, the debugger and isolated subagents";
+
 pub static SUBJECT: Subject = Subject {
     name: "OMP",
     tested: "18.2.3 and 18.3.4",
@@ -97,6 +100,10 @@ impl Agent for Omp {
 
     fn project_files(&self) -> Option<&'static ProjectFiles> {
         Some(&ProjectFiles::OMP)
+    }
+
+    fn needs_trust(&self) -> Option<&'static str> {
+        Some(NEEDS_TRUST)
     }
 
     fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles {

@@ -305,6 +305,7 @@ pub struct SubagentReport {
 pub struct Subagent {
     pub id: String,
     pub status: String,
+    pub assignment: Option<String>,
     pub current_tool: Option<String>,
     pub current_tool_args: String,
     /// The latest first.

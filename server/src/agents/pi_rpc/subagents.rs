@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::frames::{Subagent, SubagentReport};
-use crate::contract::Event;
+use super::frames::{self, SubagentReport};
+use crate::contract::{Event, Subagent, SubagentState};
 
 /// How many calls' subagents are remembered.
 const MOST_CALLS: usize = 32;
@@ -14,8 +14,8 @@ pub struct Subagents(VecDeque<ParentCall>);
 
 struct ParentCall {
     id: String,
-    /// The lines that describe each subagent, by the subagent's id.
-    agents: BTreeMap<String, Vec<String>>,
+    /// By name.
+    agents: BTreeMap<String, Subagent>,
 }
 
 impl Subagents {
@@ -39,12 +39,12 @@ impl Subagents {
             return None;
         }
         parent.agents.insert(report.progress.id, described);
-        let lines = parent.agents.values().flatten().cloned().collect();
-        Some(Event::Subagents { call, lines })
+        let agents = parent.agents.values().cloned().collect();
+        Some(Event::Subagents { call, agents })
     }
 }
 
-fn describe(agent: &Subagent) -> Vec<String> {
+fn describe(agent: &frames::Subagent) -> Subagent {
     let mut lines = vec![format!("{}: {}", agent.id, agent.status)];
     for call in agent.recent_tools.iter().rev() {
         lines.push(format!("  {} {}", call.tool, call.args));
@@ -52,5 +52,17 @@ fn describe(agent: &Subagent) -> Vec<String> {
     if let Some(tool) = &agent.current_tool {
         lines.push(format!("  {tool} {}", agent.current_tool_args));
     }
-    lines
+    let state = match agent.status.as_str() {
+        "pending" | "running" => SubagentState::Running,
+        "completed" => SubagentState::Done,
+        "aborted" => SubagentState::Cancelled,
+        "failed" => SubagentState::Failed,
+        _ => SubagentState::Unknown,
+    };
+    Subagent {
+        name: agent.id.clone(),
+        task: agent.assignment.clone(),
+        state,
+        lines,
+    }
 }

@@ -2,6 +2,7 @@
 
 mod diff;
 mod permissions;
+mod trust;
 mod undo;
 
 use omp_acp_policy::commands::{self, Harmless};
@@ -16,6 +17,7 @@ use crate::util::code_span;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OwnCommand {
     Permissions,
+    Trust,
     Diff,
     Undo,
     Redo,
@@ -32,7 +34,14 @@ pub struct Context<'a> {
 }
 
 impl OwnCommand {
-    const ALL: [Self; 5] = [Self::Permissions, Self::Diff, Self::Undo, Self::Redo, Self::Stop];
+    const ALL: [Self; 6] = [
+        Self::Permissions,
+        Self::Trust,
+        Self::Diff,
+        Self::Undo,
+        Self::Redo,
+        Self::Stop,
+    ];
 
     pub fn offered(settings: &Settings) -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|command| command.is_offered(settings))
@@ -48,6 +57,7 @@ impl OwnCommand {
     fn name(self) -> &'static str {
         match self {
             Self::Permissions => "permissions",
+            Self::Trust => "trust",
             Self::Diff => "diff",
             Self::Undo => "undo",
             Self::Redo => "redo",
@@ -58,6 +68,7 @@ impl OwnCommand {
     pub fn describe(self) -> SlashCommand {
         let description = match self {
             Self::Permissions => "List the \"always\" answers, or drop them",
+            Self::Trust => "Say what is not loaded of this project, and ask about trust again",
             Self::Diff => "Show what the last turn, or the whole thread, changed",
             Self::Undo => "Take back the last turn or turns, with what they changed",
             Self::Redo => "Put back the turn that /undo took",
@@ -68,7 +79,7 @@ impl OwnCommand {
             Self::Stop => Some("job"),
             Self::Diff => Some("all"),
             Self::Undo => Some("turns"),
-            Self::Redo => None,
+            Self::Redo | Self::Trust => None,
         };
         let harmless = if self == Self::Stop {
             Harmless::Never
@@ -93,6 +104,7 @@ impl OwnCommand {
     pub async fn run(self, argument: &str, context: &Context<'_>) -> Result<(), Fault> {
         let said = match self {
             Self::Permissions => permissions::run(argument, context).await?,
+            Self::Trust => trust::run(context).await?,
             Self::Diff => diff::run(argument, context).await?,
             Self::Undo => undo::run(Direction::Undo, argument, context).await?,
             Self::Redo => undo::run(Direction::Redo, argument, context).await?,

@@ -68,6 +68,7 @@ pub struct State {
     untold_lack: Option<Unavailable>,
     /// The lost features that the thread has been told of.
     named_missed: BTreeSet<Feature>,
+    has_named_withheld: bool,
 }
 
 impl State {
@@ -88,6 +89,7 @@ impl State {
             told_how_to_allow_more: false,
             untold_lack: None,
             named_missed: BTreeSet::new(),
+            has_named_withheld: false,
         }
     }
 

@@ -161,6 +161,13 @@ impl State {
             }
         }
         self.name_missed(&assignment.missed);
+        if let Some(withheld) = assignment.withheld
+            && !self.has_named_withheld
+        {
+            self.has_named_withheld = true;
+            let text = format!("This project is not trusted, so {withheld} are off. `/trust` changes that.");
+            self.show(Event::Warning(text));
+        }
         self.change_settings(|settings| settings.catalog = assignment.catalog.clone());
     }
 

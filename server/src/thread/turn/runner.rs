@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::profile::Profile;
+use omp_acp_policy::profile::{Loads, Profile};
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
 use omp_acp_policy::{commands, limits};
@@ -247,12 +247,19 @@ impl Runner {
         let profile = runtime.startup.spec.profile;
         let mut missed = runtime.context.lost();
         missed.retain(|feature| feature.is_missed_with(profile.loads));
+        let lacks_trust = profile.loads == Loads::Users && !profile.is_contained;
+        let withheld = if lacks_trust {
+            self.thread.threads.pool.agent.needs_trust()
+        } else {
+            None
+        };
         let assignment = Assignment {
             runtime: runtime.id,
             profile,
             catalog,
             is_trusted,
             missed,
+            withheld,
         };
         self.lease = Some(lease);
         Ok(Done::Leased(assignment))

@@ -113,6 +113,8 @@ pub struct Assignment {
     pub is_trusted: bool,
     /// What this release of the agent goes without.
     pub missed: BTreeSet<Feature>,
+    /// What the agent goes without because the project is not trusted.
+    pub withheld: Option<&'static str>,
 }
 
 pub struct OpenedFile {

@@ -4,6 +4,7 @@ import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import { foreseen, previewedPaths, watchWrites, withCheckedWrites, withLentCheck } from "./changes.ts";
 import type { Containment, Equipment } from "./contained.ts";
+import { noteAgent, refuseMissingDevice } from "./devices.ts";
 import type { Editor, OldFile, Services } from "./editor.ts";
 import {
   type Execute,
@@ -96,6 +97,7 @@ export function askBeforeTools(daemon: Daemon, editor: Editor, containment?: Con
   let wasBypassed = false;
   return (pi) => {
     containment?.setHooks(pi);
+    noteAgent(pi);
     pi.on("tool_call", ({ toolCallId, toolName }, { sessionManager }) => {
       const needsSubagents = toolName === "task" || sessionManager !== runtime.history;
       if (needsSubagents && runtime.lost.includes("subagents")) return { block: true, reason: NO_SUBAGENTS };
@@ -128,6 +130,8 @@ class Approvals {
   }
 
   async handle(call: Call): Promise<Result> {
+    const lacksTrust = this.daemon.setup.loads === "users" && !this.containment;
+    refuseMissingDevice(call.context?.sessionManager, call.tool.name, call.input, lacksTrust);
     const outer = this.#outerCall(call);
     // In the sandbox a call is judged by the arguments that it really gets, and a command needs its own door.
     const isJudgedAnew = this.containment && (!outer?.wasAsked || call.tool.name === "bash");
