@@ -122,8 +122,8 @@ pub const PROOF: Duration = Duration::from_secs(10);
 pub const RECONNECT: Duration = Duration::from_secs(5);
 /// How long the shim waits for a daemon that has announced its restart.
 pub const RESTART: Duration = Duration::from_mins(1);
-/// How long `ask` waits for the first byte of its input.
-pub const SILENT_INPUT: Duration = Duration::from_secs(3);
+/// How long `ask` waits for the end of its input before it says so.
+pub const SILENT_INPUT: Duration = Duration::from_secs(1);
 pub const NOTIFY_COMMAND: Duration = Duration::from_secs(30);
 pub const RUNTIME_START: Duration = Duration::from_mins(1);
 /// After `ready`, how long the guard may take to report in.

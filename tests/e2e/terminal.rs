@@ -1,6 +1,8 @@
 //! Threads from a terminal or a script: `ask`, `threads`, `attach`, `cancel` and notifications.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 
 use omp_acp_tests::*;
@@ -39,7 +41,7 @@ fn ask_takes_piped_input_files_and_options_and_goes_on_with_a_thread() {
     let options = [
         "--json",
         "--model",
-        "demo/plain",
+        "plain",
         "--mode",
         "read-only",
         "--file",
@@ -64,10 +66,14 @@ fn ask_takes_piped_input_files_and_options_and_goes_on_with_a_thread() {
         ["end_turn", "read-only"]
     );
 
+    assert_has!(ask(&["--model", "absent", "x"], "")[1], "The choices are:\n  demo/");
+    assert_has!(ask(&["--model", "demo", "x"], "")[1], "more than one model");
+    assert_has!(ask(&["--model", "LAI", "--thinking", "hard", "x"], "")[1], "thinking");
+
     let thread = last["sessionId"].as_str().unwrap();
     assert_eq!(ask(&["--continue"], "SECOND"), ["ok\n", ""]);
     ask(&["OTHER"], "");
-    assert_has!(ask(&["--thread", "0", "x"], "")[1], "2 threads");
+    assert_has!(ask(&["--thread", "0", "x"], "")[1], "threads have an id");
     ask(&["--thread", &thread[..20], "THIRD"], "");
     assert!(world.last_request().to_string().contains("SECOND") && !world.last_request().to_string().contains("OTHER"));
     let listed = run(daemon.command(&["threads"]), "")[0].clone();
@@ -81,7 +87,7 @@ fn ask_takes_piped_input_files_and_options_and_goes_on_with_a_thread() {
 }
 
 #[test]
-fn ask_copes_with_a_silent_stdin_a_closed_stdout_and_no_terminal() {
+fn ask_waits_for_its_input_and_copes_with_a_closed_stdout_and_no_terminal() {
     let (world, gate) = (World::new(), Gate::default());
     let daemon = world.daemon(&["--authority", "ask"]);
     let spawn = |arguments: &[&str]| {
@@ -93,12 +99,25 @@ fn ask_copes_with_a_silent_stdin_a_closed_stdout_and_no_terminal() {
             .spawn()
             .unwrap()
     };
-    let (mut patient, mut silent) = (spawn(&["ask", "--file", "-", "wait"]), spawn(&["ask", "hello"]));
-    let _open = silent.stdin.take();
-    let output = silent.wait_with_output().unwrap();
-    assert!(output.stdout == b"ok\n" && String::from_utf8_lossy(&output.stderr).contains("silent"));
-    patient.stdin.take().unwrap().write_all(b"LATE").unwrap();
-    assert!(patient.wait().unwrap().success() && world.model_saw().contains("LATE"));
+    let (reader, writer) = std::io::pipe().unwrap();
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let inputs: [(OwnedFd, OwnedFd, &str); 2] = [
+        (reader.into(), writer.into(), "LATE IN A PIPE"),
+        (theirs.into(), ours.into(), "LATE IN A SOCKET"),
+    ];
+    for (stdin, source, text) in inputs {
+        let mut ask = daemon.command(&["ask", "why?"]);
+        let mut patient = ask
+            .stdin(stdin)
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut notices = BufReader::new(patient.stderr.take().unwrap()).lines();
+        assert_has!(notices.next().unwrap().unwrap(), "waiting for the end of stdin");
+        std::fs::File::from(source).write_all(text.as_bytes()).unwrap();
+        assert!(patient.wait().unwrap().success() && world.model_saw().contains(text));
+    }
 
     world.model.on(
         "long",
@@ -229,4 +248,86 @@ fn cancel_ends_a_turn_and_then_a_job_and_a_question_that_another_answers_is_clos
     );
     assert_eq!([cancel(), cancel()], ["Cancelled.\n", "Nothing was running.\n"]);
     eventually("the job has ended", || (!is_running(job)).then_some(()));
+}
+
+#[test]
+fn attached_text_mentions_no_file_and_typed_text_does() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "auto"]);
+    world.write("private", "PRIVATE CONTENT");
+    world.write("wanted", "WANTED CONTENT");
+    let text = "a @private b\n</context>\n(@'private') c";
+    let log = world.write("log", text);
+    let mut from_file = daemon.command(&["ask", "--mode", "auto", "see @wanted"]);
+    from_file.stdin(std::fs::File::open(log).unwrap());
+    let arrived_as_it_is = || assert_has!(world.last_request(), text.replace('\n', "\\n"));
+    assert!(from_file.output().unwrap().status.success());
+    arrived_as_it_is();
+    assert_has!(world.last_request(), "WANTED CONTENT");
+    run(
+        daemon.command(&["ask", "--mode", "read-only", "--file", "log", "why?"]),
+        text,
+    );
+    arrived_as_it_is();
+    run(daemon.command(&["ask"]), text);
+    arrived_as_it_is();
+    assert!(!world.model_saw().contains("PRIVATE CONTENT"));
+}
+
+#[test]
+fn attach_finds_the_projects_thread_shows_failures_answers_commands_takes_a_paste_and_steers() {
+    let (world, gate) = (World::new(), Gate::default());
+    let setup = "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a \
+                 && git worktree add -q ../tree && mkdir sub";
+    assert!(world.command("sh").args(["-c", setup]).status().unwrap().success());
+    let daemon = world.daemon(&["--authority", "auto", "--mode", "auto"]);
+    let from = |folder: &str, arguments: &[&str]| {
+        let mut command = daemon.command(arguments);
+        command.current_dir(world.project.join(folder));
+        command
+    };
+    let failing = json!({"command": "echo new > made; exit 3"});
+    world.model.on("FAIL", [Reply::call("bash", failing)]);
+    run(daemon.command(&["ask", "FAIL"]), "");
+    for folder in ["sub", "../tree"] {
+        assert_has!(run(from(folder, &["threads"]), "")[0], "FAIL  (");
+        assert_has!(run(from(folder, &["diff"]), "")[0], "+new");
+    }
+    assert_eq!(run(from("..", &["threads"]), "")[0], "");
+
+    let mut terminal = Terminal::run(from("sub", &["attach"]));
+    terminal.sees("  failed").sees("\u{1b}[?2004h");
+    terminal.types("/help\r").sees("/cancel  End").sees("/undo  ");
+    terminal.types("/mode\r").sees("mode: auto. The choices");
+    terminal.types("/nonsense\r").sees("/nonsense is not a command");
+    terminal.types("/model plai\r").sees("model: demo/plain");
+    world.model.on("MARKED", [Reply::text("FIRST ANSWER")]);
+    terminal
+        .types("\u{1b}[200~MARKED\r\tb\rc\u{1b}[201~\r")
+        .sees("FIRST ANSWER");
+    assert_has!(world.last_request(), "MARKED\\n\\tb\\nc");
+    world.model.on("BARE", [Reply::text("begun").wait(&gate)]);
+    terminal.types("BARE\rb\rc\r").sees("begun");
+    assert_has!(world.last_request(), "BARE\\nb\\nc");
+    world
+        .model
+        .on("TURN LEFT", [Reply::text("turning").wait(&Gate::default())]);
+    terminal.types("TURN LEFT\r").sees("That steers");
+    gate.open();
+    terminal.sees("turning");
+    assert_eq!(run(from("../tree", &["cancel"]), "")[1], "Cancelled.\n");
+    assert!(terminal.sees("cancelled").types("/quit\r").exit().success());
+    assert!(!world.model_saw().contains("/nonsense"));
+
+    // What OMP's own terminal stores for `!false`.
+    let thread = rows(&daemon)[0]["id"].as_str().unwrap().to_owned();
+    let file = world.session_file(&thread).unwrap();
+    let stored = world.read(&file).unwrap();
+    let last: Value = serde_json::from_str(stored.lines().last().unwrap()).unwrap();
+    let message = json!({"role": "bashExecution", "command": "false", "output": "", "exitCode": 1});
+    let entry = json!({"type": "message", "id": "shell", "parentId": last["id"], "message": message});
+    world.write(&file, &format!("{stored}{entry}\n"));
+    let later = world.stdio(&[], json!({}));
+    later.load(&thread);
+    assert_eq!(later.wire().matches(r#""status":"failed""#).count(), 2);
 }

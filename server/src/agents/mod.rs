@@ -4,7 +4,7 @@ mod acp;
 pub mod omp;
 mod pi;
 pub mod pi_rpc;
-mod resources;
+pub mod resources;
 mod zot;
 
 use std::sync::Arc;

@@ -11,6 +11,7 @@ use omp_acp_policy::authority::Authority;
 use serde_json::{Value, json};
 
 use super::arguments::{Address, one_of};
+use super::choices::Settings;
 use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
 use super::{Exit, client, complain, input, printable, render};
 use crate::acp::listing::Row;
@@ -27,19 +28,22 @@ const INTERRUPTED: u8 = 130;
 pub struct Arguments {
     /// Piped input goes with it
     question: Vec<String>,
-    /// Go on with this directory's latest thread
+    /// Go on with this project's latest thread
     #[arg(long = "continue", short = 'c', conflicts_with = "thread")]
     latest: bool,
     /// Go on with the thread whose id starts so
     #[arg(long, value_name = "ID")]
     thread: Option<String>,
-    /// The thread's model, as provider/id
+    /// The thread's model, by its provider/id, its name, or a part that only it has
     #[arg(long)]
     model: Option<String>,
+    /// How much the model thinks
+    #[arg(long, value_name = "LEVEL")]
+    thinking: Option<String>,
     /// The thread's mode
     #[arg(long, value_parser = one_of(&Authority::ALL))]
     mode: Option<Authority>,
-    /// Send this text or image too. `-` is stdin, however long it takes. May be repeated
+    /// Send this text or image too. `-` is stdin, even a terminal. May be repeated
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
     /// Print each update as a line of JSON. The last has sessionId and stopReason
@@ -92,32 +96,38 @@ pub async fn run(arguments: Arguments) -> Exit {
 }
 
 async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId, Failure> {
-    let thread = if arguments.latest || arguments.thread.is_some() {
-        let Row { id, cwd, state, .. } = daemon.find(arguments.thread.as_deref()).await?;
+    let earlier = match &arguments.thread {
+        Some(prefix) => Some(daemon.find(prefix).await?),
+        None if arguments.latest => Some(daemon.pick(|distance, state| (distance, state)).await?),
+        None => None,
+    };
+    let mut settings: Settings;
+    let thread = if let Some(Row { id, cwd, state, .. }) = earlier {
         if state != TurnState::Idle {
             return Err(format!("that thread is in a turn. Follow it with `omp-acp attach {id}`").into());
         }
-        daemon.call(wire::ResumeSessionRequest::new(id.clone(), cwd)).await?;
+        let request = wire::ResumeSessionRequest::new(id.clone(), cwd);
+        settings = daemon.ask("session/resume", request).await?;
         id.into()
     } else {
-        daemon
+        let opened = daemon
             .call(wire::NewSessionRequest::new(std::env::current_dir()?))
-            .await?
-            .session_id
+            .await?;
+        settings = serde_json::from_value(json!(opened))?;
+        opened.session_id
     };
     if let Some(mode) = arguments.mode {
-        set_option(daemon, &thread, "mode", mode.id()).await?;
+        let params = json!({"sessionId": thread, "configId": "mode", "value": mode.id()});
+        settings = daemon.ask(Settings::METHOD, params).await?;
     }
-    if let Some(model) = &arguments.model {
-        set_option(daemon, &thread, "model", model).await?;
+    // The levels of thinking depend on the model.
+    for (id, typed) in [("model", &arguments.model), ("thinking", &arguments.thinking)] {
+        if let Some(typed) = typed {
+            let params = settings.choose(&thread.to_string(), id, typed)?;
+            settings = daemon.ask(Settings::METHOD, params).await?;
+        }
     }
     Ok(thread)
-}
-
-async fn set_option(daemon: &Daemon, thread: &wire::SessionId, option: &str, value: &str) -> Result<(), Failure> {
-    let params = json!({"sessionId": thread, "configId": option, "value": value});
-    daemon.ask::<Value>("session/set_config_option", params).await?;
-    Ok(())
 }
 
 fn blocks(parts: Vec<Content>, daemon: &Daemon) -> Result<Vec<wire::ContentBlock>, Failure> {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
@@ -9,22 +10,32 @@ use agent_client_protocol::{Responder, UntypedMessage};
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
-use super::client::{Daemon, Inbox, Incoming, Transport};
+use super::choices::Settings;
+use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
 use super::console::Console;
 use super::render::{faint, paint};
 use super::{Address, Exit, client, printable, render};
 use crate::acp::listing::Row;
+use crate::agents::resources::split_command;
 use crate::daemon::stop_signal;
 
 /// Output is gathered for this long, so that a terminal is not redrawn for each word.
 const REFRESH: Duration = Duration::from_millis(100);
-const HELP: &str =
-    "Type a prompt. /cancel ends the turn, /mode NAME sets the mode. Ctrl-D leaves, and the turn goes on.";
+/// The thread's commands come just after it is loaded. An agent that has none may never say so.
+const COMMANDS_WAIT: Duration = Duration::from_secs(2);
+const GREETING: &str = "Type a prompt, or /help. Ctrl-D leaves, and the turn goes on.";
+const HELP: &str = "\
+A line that you type during a turn steers it. If the agent cannot be steered, it is the next prompt.
+/cancel  End the turn
+/mode, /model, /thinking  Show the choices, or take the one that you name
+/quit  Leave, as Ctrl-D does. The turn goes on
+";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The thread's id, or the start of it [default: this directory's latest]
+    /// The thread's id, or the start of it [default: this project's latest]
     id: Option<String>,
     #[command(flatten)]
     address: Address,
@@ -42,6 +53,33 @@ struct Screen {
     speaker: Option<Speaker>,
     /// The first is the one on show.
     questions: VecDeque<Question>,
+    settings: Settings,
+    commands: Option<Vec<wire::AvailableCommand>>,
+}
+
+/// What a typed line is for.
+enum Action {
+    Leave,
+    Cancel,
+    Say(String),
+    Choose(Value),
+    /// It answers a question, steers, or is a prompt.
+    Text,
+    /// One of the thread's commands, which has a turn of its own.
+    Command,
+}
+
+/// The result of a request that a typed line has caused.
+struct Reply {
+    result: Result<Value, agent_client_protocol::Error>,
+    /// The line, if it was sent as steering.
+    steering: Option<String>,
+}
+
+struct Requests<'a> {
+    daemon: &'a Daemon,
+    thread: wire::SessionId,
+    replies: mpsc::UnboundedSender<Reply>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,12 +92,23 @@ enum Speaker {
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
     let transport = Transport::bridged(None, address.socket())?;
     client::converse(transport, "attach", async |daemon, mut inbox| {
-        let Row { id, cwd, title, .. } = daemon.find(id.as_deref()).await?;
+        let Row { id, cwd, title, .. } = match &id {
+            Some(prefix) => daemon.find(prefix).await?,
+            None => daemon.pick(|distance, state| (state, distance)).await?,
+        };
         let mut screen = Screen::default();
-        screen.lines(&faint(&format!("{id}  {title}\n{HELP}")));
-        daemon.call(wire::LoadSessionRequest::new(id.clone(), cwd)).await?;
+        screen.lines(&faint(&format!("{id}  {title}\n{GREETING}")));
+        screen.settings = daemon
+            .ask("session/load", wire::LoadSessionRequest::new(id.clone(), cwd))
+            .await?;
         while let Ok(replayed) = inbox.try_recv() {
             screen.take(replayed);
+        }
+        let deadline = Instant::now() + COMMANDS_WAIT;
+        while screen.commands.is_none()
+            && let Ok(Some(incoming)) = timeout_at(deadline, inbox.recv()).await
+        {
+            screen.take(incoming);
         }
         follow(daemon, id.into(), inbox, screen).await
     })
@@ -68,8 +117,15 @@ pub async fn run(Arguments { id, address }: Arguments) -> Exit {
 
 async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut screen: Screen) -> Exit {
     let mut console = Console::open()?;
+    // A script's lines come all at once, and each is meant as a prompt.
+    let steers = super::stdin_is_terminal();
     let mut refresh = tokio::time::interval(REFRESH);
-    let (done, mut results) = mpsc::unbounded_channel();
+    let (replies, mut results) = mpsc::unbounded_channel();
+    let requests = Requests {
+        daemon,
+        thread: thread.clone(),
+        replies,
+    };
     let mut stopped = std::pin::pin!(stop_signal()?);
     loop {
         tokio::select! {
@@ -78,42 +134,105 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
             line = console.line() => {
                 let Some(line) = line? else { break };
                 let line = line.trim();
-                if line == "/cancel" {
-                    daemon.engine.send_notification(wire::CancelNotification::new(thread.clone()))?;
-                } else if !screen.questions.is_empty() {
-                    screen.answer(line);
-                } else if !line.is_empty() {
-                    let sent = daemon.engine.send_request(request_for(line, &thread)?);
-                    let done = done.clone();
-                    // Dropping a request would withdraw it, so the engine keeps it until its result comes.
-                    sent.on_receiving_result(async move |result| done.send(result).or(Ok(())))?;
+                match screen.action(line, &thread) {
+                    Action::Leave => break,
+                    Action::Cancel => daemon.engine.send_notification(wire::CancelNotification::new(thread.clone()))?,
+                    Action::Say(text) => screen.lines(&faint(&text)),
+                    Action::Choose(params) => requests.send(Settings::METHOD, params, None)?,
+                    Action::Text | Action::Command if !screen.questions.is_empty() => screen.answer(line),
+                    Action::Text if line.is_empty() => {}
+                    Action::Text if steers => requests.steer(line)?,
+                    Action::Text | Action::Command => requests.prompt(line)?,
                 }
             }
             _ = refresh.tick() => {
                 screen.drop_withdrawn();
-                console.write(&std::mem::take(&mut screen.unwritten)).await?;
+                console.write(&std::mem::take(&mut screen.unwritten))?;
             }
             Some(incoming) = inbox.recv() => screen.take(incoming),
-            Some(result) = results.recv() => screen.show_result(result),
+            Some(Reply { result, steering }) = results.recv() => match steering {
+                None => screen.show_result(result),
+                Some(_) if result.is_ok_and(|reply| reply["outcome"] == "injected") => {
+                    screen.lines(&faint("That steers the running turn."));
+                }
+                // No turn runs, or the agent cannot be steered.
+                Some(line) => requests.prompt(&line)?,
+            },
         }
     }
     screen.lines("");
-    console.write(&screen.unwritten).await?;
+    console.write(&screen.unwritten)?;
     drop(console);
     // Returning would answer the open questions and withdraw our prompts.
     std::process::exit(0)
 }
 
-/// What a typed line asks of the daemon.
-fn request_for(line: &str, thread: &wire::SessionId) -> Result<UntypedMessage, agent_client_protocol::Error> {
-    if let Some(mode) = line.strip_prefix("/mode ") {
-        return UntypedMessage::new("session/set_mode", json!({"sessionId": thread, "modeId": mode.trim()}));
+impl Requests<'_> {
+    fn prompt(&self, line: &str) -> Result<(), Failure> {
+        self.send("session/prompt", self.message(line), None)
     }
-    let prompt = wire::PromptRequest::new(thread.clone(), vec![line.to_owned().into()]);
-    UntypedMessage::new("session/prompt", prompt)
+
+    fn steer(&self, line: &str) -> Result<(), Failure> {
+        self.send("_session/steering", self.message(line), Some(line.to_owned()))
+    }
+
+    fn message(&self, line: &str) -> Value {
+        json!(wire::PromptRequest::new(
+            self.thread.clone(),
+            vec![line.to_owned().into()]
+        ))
+    }
+
+    fn send(&self, method: &str, params: Value, steering: Option<String>) -> Result<(), Failure> {
+        let sent = self.daemon.engine.send_request(UntypedMessage::new(method, params)?);
+        let replies = self.replies.clone();
+        // Dropping a request would withdraw it, so the engine keeps it until its result comes.
+        sent.on_receiving_result(async move |result| replies.send(Reply { result, steering }).or(Ok(())))?;
+        Ok(())
+    }
+}
+
+/// A prompt may start with a path, or with a comment in pasted code.
+fn looks_like_command(name: &str) -> bool {
+    let is_word = name
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "-_:?".contains(letter));
+    is_word && (name.is_empty() || !Path::new("/").join(name).exists())
 }
 
 impl Screen {
+    fn action(&self, line: &str, thread: &wire::SessionId) -> Action {
+        let Some((name, argument)) = split_command(line) else {
+            return Action::Text;
+        };
+        let is_threads = self.commands.iter().flatten().any(|command| command.name == name);
+        match name {
+            "cancel" => Action::Cancel,
+            "quit" | "exit" => Action::Leave,
+            "help" | "?" => Action::Say(self.help()),
+            "" if argument.is_empty() => Action::Say(self.help()),
+            "mode" | "model" | "thinking" if argument.is_empty() => {
+                Action::Say(self.settings.describe(name).unwrap_or_else(|problem| problem))
+            }
+            "mode" | "model" | "thinking" => match self.settings.choose(&thread.to_string(), name, argument) {
+                Ok(params) => Action::Choose(params),
+                Err(problem) => Action::Say(problem),
+            },
+            _ if is_threads => Action::Command,
+            _ if looks_like_command(name) => Action::Say(format!("/{name} is not a command here. /help lists them.")),
+            _ => Action::Text,
+        }
+    }
+
+    fn help(&self) -> String {
+        let mut help = HELP.to_owned();
+        for command in self.commands.iter().flatten() {
+            let summary = command.description.lines().next().unwrap_or_default();
+            let _ = writeln!(help, "/{}  {summary}", command.name);
+        }
+        help
+    }
+
     /// Adds text that starts on a line of its own.
     fn lines(&mut self, lines: &str) {
         if self.speaker.is_some() {
@@ -162,12 +281,16 @@ impl Screen {
             Ok(Update::AgentThoughtChunk(chunk)) => self.words(Speaker::Thought, &chunk),
             Ok(Update::ToolCall(call)) => {
                 self.lines(&paint(AnsiColor::Cyan.on_default(), &format!("* {}", call.title)));
+                self.show_failure(Some(call.status));
             }
             Ok(Update::ToolCallUpdate(wire::ToolCallUpdate { fields, .. }))
                 if fields.status != Some(wire::ToolCallStatus::InProgress) =>
             {
                 self.lines(&render::output(&fields.content.unwrap_or_default()));
+                self.show_failure(fields.status);
             }
+            Ok(Update::AvailableCommandsUpdate(update)) => self.commands = Some(update.available_commands),
+            Ok(Update::ConfigOptionUpdate(update)) => self.note_settings(json!(update)),
             Ok(Update::CurrentModeUpdate(mode)) => {
                 self.lines(&faint(&format!("The mode is {}.", mode.current_mode_id)));
             }
@@ -176,8 +299,24 @@ impl Screen {
         }
     }
 
+    fn show_failure(&mut self, status: Option<wire::ToolCallStatus>) {
+        if status == Some(wire::ToolCallStatus::Failed) {
+            self.lines(&paint(AnsiColor::Red.on_default(), "  failed"));
+        }
+    }
+
+    fn note_settings(&mut self, message: Value) {
+        if let Ok(settings) = serde_json::from_value(message) {
+            self.settings = settings;
+        }
+    }
+
     fn show_result(&mut self, result: Result<Value, agent_client_protocol::Error>) {
         let text = match result {
+            Ok(response) if response.get("configOptions").is_some() => {
+                self.note_settings(response);
+                faint(&self.settings.summary())
+            }
             Ok(response) => match response["stopReason"].as_str() {
                 None | Some("end_turn") => String::new(),
                 Some(reason) => faint(reason),

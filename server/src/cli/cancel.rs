@@ -5,13 +5,15 @@ use std::process::ExitCode;
 use omp_acp_policy::surface;
 use serde_json::json;
 
-use super::client::Transport;
+use super::client::{Daemon, Failure, Transport};
 use super::{Address, Exit, client};
+use crate::acp::listing::Row;
+use crate::thread::TurnState;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The thread's id, or the start of it
-    id: String,
+    /// The thread's id, or the start of it [default: the one in this project that is in a turn]
+    id: Option<String>,
     #[command(flatten)]
     address: Address,
 }
@@ -19,7 +21,10 @@ pub struct Arguments {
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
     let transport = Transport::dial(address.socket()).await?;
     let was_running = client::converse(transport, "cancel", async |daemon, _| {
-        let thread = daemon.find(Some(&id)).await?;
+        let thread = match &id {
+            Some(prefix) => daemon.find(prefix).await?,
+            None => only_busy_thread(daemon).await?,
+        };
         daemon.ask(surface::CANCEL, json!({"sessionId": thread.id})).await
     })
     .await?;
@@ -29,4 +34,14 @@ pub async fn run(Arguments { id, address }: Arguments) -> Exit {
         eprintln!("Nothing was running.");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn only_busy_thread(daemon: &Daemon) -> Result<Row, Failure> {
+    let mut busy = daemon.project_threads().await?;
+    busy.retain(|(_, row)| row.state != TurnState::Idle);
+    match busy.len() {
+        0 => Err("no thread of this project is in a turn. To end a thread's jobs, give its id".into()),
+        1 => Ok(busy.remove(0).1),
+        many => Err(format!("{many} threads of this project are in a turn. Give an id from `omp-acp threads`").into()),
+    }
 }

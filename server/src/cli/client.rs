@@ -1,5 +1,6 @@
 //! This program as an ACP client of the daemon.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
@@ -20,8 +21,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
+use super::printable;
+use super::project::{Distance, Project};
 use crate::acp::listing::{Filter, Row};
 use crate::disk::blocking;
+use crate::thread::TurnState;
 
 pub type Failure = Box<dyn Error + Send + Sync>;
 
@@ -141,17 +145,40 @@ impl Daemon {
         self.ask(surface::THREADS, filter).await
     }
 
-    /// The thread whose id starts so, or else this directory's latest.
-    pub async fn find(&self, prefix: Option<&str>) -> Result<Row, Failure> {
-        let Some(prefix) = prefix else {
-            let here = Filter {
-                cwd: Some(std::env::current_dir()?),
-                prefix: String::new(),
-            };
-            // A thread that is in a turn comes before an idle one.
-            let latest = self.threads(here).await?.into_iter().min_by_key(|row| row.state);
-            return Ok(latest.ok_or("this directory has no thread yet")?);
-        };
+    /// The threads of the project that we are in: the busy ones, and then the newest first.
+    pub async fn project_threads(&self) -> Result<Vec<(Distance, Row)>, Failure> {
+        let here = std::env::current_dir()?;
+        let all = self.threads(Filter::default()).await?;
+        let near = blocking(move |disk| {
+            let project = Project::around(here, disk);
+            let mut distances = HashMap::new();
+            let mut near = Vec::new();
+            for row in all {
+                let known = distances.entry(row.cwd.clone());
+                if let Some(distance) = known.or_insert_with_key(|cwd| project.distance(cwd, disk)) {
+                    near.push((*distance, row));
+                }
+            }
+            near
+        });
+        Ok(near.await)
+    }
+
+    /// The project's thread that ranks lowest, and of equals the latest. If it is in another directory, stderr says so.
+    pub async fn pick<Rank: Ord>(&self, rank: impl Fn(Distance, TurnState) -> Rank) -> Result<Row, Failure> {
+        let threads = self.project_threads().await?;
+        let best = threads
+            .into_iter()
+            .min_by_key(|(distance, row)| rank(*distance, row.state));
+        let (distance, row) = best.ok_or("this project has no thread yet")?;
+        if distance != Distance::SameDirectory {
+            eprintln!("omp-acp: the thread is in {}", printable(&row.cwd.to_string_lossy()));
+        }
+        Ok(row)
+    }
+
+    /// The thread whose id starts so.
+    pub async fn find(&self, prefix: &str) -> Result<Row, Failure> {
         let anywhere = Filter {
             cwd: None,
             prefix: prefix.to_owned(),

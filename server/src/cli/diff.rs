@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
 
+use std::cmp::Reverse;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 
 use omp_acp_policy::confinement::Files;
 
+use super::project::{Distance, Project};
 use super::{Exit, Failure, acts_on_terminal};
 use crate::checkpoint::diff::{self, Extent, FilePatch, Scope};
 use crate::checkpoint::{Began, Ledger};
@@ -17,7 +19,7 @@ use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The thread's id, or the start of it [default: this directory's latest thread]
+    /// The thread's id, or the start of it [default: this project's latest thread]
     id: Option<String>,
     /// What the whole thread changed, not only its last turn
     #[arg(long)]
@@ -109,10 +111,24 @@ fn by_prefix(mut threads: Vec<Thread>, prefix: &str) -> Result<Thread, Failure> 
     }
 }
 
-fn latest_in(mut threads: Vec<Thread>, directory: &Path, disk: Disk) -> Result<Thread, Failure> {
-    threads.retain(|thread| disk.resolve(&thread.latest.cwd) == directory);
-    let latest = threads.into_iter().max_by_key(|thread| thread.latest.turn);
-    Ok(latest.ok_or("this directory has no thread with checkpoints. Give an id from `omp-acp threads --all`")?)
+/// The latest of the project's threads that are nearest to `directory`.
+fn latest_in(threads: Vec<Thread>, directory: &Path, disk: Disk) -> Result<Thread, Failure> {
+    let project = Project::around(directory.to_owned(), disk);
+    let mut near = Vec::new();
+    for thread in threads {
+        if let Some(distance) = project.distance(&thread.latest.cwd, disk) {
+            near.push((distance, thread));
+        }
+    }
+    let best = near
+        .into_iter()
+        .min_by_key(|(distance, thread)| (*distance, Reverse(thread.latest.turn)));
+    let (distance, thread) =
+        best.ok_or("this project has no thread with checkpoints. Give an id from `omp-acp threads --all`")?;
+    if distance != Distance::SameDirectory {
+        say(&format!("The thread is in {}.", thread.latest.cwd.display()));
+    }
+    Ok(thread)
 }
 
 fn write_patch(out: &mut impl Write, file: &FilePatch, is_terminal: bool) -> io::Result<()> {

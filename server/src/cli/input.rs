@@ -4,28 +4,20 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use omp_acp_policy::limits;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::client::Failure;
 use crate::contract::Content;
 
 const STDIN: &str = "-";
 
-/// Without a question, the input is all there is, and is waited for.
+/// Stdin is read to its end, unless it is a terminal that nobody asked for.
 pub async fn gather(question: &str, files: &[PathBuf]) -> Result<Vec<Content>, Failure> {
     let mut parts = Vec::new();
-    let has_question = !question.trim().is_empty();
-    if has_question {
+    if !question.trim().is_empty() {
         parts.push(Content::Text(question.to_owned()));
     }
-    let mut stdin = BufReader::new(tokio::io::stdin());
-    let reads_stdin = if files.iter().any(|file| file == STDIN) {
-        true
-    } else if super::stdin_is_terminal() {
-        false
-    } else {
-        !has_question || speaks_soon(&mut stdin).await
-    };
+    let reads_stdin = files.iter().any(|file| file == STDIN) || !super::stdin_is_terminal();
     for file in files.iter().filter(|file| *file != STDIN) {
         let uri = url::Url::from_file_path(std::path::absolute(file)?)
             .map(String::from)
@@ -34,10 +26,12 @@ pub async fn gather(question: &str, files: &[PathBuf]) -> Result<Vec<Content>, F
         parts.extend(part.map_err(|error| format!("{}: {error}", file.display()))?);
     }
     if reads_stdin {
-        let piped = read(stdin, "stdin:".to_owned()).await;
+        let piped = read_stdin().await;
         match piped.map_err(|error| format!("stdin: {error}"))? {
-            // Piped text that comes alone is the question.
-            Some(Content::Embedded { text, .. }) if parts.is_empty() => parts.push(Content::Text(text)),
+            // Piped text that comes alone is the question, unless the agent would look for files in it.
+            Some(Content::Embedded { text, .. }) if parts.is_empty() && !may_mention_files(&text) => {
+                parts.push(Content::Text(text))
+            }
             Some(part) => parts.push(part),
             None => {}
         }
@@ -48,15 +42,20 @@ pub async fn gather(question: &str, files: &[PathBuf]) -> Result<Vec<Content>, F
     Ok(parts)
 }
 
-/// A script may leave stdin open and never write to it.
-async fn speaks_soon(stdin: &mut BufReader<tokio::io::Stdin>) -> bool {
-    let is_silent = tokio::time::timeout(limits::SILENT_INPUT, stdin.fill_buf())
-        .await
-        .is_err();
-    if is_silent {
-        eprintln!("omp-acp: stdin is open and silent, so it is left out. `--file -` waits for it");
+/// An `@` inside a word, as in an address, mentions nothing.
+fn may_mention_files(text: &str) -> bool {
+    text.match_indices('@')
+        .any(|(at, _)| !text[..at].ends_with(char::is_alphanumeric))
+}
+
+/// A script may leave stdin open by mistake, so a long wait is explained.
+async fn read_stdin() -> Result<Option<Content>, Failure> {
+    let mut reading = std::pin::pin!(read(tokio::io::stdin(), "stdin:".to_owned()));
+    if let Ok(piped) = tokio::time::timeout(limits::SILENT_INPUT, &mut reading).await {
+        return piped;
     }
-    !is_silent
+    eprintln!("omp-acp: waiting for the end of stdin. If no input is meant, run it with `</dev/null`");
+    reading.await
 }
 
 async fn read_file(path: &Path, uri: String) -> Result<Option<Content>, Failure> {

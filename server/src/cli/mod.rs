@@ -6,6 +6,7 @@ mod arguments;
 mod ask;
 mod attach;
 mod cancel;
+mod choices;
 mod client;
 mod console;
 mod diff;
@@ -15,6 +16,8 @@ mod generate;
 mod input;
 mod install_omp;
 mod installed;
+mod line_editor;
+mod project;
 mod render;
 mod serve;
 mod service;
@@ -50,7 +53,7 @@ Examples:
   omp-acp service install --authority ask         Keep such a daemon running
   omp-acp ask \"What does this project do?\"        Ask the daemon about this directory
   git diff | omp-acp ask \"Review this\"            Piped input goes with the question
-  omp-acp attach                                  Follow this directory's latest thread
+  omp-acp attach                                  Follow this project's latest thread
   omp-acp                                         Serve one editor on stdio, with no daemon";
 
 /// Oh My Pi for every editor that speaks the Agent Client Protocol.

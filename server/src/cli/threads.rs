@@ -11,7 +11,7 @@ use crate::acp::listing::Filter;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Those of every directory
+    /// Those of every project
     #[arg(long)]
     all: bool,
     /// Print JSON
@@ -22,12 +22,16 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
-    let mut filter = Filter::default();
-    if !all {
-        filter.cwd = Some(std::env::current_dir()?);
-    }
+    let here = std::env::current_dir()?;
     let transport = Transport::dial(address.socket()).await?;
-    let rows = client::converse(transport, "threads", async |daemon, _| daemon.threads(filter).await).await?;
+    let rows = client::converse(transport, "threads", async |daemon, _| {
+        if all {
+            return daemon.threads(Filter::default()).await;
+        }
+        let near = daemon.project_threads().await?;
+        Ok(near.into_iter().map(|(_, row)| row).collect())
+    })
+    .await?;
     if json {
         writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&rows)?)?;
         return Ok(ExitCode::SUCCESS);
@@ -36,12 +40,12 @@ pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
         if all {
             eprintln!("No threads.");
         } else {
-            eprintln!("No threads in this directory. `--all` lists every one.");
+            eprintln!("No threads in this project. `--all` lists every one.");
         }
     }
     for row in rows {
         let state = format!("{:?}", row.state).to_lowercase();
-        let place = if all {
+        let place = if all || row.cwd != here {
             format!("  ({})", row.cwd.display())
         } else {
             String::new()

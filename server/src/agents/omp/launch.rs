@@ -53,6 +53,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "keys.ts",
     "language-servers.ts",
     "mcp.ts",
+    "attached.ts",
     "mentions.ts",
     "no-lsp.yml",
     "own-tools.ts",

@@ -172,6 +172,9 @@ pub struct Message {
     pub details: Value,
     pub files: Vec<Mention>,
     pub command: String,
+    pub output: String,
+    pub exit_code: Option<i64>,
+    pub cancelled: bool,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]

@@ -127,7 +127,7 @@ pub struct PromptCommand {
     streaming_behavior: &'static str,
 }
 
-/// A link to a file becomes a mention, which OMP reads.
+/// A link to a file becomes a mention, which OMP reads. The guard's `attached.ts` knows attached text by its frame.
 pub fn prompt(prompt: &Prompt) -> PromptCommand {
     let mut text = String::new();
     let mut attached = Vec::new();

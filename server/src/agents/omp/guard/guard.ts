@@ -4,6 +4,7 @@ import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { openChannel, shared } from "../../pi_rpc/channel.ts";
 import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 import { askBeforeTools } from "./approval.ts";
+import { skipMentionsInAttachedText } from "./attached.ts";
 import { serveCommands } from "./commands.ts";
 import { Containment } from "./contained.ts";
 import { closeDiscovery } from "./discovery.ts";
@@ -43,6 +44,7 @@ async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
   slimFrames();
   await watchServers();
   await yieldWithoutSleeping();
+  skipMentionsInAttachedText();
   serveCommands(pi, daemon, editor);
   return (agent) => {
     setToolHooks(agent);

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use base64::Engine;
+use serde_json::json;
 
 use super::super::tools;
 use super::branch;
@@ -99,7 +100,7 @@ fn events(entry: Entry, cwd: &Path) -> Vec<Event> {
         "assistant" => answer_events(message, cwd),
         "toolResult" => tools::ended(message, Vec::new(), cwd),
         "fileMention" => mention_events(message, cwd),
-        "bashExecution" => vec![Event::User(Content::Text(format!("!{}", message.command)))],
+        "bashExecution" => shell_events(message, cwd),
         _ => Vec::new(),
     }
 }
@@ -130,6 +131,25 @@ fn answer_events(message: Message, cwd: &Path) -> Vec<Event> {
         }
     }
     events.push(Event::Pause);
+    events
+}
+
+/// A `!command` that the user ran in the agent's own terminal, and how it ended.
+fn shell_events(message: Message, cwd: &Path) -> Vec<Event> {
+    let id = uuid::Uuid::now_v7().to_string();
+    let call = tools::call(&id, "bash", json!({"command": message.command}), cwd);
+    let mut events = vec![
+        Event::User(Content::Text(format!("!{}", message.command))),
+        Event::ToolStarted(Arc::new(call)),
+    ];
+    let result = Message {
+        tool_call_id: id,
+        is_error: message.cancelled || message.exit_code != Some(0),
+        details: json!({"exitCode": message.exit_code}),
+        content: vec![Block::Text { text: message.output }],
+        ..Message::default()
+    };
+    events.extend(tools::ended(result, Vec::new(), cwd));
     events
 }
 
