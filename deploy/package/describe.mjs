@@ -47,5 +47,7 @@ write("omp-acp.rb", fill("omp-acp.rb", { BASE: base, VERSION: version, ARCHIVES:
 
 const entry = JSON.parse(template("../registry/agent.json"));
 const binary = Object.fromEntries(archives.map(({ platform, ...target }) => [platform, target]));
-write(`registry/${entry.id}/agent.json`, `${JSON.stringify({ ...entry, version, distribution: { binary } }, null, 2)}\n`);
+write("LICENSE", template("../../LICENSE"));
+const described = { ...entry, license_url: `${base}/LICENSE`, version, distribution: { binary } };
+write(`registry/${entry.id}/agent.json`, `${JSON.stringify(described, null, 2)}\n`);
 write(`registry/${entry.id}/icon.svg`, template("../registry/icon.svg"));

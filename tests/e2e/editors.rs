@@ -189,3 +189,26 @@ fn writing_zeds_settings_keeps_all_else_in_them() {
         assert_eq!(world.read(&real).unwrap(), broken);
     }
 }
+
+#[test]
+fn zed_as_a_flatpak_gets_its_own_settings_and_they_start_the_shim() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let file = world.write("../.var/app/dev.zed.Zed/config/zed/settings.json", "{}");
+    assert!(
+        daemon
+            .command(&["editor", "zed", "--write"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let settings: Value = serde_json::from_str(&world.read(file).unwrap()).unwrap();
+    let entry = &settings["agent_servers"]["OMP"];
+    assert_has!(entry["args"], "flatpak-spawn --host");
+    let mut shim = world.command(entry["command"].as_str().unwrap());
+    shim.args(items(&entry["args"]).iter().map(|word| word.as_str().unwrap()));
+    Editor::spawn(&mut shim, &world.project)
+        .initialized(json!({}))
+        .new_thread();
+}

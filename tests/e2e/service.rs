@@ -186,6 +186,38 @@ mod systemd {
     }
 
     #[test]
+    fn install_and_doctor_name_a_missing_user_bus_lingering_and_the_standalone_binary() {
+        let world = World::new();
+        let daemon = world.daemon(&[]);
+        let tools = world
+            .script("systemctl", "#!/bin/sh\necho Failed to connect to bus >&2; exit 1")
+            .with_file_name("");
+        let mut path = tools.into_os_string();
+        path.push(":");
+        path.push(World::search_path());
+        let said = |mut command: Command| text(command.env("PATH", &path).output().unwrap());
+        for action in [&["service", "install"][..], &["doctor"]] {
+            let mut command = world.omp_acp(action);
+            command.args(["--port", "1"]);
+            let advice = said(command);
+            assert!(
+                advice.contains("on stdio") && advice.contains("omp-acp serve"),
+                "{advice}"
+            );
+        }
+        assert!(!world.home.join(".config/systemd").exists());
+
+        world.script("systemctl", "#!/bin/sh\n");
+        world.script("loginctl", "#!/bin/sh\necho Linger=yes");
+        assert!(!said(daemon.command(&["service", "install"])).contains("linger"));
+        world.script("loginctl", "#!/bin/sh\necho Linger=no");
+        assert_has!(said(daemon.command(&["service", "install"])), "loginctl enable-linger");
+        let diagnosis = said(daemon.command(&["doctor"]));
+        assert_has!(diagnosis, "loginctl enable-linger");
+        assert_has!(diagnosis, "standalone binary starts sooner");
+    }
+
+    #[test]
     fn a_daemon_that_will_not_start_leaves_no_connection_to_start_it_again() {
         let world = World::new();
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -331,4 +363,34 @@ fn doctor_tells_a_replaced_daemon_and_a_slow_one_and_its_json_has_no_secret() {
         text(daemon.command(&["doctor"]).output().unwrap()),
         "starting, stopped or overloaded"
     );
+}
+
+#[test]
+fn the_services_path_outlasts_the_shell_and_a_shim_that_fails_says_what_to_set() {
+    let world = World::new();
+    let installation = World::omp_bin().canonicalize().unwrap().with_file_name("");
+    let shell = world.link("../fnm_multishells/1_2", &installation);
+    let mut print = world.omp_acp(&["service", "print", "--manager", "launchd"]);
+    print.env("PATH", shell.join(".bin")).env("VOLTA_HOME", "/volta");
+    print.env("OMP_ACP_RUNTIME_COMMAND", shell.join(".bin/omp"));
+    let agent: Value = plist::from_bytes(&print.output().unwrap().stdout).unwrap();
+    let variables = &agent["EnvironmentVariables"];
+    assert_eq!(variables["PATH"], json!(installation.join(".bin")));
+    assert_eq!(
+        variables["OMP_ACP_RUNTIME_COMMAND"],
+        json!(installation.join(".bin/omp"))
+    );
+    assert_eq!(variables["VOLTA_HOME"], "/volta");
+
+    for failure in [
+        "echo No version is set >&2; exit 126",
+        "echo mise ERROR No version is set >&2; exit 1",
+    ] {
+        for mode in ["read-only", "auto"] {
+            let daemon = world.daemon_through(&format!("#!/bin/sh\n{failure}\n"), &["--authority", mode]);
+            let error = text(daemon.command(&["ask", "hello"]).output().unwrap());
+            assert_has!(error, "No version is set");
+            assert_has!(error, "set a global version");
+        }
+    }
 }

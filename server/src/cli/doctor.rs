@@ -168,20 +168,28 @@ fn check_service(address: SocketAddr, report: &mut Report) -> Result<bool, Broke
     let unit = paths.iter().find(|path| path.exists());
     let answers = TcpStream::connect(address).is_ok();
     let inspect = Manager::NATIVE.how_to_inspect();
-    match unit {
-        Some(unit) if answers => report.ok("service", &unit.to_string_lossy()),
-        None if answers => report.ok("service", "none. `omp-acp service install` keeps a daemon running"),
-        Some(_) => {
+    let link = if unit.is_some() { "service" } else { "daemon" };
+    match (unit, Manager::NATIVE.check_reachable()) {
+        (_, Err(_)) if answers => report.ok("service", "none, and systemd runs none for this user here"),
+        (_, Err(advice)) => return Err(Broken::new(link, format!("none runs on {address}, and {advice}"))),
+        (Some(unit), Ok(())) if answers => {
+            report.ok("service", &unit.to_string_lossy());
+            if let Some(advice) = Manager::NATIVE.lingering_advice() {
+                report.warn("logout", advice);
+            }
+        }
+        (None, Ok(())) if answers => report.ok("service", "none. `omp-acp service install` keeps a daemon running"),
+        (Some(_), Ok(())) => {
             let detail = format!(
                 "it is installed, but nothing answers on {address}. \
                  See `{inspect}`, or run `omp-acp service install` again"
             );
-            return Err(Broken::new("service", detail));
+            return Err(Broken::new(link, detail));
         }
-        None => {
+        (None, Ok(())) => {
             let detail =
                 format!("none runs on {address}. Run `omp-acp service install`, or `OMP_ACP_SERVER=1 omp-acp serve`");
-            return Err(Broken::new("daemon", detail));
+            return Err(Broken::new(link, detail));
         }
     }
     Ok(unit.is_some())
@@ -293,6 +301,7 @@ fn report_runtime(status: &Status, report: &mut Report) {
 /// Says nothing of a damaged copy: the check of the runtime reports that.
 fn report_private_copy(status: &Status, report: &mut Report) {
     let Ok(Some(PrivateCopy { release, .. })) = PrivateCopy::find(Disk::here()) else {
+        report_npm_install(status, report);
         return;
     };
     if status.has_runtime_command {
@@ -302,6 +311,22 @@ fn report_private_copy(status: &Status, report: &mut Report) {
     } else {
         let detail = format!("omp-acp uses its own OMP {release}. `omp-acp install-omp --remove` goes back to yours");
         report.ok("copy", &detail);
+    }
+}
+
+/// The daemon looks on this command's `PATH` first, as it does on an editor's.
+fn report_npm_install(status: &Status, report: &mut Report) {
+    if status.has_runtime_command {
+        return;
+    }
+    let Some(omp) = which::which("omp").ok().and_then(|found| found.canonicalize().ok()) else {
+        return;
+    };
+    if omp.iter().any(|name| name == "node_modules") {
+        report.ok(
+            "install",
+            "your OMP is its npm package. OMP's standalone binary starts sooner",
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{fmt, fs, io};
 
@@ -14,8 +15,13 @@ use omp_acp_policy::loopback::LoopbackHost;
 use serde_json::Value;
 
 use super::arguments::Address;
-use super::{Exit, printable};
+use super::{Exit, Failure, printable};
 use crate::disk::Disk;
+
+const ZED_FLATPAKS: [&str; 2] = ["dev.zed.Zed", "dev.zed.Zed-Preview"];
+/// Runs its arguments outside a Flatpak, where the daemon's secret and the user's tools are.
+/// Zed leaves its sandbox by itself unless it is told not to, so both cases occur.
+const ON_HOST: &str = r#"if [ -e /.flatpak-info ]; then exec flatpak-spawn --host "$@"; fi; exec "$@""#;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Name {
@@ -48,6 +54,11 @@ pub fn run(Arguments { name, write, address }: Arguments) -> Exit {
     }
     arguments.extend(["--port".to_owned(), address.port.to_string()]);
     if !write {
+        if name == Name::Zed && !zed_flatpaks()?.is_empty() {
+            eprintln!(
+                "Zed as a Flatpak has other settings, and must start the shim on the host. `--write` sees to both."
+            );
+        }
         return print_settings(name, shim, &arguments);
     }
     if name != Name::Zed {
@@ -82,14 +93,42 @@ fn print_settings(name: Name, shim: &str, arguments: &[String]) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The settings file of each Zed that is installed as a Flatpak, or has run as one.
+fn zed_flatpaks() -> Result<Vec<PathBuf>, Failure> {
+    let base = etcetera::base_strategy::Xdg::new()?;
+    let mut files = Vec::new();
+    for id in ZED_FLATPAKS {
+        let own = base.home_dir().join(".var/app").join(id);
+        let for_user = base.data_dir().join("flatpak/app").join(id);
+        let for_all = Path::new("/var/lib/flatpak/app").join(id);
+        if own.exists() || for_user.exists() || for_all.exists() {
+            files.push(own.join("config/zed/settings.json"));
+        }
+    }
+    Ok(files)
+}
+
+/// A Flatpak's folder outlasts the Flatpak, so the usual settings are written too wherever they may be read.
 fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
-    let named = etcetera::base_strategy::Xdg::new()?
-        .config_dir()
-        .join("zed/settings.json");
+    let flatpaks = zed_flatpaks()?;
+    let usual = etcetera::base_strategy::Xdg::new()?.config_dir().join("zed");
+    let has_other_zed = usual.exists() || ["zed", "zeditor"].iter().any(|name| which::which(name).is_ok());
+    if flatpaks.is_empty() || has_other_zed {
+        write_settings(&usual.join("settings.json"), shim, &arguments)?;
+    }
+    let mut on_host = ["-c", ON_HOST, "sh", shim].map(str::to_owned).to_vec();
+    on_host.extend(arguments);
+    for settings in flatpaks {
+        write_settings(&settings, "/bin/sh", &on_host)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_settings(named: &Path, command: &str, arguments: &[String]) -> Result<(), Failure> {
     // A link stays a link, even if the file that it leads to does not exist yet.
     let target = match fs::read_link(&named) {
         Ok(target) => named.with_file_name("").join(target),
-        Err(_) => named.clone(),
+        Err(_) => named.to_owned(),
     };
     let path = Disk::here().resolve(&target);
     let unusable = |cause: &dyn fmt::Display| format!("{} is left as it is: {cause}", named.display());
@@ -106,8 +145,12 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
     let entry = servers
         .and_then(|servers| servers.object_value_or_create("OMP"))
         .ok_or_else(|| unusable(&"`agent_servers` is not an object of objects"))?;
-    let arguments = CstInputValue::Array(arguments.into_iter().map(CstInputValue::String).collect());
-    for (name, value) in [("type", "custom".into()), ("command", shim.into()), ("args", arguments)] {
+    let arguments = CstInputValue::Array(arguments.iter().cloned().map(CstInputValue::String).collect());
+    for (name, value) in [
+        ("type", "custom".into()),
+        ("command", command.into()),
+        ("args", arguments),
+    ] {
         match entry.get(name) {
             Some(known) => known.set_value(value),
             None => {
@@ -124,5 +167,5 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
         "wrote {}. Choose OMP under + in Zed's agent panel.",
         printable(&named.to_string_lossy())
     );
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use omp_acp_policy::authority::Authority;
@@ -14,6 +14,7 @@ use omp_acp_policy::{limits, surface};
 use serde_json::{Map, Value};
 
 use super::client::{Failure, Transport};
+use super::installed::lasting;
 use super::{AgentArguments, DaemonArguments, Exit, client, printable};
 use crate::acp::status::Status;
 use crate::contract::RuntimeError;
@@ -23,8 +24,14 @@ use crate::store::{self, Store};
 use crate::thread::{TurnState, sandbox_availability};
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
-const VARIABLES: [&str; 6] = [
+const VARIABLES: [&str; 11] = [
     "PATH",
+    // The shims of version managers find their programs by these.
+    "ASDF_DIR",
+    "ASDF_DATA_DIR",
+    "MISE_CONFIG_DIR",
+    "MISE_DATA_DIR",
+    "VOLTA_HOME",
     "XDG_STATE_HOME",
     "OMP_ACP_RUNTIME_COMMAND",
     "OMP_ACP_RUNTIME_ARGS_JSON",
@@ -78,6 +85,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             }
         }
         Action::Restart(haste) => {
+            manager.check_reachable()?;
             let address = manager
                 .installed_address()
                 .ok_or("no service is installed. Run `omp-acp service install`")?;
@@ -86,9 +94,11 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             println!("omp-acp has restarted on {address}.");
         }
         Action::Install { options, haste } => {
+            let texts = manager.render(&describe(&options)?)?;
+            manager.check_reachable()?;
             let earlier = manager.installed_address().unwrap_or(options.address.socket());
             Store::open(Disk::here())?;
-            for (path, text) in paths.iter().zip(manager.render(&describe(&options)?)?) {
+            for (path, text) in paths.iter().zip(texts) {
                 std::fs::create_dir_all(path.with_file_name(""))?;
                 store::write_whole(path, text.as_bytes(), Disk::here())?;
                 println!("wrote {}", printable(&path.to_string_lossy()));
@@ -101,6 +111,9 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 "omp-acp is serving {}. Point your editor at omp-acp-shim.",
                 options.address.socket()
             );
+            if let Some(advice) = manager.lingering_advice() {
+                eprintln!("omp-acp: {advice}.");
+            }
             warn_of_missing_sandbox(&options.agent).await?;
         }
         Action::Uninstall => {
@@ -225,31 +238,32 @@ fn utf8(text: OsString) -> Result<String, String> {
         .map_err(|text| format!("{text:?} is not UTF-8, as a service file must be"))
 }
 
-/// A path is made absolute, because the service does not start in this directory.
+/// A path must lead to the same place once this shell has ended, and from another directory.
 fn value_for_service(name: &str) -> Option<OsString> {
     let value = super::arguments::variable(name)?;
-    let is_path = match name {
-        "OMP_ACP_AGENT_DIR" => true,
-        "OMP_ACP_RUNTIME_COMMAND" => value.as_encoded_bytes().contains(&b'/'),
-        _ => false,
-    };
-    if is_path {
-        return std::path::absolute(value).ok().map(OsString::from);
+    match name {
+        "PATH" => std::env::join_paths(std::env::split_paths(&value).map(|folder| lasting(&folder))).ok(),
+        "OMP_ACP_AGENT_DIR" => Some(std::path::absolute(value).ok()?.into()),
+        "OMP_ACP_RUNTIME_COMMAND" if value.as_encoded_bytes().contains(&b'/') => {
+            Some(lasting(&std::path::absolute(&value).ok()?).into())
+        }
+        _ => Some(value),
     }
-    Some(value)
 }
 
 fn run_steps(steps: Vec<Step>) -> Result<(), String> {
-    for Step { words, expect } in steps {
-        let line = words.join(" ");
-        match expect {
-            Expect::Success => attempt(&words).map_err(|problem| format!("`{line}` failed: {problem}"))?,
+    for step in steps {
+        let line = step.words.join(" ");
+        match step.expect {
+            Expect::Success => {
+                step.run().map_err(|problem| format!("`{line}` failed: {problem}"))?;
+            }
             Expect::Anything => {
-                let _ = attempt(&words);
+                let _ = step.run();
             }
             Expect::Failure => {
                 let deadline = Instant::now() + limits::RESTART;
-                while attempt(&words).is_ok() {
+                while step.run().is_ok() {
                     if Instant::now() > deadline {
                         return Err(format!("the daemon does not stop: `{line}` still shows it"));
                     }
@@ -259,12 +273,4 @@ fn run_steps(steps: Vec<Step>) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-fn attempt(words: &[String]) -> Result<(), String> {
-    match Command::new(&words[0]).args(&words[1..]).output() {
-        Ok(output) if output.status.success() => Ok(()),
-        Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
-        Err(error) => Err(error.to_string()),
-    }
 }

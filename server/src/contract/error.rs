@@ -16,6 +16,14 @@ pub enum RuntimeError {
     #[error("the agent could not be started: {0}. `omp-acp doctor` checks each link")]
     Start(String),
     #[error(
+        "the agent could not be started: {} did not start it ({how}). The agent, and the `bun` or `node` that it needs, \
+         must also run outside a project. If either is a version manager's shim, set a global version \
+         (`mise use --global`, `asdf set --home`, `volta install`), or set OMP_ACP_RUNTIME_COMMAND to the real executable. \
+         `omp-acp install-omp` needs neither",
+        launcher.display()
+    )]
+    Launcher { launcher: PathBuf, how: String },
+    #[error(
         "the agent's trial, which comes before its first use, did not come to its end: {0}. \
          It is tried again with the next request. If that fails too, the log has more, and `omp-acp doctor` checks each link"
     )]

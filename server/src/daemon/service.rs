@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::str::FromStr;
 
 use etcetera::BaseStrategy;
@@ -30,6 +31,17 @@ pub struct Service {
 pub struct Step {
     pub words: Vec<String>,
     pub expect: Expect,
+}
+
+impl Step {
+    /// What it prints, or why it has failed.
+    pub fn run(&self) -> Result<String, String> {
+        match Command::new(&self.words[0]).args(&self.words[1..]).output() {
+            Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+            Err(error) => Err(format!("{}: {error}", self.words[0])),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -136,6 +148,44 @@ impl Manager {
             Self::Systemd => vec![systemctl("daemon-reload", Expect::Anything)],
             Self::Launchd => Vec::new(),
         }
+    }
+
+    /// Fails, with what to do instead, where the manager does not run: in a container, and in some WSL.
+    pub fn check_reachable(self) -> Result<(), String> {
+        if self == Self::Launchd {
+            return Ok(());
+        }
+        systemctl("show-environment", Expect::Success)
+            .run()
+            .map(drop)
+            .map_err(|problem| {
+                format!(
+                    "systemd does not run services for this user here ({problem}). \
+                 Have your editor start `omp-acp`, which serves it on stdio, \
+                 or keep `OMP_ACP_SERVER=1 omp-acp serve` running"
+                )
+            })
+    }
+
+    /// A warning, if the service would stop with the user's last session.
+    pub fn lingering_advice(self) -> Option<&'static str> {
+        if self == Self::Launchd {
+            return None;
+        }
+        let user = rustix::process::getuid().as_raw().to_string();
+        let question = Step {
+            words: ["loginctl", "show-user", &user, "--property=Linger"]
+                .map(str::to_owned)
+                .to_vec(),
+            expect: Expect::Anything,
+        };
+        if question.run().is_ok_and(|answer| answer.trim() == "Linger=yes") {
+            return None;
+        }
+        Some(
+            "systemd stops the service, and its turns, when your last session ends, as when you leave SSH. \
+             `loginctl enable-linger` turns on lingering, which keeps it running",
+        )
     }
 
     pub fn how_to_inspect(self) -> &'static str {

@@ -120,12 +120,20 @@ pub fn spawn(
     tasks.spawn(async move {
         let status = supervise(keeper, lifeline, errors, &context).await;
         let words = Vec::from(context.last_words.locked().clone()).join("\n");
-        let cause = describe(status, &words);
+        let code = status.as_ref().ok().and_then(ExitStatus::code);
+        let how = describe(status, &words);
+        // Shells, asdf and Volta have these codes for a program that they cannot run. mise has none of its own.
+        let cause = if matches!(code, Some(126 | 127)) || words.starts_with("mise ERROR") {
+            let launcher = context.startup.executable.clone();
+            RuntimeError::Launcher { launcher, how }
+        } else {
+            RuntimeError::Died(how)
+        };
         if !context.stop.is_cancelled() {
             tracing::warn!("a runtime exited by itself");
             context.log_last_words();
         }
-        context.exit(explain(&words).unwrap_or(RuntimeError::Died(cause)));
+        context.exit(explain(&words).unwrap_or(cause));
     });
     Ok(Pipes {
         input,

@@ -131,8 +131,12 @@ impl Program {
         let Some(probe) = report else {
             let words = vault.scrub(&String::from_utf8_lossy(&output.stderr));
             tracing::warn!(?words, "a launcher did not start the agent");
-            let launcher = self.executable.display();
             let how = super::describe(Ok(output.status), &words);
+            if output.status.code().is_some() {
+                let launcher = self.executable.clone();
+                return Err(RuntimeError::Launcher { launcher, how });
+            }
+            let launcher = self.executable.display();
             return Err(RuntimeError::Start(format!("{launcher} did not start it ({how})")));
         };
         self.executable.clone_from(&probe.program.executable);

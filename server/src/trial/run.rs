@@ -165,9 +165,12 @@ fn judge(
     let played = played.map_err(unfinished)?;
     findings.broken = match &played.hand_over_error {
         None => verdict::unkept_promise(stage, model, &played),
-        Some(error @ (RuntimeError::Died(_) | RuntimeError::Failed(_) | RuntimeError::NoModel))
-            if was_sandboxed && !error.is_kill() =>
-        {
+        Some(
+            error @ (RuntimeError::Died(_)
+            | RuntimeError::Launcher { .. }
+            | RuntimeError::Failed(_)
+            | RuntimeError::NoModel),
+        ) if was_sandboxed && !error.is_kill() => {
             tracing::warn!(%error, "an executable does not work in the sandbox");
             Some(Promise::RunsInSandbox)
         }
