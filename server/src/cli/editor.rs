@@ -126,7 +126,7 @@ fn write_zed(shim: &str, arguments: Vec<String>) -> Exit {
 
 fn write_settings(named: &Path, command: &str, arguments: &[String]) -> Result<(), Failure> {
     // A link stays a link, even if the file that it leads to does not exist yet.
-    let target = match fs::read_link(&named) {
+    let target = match fs::read_link(named) {
         Ok(target) => named.with_file_name("").join(target),
         Err(_) => named.to_owned(),
     };

@@ -30,7 +30,7 @@ pub async fn gather(question: &str, files: &[PathBuf]) -> Result<Vec<Content>, F
         match piped.map_err(|error| format!("stdin: {error}"))? {
             // Piped text that comes alone is the question, unless the agent would look for files in it.
             Some(Content::Embedded { text, .. }) if parts.is_empty() && !may_mention_files(&text) => {
-                parts.push(Content::Text(text))
+                parts.push(Content::Text(text));
             }
             Some(part) => parts.push(part),
             None => {}

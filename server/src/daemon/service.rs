@@ -35,6 +35,7 @@ pub struct Step {
 
 impl Step {
     /// What it prints, or why it has failed.
+    #[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
     pub fn run(&self) -> Result<String, String> {
         match Command::new(&self.words[0]).args(&self.words[1..]).output() {
             Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
