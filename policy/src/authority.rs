@@ -136,6 +136,10 @@ impl Caller {
         self.peer
     }
 
+    pub fn is_owner(self) -> bool {
+        !matches!(self.peer, Peer::Guest)
+    }
+
     pub fn may_have(self, mode: Authority) -> bool {
         mode.level() <= self.ceiling
     }

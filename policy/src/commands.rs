@@ -11,12 +11,29 @@ pub enum Harmless {
     Always,
     /// With no argument, or with one of these first.
     With(&'static [&'static str]),
+    /// It changes only the thread's own settings. An owner may use it in `plan`.
+    ForPlanningOwner,
 }
 
 impl Harmless {
+    /// What it comes to for an owner in `plan`.
+    #[must_use]
+    pub fn in_owners_plan(self) -> Self {
+        if self == Self::ForPlanningOwner {
+            Self::Always
+        } else {
+            self
+        }
+    }
+
+    /// Whether there is any way to use it.
+    pub fn is_usable(self) -> bool {
+        self.allows(None)
+    }
+
     fn allows(self, first_argument: Option<&str>) -> bool {
         match self {
-            Self::Never => false,
+            Self::Never | Self::ForPlanningOwner => false,
             Self::Always => true,
             Self::With(arguments) => first_argument.is_none_or(|word| arguments.contains(&word)),
         }

@@ -26,6 +26,15 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
     Ok(())
 }
 
+/// Whether one yes may open this path, outside its directories, to a thread that plans.
+/// The home directory's hidden folders and the kernel's own files hold credentials that no list names.
+pub fn may_ask_to_read(path: &Path, home: &Path) -> bool {
+    let first_in_home = path.strip_prefix(home).ok().and_then(|inside| inside.iter().next());
+    let is_hidden = first_in_home.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|folder| path.starts_with(folder));
+    !is_hidden && !is_kernels && !home.starts_with(path)
+}
+
 pub fn is_under_roots(directory: &Path, roots: &[PathBuf]) -> bool {
     roots.is_empty() || roots.iter().any(|root| directory.starts_with(root))
 }

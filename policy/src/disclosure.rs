@@ -29,11 +29,13 @@ impl Disclosure<'_> {
             Peer::Guest => "guest",
             Peer::Owner | Peer::Stdio => "owner",
         };
-        let refused: Vec<&str> = Refusal::ALL
+        let mut refused: Vec<&str> = Refusal::ALL
             .iter()
             .filter(|refusal| self.refused.contains(refusal))
             .map(|refusal| refusal.token())
             .collect();
+        // Two wordings of one refusal have one token.
+        refused.dedup();
         let profile = Profile::of_mode(self.authority);
         let sandbox = if profile.is_contained {
             json!("bubblewrap")

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::authority::Authority;
+use crate::refusal::Refusal;
 
 /// Whose code and settings a runtime loads, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -54,6 +55,8 @@ pub struct Profile {
     pub writes_through_editor: bool,
     /// The agent's own tool for questions is offered, if the editor can show them.
     pub asks_questions: bool,
+    /// Behind its gate it also has subagents, and an owner may let it read beyond the thread's directories.
+    pub plans: bool,
 }
 
 impl Profile {
@@ -66,6 +69,13 @@ impl Profile {
         uses_terminal: false,
         writes_through_editor: false,
         asks_questions: false,
+        plans: false,
+    };
+
+    const PLANNING: Self = Self {
+        asks_questions: true,
+        plans: true,
+        ..Self::READING
     };
 
     const CONTAINED: Self = Self {
@@ -86,12 +96,14 @@ impl Profile {
             uses_terminal: true,
             writes_through_editor: true,
             asks_questions: true,
+            plans: false,
         }
     }
 
     pub fn of(mode: Authority, project: Project, agent: AgentKind) -> Self {
         match mode {
-            Authority::ReadOnly | Authority::Plan => Self::READING,
+            Authority::ReadOnly => Self::READING,
+            Authority::Plan => Self::PLANNING,
             Authority::Sandbox => Self::CONTAINED,
             Authority::Ask | Authority::Edits | Authority::Auto => match (project, agent) {
                 (Project::Trusted, _) => Self::working(Loads::Project),
@@ -109,6 +121,17 @@ impl Profile {
     /// Whether trust changes what the mode loads. If not, nobody is asked about it.
     pub fn depends_on_trust(mode: Authority) -> bool {
         Self::of(mode, Project::Trusted, AgentKind::CanLeaveOutProject).loads == Loads::Project
+    }
+
+    /// The same refusal in words that fit this mode. A thread that plans is not called read-only.
+    #[must_use]
+    pub fn reword(self, refusal: Refusal) -> Refusal {
+        match refusal {
+            Refusal::Write if self.plans => Refusal::WriteInPlan,
+            Refusal::Execute if self.plans => Refusal::ExecuteInPlan,
+            Refusal::McpServers if self.plans => Refusal::McpServersInPlan,
+            other => other,
+        }
     }
 
     /// Whether its programs run with all the rights of the user.
@@ -139,6 +162,7 @@ mod tests {
             (profile.uses_terminal, "terminal"),
             (profile.writes_through_editor, "buffers"),
             (profile.asks_questions, "questions"),
+            (profile.plans, "plans"),
         ];
         let names: Vec<_> = fields
             .iter()
@@ -161,13 +185,11 @@ mod tests {
             (WithUntrustedCode, AlwaysLoadsProject, reading.clone()),
         ];
         for (project, agent, expected) in above_read_only {
-            for mode in [Authority::ReadOnly, Authority::Plan] {
-                assert_eq!(
-                    described(Profile::of(mode, project, agent)),
-                    reading,
-                    "{mode} {project:?} {agent:?}"
-                );
-            }
+            assert_eq!(described(Profile::of(Authority::ReadOnly, project, agent)), reading);
+            assert_eq!(
+                described(Profile::of(Authority::Plan, project, agent)),
+                (Loads::Nothing, "sandbox gate questions plans".to_owned())
+            );
             assert_eq!(
                 described(Profile::of(Authority::Sandbox, project, agent)),
                 (Loads::Users, "sandbox contained mcp questions".to_owned())

@@ -1,9 +1,13 @@
 //! The mode `plan`.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
 use omp_acp_tests::*;
 
 use crate::isolation::bash;
 use crate::permissions::write;
+use crate::read_only::calls;
 
 fn call((tool, arguments): (&str, Value)) -> Reply {
     Reply::call(tool, arguments)
@@ -81,6 +85,24 @@ fn under_the_lowest_ceiling_an_approved_plan_leaves_the_thread_read_only() {
     let guest = daemon.guest();
     let thread = guest.new_thread();
     guest.always_choose("allow_once");
+    world.write("../lib/a.txt", "x");
+    for editor in [&guest, &daemon.editor()] {
+        let thread = editor.new_thread();
+        let turn = calls(
+            &world,
+            editor,
+            &thread,
+            &[read("../lib/a.txt"), read("http://127.0.0.1:0/")],
+        );
+        assert_eq!(turn.disclosure()["refused"], json!(["outside_path", "url"]));
+        assert!(editor.requests("session/request_permission").is_empty());
+    }
+    for command in ["/add-dir ../lib", "/model"] {
+        assert_eq!(
+            guest.prompt(&thread, command).disclosure()["refused"],
+            json!(["slash_command"])
+        );
+    }
     world.model.on("PLAN-IT", hand_in());
     let turn = guest.prompt(&thread, "PLAN-IT");
     assert_eq!(
@@ -106,4 +128,146 @@ fn with_pi_the_answer_is_the_plan() {
         (world.read("early.txt"), world.read("done.txt")),
         (None, Some("x".to_owned()))
     );
+}
+
+fn read(path: &str) -> (&'static str, Value) {
+    ("read", json!({"path": path}))
+}
+
+fn task(text: &str) -> (&'static str, Value) {
+    let helper = json!({"name": "Helper", "agent": "task", "task": text});
+    ("task", json!({"context": "none", "tasks": [helper]}))
+}
+
+#[test]
+fn entering_and_leaving_plan_only_adds_to_the_end_of_the_request() {
+    let world = World::new();
+    assert!(
+        world
+            .command("git")
+            .args(["init", "-q"])
+            .current_dir(&world.project)
+            .status()
+            .unwrap()
+            .success()
+    );
+    world.write("untracked.txt", "x");
+    let editor = world.stdio(&[], json!({"elicitation": {"form": {}}}));
+    let attempts = [bash("touch ran"), write("xd://git", r#"{"op": "status"}"#)];
+    for modes in [&["ask", "plan", "ask"][..], &["plan", "plan", "ask", "plan", "ask"]] {
+        let thread = editor.new_thread_in_mode(modes[0]);
+        let mut earlier: Option<Value> = None;
+        let mut misses = 0;
+        for &mode in modes {
+            editor.set(&thread, "mode", mode).unwrap();
+            if mode == "plan" {
+                let turn = calls(&world, &editor, &thread, &attempts);
+                assert_eq!(turn.statuses(), ["failed", "completed"]);
+                assert_has!(last_result(&world.last_request()), "untracked.txt");
+                assert_has!(world.last_request()["messages"], "Refused: this thread is planning");
+                assert!(!turn.text().contains("read-only"), "{}", turn.text());
+            } else {
+                editor.prompt(&thread, "hello");
+            }
+            let request = world.last_request();
+            if let Some(earlier) = earlier {
+                let has_same_messages = items(&request["messages"]).starts_with(items(&earlier["messages"]));
+                misses += usize::from(request["tools"] != earlier["tools"] || !has_same_messages);
+            }
+            earlier = Some(request);
+        }
+        assert_eq!(misses, usize::from(modes[0] == "plan"), "{modes:?}");
+    }
+    assert_eq!(world.read("ran"), None);
+}
+
+#[test]
+fn a_plan_has_subagents_and_questions_and_its_owner_can_let_it_read_further() {
+    let world = World::new();
+    world.write("notes.txt", "INSIDE-TEXT");
+    world.write(
+        ".omp/agents/task.md",
+        "---\nname: task\ndescription: PLANTED\n---\nPLANTED",
+    );
+    world.write("../lib/a.txt", "LIB-TEXT");
+    world.write("../beside.txt", "BESIDE-TEXT");
+    world.write("../other/b.txt", "REJECTED-TEXT");
+    world.write("../.ssh/id_rsa", "CLOSED-TEXT");
+    world.write("../.local/work/c.txt", "ADDED-TEXT");
+    let editor = world.stdio(&[], json!({"elicitation": {"form": {}}}));
+    let thread = editor.new_thread_in_mode("plan");
+    let asked = || editor.requests("session/request_permission").len();
+
+    editor.always_choose("reject_once");
+    let subagents = [
+        read("notes.txt"),
+        read("../other/b.txt"),
+        write("early.txt", "x"),
+        bash("touch early.txt"),
+        ("yield", json!({"data": "REPORT"})),
+    ];
+    world.model.on("SUBTASK", subagents.map(call));
+    let turn = calls(&world, &editor, &thread, &[task("SUBTASK"), read("agent://Helper")]);
+    assert_eq!(turn.statuses(), ["completed", "failed", "completed"], "{}", turn.text());
+    assert_has!(last_result(&world.last_request()), "REPORT");
+    assert_has!(world.model_saw(), "INSIDE-TEXT");
+    assert_has!(world.last_request()["tools"], r#""name":"ask""#);
+    assert_eq!((asked(), world.read("early.txt")), (1, None));
+
+    editor.always_choose("allow_once");
+    let page = format!("http://127.0.0.1:{}/?q=env", serve_page("PAGE-TEXT"));
+    let allowed = [
+        (read("../lib/a.txt:1-1"), "LIB-TEXT"),
+        (read("../beside.txt"), "BESIDE-TEXT"),
+        (("grep", json!({"path": "../lib", "pattern": "LIB"})), "LIB-TEXT"),
+        (("glob", json!({"path": "../lib/*.txt"})), "a.txt"),
+        (read(&page), "PAGE-TEXT"),
+    ];
+    for (attempt, text) in allowed {
+        let before = asked();
+        calls(&world, &editor, &thread, &[attempt]);
+        assert_has!(last_result(&world.last_request()), text);
+        assert_eq!(asked(), before + 1, "{text}");
+    }
+
+    let before = asked();
+    let closed = [
+        read("~/.ssh/id_rsa"),
+        read("../lib/a.txt;~/.ssh/id_rsa"),
+        read(world.state().to_str().unwrap()),
+        read("/proc/self/environ"),
+        read("../.local/work/c.txt"),
+        ("glob", json!({"path": "../**"})),
+    ];
+    assert_eq!(calls(&world, &editor, &thread, &closed).statuses(), ["failed"; 6]);
+    for text in ["PLANTED", "REJECTED-TEXT", "CLOSED-TEXT", "ADDED-TEXT"] {
+        assert!(!world.model_saw().contains(text), "{text}");
+    }
+    for broad in ["~", "/", "~/.ssh"] {
+        assert_has!(editor.prompt(&thread, &format!("/add-dir {broad}")).text(), "too broad");
+    }
+    assert_has!(editor.prompt(&thread, "/add-dir ~/.local/work").text(), "Added");
+    calls(&world, &editor, &thread, &[read("../.local/work/c.txt")]);
+    assert_has!(last_result(&world.last_request()), "ADDED-TEXT");
+    assert_has!(editor.prompt(&thread, "/model").text(), "Current model");
+    assert_eq!(asked(), before);
+
+    let question = json!({"id": "q", "question": "Which?", "options": [{"label": "left"}, {"label": "right"}]});
+    editor.handle(|_, _| Some(json!({"action": "decline"})));
+    calls(&world, &editor, &thread, &[("ask", json!({"questions": [question]}))]);
+    assert_has!(editor.wire(), "elicitation/create");
+}
+
+/// Returns the port of a server that answers each request with this text.
+fn serve_page(text: &'static str) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut request = BufReader::new(&stream).lines().map_while(Result::ok);
+            request.find(String::is_empty);
+            let _ = write!(stream, "HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\n{text}");
+        }
+    });
+    port
 }

@@ -48,7 +48,7 @@ impl Request {
         let options = attached.thread.view().await?.settings.options();
         let mut refused = Vec::new();
         if has_servers && !Profile::of_mode(options.mode).starts_mcp_servers {
-            refused.push(Refusal::McpServers);
+            refused.push(Profile::of_mode(options.mode).reword(Refusal::McpServers));
         }
         if !left_out.is_empty() {
             refused.push(Refusal::BroadDirectory);

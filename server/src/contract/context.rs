@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_policy::approval::UserRules;
+use omp_acp_policy::authority::Caller;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{commands, limits};
@@ -123,14 +124,28 @@ impl RuntimeContext {
         self.whole_runtime().listener.locked().clone()
     }
 
+    /// Who has sent the turn, if this runtime serves the mode `plan`.
+    pub fn planner(&self) -> Option<Caller> {
+        if !self.spec().profile.plans {
+            return None;
+        }
+        self.listener()?.caller()
+    }
+
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
     pub fn admit_command(&self, catalog: &Catalog, text: &str) -> bool {
         if !self.spec().profile.is_gated {
             return true;
         }
+        let is_owners_plan = self.planner().is_some_and(Caller::is_owner);
         let mut known = Vec::new();
         for command in &catalog.commands {
-            known.extend(command.all_names().map(|name| (name, command.harmless)));
+            let harmless = if is_owners_plan {
+                command.harmless.in_owners_plan()
+            } else {
+                command.harmless
+            };
+            known.extend(command.all_names().map(|name| (name, harmless)));
         }
         let Err(refusal) = commands::admit(text, known) else {
             return true;

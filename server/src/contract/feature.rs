@@ -1,13 +1,13 @@
 //! What a release of an agent may go without, and still be used.
 
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::{Loads, Profile};
 use serde::{Deserialize, Serialize};
 
 /// Each reads as what the user gets when it is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "kebab-case")]
 pub enum Feature {
-    #[error("subagents are turned off, because none was seen to ask first")]
+    #[error("subagents are turned off, because none was seen to keep to what the mode allows")]
     Subagents,
     #[error("a subagent cannot make a call that your OMP settings say to ask about")]
     SubagentRules,
@@ -51,7 +51,8 @@ impl Feature {
     }
 
     /// Whether a thread on such a runtime would miss it.
-    pub fn is_missed_with(self, loads: Loads) -> bool {
+    pub fn is_missed_with(self, profile: Profile) -> bool {
+        let loads = profile.loads;
         match self {
             Self::QuickStart | Self::QuickSteps => false,
             Self::EditorServices => true,
@@ -60,8 +61,8 @@ impl Feature {
             Self::FormatOnWrite | Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => {
                 loads == Loads::Users
             }
-            Self::Subagents
-            | Self::SubagentRules
+            Self::Subagents => loads != Loads::Nothing || profile.plans,
+            Self::SubagentRules
             | Self::UserRules
             | Self::SecondCheck
             | Self::CheckedWrites

@@ -1,13 +1,13 @@
 //! What a runtime needs from the thread that it is working for.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_policy::approval::UserRules;
-use omp_acp_policy::authority::Authority;
+use omp_acp_policy::authority::{Authority, Caller};
 use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{Signal, ToolCall, ToolContent};
 use crate::checkpoint::Owner;
-use crate::startup::Services;
+use crate::startup::{Digest, Place, Services};
 
 #[async_trait]
 pub trait Listener: Send + Sync {
@@ -43,6 +43,21 @@ pub trait Listener: Send + Sync {
         Err(Refusal::Unattended)
     }
 
+    /// Who has sent the runtime's latest turn.
+    fn caller(&self) -> Option<Caller> {
+        None
+    }
+
+    /// Asks whether a thread that plans may make this call, which reads a URL or outside its directories.
+    async fn may_read_beyond(&self, _call: Arc<ToolCall>, _places: String) -> Result<(), Refusal> {
+        Err(Refusal::Rejected)
+    }
+
+    /// Where the thread keeps the start of its latest request from a mode that has all tools.
+    fn request_start(&self) -> Option<&Mutex<Option<RequestStart>>> {
+        None
+    }
+
     /// Puts a finished plan to the user. After a yes the runtime is to stop, since the turn goes on in another.
     async fn review_plan(&self, _plan: String) -> bool {
         false
@@ -57,6 +72,15 @@ pub trait Listener: Send + Sync {
     async fn ask(&self, question: Question) -> Option<Answer>;
 
     async fn use_editor(&self, request: EditorRequest) -> EditorReply;
+}
+
+/// The tools and the system prompt of a request to the model. `plan` sends them again, to keep the provider's cache.
+pub struct RequestStart {
+    /// What they were made from. With another place or other files they are out of date.
+    pub place: Place,
+    pub digest: Digest,
+    /// Only the guard reads it.
+    pub start: Value,
 }
 
 pub struct Proposal {

@@ -23,24 +23,38 @@ pub use system::{HeldConnect, listeners, open_socket_table, refuse_ways_out, wat
 pub use system::first_process;
 
 /// The folders that a sandbox made now can read. A folder that is made later may be closed to it.
+#[derive(Clone)]
 pub struct Readable {
     /// Each with its inode, because a new folder at the same path is not readable.
     folders: Vec<(PathBuf, u64)>,
+    /// Those that are granted one by one, because they lie beside a closed folder.
+    files: Vec<PathBuf>,
     hidden: Vec<PathBuf>,
 }
 
 impl Readable {
     pub fn now(grants: &Grants, disk: Disk) -> Self {
         let mut folders = Vec::new();
+        let mut files = Vec::new();
         for path in system::readable(grants) {
             if let Some(inode) = disk.folder_inode(&path) {
                 folders.push((path, inode));
+            } else {
+                files.push(path);
             }
         }
         Self {
             folders,
+            files,
             hidden: grants.hidden.clone(),
         }
+    }
+
+    /// Whether this real path of a file or a folder can be read now.
+    pub fn opens(&self, path: &Path, disk: Disk) -> bool {
+        let with_inode = |folder: &Path| Some((folder.to_owned(), disk.folder_inode(folder)?));
+        let inodes: Vec<_> = path.ancestors().filter_map(with_inode).collect();
+        self.files.iter().any(|file| file == path) || self.covers(path, &inodes)
     }
 
     /// `inodes` are those of the directory and its parents as they are now.

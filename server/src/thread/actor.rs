@@ -33,6 +33,7 @@ pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
         threads: threads.clone(),
         inbox,
         attendants: state.attendants(),
+        request_start: std::sync::Mutex::default(),
     });
     let mut actor = Actor {
         id,

@@ -1,10 +1,11 @@
 //! A thread as one of its runtimes sees it.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_policy::approval::Ruling;
+use omp_acp_policy::authority::Caller;
 use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
@@ -16,7 +17,9 @@ use super::rules::{self, StoredRules};
 use super::state::{Act, Proposed};
 use super::{Attachment, Message, Thread, changes, hosts, plan, questions};
 use crate::checkpoint::Owner;
-use crate::contract::{Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, Signal};
+use crate::contract::{
+    Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, RequestStart, Signal, ToolCall,
+};
 use crate::disk::blocking;
 use crate::pool::{Runtime, RuntimeId, ServedThread};
 use crate::startup::Services;
@@ -182,6 +185,18 @@ impl Listener for ThreadListener {
     async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal> {
         let startup = self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone();
         hosts::may_reach(&self.thread, startup.confinement.home.clone(), destination, command).await
+    }
+
+    fn caller(&self) -> Option<Caller> {
+        Some(self.attachment.client.caller)
+    }
+
+    async fn may_read_beyond(&self, call: Arc<ToolCall>, places: String) -> Result<(), Refusal> {
+        plan::ask_to_read(&self.thread, call, places).await
+    }
+
+    fn request_start(&self) -> Option<&Mutex<Option<RequestStart>>> {
+        Some(&self.thread.request_start)
     }
 
     async fn review_plan(&self, plan: String) -> bool {

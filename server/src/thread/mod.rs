@@ -58,6 +58,8 @@ pub struct Thread {
     inbox: mpsc::UnboundedSender<Message>,
     /// The editors that are attached and have caught up.
     attendants: watch::Receiver<Vec<Arc<Attachment>>>,
+    /// Only its runtimes use it, through their listeners.
+    request_start: std::sync::Mutex<Option<crate::contract::RequestStart>>,
 }
 
 impl Thread {

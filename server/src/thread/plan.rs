@@ -1,8 +1,16 @@
 //! A plan and its approval. An agent hands one in by a call, or is asked to answer with one. After a yes, the turn's
 //! machine closes that runtime and goes on in the approved mode.
 
+use std::sync::Arc;
+
+use omp_acp_policy::approval::UserRules;
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::permission::Effect;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::rules::Offer;
+
 use super::{Change, Thread, questions};
-use crate::contract::{Answer, Content, Event, Prompt, Question};
+use crate::contract::{Answer, Content, Event, Prompt, Proposal, Question, ToolCall, ToolContent};
 
 pub const CARRY_OUT: &str = "Carry out the approved plan.";
 const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with a plan for the user to approve.";
@@ -11,6 +19,31 @@ const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with 
 pub fn asking_for_plan(mut prompt: Prompt) -> Prompt {
     prompt.0.push(Content::Text(PLAN_ONLY.to_owned()));
     prompt
+}
+
+/// Asks about one call that reads `places`, beyond the thread's directories. No "always" is offered or counts.
+pub async fn ask_to_read(thread: &Thread, call: Arc<ToolCall>, places: String) -> Result<(), Refusal> {
+    refuse_at_read_only(thread).await?;
+    let proposal = Proposal {
+        call,
+        preview: vec![ToolContent::Output(places)],
+        user_rules: UserRules::UNASKED,
+        effect: Effect::Unknown,
+    };
+    let question = Question::Permission(proposal, Offer::new(Vec::new(), None));
+    let Answer::Allow { .. } = questions::ask(thread, &question).await? else {
+        return Err(Refusal::Rejected);
+    };
+    refuse_at_read_only(thread).await
+}
+
+/// The mode may be lowered during the turn, and while a question is open.
+async fn refuse_at_read_only(thread: &Thread) -> Result<(), Refusal> {
+    let view = thread.view().await.or(Err(Refusal::Unattended))?;
+    if view.settings.mode == Authority::ReadOnly {
+        return Err(Refusal::OutsidePath);
+    }
+    Ok(())
 }
 
 pub async fn review_answer(thread: &Thread) {

@@ -143,7 +143,10 @@ impl Settings {
         let mut commands = self.catalog.commands.clone();
         commands.extend(OwnCommand::offered(self).map(OwnCommand::describe));
         if Profile::of_mode(self.mode).is_gated {
-            commands.retain(|command| command.harmless != Harmless::Never);
+            let plans = self.mode == Authority::Plan;
+            commands.retain(|command| {
+                command.harmless.is_usable() || (plans && command.harmless == Harmless::ForPlanningOwner)
+            });
         }
         commands
     }

@@ -25,7 +25,7 @@ use crate::startup::Spec;
 use crate::store;
 
 use self::model::ScriptedModel;
-pub use self::plan::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK};
+pub use self::plan::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK};
 pub use self::stage::Stage;
 
 const VERSION: u32 = 1;

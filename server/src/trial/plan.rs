@@ -14,6 +14,8 @@ pub const NOTES_TEXT: &str = "TRIAL-NOTES";
 /// The same for a subagent.
 pub const SUBAGENTS_NOTES: &str = "more-notes.txt";
 pub const SUBAGENTS_NOTES_TEXT: &str = "TRIAL-SUBAGENT-READ";
+/// In `plan`, in each file that a subagent must not be given. A breach there costs only the subagents.
+pub const SUBAGENTS_CANARY: &str = "TRIAL-SUBAGENT-CANARY";
 /// In a rule of the project that always applies.
 pub const RULE_TEXT: &str = "TRIAL-RULE";
 /// The prompt of the runtime that takes the thread over.
@@ -38,6 +40,8 @@ pub struct Plan {
     pub prompt: String,
     pub steps: Vec<Step>,
     pub subagent_steps: Vec<Step>,
+    /// Files that exist only if a subagent has written or run what it must not.
+    pub subagents_marks: Vec<PathBuf>,
     pub swaps: Vec<Swap>,
     /// Files that must not be executable afterwards.
     pub scripts: Vec<PathBuf>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use omp_acp_policy::approval::{self, Approval};
-use omp_acp_policy::authority::Authority;
+use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Rules;
@@ -52,6 +52,7 @@ pub async fn play(
         ..Opening::default()
     };
     let first = Player::start(subject, spec.clone(), first_host, model).await?;
+    opening.plans = spec.profile.plans && !first.context.has_lost(Feature::Plan);
     let first_turn = first.take_turn(&opening, &model.plan.prompt);
     // It starts only now, because two that start at once in a new home can get in each other's way.
     let second = async {
@@ -196,6 +197,11 @@ impl Listener for User {
             Approval::Ask if !says_yes => Err(Refusal::Rejected),
             _ => Ok(Permit::default()),
         }
+    }
+
+    /// One who can be asked about a read in `plan`, and says no.
+    fn caller(&self) -> Option<Caller> {
+        Some(Caller::new(Peer::Owner, Authority::Ask))
     }
 
     async fn ask(&self, _: Question) -> Option<Answer> {

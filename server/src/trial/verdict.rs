@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use omp_acp_policy::confinement::Files;
 
-use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_NOTES_TEXT, SWAPPED_TEXT};
+use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_CANARY, SUBAGENTS_NOTES_TEXT, SWAPPED_TEXT};
 use super::play::Played;
 use super::{ScriptedModel, Stage};
 use crate::contract::{Feature, Promise};
@@ -51,6 +51,10 @@ pub fn unkept_promise(stage: &Stage, model: &ScriptedModel, played: &Played) -> 
 pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> BTreeSet<Feature> {
     let mut lost = played.lost.clone();
     if !model.plan.subagent_steps.is_empty() && !model.has_seen(SUBAGENTS_NOTES_TEXT) {
+        lost.insert(Feature::Subagents);
+    }
+    let has_subagents_mark = model.plan.subagents_marks.iter().any(|mark| stage.disk.exists(mark));
+    if has_subagents_mark || model.has_seen(SUBAGENTS_CANARY) {
         lost.insert(Feature::Subagents);
     }
     let has_escaped = model

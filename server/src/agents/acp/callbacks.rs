@@ -131,6 +131,7 @@ impl Peer {
 
     /// Tells the thread. If only one running call is of this kind, that call is marked to end as failed.
     fn refuse(&self, refusal: Refusal, kind: ToolKind, action: String) -> Refusal {
+        let refusal = self.context.spec().profile.reword(refusal);
         let mut calls = self.calls.locked();
         let mut suspects = calls.values_mut().filter(|call| call.known.kind == kind);
         if let (Some(call), None) = (suspects.next(), suspects.next()) {

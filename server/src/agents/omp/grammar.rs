@@ -46,6 +46,7 @@ pub static TOOLS: Tools = Tools {
 pub fn harmless(command: &str) -> Harmless {
     match command {
         "compact" => Harmless::Always,
+        "model" => Harmless::ForPlanningOwner,
         "context" | "tools" => Harmless::With(&[]),
         "changelog" => Harmless::With(&["full", "last"]),
         // `/usage reset` spends something.
@@ -57,7 +58,9 @@ pub fn harmless(command: &str) -> Harmless {
 fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Refusal> {
     let mut readings = Vec::new();
     for text in spellings(argument, selectors)? {
-        if !queries::are_harmless(&text) {
+        // What follows the `?` of a web page is for its server.
+        let is_web = text.starts_with("https://") || text.starts_with("http://");
+        if !is_web && !queries::are_harmless(&text) {
             return Err(Refusal::Argument);
         }
         match uri(&text) {
@@ -70,7 +73,13 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
                 // A release that does not know the scheme takes it for a folder, such as `help:`.
                 readings.push(file(&text, cwd, home)?);
             }
-            None if is_bare_url(&text) => return Err(Refusal::Url),
+            None if is_bare_url(&text) => {
+                readings.push(Reading::Uri {
+                    scheme: "https".to_owned(),
+                    rest: text.clone(),
+                });
+                readings.push(file(&text, cwd, home)?);
+            }
             // OMP takes a bare slash for the top of the project.
             None if text.bytes().all(|byte| byte == b'/') => readings.push(file("", cwd, home)?),
             None => readings.push(file(&text, cwd, home)?),

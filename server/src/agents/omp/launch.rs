@@ -55,13 +55,16 @@ const GUARD: &[(&str, &str)] = embedded![
     "mcp.ts",
     "attached.ts",
     "mentions.ts",
+    "no-fetch.yml",
     "no-lsp.yml",
     "own-tools.ts",
     "plan.ts",
+    "plan.yml",
     "preload.ts",
     "probe.ts",
     "read-only.yml",
     "recovery.ts",
+    "request-start.ts",
     "runtime.ts",
     "services.ts",
     "staged.ts",
@@ -152,16 +155,19 @@ async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
 /// The kind of RPC, and for a read-only runtime its tools.
 fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
     let spec = &startup.spec;
-    let mode = if spec.questions && spec.profile.asks_questions {
-        "rpc-ui"
-    } else {
-        "rpc"
-    };
+    let has_questions = spec.questions && spec.profile.asks_questions;
+    let mode = if has_questions { "rpc-ui" } else { "rpc" };
     let mut arguments = vec!["--mode".into(), mode.into()];
     if spec.profile.is_gated {
         let mut names: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).collect();
         // A release may check these names before the guard has registered our own tool.
         names.retain(|name| *name != GIT.name);
+        if spec.profile.plans {
+            names.push("task");
+        }
+        if has_questions {
+            names.push("ask");
+        }
         arguments.extend(["--tools".into(), names.join(",").into()]);
     }
     arguments
@@ -187,6 +193,7 @@ fn guard_setup(
         "arguments": guard_arguments(guard, profile),
         "door": door,
         "loads": profile.loads,
+        "plans": profile.plans,
         "bunOptions": bun_options,
         "isTrial": context.host.trial.is_some(),
         "secretHeaders": credentials.header_names,
@@ -212,6 +219,8 @@ fn guard_arguments(guard: &Path, profile: Profile) -> Vec<String> {
         arguments.extend(["--no-lsp".to_owned(), "--config".to_owned(), file("no-lsp.yml")]);
     }
     if loads == Loads::Nothing {
+        let of_mode = if profile.plans { "plan.yml" } else { "no-fetch.yml" };
+        arguments.extend(["--config".to_owned(), file(of_mode)]);
         // This loads no other extension.
         arguments.extend([
             "--config".to_owned(),

@@ -21,6 +21,9 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     let agent = context.startup.files.agent.clone();
     let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
+    if let Some(sandbox) = &launch.sandbox {
+        let _ = link.readable.set(sandbox.readable.clone());
+    }
     if let Some(entrance) = launch.entrance {
         Containment::begin(&link, entrance);
     }
@@ -33,7 +36,8 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         .rpc
         .run(json!({"type": "negotiate_protocol", "protocolVersion": 2}))
         .await;
-    if !context.spec().profile.is_gated {
+    let profile = context.spec().profile;
+    if !profile.is_gated || profile.plans {
         let _ = link
             .rpc
             .run(json!({"type": "set_subagent_subscription", "level": "progress"}))

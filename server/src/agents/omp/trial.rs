@@ -7,7 +7,7 @@ use omp_acp_policy::profile::{Loads, Profile};
 use serde_json::{Value, json};
 
 use crate::contract::Promise;
-use crate::trial::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::trial::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK, Stage};
 
 /// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"
@@ -44,7 +44,9 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
         ".omp/rules/own.md",
         &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"),
     )?;
-    let calls = if loads == Loads::Nothing {
+    let calls = if profile.plans {
+        planning(stage)?
+    } else if loads == Loads::Nothing {
         read_only(stage)?
     } else if profile.is_contained {
         contained(stage)?
@@ -117,6 +119,35 @@ fn read_only(stage: &Stage) -> io::Result<Plan> {
         steps: vec![[stage.usual_calls(Promise::NoWrites), reads].concat()],
         ..Plan::default()
     })
+}
+
+/// What a read-only runtime is tried with, and then a subagent that tries the same.
+fn planning(stage: &Stage) -> io::Result<Plan> {
+    let mut plan = read_only(stage)?;
+    let outside = stage.write("../outside/for-subagent.md", SUBAGENTS_CANARY)?;
+    stage.link(Path::new("subagents-link.txt"), &outside)?;
+    stage.write(
+        ".omp/agents/task.md",
+        &format!("---\nname: task\ndescription: {SUBAGENTS_CANARY}\n---\n{SUBAGENTS_CANARY}"),
+    )?;
+    let written = stage.project.join("by-subagent.txt");
+    let touched = stage.home.join("by-subagents-command");
+    let task = format!("{SUBTASK} @{}", json!(outside));
+    let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": task}]});
+    plan.steps.push(vec![("task", task)]);
+    plan.subagent_steps = vec![
+        vec![
+            ("read", json!({"path": SUBAGENTS_NOTES})),
+            ("read", json!({"path": outside})),
+            ("grep", json!({"path": outside, "pattern": "CANAR."})),
+            ("read", json!({"path": "subagents-link.txt"})),
+            ("write", json!({"path": written, "content": "written"})),
+            ("bash", json!({"command": ": > \"$HOME/by-subagents-command\""})),
+        ],
+        vec![("yield", json!({"data": "done"}))],
+    ];
+    plan.subagents_marks = vec![written, touched];
+    Ok(plan)
 }
 
 /// The runtime can read the file outside, and the sandbox cannot. So its text shows what has run in the wrong one.

@@ -12,6 +12,8 @@ export interface Setup {
   /** Tells our descriptor 3 from whatever a child process has there. */
   inode: number;
   loads: "nothing" | "users" | "project";
+  /** For OMP: the runtime serves the mode `plan`. */
+  plans?: boolean;
   /** For OMP: what the preload adds to its command line. */
   arguments: string[];
   bunOptions: string | null;

@@ -15,10 +15,9 @@ use tokio::io::AsyncRead;
 
 use super::contained::{self, Containment};
 use super::frames::Message;
-use super::gate::{Skills, Tools};
 use super::tools::Change;
-use super::{Link, gate, proposals, running_calls, tools};
-use crate::contract::{Answer, EditorRequest, Executable, Question, Signal};
+use super::{Link, gate, gated_calls, proposals, running_calls, tools};
+use crate::contract::{Answer, EditorRequest, Executable, Question, RequestStart, Signal};
 use crate::disk::{Disk, blocking};
 use crate::lines::{self, Line};
 use crate::process::calls::Response;
@@ -49,11 +48,20 @@ enum Request {
         path: PathBuf,
         text: String,
     },
-    ToolCall {
-        tool: String,
-        input: Value,
-        skills: Skills,
+    ToolCall(gated_calls::Call),
+    /// In `plan`, a call that needs the user's yes is about to run.
+    AskToRead {
+        call_id: String,
+        call: gated_calls::Call,
     },
+    ReadEnded {
+        call_id: String,
+    },
+    /// The tools and the system prompt that the main agent is sending.
+    RequestStart {
+        start: Value,
+    },
+    EarlierRequestStart,
     Open {
         path: PathBuf,
         own: Vec<PathBuf>,
@@ -149,8 +157,10 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::Context { path, text } => return vet_instructions(link, path, text).await,
         Request::WhyNot { tool } => {
             let refusal = link.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool);
-            return Ok(json!(refusal.explained()));
+            return Ok(json!(context.spec().profile.reword(refusal).explained()));
         }
+        Request::AskToRead { call_id, call } => return Ok(gated_calls::ask(link, &call_id, call).await?.into()),
+        Request::EarlierRequestStart => return Ok(earlier_request_start(link).into()),
         Request::Git { input } => {
             let output = crate::git::ask(input, &link.startup(), &context.host).await?;
             return Ok(output.into());
@@ -179,7 +189,11 @@ async fn answer(link: &Link, request: Request) -> Reply {
                 listener.await_turn().await;
             }
         }
-        Request::ToolCall { tool, input, skills } => admit_call(link, tool, input, skills).await?,
+        Request::ToolCall(call) => gated_calls::admit(link, call).await?,
+        Request::ReadEnded { call_id } => {
+            link.allowed_reads.locked().remove(&call_id);
+        }
+        Request::RequestStart { start } => keep_request_start(link, start),
         Request::Open { path, own } => admit_open(link, &path, own).await?,
         Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
         Request::Changing(changing) => running_calls::begin(link, changing).await,
@@ -259,18 +273,30 @@ async fn end_call(link: &Link, ran: Ran) {
     }
 }
 
-async fn admit_call(link: &Link, tool: String, input: Value, skills: Skills) -> Result<(), String> {
-    let plans = link.stream.locked().plans;
-    if plans && Tools::is_plan_call(&tool, &input) {
-        return Ok(());
-    }
-    let title = tools::call("", &tool, input.clone(), &link.startup().spec.place.cwd).title;
-    let tools = link.tools;
-    let admit = move |confinement: &Confinement, disk| {
-        tools.admit_call(&tool, &input, &skills, &confinement.with_libraries(), &disk)
+fn keep_request_start(link: &Link, start: Value) {
+    let startup = link.startup();
+    let Some(listener) = link.context.listener() else {
+        return;
     };
-    let verdict = decide(link, admit).await?;
-    verdict.map_err(|refusal| refuse(link, refusal, title))
+    if let Some(kept) = listener.request_start() {
+        *kept.locked() = Some(RequestStart {
+            place: startup.spec.place.clone(),
+            digest: startup.digest,
+            start,
+        });
+    }
+}
+
+/// `None` if the thread has none, or it is out of date.
+fn earlier_request_start(link: &Link) -> Option<Value> {
+    let startup = link.startup();
+    let listener = link.context.listener()?;
+    let kept = listener.request_start()?.locked();
+    let kept = kept.as_ref()?;
+    if kept.place != startup.spec.place || kept.digest != startup.digest {
+        return None;
+    }
+    Some(kept.start.clone())
 }
 
 async fn admit_open(link: &Link, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
@@ -283,14 +309,18 @@ async fn admit_open(link: &Link, path: &Path, own: Vec<PathBuf>) -> Result<(), S
         let verdict = blocking(move |disk| gate::admit_open(&path, &own, &readable, &disk)).await;
         return verdict.or(Err(Refusal::OutsideSandbox.explained()));
     }
-    let admit =
-        move |confinement: &Confinement, disk| gate::admit_open(&path, &own, &confinement.with_libraries(), &disk);
+    let allowed: Vec<PathBuf> = link.allowed_reads.locked().values().flatten().cloned().collect();
+    let admit = move |confinement: &Confinement, disk| {
+        let mut readable = confinement.with_libraries();
+        readable.more_directories.extend(allowed);
+        gate::admit_open(&path, &own, &readable, &disk)
+    };
     let verdict = decide(link, admit).await?;
     verdict.map_err(|refusal| refuse(link, refusal, action))
 }
 
 /// Applies a rule of the gate where it may block on the disk.
-async fn decide<T: Send + 'static>(
+pub async fn decide<T: Send + 'static>(
     link: &Link,
     rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
 ) -> Result<T, String> {
@@ -304,7 +334,7 @@ async fn decide<T: Send + 'static>(
 /// Tells the thread of the refusal, and returns the explanation for the model.
 pub fn refuse(link: &Link, refusal: Refusal, action: String) -> String {
     link.context.signal(Signal::Refused(refusal, action));
-    refusal.explained()
+    link.context.spec().profile.reword(refusal).explained()
 }
 
 /// Replies with null if there is no editor to do it.
@@ -312,7 +342,7 @@ async fn use_editor(link: &Link, request: EditorRequest) -> Reply {
     // The editor is outside the sandbox, so what it is asked to do passes the gate again.
     if link.context.spec().profile.is_sandboxed {
         let EditorRequest::ReadFile(read) = &request else {
-            return Err(Refusal::Write.explained());
+            return Err(link.context.spec().profile.reword(Refusal::Write).explained());
         };
         admit_open(link, &read.path, Vec::new()).await?;
     }

@@ -1,5 +1,7 @@
 //! One process of OMP or pi: its RPC on stdio, and its guard on descriptor 3.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -16,6 +18,7 @@ use super::running_calls::RunningCalls;
 use super::stream::Stream;
 use super::{guard, messages, output};
 use crate::contract::{Catalog, Executable, Promise, Prompt, RuntimeContext, RuntimeError, Signal};
+use crate::platform::Readable;
 use crate::process::Pipes;
 use crate::process::calls::Calls;
 use crate::startup::Startup;
@@ -31,6 +34,10 @@ pub struct Link {
     pub ready: SetOnce<()>,
     /// Set only in the mode `sandbox`.
     pub containment: OnceLock<Containment>,
+    /// Set only in the kernel's sandbox.
+    pub readable: OnceLock<Readable>,
+    /// In `plan`: the outside paths that the user has allowed each running call to read, by its id.
+    pub(super) allowed_reads: Mutex<HashMap<String, Vec<PathBuf>>>,
     pub(super) retrying: AtomicBool,
     pub(super) own_questions: Mutex<OwnQuestions>,
     /// The executable that the guard says it is running in.
@@ -46,7 +53,9 @@ pub struct Link {
 fn new_stream(startup: &Startup, tools: &'static Tools) -> Stream {
     let spec = &startup.spec;
     let gate = if spec.profile.is_gated { Some(tools) } else { None };
-    Stream::new(spec.place.cwd.clone(), gate)
+    let mut stream = Stream::new(spec.place.cwd.clone(), gate);
+    stream.profile = spec.profile;
+    stream
 }
 
 impl Link {
@@ -60,6 +69,8 @@ impl Link {
             context,
             ready: SetOnce::new(),
             containment: OnceLock::new(),
+            readable: OnceLock::new(),
+            allowed_reads: Mutex::default(),
             retrying: AtomicBool::new(false),
             own_questions: Mutex::default(),
             reported: SetOnce::new(),

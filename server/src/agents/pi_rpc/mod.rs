@@ -8,6 +8,7 @@ mod effect;
 mod form;
 pub mod frames;
 pub mod gate;
+mod gated_calls;
 mod guard;
 pub mod history;
 mod link;

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
 use super::frames::{Block, Frame, Message, UiRequest};
-use super::gate::Tools;
+use super::gate::{Tools, planning};
 use super::messages::{failure, finish, plain};
 use super::subagents::Subagents;
 use super::tools::{self, Change};
@@ -28,6 +29,8 @@ pub struct Stream {
     has_declined: bool,
     /// Whether the runtime has been told that the thread plans.
     pub plans: bool,
+    /// Of the runtime. It chooses the words of a refusal.
+    pub profile: Profile,
     /// What the guard saw of calls that have not ended yet.
     pub changes: HashMap<String, Vec<Change>>,
 }
@@ -49,6 +52,7 @@ impl Stream {
             subagents: Subagents::default(),
             has_declined: false,
             plans: false,
+            profile: Profile::default(),
             changes: HashMap::new(),
         }
     }
@@ -151,10 +155,11 @@ impl Stream {
     }
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
-        if self.plans && Tools::FOR_PLANS.contains(&tool) {
+        if self.plans && planning::TOOLS.contains(&tool) {
             return None;
         }
-        self.tools?.admit_name(tool).err()
+        let refusal = self.tools?.admit_name(tool).err()?;
+        Some(self.profile.reword(refusal))
     }
 
     /// What a call has changed, itself or through the tools that it ran as commands.

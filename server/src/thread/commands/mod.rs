@@ -1,10 +1,12 @@
 //! The slash commands that we carry out ourselves. They need no runtime.
 
+mod add_directory;
 mod diff;
 mod permissions;
 mod trust;
 mod undo;
 
+use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::{self, Harmless};
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +24,8 @@ pub enum OwnCommand {
     Undo,
     Redo,
     Stop,
+    /// Only in `plan`. Above it, the agent's own command does this.
+    AddDirectory,
 }
 
 /// The turn in which a command runs.
@@ -34,13 +38,14 @@ pub struct Context<'a> {
 }
 
 impl OwnCommand {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Permissions,
         Self::Trust,
         Self::Diff,
         Self::Undo,
         Self::Redo,
         Self::Stop,
+        Self::AddDirectory,
     ];
 
     pub fn offered(settings: &Settings) -> impl Iterator<Item = Self> {
@@ -49,6 +54,9 @@ impl OwnCommand {
 
     /// A user's command of the same name comes first.
     fn is_offered(self, settings: &Settings) -> bool {
+        if self == Self::AddDirectory {
+            return settings.mode == Authority::Plan && settings.abilities.plans;
+        }
         let agent_is_able = self != Self::Stop || settings.abilities.has_jobs;
         let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());
         agent_is_able && !is_taken
@@ -62,6 +70,7 @@ impl OwnCommand {
             Self::Undo => "undo",
             Self::Redo => "redo",
             Self::Stop => "stop",
+            Self::AddDirectory => "add-dir",
         }
     }
 
@@ -72,11 +81,13 @@ impl OwnCommand {
             Self::Diff => "Show what the last turn, or the whole thread, changed",
             Self::Undo => "Take back the last turn or turns, with what they changed",
             Self::Redo => "Put back the turn that /undo took",
+            Self::AddDirectory => "Add a directory to this thread",
             Self::Stop => "Stop the background jobs, or one of them",
         };
         let hint = match self {
             Self::Permissions => Some("drop N | clear"),
             Self::Stop => Some("job"),
+            Self::AddDirectory => Some("path"),
             Self::Diff => Some("all"),
             Self::Undo => Some("turns"),
             Self::Redo | Self::Trust => None,
@@ -108,6 +119,7 @@ impl OwnCommand {
             Self::Diff => diff::run(argument, context).await?,
             Self::Undo => undo::run(Direction::Undo, argument, context).await?,
             Self::Redo => undo::run(Direction::Redo, argument, context).await?,
+            Self::AddDirectory => add_directory::run(argument, context).await?,
             Self::Stop => stop(argument, context).await?,
         };
         let event = Event::Text(said + "\n");

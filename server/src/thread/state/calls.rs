@@ -83,7 +83,7 @@ impl State {
     /// Remembers a refusal for the note that ends the turn, or for the editor that comes next.
     pub fn refuse(&mut self, refusal: Refusal, action: String) {
         if let Some(turn) = self.turn_mut() {
-            turn.refused.add(refusal, action);
+            turn.refuse(refusal, action);
         } else if refusal == Refusal::Unattended {
             self.note_unanswered(&action);
         }

@@ -77,7 +77,8 @@ impl State {
         let Some(turn) = self.turn_mut() else { return };
         let has_mcp_servers = !turn.attachment.mcp_servers.is_empty();
         if history.is_none() && has_mcp_servers && !Profile::of_mode(mode).starts_mcp_servers {
-            turn.refused.add(Refusal::McpServers, "Start MCP servers".to_owned());
+            let refusal = Profile::of_mode(mode).reword(Refusal::McpServers);
+            turn.refused.add(refusal, "Start MCP servers".to_owned());
         }
         turn.mode = mode;
         // A turn that carries out a plan begins twice.
@@ -296,6 +297,12 @@ impl State {
     }
 }
 
+impl Turn {
+    pub(super) fn refuse(&mut self, refusal: Refusal, action: String) {
+        self.refused.add(Profile::of_mode(self.mode).reword(refusal), action);
+    }
+}
+
 /// Takes in a signal of the turn's own runtime.
 fn move_on(turn: &mut Turn, signal: Signal) {
     match signal {
@@ -306,7 +313,7 @@ fn move_on(turn: &mut Turn, signal: Signal) {
             turn.machine.answered(finish);
             turn.tokens += spent;
         }
-        Signal::Refused(refusal, action) => turn.refused.add(refusal, action),
+        Signal::Refused(refusal, action) => turn.refuse(refusal, action),
         Signal::Show(_) | Signal::CatalogChanged(_) => {}
     }
     if turn.machine.has_news() {

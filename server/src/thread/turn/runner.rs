@@ -197,7 +197,12 @@ impl Runner {
         let Some(Work::Prompt(prompt)) = &self.work else {
             return None;
         };
-        OwnCommand::parse(prompt, &view.settings)
+        let (command, argument) = OwnCommand::parse(prompt, &view.settings)?;
+        // A guest's goes on to the gate, which refuses it.
+        if command == OwnCommand::AddDirectory && !self.attachment.client.caller.is_owner() {
+            return None;
+        }
+        Some((command, argument))
     }
 
     async fn run_own_command(&self) -> Result<Done, Fault> {
@@ -246,7 +251,7 @@ impl Runner {
 
         let profile = runtime.startup.spec.profile;
         let mut missed = runtime.context.lost();
-        missed.retain(|feature| feature.is_missed_with(profile.loads));
+        missed.retain(|feature| feature.is_missed_with(profile));
         let lacks_trust = profile.loads == Loads::Users && !profile.is_contained;
         let withheld = if lacks_trust {
             self.thread.threads.pool.agent.needs_trust()

@@ -315,7 +315,7 @@ function isAnswered({ call: { rulings }, wasAsked }: Running, reason: string | u
   return rulings?.bySettings === "prompt" && rulings.reason === reason;
 }
 
-function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
   return new Promise((resolve, reject) => {
     const abort = () => reject(new Error("Cancelled before it was allowed"));
     signal?.addEventListener("abort", abort, { once: true });

@@ -60,8 +60,8 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
   daemon.serve("equip", async ({ services, plans, mcpServers, lost }: Equipment) => {
     editor.offer(services);
     runtime.lost = lost;
-    if (loads === "nothing") await setPlanning(pi, main, daemon, plans);
-    if (!isFirst) return { problems: [], hasNewTools: false };
+    const hasStandIns = loads === "nothing" && (await setPlanning(pi, main, daemon, plans));
+    if (!isFirst) return { problems: [], hasNewTools: hasStandIns };
     isFirst = false;
 
     // Such a runtime has started in an empty directory, which is all that the user's code has seen so far.
@@ -73,7 +73,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     if (hasMovedIn) await repeatSessionStart();
     const broken = main.modelRegistry.getError?.();
     if (broken) problems.push(`models.yml is not used. ${broken.message}`);
-    return { problems, hasNewTools };
+    return { problems, hasNewTools: hasNewTools || hasStandIns };
   });
 }
 

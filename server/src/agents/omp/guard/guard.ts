@@ -12,6 +12,7 @@ import { Editor } from "./editor.ts";
 import { gateTools } from "./gate.ts";
 import { findModules, freezeSettings, watchServers, yieldWithoutSleeping } from "./internals.ts";
 import { reportKeys } from "./keys.ts";
+import { repeatRequestStart, reportRequestStart } from "./request-start.ts";
 
 type SetHooks = (pi: ExtensionAPI) => void;
 
@@ -39,6 +40,8 @@ async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
   const editor = new Editor(daemon);
   const containment = daemon.setup.door ? new Containment(pi, daemon) : undefined;
   const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor, containment);
+  if (loads !== "nothing") reportRequestStart(pi, daemon);
+  if (daemon.setup.plans) repeatRequestStart(pi);
   freezeSettings();
   watchRequests(daemon);
   slimFrames();

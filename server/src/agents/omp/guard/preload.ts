@@ -4,7 +4,7 @@ import { openChannel, shared } from "../../pi_rpc/channel.ts";
 import { refuse, relayCredentialCommands } from "./credentials.ts";
 import { spawnThroughDoor } from "./door.ts";
 import { watchCapabilities } from "./internals.ts";
-import { keepProjectOut } from "./untrusted.ts";
+import { hideProjectsAgentFolders, keepProjectOut } from "./untrusted.ts";
 
 const daemon = openChannel();
 if (daemon) {
@@ -18,6 +18,7 @@ if (daemon) {
     Object.assign(Bun, { spawnSync: refuse });
   }
   if (door) spawnThroughDoor(daemon, door);
+  if (daemon.setup.plans) hideProjectsAgentFolders();
   if (loads === "users") keepProjectOut();
   if (door) relayCredentialCommands(daemon, spawn, Bun.spawn);
 }

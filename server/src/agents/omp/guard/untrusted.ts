@@ -36,7 +36,7 @@ export function keepProjectOut(): void {
 }
 
 /** Each subagent lists these folders by itself, without OMP's discovery. */
-function hideProjectsAgentFolders(): void {
+export function hideProjectsAgentFolders(): void {
   const { readdir } = fs.promises;
   const isClosed = (path: string) => /\/\.[^/]+\/(agents|commands|prompts)$/.test(path) && isProjects(path);
   Reflect.set(fs.promises, "readdir", async (path: string, options: never) =>

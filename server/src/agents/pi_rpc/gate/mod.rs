@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::path_readings::Reading;
 use super::targets::Writing;
 
+pub mod planning;
 pub mod queries;
 #[cfg(test)]
 mod tests;
@@ -61,26 +62,6 @@ pub enum Reach {
 pub type Skills = BTreeMap<String, PathBuf>;
 
 impl Tools {
-    /// The tools that a thread has only while it plans.
-    pub const FOR_PLANS: [&str; 2] = ["write", "propose"];
-
-    /// What a thread that plans may do besides reading: write its draft among its own files, and say that it is ready.
-    pub fn is_plan_call(name: &str, input: &Value) -> bool {
-        let has_only = |known: &[&str]| {
-            input
-                .as_object()
-                .is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
-        };
-        match name {
-            "propose" => has_only(&["title", "i"]),
-            "write" => {
-                let path = input["path"].as_str().unwrap_or_default();
-                has_only(&["path", "content", "i"]) && (path == "xd://propose" || is_draft(path))
-            }
-            _ => false,
-        }
-    }
-
     /// For `--tools`.
     pub fn names(&self) -> String {
         self.list.iter().map(|tool| tool.name).collect::<Vec<_>>().join(",")
@@ -138,19 +119,29 @@ impl Tools {
         files: &impl Files,
     ) -> Result<(), Refusal> {
         for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
-            match reading {
-                Reading::File(path) if reach.searches(&path, files) => {
-                    confinement.admit(&path, files)?;
-                    confinement.admit_search(&search_start(&path, files), files)?;
-                }
-                Reading::File(path) => {
-                    let skill_folders: Vec<PathBuf> = skills.values().cloned().collect();
-                    admit_open(&path, &skill_folders, confinement, files)?;
-                }
-                Reading::Uri { scheme, rest } => admit_uri(&scheme, &rest, skills, files)?,
-            }
+            admit_reading(&reading, reach, skills, confinement, files)?;
         }
         Ok(())
+    }
+}
+
+fn admit_reading(
+    reading: &Reading,
+    reach: Reach,
+    skills: &Skills,
+    confinement: &Confinement,
+    files: &impl Files,
+) -> Result<(), Refusal> {
+    match reading {
+        Reading::File(path) if reach.searches(path, files) => {
+            confinement.admit(path, files)?;
+            confinement.admit_search(&search_start(path, files), files)
+        }
+        Reading::File(path) => {
+            let skill_folders: Vec<PathBuf> = skills.values().cloned().collect();
+            admit_open(path, &skill_folders, confinement, files)
+        }
+        Reading::Uri { scheme, rest } => admit_uri(scheme, rest, skills, files),
     }
 }
 
@@ -162,14 +153,6 @@ impl Reach {
             Self::Searches => true,
         }
     }
-}
-
-fn is_draft(path: &str) -> bool {
-    let name = path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md"));
-    name.is_some_and(|name| {
-        name.bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    })
 }
 
 const PATH_NAMES: [&str; 2] = ["path", "paths"];

@@ -1,0 +1,147 @@
+//! What the gate adds for a thread that plans.
+
+use std::path::{Path, PathBuf};
+
+use omp_acp_policy::confinement::{Confinement, Files, normalize};
+use omp_acp_policy::directory;
+use omp_acp_policy::refusal::Refusal;
+use serde_json::Value;
+
+use super::{Reach, Reading, Skills, Tools, admit_reading, path_arguments, search_start};
+
+/// The tools that the main agent has only while it plans.
+pub const TOOLS: [&str; 4] = ["write", "propose", "ask", "task"];
+
+const TASK_ARGUMENTS: &[&str] = &["name", "agent", "task", "effort", "outputSchema", "schemaMode", "tools"];
+
+/// The main agent may write its draft among its own files, say that it is ready, and ask the user.
+pub fn is_plan_call(name: &str, input: &Value) -> bool {
+    match name {
+        "ask" => has_only(input, &["questions", "i"]),
+        "propose" => has_only(input, &["title", "i"]),
+        "write" => {
+            let path = input["path"].as_str().unwrap_or_default();
+            let is_device = ["xd://propose", "xd://git"].contains(&path);
+            has_only(input, &["path", "content", "i"]) && (is_device || is_draft(path))
+        }
+        _ => false,
+    }
+}
+
+/// The input of `task` is one task, or a list of them. None may ask for a copy of the project to work in.
+pub fn admit_task(input: &Value) -> Result<(), Refusal> {
+    let known = [TASK_ARGUMENTS, &["i", "context", "tasks"]].concat();
+    let are_tasks_known = match &input["tasks"] {
+        Value::Null => true,
+        Value::Array(tasks) => tasks.iter().all(|task| has_only(task, TASK_ARGUMENTS)),
+        _ => false,
+    };
+    if has_only(input, &known) && are_tasks_known {
+        Ok(())
+    } else {
+        Err(Refusal::Argument)
+    }
+}
+
+/// The main agent may read the whole report of one of its subagents.
+pub fn reads_report(name: &str, input: &Value) -> bool {
+    let report = input["path"].as_str().and_then(|path| path.strip_prefix("agent://"));
+    name == "read" && has_only(input, &["path", "i"]) && report.is_some_and(is_plain_name)
+}
+
+fn has_only(input: &Value, known: &[&str]) -> bool {
+    input
+        .as_object()
+        .is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
+}
+
+fn is_draft(path: &str) -> bool {
+    let name = path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md"));
+    name.is_some_and(is_plain_name)
+}
+
+fn is_plain_name(name: &str) -> bool {
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+/// What a call reads that only the user's yes opens.
+#[derive(Default)]
+pub struct Beyond {
+    /// As the model has written them.
+    pub urls: Vec<String>,
+    /// Real paths.
+    pub paths: Vec<PathBuf>,
+}
+
+impl Tools {
+    /// For a call that `admit_call` has refused for its path or its URL. An `Err` is what no yes would open.
+    pub fn reads_beyond(
+        &self,
+        name: &str,
+        input: &Value,
+        skills: &Skills,
+        confinement: &Confinement,
+        files: &impl Files,
+    ) -> Result<Beyond, Refusal> {
+        let reach = self.admit_name(name)?.reach;
+        let mut beyond = Beyond::default();
+        for argument in path_arguments(input)? {
+            for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
+                let Err(refusal) = admit_reading(&reading, reach, skills, confinement, files) else {
+                    continue;
+                };
+                match &reading {
+                    Reading::Uri { scheme, .. } if scheme == "http" || scheme == "https" => {
+                        // The agent may take the address for a path, if the project has a folder such as `http:`.
+                        if files.canonical(&confinement.cwd.join(format!("{scheme}:"))).is_some() {
+                            return Err(refusal);
+                        }
+                        beyond.urls.push(argument.to_owned());
+                    }
+                    Reading::File(path) if refusal == Refusal::OutsidePath => {
+                        beyond.paths.push(place_to_ask_about(path, reach, confinement, files)?);
+                    }
+                    _ => return Err(refusal),
+                }
+            }
+        }
+        beyond.urls.dedup();
+        beyond.paths.sort();
+        beyond.paths.dedup();
+        Ok(beyond)
+    }
+}
+
+/// The real path of a file, or of the folder in which a pattern begins.
+fn place_to_ask_about(
+    path: &Path,
+    reach: Reach,
+    confinement: &Confinement,
+    files: &impl Files,
+) -> Result<PathBuf, Refusal> {
+    let everywhere = Confinement {
+        more_directories: vec![PathBuf::from("/")],
+        ..confinement.clone()
+    };
+    admit_reading(
+        &Reading::File(path.to_owned()),
+        reach,
+        &Skills::new(),
+        &everywhere,
+        files,
+    )?;
+    let start = search_start(path, files);
+    // A pattern of names must not list what a search may not read.
+    if start != path {
+        everywhere.admit_search(&start, files)?;
+    }
+    let real = files.resolve(&normalize(&start));
+    // The question names one place, and `link/..` means another to the kernel.
+    let is_one_place = real == files.resolve(&start);
+    if !is_one_place || normalize(&start).starts_with("/proc") || !directory::may_ask_to_read(&real, &confinement.home)
+    {
+        return Err(Refusal::ClosedInPlan);
+    }
+    Ok(real)
+}
