@@ -7,7 +7,7 @@ use omp_acp_policy::refusal::Refusal;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{Skills, Tools, queries};
+use super::{Skills, planning, queries};
 use crate::agents::omp::grammar::TOOLS;
 
 /// A small disk: a project at /home/p, with one link that stays inside and some that lead out.
@@ -212,8 +212,8 @@ fn a_skill_with_a_namespace_is_read_only_inside_its_folder() {
 
 #[test]
 fn a_plan_is_handed_in_with_its_title_alone() {
-    assert!(Tools::is_plan_call("propose", &json!({"title": "greet"})));
-    assert!(!Tools::is_plan_call(
+    assert!(planning::is_plan_call("propose", &json!({"title": "greet"})));
+    assert!(!planning::is_plan_call(
         "propose",
         &json!({"title": "greet", "path": "/etc"})
     ));
