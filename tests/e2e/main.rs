@@ -15,6 +15,7 @@ mod edits;
 mod extensions;
 mod faults;
 mod generated_commands;
+mod git_tool;
 mod going_back;
 mod history;
 mod isolation;

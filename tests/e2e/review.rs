@@ -4,7 +4,7 @@ use omp_acp_tests::*;
 
 use crate::read_only::calls;
 
-fn shell(world: &World, script: &str) -> String {
+pub fn shell(world: &World, script: &str) -> String {
     world.write(
         "../.gitconfig",
         "[user]\nname = Author\nemail = author@example.org\n[init]\ndefaultBranch = main\n",
@@ -14,7 +14,7 @@ fn shell(world: &World, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn git(world: &World, editor: &Editor, thread: &str, query: Value) -> String {
+pub fn git(world: &World, editor: &Editor, thread: &str, query: Value) -> String {
     calls(world, editor, thread, &[("git", query)]);
     last_result(&world.last_request())
 }
@@ -35,7 +35,7 @@ fn git_answers_and_runs_and_writes_nothing() {
         let editor = daemon.editor();
         let thread = editor.new_thread();
         for (query, has, lacks) in [
-            (json!({"op": "status"}), "Untracked, not staged: untracked", "On main"),
+            (json!({"op": "status"}), "?? untracked", "## main"),
             (
                 json!({"op": "log", "revision": "main..HEAD", "path": "notes.txt"}),
                 "Author: Second",
@@ -47,8 +47,8 @@ fn git_answers_and_runs_and_writes_nothing() {
             (json!({"op": "show", "stat": true}), "1 insertion", "four"),
             (json!({"op": "show", "revision": "main:notes.txt"}), "three", "four"),
             (
-                json!({"op": "blame", "path": "notes.txt"}),
-                "Author\n     4 four",
+                json!({"op": "blame", "revision": "HEAD", "path": "notes.txt"}),
+                " 4) four",
                 "five",
             ),
             (json!({"op": "log", "revision": "absent"}), "not found", "First"),

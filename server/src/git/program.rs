@@ -5,6 +5,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
@@ -40,14 +41,14 @@ const VARIABLES: &[(&str, &str)] = &[
     ("PATH", "/dev/null"),
 ];
 /// They say where the user's own settings are.
-const SETTINGS_VARIABLES: &[&str] = &[
+pub const SETTINGS_VARIABLES: &[&str] = &[
     "HOME",
     "XDG_CONFIG_HOME",
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_SYSTEM",
     "GIT_CONFIG_NOSYSTEM",
 ];
-const COMPLAINT_BYTES: u64 = 4096;
+pub const COMPLAINT_BYTES: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Git {
@@ -98,31 +99,34 @@ impl Git {
 
     /// For a git directory that we did not write: the filters and hooks that its settings name are turned off.
     pub fn in_repository(&self, git_directory: &Path, disk: Disk) -> io::Result<Self> {
-        let mut git = self.clone().with("GIT_DIR", git_directory);
-        let mut overrides = Vec::new();
-        for found in parse_settings(&git.run(LIST_SETTINGS).output(disk)?) {
-            let (section, Some(name), _) = found.setting.parts() else {
-                continue;
-            };
-            let switches: &[(&str, &str)] = match section {
-                "filter" => &[("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")],
-                "hook" => &[("event", ""), ("enabled", "false")],
-                _ => continue,
-            };
-            if name.contains(char::REPLACEMENT_CHARACTER) {
-                return Err(io::Error::other("the name of a filter or a hook is not UTF-8"));
-            }
-            for (switch, value) in switches {
-                overrides.push((format!("{section}.{name}.{switch}"), value));
-            }
-        }
+        let git = self.clone().with("GIT_DIR", git_directory);
+        let settings = parse_settings(&git.run(LIST_SETTINGS).output(disk)?);
+        Ok(git.overriding(&programs_off(&settings)?))
+    }
+
+    /// They win over every file of settings, also in a submodule. A second call replaces them.
+    pub fn overriding(mut self, settings: &[Setting]) -> Self {
         // Unlike `-c`, these take a name with `=` in it.
-        git = git.with("GIT_CONFIG_COUNT", overrides.len().to_string());
-        for (number, (key, value)) in overrides.iter().enumerate() {
-            git = git.with(&format!("GIT_CONFIG_KEY_{number}"), key);
-            git = git.with(&format!("GIT_CONFIG_VALUE_{number}"), value);
+        self = self.with("GIT_CONFIG_COUNT", settings.len().to_string());
+        for (number, setting) in settings.iter().enumerate() {
+            self = self.with(&format!("GIT_CONFIG_KEY_{number}"), &setting.key);
+            self = self.with(&format!("GIT_CONFIG_VALUE_{number}"), &setting.value);
         }
-        Ok(git)
+        self
+    }
+
+    /// The binary that git starts for a submodule. What is on the `PATH` may be a wrapper, which a sandbox would stop.
+    pub fn unwrapped(mut self, disk: Disk) -> io::Result<Self> {
+        let folder = self.run(&["--exec-path"]).output(disk)?;
+        let folder = Path::new(OsStr::from_bytes(folder.trim_ascii_end()));
+        self.program = disk
+            .canonical(&folder.join("git"))
+            .unwrap_or_else(|| disk.resolve(&self.program));
+        Ok(self.with("GIT_EXEC_PATH", folder))
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
     }
 
     /// All that the user's git goes by in this repository. A later one wins.
@@ -170,6 +174,28 @@ impl Git {
     }
 }
 
+/// What turns off the filters and hooks that these settings name.
+pub fn programs_off(settings: &[Found]) -> io::Result<Vec<Setting>> {
+    let mut overrides = Vec::new();
+    for found in settings {
+        let (section, Some(name), _) = found.setting.parts() else {
+            continue;
+        };
+        let switches: &[(&str, &str)] = match section {
+            "filter" => &[("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")],
+            "hook" => &[("event", ""), ("enabled", "false")],
+            _ => continue,
+        };
+        if name.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(io::Error::other("the name of a filter or a hook is not UTF-8"));
+        }
+        for (switch, value) in switches {
+            overrides.push(Setting::new(&format!("{section}.{name}.{switch}"), value));
+        }
+    }
+    Ok(overrides)
+}
+
 const LIST_SETTINGS: &[&str] = &["config", "--list", "-z", "--show-scope", "--show-origin"];
 
 fn parse_settings(listing: &[u8]) -> Vec<Found> {
@@ -194,6 +220,11 @@ fn parse_setting(field: &str) -> Setting {
 }
 
 impl Run {
+    /// For a caller that starts it in its own way.
+    pub fn into_command(self) -> Command {
+        self.command
+    }
+
     pub fn with(mut self, variable: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(variable, value);
         self

@@ -1,58 +1,60 @@
-//! Status, log, show, diff and blame as text.
+//! Status, log, show, diff and blame in git's words, with a note wherever the user's own git might say otherwise.
 
 use std::fmt::Write;
 use std::path::Path;
 
-use git2::{
-    BlameOptions, Commit, Diff, DiffFormat, DiffOptions, Error, Repository, RevparseMode, Sort, StatusOptions, Tree,
-};
-use jiff::Timestamp;
 use omp_acp_policy::limits;
 
-use super::{Operation, Query};
+use super::reader::Reader;
+use super::{Failure, Operation, Query, revision, settings};
 
 /// How many commits a log has by default.
 const COMMITS: usize = 30;
-const BRANCHES: usize = 30;
-
-/// The commits that a revision such as `A..B` names.
-struct Range<'a> {
-    /// `None` if it names one commit.
-    from: Option<Commit<'a>>,
-    to: Commit<'a>,
-}
+const BRANCHES: &str = "--count=30";
+const NO_PROGRAMS: &[&str] = &["--no-ext-diff", "--no-textconv"];
+const FILTERED: &str = "Some files here have a filter, such as LFS or git-crypt, which was not run. \
+    They appear as stored, and may look changed when they are not.";
 
 struct Report<'a> {
-    repository: &'a Repository,
+    reader: Reader<'a>,
     query: &'a Query,
-    /// Empty for the whole repository.
-    path: &'a Path,
-    text: String,
+    /// From the top. Empty for the whole repository.
+    path: &'a str,
+    /// What limits a command to `path`.
+    pathspec: &'a [&'a str],
+    notes: Vec<String>,
 }
 
-pub fn make(repository: &Repository, query: &Query, path: &Path) -> Result<String, Error> {
+pub fn make(reader: Reader, query: &Query, path: &Path) -> Result<String, Failure> {
+    let path = path.strip_prefix(&reader.repository.top)?;
+    let path = path.to_str().ok_or("The path is not UTF-8.")?;
+    let literal = format!(":(top,literal){path}");
+    let only_path = [literal.as_str()];
     let mut report = Report {
-        repository,
+        reader,
         query,
         path,
-        text: String::new(),
+        pathspec: if path.is_empty() { &[] } else { &only_path },
+        notes: Vec::new(),
     };
     let revision = query.revision.as_deref().filter(|revision| !revision.is_empty());
-    let made = match query.op {
+    let mut text = match query.op {
         Operation::Status => report.status(),
         Operation::Log => report.log(revision.unwrap_or("HEAD")),
         Operation::Show => report.show(revision.unwrap_or("HEAD")),
         Operation::Diff => report.diff(revision),
-        Operation::Blame => report.blame(revision.unwrap_or("HEAD")),
-    };
-    let text = report.text;
-    // A diff that is stopped at the limit ends with an error, which does not count.
+        Operation::Blame => report.blame(revision),
+    }?;
+    report.note_doubts();
     if text.len() > limits::GIT_OUTPUT_BYTES {
-        return Ok(cut(&text));
+        text = cut(&text);
     }
-    made?;
     if text.is_empty() {
-        return Ok("Nothing.".to_owned());
+        text = "Nothing.".to_owned();
+    }
+    report.notes.dedup();
+    for note in &report.notes {
+        let _ = write!(text, "\n[{note}]");
     }
     Ok(text)
 }
@@ -64,197 +66,170 @@ fn cut(text: &str) -> String {
     format!("{whole_lines}\n[Cut here. Name a path, or ask for stat.]")
 }
 
-fn byline(commit: &Commit) -> String {
-    let id = commit.id().to_string();
-    let author = commit.author();
-    let time = Timestamp::from_second(author.when().seconds()).unwrap_or_default();
-    let name = String::from_utf8_lossy(author.name_bytes());
-    format!("{id:.10} {} {name}", time.strftime("%F"))
-}
-
-/// Whether the commit changed what is at `path`. A merge did only if it differs from every parent.
-fn touches(commit: &Commit, path: &Path) -> bool {
-    let own = object_at(commit, path);
-    if commit.parent_count() == 0 {
-        return own.is_some();
+impl Report<'_> {
+    fn status(&mut self) -> Result<String, Failure> {
+        let cwd = &self.reader.context.confinement.cwd;
+        let from_top = cwd.strip_prefix(&self.reader.repository.top).ok();
+        let folder = from_top.and_then(Path::to_str).unwrap_or_default();
+        let mut arguments = vec!["-C", folder, "status", "--short", "--branch"];
+        arguments.extend(self.admit_work_tree()?);
+        let status = self.about_path(&arguments)?;
+        let list = [
+            "for-each-ref",
+            BRANCHES,
+            "--format=%(refname:short)",
+            "refs/heads",
+            "refs/remotes",
+        ];
+        let branches = self.reader.line(&list)?.replace('\n', " ");
+        Ok(format!("{status}Branches: {branches}\n"))
     }
-    commit.parents().all(|parent| object_at(&parent, path) != own)
-}
 
-fn object_at(commit: &Commit, path: &Path) -> Option<git2::Oid> {
-    let tree = commit.tree().ok()?;
-    let entry = tree.get_path(path).ok()?;
-    Some(entry.id())
-}
+    fn log(&mut self, revision: &str) -> Result<String, Failure> {
+        let range = revision::range(&self.reader, revision)?;
+        // No more lines than this fit in an answer.
+        let count = self.query.limit.unwrap_or(COMMITS).min(limits::GIT_OUTPUT_BYTES);
+        let count = format!("--max-count={count}");
+        self.about_path(&["log", "--format=%h %ad %aN: %s", "--date=short", &count, &range])
+    }
 
-impl<'a> Report<'a> {
-    fn status(&mut self) -> Result<(), Error> {
-        let head = self.repository.head().ok();
-        let current = head.as_ref().and_then(|head| head.shorthand().ok());
-        let _ = writeln!(self.text, "On {}", current.unwrap_or("a branch with no commit"));
-        self.text += "Branches:";
-        for (branch, _) in self.repository.branches(None)?.flatten().take(BRANCHES) {
-            let _ = write!(self.text, " {}", String::from_utf8_lossy(branch.name_bytes()?));
-        }
-        self.text += "\n";
-        let mut options = StatusOptions::new();
-        options
-            .include_untracked(true)
-            .exclude_submodules(true)
-            .renames_head_to_index(true);
-        if let Some(path) = self.only_path() {
-            let _ = options.pathspec(path);
-        }
-        for entry in &self.repository.statuses(Some(&mut options))? {
-            for (place, change) in [
-                ("staged", entry.head_to_index()),
-                ("not staged", entry.index_to_workdir()),
-            ] {
-                if let Some(change) = change
-                    && let Some(path) = change.new_file().path()
-                {
-                    let _ = writeln!(self.text, "{:?}, {place}: {}", change.status(), path.display());
-                }
+    fn show(&mut self, revision: &str) -> Result<String, Failure> {
+        let mut arguments = vec!["show", "--pretty=medium"];
+        arguments.extend(NO_PROGRAMS);
+        if let Some((source, name)) = revision::split_file(revision) {
+            let id = revision::file(&self.reader, source, name)?;
+            if self.reader.line(&["cat-file", "-t", &id])? == "tree" {
+                return self.ask(&["ls-tree", "--name-only", &id]);
             }
+            return Ok(unless_binary(self.ask(&["cat-file", "blob", &id])?));
         }
-        Ok(())
-    }
-
-    fn log(&mut self, revision: &str) -> Result<(), Error> {
-        let repository = self.repository;
-        let mut walk = repository.revwalk()?;
-        let range = self.range(revision)?;
-        walk.set_sorting(Sort::NONE)?;
-        walk.push(range.to.id())?;
-        if let Some(from) = range.from {
-            walk.hide(from.id())?;
-        }
-        let only_path = self.only_path();
-        let commits = walk.map_while(|id| repository.find_commit(id.ok()?).ok());
-        let wanted = commits.filter(|commit| only_path.is_none_or(|path| touches(commit, path)));
-        for commit in wanted.take(self.query.limit.unwrap_or(COMMITS)) {
-            let summary = String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default());
-            let _ = writeln!(self.text, "{}: {summary}", byline(&commit));
-        }
-        Ok(())
-    }
-
-    fn show(&mut self, revision: &str) -> Result<(), Error> {
-        let object = self.repository.revparse_single(revision)?;
-        if let Some(file) = object.as_blob() {
-            self.text = if file.is_binary() {
-                "A binary file.".to_owned()
-            } else {
-                String::from_utf8_lossy(file.content()).into_owned()
-            };
-            return Ok(());
-        }
-        let commit = object.peel_to_commit()?;
-        self.text = format!(
-            "{}\n\n{}\n",
-            byline(&commit),
-            String::from_utf8_lossy(commit.message_bytes())
-        );
-        let before = match commit.parents().next() {
-            Some(parent) => Some(parent.tree()?),
-            None => None,
-        };
-        self.between(before.as_ref(), &commit.tree()?)
-    }
-
-    fn diff(&mut self, revision: Option<&str>) -> Result<(), Error> {
-        let repository = self.repository;
-        let base = match revision {
-            Some(revision) => {
-                let range = self.range(revision)?;
-                if let Some(from) = range.from {
-                    return self.between(Some(&from.tree()?), &range.to.tree()?);
-                }
-                Some(range.to.tree()?)
-            }
-            None => repository.head().and_then(|head| head.peel_to_tree()).ok(),
-        };
-        let mut options = self.options();
-        let diff = if self.query.staged == Some(true) {
-            repository.diff_tree_to_index(base.as_ref(), None, Some(&mut options))?
+        let id = if self.reader.is_whole {
+            let found = revision::find(&self.reader, revision)?;
+            found.map_or_else(|| revision::commit(&self.reader, revision), Ok)?
         } else {
-            repository.diff_tree_to_workdir_with_index(base.as_ref(), Some(&mut options))?
+            // The id of a file or a folder does not say where it is, and any file can be made a note.
+            arguments.push("--no-notes");
+            revision::commit(&self.reader, revision)?
         };
-        self.print(diff)
+        arguments.extend(self.stat());
+        arguments.push(&id);
+        Ok(unless_binary(self.about_path(&arguments)?))
     }
 
-    fn blame(&mut self, revision: &str) -> Result<(), Error> {
-        let repository = self.repository;
-        let commit = self.range(revision)?.to;
-        let path = self.only_path().ok_or(Error::from_str("blame needs a path"))?;
-        let file = commit.tree()?.get_path(path)?.to_object(repository)?.peel_to_blob()?;
-        let blame = repository.blame_file(path, Some(BlameOptions::new().newest_commit(commit.id())))?;
-        for (number, line) in (1..).zip(String::from_utf8_lossy(file.content()).lines()) {
-            if let Some(hunk) = blame.get_line(number)
-                && hunk.final_start_line() == number
-            {
-                let origin = repository.find_commit(hunk.final_commit_id())?;
-                let _ = writeln!(self.text, "{}", byline(&origin));
+    fn diff(&mut self, revision: Option<&str>) -> Result<String, Failure> {
+        let range = match revision {
+            Some(revision) => revision::range(&self.reader, revision)?,
+            None => match revision::find(&self.reader, "HEAD^{commit}")? {
+                Some(head) => head,
+                // Before the first commit, it is the empty tree.
+                None => self.reader.line(&["hash-object", "-t", "tree", "--stdin"])?,
+            },
+        };
+        let mut arguments = vec!["diff"];
+        arguments.extend(NO_PROGRAMS);
+        arguments.extend(self.stat());
+        if !range.contains("..") {
+            if self.query.staged == Some(true) {
+                arguments.push("--cached");
+            } else {
+                arguments.extend(self.admit_work_tree()?);
             }
-            let _ = writeln!(self.text, "{number:6} {line}");
         }
-        Ok(())
+        arguments.push(&range);
+        self.about_path(&arguments)
     }
 
-    fn range(&self, revision: &str) -> Result<Range<'a>, Error> {
-        let parsed = self.repository.revparse(revision)?;
-        let from = parsed.from().map(git2::Object::peel_to_commit).transpose()?;
-        let to = parsed.to().map(git2::Object::peel_to_commit).transpose()?;
-        match (from, to) {
-            // `A...B` starts where the two have parted.
-            (Some(from), Some(to)) if parsed.mode().contains(RevparseMode::MERGE_BASE) => {
-                let base = self.repository.merge_base(from.id(), to.id())?;
-                let from = Some(self.repository.find_commit(base)?);
-                Ok(Range { from, to })
+    fn blame(&mut self, revision: Option<&str>) -> Result<String, Failure> {
+        if self.path.is_empty() {
+            return Err("blame needs a path".into());
+        }
+        let range = revision
+            .map(|revision| revision::range(&self.reader, revision))
+            .transpose()?;
+        let skipped = self.skipped_commits();
+        let mut options = vec!["blame", "--no-textconv", "--no-ignore-revs-file"];
+        options.extend(skipped.as_deref());
+        options.extend(range.as_deref());
+        let file = ["--", self.path];
+        if !self.reader.is_whole {
+            let origins = self.reader.line(&[&options[..], &["--incremental"], &file].concat())?;
+            let mut names = origins.lines().filter_map(|line| line.strip_prefix("filename "));
+            if !names.all(|name| self.reader.shows(Path::new(name.trim_matches('"')))) {
+                options.push("--no-follow");
+                let note = "This file came from outside the thread's directories, so renames were not followed.";
+                self.notes.push(note.to_owned());
             }
-            (from, Some(to)) => Ok(Range { from, to }),
-            (Some(only), None) => Ok(Range { from: None, to: only }),
-            (None, None) => Err(Error::from_str("no such revision")),
         }
+        self.ask(&[&options[..], &file].concat())
     }
 
-    /// `None` if the report is about the whole repository.
-    fn only_path(&self) -> Option<&'a Path> {
-        if self.path.as_os_str().is_empty() {
+    /// The option for the list of commits that blame passes over.
+    fn skipped_commits(&mut self) -> Option<String> {
+        let reader = &self.reader;
+        let found = reader.repository.setting(settings::SKIPPED_COMMITS)?;
+        let Some(file) = settings::named_file(found, &reader.repository, reader.context) else {
+            self.reader.given.dropped.push(settings::SKIPPED_COMMITS);
             return None;
-        }
-        Some(self.path)
+        };
+        reader.context.disk.stamp(&file)?;
+        Some(format!("--ignore-revs-file={}", file.display()))
     }
 
-    fn options(&self) -> DiffOptions {
-        let mut options = DiffOptions::new();
-        options.ignore_submodules(true);
-        if let Some(path) = self.only_path() {
-            let _ = options.pathspec(path);
-        }
-        options
+    fn stat(&self) -> Option<&'static str> {
+        (self.query.stat == Some(true)).then_some("--stat")
     }
 
-    fn between(&mut self, old: Option<&Tree>, new: &Tree) -> Result<(), Error> {
-        let diff = self
-            .repository
-            .diff_tree_to_tree(old, Some(new), Some(&mut self.options()))?;
-        self.print(diff)
-    }
-
-    fn print(&mut self, mut diff: Diff) -> Result<(), Error> {
-        diff.find_similar(Some(git2::DiffFindOptions::new().renames(true)))?;
-        if self.query.stat == Some(true) {
-            self.text += &String::from_utf8_lossy(&diff.stats()?.to_buf(git2::DiffStatsFormat::FULL, 100)?);
-            return Ok(());
-        }
-        diff.print(DiffFormat::Patch, |_, _, line| {
-            // Other origins, such as that of a header, are not printed.
-            if matches!(line.origin(), '+' | '-' | ' ') {
-                self.text.push(line.origin());
+    /// Returns the option that keeps git out of the submodules, if one of them cannot be admitted.
+    fn admit_work_tree(&mut self) -> Result<Option<&'static str>, Failure> {
+        let submodules = self.reader.admit_index(self.pathspec)?;
+        match self.reader.admit_submodules(submodules, 0) {
+            Ok(true) => self.notes.push(FILTERED.to_owned()),
+            Ok(false) => {}
+            Err(cause) => {
+                self.notes.push(format!("Submodules are left out. {cause}"));
+                return Ok(Some("--ignore-submodules=all"));
             }
-            self.text += &String::from_utf8_lossy(line.content());
-            self.text.len() <= limits::GIT_OUTPUT_BYTES
-        })
+        }
+        Ok(None)
     }
+
+    fn note_doubts(&mut self) {
+        let reader = &self.reader;
+        let is_log = matches!(self.query.op, Operation::Log);
+        if !is_log && reader.has_filtered_files(self.pathspec).unwrap_or(true) {
+            self.notes.push(FILTERED.to_owned());
+        }
+        let reads_history = !matches!(self.query.op, Operation::Status | Operation::Diff);
+        if reads_history && reader.context.disk.exists(&reader.repository.common.join("shallow")) {
+            let note = "This is a shallow clone. Its oldest commit stands for all that came before.";
+            self.notes.push(note.to_owned());
+        }
+        for key in &reader.given.dropped {
+            self.notes.push(format!(
+                "{key} names a file outside the thread's directories, which was not read."
+            ));
+        }
+    }
+
+    fn about_path(&mut self, arguments: &[&str]) -> Result<String, Failure> {
+        self.ask(&[arguments, &["--"], self.pathspec].concat())
+    }
+
+    fn ask(&mut self, arguments: &[&str]) -> Result<String, Failure> {
+        let output = self.reader.run(arguments, limits::GIT_OUTPUT_BYTES as u64)?;
+        if !output.succeeded {
+            return Err(format!("git failed. {}", output.complaint).into());
+        }
+        if !output.complaint.is_empty() {
+            self.notes.push(format!("git also said: {}", output.complaint));
+        }
+        Ok(String::from_utf8_lossy(&output.bytes).into_owned())
+    }
+}
+
+fn unless_binary(text: String) -> String {
+    if text.contains('\0') {
+        return "A binary file.".to_owned();
+    }
+    text
 }

@@ -101,10 +101,20 @@ pub fn readable(grants: &Grants) -> Vec<PathBuf> {
     grants.needed.iter().cloned().chain(["/".into()]).collect()
 }
 
-/// Seatbelt has no public way to confine a process that already runs.
-#[expect(clippy::unnecessary_wraps, reason = "it can fail on Linux")]
-pub fn only_read<'a>(_folders: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
-    Ok(())
+/// With no input, pipes for its output, and only the variables that the command sets.
+#[expect(clippy::needless_pass_by_value, reason = "Linux spawns this very command")]
+pub fn spawn_confined_piped(command: Command, grants: &Grants) -> io::Result<Child> {
+    Command::new(SANDBOX_EXEC)
+        .args(seatbelt_arguments(grants))
+        .arg(command.get_program())
+        .args(command.get_args())
+        .env_clear()
+        .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
+        .current_dir(command.get_current_dir().unwrap_or(Path::new("/")))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "Linux spawns this very command")]

@@ -15,8 +15,8 @@ use crate::disk::Disk;
 
 pub use system::inodes;
 pub use system::{
-    HIDDEN_BY_NAME, adopt_orphans, inherited_listener, is_wsl, marked_processes, notification, only_read,
-    own_executable, peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined,
+    HIDDEN_BY_NAME, adopt_orphans, inherited_listener, is_wsl, marked_processes, notification, own_executable,
+    peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined, spawn_confined_piped,
 };
 pub use system::{HeldConnect, listeners, open_socket_table, refuse_ways_out, watch_socket_calls};
 

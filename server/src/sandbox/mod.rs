@@ -32,6 +32,7 @@ use omp_acp_policy::refusal::Refusal;
 
 pub use self::command_sandbox::{Call, CommandSandbox, Side};
 pub use self::proof::Unavailable;
+pub use self::repository::place;
 pub use self::sandboxes::Sandboxes;
 
 /// What the operator has opened to every sandbox.

@@ -8,7 +8,7 @@ const parameters = {
   properties: {
     op: { type: "string", enum: ["status", "log", "show", "diff", "blame"] },
     revision: { type: "string", description: "A commit, A..B or A...B. For show, also REVISION:FILE" },
-    path: { type: "string", description: "Only this file or folder" },
+    path: { type: "string", description: "Only this file or folder. No patterns" },
     staged: { type: "boolean", description: "diff: only what is staged" },
     stat: { type: "boolean", description: "diff, show: only the names and sizes of the changes" },
     limit: { type: "integer", description: "log: how many commits (30)" },

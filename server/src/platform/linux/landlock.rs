@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
@@ -34,14 +34,13 @@ pub fn spawn_confined(mut command: Command, grants: &Grants) -> io::Result<Child
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// From now on this thread can read these folders, and do nothing else to any file.
-pub fn only_read<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> io::Result<()> {
-    let rules = path_beneath_rules(folders, AccessFs::ReadFile | AccessFs::ReadDir);
-    let restricted = Ruleset::default()
-        .handle_access(AccessFs::from_all(WANTED))
-        .and_then(|ruleset| ruleset.create()?.add_rules(rules)?.restrict_self());
-    restricted.map_err(io::Error::other)?;
-    Ok(())
+/// With no input, and pipes for its output.
+pub fn spawn_confined_piped(mut command: Command, grants: &Grants) -> io::Result<Child> {
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    spawn_confined(command, grants)
 }
 
 fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {

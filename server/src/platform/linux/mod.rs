@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::Process;
 use crate::disk::Disk;
 
-pub use self::landlock::{only_read, readable, sandbox, spawn_confined};
+pub use self::landlock::{readable, sandbox, spawn_confined, spawn_confined_piped};
 pub use self::peer::{listeners, open_socket_table, peer_account};
 pub use self::seccomp::refuse_ways_out;
 pub use self::socket_calls::{HeldConnect, watch_socket_calls};

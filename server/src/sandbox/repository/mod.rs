@@ -11,7 +11,7 @@ mod index;
 mod obeyed;
 mod objects;
 mod operation;
-mod place;
+pub mod place;
 mod ref_files;
 mod refs;
 mod settings;
