@@ -17,7 +17,7 @@ fn the_git_tool_agrees_with_git_on_every_layout() {
         git clone -q origin sparse; git -C sparse sparse-checkout set in
         git clone -q origin index; git -C index sparse-checkout set --sparse-index in
         git clone -q origin split; git -C split update-index --split-index
-        git config --global core.autocrlf true; git clone -q origin crlf
+        mkdir -p ~/.config/git; git config -f ~/.config/git/config core.autocrlf true; git clone -q origin crlf
         git clone -q --depth 2 "$url" shallow
         git clone -q --filter=blob:none "$url" partial
         git clone -q origin ahead; git -C ahead commit -q --allow-empty -m Ahead
@@ -25,7 +25,7 @@ fn the_git_tool_agrees_with_git_on_every_layout() {
         make super; git -C super -c protocol.file.allow=always submodule -q add "$url" sub; git -C super commit -qm Sub
         echo dirty >> super/sub/in/a
         git init -q unborn; echo new > unborn/file; git -C unborn add .
-        mkdir -p ~/.config/git; echo ignored > ~/.config/git/ignore
+        git config -f ~/.config/git/config filter.unused.clean cat; echo ignored > ~/.config/git/ignore
         for name in sparse index split crlf shallow sha super; do
             echo staged > $name/in/staged; git -C $name add in/staged 2>/dev/null
             echo more >> $name/in/a; touch $name/in/new $name/in/ignored
