@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
             }
             let nested = inner.admit_index(&[])?;
             has_filtered |= inner.admit_submodules(nested, depth + 1)?;
-            has_filtered |= inner.has_filtered_files(&[])?;
+            has_filtered |= inner.has_filtered_files("")?;
             self.programs_off.extend(inner.programs_off);
             self.needed.extend(inner.needed);
             self.needed.sort();
@@ -135,14 +135,17 @@ impl<'a> Reader<'a> {
         Ok(has_filtered)
     }
 
-    /// Whether the user's git would pass one of these files through a program.
-    pub fn has_filtered_files(&self, pathspec: &[&str]) -> Result<bool, Failure> {
+    /// Whether the user's git would pass a file at or below `path` through a program.
+    pub fn has_filtered_files(&self, path: &str) -> Result<bool, Failure> {
         if !self.programs_off.iter().any(|setting| setting.parts().0 == "filter") {
             return Ok(false);
         }
         let unfiltered = [":(exclude,attr:!filter)", ":(exclude,attr:-filter)"];
-        let files = self.list_files("--cached", &[pathspec, &unfiltered].concat())?;
-        Ok(!files.is_empty())
+        // Beside a path, `ls-files` does not apply these.
+        let files = self.list_files("--cached", &unfiltered)?;
+        let files = String::from_utf8_lossy(&files);
+        let mut names = files.split_terminator('\0');
+        Ok(names.any(|name| Path::new(name).starts_with(path)))
     }
 
     fn list_files(&self, kind: &str, pathspec: &[&str]) -> Result<Vec<u8>, Failure> {

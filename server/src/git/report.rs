@@ -196,7 +196,7 @@ impl Report<'_> {
     fn note_doubts(&mut self) {
         let reader = &self.reader;
         let is_log = matches!(self.query.op, Operation::Log);
-        if !is_log && reader.has_filtered_files(self.pathspec).unwrap_or(true) {
+        if !is_log && reader.has_filtered_files(self.path).unwrap_or(true) {
             self.notes.push(FILTERED.to_owned());
         }
         let reads_history = !matches!(self.query.op, Operation::Status | Operation::Diff);
