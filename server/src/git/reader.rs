@@ -39,6 +39,16 @@ const SYSTEM: &[&str] = &[
 ];
 /// Git reads these in the folders above a subfolder too.
 const RULE_FILES: &[&str] = &[".git", ".gitattributes", ".gitignore", ".gitmodules", ".mailmap"];
+/// The ways in which git says that it lacks an object.
+const MISSING_OBJECT: &[&str] = &[
+    "Cannot read blob",
+    "bad file",
+    "bad object",
+    "could not get object info",
+    "lazy fetching disabled",
+    "promisor remote",
+    "unable to read",
+];
 const GITLINK_MODE: &[u8] = b"160000 ";
 
 pub struct Reader<'a> {
@@ -195,7 +205,7 @@ impl<'a> Reader<'a> {
         let succeeded = child.wait()?.success() || is_cut;
         let complaint = listener.join().unwrap_or_default();
         // Git goes on after some failed fetches, and its answer may then be wrong.
-        if complaint.contains("promisor remote") || complaint.contains("lazy fetching disabled") {
+        if self.repository.is_partial() && MISSING_OBJECT.iter().any(|words| complaint.contains(words)) {
             return Err("An object that this needs is missing from this partial clone, and nothing is fetched.".into());
         }
         Ok(Output {

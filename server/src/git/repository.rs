@@ -106,6 +106,11 @@ impl Repository {
             .is_some_and(|found| found.setting.value != "false")
     }
 
+    pub fn is_partial(&self) -> bool {
+        let mut keys = self.settings.iter().map(|found| found.setting.parts());
+        keys.any(|key| matches!(key, ("remote", _, "promisor") | ("extensions", _, "partialclone")))
+    }
+
     /// The one that wins.
     pub fn setting(&self, key: &str) -> Option<&Found> {
         self.settings.iter().rfind(|found| found.setting.key == key)
