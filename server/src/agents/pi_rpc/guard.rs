@@ -58,7 +58,7 @@ enum Request {
         call_id: String,
     },
     /// The tools and the system prompt that the main agent is sending.
-    RequestStart {
+    KeepRequestStart {
         start: Value,
     },
     EarlierRequestStart,
@@ -193,7 +193,7 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::ReadEnded { call_id } => {
             link.allowed_reads.locked().remove(&call_id);
         }
-        Request::RequestStart { start } => keep_request_start(link, start),
+        Request::KeepRequestStart { start } => keep_request_start(link, start),
         Request::Open { path, own } => admit_open(link, &path, own).await?,
         Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
         Request::Changing(changing) => running_calls::begin(link, changing).await,

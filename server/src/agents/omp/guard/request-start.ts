@@ -32,7 +32,7 @@ export function reportRequestStart(pi: ExtensionAPI, daemon: Daemon): void {
     const text = JSON.stringify(start);
     if (!start || text === reported) return;
     reported = text;
-    daemon.call("requestStart", { start }).catch(() => {});
+    daemon.call("keepRequestStart", { start }).catch(() => {});
   });
 }
 
