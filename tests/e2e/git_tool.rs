@@ -78,9 +78,9 @@ fn the_git_tool_agrees_with_git_on_every_layout() {
 #[test]
 fn the_git_tool_serves_a_worktree_and_keeps_to_a_subfolder() {
     let world = World::new();
-    let script = r#"make main; cd main; git worktree add -q ../linked; echo more >> ../linked/in/a
+    let script = r"make main; cd main; git worktree add -q ../linked; echo more >> ../linked/in/a
         echo ignored > .gitignore; touch in/ignored in/new; echo more >> in/a; echo OUTSIDE >> out/hidden; ln -s ../in out/link
-        git config log.follow true; git config blame.ignoreRevsFile out/hidden; git rev-parse HEAD:out/hidden HEAD:out"#;
+        git config log.follow true; git config blame.ignoreRevsFile out/hidden; git rev-parse HEAD:out/hidden HEAD:out";
     let ids = shell(&world, &format!("{MAKE}{script}"));
     let (blob, tree) = ids.trim().split_once('\n').unwrap();
     let daemon = world.daemon(&[]);
