@@ -142,10 +142,12 @@ pub const CRASH_WINDOW: Duration = Duration::from_secs(30);
 pub const SPARES: usize = 2;
 /// Directories whose models and commands are remembered, so that a thread opens with no runtime.
 pub const CATALOGS: usize = 32;
-/// A runtime that has only read holds nothing that its thread's file does not.
+/// The threads, and the projects, for which the daemon keeps what a runtime has learned.
+pub const MEMORIES: usize = 64;
+/// A runtime that has only read, written or edited holds nothing that another could not be given.
 /// After this long it ends, unless it is the one that was used last.
 pub const IDLE_READER: Duration = Duration::from_secs(15);
-/// The reading runtime that was used last ends after this long, if a spare can take its next turn.
+/// The one of them that was used last ends after this long, if a spare can take its next turn.
 pub const LAST_READER: Duration = Duration::from_secs(90);
 
 /// Protected files and folders that a sandbox gets a read-only mount for. The others are only watched.

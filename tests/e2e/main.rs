@@ -23,6 +23,7 @@ mod later;
 mod later_gate;
 #[cfg(target_os = "linux")]
 mod layers;
+mod lifetimes;
 mod limits;
 mod meanwhile;
 mod missing;

@@ -152,6 +152,11 @@ pub trait Driver: Send + Sync {
     /// Every event from before this answer has reached the listener when it returns.
     async fn activity(&self) -> Result<Activity, RuntimeError>;
 
+    /// Whether it has started a program, or begun a call, in its thread's sandbox. It then serves no other thread.
+    fn has_used_sandbox(&self) -> bool {
+        false
+    }
+
     /// Its turn has ended, and has left no work in the background.
     async fn rest(&self) {}
 

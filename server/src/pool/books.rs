@@ -60,7 +60,8 @@ impl Books {
                 continue;
             };
             slot.has_started = runtime.started().is_some();
-            slot.has_acted = runtime.has_acted();
+            slot.holds = runtime.holds();
+            slot.is_followed = runtime.is_followed();
             if let State::Background(user) = &slot.state
                 && !runtime.has_background()
             {
@@ -96,8 +97,9 @@ impl Books {
         let ids: Vec<RuntimeId> = taken.map(|slot| slot.id).collect();
         let mut stopped = Vec::new();
         for id in ids {
+            let is_in_turn = self.slot(id).is_some_and(|slot| matches!(slot.state, State::Leased(_)));
             if let Some(runtime) = self.remove(id) {
-                runtime.stop(ending);
+                runtime.stop(ending, is_in_turn);
                 stopped.push(runtime);
             }
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use omp_acp_policy::profile::{Loads, Profile};
 
-use super::slots::{ClientId, RuntimeId, Slot, State};
+use super::slots::{ClientId, Holds, RuntimeId, Slot, State};
 
 pub enum Ending<'a> {
     // What has happened to a thread.
@@ -41,7 +41,11 @@ impl Ending<'_> {
         let profile = slot.spec.profile;
         match *self {
             Self::ThreadDeleted(thread) => slot.serves(thread),
-            Self::ThreadClosed(thread) => slot.serves(thread) && matches!(slot.state, State::Background(_)),
+            Self::ThreadClosed(thread) => match slot.state {
+                State::Background(_) => slot.serves(thread),
+                State::Idle(_) => slot.serves(thread) && slot.holds == Holds::State,
+                State::Spare(_) | State::Leased(_) => false,
+            },
             Self::DirectoryClosed(client, cwd) => {
                 let is_own = slot.user().is_some_and(|user| user.client == client);
                 is_own && slot.may_be_stopped() && slot.spec.place.cwd == cwd
@@ -63,7 +67,12 @@ impl Ending<'_> {
         }
     }
 
-    /// Why a thread has lost its background work. `None` where the user has asked for that, or knows.
+    /// False where the editor that made the state has gone, or has long left the thread.
+    pub fn takes_state_by_force(&self) -> bool {
+        !matches!(self, Self::Unwanted(_) | Self::Shutdown)
+    }
+
+    /// Why a thread has lost its background work, or its state. `None` where the user has asked for that, or knows.
     pub fn reason(&self) -> Option<&'static str> {
         match self {
             Self::ThreadDeleted(_)
@@ -87,11 +96,11 @@ fn exceeds(profile: Profile, allowed: Profile) -> bool {
 }
 
 /// An idle runtime is kept for when the mode is raised again. It is not with code that is no longer trusted, nor with
-/// a shell or a server that could run what a sandbox writes.
+/// a shell or a server that could run what a sandbox writes. Even a write may have started a language server.
 fn cannot_be_kept(idle: &Slot, allowed: Profile) -> bool {
     let profile = idle.spec.profile;
     let has_untrusted_code = profile.loads == Loads::Project && allowed.loads == Loads::Users;
-    has_untrusted_code || (allowed.is_contained && profile.runs_free() && idle.has_acted)
+    has_untrusted_code || (allowed.is_contained && profile.runs_free())
 }
 
 fn why_lowered(allowed: Profile) -> &'static str {

@@ -4,6 +4,7 @@
 
 mod books;
 mod ending;
+pub mod holding;
 mod runtime;
 pub mod slots;
 #[cfg(test)]
@@ -179,8 +180,9 @@ impl Pool {
     /// Ends what has been idle too long. To be called every second or so.
     pub fn tidy(&self) {
         for (slot, runtime) in self.runtimes(|slot| matches!(slot.state, State::Background(_))) {
-            let is_followed = runtime.context.listener().is_some_and(|thread| thread.is_followed());
-            if is_followed && let Some(slot) = self.books().slot(slot.id) {
+            if runtime.is_followed()
+                && let Some(slot) = self.books().slot(slot.id)
+            {
                 slot.since = Instant::now();
             }
             // The answer tells the books whether the work has ended.

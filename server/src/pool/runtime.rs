@@ -6,15 +6,18 @@ use std::sync::{Arc, Mutex};
 use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 
-use super::{Ending, RuntimeId};
-use crate::contract::{Activity, Agent, BackgroundJob, Driver, Listener, RuntimeContext, RuntimeError};
+use super::slots::Holds;
+use super::{Ending, RuntimeId, holding};
+use crate::contract::{
+    Activity, Agent, BackgroundJob, Catalog, Driver, Listener, Prompt, RuntimeContext, RuntimeError,
+};
 use crate::disk::{Stamp, blocking};
 use crate::startup::Startup;
 use crate::util::{Locked, code_span};
 
 /// The thread that a runtime works for, as the pool sees it.
 pub trait ServedThread: Listener {
-    /// The runtime has ended while it had work in the background. It must not block.
+    /// The runtime has ended while it had work in the background, or held state. It must not block.
     fn jobs_ended(&self, text: String);
 }
 
@@ -34,7 +37,7 @@ struct Known {
     jobs: Vec<BackgroundJob>,
     /// The jobs at the latest look that found it idle with work of its own. A busy one lists its running command too.
     background_work: Option<Vec<BackgroundJob>>,
-    has_acted: bool,
+    holds_state: bool,
 }
 
 pub struct Runtime {
@@ -138,13 +141,31 @@ impl Runtime {
         self.known.locked().has_background
     }
 
-    /// It has been allowed a write or a command, so it may hold a shell, a kernel or a server.
-    pub fn note_acted(&self) {
-        self.known.locked().has_acted = true;
+    /// It has been allowed a call that may leave something in it, such as a variable or a process.
+    pub fn note_state(&self) {
+        self.known.locked().holds_state = true;
     }
 
-    pub(super) fn has_acted(&self) -> bool {
-        self.known.locked().has_acted
+    /// It is about to get this prompt. Behind the gate, a command that would change the runtime is refused.
+    pub fn note_prompt(&self, prompt: &Prompt, catalog: &Catalog) {
+        if !self.startup.spec.profile.is_gated && !holding::prompt_leaves_nothing(prompt, catalog) {
+            self.note_state();
+        }
+    }
+
+    pub(super) fn holds(&self) -> Holds {
+        if self.known.locked().holds_state {
+            Holds::State
+        } else if self.started().is_some_and(|driver| driver.has_used_sandbox()) {
+            Holds::Sandbox
+        } else {
+            Holds::Nothing
+        }
+    }
+
+    /// Whether an editor has its thread open.
+    pub(super) fn is_followed(&self) -> bool {
+        self.context.listener().is_some_and(|thread| thread.is_followed())
     }
 
     /// If the file is the same at the next turn, nobody else has written it, and it need not be read again.
@@ -161,15 +182,19 @@ impl Runtime {
         self.known.locked().left_file.take()
     }
 
-    /// Its thread is told if background work ends with it.
-    pub(super) fn stop(&self, ending: &Ending) {
+    /// Its thread is told if background work or state ends with it. In a turn, the turn's failure says that.
+    pub(super) fn stop(&self, ending: &Ending, is_in_turn: bool) {
         self.context.stop.cancel();
         let known = std::mem::take(&mut *self.known.locked());
-        if let Some(jobs) = known.background_work
-            && let Some(thread) = known.thread
-            && let Some(reason) = ending.reason()
-        {
+        let Some(thread) = known.thread else { return };
+        let Some(reason) = ending.reason() else { return };
+        if let Some(jobs) = known.background_work {
             thread.jobs_ended(ended_work(&jobs, reason));
+        } else if known.holds_state && ending.takes_state_by_force() && !is_in_turn {
+            thread.jobs_ended(format!(
+                "This thread goes on in a new runtime, because {reason}. The conversation is kept. Variables of `eval` \
+                 and of the shell, running programs, and what slash commands had switched on are gone."
+            ));
         }
     }
 }

@@ -33,6 +33,17 @@ pub enum State {
     Background(User),
 }
 
+/// What a runtime has of its thread, beyond the thread's file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holds {
+    /// A spare, or the runtime of another thread, could take its place unnoticed.
+    Nothing,
+    /// It has used its thread's sandbox, so it serves no other thread. A spare could take its place.
+    Sandbox,
+    /// What would be missed, such as variables. See [`super::holding`].
+    State,
+}
+
 #[derive(Clone)]
 pub struct Slot {
     pub id: RuntimeId,
@@ -40,7 +51,9 @@ pub struct Slot {
     pub digest: Digest,
     pub state: State,
     pub has_started: bool,
-    pub has_acted: bool,
+    pub holds: Holds,
+    /// An editor has its thread open.
+    pub is_followed: bool,
     /// When it was last of use to anyone.
     pub since: Instant,
 }
@@ -94,7 +107,8 @@ impl Slot {
             digest: need.digest,
             state: State::Spare(need.purpose.client()),
             has_started: false,
-            has_acted: false,
+            holds: Holds::Nothing,
+            is_followed: false,
             since,
         }
     }
@@ -148,13 +162,16 @@ impl Slot {
     fn fits(&self, need: &Need) -> bool {
         let is_free = match (&self.state, &need.purpose) {
             (State::Spare(_), _) => true,
-            // It holds its thread's sandbox, in which even a read may have started a language server.
-            (State::Idle(_), _) if self.spec.profile.is_contained => false,
+            (State::Idle(_), _) if self.holds != Holds::Nothing => false,
             (State::Idle(own), Purpose::Turn(user)) => own.client == user.client && own.mcp_servers == user.mcp_servers,
             (_, Purpose::NewThread(client)) => self.client() == Some(*client),
             _ => false,
         };
-        is_free && self.digest == need.digest && self.spec.is_like(&need.spec)
+        is_free && self.is_like(need)
+    }
+
+    fn is_like(&self, need: &Need) -> bool {
+        self.digest == need.digest && self.spec.is_like(&need.spec)
     }
 
     fn can_replace(&self, used: &Self) -> bool {
@@ -164,6 +181,10 @@ impl Slot {
     fn can_move(&self, need: &Need) -> bool {
         let is_elsewhere = self.spec.place.cwd != need.spec.place.cwd && need.can_enter.contains(&self.id);
         self.is_spare() && is_elsewhere && self.digest.user == need.digest.user && self.spec.could_become(&need.spec)
+    }
+
+    fn could_stand_in_for(&self, spare: &Self) -> bool {
+        self.spec.is_like(&spare.spec) || self.spec.could_become(&spare.spec)
     }
 
     /// A spare that would have served the need, had no file changed since its start.
@@ -205,13 +226,13 @@ pub fn choose(slots: &[Slot], need: &Need, limits: Limits) -> Decision {
     let taken = reused.or(movable).map(|slot| slot.id);
     let is_clients_other = |slot: &&Slot| slot.client() == Some(client) && Some(slot.id) != taken;
     if slots.iter().filter(is_clients_other).count() >= limits.per_connection {
-        return evict(slots.iter().filter(is_clients_other));
+        return make_room(slots.iter().filter(is_clients_other), need);
     }
     match (reused, movable) {
         (Some(slot), _) => Decision::Reuse(slot.id),
         (None, Some(slot)) => Decision::Move(slot.id),
         (None, None) if slots.len() < limits.runtimes => Decision::Start,
-        (None, None) => evict(slots.iter()),
+        (None, None) => make_room(slots.iter(), need),
     }
 }
 
@@ -226,11 +247,22 @@ fn to_reuse<'a>(slots: &'a [Slot], need: &Need) -> Option<&'a Slot> {
     fitting.min_by_key(|slot| (slot.is_spare(), !slot.has_started))
 }
 
-fn evict<'a>(among: impl Iterator<Item = &'a Slot>) -> Decision {
-    match among.filter(|slot| slot.may_be_stopped()).min_by_key(|slot| slot.since) {
-        Some(oldest) => Decision::Evict(oldest.id),
-        None => Decision::Refuse,
+/// The runtime that was used longest ago goes. One that holds state goes only if all do.
+fn make_room<'a>(among: impl Iterator<Item = &'a Slot> + Clone, need: &Need) -> Decision {
+    let stoppable = among.clone().filter(|slot| slot.may_be_stopped());
+    let Some(least_missed) = stoppable.min_by_key(|slot| (slot.holds == Holds::State, slot.since)) else {
+        return Decision::Refuse;
+    };
+    // Opening a thread is not worth another's state, if one of the editor's runtimes can tell what it offers.
+    if least_missed.holds == Holds::State
+        && let Purpose::NewThread(client) = need.purpose
+        && let Some(own) = among
+            .into_iter()
+            .find(|slot| slot.client() == Some(client) && slot.is_like(need))
+    {
+        return Decision::Reuse(own.id);
     }
+    Decision::Evict(least_missed.id)
 }
 
 /// The runtimes that nobody needs any more. `clients` are those that are connected.
@@ -253,19 +285,25 @@ fn patience(slot: &Slot, all: &[Slot], clients: &[ClientId], limits: Limits) -> 
             let newer = all.iter().filter(|other| other.is_newer_spare_than(slot)).count();
             if newer >= limits::SPARES {
                 Duration::ZERO
+            } else if all
+                .iter()
+                .any(|other| other.is_newer_spare_than(slot) && other.could_stand_in_for(slot))
+            {
+                limits.idle.min(limits::IDLE_READER)
             } else {
                 limits.idle
             }
         }
         State::Idle(user) if !clients.contains(&user.client) => Duration::ZERO,
-        State::Idle(user) if !slot.has_acted && user.mcp_servers.is_empty() => {
+        State::Idle(_) if slot.holds == Holds::State && slot.is_followed => Duration::MAX,
+        State::Idle(user) if slot.holds != Holds::State && user.mcp_servers.is_empty() => {
             limits.idle.min(readers_patience(slot, all))
         }
         State::Idle(_) | State::Background(_) => limits.idle,
     }
 }
 
-/// A runtime that has only read holds nothing that a spare lacks.
+/// A runtime that has only read, written or edited holds nothing that a spare lacks.
 fn readers_patience(slot: &Slot, all: &[Slot]) -> Duration {
     let is_later_used = |other: &Slot| matches!(other.state, State::Idle(_)) && other.since > slot.since;
     if all.iter().any(is_later_used) {

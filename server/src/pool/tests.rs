@@ -5,7 +5,7 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 
 use super::Ending;
-use super::slots::{ClientId, Decision, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
+use super::slots::{ClientId, Decision, Holds, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
 use crate::startup::{Digest, Place, Spec};
 
 pub const LIMITS: Limits = Limits {
@@ -198,7 +198,12 @@ fn what_is_unwanted_as_time_passes() {
     };
     assert_eq!(
         [after(1), after(20), after(100), after(601)],
-        [vec![0, 1], vec![0, 1, 4], vec![0, 1, 4, 5], vec![0, 1, 2, 3, 4, 5, 6]]
+        [
+            vec![0, 1],
+            vec![0, 1, 2, 4],
+            vec![0, 1, 2, 4, 5],
+            vec![0, 1, 2, 3, 4, 5, 6]
+        ]
     );
 }
 
@@ -222,14 +227,45 @@ fn slot_in(mode: Authority, state: State) -> Slot {
 }
 
 #[test]
-fn a_runtime_that_holds_a_threads_sandbox_serves_no_other_thread() {
-    let chosen = |mode, thread| {
-        let used = [slot_in(mode, State::Idle(user(1, "a")))];
-        choose(&used, &need_in(mode, Purpose::Turn(user(1, thread))), LIMITS)
+fn a_runtime_that_holds_something_of_its_thread_serves_no_other() {
+    let chosen = |holds, thread| {
+        let used = [Slot {
+            holds,
+            ..slot_in(Authority::Sandbox, State::Idle(user(1, "a")))
+        }];
+        choose(
+            &used,
+            &need_in(Authority::Sandbox, Purpose::Turn(user(1, thread))),
+            LIMITS,
+        )
     };
-    assert_eq!(chosen(Authority::Sandbox, "a"), Decision::Reuse(RuntimeId(0)));
-    assert_eq!(chosen(Authority::Sandbox, "b"), Decision::Start);
-    assert_eq!(chosen(Authority::Ask, "b"), Decision::Reuse(RuntimeId(0)));
+    for holds in [Holds::Sandbox, Holds::State] {
+        assert_eq!(chosen(holds, "a"), Decision::Reuse(RuntimeId(0)));
+        assert_eq!(chosen(holds, "b"), Decision::Start);
+    }
+    assert_eq!(chosen(Holds::Nothing, "b"), Decision::Reuse(RuntimeId(0)));
+}
+
+#[test]
+fn state_is_the_last_to_go_and_outlasts_the_idle_timeout_while_it_is_followed() {
+    let start = Instant::now();
+    let mut both = slots(
+        start,
+        &[(State::Idle(user(1, "a")), "/p"), (State::Idle(user(1, "b")), "/q")],
+    );
+    let turn = need(Purpose::Turn(user(1, "c")), "/p");
+    both[0].holds = Holds::State;
+    assert_eq!(choose(&both, &turn, LIMITS), Decision::Evict(RuntimeId(1)));
+    both[1].holds = Holds::State;
+    assert_eq!(choose(&both, &turn, LIMITS), Decision::Evict(RuntimeId(0)));
+    let opening = need(Purpose::NewThread(ClientId(1)), "/p");
+    assert_eq!(choose(&both, &opening, LIMITS), Decision::Reuse(RuntimeId(0)));
+
+    both[0].is_followed = true;
+    assert_eq!(
+        unwanted(&both, &[ClientId(1)], start + LIMITS.idle * 2, LIMITS),
+        [RuntimeId(1)]
+    );
 }
 
 #[test]

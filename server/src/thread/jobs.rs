@@ -1,5 +1,6 @@
-//! Stopping a thread's background jobs.
+//! Listing and stopping a thread's background jobs.
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use omp_acp_policy::limits;
 
@@ -22,6 +23,14 @@ impl Which<'_> {
             Self::StartedSince(time) => job.started.is_none_or(|started| started >= time.as_millisecond()),
         }
     }
+}
+
+/// Asks each runtime anew. Of one that does not answer, its latest report counts.
+pub async fn list(thread: &Thread) -> Vec<BackgroundJob> {
+    for runtime in thread.threads.pool.serving(&thread.id) {
+        let _ = tokio::time::timeout(limits::CANCEL_GRACE, runtime.activity()).await;
+    }
+    thread.jobs()
 }
 
 /// Returns the jobs that it has stopped.
@@ -50,9 +59,9 @@ async fn stop_in(pool: &Pool, runtime: &Runtime, which: Which<'_>) -> Result<Vec
         pool.end(&Ending::JobsStopped(runtime.id));
         return Ok(running);
     }
-    for job in &wanted {
-        runtime.driver().await?.stop_job(&job.id).await?;
-    }
+    // All at once, since each service gets a moment to end by itself.
+    let driver = runtime.driver().await?;
+    try_join_all(wanted.iter().map(|job| driver.stop_job(&job.id))).await?;
     // So that the pool knows what is left.
     runtime.activity().await?;
     Ok(wanted)

@@ -21,7 +21,7 @@ use crate::contract::{
     Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, RequestStart, Signal, ToolCall,
 };
 use crate::disk::blocking;
-use crate::pool::{Runtime, RuntimeId, ServedThread};
+use crate::pool::{Runtime, RuntimeId, ServedThread, holding};
 use crate::startup::Services;
 
 pub struct ThreadListener {
@@ -159,7 +159,7 @@ impl Listener for ThreadListener {
     }
 
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        let only_reads = proposal.user_rules.only_reads;
+        let leaves_nothing = holding::call_leaves_nothing(&proposal);
         let weighed = self.weigh(&proposal).await?;
         let proposed = self
             .thread
@@ -171,8 +171,8 @@ impl Listener for ThreadListener {
             Proposed::Decided(verdict) => verdict?,
             Proposed::Ask(question) => self.ask_about(proposal, weighed, question).await?,
         }
-        if !only_reads && let Some(runtime) = self.runtime.upgrade() {
-            runtime.note_acted();
+        if !leaves_nothing && let Some(runtime) = self.runtime.upgrade() {
+            runtime.note_state();
         }
         let services = if self.attachment.is_present() {
             self.attachment.client.services

@@ -141,7 +141,10 @@ impl Settings {
 
     pub fn commands(&self) -> Vec<SlashCommand> {
         let mut commands = self.catalog.commands.clone();
-        commands.extend(OwnCommand::offered(self).map(OwnCommand::describe));
+        for own in OwnCommand::offered(self).map(OwnCommand::describe) {
+            commands.retain(|command| command.name != own.name);
+            commands.push(own);
+        }
         if Profile::of_mode(self.mode).is_gated {
             let plans = self.mode == Authority::Plan;
             commands.retain(|command| {

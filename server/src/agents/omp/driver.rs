@@ -13,6 +13,7 @@ use super::launch::Sandboxed;
 use super::open_thread::OpenThread;
 use super::thread_file::{self, Workplace};
 use super::{Omp, places, replies};
+use crate::agents::pi_rpc::contained::Containment;
 use crate::agents::pi_rpc::{Link, messages};
 use crate::contract::{Activity, Agent, Catalog, Driver, Event, Opening, Prompt, RuntimeError, Signal, Usage};
 use crate::disk::blocking;
@@ -22,6 +23,9 @@ use crate::util::{Locked, code_span};
 
 /// OMP's search for new models is put off this long, so that it passes while the user types or the provider thinks.
 const MODEL_SEARCH_DELAY: Duration = Duration::from_millis(500);
+
+/// How long the end of a turn waits for what the guard has learned.
+const HAND_OVER: Duration = Duration::from_secs(1);
 
 pub struct OmpDriver {
     omp: Omp,
@@ -132,7 +136,25 @@ impl OmpDriver {
             }
             return Err(error);
         }
+        let buffers = self.omp.memory.locked().buffers(&opening.thread);
+        if let Some(buffers) = buffers {
+            self.link
+                .guard
+                .run(json!({"type": "recall", "buffers": buffers}))
+                .await?;
+        }
         Ok(file)
+    }
+
+    /// Keeps what the next runtime of the open thread needs, so that this one can be replaced unnoticed.
+    async fn keep_learned(&self) {
+        let Some(thread) = self.open_thread.id().await else {
+            return;
+        };
+        if let Ok(learned) = self.link.guard.call(json!({"type": "learned"})).await {
+            let project = &self.link.startup().spec.place.cwd;
+            self.omp.memory.locked().keep(&thread, project, learned);
+        }
     }
 
     /// Sets the thread's model and thinking level.
@@ -170,8 +192,10 @@ impl OmpDriver {
             has_new_tools: bool,
         }
         self.link.set_plans(opening.plans);
+        let server_starts = self.omp.memory.locked().servers(&self.link.startup().spec.place.cwd);
         let command = json!({
             "type": "equip",
+            "serverStarts": server_starts,
             "services": opening.services,
             "plans": opening.plans,
             "mcpServers": opening.mcp_servers,
@@ -340,7 +364,12 @@ impl Driver for OmpDriver {
         })
     }
 
+    fn has_used_sandbox(&self) -> bool {
+        self.link.containment.get().is_some_and(Containment::is_used)
+    }
+
     async fn rest(&self) {
+        let _ = tokio::time::timeout(HAND_OVER, self.keep_learned()).await;
         if let Some(containment) = self.link.containment.get() {
             containment.pause().await;
         }

@@ -66,6 +66,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "recovery.ts",
     "request-start.ts",
     "runtime.ts",
+    "service-jobs.ts",
     "services.ts",
     "staged.ts",
     "steering.ts",

@@ -9,6 +9,7 @@ mod harmless;
 mod hold;
 mod launch;
 mod layout;
+mod memory;
 mod open_thread;
 pub mod places;
 pub mod private_copy;
@@ -19,12 +20,13 @@ mod trial;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 
 use self::layout::Layout;
+use self::memory::Memory;
 use self::private_copy::PrivateCopy;
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
@@ -49,11 +51,15 @@ pub static SUBJECT: Subject = Subject {
 #[derive(Clone)]
 pub struct Omp {
     host: Arc<Host>,
+    memory: Arc<Mutex<Memory>>,
 }
 
 impl Omp {
     pub fn new(host: Arc<Host>) -> Self {
-        Self { host }
+        Self {
+            host,
+            memory: Arc::default(),
+        }
     }
 }
 

@@ -53,6 +53,10 @@ impl OpenThread {
         held.as_ref().is_some_and(|held| held.thread == thread)
     }
 
+    pub async fn id(&self) -> Option<String> {
+        Some(self.held.lock().await.as_ref()?.thread.clone())
+    }
+
     /// The right to open a thread, once any other runtime has let go of it. `None` if this one has it already.
     pub async fn acquire(&self, thread: &str) -> Result<Option<Hold>, RuntimeError> {
         if self.is(thread).await {

@@ -23,6 +23,7 @@ pub enum OwnCommand {
     Diff,
     Undo,
     Redo,
+    Jobs,
     Stop,
     /// Only in `plan`. Above it, the agent's own command does this.
     AddDirectory,
@@ -38,12 +39,13 @@ pub struct Context<'a> {
 }
 
 impl OwnCommand {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Permissions,
         Self::Trust,
         Self::Diff,
         Self::Undo,
         Self::Redo,
+        Self::Jobs,
         Self::Stop,
         Self::AddDirectory,
     ];
@@ -52,14 +54,18 @@ impl OwnCommand {
         Self::ALL.into_iter().filter(|command| command.is_offered(settings))
     }
 
-    /// A user's command of the same name comes first.
+    /// A user's command of the same name comes first. The agent's own `/jobs` does not, since it lacks the services.
     fn is_offered(self, settings: &Settings) -> bool {
         if self == Self::AddDirectory {
             return settings.mode == Authority::Plan && settings.abilities.plans;
         }
-        let agent_is_able = self != Self::Stop || settings.abilities.has_jobs;
+        let agent_is_able = !self.is_about_jobs() || settings.abilities.has_jobs;
         let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());
-        agent_is_able && !is_taken
+        agent_is_able && (!is_taken || self == Self::Jobs)
+    }
+
+    fn is_about_jobs(self) -> bool {
+        matches!(self, Self::Jobs | Self::Stop)
     }
 
     fn name(self) -> &'static str {
@@ -69,6 +75,7 @@ impl OwnCommand {
             Self::Diff => "diff",
             Self::Undo => "undo",
             Self::Redo => "redo",
+            Self::Jobs => "jobs",
             Self::Stop => "stop",
             Self::AddDirectory => "add-dir",
         }
@@ -82,6 +89,7 @@ impl OwnCommand {
             Self::Undo => "Take back the last turn or turns, with what they changed",
             Self::Redo => "Put back the turn that /undo took",
             Self::AddDirectory => "Add a directory to this thread",
+            Self::Jobs => "List the background jobs and services",
             Self::Stop => "Stop the background jobs, or one of them",
         };
         let hint = match self {
@@ -90,9 +98,9 @@ impl OwnCommand {
             Self::AddDirectory => Some("path"),
             Self::Diff => Some("all"),
             Self::Undo => Some("turns"),
-            Self::Redo | Self::Trust => None,
+            Self::Redo | Self::Trust | Self::Jobs => None,
         };
-        let harmless = if self == Self::Stop {
+        let harmless = if self.is_about_jobs() {
             Harmless::Never
         } else {
             Harmless::Always
@@ -120,6 +128,7 @@ impl OwnCommand {
             Self::Undo => undo::run(Direction::Undo, argument, context).await?,
             Self::Redo => undo::run(Direction::Redo, argument, context).await?,
             Self::AddDirectory => add_directory::run(argument, context).await?,
+            Self::Jobs => list_jobs(context).await,
             Self::Stop => stop(argument, context).await?,
         };
         let event = Event::Text(said + "\n");
@@ -130,6 +139,17 @@ impl OwnCommand {
         }
         Ok(())
     }
+}
+
+async fn list_jobs(context: &Context<'_>) -> String {
+    let Some(running) = context.cancel.run_until_cancelled(jobs::list(context.thread)).await else {
+        return "Cancelled.".to_owned();
+    };
+    if running.is_empty() {
+        return "No job is running.".to_owned();
+    }
+    let line = |job: &BackgroundJob| format!("- {}: {}\n", job.id, code_span(&job.label));
+    running.iter().map(line).collect()
 }
 
 async fn stop(argument: &str, context: &Context<'_>) -> Result<String, Fault> {

@@ -336,6 +336,7 @@ impl Runner {
         } else {
             prompt.with_command_first(&driver.catalog())
         };
+        self.runtime()?.note_prompt(&prompt, &driver.catalog());
         self.watch_whole_run().await?;
         driver.prompt(&prompt).await?;
         Ok(Done::Sent { answer_is_plan })

@@ -10,7 +10,7 @@ const REMEMBERED = 4096;
 /** `behind`: the disk has changed under the buffer. `conflict`: and the buffer may hold text that is nowhere else. */
 type Relation = "same" | "unsaved" | "behind" | "conflict";
 
-interface Seen {
+export interface Seen {
   disk: string;
   buffer: string;
   relation: Relation;
@@ -28,6 +28,18 @@ export function digest(text: string): string {
 export class Buffers {
   readonly #seen = new Map<string, Seen>();
   #commands: { start: number; end: number }[] = [];
+
+  /** The file that was seen last is last. */
+  memory(): [string, Seen][] {
+    return [...this.#seen];
+  }
+
+  /** Takes in what another runtime has seen of the files that this one has not. */
+  recall(memory: [string, Seen][]): void {
+    for (const [path, seen] of memory) {
+      if (!this.#seen.has(path)) this.#seen.set(path, seen);
+    }
+  }
 
   /** Runs a tool that may write any file past the editor. */
   async during<T>(run: () => Promise<T>): Promise<T> {

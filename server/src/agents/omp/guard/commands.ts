@@ -3,7 +3,7 @@
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 import { labelOf } from "./contained.ts";
-import type { Editor, Services } from "./editor.ts";
+import type { Editor, Memory, Services } from "./editor.ts";
 import {
   aroundJobReports,
   cancelJob,
@@ -16,10 +16,11 @@ import {
   repeatSessionStart,
   useEditor,
 } from "./internals.ts";
-import { type McpServer, startServers } from "./mcp.ts";
+import { type McpServer, type Starts, seenStarts, startServers } from "./mcp.ts";
 import { setPlanning } from "./plan.ts";
 import { serveRecovery } from "./recovery.ts";
 import { isParked, runtime } from "./runtime.ts";
+import { runningServices, stopService } from "./service-jobs.ts";
 import { serveSteering } from "./steering.ts";
 
 /** What a turn needs that is not in the thread's file. */
@@ -27,6 +28,8 @@ interface Equipment {
   services: Services;
   plans: boolean;
   mcpServers: McpServer[];
+  /** What earlier runtimes in this project have seen. */
+  serverStarts: Starts;
   /** What this release was found to go without. */
   lost: string[];
 }
@@ -44,7 +47,12 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     serveRecovery(pi, main, daemon);
     serveSteering(pi, main, daemon);
     serveTemporaryFolder(daemon);
-    daemon.serve("stopJob", ({ job }: { job: string }) => cancelJob(job));
+    daemon.serve("stopJob", async ({ job }: { job: string }) => {
+      const wasService = await stopService(job);
+      if (!wasService) cancelJob(job);
+    });
+    daemon.serve("learned", () => ({ buffers: editor.memory(), servers: seenStarts() }));
+    daemon.serve("recall", ({ buffers }: { buffers: Memory }) => editor.recall(buffers));
     daemon.serve("languageServers", () => languageServersIn(main.sessionManager.getCwd()));
     daemon.serve("searchModels", async () => {
       beginModelSearch();
@@ -57,7 +65,7 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
 function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon, editor: Editor): void {
   const { loads } = daemon.setup;
   let isFirst = true;
-  daemon.serve("equip", async ({ services, plans, mcpServers, lost }: Equipment) => {
+  daemon.serve("equip", async ({ services, plans, mcpServers, serverStarts, lost }: Equipment) => {
     editor.offer(services);
     runtime.lost = lost;
     const hasStandIns = loads === "nothing" && (await setPlanning(pi, main, daemon, plans));
@@ -68,7 +76,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     const hasMovedIn = loads === "users";
     const startsUsers = hasMovedIn && !lost.includes("users-servers");
     const usersDirectory = startsUsers ? main.sessionManager.getCwd() : null;
-    const { problems, hasNewTools } = await startServers(mcpServers, usersDirectory);
+    const { problems, hasNewTools } = await startServers(mcpServers, usersDirectory, serverStarts);
     if (daemon.setup.door) remakeWritingTools();
     if (hasMovedIn) await repeatSessionStart();
     const broken = main.modelRegistry.getError?.();
@@ -94,13 +102,15 @@ function serveStanding(main: ExtensionContext, daemon: Daemon): void {
     }
   });
 
-  daemon.serve("standing", () => {
+  daemon.serve("standing", async () => {
+    const services = await runningServices(main.sessionManager.getSessionId());
     const snapshot = main.getAsyncJobSnapshot?.();
-    const jobs = (snapshot?.running ?? []).map(({ id, label, startTime }) => ({
+    const commands = (snapshot?.running ?? []).map(({ id, label, startTime }) => ({
       id,
       label: labelOf(label),
       started: startTime,
     }));
+    const jobs = [...commands, ...services];
     const isDelivering = undeliveredReports > 0 || Boolean(snapshot?.delivery?.queued);
     return {
       jobs,

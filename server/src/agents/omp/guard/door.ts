@@ -44,6 +44,8 @@ export function spawnThroughDoor(daemon: Daemon, door: string[]): void {
   const replaced = (options: Options, isServer: boolean) => {
     // OMP would run what a shell writes for it, such as the user's functions, inside the runtime.
     if (calls.getStore()?.tool === "bash" && !isServer && !options.env?.OMP_DAEMON_RUNTIME_DIR) refuse();
+    // OMP looks for a graphics card as it opens a thread. That is not worth a sandbox, which binds the runtime to the thread.
+    if (!calls.getStore() && options.cmd.join(" ") === "lspci") refuse();
     const ticket = crypto.randomUUID();
     const scriptAt = options.cmd.findIndex((word) => word.startsWith(temporaryFolder) && word.endsWith(".py"));
     const announcement = {

@@ -3,7 +3,7 @@
 import type { ClientBridge, ClientBridgeTerminalHandle } from "@oh-my-pi/pi-coding-agent/session/client-bridge";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 
-import { Buffers, digest } from "./buffers.ts";
+import { Buffers, digest, type Seen } from "./buffers.ts";
 import { checkWrite, withCheckedWrites } from "./changes.ts";
 
 export interface Services {
@@ -18,6 +18,14 @@ export interface OldFile {
   old: string | null;
 }
 
+/** What the checks of unsaved text need to know of earlier turns, by each file's path. */
+export interface Memory {
+  shown: [string, string][];
+  seen: [string, Seen][];
+}
+
+/** How many files one runtime tells the next about. */
+const HANDED_OVER = 512;
 /** Milliseconds that the editor gets to reload a file that has changed on disk. */
 const RELOAD_TIME = 500;
 /** Bytes. A file of this size or more is not shown as a diff. */
@@ -36,6 +44,16 @@ export class Editor implements ClientBridge {
 
   offer(services: Services): void {
     Object.assign(this.capabilities, services);
+  }
+
+  /** For the runtime that takes this one's place. */
+  memory(): Memory {
+    return { shown: [...this.#shown].slice(-HANDED_OVER), seen: this.buffers.memory().slice(-HANDED_OVER) };
+  }
+
+  recall({ shown, seen }: Memory): void {
+    for (const [path, version] of shown) this.#shown.set(path, version);
+    this.buffers.recall(seen);
   }
 
   /** The newer version of a file. */

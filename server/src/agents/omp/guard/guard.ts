@@ -12,7 +12,9 @@ import { Editor } from "./editor.ts";
 import { gateTools } from "./gate.ts";
 import { findModules, freezeSettings, watchServers, yieldWithoutSleeping } from "./internals.ts";
 import { reportKeys } from "./keys.ts";
+import { noteServerStatus } from "./mcp.ts";
 import { repeatRequestStart, reportRequestStart } from "./request-start.ts";
+import { watchServices } from "./service-jobs.ts";
 
 type SetHooks = (pi: ExtensionAPI) => void;
 
@@ -45,7 +47,8 @@ async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
   freezeSettings();
   watchRequests(daemon);
   slimFrames();
-  await watchServers();
+  await watchServers(noteServerStatus);
+  watchServices();
   await yieldWithoutSleeping();
   skipMentionsInAttachedText();
   serveCommands(pi, daemon, editor);

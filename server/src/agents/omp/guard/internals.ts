@@ -327,8 +327,8 @@ export function setPlanMode(onProposal: PlanHandler | null): void {
 
 let servers: { manager: MCPManager; options: Parameters<MCPManager["discoverAndConnect"]>[0] } | undefined;
 
-/** Notes OMP's manager of MCP servers, and its options, when OMP first looks for servers. */
-export async function watchServers(): Promise<void> {
+/** Notes OMP's manager of MCP servers, and its options, when OMP first looks for servers. `note` hears of each that it finds. */
+export async function watchServers(note: (status: ServerStatus) => void): Promise<void> {
   const mcp = areImportsLive ? await import("@oh-my-pi/pi-coding-agent/mcp").catch(() => undefined) : undefined;
   const managers = mcp?.MCPManager?.prototype;
   need("MCPManager.discoverAndConnect", managers?.discoverAndConnect);
@@ -337,15 +337,19 @@ export async function watchServers(): Promise<void> {
   const { discoverAndConnect } = managers;
   managers.discoverAndConnect = function (options, ...more) {
     servers ??= { manager: this, options };
-    return discoverAndConnect.call(this, options, ...more);
+    const onStatus = (status: ServerStatus) => {
+      note(status);
+      options?.onStatus?.(status);
+    };
+    return discoverAndConnect.call(this, { ...options, onStatus }, ...more);
   };
 }
 
 /** Starts the user's servers, with `cwd` as their directory and their root. The trial checks that they have it. */
-export async function connectUsersServers(cwd: string, onStatus: (status: ServerStatus) => void): Promise<void> {
+export async function connectUsersServers(cwd: string): Promise<void> {
   if (!servers) return;
   Reflect.set(servers.manager, "cwd", cwd);
-  await servers.manager.discoverAndConnect({ ...servers.options, onStatus });
+  await servers.manager.discoverAndConnect(servers.options);
 }
 
 /** False if OMP takes no servers. */

@@ -4,10 +4,13 @@ import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
 import { noteServer } from "./door.ts";
 import { connectServers, connectUsersServers, type ServerStatus } from "./internals.ts";
 
-/** Milliseconds that the first prompt waits for one of the user's servers. A slower one joins later. */
-const USERS_PATIENCE = 3000;
-/** The same for one of the editor's. OMP itself gives up after 30 s. */
-const EDITORS_PATIENCE = 35_000;
+/** Milliseconds that a runtime's first prompt waits for a server of the user's that has never been seen to start. */
+const SHORT_PATIENCE = 10_000;
+/** The same for one that has, and for one of the editor's. OMP itself gives up after 30 s. */
+const LONG_PATIENCE = 35_000;
+
+/** By each server's name: true if it has started, and false if it has kept a runtime waiting in vain. */
+export type Starts = Record<string, boolean>;
 
 type Pairs = { name: string; value: string }[];
 
@@ -21,56 +24,77 @@ export interface McpServer {
   headers?: Pairs;
 }
 
-/** OMP waits only a moment for a server, and the first prompt needs its tools. This waits for the slower ones. */
-class Connections {
-  readonly failures = new Map<string, string>();
-  readonly #ended = new Set<string>();
-  #starting: string[] = [];
-  #onChange = () => {};
+/** One server's start. OMP waits only a moment for it, and the first prompt needs its tools. */
+class Start {
+  readonly #began = Date.now();
+  readonly #end = Promise.withResolvers<void>();
+  #ended: number | undefined;
+  hasConnected = false;
+  failure: string | undefined;
 
-  readonly note = (status: ServerStatus): void => {
-    if (status.type === "connecting") this.#starting = status.serverNames;
-    if (status.type === "connected" || status.type === "failed") this.#ended.add(status.serverName);
-    if (status.type === "failed") this.failures.set(status.serverName, status.error);
-    this.#onChange();
-  };
+  end(failure?: string): void {
+    this.#ended = Date.now();
+    this.hasConnected = failure === undefined;
+    this.failure = failure;
+    this.#end.resolve();
+  }
 
-  /** Returns whether there was any server to wait for. */
-  async settle(patience: number): Promise<boolean> {
+  /** It has taken long, and has not connected. */
+  get isInVain(): boolean {
+    return !this.hasConnected && (this.#ended ?? Date.now()) - this.#began >= SHORT_PATIENCE;
+  }
+
+  async wait(patience: number): Promise<void> {
     const { promise, resolve } = Promise.withResolvers<void>();
-    const timer = setTimeout(resolve, patience);
-    this.#onChange = () => {
-      if (this.#starting.every((name) => this.#ended.has(name))) resolve();
-    };
-    this.#onChange();
-    await promise;
+    const timer = setTimeout(resolve, Math.max(0, this.#began + patience - Date.now()));
+    await Promise.race([promise, this.#end.promise]);
     clearTimeout(timer);
-    return this.#starting.length > 0;
   }
 }
 
-/** The user's servers start too if `usersDirectory` is given. `problems` has a line for each of the editor's that failed. */
-export async function startServers(editors: McpServer[], usersDirectory: string | null) {
-  const problems: string[] = [];
-  let hasNewTools = false;
-  if (usersDirectory !== null) {
-    const users = new Connections();
-    await connectUsersServers(usersDirectory, users.note);
-    hasNewTools = await users.settle(USERS_PATIENCE);
+const starts = new Map<string, Start>();
+
+export function noteServerStatus(status: ServerStatus): void {
+  if (status.type === "connecting") {
+    for (const name of status.serverNames) starts.set(name, new Start());
   }
+  if (status.type === "connected") starts.get(status.serverName)?.end();
+  if (status.type === "failed") starts.get(status.serverName)?.end(status.error);
+}
+
+/** What this runtime has seen so far, for those that come after it. */
+export function seenStarts(): Starts {
+  const decided = [...starts].filter(([, start]) => start.hasConnected || start.isInVain);
+  return Object.fromEntries(decided.map(([name, start]) => [name, start.hasConnected]));
+}
+
+/**
+ * Starts the editor's servers, and the user's too if `usersDirectory` is given. Then it waits for all, also for those
+ * that OMP has started by itself. `problems` has a line for each that is late, and each of the editor's that failed.
+ */
+export async function startServers(editors: McpServer[], usersDirectory: string | null, earlier: Starts) {
+  const problems: string[] = [];
+  if (usersDirectory !== null) await connectUsersServers(usersDirectory);
   if (editors.length > 0) {
     for (const server of editors) noteServer(server);
-    const connections = new Connections();
     const configurations = Object.fromEntries(editors.map((server) => [server.name, configuration(server)]));
-    const isTaken = await connectServers(configurations, connections.note);
+    const isTaken = await connectServers(configurations, noteServerStatus);
     if (!isTaken) problems.push("The editor's MCP servers are not available with this OMP.");
-    const hasStartedAny = await connections.settle(EDITORS_PATIENCE);
-    if (hasStartedAny) hasNewTools = true;
-    for (const [name, error] of connections.failures) {
-      problems.push(`The MCP server ${name} is not available: ${error}`);
-    }
   }
-  return { problems, hasNewTools };
+  const isEditors = (name: string) => editors.some((server) => server.name === name);
+  await Promise.all([...starts].map(([name, start]) => start.wait(patienceFor(earlier[name], isEditors(name)))));
+  for (const [name, { hasConnected, failure }] of starts) {
+    if (hasConnected) continue;
+    if (failure === undefined)
+      problems.push(`The MCP server ${name} has not started yet. This turn goes on without it.`);
+    else if (isEditors(name)) problems.push(`The MCP server ${name} is not available: ${failure}`);
+  }
+  return { problems, hasNewTools: starts.size > 0 };
+}
+
+function patienceFor(hasStartedBefore: boolean | undefined, isEditors: boolean): number {
+  if (hasStartedBefore === false) return 0;
+  return hasStartedBefore || isEditors ? LONG_PATIENCE : SHORT_PATIENCE;
 }
 
 function configuration({ type, command, args, env, url, headers }: McpServer): MCPServerConfig {

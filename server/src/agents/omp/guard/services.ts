@@ -2,13 +2,13 @@
 // In the mode `sandbox` the broker runs inside, and the user's own broker must never be reached.
 
 import type { Options } from "./door.ts";
+import { BROKER_SOCKET, connections } from "./service-jobs.ts";
 
 // Not imported: an import fixes a module's functions before they can be replaced.
 const fs: typeof import("node:fs") = require("node:fs");
 const net: typeof import("node:net") = require("node:net");
 const { Duplex }: typeof import("node:stream") = require("node:stream");
 
-const SOCKET = "/broker.sock";
 /** Gives the broker the token that OMP will send, and starts it. */
 const START =
   'mkdir -p "$OMP_DAEMON_RUNTIME_DIR" && printf %s "$0" >"$OMP_DAEMON_RUNTIME_DIR/broker.token" && exec "$@"';
@@ -35,11 +35,13 @@ export function keepServicesInside(start: Start, isInCall: () => boolean) {
   const { createConnection } = net;
   const connect = (...given: [{ path?: string }]) => {
     const path = given[0]?.path;
-    if (typeof path !== "string" || !path.endsWith(SOCKET)) return createConnection(...(given as [never]));
-    const inside = folders.get(path.slice(0, -SOCKET.length));
+    if (typeof path !== "string" || !path.endsWith(BROKER_SOCKET)) return createConnection(...(given as [never]));
+    const inside = folders.get(path.slice(0, -BROKER_SOCKET.length));
     // OMP then starts a broker, and tries again.
     if (!inside) throw new Error("no broker is running");
-    return relayTo(inside + SOCKET, start);
+    const socket = relayTo(inside + BROKER_SOCKET, start);
+    connections.ompAcpWatchBroker?.(path, socket);
+    return socket;
   };
   Object.assign(net, { createConnection: connect, connect });
 

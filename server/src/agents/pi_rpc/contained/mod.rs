@@ -8,6 +8,7 @@ mod writes;
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
@@ -47,6 +48,7 @@ pub struct Containment {
     attached: Mutex<Option<Arc<Attached>>>,
     /// By the guard's number for each call that runs.
     held: Mutex<HashMap<u64, Held>>,
+    is_used: AtomicBool,
 }
 
 /// The thread that the runtime works for.
@@ -81,6 +83,7 @@ impl Containment {
             tickets: Tickets::default(),
             attached: Mutex::default(),
             held: Mutex::default(),
+            is_used: AtomicBool::new(false),
         };
         let _ = link.containment.set(containment);
         link.context.spawn(programs::serve(link.clone(), entrance.listener));
@@ -127,6 +130,17 @@ impl Containment {
         attached.ok_or_else(|| io::Error::other("no program can be started before a thread is open"))
     }
 
+    /// The thread's sandbox, for a program or a call.
+    fn use_sandbox(&self) -> io::Result<Arc<CommandSandbox>> {
+        let sandbox = self.attached()?.sandbox.clone();
+        self.is_used.store(true, Ordering::Relaxed);
+        Ok(sandbox)
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.is_used.load(Ordering::Relaxed)
+    }
+
     /// `None` before a thread is open.
     pub fn readable(&self) -> Option<Confinement> {
         Some(self.attached().ok()?.readable.clone())
@@ -140,8 +154,11 @@ impl Containment {
 
     /// Prepares a call that has been allowed. [`Self::finish`] must follow.
     pub async fn equip(&self, run: u64, call: &ToolCall, work: Work, skills: &Skills) -> io::Result<Equipment> {
-        let sandbox = self.attached()?.sandbox.clone();
         let mut equipment = Equipment::default();
+        if matches!(work, Work::Own) {
+            return Ok(equipment);
+        }
+        let sandbox = self.use_sandbox()?;
         if matches!(&work, Work::Programs | Work::Service(_)) || work.command_side() == Some(Side::Inside) {
             let begun = sandbox.begin(Side::Inside).await?;
             self.held.locked().insert(run, Held::Call(begun));

@@ -139,7 +139,7 @@ async fn run(link: &Link, door: &Door) -> io::Result<i32> {
     let arrival = door.arrival().await?;
     let planned = containment.tickets.take(&arrival.ticket).await;
     let planned = planned.ok_or_else(|| io::Error::other("omp-acp was not told of this program"))?;
-    let sandbox = containment.attached()?.sandbox.clone();
+    let sandbox = containment.use_sandbox()?;
     let startup = link.startup();
     match planned {
         Planned::Spawn(spawn) if spawn.is_server => {
