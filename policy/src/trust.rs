@@ -19,6 +19,9 @@ pub struct ThreadAnswer {
     pub trusted: bool,
     /// What the question named.
     pub about: Vec<String>,
+    /// It was given by `/trust`, in spite of a lasting "never".
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overrules: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,11 +59,15 @@ impl Folders {
 
     /// `in_repository` is the same place in the repository that `cwd` is a worktree of.
     pub fn decide(&self, cwd: &Path, in_repository: Option<&Path>, thread: Option<&ThreadAnswer>) -> Trust {
+        let thread = thread.filter(|answer| answer.folder == cwd);
+        let overrules = thread.is_some_and(|answer| answer.trusted && answer.overrules);
         let lasting = self.covering(cwd).or_else(|| self.covering(in_repository?));
-        if let Some((_, is_trusted)) = lasting {
-            return if is_trusted { Trust::Folder } else { Trust::Never };
+        match lasting {
+            Some((_, true)) => return Trust::Folder,
+            Some((_, false)) if !overrules => return Trust::Never,
+            _ => {}
         }
-        match thread.filter(|answer| answer.folder == cwd) {
+        match thread {
             Some(answer) if answer.trusted => Trust::Thread,
             Some(answer) => Trust::Undecided(answer.about.clone()),
             None => Trust::Undecided(Vec::new()),

@@ -219,7 +219,10 @@ impl Screen {
                 Err(problem) => Action::Say(problem),
             },
             _ if is_threads => Action::Command,
-            _ if looks_like_command(name) => Action::Say(format!("/{name} is not a command here. /help lists them.")),
+            // A sentence may begin with a route, such as `/login`.
+            _ if looks_like_command(name) && !argument.contains(char::is_whitespace) => {
+                Action::Say(format!("/{name} is not a command here. /help lists them."))
+            }
             _ => Action::Text,
         }
     }

@@ -167,12 +167,22 @@ impl Daemon {
     /// The project's thread that ranks lowest, and of equals the latest. If it is in another directory, stderr says so.
     pub async fn pick<Rank: Ord>(&self, rank: impl Fn(Distance, TurnState) -> Rank) -> Result<Row, Failure> {
         let threads = self.project_threads().await?;
+        let latest = threads.first().map(|(_, row)| (row.id.clone(), row.cwd.clone()));
         let best = threads
             .into_iter()
             .min_by_key(|(distance, row)| rank(*distance, row.state));
         let (distance, row) = best.ok_or("this project has no thread yet")?;
         if distance != Distance::SameDirectory {
             eprintln!("omp-acp: the thread is in {}", printable(&row.cwd.to_string_lossy()));
+        }
+        if let Some((id, cwd)) = latest
+            && cwd != row.cwd
+        {
+            eprintln!(
+                "omp-acp: a later thread, {}, is in {}",
+                printable(&id),
+                printable(&cwd.to_string_lossy())
+            );
         }
         Ok(row)
     }

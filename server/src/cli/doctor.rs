@@ -170,14 +170,14 @@ fn check_service(address: SocketAddr, report: &mut Report) -> Result<bool, Broke
     let inspect = Manager::NATIVE.how_to_inspect();
     let link = if unit.is_some() { "service" } else { "daemon" };
     match (unit, Manager::NATIVE.check_reachable()) {
-        (_, Err(_)) if answers => report.ok("service", "none, and systemd runs none for this user here"),
-        (_, Err(advice)) => return Err(Broken::new(link, format!("none runs on {address}, and {advice}"))),
-        (Some(unit), Ok(())) if answers => {
+        (Some(unit), _) if answers => {
             report.ok("service", &unit.to_string_lossy());
             if let Some(advice) = Manager::NATIVE.lingering_advice() {
                 report.warn("logout", advice);
             }
         }
+        (None, Err(_)) if answers => report.ok("service", "none, and systemd runs none for this user here"),
+        (_, Err(advice)) => return Err(Broken::new(link, format!("none runs on {address}, and {advice}"))),
         (None, Ok(())) if answers => report.ok("service", "none. `omp-acp service install` keeps a daemon running"),
         (Some(_), Ok(())) => {
             let detail = format!(

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
-use omp_acp_policy::limits;
+use omp_acp_policy::{commands, limits};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::client::Failure;
@@ -29,8 +29,11 @@ pub async fn gather(question: &str, files: &[PathBuf]) -> Result<Vec<Content>, F
         let piped = read_stdin().await;
         match piped.map_err(|error| format!("stdin: {error}"))? {
             // Piped text that comes alone is the question, unless the agent would look for files in it.
-            Some(Content::Embedded { text, .. }) if parts.is_empty() && !may_mention_files(&text) => {
+            Some(Content::Embedded { text, .. }) if parts.is_empty() && is_like_typed(&text) => {
                 parts.push(Content::Text(text));
+            }
+            Some(part @ Content::Embedded { .. }) if parts.is_empty() => {
+                parts.extend([Content::Text("Answer the attached message.".to_owned()), part]);
             }
             Some(part) => parts.push(part),
             None => {}
@@ -40,6 +43,12 @@ pub async fn gather(question: &str, files: &[PathBuf]) -> Result<Vec<Content>, F
         return Err("there is no question: give one, or pipe it in".into());
     }
     Ok(parts)
+}
+
+/// A command on one line names its files on purpose.
+fn is_like_typed(text: &str) -> bool {
+    let is_command = commands::name(text).is_some() && text.trim().lines().count() == 1;
+    is_command || !may_mention_files(text)
 }
 
 /// An `@` inside a word, as in an address, mentions nothing.

@@ -223,6 +223,13 @@ enum Key {
 
 fn key_of(event: &Event) -> Option<Key> {
     let key = event.as_key_press_event()?;
+    if key.modifiers == KeyModifiers::ALT {
+        return match key.code {
+            KeyCode::Char('b') | KeyCode::Left => Some(Key::WordLeft),
+            KeyCode::Char('f') | KeyCode::Right => Some(Key::WordRight),
+            _ => None,
+        };
+    }
     if key.modifiers != KeyModifiers::CONTROL {
         return Some(Key::Plain(key.code));
     }

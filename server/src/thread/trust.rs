@@ -204,6 +204,7 @@ pub(super) async fn ask(thread: &Thread, client: &Client, cwd: &Path, about: Vec
             folder: cwd.to_owned(),
             trusted,
             about,
+            overrules: thread.threads.trust(&thread.id, cwd).await == Trust::Never,
         };
         thread.change(Change::Trust(answer)).await?;
     }

@@ -9,12 +9,11 @@ impl Presenter {
     /// One for each subagent that is new, or whose state has changed.
     pub(super) fn subagent_updates(&mut self, event: &Event) -> Vec<Update> {
         let mut updates = Vec::new();
-        let Event::Subagents { call, agents } = event else {
-            return updates;
+        let (call, agents) = match event {
+            Event::Subagents { call, agents } if self.shows.subagents => (call, agents),
+            Event::ToolEnded(result) if result.failed => return self.lose_track_of(&result.id),
+            _ => return updates,
         };
-        if !self.shows.subagents {
-            return updates;
-        }
         for agent in agents {
             // Some providers number their calls anew in each thread.
             let id = format!("{}/{call}/{}", self.id_prefix, agent.name);
@@ -31,6 +30,20 @@ impl Presenter {
                 }
             }
             updates.push(Update::Other(wire::SessionUpdate::SubagentUpdate(update)));
+        }
+        updates
+    }
+
+    /// A call that has died with its runtime gets no last report of its subagents.
+    fn lose_track_of(&mut self, call: &str) -> Vec<Update> {
+        let start = format!("{}/{call}/", self.id_prefix);
+        let mut updates = Vec::new();
+        for (id, known) in &mut self.subagent_states {
+            if id.starts_with(&start) && *known == SubagentState::Running {
+                *known = SubagentState::Unknown;
+                let update = wire::SubagentUpdate::new(id.clone()).state(state(*known));
+                updates.push(Update::Other(wire::SessionUpdate::SubagentUpdate(update)));
+            }
         }
         updates
     }

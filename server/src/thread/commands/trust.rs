@@ -6,8 +6,6 @@ use omp_acp_policy::trust::Trust;
 
 use super::Context;
 use crate::contract::Event;
-use crate::disk::blocking;
-use crate::store;
 use crate::thread::{Fault, placement, trust};
 use crate::util::code_span;
 
@@ -33,10 +31,8 @@ pub async fn run(context: &Context<'_>) -> Result<String, Fault> {
     if code.is_empty() {
         code.push("whatever agent code, settings or language servers the project has later".to_owned());
     }
-    if before == Trust::Never {
-        take_back_refusal(context).await?;
-    }
-    let after = trust::ask(thread, client, &view.cwd, code).await?;
+    trust::ask(thread, client, &view.cwd, code).await?;
+    let after = thread.threads.trust(&thread.id, &view.cwd).await;
     let outcome = match after {
         Trust::Folder => "This project is trusted from the next turn on.",
         Trust::Thread => "This project is trusted in this thread, from the next turn on.",
@@ -74,16 +70,6 @@ fn not_loaded(code: &[String], context: &Context<'_>) -> String {
         return "This project holds nothing to load.\n\n".to_owned();
     }
     format!("Not loaded without trust: {}.\n\n", missing.join(", "))
-}
-
-/// An earlier "never" for this folder would overrule a yes for the thread. The new answer takes its place.
-async fn take_back_refusal(context: &Context<'_>) -> Result<(), Fault> {
-    let store = context.thread.threads.pool.host.store.clone();
-    let folder = context.view.cwd.clone();
-    let home = context.attachment.client.environment.home();
-    let stored = blocking(move |disk| store::trust::set(&store, &folder, None, &home, disk)).await;
-    stored.map_err(Fault::Store)?;
-    Ok(())
 }
 
 fn in_mode(context: &Context<'_>) -> String {
