@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::client::{Daemon, Failure, Transport};
 use super::project::Distance;
-use super::{Address, Exit, client};
+use super::{Address, Exit, client, printable};
 use crate::acp::listing::Row;
 use crate::thread::TurnState;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The thread's id, or the start of it [default: the one in this checkout that is in a turn]
+    /// The thread's id, or the start of it [default: the one in this project that is in a turn]
     id: Option<String>,
     #[command(flatten)]
     address: Address,
@@ -39,10 +39,13 @@ pub async fn run(Arguments { id, address }: Arguments) -> Exit {
 
 async fn only_busy_thread(daemon: &Daemon) -> Result<Row, Failure> {
     let mut busy = daemon.project_threads().await?;
-    busy.retain(|(distance, row)| row.state != TurnState::Idle && *distance != Distance::OtherWorktree);
+    busy.retain(|(_, row)| row.state != TurnState::Idle);
+    if let [(Distance::OtherWorktree, row)] = &busy[..] {
+        eprintln!("omp-acp: the thread is in {}", printable(&row.cwd.to_string_lossy()));
+    }
     match busy.len() {
-        0 => Err("no thread of this checkout is in a turn. For one in another worktree, or to end a thread's jobs, give its id".into()),
+        0 => Err("no thread of this project is in a turn. To end a thread's jobs, give its id".into()),
         1 => Ok(busy.remove(0).1),
-        many => Err(format!("{many} threads of this checkout are in a turn. Give an id from `omp-acp threads`").into()),
+        many => Err(format!("{many} threads of this project are in a turn. Give an id from `omp-acp threads`").into()),
     }
 }
