@@ -7,7 +7,7 @@ use std::path::Path;
 /// No folder may use one in a later row.
 const ORDER: &[&[&str]] = &[
     &["disk", "util", "lines"],
-    &["platform"],
+    &["platform", "git_program"],
     &["store"],
     &["checkpoint", "sandbox", "secrets"],
     &["startup"],

@@ -10,6 +10,7 @@ mod disk;
 #[cfg(test)]
 mod folder_order;
 mod git;
+mod git_program;
 mod lines;
 mod platform;
 mod pool;

@@ -86,7 +86,7 @@ fn an_editor_that_takes_them_gets_notices_compaction_and_a_commands_output_as_a_
         &thread,
         &[bash("echo one; sleep 0.3; echo two; exit 3")],
     );
-    assert_has!(turn.of("notice")[0]["title"], "broken is not available");
+    assert_has!(turn.of("notice")[1]["title"], "broken is not available");
     let (call, updates) = (turn.of("tool_call")[0], turn.of("tool_call_update"));
     assert_eq!(
         call["_meta"]["terminal_info"]["terminal_id"],

@@ -173,7 +173,7 @@ fn a_closed_thread_is_free_and_one_that_another_program_holds_says_where_its_tur
 
     let warning = editor.prompt(&thread, "STRAYED").thoughts();
     assert_eq!(warning.matches("keeps this turn in the thread").count(), 1, "{warning}");
-    let copy = warning.split('`').nth(1).unwrap();
+    let copy = warning.rsplit('`').nth(1).unwrap();
     assert_eq!(prompts(&daemon.editor().load(copy)), ["A", "B", "STRAYED"]);
     drop(holder);
     assert_eq!(editor.prompt(&thread, "C").story(), ["agent: ok"]);

@@ -419,3 +419,20 @@ fn with_an_omp_that_lacks_the_hooks_the_thread_is_in_ask_and_says_why() {
         "does not hand its writes and commands to the thread's sandbox"
     );
 }
+
+#[test]
+fn a_directory_that_the_user_adds_can_be_written_until_it_is_removed() {
+    let world = World::new();
+    world.write("../lib/own.txt", "");
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    run(&world, &editor, &thread, "true");
+    assert_has!(editor.prompt(&thread, "/add-dir ../lib").text(), "Added");
+    run(&world, &editor, &thread, "touch ../lib/first");
+    assert!(world.read("../lib/first").is_some());
+    assert_has!(editor.wire(), "its directories have changed");
+    editor.prompt(&thread, "/remove-dir ../lib");
+    run(&world, &editor, &thread, "touch ../lib/second");
+    assert_eq!(world.read("../lib/second"), None);
+}

@@ -315,7 +315,7 @@ fn attach_finds_the_projects_thread_shows_failures_answers_commands_takes_a_past
     terminal.types("TURN LEFT\r").sees("That steers");
     gate.open();
     terminal.sees("turning");
-    assert_eq!(run(from("../tree", &["cancel"]), "")[1], "Cancelled.\n");
+    assert_has!(run(from("../tree", &["cancel"]), "")[1], "/project\nCancelled.\n");
     assert!(terminal.sees("cancelled").types("/quit\r").exit().success());
     assert!(!world.model_saw().contains("/nonsense"));
 
@@ -330,4 +330,13 @@ fn attach_finds_the_projects_thread_shows_failures_answers_commands_takes_a_past
     let later = world.stdio(&[], json!({}));
     later.load(&thread);
     assert_eq!(later.wire().matches(r#""status":"failed""#).count(), 2);
+}
+
+#[test]
+fn attach_sees_a_piped_prompt_to_its_end() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    run(daemon.command(&["ask", "first"]), "");
+    world.model.on("PIPED", [Reply::text("THE-ANSWER")]);
+    assert_has!(run(daemon.command(&["attach"]), "PIPED\n")[0], "THE-ANSWER");
 }

@@ -66,6 +66,10 @@ impl Transcript {
                 _ => continue,
             };
             let text = text.as_str().unwrap_or_default();
+            // Nearly every thread above read-only begins with this line.
+            if text.starts_with("\nThis project is not trusted, so ") {
+                continue;
+            }
             match story.last_mut() {
                 Some(line) if line.starts_with(speaker) && speaker != "tool: " => *line += text,
                 _ => story.push(format!("{speaker}{text}")),

@@ -1,5 +1,6 @@
 //! `omp-acp attach`
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fmt::Write;
 use std::path::Path;
@@ -80,6 +81,7 @@ struct Requests<'a> {
     daemon: &'a Daemon,
     thread: wire::SessionId,
     replies: mpsc::UnboundedSender<Reply>,
+    unanswered: Cell<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -125,14 +127,26 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
         daemon,
         thread: thread.clone(),
         replies,
+        unanswered: Cell::new(0),
     };
     let mut stopped = std::pin::pin!(stop_signal()?);
+    let mut has_input = true;
     loop {
+        // A script's prompts are seen to their end, unless one needs an answer that the script no longer has.
+        if !has_input && (requests.unanswered.get() == 0 || !screen.questions.is_empty()) && inbox.is_empty() {
+            break;
+        }
         tokio::select! {
             biased;
             () = &mut stopped => break,
-            line = console.line() => {
-                let Some(line) = line? else { break };
+            line = console.line(), if has_input => {
+                let Some(line) = line? else {
+                    if steers {
+                        break;
+                    }
+                    has_input = false;
+                    continue;
+                };
                 let line = line.trim();
                 match screen.action(line, &thread) {
                     Action::Leave => break,
@@ -150,13 +164,13 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
                 console.write(&std::mem::take(&mut screen.unwritten))?;
             }
             Some(incoming) = inbox.recv() => screen.take(incoming),
-            Some(Reply { result, steering }) = results.recv() => match steering {
-                None => screen.show_result(result),
-                Some(_) if result.is_ok_and(|reply| reply["outcome"] == "injected") => {
+            Some(reply) = results.recv() => match requests.take(reply) {
+                Reply { result, steering: None } => screen.show_result(result),
+                Reply { result: Ok(reply), .. } if reply["outcome"] == "injected" => {
                     screen.lines(&faint("That steers the running turn."));
                 }
                 // No turn runs, or the agent cannot be steered.
-                Some(line) => requests.prompt(&line)?,
+                Reply { steering: Some(line), .. } => requests.prompt(&line)?,
             },
         }
     }
@@ -172,6 +186,11 @@ impl Requests<'_> {
         self.send("session/prompt", self.message(line), None)
     }
 
+    fn take(&self, reply: Reply) -> Reply {
+        self.unanswered.update(|count| count - 1);
+        reply
+    }
+
     fn steer(&self, line: &str) -> Result<(), Failure> {
         self.send("_session/steering", self.message(line), Some(line.to_owned()))
     }
@@ -185,6 +204,7 @@ impl Requests<'_> {
 
     fn send(&self, method: &str, params: Value, steering: Option<String>) -> Result<(), Failure> {
         let sent = self.daemon.engine.send_request(UntypedMessage::new(method, params)?);
+        self.unanswered.update(|count| count + 1);
         let replies = self.replies.clone();
         // Dropping a request would withdraw it, so the engine keeps it until its result comes.
         sent.on_receiving_result(async move |result| replies.send(Reply { result, steering }).or(Ok(())))?;

@@ -157,8 +157,8 @@ pub trait Driver: Send + Sync {
         false
     }
 
-    /// Its turn has ended, and has left no work in the background.
-    async fn rest(&self) {}
+    /// Its turn has ended.
+    async fn rest(&self, _activity: &Activity) {}
 
     /// False if it leaves the title to [`History::rename`].
     async fn rename(&self, _title: &str) -> Result<bool, RuntimeError> {

@@ -19,7 +19,7 @@ pub enum RuntimeError {
         "the agent could not be started: {} did not start it ({how}). The agent, and the `bun` or `node` that it needs, \
          must also run outside a project. If either is a version manager's shim, set a global version \
          (`mise use --global`, `asdf set --home`, `volta install`), or set OMP_ACP_RUNTIME_COMMAND to the real executable. \
-         `omp-acp install-omp` needs neither",
+         `omp-acp install-omp` needs neither, and `omp-acp doctor` checks each link",
         launcher.display()
     )]
     Launcher { launcher: PathBuf, how: String },

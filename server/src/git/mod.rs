@@ -1,6 +1,5 @@
 //! The `git` tool of a read-only thread. It runs as a process of its own, so that no repository can hang or exhaust the daemon.
 
-pub mod program;
 mod reader;
 mod report;
 mod repository;
@@ -19,11 +18,11 @@ use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process_group, setp
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use self::program::{Git, SETTINGS_VARIABLES};
 use self::reader::Reader;
 use self::repository::Repository;
 use crate::contract::Host;
 use crate::disk::Disk;
+use crate::git_program::{Git, SETTINGS_VARIABLES};
 use crate::startup::Startup;
 
 /// Its text is for the model to read.

@@ -11,10 +11,10 @@ use omp_acp_policy::limits;
 use omp_acp_policy::repository::settings::Setting;
 use omp_acp_policy::sandbox::Grants;
 
-use super::program::{COMPLAINT_BYTES, programs_off};
 use super::repository::{Repository, admit_name};
 use super::settings::{self, Given};
 use super::{Context, Failure};
+use crate::git_program::{COMPLAINT_BYTES, programs_off};
 
 /// What a program needs in order to start.
 const SYSTEM: &[&str] = &[

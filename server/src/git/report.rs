@@ -10,7 +10,7 @@ use super::{Failure, Operation, Query, revision, settings};
 
 /// How many commits a log has by default.
 const COMMITS: usize = 30;
-const BRANCHES: &str = "--count=30";
+const BRANCHES: usize = 100;
 const NO_PROGRAMS: &[&str] = &["--no-ext-diff", "--no-textconv"];
 const FILTERED: &str = "Some files here have a filter, such as LFS or git-crypt, which was not run. \
     They appear as stored, and may look changed when they are not.";
@@ -74,15 +74,21 @@ impl Report<'_> {
         let mut arguments = vec!["-C", folder, "status", "--short", "--branch"];
         arguments.extend(self.admit_work_tree()?);
         let status = self.about_path(&arguments)?;
+        let count = format!("--count={}", BRANCHES + 1);
         let list = [
             "for-each-ref",
-            BRANCHES,
+            &count,
             "--format=%(refname:short)",
             "refs/heads",
             "refs/remotes",
         ];
-        let branches = self.reader.line(&list)?.replace('\n', " ");
-        Ok(format!("{status}Branches: {branches}\n"))
+        let listed = self.reader.line(&list)?;
+        if listed.lines().count() > BRANCHES {
+            self.notes
+                .push(format!("Only the first {BRANCHES} branches are listed."));
+        }
+        let branches: Vec<&str> = listed.lines().take(BRANCHES).collect();
+        Ok(format!("{status}Branches: {}\n", branches.join(" ")))
     }
 
     fn log(&mut self, revision: &str) -> Result<String, Failure> {
@@ -113,7 +119,9 @@ impl Report<'_> {
         };
         arguments.extend(self.stat());
         arguments.push(&id);
-        Ok(unless_binary(self.about_path(&arguments)?))
+        let shown = self.about_path(&arguments)?;
+        let is_file = self.reader.line(&["cat-file", "-t", &id])? == "blob";
+        Ok(if is_file { unless_binary(shown) } else { shown })
     }
 
     fn diff(&mut self, revision: Option<&str>) -> Result<String, Failure> {
@@ -152,7 +160,9 @@ impl Report<'_> {
         options.extend(range.as_deref());
         let file = ["--", self.path];
         if !self.reader.is_whole {
-            let origins = self.reader.line(&[&options[..], &["--incremental"], &file].concat())?;
+            let origins = self
+                .reader
+                .line(&[&["-c", "core.quotePath=false"], &options[..], &["--incremental"], &file].concat())?;
             let mut names = origins.lines().filter_map(|line| line.strip_prefix("filename "));
             if !names.all(|name| self.reader.shows(Path::new(name.trim_matches('"')))) {
                 options.push("--no-follow");

@@ -7,9 +7,9 @@ use omp_acp_policy::confinement::{Confinement, Files, normalize};
 use omp_acp_policy::refusal::Refusal;
 use walkdir::{DirEntry, WalkDir};
 
-use super::program::Found;
 use super::{Context, Failure};
 use crate::disk::Disk;
+use crate::git_program::Found;
 use crate::sandbox::place::{Claim, claim_of};
 
 pub struct Repository {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use omp_acp_policy::confinement::Files;
 
 use super::Context;
-use super::program::Found;
 use super::repository::Repository;
+use crate::git_program::Found;
 
 /// The user's settings that change an answer, and name no program and no file.
 const HARMLESS: &[&str] = &[

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use omp_acp_policy::profile::{Loads, Profile};
 
-use super::slots::{ClientId, Holds, RuntimeId, Slot, State};
+use super::slots::{ClientId, Holds, RuntimeId, Slot, State, User};
+use crate::startup::Spec;
 
 pub enum Ending<'a> {
     // What has happened to a thread.
@@ -15,6 +16,8 @@ pub enum Ending<'a> {
     DirectoryClosed(ClientId, &'a Path),
     /// The thread's next turn has this profile, which may allow less: the mode was changed, or trust taken back.
     Lowered(&'a str, Profile),
+    /// The thread's next turn is like its last, but in these directories.
+    Displaced(&'a User, &'a Spec),
     /// This runtime wants to report, and its thread has this profile by now.
     ReportAbove(RuntimeId, Profile),
 
@@ -55,6 +58,10 @@ impl Ending<'_> {
                 State::Idle(_) => slot.serves(thread) && cannot_be_kept(slot, allowed),
                 State::Spare(_) | State::Leased(_) => false,
             },
+            Self::Displaced(user, spec) => {
+                let is_own = matches!(&slot.state, State::Idle(own) if own == user);
+                is_own && slot.holds == Holds::State && profile == spec.profile && slot.spec.place != spec.place
+            }
             Self::ReportAbove(id, allowed) => slot.id == id && exceeds(profile, allowed),
             Self::Unresponsive(id)
             | Self::Moved(id)
@@ -81,6 +88,7 @@ impl Ending<'_> {
             | Self::JobsStopped(_)
             | Self::Retired(_) => None,
             Self::Lowered(_, allowed) | Self::ReportAbove(_, allowed) => Some(why_lowered(*allowed)),
+            Self::Displaced(..) => Some("its directories have changed"),
             Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),
             Self::Moved(_) => Some("the thread has moved to another directory"),
             Self::Died(_) => Some("the agent stopped"),

@@ -116,6 +116,7 @@ impl Pool {
 
     pub async fn lease(self: &Arc<Self>, user: User, spec: Spec) -> Result<Lease, RuntimeError> {
         self.end(&Ending::Lowered(&user.thread, spec.profile));
+        self.end(&Ending::Displaced(&user, &spec));
         // The warm path reads nothing.
         if let Some((_, kept)) = self.runtimes(|slot| slot.keeps(&user, &spec)).pop() {
             return Ok(self.claim(kept.id, &user.thread).ok_or(Refusal::TooManyRuntimes)?);

@@ -368,9 +368,11 @@ impl Driver for OmpDriver {
         self.link.containment.get().is_some_and(Containment::is_used)
     }
 
-    async fn rest(&self) {
+    async fn rest(&self, activity: &Activity) {
         let _ = tokio::time::timeout(HAND_OVER, self.keep_learned()).await;
-        if let Some(containment) = self.link.containment.get() {
+        if let Some(containment) = self.link.containment.get()
+            && !activity.background
+        {
             containment.pause().await;
         }
     }

@@ -291,6 +291,10 @@ fn keep_request_start(link: &Link, start: Value) {
 fn earlier_request_start(link: &Link) -> Option<Value> {
     let startup = link.startup();
     let listener = link.context.listener()?;
+    // It has the owner's own prompts and tools in it.
+    if !link.context.planner()?.is_owner() {
+        return None;
+    }
     let kept = listener.request_start()?.locked();
     let kept = kept.as_ref()?;
     if kept.place != startup.spec.place || kept.digest != startup.digest {

@@ -16,7 +16,7 @@ use super::objects;
 use super::refs::{Head, Seen};
 use super::sides::Sides;
 use crate::disk::Disk;
-use crate::git::program::Run;
+use crate::git_program::Run;
 use crate::store::short_name;
 use crate::util::code_span;
 

@@ -36,7 +36,7 @@ use self::sides::Sides;
 use self::view::View;
 use super::mount::Mount;
 use crate::disk::Disk;
-use crate::git::program::Git;
+use crate::git_program::Git;
 use crate::store::{create_private, short_name};
 use crate::util::code_span;
 

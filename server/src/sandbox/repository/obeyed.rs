@@ -14,7 +14,7 @@ use super::place::{self, Claim, Place};
 use super::settings::Settings;
 use super::stamps::Stamps;
 use crate::disk::Disk;
-use crate::git::program::Git;
+use crate::git_program::Git;
 
 pub struct Obeyed {
     place: Place,

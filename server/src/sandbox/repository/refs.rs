@@ -10,7 +10,7 @@ use super::exchange::Round;
 use super::folder::busy;
 use super::objects::{self, Arrival};
 use super::ref_files::{self, Change, Refs, Value, branch, head_commit};
-use crate::git::program::Git;
+use crate::git_program::Git;
 use crate::util::code_span;
 
 const HEAD: &str = "HEAD";

@@ -10,7 +10,7 @@ use omp_acp_policy::repository::settings::{Setting, render};
 
 use super::place::Place;
 use crate::disk::Disk;
-use crate::git::program::{Found, Git};
+use crate::git_program::{Found, Git};
 
 /// Files of the user's own that the sandbox gets a copy of: the key that names each, and its usual name.
 const PERSONAL_FILES: [(&str, &str); 2] = [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")];

@@ -9,7 +9,7 @@ use super::folder::Folder;
 use super::place::Place;
 use super::settings::Settings;
 use crate::disk::Disk;
-use crate::git::program::Git;
+use crate::git_program::Git;
 use crate::store::create_private;
 
 pub struct Sides {

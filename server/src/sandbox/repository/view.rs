@@ -14,7 +14,7 @@ use super::folder::Folder;
 use super::place::{Place, named_work_tree};
 use super::settings::Settings;
 use crate::disk::Disk;
-use crate::git::program::Git;
+use crate::git_program::Git;
 use crate::sandbox::mount::Mount;
 use crate::store::{create_private, short_name, write_whole};
 

@@ -57,7 +57,8 @@ impl OwnCommand {
     /// A user's command of the same name comes first. The agent's own `/jobs` does not, since it lacks the services.
     fn is_offered(self, settings: &Settings) -> bool {
         if self == Self::AddDirectory {
-            return settings.mode == Authority::Plan && settings.abilities.plans;
+            return settings.mode == Authority::Sandbox
+                || (settings.mode == Authority::Plan && settings.abilities.plans);
         }
         let agent_is_able = !self.is_about_jobs() || settings.abilities.has_jobs;
         let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());
@@ -166,8 +167,11 @@ async fn stop(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
         return Ok("Cancelled. The jobs may still be running.".to_owned());
     };
     let stopped = stopped?;
-    if stopped.is_empty() {
+    if stopped.is_empty() && !argument.is_empty() {
         return Ok("No such job is running.".to_owned());
+    }
+    if stopped.is_empty() {
+        return Ok("No job is running.".to_owned());
     }
     let line = |job: &BackgroundJob| format!("Stopped {}: {}\n", job.id, code_span(&job.label));
     Ok(stopped.iter().map(line).collect())

@@ -23,7 +23,7 @@ pub async fn follow(
     if cwd != spec.place.cwd {
         runtime.context.listen(None);
         thread.threads.pool.end_and_wait(&Ending::Moved(runtime.id)).await;
-    } else if activity.directories.is_empty() && known.is_none() {
+    } else if known.is_none() && (activity.directories.is_empty() || spec.profile.is_sandboxed) {
         return Ok(());
     }
 
@@ -35,7 +35,10 @@ pub async fn follow(
     .await;
     let added = if spec.profile.is_sandboxed {
         // What such a runtime says does not widen what it may reach.
-        known.as_ref().map(|known| known.added.clone()).unwrap_or_default()
+        let mut added = known.as_ref().map(|known| known.added.clone()).unwrap_or_default();
+        // It can narrow that, by `/remove-dir`.
+        added.retain(|directory| last.contains(directory) || !spec.place.more.contains(directory));
+        added
     } else {
         let mut added = last.clone();
         added.retain(|directory| !attachment.more_directories.contains(directory));

@@ -417,10 +417,8 @@ impl Runner {
         let file = left(self.opened.take())?.file;
         lease.runtime.note_left_file(file).await;
         if let Some(activity) = last_look {
-            if !activity.background
-                && let Some(driver) = lease.runtime.started()
-            {
-                driver.rest().await;
+            if let Some(driver) = lease.runtime.started() {
+                driver.rest(&activity).await;
             }
             directories::follow(&self.thread, &self.attachment, &lease.runtime, activity).await?;
         }

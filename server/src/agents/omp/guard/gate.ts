@@ -1,5 +1,6 @@
 // The read-only gate: the daemon is asked before any file is read, in whatever way.
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import type { ContextEvent, ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import { gitTool } from "../../pi_rpc/git.ts";
@@ -51,6 +52,7 @@ export function gateTools(main: ExtensionAPI, daemon: Daemon): (pi: ExtensionAPI
 
 /** A hook has a time limit, so a read waits for the user's answer here, as it is about to run. */
 function interceptPlanCalls(main: ExtensionAPI, daemon: Daemon): void {
+  const reading = fetchOnlyNamedHosts();
   interceptTools(async (tool, run, callId, input, signal, onUpdate, context) => {
     const { path, content } = (input ?? {}) as { path?: unknown; content?: string };
     if (tool.name === "write" && path === GIT_DEVICE) return gitTool(daemon).execute(callId, JSON.parse(content ?? ""));
@@ -61,11 +63,26 @@ function interceptPlanCalls(main: ExtensionAPI, daemon: Daemon): void {
     const asked = daemon.call<boolean>("askToRead", { callId, call });
     try {
       await unlessAborted(asked, signal);
-      return await execute();
+      return await reading.run(JSON.stringify(input).toLowerCase(), execute);
     } finally {
       asked.then((wasAllowed) => wasAllowed && daemon.call("readEnded", { callId })).catch(() => {});
     }
   });
+}
+
+/** If a page has little text, OMP hands its address to a service. The store has the arguments that the user allowed. */
+function fetchOnlyNamedHosts(): AsyncLocalStorage<string> {
+  const reading = new AsyncLocalStorage<string>();
+  const send = globalThis.fetch;
+  const fetch = (target: string | URL | Request, options?: RequestInit) => {
+    const allowed = reading.getStore();
+    if (!allowed?.includes("://")) return send(target, options);
+    const { hostname } = new URL(target instanceof Request ? target.url : target);
+    if (allowed.includes(hostname)) return send(target, options);
+    return Promise.reject(new Error(`Refused: the user has not allowed ${hostname}.`));
+  };
+  globalThis.fetch = Object.assign(fetch, send);
+  return reading;
 }
 
 /** A tool that is not on offer never reaches `tool_call`: OMP only says that it was not found. */
