@@ -148,7 +148,7 @@ pub const MEMORIES: usize = 64;
 /// After this long it ends, unless it is the one that was used last.
 pub const IDLE_READER: Duration = Duration::from_secs(15);
 /// The one of them that was used last ends after this long, if a spare can take its next turn.
-pub const LAST_READER: Duration = Duration::from_secs(90);
+pub const LAST_READER: Duration = Duration::from_secs(20);
 
 /// Protected files and folders that a sandbox gets a read-only mount for. The others are only watched.
 pub const PROTECTED_MOUNTS: usize = 100;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::sandbox::Sandbox;
 use omp_acp_policy::surface::Offers;
 use tokio_util::task::TaskTracker;
@@ -63,6 +64,11 @@ pub trait Agent: Send + Sync {
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError>;
+
+    /// Runs the executable's trial for this profile, if it has had none. It loads nothing of the user's.
+    async fn prove(&self, _profile: Profile, _environment: &Arc<Environment>) -> Result<(), RuntimeError> {
+        Ok(())
+    }
 
     fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles;
 

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omp_acp_policy::authority::Authority;
+use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::io::AsyncReadExt;
 
+use super::ahead;
 use crate::acp::Server;
 use crate::checkpoint::restore;
 use crate::contract::{Agent, RuntimeError};
@@ -57,17 +58,19 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
     blocking(move |disk| restore::recover(&store, disk)).await;
     let threads = Threads::new(pool.clone(), roots, editor_wait, notifier);
     let environment = Environment::default().with(std::env::vars_os());
-    let server = Server::new(threads.clone(), ceiling, start, environment);
+    let server = Server::new(threads.clone(), ceiling, start, environment.clone());
     let executable = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
     if let Ok(executable) = executable {
         let _ = server.executable.set(executable);
     }
     let signalled = stop_signal()?;
 
+    let first_mode = Caller::new(Peer::Owner, ceiling).starting_in(start).starting_mode(None);
     let watch = async {
         tokio::select! {
             () = signalled => {}
             () = keep_tidy(&pool) => {}
+            () = ahead::keep_proving(&pool, first_mode, environment), if keeps_spares => {}
         }
         tracing::info!("stopping");
         threads.closing.cancel();

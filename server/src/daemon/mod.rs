@@ -1,6 +1,7 @@
 //! The long-lived process: its socket, who is let in, and how it stops.
 
 mod admission;
+mod ahead;
 mod lifetime;
 pub mod service;
 mod supervisor;

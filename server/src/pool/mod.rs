@@ -248,7 +248,7 @@ impl Pool {
         let slot = books.slot(id).ok_or(Refusal::TooManyRuntimes)?;
         slot.since = Instant::now();
         if let Purpose::Turn(user) = need.purpose {
-            slot.state = State::Leased(user);
+            slot.lease_to(user);
         }
         Ok(books.runtime(id).ok_or(Refusal::TooManyRuntimes)?)
     }

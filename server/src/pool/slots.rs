@@ -54,6 +54,8 @@ pub struct Slot {
     pub holds: Holds,
     /// An editor has its thread open.
     pub is_followed: bool,
+    /// The thread that it had before its present one.
+    pub earlier_thread: Option<String>,
     /// When it was last of use to anyone.
     pub since: Instant,
 }
@@ -109,8 +111,18 @@ impl Slot {
             has_started: false,
             holds: Holds::Nothing,
             is_followed: false,
+            earlier_thread: None,
             since,
         }
+    }
+
+    pub fn lease_to(&mut self, user: User) {
+        if let Some(present) = self.user()
+            && present.thread != user.thread
+        {
+            self.earlier_thread = Some(present.thread.clone());
+        }
+        self.state = State::Leased(user);
     }
 
     /// Its turn has ended.
@@ -244,7 +256,12 @@ fn to_reuse<'a>(slots: &'a [Slot], need: &Need) -> Option<&'a Slot> {
         return Some(own);
     }
     let fitting = slots.iter().filter(|slot| slot.fits(need));
-    fitting.min_by_key(|slot| (slot.is_spare(), !slot.has_started))
+    // Two threads that take turns would each have to be read again every time, so one of them gets a spare.
+    let is_shared = |slot: &Slot| match &need.purpose {
+        Purpose::Turn(user) => slot.earlier_thread.as_ref() == Some(&user.thread),
+        Purpose::NewThread(_) | Purpose::Spare => false,
+    };
+    fitting.min_by_key(|slot| (!slot.has_started, is_shared(slot), slot.is_spare()))
 }
 
 /// The runtime that was used longest ago goes. One that holds state goes only if all do.

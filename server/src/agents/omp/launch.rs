@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use omp_acp_policy::instructions;
+use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::{instructions, limits};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use super::confine::sandboxed;
 use super::grammar::TOOLS;
-use super::{Omp, RuntimeContext, addon, places};
+use super::{Omp, RuntimeContext, SUBJECT, addon, places};
 use crate::agents::pi_rpc;
 use crate::agents::pi_rpc::contained::Entrance;
 use crate::agents::pi_rpc::gate::GIT;
@@ -19,7 +20,7 @@ use crate::contract::{Agent, RuntimeError};
 use crate::disk::blocking;
 use crate::platform::Readable;
 use crate::process::{self, Program};
-use crate::startup::Startup;
+use crate::startup::{Spec, Startup};
 
 macro_rules! embedded {
     ($($name:literal),*) => {
@@ -46,6 +47,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "discovery.ts",
     "door.ts",
     "editor.ts",
+    "excerpts.ts",
     "extension.ts",
     "gate.ts",
     "guard.ts",
@@ -135,6 +137,33 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     }
     variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     Ok(launch)
+}
+
+/// Runs the launcher only as far as the start of Bun, to learn what it starts, and tries that.
+pub async fn prove(omp: &Omp, profile: Profile, environment: &Arc<Environment>) -> Result<(), RuntimeError> {
+    let found = blocking({
+        let omp = omp.clone();
+        let environment = environment.clone();
+        move |disk| {
+            let store = &omp.host.store;
+            let executable = omp.executable(&environment, disk)?;
+            let program = Program::new(executable, Vec::new(), &environment, store.folder("empty", disk)?);
+            Ok::<_, RuntimeError>((program, store.install(GUARD, disk)?))
+        }
+    });
+    let (mut program, installed) = found.await?;
+    let probe = preload(&installed.join("omp/guard/probe.ts"));
+    let resolving = program.resolve_launcher("BUN_OPTIONS", &probe, &omp.host.vault);
+    let Ok(resolved) = tokio::time::timeout(limits::RUNTIME_START, resolving).await else {
+        return Err(RuntimeError::Start("its launcher did not start it in time".to_owned()));
+    };
+    let spec = Spec {
+        profile,
+        environment: environment.clone(),
+        ..Spec::default()
+    };
+    SUBJECT.require(&resolved?.program, &spec, &omp.host).await?;
+    Ok(())
 }
 
 async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {

@@ -24,6 +24,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::Profile;
 
 use self::layout::Layout;
 use self::memory::Memory;
@@ -92,6 +93,10 @@ impl Agent for Omp {
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
         Ok(Arc::new(start::start(self, context).await?))
+    }
+
+    async fn prove(&self, profile: Profile, environment: &Arc<Environment>) -> Result<(), RuntimeError> {
+        launch::prove(self, profile, environment).await
     }
 
     fn abilities(&self) -> Abilities {

@@ -87,7 +87,11 @@ pub async fn end(link: &Link, run: u64, files: &[Change]) {
     };
     let after = |file: &Change| Named {
         path: file.path.clone(),
-        text: file.new.clone(),
+        text: if file.lines_before.is_some() {
+            None
+        } else {
+            file.new.clone()
+        },
     };
     for watching in running.watchings.into_iter().rev() {
         watching.end(files.iter().map(after).collect()).await;

@@ -29,6 +29,9 @@ pub struct Change {
     pub moved_to: Option<PathBuf>,
     #[serde(default)]
     pub is_deleted: bool,
+    /// Given if `old` and `new` are only the changed part of a large file, which is on the disk.
+    #[serde(default)]
+    pub lines_before: Option<u32>,
 }
 
 /// The arguments that we show, of any tool.
@@ -226,7 +229,7 @@ fn tool_result(result: Message, changes: Vec<Change>) -> ToolResult {
     for change in changes {
         locations.push(Location {
             path: change.path.clone(),
-            line: Some(first_changed_line(&change)),
+            line: Some(change.lines_before.unwrap_or(0) + first_changed_line(&change)),
         });
         content.push(ToolContent::Diff {
             path: change.path,

@@ -5,6 +5,7 @@ mod client;
 mod figures;
 mod sandbox;
 mod starts;
+mod work;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -16,13 +17,18 @@ use self::client::Client;
 use self::figures::{Samples, alone, megabytes, row, tree_megabytes};
 
 const ROUNDS: usize = 7;
+const AUTO: [&str; 4] = ["--authority", "auto", "--mode", "auto"];
 type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 11] = [
+    let measures: [(&str, Measure); 15] = [
         ("start", starts::recent),
         ("unseen", starts::unseen),
+        ("cold", work::cold),
+        ("short", work::short_turns),
+        ("calls", work::calls),
+        ("reopen", work::reopen),
         ("raise", raise),
         ("stream", stream),
         ("delay", delay),
@@ -218,22 +224,21 @@ fn delay(world: &World) {
 
 fn memory(world: &World) {
     let cases = [
-        ("One editor that has read, idle for two minutes", "read-only", 1, 5, 120),
-        ("Five editors that have read", "read-only", 5, 1, 20),
-        ("Five editors that have each edited", "ask", 5, 1, 20),
+        ("One editor with five threads, 30 s later", "auto", 1, 5, 30),
+        ("Five editors that have each edited, 30 s later", "auto", 5, 1, 30),
     ];
     for (name, mode, editors, threads, idle) in cases {
         let work = |command: Command| {
             let mut client = Client::spawn(command, &world.project);
             for _ in 0..threads {
                 let write = Reply::call("write", json!({"path": "edited.txt", "content": "x"}));
-                world.model.on("hello", (mode == "ask").then_some(write));
+                world.model.on("hello", [write]);
                 let thread = client.new_thread();
                 client.first_token(&thread);
             }
             client
         };
-        let daemon = world.daemon(&["--authority", mode]);
+        let daemon = world.daemon(&["--authority", mode, "--mode", mode]);
         let [theirs, ours]: [Vec<Client>; 2] = [
             (0..editors).map(|_| work(peer(world))).collect(),
             (0..editors).map(|_| work(daemon.shim())).collect(),

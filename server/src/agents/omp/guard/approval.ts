@@ -6,6 +6,7 @@ import { foreseen, previewedPaths, watchWrites, withCheckedWrites, withLentCheck
 import type { Containment, Equipment } from "./contained.ts";
 import { noteAgent, refuseMissingDevice } from "./devices.ts";
 import type { Editor, OldFile, Services } from "./editor.ts";
+import { changeOf, unsavedOnly } from "./excerpts.ts";
 import {
   type Execute,
   interceptTools,
@@ -167,7 +168,7 @@ class Approvals {
     const isSubagent = context?.sessionManager !== runtime.history;
     const agentSince = isSubagent ? context?.sessionManager?.getHeader()?.timestamp : undefined;
     const namesAllFiles = writes !== null && !runtime.lost.includes("checked-writes");
-    await this.daemon.call("changing", { run, files, namesAllFiles, agentSince });
+    await this.daemon.call("changing", { run, files: files.map(unsavedOnly), namesAllFiles, agentSince });
   }
 
   async #survey({ id, tool, input, context }: Call): Promise<Survey> {
@@ -209,7 +210,7 @@ class Approvals {
   /** Tells the daemon what it cannot learn from OMP's own stream: how files changed, and some calls' results. */
   async #report(call: Call, { described }: Survey, before: OldFile[] | undefined, result: object): Promise<void> {
     const { id, run, tool, context } = call;
-    const withNewText = async (file: OldFile) => ({ ...file, new: await this.editor.text(file.path) });
+    const withNewText = async (file: OldFile) => changeOf(file, await this.editor.version(file.path));
     const files = await Promise.all((before ?? []).map(withNewText));
     // That stream has only the main agent's calls, and not the commands inside them.
     const isUnseen = context?.sessionManager !== runtime.history || AS_COMMAND.test(id);
@@ -294,7 +295,7 @@ class Approvals {
   }
 
   #read(paths: string[]): Promise<OldFile[]> {
-    return Promise.all(paths.map(async (path) => ({ path, old: await this.editor.text(path) })));
+    return Promise.all(paths.map((path) => this.editor.version(path)));
   }
 }
 

@@ -16,6 +16,8 @@ export interface Services {
 export interface OldFile {
   path: string;
   old: string | null;
+  /** The editor has no newer text, so the daemon can read it itself. */
+  isOnDisk: boolean;
 }
 
 /** What the checks of unsaved text need to know of earlier turns, by each file's path. */
@@ -57,8 +59,9 @@ export class Editor implements ClientBridge {
   }
 
   /** The newer version of a file. */
-  async text(path: string): Promise<string | null> {
-    return (await this.#versions(path)).text;
+  async version(path: string): Promise<OldFile> {
+    const { text, disk } = await this.#versions(path);
+    return { path, old: text, isOnDisk: text === disk };
   }
 
   /** OMP reads the file itself when this fails. */
@@ -79,7 +82,8 @@ export class Editor implements ClientBridge {
   async change<T>(tool: string, files: OldFile[], run: () => Promise<T>): Promise<T> {
     const savedForEdit = new Map<string, { disk: string; buffer: string }>();
     try {
-      for (const { path, old } of files) {
+      // An editor that shows no buffers has nothing unsaved to lose.
+      for (const { path, old } of this.capabilities.readTextFile ? files : []) {
         const { relation, disk, text } = await this.#versionsWithoutConflict(path);
         if (relation !== "unsaved" || disk === null || text === null) continue;
         if (tool === "write" && (text !== old || this.#wasShownOther(path, text))) {

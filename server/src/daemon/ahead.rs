@@ -1,0 +1,65 @@
+//! Tries the agent's executable when it appears, so that nobody waits for its trial after an upgrade.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use omp_acp_policy::authority::Authority;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::{AgentKind, Profile, Project};
+
+use crate::disk::{Stamp, blocking};
+use crate::pool::Pool;
+use crate::pool::slots::State;
+use crate::store;
+use crate::thread::sandbox_availability;
+
+/// An editor that has caused the daemon's start goes first.
+const FIRST_LOOK: Duration = Duration::from_millis(500);
+const LOOK: Duration = Duration::from_secs(5);
+
+/// `mode` is the one that threads start in. It runs for as long as the daemon does.
+pub async fn keep_proving(pool: &Arc<Pool>, mode: Authority, environment: Environment) {
+    let environment = Arc::new(environment);
+    tokio::time::sleep(FIRST_LOOK).await;
+    let mut seen = stamp(pool, &environment).await;
+    if pool.runtimes(|_| true).is_empty() && seen.is_some() {
+        prove(pool, mode, &environment).await;
+    }
+    let mut proved = seen;
+    loop {
+        tokio::time::sleep(LOOK).await;
+        let now = stamp(pool, &environment).await;
+        // An installer may still be at work on a file that has just changed.
+        let has_settled = now.is_some() && now == seen;
+        let is_quiet = pool.runtimes(|slot| matches!(slot.state, State::Leased(_))).is_empty();
+        if has_settled && now != proved && is_quiet {
+            prove(pool, mode, &environment).await;
+            proved = now;
+        }
+        seen = now;
+    }
+}
+
+async fn stamp(pool: &Pool, environment: &Arc<Environment>) -> Option<Stamp> {
+    let agent = pool.agent.clone();
+    let environment = environment.clone();
+    blocking(move |disk| disk.stamp(&agent.executable(&environment, disk).ok()?)).await
+}
+
+/// Whoever needs the executable meets the same fault, and is told.
+async fn prove(pool: &Pool, mut mode: Authority, environment: &Arc<Environment>) {
+    if mode == Authority::Sandbox && sandbox_availability(&*pool.agent).await.is_err() {
+        mode = Authority::Ask;
+    }
+    let mut profiles = vec![Profile::of_mode(mode)];
+    let store = pool.host.store.clone();
+    let folders = blocking(move |disk| store::trust::folders(&store, disk)).await;
+    if Profile::depends_on_trust(mode) && folders.is_ok_and(|folders| !folders.trusted.is_empty()) {
+        profiles.push(Profile::of(mode, Project::Trusted, AgentKind::CanLeaveOutProject));
+    }
+    for profile in profiles {
+        if let Err(error) = pool.agent.prove(profile, environment).await {
+            tracing::warn!(%error, "the agent has not passed its trial");
+        }
+    }
+}
