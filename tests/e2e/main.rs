@@ -19,6 +19,7 @@ mod git_tool;
 mod going_back;
 mod history;
 mod isolation;
+mod large_files;
 mod later;
 mod later_gate;
 #[cfg(target_os = "linux")]

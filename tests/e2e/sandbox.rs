@@ -436,3 +436,30 @@ fn a_directory_that_the_user_adds_can_be_written_until_it_is_removed() {
     run(&world, &editor, &thread, "touch ../lib/second");
     assert_eq!(world.read("../lib/second"), None);
 }
+
+#[test]
+fn an_editors_unsaved_text_is_read_but_neither_its_writes_nor_its_terminal_are_used() {
+    let world = World::new();
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor_with(json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}));
+    let notes = world.project.join("notes.txt");
+    editor.handle(move |method, params| match method {
+        "fs/read_text_file" if params["path"] == json!(notes) => Some(json!({"content": "UNSAVED\n"})),
+        _ => Some(json!({})),
+    });
+    let thread = editor.new_thread();
+    let read = ("read", json!({"path": "notes.txt"}));
+    let write = ("write", json!({"path": "new.txt", "content": "new"}));
+    let turn = calls(
+        &world,
+        &editor,
+        &thread,
+        &[read, write, bash("echo $OMP_ACP_SANDBOX >> new.txt")],
+    );
+    assert_eq!(turn.statuses(), ["completed"; 3]);
+    assert_has!(world.model_saw(), "UNSAVED");
+    assert_eq!(world.read("new.txt").unwrap(), "new1\n");
+    for method in ["fs/write_text_file", "terminal/create"] {
+        assert_eq!(editor.requests(method).len(), 0);
+    }
+}

@@ -135,3 +135,33 @@ fn a_spare_that_moves_to_another_project_brings_nothing_of_the_first() {
         ["completed"]
     );
 }
+
+#[test]
+fn an_executable_is_tried_before_an_editor_comes_and_again_when_it_changes() {
+    let world = World::fresh();
+    let omp = world.tampered_omp("");
+    let daemon = Daemon::start(&world, world.serve(&[]).env("OMP_ACP_RUNTIME_COMMAND", omp));
+    let trials = || daemon.log().matches("tried an executable").count();
+    eventually("it has been tried", || (trials() == 1).then_some(()));
+    world.tampered_omp("// A later release.");
+    eventually("it has been tried again", || (trials() == 2).then_some(()));
+    assert_eq!(daemon.runtimes(&["spare", "starting"]).len(), 0);
+    let editor = daemon.editor();
+    assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
+    assert_eq!(trials(), 2);
+}
+
+#[test]
+fn two_threads_that_take_turns_get_a_runtime_each() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let editor = daemon.editor();
+    let threads = [editor.new_thread(), editor.new_thread()];
+    for thread in &threads {
+        editor.prompt(thread, "hello");
+    }
+    assert_eq!(daemon.runtimes(&["idle"]).len(), 1);
+    eventually("a spare is ready", || daemon.runtimes(&["spare"]).pop());
+    editor.prompt(&threads[0], "hello");
+    assert_eq!(daemon.runtimes(&["idle"]).len(), 2);
+}

@@ -74,3 +74,14 @@ pub struct Services {
     pub write_text_file: bool,
     pub terminal: bool,
 }
+
+impl Services {
+    /// Those that a runtime with this profile may use.
+    pub fn for_runtime(self, profile: Profile) -> Self {
+        Self {
+            read_text_file: self.read_text_file,
+            write_text_file: self.write_text_file && profile.writes_through_editor,
+            terminal: self.terminal && profile.uses_terminal,
+        }
+    }
+}

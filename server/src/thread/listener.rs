@@ -174,10 +174,13 @@ impl Listener for ThreadListener {
         if !leaves_nothing && let Some(runtime) = self.runtime.upgrade() {
             runtime.note_state();
         }
-        let services = if self.attachment.is_present() {
-            self.attachment.client.services
-        } else {
-            Services::default()
+        let services = match self.runtime.upgrade() {
+            Some(runtime) if self.attachment.is_present() => self
+                .attachment
+                .client
+                .services
+                .for_runtime(runtime.startup.spec.profile),
+            _ => Services::default(),
         };
         Ok(Permit { services, was_asked })
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Loads;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
 use omp_acp_policy::{commands, limits};
@@ -20,7 +20,6 @@ use crate::checkpoint::{Owner, TurnId};
 use crate::contract::{Activity, Event, Feature, Opening, Prompt, RuntimeError, Watching};
 use crate::disk::{Stamp, blocking};
 use crate::pool::{Ending, Lease, Runtime};
-use crate::startup::Services;
 use crate::store::TurnLock;
 use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
@@ -311,7 +310,7 @@ impl Runner {
             keeps_directories: view.settings.directories.is_none(),
             choice: view.settings.to_apply(),
             title,
-            services: services_for(profile, self.attachment.client.services),
+            services: self.attachment.client.services.for_runtime(profile),
             plans: found.view.settings.mode == Authority::Plan && can_plan,
             mcp_servers: self.attachment.mcp_servers_for(profile),
         })
@@ -438,14 +437,5 @@ impl Runner {
         Done::Released {
             has_background: self.thread.threads.pool.has_background(&self.thread.id),
         }
-    }
-}
-
-/// Those of the editor's services that a runtime may use.
-fn services_for(profile: Profile, offered: Services) -> Services {
-    Services {
-        read_text_file: offered.read_text_file,
-        write_text_file: offered.write_text_file && profile.writes_through_editor,
-        terminal: offered.terminal && profile.uses_terminal,
     }
 }

@@ -11,6 +11,7 @@ use crate::{AUTO, ROUNDS, peer, settle, warm};
 const SHORT_TURNS: usize = 60;
 /// These take seconds each.
 const FEW_ROUNDS: usize = 3;
+const CALL_ROUNDS: usize = 5;
 const LARGE: &str = "large.txt";
 
 pub fn cold(world: &World) {
@@ -74,19 +75,18 @@ pub fn calls(world: &World) {
             let mut client = Client::spawn(command, &world.project);
             let thread = client.new_thread();
             client.first_token(&thread);
-            (client, Samples::default())
+            (client, Samples::default(), thread)
         });
         settle(&daemon);
-        for round in 0..FEW_ROUNDS {
-            for (side, (client, times)) in sides.iter_mut().enumerate() {
+        for round in 0..CALL_ROUNDS {
+            for (side, (client, times, thread)) in sides.iter_mut().enumerate() {
                 let lines: Vec<String> = (0..30_000)
                     .map(|line| format!("This is the line {line:012}\n"))
                     .collect();
                 world.write(LARGE, &lines.concat());
                 world.model.on("calls", script(round * 2 + side));
-                let thread = client.new_thread();
                 let start = Instant::now();
-                client.prompt(&thread, "calls", |_| ());
+                client.prompt(thread, "calls", |_| ());
                 times.time(start.elapsed());
                 let last = world.model.take_requests().pop().expect("a request");
                 assert_lacks!(last_result(&last).to_lowercase(), "error");

@@ -6,7 +6,7 @@ import { foreseen, previewedPaths, watchWrites, withCheckedWrites, withLentCheck
 import type { Containment, Equipment } from "./contained.ts";
 import { noteAgent, refuseMissingDevice } from "./devices.ts";
 import type { Editor, OldFile, Services } from "./editor.ts";
-import { changeOf, unsavedOnly } from "./excerpts.ts";
+import { changeOf, isLarge, unsavedOnly } from "./excerpts.ts";
 import {
   type Execute,
   interceptTools,
@@ -27,6 +27,9 @@ const NO_SUBAGENTS =
 
 /** Ends the id of a tool that runs as a command in a line of `bash`. */
 const AS_COMMAND = /:cmd:\d+$/;
+
+/** Only a preview finds the files of such an edit. */
+const MOVES_OR_DELETES = /MV|REM|Move to|Delete File|"rename"|"op"/;
 
 type Result = Awaited<ReturnType<Execute>>;
 
@@ -119,6 +122,7 @@ class Approvals {
   readonly #running: Running[] = [];
   /** The files that the calls of the latest message have been allowed to write. */
   #batch: { id?: string; destinations: string[] } = { destinations: [] };
+  #wasLastEditUnasked = false;
 
   constructor(
     private readonly daemon: Daemon,
@@ -148,6 +152,7 @@ class Approvals {
     try {
       const permit = await this.#askDaemon(call, survey);
       this.editor.offer(permit.services);
+      if (call.tool.name === "edit") this.#wasLastEditUnasked = !permit.wasAsked;
       if (!permit.onlyReads || survey.paths.length > 0) {
         // The files may have changed while the user was being asked.
         before = await this.#read(survey.paths);
@@ -173,6 +178,14 @@ class Approvals {
 
   async #survey({ id, tool, input, context }: Call): Promise<Survey> {
     const cwd = (context?.sessionManager ?? runtime.history)?.getCwd() ?? process.cwd();
+    if (tool.name === "edit" && this.#wasLastEditUnasked && !MOVES_OR_DELETES.test(JSON.stringify(input))) {
+      // A preview costs as much as the edit, and only a question shows it. Each write is checked either way.
+      const described = { call: id, tool: tool.name, input, cwd, previewed: [] };
+      const parts = await this.#parts(described);
+      if (parts.paths.length === 1 && parts.paths.every(isLarge)) {
+        return { described, ...parts, files: parts.paths.map((path) => ({ path, old: null, isOnDisk: true })) };
+      }
+    }
     const previews = tool.name === "edit" ? await previewEdit(tool, id, input) : [];
     const described = { call: id, tool: tool.name, input, cwd, previewed: previewedPaths(previews) };
     const { paths, commands } = await this.#parts(described);

@@ -7,6 +7,10 @@ const LARGE = 256 * 1024;
 const LINES_AROUND = 5;
 const BLOCK = 4096;
 
+export function isLarge(path: string): boolean {
+  return Bun.file(path).size >= LARGE;
+}
+
 /** A file as the daemon is told of it before a call: with its text only if the disk does not have that. */
 export function unsavedOnly(file: OldFile): object {
   return file.isOnDisk ? { path: file.path, old: null } : file;
@@ -25,7 +29,8 @@ export function changeOf({ path, old }: OldFile, after: OldFile): object {
     start = start < 2 ? 0 : old.lastIndexOf("\n", start - 2) + 1;
     end = old.indexOf("\n", end) + 1 || old.length;
   }
-  const linesBefore = old.slice(0, start).split("\n").length - 1;
+  let linesBefore = 0;
+  for (let at = old.indexOf("\n"); at >= 0 && at < start; at = old.indexOf("\n", at + 1)) linesBefore++;
   return { path, old: old.slice(start, end), new: now.slice(start, end + now.length - old.length), linesBefore };
 }
 

@@ -22,16 +22,15 @@ const FIELDS = ["tools", "toolConfig", "system", "instructions", "systemInstruct
 let earlier: Start | null = null;
 
 export function reportRequestStart(pi: ExtensionAPI, daemon: Daemon): void {
-  let reported = "";
-  // The next turn may be another thread's.
+  // It is long, so only a turn's first step reports it.
+  let hasReported = false;
   pi.on("agent_start", () => {
-    reported = "";
+    hasReported = false;
   });
-  pi.on("before_provider_request", async ({ payload }, context) => {
-    const start = startOf(payload, pi, context);
-    const text = JSON.stringify(start);
-    if (!start || text === reported) return;
-    reported = text;
+  pi.on("before_provider_request", ({ payload }, context) => {
+    const start = hasReported ? undefined : startOf(payload, pi, context);
+    if (!start) return;
+    hasReported = true;
     daemon.call("keepRequestStart", { start }).catch(() => {});
   });
 }
