@@ -151,6 +151,9 @@ pub fn spellings(secret: &str) -> Vec<String> {
     let quoted = Value::from(secret).to_string();
     let in_json = quoted[1..quoted.len() - 1].to_owned();
     let mut forms = vec![secret.to_owned(), in_json.replace('/', "\\/"), in_json];
+    // A part of a file may show only some lines of a key.
+    let is_own = |line: &&str| line.len() >= SHORTEST_SIGNATURE && !line.contains(' ');
+    forms.extend(secret.lines().filter(is_own).map(str::to_owned));
     forms.sort();
     forms.dedup();
     forms

@@ -52,6 +52,9 @@ impl ProjectFiles {
                 paths.extend(children.filter(|path| agent_files::is_code_in_own_folder(discovery::name_of(path))));
             }
             for shared in agent_files::code(Kind::SharedFolder, self.0) {
+                if !disk.exists(&folder.join(shared.name)) {
+                    continue;
+                }
                 for inside in agent_files::code(Kind::InFolder, self.0) {
                     paths.insert(folder.join(shared.name).join(inside.name));
                 }

@@ -52,14 +52,10 @@ impl Subject {
         if host.trial.is_some() {
             return Ok(None);
         }
-        let _only_trial = host.trials.one_at_a_time.lock().await;
         let path = self.findings_path(program, spec.profile, host).await?;
-        let findings = if let Some(stored) = read_findings(path.clone()).await {
-            stored
-        } else {
-            let findings = run::run(self, program, spec, host).await?;
-            store_findings(path, &findings).await?;
-            findings
+        let findings = match read_findings(path.clone()).await {
+            Some(stored) => stored,
+            None => self.try_once(program, spec, host, path).await?,
         };
         host.trials.note(findings.clone());
         match findings.broken {
@@ -70,6 +66,23 @@ impl Subject {
             Some(promise) => Err(self.refusal(&findings.release, promise)),
             None => Ok(Some(findings)),
         }
+    }
+
+    /// Another runtime may have had the same trial run while this one waited.
+    async fn try_once(
+        &'static self,
+        program: &Executable,
+        spec: &Spec,
+        host: &Host,
+        path: PathBuf,
+    ) -> Result<Findings, RuntimeError> {
+        let _only_trial = host.trials.one_at_a_time.lock().await;
+        if let Some(stored) = read_findings(path.clone()).await {
+            return Ok(stored);
+        }
+        let findings = run::run(self, program, spec, host).await?;
+        store_findings(path, &findings).await?;
+        Ok(findings)
     }
 
     pub fn refusal(&self, release: &str, promise: Promise) -> RuntimeError {

@@ -87,7 +87,8 @@ export class Buffers {
       if (disk === before.disk) return before.relation;
       return before.relation === "same" || before.relation === "behind" ? "behind" : "conflict";
     }
-    if (disk === before?.disk) return before.relation === "conflict" ? "conflict" : "unsaved";
+    // A buffer that was behind may have been typed in without a reload, and would then undo what the disk has.
+    if (disk === before?.disk) return ["conflict", "behind"].includes(before.relation) ? "conflict" : "unsaved";
     const changed = statSync(path).ctimeMs;
     const wasWrittenByCommand = this.#recentCommands().some(({ start, end }) => start <= changed && changed <= end + 1);
     return wasWrittenByCommand ? "conflict" : "unsaved";

@@ -1,5 +1,6 @@
 // The daemon's commands for which OMP's RPC has none.
 
+import { readdirSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 import { labelOf } from "./contained.ts";
@@ -22,6 +23,9 @@ import { serveRecovery } from "./recovery.ts";
 import { isParked, runtime } from "./runtime.ts";
 import { runningServices, stopService } from "./service-jobs.ts";
 import { serveSteering } from "./steering.ts";
+
+/** Milliseconds after which a language server that has been installed meanwhile is found. */
+const SERVERS_KNOWN = 60_000;
 
 /** What a turn needs that is not in the thread's file. */
 interface Equipment {
@@ -53,12 +57,25 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     });
     daemon.serve("learned", () => ({ buffers: editor.memory(), servers: seenStarts() }));
     daemon.serve("recall", ({ buffers }: { buffers: Memory }) => editor.recall(buffers));
-    daemon.serve("languageServers", () => languageServersIn(main.sessionManager.getCwd()));
+    serveLanguageServers(main, daemon);
     daemon.serve("searchModels", async () => {
       beginModelSearch();
       await main.modelRegistry.awaitBackgroundRefresh?.();
     });
     void daemon.reportIn();
+  });
+}
+
+/** The daemon asks before each turn. OMP goes by the names in the project's top folder, and its search is slow. */
+function serveLanguageServers(main: ExtensionContext, daemon: Daemon): void {
+  let known = { state: "", until: 0, names: [] as string[] };
+  daemon.serve("languageServers", () => {
+    const cwd = main.sessionManager.getCwd();
+    const state = `${cwd} ${readdirSync(cwd)}`;
+    if (state !== known.state || Date.now() > known.until) {
+      known = { state, until: Date.now() + SERVERS_KNOWN, names: languageServersIn(cwd) };
+    }
+    return known.names;
   });
 }
 

@@ -17,9 +17,9 @@ export function unsavedOnly(file: OldFile): object {
 }
 
 /** A file before and after a call. */
-export function changeOf({ path, old }: OldFile, after: OldFile): object {
+export function changeOf({ path, old, isOnDisk }: OldFile, after: OldFile): object {
   const now = after.old;
-  if (!after.isOnDisk || old === null || now === null || Math.min(old.length, now.length) < LARGE) {
+  if (!isOnDisk || !after.isOnDisk || old === null || now === null || Math.min(old.length, now.length) < LARGE) {
     return { path, old, new: now };
   }
   let start = sharedLength(old, now, (text, from, to) => text.slice(from, to), Infinity);
