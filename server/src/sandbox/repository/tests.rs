@@ -62,8 +62,7 @@ impl Stage {
     fn interrupt(&mut self, argument: &str, script: &str) {
         let root = self.root.display();
         self.user(&format!(
-            r#"mkdir -p ../bin; : > ../armed; cat > ../bin/git <<END
-#!/bin/sh
+            r#"mkdir -p ../bin; : > ../armed; echo '#!/bin/sh' > ../bin/git; cat >> ../bin/git <<END
 PATH='$PATH'
 case " \$* " in *" {argument} "*)
     if rm {root}/armed 2> /dev/null; then
