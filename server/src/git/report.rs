@@ -50,7 +50,7 @@ pub fn make(reader: Reader, query: &Query, path: &Path) -> Result<String, Failur
         text = cut(&text);
     }
     if text.is_empty() {
-        text = "Nothing.".to_owned();
+        text.push_str("Nothing.");
     }
     report.notes.dedup();
     for note in &report.notes {
