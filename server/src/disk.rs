@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
+use std::any::Any;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::marker::PhantomData;
@@ -17,6 +18,12 @@ use rustix::fs::OFlags;
 pub struct Disk(PhantomData<*const ()>);
 
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce(Disk) -> T + Send + 'static) -> T {
+    let result = blocking_boxed(Box::new(|disk| Box::new(work(disk)))).await;
+    *result.downcast().expect("it is what the work has returned")
+}
+
+/// Not generic, so that the machinery of a task is compiled once and not for every caller.
+async fn blocking_boxed(work: Box<dyn FnOnce(Disk) -> Box<dyn Any + Send> + Send>) -> Box<dyn Any + Send> {
     match tokio::task::spawn_blocking(|| work(Disk(PhantomData))).await {
         Ok(result) => result,
         Err(error) => std::panic::resume_unwind(error.into_panic()),

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::framing::Envelope;
@@ -16,6 +17,7 @@ use omp_acp_policy::surface::{Method, Offers};
 use omp_acp_policy::{framing, limits, surface};
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncWrite;
+use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
 use super::editor::Wire;
@@ -43,6 +45,8 @@ pub struct Connection {
     pub(super) server: Arc<Server>,
     pub(super) environment: Arc<Environment>,
     pub(super) offers: Offers,
+    /// Set once the secrets that go with its variables are masked.
+    pub(super) secrets_learned: SetOnce<()>,
     /// Set by `initialize`.
     pub(super) client: OnceLock<Arc<Client>>,
     pub(super) threads: Mutex<OpenThreads>,
@@ -63,12 +67,10 @@ pub(super) struct OpenThreads {
     pub restart: Option<crate::thread::Announcement>,
 }
 
-pub async fn serve(
-    input: impl Stream<Item = io::Result<Line>> + Send + 'static,
-    output: impl AsyncWrite + Unpin,
-    admitted: Admitted,
-    server: Arc<Server>,
-) {
+/// Boxed, so that the engine is compiled once for the socket and for stdio.
+type Input = BoxStream<'static, io::Result<Line>>;
+
+pub async fn serve(input: Input, output: impl AsyncWrite + Unpin, admitted: Admitted, server: Arc<Server>) {
     let connection = Connection::open(admitted, &server).await;
     let outbox = &connection.outbox;
     let converse = async {
@@ -92,10 +94,7 @@ pub async fn serve(
 }
 
 /// Returns once the input has ended or the server is closing, and every request has been answered.
-async fn run_engine(
-    input: impl Stream<Item = io::Result<Line>> + Send + 'static,
-    connection: &Arc<Connection>,
-) -> Result<(), agent_client_protocol::Error> {
+async fn run_engine(input: Input, connection: &Arc<Connection>) -> Result<(), agent_client_protocol::Error> {
     let server = &connection.server;
     let outbox = &connection.outbox;
     let sink = futures::sink::unfold(outbox.clone(), async |outbox, line: String| {
@@ -193,16 +192,14 @@ impl Connection {
             starting_mode,
             server: server.clone(),
             environment,
+            secrets_learned: SetOnce::new(),
             client: OnceLock::new(),
             threads: Mutex::default(),
             listings: Mutex::default(),
             pending: TaskTracker::new(),
             outbox: Arc::default(),
         });
-        let agent = server.threads.pool.agent.clone();
-        let environment = connection.environment.clone();
-        let read = move |disk| Credentials::read(&agent.user_files(&environment, disk), &environment, None, disk);
-        server.host().vault.learn(blocking(read).await.secrets);
+        server.host().tasks.spawn(connection.clone().learn_secrets());
         server.threads.pool.join(connection.id);
         server.connections.locked().push(Arc::downgrade(&connection));
         for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
@@ -215,6 +212,18 @@ impl Connection {
         }
         tracing::info!(connection = connection.id.0, ?peer, "connected");
         connection
+    }
+
+    /// In the background, since neither `initialize` nor a new thread shows anything that is stored.
+    async fn learn_secrets(self: Arc<Self>) {
+        // If the reading panics, nothing may be served.
+        let breaks = self.outbox.broken.clone().drop_guard();
+        let agent = self.server.threads.pool.agent.clone();
+        let environment = self.environment.clone();
+        let read = move |disk| Credentials::read(&agent.user_files(&environment, disk), &environment, None, disk);
+        self.server.host().vault.learn(blocking(read).await.secrets);
+        breaks.disarm();
+        let _ = self.secrets_learned.set(());
     }
 
     fn end(self: &Arc<Self>) {

@@ -81,6 +81,9 @@ impl Request {
         if let Some(position) = &self.position {
             position.await_turn().await;
         }
+        if method != Method::New {
+            self.connection.secrets_learned.wait().await;
+        }
         let handed_back = Err(RuntimeError::Refused(Refusal::Restarting).into());
         if self.threads().is_handing_over() {
             return self.respond(handed_back);

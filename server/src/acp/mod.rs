@@ -3,6 +3,7 @@
 mod connection;
 mod editor;
 mod errors;
+pub mod excerpt;
 mod handlers;
 mod initialize;
 pub mod listing;

@@ -12,6 +12,7 @@ use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{
     ConnectTo, ConnectionTo, Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch,
 };
+use futures::future::LocalBoxFuture;
 use futures::{SinkExt, StreamExt};
 use omp_acp_policy::surface;
 use serde::Serialize;
@@ -103,6 +104,17 @@ pub async fn converse<T>(
     command: &str,
     talk: impl AsyncFnOnce(&Daemon, Inbox) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
+    let mut outcome = Err("the conversation has not begun".into());
+    let slot = &mut outcome;
+    let talk: Talk = Box::new(move |daemon, inbox| Box::pin(async move { *slot = talk(&daemon, inbox).await }));
+    run_engine(transport, command, talk).await.map_err(explain)?;
+    outcome
+}
+
+/// Boxed, so that the engine is compiled once and not for every command.
+type Talk<'a> = Box<dyn FnOnce(Daemon, Inbox) -> LocalBoxFuture<'a, ()> + 'a>;
+
+async fn run_engine(transport: Transport, command: &str, talk: Talk<'_>) -> Result<(), agent_client_protocol::Error> {
     let (sender, inbox) = mpsc::unbounded_channel();
     let client = UntypedRole.builder().on_receive_dispatch(
         async move |dispatch: Dispatch, _| {
@@ -125,9 +137,10 @@ pub async fn converse<T>(
         let info = wire::Implementation::new(format!("omp-acp {command}"), env!("CARGO_PKG_VERSION"));
         let hello = wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1).client_info(info);
         let hello = engine.send_request(hello).block_task().await?;
-        Ok(talk(&Daemon { engine, hello }, inbox).await)
+        talk(Daemon { engine, hello }, inbox).await;
+        Ok(())
     });
-    talked.await.map_err(explain)?
+    talked.await
 }
 
 impl Daemon {

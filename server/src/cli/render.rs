@@ -1,13 +1,13 @@
 //! A thread as lines of a terminal. Only the escape sequences of our own colours are in them.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
 use anstyle::{AnsiColor, Style};
-use similar::TextDiff;
+use git2::{DiffLineType, DiffOptions, Patch};
 
 use super::printable;
+use crate::acp::excerpt;
 
 /// How many lines of a tool's output are shown. What a question is about is never cut.
 const LINES: usize = 8;
@@ -47,19 +47,39 @@ pub fn plain(content: &wire::ToolCallContent) -> &str {
 }
 
 fn diff(diff: &wire::Diff) -> String {
-    let lines = TextDiff::configure()
-        .timeout(Duration::from_secs(1))
-        .diff_lines(diff.old_text.as_deref().unwrap_or_default(), &diff.new_text);
-    let unified = lines.unified_diff().missing_newline_hint(false).to_string();
-    let mut shown = faint(&diff.path.to_string_lossy());
-    for line in unified.lines() {
-        shown += &match line.chars().next() {
-            Some('+') => paint(AnsiColor::Green.on_default(), line),
-            Some('-') => paint(AnsiColor::Red.on_default(), line),
-            _ => faint(line),
-        };
+    let hunks = hunks(diff).unwrap_or_else(|error| faint(&format!("The change cannot be shown: {error}")));
+    faint(&diff.path.to_string_lossy()) + &hunks
+}
+
+fn hunks(diff: &wire::Diff) -> Result<String, git2::Error> {
+    let old = diff.old_text.as_deref().unwrap_or_default();
+    let mut options = DiffOptions::new();
+    options.force_text(true);
+    let patch = Patch::from_buffers(old.as_bytes(), None, diff.new_text.as_bytes(), None, Some(&mut options))?;
+    let lines_before = excerpt::lines_before(diff);
+    let mut shown = String::new();
+    for index in 0..patch.num_hunks() {
+        let (hunk, lines) = patch.hunk(index)?;
+        let old_start = lines_before + u64::from(hunk.old_start());
+        let new_start = lines_before + u64::from(hunk.new_start());
+        shown += &faint(&format!(
+            "@@ -{old_start},{} +{new_start},{} @@",
+            hunk.old_lines(),
+            hunk.new_lines()
+        ));
+        for number in 0..lines {
+            let line = patch.line_in_hunk(index, number)?;
+            let text = format!("{}{}", line.origin(), String::from_utf8_lossy(line.content()));
+            match line.origin_value() {
+                DiffLineType::Addition => shown += &paint(AnsiColor::Green.on_default(), &text),
+                DiffLineType::Deletion => shown += &paint(AnsiColor::Red.on_default(), &text),
+                DiffLineType::Context => shown += &faint(&text),
+                // Git's note that the last line has no line break.
+                _ => {}
+            }
+        }
     }
-    shown
+    Ok(shown)
 }
 
 /// What a tool has returned, with long text cut short.

@@ -28,7 +28,7 @@ pub async fn run(agent: AgentArguments) -> Exit {
         };
         let input = lines::read(tokio::io::stdin(), limits::LINE_BYTES);
         tokio::select! {
-            () = acp::serve(input, tokio::io::stdout(), admitted, server) => {}
+            () = acp::serve(Box::pin(input), tokio::io::stdout(), admitted, server) => {}
             Ok(()) = editor_gone => {}
         }
     })

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use futures::future::BoxFuture;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::permission::Effect;
@@ -223,6 +224,11 @@ impl RuntimeContext {
 
     /// Runs `work` for as long as the runtime lives.
     pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_boxed(Box::pin(work));
+    }
+
+    /// Not generic, so that the machinery of a task is compiled once.
+    fn spawn_boxed(self: &Arc<Self>, work: BoxFuture<'static, ()>) {
         let context = self.clone();
         self.host.tasks.spawn(async move {
             tokio::select! {

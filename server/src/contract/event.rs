@@ -212,7 +212,21 @@ pub enum ToolContent {
         path: PathBuf,
         old: Option<String>,
         new: String,
+        /// Not 0 if the two texts are a later part of a large file.
+        lines_before: u32,
     },
+}
+
+impl ToolContent {
+    /// Of two whole texts.
+    pub fn diff(path: PathBuf, old: Option<String>, new: String) -> Self {
+        Self::Diff {
+            path,
+            old,
+            new,
+            lines_before: 0,
+        }
+    }
 }
 
 #[derive(Clone)]

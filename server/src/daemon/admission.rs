@@ -53,7 +53,7 @@ pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, 
     *input.decoder_mut() = LineCodec::new(limits::LINE_BYTES);
     let first = greeted.unserved.map(|line| Ok(Line::Whole(line)));
     let input = futures::stream::iter(first).chain(input);
-    acp::serve(input, output, greeted.admitted, server).await;
+    acp::serve(input.boxed(), output, greeted.admitted, server).await;
 }
 
 async fn greet(stream: TcpStream, address: SocketAddr, secret: &Secret, server: &Server) -> Option<Greeted> {

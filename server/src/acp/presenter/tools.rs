@@ -6,6 +6,7 @@ use agent_client_protocol::v1::schema as wire;
 
 use super::terminal::ShownTerminal;
 use super::{Presenter, Spelling, title};
+use crate::acp::excerpt;
 use crate::contract::{Event, Location, Subagent, ToolCall, ToolContent, ToolKind, ToolResult};
 use crate::util::fence;
 
@@ -160,8 +161,14 @@ impl Presenter {
             ToolContent::Image { mime_type, data } => {
                 wire::ContentBlock::Image(wire::ImageContent::new(data, mime_type)).into()
             }
-            ToolContent::Diff { path, old, new } => wire::Diff::new(vault.scrub(&self.spell(path)), vault.scrub(new))
+            ToolContent::Diff {
+                path,
+                old,
+                new,
+                lines_before,
+            } => wire::Diff::new(vault.scrub(&self.spell(path)), vault.scrub(new))
                 .old_text(old.as_deref().map(|old| vault.scrub(old)))
+                .meta(excerpt::meta(*lines_before))
                 .into(),
         };
         content.iter().map(item).collect()

@@ -73,10 +73,9 @@ impl Peer {
         let path = self.context.spec().place.cwd.join(path);
         let title = format!("Write {}", path.display());
         let effect = Effect::Writes(vec![path.clone()]);
-        let preview = blocking(move |disk| ToolContent::Diff {
-            old: disk.text(&path),
-            new,
-            path,
+        let preview = blocking(move |disk| {
+            let old = disk.text(&path);
+            ToolContent::diff(path, old, new)
         })
         .await;
         self.approve(ToolKind::Edit, effect, title, preview).await

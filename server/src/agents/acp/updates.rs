@@ -40,11 +40,7 @@ pub fn call(known: &wire::ToolCall) -> ToolCall {
 
 pub fn content(content: &[wire::ToolCallContent]) -> Vec<ToolContent> {
     let item = |item: &wire::ToolCallContent| match item.clone() {
-        wire::ToolCallContent::Diff(diff) => Some(ToolContent::Diff {
-            path: diff.path,
-            old: diff.old_text,
-            new: diff.new_text,
-        }),
+        wire::ToolCallContent::Diff(diff) => Some(ToolContent::diff(diff.path, diff.old_text, diff.new_text)),
         wire::ToolCallContent::Content(block) => match Content::from_block(block.content)? {
             Content::Image { mime_type, data } => Some(ToolContent::Image { mime_type, data }),
             Content::Text(text) | Content::Embedded { text, .. } | Content::Link { uri: text, .. } => {

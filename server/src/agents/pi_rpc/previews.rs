@@ -43,16 +43,12 @@ pub fn of(call: &ToolCall, input: &Value, files: Vec<Change>) -> Vec<ToolContent
         && let Some(new) = given.content.clone()
         && let Some(Change { path, old, .. }) = files.into_iter().next()
     {
-        return vec![ToolContent::Diff { path, old, new }];
+        return vec![ToolContent::diff(path, old, new)];
     }
     if let Some(at) = call.locations.first()
         && !given.edits.is_empty()
     {
-        let diff = |edit: Replacement| ToolContent::Diff {
-            path: at.path.clone(),
-            old: Some(edit.old_text),
-            new: edit.new_text,
-        };
+        let diff = |edit: Replacement| ToolContent::diff(at.path.clone(), Some(edit.old_text), edit.new_text);
         return given.edits.into_iter().map(diff).collect();
     }
     if call.name == "ast_edit" && !given.ops.is_empty() {
@@ -72,11 +68,7 @@ fn foreseen_diffs(files: &[Change]) -> Option<Vec<ToolContent>> {
             None if file.is_deleted || file.moved_to.is_some() => String::new(),
             None => edited(file)?,
         };
-        diffs.push(ToolContent::Diff {
-            path: file.path.clone(),
-            old: file.old.clone(),
-            new,
-        });
+        diffs.push(ToolContent::diff(file.path.clone(), file.old.clone(), new));
     }
     if diffs.is_empty() { None } else { Some(diffs) }
 }

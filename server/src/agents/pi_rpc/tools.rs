@@ -227,14 +227,16 @@ fn tool_result(result: Message, changes: Vec<Change>) -> ToolResult {
     let mut locations = Vec::new();
     let mut content = Vec::new();
     for change in changes {
+        let lines_before = change.lines_before.unwrap_or(0);
         locations.push(Location {
             path: change.path.clone(),
-            line: Some(change.lines_before.unwrap_or(0) + first_changed_line(&change)),
+            line: Some(lines_before + first_changed_line(&change)),
         });
         content.push(ToolContent::Diff {
             path: change.path,
             old: change.old,
             new: change.new.unwrap_or_default(),
+            lines_before,
         });
     }
     let text = plain(&result.text());

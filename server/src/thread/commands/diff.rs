@@ -41,7 +41,7 @@ pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault>
 
 fn show_diffs(title: &str, diffs: Vec<FileDiff>, context: &Context<'_>) {
     let call = ToolCall::own("diff", ToolKind::Edit, title);
-    let shown = |FileDiff { path, old, new }| ToolContent::Diff { path, old, new };
+    let shown = |FileDiff { path, old, new }| ToolContent::diff(path, old, new);
     let result = ToolResult {
         id: call.id.clone(),
         failed: false,

@@ -136,7 +136,7 @@ fn tool_result(result: &ToolResult) -> Value {
     for content in &result.content {
         match content {
             ToolContent::Text(text) | ToolContent::Output(text) => texts.push(Block::Text { text: text.clone() }),
-            ToolContent::Diff { path, old, new } => {
+            ToolContent::Diff { path, old, new, .. } => {
                 diffs.push(json!({"path": path.to_string_lossy(), "oldText": old, "newText": new}));
             }
             ToolContent::Image { .. } => {}
