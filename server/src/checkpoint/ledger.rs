@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use omp_acp_policy::limits;
 use serde::de::DeserializeOwned;
@@ -23,6 +24,8 @@ const TIMELINE: &str = "timeline.jsonl";
 /// Numbers that add up to the room that the objects take, so that nobody has to list them.
 const USAGE: &str = "usage";
 const BLOCK_BYTES: u64 = 4096;
+/// A smaller content is hashed before it is written.
+const HELD_BYTES: u64 = 1024 * 1024;
 
 /// What has happened in a turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,17 +78,50 @@ impl Ledger {
         ledgers.collect()
     }
 
-    /// Stores bytes, once however often they come. They are never in memory whole.
-    pub fn keep(&self, bytes: impl Read, disk: Disk) -> io::Result<Content> {
+    /// Stores bytes, once however often they come. No more than [`HELD_BYTES`] of them are in memory.
+    pub fn keep(&self, mut bytes: impl Read, disk: Disk) -> io::Result<Content> {
+        let mut start = Vec::new();
+        let length = bytes.by_ref().take(HELD_BYTES).read_to_end(&mut start)?;
+        if (length as u64) < HELD_BYTES {
+            return self.keep_held(&start, disk);
+        }
+        let mut copy = self.new_object(disk)?;
+        let content = Content::of(start.chain(bytes), &mut copy)?;
+        if !self.renew(&content, disk) {
+            self.add(&content, copy, disk)?;
+        }
+        Ok(content)
+    }
+
+    /// Nothing is written if the ledger has these bytes already.
+    fn keep_held(&self, bytes: &[u8], disk: Disk) -> io::Result<Content> {
+        let content = Content::of(bytes, io::sink())?;
+        if !self.renew(&content, disk) {
+            let mut copy = self.new_object(disk)?;
+            copy.write_all(bytes)?;
+            self.add(&content, copy, disk)?;
+        }
+        Ok(content)
+    }
+
+    fn new_object(&self, disk: Disk) -> io::Result<NamedTempFile> {
         let objects = self.objects();
         create_private(&objects, disk)?;
-        let mut copy = NamedTempFile::new_in(&objects)?;
-        let content = Content::of(bytes, &mut copy)?;
-        if !self.has(&content, disk) {
-            append(&self.usage_file(), &[room_for(content.size)], disk)?;
-        }
-        copy.persist(objects.join(&content.hash))?;
-        Ok(content)
+        NamedTempFile::new_in(objects)
+    }
+
+    fn add(&self, content: &Content, copy: NamedTempFile, disk: Disk) -> io::Result<()> {
+        append(&self.usage_file(), &[room_for(content.size)], disk)?;
+        copy.persist(self.objects().join(&content.hash))?;
+        Ok(())
+    }
+
+    /// Notes that a content is in use, since those that are unused for longest go first. False if it is not there.
+    fn renew(&self, content: &Content, disk: Disk) -> bool {
+        let renewed = self
+            .open(content, disk)
+            .and_then(|file| file.set_modified(SystemTime::now()));
+        renewed.is_ok() && self.has(content, disk)
     }
 
     pub fn has(&self, content: &Content, _: Disk) -> bool {

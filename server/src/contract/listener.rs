@@ -38,6 +38,11 @@ pub trait Listener: Send + Sync {
     /// Whether the call may run.
     async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal>;
 
+    /// Whether [`Self::approve`] would put the call to the user now.
+    async fn would_ask(&self, _proposal: &Proposal) -> bool {
+        false
+    }
+
     /// Whether this command, in the thread's sandbox, may reach a host that the operator has not allowed.
     async fn may_reach(&self, _destination: &Destination, _command: &str) -> Result<(), Refusal> {
         Err(Refusal::Unattended)
@@ -79,8 +84,9 @@ pub struct RequestStart {
     /// What they were made from. With another place or other files they are out of date.
     pub place: Place,
     pub digest: Digest,
-    /// Only the guard reads it.
+    /// Only the guard reads these two.
     pub start: Value,
+    pub start_digest: String,
 }
 
 pub struct Proposal {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use omp_acp_policy::approval::Ruling;
+use omp_acp_policy::approval::{Approval, Ruling};
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::refusal::Refusal;
@@ -35,6 +35,8 @@ pub struct ThreadListener {
 /// A call, with all that is needed to decide about it or to ask.
 struct Weighed {
     act: Arc<Act>,
+    /// By the thread's settings at that moment. The actor has the last word.
+    approval: Approval,
     offer: Offer,
     /// Why the project's rules do not count.
     damage: Option<String>,
@@ -71,6 +73,7 @@ impl ThreadListener {
         .await;
         let rules = stored.in_force();
         let offer = Offer::new(footing.to_offer(&rules, &needs), stored.project);
+        let approval = footing.decide(user_rules, &rules, &needs);
         let act = Act {
             call: proposal.call.clone(),
             user_rules,
@@ -79,6 +82,7 @@ impl ThreadListener {
         };
         Ok(Weighed {
             act: Arc::new(act),
+            approval,
             offer,
             damage: stored.damage,
         })
@@ -92,7 +96,7 @@ impl ThreadListener {
         question: CancellationToken,
     ) -> Result<(), Refusal> {
         let thread = &self.thread;
-        let Weighed { act, offer, damage } = weighed;
+        let Weighed { act, offer, damage, .. } = weighed;
         let _closes_question = question.clone().drop_guard();
         if let Some(damage) = damage {
             thread.warn(damage);
@@ -183,6 +187,11 @@ impl Listener for ThreadListener {
             _ => Services::default(),
         };
         Ok(Permit { services, was_asked })
+    }
+
+    async fn would_ask(&self, proposal: &Proposal) -> bool {
+        let weighed = self.weigh(proposal).await;
+        weighed.is_ok_and(|weighed| weighed.approval == Approval::Ask)
     }
 
     async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal> {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use omp_acp_policy::profile::Loads;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -14,7 +15,7 @@ use super::open_thread::OpenThread;
 use super::thread_file::{self, Workplace};
 use super::{Omp, places, replies};
 use crate::agents::pi_rpc::contained::Containment;
-use crate::agents::pi_rpc::{Link, messages};
+use crate::agents::pi_rpc::{Link, messages, request_start};
 use crate::contract::{Activity, Agent, Catalog, Driver, Event, Opening, Prompt, RuntimeError, Signal, Usage};
 use crate::disk::blocking;
 use crate::startup::{Place, Startup};
@@ -37,6 +38,8 @@ pub struct OmpDriver {
     /// Where OMP has said that it keeps the threads of its directory.
     history_folder: Mutex<PathBuf>,
     model_search: Arc<OnceCell<()>>,
+    /// As of the latest look. It holds for as long as the thread's file is unchanged, since OMP notes a change there.
+    last_model: Mutex<Option<String>>,
 }
 
 /// Which folder `TMPDIR` names in a sandboxed runtime.
@@ -61,6 +64,7 @@ impl OmpDriver {
             own_folder,
             history_folder: Mutex::default(),
             model_search: Arc::default(),
+            last_model: Mutex::default(),
         }
     }
 
@@ -74,12 +78,18 @@ impl OmpDriver {
         Ok(())
     }
 
-    pub fn search_models_soon(&self) {
+    /// Has OMP do the slow searches that a turn would otherwise wait for.
+    pub fn search_soon(&self) {
         let link = self.link.clone();
         let search = self.model_search.clone();
         self.link.context.spawn(async move {
             tokio::time::sleep(MODEL_SEARCH_DELAY).await;
             search.get_or_init(|| search_models(&link)).await;
+            let profile = link.context.spec().profile;
+            if profile.loads == Loads::Users && !profile.is_contained {
+                // The guard keeps the answer.
+                replies::language_servers(&link).await;
+            }
         });
     }
 
@@ -160,9 +170,8 @@ impl OmpDriver {
     /// Sets the thread's model and thinking level.
     async fn choose(&self, opening: &Opening, present_model: Option<String>) -> Result<(), RuntimeError> {
         let Choice { model, thinking } = &opening.choice;
-        // For a new thread the model is set even if the runtime has it already, so that the thread's file names it.
         if let Some(model) = model
-            && (opening.file.is_none() || present_model.as_ref() != Some(model))
+            && present_model.as_ref() != Some(model)
         {
             let gone = || RuntimeError::Failed(format!("the model {model} is no longer available: choose another"));
             if self.catalog().model(model).is_none() {
@@ -183,13 +192,14 @@ impl OmpDriver {
         Ok(())
     }
 
-    /// Gives the guard what a turn needs that is not in the thread's file.
-    async fn equip(&self, opening: &Opening) -> Result<(), RuntimeError> {
+    /// Gives the guard what a turn needs that is not in the thread's file. Returns the id of the open history.
+    async fn equip(&self, opening: &Opening) -> Result<String, RuntimeError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Equipped {
             problems: Vec<String>,
             has_new_tools: bool,
+            session: String,
         }
         self.link.set_plans(opening.plans);
         let server_starts = self.omp.memory.locked().servers(&self.link.startup().spec.place.cwd);
@@ -200,6 +210,7 @@ impl OmpDriver {
             "plans": opening.plans,
             "mcpServers": opening.mcp_servers,
             "lost": self.link.context.lost(),
+            "requestStart": request_start::kept_digest(&self.link),
         });
         let equipped: Equipped = self.link.guard.call(command).await?;
         if equipped.has_new_tools {
@@ -212,7 +223,7 @@ impl OmpDriver {
         for problem in &equipped.problems {
             self.warn(problem);
         }
-        Ok(())
+        Ok(equipped.session)
     }
 
     /// A sandbox has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
@@ -279,27 +290,29 @@ impl Driver for OmpDriver {
     }
 
     async fn language_servers(&self) -> Vec<String> {
-        self.link
-            .guard
-            .call(json!({"type": "languageServers"}))
-            .await
-            .unwrap_or_default()
+        replies::language_servers(&self.link).await
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         if let Some(containment) = self.link.containment.get() {
             containment.attach(&self.link, &opening.thread).await?;
         }
+        let mut model = self.last_model.locked().take();
         let file = match &opening.file {
             Some(file) if self.can_go_on(opening).await? => file.clone(),
-            _ => self.load(opening).await?,
+            _ => {
+                model = None;
+                self.load(opening).await?
+            }
         };
-        let state = replies::state(&self.link).await?;
-        if self.open_thread.has_strayed_to(&state.session_id) {
+        if model.is_none() || !opening.is_current {
+            model = replies::state(&self.link).await?.model_id();
+        }
+        let session = self.equip(opening).await?;
+        if self.open_thread.has_strayed_to(&session) {
             return Err(RuntimeError::Failed(format!("OMP could not open {}", file.display())));
         }
-        self.equip(opening).await?;
-        self.choose(opening, state.model_id()).await?;
+        self.choose(opening, model).await?;
         if let Some(title) = &opening.title {
             self.rename(title).await?;
         }
@@ -338,8 +351,9 @@ impl Driver for OmpDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // Jobs are asked for first. One that reports between the two questions is then seen as a job or as a running turn.
-        let standing = replies::standing(&self.link).await?;
-        let (totals, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
+        let (standing, totals) = tokio::try_join!(replies::standing(&self.link), replies::stats(&self.link))?;
+        let state = replies::state(&self.link).await?;
+        *self.last_model.locked() = state.model_id();
         if self.open_thread.has_strayed_to(&state.session_id) {
             self.warn(&format!(
                 "OMP has left this thread, and keeps this turn in the thread {}. It does that if another program, \

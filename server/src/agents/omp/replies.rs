@@ -135,6 +135,12 @@ pub async fn standing(link: &Link) -> Result<Standing, RuntimeError> {
     Ok(standing)
 }
 
+/// Those that the project would start if it were trusted.
+pub async fn language_servers(link: &Link) -> Vec<String> {
+    let names = link.guard.call(json!({"type": "languageServers"})).await;
+    names.unwrap_or_default()
+}
+
 /// While OMP looks for new models this waits, and so does every command behind it.
 pub async fn models(link: &Link) -> Result<Vec<Model>, RuntimeError> {
     #[derive(Deserialize)]

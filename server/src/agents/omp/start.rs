@@ -67,7 +67,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     } else {
         driver.enter(&context.startup).await?;
     }
-    driver.search_models_soon();
+    driver.search_soon();
     Ok(driver)
 }
 

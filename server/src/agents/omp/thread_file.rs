@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use crate::agents::pi_rpc::history::{Titles, heading, journal};
@@ -32,7 +32,7 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
             Some(moved) => moved.file,
             None => return Err(io::Error::other("its file is gone")),
         },
-        None => create(&opening.thread, place, disk)?,
+        None => create(opening, place, disk)?,
     };
     let stored = heading::read(&file, Titles::Slot)?;
     let mut directories = if opening.keeps_directories {
@@ -65,14 +65,25 @@ pub fn discard(file: &Path, _: Disk) {
 }
 
 /// Begins the history of a new thread.
-fn create(thread: &str, place: &Workplace, disk: Disk) -> io::Result<PathBuf> {
-    let file = new_path(&place.folder, thread);
-    if let Err(error) = journal::create(&file, FORMAT, thread, &place.cwd, disk) {
+fn create(opening: &Opening, place: &Workplace, disk: Disk) -> io::Result<PathBuf> {
+    let file = new_path(&place.folder, &opening.thread);
+    if let Err(error) = write_first_entries(&file, opening, place, disk) {
         // On a full disk the file is there without its header, and would be taken for a damaged thread.
         discard(&file, disk);
         return Err(about(&file)(error));
     }
     Ok(file)
+}
+
+/// OMP takes the thread's model from its file, and names it there itself only when it is changed.
+fn write_first_entries(file: &Path, opening: &Opening, place: &Workplace, disk: Disk) -> io::Result<()> {
+    journal::create(file, FORMAT, &opening.thread, &place.cwd, disk)?;
+    let Some(model) = &opening.choice.model else {
+        return Ok(());
+    };
+    let id = uuid::Uuid::now_v7().to_string();
+    let entry = json!({"type": "model_change", "id": id, "parentId": null, "model": model, "role": "default"});
+    journal::append(file, entry, disk)
 }
 
 /// Copies a thread to this place, with its long outputs and its plans, and returns the copy's id.

@@ -16,8 +16,8 @@ use tokio::io::AsyncRead;
 use super::contained::{self, Containment};
 use super::frames::Message;
 use super::tools::Change;
-use super::{Link, gate, gated_calls, proposals, running_calls, tools};
-use crate::contract::{Answer, EditorRequest, Executable, Question, RequestStart, Signal};
+use super::{Link, gate, gated_calls, proposals, request_start, running_calls, tools};
+use crate::contract::{Answer, EditorRequest, Executable, Question, Signal};
 use crate::disk::{Disk, blocking};
 use crate::lines::{self, Line};
 use crate::process::calls::Response;
@@ -60,6 +60,7 @@ enum Request {
     /// The tools and the system prompt that the main agent is sending.
     KeepRequestStart {
         start: Value,
+        digest: String,
     },
     EarlierRequestStart,
     Open {
@@ -160,7 +161,7 @@ async fn answer(link: &Link, request: Request) -> Reply {
             return Ok(json!(context.spec().profile.reword(refusal).explained()));
         }
         Request::AskToRead { call_id, call } => return Ok(gated_calls::ask(link, &call_id, call).await?.into()),
-        Request::EarlierRequestStart => return Ok(earlier_request_start(link).into()),
+        Request::EarlierRequestStart => return Ok(request_start::earlier(link).into()),
         Request::Git { input } => {
             let output = crate::git::ask(input, &link.startup(), &context.host).await?;
             return Ok(output.into());
@@ -193,7 +194,7 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::ReadEnded { call_id } => {
             link.allowed_reads.locked().remove(&call_id);
         }
-        Request::KeepRequestStart { start } => keep_request_start(link, start),
+        Request::KeepRequestStart { start, digest } => request_start::keep(link, start, digest),
         Request::Open { path, own } => admit_open(link, &path, own).await?,
         Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
         Request::Changing(changing) => running_calls::begin(link, changing).await,
@@ -271,36 +272,6 @@ async fn end_call(link: &Link, ran: Ran) {
     if let Some(end) = events.into_iter().next() {
         link.context.signal(Signal::Show(end));
     }
-}
-
-fn keep_request_start(link: &Link, start: Value) {
-    let startup = link.startup();
-    let Some(listener) = link.context.listener() else {
-        return;
-    };
-    if let Some(kept) = listener.request_start() {
-        *kept.locked() = Some(RequestStart {
-            place: startup.spec.place.clone(),
-            digest: startup.digest,
-            start,
-        });
-    }
-}
-
-/// `None` if the thread has none, or it is out of date.
-fn earlier_request_start(link: &Link) -> Option<Value> {
-    let startup = link.startup();
-    let listener = link.context.listener()?;
-    // It has the owner's own prompts and tools in it.
-    if !link.context.planner()?.is_owner() {
-        return None;
-    }
-    let kept = listener.request_start()?.locked();
-    let kept = kept.as_ref()?;
-    if kept.place != startup.spec.place || kept.digest != startup.digest {
-        return None;
-    }
-    Some(kept.start.clone())
 }
 
 async fn admit_open(link: &Link, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {

@@ -180,8 +180,8 @@ impl Link {
 
     /// Waits until every event that the runtime has written so far has been read.
     ///
-    /// Any command would do, since its response comes on stdout after those events.
+    /// Any command would do, since its response comes on stdout after those events. This one is quick in a long thread.
     pub async fn catch_up(&self) -> Result<(), RuntimeError> {
-        self.rpc.run(json!({"type": "get_session_stats"})).await
+        self.rpc.run(json!({"type": "get_last_assistant_text"})).await
     }
 }

@@ -18,6 +18,7 @@ mod own_questions;
 pub mod path_readings;
 mod previews;
 mod proposals;
+pub mod request_start;
 mod running_calls;
 pub mod stream;
 mod subagents;

@@ -21,6 +21,7 @@ use crate::contract::{Feature, Permit, Proposal, ToolCall, ToolKind};
 use crate::disk::{Disk, blocking};
 use crate::sandbox::Side;
 use crate::startup::Startup;
+use crate::util::Locked;
 
 /// A call as the guard has it.
 #[derive(Deserialize)]
@@ -56,6 +57,9 @@ pub struct Proposed {
     /// It only applies an `ast_edit` that the user has allowed.
     #[serde(default)]
     applies_allowed_edit: bool,
+    /// The guard has not looked at what the call would change, which only a question shows.
+    #[serde(default)]
+    lacks_preview: bool,
     /// Given only in the mode `sandbox`.
     contained: Option<ContainedCall>,
 }
@@ -66,6 +70,14 @@ struct ContainedCall {
     run: u64,
     agent: String,
     skills: Skills,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "outcome", rename_all = "camelCase")]
+pub enum Outcome {
+    Allowed(Allowed),
+    /// The user is to be asked, so the guard must propose the call again with its preview.
+    NeedsPreview,
 }
 
 #[derive(Serialize)]
@@ -123,7 +135,7 @@ fn describe(link: &Link, given: Call) -> (ToolCall, Vec<Target>) {
 }
 
 /// Asks the thread whether the call may run. An `Err` is the explanation for the model.
-pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String> {
+pub async fn approve(link: &Link, proposed: Proposed) -> Result<Outcome, String> {
     let mut files = proposed.files;
     let cwd = proposed.call.cwd.clone();
     let own_input = tools::own_input(&proposed.call.tool, &proposed.call.input).into_owned();
@@ -170,7 +182,8 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String>
         }
     }
 
-    if !user_rules.only_reads {
+    let is_caught_up = link.stream.locked().has_just_started(&call.id);
+    if !user_rules.only_reads && !is_caught_up {
         link.catch_up().await.map_err(|error| error.to_string())?;
     }
     let call = Arc::new(call);
@@ -181,18 +194,21 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Allowed, String>
         effect,
     };
     let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
+    if proposed.lacks_preview && listener.would_ask(&proposal).await {
+        return Ok(Outcome::NeedsPreview);
+    }
     let permit = listener.approve(proposal).await.map_err(Refusal::explained)?;
     let mut equipment = None;
     if let Some((containment, given, Some(work))) = call_in_sandbox {
         let equipped = containment.equip(given.run, &call, work, &given.skills).await;
         equipment = Some(equipped.map_err(|error| format!("The sandbox could not be made: {error}"))?);
     }
-    Ok(Allowed {
+    Ok(Outcome::Allowed(Allowed {
         permit,
         only_reads: user_rules.only_reads,
         writes,
         equipment,
-    })
+    }))
 }
 
 async fn judge_contained(

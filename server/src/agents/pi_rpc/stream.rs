@@ -33,6 +33,8 @@ pub struct Stream {
     pub profile: Profile,
     /// What the guard saw of calls that have not ended yet.
     pub changes: HashMap<String, Vec<Change>>,
+    /// The call that has started last, until any call ends.
+    latest_call: Option<String>,
 }
 
 /// Which parts of the current message came as deltas, and so are not shown again when it ends.
@@ -54,7 +56,13 @@ impl Stream {
             plans: false,
             profile: Profile::default(),
             changes: HashMap::new(),
+            latest_call: None,
         }
+    }
+
+    /// If so, all that the agent has said before this call has been read.
+    pub fn has_just_started(&self, call: &str) -> bool {
+        self.latest_call.as_deref() == Some(call)
     }
 
     pub fn translate(&mut self, frame: Frame) -> Vec<Signal> {
@@ -113,7 +121,8 @@ impl Stream {
         }
     }
 
-    fn tool_started(&self, id: &str, tool: &str, input: Value) -> Vec<Signal> {
+    fn tool_started(&mut self, id: &str, tool: &str, input: Value) -> Vec<Signal> {
+        self.latest_call = Some(id.to_owned());
         let call = Arc::new(tools::call(id, tool, input, &self.cwd));
         let mut signals = show(Event::ToolStarted(call.clone()));
         if let Some(refusal) = self.refusal(tool) {
@@ -133,6 +142,7 @@ impl Stream {
     }
 
     fn tool_ended(&mut self, result: Message) -> Vec<Signal> {
+        self.latest_call = None;
         let changes = self.take_changes(&result.tool_call_id);
         let mut events = tools::nested_ended(&result.tool_call_id, &result.details);
         match self.refusal(&result.tool_name) {

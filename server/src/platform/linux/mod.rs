@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
+use omp_acp_policy::confinement::normalize;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -54,11 +55,16 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// Where a path that exists leads.
 pub fn real_path(path: &Path) -> Option<PathBuf> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+    let open = |without| rustix::fs::openat2(CWD, path, flags, Mode::empty(), without);
+    // Most paths have no link in them, and this saves a call for each of their parts.
+    match open(ResolveFlags::NO_SYMLINKS) {
+        Ok(_) if path.is_absolute() => return Some(normalize(path)),
+        Err(Errno::NOENT) => return None,
+        _ => {}
+    }
+    match open(ResolveFlags::NO_MAGICLINKS) {
         // A link such as `/proc/self/cwd` leads elsewhere in a runtime than here, so it counts as outside.
         Err(Errno::LOOP) => Some("/proc/self".into()),
-        // Most paths that we look for are missing, and this saves a call for each of their parts.
-        Err(Errno::NOENT) => None,
         _ => path.canonicalize().ok(),
     }
 }

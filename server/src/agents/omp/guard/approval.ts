@@ -35,6 +35,7 @@ type Result = Awaited<ReturnType<Execute>>;
 
 /** The daemon's yes. */
 interface Permit {
+  outcome: "allowed";
   services: Services;
   /** The user has just been asked about this very call. */
   wasAsked: boolean;
@@ -43,6 +44,9 @@ interface Permit {
   writes: { destinations: string[] } | null;
   equipment: Equipment | null;
 }
+
+/** The daemon's answer to a proposal that it does not refuse. */
+type Outcome = Permit | { outcome: "needsPreview" };
 
 /** What the daemon wants looked at before a call is proposed. */
 interface Parts {
@@ -55,6 +59,7 @@ interface Survey extends Parts {
   /** The call, as the daemon is told of it. */
   described: { call: string; tool: string; input: unknown; cwd: string; previewed: string[] | null };
   files: OldFile[];
+  lacksPreview: boolean;
 }
 
 interface Call {
@@ -122,7 +127,6 @@ class Approvals {
   readonly #running: Running[] = [];
   /** The files that the calls of the latest message have been allowed to write. */
   #batch: { id?: string; destinations: string[] } = { destinations: [] };
-  #wasLastEditUnasked = false;
 
   constructor(
     private readonly daemon: Daemon,
@@ -146,13 +150,16 @@ class Approvals {
       return this.containment?.within(call.tool.name, run) ?? run();
     }
 
-    const survey = await this.#survey(call);
+    let survey = (await this.#surveyOfLargeEdit(call)) ?? (await this.#survey(call));
     // Set once the daemon watches what the call changes.
     let before: OldFile[] | undefined;
     try {
-      const permit = await this.#askDaemon(call, survey);
+      let permit = await this.#askDaemon(call, survey);
+      while (permit.outcome === "needsPreview") {
+        survey = await this.#survey(call);
+        permit = await this.#askDaemon(call, survey);
+      }
       this.editor.offer(permit.services);
-      if (call.tool.name === "edit") this.#wasLastEditUnasked = !permit.wasAsked;
       if (!permit.onlyReads || survey.paths.length > 0) {
         // The files may have changed while the user was being asked.
         before = await this.#read(survey.paths);
@@ -176,34 +183,36 @@ class Approvals {
     await this.daemon.call("changing", { run, files: files.map(unsavedOnly), namesAllFiles, agentSince });
   }
 
+  /** A preview of a large file costs as much as its edit, and only a question shows it. Each write is checked anyway. */
+  async #surveyOfLargeEdit({ id, tool, input, context }: Call): Promise<Survey | undefined> {
+    if (tool.name !== "edit" || MOVES_OR_DELETES.test(JSON.stringify(input))) return undefined;
+    const described = { call: id, tool: tool.name, input, cwd: directoryOf(context), previewed: [] };
+    const { paths, commands } = await this.#parts(described);
+    if (paths.length !== 1 || !paths.every(isLarge)) return undefined;
+    const files = paths.map((path) => ({ path, old: null, isOnDisk: true }));
+    return { described, paths, commands, files, lacksPreview: true };
+  }
+
   async #survey({ id, tool, input, context }: Call): Promise<Survey> {
-    const cwd = (context?.sessionManager ?? runtime.history)?.getCwd() ?? process.cwd();
-    if (tool.name === "edit" && this.#wasLastEditUnasked && !MOVES_OR_DELETES.test(JSON.stringify(input))) {
-      // A preview costs as much as the edit, and only a question shows it. Each write is checked either way.
-      const described = { call: id, tool: tool.name, input, cwd, previewed: [] };
-      const parts = await this.#parts(described);
-      if (parts.paths.length === 1 && parts.paths.every(isLarge)) {
-        return { described, ...parts, files: parts.paths.map((path) => ({ path, old: null, isOnDisk: true })) };
-      }
-    }
+    const cwd = directoryOf(context);
     const previews = tool.name === "edit" ? await previewEdit(tool, id, input) : [];
     const described = { call: id, tool: tool.name, input, cwd, previewed: previewedPaths(previews) };
     const { paths, commands } = await this.#parts(described);
     const oldFiles = await this.#read(paths);
     const files = oldFiles.map((file) => ({ ...file, ...foreseen(previews, file.path, cwd) }));
-    return { described, paths, commands, files };
+    return { described, paths, commands, files, lacksPreview: false };
   }
 
   /** Throws if the call is refused. */
-  #askDaemon(call: Call, { described, commands, files }: Survey): Promise<Permit> {
+  #askDaemon(call: Call, { described, commands, files, lacksPreview }: Survey): Promise<Outcome> {
     const { tool, input, context, rulings, signal } = call;
     // A pattern that asks about the whole line goes before those that allow its parts.
     const asksAboutLine = rulings?.hasRule && rulings.byRules === "prompt";
     const allowedCommands = asksAboutLine ? [] : commands.filter(call.allows);
     const appliesAllowedEdit = takeStaged(context?.sessionManager ?? runtime, tool.name, input);
     const contained = this.containment?.describe(call.run, context?.sessionManager?.getSessionId() ?? "");
-    const proposal = { ...described, userRules: rulings, files, allowedCommands, appliesAllowedEdit, contained };
-    const asked = this.daemon.call<Permit>("approve", proposal);
+    const judged = { userRules: rulings, allowedCommands, appliesAllowedEdit, contained };
+    const asked = this.daemon.call<Outcome>("approve", { ...described, ...judged, files, lacksPreview });
     return unlessAborted(asked, signal).catch((error) => {
       asked.then(() => this.containment?.abandon(call.run)).catch(() => {});
       throw error;
@@ -310,6 +319,10 @@ class Approvals {
   #read(paths: string[]): Promise<OldFile[]> {
     return Promise.all(paths.map((path) => this.editor.version(path)));
   }
+}
+
+function directoryOf(context: ToolContext): string {
+  return (context?.sessionManager ?? runtime.history)?.getCwd() ?? process.cwd();
 }
 
 /** What the daemon is to make of a file. It writes only text. */

@@ -20,6 +20,7 @@ import {
 import { type McpServer, type Starts, seenStarts, startServers } from "./mcp.ts";
 import { setPlanning } from "./plan.ts";
 import { serveRecovery } from "./recovery.ts";
+import { noteReportedStart } from "./request-start.ts";
 import { isParked, runtime } from "./runtime.ts";
 import { runningServices, stopService } from "./service-jobs.ts";
 import { serveSteering } from "./steering.ts";
@@ -36,6 +37,8 @@ interface Equipment {
   serverStarts: Starts;
   /** What this release was found to go without. */
   lost: string[];
+  /** The digest of the request's start that the daemon has of this thread. */
+  requestStart: string | null;
 }
 
 export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor): void {
@@ -82,11 +85,13 @@ function serveLanguageServers(main: ExtensionContext, daemon: Daemon): void {
 function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon, editor: Editor): void {
   const { loads } = daemon.setup;
   let isFirst = true;
-  daemon.serve("equip", async ({ services, plans, mcpServers, serverStarts, lost }: Equipment) => {
+  daemon.serve("equip", async ({ services, plans, mcpServers, serverStarts, lost, requestStart }: Equipment) => {
     editor.offer(services);
     runtime.lost = lost;
+    noteReportedStart(requestStart);
     const hasStandIns = loads === "nothing" && (await setPlanning(pi, main, daemon, plans));
-    if (!isFirst) return { problems: [], hasNewTools: hasStandIns };
+    const session = main.sessionManager.getSessionId();
+    if (!isFirst) return { problems: [], hasNewTools: hasStandIns, session };
     isFirst = false;
 
     // Such a runtime has started in an empty directory, which is all that the user's code has seen so far.
@@ -98,7 +103,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     if (hasMovedIn) await repeatSessionStart();
     const broken = main.modelRegistry.getError?.();
     if (broken) problems.push(`models.yml is not used. ${broken.message}`);
-    return { problems, hasNewTools: hasNewTools || hasStandIns };
+    return { problems, hasNewTools: hasNewTools || hasStandIns, session };
   });
 }
 

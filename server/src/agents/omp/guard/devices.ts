@@ -18,8 +18,9 @@ export function noteAgent(pi: ExtensionAPI): void {
 export function refuseMissingDevice(history: object | undefined, tool: string, input: unknown, lacksTrust: boolean) {
   const { path } = (input ?? {}) as { path?: unknown };
   const name = tool === "write" && typeof path === "string" ? /^xd:\/\/([\w-]+)$/.exec(path)?.[1] : undefined;
+  if (!name || BUILT_IN.includes(name)) return;
   const known = history && agents.get(history)?.getAllTools();
-  if (!name || !known || BUILT_IN.includes(name) || known.some((tool) => tool.name === name)) return;
+  if (!known || known.some((tool) => tool.name === name)) return;
   const why = lacksTrust && NEED_TRUST.includes(name) ? " It needs the user to trust this project, with `/trust`." : "";
   throw new Error(`There is no tool ${name} here.${why}`);
 }

@@ -20,18 +20,25 @@ interface Start {
 const FIELDS = ["tools", "toolConfig", "system", "instructions", "systemInstruction"];
 
 let earlier: Start | null = null;
+/** The digest of the start that the daemon has of the open thread. */
+let reported: string | null = null;
+
+export function noteReportedStart(digest: string | null): void {
+  reported = digest;
+}
 
 export function reportRequestStart(pi: ExtensionAPI, daemon: Daemon): void {
-  // It is long, so only a turn's first step reports it.
-  let hasReported = false;
+  // It is long, so only a turn's first step looks at it, and reports it only if it is new.
+  let hasLooked = false;
   pi.on("agent_start", () => {
-    hasReported = false;
+    hasLooked = false;
   });
   pi.on("before_provider_request", ({ payload }, context) => {
-    const start = hasReported ? undefined : startOf(payload, pi, context);
+    const start = hasLooked ? undefined : startOf(payload, pi, context);
     if (!start) return;
-    hasReported = true;
-    daemon.call("keepRequestStart", { start }).catch(() => {});
+    hasLooked = true;
+    const digest = String(Bun.hash(JSON.stringify(start)));
+    if (digest !== reported) daemon.call("keepRequestStart", { start, digest }).catch(() => {});
   });
 }
 

@@ -10,14 +10,18 @@ const IDLE_LOOKS = 20;
 
 export function serveSteering(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon): void {
   let isDropping = false;
-  pi.on("context", (_, { sessionManager }) => {
+  let hasHook = false;
+  const abortWhileDropping = (_: unknown, { sessionManager }: ExtensionContext) => {
     const isMain = sessionManager.getSessionId() === main.sessionManager.getSessionId();
     if (isDropping && isMain) main.abort();
-  });
+  };
 
   // The daemon sends no prompt before this has answered.
   daemon.serve("dropSteering", async () => {
     if (!main.hasPendingMessages()) return;
+    // Only now, since with such a hook OMP copies the whole conversation for each step.
+    if (!hasHook) pi.on("context", abortWhileDropping);
+    hasHook = true;
     isDropping = true;
     try {
       main.abort();
