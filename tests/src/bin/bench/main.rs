@@ -2,9 +2,13 @@
 
 mod checkpoints;
 mod client;
+mod features;
 mod figures;
+mod pair;
 mod sandbox;
 mod starts;
+mod stored;
+mod terminal;
 mod work;
 
 use std::io::{BufRead, BufReader, Write};
@@ -22,7 +26,7 @@ type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 15] = [
+    let measures: [(&str, Measure); 18] = [
         ("start", starts::recent),
         ("unseen", starts::unseen),
         ("cold", work::cold),
@@ -35,12 +39,15 @@ fn main() {
         ("memory", memory),
         ("turns", turns),
         ("history", history),
+        ("shim", features::through_shim),
+        ("stdio", features::on_stdio),
+        ("terminal", terminal::measure),
         ("checkpoints", checkpoints::measure),
         ("sandbox", sandbox::measure),
         ("sandbox-start", sandbox::first_token),
     ];
     // Those measures have other peers, and so tables of their own.
-    if wanted != ["checkpoints"] && wanted != ["sandbox"] {
+    if wanted != ["terminal"] && wanted != ["checkpoints"] && wanted != ["sandbox"] {
         figures::heading("`omp acp`");
     }
     for (_, measure) in measures
@@ -279,20 +286,8 @@ fn turns(world: &World) {
 }
 
 fn history(world: &World) {
-    let store = |id: &str, messages: usize| {
-        let header = json!({"type": "session", "version": 3, "id": id, "timestamp": "2026-01-01T00:00:00.000Z", "cwd": world.project});
-        let entries = (0..messages).map(|number| {
-            let message = json!({"role": (["user", "assistant"][number % 2]), "content": [{"type": "text", "text": "word ".repeat(175)}]});
-            let parent = number.checked_sub(1).map(|parent| parent.to_string());
-            format!("{}\n", json!({"type": "message", "id": number.to_string(), "parentId": parent, "message": message}))
-        });
-        world.write(
-            world.agent.join(format!("sessions/stored/2026_{id}.jsonl")),
-            &format!("{header}\n{}", entries.collect::<String>()),
-        );
-    };
     for size in [5, 50] {
-        store(&format!("large{size}"), size * 1000);
+        stored::thread(world, &format!("large{size}"), size * 1000);
         let daemon = warm(world, "read-only");
         let (mut loading, mut other) = (
             Client::spawn(daemon.shim(), &world.project),
@@ -326,7 +321,7 @@ fn history(world: &World) {
         alone("Another editor's request meanwhile", "ms", &waits);
     }
 
-    (0..10_000).for_each(|number| store(&format!("t{number}"), 2));
+    (0..10_000).for_each(|number| stored::thread(world, &format!("t{number}"), 2));
     let daemon = world.daemon(&[]);
     let mut client = Client::spawn(daemon.shim(), &world.project);
     let mut times: [Samples; 2] = Default::default();

@@ -1,14 +1,16 @@
 //! A day's work in the mode `auto`: the first token of a new daemon, short turns, tool calls and a reopened thread.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use omp_acp_tests::{Reply, Value, World, assert_lacks, json, last_result};
+use omp_acp_tests::{Reply, Value, World, json, last_result};
 
 use crate::client::Client;
 use crate::figures::{Samples, row};
+use crate::pair::Pair;
 use crate::{AUTO, ROUNDS, peer, settle, warm};
 
-const SHORT_TURNS: usize = 60;
+const IN_A_ROW: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(250);
 /// These take seconds each.
 const FEW_ROUNDS: usize = 3;
 const CALL_ROUNDS: usize = 5;
@@ -38,28 +40,32 @@ pub fn cold(world: &World) {
     row("First token of a daemon with no spare", "ms", &without_spare, &theirs);
 }
 
+/// A turn of `omp acp` has a sleep in it unless another has just had one, so single turns have no useful median.
 pub fn short_turns(world: &World) {
     let daemon = warm(world, "auto");
-    for (name, threads) in [("A short turn", 1), ("Short turns in two threads, alternating", 2)] {
-        let mut sides = [daemon.shim(), peer(world)].map(|command| {
-            let mut client = Client::spawn(command, &world.project);
-            let threads: Vec<Value> = (0..threads).map(|_| client.new_thread()).collect();
-            for thread in &threads {
-                client.first_token(thread);
-            }
-            (client, threads, Samples::default())
-        });
-        settle(&daemon);
-        for turn in 0..SHORT_TURNS {
-            for (client, threads, times) in &mut sides {
-                let start = Instant::now();
-                client.first_token(&threads[turn % threads.len()]);
-                times.time(start.elapsed());
-            }
-            world.model.take_requests();
+    let mut pair = Pair::open(world, daemon.shim(), &world.project);
+    pair.compare("A short turn, 20 in a row", ROUNDS, |side, _| {
+        let total: Duration = (0..IN_A_ROW).map(|_| side.timed_turn("hello")).sum();
+        total / IN_A_ROW
+    });
+
+    let mut pair = Pair::open(world, daemon.shim(), &world.project);
+    pair.compare("A short turn after a pause", 3 * ROUNDS, |side, _| {
+        std::thread::sleep(PAUSE);
+        side.timed_turn("hello")
+    });
+
+    let mut pair = Pair::open(world, daemon.shim(), &world.project);
+    let mut others: [Option<Value>; 2] = Default::default();
+    pair.compare("Short turns in two threads, alternating", ROUNDS, |side, run| {
+        let other = others[run % 2].get_or_insert_with(|| side.client.new_thread());
+        let mut total = Duration::ZERO;
+        for _ in 0..IN_A_ROW {
+            std::mem::swap(&mut side.thread, other);
+            total += side.timed_turn("hello");
         }
-        row(name, "ms", &sides[0].2, &sides[1].2);
-    }
+        total / IN_A_ROW
+    });
 }
 
 pub fn calls(world: &World) {
@@ -70,29 +76,15 @@ pub fn calls(world: &World) {
         ("50 writes", writes),
         ("50 commands", commands),
     ];
+    let lines: Vec<String> = (0..30_000)
+        .map(|line| format!("This is the line {line:012}\n"))
+        .collect();
     for (name, script) in cases {
-        let mut sides = [daemon.shim(), peer(world)].map(|command| {
-            let mut client = Client::spawn(command, &world.project);
-            let thread = client.new_thread();
-            client.first_token(&thread);
-            (client, Samples::default(), thread)
+        let mut pair = Pair::open(world, daemon.shim(), &world.project);
+        pair.compare(name, CALL_ROUNDS, |side, run| {
+            world.write(LARGE, &lines.concat());
+            side.timed_calls(world, script(run))
         });
-        settle(&daemon);
-        for round in 0..CALL_ROUNDS {
-            for (side, (client, times, thread)) in sides.iter_mut().enumerate() {
-                let lines: Vec<String> = (0..30_000)
-                    .map(|line| format!("This is the line {line:012}\n"))
-                    .collect();
-                world.write(LARGE, &lines.concat());
-                world.model.on("calls", script(round * 2 + side));
-                let start = Instant::now();
-                client.prompt(thread, "calls", |_| ());
-                times.time(start.elapsed());
-                let last = world.model.take_requests().pop().expect("a request");
-                assert_lacks!(last_result(&last).to_lowercase(), "error");
-            }
-        }
-        row(name, "ms", &sides[0].1, &sides[1].1);
     }
 }
 

@@ -1,0 +1,117 @@
+//! The terminal's commands, and review and undo. Each is beside the command that a user would run without us.
+
+use std::fs::File;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use omp_acp_tests::{Daemon, Reply, World, assert_has, counting_to, json};
+
+use crate::checkpoints::repository;
+use crate::figures::{self, Samples, alone, row};
+use crate::pair::Side;
+use crate::{ROUNDS, settle, stored, warm};
+
+pub fn measure(world: &World) {
+    let daemon = warm(world, "auto");
+    figures::heading("`omp -p`");
+    ask(world, &daemon);
+    figures::heading("git");
+    review(world, &daemon);
+    figures::heading("No peer");
+    without_peer(world, &daemon);
+}
+
+/// The time of a command that must print `expected`.
+fn run(command: &mut Command, expected: &str) -> Duration {
+    let start = Instant::now();
+    let output = command.output().unwrap();
+    let time = start.elapsed();
+    let printed = [output.stdout, output.stderr].concat();
+    assert_has!(String::from_utf8_lossy(&printed), expected);
+    time
+}
+
+fn ask(world: &World, daemon: &Daemon) {
+    let input = world.root.join("input");
+    for (name, piped) in [
+        ("`ask`", String::new()),
+        ("`ask` with 1 MB piped in", counting_to(160_000)),
+    ] {
+        world.write(&input, &piped);
+        let mut ours = Samples::default();
+        let mut theirs = Samples::default();
+        for _ in 0..ROUNDS {
+            let mut command = daemon.command(&["ask", "hello"]);
+            ours.time(run(command.stdin(File::open(&input).unwrap()), "ok"));
+            settle(daemon);
+            let mut command = world.command("omp");
+            command.args(["-p", "hello"]);
+            theirs.time(run(command.stdin(File::open(&input).unwrap()), "ok"));
+        }
+        row(name, "ms", &ours, &theirs);
+    }
+}
+
+fn review(world: &World, daemon: &Daemon) {
+    let project = repository(world, 5_000);
+    let git = |arguments: &[&str], expected: &str| {
+        let mut command = world.command("git");
+        run(command.args(arguments).current_dir(&project), expected)
+    };
+    let mut side = Side::open(daemon.shim(), &project);
+    settle(daemon);
+    for (size, files) in [("1 file", "0/0/0.txt"), ("1,000 files", "0/?/*.txt")] {
+        let mut times: [Samples; 5] = Default::default();
+        let [diff, git_diff, shown, undo, checkout] = &mut times;
+        for round in 0..ROUNDS {
+            let line = format!("Added in round {round}");
+            let command = format!("for file in {files}; do echo {line} >> $file; done");
+            side.timed_calls(world, vec![Reply::call("bash", json!({"command": command}))]);
+            diff.time(run(world.omp_acp(&["diff"]).current_dir(&project), &line));
+            git_diff.time(git(&["diff"], &line));
+            shown.time(side.timed_turn("/diff"));
+            undo.time(side.timed_turn("/undo"));
+            let changed = || world.read(project.join("0/0/0.txt")).unwrap().contains(&line);
+            assert!(!changed());
+            side.timed_turn("/redo");
+            assert!(changed());
+            checkout.time(git(&["checkout", "."], "Updated"));
+        }
+        row(
+            &format!("`omp-acp diff` of {size}, beside `git diff`"),
+            "ms",
+            diff,
+            git_diff,
+        );
+        row(&format!("`/diff` of {size}, beside `git diff`"), "ms", shown, git_diff);
+        row(
+            &format!("`/undo` of {size}, beside `git checkout`"),
+            "ms",
+            undo,
+            checkout,
+        );
+    }
+}
+
+fn without_peer(world: &World, daemon: &Daemon) {
+    let time = |name: &str, arguments: &[&str], expected: &str| {
+        let mut times = Samples::default();
+        for _ in 0..ROUNDS {
+            times.time(run(&mut daemon.command(arguments), expected));
+        }
+        alone(name, "ms", &times);
+    };
+    stored::thread(world, "brief", 2);
+    stored::thread(world, "long", 5_000);
+    time("`status`", &["status"], "runtime");
+    time("`threads`", &["threads"], "brief");
+    time("`cancel`", &["cancel", "brief"], "");
+    time("`attach`", &["attach", "brief"], "word word");
+    time("`attach` to 5,000 messages", &["attach", "long"], "word word");
+    time("`doctor`", &["doctor"], "ok");
+    for number in 0..10_000 {
+        stored::thread(world, &format!("short-{number}"), 2);
+    }
+    time("`threads` of 10,000", &["threads"], "short-9999");
+    time("`attach` among 10,000", &["attach", "brief"], "word word");
+}
