@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 use std::fmt::Write as _;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -44,8 +44,8 @@ pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
     let scope = if all { Scope::Thread } else { Scope::LastTurn };
     let changes = diff::changes(&ledger, scope, disk)?;
 
-    let mut out = io::stdout().lock();
-    let is_terminal = out.is_terminal();
+    let is_terminal = io::stdout().is_terminal();
+    let mut out = BufWriter::new(io::stdout().lock());
     let mut files = 0;
     let mut total = Tally::default();
     let print = |file: FilePatch| {

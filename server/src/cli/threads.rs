@@ -1,6 +1,6 @@
 //! `omp-acp threads`
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use jiff::Timestamp;
@@ -43,6 +43,7 @@ pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
             eprintln!("No threads in this project. `--all` lists every one.");
         }
     }
+    let mut out = BufWriter::new(io::stdout().lock());
     for row in rows {
         let state = format!("{:?}", row.state).to_lowercase();
         let place = if all || row.cwd != here {
@@ -56,8 +57,9 @@ pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
             age(row.updated_at),
             row.title
         );
-        writeln!(io::stdout(), "{}", printable(&line.replace('\n', " ")))?;
+        writeln!(out, "{}", printable(&line.replace('\n', " ")))?;
     }
+    out.flush()?;
     Ok(ExitCode::SUCCESS)
 }
 

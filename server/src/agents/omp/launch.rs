@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::{Loads, Profile};
 use omp_acp_policy::{instructions, limits};
@@ -20,7 +21,7 @@ use crate::contract::{Agent, RuntimeError};
 use crate::disk::blocking;
 use crate::platform::Readable;
 use crate::process::{self, Program};
-use crate::startup::{Spec, Startup};
+use crate::startup::{Spec, Startup, settings_files};
 
 macro_rules! embedded {
     ($($name:literal),*) => {
@@ -128,7 +129,8 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
 
     let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
     let door = launch.entrance.as_ref().map(|entrance| &entrance.door[..]);
-    let setup = guard_setup(context, &guard, inode, users_options.as_deref(), door);
+    let mut setup = guard_setup(context, &guard, inode, users_options.as_deref(), door);
+    setup["usesStreamedPreviews"] = may_use_streamed_previews(context).await.into();
     let variables = &mut launch.program.variables;
     if is_preloaded {
         let ours = preload(&guard.join("preload.ts"));
@@ -180,6 +182,26 @@ async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
         sandbox: None,
         entrance: None,
     }
+}
+
+/// OMP previews each edit as it streams, for its terminal. Only the setting `edit.streamingAbort` has another use for that.
+async fn may_use_streamed_previews(context: &RuntimeContext) -> bool {
+    let startup = context.startup.clone();
+    if context.host.launcher.arguments.is_some() {
+        return true;
+    }
+    blocking(move |disk| {
+        let spec = &startup.spec;
+        let environment = startup.files.environment(&spec.environment, disk);
+        let mut folders = vec![environment.home()];
+        if spec.profile.loads == Loads::Project {
+            folders.push(spec.place.cwd.clone());
+        }
+        let files = settings_files(&startup.files.agent, &folders, disk);
+        let mut texts = files.iter().filter_map(|file| disk.text(file));
+        environment.get("PI_CONFIG_FILES").is_some() || texts.any(|text| text.contains("streamingAbort"))
+    })
+    .await
 }
 
 /// The kind of RPC, and for a read-only runtime its tools.

@@ -23,6 +23,8 @@ export interface Setup {
   gate: Gate;
   /** For OMP in the mode `sandbox`: the command that stands in for a program, up to its ticket. */
   door?: string[] | null;
+  /** For OMP: the user's settings may need its previews of an edit that is still streaming. */
+  usesStreamedPreviews?: boolean;
   isTrial: boolean;
 }
 

@@ -31,7 +31,9 @@ export function slimFrames(): void {
     }
     if (value?.type === "message_update" && value.assistantMessageEvent) {
       const { type, delta } = value.assistantMessageEvent;
-      return stringify({ type: value.type, assistantMessageEvent: { type, delta } }, replacer as null, space);
+      // A call's arguments come again, whole, when it starts.
+      const event = type === "toolcall_delta" ? { type, delta: "" } : { type, delta };
+      return stringify({ type: value.type, assistantMessageEvent: event }, replacer as null, space);
     }
     return stringify(value, replacer as null, space);
   };

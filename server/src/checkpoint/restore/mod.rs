@@ -21,7 +21,7 @@ use self::decide::{Verdict, decide};
 use self::journal::{Journal, Step};
 use self::perform::Run;
 use super::{Ledger, NetChanges, Version};
-use crate::disk::{Disk, about};
+use crate::disk::Disk;
 use crate::store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ pub fn apply(
         commit()?;
     } else {
         let mut journal = Journal::begin(ledger, steps, disk)?;
-        if let Err(error) = stage_all(&journal, ledger, disk).and_then(|()| commit()) {
+        if let Err(error) = stage::stage_all(&journal.steps, ledger, disk).and_then(|()| commit()) {
             journal.close(disk);
             return Err(error);
         }
@@ -122,11 +122,4 @@ fn plan(ledger: &Ledger, changes: &NetChanges, way: Way, edited: &BTreeSet<PathB
         }
     }
     Ok(Plan { fates, steps })
-}
-
-fn stage_all(journal: &Journal, ledger: &Ledger, disk: Disk) -> io::Result<()> {
-    for step in &journal.steps {
-        stage::stage(step, ledger, disk).map_err(about(&step.path))?;
-    }
-    Ok(())
 }

@@ -137,7 +137,7 @@ fn a_change_just_before_a_rename_is_kept_and_so_is_the_other_half() {
     let project = Project::with("echo moved > a; echo old > c");
     let changes = project.turn("mv a b; echo new > c");
     let journal = begin(&project, &changes);
-    stage_all(&journal, &project.ledger, disk).unwrap();
+    stage::stage_all(&journal.steps, &project.ledger, disk).unwrap();
     let run = Run::new(&journal.steps, disk);
     project.run("echo mine > a; echo mine > c");
     let expected = project.tree();
@@ -151,7 +151,7 @@ fn a_file_that_fails_to_be_replaced_keeps_the_other_half() {
     let disk = Disk::here();
     let project = Project::with("echo moved > a");
     let journal = begin(&project, &project.turn("mv a b; echo shim > a"));
-    stage_all(&journal, &project.ledger, disk).unwrap();
+    stage::stage_all(&journal.steps, &project.ledger, disk).unwrap();
     let run = Run::new(&journal.steps, disk);
     project.run("echo mine > a");
     assert_eq!(run.finish(disk)[&project.path("b")], half_of_move());
@@ -193,14 +193,12 @@ fn a_kill_at_any_point_is_rolled_back_or_finished() {
 
     for staged in 0..=changes.paths.len() {
         let journal = begin(&project, &changes);
-        for step in &journal.steps[..staged] {
-            stage::stage(step, &project.ledger, disk).unwrap();
-        }
+        stage::stage_all(&journal.steps[..staged], &project.ledger, disk).unwrap();
         assert_eq!(kill_and_recover(&project, journal), after, "{staged} staged");
     }
     for performed in 0.. {
         let mut journal = begin(&project, &changes);
-        stage_all(&journal, &project.ledger, disk).unwrap();
+        stage::stage_all(&journal.steps, &project.ledger, disk).unwrap();
         journal.mark_committed(disk);
         let mut run = Run::new(&journal.steps, disk);
         let has_more = (0..performed).all(|_| run.advance(disk));

@@ -414,11 +414,13 @@ impl Runner {
     async fn close(&mut self, last_look: Option<Activity>) -> Result<Done, Fault> {
         let lease = left(self.lease.take())?;
         let file = left(self.opened.take())?.file;
-        lease.runtime.note_left_file(file).await;
-        if let Some(activity) = last_look {
-            if let Some(driver) = lease.runtime.started() {
-                driver.rest(&activity).await;
+        let rest = async {
+            if let (Some(activity), Some(driver)) = (&last_look, lease.runtime.started()) {
+                driver.rest(activity).await;
             }
+        };
+        tokio::join!(lease.runtime.note_left_file(file), rest);
+        if let Some(activity) = last_look {
             directories::follow(&self.thread, &self.attachment, &lease.runtime, activity).await?;
         }
         Ok(Done::Finished)

@@ -262,9 +262,11 @@ class Approvals {
     return line !== device && line?.wasAsked ? line : undefined;
   }
 
-  async #parts(described: { tool: string }): Promise<Parts> {
+  async #parts(described: Survey["described"]): Promise<Parts> {
     if (!["write", "edit", "bash"].includes(described.tool)) return { paths: [], commands: [] };
-    return this.daemon.call<Parts>("parts", described);
+    // A write's content may be long, and names no file.
+    const input = { ...(described.input as object), content: undefined };
+    return this.daemon.call<Parts>("parts", { ...described, input });
   }
 
   /** The check of each file that this call writes, if the daemon wants one. */

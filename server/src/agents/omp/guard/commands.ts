@@ -15,6 +15,7 @@ import {
   putOffModelSearch,
   remakeWritingTools,
   repeatSessionStart,
+  skipStreamedPreviews,
   useEditor,
 } from "./internals.ts";
 import { type McpServer, type Starts, seenStarts, startServers } from "./mcp.ts";
@@ -100,6 +101,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     const usersDirectory = startsUsers ? main.sessionManager.getCwd() : null;
     const { problems, hasNewTools } = await startServers(mcpServers, usersDirectory, serverStarts);
     if (daemon.setup.door) remakeWritingTools();
+    if (!daemon.setup.usesStreamedPreviews) skipStreamedPreviews();
     if (hasMovedIn) await repeatSessionStart();
     const broken = main.modelRegistry.getError?.();
     if (broken) problems.push(`models.yml is not used. ${broken.message}`);

@@ -180,11 +180,23 @@ function byKey(settings: NonNullable<ToolContext>["settings"]) {
   return { approvalMode: settings.get("tools.approvalMode"), userPolicies: settings.get("tools.approval") ?? {} };
 }
 
+/** Ends the id under which we ask for a preview. */
+const OUR_PREVIEW = "-preview";
+
+/** OMP previews an edit twice as it streams, and the edit waits for that. With no stream, it takes the whole call. */
+export function skipStreamedPreviews(): void {
+  const edit = session.getToolByName?.("edit");
+  const open = edit?.openArgStream?.bind(edit);
+  if (!edit || !open) return;
+  const openOnlyOurs: typeof open = (call) => (call.toolCallId.endsWith(OUR_PREVIEW) ? open(call) : undefined);
+  Reflect.defineProperty(edit, "openArgStream", { value: openOnlyOurs });
+}
+
 /** `null` if OMP gives none. */
 export async function previewEdit(tool: Tool, call: string, input: unknown): Promise<Preview[] | null> {
   const { promise, resolve } = Promise.withResolvers<Preview[]>();
   const stream = tool.openArgStream?.({
-    toolCallId: `${call}-preview`,
+    toolCallId: call + OUR_PREVIEW,
     toolName: tool.name,
     emit: (batch) => {
       const { streaming, files } = batch as { streaming: boolean; files: Preview[] };
