@@ -76,6 +76,14 @@ pub fn normalize(path: &Path) -> PathBuf {
     folded
 }
 
+/// A path as it was typed: absolute, from `cwd`, or from `~`.
+pub fn locate(path: &Path, cwd: &Path, home: &Path) -> PathBuf {
+    match path.strip_prefix("~") {
+        Ok(inside) => home.join(inside),
+        Err(_) => cwd.join(path),
+    }
+}
+
 /// All paths have their symlinks resolved.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Confinement {

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use omp_acp_policy::limits;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -20,6 +21,11 @@ impl<T> Locked<T> for Mutex<T> {
 /// For a field of an agent's JSON: one that is null or has changed its type is as good as absent.
 pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(field)?).unwrap_or_default())
+}
+
+/// As much of a title as is kept.
+pub fn cut_title(text: &str) -> String {
+    text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned()
 }
 
 /// A run of at least `shortest` backticks that is longer than any in `text`.

@@ -129,6 +129,11 @@ impl Prompt {
         catalog.commands.iter().find(is_wanted)
     }
 
+    /// The first text that is not blank, which is what the user has typed. Empty if there is none.
+    pub fn typed(&self) -> &str {
+        self.texts().find(|text| !text.trim().is_empty()).unwrap_or_default()
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|content| match content {
             Content::Text(text) => Some(text.as_str()),

@@ -19,6 +19,5 @@ pub fn prompt_leaves_nothing(prompt: &Prompt, catalog: &Catalog) -> bool {
     for command in &catalog.commands {
         known.extend(command.all_names().map(|name| (name, command.harmless)));
     }
-    let text = prompt.texts().find(|text| !text.trim().is_empty());
-    commands::admit(text.unwrap_or_default(), known).is_ok()
+    commands::admit(prompt.typed(), known).is_ok()
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
-use omp_acp_policy::limits;
 
 use super::Thread;
 use crate::checkpoint::{self, Began, Ledger, Mark, Owner, TurnId};
 use crate::contract::{Event, Watching};
 use crate::disk::blocking;
+use crate::util::cut_title;
 
 /// How much of a prompt names its turn.
 const PROMPT_CHARACTERS: usize = 200;
@@ -19,8 +19,7 @@ pub fn ledger(thread: &Thread) -> Ledger {
 
 /// Enough of a prompt's text that a secret in the part which is kept is still whole, and so is masked.
 pub fn start_of(prompt: &str) -> String {
-    let text = prompt.trim_start();
-    text[..text.floor_char_boundary(limits::TITLE_BYTES)].to_owned()
+    cut_title(prompt.trim_start())
 }
 
 pub fn turn_start(thread: &Thread, cwd: &Path, prompt: &str, at: Timestamp) -> Began {

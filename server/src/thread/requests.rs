@@ -177,8 +177,7 @@ impl Attached {
     ) -> impl Future<Output = Result<Outcome, Fault>> + use<> {
         let thread = self.thread.clone();
         let (reply, mut replied) = oneshot::channel();
-        let text = prompt.texts().find(|text| !text.trim().is_empty()).unwrap_or_default();
-        let start = changes::start_of(text);
+        let start = changes::start_of(prompt.typed());
         thread.send(Message::Enqueue(QueuedTurn {
             attachment: self.attachment.clone(),
             work: Work::Prompt(prompt),

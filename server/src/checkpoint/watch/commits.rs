@@ -9,6 +9,7 @@ use super::rules::{open_repository, top_of};
 use super::stat::Time;
 use crate::checkpoint::Entry;
 use crate::disk::Disk;
+use crate::util::cut_title;
 
 #[derive(Clone, Copy)]
 pub struct Head {
@@ -44,7 +45,7 @@ impl Head {
                 let subject = String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default());
                 entries.push(Entry::Commit {
                     id: id.to_string(),
-                    subject: subject[..subject.floor_char_boundary(limits::TITLE_BYTES)].to_owned(),
+                    subject: cut_title(&subject),
                 });
             }
         }

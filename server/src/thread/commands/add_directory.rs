@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::confinement::Files;
+use omp_acp_policy::confinement::{self, Files};
 use omp_acp_policy::directory;
 
 use super::Context;
@@ -47,10 +47,7 @@ pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault>
 
 fn locate(argument: &str, cwd: &Path, home: &Path) -> PathBuf {
     let path = Path::new(argument.trim_matches(['"', '\'']));
-    match path.strip_prefix("~") {
-        Ok(inside) => home.join(inside),
-        Err(_) => cwd.join(path),
-    }
+    confinement::locate(path, cwd, home)
 }
 
 /// Returns the real path.

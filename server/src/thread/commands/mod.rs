@@ -114,8 +114,7 @@ impl OwnCommand {
 
     /// The command that a prompt begins with, and its argument.
     pub fn parse<'a>(prompt: &'a Prompt, settings: &Settings) -> Option<(Self, &'a str)> {
-        let text = prompt.texts().find(|text| !text.trim().is_empty())?;
-        let (name, argument) = commands::split(text)?;
+        let (name, argument) = commands::split(prompt.typed())?;
         let command = Self::offered(settings).find(|command| command.name() == name)?;
         Some((command, argument.trim()))
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use omp_acp_policy::approval::{Always, Approval, UserRules};
-use omp_acp_policy::limits;
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
@@ -13,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Doing, State};
 use crate::contract::{Answer, Event, ToolCall};
 use crate::thread::open_questions::OpenQuestions;
+use crate::util::cut_title;
 
 /// A call that a runtime wants to make.
 pub struct Act {
@@ -90,8 +90,7 @@ impl State {
     }
 
     pub(super) fn note_unanswered(&mut self, action: &str) {
-        let end = action.floor_char_boundary(limits::TITLE_BYTES);
-        let action = action[..end].to_owned();
+        let action = cut_title(action);
         if !self.unseen.unanswered.contains(&action) {
             self.change_unseen(|unseen| unseen.unanswered.push(action));
         }

@@ -25,6 +25,7 @@ use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
 use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, sandbox_mode, trust};
+use crate::util::cut_title;
 
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -184,8 +185,7 @@ impl Runner {
             && self.noted.is_none()
             && let Some(Work::Prompt(prompt)) = &self.work
         {
-            let text = prompt.texts().find(|text| !text.trim().is_empty());
-            self.noted = changes::begin(thread, &view.cwd, text.unwrap_or_default()).await;
+            self.noted = changes::begin(thread, &view.cwd, prompt.typed()).await;
         }
         self.found = Some(Found { view, stamp, trust });
         Ok(Done::Begun(begun))
@@ -363,8 +363,7 @@ impl Runner {
             return Ok(());
         };
         if commands::name(text).is_none() && self.thread.view().await?.title.is_none() {
-            let end = text.floor_char_boundary(limits::TITLE_BYTES);
-            self.thread.show(Event::Title(text[..end].to_owned()));
+            self.thread.show(Event::Title(cut_title(text)));
         }
         Ok(())
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::confinement::{Confinement, Files};
+use omp_acp_policy::confinement::{Confinement, Files, locate};
 use omp_acp_policy::instructions::OUTSIDE_MARK;
 use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::agents::pi_rpc::gate::{Reach, Skills, Tools, path_arguments};
+use crate::agents::pi_rpc::gate::{Reach, Skills, Tools, has_only, may_take_for_path, path_arguments};
 use crate::agents::pi_rpc::targets::Target;
 use crate::sandbox::Side;
 
@@ -120,11 +120,6 @@ pub fn judge(call: &Judged, tools: &Tools, files: &impl Files) -> Result<Option<
     Ok(Some(work))
 }
 
-fn has_only(input: &Value, known: &[&str]) -> bool {
-    let given = input.as_object();
-    given.is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
-}
-
 fn command(call: &Judged) -> Result<Work, Refusal> {
     #[derive(Deserialize)]
     struct Bash {
@@ -140,10 +135,7 @@ fn command(call: &Judged) -> Result<Work, Refusal> {
     let variables = bash.env.unwrap_or_default();
     let cwd = match bash.cwd.as_deref().unwrap_or_default() {
         "" => call.cwd.to_owned(),
-        given => match Path::new(given).strip_prefix("~") {
-            Ok(in_home) => call.writable.home.join(in_home),
-            Err(_) => call.cwd.join(given),
-        },
+        given => locate(Path::new(given), call.cwd, &call.writable.home),
     };
     let outside_line = line_for_outside(&bash.command);
     let (line, side) = match outside_line {
@@ -180,8 +172,7 @@ fn reading(call: &Judged, reach: Reach, tools: &Tools, files: &impl Files) -> Re
             admit_path(call, argument, reach, tools, files)?;
             continue;
         }
-        // The agent may take an address for a path, if the project has a folder such as `http:`.
-        if files.canonical(&call.cwd.join(format!("{scheme}:"))).is_some() {
+        if may_take_for_path(scheme, call.cwd, files) {
             return Err(Refusal::NotInSandbox);
         }
         if is_web {

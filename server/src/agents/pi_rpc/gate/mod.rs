@@ -245,3 +245,14 @@ fn admit_skill(rest: &str, skills: &Skills, files: &impl Files) -> Result<(), Re
     }
     if is_known { Ok(()) } else { Err(Refusal::OutsidePath) }
 }
+
+/// Whether a call has no argument but these.
+pub fn has_only(input: &Value, known: &[&str]) -> bool {
+    let given = input.as_object();
+    given.is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
+}
+
+/// The agent may take an address for a path, if the project has a folder such as `http:`.
+pub fn may_take_for_path(scheme: &str, cwd: &Path, files: &impl Files) -> bool {
+    files.canonical(&cwd.join(format!("{scheme}:"))).is_some()
+}

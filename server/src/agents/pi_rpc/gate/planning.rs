@@ -7,7 +7,7 @@ use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use super::{Reach, Reading, Skills, Tools, admit_reading, path_arguments, search_start};
+use super::{Reach, Reading, Skills, Tools, admit_reading, has_only, may_take_for_path, path_arguments, search_start};
 
 /// The tools that the main agent has only while it plans.
 pub const TOOLS: [&str; 4] = ["write", "propose", "ask", "task"];
@@ -49,12 +49,6 @@ pub fn reads_report(name: &str, input: &Value) -> bool {
     name == "read" && has_only(input, &["path", "i"]) && report.is_some_and(is_plain_name)
 }
 
-fn has_only(input: &Value, known: &[&str]) -> bool {
-    input
-        .as_object()
-        .is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
-}
-
 fn is_draft(path: &str) -> bool {
     let name = path.strip_prefix("local://").and_then(|file| file.strip_suffix(".md"));
     name.is_some_and(is_plain_name)
@@ -93,8 +87,7 @@ impl Tools {
                 };
                 match &reading {
                     Reading::Uri { scheme, .. } if scheme == "http" || scheme == "https" => {
-                        // The agent may take the address for a path, if the project has a folder such as `http:`.
-                        if files.canonical(&confinement.cwd.join(format!("{scheme}:"))).is_some() {
+                        if may_take_for_path(scheme, &confinement.cwd, files) {
                             return Err(refusal);
                         }
                         beyond.urls.push(argument.to_owned());

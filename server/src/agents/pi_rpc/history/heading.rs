@@ -9,7 +9,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use omp_acp_policy::limits::TITLE_BYTES;
 use serde_json::{Map, Value, json};
 
 use super::Titles;
@@ -18,7 +17,7 @@ use super::replay::typed_text;
 use crate::agents::pi_rpc::frames::Entry;
 use crate::contract::Stored;
 use crate::disk::Stamp;
-use crate::util::Locked;
+use crate::util::{Locked, cut_title};
 
 /// OMP pads the title's line to this length, so that it can be replaced in place.
 const SLOT_BYTES: usize = 256;
@@ -94,7 +93,7 @@ pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
         cwd: cwd.into(),
         more_directories: additional_directories,
         file: path.to_owned(),
-        title: title.map(|title| title[..title.floor_char_boundary(TITLE_BYTES)].to_owned()),
+        title: title.as_deref().map(cut_title),
         updated,
     })
 }
