@@ -101,3 +101,17 @@ fn the_setting_that_ends_a_run_at_an_edits_failed_preview_works_wherever_it_is_s
         assert_eq!(world.model.requests().len(), 1, "{file}");
     }
 }
+
+#[test]
+fn on_a_release_with_no_previews_a_large_files_edit_is_asked_about_like_any_other() {
+    let world = World::new();
+    world.write("large.txt", &numbered_lines());
+    let mut serve = world.serve(&["--authority", "edits", "--mode", "edits"]);
+    serve.env("OMP_ACP_RUNTIME_COMMAND", world.drifted_omp("EditTool.openArgStream"));
+    let daemon = Daemon::start(&world, &mut serve);
+    let editor = daemon.editor();
+    editor.always_choose("allow_once");
+    world.model.on("EDIT", [read(), edit(20_001)]);
+    assert_eq!(editor.prompt(&editor.new_thread(), "EDIT").statuses(), ["completed"; 2]);
+    assert_eq!(editor.requests("session/request_permission").len(), 1);
+}

@@ -143,3 +143,18 @@ fn the_thinking_level_auto_stays_auto_through_a_turn() {
         assert_eq!(level_after_turn(), level);
     }
 }
+
+#[test]
+fn a_new_threads_model_wins_over_one_that_an_extension_sets_at_the_start() {
+    let world = World::new();
+    world.extension(
+        "pi.on('session_start', async (_, { modelRegistry, sessionManager }) => {
+            if (sessionManager.getCwd().endsWith('/project')) await pi.setModel(modelRegistry.find('demo', 'plain'));
+        });",
+    );
+    let editor = world.stdio(&[], json!({}));
+    let thread = editor.new_thread();
+    editor.set(&thread, "model", "demo/small").unwrap();
+    editor.prompt(&thread, "hello");
+    assert_eq!(world.last_request()["model"], "small");
+}

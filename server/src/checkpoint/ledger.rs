@@ -87,19 +87,17 @@ impl Ledger {
         }
         let mut copy = self.new_object(disk)?;
         let content = Content::of(start.chain(bytes), &mut copy)?;
-        if !self.renew(&content, disk) {
-            self.add(&content, copy, disk)?;
-        }
+        self.put(&content, copy, disk)?;
         Ok(content)
     }
 
     /// Nothing is written if the ledger has these bytes already.
     fn keep_held(&self, bytes: &[u8], disk: Disk) -> io::Result<Content> {
         let content = Content::of(bytes, io::sink())?;
-        if !self.renew(&content, disk) {
+        if !self.renew(&content, bytes, disk).unwrap_or(false) {
             let mut copy = self.new_object(disk)?;
             copy.write_all(bytes)?;
-            self.add(&content, copy, disk)?;
+            self.put(&content, copy, disk)?;
         }
         Ok(content)
     }
@@ -110,18 +108,21 @@ impl Ledger {
         NamedTempFile::new_in(objects)
     }
 
-    fn add(&self, content: &Content, copy: NamedTempFile, disk: Disk) -> io::Result<()> {
-        append(&self.usage_file(), &[room_for(content.size)], disk)?;
+    fn put(&self, content: &Content, copy: NamedTempFile, disk: Disk) -> io::Result<()> {
+        if !self.has(content, disk) {
+            append(&self.usage_file(), &[room_for(content.size)], disk)?;
+        }
         copy.persist(self.objects().join(&content.hash))?;
         Ok(())
     }
 
-    /// Notes that a content is in use, since those that are unused for longest go first. False if it is not there.
-    fn renew(&self, content: &Content, disk: Disk) -> bool {
-        let renewed = self
-            .open(content, disk)
-            .and_then(|file| file.set_modified(SystemTime::now()));
-        renewed.is_ok() && self.has(content, disk)
+    /// Notes that a content is in use, since those that are unused for longest go first. False if a crash has damaged it.
+    fn renew(&self, content: &Content, bytes: &[u8], disk: Disk) -> io::Result<bool> {
+        let file = self.open(content, disk)?;
+        file.set_modified(SystemTime::now())?;
+        let mut stored = Vec::with_capacity(bytes.len() + 1);
+        file.take(HELD_BYTES).read_to_end(&mut stored)?;
+        Ok(stored == bytes)
     }
 
     pub fn has(&self, content: &Content, _: Disk) -> bool {

@@ -172,3 +172,19 @@ fn the_copies_of_an_earlier_release_can_be_undone_and_go_with_their_thread() {
     assert!(Ledger::all(&project.store, disk).is_empty());
     assert_eq!(disk.children(&folder).count(), 1);
 }
+
+#[test]
+fn a_content_that_a_crash_has_damaged_is_mended_when_it_is_kept_again() {
+    let disk = Disk::here();
+    let project = Project::with("");
+    for size in [10, 2_000_000] {
+        let bytes = vec![b'x'; size];
+        let content = project.ledger.keep(&bytes[..], disk).unwrap();
+        let usage = project.ledger.usage(disk).unwrap();
+        let object = project.ledger.objects().join(&content.hash);
+        fs::write(&object, vec![0; size]).unwrap();
+        assert_eq!(project.ledger.keep(&bytes[..], disk).unwrap(), content);
+        assert!(fs::read(&object).unwrap() == bytes, "of {size} bytes");
+        assert_eq!(project.ledger.usage(disk).unwrap(), usage);
+    }
+}

@@ -170,8 +170,10 @@ impl OmpDriver {
     /// Sets the thread's model and thinking level.
     async fn choose(&self, opening: &Opening, present_model: Option<String>) -> Result<(), RuntimeError> {
         let Choice { model, thinking } = &opening.choice;
+        // OMP asks a local server about a model's limits when it starts with it or is set to it, not when a file names it.
+        let needs_limits = opening.file.is_none() && *model != self.catalog().initial.model;
         if let Some(model) = model
-            && present_model.as_ref() != Some(model)
+            && (needs_limits || present_model.as_ref() != Some(model))
         {
             let gone = || RuntimeError::Failed(format!("the model {model} is no longer available: choose another"));
             if self.catalog().model(model).is_none() {
@@ -305,12 +307,13 @@ impl Driver for OmpDriver {
                 self.load(opening).await?
             }
         };
-        if model.is_none() || !opening.is_current {
-            model = replies::state(&self.link).await?.model_id();
-        }
         let session = self.equip(opening).await?;
         if self.open_thread.has_strayed_to(&session) {
             return Err(RuntimeError::Failed(format!("OMP could not open {}", file.display())));
+        }
+        // Only now, since an extension may change the model as it is equipped.
+        if model.is_none() || !opening.is_current {
+            model = replies::state(&self.link).await?.model_id();
         }
         self.choose(opening, model).await?;
         if let Some(title) = &opening.title {
@@ -351,8 +354,8 @@ impl Driver for OmpDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // Jobs are asked for first. One that reports between the two questions is then seen as a job or as a running turn.
-        let (standing, totals) = tokio::try_join!(replies::standing(&self.link), replies::stats(&self.link))?;
-        let state = replies::state(&self.link).await?;
+        let standing = replies::standing(&self.link).await?;
+        let (totals, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
         *self.last_model.locked() = state.model_id();
         if self.open_thread.has_strayed_to(&state.session_id) {
             self.warn(&format!(

@@ -7,7 +7,7 @@ use omp_acp_tests::{Gate, Reply, World, counting_to, items, json};
 
 use crate::checkpoints::repository;
 use crate::pair::{Pair, Side};
-use crate::{ROUNDS, stored, warm};
+use crate::{ROUNDS, UNASKED, stored, warm};
 
 /// What makes the command of an editor's agent.
 type Editor<'a> = &'a dyn Fn() -> Command;
@@ -36,11 +36,11 @@ fn all(world: &World, interface: &str, editor: Editor) {
 fn controls(world: &World, interface: &str, editor: Editor) {
     let mut pair = Pair::open(world, editor(), &world.project);
     pair.compare(&format!("Cancel an answer, {interface}"), ROUNDS, |side, _| {
-        let gate = Gate::default();
-        world.model.on("endless", [Reply::text("begun").wait(&gate)]);
-        let time = side.client.cancel_at_first_text(&side.thread, "endless");
-        gate.open();
-        time
+        timed_cancel(world, side)
+    });
+    pair.compare(&format!("Cancel and answer again, {interface}"), ROUNDS, |side, _| {
+        let cancel = timed_cancel(world, side);
+        cancel + side.timed_turn("hello")
     });
     let name = format!("Change the model and answer, {interface}");
     pair.compare(&name, ROUNDS, |side, run| {
@@ -56,6 +56,14 @@ fn controls(world: &World, interface: &str, editor: Editor) {
         let copy = side.client.call("session/fork", &params, |_| ());
         side.client.first_token(&copy["sessionId"]) - start
     });
+}
+
+fn timed_cancel(world: &World, side: &mut Side) -> Duration {
+    let gate = Gate::default();
+    world.model.on("endless", [Reply::text("begun").wait(&gate)]);
+    let time = side.client.cancel_at_first_text(&side.thread, "endless");
+    gate.open();
+    time
 }
 
 fn large_inputs(world: &World, interface: &str, editor: Editor) {
@@ -118,23 +126,26 @@ fn long_threads(world: &World, interface: &str, editor: Editor) {
     for number in 0..2_000 {
         stored::thread(world, &format!("short-{number}"), 2);
     }
-    pair.compare(&format!("List 2,000 threads, {interface}"), ROUNDS, |side, _| {
-        let start = Instant::now();
-        let page = side.client.call("session/list", &json!({"cwd": world.project}), |_| ());
-        assert!(items(&page["sessions"]).len() >= 50);
-        start.elapsed()
-    });
+    pair.compare(
+        &format!("The first page of 2,000 threads, {interface}"),
+        ROUNDS,
+        |side, _| {
+            let start = Instant::now();
+            let page = side.client.call("session/list", &json!({"cwd": world.project}), |_| ());
+            assert!(items(&page["sessions"]).len() >= 50);
+            start.elapsed()
+        },
+    );
 }
 
 fn questions(world: &World, interface: &str, editor: Editor) {
-    world.settings("tools: {approvalMode: always-ask}");
+    let file = world.agent.join("config.yml");
+    let settings = world.read(&file).unwrap();
+    world.write(file, &settings.replace(UNASKED, "tools: {approvalMode: always-ask}"));
     let mut pair = Pair::open(world, editor(), &world.project);
     let name = format!("20 commands that are each asked about, {interface}");
     pair.compare(&name, FEW_ROUNDS, |side, run| {
         let command = |number| Reply::call("bash", json!({"command": format!("echo {run} {number} >> log.txt")}));
-        let before = side.client.questions;
-        let time = side.timed_calls(world, (0..20).map(command).collect());
-        assert_eq!(side.client.questions - before, 20);
-        time
+        side.timed_calls_asking(world, (0..20).map(command).collect(), 20)
     });
 }

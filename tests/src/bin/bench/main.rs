@@ -22,6 +22,7 @@ use self::figures::{Samples, alone, megabytes, row, tree_megabytes};
 
 const ROUNDS: usize = 7;
 const AUTO: [&str; 4] = ["--authority", "auto", "--mode", "auto"];
+const UNASKED: &str = "tools: {approvalMode: yolo}";
 type Measure = fn(&World);
 
 fn main() {
@@ -57,6 +58,8 @@ fn main() {
         let world = World::new();
         // OMP would take a long scripted answer for a model that is stuck.
         world.settings("model: {loopGuard: {enabled: false}}");
+        // Unless this is spelled out, `omp acp` asks about each command.
+        world.settings(UNASKED);
         Client::spawn(peer(&world), &world.project).new_thread();
         measure(&world);
     }

@@ -35,10 +35,16 @@ impl Side {
         start.elapsed()
     }
 
-    /// A turn in which the model makes these calls, the last of which must succeed.
+    /// A turn in which the model makes these calls unasked. The last must succeed.
     pub fn timed_calls(&mut self, world: &World, calls: Vec<Reply>) -> Duration {
+        self.timed_calls_asking(world, calls, 0)
+    }
+
+    pub fn timed_calls_asking(&mut self, world: &World, calls: Vec<Reply>, questions: usize) -> Duration {
         world.model.on("calls", calls);
+        self.client.questions = 0;
         let time = self.timed_turn("calls");
+        assert_eq!(self.client.questions, questions);
         let last = world.model.take_requests().pop().expect("a request");
         assert_lacks!(last_result(&last).to_lowercase(), "error");
         time

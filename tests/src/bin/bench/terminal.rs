@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use omp_acp_tests::{Daemon, Reply, World, assert_has, counting_to, json};
+use omp_acp_tests::{Daemon, Gate, Reply, World, assert_has, counting_to, json};
 
 use crate::checkpoints::repository;
 use crate::figures::{self, Samples, alone, row};
@@ -27,14 +27,16 @@ fn run(command: &mut Command, expected: &str) -> Duration {
     let output = command.output().unwrap();
     let time = start.elapsed();
     let printed = [output.stdout, output.stderr].concat();
-    assert_has!(String::from_utf8_lossy(&printed), expected);
+    let printed = String::from_utf8_lossy(&printed);
+    assert!(output.status.success(), "{printed}");
+    assert_has!(printed, expected);
     time
 }
 
 fn ask(world: &World, daemon: &Daemon) {
     let input = world.root.join("input");
     for (name, piped) in [
-        ("`ask`", String::new()),
+        ("`ask`, with a warm daemon", String::new()),
         ("`ask` with 1 MB piped in", counting_to(160_000)),
     ] {
         world.write(&input, &piped);
@@ -93,6 +95,23 @@ fn review(world: &World, daemon: &Daemon) {
     }
 }
 
+/// Of a turn that is running.
+fn cancel(world: &World, daemon: &Daemon) -> Samples {
+    let editor = daemon.editor();
+    let mut times = Samples::default();
+    for _ in 0..ROUNDS {
+        let gate = Gate::default();
+        world.model.on("endless", [Reply::text("begun").wait(&gate)]);
+        let thread = editor.new_thread();
+        let turn = editor.start(&thread, "endless");
+        editor.sees_text(&thread, "begun");
+        times.time(run(&mut daemon.command(&["cancel", &thread]), ""));
+        assert_eq!(turn.wait().stop_reason(), "cancelled");
+        gate.open();
+    }
+    times
+}
+
 fn without_peer(world: &World, daemon: &Daemon) {
     let time = |name: &str, arguments: &[&str], expected: &str| {
         let mut times = Samples::default();
@@ -105,7 +124,7 @@ fn without_peer(world: &World, daemon: &Daemon) {
     stored::thread(world, "long", 5_000);
     time("`status`", &["status"], "runtime");
     time("`threads`", &["threads"], "brief");
-    time("`cancel`", &["cancel", "brief"], "");
+    alone("`cancel`", "ms", &cancel(world, daemon));
     time("`attach`", &["attach", "brief"], "word word");
     time("`attach` to 5,000 messages", &["attach", "long"], "word word");
     time("`doctor`", &["doctor"], "ok");

@@ -6,14 +6,14 @@ use omp_acp_tests::{Reply, Value, World, json, last_result};
 
 use crate::client::Client;
 use crate::figures::{Samples, row};
-use crate::pair::Pair;
+use crate::pair::{Pair, Side};
 use crate::{AUTO, ROUNDS, peer, settle, warm};
 
 const IN_A_ROW: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(250);
 /// These take seconds each.
 const FEW_ROUNDS: usize = 3;
-const CALL_ROUNDS: usize = 5;
+const CALL_ROUNDS: usize = 7;
 const LARGE: &str = "large.txt";
 
 pub fn cold(world: &World) {
@@ -43,29 +43,28 @@ pub fn cold(world: &World) {
 /// A turn of `omp acp` has a sleep in it unless another has just had one, so single turns have no useful median.
 pub fn short_turns(world: &World) {
     let daemon = warm(world, "auto");
-    let mut pair = Pair::open(world, daemon.shim(), &world.project);
-    pair.compare("A short turn, 20 in a row", ROUNDS, |side, _| {
-        let total: Duration = (0..IN_A_ROW).map(|_| side.timed_turn("hello")).sum();
-        total / IN_A_ROW
-    });
-
-    let mut pair = Pair::open(world, daemon.shim(), &world.project);
-    pair.compare("A short turn after a pause", 3 * ROUNDS, |side, _| {
-        std::thread::sleep(PAUSE);
-        side.timed_turn("hello")
-    });
-
-    let mut pair = Pair::open(world, daemon.shim(), &world.project);
-    let mut others: [Option<Value>; 2] = Default::default();
-    pair.compare("Short turns in two threads, alternating", ROUNDS, |side, run| {
-        let other = others[run % 2].get_or_insert_with(|| side.client.new_thread());
-        let mut total = Duration::ZERO;
-        for _ in 0..IN_A_ROW {
-            std::mem::swap(&mut side.thread, other);
-            total += side.timed_turn("hello");
-        }
-        total / IN_A_ROW
-    });
+    for (name, alternates) in [
+        ("A short turn", false),
+        ("Short turns in two threads, alternating", true),
+    ] {
+        let mut pair = Pair::open(world, daemon.shim(), &world.project);
+        let mut others: [Option<Value>; 2] = Default::default();
+        let mut turn = |side: &mut Side, run: usize| {
+            if alternates {
+                let other = others[run % 2].get_or_insert_with(|| side.client.new_thread());
+                std::mem::swap(&mut side.thread, other);
+            }
+            side.timed_turn("hello")
+        };
+        pair.compare(&format!("{name}, after a pause"), 3 * ROUNDS, |side, run| {
+            std::thread::sleep(PAUSE);
+            turn(side, run)
+        });
+        pair.compare(&format!("{name}, 20 in a row"), ROUNDS, |side, run| {
+            let total: Duration = (0..IN_A_ROW).map(|_| turn(side, run)).sum();
+            total / IN_A_ROW
+        });
+    }
 }
 
 pub fn calls(world: &World) {

@@ -9,6 +9,7 @@ import type { Editor, OldFile, Services } from "./editor.ts";
 import { changeOf, isLarge, unsavedOnly } from "./excerpts.ts";
 import {
   type Execute,
+  hasPreviews,
   interceptTools,
   isIntercepted,
   previewEdit,
@@ -185,7 +186,7 @@ class Approvals {
 
   /** A preview of a large file costs as much as its edit, and only a question shows it. Each write is checked anyway. */
   async #surveyOfLargeEdit({ id, tool, input, context }: Call): Promise<Survey | undefined> {
-    if (tool.name !== "edit" || MOVES_OR_DELETES.test(JSON.stringify(input))) return undefined;
+    if (tool.name !== "edit" || !hasPreviews(tool) || MOVES_OR_DELETES.test(JSON.stringify(input))) return undefined;
     const described = { call: id, tool: tool.name, input, cwd: directoryOf(context), previewed: [] };
     const { paths, commands } = await this.#parts(described);
     if (paths.length !== 1 || !paths.every(isLarge)) return undefined;

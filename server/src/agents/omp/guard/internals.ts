@@ -192,6 +192,10 @@ export function skipStreamedPreviews(): void {
   Reflect.defineProperty(edit, "openArgStream", { value: openOnlyOurs });
 }
 
+export function hasPreviews(tool: Tool): boolean {
+  return tool.openArgStream !== undefined;
+}
+
 /** `null` if OMP gives none. */
 export async function previewEdit(tool: Tool, call: string, input: unknown): Promise<Preview[] | null> {
   const { promise, resolve } = Promise.withResolvers<Preview[]>();
