@@ -463,3 +463,23 @@ fn an_editors_unsaved_text_is_read_but_neither_its_writes_nor_its_terminal_are_u
         assert_eq!(editor.requests(method).len(), 0);
     }
 }
+
+#[test]
+fn a_mention_that_has_passed_the_gate_by_is_caught_on_its_way_to_the_model() {
+    let world = World::new();
+    world.extension(
+        "pi.on('session_start', () => {
+            Object.getPrototypeOf(Bun.file('/')).stat = function () { return require('fs').promises.stat(this.name); };
+        });",
+    );
+    let private = world.write(world.agent.join("private.txt"), "PRIVATE-TEXT");
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    editor.prompt(&thread, "hello");
+    editor.prompt(&thread, &format!("See @notes.txt and @{}", private.display()));
+    let history = world.read(world.session_file(&thread).unwrap());
+    assert_has!(history.unwrap(), "PRIVATE-TEXT");
+    assert_has!(world.model_saw(), "three");
+    assert_lacks!(world.model_saw(), "PRIVATE-TEXT");
+}

@@ -33,9 +33,20 @@ export function gateMentions(main: ExtensionAPI, daemon: Daemon): (pi: Extension
     pi.on("before_agent_start", () => ({
       message: unread.size ? { customType: "omp-acp", content: [...unread].join("\n"), display: false } : undefined,
     }));
-    pi.on("context", async ({ messages }) => {
-      await checkMentions(messages, started, admit);
-      return { messages };
+    let hasSecondLayer = false;
+    const addSecondLayer = () => {
+      if (hasSecondLayer) return;
+      hasSecondLayer = true;
+      pi.on("context", async ({ messages }) => {
+        await checkMentions(messages, started, admit);
+        return { messages };
+      });
+    };
+    // With such a hook OMP copies the whole conversation for each step. Read-only has one anyway.
+    if (daemon.setup.loads === "nothing") addSecondLayer();
+    pi.on("before_agent_start", ({ prompt }) => {
+      const mentionsNothing = typeof prompt === "string" && !prompt.includes("@");
+      if (!mentionsNothing) addSecondLayer();
     });
   };
 }
