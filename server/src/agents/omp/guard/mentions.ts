@@ -28,6 +28,10 @@ export function gateMentions(main: ExtensionAPI, daemon: Daemon): (pi: Extension
     }
   });
 
+  // With the second layer's hook OMP copies the whole conversation for each step. Read-only has such a hook anyway.
+  // This is for all agents, since a subagent that is woken loads the extension again, and has its earlier prompts.
+  let needsSecondLayer = daemon.setup.loads === "nothing";
+
   return (pi) => {
     pi.on("agent_end", () => unread.clear());
     pi.on("before_agent_start", () => ({
@@ -42,11 +46,12 @@ export function gateMentions(main: ExtensionAPI, daemon: Daemon): (pi: Extension
         return { messages };
       });
     };
-    // With such a hook OMP copies the whole conversation for each step. Read-only has one anyway.
-    if (daemon.setup.loads === "nothing") addSecondLayer();
+    if (needsSecondLayer) addSecondLayer();
     pi.on("before_agent_start", ({ prompt }) => {
       const mentionsNothing = typeof prompt === "string" && !prompt.includes("@");
-      if (!mentionsNothing) addSecondLayer();
+      if (mentionsNothing) return;
+      needsSecondLayer = true;
+      addSecondLayer();
     });
   };
 }
