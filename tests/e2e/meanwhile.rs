@@ -123,3 +123,34 @@ fn a_subagent_shows_what_it_does_under_its_call_also_in_the_background() {
         assert_eq!(turn.wait().stop_reason(), "end_turn");
     }
 }
+
+#[test]
+fn a_cancel_ends_a_command_that_steering_has_moved_to_the_background_and_leaves_other_jobs() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "auto", "--mode", "auto"]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let endless = |name: &str| format!("sh -c 'echo $$ > {name}; exec sleep 600'");
+    let job = Reply::call("bash", json!({"command": endless("job"), "async": true}));
+    let command = Reply::call("bash", json!({"command": endless("command")}));
+    world.model.on("WORK", [job, command]);
+    world
+        .model
+        .on("STEERED", [Reply::text("turned").wait(&Gate::default())]);
+    let turn = editor.start(&thread, "WORK");
+    let process = |name: &str| eventually("it has started", || world.read(name)?.trim().parse::<u32>().ok());
+    let (job, command) = (process("job"), process("command"));
+    steer(&editor, &thread, "promptRequired").unwrap();
+    editor.sees_text(&thread, "turned");
+    assert!(is_running(command));
+
+    editor.cancel(&thread);
+    assert_eq!(turn.wait().stop_reason(), "cancelled");
+    eventually("the command has ended", || (!is_running(command)).then_some(()));
+    let requests = world.model.requests().len();
+    let listed = editor.prompt(&thread, "/stop").text();
+    assert_has!(listed, "> job");
+    assert_lacks!(listed, "> command");
+    eventually("the job has ended", || (!is_running(job)).then_some(()));
+    assert_eq!(world.model.requests().len(), requests);
+}

@@ -347,8 +347,8 @@ impl Driver for OmpDriver {
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        // After an abort, OMP would begin a new turn with the steering that is still in its queue.
-        self.link.guard.run(json!({"type": "dropSteering"})).await?;
+        // After an abort, OMP would begin a new turn with the steering that is still in its queue, or with a command's report.
+        self.link.guard.run(json!({"type": "cancelling"})).await?;
         self.link.rpc.run(json!({"type": "abort"})).await
     }
 

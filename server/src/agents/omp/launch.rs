@@ -58,6 +58,7 @@ const GUARD: &[(&str, &str)] = embedded![
     "mcp.ts",
     "attached.ts",
     "mentions.ts",
+    "moved-commands.ts",
     "no-fetch.yml",
     "no-lsp.yml",
     "own-tools.ts",

@@ -19,12 +19,13 @@ import {
   useEditor,
 } from "./internals.ts";
 import { type McpServer, type Starts, seenStarts, startServers } from "./mcp.ts";
+import { forgetMovedCommands, stopMovedCommands, watchMovedCommands } from "./moved-commands.ts";
 import { setPlanning } from "./plan.ts";
 import { serveRecovery } from "./recovery.ts";
 import { noteReportedStart } from "./request-start.ts";
 import { isParked, runtime } from "./runtime.ts";
 import { runningServices, stopService } from "./service-jobs.ts";
-import { serveSteering } from "./steering.ts";
+import { steeringDropper } from "./steering.ts";
 
 /** Milliseconds after which a language server that has been installed meanwhile is found. */
 const SERVERS_KNOWN = 60_000;
@@ -53,7 +54,13 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     serveEquipment(pi, main, daemon, editor);
     serveStanding(main, daemon);
     serveRecovery(pi, main, daemon);
-    serveSteering(pi, main, daemon);
+    const dropSteering = steeringDropper(pi, main);
+    watchMovedCommands(pi);
+    // The daemon sends no prompt before this has answered.
+    daemon.serve("cancelling", () => {
+      stopMovedCommands();
+      return dropSteering();
+    });
     serveTemporaryFolder(daemon);
     daemon.serve("stopJob", async ({ job }: { job: string }) => {
       const wasService = await stopService(job);
@@ -90,6 +97,7 @@ function serveEquipment(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon
     editor.offer(services);
     runtime.lost = lost;
     noteReportedStart(requestStart);
+    forgetMovedCommands();
     const hasStandIns = loads === "nothing" && (await setPlanning(pi, main, daemon, plans));
     const session = main.sessionManager.getSessionId();
     if (!isFirst) return { problems: [], hasNewTools: hasStandIns, session };

@@ -2,13 +2,13 @@
 // extension API can empty that queue, so each such run is aborted before it calls the model.
 
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
-import type { Daemon } from "../../pi_rpc/channel.ts";
 
 const LOOK_MS = 5;
 /** OMP keeps some messages for the next prompt. If it is idle for this many looks in a row, only those are left. */
 const IDLE_LOOKS = 20;
 
-export function serveSteering(pi: ExtensionAPI, main: ExtensionContext, daemon: Daemon): void {
+/** Returns what empties the queue. */
+export function steeringDropper(pi: ExtensionAPI, main: ExtensionContext): () => Promise<void> {
   let isDropping = false;
   let hasHook = false;
   const abortWhileDropping = (_: unknown, { sessionManager }: ExtensionContext) => {
@@ -16,8 +16,7 @@ export function serveSteering(pi: ExtensionAPI, main: ExtensionContext, daemon: 
     if (isDropping && isMain) main.abort();
   };
 
-  // The daemon sends no prompt before this has answered.
-  daemon.serve("dropSteering", async () => {
+  return async () => {
     if (!main.hasPendingMessages()) return;
     // Only now, since with such a hook OMP copies the whole conversation for each step.
     if (!hasHook) pi.on("context", abortWhileDropping);
@@ -29,7 +28,7 @@ export function serveSteering(pi: ExtensionAPI, main: ExtensionContext, daemon: 
     } finally {
       isDropping = false;
     }
-  });
+  };
 }
 
 async function queueHasDrained(main: ExtensionContext): Promise<void> {
