@@ -154,3 +154,32 @@ fn a_cancel_ends_a_command_that_steering_has_moved_to_the_background_and_leaves_
     eventually("the job has ended", || (!is_running(job)).then_some(()));
     assert_eq!(world.model.requests().len(), requests);
 }
+
+#[test]
+fn the_report_of_a_moved_command_that_has_just_ended_starts_no_work_after_a_cancel() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "auto", "--mode", "auto"]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    let command = "sh -c 'echo > begun; while [ ! -e end ]; do sleep 0.05; done'";
+    world
+        .model
+        .on("WORK", [Reply::call("bash", json!({"command": command}))]);
+    world
+        .model
+        .on("STEERED", [Reply::text("turned").wait(&Gate::default())]);
+    let turn = editor.start(&thread, "WORK");
+    eventually("it has started", || world.read("begun"));
+    steer(&editor, &thread, "promptRequired").unwrap();
+    editor.sees_text(&thread, "turned");
+    let is_listed = || daemon.status().to_string().contains("echo > begun");
+    eventually("it is a job", || is_listed().then_some(()));
+    world.write("end", "");
+    eventually("the job has ended", || (!is_listed()).then_some(()));
+
+    let requests = world.model.requests().len();
+    editor.cancel(&thread);
+    assert_eq!(turn.wait().stop_reason(), "cancelled");
+    assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
+    assert_eq!(world.model.requests().len(), requests + 1);
+}

@@ -55,11 +55,11 @@ export function serveCommands(pi: ExtensionAPI, daemon: Daemon, editor: Editor):
     serveStanding(main, daemon);
     serveRecovery(pi, main, daemon);
     const dropSteering = steeringDropper(pi, main);
-    watchMovedCommands(pi);
+    watchMovedCommands(pi, main);
     // The daemon sends no prompt before this has answered.
-    daemon.serve("cancelling", () => {
-      stopMovedCommands();
-      return dropSteering();
+    daemon.serve("cancelling", async () => {
+      const mayHaveReport = stopMovedCommands(main);
+      if (mayHaveReport || main.hasPendingMessages()) await dropSteering();
     });
     serveTemporaryFolder(daemon);
     daemon.serve("stopJob", async ({ job }: { job: string }) => {

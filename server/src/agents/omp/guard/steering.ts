@@ -1,5 +1,5 @@
-// After an abort, OMP begins a new run for the steering that is still in its queue. Neither its RPC nor its
-// extension API can empty that queue, so each such run is aborted before it calls the model.
+// After an abort, OMP begins a new run for the steering or the report that is still in its queue. Neither its RPC
+// nor its extension API can empty that queue, so each such run is aborted before it calls the model.
 
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 
@@ -17,7 +17,6 @@ export function steeringDropper(pi: ExtensionAPI, main: ExtensionContext): () =>
   };
 
   return async () => {
-    if (!main.hasPendingMessages()) return;
     // Only now, since with such a hook OMP copies the whole conversation for each step.
     if (!hasHook) pi.on("context", abortWhileDropping);
     hasHook = true;
@@ -36,7 +35,8 @@ async function queueHasDrained(main: ExtensionContext): Promise<void> {
   while (idleLooks < IDLE_LOOKS) {
     await Bun.sleep(LOOK_MS);
     if (!main.isIdle()) idleLooks = 0;
-    else if (main.hasPendingMessages()) idleLooks++;
+    // The run for a report begins a moment after the abort, so one look is not enough.
+    else if (main.hasPendingMessages() || idleLooks === 0) idleLooks++;
     else return;
   }
 }
