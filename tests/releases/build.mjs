@@ -1,45 +1,55 @@
-// Makes the OMP installs that the registry cannot give as they are. Runs on Bun.
-//   build.mjs addon INSTALL       lets a newer OMP load on the native addon of an older one
-//   build.mjs standalone INSTALL OUTPUT   compiles an npm install into one binary, as OMP's releases are
+// Compiles the source in an npm install of OMP into one binary, as its releases are built. Runs on Bun.
+//   build.mjs INSTALL OUTPUT
+// OMP's own `scripts/compile-binary.ts` needs files that only its repository has, so its options are stated here.
 
-import { appendFileSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { readFileSync, realpathSync } from "node:fs";
 import { join, resolve } from "node:path";
 
-const [job, install, output] = process.argv.slice(2);
-const packages = resolve(install, "node_modules/@oh-my-pi");
-const program = join(packages, "pi-coding-agent/dist/cli.js");
+const [install, output] = process.argv.slice(2);
+const root = realpathSync(install);
+const packages = join(root, "node_modules/@oh-my-pi");
+const agent = join(packages, "pi-coding-agent");
 
-/** Every name that the program imports from the addon and that the addon lacks becomes an empty export. */
-function padAddon() {
-  const index = join(packages, "pi-natives/native/index.js");
-  const exported = new Set(new Bun.Transpiler().scan(readFileSync(index, "utf8")).exports);
-  const lists = readFileSync(program, "utf8").matchAll(/import\s*\{([^}]*)\}\s*from\s*"@oh-my-pi\/pi-natives"/g);
-  const imported = [...lists].flatMap(([, list]) => list.split(",").map((name) => name.trim().split(" ")[0]));
-  for (const name of new Set(imported)) if (!exported.has(name)) appendFileSync(index, `export const ${name} = {};\n`);
-}
+const { createJsonParsePlugin } = await import(join(agent, "scripts/json-parse-plugin.ts"));
+const { createLegacyPiVirtualModulePlugin } = await import(join(agent, "scripts/legacy-pi-virtual-module.ts"));
+const { USER_AGENT } = await import(Bun.resolveSync("@oh-my-pi/pi-utils/dirs", agent));
 
-async function compile() {
+/** The files, in memory only, from which the binary unpacks its native addon when it first needs it. */
+function embeddedAddon() {
   const platformTag = `${process.platform}-${process.arch}`;
-  const folder = join(packages, `pi-natives-${platformTag}`);
-  const [filename] = readdirSync(folder)
-    .filter((name) => name.endsWith(".node"))
-    .sort();
+  const filename = `pi_natives.${platformTag}.node`;
+  const addon = readFileSync(join(packages, `pi-natives-${platformTag}`, filename));
   const { version } = JSON.parse(readFileSync(join(packages, "pi-natives/package.json"), "utf8"));
-  const addon = join(folder, filename);
-  const file = { variant: process.arch === "x64" ? "baseline" : "default", filename, size: statSync(addon).size };
-  const contents = `import filePath from ${JSON.stringify(addon)} with { type: "file" };
-    export const embeddedAddon = { ...${JSON.stringify({ platformTag, version })}, files: [{ ...${JSON.stringify(file)}, filePath }] };`;
-  await Bun.build({
-    entrypoints: [program],
-    compile: { outfile: resolve(output), autoloadBunfig: false, autoloadDotenv: false },
-    bytecode: true,
-    format: "esm",
-    define: { "process.env.PI_COMPILED": '"true"' },
-    external: ["fastembed", "onnxruntime-node", "@huggingface/transformers", "sherpa-onnx-node"],
-    plugins: [
-      { name: "addon", setup: (build) => build.onLoad({ filter: /embedded-addon\.js$/ }, () => ({ contents })) },
-    ],
-  });
+  const file = { filename, size: addon.length, hash: Bun.hash.xxHash64(addon).toString(16) };
+  const folder = join(packages, "pi-natives/native");
+  return {
+    [join(folder, `${filename}.zst`)]: Bun.zstdCompressSync(addon),
+    [join(folder, "embedded-addon.js")]: `import zstdPath from "./${filename}.zst" with { type: "file" };
+      export const embeddedAddon = { ...${JSON.stringify({ platformTag, version })}, file: { ...${JSON.stringify(file)}, zstdPath } };`,
+  };
 }
 
-await { addon: padAddon, standalone: compile }[job]();
+await Bun.build({
+  entrypoints: [join(agent, "src/cli.ts")],
+  root,
+  external: ["@huggingface/transformers", "fastembed", "onnxruntime-node", "@emnapi/*"],
+  files: embeddedAddon(),
+  define: {
+    "process.env.PI_COMPILED": JSON.stringify("true"),
+    "process.env.PI_DOCS_EMBED": JSON.stringify(readFileSync(join(agent, "dist/docs-index.generated.txt"), "utf8")),
+  },
+  format: "esm",
+  bytecode: true,
+  splitting: true,
+  naming: { chunk: "chunks/[dir]/[name]-[hash].[ext]" },
+  minify: { identifiers: false, keepNames: true },
+  plugins: [createJsonParsePlugin(), await createLegacyPiVirtualModulePlugin()],
+  compile: {
+    execArgv: [`--user-agent=${USER_AGENT}`],
+    outfile: resolve(output),
+    autoloadBunfig: false,
+    autoloadDotenv: false,
+    autoloadTsconfig: false,
+    autoloadPackageJson: false,
+  },
+});
