@@ -37,7 +37,7 @@ jobs:
       - name: Install bubblewrap
         if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y bubblewrap
-      - name: Every check
+      - name: Every check, with the main job also on OMP's standalone binary and its oldest release
         if: runner.os == 'Linux' && github.event_name != 'schedule'
         run: .ci/run
       - name: The tests
