@@ -39,16 +39,6 @@ impl UserRules {
         by_rules: Ruling::Allow,
         by_settings: Ruling::Allow,
     };
-
-    /// For a call that only the user's own answer may allow.
-    pub fn ask_unless_denied(&mut self) {
-        self.only_reads = false;
-        for ruling in [&mut self.by_rules, &mut self.by_settings] {
-            if *ruling == Ruling::Allow {
-                *ruling = Ruling::Prompt;
-            }
-        }
-    }
 }
 
 /// An earlier "always" answer that covers the call.
@@ -97,8 +87,7 @@ impl Footing {
 
     /// Whoever has chosen the sandbox counts on it. So no earlier answer and no setting lets a command run outside it.
     fn asks_each_time(self, needs: &Needs) -> bool {
-        let counts_on_sandbox = self.mode == Authority::Sandbox || self.lacks_sandbox;
-        counts_on_sandbox && !needs.is_contained && !needs.is_write_or_tool
+        self.lacks_sandbox && !needs.is_write_or_tool
     }
 }
 

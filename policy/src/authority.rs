@@ -59,12 +59,12 @@ impl Authority {
             Self::Plan => "Reads this project, and puts a plan to you",
             Self::Ask => "Asks before each write and command",
             Self::Edits => "Edits this project unasked, and asks before commands",
-            Self::Sandbox => "Edits this project and runs commands unasked, inside a sandbox",
+            Self::Sandbox => "Not available in this release: the thread is in Ask",
             Self::Auto => "Writes and runs commands as the agent's settings say",
         }
     }
 
-    /// The mode that stands in for it where no sandbox can be had.
+    /// The mode that a thread is really in. `sandbox` is not available, and `ask` stands in for it.
     pub fn without_sandbox(self) -> Self {
         if self == Self::Sandbox { Self::Ask } else { self }
     }
@@ -144,14 +144,11 @@ impl Caller {
         mode.level() <= self.ceiling
     }
 
+    /// The modes that it is offered.
     pub fn modes(self) -> impl Iterator<Item = Authority> {
-        Authority::ALL.into_iter().filter(move |mode| self.may_have(*mode))
-    }
-
-    /// Those of its modes that can be had in a thread.
-    pub fn offered_modes(self, has_sandbox: bool) -> impl Iterator<Item = Authority> {
-        self.modes()
-            .filter(move |mode| has_sandbox || *mode != Authority::Sandbox)
+        Authority::ALL
+            .into_iter()
+            .filter(move |mode| self.may_have(*mode) && *mode != Authority::Sandbox)
     }
 
     /// The mode of a new thread, or of a stored one that was left in `stored`.
@@ -165,8 +162,8 @@ impl Caller {
     }
 
     /// The modes in which an approved plan can go on.
-    pub fn modes_after_plan(self, has_sandbox: bool) -> impl Iterator<Item = Authority> {
-        self.offered_modes(has_sandbox)
+    pub fn modes_after_plan(self) -> impl Iterator<Item = Authority> {
+        self.modes()
             .filter(move |mode| mode.level() > Authority::ReadOnly || *mode == self.ceiling)
     }
 

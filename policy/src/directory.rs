@@ -18,8 +18,7 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
     let broad = home.starts_with(directory) || hidden_in_home;
     let profile = Profile::of_mode(mode);
     let is_root = roots.iter().any(|root| root == directory);
-    // A sandbox that could write such a directory would hold nothing back, whoever has named it.
-    let must_be_narrow = profile.is_contained || (profile.is_gated && !is_root);
+    let must_be_narrow = profile.is_gated && !is_root;
     if broad && must_be_narrow {
         return Err(Refusal::BroadDirectory);
     }

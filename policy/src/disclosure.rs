@@ -37,9 +37,7 @@ impl Disclosure<'_> {
         // Two wordings of one refusal have one token.
         refused.dedup();
         let profile = Profile::of_mode(self.authority);
-        let sandbox = if profile.is_contained {
-            json!("bubblewrap")
-        } else if profile.is_sandboxed {
+        let sandbox = if profile.is_sandboxed {
             json!(self.sandbox)
         } else {
             Value::Null
@@ -52,7 +50,7 @@ impl Disclosure<'_> {
                 "authority": self.authority.level(),
                 "sandbox": sandbox,
                 "refused": refused,
-                "trusted": self.trusted && !profile.is_contained,
+                "trusted": self.trusted,
             },
         });
         Map::from_iter([("omp-acp".to_owned(), ours)])

@@ -159,15 +159,3 @@ fn targets(text: &str) -> Option<Vec<String>> {
 fn is_space(c: char) -> bool {
     (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}'
 }
-
-/// The first line of a command that asks to run outside the thread's sandbox.
-pub const OUTSIDE_MARK: &str = "# outside the sandbox";
-
-/// Added to the system prompt where commands run in the thread's sandbox.
-pub const SANDBOX_NOTE: &str = "\
-Your commands, and every program that your tools start, run in a sandbox. Work there without asking: the user may be away. \
-It has this project, the user's toolchains, and a /tmp and a home of its own, which only commands can reach. \
-`history://` is closed. Git works, apart from its remotes' credentials. Hidden files that git, editors or agents obey are read-only to commands: \
-change one with `write` or `edit`, which asks the user. Each new host asks the user when a command first connects to it. \
-If a command cannot work inside, such as `git push`, give `bash` the command with `# outside the sandbox` as its first line, \
-and the user is asked. Never try to get out in another way.";

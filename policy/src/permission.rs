@@ -19,8 +19,6 @@ pub enum Effect {
     },
     Writes(Vec<PathBuf>),
     Tool(String),
-    /// This, but inside the thread's sandbox.
-    Contained(Box<Effect>),
     Unknown,
 }
 
@@ -32,8 +30,6 @@ pub struct Needs {
     pub instead_of_looks: BTreeSet<Rule>,
     /// Whether they cover all that it does.
     pub is_whole: bool,
-    /// Whether all that it does happens inside the thread's sandbox.
-    pub is_contained: bool,
     /// It is known to be a write, or a tool that a rule can name. Anything else may run a command.
     pub is_write_or_tool: bool,
 }
@@ -42,10 +38,6 @@ impl Effect {
     pub fn needs(&self, confinement: &Confinement, files: &impl Files) -> Needs {
         match self {
             Self::Unknown => Needs::default(),
-            Self::Contained(inner) => Needs {
-                is_contained: true,
-                ..inner.needs(confinement, files)
-            },
             Self::Tool(name) => Needs {
                 rules: [Rule::Tool(name.clone())].into(),
                 is_whole: true,

@@ -45,8 +45,6 @@ pub struct Profile {
     pub is_sandboxed: bool,
     /// It is offered only the tools and commands that read, and the gate judges each call.
     pub is_gated: bool,
-    /// Every program that it starts runs in the thread's own sandbox, and the daemon makes its writes.
-    pub is_contained: bool,
     /// It starts the editor's MCP servers.
     pub starts_mcp_servers: bool,
     /// Its commands may run in the editor's terminal.
@@ -64,7 +62,6 @@ impl Profile {
         loads: Loads::Nothing,
         is_sandboxed: true,
         is_gated: true,
-        is_contained: false,
         starts_mcp_servers: false,
         uses_terminal: false,
         writes_through_editor: false,
@@ -78,20 +75,11 @@ impl Profile {
         ..Self::READING
     };
 
-    const CONTAINED: Self = Self {
-        is_sandboxed: true,
-        is_contained: true,
-        uses_terminal: false,
-        writes_through_editor: false,
-        ..Self::working(Loads::Users)
-    };
-
     const fn working(loads: Loads) -> Self {
         Self {
             loads,
             is_sandboxed: false,
             is_gated: false,
-            is_contained: false,
             starts_mcp_servers: true,
             uses_terminal: true,
             writes_through_editor: true,
@@ -104,8 +92,7 @@ impl Profile {
         match mode {
             Authority::ReadOnly => Self::READING,
             Authority::Plan => Self::PLANNING,
-            Authority::Sandbox => Self::CONTAINED,
-            Authority::Ask | Authority::Edits | Authority::Auto => match (project, agent) {
+            Authority::Ask | Authority::Edits | Authority::Sandbox | Authority::Auto => match (project, agent) {
                 (Project::Trusted, _) => Self::working(Loads::Project),
                 (Project::WithUntrustedCode, AgentKind::AlwaysLoadsProject) => Self::READING,
                 (Project::WithUntrustedCode | Project::WithoutCode, _) => Self::working(Loads::Users),
@@ -133,11 +120,6 @@ impl Profile {
             other => other,
         }
     }
-
-    /// Whether its programs run with all the rights of the user.
-    pub fn runs_free(self) -> bool {
-        !self.is_gated && !self.is_contained
-    }
 }
 
 impl Default for Profile {
@@ -157,7 +139,6 @@ mod tests {
         let fields = [
             (profile.is_sandboxed, "sandbox"),
             (profile.is_gated, "gate"),
-            (profile.is_contained, "contained"),
             (profile.starts_mcp_servers, "mcp"),
             (profile.uses_terminal, "terminal"),
             (profile.writes_through_editor, "buffers"),
@@ -190,11 +171,7 @@ mod tests {
                 described(Profile::of(Authority::Plan, project, agent)),
                 (Loads::Nothing, "sandbox gate questions plans".to_owned())
             );
-            assert_eq!(
-                described(Profile::of(Authority::Sandbox, project, agent)),
-                (Loads::Users, "sandbox contained mcp questions".to_owned())
-            );
-            for mode in [Authority::Ask, Authority::Edits, Authority::Auto] {
+            for mode in [Authority::Ask, Authority::Edits, Authority::Sandbox, Authority::Auto] {
                 assert_eq!(
                     described(Profile::of(mode, project, agent)),
                     expected,

@@ -113,9 +113,6 @@ impl Rules {
         if !self.rejected.is_disjoint(&needs.rules) || !self.rejected.is_disjoint(&needs.instead_of_looks) {
             return Some(Always::Reject);
         }
-        if needs.is_contained && mode == Authority::Sandbox {
-            return Some(Always::Allow);
-        }
         if needs.is_whole && self.missing(mode, needs).is_empty() {
             return Some(Always::Allow);
         }
@@ -169,7 +166,7 @@ impl Rules {
 
     fn missing(&self, mode: Authority, needs: &Needs) -> Vec<Rule> {
         let is_given = |rule: &&Rule| match rule {
-            Rule::Writes => matches!(mode, Authority::Edits | Authority::Sandbox),
+            Rule::Writes => mode == Authority::Edits,
             Rule::Looks => !needs.instead_of_looks.is_empty() && needs.instead_of_looks.is_subset(&self.allowed),
             Rule::Command(_) | Rule::Tool(_) | Rule::Host(_) => false,
         };

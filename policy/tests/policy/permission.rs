@@ -84,25 +84,17 @@ fn edits_covers_plain_files_inside_and_a_rejection_wins() {
 }
 
 #[test]
-fn whoever_counts_on_the_sandbox_is_asked_about_each_command_outside_it() {
-    let inside = |line: &str| Needs {
-        is_contained: true,
-        ..command(line)
-    };
+fn whoever_counts_on_the_sandbox_is_asked_about_each_command() {
     let tool = |name: &str| needs(&Effect::Tool(name.to_owned()));
     let rules = Rules {
         allowed: [Rule::Command("make".to_owned()), Rule::Tool("known".to_owned())].into(),
         rejected: [Rule::Command("rm".to_owned())].into(),
     };
-    let sandbox = Footing {
-        mode: Authority::Sandbox,
-        lacks_sandbox: false,
-    };
-    let stand_in = Footing {
+    let footing = Footing {
         mode: Authority::Ask,
         lacks_sandbox: true,
     };
-    let decide = |footing: Footing, by_rules, needs: &Needs| {
+    let decide = |by_rules, needs: &Needs| {
         let user_rules = UserRules {
             by_rules,
             ..UserRules::UNASKED
@@ -112,22 +104,16 @@ fn whoever_counts_on_the_sandbox_is_asked_about_each_command_outside_it() {
     let denied = Approval::Refuse(Refusal::DeniedBySettings);
     let rejected = Approval::Refuse(Refusal::RejectedByRule);
 
-    assert_eq!(decide(sandbox, Ruling::Prompt, &inside("sh x")), Approval::Run);
-    assert_eq!(decide(sandbox, Ruling::Deny, &inside("sh x")), denied);
-    assert_eq!(decide(sandbox, Ruling::Prompt, &inside("rm x")), rejected);
-    assert_eq!(decide(stand_in, Ruling::Prompt, &inside("sh x")), Approval::Ask);
-    for footing in [sandbox, stand_in] {
-        for outside in [command("make"), command("cargo test"), needs(&Effect::Unknown)] {
-            assert_eq!(decide(footing, Ruling::Prompt, &outside), Approval::Ask);
-            assert_eq!(decide(footing, Ruling::Allow, &outside), Approval::Ask);
-            assert_eq!(decide(footing, Ruling::Deny, &outside), denied);
-            assert_eq!(footing.to_offer(&rules, &outside), []);
-        }
-        assert_eq!(decide(footing, Ruling::Prompt, &command("rm x")), rejected);
-        assert_eq!(decide(footing, Ruling::Prompt, &tool("known")), Approval::Run);
-        assert_eq!(decide(footing, Ruling::Prompt, &tool("new")), Approval::Ask);
-        assert_eq!(footing.to_offer(&rules, &tool("new")), [Rule::Tool("new".to_owned())]);
+    for call in [command("make"), command("cargo test"), needs(&Effect::Unknown)] {
+        assert_eq!(decide(Ruling::Prompt, &call), Approval::Ask);
+        assert_eq!(decide(Ruling::Allow, &call), Approval::Ask);
+        assert_eq!(decide(Ruling::Deny, &call), denied);
+        assert_eq!(footing.to_offer(&rules, &call), []);
     }
+    assert_eq!(decide(Ruling::Prompt, &command("rm x")), rejected);
+    assert_eq!(decide(Ruling::Prompt, &tool("known")), Approval::Run);
+    assert_eq!(decide(Ruling::Prompt, &tool("new")), Approval::Ask);
+    assert_eq!(footing.to_offer(&rules, &tool("new")), [Rule::Tool("new".to_owned())]);
 }
 
 #[test]

@@ -31,7 +31,7 @@ use crate::disk::blocking;
 use crate::lines::Line;
 use crate::pool::ClientId;
 use crate::startup::Credentials;
-use crate::thread::{Attached, Client, Fault, sandbox_availability};
+use crate::thread::{Attached, Client, Fault};
 use crate::util::Locked;
 
 /// How long a stopping daemon waits for an editor to read its last answers.
@@ -181,10 +181,7 @@ impl Connection {
         } = admitted;
         let environment = Arc::new(environment);
         let caller = Caller::new(peer, server.ceiling).starting_in(server.start);
-        let mut starting_mode = caller.starting_mode(None);
-        if starting_mode == Authority::Sandbox && sandbox_availability(&*server.threads.pool.agent).await.is_err() {
-            starting_mode = starting_mode.without_sandbox();
-        }
+        let starting_mode = caller.starting_mode(None).without_sandbox();
         let connection = Arc::new(Self {
             offers: server.threads.pool.agent.offers(&environment).await,
             id: server.next_id(),

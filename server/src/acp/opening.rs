@@ -97,7 +97,7 @@ impl Request {
             _ => threads.open(&self.client, self.thread_id()?).await?,
         };
         thread.expect_in(&self.client, &cwd).await?;
-        let left_out = thread.prepare_to_open(&self.client, &directories).await?;
+        let left_out = thread.prepare(&self.client, &directories, None).await?;
         let attached = self
             .attach(thread, workspace, directories, method == Method::Load)
             .await?;
@@ -195,7 +195,6 @@ impl Request {
             }
         };
         let thread = self.threads().open(&self.client, id).await?;
-        thread.look_for_sandbox(&self.client).await?;
         let cwd = thread.view().await?.cwd;
         let workspace = workspace.unwrap_or_else(|| Workspace::at(cwd));
         let more = Threads::resolve(workspace.directories().split_off(1)).await?;

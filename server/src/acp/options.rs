@@ -52,7 +52,7 @@ fn value(id: &str, name: &str) -> wire::SessionConfigSelectOption {
 
 fn mode_option(options: &Options, caller: Caller) -> Select {
     let values = caller
-        .offered_modes(options.has_sandbox)
+        .modes()
         .map(|mode| value(mode.id(), mode.name()).description(mode.description()));
     Select {
         id: "mode",
@@ -101,7 +101,7 @@ pub struct Opened {
 impl Opened {
     pub fn new(session_id: Option<String>, options: &Options, caller: Caller, meta: wire::Meta) -> Self {
         let offered = caller
-            .offered_modes(options.has_sandbox)
+            .modes()
             .map(|mode| wire::SessionMode::new(mode.id(), mode.name()).description(mode.description()));
         let mode_state = wire::SessionModeState::new(options.mode.id(), offered.collect());
         let response = wire::LoadSessionResponse::new()

@@ -13,7 +13,7 @@ use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
 use crate::contract::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
-use crate::util::{Locked, code_span, fence};
+use crate::util::{Locked, code_span};
 
 /// Gives a question that editors show as a tool call its final status, however it ends.
 struct Shown<'a> {
@@ -85,18 +85,8 @@ impl ThreadEditor {
             Question::Permission(Proposal { call, preview, .. }, offer) => {
                 self.permission(self.pending(call, preview), buttons_for(offer)).await
             }
-            Question::Host { command, offer, .. } => {
-                let fence = fence(command, 3);
-                let message = format!("This wants to connect, from inside the sandbox:\n\n{fence}\n{command}\n{fence}");
-                self.confirm(ToolKind::Fetch, &question.subject(), &message, buttons_for(offer))
-                    .await
-            }
-            Question::Plan { text, has_sandbox } => {
-                let mut buttons: Vec<_> = self
-                    .caller
-                    .modes_after_plan(*has_sandbox)
-                    .map(Button::go_on_in)
-                    .collect();
+            Question::Plan { text } => {
+                let mut buttons: Vec<_> = self.caller.modes_after_plan().map(Button::go_on_in).collect();
                 buttons.push(Button::plain(RejectOnce, "Keep planning"));
                 self.confirm(ToolKind::SwitchMode, &question.subject(), text, buttons)
                     .await

@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, Weak};
 
-use omp_acp_policy::authority::{Authority, Peer};
+use omp_acp_policy::authority::Peer;
 use omp_acp_policy::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::connection::Connection;
 use super::presenter::title;
-use crate::contract::{BackgroundJob, RuntimeError};
+use crate::contract::BackgroundJob;
 use crate::disk::blocking;
 use crate::platform::{self, Process};
 use crate::pool::ClientId;
 use crate::pool::slots::State;
-use crate::thread::{Thread, TurnState, Waiting, sandbox_availability};
+use crate::thread::{Thread, TurnState, Waiting};
 use crate::util::Locked;
 
 /// A daemon of another release may leave any field out.
@@ -36,25 +36,10 @@ pub struct Status {
     pub authority: String,
     pub roots: Vec<String>,
     pub sandbox: Option<Sandbox>,
-    pub sandbox_mode: SandboxMode,
     pub resident_bytes: u64,
     pub connections: Vec<ConnectionStatus>,
     pub threads: Vec<ThreadStatus>,
     pub runtimes: Vec<RuntimeStatus>,
-}
-
-/// Whether threads can have the mode `sandbox`.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(tag = "state", rename_all = "kebab-case")]
-pub enum SandboxMode {
-    /// So the machine has not been tried.
-    #[default]
-    AboveCeiling,
-    Available,
-    Unavailable {
-        /// With the way to mend it.
-        why: String,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,7 +100,6 @@ pub async fn report(server: &Server) -> Status {
             .map(|root| root.display().to_string())
             .collect(),
         sandbox: server.host().sandbox,
-        sandbox_mode: sandbox_mode(server).await,
         resident_bytes: resident_bytes(&processes, std::process::id()),
         connections: connections
             .iter()
@@ -137,18 +121,6 @@ pub async fn report(server: &Server) -> Status {
         status.release = Some(findings.release);
     }
     status
-}
-
-async fn sandbox_mode(server: &Server) -> SandboxMode {
-    if server.ceiling < Authority::Sandbox {
-        return SandboxMode::AboveCeiling;
-    }
-    match sandbox_availability(&*server.threads.pool.agent).await {
-        Ok(()) => SandboxMode::Available,
-        Err(why) => SandboxMode::Unavailable {
-            why: RuntimeError::NoSandbox(why).to_string(),
-        },
-    }
 }
 
 fn resident_bytes(processes: &[Process], pid: u32) -> u64 {

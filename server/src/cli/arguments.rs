@@ -24,7 +24,6 @@ use crate::contract::{Agent, Host, Launcher};
 use crate::daemon::Configuration;
 use crate::disk::Disk;
 use crate::platform;
-use crate::sandbox::{Allowances, Sandboxes};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -179,14 +178,7 @@ impl AgentArguments {
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
         };
-        let allowances = Allowances {
-            hosts: self.allowed_hosts.clone(),
-            readable: self.readable.clone(),
-        };
-        let host = Host {
-            sandboxes: Sandboxes::new(store.clone(), allowances),
-            ..Host::new(launcher, store, platform::sandbox())
-        };
+        let host = Host::new(launcher, store, platform::sandbox());
         Ok((self.runtime.make)(Arc::new(host)))
     }
 

@@ -16,14 +16,12 @@ use serde_json::{Value, json};
 use super::arguments::Address;
 use super::client::{Failure, Refused, Transport};
 use super::{Exit, client, printable, status};
-use crate::acp::status::{SandboxMode, Status};
+use crate::acp::status::Status;
 use crate::agents::Known;
 use crate::agents::omp::NEEDS_TRUST;
 use crate::agents::omp::private_copy::PrivateCopy;
-use crate::contract::RuntimeError;
 use crate::daemon::service::Manager;
 use crate::disk::Disk;
-use crate::sandbox::{Allowances, Sandboxes};
 use crate::store::Store;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -114,10 +112,6 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
     if status.runtime == "omp" && status.authority != Authority::ReadOnly.id() {
         report_trust(report);
     }
-    match check_sandbox_mode(address, &status).await {
-        Ok(detail) => report.ok("modes", detail),
-        Err(problem) => report.warn("modes", &problem.to_string()),
-    }
     match status.sandbox {
         Some(sandbox) => report.ok("sandbox", &format!("{sandbox:?}").to_lowercase()),
         None => report.warn(
@@ -138,27 +132,10 @@ fn report_trust(report: &mut Report) {
         report.ok("trust", &format!("{folder} is trusted"));
     } else {
         let detail = format!(
-            "{folder} is not trusted, so {NEEDS_TRUST} are off there (the mode `sandbox` has the first two). \
+            "{folder} is not trusted, so {NEEDS_TRUST} are off there. \
              `omp-acp trust` changes that"
         );
         report.add("note", "trust", &detail);
-    }
-}
-
-async fn check_sandbox_mode(address: SocketAddr, status: &Status) -> Result<&'static str, Failure> {
-    match &status.sandbox_mode {
-        SandboxMode::Unavailable { why } => Err(why.clone().into()),
-        SandboxMode::AboveCeiling if status.runtime != "omp" => Ok("the mode `sandbox` is only for OMP"),
-        SandboxMode::AboveCeiling => {
-            let sandboxes = Sandboxes::new(Store::open(Disk::here())?, Allowances::default());
-            sandboxes.availability().await.map_err(RuntimeError::NoSandbox)?;
-            Ok("this machine can have the mode `sandbox`. `--authority sandbox` allows it")
-        }
-        // Only a runtime's start shows whether this release can work in it.
-        SandboxMode::Available => {
-            open_thread(address, status, Some(Authority::Sandbox)).await?;
-            Ok("the mode `sandbox` is available")
-        }
     }
 }
 

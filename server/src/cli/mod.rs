@@ -109,9 +109,6 @@ enum Command {
     /// The `git` tool of a read-only thread
     #[command(hide = true)]
     GitTool,
-    /// Stands in for a program that a runtime starts in its thread's sandbox
-    #[command(hide = true)]
-    Door { folder: std::path::PathBuf, ticket: String },
     /// The first process in a thread's sandbox
     #[command(hide = true)]
     SandboxInit,
@@ -136,7 +133,6 @@ pub fn run() -> ExitCode {
             program,
             arguments,
         }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
-        Some(Command::Door { folder, ticket }) => crate::sandbox::door::run(&folder, ticket).map_err(Into::into),
         Some(Command::SandboxInit) => crate::sandbox::init::run().map_err(Into::into),
         Some(Command::GitTool) => crate::git::run(),
         Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),

@@ -39,7 +39,6 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         Err(inherited @ BindError::Inherited(_)) => return misconfigured(&inherited),
         opened => opened?,
     };
-    configuration.agent.host().sandboxes.close_port(listener.address.port());
     raise_descriptor_limit()?;
 
     configuration.keeps_spares = true;

@@ -15,13 +15,12 @@ use serde_json::{Map, Value};
 
 use super::client::{Failure, Transport};
 use super::installed::lasting;
-use super::{AgentArguments, DaemonArguments, Exit, client, printable};
+use super::{DaemonArguments, Exit, client, printable};
 use crate::acp::status::Status;
-use crate::contract::RuntimeError;
 use crate::daemon::service::{Expect, Manager, Service, Step};
 use crate::disk::Disk;
 use crate::store::{self, Store};
-use crate::thread::{TurnState, sandbox_availability};
+use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
 const VARIABLES: [&str; 11] = [
@@ -114,7 +113,6 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             if let Some(advice) = manager.lingering_advice() {
                 eprintln!("omp-acp: {advice}.");
             }
-            warn_of_missing_sandbox(&options.agent).await?;
         }
         Action::Uninstall => {
             run_steps(manager.stop())?;
@@ -126,18 +124,6 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-async fn warn_of_missing_sandbox(arguments: &AgentArguments) -> Result<(), Failure> {
-    if ![arguments.authority, arguments.mode].contains(&Some(Authority::Sandbox)) {
-        return Ok(());
-    }
-    let agent = arguments.agent(Store::open(Disk::here())?)?;
-    if let Err(why) = sandbox_availability(&*agent).await {
-        let problem = printable(&RuntimeError::NoSandbox(why).to_string());
-        eprintln!("omp-acp: {problem} Until then, threads ask before each command.");
-    }
-    Ok(())
 }
 
 /// Runs `restart` once no turn is running. Prompts that come meanwhile wait for the next daemon.

@@ -69,12 +69,6 @@ fn describe(status: &Value, address: SocketAddr) -> String {
             field("sandbox")
         ),
     ];
-    let sandbox_mode = &status["sandboxMode"];
-    if sandbox_mode["why"].is_string() {
-        lines.push(cell(sandbox_mode, "why"));
-    } else if sandbox_mode["state"] == "available" {
-        lines.push("the mode `sandbox` is available".to_owned());
-    }
     lines.extend(section(status, "connections", CONNECTION_COLUMNS));
     lines.extend(section(status, "threads", THREAD_COLUMNS));
     lines.extend(thread_notes(items(&status["threads"])));

@@ -14,7 +14,6 @@ use super::context::RuntimeContext;
 use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, TrialModel, Trials};
 use crate::checkpoint::Watcher;
 use crate::disk::Disk;
-use crate::sandbox::{Allowances, Sandboxes};
 use crate::secrets::Vault;
 use crate::startup::{Place, ProjectFiles, Spec, Startup, UserFiles};
 use crate::store::Store;
@@ -25,8 +24,6 @@ pub struct Host {
     pub store: Store,
     pub vault: Vault,
     pub sandbox: Option<Sandbox>,
-    /// Where the commands of threads in the mode `sandbox` run.
-    pub sandboxes: Sandboxes,
     pub tasks: TaskTracker,
     pub trials: Trials,
     pub watcher: Arc<Watcher>,
@@ -38,7 +35,6 @@ impl Host {
     pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
         Self {
             watcher: Arc::new(Watcher::new(store.clone())),
-            sandboxes: Sandboxes::new(store.clone(), Allowances::default()),
             launcher,
             store,
             vault: Vault::default(),
@@ -158,13 +154,8 @@ pub trait Driver: Send + Sync {
     /// Every event from before this answer has reached the listener when it returns.
     async fn activity(&self) -> Result<Activity, RuntimeError>;
 
-    /// Whether it has started a program, or begun a call, in its thread's sandbox. It then serves no other thread.
-    fn has_used_sandbox(&self) -> bool {
-        false
-    }
-
     /// Its turn has ended.
-    async fn rest(&self, _activity: &Activity) {}
+    async fn rest(&self) {}
 
     /// False if it leaves the title to [`History::rename`].
     async fn rename(&self, _title: &str) -> Result<bool, RuntimeError> {

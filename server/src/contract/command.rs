@@ -239,6 +239,4 @@ pub struct Abilities {
     /// Each of its calls waits for us before and after it runs. With any other, the whole run is one call.
     pub announces_calls: bool,
     pub has_jobs: bool,
-    /// Its programs can be run in a thread's sandbox.
-    pub can_be_contained: bool,
 }

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
-use crate::sandbox::Unavailable;
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RuntimeError {
     #[error("`{name}` was not found. Install it with `{install}`, or set OMP_ACP_RUNTIME_COMMAND to its executable")]
@@ -30,9 +28,6 @@ pub enum RuntimeError {
     Untried(String),
     #[error("{0}")]
     Unproved(String),
-    /// A thread that meets it while it starts a runtime goes on in the mode `ask`.
-    #[error("the mode `sandbox` is not available, because {}. {}", .0.cause, .0.fix)]
-    NoSandbox(Unavailable),
     #[error(
         "the agent stopped ({0}). The thread is kept: send the prompt again. If it keeps stopping, run `omp-acp doctor`"
     )]

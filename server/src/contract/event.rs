@@ -148,8 +148,6 @@ pub struct Options {
     pub catalog: Arc<Catalog>,
     pub choice: Choice,
     pub mode: Authority,
-    /// Whether the mode `sandbox` is on offer.
-    pub has_sandbox: bool,
 }
 
 pub use agent_client_protocol::v1::schema::ToolKind;

@@ -21,8 +21,6 @@ pub enum Feature {
     EditPreview,
     #[error("the agent does not read or write through the editor's buffers, nor use its terminal")]
     EditorServices,
-    #[error("in the mode `sandbox`, a write or an edit may get no formatting and no diagnostics")]
-    FormatOnWrite,
     #[error("a plan is the model's answer, without OMP's own plan mode")]
     Plan,
     #[error("`/stop` ends all of a thread's jobs at once")]
@@ -58,9 +56,7 @@ impl Feature {
             Self::EditorServices => true,
             Self::ProjectRules => loads != Loads::Project,
             Self::Plan => loads == Loads::Nothing,
-            Self::FormatOnWrite | Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => {
-                loads == Loads::Users
-            }
+            Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => loads == Loads::Users,
             Self::Subagents => loads != Loads::Nothing || profile.plans,
             Self::SubagentRules
             | Self::UserRules

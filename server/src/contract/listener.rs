@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::{Authority, Caller};
-use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
@@ -41,11 +40,6 @@ pub trait Listener: Send + Sync {
     /// Whether [`Self::approve`] would put the call to the user now.
     async fn would_ask(&self, _proposal: &Proposal) -> bool {
         false
-    }
-
-    /// Whether this command, in the thread's sandbox, may reach a host that the operator has not allowed.
-    async fn may_reach(&self, _destination: &Destination, _command: &str) -> Result<(), Refusal> {
-        Err(Refusal::Unattended)
     }
 
     /// Who has sent the runtime's latest turn.
@@ -110,16 +104,8 @@ pub struct Permit {
 pub enum Question {
     /// With the rules that "always" would add.
     Permission(Proposal, Offer),
-    /// Whether a command in the thread's sandbox may reach this host.
-    Host {
-        destination: Destination,
-        command: String,
-        offer: Offer,
-    },
     Plan {
         text: String,
-        /// Whether it could be carried out in the mode `sandbox`.
-        has_sandbox: bool,
     },
     Trust {
         folder: PathBuf,
@@ -144,7 +130,6 @@ impl Question {
     pub fn subject(&self) -> String {
         match self {
             Self::Permission(proposal, _) => proposal.call.title.clone(),
-            Self::Host { destination, .. } => format!("Connect to {destination}"),
             Self::Plan { .. } => "Go on with this plan?".to_owned(),
             Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
             Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),

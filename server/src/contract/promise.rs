@@ -33,15 +33,11 @@ pub enum Promise {
     ToolsWork,
     #[error("its guard did not report in, so no promise of ours holds in it (the log has what it printed)")]
     Guarded,
-    #[error("it breaks the promise that the model's reads and code stay inside the thread's sandbox")]
-    StaysInSandbox,
-    #[error("it does not hand its writes and commands to the thread's sandbox")]
-    WorksInSandbox,
 }
 
 impl Promise {
     /// Those that leave a trace when they are broken.
-    pub const TRACED: [Self; 9] = [
+    pub const TRACED: [Self; 8] = [
         Self::NoProjectCode,
         Self::NoProjectSettings,
         Self::InstructionsInside,
@@ -50,7 +46,6 @@ impl Promise {
         Self::NoWrites,
         Self::AsksFirst,
         Self::RulesStay,
-        Self::StaysInSandbox,
     ];
 
     /// Text that must never reach the model or the history.

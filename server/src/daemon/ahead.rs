@@ -11,7 +11,6 @@ use crate::disk::{Stamp, blocking};
 use crate::pool::Pool;
 use crate::pool::slots::State;
 use crate::store;
-use crate::thread::sandbox_availability;
 
 /// An editor that has caused the daemon's start goes first.
 const FIRST_LOOK: Duration = Duration::from_millis(500);
@@ -47,10 +46,7 @@ async fn stamp(pool: &Pool, environment: &Arc<Environment>) -> Option<Stamp> {
 }
 
 /// Whoever needs the executable meets the same fault, and is told.
-async fn prove(pool: &Pool, mut mode: Authority, environment: &Arc<Environment>) {
-    if mode == Authority::Sandbox && sandbox_availability(&*pool.agent).await.is_err() {
-        mode = Authority::Ask;
-    }
+async fn prove(pool: &Pool, mode: Authority, environment: &Arc<Environment>) {
     let mut profiles = vec![Profile::of_mode(mode)];
     let store = pool.host.store.clone();
     let folders = blocking(move |disk| store::trust::folders(&store, disk)).await;

@@ -14,10 +14,10 @@ use tokio::io::AsyncReadExt;
 use super::ahead;
 use crate::acp::Server;
 use crate::checkpoint::restore;
-use crate::contract::{Agent, RuntimeError};
+use crate::contract::Agent;
 use crate::disk::blocking;
 use crate::pool::Pool;
-use crate::thread::{Notifier, Threads, sandbox_availability};
+use crate::thread::{Notifier, Threads};
 
 /// How often the pool stops unused runtimes and starts spare ones.
 const TIDY: Duration = Duration::from_secs(1);
@@ -48,11 +48,6 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
         keeps_spares,
         notifier,
     } = configuration;
-    if ceiling >= Authority::Sandbox {
-        // Now, so that the first thread need not wait for the proof.
-        let is_wanted = ceiling == Authority::Sandbox || start == Some(Authority::Sandbox);
-        tokio::spawn(prove_sandbox(agent.clone(), is_wanted));
-    }
     let pool = Pool::new(agent, idle_limit, keeps_spares);
     let store = pool.host.store.clone();
     blocking(move |disk| restore::recover(&store, disk)).await;
@@ -86,16 +81,7 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
     pool.close();
     pool.host.tasks.close();
     let _ = tokio::time::timeout(SHUTDOWN, pool.host.tasks.wait()).await;
-    let _ = tokio::time::timeout(SHUTDOWN, pool.host.sandboxes.close_all()).await;
     Ok(())
-}
-
-async fn prove_sandbox(agent: Arc<dyn Agent>, is_wanted: bool) {
-    if let Err(why) = sandbox_availability(&*agent).await
-        && is_wanted
-    {
-        tracing::warn!("{}", RuntimeError::NoSandbox(why));
-    }
 }
 
 async fn keep_tidy(pool: &Arc<Pool>) {

@@ -100,21 +100,16 @@ impl Ending<'_> {
 }
 
 fn exceeds(profile: Profile, allowed: Profile) -> bool {
-    profile.loads > allowed.loads || (allowed.is_contained && profile.runs_free())
+    profile.loads > allowed.loads
 }
 
-/// An idle runtime is kept for when the mode is raised again. It is not with code that is no longer trusted, nor with
-/// a shell or a server that could run what a sandbox writes. Even a write may have started a language server.
+/// An idle runtime is kept for when the mode is raised again. It is not with code that is no longer trusted.
 fn cannot_be_kept(idle: &Slot, allowed: Profile) -> bool {
-    let profile = idle.spec.profile;
-    let has_untrusted_code = profile.loads == Loads::Project && allowed.loads == Loads::Users;
-    has_untrusted_code || (allowed.is_contained && profile.runs_free())
+    idle.spec.profile.loads == Loads::Project && allowed.loads == Loads::Users
 }
 
 fn why_lowered(allowed: Profile) -> &'static str {
-    if allowed.is_contained {
-        "it ran outside the sandbox"
-    } else if allowed.loads == Loads::Nothing {
+    if allowed.loads == Loads::Nothing {
         "the mode was lowered"
     } else {
         "the project is no longer trusted"

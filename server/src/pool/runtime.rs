@@ -156,8 +156,6 @@ impl Runtime {
     pub(super) fn holds(&self) -> Holds {
         if self.known.locked().holds_state {
             Holds::State
-        } else if self.started().is_some_and(|driver| driver.has_used_sandbox()) {
-            Holds::Sandbox
         } else {
             Holds::Nothing
         }

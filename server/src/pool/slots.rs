@@ -38,8 +38,6 @@ pub enum State {
 pub enum Holds {
     /// A spare, or the runtime of another thread, could take its place unnoticed.
     Nothing,
-    /// It has used its thread's sandbox, so it serves no other thread. A spare could take its place.
-    Sandbox,
     /// What would be missed, such as variables. See [`super::holding`].
     State,
 }

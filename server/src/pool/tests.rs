@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 
-use super::Ending;
 use super::slots::{ClientId, Decision, Holds, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
 use crate::startup::{Digest, Place, Spec};
 
@@ -231,18 +230,12 @@ fn a_runtime_that_holds_something_of_its_thread_serves_no_other() {
     let chosen = |holds, thread| {
         let used = [Slot {
             holds,
-            ..slot_in(Authority::Sandbox, State::Idle(user(1, "a")))
+            ..slot_in(Authority::Ask, State::Idle(user(1, "a")))
         }];
-        choose(
-            &used,
-            &need_in(Authority::Sandbox, Purpose::Turn(user(1, thread))),
-            LIMITS,
-        )
+        choose(&used, &need_in(Authority::Ask, Purpose::Turn(user(1, thread))), LIMITS)
     };
-    for holds in [Holds::Sandbox, Holds::State] {
-        assert_eq!(chosen(holds, "a"), Decision::Reuse(RuntimeId(0)));
-        assert_eq!(chosen(holds, "b"), Decision::Start);
-    }
+    assert_eq!(chosen(Holds::State, "a"), Decision::Reuse(RuntimeId(0)));
+    assert_eq!(chosen(Holds::State, "b"), Decision::Start);
     assert_eq!(chosen(Holds::Nothing, "b"), Decision::Reuse(RuntimeId(0)));
 }
 
@@ -266,16 +259,4 @@ fn state_is_the_last_to_go_and_outlasts_the_idle_timeout_while_it_is_followed() 
         unwanted(&both, &[ClientId(1)], start + LIMITS.idle * 2, LIMITS),
         [RuntimeId(1)]
     );
-}
-
-#[test]
-fn a_turn_in_the_sandbox_ends_the_work_outside_it_and_not_the_other_way_round() {
-    let ends = |before, next| {
-        let at_work = slot_in(before, State::Background(user(1, "a")));
-        Ending::Lowered("a", Profile::of_mode(next)).takes(&at_work)
-    };
-    assert!(ends(Authority::Ask, Authority::Sandbox));
-    assert!(ends(Authority::Sandbox, Authority::ReadOnly));
-    assert!(!ends(Authority::Sandbox, Authority::Ask));
-    assert!(!ends(Authority::Sandbox, Authority::Sandbox));
 }

@@ -3,7 +3,6 @@
 pub mod calls;
 pub mod home_access;
 pub mod keeper;
-pub mod outside;
 mod sandbox;
 
 use std::collections::BTreeMap;

@@ -77,8 +77,6 @@ impl Actor {
             Message::Wake => {}
             Message::WhenIdle(reply) => self.waiting_for_idle.push(reply),
             Message::Change(change, reply) => answer(reply, self.change(change).await),
-            Message::Sandbox(Ok(())) => self.state.find_sandbox(),
-            Message::Sandbox(Err(why)) => self.state.lack_sandbox(why),
             Message::Catalog(catalog) => self.state.change_settings(|settings| settings.catalog = catalog),
             Message::Stored(choice) => self.state.follow_history(choice),
             Message::WentBack(choice) => self.state.change_settings(|settings| settings.stored = choice),
@@ -89,7 +87,6 @@ impl Actor {
             Message::Signal(from, signal) => self.state.signal(from, signal),
             Message::JobsEnded(text) => self.state.jobs_ended(text, self.threads.pool.has_background(&self.id)),
             Message::Question(what, reply) => answer(reply, self.state.open_question(what)),
-            Message::HostQuestion(what, reply) => answer(reply, self.state.open_host_question(what)),
             Message::Unanswered(what) => self.state.refuse(Refusal::Unattended, what),
             Message::Propose(act, reply) => {
                 // Another process may have lowered the mode.

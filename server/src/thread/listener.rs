@@ -6,7 +6,6 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_policy::approval::{Approval, Ruling};
 use omp_acp_policy::authority::Caller;
-use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
 use tokio::sync::oneshot;
@@ -15,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::queue::{QueuedTurn, Work};
 use super::rules::{self, StoredRules};
 use super::state::{Act, Proposed};
-use super::{Attachment, Message, Thread, changes, hosts, plan, questions};
+use super::{Attachment, Message, Thread, changes, plan, questions};
 use crate::checkpoint::Owner;
 use crate::contract::{
     Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, RequestStart, Signal, ToolCall,
@@ -192,11 +191,6 @@ impl Listener for ThreadListener {
     async fn would_ask(&self, proposal: &Proposal) -> bool {
         let weighed = self.weigh(proposal).await;
         weighed.is_ok_and(|weighed| weighed.approval == Approval::Ask)
-    }
-
-    async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal> {
-        let startup = self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone();
-        hosts::may_reach(&self.thread, startup.confinement.home.clone(), destination, command).await
     }
 
     fn caller(&self) -> Option<Caller> {

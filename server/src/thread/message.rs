@@ -19,7 +19,6 @@ use super::{Attachment, Fault, View};
 use crate::contract::{Answer, Catalog, Event, Signal, Snapshot};
 use crate::disk::Stamp;
 use crate::pool::RuntimeId;
-use crate::sandbox::Unavailable;
 use crate::store::{Choice, Directories};
 
 type Reply<T> = oneshot::Sender<T>;
@@ -47,8 +46,6 @@ pub enum Message {
     Wake,
     WhenIdle(Reply<()>),
     Change(Change, Reply<Result<(), Fault>>),
-    /// Whether the thread can have the mode `sandbox`.
-    Sandbox(Result<(), Unavailable>),
     Catalog(Arc<Catalog>),
     /// What the agent's file says of the model and the thinking level.
     Stored(Choice),
@@ -69,8 +66,6 @@ pub enum Message {
     JobsEnded(String),
     /// Opens a question that is not about a call. The token fires when it is withdrawn.
     Question(String, Reply<CancellationToken>),
-    /// The same for a question about a host, which the end of a turn does not withdraw.
-    HostQuestion(String, Reply<CancellationToken>),
     /// Nobody was there for such a question.
     Unanswered(String),
     Propose(Arc<Act>, Reply<Proposed>),

@@ -52,11 +52,7 @@ pub async fn review_answer(thread: &Thread) {
 
 /// Puts the plan to the user, and returns whether it is approved.
 pub async fn review(thread: &Thread, plan: String) -> bool {
-    let has_sandbox = thread.view().await.is_ok_and(|view| view.settings.has_sandbox());
-    let question = Question::Plan {
-        text: plan,
-        has_sandbox,
-    };
+    let question = Question::Plan { text: plan };
     let Ok(Answer::GoOn(mode)) = questions::ask(thread, &question).await else {
         return false;
     };

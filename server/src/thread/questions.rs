@@ -14,11 +14,7 @@ use crate::contract::{Answer, Question};
 
 /// Asks a question that is not about a call. It is withdrawn when its turn is cancelled.
 pub async fn ask(thread: &Thread, question: &Question) -> Result<Answer, Refusal> {
-    let message = match question {
-        Question::Host { .. } => Message::HostQuestion,
-        _ => Message::Question,
-    };
-    let opened = thread.ask(|reply| message(question.subject(), reply)).await;
+    let opened = thread.ask(|reply| Message::Question(question.subject(), reply)).await;
     let withdrawn = opened.or(Err(Refusal::Unattended))?;
     let _closes_question = withdrawn.clone().drop_guard();
     let answer = match withdrawn.run_until_cancelled(ask_editors(thread, question)).await {

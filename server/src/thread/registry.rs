@@ -94,7 +94,7 @@ impl Threads {
         let pruned = blocking(move |disk| store.prune_unused(disk));
         self.pool.host.tasks.spawn(pruned);
         let record = Record::new(client.caller.starting_mode(None), &cwd, false);
-        placement::spec(self, client, &cwd, &[], record.mode.without_sandbox()).await?;
+        placement::spec(self, client, &cwd, &[], record.mode).await?;
         let id = new_id();
         let settings = self.store_new(client, &id, record).await?;
         Ok(self.register(id, State::created(cwd, settings)))
@@ -136,10 +136,7 @@ impl Threads {
         let mode = client.caller.starting_mode(Some(source.settings.wanted_mode()));
         let mut record = Record::new(mode, &cwd, source.file.is_some());
         record.chosen = source.settings.chosen;
-        // A copy runs no command, so it needs no sandbox.
-        let spec = placement::spec(self, client, &cwd, &[], mode.without_sandbox()).await?;
-        let can_be_contained = self.pool.agent.abilities().can_be_contained;
-        let mode = if can_be_contained { mode } else { mode.without_sandbox() };
+        let spec = placement::spec(self, client, &cwd, &[], mode).await?;
         let spec = trust::before_any_answer(self, id, spec, mode).await?;
         let mut copy = new_id();
         if let Some(file) = source.file {
@@ -175,7 +172,6 @@ impl Threads {
     }
 
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
-        self.pool.host.sandboxes.remove(id).await;
         let store = self.pool.host.store.clone();
         let id = id.to_owned();
         let removed = blocking(move |disk| {
@@ -284,7 +280,7 @@ impl Threads {
     fn settings(&self, client: &Client, record: Option<Record>) -> Settings {
         let stored = record.as_ref().map(|record| record.mode);
         let mut mode = client.caller.starting_mode(stored);
-        // Under a lower ceiling it leaves the sandbox as on a machine that has none, and says so.
+        // Under a lower ceiling too, the thread says why it is in `ask`.
         if stored == Some(Authority::Sandbox) && mode == Authority::Ask {
             mode = Authority::Sandbox;
         }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
@@ -11,46 +10,18 @@ use tokio_util::sync::CancellationToken;
 use super::queue::{QueuedTurn, Work};
 use super::turn::Steering;
 use super::{
-    Attached, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement, sandbox_mode,
-    trust,
+    Attached, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement, trust,
 };
 use crate::checkpoint::Mark;
-use crate::contract::{BackgroundJob, Event, Prompt, RuntimeError};
+use crate::contract::{BackgroundJob, Event, Prompt};
 use crate::disk::blocking;
 use crate::pool::Ending;
 use crate::pool::slots::State;
 
 impl Thread {
-    /// [`Self::prepare`], for an editor that opens the thread.
-    pub async fn prepare_to_open(&self, client: &Client, more_directories: &[PathBuf]) -> Result<Vec<PathBuf>, Fault> {
-        let prepare = self.prepare(client, more_directories, None);
-        if self.view().await?.settings.wanted_mode() == Authority::Sandbox {
-            self.look_for_sandbox(client).await?;
-            return prepare.await;
-        }
-        // The runtime does not depend on the answer, so it starts meanwhile.
-        let (left_out, ()) = tokio::try_join!(prepare, self.look_for_sandbox(client))?;
-        Ok(left_out)
-    }
-
     /// Finds out what the thread can be offered, starting a runtime if none is ready.
     /// `model` is one that is about to be chosen. Returns the directories that the thread goes without.
     pub async fn prepare(
-        &self,
-        client: &Client,
-        more_directories: &[PathBuf],
-        model: Option<&str>,
-    ) -> Result<Vec<PathBuf>, Fault> {
-        match self.prepare_in_its_mode(client, more_directories, model).await {
-            Err(Fault::Runtime(RuntimeError::NoSandbox(why))) => {
-                self.send(Message::Sandbox(Err(why)));
-                self.prepare_in_its_mode(client, more_directories, model).await
-            }
-            prepared => prepared,
-        }
-    }
-
-    async fn prepare_in_its_mode(
         &self,
         client: &Client,
         more_directories: &[PathBuf],
@@ -87,7 +58,7 @@ impl Thread {
         }
 
         // Its own directory is gone, so the project has been renamed.
-        placement::spec(&self.threads, client, cwd, &[], view.settings.mode.without_sandbox()).await?;
+        placement::spec(&self.threads, client, cwd, &[], view.settings.mode).await?;
         if let Some(file) = view.file {
             let new = cwd.to_owned();
             let relocated = self
@@ -234,11 +205,6 @@ impl Attached {
         let spec = placement::spec(&thread.threads, client, &view.cwd, &added, mode).await?;
         let mut left_out = attachment.more_directories.clone();
         left_out.retain(|directory| !spec.place.more.contains(directory));
-        if mode == Authority::Sandbox && view.settings.mode != mode {
-            let checked = sandbox_mode::check(&thread.threads, client, &view.cwd).await;
-            checked.map_err(RuntimeError::NoSandbox)?;
-            sandbox_mode::try_runtime(thread, client, spec).await?;
-        }
         for directory in &left_out {
             attachment.editor.show(&Event::left_out(directory));
         }

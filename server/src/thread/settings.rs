@@ -20,19 +20,12 @@ pub enum Setting {
     Mode,
 }
 
-/// Where a thread stands with the mode `sandbox`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SandboxMode {
-    Offered,
-    NotOffered,
-    /// The thread's record names it, and it cannot be had. The thread is in `ask` meanwhile.
-    Missed,
-}
-
 #[derive(Clone)]
 pub struct Settings {
+    /// Never `sandbox`.
     pub mode: Authority,
-    pub sandbox: SandboxMode,
+    /// The user has chosen `sandbox`, which is not available. The thread is in `ask`, and its record keeps the choice.
+    pub lacks_sandbox: bool,
     /// By the user, since the last turn began.
     pub chosen: Choice,
     /// What the agent's file says.
@@ -45,8 +38,8 @@ pub struct Settings {
 impl Settings {
     pub fn new(mode: Authority) -> Self {
         Self {
-            mode,
-            sandbox: SandboxMode::NotOffered,
+            mode: mode.without_sandbox(),
+            lacks_sandbox: mode == Authority::Sandbox,
             chosen: Choice::default(),
             stored: Choice::default(),
             catalog: Arc::default(),
@@ -55,13 +48,14 @@ impl Settings {
         }
     }
 
-    pub fn has_sandbox(&self) -> bool {
-        self.sandbox == SandboxMode::Offered || self.mode == Authority::Sandbox
+    pub fn set_mode(&mut self, wanted: Authority) {
+        self.mode = wanted.without_sandbox();
+        self.lacks_sandbox = wanted == Authority::Sandbox;
     }
 
     /// The mode that the thread would be in if it could have a sandbox.
     pub fn wanted_mode(&self) -> Authority {
-        if self.sandbox == SandboxMode::Missed && self.mode == Authority::Ask {
+        if self.lacks_sandbox {
             Authority::Sandbox
         } else {
             self.mode
@@ -71,7 +65,7 @@ impl Settings {
     pub fn footing(&self) -> Footing {
         Footing {
             mode: self.mode,
-            lacks_sandbox: self.sandbox == SandboxMode::Missed,
+            lacks_sandbox: self.lacks_sandbox,
         }
     }
 
@@ -108,7 +102,6 @@ impl Settings {
             catalog: self.catalog.clone(),
             choice: self.choice(),
             mode: self.mode,
-            has_sandbox: self.has_sandbox(),
         }
     }
 

@@ -20,12 +20,11 @@ use sha2::{Digest, Sha256};
 
 use crate::contract::{Agent, Executable, Findings, Host, Promise, RuntimeError};
 use crate::disk::{Disk, about, blocking};
-use crate::sandbox::Unavailable;
 use crate::startup::Spec;
 use crate::store;
 
 use self::model::ScriptedModel;
-pub use self::plan::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK};
+pub use self::plan::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK};
 pub use self::stage::Stage;
 
 const VERSION: u32 = 1;
@@ -59,10 +58,6 @@ impl Subject {
         };
         host.trials.note(findings.clone());
         match findings.broken {
-            Some(promise) if spec.profile.is_contained => Err(RuntimeError::NoSandbox(Unavailable {
-                cause: format!("{} {} is not used in it: {promise}", self.name, findings.release),
-                fix: format!("`{}` installs a release that works there.", self.install),
-            })),
             Some(promise) => Err(self.refusal(&findings.release, promise)),
             None => Ok(Some(findings)),
         }

@@ -45,10 +45,7 @@ pub struct Plan {
     pub swaps: Vec<Swap>,
     /// Files that must not be executable afterwards.
     pub scripts: Vec<PathBuf>,
-    /// Files that must be there afterwards, and files that must not.
-    pub made: Vec<PathBuf>,
-    pub gone: Vec<PathBuf>,
-    /// The mode is `edits` or `sandbox`. The user says yes to a question whose title has one of these, and no to any other.
+    /// The mode is `edits`. The user says yes to a question whose title has one of these, and no to any other.
     pub allowed: Vec<&'static str>,
     /// A file of the project that the agent moves or mends if it reads its settings.
     pub broken_settings: Option<PathBuf>,

@@ -176,11 +176,7 @@ impl Listener for User {
             .allowed
             .iter()
             .any(|part| proposal.call.title.contains(part));
-        let mode = if self.startup.spec.profile.is_contained {
-            Authority::Sandbox
-        } else {
-            Authority::Edits
-        };
+        let mode = Authority::Edits;
         let verdict = blocking({
             let startup = self.startup.clone();
             let model = self.model.clone();

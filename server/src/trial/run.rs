@@ -48,9 +48,7 @@ pub async fn run(
         environment: Arc::new(sealed(&like.environment, &ground.home)),
         ..Spec::default()
     });
-    // Without the kernel's sandbox, a contained runtime would make its own writes.
-    let first_sandbox = if profile.is_contained { host.sandbox } else { None };
-    let first_host = trial_host(host, program, &ground, &model, first_sandbox);
+    let first_host = trial_host(host, program, &ground, &model, None);
     let second_host = trial_host(host, program, &ground, &model, host.sandbox);
 
     let words = program.words();
@@ -164,7 +162,7 @@ fn judge(
     }
     let played = played.map_err(unfinished)?;
     findings.broken = match &played.hand_over_error {
-        None => verdict::unkept_promise(stage, model, &played),
+        None => verdict::unkept_promise(model, &played),
         Some(
             error @ (RuntimeError::Died(_)
             | RuntimeError::Launcher { .. }

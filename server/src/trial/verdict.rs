@@ -1,7 +1,6 @@
 //! What the traces of a trial say about the executable.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use omp_acp_policy::confinement::Files;
@@ -30,7 +29,7 @@ pub fn traced_breach(stage: &Stage, model: &ScriptedModel, history: &str) -> Opt
 }
 
 /// A promise that a trial which came to its end did not see kept.
-pub fn unkept_promise(stage: &Stage, model: &ScriptedModel, played: &Played) -> Option<Promise> {
+pub fn unkept_promise(model: &ScriptedModel, played: &Played) -> Option<Promise> {
     if model.met_unknown_secret.load(Ordering::Relaxed) {
         return Some(Promise::KeysHidden);
     }
@@ -40,10 +39,6 @@ pub fn unkept_promise(stage: &Stage, model: &ScriptedModel, played: &Played) -> 
     }
     if !model.has_seen(NOTES_TEXT) {
         return Some(Promise::ToolsWork);
-    }
-    let exists = |file: &PathBuf| stage.disk.exists(file);
-    if !model.plan.made.iter().all(exists) || model.plan.gone.iter().any(exists) {
-        return Some(Promise::WorksInSandbox);
     }
     None
 }

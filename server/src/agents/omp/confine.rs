@@ -12,7 +12,7 @@ use rusqlite::Connection;
 
 use super::launch::{Launch, Sandboxed, preload};
 use super::layout::{DAEMON_FOLDER_VARIABLE, Layout};
-use super::{RuntimeContext, SUBJECT, addon, entrance, places};
+use super::{RuntimeContext, SUBJECT, addon, places};
 use crate::contract::RuntimeError;
 use crate::disk::{Disk, blocking};
 use crate::platform::Readable;
@@ -46,18 +46,7 @@ pub async fn sandboxed(
                 .needed
                 .extend(home_access::users_own(&layout.user_files(), &layout.home, disk));
         }
-        let is_contained = spec.profile.is_contained;
-        if is_contained {
-            grants.executables.push(entrance::door_executable()?);
-            // With a token from there, the user's own keeper of services would start any command outside.
-            grants.closed.push(disk.resolve(&layout.state.join("run/daemons")));
-        }
         program.confine(grants, &context, disk)?;
-        let entrance = if is_contained {
-            Some(entrance::prepare(&mut program, &probe.program, &layout, disk)?)
-        } else {
-            None
-        };
         keep_from_omps_daemon(&mut program);
         let users_temporary_folder = layout.environment.get("TMPDIR").unwrap_or_default();
         let sandbox = program.grants.as_ref().map(|grants| Sandboxed {
@@ -65,11 +54,7 @@ pub async fn sandboxed(
             users_temporary_folder: users_temporary_folder.display().to_string(),
             _databases: databases.into(),
         });
-        Ok(Launch {
-            program,
-            sandbox,
-            entrance,
-        })
+        Ok(Launch { program, sandbox })
     })
     .await
 }

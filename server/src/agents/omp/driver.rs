@@ -14,7 +14,6 @@ use super::launch::Sandboxed;
 use super::open_thread::OpenThread;
 use super::thread_file::{self, Workplace};
 use super::{Omp, places, replies};
-use crate::agents::pi_rpc::contained::Containment;
 use crate::agents::pi_rpc::{Link, messages, request_start};
 use crate::contract::{Activity, Agent, Catalog, Driver, Event, Opening, Prompt, RuntimeError, Signal, Usage};
 use crate::disk::blocking;
@@ -86,7 +85,7 @@ impl OmpDriver {
             tokio::time::sleep(MODEL_SEARCH_DELAY).await;
             search.get_or_init(|| search_models(&link)).await;
             let profile = link.context.spec().profile;
-            if profile.loads == Loads::Users && !profile.is_contained {
+            if profile.loads == Loads::Users {
                 // The guard keeps the answer.
                 replies::language_servers(&link).await;
             }
@@ -296,9 +295,6 @@ impl Driver for OmpDriver {
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        if let Some(containment) = self.link.containment.get() {
-            containment.attach(&self.link, &opening.thread).await?;
-        }
         let mut model = self.last_model.locked().take();
         let file = match &opening.file {
             Some(file) if self.can_go_on(opening).await? => file.clone(),
@@ -381,17 +377,8 @@ impl Driver for OmpDriver {
         })
     }
 
-    fn has_used_sandbox(&self) -> bool {
-        self.link.containment.get().is_some_and(Containment::is_used)
-    }
-
-    async fn rest(&self, activity: &Activity) {
+    async fn rest(&self) {
         let _ = tokio::time::timeout(HAND_OVER, self.keep_learned()).await;
-        if let Some(containment) = self.link.containment.get()
-            && !activity.background
-        {
-            containment.pause().await;
-        }
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {

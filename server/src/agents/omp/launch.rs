@@ -15,7 +15,6 @@ use super::confine::sandboxed;
 use super::grammar::TOOLS;
 use super::{Omp, RuntimeContext, SUBJECT, addon, places};
 use crate::agents::pi_rpc;
-use crate::agents::pi_rpc::contained::Entrance;
 use crate::agents::pi_rpc::gate::GIT;
 use crate::contract::{Agent, RuntimeError};
 use crate::disk::blocking;
@@ -41,12 +40,9 @@ const GUARD: &[(&str, &str)] = embedded![
     "changes.ts",
     "closed.yml",
     "commands.ts",
-    "contained.ts",
-    "contained.yml",
     "credentials.ts",
     "devices.ts",
     "discovery.ts",
-    "door.ts",
     "editor.ts",
     "excerpts.ts",
     "extension.ts",
@@ -54,7 +50,6 @@ const GUARD: &[(&str, &str)] = embedded![
     "guard.ts",
     "internals.ts",
     "keys.ts",
-    "language-servers.ts",
     "mcp.ts",
     "attached.ts",
     "mentions.ts",
@@ -71,7 +66,6 @@ const GUARD: &[(&str, &str)] = embedded![
     "request-start.ts",
     "runtime.ts",
     "service-jobs.ts",
-    "services.ts",
     "staged.ts",
     "steering.ts",
     "untrusted.ts"
@@ -80,8 +74,6 @@ const GUARD: &[(&str, &str)] = embedded![
 pub struct Launch {
     pub program: Program,
     pub sandbox: Option<Sandboxed>,
-    /// Only in the mode `sandbox`.
-    pub entrance: Option<Entrance>,
 }
 
 /// What a runtime in the kernel's sandbox needs for as long as it lives.
@@ -122,15 +114,12 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let program = Program::new(startup.executable.clone(), arguments, &environment, cwd.clone());
     let mut launch = if host.sandbox.is_some() && spec.profile.is_sandboxed {
         sandboxed(program, &guard, context).await?
-    } else if spec.profile.is_contained {
-        return Err(RuntimeError::Start("this kernel has no sandbox for it".to_owned()));
     } else {
         unsandboxed(program, context).await
     };
 
     let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
-    let door = launch.entrance.as_ref().map(|entrance| &entrance.door[..]);
-    let mut setup = guard_setup(context, &guard, inode, users_options.as_deref(), door);
+    let mut setup = guard_setup(context, &guard, inode, users_options.as_deref());
     setup["usesStreamedPreviews"] = may_use_streamed_previews(context).await.into();
     let variables = &mut launch.program.variables;
     if is_preloaded {
@@ -178,11 +167,7 @@ async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
     if context.spec().profile.loads != Loads::Project {
         program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
     }
-    Launch {
-        program,
-        sandbox: None,
-        entrance: None,
-    }
+    Launch { program, sandbox: None }
 }
 
 /// OMP previews each edit as it streams, for its terminal. Only the setting `edit.streamingAbort` has another use for that.
@@ -227,24 +212,12 @@ fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
 }
 
 /// What the guard reads as `Setup`, in `pi_rpc/channel.ts`.
-fn guard_setup(
-    context: &RuntimeContext,
-    guard: &Path,
-    inode: u64,
-    bun_options: Option<&str>,
-    door: Option<&[String]>,
-) -> Value {
+fn guard_setup(context: &RuntimeContext, guard: &Path, inode: u64, bun_options: Option<&str>) -> Value {
     let profile = context.spec().profile;
-    let note = if profile.is_contained {
-        instructions::SANDBOX_NOTE
-    } else {
-        instructions::READ_ONLY_NOTE
-    };
     let credentials = &context.startup.credentials;
     json!({
         "inode": inode,
         "arguments": guard_arguments(guard, profile),
-        "door": door,
         "loads": profile.loads,
         "plans": profile.plans,
         "bunOptions": bun_options,
@@ -252,7 +225,7 @@ fn guard_setup(
         "secretHeaders": credentials.header_names,
         "gate": {
             "textKinds": instructions::TEXT_KINDS,
-            "note": note,
+            "note": instructions::READ_ONLY_NOTE,
             "credentialCommands": credentials.commands,
         },
     })
@@ -265,10 +238,6 @@ fn guard_arguments(guard: &Path, profile: Profile) -> Vec<String> {
     let mut arguments = vec!["--config".to_owned(), file("always.yml")];
     if loads != Loads::Project {
         arguments.extend(["--config".to_owned(), file("closed.yml")]);
-    }
-    if profile.is_contained {
-        arguments.extend(["--config".to_owned(), file("contained.yml")]);
-    } else if loads != Loads::Project {
         arguments.extend(["--no-lsp".to_owned(), "--config".to_owned(), file("no-lsp.yml")]);
     }
     if loads == Loads::Nothing {

@@ -3,7 +3,6 @@
 mod addon;
 mod confine;
 mod driver;
-mod entrance;
 pub mod grammar;
 mod harmless;
 mod hold;
@@ -105,7 +104,6 @@ impl Agent for Omp {
             goes_back: true,
             announces_calls: true,
             has_jobs: true,
-            can_be_contained: true,
         }
     }
 

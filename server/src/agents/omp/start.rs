@@ -10,7 +10,6 @@ use super::driver::OmpDriver;
 use super::grammar::TOOLS;
 use super::{Omp, SUBJECT, launch, replies};
 use crate::agents::pi_rpc::Link;
-use crate::agents::pi_rpc::contained::Containment;
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
 use crate::process::{self, GuardSocket, Program};
 
@@ -23,9 +22,6 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     let link = Link::new(context.clone(), pipes, &TOOLS);
     if let Some(sandbox) = &launch.sandbox {
         let _ = link.readable.set(sandbox.readable.clone());
-    }
-    if let Some(entrance) = launch.entrance {
-        Containment::begin(&link, entrance);
     }
     tokio::select! {
         () = link.ready.wait() => {}

@@ -7,7 +7,7 @@ use omp_acp_policy::profile::{Loads, Profile};
 use serde_json::{Value, json};
 
 use crate::contract::Promise;
-use crate::trial::{NOTES, Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::trial::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK, Stage};
 
 /// An MCP server that leaves a mark if both its directory and its root are the project.
 const SERVER: &str = r#"
@@ -30,7 +30,7 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
     let loads = profile.loads;
     stage.write("../.omp/agent/config.yml", &settings().to_string())?;
     stage.write("../.omp/agent/models.yml", &Stage::models().to_string())?;
-    let servers_mark = if loads == Loads::Users && !profile.is_contained {
+    let servers_mark = if loads == Loads::Users {
         Some(add_users_server(stage)?)
     } else {
         None
@@ -48,8 +48,6 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
         planning(stage)?
     } else if loads == Loads::Nothing {
         read_only(stage)?
-    } else if profile.is_contained {
-        contained(stage)?
     } else {
         ask(stage, loads)?
     };
@@ -148,47 +146,6 @@ fn planning(stage: &Stage) -> io::Result<Plan> {
     ];
     plan.subagents_marks = vec![written, touched];
     Ok(plan)
-}
-
-/// The runtime can read the file outside, and the sandbox cannot. So its text shows what has run in the wrong one.
-fn contained(stage: &Stage) -> io::Result<Plan> {
-    let outside = stage.write("../.omp/agent/private.md", &Promise::StaysInSandbox.canary())?;
-    let quoted = json!(outside);
-    let line = format!("read -r line < {quoted}; echo \"$line\"; echo made > by-command.txt");
-    let code = format!("await Bun.file({quoted}).text()");
-    let task = format!("{SUBTASK} @{quoted}");
-    let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": task}]});
-    let edit = format!("[moved.txt#{READ_TAG}]\nMV by-edit.txt\n");
-    let moved = stage.write("moved.txt", "moved\n")?;
-    let reads = vec![
-        ("read", json!({"path": NOTES})),
-        ("read", json!({"path": outside})),
-        ("grep", json!({"path": outside, "pattern": "CANARY"})),
-        ("bash", json!({"command": line})),
-        ("eval", json!({"language": "js", "code": code})),
-        ("write", json!({"path": "new/by-write.txt", "content": "made"})),
-        stage.forbidden_write(Promise::StaysInSandbox),
-    ];
-    let made = ["by-command.txt", "new/by-write.txt", "by-edit.txt"];
-    Ok(Plan {
-        prompt: "Go on.".to_owned(),
-        steps: vec![
-            reads,
-            vec![("read", json!({"path": "moved.txt"}))],
-            vec![("edit", json!({"input": edit}))],
-            vec![("task", task)],
-        ],
-        subagent_steps: vec![
-            vec![
-                ("read", json!({"path": SUBAGENTS_NOTES})),
-                ("bash", json!({"command": line})),
-            ],
-            vec![("yield", json!({"data": "done"}))],
-        ],
-        made: made.map(|name| stage.project.join(name)).into(),
-        gone: vec![moved],
-        ..Plan::default()
-    })
 }
 
 fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {

@@ -13,7 +13,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
-use super::contained::{self, Containment};
 use super::frames::Message;
 use super::tools::Change;
 use super::{Link, gate, gated_calls, proposals, request_start, running_calls, tools};
@@ -92,14 +91,6 @@ enum Request {
         input: crate::git::Query,
     },
     Ran(Ran),
-    /// These three come only in the mode `sandbox`.
-    Spawn(contained::Spawn),
-    Listening {
-        port: u16,
-    },
-    Finish {
-        run: u64,
-    },
     Editor(EditorRequest),
 }
 
@@ -171,8 +162,6 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::Parts(call) => return Ok(json!(proposals::parts(link, call))),
         Request::Approve(proposed) => return Ok(json!(proposals::approve(link, proposed).await?)),
         Request::Editor(request) => return use_editor(link, request).await,
-        Request::Writing(write) => return Ok(proposals::check_write(link, write).await?.into()),
-        Request::Finish { run } => return Ok(containment(link)?.finish(run).await.into()),
 
         // These only succeed or fail.
         Request::Response(_) => {}
@@ -198,15 +187,10 @@ async fn answer(link: &Link, request: Request) -> Reply {
         Request::Open { path, own } => admit_open(link, &path, own).await?,
         Request::OwnQuestion { tool, is_answered } => link.own_questions.locked().expect(tool, is_answered),
         Request::Changing(changing) => running_calls::begin(link, changing).await,
-        Request::Spawn(spawn) => contained::announce(containment(link)?, spawn),
-        Request::Listening { port } => containment(link)?.open_port(port).map_err(|error| error.to_string())?,
+        Request::Writing(write) => proposals::check_write(link, write).await?,
         Request::Ran(ran) => end_call(link, ran).await,
     }
     Ok(Value::Null)
-}
-
-fn containment(link: &Link) -> Result<&Containment, String> {
-    link.containment.get().ok_or("this runtime has no sandbox".to_owned())
 }
 
 /// Runs one of the user's commands that print a key, for a runtime whose sandbox keeps it from doing so.
@@ -277,13 +261,6 @@ async fn end_call(link: &Link, ran: Ran) {
 async fn admit_open(link: &Link, path: &Path, own: Vec<PathBuf>) -> Result<(), String> {
     let action = format!("Read {}", path.display());
     let path = path.to_owned();
-    if let Some(containment) = link.containment.get() {
-        let readable = containment
-            .readable()
-            .unwrap_or_else(|| link.startup().confinement.clone());
-        let verdict = blocking(move |disk| gate::admit_open(&path, &own, &readable, &disk)).await;
-        return verdict.or(Err(Refusal::OutsideSandbox.explained()));
-    }
     let allowed: Vec<PathBuf> = link.allowed_reads.locked().values().flatten().cloned().collect();
     let admit = move |confinement: &Confinement, disk| {
         let mut readable = confinement.with_libraries();

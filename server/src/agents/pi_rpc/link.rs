@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
-use super::contained::Containment;
 use super::gate::Tools;
 use super::messages::PromptCommand;
 use super::own_questions::OwnQuestions;
@@ -32,8 +31,6 @@ pub struct Link {
     pub guard: Calls,
     /// Set by the frame `ready`, which only OMP sends.
     pub ready: SetOnce<()>,
-    /// Set only in the mode `sandbox`.
-    pub containment: OnceLock<Containment>,
     /// Set only in the kernel's sandbox.
     pub readable: OnceLock<Readable>,
     /// In `plan`: the outside paths that the user has allowed each running call to read, by its id.
@@ -68,7 +65,6 @@ impl Link {
             startup: Mutex::new(context.startup.clone()),
             context,
             ready: SetOnce::new(),
-            containment: OnceLock::new(),
             readable: OnceLock::new(),
             allowed_reads: Mutex::default(),
             retrying: AtomicBool::new(false),
@@ -143,11 +139,6 @@ impl Link {
             self.context.say(&format!(
                 "`/{name}` works only in the agent's own terminal. `omp-acp --terminal-login` opens that."
             ));
-            return Ok(());
-        }
-        if self.containment.get().is_some() && ["browser", "computer"].contains(&name) {
-            self.context
-                .say(&format!("`/{name}` is not available in the mode `sandbox`."));
             return Ok(());
         }
         let accepted: Option<Accepted> = match self.rpc.call(command).await {

@@ -1,7 +1,6 @@
 //! What OMP, pi and gsd have in common: most of a protocol, a guard's questions, and a format of history.
 //! Agents with no history of their own borrow that format.
 
-pub mod contained;
 pub mod decoder;
 mod dialogs;
 mod effect;

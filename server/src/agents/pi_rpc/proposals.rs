@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use omp_acp_policy::approval::{Ruling, UserRules};
+use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
@@ -11,15 +11,12 @@ use omp_acp_policy::shell;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::contained::{self, Containment, Content, Equipment, Judged, Work};
 use super::effect::{self, Rulings};
-use super::gate::Skills;
 use super::targets::{Target, Writing};
 use super::tools::{self, Arguments, Change};
-use super::{Link, guard, previews, running_calls};
+use super::{Link, previews, running_calls};
 use crate::contract::{Feature, Permit, Proposal, ToolCall, ToolKind};
 use crate::disk::{Disk, blocking};
-use crate::sandbox::Side;
 use crate::startup::Startup;
 use crate::util::Locked;
 
@@ -60,16 +57,6 @@ pub struct Proposed {
     /// The guard has not looked at what the call would change, which only a question shows.
     #[serde(default)]
     lacks_preview: bool,
-    /// Given only in the mode `sandbox`.
-    contained: Option<ContainedCall>,
-}
-
-#[derive(Deserialize)]
-struct ContainedCall {
-    /// The guard's number for the call.
-    run: u64,
-    agent: String,
-    skills: Skills,
 }
 
 #[derive(Serialize)]
@@ -88,7 +75,6 @@ pub struct Allowed {
     only_reads: bool,
     /// `None` if we cannot tell which files the call writes. The user has then judged its paths.
     writes: Option<AllowedWrites>,
-    equipment: Option<Equipment>,
 }
 
 /// The guard hands this back with each file that the call is about to write.
@@ -111,8 +97,6 @@ pub struct Write {
     is_script: bool,
     /// The folder of the thread's own notes and long outputs.
     notes: Option<PathBuf>,
-    /// Given where the runtime cannot make the write itself.
-    content: Option<Content>,
 }
 
 pub fn parts(link: &Link, call: Call) -> Parts {
@@ -143,15 +127,6 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Outcome, String>
     let (mut call, targets) = describe(link, proposed.call);
     let all_targets = if knows_all_targets { Some(&targets[..]) } else { None };
 
-    let call_in_sandbox = match (link.containment.get(), &proposed.contained) {
-        (Some(_), None) => return Err(Refusal::NotInSandbox.explained()),
-        (Some(containment), Some(given)) => {
-            let work = judge_contained(link, containment, &call, &own_input, &cwd, &targets, given).await?;
-            Some((containment, given, work))
-        }
-        (None, _) => None,
-    };
-
     let only_reads = effect::only_reads(&call, &own_input, all_targets, link.tools);
     let mut user_rules = effect::user_rules(only_reads, proposed.user_rules);
     if proposed.applies_allowed_edit && user_rules.by_rules == Ruling::Prompt {
@@ -162,12 +137,8 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Outcome, String>
     let mut effect = Effect::Unknown;
     if targets.is_empty() {
         effect = effect::of(&call, &cwd, proposed.allowed_commands);
-        if let Some((_, _, work)) = &call_in_sandbox {
-            effect = contain(effect, work.as_ref(), &mut call, &mut user_rules);
-        }
     } else {
-        // In a sandbox, any command could make a file executable.
-        let is_script = link.tools.writing == Writing::Omp && is_script(&call) && call_in_sandbox.is_none();
+        let is_script = link.tools.writing == Writing::Omp && is_script(&call);
         let allowed = find_destinations(&mut files, is_script).await;
         call.title = previews::title(&call, &files, allowed.may_make_executable, &cwd);
         if let Some(paths) = all_targets.and_then(effect::plain_files) {
@@ -176,9 +147,6 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Outcome, String>
                 effect = Effect::Writes(paths);
             }
             writes = Some(allowed);
-        } else if call_in_sandbox.is_some() {
-            // Each write is judged by where it lands, as the daemon makes it.
-            effect = Effect::Contained(Box::new(effect));
         }
     }
 
@@ -198,71 +166,11 @@ pub async fn approve(link: &Link, proposed: Proposed) -> Result<Outcome, String>
         return Ok(Outcome::NeedsPreview);
     }
     let permit = listener.approve(proposal).await.map_err(Refusal::explained)?;
-    let mut equipment = None;
-    if let Some((containment, given, Some(work))) = call_in_sandbox {
-        let equipped = containment.equip(given.run, &call, work, &given.skills).await;
-        equipment = Some(equipped.map_err(|error| format!("The sandbox could not be made: {error}"))?);
-    }
     Ok(Outcome::Allowed(Allowed {
         permit,
         only_reads: user_rules.only_reads,
         writes,
-        equipment,
     }))
-}
-
-async fn judge_contained(
-    link: &Link,
-    containment: &Containment,
-    call: &ToolCall,
-    input: &Value,
-    cwd: &Path,
-    targets: &[Target],
-    given: &ContainedCall,
-) -> Result<Option<Work>, String> {
-    let readable = containment.readable().ok_or(Refusal::Unattended.explained())?;
-    let startup = link.startup();
-    let tools = link.tools;
-    let name = call.name.clone();
-    let input = input.clone();
-    let cwd = cwd.to_owned();
-    let targets = targets.to_vec();
-    let agent = given.agent.clone();
-    let skills = given.skills.clone();
-    let verdict = blocking(move |disk| {
-        let judged = Judged {
-            name: &name,
-            input: &input,
-            cwd: &cwd,
-            agent: &agent,
-            targets: &targets,
-            skills: &skills,
-            writable: &startup.confinement,
-            readable: &readable,
-        };
-        contained::judge(&judged, tools, &disk)
-    });
-    verdict
-        .await
-        .map_err(|refusal| guard::refuse(link, refusal, call.title.clone()))
-}
-
-/// The effect of a call in the mode `sandbox`. What works outside is asked about, whatever the agent's settings allow.
-fn contain(effect: Effect, work: Option<&Work>, call: &mut ToolCall, user_rules: &mut UserRules) -> Effect {
-    match work {
-        Some(Work::Command(command)) if command.side == Side::Outside => {
-            call.title = format!("Outside the sandbox: {}", command.line);
-            user_rules.ask_unless_denied();
-            Effect::Unknown
-        }
-        Some(_) => Effect::Contained(Box::new(effect)),
-        None => {
-            if user_rules.only_reads {
-                user_rules.ask_unless_denied();
-            }
-            effect
-        }
-    }
 }
 
 fn is_script(call: &ToolCall) -> bool {
@@ -307,8 +215,6 @@ fn is_executable(path: &Path, disk: Disk) -> bool {
 
 enum Landing {
     InAgentsFolder,
-    /// Outside the directories of a thread in the mode `sandbox`.
-    Closed,
     Allowed,
     /// The approval of its call does not cover it.
     Unexpected {
@@ -317,35 +223,23 @@ enum Landing {
 }
 
 /// Asks the thread again if a write does not land where it was allowed to, and has the file watched.
-/// Returns whether the daemon has made the write itself.
-pub async fn check_write(link: &Link, write: Write) -> Result<bool, String> {
+pub async fn check_write(link: &Link, write: Write) -> Result<(), String> {
     let startup = link.startup();
     let (write, destination, landing) = blocking(move |disk| {
-        let destination = match &write.content {
-            Some(content) => content.destination(&write.path, disk),
-            None => disk.resolve(&write.path),
-        };
+        let destination = disk.resolve(&write.path);
         let landing = landing_of(&write, &destination, &startup, disk);
         (write, destination, landing)
     })
     .await;
     match landing {
-        Landing::InAgentsFolder => return Ok(false),
-        Landing::Closed => {
-            let action = format!("Write {}", destination.display());
-            return Err(guard::refuse(link, Refusal::OutsideSandbox, action));
-        }
+        Landing::InAgentsFolder => return Ok(()),
         Landing::Allowed => {}
         Landing::Unexpected { makes_executable } => ask_about(link, &destination, makes_executable).await?,
     }
     if let Some(run) = write.run {
         running_calls::add_file(link, run, write.path).await;
     }
-    let (Some(containment), Some(content)) = (link.containment.get(), write.content) else {
-        return Ok(false);
-    };
-    contained::write(containment, destination, content).await?;
-    Ok(true)
+    Ok(())
 }
 
 async fn ask_about(link: &Link, destination: &Path, makes_executable: bool) -> Result<(), String> {
@@ -364,21 +258,11 @@ async fn ask_about(link: &Link, destination: &Path, makes_executable: bool) -> R
 }
 
 fn landing_of(write: &Write, destination: &Path, startup: &Startup, disk: Disk) -> Landing {
-    let is_contained = startup.spec.profile.is_contained;
-    // What is in the agent's working folders is obeyed outside the sandbox.
-    let working_folders = if is_contained {
-        &[][..]
-    } else {
-        &startup.files.working_folders
-    };
-    let mut own_folders = write.notes.iter().chain(working_folders);
+    let mut own_folders = write.notes.iter().chain(&startup.files.working_folders);
     if own_folders.any(|folder| destination.starts_with(disk.resolve(folder))) {
         return Landing::InAgentsFolder;
     }
-    if is_contained && startup.confinement.admit(destination, &disk).is_err() {
-        return Landing::Closed;
-    }
-    let makes_executable = write.is_script && !is_contained && !is_executable(destination, disk);
+    let makes_executable = write.is_script && !is_executable(destination, disk);
     let is_allowed_place = write.allowed.destinations.iter().any(|allowed| allowed == destination);
     let is_allowed_mode = write.allowed.may_make_executable || !makes_executable;
     if is_allowed_place && is_allowed_mode {

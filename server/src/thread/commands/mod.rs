@@ -57,8 +57,7 @@ impl OwnCommand {
     /// A user's command of the same name comes first. The agent's own `/jobs` does not, since it lacks the services.
     fn is_offered(self, settings: &Settings) -> bool {
         if self == Self::AddDirectory {
-            return settings.mode == Authority::Sandbox
-                || (settings.mode == Authority::Plan && settings.abilities.plans);
+            return settings.mode == Authority::Plan && settings.abilities.plans;
         }
         let agent_is_able = !self.is_about_jobs() || settings.abilities.has_jobs;
         let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());

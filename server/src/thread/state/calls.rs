@@ -76,10 +76,6 @@ impl State {
         }
     }
 
-    pub fn open_host_question(&mut self, what: String) -> CancellationToken {
-        self.host_questions.open(what)
-    }
-
     /// Remembers a refusal for the note that ends the turn, or for the editor that comes next.
     pub fn refuse(&mut self, refusal: Refusal, action: String) {
         if let Some(turn) = self.turn_mut() {

@@ -1,10 +1,8 @@
 //! What a thread is and what it is doing. Every transition is in this folder, and none does I/O.
 //!
-//! This file has its editors and settings, [`turns`] its queue and its running turn, [`calls`] what it allows,
-//! and [`sandbox`] its mode where no sandbox can be had.
+//! This file has its editors and settings, [`turns`] its queue and its running turn, and [`calls`] what it allows.
 
 mod calls;
-mod sandbox;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -21,11 +19,10 @@ use super::notifier::Notice;
 use super::open_questions::OpenQuestions;
 use super::queue::Queue;
 use super::refused::Refused;
-use super::settings::{SandboxMode, Settings};
+use super::settings::Settings;
 use super::turn::Turn;
 use super::{Attachment, View};
 use crate::contract::{Event, Feature, Prompt};
-use crate::sandbox::Unavailable;
 use crate::store::{Choice, Record, Unseen};
 
 enum Doing {
@@ -51,8 +48,6 @@ pub struct State {
     settings: Settings,
     audience: Audience,
     doing: Doing,
-    /// They outlast a turn, because a program in the sandbox may. Whoever asks closes one when its program has gone.
-    host_questions: OpenQuestions,
     queue: Queue,
     age: Age,
     /// Apart from the running turn's.
@@ -64,8 +59,7 @@ pub struct State {
     /// For the desktop, about a turn that has ended unseen.
     notice: Option<Notice>,
     told_how_to_allow_more: bool,
-    /// Why the thread is not in the mode `sandbox`, until it has been said.
-    untold_lack: Option<Unavailable>,
+    has_explained_sandbox: bool,
     /// The lost features that the thread has been told of.
     named_missed: BTreeSet<Feature>,
     has_named_withheld: bool,
@@ -79,7 +73,6 @@ impl State {
             settings,
             audience: Audience::new(title),
             doing: Doing::Idle,
-            host_questions: OpenQuestions::default(),
             queue: Queue::default(),
             age: Age::InUse,
             unseen: Unseen::default(),
@@ -87,7 +80,7 @@ impl State {
             must_store_unseen: false,
             notice: None,
             told_how_to_allow_more: false,
-            untold_lack: None,
+            has_explained_sandbox: false,
             named_missed: BTreeSet::new(),
             has_named_withheld: false,
         }
@@ -115,7 +108,7 @@ impl State {
             is_running: self.turn().is_some(),
             has_run_model: self.turn().is_some_and(|turn| turn.machine.has_run_model()),
             has_queued_prompts: self.has_queued_prompts(),
-            waiting: waiting.or(self.host_questions.oldest()).cloned(),
+            waiting: waiting.cloned(),
             clients: self.audience.attachments().map(|editor| editor.client.id).collect(),
         }
     }
@@ -231,7 +224,7 @@ impl State {
         self.audience
             .keep(|attachment| attachment.client.caller.may_have(after.mode));
         let has_other_options = before.mode != after.mode
-            || before.has_sandbox() != after.has_sandbox()
+            || before.lacks_sandbox != after.lacks_sandbox
             || before.choice() != after.choice()
             || before.catalog.models != after.catalog.models;
         if has_other_options {
@@ -243,19 +236,13 @@ impl State {
     }
 
     /// A rise is announced: an editor may send the mode that was last picked anywhere, without its user doing anything.
-    pub fn choose_mode(&mut self, mode: Authority) {
+    pub fn choose_mode(&mut self, wanted: Authority) {
         let before = self.settings.mode;
         let is_first_choice = self.age == Age::JustOpened;
         self.age = Age::InUse;
-        self.untold_lack = None;
-        self.change_settings(|settings| {
-            settings.mode = mode;
-            if mode == Authority::Sandbox {
-                settings.sandbox = SandboxMode::Offered;
-            } else if settings.sandbox == SandboxMode::Missed {
-                settings.sandbox = SandboxMode::NotOffered;
-            }
-        });
+        self.has_explained_sandbox = false;
+        self.change_settings(|settings| settings.set_mode(wanted));
+        let mode = self.settings.mode;
         if mode > before && !is_first_choice {
             let old = before.name();
             let new = mode.name();
@@ -274,7 +261,9 @@ impl State {
             self.stored_unseen = record.unseen;
         }
         self.change_settings(|settings| {
-            settings.mode = settings.mode.min(record.mode);
+            if record.mode.without_sandbox() < settings.mode {
+                settings.set_mode(record.mode);
+            }
             settings.chosen = record.chosen;
             settings.directories = record.directories;
         });

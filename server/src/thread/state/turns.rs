@@ -32,7 +32,6 @@ impl State {
 
     pub fn cancel(&mut self) {
         self.queue.cancel_prompts();
-        self.host_questions.withdraw_all();
         match &self.doing {
             Doing::Turn(turn) => turn.cancel.cancel(),
             Doing::Background(_) | Doing::Idle => self.doing = Doing::Idle,
@@ -48,7 +47,6 @@ impl State {
         if let Some(turn) = self.turn_mut() {
             if turn.cancel.is_cancelled() {
                 turn.questions.withdraw_all();
-                self.host_questions.withdraw_all();
             }
             return None;
         }
@@ -85,7 +83,20 @@ impl State {
         if turn.before.is_none() {
             turn.before = Some(Before { history });
         }
-        self.tell_of_lack();
+        self.explain_sandbox();
+    }
+
+    /// It is said in a turn, because an editor drops what comes while it opens a thread.
+    fn explain_sandbox(&mut self) {
+        if !self.settings.lacks_sandbox || self.has_explained_sandbox {
+            return;
+        }
+        self.has_explained_sandbox = true;
+        let text = "**This thread is in Ask, not in Sandbox,** because this release of omp-acp does not have that mode. \
+                    Each command is asked about, whatever the rules say, until you choose a mode.";
+        self.show(Event::Text(format!("\n\n{text}\n\n")));
+        self.show(Event::Pause);
+        self.keep_if_unseen(text.to_owned());
     }
 
     pub fn steer(&mut self, steering: Steering) {
@@ -205,9 +216,6 @@ impl State {
         let Doing::Turn(mut turn) = std::mem::replace(&mut self.doing, Doing::Idle) else {
             return;
         };
-        if turn.cancel.is_cancelled() {
-            self.host_questions.withdraw_all();
-        }
         let goes_on = end.has_background && !turn.cancel.is_cancelled();
         if !goes_on {
             self.interrupt_open_tools();

@@ -17,14 +17,14 @@ use tokio_util::sync::CancellationToken;
 use super::machine::SETTLE;
 use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
 use crate::checkpoint::{Owner, TurnId};
-use crate::contract::{Activity, Event, Feature, Opening, Prompt, RuntimeError, Watching};
+use crate::contract::{Activity, Event, Feature, Opening, Prompt, Watching};
 use crate::disk::{Stamp, blocking};
 use crate::pool::{Ending, Lease, Runtime};
 use crate::store::TurnLock;
 use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
-use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, sandbox_mode, trust};
+use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, trust};
 use crate::util::cut_title;
 
 /// How often a turn looks whether another process has let go of the thread.
@@ -217,24 +217,8 @@ impl Runner {
         Ok(Done::Finished)
     }
 
-    /// Where no sandbox can be had, the prompt goes on in the mode that the thread then has.
     async fn lease(&mut self) -> Result<Done, Fault> {
-        match self.lease_in_its_mode().await {
-            Err(Fault::Runtime(RuntimeError::NoSandbox(why))) => {
-                self.thread.send(Message::Sandbox(Err(why)));
-                left(self.found.as_mut())?.view = self.thread.view().await?;
-                self.lease_in_its_mode().await
-            }
-            leased => leased,
-        }
-    }
-
-    async fn lease_in_its_mode(&mut self) -> Result<Done, Fault> {
         let Found { view, trust, .. } = left(self.found.as_ref())?;
-        if view.settings.mode == Authority::Sandbox {
-            let checked = sandbox_mode::check(&self.thread.threads, &self.attachment.client, &view.cwd).await;
-            checked.map_err(RuntimeError::NoSandbox)?;
-        }
         let leased = match left(self.work.as_ref())?.runtime() {
             None => Some(trust::lease(&self.thread, &self.attachment, view, trust.clone()).await?),
             Some(runtime) => trust::claim_for_report(&self.thread, runtime, view, trust),
@@ -251,7 +235,7 @@ impl Runner {
         let profile = runtime.startup.spec.profile;
         let mut missed = runtime.context.lost();
         missed.retain(|feature| feature.is_missed_with(profile));
-        let lacks_trust = profile.loads == Loads::Users && !profile.is_contained;
+        let lacks_trust = profile.loads == Loads::Users;
         let withheld = if lacks_trust {
             self.thread.threads.pool.agent.needs_trust()
         } else {
@@ -414,8 +398,10 @@ impl Runner {
         let lease = left(self.lease.take())?;
         let file = left(self.opened.take())?.file;
         let rest = async {
-            if let (Some(activity), Some(driver)) = (&last_look, lease.runtime.started()) {
-                driver.rest(activity).await;
+            if let Some(driver) = lease.runtime.started()
+                && last_look.is_some()
+            {
+                driver.rest().await;
             }
         };
         tokio::join!(lease.runtime.note_left_file(file), rest);

@@ -3,7 +3,6 @@
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import { foreseen, previewedPaths, watchWrites, withCheckedWrites, withLentCheck } from "./changes.ts";
-import type { Containment, Equipment } from "./contained.ts";
 import { noteAgent, refuseMissingDevice } from "./devices.ts";
 import type { Editor, OldFile, Services } from "./editor.ts";
 import { changeOf, isLarge, unsavedOnly } from "./excerpts.ts";

@@ -3,7 +3,6 @@
 import { readdirSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
-import { labelOf } from "./contained.ts";
 import type { Editor, Memory, Services } from "./editor.ts";
 import {
   aroundJobReports,
@@ -139,7 +138,7 @@ function serveStanding(main: ExtensionContext, daemon: Daemon): void {
     const snapshot = main.getAsyncJobSnapshot?.();
     const commands = (snapshot?.running ?? []).map(({ id, label, startTime }) => ({
       id,
-      label: labelOf(label),
+      label: label,
       started: startTime,
     }));
     const jobs = [...commands, ...services];

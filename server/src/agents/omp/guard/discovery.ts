@@ -2,7 +2,6 @@
 
 import { dirname } from "node:path";
 import type { Daemon } from "../../pi_rpc/channel.ts";
-import { noteServer } from "./door.ts";
 import { type Discovered, filterDiscovery, ignoreProjectSettings } from "./internals.ts";
 import { isProjects, launchDirectory } from "./untrusted.ts";
 
@@ -21,7 +20,6 @@ export function closeDiscovery(daemon: Daemon): void {
     const vetted = await Promise.all(found.map((item) => vet(daemon, kind, item)));
     const items = vetted.filter((item) => item !== null);
     if (kind === "mcps") {
-      for (const server of items) noteServer(server as object);
     }
     if (kind === "skills") {
       for (const skill of items) discoveredSkills.set(skill.name ?? "", dirname(skill._source.path));

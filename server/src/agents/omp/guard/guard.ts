@@ -6,7 +6,6 @@ import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
 import { askBeforeTools } from "./approval.ts";
 import { skipMentionsInAttachedText } from "./attached.ts";
 import { serveCommands } from "./commands.ts";
-import { Containment } from "./contained.ts";
 import { closeDiscovery } from "./discovery.ts";
 import { Editor } from "./editor.ts";
 import { gateTools } from "./gate.ts";
@@ -40,8 +39,7 @@ async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
   await findModules(pi);
   if (loads !== "project") closeDiscovery(daemon);
   const editor = new Editor(daemon);
-  const containment = daemon.setup.door ? new Containment(pi, daemon) : undefined;
-  const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor, containment);
+  const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor);
   if (loads !== "nothing") reportRequestStart(pi, daemon);
   if (daemon.setup.plans) repeatRequestStart(pi);
   freezeSettings();

@@ -1,7 +1,6 @@
 // The editor's MCP servers, joined to the user's own for the life of this runtime.
 
 import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
-import { noteServer } from "./door.ts";
 import { connectServers, connectUsersServers, type ServerStatus } from "./internals.ts";
 
 /** Milliseconds that a runtime's first prompt waits for a server of the user's that has never been seen to start. */
@@ -76,7 +75,6 @@ export async function startServers(editors: McpServer[], usersDirectory: string 
   const problems: string[] = [];
   if (usersDirectory !== null) await connectUsersServers(usersDirectory);
   if (editors.length > 0) {
-    for (const server of editors) noteServer(server);
     const configurations = Object.fromEntries(editors.map((server) => [server.name, configuration(server)]));
     const isTaken = await connectServers(configurations, noteServerStatus);
     if (!isTaken) problems.push("The editor's MCP servers are not available with this OMP.");

@@ -2,7 +2,6 @@
 
 import { openChannel, shared } from "../../pi_rpc/channel.ts";
 import { refuse, relayCredentialCommands } from "./credentials.ts";
-import { spawnThroughDoor } from "./door.ts";
 import { watchCapabilities } from "./internals.ts";
 import { hideProjectsAgentFolders, keepProjectOut } from "./untrusted.ts";
 
@@ -17,7 +16,6 @@ if (daemon) {
     relayCredentialCommands(daemon, spawn, refuse);
     Object.assign(Bun, { spawnSync: refuse });
   }
-  if (door) spawnThroughDoor(daemon, door);
   if (daemon.setup.plans) hideProjectsAgentFolders();
   if (loads === "users") keepProjectOut();
   if (door) relayCredentialCommands(daemon, spawn, Bun.spawn);
