@@ -44,14 +44,9 @@ const FAULTS = [
   ["a dismissal taken for a yes", "server/src/thread/questions.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
   ["descendants listed too late", "server/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
   ["the user's real caches writable", "server/src/sandbox/layout.rs", "Content::Cache => self.overlay(at)?,", 'Content::Cache => self.bind("--bind", at, at)?,', "three_kinds_of_project"],
-  ["a tool's write outside the sandbox", "server/src/agents/pi_rpc/contained/calls.rs", '"write" | "edit" | "write local://" => writing(call, files)?,', '"write" | "edit" | "write local://" => Work::Programs,', "no_tool_reads_or_writes"],
-  ["a tool's read outside the sandbox", "server/src/agents/pi_rpc/contained/calls.rs", "tools.admit_path(path, reach,", 'tools.admit_path(&path[..0], reach,', "no_tool_reads_or_writes"],
   ["the user's variables in the sandbox", "policy/src/walls/variables.rs", "NAMES.contains(&name) ||", "NAMES.contains(&name) || !name.is_empty() ||", "a_command_reaches_nothing"],
-  ["eval on a thread of the runtime", `${guard}/door.ts`, "  refuseWorkers();\n", "", "eval_does_not_fall_back"],
-  ["a language server's addresses trusted", `${guard}/door.ts`, "vetMessages(child, daemon);", "void vetMessages;", "a_projects_language_server"],
   ["a name that covers a private address", "server/src/sandbox/network/route.rs", "Destination::at(address, wanted.port())", "Destination::at(address, wanted.port()).map(|_| wanted.clone())", "a_host_is_reached_only"],
-  ["our own port open to the sandbox", "server/src/sandbox/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_bad_requests"],
-  ["nothing set aside", "server/src/sandbox/lifecycle.rs", "        if self.has_acted {\n            notes", "        if self.has_acted && self.is_closed {\n            notes", "a_command_leaves_nothing"],
+  ["our own port open to the sandbox", "server/src/sandbox/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_and_bad_requests"],
 ];
 
 // Each drifted OMP, the step that keeps its promise, what replaces that, and the test that must then notice.

@@ -192,7 +192,6 @@ pub fn is_context(name: &str) -> bool {
 pub fn is_code_file(name: &str) -> bool {
     let name = name.to_lowercase();
     let stem = settings_stem(&name);
-    // A sandbox asks this about every file of a project, so nothing is allocated for an entry.
     code(File, Reader::Unknown).any(|entry| {
         let is_other_format =
             stem.is_some_and(|stem| settings_stem(entry.name).is_some_and(|listed| listed.eq_ignore_ascii_case(stem)));

@@ -82,38 +82,27 @@ pub const REVIEW_BYTES: u64 = 8 * MIB as u64;
 pub const REVIEW_NOTES: usize = 50;
 /// One version of a file in the patch of `omp-acp diff`.
 pub const PATCH_FILE_BYTES: u64 = 16 * MIB as u64;
-/// What passes between a sandbox's git directory and the user's: an index, a list of refs or a reflog, any other
+/// What passes between a sandbox's git directory and the user's: a list of refs, any other
 /// file but objects, the entries of one folder or of all refs, and the depth of a ref's name.
 pub const GIT_LIST_BYTES: u64 = 256 * MIB as u64;
 pub const GIT_FILE_BYTES: u64 = 4 * MIB as u64;
 pub const GIT_ENTRIES: usize = 200_000;
 pub const GIT_DEPTH: usize = 32;
-/// The files of a merge, rebase or cherry-pick that is under way.
-pub const GIT_OPERATION_FILES: usize = 256;
 /// New objects in one exchange, and the most that git may take of memory at once.
 pub const GIT_OBJECT_BYTES: u64 = 2048 * MIB as u64;
 /// Refs that one exchange deletes, and refs that it handles one at a time.
 pub const GIT_SINGLE_REFS: usize = 100;
 /// Object folders that a repository borrows from.
 pub const GIT_ALTERNATES: usize = 16;
-/// Tries in one exchange to change an index that the user's git keeps rewriting.
-pub const GIT_INDEX_TRIES: usize = 5;
-/// One run of the user's git, and the wait for one of its lock files.
+/// One run of the user's git.
 pub const GIT_PLUMBING_TIME: Duration = Duration::from_mins(2);
-pub const GIT_LOCK_WAIT: Duration = Duration::from_millis(300);
 pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;
 
-/// The notes of one sandbox that wait for the end of a call.
-pub const SANDBOX_NOTES: usize = 100;
 /// How long a sandbox may take to be made or to start a program, and to end.
 pub const SANDBOX_ANSWER: Duration = Duration::from_secs(30);
 pub const SANDBOX_END: Duration = Duration::from_secs(5);
-/// How long it is remembered that no sandbox can be made.
-pub const SANDBOX_RETRY: Duration = Duration::from_secs(3);
-/// A thread's home, caches and temporary files are deleted when no sandbox has used them for this long.
-pub const UNUSED_SANDBOX: Duration = Duration::from_hours(14 * 24);
 
 pub const FIRST_LINE: Duration = Duration::from_secs(30);
 /// How long an owner waits for the daemon to prove itself.
@@ -150,23 +139,6 @@ pub const IDLE_READER: Duration = Duration::from_secs(15);
 /// The one of them that was used last ends after this long, if a spare can take its next turn.
 pub const LAST_READER: Duration = Duration::from_secs(20);
 
-/// Protected files and folders that a sandbox gets a read-only mount for. The others are only watched.
-pub const PROTECTED_MOUNTS: usize = 100;
-/// Sockets and pipes in a thread's directories that are hidden from its sandbox.
-pub const HIDDEN_SOCKETS: usize = 100;
-/// The copies from which a thread's protected files are put back: each file's, and all together.
-pub const PROTECTED_COPY_BYTES: u64 = 1 << 20;
-pub const PROTECTED_COPIES_BYTES: u64 = 4 << 20;
-/// How much of one protected folder is watched: its entries, and its levels.
-pub const PROTECTED_ENTRIES: usize = 10_000;
-pub const PROTECTED_LEVELS: usize = 24;
-/// A folder this deep in a thread's directory is not searched, and so counts as protected itself.
-pub const SEARCHED_LEVELS: usize = 100;
-/// How much is copied when something is set aside to another file system.
-pub const ASIDE_BYTES: u64 = 1 << 30;
-/// The latest things set aside that are recognised when the user moves them back.
-pub const ASIDE_RECEIPTS: usize = 1000;
-
 /// Turns that one `/undo` takes back.
 pub const UNDO_TURNS: usize = 100;
 /// Files of a turn that `/undo` asks the editor about, and the size of each. The others are judged by the disk alone.
@@ -202,5 +174,5 @@ pub const LISTED_LISTENERS: usize = 4096;
 /// The ports of one sandbox that are forwarded at once, and those that get their old address back.
 pub const FORWARDED_PORTS: usize = 16;
 pub const REMEMBERED_FORWARDS: usize = 256;
-/// What the model is told of the network after one call.
+/// The notes on its network that a sandbox keeps.
 pub const NETWORK_NOTES: usize = 32;

@@ -23,8 +23,6 @@ pub struct Grants {
     /// Where empty folders may be made and removed, which is how some agents lock a file.
     pub lock_directories: Vec<PathBuf>,
     pub executables: Vec<PathBuf>,
-    /// Where it may connect to a Unix socket.
-    pub socket_directories: Vec<PathBuf>,
     pub hidden: Vec<PathBuf>,
     pub needed: Vec<PathBuf>,
     /// Closed even inside what is `needed`.

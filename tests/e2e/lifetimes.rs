@@ -35,47 +35,40 @@ fn start_service(world: &World, editor: &Editor, thread: &str, name: &str) {
 
 #[test]
 fn a_service_is_a_job_of_the_thread_that_started_it() {
-    let modes: &[&str] = if cfg!(target_os = "linux") {
-        &["auto", "sandbox"]
-    } else {
-        &["auto"]
-    };
-    for mode in modes {
-        let world = World::new();
-        world.trust();
-        let daemon = world.daemon(&["--authority", mode, "--idle-timeout", "1"]);
-        let editor = daemon.editor();
-        let thread = editor.new_thread_in_mode(mode);
-        let jobs = || editor.prompt(&thread, "/jobs").text();
-        editor.prompt(&thread, "hello");
-        for name in ["kept", "brief", "stopped", "undone"] {
-            start_service(&world, &editor, &thread, name);
-        }
-        assert_has!(jobs(), "- kept: `echo up; until test -e kept.end");
-        assert_has!(
-            editor.prompt(&thread, "/undo").text(),
-            "Stopped its job `echo up; until test -e undone.end"
-        );
-        assert_has!(editor.prompt(&thread, "/stop stopped").text(), "Stopped stopped");
-        world.write("brief.end", "");
-        eventually("one job is left", || {
-            (items(&daemon.status()["threads"][0]["jobs"]).len() == 1).then_some(())
-        });
-
-        // In `auto`, another thread's service is with the same broker, as one from the user's terminal would be.
-        let other = editor.new_thread_in_mode(mode);
-        start_service(&world, &editor, &other, "others");
-        assert_eq!(editor.prompt(&other, "/jobs").text().trim().lines().count(), 1);
-        assert_has!(editor.prompt(&other, "/stop kept").text(), "No such job");
-        assert!(daemon.command(&["cancel", &other]).output().unwrap().status.success());
-        assert_has!(editor.prompt(&other, "/jobs").text(), "No job");
-
-        assert_has!(jobs(), "- kept");
-        editor.set(&thread, "mode", "read-only").unwrap();
-        editor.prompt(&thread, "hello");
-        let told = "has ended, because the mode was lowered: `echo up; until test -e kept.end";
-        editor.sees(&thread, |seen| seen.thoughts().contains(told));
+    let world = World::new();
+    world.trust();
+    let daemon = world.daemon(&["--authority", "auto", "--idle-timeout", "1"]);
+    let editor = daemon.editor();
+    let thread = editor.new_thread_in_mode("auto");
+    let jobs = || editor.prompt(&thread, "/jobs").text();
+    editor.prompt(&thread, "hello");
+    for name in ["kept", "brief", "stopped", "undone"] {
+        start_service(&world, &editor, &thread, name);
     }
+    assert_has!(jobs(), "- kept: `echo up; until test -e kept.end");
+    assert_has!(
+        editor.prompt(&thread, "/undo").text(),
+        "Stopped its job `echo up; until test -e undone.end"
+    );
+    assert_has!(editor.prompt(&thread, "/stop stopped").text(), "Stopped stopped");
+    world.write("brief.end", "");
+    eventually("one job is left", || {
+        (items(&daemon.status()["threads"][0]["jobs"]).len() == 1).then_some(())
+    });
+
+    // In `auto`, another thread's service is with the same broker, as one from the user's terminal would be.
+    let other = editor.new_thread_in_mode("auto");
+    start_service(&world, &editor, &other, "others");
+    assert_eq!(editor.prompt(&other, "/jobs").text().trim().lines().count(), 1);
+    assert_has!(editor.prompt(&other, "/stop kept").text(), "No such job");
+    assert!(daemon.command(&["cancel", &other]).output().unwrap().status.success());
+    assert_has!(editor.prompt(&other, "/jobs").text(), "No job");
+
+    assert_has!(jobs(), "- kept");
+    editor.set(&thread, "mode", "read-only").unwrap();
+    editor.prompt(&thread, "hello");
+    let told = "has ended, because the mode was lowered: `echo up; until test -e kept.end";
+    editor.sees(&thread, |seen| seen.thoughts().contains(told));
 }
 
 #[test]
@@ -173,31 +166,6 @@ fn an_edit_does_not_notice_that_its_runtime_was_replaced() {
     );
     let done = ("todo", json!({"op": "done", "task": "FIRST-TASK"}));
     assert_has!(result_of(&world, &editor, &thread, done), "SECOND-TASK");
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn a_runtime_serves_another_thread_until_it_has_used_its_sandbox() {
-    let world = World::new();
-    let daemon = world.daemon(&crate::sandbox::SANDBOX);
-    let editor = daemon.editor();
-    calls(
-        &world,
-        &editor,
-        &editor.new_thread(),
-        &[("read", json!({"path": "notes.txt"}))],
-    );
-    let first = daemon.runtimes(&["idle"]);
-    calls(
-        &world,
-        &editor,
-        &editor.new_thread(),
-        &[("write", json!({"path": "new.txt", "content": "new"}))],
-    );
-    assert_eq!(world.read("new.txt").unwrap(), "new");
-    assert_eq!(daemon.runtimes(&["idle"]), first);
-    editor.prompt(&editor.new_thread(), "hello");
-    assert_eq!(daemon.runtimes(&["idle"]).len(), 2);
 }
 
 #[test]

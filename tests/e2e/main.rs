@@ -41,12 +41,9 @@ mod review;
 mod sandbox;
 #[cfg(target_os = "linux")]
 mod sandbox_git;
-#[cfg(target_os = "linux")]
 mod sandbox_mode;
 #[cfg(target_os = "linux")]
 mod sandbox_network;
-#[cfg(target_os = "linux")]
-mod sandbox_protected;
 #[cfg(target_os = "linux")]
 mod sandbox_walls;
 mod secrets;

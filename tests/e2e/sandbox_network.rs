@@ -1,22 +1,24 @@
-//! The mode `sandbox` and the network: the proxy, the machine's own ports, and servers inside.
+//! A sandbox and the network: the proxy, the machine's own ports, and servers inside.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use omp_acp_tests::*;
-use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
-use crate::sandbox::{SANDBOX, questions, result_of, run};
+use crate::sandbox::{inside, printed};
 
 /// `dial.py PORT...` speaks to each port with a plain socket, from a thread that is not the first.
-/// Port 3000 is that of a server which listens only for IPv6.
 const DIAL: &str = "import socket, sys, threading
 def dial():
     for port in sys.argv[1:]:
         try:
-            with socket.create_connection(('::1' if port == '3000' else 'localhost', int(port))) as server:
+            with socket.create_connection(('localhost', int(port))) as server:
                 server.sendall(b'GET /page HTTP/1.0\\r\\n\\r\\n')
                 print(port, server.makefile().read().split()[-1])
         except ConnectionRefusedError:
@@ -72,17 +74,16 @@ impl Web {
     }
 }
 
-/// A daemon for which `registry.test` and `files.registry.test` resolve to this machine.
-fn daemon_with_names<'a>(world: &'a World, arguments: &[&str]) -> Daemon<'a> {
+/// Runs `script` in a sandbox for which `registry.test` and `files.registry.test` resolve to this machine.
+fn run_with_names(world: &World, options: &[&str], script: &str) -> String {
     let names = "127.0.0.1 localhost registry.test files.registry.test\n";
     let hosts = world.write(world.root.join("hosts"), names);
-    let script = "mount --bind \"$0\" /etc/hosts && exec \"$@\"";
+    let mount = "mount --bind \"$0\" /etc/hosts && exec \"$@\"";
     let mut command = world.command("unshare");
-    command.args(["--map-root-user", "--mount", "sh", "-c", script]);
-    command.arg(hosts).arg(binary("omp-acp")).arg("serve");
-    command.args(SANDBOX).args(arguments);
-    command.env("OMP_ACP_SERVER", "1").env("OMP_ACP_SERVER_PORT", "0");
-    Daemon::start(world, command.current_dir(&world.root))
+    command.args(["--map-root-user", "--mount", "sh", "-c", mount]);
+    command.arg(hosts).arg(binary("omp-acp")).arg("sandbox-run");
+    command.args(options).args(["--", "bash", "-c", script]);
+    printed(command.current_dir(&world.project))
 }
 
 /// Prints the page, or the proxy's reason.
@@ -97,7 +98,6 @@ except web.HTTPError as error: print(error.code, error.read())";
 fn a_host_is_reached_only_when_it_is_allowed_and_a_name_does_not_cover_a_private_address() {
     let world = World::new();
     let registry = Web::start(&world);
-    let other = Web::start(&world);
     let port = registry.port;
     world.write(
         world.root.join("package/package.json"),
@@ -112,94 +112,47 @@ fn a_host_is_reached_only_when_it_is_allowed_and_a_name_does_not_cover_a_private
     world.write(world.root.join("web/tiny"), &listing.to_string());
     world.write("package.json", "{}");
 
-    let subdomains = format!("*.registry.test:{port}");
-    let others_name = format!("registry.test:{}", other.port);
+    let name = format!("registry.test:{port}");
     let address = format!("localhost:{port}");
-    let mut arguments = Vec::new();
-    for host in [&subdomains, &others_name, &address] {
-        arguments.extend(["--allow-host", host]);
-    }
-    let daemon = daemon_with_names(&world, &arguments);
-    let editor = daemon.editor();
-    let thread = editor.new_thread();
-
-    editor.always_choose("reject_once");
-    let page = fetch(&format!("http://registry.test:{port}/page"));
-    let told = run(&world, &editor, &thread, &format!("{page}; {page}"));
+    let page = fetch(&format!("http://{name}/page"));
+    let told = run_with_names(&world, &["--allow-host", &address], &page);
     assert_has!(told, "403");
-    assert_has!(told, &format!("denied a connection to registry.test:{port}: the user"));
-    let told = run(&world, &editor, &thread, &fetch(&format!("http://{others_name}/page")));
-    assert_has!(told, &format!("denied a connection to localhost:{}", other.port));
-    let own = fetch(&format!("http://localhost:{}/", daemon.port));
-    assert_has!(run(&world, &editor, &thread, &own), "omp-acp's own");
-    assert_eq!(registry.requests() + other.requests(), 0);
+    assert_has!(told, &format!("denied a connection to {name}"));
+    let told = run_with_names(&world, &["--allow-host", &name], &page);
+    assert_has!(told, &format!("denied a connection to {address}"));
 
-    editor.always_choose("allow_once");
-    let install = format!("npm install tiny --no-audit --no-update-notifier --registry http://registry.test:{port}");
-    assert_has!(run(&world, &editor, &thread, &install), "added 1 package");
+    let subdomains = format!("*.{name}");
+    let mut options = Vec::new();
+    for host in [&name, &subdomains, &address] {
+        options.extend(["--allow-host", host]);
+    }
+    let daemons_port = port.to_string();
+    let as_daemons = [&options[..], &["--port", &daemons_port]].concat();
+    assert_has!(run_with_names(&world, &as_daemons, &page), "omp-acp's own");
+    assert_eq!(registry.requests(), 0);
+
+    let install = format!("npm install tiny --no-audit --no-update-notifier --registry http://{name}");
+    assert_has!(run_with_names(&world, &options, &install), "added 1 package");
     assert_has!(world.read("node_modules/tiny/package.json").unwrap(), "1.0.0");
-    let read = ("read", json!({"path": format!("http://registry.test:{port}/page")}));
-    assert_has!(result_of(&world, &editor, &thread, read), "FROM-THE-MACHINE");
-
-    let name = format!("Connect to registry.test:{port}");
-    let private = format!("Connect to localhost:{}", other.port);
-    assert_eq!(questions(&editor), [&*name, &private, &name, &name]);
-    assert_has!(editor.requests("session/request_permission")[2].to_string(), &install);
 }
 
 #[test]
-fn a_plain_socket_reaches_the_machines_port_after_a_yes_and_the_user_reaches_a_server_inside() {
+fn a_plain_socket_reaches_only_an_allowed_port_of_the_machine() {
     let world = World::new();
     let database = Web::start(&world);
+    let other = Web::start(&world);
     let port = database.port;
     world.write("dial.py", DIAL);
     world.write("filtered.py", FILTERED);
-    world.write("page", "FROM-INSIDE");
-    let daemon = world.daemon(&SANDBOX);
-    let editor = daemon.editor();
-    let thread = editor.new_thread();
-    let run = |command: &str| run(&world, &editor, &thread, command);
+    let address = format!("localhost:{port}");
+    let run = |script: &str| printed(&mut inside(&world, &["--allow-host", &address], script));
 
-    // While one connection waits for its answer, another is served.
-    let serve = "python3 -m http.server --bind ::1 3000 > /dev/null 2>&1 &";
-    let until_served = "until python3 dial.py 3000 | grep INSIDE; do :; done";
-    let meanwhile = format!("until [ -e go ]; do sleep 0.05; done; {until_served} > served");
-    let command = format!("{serve} python3 dial.py {port} {port} & asking=$!; {meanwhile}; wait $asking");
-    world
-        .model
-        .on("DIAL", [Reply::call("bash", json!({"command": command}))]);
-    let turn = editor.start(&thread, "DIAL");
-    let question = editor.asked();
-    assert_has!(question.params.to_string(), "python3 dial.py");
-    world.write("go", "");
-    eventually("the server inside has answered", || {
-        world.read("served").filter(|text| text.contains("FROM-INSIDE"))
-    });
-    let announced = "Port 3000 in the sandbox is at http://127.0.0.1:";
-    let shown = editor.sees(&thread, |seen| seen.text().contains(announced)).text();
-    question.choose("allow_once");
-    turn.wait();
-    let told = last_result(&world.last_request());
-    assert_eq!(told.matches("FROM-THE-MACHINE").count(), 2, "{told}");
-    assert_has!(told, announced);
+    let told = run(&format!("python3 dial.py {port} {}", other.port));
+    assert_has!(told, &format!("{port} FROM-THE-MACHINE"));
+    assert_has!(told, &format!("{} refused", other.port));
+    assert_has!(told, &format!("denied a connection to localhost:{}", other.port));
+    assert_eq!(other.requests(), 0);
 
-    let after = shown.split_once(announced).unwrap().1;
-    let forwarded: String = after.chars().take_while(char::is_ascii_digit).collect();
-    let mut browser = TcpStream::connect(format!("127.0.0.1:{forwarded}")).unwrap();
-    browser.write_all(b"GET /page HTTP/1.0\r\n\r\n").unwrap();
-    let mut page = String::new();
-    browser.read_to_string(&mut page).unwrap();
-    assert_has!(page, "FROM-INSIDE");
-
-    editor.always_choose("reject_once");
-    let told = run(&format!("python3 dial.py 3000 {port} {} {forwarded} 3001", daemon.port));
-    assert_has!(told, "3000 FROM-INSIDE");
-    assert_eq!(told.matches(" refused\n").count(), 4, "{told}");
-    assert_has!(told, &format!("denied a connection to localhost:{port}"));
-    assert_eq!(database.requests(), 2);
-    assert_eq!(questions(&editor), vec![format!("Connect to localhost:{port}"); 2]);
-
-    editor.always_choose("allow_once");
     let without_blocking =
         format!("node -e \"net.connect({port}).end('GET /page x\\r\\n\\r\\n').pipe(process.stdout)\"");
     assert_has!(run(&without_blocking), "FROM-THE-MACHINE");
@@ -207,31 +160,26 @@ fn a_plain_socket_reaches_the_machines_port_after_a_yes_and_the_user_reaches_a_s
 }
 
 #[test]
-fn what_a_command_leaves_running_is_asked_about_anew_and_the_question_outlasts_a_turn() {
+fn the_user_reaches_a_server_inside() {
     let world = World::new();
-    let port = Web::start(&world).port;
-    world.write("dial.py", DIAL);
-    let daemon = world.daemon(&SANDBOX);
-    let editor = daemon.editor();
-    let thread = editor.new_thread();
+    world.write("page", "FROM-INSIDE");
+    // It ends when its input does.
+    let mut serve = inside(
+        &world,
+        &[],
+        "python3 -m http.server --bind ::1 3000 > /dev/null 2>&1 & cat",
+    );
+    let mut server = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(server.stderr.take().unwrap()).lines();
+    let note = notes.next().unwrap().unwrap();
+    let (_, address) = note.split_once("Port 3000 in the sandbox is at http://").expect(&note);
 
-    let dial = format!("python3 dial.py {port}");
-    let command = format!("{dial}; (until [ -e go ]; do sleep 0.05; done; {dial}) > later 2>&1 &");
-    world
-        .model
-        .on("DIAL", [Reply::call("bash", json!({"command": command}))]);
-    let turn = editor.start(&thread, "DIAL");
-    editor.asked().choose("allow_once");
-    turn.wait();
-
-    world.write("go", "");
-    let question = editor.asked();
-    run(&world, &editor, &thread, "true");
-    question.choose("allow_once");
-    let later = eventually("it has dialled", || {
-        world.read("later").filter(|text| text.ends_with('\n'))
-    });
-    assert_has!(later, "FROM-THE-MACHINE");
+    let mut browser = TcpStream::connect(address).unwrap();
+    browser.write_all(b"GET /page HTTP/1.0\r\n\r\n").unwrap();
+    let mut page = String::new();
+    browser.read_to_string(&mut page).unwrap();
+    assert_has!(page, "FROM-INSIDE");
+    assert!(server.wait().unwrap().success());
 }
 
 #[test]
@@ -246,13 +194,20 @@ fn the_proxy_and_the_filter_work_where_the_kernel_reports_no_system_calls() {
     let has_flag = SeccompCmpOp::MaskedEq(NEW_LISTENER);
     let condition = SeccompCondition::new(1, SeccompCmpArgLen::Dword, has_flag, NEW_LISTENER).unwrap();
     let call = (SECCOMP, vec![SeccompRule::new(vec![condition]).unwrap()]);
-    let daemon = crate::layers::without_call(&world, world.serve(&SANDBOX), call, EBUSY);
-    let editor = daemon.editor();
-    editor.always_choose("allow_once");
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(
+        [call].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(EBUSY),
+        architecture,
+    );
+    // It holds for this thread, and for what this thread starts.
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 
     let page = fetch(&format!("http://localhost:{}/page", web.port));
     let command = format!("python3 filtered.py; python3 dial.py {}; {page}", web.port);
-    let told = run(&world, &editor, &editor.new_thread(), &command);
+    let address = format!("localhost:{}", web.port);
+    let told = printed(&mut inside(&world, &["--allow-host", &address], &command));
     assert_filtered(&told);
     assert_has!(told, &format!("{} refused", web.port));
     assert_has!(told, "FROM-THE-MACHINE");

@@ -7,11 +7,11 @@ use std::process::Command;
 
 use omp_acp_tests::*;
 
-use crate::sandbox::{SANDBOX, questions, run};
+use crate::sandbox::{inside, printed};
 
 const OTHER_ACCOUNT: u32 = 54321;
 
-/// Who runs the daemon and the editor.
+/// Who makes the sandbox.
 #[derive(Clone, Copy)]
 enum Account {
     Own,
@@ -38,17 +38,13 @@ impl Account {
     }
 
     /// `first` come before all else on the user's `PATH`.
-    fn opens<'a>(self, world: &'a World, first: &[&Path], variables: &[(&str, &str)]) -> (Daemon<'a>, Editor) {
+    fn inside(self, world: &World, first: &[&Path], script: &str) -> Command {
         let mut path = std::env::join_paths(first).unwrap();
         path.push(":");
         path.push(World::search_path());
-        let mut serve = self.runs(world.serve(&SANDBOX));
-        serve.env("PATH", &path).envs(variables.iter().copied());
-        let daemon = Daemon::start(world, &mut serve);
-        let mut shim = self.runs(daemon.shim());
-        let editor = Editor::spawn(shim.env("PATH", &path), &world.project).initialized(json!({}));
-        editor.always_choose("reject_once");
-        (daemon, editor)
+        let mut command = self.runs(inside(world, &[], script));
+        command.env("PATH", path);
+        command
     }
 }
 
@@ -119,9 +115,8 @@ fn three_kinds_of_project_build_from_the_users_toolchains_and_leave_the_caches_a
     let list_caches = "cd; find .cargo/git .npm/_cacache tools -printf '%p %s %T@\n' | sort";
     let caches = shell(world.command("sh"), list_caches);
 
-    let (_daemon, editor) = account.opens(&world, &[&toolchain.join("bin"), &home.join("tools/python/bin")], &[]);
-    let thread = editor.new_thread();
-    let run = |command| run(&world, &editor, &thread, command);
+    let on_path = [toolchain.join("bin"), home.join("tools/python/bin")];
+    let run = |script| printed(&mut account.inside(&world, &[&on_path[0], &on_path[1]], script));
     assert_has!(run("cargo test --offline --lib"), "1 passed");
     assert_has!(run("npm ci --offline && npm test"), "npm dependency works");
     assert_has!(run("python3 -m unittest"), "python dependency works");
@@ -131,7 +126,6 @@ fn three_kinds_of_project_build_from_the_users_toolchains_and_leave_the_caches_a
     assert_has!(told, "Read-only file system");
 
     assert_eq!(shell(world.command("sh"), list_caches), caches);
-    assert_eq!(questions(&editor), [""; 0]);
 }
 
 #[test]
@@ -181,11 +175,9 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
     let on_path = [home.join("tool/bin"), home.join("other/bin"), home.join(".keys")];
     let on_path = [&*on_path[0], &on_path[1], &on_path[2], home];
     let account = account(world);
-    let (mut daemon, editor) = account.opens(world, &on_path, &variables);
-    let thread = editor.new_thread();
-    let run = |command: &str| run(world, &editor, &thread, command);
+    let run = |script: &str| printed(account.inside(world, &on_path, script).envs(variables));
 
-    // The text is split and counted inside, so that neither this command nor a redaction can hide a leak.
+    // The text is split and counted inside, so that this command does not find itself.
     let search = format!(
         "{{ grep -rhs '' {}; env; cat /proc/[0-9]*/environ; }} 2>&1 | grep -ac 'PRIVATE-''TEXT' | sed 's/^/leaks: /'",
         world.root.display()
@@ -213,7 +205,7 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
          test -s /etc/shadow || echo no shadow; grep CapEff /proc/self/status; kill -KILL 1; \
          test -w /proc/sys/kernel/core_pattern || echo no setting; \
          for file in ~/made ~/../made ~/tool/bin/made ~/.cargo/registry/made; do echo own > $file; done",
-        daemon.pid()
+        std::process::id()
     ));
     for refused in ["socket", "process", "descriptor", "shadow", "setting"] {
         assert_has!(told, &format!("no {refused}"));
@@ -224,29 +216,21 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
         assert_eq!(world.read(home.join(made)), None, "{made}");
     }
 
-    // What it leaves in its home does not lead the next sandbox's mounts astray. A killed daemon leaves no process.
-    let astray = format!("mv ~/tool ~/moved; ln -s /oldroot{}/letters ~/tool", home.display());
-    let linger = "setsid flock held sh -c 'touch begun; exec sleep 1000' >/dev/null 2>&1 &";
-    run(&format!("{astray}; {linger}"));
+    // No process outlasts a kill of the one that has made the sandbox.
+    let linger = "setsid flock held sh -c 'touch begun; exec sleep 1000' & wait";
+    let mut maker = account.inside(world, &on_path, linger).spawn().unwrap();
     eventually("the process has begun", || world.read("begun"));
-    daemon.stop(Signal::KILL);
+    maker.kill().unwrap();
+    maker.wait().unwrap();
     shell(world.command("sh"), "flock --timeout 60 held true");
 
-    // The thread's home lasts. With a bubblewrap that has no overlays, a cache starts empty.
+    // With a bubblewrap that has no overlays, a cache starts empty.
     world.write(home.join(".m2/repository/shown.txt"), "in the second cache\n");
     let real = shell(world.command("sh"), "command -v bwrap");
     let refuse = "grep -q overlay-src /dev/fd/4 && exit 1";
     let older = world.script("bwrap", &format!("#!/bin/sh\n{refuse}\nexec {} \"$@\"\n", real.trim()));
-    let (_daemon, editor) = account.opens(world, &[older.parent().unwrap(), on_path[0]], &[]);
-    editor.load(&thread);
-    let look = "cd ~/.cargo/registry; touch new; cat ~/made ~/tool/bin/shown.txt; echo [ * ]; \
+    let look = "cd ~/.cargo/registry; touch new; cat ~/tool/bin/shown.txt; echo [ * ]; \
                 cat ${MAVEN_OPTS#*=}/shown.txt";
-    let told = crate::sandbox::run(world, &editor, &thread, look);
-    assert_has!(told, "own\non the path\n[ new ]\nin the second cache");
-    assert_eq!(std::fs::read_dir(home.join("letters")).unwrap().count(), 1);
-
-    let folder = world.state().join("sandboxes").join(&thread);
-    assert!(folder.exists());
-    editor.call("session/delete", json!({"sessionId": thread})).unwrap();
-    eventually("its folder has gone", || (!folder.exists()).then_some(()));
+    let told = printed(&mut account.inside(world, &[older.parent().unwrap(), on_path[0]], look));
+    assert_has!(told, "on the path\n[ new ]\nin the second cache");
 }

@@ -1,6 +1,5 @@
 //! What may pass between the user's git directory and the one that a sandbox has in its place.
 
-pub mod operation;
 pub mod refs;
 pub mod settings;
 

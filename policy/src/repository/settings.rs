@@ -1,4 +1,4 @@
-//! Which of the user's git settings a sandbox gets, and which name something that git runs or obeys.
+//! Which of the user's git settings a sandbox gets.
 
 /// One line of `git config --list`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,25 +74,6 @@ const KNOWN_EXTENSIONS: &[&str] = &[
     "relativeworktrees",
     "worktreeconfig",
 ];
-/// The last parts of the keys whose values are command lines.
-const COMMAND_ENDINGS: &[&str] = &[
-    "askpass",
-    "clean",
-    "cmd",
-    "command",
-    "difffilter",
-    "driver",
-    "editor",
-    "external",
-    "fsmonitor",
-    "gitproxy",
-    "helper",
-    "pager",
-    "process",
-    "program",
-    "smudge",
-    "textconv",
-];
 
 impl Setting {
     pub fn new(key: &str, value: &str) -> Self {
@@ -138,33 +119,6 @@ impl Setting {
             Some(name) => !KNOWN_EXTENSIONS.contains(&name),
             None => self.key == "core.repositoryformatversion" && !matches!(self.value.as_str(), "0" | "1"),
         }
-    }
-
-    pub fn is_include(&self) -> bool {
-        matches!(self.pattern().as_str(), "include.path" | "includeif.*.path")
-    }
-
-    /// The words of its command line that may name a file. There are none if it is no command line.
-    pub fn command_words(&self) -> Vec<&str> {
-        let (section, _, name) = self.parts();
-        let is_shell_alias = section == "alias" && self.value.starts_with('!');
-        let is_command = COMMAND_ENDINGS.iter().any(|ending| name.ends_with(ending));
-        if !is_shell_alias && !is_command && section != "pager" {
-            return Vec::new();
-        }
-        if let Some(whole) = self.value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'))
-            && !whole.contains('"')
-        {
-            return vec![whole];
-        }
-        let quoted = self.value.split(['"', '\'']).skip(1).step_by(2);
-        let bare = self
-            .value
-            .split(|letter: char| letter.is_whitespace() || "!\"';&|<>()=".contains(letter));
-        let words = bare.chain(quoted);
-        words
-            .filter(|word| !word.is_empty() && !word.starts_with(['-', '%']))
-            .collect()
     }
 }
 

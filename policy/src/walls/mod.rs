@@ -155,24 +155,6 @@ impl View {
     fn holds(&self, path: &Path) -> bool {
         path.ancestors().any(|folder| self.pieces.contains_key(folder))
     }
-
-    /// The real folders that a tool outside the sandbox may read too, but for what [`Self::covered`] names.
-    pub fn readable(&self) -> Vec<PathBuf> {
-        let mut folders = Vec::new();
-        for (at, content) in &self.pieces {
-            let is_shown = matches!(content, Content::ReadOnly(_) | Content::Cache);
-            if is_shown && !at.starts_with("/etc") && !at.starts_with("/sys") {
-                folders.push(at.clone());
-            }
-        }
-        folders
-    }
-
-    /// Where the sandbox does not see what is really there.
-    pub fn covered(&self) -> Vec<PathBuf> {
-        let covers = self.pieces.iter().filter(|(_, content)| !content.is_real());
-        covers.map(|(at, _)| at.clone()).collect()
-    }
 }
 
 /// A view while pieces are proposed for it.

@@ -126,7 +126,6 @@ fn the_peers_account_is_that_of_its_own_end_in_lsof() {
 fn no_path_is_part_of_the_seatbelt_profile() {
     let awkward = PathBuf::from("/a\") (allow default) (\"");
     let grants = Grants {
-        socket_directories: Vec::new(),
         writable_directories: vec![awkward.clone()],
         writable_files: vec!["/db".into()],
         scratch: "/scratch".into(),

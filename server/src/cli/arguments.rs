@@ -64,11 +64,10 @@ pub struct AgentArguments {
     /// Keep every thread inside this folder. May be repeated
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
-    /// In the mode `sandbox`: a host that may be reached unasked. `*.example.org` covers subdomains. May be repeated
-    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    /// This and the next have no effect. An installed service may have them, and must go on starting
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]", hide = true)]
     pub allowed_hosts: Vec<HostPattern>,
-    /// In the mode `sandbox`: a folder that may be read, though it would be hidden. May be repeated
-    #[arg(long = "allow-read", value_name = "DIR", value_parser = folder_for_sandbox)]
+    #[arg(long = "allow-read", value_name = "DIR", value_parser = folder_for_sandbox, hide = true)]
     pub readable: Vec<PathBuf>,
     /// The agent to serve
     #[arg(long, default_value = "omp", value_parser = known_agent())]
@@ -119,7 +118,7 @@ fn existing_directory(path: &str) -> io::Result<PathBuf> {
     }
 }
 
-fn folder_for_sandbox(path: &str) -> io::Result<PathBuf> {
+pub fn folder_for_sandbox(path: &str) -> io::Result<PathBuf> {
     let real = existing_directory(path)?;
     let store = omp_acp_shim::state::directory().and_then(std::fs::canonicalize);
     if store.is_ok_and(|store| real.starts_with(store)) {

@@ -227,7 +227,7 @@ fn check_versions(status: &Status, report: &mut Report) -> Result<(), Broken> {
 }
 
 async fn check_runtime_and_model(address: SocketAddr, status: &Status, report: &mut Report) -> Result<(), Broken> {
-    let opened = open_thread(address, status, None).await;
+    let opened = open_thread(address, status).await;
     if let Err(error) = &opened
         && !needs_login(error)
     {
@@ -316,11 +316,7 @@ fn first_line(command: &mut Command) -> Option<String> {
 }
 
 /// Through the daemon, as an editor would, and in an empty directory so that no project's code runs.
-async fn open_thread(
-    address: SocketAddr,
-    status: &Status,
-    mode: Option<Authority>,
-) -> Result<wire::NewSessionResponse, Failure> {
+async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSessionResponse, Failure> {
     let empty = Store::open(Disk::here())?.folder("empty", Disk::here())?;
     let is_outside = |Refused(error): &Refused| {
         error
@@ -340,10 +336,6 @@ async fn open_thread(
             }
             opened => opened?,
         };
-        if let Some(mode) = mode {
-            let request = wire::SetSessionModeRequest::new(opened.session_id.clone(), mode.id());
-            daemon.call(request).await?;
-        }
         Ok(opened)
     })
     .await

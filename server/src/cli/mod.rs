@@ -19,6 +19,7 @@ mod installed;
 mod line_editor;
 mod project;
 mod render;
+mod sandbox_run;
 mod serve;
 mod service;
 mod setup;
@@ -109,7 +110,10 @@ enum Command {
     /// The `git` tool of a read-only thread
     #[command(hide = true)]
     GitTool,
-    /// The first process in a thread's sandbox
+    /// Run one command in a sandbox, on the current directory
+    #[command(hide = true)]
+    SandboxRun(sandbox_run::Arguments),
+    /// The first process in a sandbox
     #[command(hide = true)]
     SandboxInit,
     /// What the daemon starts each runtime under
@@ -133,6 +137,7 @@ pub fn run() -> ExitCode {
             program,
             arguments,
         }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
+        Some(Command::SandboxRun(arguments)) => block_on(Level::WARN, sandbox_run::run(arguments)),
         Some(Command::SandboxInit) => crate::sandbox::init::run().map_err(Into::into),
         Some(Command::GitTool) => crate::git::run(),
         Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),

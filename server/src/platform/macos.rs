@@ -170,40 +170,6 @@ fn output(command: &mut Command) -> String {
     String::from_utf8_lossy(&printed).into_owned()
 }
 
-/// Only a sandbox for commands needs these.
-pub mod inodes {
-    use std::ffi::{OsStr, OsString};
-    use std::io;
-    use std::os::fd::{BorrowedFd, OwnedFd};
-
-    use rustix::fs::Mode;
-
-    pub fn pin(_folder: BorrowedFd, _name: &OsStr) -> io::Result<OwnedFd> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn add_rights(_folder: BorrowedFd, _name: &OsStr, _rights: Mode) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub struct Notifier;
-
-    #[expect(clippy::unused_self, reason = "it is never made here")]
-    impl Notifier {
-        pub fn new() -> io::Result<Self> {
-            Err(io::ErrorKind::Unsupported.into())
-        }
-
-        pub fn watch(&self, _folder: BorrowedFd) -> io::Result<i32> {
-            Err(io::ErrorKind::Unsupported.into())
-        }
-
-        pub fn drain(&self, _each: impl FnMut((i32, OsString), crate::platform::NameEvent)) -> io::Result<()> {
-            Err(io::ErrorKind::Unsupported.into())
-        }
-    }
-}
-
 /// There is no sandbox for commands here, so no call is ever held.
 pub enum HeldConnect {}
 

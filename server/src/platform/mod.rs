@@ -13,7 +13,6 @@ use omp_acp_policy::sandbox::Grants;
 
 use crate::disk::Disk;
 
-pub use system::inodes;
 pub use system::{
     HIDDEN_BY_NAME, adopt_orphans, inherited_listener, is_wsl, marked_processes, notification, own_executable,
     peer_account, processes, real_path, return_free_memory, sandbox, spawn_confined, spawn_confined_piped,
@@ -67,16 +66,6 @@ impl Readable {
             reaches && inodes.contains(granted)
         })
     }
-}
-
-/// What has happened to a name in a watched folder.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(target_os = "macos", expect(dead_code, reason = "a Mac watches no folder"))]
-pub enum NameEvent {
-    Written,
-    /// Another file was renamed to it.
-    RenamedTo,
-    MadeOrRemoved,
 }
 
 #[derive(Clone, Copy)]

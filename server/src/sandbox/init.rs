@@ -16,13 +16,11 @@ use std::{fs, io, thread};
 
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::Signals;
 
 use super::messages::{Exit, Identity, Probe, Report, Request, Setup};
-use super::pause::{self, Pause};
 use super::{Program, network, wire};
 use crate::disk::Disk;
 use crate::platform::first_process;
@@ -34,8 +32,6 @@ const PROBE_CONNECTION: Duration = Duration::from_secs(1);
 struct Programs {
     daemon: UnixStream,
     ids: HashMap<Pid, u64>,
-    may_pause: Vec<Pid>,
-    pause: Option<Pause>,
 }
 
 pub fn run() -> io::Result<ExitCode> {
@@ -49,8 +45,6 @@ pub fn run() -> io::Result<ExitCode> {
     let programs = Arc::new(Mutex::new(Programs {
         daemon: daemon.try_clone()?,
         ids: HashMap::new(),
-        may_pause: Vec::new(),
-        pause: None,
     }));
     let mut exits = Signals::new([SIGCHLD])?;
     let reaper = programs.clone();
@@ -96,12 +90,7 @@ impl Programs {
             Request::Start { id, program, numbers } => match spawn(&program, &numbers, descriptors) {
                 Ok(pid) => {
                     self.ids.insert(pid, id);
-                    self.may_pause
-                        .retain(|known| *known != pid && self.ids.contains_key(known));
-                    if program.may_pause {
-                        self.may_pause.push(pid);
-                    }
-                    self.report(&Report::Started);
+                    self.report(&Report::Done);
                 }
                 Err(error) => self.report(&Report::Failed {
                     is_missing: error.kind() == io::ErrorKind::NotFound,
@@ -119,38 +108,15 @@ impl Programs {
                 try_everything(&probe);
                 self.report(&Report::Done);
             }
-            Request::Pause => {
-                self.pause = Pause::begin(&self.may_pause).ok();
-                self.report_whether(self.pause.is_some());
-            }
-            Request::CheckPause => self.report_whether(self.pause.as_ref().is_some_and(Pause::is_unbroken)),
-            Request::Resume => {
-                self.pause = None;
-                pause::resume();
-                self.report(&Report::Done);
-            }
         }
-    }
-
-    fn report_whether(&self, is_paused: bool) {
-        let failed = Report::Failed {
-            is_missing: false,
-            cause: "the sandbox is not paused".to_owned(),
-        };
-        self.report(if is_paused { &Report::Done } else { &failed });
     }
 
     fn reap(&mut self) {
         let mut ended = Vec::new();
-        // Every orphan becomes a child of this process, so with no child there is no other process.
-        let is_empty = loop {
-            match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some(child)) => ended.push(child),
-                Err(Errno::INTR) => {}
-                Err(Errno::CHILD) => break true,
-                Ok(None) | Err(_) => break false,
-            }
-        };
+        // Every orphan becomes a child of this process too.
+        while let Ok(Some(child)) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::NOHANG)) {
+            ended.push(child);
+        }
         let mut exits = Vec::new();
         for (pid, status) in ended {
             if let Some(id) = self.ids.remove(&pid) {
@@ -161,8 +127,8 @@ impl Programs {
                 });
             }
         }
-        if is_empty || !exits.is_empty() {
-            self.report(&Report::Reaped { exits, is_empty });
+        if !exits.is_empty() {
+            self.report(&Report::Reaped { exits });
         }
     }
 

@@ -36,7 +36,7 @@ pub struct Instance {
 /// A program that has been started.
 pub struct Started {
     pub remote: Remote,
-    pub exit: watch::Receiver<Option<i32>>,
+    exit: watch::Receiver<Option<i32>>,
 }
 
 /// Sends signals to one program.
@@ -57,7 +57,6 @@ struct Link {
 struct Processes {
     /// Until it is reaped.
     bubblewrap: Option<Pid>,
-    is_any_alive: bool,
     programs: HashMap<u64, Waiting>,
 }
 
@@ -67,13 +66,11 @@ struct Waiting {
 }
 
 impl Instance {
-    /// `on_exit` is called when a program or the last process has ended. It must not block.
     pub fn make(
         bubblewrap: &Path,
         layout: Layout,
         folder: &Path,
         network: &Arc<Network>,
-        on_exit: impl Fn() + Send + 'static,
         disk: Disk,
     ) -> io::Result<Self> {
         let (socket, inner_socket) = UnixStream::pair()?;
@@ -87,7 +84,7 @@ impl Instance {
         let (answer, answers) = mpsc::channel();
         let followed = link.clone();
         std::thread::Builder::new().spawn(move || {
-            let cause = followed.run(command, &answer, &on_exit);
+            let cause = followed.run(command, &answer);
             let _ = answer.send(Err(cause));
         })?;
         let instance = Self {
@@ -110,15 +107,6 @@ impl Instance {
                 Err(error)
             }
         }
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.link.processes.locked().bubblewrap.is_some()
-    }
-
-    /// Whether it has any process but the first.
-    pub fn is_busy(&self) -> bool {
-        self.link.processes.locked().is_any_alive
     }
 
     pub fn start(
@@ -157,7 +145,7 @@ impl Instance {
         self.ask(&Request::Probe(probe), disk)
     }
 
-    pub fn ask(&self, request: &Request, disk: Disk) -> io::Result<()> {
+    fn ask(&self, request: &Request, disk: Disk) -> io::Result<()> {
         self.link.send(request, &[], disk)?;
         self.answer(disk)
     }
@@ -198,8 +186,16 @@ impl Drop for Instance {
     }
 }
 
+impl Started {
+    /// Its exit code, or 128 and its signal. What it has started lives on. It is safe to cancel.
+    pub async fn wait(&mut self) -> io::Result<i32> {
+        let code = self.exit.wait_for(Option::is_some).await.ok().and_then(|code| *code);
+        code.ok_or_else(|| io::Error::other("the sandbox has ended"))
+    }
+}
+
 impl Remote {
-    /// A program whose sandbox has ended needs no signal.
+    /// It goes to the program's process group. A program whose sandbox has ended needs no signal.
     pub fn signal(&self, signal: i32, disk: Disk) {
         let _ = self.link.send(&Request::Signal { id: self.id, signal }, &[], disk);
     }
@@ -224,7 +220,7 @@ impl Link {
     }
 
     /// The whole life of the sandbox, on an OS thread that lasts as long. Returns why it has ended.
-    fn run(&self, mut command: Command, answer: &Sender<io::Result<()>>, on_exit: &impl Fn()) -> io::Error {
+    fn run(&self, mut command: Command, answer: &Sender<io::Result<()>>) -> io::Error {
         let spawned = command.spawn();
         // It holds the other end of the socket.
         drop(command);
@@ -234,9 +230,8 @@ impl Link {
         };
         self.processes.locked().bubblewrap = Some(Pid::from_child(&child));
         while let Ok((report, _)) = wire::receive_blocking(&self.socket) {
-            match self.note(report) {
-                Some(result) => drop(answer.send(result)),
-                None => on_exit(),
+            if let Some(result) = self.note(report) {
+                let _ = answer.send(result);
             }
         }
         self.close();
@@ -251,7 +246,6 @@ impl Link {
         for program in left.programs.into_values() {
             program.exit.send_replace(Some(KILLED));
         }
-        on_exit();
         match String::from_utf8_lossy(&complaint).trim() {
             "" => io::Error::other("the sandbox has ended"),
             complaint => io::Error::other(complaint.to_owned()),
@@ -263,21 +257,16 @@ impl Link {
         let mut processes = self.processes.locked();
         match report {
             Report::Done => Some(Ok(())),
-            Report::Started => {
-                processes.is_any_alive = true;
-                Some(Ok(()))
-            }
             Report::Failed { is_missing, cause } if is_missing => {
                 Some(Err(io::Error::new(io::ErrorKind::NotFound, cause)))
             }
             Report::Failed { cause, .. } => Some(Err(io::Error::other(cause))),
-            Report::Reaped { exits, is_empty } => {
-                processes.is_any_alive = !is_empty;
+            Report::Reaped { exits } => {
                 for exit in exits {
                     let Some(program) = processes.programs.remove(&exit.id) else {
                         continue;
                     };
-                    // First, so that its answers are void and its notes are there when the call ends.
+                    // First, so that its answers are void and its notes are there when its exit is seen.
                     drop(program.pass);
                     program.exit.send_replace(Some(exit.code));
                 }

@@ -1,7 +1,7 @@
 //! Turns a view into bubblewrap's arguments, and makes the folders that they name.
 //!
 //! bubblewrap makes a missing mount point, and an older one follows links to do so. So each is made here if it lies in
-//! a folder of the thread's own, where an earlier sandbox may have left anything. Elsewhere none is ever made.
+//! a folder of the sandbox's own, where an earlier sandbox may have left anything. Elsewhere none is ever made.
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
@@ -28,7 +28,7 @@ pub struct Layout {
 enum Ground {
     /// Memory that only bubblewrap has written.
     Fresh,
-    /// A folder of the thread's own.
+    /// A folder of the sandbox's own.
     Own { folder: PathBuf, rest: PathBuf },
     /// The machine's files. The path is that of the mount point outside.
     Real(PathBuf),
@@ -212,7 +212,7 @@ impl<'a> Builder<'a> {
         Ok(path)
     }
 
-    /// Where the thread keeps what it sees at a path.
+    /// Where the sandbox keeps what it sees at a path.
     fn stored(&self, kind: &str, at: &Path) -> PathBuf {
         if at == self.view.home {
             return self.folder.join("home");

@@ -18,6 +18,8 @@ const READABLE_BY_ALL: u32 = 0o004;
 pub struct Machine {
     pub store: Store,
     pub allowances: Allowances,
+    /// No sandbox may ever reach it.
+    pub daemons_port: u16,
 }
 
 impl Machine {
@@ -34,29 +36,8 @@ impl Machine {
             covers.push(match mount {
                 Mount::ReadOnly { source, at } => (at, Content::ReadOnly(source)),
                 Mount::Writable { source, at } => (at, Content::Writable(source)),
-                Mount::Hidden(at) => (at, Content::Hidden),
             });
         }
-        self.view_with(site, &covers, has_overlays, disk)
-    }
-
-    /// A folder in which the sandbox has something covered is given as its other entries.
-    pub fn readable(&self, site: &Site, disk: Disk) -> Vec<PathBuf> {
-        let view = self.view_with(site, &[], true, disk);
-        let covered = view.covered();
-        let mut readable = Vec::new();
-        let mut unchecked = view.readable();
-        while let Some(path) = unchecked.pop() {
-            if !covered.iter().any(|cover| cover.starts_with(&path)) {
-                readable.push(path);
-            } else if !covered.contains(&path) {
-                unchecked.extend(disk.children(&path).filter(|child| !child.is_symlink()));
-            }
-        }
-        readable
-    }
-
-    fn view_with(&self, site: &Site, covers: &[(PathBuf, Content)], has_overlays: bool, disk: Disk) -> View {
         let home = site.environment.home();
         let home = home.canonicalize().unwrap_or(home);
         let mut readable = self.allowances.readable.clone();
@@ -71,7 +52,7 @@ impl Machine {
             readable: &readable,
             agents_files: &site.agents_files,
             closed: &closed,
-            covers,
+            covers: &covers,
             has_overlays,
         };
         View::of(&wishes, &disk)

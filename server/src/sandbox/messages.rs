@@ -54,11 +54,6 @@ pub enum Request {
         signal: i32,
     },
     Probe(Probe),
-    /// Stops every process. It fails unless all belong to programs that may pause.
-    Pause,
-    /// It fails if any process has run since the pause.
-    CheckPause,
-    Resume,
 }
 
 /// What the proof has the sandbox try. The daemon looks for the effects itself.
@@ -72,17 +67,14 @@ pub struct Probe {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The answer to the setup or to a probe.
+    /// The answer to the setup, a start or a probe.
     Done,
-    Started,
     Failed {
         is_missing: bool,
         cause: String,
     },
     Reaped {
         exits: Vec<Exit>,
-        /// No other process is left in the sandbox.
-        is_empty: bool,
     },
 }
 

@@ -1,25 +1,18 @@
-//! Where a thread's commands run in the mode `sandbox`, and their way to the network. It knows no agent and no ACP.
+//! A sandbox for commands: its mounts, its way to the network, and its git directory. It knows no agent and no ACP.
 
 mod bubblewrap;
 mod command_sandbox;
-pub mod door;
-pub mod files;
 mod folder;
 pub mod init;
 mod instance;
 mod layout;
-mod lifecycle;
 mod machine;
 mod messages;
 mod mount;
-pub mod network;
-mod pause;
-mod proof;
-mod protection;
+mod network;
+pub mod proof;
 mod repository;
-mod sandboxes;
-mod watch;
-pub mod wire;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -30,10 +23,9 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
 
-pub use self::command_sandbox::{Call, CommandSandbox, Side};
-pub use self::proof::Unavailable;
+pub use self::command_sandbox::CommandSandbox;
+pub use self::machine::Machine;
 pub use self::repository::place;
-pub use self::sandboxes::Sandboxes;
 
 /// What the operator has opened to every sandbox.
 #[derive(Clone, Default)]
@@ -43,10 +35,9 @@ pub struct Allowances {
     pub readable: Vec<PathBuf>,
 }
 
-/// What one thread's sandbox is made of. Its paths are real.
+/// What one sandbox is made of. Its paths are real.
 #[derive(Clone)]
 pub struct Site {
-    pub thread: String,
     /// They may be written. The first is the working directory.
     pub directories: Vec<PathBuf>,
     /// The user's variables, secrets and all. Only the harmless ones get in.
@@ -67,16 +58,14 @@ pub struct Program {
     pub variables: BTreeMap<String, String>,
     /// How a question names it.
     pub label: String,
-    /// It only serves the agent, as a language server does, so it need not run between turns.
-    pub may_pause: bool,
 }
 
-/// The thread, as its sandbox sees it.
+/// Whoever a sandbox works for.
 #[async_trait]
 pub trait User: Send + Sync {
-    /// Decides by the project's rules, or asks. The operator's hosts never get here.
+    /// Whether this command may reach the host. The operator's hosts never get here.
     async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal>;
 
-    /// Shows a line of Markdown in the thread. It must not block.
+    /// Shows a line of Markdown. It must not block.
     fn tell(&self, text: String);
 }

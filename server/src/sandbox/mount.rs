@@ -5,14 +5,6 @@ use std::path::PathBuf;
 /// A later one lies over an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mount {
-    ReadOnly {
-        source: PathBuf,
-        at: PathBuf,
-    },
-    Writable {
-        source: PathBuf,
-        at: PathBuf,
-    },
-    /// What is there cannot be read, written or connected to.
-    Hidden(PathBuf),
+    ReadOnly { source: PathBuf, at: PathBuf },
+    Writable { source: PathBuf, at: PathBuf },
 }

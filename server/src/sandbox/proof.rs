@@ -1,4 +1,4 @@
-//! Shows that this machine can make a sandbox that holds, before one is offered.
+//! Shows that this machine can make a sandbox that holds, before one is used.
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -18,7 +18,6 @@ use super::messages::Probe;
 use super::network::Network;
 use super::{User, bubblewrap};
 use crate::disk::Disk;
-use crate::platform;
 use crate::store::{Store, create_private};
 
 const APPARMOR_RULE: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
@@ -29,14 +28,14 @@ const NAMESPACE_SWITCHES: &[(&str, &str)] = &[
 ];
 const CONTAINER_MARKS: &[&str] = &["/.dockerenv", "/run/.containerenv", "/run/systemd/container"];
 
-/// Why the mode `sandbox` cannot be had.
+/// Why no sandbox can be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
+#[error("no sandbox can be made, because {cause}. {fix}")]
 pub struct Unavailable {
     /// A clause, such as "bubblewrap is not installed".
-    pub cause: String,
+    cause: String,
     /// Whole sentences that say what to do.
-    pub fix: String,
+    fix: String,
 }
 
 fn unavailable(cause: impl Into<String>, fix: impl Into<String>) -> Unavailable {
@@ -48,13 +47,7 @@ fn unavailable(cause: impl Into<String>, fix: impl Into<String>) -> Unavailable 
 
 pub fn run(store: &Store, disk: Disk) -> Result<(), Unavailable> {
     if !cfg!(target_os = "linux") {
-        return Err(unavailable("it needs Linux", "A Mac has `edits` for now."));
-    }
-    if platform::sandbox().is_none() {
-        return Err(unavailable(
-            "this kernel has no Landlock",
-            "Use Linux 5.13 or later, with `landlock` in the kernel's `lsm=` list. On WSL 2, run `wsl --update`.",
-        ));
+        return Err(unavailable("it needs Linux", "Use the mode `edits` here."));
     }
     let Some(program) = bubblewrap::find(&[], disk) else {
         return Err(unavailable(
@@ -62,12 +55,12 @@ pub fn run(store: &Store, disk: Disk) -> Result<(), Unavailable> {
             "Install the package `bubblewrap`, for example with `sudo apt install bubblewrap`.",
         ));
     };
-    let folder = Folder::throwaway(store, disk).map_err(|error| {
+    let folder = Folder::new(store, disk).map_err(|error| {
         let cause = format!("its folder cannot be made ({error})");
         unavailable(cause, "Make room in the state directory, and let it be written.")
     })?;
     let outcome = first_breach(&program, &folder.path, disk);
-    folder.release(disk);
+    folder.delete(disk);
     match outcome {
         Ok(None) => Ok(()),
         Ok(Some(breach)) => Err(unavailable(
@@ -99,8 +92,8 @@ fn first_breach(program: &Path, folder: &Path, disk: Disk) -> io::Result<Option<
         has_overlays: false,
     };
     let layout = Layout::prepare(&View::of(&wishes, &disk), folder, disk)?;
-    let network = Network::new(Vec::new(), Arc::default(), Arc::new(Nobody));
-    let instance = Instance::make(program, layout, folder, &network, || {}, disk)?;
+    let network = Network::new(Vec::new(), 0, Arc::new(Nobody));
+    let instance = Instance::make(program, layout, folder, &network, disk)?;
     let written_inside = project.join("written");
     let written_outside = outside.join("written");
     let probe = Probe {

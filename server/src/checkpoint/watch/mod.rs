@@ -26,7 +26,6 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 
 use self::named::{Claim, Claims};
-pub use self::stat::Time;
 use self::tree::Tree;
 use super::{Entry, Ledger, TurnId, Uncopied, Version, backlog};
 use crate::disk::Disk;

@@ -63,7 +63,6 @@ fn restrict(grants: &Grants) -> Result<RulesetStatus, RulesetError> {
         .add_rules(path_beneath_rules(["/dev/null"], change))?
         // Name lookup goes through these on many systems.
         .add_rules(path_beneath_rules(["/run/systemd/resolve", "/run/nscd"], ResolveUnix))?
-        .add_rules(path_beneath_rules(&grants.socket_directories, ResolveUnix))?
         .add_rules(path_beneath_rules(&grants.lock_directories, MakeDir | RemoveDir))?
         .add_rules(path_beneath_rules(&grants.writable_files, change))?
         .add_rules(path_beneath_rules(

@@ -1,7 +1,6 @@
 //! Linux, through `/proc` and system calls.
 
 pub mod first_process;
-pub mod inodes;
 mod landlock;
 mod peer;
 mod seccomp;

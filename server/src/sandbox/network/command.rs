@@ -112,7 +112,7 @@ impl Command {
         question.send_replace(Some(answer));
     }
 
-    /// What the model would otherwise never learn, because the program has given up waiting.
+    /// What would otherwise go untold, because the program has given up waiting.
     pub fn open_questions(&self) -> Vec<Destination> {
         let mut open = Vec::new();
         for (destination, question) in self.questions.locked().iter() {

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::interior::Interior;
-use super::listener::{OwnListener, Visitors};
+use super::listener::OwnListener;
 use super::{Network, route};
 use crate::util::Locked;
 
@@ -31,10 +31,6 @@ impl Forwards {
             announced: Mutex::default(),
             wake: Notify::new(),
         }
-    }
-
-    pub fn is_any_open(&self) -> bool {
-        !self.open.locked().is_empty()
     }
 
     pub fn look_soon(&self) {
@@ -62,14 +58,6 @@ impl Forwards {
         }
     }
 
-    /// Forwards every server, however young.
-    pub fn forward_all(&self, network: &Network) {
-        for address in self.interior.servers().values() {
-            self.forward(address.port(), network);
-            self.look_soon();
-        }
-    }
-
     fn forward(&self, port: u16, network: &Network) {
         let mut open = self.open.locked();
         if open.contains_key(&port) || open.len() >= limits::FORWARDED_PORTS {
@@ -81,7 +69,7 @@ impl Forwards {
         };
         let interior = self.interior.clone();
         let carry = move |client| carry_in(interior.clone(), port, client);
-        let task = tokio::spawn(listener.serve(Visitors::OwnAccountAndWindows, carry));
+        let task = tokio::spawn(listener.serve(carry));
         open.insert(port, AbortOnDropHandle::new(task));
     }
 
@@ -100,9 +88,6 @@ impl Forwards {
         announced.insert(port, listener.address.port());
 
         let news = format!("Port {port} in the sandbox is at http://{}", listener.address);
-        network.note(format!(
-            "{news} for the user. Your own commands reach it at localhost:{port}."
-        ));
         network.user.tell(news);
         Ok(listener)
     }

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use super::command::Command;
 use super::forwards::Forwards;
 use super::messages::{Bridge, NewSocket, PROXY_PORT, Ready, Report};
-use super::proxy::{self, Client};
+use super::proxy;
 use super::{Network, listener, route};
 use crate::platform;
 use crate::sandbox::wire;
@@ -79,7 +79,7 @@ pub async fn serve(network: Arc<Network>, channel: UnixStream) -> io::Result<()>
     let forwards = Arc::new(Forwards::new(interior));
     *network.forwards.locked() = Arc::downgrade(&forwards);
 
-    let serve_client = |stream| proxy::serve(network.clone(), Client::Inside, stream);
+    let serve_client = |stream| proxy::serve(network.clone(), stream);
     tokio::select! {
         ended = read_reports(&network, &forwards, &channel) => ended,
         ended = pass_orders(taken_orders, unix_stream(line)?) => ended,

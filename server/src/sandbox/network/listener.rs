@@ -24,25 +24,13 @@ pub struct OwnListener {
     pub address: SocketAddr,
 }
 
-/// Who may connect to an [`OwnListener`].
-#[derive(Clone, Copy)]
-pub enum Visitors {
-    OwnAccount,
-    /// On WSL the user's browser is a Windows program.
-    OwnAccountAndWindows,
-}
-
-impl Visitors {
-    fn admit(self, peer: SocketAddr, local: SocketAddr, disk: Disk) -> bool {
-        let peer_account = platform::peer_account(peer, local, disk);
-        if account::admit(peer_account, rustix::process::geteuid().as_raw()) {
-            return true;
-        }
-        match self {
-            Self::OwnAccount => false,
-            Self::OwnAccountAndWindows => account::may_be_windows(peer_account) && platform::is_wsl(disk),
-        }
+/// Only the user may connect to an [`OwnListener`]. On WSL their browser is a Windows program.
+fn is_user(peer: SocketAddr, local: SocketAddr, disk: Disk) -> bool {
+    let peer_account = platform::peer_account(peer, local, disk);
+    if account::admit(peer_account, rustix::process::geteuid().as_raw()) {
+        return true;
     }
+    account::may_be_windows(peer_account) && platform::is_wsl(disk)
 }
 
 #[expect(clippy::disallowed_methods, reason = "the type of the host allows only loopback")]
@@ -81,8 +69,8 @@ impl OwnListener {
         Ok(Self { socket, address })
     }
 
-    /// Like [`accept_all`], but hangs up on all but the visitors.
-    pub async fn serve<F>(self, visitors: Visitors, serve: impl Fn(TcpStream) -> F + Clone + Send + 'static)
+    /// Like [`accept_all`], but hangs up on all but the user.
+    pub async fn serve<F>(self, serve: impl Fn(TcpStream) -> F + Clone + Send + 'static)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -93,7 +81,7 @@ impl OwnListener {
                 let Ok(peer) = client.peer_addr() else {
                     return;
                 };
-                if blocking(move |disk| visitors.admit(peer, local, disk)).await {
+                if blocking(move |disk| is_user(peer, local, disk)).await {
                     serve(client).await;
                 }
             }

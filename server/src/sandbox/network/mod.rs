@@ -12,10 +12,9 @@ mod route;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::limits;
@@ -24,9 +23,7 @@ use omp_acp_policy::loopback::LoopbackHost;
 use self::command::{Command, Commands};
 use self::forwards::Forwards;
 use self::interior::Interior;
-use self::listener::{OwnListener, Visitors};
 use self::messages::{COMMAND_VARIABLE, PROXY_PORT};
-use self::proxy::Client;
 use super::User;
 use crate::util::Locked;
 
@@ -52,11 +49,9 @@ const FIXED_VARIABLES: &[(&str, &str)] = &[
 /// The daemon's side.
 pub struct Network {
     allowed: Vec<HostPattern>,
-    own_port: Arc<OnceLock<u16>>,
+    own_port: u16,
     user: Arc<dyn User>,
     commands: Mutex<Commands>,
-    /// Each opened port, with the inodes of the sockets that listened there.
-    runtimes_servers: Mutex<BTreeMap<u16, BTreeSet<u32>>>,
     /// Of the sandbox that runs now, if one does.
     forwards: Mutex<Weak<Forwards>>,
     notes: Mutex<Vec<String>>,
@@ -69,13 +64,12 @@ pub struct Pass {
 }
 
 impl Network {
-    pub fn new(allowed: Vec<HostPattern>, own_port: Arc<OnceLock<u16>>, user: Arc<dyn User>) -> Arc<Self> {
+    pub fn new(allowed: Vec<HostPattern>, own_port: u16, user: Arc<dyn User>) -> Arc<Self> {
         Arc::new(Self {
             allowed,
             own_port,
             user,
             commands: Mutex::default(),
-            runtimes_servers: Mutex::default(),
             forwards: Mutex::default(),
             notes: Mutex::default(),
         })
@@ -99,28 +93,8 @@ impl Network {
         }
     }
 
-    /// Lets the sandbox reach this port of the machine's loopback unasked. It is for a server of the runtime's own,
-    /// which must listen already, and it lasts as long as that server does.
-    pub fn open_port(&self, port: u16) {
-        let mut servers = self.runtimes_servers.locked();
-        servers.retain(|port, sockets| *sockets == listener::on_localhost(*port));
-        let sockets = listener::on_localhost(port);
-        if !sockets.is_empty() {
-            servers.insert(port, sockets);
-        }
-    }
-
-    pub fn has_forwards(&self) -> bool {
-        let forwards = self.forwards.locked().upgrade();
-        forwards.is_some_and(|forwards| forwards.is_any_open())
-    }
-
-    /// What the model has not been told yet: the hosts that were refused, and the ports that are forwarded.
+    /// What has not been told yet, such as the hosts that were refused.
     pub fn take_notes(&self) -> Vec<String> {
-        let forwards = self.forwards.locked().upgrade();
-        if let Some(forwards) = forwards {
-            forwards.forward_all(self);
-        }
         std::mem::take(&mut self.notes.locked())
     }
 
@@ -152,24 +126,6 @@ impl Pass {
             variables.push(((*name).to_owned(), (*value).to_owned()));
         }
         variables
-    }
-
-    /// The URL of a proxy for a process outside the sandbox, which works while this pass lasts.
-    #[expect(clippy::unused_async, reason = "it starts a task, so it must be called from one")]
-    pub async fn proxy_for_runtime(&self) -> io::Result<String> {
-        let listener = OwnListener::open(0)?;
-        let credential = hex::encode(omp_acp_shim::state::random::<16>()?);
-        let url = proxy::url(listener.address, &credential);
-        let network = self.network.clone();
-        let client = Client::Outside {
-            credential,
-            command: self.command.clone(),
-        };
-        let served = listener.serve(Visitors::OwnAccount, move |stream| {
-            proxy::serve(network.clone(), client.clone(), stream)
-        });
-        tokio::spawn(self.command.ended.clone().run_until_cancelled_owned(served));
-        Ok(url)
     }
 }
 

@@ -5,35 +5,25 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use omp_acp_policy::limits;
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Network;
-use super::command::Command;
 use super::http::{self, Kind, Request, Response};
 use super::route::{self, Unreached};
 use crate::util::Locked;
-
-#[derive(Clone)]
-pub enum Client {
-    /// A program in the sandbox. Its credential only says which command it belongs to.
-    Inside,
-    /// A process on the machine, which must show this credential.
-    Outside { credential: String, command: Arc<Command> },
-}
 
 pub fn url(address: SocketAddr, credential: &str) -> String {
     format!("http://sandbox:{credential}@{address}")
 }
 
-pub async fn serve(network: Arc<Network>, client: Client, stream: TcpStream) {
+pub async fn serve(network: Arc<Network>, stream: TcpStream) {
     // A connection that breaks concerns only its two ends.
-    let _ = try_serve(&network, client, stream).await;
+    let _ = try_serve(&network, stream).await;
 }
 
-async fn try_serve(network: &Arc<Network>, client: Client, stream: TcpStream) -> io::Result<()> {
+async fn try_serve(network: &Arc<Network>, stream: TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
     let head = timeout(limits::FIRST_LINE, read_head(&mut stream)).await??;
@@ -41,16 +31,8 @@ async fn try_serve(network: &Arc<Network>, client: Client, stream: TcpStream) ->
         Ok(request) => request,
         Err(bad) => return turn_away(stream, "400 Bad Request", &bad.to_string()).await,
     };
-    let command = match client {
-        Client::Inside => network.commands.locked().find(request.credential.as_deref()),
-        Client::Outside { credential, command } => {
-            // Digests are compared, so that the time taken says nothing about the credential.
-            if request.credential.map(Sha256::digest) != Some(Sha256::digest(credential)) {
-                return turn_away(stream, "403 Forbidden", "This proxy needs its credential.").await;
-            }
-            command
-        }
-    };
+    // The credential only says which command the connection belongs to.
+    let command = network.commands.locked().find(request.credential.as_deref());
 
     let reached = tokio::select! {
         reached = route::reach(network, &command, &request.destination) => reached,

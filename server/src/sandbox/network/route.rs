@@ -14,7 +14,6 @@ use tokio::net::TcpStream;
 
 use super::command::Command;
 use super::{Network, listener};
-use crate::util::Locked;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -34,7 +33,7 @@ pub enum Unreached {
     Failed(Destination, io::Error),
 }
 
-/// The model is told of a denial, since few programs show a proxy's reason.
+/// A denial is noted, since few programs show a proxy's reason.
 pub async fn reach(
     network: &Arc<Network>,
     command: &Arc<Command>,
@@ -117,7 +116,7 @@ impl Route<'_> {
 
     fn refuse_own_port(&self, addresses: &[IpAddr], wanted: &Destination) -> Result<(), Unreached> {
         let port = wanted.port();
-        let is_own_port = self.network.own_port.get() == Some(&port) || listener::is_own_port(port);
+        let is_own_port = self.network.own_port == port || listener::is_own_port(port);
         if is_own_port && addresses.iter().any(IpAddr::is_loopback) {
             return Err(Unreached::Denied(wanted.clone(), Denial::OwnPort));
         }
@@ -125,20 +124,11 @@ impl Route<'_> {
     }
 
     async fn allow(&self, wanted: &Destination) -> Result<(), Unreached> {
-        if self.network.operator_allows(wanted) || self.is_runtimes_server(wanted) {
+        if self.network.operator_allows(wanted) {
             return Ok(());
         }
         let answer = self.command.may_reach(self.network, wanted).await;
         answer.map_err(|denial| Unreached::Denied(wanted.clone(), denial))
-    }
-
-    /// Not once the port has passed to another server.
-    fn is_runtimes_server(&self, wanted: &Destination) -> bool {
-        let servers = self.network.runtimes_servers.locked();
-        let Some(opened) = servers.get(&wanted.port()) else {
-            return false;
-        };
-        *wanted.host() == Host::Localhost && *opened == listener::on_localhost(wanted.port())
     }
 }
 

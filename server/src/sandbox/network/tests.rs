@@ -1,7 +1,7 @@
-//! The proxy for a runtime, with real sockets and no sandbox.
+//! The proxy, with real sockets and no sandbox.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::Engine;
@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::listener::{OwnListener, accept_all, bind};
-use super::{LoopbackHost, Network, Pass, User};
+use super::{LoopbackHost, Network, Pass, User, proxy};
 
 struct Question {
     text: String,
@@ -36,7 +36,6 @@ impl User for Asked {
 
 fn network(own_port: u16) -> (Arc<Network>, mpsc::UnboundedReceiver<Question>) {
     let (asked, questions) = mpsc::unbounded_channel();
-    let own_port = Arc::new(OnceLock::from(own_port));
     (Network::new(Vec::new(), own_port, Arc::new(Asked(asked))), questions)
 }
 
@@ -64,11 +63,14 @@ struct Proxy {
 }
 
 impl Proxy {
-    async fn of(pass: &Pass) -> Self {
-        let url = url::Url::parse(&pass.proxy_for_runtime().await.unwrap()).unwrap();
+    fn of(pass: &Pass) -> Self {
+        let listener = OwnListener::open(0).unwrap();
+        let address = listener.address;
+        let network = pass.network.clone();
+        tokio::spawn(listener.serve(move |stream| proxy::serve(network.clone(), stream)));
         Self {
-            address: LoopbackHost::V4.with_port(url.port().unwrap()),
-            password: url.password().unwrap().to_owned(),
+            address,
+            password: pass.command.id.clone(),
         }
     }
 
@@ -92,7 +94,7 @@ async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_command_al
     let port = echo_server();
     let (network, mut questions) = network(0);
     let pass = network.pass("first");
-    let proxy = Proxy::of(&pass).await;
+    let proxy = Proxy::of(&pass);
     let request = format!("GET http://localhost:{port}?q");
 
     let mut impatient = proxy.send(&request).await;
@@ -113,43 +115,36 @@ async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_command_al
     assert!(response(tunnel).await.ends_with("early\r\n\r\n"));
 
     let second = network.pass("second");
-    let waiting = Proxy::of(&second).await.send(&request).await;
+    let waiting = Proxy::of(&second).send(&request).await;
     let mut question = questions.recv().await.unwrap();
     assert_eq!(question.text, format!("second wants localhost:{port}"));
     drop(second);
+    drop(waiting);
     question.reply.closed().await;
-    assert_eq!(response(waiting).await, "");
     assert!(network.take_notes()[0].contains("before the user said"));
 }
 
 #[tokio::test]
-async fn our_own_ports_bad_requests_and_strangers_are_refused_with_no_question() {
+async fn our_own_ports_and_bad_requests_are_refused_with_no_question() {
     let own_port = echo_server();
-    let runtimes_port = echo_server();
     let other_threads = OwnListener::open(0).unwrap();
     let (network, mut questions) = network(own_port);
-    network.open_port(runtimes_port);
     let pass = network.pass("read");
-    let mut proxy = Proxy::of(&pass).await;
-    let opened = format!("GET http://localhost:{runtimes_port}/");
+    let proxy = Proxy::of(&pass);
     for (request, expected) in [
-        (opened.clone(), "200 OK"),
         (format!("CONNECT localhost:{own_port}"), "omp-acp's own"),
         (format!("CONNECT [::ffff:127.0.0.1]:{own_port}"), "omp-acp's own"),
         (format!("CONNECT {}", other_threads.address), "omp-acp's own"),
         (format!("CONNECT 0.0.0.0:{own_port}"), "400 Bad"),
         (format!("GET http://a.test@localhost:{own_port}/"), "400 Bad"),
         ("GET /".to_owned(), "400 Bad"),
-        (format!("{opened}{}", "a".repeat(100_000)), "longer than"),
+        (
+            format!("GET http://localhost:{own_port}/{}", "a".repeat(100_000)),
+            "longer than",
+        ),
     ] {
         let response = response(proxy.send(&request).await).await;
         assert!(response.contains(expected), "{request:.80}: {response}");
     }
-    proxy.password.push('0');
-    assert!(
-        response(proxy.send(&opened).await)
-            .await
-            .contains("needs its credential")
-    );
     assert!(questions.try_recv().is_err());
 }

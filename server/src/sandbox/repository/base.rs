@@ -15,19 +15,6 @@ const VERSION: u32 = 1;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Base {
     pub refs: Refs,
-    /// The commits in the stash.
-    pub stash: Vec<String>,
-    pub index: Digests,
-    pub operation: Digests,
-    #[serde(default)]
-    pub orig_head: Digests,
-}
-
-/// Of each side's files when they were last exchanged.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Digests {
-    pub users: Option<String>,
-    pub private: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,19 +1,17 @@
 //! Keeps the sandbox's git directory usable, and takes it and the user's through one exchange after another.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use omp_acp_policy::limits;
-use omp_acp_policy::repository::operation::FOLDERS;
 use omp_acp_policy::repository::settings::Setting;
 
 use super::base::Base;
-use super::refs::{Head, Seen};
+use super::refs::Seen;
 use super::sides::Sides;
-use super::stamps::Stamps;
 use super::view::Layout;
-use super::{index, operation, ref_files, refs, stash};
+use super::{ref_files, refs};
 use crate::disk::{Disk, Stamp};
 use crate::util::code_span;
 
@@ -34,8 +32,6 @@ pub struct Exchanger {
     users_config: Option<Stamp>,
     /// The sandbox's `config` when it was last known to be sound. `None` has it written anew.
     private_config: Option<Vec<u8>>,
-    /// From before the last exchange, if that left nothing to try again.
-    stamps: Option<Stamps>,
     is_unfinished: bool,
 }
 
@@ -67,9 +63,7 @@ impl Round<'_> {
 
 fn unfinished(error: &io::Error) -> String {
     let cause = code_span(&error.to_string());
-    format!(
-        "The sandbox's git directory and the user's are not yet alike: {cause}. It is tried again at the next command."
-    )
+    format!("The sandbox's git directory and the user's are not yet alike: {cause}.")
 }
 
 impl Exchanger {
@@ -86,17 +80,12 @@ impl Exchanger {
             personal_files,
             users_config: disk.stamp(&sides.common.path().join("config")),
             private_config: None,
-            stamps: None,
             is_unfinished: false,
             sides,
         })
     }
 
     pub fn exchange(&mut self, disk: Disk) -> Vec<String> {
-        if self.stamps.as_ref().is_some_and(|stamps| stamps.still_hold(disk)) {
-            return Vec::new();
-        }
-        self.stamps = None;
         self.is_unfinished = true;
         self.run_round(disk).unwrap_or_else(|error| vec![unfinished(&error)])
     }
@@ -110,8 +99,6 @@ impl Exchanger {
             return Err(io::Error::other("the user's git directory was moved or replaced"));
         }
         self.sides.private.reclaim()?;
-        let start = SystemTime::now();
-        let stamps = Stamps::take(self.watched_paths()?, start, disk);
         let was_whole = self.mend(disk)?;
         let before = self.base.clone();
         let mut round = Round {
@@ -126,36 +113,12 @@ impl Exchanger {
         round.retry_if_failed(exchanged);
         let mut notes = round.notes;
         self.is_unfinished = round.is_unfinished;
-        if !round.is_unfinished {
-            self.stamps = stamps;
-        }
         if self.base != before
             && let Err(error) = self.base.write(&self.base_file, disk)
         {
             notes.push(unfinished(&error));
         }
         Ok(notes)
-    }
-
-    fn watched_paths(&self) -> io::Result<Vec<PathBuf>> {
-        let Sides {
-            users, common, private, ..
-        } = &self.sides;
-        let mut paths = Vec::new();
-        for folder in [common, private] {
-            let ref_folders = ref_files::walk(folder)?.0;
-            paths.extend(ref_folders.iter().map(|name| folder.path().join(name)));
-            let others = ["config", "packed-refs", "logs/refs/stash", "info/exclude"];
-            paths.extend(others.map(|name| folder.path().join(name)));
-        }
-        for folder in [users, private] {
-            let names = ["", "HEAD", "index", "info/sparse-checkout"].iter().chain(FOLDERS);
-            paths.extend(names.map(|name| folder.path().join(name)));
-        }
-        paths.push(common.path().to_owned());
-        paths.push(common.path().join("worktrees"));
-        paths.push(private.path().join("objects/info/alternates"));
-        Ok(paths)
     }
 
     /// Puts in place all that only ever passes inward. Returns whether the folders were there.
@@ -165,6 +128,7 @@ impl Exchanger {
             self.base.write(&self.base_file, disk)?;
             self.private_config = None;
             remove_locks(&self.sides)?;
+            copy_index(&self.sides)?;
             self.sides.private.write(MARK, MARK_TEXT)?;
         }
         self.mend_config(disk)?;
@@ -240,16 +204,10 @@ fn exchange_data(round: &mut Round) -> io::Result<()> {
     let worktrees = ref_files::other_worktrees(&sides.common, &sides.users, is_bare)?;
     // They only make git in the sandbox refuse earlier what would not be carried back.
     let _ = show_worktrees(sides, &worktrees);
-    let taken = worktrees.into_iter().map(|(_, branch)| branch).collect();
     let mut seen = Seen::read(round)?;
-    let head = refs::exchange(round, &mut seen, taken)?;
-    let stash = stash::exchange(round, &seen);
-    round.retry_if_failed(stash);
-    if head == Head::Waiting {
-        return Ok(());
-    }
-    index::exchange(round, &seen, head)?;
-    operation::exchange(round, &seen, head)
+    let mut checked_out: BTreeSet<String> = worktrees.into_iter().map(|(_, branch)| branch).collect();
+    checked_out.extend(ref_files::branch(&seen.users).map(str::to_owned));
+    refs::exchange(round, &mut seen, checked_out)
 }
 
 /// Tells the sandbox's git which branches are checked out elsewhere.
@@ -272,6 +230,19 @@ fn show_worktrees(sides: &Sides, worktrees: &[(String, String)]) -> io::Result<(
         ];
         for (file, text) in files {
             private.set(&format!("worktrees/{name}/{file}"), Some(text.as_bytes()))?;
+        }
+    }
+    Ok(())
+}
+
+/// The sandbox starts with the user's index. Its own never comes back.
+fn copy_index(sides: &Sides) -> io::Result<()> {
+    for name in sides.users.names(".")? {
+        if name == "index" || name.starts_with("sharedindex.") {
+            let file = sides.users.file(&name)?;
+            // Git doubts the stamps of files that are as new as the index, so the copy keeps its time.
+            let modified = file.metadata()?.modified()?;
+            sides.private.write_from(&name, file, Some(modified))?;
         }
     }
     Ok(())

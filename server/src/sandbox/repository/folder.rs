@@ -1,12 +1,10 @@
 //! An open git directory. No link in it is followed, no pipe is waited for, and what is read has a limit.
 
-#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
-
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use omp_acp_policy::limits;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
@@ -169,10 +167,6 @@ impl Folder {
         Ok(rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(0o666))?.into())
     }
 
-    pub fn append(&self, path: &str, content: &[u8]) -> io::Result<()> {
-        self.create(path, OFlags::APPEND)?.write_all(content)
-    }
-
     /// In one step, and with no regard for a lock.
     pub fn write(&self, path: &str, content: &[u8]) -> io::Result<()> {
         self.write_from(path, content, None)
@@ -244,18 +238,6 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(busy(path)),
             Err(error) => Err(about(Path::new(path))(error)),
         }
-    }
-
-    /// An editor's `git status` holds the index's lock for a moment.
-    pub fn wait_until_unlocked(&self, path: &str) -> io::Result<()> {
-        let start = Instant::now();
-        while self.has(&format!("{path}.lock")) {
-            if start.elapsed() > limits::GIT_LOCK_WAIT {
-                return Err(busy(path));
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        Ok(())
     }
 }
 

@@ -1,35 +1,28 @@
 //! A git directory of the sandbox's own, and the data that passes between it and the user's.
 //!
 //! Whoever can write a git directory can make git run a program. So the sandbox never sees the user's, and no git
-//! outside ever sees the sandbox's. Objects, refs, the index's entries and the state of a merge pass between them,
-//! each compared with what both sides last agreed on.
+//! outside ever sees the sandbox's. Only objects and refs pass between them, each compared with what
+//! both sides last agreed on.
 
 mod base;
 mod exchange;
 mod folder;
-mod index;
-mod obeyed;
 mod objects;
-mod operation;
 pub mod place;
 mod ref_files;
 mod refs;
 mod settings;
 mod sides;
-mod stamps;
-mod stash;
 #[cfg(test)]
 mod tests;
 mod view;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::environment::Environment;
 
 use self::exchange::Exchanger;
-use self::obeyed::Obeyed;
 use self::place::{Claim, Place};
 use self::settings::Settings;
 use self::sides::Sides;
@@ -43,11 +36,6 @@ use crate::util::code_span;
 #[derive(Default)]
 pub struct Repository {
     mounts: Vec<Mount>,
-    /// It only grows: the sandbox can take a submodule out of the index, and the user's next reset puts it back.
-    obeyed: BTreeSet<PathBuf>,
-    /// `None` if git is not run on this repository.
-    lookout: Option<Obeyed>,
-    covered: Vec<PathBuf>,
     /// `None` if the sandbox cannot change this repository.
     exchanger: Option<Exchanger>,
     untold: Vec<String>,
@@ -76,7 +64,7 @@ impl Repository {
         for top in &tops {
             match place::claim_of(top, disk) {
                 Claim::Sound(place) => places.push(place),
-                Claim::Unconfirmed(named) => repositories.push(Self::unconfirmed(top, named, disk)),
+                Claim::Unconfirmed(_) => repositories.push(Self::unconfirmed(top, disk)),
             }
         }
         // One git directory may be mounted inside another.
@@ -101,7 +89,7 @@ impl Repository {
         Ok(repositories)
     }
 
-    fn unconfirmed(top: &Path, named: PathBuf, disk: Disk) -> Self {
+    fn unconfirmed(top: &Path, disk: Disk) -> Self {
         let entry = top.join(".git");
         let note = format!(
             "Git cannot change {} in the sandbox: its `.git` leads to a repository that does not name it as a work tree.",
@@ -114,33 +102,16 @@ impl Repository {
         if disk.plain_size(&entry).is_some() {
             repository.mounts.push(view::read_only(&entry));
         }
-        if !top.starts_with(&named) {
-            repository.obeyed.insert(named);
-        }
-        repository.obeyed.insert(entry);
         repository
     }
 
     fn open(view: &View, folder: &Path, environment: &Environment) -> io::Result<Self> {
-        let Place {
-            top,
-            git_directory,
-            common,
-        } = view.place;
+        let Place { top, git_directory, .. } = view.place;
         let settings = match view.git {
             Some(git) => Settings::read(git, view.place, environment, view.disk),
             None => Err(io::Error::other("git is not installed")),
         };
-        let mut repository = Self {
-            covered: vec![common.clone()],
-            lookout: view.git.map(|git| Obeyed::new(view.place, git, environment)),
-            ..Self::default()
-        };
-        repository.add_obeyed(match &settings {
-            Ok(settings) => settings.obeyed_paths(view.disk),
-            Err(_) => Settings::none(view.place, environment).obeyed_paths(view.disk),
-        });
-        repository.newly_obeyed_paths(view.disk);
+        let mut repository = Self::default();
         if let Err(cause) = settings.and_then(|settings| repository.make_writable(view, folder, settings)) {
             repository.mounts = view.read_only()?;
             repository.untold.push(format!(
@@ -172,32 +143,9 @@ impl Repository {
         place::top_of(directory, home, disk)
     }
 
-    /// They go over the thread's directories.
+    /// They go over the sandbox's directories.
     pub fn mounts(&self) -> Vec<Mount> {
         self.mounts.clone()
-    }
-
-    /// The files and folders that the user's git runs or obeys under other names, whether or not they exist.
-    pub fn obeyed_paths(&self) -> Vec<PathBuf> {
-        self.obeyed.iter().cloned().collect()
-    }
-
-    /// Those that the user's settings or index have come to name since the last call.
-    pub fn newly_obeyed_paths(&mut self, disk: Disk) -> Vec<PathBuf> {
-        let paths = self.lookout.as_mut().map(|lookout| lookout.look(disk));
-        self.add_obeyed(paths.unwrap_or_default())
-    }
-
-    /// Returns the new ones.
-    fn add_obeyed(&mut self, paths: Vec<PathBuf>) -> Vec<PathBuf> {
-        let mut new = Vec::new();
-        for path in paths {
-            let is_covered = self.covered.iter().any(|folder| path.starts_with(folder));
-            if !is_covered && self.obeyed.insert(path.clone()) {
-                new.push(path);
-            }
-        }
-        new
     }
 
     /// Whether the last exchange left something to try again.
@@ -205,12 +153,7 @@ impl Repository {
         self.exchanger.as_ref().is_some_and(Exchanger::is_unfinished)
     }
 
-    /// The user's git directories, which the sandbox cannot see.
-    pub fn covered_paths(&self) -> Vec<PathBuf> {
-        self.covered.clone()
-    }
-
-    /// Gives each side what the other has changed. Returns what the user and the model are to be told.
+    /// Gives each side what the other has changed. Returns what the user is to be told.
     pub fn exchange(&mut self, disk: Disk) -> Vec<String> {
         let mut notes = std::mem::take(&mut self.untold);
         if let Some(exchanger) = &mut self.exchanger {

@@ -33,12 +33,6 @@ pub enum Arrival {
     Delayed(String),
 }
 
-impl Arrival {
-    pub fn is(&self, kind: &str) -> bool {
-        matches!(self, Self::Arrived(found) if found == kind)
-    }
-}
-
 /// What could not be copied in this exchange.
 #[derive(Default)]
 struct LeftOut {
@@ -67,22 +61,6 @@ impl LeftOut {
             None => Arrival::Refused(complaint),
         }
     }
-}
-
-/// As [`carry_each`], but it fails if one is delayed, so that the caller leaves the sandbox's data alone.
-pub fn carry(
-    sides: &Sides,
-    wanted: &BTreeSet<&str>,
-    known: &BTreeSet<&str>,
-    disk: Disk,
-) -> io::Result<BTreeMap<String, Arrival>> {
-    let arrivals = carry_each(sides, wanted, known, disk)?;
-    for arrival in arrivals.values() {
-        if let Arrival::Delayed(cause) = arrival {
-            return Err(io::Error::other(cause.clone()));
-        }
-    }
-    Ok(arrivals)
 }
 
 /// `known` are objects that the user's refs name. The answer has each of `wanted`.

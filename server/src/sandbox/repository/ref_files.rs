@@ -63,10 +63,6 @@ pub fn branch(refs: &Refs) -> Option<&str> {
     }
 }
 
-pub fn head_commit(refs: &Refs) -> Option<&str> {
-    refs.get(branch(refs).unwrap_or("HEAD"))?.id()
-}
-
 /// The folders below `refs`, and all else that is there.
 pub fn walk(folder: &Folder) -> io::Result<(Vec<String>, Vec<String>)> {
     let mut folders = Vec::new();

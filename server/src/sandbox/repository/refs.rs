@@ -1,4 +1,7 @@
-//! Exchanges branches, tags and `HEAD`.
+//! Exchanges branches and tags.
+//!
+//! The user's `HEAD` and the branches that they have checked out never move, since their index would not follow.
+//! The sandbox's commits on those arrive as new branches.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -7,25 +10,14 @@ use omp_acp_policy::limits;
 use omp_acp_policy::repository::{Changed, nests_with, refs as names, who_changed};
 
 use super::exchange::Round;
-use super::folder::busy;
 use super::objects::{self, Arrival};
-use super::ref_files::{self, Change, Refs, Value, branch, head_commit};
+use super::ref_files::{self, Change, Refs, Value, branch};
 use crate::git_program::Git;
 use crate::util::code_span;
 
 const HEAD: &str = "HEAD";
 const NESTS: &str = "cannot exist beside a ref of the user's, since one name is a folder of the other";
 const PLAIN_MESSAGE: &str = "sandbox: carried back";
-
-/// What became of the sandbox's `HEAD`. Its index, and a merge that it has begun, make sense only with it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Head {
-    Unmoved,
-    Followed,
-    Overruled,
-    /// It has moved, and the user's may yet follow.
-    Waiting,
-}
 
 /// Both sides' refs, as they were read or have since been changed.
 pub struct Seen {
@@ -66,8 +58,8 @@ impl Seen {
 struct Exchange<'a, 'b> {
     round: &'a mut Round<'b>,
     seen: &'a mut Seen,
-    /// The branches that other worktrees are on.
-    taken: BTreeSet<String>,
+    /// The branches that the user's worktrees are on.
+    checked_out: BTreeSet<String>,
     /// Refs that are to have the user's value in the sandbox.
     inward: BTreeSet<String>,
     /// Refs that are to have the sandbox's value for the user.
@@ -78,16 +70,11 @@ struct Exchange<'a, 'b> {
     agreed: BTreeSet<String>,
 }
 
-pub fn exchange(round: &mut Round, seen: &mut Seen, taken: BTreeSet<String>) -> io::Result<Head> {
-    let earlier_commit = head_commit(&round.base.refs).map(str::to_owned);
-    let private_commit = head_commit(&seen.private).map(str::to_owned);
-    let private_branch = branch(&seen.private).map(str::to_owned);
-    let is_orphan = private_commit.is_none() && private_branch.as_deref() != branch(&round.base.refs);
-    let has_moved = private_commit != earlier_commit && (private_commit.is_some() || is_orphan);
+pub fn exchange(round: &mut Round, seen: &mut Seen, checked_out: BTreeSet<String>) -> io::Result<()> {
     let mut exchange = Exchange {
         round,
         seen,
-        taken,
+        checked_out,
         inward: BTreeSet::new(),
         outward: BTreeSet::new(),
         displaced: BTreeMap::new(),
@@ -97,20 +84,7 @@ pub fn exchange(round: &mut Round, seen: &mut Seen, taken: BTreeSet<String>) -> 
     if !exchange.outward.is_empty() || !exchange.displaced.is_empty() {
         exchange.carry_back()?;
     }
-    let is_overruled =
-        exchange.inward.contains(HEAD) || private_branch.is_some_and(|name| exchange.inward.contains(&name));
-    let head = if !has_moved {
-        Head::Unmoved
-    } else if head_commit(&exchange.seen.users) == private_commit.as_deref() {
-        Head::Followed
-    } else if is_overruled {
-        Head::Overruled
-    } else {
-        Head::Waiting
-    };
-    let given = exchange.give();
-    round.retry_if_failed(given);
-    Ok(head)
+    exchange.give()
 }
 
 impl Exchange<'_, '_> {
@@ -150,16 +124,7 @@ impl Exchange<'_, '_> {
         }
         let users = self.seen.users.keys();
         let staying = users.filter(|name| !(self.outward.contains(*name) && self.is_deleted(name)));
-        let mut staying: BTreeSet<&[u8]> = staying.map(String::as_bytes).collect();
-        if let Some(current) = branch(&self.seen.users)
-            && self.seen.users.contains_key(current)
-        {
-            // It goes only after `HEAD` has left it, and `HEAD` leaves only for a branch that has arrived.
-            let next = branch(&self.seen.private).unwrap_or(HEAD);
-            if !self.outward.contains(HEAD) || nests_with(next.as_bytes(), &BTreeSet::from([current.as_bytes()])) {
-                staying.insert(current.as_bytes());
-            }
-        }
+        let staying: BTreeSet<&[u8]> = staying.map(String::as_bytes).collect();
         let moved = self.outward.iter().filter(|name| !self.is_deleted(name));
         let nesting = moved.filter(|name| nests_with(name.as_bytes(), &staying));
         nesting.cloned().collect()
@@ -178,21 +143,21 @@ impl Exchange<'_, '_> {
             Some(Value::Broken) => false,
             None => self.seen.is_whole && name != HEAD,
         };
-        let is_carried = name == HEAD || (names::is_carried_back(&name) && !matches!(users, Some(Value::Symbolic(_))));
+        let is_carried = if name == HEAD {
+            // Commits on no branch would otherwise be lost.
+            matches!(private, Some(Value::Id(_)))
+        } else {
+            names::is_carried_back(&name) && !matches!(users, Some(Value::Symbolic(_)))
+        };
         match who_changed(base, users, private) {
             Changed::Neither if base == users => {}
             Changed::Neither => self.agree(name),
             Changed::Sandbox if is_sound && !is_carried => {}
+            Changed::Sandbox if is_sound && (name == HEAD || self.checked_out.contains(&name)) => {
+                self.displace(name, "is checked out outside the sandbox");
+            }
             Changed::Sandbox if is_sound => {
-                let target = match private {
-                    Some(Value::Symbolic(target)) => target,
-                    _ => &name,
-                };
-                if self.taken.contains(target) {
-                    self.displace(name, "is checked out in another worktree, or leads to a branch that is");
-                } else {
-                    self.outward.insert(name);
-                }
+                self.outward.insert(name);
             }
             Changed::Both if is_sound && is_carried && !(name == HEAD && base.is_none()) => {
                 self.displace(name, "was also changed outside the sandbox");
@@ -240,11 +205,6 @@ impl Exchange<'_, '_> {
 
     fn carry_back(&mut self) -> io::Result<()> {
         let sides = self.round.sides;
-        let current = branch(&self.seen.users).unwrap_or(HEAD).to_owned();
-        if self.outward.contains(HEAD) || self.outward.contains(&current) {
-            // Without its index, a moved `HEAD` would make the user's next commit undo the sandbox's.
-            sides.users.wait_until_unlocked("index")?;
-        }
         self.carry_objects()?;
         let git = sides.for_users_refs(self.round.disk)?;
         for (name, reason) in std::mem::take(&mut self.displaced) {
@@ -254,25 +214,13 @@ impl Exchange<'_, '_> {
             }
             self.round.retry_if_failed(kept);
         }
-        let mut outward = std::mem::take(&mut self.outward);
-        let moves_head = outward.remove(HEAD);
+        let outward = std::mem::take(&mut self.outward);
         let (deleted, moved): (Vec<String>, Vec<String>) = outward.into_iter().partition(|name| self.is_deleted(name));
-        // Deleting `a` makes room for `a/b`. But the current branch can go only once `HEAD` has left it.
-        for name in deleted.iter().filter(|name| **name != current) {
+        // Deleting `a` makes room for `a/b`.
+        for name in &deleted {
             self.delete(&git, name);
         }
         self.move_refs(&git, &moved);
-        if moves_head {
-            let moved = self.move_head();
-            self.round.retry_if_failed(moved);
-        }
-        if deleted.contains(&current) {
-            if branch(&self.seen.users) == Some(&current) {
-                self.inward.insert(current);
-            } else {
-                self.delete(&git, &current);
-            }
-        }
         Ok(())
     }
 
@@ -385,42 +333,10 @@ impl Exchange<'_, '_> {
         }
     }
 
-    /// By its file, because git has no way to compare and swap a symbolic ref that every release knows.
-    fn move_head(&mut self) -> io::Result<()> {
-        let sides = self.round.sides;
-        if let Some(target) = branch(&self.seen.private) {
-            let has_arrived = self.seen.users.get(target) == self.seen.private.get(target);
-            if !has_arrived && !self.inward.contains(target) {
-                return Ok(());
-            }
-        }
-        let old = head_commit(&self.seen.users).map_or_else(|| sides.zeros(), str::to_owned);
-        let lock = sides.users.lock(HEAD)?;
-        if ref_files::head(&sides.users) != self.seen.users[HEAD] {
-            return Err(busy(HEAD));
-        }
-        lock.commit(self.seen.private[HEAD].line().as_bytes(), None)?;
-        self.agree(HEAD.to_owned());
-        let Some(new) = head_commit(&self.seen.users) else {
-            return Ok(());
-        };
-        let (name, address) = sides.settings.identity();
-        let now = jiff::Timestamp::now().as_second();
-        let line = format!(
-            "{old} {new} {name} <{address}> {now} +0000\t{}\n",
-            self.message_for(HEAD)
-        );
-        sides.users.append("logs/HEAD", line.as_bytes())
-    }
-
     fn give(&mut self) -> io::Result<()> {
         let private = &self.round.sides.private;
         if self.inward.is_empty() && self.agreed.is_empty() && self.seen.is_whole {
             return Ok(());
-        }
-        // Without its index, the sandbox's next commit would undo the user's.
-        if private.has("index.lock") {
-            return Err(busy("index"));
         }
         let mut changes = Vec::new();
         for name in self.inward.union(&self.agreed) {

@@ -1,10 +1,9 @@
 //! The user's git settings for one repository.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::confinement::{Files, normalize};
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::repository::settings::{Setting, render};
 
@@ -28,15 +27,6 @@ impl Settings {
             place: place.clone(),
             environment: environment.clone(),
         })
-    }
-
-    /// What is known without git.
-    pub fn none(place: &Place, environment: &Environment) -> Self {
-        Self {
-            found: Vec::new(),
-            place: place.clone(),
-            environment: environment.clone(),
-        }
     }
 
     pub fn read_again(&self, git: &Git, disk: Disk) -> io::Result<Self> {
@@ -106,28 +96,6 @@ impl Settings {
         folder.join("git")
     }
 
-    /// The files whose change can change the settings, whether or not they exist.
-    pub fn sources(&self, disk: Disk) -> Vec<PathBuf> {
-        let mut named = BTreeSet::from([
-            self.place.common.join("config"),
-            self.place.git_directory.join("config.worktree"),
-            self.environment.home().join(".gitconfig"),
-            self.personal_folder().join("config"),
-        ]);
-        named.extend(self.environment.path("GIT_CONFIG_GLOBAL"));
-        for Found { setting, file, .. } in &self.found {
-            named.insert(file.clone());
-            if setting.is_include() {
-                named.insert(self.expand(&setting.value, &file.with_file_name("")));
-                // It may hold for one branch only.
-                named.insert(self.place.git_directory.join("HEAD"));
-            }
-        }
-        let real: Vec<PathBuf> = named.iter().map(|path| disk.resolve(path)).collect();
-        named.extend(real);
-        named.into_iter().collect()
-    }
-
     fn personal_file(&self, key: &str, usual_name: &str) -> Option<PathBuf> {
         let Some(found) = self.last(key) else {
             return Some(self.personal_folder().join(usual_name));
@@ -177,75 +145,4 @@ impl Settings {
         }
         settings
     }
-
-    /// Each as it is named and as it really is.
-    pub fn obeyed_paths(&self, disk: Disk) -> Vec<PathBuf> {
-        let top = &self.place.top;
-        let hooks = self.hooks(disk);
-        let mut named = vec![hooks.clone()];
-        named.extend(disk.links_in(&hooks));
-        for name in ["config", "info/attributes"] {
-            named.push(self.place.common.join(name));
-        }
-        named.extend(self.personal_file("core.attributesfile", "attributes"));
-        for Found { setting, file, .. } in &self.found {
-            named.push(file.clone());
-            if setting.is_include() {
-                named.push(self.expand(&setting.value, &file.with_file_name("")));
-            }
-            if matches!(setting.key.as_str(), "core.hookspath" | "core.attributesfile") {
-                named.push(self.expand(&setting.value, top));
-            }
-            for word in setting.command_words() {
-                let path = self.expand(word, top);
-                let is_script = match disk.facts(&path) {
-                    Some(facts) => !facts.is_folder,
-                    None => word.contains('/'),
-                };
-                if is_script {
-                    named.push(path);
-                }
-            }
-        }
-        // Husky's hooks are in `.husky/_`, and each runs its namesake in the folder above.
-        if hooks.ends_with("_") {
-            named.push(hooks.with_file_name(""));
-        }
-        let mut paths = Vec::new();
-        for path in named {
-            if let Some(target) = disk.link_target(&path) {
-                paths.push(normalize(&path.with_file_name("").join(target)));
-            }
-            paths.push(disk.resolve(&path));
-            paths.push(normalize(&path));
-        }
-        // A folder of hooks may be the top itself. Then only the names of hooks can be closed.
-        if paths.contains(top) {
-            paths.extend(HOOKS.iter().map(|name| top.join(name)));
-        }
-        paths.retain(|path| !top.starts_with(path));
-        paths.sort();
-        paths.dedup();
-        paths
-    }
 }
-
-const HOOKS: &[&str] = &[
-    "applypatch-msg",
-    "commit-msg",
-    "post-applypatch",
-    "post-checkout",
-    "post-commit",
-    "post-index-change",
-    "post-merge",
-    "post-rewrite",
-    "pre-applypatch",
-    "pre-auto-gc",
-    "pre-commit",
-    "pre-merge-commit",
-    "pre-push",
-    "pre-rebase",
-    "prepare-commit-msg",
-    "reference-transaction",
-    "sendemail-validate",
-];

@@ -1,7 +1,7 @@
 //! The git directories that an exchange works with, and the ways to run git on them.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use omp_acp_policy::repository::settings::{Setting, render};
 
@@ -13,7 +13,6 @@ use crate::git_program::Git;
 use crate::store::create_private;
 
 pub struct Sides {
-    pub top: PathBuf,
     /// The user's, as in [`Place`].
     pub users: Folder,
     pub common: Folder,
@@ -34,7 +33,6 @@ impl Sides {
             Folder::open(&folder.join(name), disk)
         };
         let sides = Self {
-            top: place.top.clone(),
             users: Folder::open(&place.git_directory, disk)?,
             common: Folder::open(&place.common, disk)?,
             private: open_ours("git")?,

@@ -79,7 +79,7 @@ chmod +x ../bin/git"#
     fn private(&self) -> Option<PathBuf> {
         self.repository.mounts().into_iter().find_map(|mount| match mount {
             Mount::Writable { source, .. } => Some(source),
-            _ => None,
+            Mount::ReadOnly { .. } => None,
         })
     }
 
@@ -102,7 +102,7 @@ chmod +x ../bin/git"#
 
     fn inside(&self, script: &str) -> String {
         let private = self.private().unwrap();
-        let objects = self.repository.covered_paths()[0].join("objects");
+        let objects = self.user("git rev-parse --path-format=absolute --git-path objects");
         if fs::remove_dir(private.join("borrowed")).is_ok() || !private.join("borrowed").exists() {
             std::os::unix::fs::symlink(objects, private.join("borrowed")).unwrap();
         }
@@ -113,7 +113,7 @@ chmod +x ../bin/git"#
         self.repository.exchange(Disk::here()).join("\n")
     }
 
-    /// As a command of the model's. Returns the notes.
+    /// As a command in the sandbox. Returns the notes.
     fn command(&mut self, script: &str) -> String {
         assert_eq!(self.exchange(), "");
         self.inside(script);
@@ -121,7 +121,7 @@ chmod +x ../bin/git"#
     }
 
     fn assert_alike(&self) {
-        let report = "git for-each-ref; git branch --show-current; git status --short; git stash list";
+        let report = "git for-each-ref refs/heads refs/tags";
         assert_eq!(self.inside(report), self.user(report));
         self.user("git fsck --no-dangling");
     }
@@ -155,66 +155,81 @@ fn everyday_work_arrives_in_every_kind_of_repository() {
     ];
     for (directory, setup) in kinds {
         let mut stage = Stage::at(directory, &setup);
+        assert_eq!(stage.inside("git status --short"), "", "{setup}");
+        let head = stage.user("cat $(git rev-parse --git-path HEAD)");
         for script in [
-            "echo c > c; : > empty; git add -A",
-            "git commit -qm second; git tag -am one v1",
-            "git switch -qc topic; echo d > d; git add -A; git commit -qm third",
-            "echo more >> c; git stash -q; echo other >> c; git stash -q",
-            "git switch -q main; echo e > e; git add -A; git commit -qm fourth",
-            "git switch -q topic; git rebase -q main; git switch -q main; git merge -q --no-ff topic",
-            "git switch -q --detach; git rm -q e; git commit -qm detached",
-            "git switch -q main; git gc -q",
+            "git switch -qc topic; echo c > c; git add -A; git commit -qm second; git tag -am one v1",
+            "git switch -qc side; echo d > d; git add -A; git commit -qm third",
+            "git switch -q topic; git merge -q --no-ff side; git gc -q",
         ] {
             assert_eq!(stage.command(script), "", "{setup}: {script}");
             stage.assert_alike();
         }
-        assert!(stage.user("git reflog main").contains("commit: fourth"));
-        assert_eq!(stage.user("git log -1 --format=%an"), "Ada");
-        stage.user("git stash pop -q; git commit -qam users; git branch -qD topic");
+        assert!(stage.user("git reflog side").contains("commit: third"));
+        assert_eq!(stage.user("git log -1 --format=%an topic"), "Ada");
+        assert_eq!(stage.user("cat $(git rev-parse --git-path HEAD)"), head);
+        stage.user("git branch -qD side; git tag users topic");
         assert_eq!(stage.exchange(), "");
         stage.assert_alike();
     }
 }
 
 #[test]
-fn what_the_user_does_meanwhile_is_not_lost() {
-    let mut stage = Stage::new(FIRST_COMMIT);
-    stage.user("echo 1 > a; git stash -q; echo user > a; git add a");
-    stage.inside("echo 2 > b; git stash -q -- b; echo sandbox > a; echo new > c; git add a c");
-    assert!(stage.exchange().contains("Both sides staged `a`"));
-    assert_eq!(
-        stage.user("git show :a :c; git stash list | wc -l | tr -d ' '"),
-        "user\nnew\n2"
-    );
-    stage.assert_alike();
-
-    stage.user("git commit -qm users");
-    let id = stage.inside("git commit -qam sandboxes; git rev-parse HEAD");
-    let kept = format!("sandbox-main-{}", &id[..10]);
-    assert!(stage.exchange().contains(&kept));
-    assert_eq!(
-        stage.user(&format!("git show -s --format=%s main {kept}")),
-        "users\nsandboxes"
-    );
-    assert_eq!(stage.user("git status --short"), " M a");
-    stage.assert_alike();
-
-    // A lock is respected, and a daemon that is killed meanwhile loses nothing.
-    stage.user("touch .git/index.lock");
-    assert!(stage.command("git commit -qam later").contains("index.lock"));
-    assert_eq!(stage.user("git log -1 --format=%s; rm .git/index.lock"), "users");
-    stage.restart();
-    assert_eq!(stage.user("git log -1 --format=%s; git status --short"), "later");
-
-    let note = stage.command(&format!("git branch -qD {kept}; git reset -q --hard HEAD~"));
-    assert!(note.contains(&id), "{note}");
-    assert_eq!(stage.user("git log -1 --format=%s main@{1}"), "later");
-
-    stage.user("git worktree add -q ../linked -b elsewhere");
-    let note = stage.command("git commit -qm x --allow-empty; git update-ref refs/heads/elsewhere HEAD");
-    assert!(note.contains("another worktree"), "{note}");
-    assert_eq!(stage.user("git log -1 --format=%s elsewhere"), "users");
+fn what_the_user_has_checked_out_stays_and_the_sandboxes_commits_arrive_as_branches() {
+    let mut stage = Stage::new(&format!(
+        "{FIRST_COMMIT}; git worktree add -q ../linked -b elsewhere; echo 1 > a; git stash -q; echo 2 > b; git add b"
+    ));
+    let report = "git show -s --format=%s HEAD main elsewhere; git ls-files --stage; git stash list";
+    let before = stage.user(report);
+    for script in [
+        "echo 3 > a; git commit -qam on-main",
+        "git switch -q --detach; git commit -qm detached --allow-empty",
+        "git update-ref refs/heads/elsewhere $(git commit-tree -m beside HEAD^{tree})",
+    ] {
+        let note = stage.command(script);
+        assert!(note.contains("is checked out outside the sandbox"), "{script}: {note}");
+        assert_eq!(stage.user(report), before, "{script}");
+        stage.assert_alike();
+    }
+    let kept = stage.user("git for-each-ref --sort=subject --format='%(subject)' 'refs/heads/sandbox-*'");
+    assert_eq!(kept, "beside\ndetached\non-main");
     stage.inside("! git switch elsewhere");
+}
+
+#[test]
+fn what_the_user_does_meanwhile_is_not_lost() {
+    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; git branch topic"));
+    stage.user("git commit -qm users --allow-empty; git branch -f topic");
+    let id = stage.inside("git switch -q topic; git commit -qm sandboxes --allow-empty; git rev-parse HEAD");
+    let kept = format!("sandbox-topic-{}", &id[..10]);
+    assert!(stage.exchange().contains(&kept));
+    let subjects = stage.user(&format!("git show -s --format=%s topic {kept}"));
+    assert_eq!(subjects, "users\nsandboxes");
+    stage.assert_alike();
+
+    let note = stage.command(&format!("git branch -qD {kept}"));
+    assert!(note.contains(&id), "{note}");
+}
+
+#[test]
+fn a_passing_failure_costs_no_commit() {
+    let mut stage = Stage::new(FIRST_COMMIT);
+    stage.interrupt("unpack-objects", "echo fatal: No space left on device >&2; false");
+    stage.inside("git switch -qc topic; echo 1 > a; git commit -qam second");
+    assert!(stage.exchange().contains("not yet alike"));
+    assert!(stage.repository.is_unfinished());
+    stage.restart();
+    assert_eq!(stage.user("git log -1 --format=%s topic"), "second");
+}
+
+#[test]
+fn a_branch_whose_name_nests_with_the_users_is_kept_under_another() {
+    for (old, new) in [("main", "main/x"), ("main/x", "main")] {
+        let mut stage = Stage::new(&FIRST_COMMIT.replace("main", old));
+        let note = stage.command(&format!("git branch -m {new}; git commit -qm kept --allow-empty"));
+        assert!(note.contains("is kept as"), "{note}");
+        stage.assert_alike();
+    }
 }
 
 #[test]
@@ -238,20 +253,15 @@ fn a_damaged_git_directory_takes_nothing_from_the_user_and_heals() {
         stage.inside(&format!("cd $GIT_DIR; {damage}"));
         stage.exchange();
         assert_eq!(stage.user(report), before, "{damage}");
-        assert_eq!(stage.inside(report), before, "{damage}");
+        stage.assert_alike();
     }
 }
 
 #[test]
 fn only_sound_data_is_carried_back() {
     let mut stage = Stage::new(FIRST_COMMIT);
-    let note = stage.command(
-        "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),nested
-         echo hidden > a; git update-index --assume-unchanged a; echo later > later; git add -N later
-         git update-ref refs/replace/$(git rev-parse HEAD:a) HEAD:b",
-    );
-    assert!(note.contains("cannot add a submodule"), "{note}");
-    assert_eq!(stage.user("git status --short; git replace -l"), " M a\n?? later");
+    stage.command("git switch -qc topic; git update-ref refs/replace/$(git rev-parse HEAD:a) HEAD:b");
+    assert_eq!(stage.user("git replace -l"), "");
 
     let forged = stage.inside(
         "path() { echo $GIT_DIR/objects/$(echo $1 | sed 's|..|&/|'); }
@@ -260,34 +270,9 @@ fn only_sound_data_is_carried_back() {
     );
     assert!(stage.exchange().contains("only in the sandbox"));
     assert_eq!(
-        stage.user(&format!("! git cat-file -e {forged}; git log --format=%s")),
+        stage.user(&format!("! git cat-file -e {forged}; git log --all --format=%s")),
         "first"
     );
-}
-
-#[test]
-fn a_rebase_passes_to_the_user_unless_it_would_run_something() {
-    let branches =
-        "git switch -qc topic; echo 1 > a; git commit -qam one; git switch -q main; echo 2 > a; git commit -qam two";
-    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; {branches}"));
-    for operation in ["merge", "cherry-pick", "rebase"] {
-        assert_eq!(stage.command(&format!("! git {operation} topic")), "");
-        stage.assert_alike();
-        stage.user(&format!("echo 3 > a; git add a; git {operation} --continue"));
-        assert_eq!(
-            stage.command("test ! -e $GIT_DIR/rebase-merge; git diff --quiet HEAD"),
-            ""
-        );
-        stage.user("git reset -q --hard main@{1}");
-    }
-    for options in ["--exec 'touch ran'", "--strategy resolve", "--apply"] {
-        let note = stage.command(&format!("! git rebase {options} topic"));
-        assert!(note.contains("only in the sandbox"), "{options}: {note}");
-        stage.user("test ! -e .git/rebase-merge; test ! -e .git/rebase-apply");
-        stage.exchange();
-        assert_eq!(stage.command("git rebase --abort"), "");
-        stage.assert_alike();
-    }
 }
 
 #[test]
@@ -304,14 +289,11 @@ fn nothing_that_a_repository_names_is_run_and_its_secrets_stay_outside() {
         config.contains("https://example.com/r.git") && !config.contains("SECRET"),
         "{config}"
     );
-    assert_eq!(stage.command("git add -A; git commit -qm second"), "");
+    assert_eq!(
+        stage.command("git switch -qc topic; git add -A; git commit -qm second"),
+        ""
+    );
     assert!(!stage.directory.join("ran").exists());
-    for path in ["tools/run", "tools/monitor", "shared.config"] {
-        assert!(
-            stage.repository.obeyed_paths().contains(&stage.directory.join(path)),
-            "{path}"
-        );
-    }
 }
 
 #[test]
@@ -341,36 +323,6 @@ fn a_repository_that_is_not_the_projects_or_has_an_unknown_format_is_not_opened(
 }
 
 #[test]
-fn an_index_that_the_user_rewrites_meanwhile_still_follows_the_commit() {
-    let mut stage = Stage::new(FIRST_COMMIT);
-    stage.interrupt("--index-info", "echo user > b; git add b");
-    assert_eq!(stage.command("echo 1 > a; git commit -qam second"), "");
-    assert_eq!(stage.user("git log -1 --format=%s; git status --short"), "second\nM  b");
-    stage.assert_alike();
-}
-
-#[test]
-fn a_passing_failure_costs_no_stash_entry_and_nothing_staged() {
-    for (failure, script) in [
-        (
-            "echo fatal: No space left on device >&2; false",
-            "echo 1 > a; git stash -q",
-        ),
-        ("false", "echo 1 > a; git add a"),
-    ] {
-        let mut stage = Stage::new(FIRST_COMMIT);
-        stage.interrupt("unpack-objects", failure);
-        let report = "git stash list; git status --short";
-        let before = stage.inside(&format!("{script}; {report}"));
-        assert!(stage.exchange().contains("tried again"));
-        assert!(stage.repository.is_unfinished());
-        assert_eq!(stage.inside(report), before);
-        assert_eq!(stage.exchange(), "");
-        assert_eq!(stage.user(report), before);
-    }
-}
-
-#[test]
 fn an_object_over_the_limit_holds_back_only_what_needs_it() {
     let mut stage = Stage::new(FIRST_COMMIT);
     let id = stage.inside("echo large | git hash-object -w --stdin");
@@ -378,53 +330,13 @@ fn an_object_over_the_limit_holds_back_only_what_needs_it() {
     fs::remove_file(&path).unwrap();
     let file = fs::File::create(path).unwrap();
     file.set_len(omp_acp_policy::limits::GIT_OBJECT_BYTES + 1).unwrap();
-    assert_eq!(stage.command("echo 1 > a; git commit -qam second"), "");
+    assert_eq!(
+        stage.command("git switch -qc topic; echo 1 > a; git commit -qam second"),
+        ""
+    );
     stage.user("git branch users");
     stage.inside(&format!("git branch small; echo {id} > $GIT_DIR/refs/tags/large"));
     assert!(stage.exchange().contains("larger than"));
     stage.inside("test -e $GIT_DIR/refs/tags/large; git rev-parse users");
     assert_eq!(stage.user("git tag; git log -1 --format=%s small"), "second");
-}
-
-#[test]
-fn an_autostash_outlasts_what_the_user_does() {
-    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; git commit -qm second --allow-empty"));
-    stage.command("echo precious > a; ! git rebase --autostash --exec false --exec true HEAD~");
-    stage.user("git reset -q");
-    stage.exchange();
-    let id = stage.inside("cat $GIT_DIR/rebase-merge/autostash");
-    stage.user("git rev-parse HEAD > .git/MERGE_HEAD");
-    assert!(stage.exchange().contains(&id));
-    let kept = format!("sandbox-autostash-{}", &id[..10]);
-    assert_eq!(stage.user(&format!("git show {kept}:a")), "precious");
-}
-
-#[test]
-fn a_branch_whose_name_nests_with_the_users_is_kept_under_another() {
-    for (old, new) in [("main", "main/x"), ("main/x", "main")] {
-        let mut stage = Stage::new(&FIRST_COMMIT.replace("main", old));
-        let note = stage.command(&format!("git branch -m {new}; git commit -qm kept --allow-empty"));
-        assert!(note.contains("is kept as"), "{note}");
-        stage.assert_alike();
-        assert_eq!(stage.command("git commit -qm next --allow-empty"), "");
-        assert_eq!(stage.user(&format!("git log -1 --format=%s {old}")), "next");
-    }
-}
-
-#[test]
-fn submodules_and_hooks_that_the_user_adds_are_obeyed_paths() {
-    let add = "git -c protocol.file.allow=always submodule -q";
-    let mut stage = Stage::new(&format!(
-        "{FIRST_COMMIT}; git clone -q . ../inner; git clone -q . ../outer
-         (cd ../outer; {add} add $PWD/../inner inner; git commit -qm inner)
-         {add} add ../outer build/outer"
-    ));
-    for path in ["build/outer/.git", "build/outer/inner/.git"] {
-        assert!(stage.repository.obeyed_paths().contains(&stage.directory.join(path)));
-    }
-    stage.user(&format!(
-        "git config core.hooksPath checks; {add} add ../inner dist/late"
-    ));
-    let expected = ["checks", "dist/late/.git"].map(|path| stage.directory.join(path));
-    assert_eq!(stage.repository.newly_obeyed_paths(Disk::here()), expected);
 }

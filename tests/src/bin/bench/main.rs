@@ -5,7 +5,6 @@ mod client;
 mod features;
 mod figures;
 mod pair;
-mod sandbox;
 mod starts;
 mod stored;
 mod terminal;
@@ -27,7 +26,7 @@ type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 18] = [
+    let measures: [(&str, Measure); 16] = [
         ("start", starts::recent),
         ("unseen", starts::unseen),
         ("cold", work::cold),
@@ -44,11 +43,9 @@ fn main() {
         ("stdio", features::on_stdio),
         ("terminal", terminal::measure),
         ("checkpoints", checkpoints::measure),
-        ("sandbox", sandbox::measure),
-        ("sandbox-start", sandbox::first_token),
     ];
     // Those measures have other peers, and so tables of their own.
-    if wanted != ["terminal"] && wanted != ["checkpoints"] && wanted != ["sandbox"] {
+    if wanted != ["terminal"] && wanted != ["checkpoints"] {
         figures::heading("`omp acp`");
     }
     for (_, measure) in measures

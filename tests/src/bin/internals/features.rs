@@ -60,7 +60,6 @@ pub fn try_to_use(omp: &Path, feature: &str) {
     let attempt = match feature {
         "second-check" => a_refused_call_still_does_not_run,
         "editor-services" => the_disk_is_read,
-        "format-on-write" => a_write_in_the_sandbox_is_still_made,
         "plan" => the_answer_is_the_plan,
         "stop-one-job" => stop_ends_all_jobs,
         "extension-start" => an_extension_works_without_its_start,
@@ -136,17 +135,6 @@ fn the_disk_is_read(world: &World, omp: &Path) {
     editor.handle(|_, _| Some(json!({"content": "UNSAVED"})));
     make(world, &editor, &editor.new_thread(), [read()]);
     assert_has!(last_result(&world.last_request()), "three");
-}
-
-fn a_write_in_the_sandbox_is_still_made(world: &World, omp: &Path) {
-    let daemon = serve(world, omp, "sandbox");
-    let editor = daemon.editor();
-    let thread = editor.new_thread_in_mode("sandbox");
-    assert_eq!(
-        make(world, &editor, &thread, [read(), edit()]).statuses(),
-        ["completed"; 2]
-    );
-    assert_eq!(world.read("notes.txt").unwrap(), "one\nTWO\nthree\n");
 }
 
 fn the_answer_is_the_plan(world: &World, omp: &Path) {
