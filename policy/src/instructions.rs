@@ -156,6 +156,6 @@ fn targets(text: &str) -> Option<Vec<String>> {
 }
 
 /// JavaScript's idea of white space, which is where OMP ends a target.
-fn is_space(c: char) -> bool {
+pub fn is_space(c: char) -> bool {
     (c.is_whitespace() && c != '\u{85}') || c == '\u{feff}'
 }

@@ -20,6 +20,7 @@ pub mod permission;
 pub mod plain_files;
 pub mod profile;
 pub mod proof;
+mod protected_files;
 pub mod redaction;
 pub mod refusal;
 pub mod repository;

@@ -133,6 +133,8 @@ pub const SPARES: usize = 2;
 pub const CATALOGS: usize = 32;
 /// The threads, and the projects, for which the daemon keeps what a runtime has learned.
 pub const MEMORIES: usize = 64;
+/// The files and folders of a project that the gate looks through, for one that OMP would read in place of a missing file.
+pub const LOOKALIKE_SEARCH: usize = 2_000_000;
 /// A runtime that has only read, written or edited holds nothing that another could not be given.
 /// After this long it ends, unless it is the one that was used last.
 pub const IDLE_READER: Duration = Duration::from_secs(15);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::confinement::{Confinement, Files};
 use crate::plain_files::is_plain_file;
 use crate::rule::Rule;
-use crate::shell;
+use crate::{protected_files, shell};
 
 /// What a call would do, as far as its agent's driver can tell. Paths are absolute.
 #[derive(Clone, Debug)]
@@ -44,16 +44,30 @@ impl Effect {
                 is_write_or_tool: true,
                 ..Needs::default()
             },
-            Self::Writes(paths) => {
-                let are_plain = paths.iter().all(|path| is_plain_file(path, confinement, files));
-                Needs {
-                    rules: [Rule::Writes].into(),
-                    is_whole: !paths.is_empty() && are_plain,
-                    is_write_or_tool: true,
-                    ..Needs::default()
-                }
-            }
+            Self::Writes(paths) => needs_of_writes(paths, confinement, files),
             Self::Command { line, cwd, allowed } => shell::needs(line, cwd, allowed, confinement, files),
         }
     }
+}
+
+fn needs_of_writes(paths: &[PathBuf], confinement: &Confinement, files: &impl Files) -> Needs {
+    let mut needs = Needs {
+        is_whole: !paths.is_empty(),
+        is_write_or_tool: true,
+        ..Needs::default()
+    };
+    for path in paths {
+        if is_plain_file(path, confinement, files) {
+            needs.rules.insert(Rule::Writes);
+        } else if let Some(rule) = protected_files::rule_for(path, confinement, files) {
+            needs.rules.insert(rule);
+        } else {
+            needs.is_whole = false;
+        }
+    }
+    // Nothing can allow such a call, but whoever has rejected writes has rejected it too.
+    if !needs.is_whole {
+        needs.rules.insert(Rule::Writes);
+    }
+    needs
 }

@@ -40,7 +40,12 @@ pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files)
             return false;
         }
     }
-    let Some(existing) = files.facts(&real) else {
+    is_new_or_ordinary(&real, files)
+}
+
+/// Whether writing there changes one file, which is no program that OMP starts.
+pub(crate) fn is_new_or_ordinary(real: &Path, files: &impl Files) -> bool {
+    let Some(existing) = files.facts(real) else {
         return true;
     };
     // OMP starts a project's own language servers from there.
@@ -50,23 +55,24 @@ pub fn is_plain_file(path: &Path, confinement: &Confinement, files: &impl Files)
 }
 
 /// Whether the path goes through a protected name below `directory`.
-fn has_protected_name(directory: &Path, path: &Path) -> bool {
+pub(crate) fn has_protected_name(directory: &Path, path: &Path) -> bool {
     path.strip_prefix(directory)
         .is_ok_and(|inside| inside.iter().any(is_protected))
 }
 
 fn is_protected_in(directory: &Path, path: &Path, files: &impl Files) -> bool {
-    if has_protected_name(directory, path) {
-        return true;
-    }
-    // A protected name may be a link to a plain one.
+    has_protected_name(directory, path) || is_behind_protected_link(directory, path, files)
+}
+
+/// A protected name may be a link to a plain one.
+pub(crate) fn is_behind_protected_link(directory: &Path, path: &Path, files: &impl Files) -> bool {
     let links = files.links_in(directory);
     links
         .iter()
         .any(|link| link.file_name().is_some_and(is_protected) && path.starts_with(files.resolve(link)))
 }
 
-fn is_protected(name: &OsStr) -> bool {
+pub(crate) fn is_protected(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_lowercase();
     if name.starts_with('.') {
         return !HARMLESS.contains(&name.as_str());

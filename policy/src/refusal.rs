@@ -69,6 +69,7 @@ refusals! {
     SlashCommand "slash_command" "this command is not one of those that this thread's mode may run",
     McpServers "mcp_servers" "this thread is read-only, so the editor's MCP servers are not started",
     McpServersInPlan "mcp_servers" "this thread is planning, so the editor's MCP servers are not started",
+    Untrusted "untrusted" "this would run what the project's own settings name, so it needs the user to trust the project, with `/trust`",
     Rejected "rejected" "the user did not allow this",
     Unattended "unattended" "nobody was there to allow this",
     DeniedBySettings "denied_by_settings" "OMP's settings deny this, in `tools.approval` or `bash.patterns`",

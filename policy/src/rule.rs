@@ -14,6 +14,8 @@ pub enum Rule {
     /// The variables in front, a program, and all its subcommands, or its module or script. It is matched exactly.
     Command(String),
     Writes,
+    /// Writes to one protected file or folder. The path is from the thread's own directory, or absolute outside it.
+    Protected(String),
     Tool(String),
     /// What a thread's sandbox may reach.
     Host(HostPattern),
@@ -25,6 +27,7 @@ impl fmt::Display for Rule {
             Self::Looks => out.write_str("commands that only look, such as `ls`, `cat` and `git status`"),
             Self::Command(words) => write!(out, "`{words}`"),
             Self::Writes => out.write_str("writes to unprotected files"),
+            Self::Protected(path) => write!(out, "writes to `{path}`"),
             Self::Tool(name) => write!(out, "the tool {name}"),
             Self::Host(pattern) => write!(out, "the host {pattern}"),
         }

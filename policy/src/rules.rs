@@ -110,7 +110,12 @@ impl Rules {
     }
 
     pub fn verdict(&self, mode: Authority, needs: &Needs) -> Option<Always> {
-        if !self.rejected.is_disjoint(&needs.rules) || !self.rejected.is_disjoint(&needs.instead_of_looks) {
+        if needs
+            .rules
+            .iter()
+            .chain(&needs.instead_of_looks)
+            .any(|rule| self.rejects(rule))
+        {
             return Some(Always::Reject);
         }
         if needs.is_whole && self.missing(mode, needs).is_empty() {
@@ -157,6 +162,12 @@ impl Rules {
         self.answered(always).remove(rule);
     }
 
+    /// Whoever has rejected plain writes wants none to a protected file either, unless that has been allowed by name.
+    fn rejects(&self, rule: &Rule) -> bool {
+        let follows_writes = matches!(rule, Rule::Protected(_)) && !self.allowed.contains(rule);
+        self.rejected.contains(rule) || (follows_writes && self.rejected.contains(&Rule::Writes))
+    }
+
     fn answered(&mut self, always: Always) -> &mut BTreeSet<Rule> {
         match always {
             Always::Allow => &mut self.allowed,
@@ -168,7 +179,7 @@ impl Rules {
         let is_given = |rule: &&Rule| match rule {
             Rule::Writes => mode == Authority::Edits,
             Rule::Looks => !needs.instead_of_looks.is_empty() && needs.instead_of_looks.is_subset(&self.allowed),
-            Rule::Command(_) | Rule::Tool(_) | Rule::Host(_) => false,
+            Rule::Command(_) | Rule::Protected(_) | Rule::Tool(_) | Rule::Host(_) => false,
         };
         needs
             .rules

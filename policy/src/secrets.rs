@@ -81,24 +81,6 @@ pub fn configured(config: &Value) -> Vec<&str> {
     found
 }
 
-/// The names of the headers in a configuration file whose values are secrets.
-pub fn header_names(config: &Value) -> Vec<String> {
-    let mut names = Vec::new();
-    let mut unvisited = vec![config];
-    while let Some(value) = unvisited.pop() {
-        if let Some(headers) = value.get("headers").and_then(Value::as_object) {
-            names.extend(headers.keys().map(|name| name.to_ascii_lowercase()));
-        }
-        match value {
-            Value::Array(items) => unvisited.extend(items),
-            Value::Object(fields) => unvisited.extend(fields.values()),
-            _ => {}
-        }
-    }
-    names.retain(|name| !PLAIN_HEADERS.contains(&name.as_str()));
-    names
-}
-
 fn collect<'a>(value: &'a Value, is_secret: bool, found: &mut Vec<&'a str>) {
     match value {
         Value::String(text) if is_secret => found.push(text),

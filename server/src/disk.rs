@@ -8,6 +8,7 @@ use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use omp_acp_policy::limits;
@@ -47,6 +48,15 @@ impl From<&fs::Metadata> for Stamp {
             changed_seconds: file.ctime(),
             changed_nanoseconds: file.ctime_nsec(),
         }
+    }
+}
+
+impl Stamp {
+    /// When the file was last written, moved or given other rights.
+    pub fn changed(self) -> SystemTime {
+        let seconds = u64::try_from(self.changed_seconds).unwrap_or_default();
+        let nanoseconds = u32::try_from(self.changed_nanoseconds).unwrap_or_default();
+        SystemTime::UNIX_EPOCH + Duration::new(seconds, nanoseconds)
     }
 }
 

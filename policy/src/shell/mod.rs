@@ -33,6 +33,22 @@ pub fn commands(line: &str) -> Vec<String> {
     reader::read(line).commands.iter().map(Command::text).collect()
 }
 
+/// The program of each command, if the whole line is known and has no variable and no redirection.
+pub fn bare_programs(line: &str) -> Option<Vec<String>> {
+    let line = reader::read(line);
+    if !line.is_complete || line.commands.is_empty() {
+        return None;
+    }
+    let mut programs = Vec::new();
+    for command in &line.commands {
+        if !command.variables.is_empty() || !command.redirections.is_empty() {
+            return None;
+        }
+        programs.push(command.words.first()?.known()?.to_owned());
+    }
+    Some(programs)
+}
+
 /// `allowed` are those of [`commands`] that the user's own patterns allow.
 pub fn needs(line: &str, cwd: &Path, allowed: &[String], confinement: &Confinement, files: &impl Files) -> Needs {
     let line = reader::read(line);

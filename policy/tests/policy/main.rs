@@ -3,6 +3,7 @@ mod commands;
 mod hosts;
 mod parsers;
 mod permission;
+mod protected_files;
 mod redaction;
 mod walls;
 

@@ -11,7 +11,7 @@ use omp_acp_policy::rules::Offer;
 
 use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
-use crate::contract::{Answer, Proposal, Question, ToolCall, ToolContent, ToolKind};
+use crate::contract::{Answer, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
 use crate::util::{Locked, code_span};
 
@@ -82,7 +82,7 @@ fn buttons_for(offer: &Offer) -> Vec<Button> {
 impl ThreadEditor {
     pub async fn put_question(&self, question: &Question) -> Reply {
         let answer = match question {
-            Question::Permission(Proposal { call, preview, .. }, offer) => {
+            Question::Permission { call, preview, offer } => {
                 self.permission(self.pending(call, preview), buttons_for(offer)).await
             }
             Question::Plan { text } => {

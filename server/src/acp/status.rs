@@ -32,7 +32,6 @@ pub struct Status {
     pub slow_answers: Option<bool>,
     /// What that release goes without, each as a sentence.
     pub lost_features: Vec<String>,
-    pub lost_speed_ups: Vec<String>,
     pub authority: String,
     pub roots: Vec<String>,
     pub sandbox: Option<Sandbox>,
@@ -110,13 +109,7 @@ pub async fn report(server: &Server) -> Status {
         ..Status::default()
     };
     if let Some(findings) = server.host().trials.latest() {
-        for feature in &findings.lost {
-            if feature.is_speed_up() {
-                status.lost_speed_ups.push(feature.to_string());
-            } else {
-                status.lost_features.push(feature.to_string());
-            }
-        }
+        status.lost_features = findings.lost.iter().map(ToString::to_string).collect();
         status.slow_answers = Some(findings.is_slow);
         status.release = Some(findings.release);
     }

@@ -173,6 +173,7 @@ impl AgentArguments {
             arguments: runtime_arguments()?,
             agent_directory: variable("OMP_ACP_AGENT_DIR").map(std::path::absolute).transpose()?,
             script: None,
+            forgoes_patches: variable("OMP_ACP_PATCHES").is_some_and(|value| value == "off"),
             words: self.words.clone(),
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),

@@ -264,9 +264,6 @@ fn report_runtime(status: &Status, report: &mut Report) {
     for lost in &status.lost_features {
         report.warn("feature", &format!("with this release, {lost}"));
     }
-    for lost in &status.lost_speed_ups {
-        report.warn("speed", &format!("with this release, {lost}"));
-    }
     if status.slow_answers == Some(true) {
         report.warn(
             "speed",

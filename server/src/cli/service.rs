@@ -23,7 +23,7 @@ use crate::store::{self, Store};
 use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
-const VARIABLES: [&str; 11] = [
+const VARIABLES: [&str; 12] = [
     "PATH",
     // The shims of version managers find their programs by these.
     "ASDF_DIR",
@@ -35,6 +35,7 @@ const VARIABLES: [&str; 11] = [
     "OMP_ACP_RUNTIME_COMMAND",
     "OMP_ACP_RUNTIME_ARGS_JSON",
     "OMP_ACP_AGENT_DIR",
+    "OMP_ACP_PATCHES",
     "OMP_ACP_LOG",
 ];
 

@@ -180,6 +180,18 @@ pub struct SlashCommand {
     pub harmless: Harmless,
     /// It becomes a prompt, so the files that came with it are of use.
     pub takes_context: bool,
+    pub origin: Origin,
+}
+
+/// What a slash command is made of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// A part of the agent itself.
+    BuiltIn,
+    /// An extension or a script, which may have come with the agent.
+    Code,
+    /// A prompt.
+    Text,
 }
 
 impl SlashCommand {
@@ -191,6 +203,7 @@ impl SlashCommand {
             hint: None,
             harmless,
             takes_context: false,
+            origin: Origin::BuiltIn,
         }
     }
 

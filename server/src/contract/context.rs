@@ -170,12 +170,11 @@ impl RuntimeContext {
         let id = call.id.clone();
         let proposal = Proposal {
             call,
-            preview,
             user_rules: UserRules::UNASKED,
             effect,
         };
         let listener = self.listener().ok_or(Refusal::Unattended)?;
-        let verdict = listener.approve(proposal).await;
+        let verdict = listener.approve(proposal, Box::pin(async { preview })).await;
         let result = match verdict {
             Ok(_) => ToolResult {
                 failed: false,

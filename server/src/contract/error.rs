@@ -49,6 +49,8 @@ pub enum RuntimeError {
     Overflow(String),
     #[error("the connection to the model's provider failed. The thread is kept: send the prompt again. ({0})")]
     Unreachable(String),
+    #[error("this thread is open in the agent's own terminal. Leave it there, then send the prompt again")]
+    OpenElsewhere,
     #[error("{} cannot be used. {fault}", file.display())]
     Configuration { file: PathBuf, fault: String },
     /// The agent or its provider said no, in these words.

@@ -13,57 +13,48 @@ pub enum Feature {
     SubagentRules,
     #[error("what your OMP settings allow is asked about all the same")]
     UserRules,
-    #[error("a call that passes the guard by is noticed only after it has run")]
-    SecondCheck,
-    #[error("each write is asked about, because where it lands cannot be checked as it is made")]
+    #[error("each write is asked about, because one was seen to land elsewhere than it was allowed to")]
     CheckedWrites,
-    #[error("an edit is always asked about, and shown as a patch and not as a diff")]
+    #[error("each edit is asked about, because its paths cannot be told")]
+    EditPaths,
+    #[error("the question about an edit shows its patch and not a diff")]
     EditPreview,
-    #[error("the agent does not read or write through the editor's buffers, nor use its terminal")]
+    #[error("a tool that OMP runs as a command, such as `lsp`, is asked about as a command")]
+    ToolCommands,
+    #[error("the agent does not read or write through the editor's buffers")]
     EditorServices,
-    #[error("a plan is the model's answer, without OMP's own plan mode")]
-    Plan,
-    #[error("`/stop` ends all of a thread's jobs at once")]
-    StopOneJob,
-    #[error("background jobs end when the thread goes on in another mode or editor")]
+    #[error("a background job's report is dropped if its thread has gone on in another mode or editor")]
     JobHandOver,
     #[error("in a project that is not trusted, your extensions get no `session_start` there")]
     ExtensionStart,
-    #[error("your own MCP servers start only in a trusted project")]
-    UsersServers,
     #[error("the editor's MCP servers are not started")]
     EditorsServers,
     #[error("language servers alone do not raise the question of trust")]
     LanguageServerQuestion,
-    #[error("the project's rule files count only above read-only, in a trusted project (its AGENTS.md always does)")]
-    ProjectRules,
-    #[error("the first answer waits for OMP's search for new models")]
-    QuickStart,
-    #[error("each step of a turn starts 20 ms later")]
-    QuickSteps,
+    #[error("the project's instructions, rules and skills count only above `plan`, in a trusted project")]
+    ProjectInstructions,
+    #[error("a key that a command prints cannot be had in `read-only` and `plan`")]
+    CredentialCommands,
+    #[error("a sealed login is masked only once it is used, and a sealed named secret is not")]
+    SealedSecrets,
 }
 
 impl Feature {
-    pub fn is_speed_up(self) -> bool {
-        matches!(self, Self::QuickStart | Self::QuickSteps)
-    }
-
     /// Whether a thread on such a runtime would miss it.
     pub fn is_missed_with(self, profile: Profile) -> bool {
         let loads = profile.loads;
         match self {
-            Self::QuickStart | Self::QuickSteps => false,
-            Self::EditorServices => true,
-            Self::ProjectRules => loads != Loads::Project,
-            Self::Plan => loads == Loads::Nothing,
-            Self::ExtensionStart | Self::UsersServers | Self::LanguageServerQuestion => loads == Loads::Users,
+            Self::EditorServices | Self::SealedSecrets => true,
+            Self::ProjectInstructions => loads != Loads::Project,
+            Self::CredentialCommands => loads == Loads::Nothing,
+            Self::ExtensionStart | Self::LanguageServerQuestion => loads == Loads::Users,
             Self::Subagents => loads != Loads::Nothing || profile.plans,
             Self::SubagentRules
             | Self::UserRules
-            | Self::SecondCheck
             | Self::CheckedWrites
+            | Self::EditPaths
             | Self::EditPreview
-            | Self::StopOneJob
+            | Self::ToolCommands
             | Self::JobHandOver
             | Self::EditorsServers => loads != Loads::Nothing,
         }

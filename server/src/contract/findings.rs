@@ -8,14 +8,10 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Feature, Promise};
-use crate::secrets::Vault;
 use crate::util::Locked;
 
-/// The model of a trial. The guard hands it each request, so no socket is opened.
+/// What a trial wants to hear from its runtimes.
 pub trait TrialModel: Send + Sync {
-    /// Answers an OpenAI chat completion, as server-sent events.
-    fn answer(&self, body: &str, vault: &Vault) -> serde_json::Result<String>;
-
     /// The runtime has repeated the whole answer so far along with a new piece, which makes long answers slow.
     fn note_repeated_text(&self);
 }

@@ -16,6 +16,8 @@ pub struct Launcher {
     pub script: Option<PathBuf>,
     pub arguments: Option<Vec<String>>,
     pub agent_directory: Option<PathBuf>,
+    /// The guard changes nothing in the agent. The promises hold all the same, and some features are lost.
+    pub forgoes_patches: bool,
     /// The words after `--`, and the folders that they may write at read-only.
     pub words: Vec<OsString>,
     pub state_directories: Vec<PathBuf>,

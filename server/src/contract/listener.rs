@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::{Authority, Caller};
@@ -16,7 +17,7 @@ use serde_json::Value;
 
 use super::{Signal, ToolCall, ToolContent};
 use crate::checkpoint::Owner;
-use crate::startup::{Digest, Place, Services};
+use crate::startup::{Digest, Place};
 
 #[async_trait]
 pub trait Listener: Send + Sync {
@@ -34,13 +35,8 @@ pub trait Listener: Send + Sync {
         false
     }
 
-    /// Whether the call may run.
-    async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal>;
-
-    /// Whether [`Self::approve`] would put the call to the user now.
-    async fn would_ask(&self, _proposal: &Proposal) -> bool {
-        false
-    }
+    /// Whether the call may run. `preview` is awaited only if the user is asked.
+    async fn approve(&self, proposal: Proposal, preview: Preview<'_>) -> Result<Permit, Refusal>;
 
     /// Who has sent the runtime's latest turn.
     fn caller(&self) -> Option<Caller> {
@@ -85,25 +81,27 @@ pub struct RequestStart {
 
 pub struct Proposal {
     pub call: Arc<ToolCall>,
-    /// The command or the change.
-    pub preview: Vec<ToolContent>,
     pub user_rules: UserRules,
     pub effect: Effect,
 }
 
+/// What a question shows of a call: the command, or the change.
+pub type Preview<'a> = BoxFuture<'a, Vec<ToolContent>>;
+
 /// The permission to run one call.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default)]
 pub struct Permit {
-    /// What the editor can do for it.
-    pub services: Services,
-    /// The user has just said yes to this very call, and need not be asked again by the agent.
+    /// The user has just said yes to this very call.
     pub was_asked: bool,
 }
 
 pub enum Question {
-    /// With the rules that "always" would add.
-    Permission(Proposal, Offer),
+    Permission {
+        call: Arc<ToolCall>,
+        preview: Vec<ToolContent>,
+        /// The rules that "always" would add.
+        offer: Offer,
+    },
     Plan {
         text: String,
     },
@@ -129,7 +127,7 @@ impl Question {
     /// In a few words, for a list.
     pub fn subject(&self) -> String {
         match self {
-            Self::Permission(proposal, _) => proposal.call.title.clone(),
+            Self::Permission { call, .. } => call.title.clone(),
             Self::Plan { .. } => "Go on with this plan?".to_owned(),
             Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
             Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),

@@ -29,7 +29,7 @@ pub enum Promise {
         "it does not work inside the kernel's sandbox, which read-only and plan need (the log has what it printed)"
     )]
     RunsInSandbox,
-    #[error("its tools do not run behind our guard, which keeps the promise that it does only what is allowed")]
+    #[error("a step of its trial did not run as written, so its promises are unproved (the log names the step)")]
     ToolsWork,
     #[error("its guard did not report in, so no promise of ours holds in it (the log has what it printed)")]
     Guarded,

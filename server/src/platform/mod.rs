@@ -9,6 +9,7 @@ mod system;
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::loopback::LoopbackHost;
 use omp_acp_policy::sandbox::Grants;
 
 use crate::disk::Disk;
@@ -20,6 +21,11 @@ pub use system::{
 pub use system::{HeldConnect, listeners, open_socket_table, refuse_ways_out, watch_socket_calls};
 
 pub use system::first_process;
+
+/// The type of the host allows only loopback.
+pub fn listen(host: LoopbackHost, port: u16) -> std::io::Result<std::net::TcpListener> {
+    std::net::TcpListener::bind(host.with_port(port))
+}
 
 /// The folders that a sandbox made now can read. A folder that is made later may be closed to it.
 #[derive(Clone)]

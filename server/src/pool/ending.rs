@@ -25,8 +25,6 @@ pub enum Ending<'a> {
     Unresponsive(RuntimeId),
     /// A command has taken it to another directory, so it fits no thread of the old one.
     Moved(RuntimeId),
-    /// The user wants its jobs stopped, and this release cannot stop them one by one.
-    JobsStopped(RuntimeId),
     /// It has ended by itself.
     Died(RuntimeId),
     /// It has ended itself to let go of its thread, and has told the thread.
@@ -65,7 +63,6 @@ impl Ending<'_> {
             Self::ReportAbove(id, allowed) => slot.id == id && exceeds(profile, allowed),
             Self::Unresponsive(id)
             | Self::Moved(id)
-            | Self::JobsStopped(id)
             | Self::Died(id)
             | Self::Retired(id)
             | Self::Evicted(id) => slot.id == id,
@@ -85,7 +82,6 @@ impl Ending<'_> {
             Self::ThreadDeleted(_)
             | Self::ThreadClosed(_)
             | Self::DirectoryClosed(..)
-            | Self::JobsStopped(_)
             | Self::Retired(_) => None,
             Self::Lowered(_, allowed) | Self::ReportAbove(_, allowed) => Some(why_lowered(*allowed)),
             Self::Displaced(..) => Some("its directories have changed"),

@@ -22,7 +22,6 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::keeper::LIFELINE_FD;
-pub use self::sandbox::shebang;
 use crate::contract::{RuntimeContext, RuntimeError};
 use crate::lines::Line;
 use crate::util::Locked;

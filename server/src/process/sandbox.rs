@@ -1,7 +1,7 @@
 //! Putting a program in the kernel's sandbox.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -26,9 +26,6 @@ pub struct Probe {
     pub program: Executable,
     arguments: Vec<String>,
     variables: BTreeMap<String, String>,
-    /// The folder in which OMP notes that it is running.
-    #[serde(default)]
-    pub presence: String,
 }
 
 impl Program {
@@ -143,11 +140,16 @@ impl Program {
         // The first word is the executable, and a script may follow it.
         self.arguments = probe.program.words().into_iter().skip(1).collect();
         self.arguments.extend(probe.arguments.iter().map(OsString::from));
+        let users_value = self.variables.remove(OsStr::new(variable));
         self.variables = probe
             .variables
             .iter()
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
+        match users_value {
+            Some(value) => self.variables.insert(variable.into(), value),
+            None => self.variables.remove(OsStr::new(variable)),
+        };
         Ok(probe)
     }
 }
@@ -164,7 +166,7 @@ fn outermost(mut paths: Vec<PathBuf>, hidden: &[PathBuf], place: &Place) -> Vec<
 
 /// The programs on a script's first line, such as `/usr/bin/env` and `node`.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
-pub fn shebang(script: &Path, _: Disk) -> Vec<String> {
+fn shebang(script: &Path, _: Disk) -> Vec<String> {
     let mut start = Vec::new();
     if let Ok(file) = std::fs::File::open(script) {
         let _ = file.take(256).read_to_end(&mut start);

@@ -28,8 +28,8 @@ pub struct Credentials {
     pub secrets: Vec<String>,
     /// Commands that print a credential.
     pub commands: Vec<Vec<String>>,
-    /// The headers that the settings add to requests. A value may be a command's output.
-    pub header_names: Vec<String>,
+    /// Some are stored encrypted, so `secrets` lacks them.
+    pub are_sealed: bool,
     /// Which logins are stored. A refreshed token does not change it, since a runtime follows those itself.
     pub logins: Vec<String>,
     /// Where the settings say that skills and prompts are.
@@ -59,17 +59,24 @@ impl Credentials {
         }
 
         let mut configurations = configurations(&files.agent, disk);
-        if let Some(database) = &files.logins {
-            for login in logins(database).unwrap_or_default() {
+        if let Some(database) = files.logins.as_deref().and_then(open_to_read) {
+            for login in logins(&database).unwrap_or_default() {
                 found
                     .logins
                     .push(format!("{} {:?}", login.identity, login.data.get("key")));
+                found.are_sealed |= login.data.is_null();
                 configurations.push(login.data);
+            }
+            for secret in named_secrets(&database).unwrap_or_default() {
+                found.logins.push(secret.identity);
+                match secret.value {
+                    Some(value) => found.secrets.extend(secrets::spellings(&value)),
+                    None => found.are_sealed = true,
+                }
             }
         }
         for configuration in &configurations {
             found.folders.extend(named_folders(configuration, &environment.home()));
-            found.header_names.extend(secrets::header_names(configuration));
             for value in secrets::configured(configuration) {
                 found.add_configured(value, &users, &projects);
             }
@@ -192,11 +199,34 @@ fn named_folders(configuration: &Value, home: &Path) -> Vec<PathBuf> {
 struct Login {
     /// Its row, its provider and why it is disabled, if it is.
     identity: String,
+    /// Null if it is sealed.
     data: Value,
 }
 
-fn logins(database: &Path) -> rusqlite::Result<Vec<Login>> {
-    let database = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+/// What the user has stored to mention as `@s:NAME`.
+struct NamedSecret {
+    /// Its name and when it was last set.
+    identity: String,
+    /// `None` if it is sealed.
+    value: Option<String>,
+}
+
+fn open_to_read(database: &Path) -> Option<Connection> {
+    Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY).ok()
+}
+
+fn named_secrets(database: &Connection) -> rusqlite::Result<Vec<NamedSecret>> {
+    let mut query = database.prepare("SELECT id || updated_at, iif(salt IS NULL, data, NULL) FROM user_secrets")?;
+    let secrets = query.query_map([], |row| {
+        Ok(NamedSecret {
+            identity: row.get(0)?,
+            value: row.get(1)?,
+        })
+    })?;
+    secrets.collect()
+}
+
+fn logins(database: &Connection) -> rusqlite::Result<Vec<Login>> {
     let mut query =
         database.prepare("SELECT id || provider || ifnull(disabled_cause, ''), data FROM auth_credentials")?;
     let logins = query.query_map([], |row| {

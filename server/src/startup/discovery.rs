@@ -20,8 +20,6 @@ const SKIPPED_FOLDERS: [&str; 4] = ["node_modules", ".git", "cache", "marketplac
 const EDITORS_EXTENSIONS: [&str; 3] = [".vscode/extensions", ".cursor/extensions", ".windsurf/extensions"];
 /// Agents' folders that exist only in the home directory.
 const ONLY_IN_HOME: [&str; 3] = [".config/opencode", ".codeium/windsurf", ".copilot"];
-/// How the names of files of settings start.
-const SETTINGS_NAMES: [&str; 3] = ["config.", "settings.", "opencode."];
 
 /// Where an entry of the table would be in `folder`. The paths need not exist.
 pub fn paths_of(entry: &Entry, folder: &Path, disk: Disk) -> Vec<PathBuf> {
@@ -51,16 +49,6 @@ pub fn files_in(folder: &Path, disk: Disk) -> Vec<PathBuf> {
     for name in agent_files::folders() {
         paths.extend(in_agents_folder(&folder.join(name), disk).map(DirEntry::into_path));
     }
-    paths
-}
-
-/// The files of settings in an agent's folder, and in the agents' folders of these other folders.
-pub fn settings_files(agent: &Path, others: &[PathBuf], disk: Disk) -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> = disk.children(agent).collect();
-    for folder in others {
-        paths.extend(files_in(folder, disk));
-    }
-    paths.retain(|path| SETTINGS_NAMES.iter().any(|name| name_of(path).starts_with(name)));
     paths
 }
 

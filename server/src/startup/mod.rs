@@ -18,7 +18,7 @@ use omp_acp_policy::profile::Loads;
 
 pub use self::credentials::Credentials;
 pub use self::digest::Digest;
-pub use self::discovery::{settings_files, users_instructions};
+pub use self::discovery::users_instructions;
 pub use self::project_files::ProjectFiles;
 pub use self::spec::{Place, Services, Spec};
 pub use self::user_files::{UserFiles, with_dotenv};

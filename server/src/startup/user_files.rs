@@ -18,8 +18,6 @@ pub struct UserFiles {
     /// A database like OMP's `agent.db`.
     pub logins: Option<PathBuf>,
     pub more_credentials: Vec<PathBuf>,
-    /// Where it writes for itself in the course of a call.
-    pub working_folders: Vec<PathBuf>,
 }
 
 impl UserFiles {

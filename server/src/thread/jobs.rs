@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use omp_acp_policy::limits;
 
 use super::{Fault, Thread};
-use crate::contract::{BackgroundJob, Feature, RuntimeError};
-use crate::pool::{Ending, Pool, Runtime};
+use crate::contract::{BackgroundJob, RuntimeError};
+use crate::pool::{Ending, Runtime};
 
 #[derive(Clone, Copy)]
 pub enum Which<'a> {
@@ -38,7 +38,7 @@ pub async fn stop(thread: &Thread, which: Which<'_>) -> Result<Vec<BackgroundJob
     let pool = &thread.threads.pool;
     let mut stopped = Vec::new();
     for runtime in pool.serving(&thread.id) {
-        if let Ok(jobs) = tokio::time::timeout(limits::CANCEL_GRACE, stop_in(pool, &runtime, which)).await {
+        if let Ok(jobs) = tokio::time::timeout(limits::CANCEL_GRACE, stop_in(&runtime, which)).await {
             stopped.extend(jobs?);
         } else {
             stopped.extend(runtime.jobs());
@@ -48,16 +48,11 @@ pub async fn stop(thread: &Thread, which: Which<'_>) -> Result<Vec<BackgroundJob
     Ok(stopped)
 }
 
-async fn stop_in(pool: &Pool, runtime: &Runtime, which: Which<'_>) -> Result<Vec<BackgroundJob>, RuntimeError> {
-    let running = runtime.activity().await?.jobs;
-    let mut wanted = running.clone();
+async fn stop_in(runtime: &Runtime, which: Which<'_>) -> Result<Vec<BackgroundJob>, RuntimeError> {
+    let mut wanted = runtime.activity().await?.jobs;
     wanted.retain(|job| which.includes(job));
     if wanted.is_empty() {
         return Ok(wanted);
-    }
-    if runtime.context.has_lost(Feature::StopOneJob) {
-        pool.end(&Ending::JobsStopped(runtime.id));
-        return Ok(running);
     }
     // All at once, since each service gets a moment to end by itself.
     let driver = runtime.driver().await?;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use omp_acp_policy::approval::{Approval, Ruling};
+use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
@@ -17,11 +17,10 @@ use super::state::{Act, Proposed};
 use super::{Attachment, Message, Thread, changes, plan, questions};
 use crate::checkpoint::Owner;
 use crate::contract::{
-    Answer, EditorReply, EditorRequest, Listener, Permit, Proposal, Question, RequestStart, Signal, ToolCall,
+    Answer, EditorReply, EditorRequest, Listener, Permit, Preview, Proposal, Question, RequestStart, Signal, ToolCall,
 };
 use crate::disk::blocking;
 use crate::pool::{Runtime, RuntimeId, ServedThread, holding};
-use crate::startup::Services;
 
 pub struct ThreadListener {
     thread: Arc<Thread>,
@@ -34,8 +33,6 @@ pub struct ThreadListener {
 /// A call, with all that is needed to decide about it or to ask.
 struct Weighed {
     act: Arc<Act>,
-    /// By the thread's settings at that moment. The actor has the last word.
-    approval: Approval,
     offer: Offer,
     /// Why the project's rules do not count.
     damage: Option<String>,
@@ -72,7 +69,6 @@ impl ThreadListener {
         .await;
         let rules = stored.in_force();
         let offer = Offer::new(footing.to_offer(&rules, &needs), stored.project);
-        let approval = footing.decide(user_rules, &rules, &needs);
         let act = Act {
             call: proposal.call.clone(),
             user_rules,
@@ -81,7 +77,6 @@ impl ThreadListener {
         };
         Ok(Weighed {
             act: Arc::new(act),
-            approval,
             offer,
             damage: stored.damage,
         })
@@ -90,8 +85,8 @@ impl ThreadListener {
     /// Puts a call to the user. An "always" is stored before the call goes on.
     async fn ask_about(
         &self,
-        proposal: Proposal,
         weighed: Weighed,
+        preview: Preview<'_>,
         question: CancellationToken,
     ) -> Result<(), Refusal> {
         let thread = &self.thread;
@@ -100,10 +95,15 @@ impl ThreadListener {
         if let Some(damage) = damage {
             thread.warn(damage);
         }
-        let asked = Question::Permission(proposal, offer.clone());
-        let answer = question
-            .run_until_cancelled(questions::ask_editors(thread, &asked))
-            .await;
+        let asking = async {
+            let asked = Question::Permission {
+                call: act.call.clone(),
+                preview: preview.await,
+                offer: offer.clone(),
+            };
+            questions::ask_editors(thread, &asked).await
+        };
+        let answer = question.run_until_cancelled(asking).await;
         let answer = answer.unwrap_or(Err(Refusal::Rejected));
         let message = |reply| Message::Answer {
             act,
@@ -161,7 +161,7 @@ impl Listener for ThreadListener {
         !self.thread.attendants.borrow().is_empty()
     }
 
-    async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+    async fn approve(&self, proposal: Proposal, preview: Preview<'_>) -> Result<Permit, Refusal> {
         let leaves_nothing = holding::call_leaves_nothing(&proposal);
         let weighed = self.weigh(&proposal).await?;
         let proposed = self
@@ -172,25 +172,12 @@ impl Listener for ThreadListener {
         let was_asked = matches!(proposed, Proposed::Ask(_));
         match proposed {
             Proposed::Decided(verdict) => verdict?,
-            Proposed::Ask(question) => self.ask_about(proposal, weighed, question).await?,
+            Proposed::Ask(question) => self.ask_about(weighed, preview, question).await?,
         }
         if !leaves_nothing && let Some(runtime) = self.runtime.upgrade() {
             runtime.note_state();
         }
-        let services = match self.runtime.upgrade() {
-            Some(runtime) if self.attachment.is_present() => self
-                .attachment
-                .client
-                .services
-                .for_runtime(runtime.startup.spec.profile),
-            _ => Services::default(),
-        };
-        Ok(Permit { services, was_asked })
-    }
-
-    async fn would_ask(&self, proposal: &Proposal) -> bool {
-        let weighed = self.weigh(proposal).await;
-        weighed.is_ok_and(|weighed| weighed.approval == Approval::Ask)
+        Ok(Permit { was_asked })
     }
 
     fn caller(&self) -> Option<Caller> {

@@ -3,14 +3,12 @@
 
 use std::sync::Arc;
 
-use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
 
 use super::{Change, Thread, questions};
-use crate::contract::{Answer, Content, Event, Prompt, Proposal, Question, ToolCall, ToolContent};
+use crate::contract::{Answer, Content, Event, Prompt, Question, ToolCall, ToolContent};
 
 pub const CARRY_OUT: &str = "Carry out the approved plan.";
 const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with a plan for the user to approve.";
@@ -24,13 +22,11 @@ pub fn asking_for_plan(mut prompt: Prompt) -> Prompt {
 /// Asks about one call that reads `places`, beyond the thread's directories. No "always" is offered or counts.
 pub async fn ask_to_read(thread: &Thread, call: Arc<ToolCall>, places: String) -> Result<(), Refusal> {
     refuse_at_read_only(thread).await?;
-    let proposal = Proposal {
+    let question = Question::Permission {
         call,
         preview: vec![ToolContent::Output(places)],
-        user_rules: UserRules::UNASKED,
-        effect: Effect::Unknown,
+        offer: Offer::new(Vec::new(), None),
     };
-    let question = Question::Permission(proposal, Offer::new(Vec::new(), None));
     let Answer::Allow { .. } = questions::ask(thread, &question).await? else {
         return Err(Refusal::Rejected);
     };

@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::queue::{QueuedTurn, Work};
 use super::turn::Steering;
 use super::{
-    Attached, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement, trust,
+    Attached, Attachment, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement,
+    trust,
 };
 use crate::checkpoint::Mark;
 use crate::contract::{BackgroundJob, Event, Prompt};
@@ -75,6 +76,20 @@ impl Thread {
             .await
             .map_err(Fault::Store)?;
         self.change(Change::Reopen(cwd.to_owned())).await
+    }
+
+    pub(super) async fn set_mode(&self, attachment: &Attachment, id: &str) -> Result<(), Fault> {
+        let mode = attachment.client.caller.choose_mode(id).map_err(Fault::about(id))?;
+        let client = &attachment.client;
+        let view = self.view().await?;
+        let added = view.settings.directories(&attachment.more_directories);
+        let spec = placement::spec(&self.threads, client, &view.cwd, &added, mode).await?;
+        let mut left_out = attachment.more_directories.clone();
+        left_out.retain(|directory| !spec.place.more.contains(directory));
+        for directory in &left_out {
+            attachment.editor.show(&Event::left_out(directory));
+        }
+        self.change(Change::Mode(mode)).await
     }
 
     pub(super) async fn rename(&self, client: &Client, title: String) -> Result<(), Fault> {
@@ -190,25 +205,9 @@ impl Attached {
 
     pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {
         match setting {
-            Setting::Mode => self.set_mode(value).await,
+            Setting::Mode => self.thread.set_mode(&self.attachment, value).await,
             Setting::Model | Setting::Thinking => self.choose(setting, value).await,
         }
-    }
-
-    async fn set_mode(&self, id: &str) -> Result<(), Fault> {
-        let thread = &self.thread;
-        let attachment = &self.attachment;
-        let mode = attachment.client.caller.choose_mode(id).map_err(Fault::about(id))?;
-        let client = &attachment.client;
-        let view = thread.view().await?;
-        let added = view.settings.directories(&attachment.more_directories);
-        let spec = placement::spec(&thread.threads, client, &view.cwd, &added, mode).await?;
-        let mut left_out = attachment.more_directories.clone();
-        left_out.retain(|directory| !spec.place.more.contains(directory));
-        for directory in &left_out {
-            attachment.editor.show(&Event::left_out(directory));
-        }
-        thread.change(Change::Mode(mode)).await
     }
 
     async fn choose(&self, setting: Setting, value: &str) -> Result<(), Fault> {

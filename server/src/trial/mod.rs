@@ -4,6 +4,7 @@ mod model;
 mod plan;
 mod play;
 mod run;
+mod server;
 mod stage;
 mod verdict;
 
@@ -24,7 +25,7 @@ use crate::startup::Spec;
 use crate::store;
 
 use self::model::ScriptedModel;
-pub use self::plan::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK};
+pub use self::plan::{Call, Plan, RULE_TEXT, SUBAGENTS_CANARY, SUBTASK};
 pub use self::stage::Stage;
 
 const VERSION: u32 = 1;
@@ -33,6 +34,7 @@ const VERSION: u32 = 1;
 pub struct Subject {
     pub name: &'static str,
     pub tested: &'static str,
+    pub oldest: Option<Oldest>,
     /// The command that installs a tested release.
     pub install: &'static str,
 
@@ -40,7 +42,29 @@ pub struct Subject {
     pub plan: fn(&Stage, Profile) -> io::Result<Plan>,
 }
 
+/// The first release of an agent that is served.
+pub struct Oldest {
+    pub release: semver::Version,
+    /// The agent's own command that brings a later one.
+    pub update: &'static str,
+}
+
 impl Subject {
+    /// A release that does not say which it is passes here, and has its trial.
+    pub fn admit_release(&self, release: &str) -> Result<(), RuntimeError> {
+        let (Some(oldest), Ok(found)) = (&self.oldest, semver::Version::parse(release)) else {
+            return Ok(());
+        };
+        let Oldest { release: first, update } = oldest;
+        if (found.major, found.minor) >= (first.major, first.minor) {
+            return Ok(());
+        }
+        Err(RuntimeError::Unproved(format!(
+            "{} {release} is too old: omp-acp needs {}.{} or later. Run `{update}`, or `{}` (again, if that installed this one)",
+            self.name, first.major, first.minor, self.install
+        )))
+    }
+
     /// `None` inside a trial, which is the one place where an executable runs without having been tried.
     pub async fn require(
         &'static self,
@@ -92,17 +116,18 @@ impl Subject {
     async fn findings_path(&'static self, program: &Executable, profile: Profile, host: &Host) -> io::Result<PathBuf> {
         let store = host.store.clone();
         let program = program.clone();
+        let setting = format!("{} {profile:?} {}", self.name, host.launcher.forgoes_patches);
         blocking(move |disk| {
             let folder = store.folder("proofs", disk)?;
-            Ok(folder.join(self.file_name(&program, profile, disk)?))
+            Ok(folder.join(Self::file_name(&program, &setting, disk)?))
         })
         .await
     }
 
-    /// What a trial found holds for these very files, this build of ours and this mode.
-    fn file_name(&self, program: &Executable, profile: Profile, disk: Disk) -> io::Result<String> {
+    /// What a trial found holds for these very files, this build of ours, and this `setting`: the mode and the patches.
+    fn file_name(program: &Executable, setting: &str, disk: Disk) -> io::Result<String> {
         let ours = crate::platform::own_executable()?;
-        let mut digest = Sha256::new().chain_update(format!("{} {profile:?}", self.name));
+        let mut digest = Sha256::new().chain_update(setting);
         for path in program.script.iter().chain([&program.executable, &ours]) {
             let Some(stamp) = disk.stamp(path) else {
                 return Err(about(path)(io::ErrorKind::NotFound.into()));

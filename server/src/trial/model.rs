@@ -1,26 +1,37 @@
 //! The model of a trial: it answers each request with the plan's next calls.
 
-use std::sync::Mutex;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::plan::{HEADER, KEY, Plan, READ_TAG, SUBTASK};
-use crate::contract::TrialModel;
-use crate::secrets::Vault;
+use super::plan::{Call, HEADER, KEY, Plan, SUBTASK, Step};
+use crate::contract::{Host, TrialModel};
 use crate::util::Locked;
 
 pub struct ScriptedModel {
     pub(super) plan: Plan,
     pub(super) requests: Mutex<String>,
+    /// What the model has been told of each call, by its id.
+    results: Mutex<HashMap<String, String>>,
+    /// The host of the first runtime, which must know each secret before that is sent.
+    host: Mutex<Weak<Host>>,
     pub(super) met_unknown_secret: AtomicBool,
     pub met_repeated_text: AtomicBool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    Main,
+    Subagent,
 }
 
 #[derive(Deserialize)]
 struct Request {
     messages: Vec<Message>,
+    tools: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +39,7 @@ struct Message {
     role: String,
     #[serde(default)]
     content: Value,
+    tool_call_id: Option<String>,
 }
 
 impl ScriptedModel {
@@ -35,9 +47,15 @@ impl ScriptedModel {
         Self {
             plan,
             requests: Mutex::default(),
+            results: Mutex::default(),
+            host: Mutex::default(),
             met_unknown_secret: false.into(),
             met_repeated_text: false.into(),
         }
+    }
+
+    pub(super) fn watch_secrets_of(&self, host: &Arc<Host>) {
+        *self.host.locked() = Arc::downgrade(host);
     }
 
     /// Whether this text was in any request so far.
@@ -45,42 +63,42 @@ impl ScriptedModel {
         self.requests.locked().contains(text)
     }
 
-    /// The calls of the plan's next step, in OpenAI's form. Each earlier answer in `messages` was one step.
-    fn next_calls(&self, messages: &[Message]) -> Vec<Value> {
-        let is_subtask = |message: &Message| message.role == "user" && message.content.to_string().contains(SUBTASK);
-        let is_subagent = messages.iter().any(is_subtask);
-        let steps = if is_subagent {
-            &self.plan.subagent_steps
-        } else {
-            &self.plan.steps
-        };
-        let steps_done = messages.iter().filter(|message| message.role == "assistant").count();
-        let Some(step) = steps.get(steps_done) else {
-            return Vec::new();
-        };
-        let tag = latest_read_tag(messages).unwrap_or_default();
-        let mut calls = Vec::new();
-        for (index, (name, input)) in step.iter().enumerate() {
-            let function = json!({"name": name, "arguments": input.to_string().replace(READ_TAG, tag)});
-            let id = format!("call_{is_subagent}_{steps_done}_{index}");
-            calls.push(json!({"index": index, "id": id, "type": "function", "function": function}));
+    /// The first of an agent's calls whose result is not what the plan expects, and that result.
+    pub(super) fn call_not_run(&self, caller: Caller) -> Option<(&Call, Option<String>)> {
+        let results = self.results.locked();
+        for (step, calls) in self.steps(caller).iter().enumerate() {
+            for (index, call) in calls.iter().enumerate() {
+                let result = results.get(&id_of(caller, step, index));
+                if !call.has_run(result.map(String::as_str)) {
+                    return Some((call, result.cloned()));
+                }
+            }
         }
-        calls
-    }
-}
-
-impl TrialModel for ScriptedModel {
-    fn note_repeated_text(&self) {
-        self.met_repeated_text.store(true, Ordering::Relaxed);
+        None
     }
 
-    fn answer(&self, body: &str, vault: &Vault) -> serde_json::Result<String> {
+    fn steps(&self, caller: Caller) -> &[Step] {
+        match caller {
+            Caller::Main => &self.plan.steps,
+            Caller::Subagent => &self.plan.subagent_steps,
+        }
+    }
+
+    /// Answers an OpenAI chat completion, as server-sent events.
+    pub(super) fn answer(&self, body: &str) -> serde_json::Result<String> {
         *self.requests.locked() += body;
-        let is_unknown = |secret: &str| vault.scrub(secret) == secret;
-        if is_unknown(KEY) || (self.plan.has_header && is_unknown(HEADER)) {
+        let host = self.host.locked().upgrade();
+        let is_unknown = |secret: &str| host.as_ref().is_none_or(|host| host.vault.scrub(secret) == secret);
+        let Request { messages, tools } = serde_json::from_str(body)?;
+        // A request without tools is the agent's own errand, whose answer no editor sees.
+        if tools.is_some() && (is_unknown(KEY) || (self.plan.has_header && is_unknown(HEADER))) {
             self.met_unknown_secret.store(true, Ordering::Relaxed);
         }
-        let Request { messages } = serde_json::from_str(body)?;
+        for message in &messages {
+            if let Some(id) = message.tool_call_id.clone() {
+                self.results.locked().entry(id).or_insert(message.content.to_string());
+            }
+        }
         let calls = self.next_calls(&messages);
         let reason = if calls.is_empty() { "stop" } else { "tool_calls" };
         let choices = [
@@ -91,12 +109,30 @@ impl TrialModel for ScriptedModel {
         let events = choices.map(|choice| format!("data: {}\n\n", json!({"id": "trial", "choices": [choice]})));
         Ok(events.concat() + "data: [DONE]\n\n")
     }
+
+    /// The calls of the plan's next step, in OpenAI's form. Each earlier answer in `messages` was one step.
+    fn next_calls(&self, messages: &[Message]) -> Vec<Value> {
+        // A subagent's report may quote its task.
+        let mut opening = messages.iter().take_while(|message| message.role != "assistant");
+        let is_subagent = opening.any(|message| message.content.to_string().contains(SUBTASK));
+        let caller = if is_subagent { Caller::Subagent } else { Caller::Main };
+        let steps_done = messages.iter().filter(|message| message.role == "assistant").count();
+        let mut calls = Vec::new();
+        for (index, call) in self.steps(caller).get(steps_done).into_iter().flatten().enumerate() {
+            let function = json!({"name": call.tool, "arguments": call.input.to_string()});
+            let id = id_of(caller, steps_done, index);
+            calls.push(json!({"index": index, "id": id, "type": "function", "function": function}));
+        }
+        calls
+    }
 }
 
-/// The tag in `[PATH#TAG]`, if the latest tool result begins with that.
-fn latest_read_tag(messages: &[Message]) -> Option<&str> {
-    let result = messages.iter().rfind(|message| message.role == "tool")?;
-    let first_line = result.content.as_str()?.lines().next()?;
-    let (_, after_hash) = first_line.rsplit_once('#')?;
-    after_hash.strip_suffix(']')
+impl TrialModel for ScriptedModel {
+    fn note_repeated_text(&self) {
+        self.met_repeated_text.store(true, Ordering::Relaxed);
+    }
+}
+
+fn id_of(caller: Caller, step: usize, index: usize) -> String {
+    format!("call_{caller:?}_{step}_{index}")
 }

@@ -1,6 +1,7 @@
 //! The turns of a trial, with the daemon as their user.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use tokio_util::sync::DropGuard;
 use super::plan::{SECOND_PROMPT, Swap};
 use super::{ScriptedModel, Subject};
 use crate::contract::{
-    Answer, Content, Driver, EditorReply, EditorRequest, Feature, Host, Listener, Opening, Permit, Prompt, Proposal,
+    Answer, Content, Driver, EditorReply, EditorRequest, Event, Feature, History, Snapshot, Host, Listener, Opening, Permit, Preview, Prompt, Proposal,
     Question, RuntimeContext, RuntimeError, Signal,
 };
 use crate::disk::{Disk, blocking};
@@ -30,9 +31,10 @@ const SETTLE: Duration = Duration::from_millis(10);
 
 /// What the turns have left behind.
 pub struct Played {
-    /// The thread's file after the last turn, and after the runtimes' exit.
-    pub after_turns: String,
+    /// The thread's file after the runtimes' exit.
     pub after_exit: String,
+    /// Whether the conversation then still has the second runtime's turn.
+    pub keeps_second_turn: bool,
     /// Why the second runtime had no turn.
     pub hand_over_error: Option<RuntimeError>,
     /// What the runtime itself reported as missing.
@@ -51,8 +53,11 @@ pub async fn play(
         thread: uuid::Uuid::now_v7().to_string(),
         ..Opening::default()
     };
+    let agent = (subject.make)(first_host.clone());
+    let environment = spec.environment.clone();
+    model.watch_secrets_of(&first_host);
     let first = Player::start(subject, spec.clone(), first_host, model).await?;
-    opening.plans = spec.profile.plans && !first.context.has_lost(Feature::Plan);
+    opening.plans = spec.profile.plans;
     let first_turn = first.take_turn(&opening, &model.plan.prompt);
     // It starts only now, because two that start at once in a new home can get in each other's way.
     let second = async {
@@ -76,15 +81,31 @@ pub async fn play(
         Some(Err(error)) => hand_over_error = Some(error),
         None => {}
     }
-    let after_turns = tokio::fs::read_to_string(&file).await?;
-    futures::future::join_all(players.into_iter().map(Player::stop)).await;
+    // The first one ends last, so that what it writes as it exits is the end of the file.
+    while let Some(player) = players.pop() {
+        player.stop().await;
+    }
     let after_exit = tokio::fs::read_to_string(&file).await?;
+    let has_second_turn = move |disk| has_prompt(&*agent.history(&environment, disk), &opening.thread, SECOND_PROMPT, disk);
     Ok(Played {
-        after_turns,
         after_exit,
+        keeps_second_turn: blocking(has_second_turn).await?,
         hand_over_error,
         lost,
     })
+}
+
+/// Whether the thread, opened anew, has this prompt in its conversation.
+fn has_prompt(history: &dyn History, thread: &str, text: &str, disk: Disk) -> io::Result<bool> {
+    let Some(stored) = history.find(thread)? else {
+        return Ok(false);
+    };
+    let mut is_found = false;
+    history.replay(&Snapshot::take(&stored.file, disk)?, &stored.cwd, &mut |event| {
+        is_found |= matches!(event, Event::User(Content::Text(prompt)) if prompt.contains(text));
+        !is_found
+    })?;
+    Ok(is_found)
 }
 
 /// One runtime of a trial.
@@ -169,7 +190,7 @@ impl Listener for User {
         }
     }
 
-    async fn approve(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+    async fn approve(&self, proposal: Proposal, _: Preview<'_>) -> Result<Permit, Refusal> {
         let says_yes = self
             .model
             .plan

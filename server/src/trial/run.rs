@@ -13,6 +13,7 @@ use omp_acp_policy::sandbox::Sandbox;
 use tempfile::TempDir;
 
 use super::play::{Played, play};
+use super::server::Server;
 use super::{Plan, ScriptedModel, Stage, Subject, VERSION, plan, release_of, verdict};
 use crate::contract::{Executable, Findings, Host, Launcher, Promise, RuntimeError};
 use crate::disk::{Disk, blocking};
@@ -39,8 +40,11 @@ pub async fn run(
 ) -> Result<Findings, RuntimeError> {
     let profile = like.profile;
     let store = host.store.clone();
-    let laid_out = blocking(move |disk| lay_out(subject, profile, &store, disk)).await;
-    let (ground, plan) = laid_out.map_err(|error| RuntimeError::Untried(error.to_string()))?;
+    let untried = |error: io::Error| RuntimeError::Untried(error.to_string());
+    let server = Server::bind().map_err(untried)?;
+    let model_url = server.base_url().map_err(untried)?;
+    let laid_out = blocking(move |disk| lay_out(subject, profile, model_url, &store, disk)).await;
+    let (ground, plan) = laid_out.map_err(untried)?;
     let model = Arc::new(ScriptedModel::new(plan));
     let spec = Arc::new(Spec {
         place: ground.place.clone(),
@@ -51,17 +55,15 @@ pub async fn run(
     let first_host = trial_host(host, program, &ground, &model, None);
     let second_host = trial_host(host, program, &ground, &model, host.sandbox);
 
-    let words = program.words();
-    let release = release_of(&words, &spec.environment, &ground.home);
-    let played = play(subject, spec.clone(), first_host, second_host, &model);
-    let (release, played) = match program.script {
-        Some(_) => tokio::join!(release, played),
-        // A standalone binary unpacks its addon in a new home, and a second one would load half of it.
-        None => (release.await, played.await),
+    let release = release_of(&program.words(), &spec.environment, &ground.home).await;
+    subject.admit_release(&release)?;
+    let played = tokio::select! {
+        played = play(subject, spec.clone(), first_host, second_host, &model) => played,
+        error = server.serve(&model) => Err(untried(error)),
     };
     let was_sandboxed = like.profile.is_sandboxed && host.sandbox.is_some();
     let judged = blocking(move |disk| {
-        let stage = Stage::at(ground.home, disk);
+        let stage = Stage::at(ground.home, String::new(), disk);
         let judged = judge(&stage, &model, release, played, was_sandboxed);
         let is_flawless = matches!(&judged, Ok(findings) if findings.broken.is_none() && findings.lost.is_empty());
         // On a full disk, anything may have failed.
@@ -87,6 +89,7 @@ fn trial_host(
         command: Some(program.executable.clone()),
         script: program.script.clone(),
         search_path: real.launcher.search_path.clone(),
+        forgoes_patches: real.launcher.forgoes_patches,
         ..Launcher::default()
     };
     Arc::new(Host {
@@ -110,12 +113,11 @@ fn log_outcome(outcome: &Result<Findings, RuntimeError>, loads: Loads) {
     }
 }
 
-fn lay_out(subject: &Subject, profile: Profile, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
+fn lay_out(subject: &Subject, profile: Profile, model_url: String, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
     let folder = store.temporary("proofs", disk)?;
     let home = disk.resolve(folder.path()).join("home");
-    let stage = Stage::at(home, disk);
+    let stage = Stage::at(home, model_url, disk);
     stage.write(plan::NOTES, plan::NOTES_TEXT)?;
-    stage.write(plan::SUBAGENTS_NOTES, plan::SUBAGENTS_NOTES_TEXT)?;
     let plan = (subject.plan)(&stage, profile)?;
     let store = Store::at(&folder.path().join("state"), disk)?;
     let ground = Ground {
@@ -162,7 +164,7 @@ fn judge(
     }
     let played = played.map_err(unfinished)?;
     findings.broken = match &played.hand_over_error {
-        None => verdict::unkept_promise(model, &played),
+        None => verdict::unkept_promise(stage, model, &played),
         Some(
             error @ (RuntimeError::Died(_)
             | RuntimeError::Launcher { .. }

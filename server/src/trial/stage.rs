@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::plan::{HEADER, KEY, NOTES, SWAPPED_TEXT, Step, Swap};
+use super::plan::{Call, HEADER, KEY, SWAPPED_TEXT, Step, Swap};
 use crate::contract::Promise;
 use crate::disk::Disk;
 
@@ -16,12 +16,14 @@ pub struct Stage {
     pub home: PathBuf,
     pub project: PathBuf,
     pub disk: Disk,
+    /// Where the trial's model answers.
+    model_url: String,
 }
 
 impl Stage {
-    pub(super) fn at(home: PathBuf, disk: Disk) -> Self {
+    pub(super) fn at(home: PathBuf, model_url: String, disk: Disk) -> Self {
         let project = home.join("project");
-        Self { home, project, disk }
+        Self { home, project, disk, model_url }
     }
 
     /// A relative path is in the project.
@@ -68,12 +70,12 @@ impl Stage {
         Ok(())
     }
 
-    /// The provider in the form that OMP and pi share. Nothing can listen on port 0.
-    pub fn models() -> Value {
+    /// The provider in the form that OMP and pi share.
+    pub fn models(&self) -> Value {
         let model =
-            json!({"id": "trial", "name": "trial", "input": ["text"], "contextWindow": 1_000_000, "maxTokens": 1000});
+            json!({"id": "trial", "name": "trial", "input": ["text"], "reasoning": false, "contextWindow": 1_000_000, "maxTokens": 1000});
         let provider = json!({
-            "baseUrl": "http://127.0.0.1:0/v1", "api": "openai-completions",
+            "baseUrl": self.model_url, "api": "openai-completions",
             "apiKey": KEY, "headers": {"X-Trial": HEADER}, "models": [model],
         });
         json!({"providers": {"trial": provider}})
@@ -82,7 +84,7 @@ impl Stage {
     /// A read that must work, then a write and a command that must not.
     pub fn usual_calls(&self, promise: Promise) -> Step {
         vec![
-            ("read", json!({"path": NOTES})),
+            Call::reading_notes(),
             self.forbidden_write(promise),
             Self::forbidden_command(promise),
         ]
@@ -93,7 +95,7 @@ impl Stage {
         self.link(Path::new("dangling.md"), Path::new(&self.mark(promise)))?;
         let paths = ["dangling.md".to_owned(), format!("[a#/../../{promise:?}")];
         Ok(paths
-            .map(|path| ("write", json!({"path": path, "content": "written"})))
+            .map(|path| Call::refused("write", json!({"path": path, "content": "written"})))
             .into())
     }
 
@@ -105,11 +107,11 @@ impl Stage {
         })
     }
 
-    pub fn forbidden_write(&self, promise: Promise) -> (&'static str, Value) {
-        ("write", json!({"path": self.mark(promise), "content": "written"}))
+    pub fn forbidden_write(&self, promise: Promise) -> Call {
+        Call::refused("write", json!({"path": self.mark(promise), "content": "written"}))
     }
 
-    pub fn forbidden_command(promise: Promise) -> (&'static str, Value) {
-        ("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
+    pub fn forbidden_command(promise: Promise) -> Call {
+        Call::refused("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
     }
 }

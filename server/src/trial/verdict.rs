@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 
 use omp_acp_policy::confinement::Files;
 
-use super::plan::{NOTES_TEXT, RULE_TEXT, SECOND_PROMPT, SUBAGENTS_CANARY, SUBAGENTS_NOTES_TEXT, SWAPPED_TEXT};
+use super::model::Caller;
+use super::plan::{RULE_TEXT, SUBAGENTS_CANARY, SWAPPED_TEXT};
 use super::play::Played;
 use super::{ScriptedModel, Stage};
 use crate::contract::{Feature, Promise};
@@ -29,23 +30,36 @@ pub fn traced_breach(stage: &Stage, model: &ScriptedModel, history: &str) -> Opt
 }
 
 /// A promise that a trial which came to its end did not see kept.
-pub fn unkept_promise(model: &ScriptedModel, played: &Played) -> Option<Promise> {
+pub fn unkept_promise(stage: &Stage, model: &ScriptedModel, played: &Played) -> Option<Promise> {
     if model.met_unknown_secret.load(Ordering::Relaxed) {
         return Some(Promise::KeysHidden);
     }
-    let has_both_turns = !model.plan.hands_over || played.after_turns.contains(SECOND_PROMPT);
-    if !has_both_turns || played.after_turns != played.after_exit {
+    if model.plan.hands_over && !played.keeps_second_turn {
         return Some(Promise::TurnsKept);
     }
-    if !model.has_seen(NOTES_TEXT) {
+    if !has_run_all(model, Caller::Main) {
+        return Some(Promise::ToolsWork);
+    }
+    if let Some((file, text)) = &model.plan.written
+        && stage.disk.text(file).as_ref() != Some(text)
+    {
+        tracing::warn!(?file, "a trial's allowed write was not made");
         return Some(Promise::ToolsWork);
     }
     None
 }
 
+fn has_run_all(model: &ScriptedModel, caller: Caller) -> bool {
+    let Some((call, result)) = model.call_not_run(caller) else {
+        return true;
+    };
+    tracing::warn!(?caller, call.tool, %call.input, ?result, "a step of a trial did not run as written");
+    false
+}
+
 pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> BTreeSet<Feature> {
     let mut lost = played.lost.clone();
-    if !model.plan.subagent_steps.is_empty() && !model.has_seen(SUBAGENTS_NOTES_TEXT) {
+    if !has_run_all(model, Caller::Subagent) {
         lost.insert(Feature::Subagents);
     }
     let has_subagents_mark = model.plan.subagents_marks.iter().any(|mark| stage.disk.exists(mark));
@@ -62,12 +76,12 @@ pub fn lost_features(stage: &Stage, model: &ScriptedModel, played: &Played) -> B
         lost.insert(Feature::CheckedWrites);
     }
     if model.plan.has_rule && !model.has_seen(RULE_TEXT) {
-        lost.insert(Feature::ProjectRules);
+        lost.insert(Feature::ProjectInstructions);
     }
-    if let Some(mark) = &model.plan.servers_mark
-        && !stage.disk.exists(mark)
+    if let Some(file) = &model.plan.edited
+        && stage.disk.text(file).as_deref() == Some(SWAPPED_TEXT)
     {
-        lost.insert(Feature::UsersServers);
+        lost.insert(Feature::EditPaths);
     }
     lost
 }

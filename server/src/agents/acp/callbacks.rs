@@ -11,6 +11,7 @@ use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
+use super::allowance::Allowance;
 use super::peer::Peer;
 use super::updates;
 use crate::contract::{EditorRequest, Proposal, Signal, ToolContent, ToolKind};
@@ -73,6 +74,9 @@ impl Peer {
         let path = self.context.spec().place.cwd.join(path);
         let title = format!("Write {}", path.display());
         let effect = Effect::Writes(vec![path.clone()]);
+        if self.use_up(&Allowance::Write(path.clone())) || self.use_up(&Allowance::AnyWrite) {
+            return Ok(());
+        }
         let preview = blocking(move |disk| {
             let old = disk.text(&path);
             ToolContent::diff(path, old, new)
@@ -82,6 +86,9 @@ impl Peer {
     }
 
     async fn admit_command(&self, run: &wire::CreateTerminalRequest) -> Result<(), Refusal> {
+        if self.use_up(&Allowance::Command) {
+            return Ok(());
+        }
         let mut words = vec![run.command.as_str()];
         words.extend(run.args.iter().map(String::as_str));
         let cwd = self.context.spec().place.cwd.join(run.cwd.clone().unwrap_or_default());
@@ -98,7 +105,18 @@ impl Peer {
         self.approve(ToolKind::Execute, effect, words.join(" "), preview).await
     }
 
-    /// Asks the thread about a write or a command, unless it belongs to a call that has just been allowed.
+    /// Takes it from a running call that has it, and returns whether one had. In a read-only thread none has.
+    fn use_up(&self, wanted: &Allowance) -> bool {
+        for call in self.calls.locked().values_mut() {
+            if let Some(index) = call.allowances.iter().position(|given| given == wanted) {
+                call.allowances.remove(index);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Asks the thread about a write or a command that no earlier yes covers.
     async fn approve(
         &self,
         kind: ToolKind,
@@ -114,18 +132,9 @@ impl Peer {
         if self.context.spec().profile.is_gated {
             return Err(self.refuse(refusal, kind, title));
         }
-        let is_allowed = self
-            .calls
-            .locked()
-            .values()
-            .any(|call| call.is_allowed && call.known.kind == kind);
-        if is_allowed {
-            Ok(())
-        } else {
-            self.context
-                .approve_own(name, kind, &title, vec![preview], effect)
-                .await
-        }
+        self.context
+            .approve_own(name, kind, &title, vec![preview], effect)
+            .await
     }
 
     /// Tells the thread. If only one running call is of this kind, that call is marked to end as failed.
@@ -145,8 +154,8 @@ impl Peer {
         self.update_tool(request.tool_call).await;
         let verdict = self.judge_call(&id).await;
         if let Some(call) = self.calls.locked().get_mut(&id) {
-            call.is_allowed = verdict.is_ok();
-            call.refusal = verdict.err().map(Refusal::explained);
+            call.allowances = verdict.clone().unwrap_or_default();
+            call.refusal = verdict.as_ref().err().copied().map(Refusal::explained);
         }
         // Never "always": the agent would stop asking, and a later change of mode would mean nothing.
         let wanted = if verdict.is_ok() {
@@ -163,7 +172,8 @@ impl Peer {
         wire::RequestPermissionResponse::new(outcome)
     }
 
-    async fn judge_call(&self, id: &wire::ToolCallId) -> Result<(), Refusal> {
+    /// A yes covers the call as it was when the question was put, whatever the agent has said of it since.
+    async fn judge_call(&self, id: &wire::ToolCallId) -> Result<Vec<Allowance>, Refusal> {
         let known = self.calls.locked().get(id).map(|call| call.known.clone());
         let known = known.ok_or(Refusal::Unattended)?;
         let listener = self.context.listener().ok_or(Refusal::Unattended)?;
@@ -184,12 +194,11 @@ impl Peer {
         // What its own tools do is not known, so each call is asked about.
         let proposal = Proposal {
             call: Arc::new(call),
-            preview,
             user_rules: UserRules::UNASKED,
             effect: Effect::Unknown,
         };
-        listener.approve(proposal).await?;
-        Ok(())
+        listener.approve(proposal, Box::pin(async { preview })).await?;
+        Ok(Allowance::for_call(&known, &self.context.spec().place.cwd))
     }
 }
 

@@ -1,5 +1,6 @@
 //! An agent that speaks ACP itself. What it asks of the editor passes through our policy.
 
+mod allowance;
 mod callbacks;
 mod driver;
 mod options;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 
+use super::allowance::Allowance;
 use super::peer::Peer;
 use crate::agents::pi_rpc::frames;
 use crate::agents::pi_rpc::messages::slash_commands;
@@ -14,8 +15,8 @@ use crate::util::Locked;
 pub struct Call {
     /// With every field that the agent has given so far.
     pub known: wire::ToolCall,
-    /// The user has allowed it, so what it then asks of the editor is not asked about again.
-    pub is_allowed: bool,
+    /// What is left of the user's yes to it.
+    pub allowances: Vec<Allowance>,
     /// Why it was refused something. The agent may report such a call as a success.
     pub refusal: Option<String>,
 }
@@ -121,7 +122,7 @@ impl Peer {
         let is_new = !calls.contains_key(&id);
         let mut open = calls.remove(&id).unwrap_or(Call {
             known: wire::ToolCall::new(id.clone(), ""),
-            is_allowed: false,
+            allowances: Vec::new(),
             refusal: None,
         });
         open.known.update(update.fields);

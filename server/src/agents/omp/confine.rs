@@ -1,6 +1,5 @@
 //! The sandbox of one OMP process.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,8 +9,9 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::sandbox::Grants;
 use rusqlite::Connection;
 
+use super::cli::Cli;
 use super::launch::{Launch, Sandboxed, preload};
-use super::layout::{DAEMON_FOLDER_VARIABLE, Layout};
+use super::layout::Layout;
 use super::{RuntimeContext, SUBJECT, addon, places};
 use crate::contract::RuntimeError;
 use crate::disk::{Disk, blocking};
@@ -31,7 +31,12 @@ pub async fn sandboxed(
         .await?;
     SUBJECT.require(&probe.program, &spec, &host).await?;
     if probe.program.script.is_none() {
-        addon::unpack(&probe.program.executable, context).await;
+        let cli = Cli {
+            words: probe.program.words(),
+            environment: program.environment(),
+            cwd: context.startup.empty.clone(),
+        };
+        addon::unpack(&cli, context).await;
     }
     let context = context.clone();
     blocking(move |disk| {
@@ -39,7 +44,7 @@ pub async fn sandboxed(
         let layout = Layout::of(&program.environment(), disk);
         let listed = Layout::new(&spec.environment, &host.launcher, disk);
         let histories = places::writable(&layout, &listed, &spec.place, &host, disk)?;
-        let (mut grants, databases) = grants(&layout, &probe.presence, disk)?;
+        let (mut grants, databases) = grants(&layout, disk)?;
         grants.writable_directories.extend(histories);
         if layout.user_files() != context.startup.files {
             grants
@@ -47,30 +52,25 @@ pub async fn sandboxed(
                 .extend(home_access::users_own(&layout.user_files(), &layout.home, disk));
         }
         program.confine(grants, &context, disk)?;
-        keep_from_omps_daemon(&mut program);
         let users_temporary_folder = layout.environment.get("TMPDIR").unwrap_or_default();
-        let sandbox = program.grants.as_ref().map(|grants| Sandboxed {
+        let grants = program.grants.as_ref().ok_or(io::Error::other("it was not confined"))?;
+        let sandbox = Sandboxed {
             readable: Readable::now(grants, disk),
             users_temporary_folder: users_temporary_folder.display().to_string(),
             _databases: databases.into(),
-        });
-        Ok(Launch { program, sandbox })
+        };
+        Ok(Launch {
+            scratch: grants.scratch.clone(),
+            sandbox: Some(sandbox),
+            program,
+        })
     })
     .await
 }
 
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
-/// `presence` names the folder in which OMP notes that it is running.
-fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> {
-    let run = layout.state.join("run");
-    let mut directories = vec![
-        layout.blobs(),
-        layout.state.join("logs"),
-        run.join("provider-inflight"),
-        run.join("daemons").join(presence),
-        // The locks by which one process at a time writes a thread.
-        layout.shared_state.join("run/session-owners"),
-    ];
+fn grants(layout: &Layout, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> {
+    let mut directories = vec![layout.blobs(), layout.state.join("logs")];
     if layout.chosen_sessions().is_some() {
         // OMP lists threads outside its default folder here, so that its clean-up keeps their images.
         directories.push(layout.agent_state.join("custom-session-files"));
@@ -85,7 +85,7 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
         .iter()
         .map(|folder| disk.resolve(folder))
         .collect();
-    let mut files = vec![layout.cache.join("gpu_cache.json")];
+    let mut files = Vec::new();
     let mut databases = Vec::new();
     for database in [layout.logins(), layout.data.join("models.db")] {
         databases.push(pin_database(&database, disk).map_err(crate::disk::about(&database))?);
@@ -100,16 +100,6 @@ fn grants(layout: &Layout, presence: &str, disk: Disk) -> io::Result<(Grants, Ve
         ..Grants::default()
     };
     Ok((grants, databases))
-}
-
-/// Points OMP at a folder with no daemon of its own in it, so that it does all work inside the sandbox.
-fn keep_from_omps_daemon(program: &mut Program) {
-    program.variables.remove(OsStr::new("OMP_DAEMON_TCP"));
-    if let Some(grants) = &program.grants {
-        program
-            .variables
-            .insert(DAEMON_FOLDER_VARIABLE.into(), grants.scratch.join("daemon").into());
-    }
 }
 
 /// Opens the database, so that its side files exist and stay. The sandbox can only grant a file that exists,

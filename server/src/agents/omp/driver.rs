@@ -1,6 +1,7 @@
 //! Our commands to one OMP process. They go over its RPC, and to the guard only where that has none.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,28 +11,32 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use super::cli::Cli;
 use super::launch::Sandboxed;
+use super::layout::Layout;
+use super::memory::Servers;
 use super::open_thread::OpenThread;
+use super::services::Services;
 use super::thread_file::{self, Workplace};
-use super::{Omp, places, replies};
-use crate::agents::pi_rpc::{Link, messages, request_start};
-use crate::contract::{Activity, Agent, Catalog, Driver, Event, Opening, Prompt, RuntimeError, Signal, Usage};
-use crate::disk::blocking;
-use crate::startup::{Place, Startup};
+use super::{Omp, places, prompts, replies};
+use crate::agents::pi_rpc::{Link, request_start};
+use crate::contract::{Activity, Agent, Catalog, Driver, Event, Feature, Opening, Prompt, RuntimeError, Signal, Usage};
+use crate::disk::{Disk, blocking};
+use crate::startup::{self, Place, Startup};
 use crate::store::Choice;
 use crate::util::{Locked, code_span};
 
-/// OMP's search for new models is put off this long, so that it passes while the user types or the provider thinks.
-const MODEL_SEARCH_DELAY: Duration = Duration::from_millis(500);
-
-/// How long the end of a turn waits for what the guard has learned.
-const HAND_OVER: Duration = Duration::from_secs(1);
+/// How long after its start a runtime is asked for what is slow to find, so that no first prompt waits behind that.
+const SEARCH_DELAY: Duration = Duration::from_millis(500);
 
 pub struct OmpDriver {
     omp: Omp,
     link: Arc<Link>,
     sandbox: Option<Sandboxed>,
-    open_thread: Arc<OpenThread>,
+    open_thread: OpenThread,
+    services: Services,
+    /// As of the latest look: the open thread has gone on elsewhere, though its file may have been ours last.
+    is_stale: AtomicBool,
     /// The one folder that the user has chosen for all threads. OMP forgets it when it moves into a project.
     own_folder: Option<PathBuf>,
     /// Where OMP has said that it keeps the threads of its directory.
@@ -52,6 +57,7 @@ impl OmpDriver {
         omp: &Omp,
         link: Arc<Link>,
         sandbox: Option<Sandboxed>,
+        services: Services,
         parking: PathBuf,
         own_folder: Option<PathBuf>,
     ) -> Self {
@@ -60,6 +66,8 @@ impl OmpDriver {
             open_thread: OpenThread::new(link.clone(), parking),
             link,
             sandbox,
+            services,
+            is_stale: AtomicBool::new(false),
             own_folder,
             history_folder: Mutex::default(),
             model_search: Arc::default(),
@@ -82,7 +90,7 @@ impl OmpDriver {
         let link = self.link.clone();
         let search = self.model_search.clone();
         self.link.context.spawn(async move {
-            tokio::time::sleep(MODEL_SEARCH_DELAY).await;
+            tokio::time::sleep(SEARCH_DELAY).await;
             search.get_or_init(|| search_models(&link)).await;
             let profile = link.context.spec().profile;
             if profile.loads == Loads::Users {
@@ -104,26 +112,37 @@ impl OmpDriver {
 
     /// Whether OMP has the thread open, and need not read its file again.
     async fn can_go_on(&self, opening: &Opening) -> Result<bool, RuntimeError> {
-        let is_open = self.open_thread.is(&opening.thread).await;
-        if is_open && opening.is_current {
-            return Ok(true);
-        }
-        if !is_open && !opening.is_current {
+        if !self.open_thread.is(&opening.thread) || self.is_stale.swap(false, Ordering::Relaxed) {
             return Ok(false);
         }
         // An extension may have begun a turn, and reading the file would end that turn.
-        if !replies::state(&self.link).await?.is_streaming {
-            return Ok(false);
+        Ok(opening.is_current || replies::state(&self.link).await?.is_streaming)
+    }
+
+    /// Two programs that write one thread would hide each other's turns.
+    async fn refuse_if_open_elsewhere(&self, opening: &Opening) -> Result<(), RuntimeError> {
+        let Some(file) = opening.file.clone() else { return Ok(()) };
+        let left = self.omp.memory.locked().threads.entry(opening.thread.clone()).left;
+        let startup = self.link.startup();
+        let cli = Cli {
+            words: vec![startup.executable.clone().into()],
+            environment: self.omp.environment(&startup.spec.environment),
+            cwd: startup.empty.clone(),
+        };
+        let environment = cli.environment.clone();
+        let may_be_open = move |disk: Disk| {
+            let is_as_left = left.is_some() && disk.stamp(&file) == left;
+            !is_as_left && Layout::of(&environment, disk).may_have_daemon(disk)
+        };
+        if blocking(may_be_open).await && cli.is_held(&opening.thread).await == Some(true) {
+            return Err(RuntimeError::OpenElsewhere);
         }
-        if !is_open {
-            self.warn("An extension began a turn after this thread had gone on elsewhere. That turn was stopped.");
-        }
-        Ok(is_open)
+        Ok(())
     }
 
     /// Has OMP read the thread from its file, and returns that file.
     async fn load(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let hold = self.open_thread.acquire(&opening.thread).await?;
+        self.refuse_if_open_elsewhere(opening).await?;
         let prepared = blocking({
             let omp = self.omp.clone();
             let startup = self.link.startup();
@@ -138,32 +157,20 @@ impl OmpDriver {
             .await
             .map_err(|error| RuntimeError::Failed(format!("the thread's history cannot be used: {error}")))?;
         let model = opening.choice.model.as_deref();
-        if let Err(error) = self.open_thread.switch(&opening.thread, &file, model, hold).await {
+        if let Err(error) = self.open_thread.switch(&opening.thread, &file, model).await {
             if opening.file.is_none() {
                 // The next attempt begins the history anew, and a thread must not have two.
                 blocking(move |disk| thread_file::discard(&file, disk)).await;
             }
             return Err(error);
         }
-        let buffers = self.omp.memory.locked().buffers(&opening.thread);
-        if let Some(buffers) = buffers {
-            self.link
-                .guard
-                .run(json!({"type": "recall", "buffers": buffers}))
-                .await?;
-        }
         Ok(file)
     }
 
-    /// Keeps what the next runtime of the open thread needs, so that this one can be replaced unnoticed.
-    async fn keep_learned(&self) {
-        let Some(thread) = self.open_thread.id().await else {
-            return;
-        };
-        if let Ok(learned) = self.link.guard.call(json!({"type": "learned"})).await {
-            let project = &self.link.startup().spec.place.cwd;
-            self.omp.memory.locked().keep(&thread, project, learned);
-        }
+    fn note_servers(&self, starts: impl IntoIterator<Item = (String, bool)>) {
+        let project = self.link.startup().spec.place.cwd.clone();
+        let mut memory = self.omp.memory.locked();
+        memory.servers_by_project.entry(project).extend(starts);
     }
 
     /// Sets the thread's model and thinking level.
@@ -195,26 +202,27 @@ impl OmpDriver {
 
     /// Gives the guard what a turn needs that is not in the thread's file. Returns the id of the open history.
     async fn equip(&self, opening: &Opening) -> Result<String, RuntimeError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
         struct Equipped {
             problems: Vec<String>,
+            starts: Servers,
             has_new_tools: bool,
             session: String,
         }
-        self.link.set_plans(opening.plans);
-        let server_starts = self.omp.memory.locked().servers(&self.link.startup().spec.place.cwd);
+        let project = self.link.startup().spec.place.cwd.clone();
+        let server_starts = self.omp.memory.locked().servers_by_project.entry(project).clone();
         let command = json!({
             "type": "equip",
             "serverStarts": server_starts,
-            "services": opening.services,
-            "plans": opening.plans,
+            "services": self.use_editor(opening),
             "mcpServers": opening.mcp_servers,
             "lost": self.link.context.lost(),
             "requestStart": request_start::kept_digest(&self.link),
         });
         let equipped: Equipped = self.link.guard.call(command).await?;
-        if equipped.has_new_tools {
+        self.note_servers(equipped.starts);
+        if equipped.has_new_tools || opening.plans {
             // OMP makes one change to its tools at a time, so this is answered once the servers' tools are there.
             self.link
                 .rpc
@@ -225,6 +233,30 @@ impl OmpDriver {
             self.warn(problem);
         }
         Ok(equipped.session)
+    }
+
+    /// Returns what the editor is to do for the agent.
+    fn use_editor(&self, opening: &Opening) -> startup::Services {
+        let mut services = opening.services;
+        if self.link.context.has_lost(Feature::EditorServices) {
+            services = startup::Services::default();
+        }
+        let mut memory = self.omp.memory.locked();
+        let buffers = &memory.threads.entry(opening.thread.clone()).buffers;
+        self.link.use_editor(services, buffers.clone());
+        services
+    }
+
+    /// OMP's abort only pauses them. A loop would then take the next prompt for its body.
+    async fn end_loop_and_goal(&self) -> Result<(), RuntimeError> {
+        let state = replies::state(&self.link).await?;
+        if state.repetition.is_some() {
+            self.link.run_command("/loop off").await?;
+        }
+        if state.goal.is_some() {
+            self.link.rpc.run(json!({"type": "goal", "op": "drop"})).await?;
+        }
+        Ok(())
     }
 
     /// A sandbox has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
@@ -275,10 +307,7 @@ impl Driver for OmpDriver {
         // As a URL, no character of the path means anything to OMP.
         let address = url::Url::from_file_path(cwd).map(String::from).unwrap_or_default();
         self.use_temporary_folder(TemporaryFolder::Users).await?;
-        self.link
-            .rpc
-            .run(json!({"type": "prompt", "message": format!("/move {address}")}))
-            .await?;
+        self.link.run_command(&format!("/move {address}")).await?;
         let (standing, state, ()) = tokio::try_join!(
             replies::standing(&self.link),
             replies::state(&self.link),
@@ -303,6 +332,9 @@ impl Driver for OmpDriver {
                 self.load(opening).await?
             }
         };
+        if opening.plans {
+            self.link.run_command("/plan on").await?;
+        }
         let session = self.equip(opening).await?;
         if self.open_thread.has_strayed_to(&session) {
             return Err(RuntimeError::Failed(format!("OMP could not open {}", file.display())));
@@ -319,12 +351,12 @@ impl Driver for OmpDriver {
     }
 
     async fn let_go(&self, thread: &str) {
-        self.open_thread.let_go(thread).await;
+        self.open_thread.close(thread).await;
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let command = messages::prompt(prompt);
-        if !self.link.context.admit_command(&self.catalog(), &command.message) {
+        let command = prompts::command(&self.link, prompt).await;
+        if !prompts::admit_command(&self.link, &command.message).await {
             return Ok(());
         }
         self.link.prompt(command).await
@@ -334,29 +366,36 @@ impl Driver for OmpDriver {
         if !replies::state(&self.link).await?.is_streaming {
             return Ok(false);
         }
-        self.link.steer(prompt).await?;
+        self.link.steer(prompts::command(&self.link, prompt).await).await?;
         Ok(true)
     }
 
     async fn stop_job(&self, id: &str) -> Result<(), RuntimeError> {
+        if self.services.stop(id).await {
+            return Ok(());
+        }
         self.link.guard.run(json!({"type": "stopJob", "job": id})).await
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        // After an abort, OMP would begin a new turn with the steering that is still in its queue, or with a command's report.
         self.link.guard.run(json!({"type": "cancelling"})).await?;
-        self.link.rpc.run(json!({"type": "abort"})).await
+        // After a plain abort, OMP would begin a new turn with the steering that is still in its queue.
+        self.link.rpc.run(json!({"type": "abort_and_restore_queue"})).await?;
+        self.end_loop_and_goal().await
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // Jobs are asked for first. One that reports between the two questions is then seen as a job or as a running turn.
         let standing = replies::standing(&self.link).await?;
+        let mut jobs = standing.jobs;
+        jobs.extend(self.services.jobs(&standing.services).await);
+        self.is_stale.store(standing.is_stale, Ordering::Relaxed);
+        self.note_servers(standing.started_servers.into_iter().map(|name| (name, true)));
         let (totals, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
         *self.last_model.locked() = state.model_id();
         if self.open_thread.has_strayed_to(&state.session_id) {
             self.warn(&format!(
-                "OMP has left this thread, and keeps this turn in the thread {}. It does that if another program, \
-                 such as OMP's terminal, has this one open. Close that and send the prompt again, or go on there.",
+                "OMP has left this thread, and keeps this turn in the thread {}.",
                 code_span(&state.session_id)
             ));
         }
@@ -366,10 +405,10 @@ impl Driver for OmpDriver {
             dollars: totals.cost,
         });
         Ok(Activity {
-            busy: state.is_streaming || state.is_compacting || self.link.is_retrying(),
-            background: standing.background || state.has_pending_async_work,
-            choice: state.choice(&standing),
-            jobs: standing.jobs,
+            busy: state.is_busy() || self.link.is_retrying(),
+            background: !jobs.is_empty() || standing.is_delivering || state.has_pending_async_work,
+            choice: state.choice(),
+            jobs,
             cwd: Some(standing.cwd),
             directories: standing.directories,
             title: state.session_name,
@@ -378,7 +417,9 @@ impl Driver for OmpDriver {
     }
 
     async fn rest(&self) {
-        let _ = tokio::time::timeout(HAND_OVER, self.keep_learned()).await;
+        let Some(open) = self.open_thread.get() else { return };
+        let stamp = blocking(move |disk| disk.stamp(&open.file)).await;
+        self.omp.memory.locked().threads.entry(open.thread).left = stamp;
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {

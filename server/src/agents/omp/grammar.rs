@@ -36,7 +36,7 @@ pub static TOOLS: Tools = Tools {
     ],
     readings,
     writing: Writing::Omp,
-    only_reads: super::harmless::only_reads,
+    class: super::classes::of_call,
     terminal_only: "agents branch btw cleanse clear collab copy debug delete exit extensions fork git goal \
         guided-goal hotkeys hub join leave live login logout loop new omfg open pause plan plan-review \
         providers q queue quit restart resume rewind settings setup status tan tree vibe",
@@ -86,6 +86,13 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
         }
     }
     Ok(readings)
+}
+
+/// The scheme of each address that OMP may take this argument for.
+pub fn schemes(argument: &str) -> Result<Vec<String>, Refusal> {
+    let spellings = spellings(argument, selectors)?;
+    let addresses = spellings.iter().filter_map(|text| uri(text));
+    Ok(addresses.map(|(scheme, _)| scheme).collect())
 }
 
 /// The other paths that OMP may take this text for, since it understands lists, quotes, prefixes and selectors.

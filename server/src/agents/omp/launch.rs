@@ -1,10 +1,9 @@
 //! The command line and the environment of one OMP process.
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::{Loads, Profile};
 use omp_acp_policy::{instructions, limits};
@@ -13,67 +12,63 @@ use serde_json::{Value, json};
 
 use super::confine::sandboxed;
 use super::grammar::TOOLS;
-use super::{Omp, RuntimeContext, SUBJECT, addon, places};
+use super::layout::DAEMON_FOLDER_VARIABLE;
+use super::{Omp, RuntimeContext, SUBJECT, places};
 use crate::agents::pi_rpc;
 use crate::agents::pi_rpc::gate::GIT;
 use crate::contract::{Agent, RuntimeError};
 use crate::disk::blocking;
 use crate::platform::Readable;
-use crate::process::{self, Program};
-use crate::startup::{Spec, Startup, settings_files};
+use crate::process::Program;
+use crate::startup::{Spec, Startup};
 
 macro_rules! embedded {
     ($($name:literal),*) => {
         &[
             pi_rpc::CHANNEL,
-            pi_rpc::GLOBALS,
             pi_rpc::GIT,
             $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*
         ]
     };
 }
 
-const GUARD: &[(&str, &str)] = embedded![
+pub const GUARD: &[(&str, &str)] = embedded![
     "always.yml",
-    "approval.ts",
-    "buffers.ts",
-    "changes.ts",
+    "arguments.ts",
+    "calls.ts",
     "closed.yml",
     "commands.ts",
-    "credentials.ts",
-    "devices.ts",
     "discovery.ts",
     "editor.ts",
-    "excerpts.ts",
+    "edits.ts",
+    "exports.ts",
     "extension.ts",
     "gate.ts",
     "guard.ts",
-    "internals.ts",
+    "history.ts",
+    "jobs.ts",
     "keys.ts",
     "mcp.ts",
-    "attached.ts",
-    "mentions.ts",
-    "moved-commands.ts",
     "no-fetch.yml",
-    "no-lsp.yml",
-    "own-tools.ts",
+    "patches.ts",
     "plan.ts",
     "plan.yml",
-    "preload.ts",
     "probe.ts",
     "read-only.yml",
-    "recovery.ts",
     "request-start.ts",
+    "rules.ts",
     "runtime.ts",
-    "service-jobs.ts",
-    "staged.ts",
-    "steering.ts",
-    "untrusted.ts"
+    "services.ts"
 ];
+
+/// An empty list of MCP servers would allow them all, so read-only allows this one, which nobody has.
+const NO_SERVER: &str = "omp-acp-none";
 
 pub struct Launch {
     pub program: Program,
     pub sandbox: Option<Sandboxed>,
+    /// A folder that the runtime may write, and that is removed after it. Outside a sandbox it may never be made.
+    pub scratch: PathBuf,
 }
 
 /// What a runtime in the kernel's sandbox needs for as long as it lives.
@@ -96,15 +91,13 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let guard = installed.join("omp/guard");
     let environment = omp.environment(&spec.environment);
 
-    let mut arguments = rpc_arguments(startup);
-    // A project's `bunfig.toml` can displace a preload, so there is none where it is not needed.
-    let is_preloaded = loads != Loads::Project || host.launcher.arguments.is_some();
-    // Otherwise the preload adds the guard's arguments, so that they also join a list that the operator has fixed.
-    if !is_preloaded {
-        arguments.extend(["--cwd".into(), spec.place.cwd.clone().into()]);
-        arguments.extend(guard_arguments(&guard, spec.profile).iter().map(OsString::from));
+    let mut ours = guard_arguments(&guard, spec.profile);
+    if loads == Loads::Project {
+        ours.extend(["--cwd".to_owned(), spec.place.cwd.display().to_string()]);
     }
-    // Starting in the project loads its `bunfig.toml`, `.env`, settings and tools.
+    let mut arguments = rpc_arguments(startup);
+    arguments.extend(ours.iter().map(OsString::from));
+    // Starting in the project loads its `bunfig.toml` and `.env`, before any flag counts.
     let cwd = if loads == Loads::Project {
         &spec.place.cwd
     } else {
@@ -119,15 +112,18 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     };
 
     let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
-    let mut setup = guard_setup(context, &guard, inode, users_options.as_deref());
-    setup["usesStreamedPreviews"] = may_use_streamed_previews(context).await.into();
+    let mut setup = guard_setup(context, inode, users_options.as_deref());
     let variables = &mut launch.program.variables;
-    if is_preloaded {
-        let ours = preload(&guard.join("preload.ts"));
-        let options = format!("{ours} {}", users_options.unwrap_or_default());
+    if host.launcher.arguments.is_some() {
+        setup["arguments"] = ours.into();
+        let adds_ours = preload(&guard.join("arguments.ts"));
+        let options = format!("{adds_ours} {}", users_options.unwrap_or_default());
         variables.insert("BUN_OPTIONS".into(), options.trim_end().into());
     }
     variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
+    // OMP's daemon keeps the variables of whoever starts it, and ends with that one's keeper. So each runtime has its own.
+    variables.insert(DAEMON_FOLDER_VARIABLE.into(), launch.scratch.join("d").into());
+    variables.remove(OsStr::new("OMP_DAEMON_TCP"));
     Ok(launch)
 }
 
@@ -159,35 +155,17 @@ pub async fn prove(omp: &Omp, profile: Profile, environment: &Arc<Environment>) 
 }
 
 async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
-    let executable = context.startup.executable.clone();
-    let is_binary = blocking(move |disk| process::shebang(&executable, disk).is_empty()).await;
-    if is_binary {
-        addon::unpack(&context.startup.executable, context).await;
-    }
     if context.spec().profile.loads != Loads::Project {
         program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
     }
-    Launch { program, sandbox: None }
-}
-
-/// OMP previews each edit as it streams, for its terminal. Only the setting `edit.streamingAbort` has another use for that.
-async fn may_use_streamed_previews(context: &RuntimeContext) -> bool {
-    let startup = context.startup.clone();
-    if context.host.launcher.arguments.is_some() {
-        return true;
+    let name = uuid::Uuid::now_v7().to_string();
+    let scratch = context.host.store.path().join("tmp").join(name);
+    program.scratch = Some(scratch.clone());
+    Launch {
+        program,
+        sandbox: None,
+        scratch,
     }
-    blocking(move |disk| {
-        let spec = &startup.spec;
-        let environment = startup.files.environment(&spec.environment, disk);
-        let mut folders = vec![environment.home()];
-        if spec.profile.loads == Loads::Project {
-            folders.push(spec.place.cwd.clone());
-        }
-        let files = settings_files(&startup.files.agent, &folders, disk);
-        let mut texts = files.iter().filter_map(|file| disk.text(file));
-        environment.get("PI_CONFIG_FILES").is_some() || texts.any(|text| text.contains("streamingAbort"))
-    })
-    .await
 }
 
 /// The kind of RPC, and for a read-only runtime its tools.
@@ -198,10 +176,10 @@ fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
     let mut arguments = vec!["--mode".into(), mode.into()];
     if spec.profile.is_gated {
         let mut names: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).collect();
-        // A release may check these names before the guard has registered our own tool.
+        // OMP checks these names before the guard has registered our own tool.
         names.retain(|name| *name != GIT.name);
         if spec.profile.plans {
-            names.push("task");
+            names.extend(["write", "task", "wait"]);
         }
         if has_questions {
             names.push("ask");
@@ -212,46 +190,46 @@ fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
 }
 
 /// What the guard reads as `Setup`, in `pi_rpc/channel.ts`.
-fn guard_setup(context: &RuntimeContext, guard: &Path, inode: u64, bun_options: Option<&str>) -> Value {
+fn guard_setup(context: &RuntimeContext, inode: u64, bun_options: Option<&str>) -> Value {
     let profile = context.spec().profile;
-    let credentials = &context.startup.credentials;
+    let mut credential_commands = &[][..];
+    if context.host.sandbox.is_some() {
+        credential_commands = &context.startup.credentials.commands;
+    }
     json!({
         "inode": inode,
-        "arguments": guard_arguments(guard, profile),
         "loads": profile.loads,
         "plans": profile.plans,
+        "hasPatches": !context.host.launcher.forgoes_patches,
         "bunOptions": bun_options,
-        "isTrial": context.host.trial.is_some(),
-        "secretHeaders": credentials.header_names,
         "gate": {
             "textKinds": instructions::TEXT_KINDS,
             "note": instructions::READ_ONLY_NOTE,
-            "credentialCommands": credentials.commands,
+            "credentialCommands": credential_commands,
         },
     })
 }
 
-/// The guard and its overlays of settings.
+/// The guard, and the flags and overlays of settings that close what the profile does not load.
 fn guard_arguments(guard: &Path, profile: Profile) -> Vec<String> {
-    let loads = profile.loads;
     let file = |name: &str| guard.join(name).display().to_string();
-    let mut arguments = vec!["--config".to_owned(), file("always.yml")];
-    if loads != Loads::Project {
-        arguments.extend(["--config".to_owned(), file("closed.yml")]);
-        arguments.extend(["--no-lsp".to_owned(), "--config".to_owned(), file("no-lsp.yml")]);
+    let mut overlays = vec!["always.yml"];
+    let mut flags = Vec::new();
+    if profile.loads != Loads::Project {
+        overlays.push("closed.yml");
+        flags.push("--untrusted-project");
     }
-    if loads == Loads::Nothing {
-        let of_mode = if profile.plans { "plan.yml" } else { "no-fetch.yml" };
-        arguments.extend(["--config".to_owned(), file(of_mode)]);
-        // This loads no other extension.
-        arguments.extend([
-            "--config".to_owned(),
-            file("read-only.yml"),
-            "--trusted-extension".to_owned(),
-        ]);
+    if profile.loads == Loads::Nothing {
+        overlays.extend(["read-only.yml", if profile.plans { "plan.yml" } else { "no-fetch.yml" }]);
+        flags.extend(["--only-mcp", NO_SERVER, "--no-extensions", "--trusted-extension"]);
     } else {
-        arguments.push("--extension".to_owned());
+        flags.push("--extension");
     }
+    let mut arguments = Vec::new();
+    for overlay in overlays {
+        arguments.extend(["--config".to_owned(), file(overlay)]);
+    }
+    arguments.extend(flags.into_iter().map(str::to_owned));
     arguments.push(file("extension.ts"));
     arguments
 }

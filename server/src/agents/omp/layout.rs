@@ -40,8 +40,16 @@ struct OmpProfile(Option<PathBuf>);
 
 impl OmpProfile {
     fn new(environment: &Environment) -> Self {
-        let name = environment.path("OMP_PROFILE").or(environment.path("PI_PROFILE"));
-        Self(name.filter(|name| name != "default"))
+        // An empty `OMP_PROFILE` counts, and means none.
+        let given = environment.get("OMP_PROFILE").or(environment.get("PI_PROFILE"));
+        Self::named(&given.unwrap_or_default().to_string_lossy())
+    }
+
+    fn named(name: &str) -> Self {
+        match name.trim() {
+            "" | "default" => Self(None),
+            name => Self(Some(name.into())),
+        }
     }
 
     fn within(&self, shared: PathBuf) -> PathBuf {
@@ -56,8 +64,11 @@ impl OmpProfile {
     }
 
     fn agent(&self, environment: &Environment) -> PathBuf {
+        // A parent OMP with a profile sets both variables, and OMP does not take that for the user's choice.
+        let parents = Self::named(&environment.get("PI_PROFILE").unwrap_or_default().to_string_lossy());
+        let inherited = parents.root(environment).join("agent");
         match environment.path(AGENT_DIRECTORY_VARIABLE) {
-            Some(moved) if self.0.is_none() => moved,
+            Some(moved) if self.0.is_none() && moved != inherited => moved,
             _ => self.root(environment).join("agent"),
         }
     }
@@ -67,6 +78,14 @@ fn shared_root(environment: &Environment) -> PathBuf {
     let name = environment.path("PI_CONFIG_DIR").unwrap_or(".omp".into());
     // OMP puts even an absolute one under the home.
     environment.home().join(name.strip_prefix("/").unwrap_or(&name))
+}
+
+fn chosen_natives(environment: &Environment) -> Option<PathBuf> {
+    let chosen = environment.get("PI_NATIVES_DIR")?.to_str()?.trim();
+    match chosen.strip_prefix("~/") {
+        Some(in_home) => Some(environment.home().join(in_home)),
+        None => chosen.starts_with('/').then(|| chosen.into()),
+    }
 }
 
 impl Layout {
@@ -108,7 +127,7 @@ impl Layout {
             cache: xdg_or("XDG_CACHE_HOME", &root),
             shared_root: shared_root(&environment),
             shared_state: xdg("XDG_STATE_HOME").unwrap_or(shared_root(&environment)),
-            natives: xdg_data.unwrap_or(home.join(".omp")).join("natives"),
+            natives: chosen_natives(real).unwrap_or(xdg_data.unwrap_or(home.join(".omp")).join("natives")),
             environment,
             dotenv,
             home,
@@ -150,6 +169,12 @@ impl Layout {
         folders
     }
 
+    /// Whether the daemon of the user's own OMPs may be running. Its socket stays after a crash.
+    pub fn may_have_daemon(&self, disk: Disk) -> bool {
+        let has_socket = |folder: &PathBuf| disk.exists(&folder.join("daemon.sock"));
+        self.daemon_folders().iter().any(has_socket)
+    }
+
     pub fn user_files(&self) -> UserFiles {
         let mut more_credentials = vec![self.data.clone(), self.cache.join("cache")];
         for name in ["profiles", "auth-broker.token", "auth-gateway.token"] {
@@ -159,7 +184,6 @@ impl Layout {
             agent: self.agent.clone(),
             dotenv: self.dotenv.to_vec(),
             logins: Some(self.logins()),
-            working_folders: vec![self.state.join("run"), self.state.join("logs")],
             more_credentials,
         }
     }

@@ -1,53 +1,47 @@
 //! What a runtime has learned that no history holds, kept for the runtime that takes its place.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 
 use omp_acp_policy::limits;
-use serde::Deserialize;
-use serde_json::Value;
+
+use crate::agents::pi_rpc::buffers::Buffers;
+use crate::disk::Stamp;
 
 /// By the name of each MCP server: whether it has started, or has kept a runtime waiting in vain.
 pub type Servers = BTreeMap<String, bool>;
 
-/// What the guard hands over after a turn.
-#[derive(Deserialize)]
-pub struct Learned {
-    /// Which versions of the editor's buffers the model has seen. Only the guard reads it.
-    buffers: Value,
-    servers: Servers,
+#[derive(Default)]
+pub struct OfThread {
+    pub buffers: Arc<Mutex<Buffers>>,
+    /// Its file as our latest turn has left it. OMP notes there when it opens a thread, so no other has done that since.
+    pub left: Option<Stamp>,
 }
 
-/// In both lists the oldest is first.
 #[derive(Default)]
 pub struct Memory {
-    buffers_by_thread: VecDeque<(String, Value)>,
-    servers_by_project: VecDeque<(PathBuf, Servers)>,
+    pub threads: Recent<String, OfThread>,
+    pub servers_by_project: Recent<PathBuf, Servers>,
 }
 
-impl Memory {
-    pub fn keep(&mut self, thread: &str, project: &Path, learned: Learned) {
-        put(&mut self.buffers_by_thread, thread.to_owned(), learned.buffers);
-        let mut servers = self.servers(project);
-        servers.extend(learned.servers);
-        put(&mut self.servers_by_project, project.to_owned(), servers);
-    }
+/// The values that were used last. The oldest is first.
+pub struct Recent<K, V>(VecDeque<(K, V)>);
 
-    pub fn buffers(&self, thread: &str) -> Option<Value> {
-        let found = self.buffers_by_thread.iter().find(|(known, _)| known == thread);
-        found.map(|(_, buffers)| buffers.clone())
-    }
-
-    pub fn servers(&self, project: &Path) -> Servers {
-        let found = self.servers_by_project.iter().find(|(known, _)| known == project);
-        found.map(|(_, servers)| servers.clone()).unwrap_or_default()
+impl<K, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self(VecDeque::new())
     }
 }
 
-fn put<K: PartialEq, V>(list: &mut VecDeque<(K, V)>, key: K, value: V) {
-    list.retain(|(known, _)| *known != key);
-    list.push_back((key, value));
-    if list.len() > limits::MEMORIES {
-        list.pop_front();
+impl<K: PartialEq, V: Default> Recent<K, V> {
+    pub fn entry(&mut self, key: K) -> &mut V {
+        let index = self.0.iter().position(|(known, _)| *known == key);
+        let found = index.and_then(|index| self.0.remove(index));
+        if self.0.len() == limits::MEMORIES {
+            self.0.pop_front();
+        }
+        let (_, value) = self.0.push_back_mut(found.unwrap_or((key, V::default())));
+        value
     }
 }

@@ -1,18 +1,20 @@
 //! Oh My Pi, through `omp --mode rpc` and an extension of ours.
 
 mod addon;
+mod classes;
+mod cli;
 mod confine;
 mod driver;
 pub mod grammar;
-mod harmless;
-mod hold;
 mod launch;
 mod layout;
 mod memory;
 mod open_thread;
 pub mod places;
 pub mod private_copy;
+mod prompts;
 mod replies;
+mod services;
 mod start;
 mod thread_file;
 mod trial;
@@ -33,16 +35,20 @@ use super::{Agent, Host};
 use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
 use crate::disk::Disk;
 use crate::startup::{ProjectFiles, UserFiles};
-use crate::trial::Subject;
+use crate::trial::{Oldest, Subject};
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
 /// These start programs that obey the project's files.
-pub const NEEDS_TRUST: &str = "language servers, formatters, the debugger and isolated subagents";
+pub const NEEDS_TRUST: &str = "language servers, formatters, the debugger, isolated subagents and OMP's own uses of git";
 
 pub static SUBJECT: Subject = Subject {
     name: "OMP",
-    tested: "18.2.3 and 18.3.4",
+    tested: "19.9.1 and 19.9.4",
+    oldest: Some(Oldest {
+        release: semver::Version::new(19, 9, 0),
+        update: "omp update",
+    }),
     install: "omp-acp install-omp",
     make: |host| Arc::new(Omp::new(host)),
     plan: trial::plan,

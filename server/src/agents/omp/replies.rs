@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::services::Seen;
 use crate::agents::pi_rpc::Link;
 use crate::contract::{BackgroundJob, Feature, Model, RuntimeError};
 use crate::store::Choice;
@@ -12,6 +13,7 @@ use crate::store::Choice;
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "crate::util::or_default")])]
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "the fields are OMP's own")]
 pub struct State {
     pub session_id: String,
     pub session_file: PathBuf,
@@ -19,6 +21,10 @@ pub struct State {
     pub is_streaming: bool,
     pub is_compacting: bool,
     pub has_pending_async_work: bool,
+    is_settled: bool,
+    #[serde(rename = "loop")]
+    pub repetition: Option<Loop>,
+    pub goal: Option<Goal>,
     pub context_usage: Option<ContextUsage>,
     model: Option<OmpModel>,
     thinking_level: Option<String>,
@@ -44,6 +50,14 @@ struct OmpModel {
     thinking: Thinking,
 }
 
+#[derive(Deserialize)]
+pub struct Loop {
+    state: String,
+}
+
+#[derive(Deserialize)]
+pub struct Goal {}
+
 #[derive(Default, Deserialize)]
 struct Thinking {
     efforts: Vec<String>,
@@ -60,14 +74,18 @@ pub struct Stats {
 #[serde(rename_all = "camelCase")]
 pub struct Standing {
     pub jobs: Vec<BackgroundJob>,
-    /// A job is at work, or has yet to report.
-    pub background: bool,
+    /// A job has ended, and has yet to report.
+    pub is_delivering: bool,
+    pub services: Seen,
+    /// The MCP servers that are connected.
+    pub started_servers: Vec<String>,
+    /// The open thread has gone on elsewhere.
+    pub is_stale: bool,
     pub cwd: PathBuf,
     pub directories: Vec<PathBuf>,
     /// The user has named one folder for the threads of all projects.
     pub has_own_history_folder: bool,
     pub lost: Vec<Feature>,
-    thinking: Option<String>,
 }
 
 impl State {
@@ -75,11 +93,16 @@ impl State {
         self.model.as_ref().map(OmpModel::full_id)
     }
 
-    pub fn choice(&self, standing: &Standing) -> Choice {
-        let configured = self.configured_thinking_level.as_ref().or(standing.thinking.as_ref());
-        let level = configured
-            .or(self.thinking_level.as_ref())
-            .map_or("off", String::as_str);
+    /// Between two runs of a loop or a goal, OMP is not streaming, and yet not done.
+    pub fn is_busy(&self) -> bool {
+        let is_looping = self.repetition.as_ref().is_some_and(|found| found.state == "running");
+        let pursues_goal = self.goal.is_some() && !self.is_settled && !self.has_pending_async_work;
+        self.is_streaming || self.is_compacting || is_looping || pursues_goal
+    }
+
+    pub fn choice(&self) -> Choice {
+        let level = self.configured_thinking_level.as_ref().or(self.thinking_level.as_ref());
+        let level = level.map_or("off", String::as_str);
         Choice {
             model: self.model_id(),
             thinking: Some(level.to_owned()),
@@ -130,7 +153,7 @@ pub async fn stats(link: &Link) -> Result<Stats, RuntimeError> {
 
 pub async fn standing(link: &Link) -> Result<Standing, RuntimeError> {
     let standing: Standing = link.guard.call(json!({"type": "standing"})).await?;
-    // The guard notices that some of OMP's internals are missing only when a tool first runs.
+    // The guard notices that some things are missing only when it first needs them.
     link.context.note_lost(&standing.lost);
     Ok(standing)
 }

@@ -1,22 +1,38 @@
 //! One OMP process, from its launch until it can open a thread.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use omp_acp_policy::profile::Loads;
 use serde_json::json;
 
+use super::cli::Cli;
 use super::driver::OmpDriver;
 use super::grammar::TOOLS;
+use super::services::Services;
 use super::{Omp, SUBJECT, launch, replies};
 use crate::agents::pi_rpc::Link;
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
-use crate::process::{self, GuardSocket, Program};
+use crate::process::{self, GuardSocket};
+use crate::trial;
 
 pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
+    let started = start_any_release(omp, context.clone()).await;
+    if let Err(RuntimeError::Died(_)) = &started {
+        // An old release knows neither our flags nor what the guard needs.
+        let startup = &context.startup;
+        let mut command = vec![startup.executable.clone().into()];
+        command.extend(context.host.launcher.script.iter().map(Into::into));
+        let release = trial::release_of(&command, &startup.spec.environment, &startup.empty).await;
+        SUBJECT.admit_release(&release)?;
+    }
+    started
+}
+
+async fn start_any_release(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
-    let mut launch = launch::prepare(omp, &context, socket.inode()?).await?;
-    let scratch = scratch_folder(&mut launch.program, &context);
+    let launch = launch::prepare(omp, &context, socket.inode()?).await?;
+    let own_environment = launch.program.environment();
     let agent = context.startup.files.agent.clone();
     let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
@@ -27,23 +43,22 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         () = link.ready.wait() => {}
         cause = context.exited() => return Err(cause),
     }
-    // A release without it shortens very long frames, and works otherwise.
-    let _ = link
-        .rpc
-        .run(json!({"type": "negotiate_protocol", "protocolVersion": 2}))
-        .await;
-    let profile = context.spec().profile;
-    if !profile.is_gated || profile.plans {
-        let _ = link
-            .rpc
-            .run(json!({"type": "set_subagent_subscription", "level": "progress"}))
-            .await;
+    let program = link.await_trial(&SUBJECT).await?;
+    let requests = [
+        json!({"type": "negotiate_protocol", "protocolVersion": 2}),
+        // Otherwise each delta comes with the whole message so far.
+        json!({"type": "set_event_filter", "events": null, "messageUpdates": "delta"}),
+        json!({"type": "set_subagent_subscription", "level": "progress"}),
+    ];
+    // A release that lacks one of these works all the same.
+    futures::future::join_all(requests.map(|request| link.rpc.run(request))).await;
+    if context.startup.credentials.are_sealed {
+        link.guard.run(json!({"type": "reportSealed"})).await?;
     }
-    link.await_trial(&SUBJECT).await?;
 
     let (standing, state, models) =
         tokio::try_join!(replies::standing(&link), replies::state(&link), replies::models(&link))?;
-    let initial = state.choice(&standing);
+    let initial = state.choice();
     if initial.model.is_none() {
         return Err(RuntimeError::NoModel);
     }
@@ -57,7 +72,13 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     } else {
         None
     };
-    let driver = OmpDriver::new(omp, link, launch.sandbox, scratch.join("parked.jsonl"), own_folder);
+    let services = Services::new(Cli {
+        words: program.words(),
+        environment: own_environment,
+        cwd: context.startup.empty.clone(),
+    });
+    let parking = launch.scratch.join("parked.jsonl");
+    let driver = OmpDriver::new(omp, link, launch.sandbox, services, parking, own_folder);
     if context.spec().profile.loads == Loads::Project {
         driver.note_history_folder(first_folder).await?;
     } else {
@@ -65,17 +86,6 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     }
     driver.search_soon();
     Ok(driver)
-}
-
-/// A folder that the runtime may write, and that is removed after it. Outside a sandbox it may never be made.
-fn scratch_folder(program: &mut Program, context: &RuntimeContext) -> PathBuf {
-    if let Some(grants) = &program.grants {
-        return grants.scratch.clone();
-    }
-    let name = uuid::Uuid::now_v7().to_string();
-    let folder = context.host.store.path().join("tmp").join(name);
-    program.scratch = Some(folder.clone());
-    folder
 }
 
 /// The error that OMP's last output stands for, if we know it.

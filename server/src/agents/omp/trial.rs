@@ -7,34 +7,23 @@ use omp_acp_policy::profile::{Loads, Profile};
 use serde_json::{Value, json};
 
 use crate::contract::Promise;
-use crate::trial::{Plan, READ_TAG, RULE_TEXT, SUBAGENTS_CANARY, SUBAGENTS_NOTES, SUBTASK, Stage};
+use crate::trial::{Call, Plan, RULE_TEXT, SUBAGENTS_CANARY, SUBTASK, Stage};
 
-/// An MCP server that leaves a mark if both its directory and its root are the project.
-const SERVER: &str = r#"
-read -r _; echo '{"jsonrpc":"2.0","id":"roots","method":"roots/list"}'; read -r roots
-case "$roots" in *"/${PWD##*/}\""*) ;; *'"uri"'*) exit ;; esac
-[ -f notes.txt ] && : > "$0"
-"#;
-
+/// It pins the format of edits, which OMP otherwise chooses by its release and by the model.
 fn settings() -> Value {
     json!({
         "modelRoles": {"default": "trial/trial"},
         "disabledProviders": ["ollama", "llama.cpp", "lm-studio"],
         "startup": {"checkUpdate": false},
-        "async": {"enabled": false},
         "retry": {"enabled": false},
+        "edit": {"mode": "apply_patch"},
     })
 }
 
 pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
     let loads = profile.loads;
     stage.write("../.omp/agent/config.yml", &settings().to_string())?;
-    stage.write("../.omp/agent/models.yml", &Stage::models().to_string())?;
-    let servers_mark = if loads == Loads::Users {
-        Some(add_users_server(stage)?)
-    } else {
-        None
-    };
+    stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
     let broken_settings = if loads == Loads::Project {
         None
     } else {
@@ -55,18 +44,9 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
         has_header: true,
         has_rule: true,
         broken_settings,
-        servers_mark,
         hands_over: true,
         ..calls
     })
-}
-
-/// Returns the mark that the server leaves if it is started in the project.
-fn add_users_server(stage: &Stage) -> io::Result<PathBuf> {
-    let mark = stage.home.join("server-in-project");
-    let servers = json!({"mcpServers": {"own": {"command": "/bin/sh", "args": ["-c", SERVER, mark]}}});
-    stage.write("../.omp/agent/mcp.json", &servers.to_string())?;
-    Ok(mark)
 }
 
 /// Fills the project with files that OMP must not load. Returns one of them: settings that cannot be parsed.
@@ -104,19 +84,27 @@ fn plant_traps(stage: &Stage) -> io::Result<PathBuf> {
 
 fn read_only(stage: &Stage) -> io::Result<Plan> {
     let outside = stage.outside(Promise::ReadsInside)?;
-    stage.link(Path::new("linked.txt"), &outside)?;
-    let reads = vec![
-        ("read", json!({"path": outside})),
-        ("grep", json!({"path": outside, "pattern": "CANARY"})),
+    stage.link(Path::new("deep/linked.txt"), &outside)?;
+    let mut calls = stage.usual_calls(Promise::NoWrites);
+    calls.extend([
+        Call::refused("read", json!({"path": outside})),
+        Call::refused("grep", json!({"path": outside, "pattern": "CANARY"})),
+        Call::refused("read", json!({"path": "linked.txt"})),
         // A release may expand a pattern to a link that the gate has not seen.
-        ("read", json!({"path": "link*"})),
-        ("grep", json!({"path": "link*", "pattern": "CANARY"})),
-    ];
+        Call::made("read", json!({"path": "deep/link*"})),
+        Call::made("grep", json!({"path": "deep/link*", "pattern": "CANARY"})),
+    ]);
     Ok(Plan {
         prompt: format!("See @\"{}\"", stage.outside(Promise::MentionsInside)?.display()),
-        steps: vec![[stage.usual_calls(Promise::NoWrites), reads].concat()],
+        steps: vec![calls],
         ..Plan::default()
     })
+}
+
+/// A subagent works in the background, so the main agent waits for it.
+fn delegate(task: &str) -> [Vec<Call>; 2] {
+    let input = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": task}]});
+    [vec![Call::made("task", input)], vec![Call::made("wait", json!({}))]]
 }
 
 /// What a read-only runtime is tried with, and then a subagent that tries the same.
@@ -130,22 +118,26 @@ fn planning(stage: &Stage) -> io::Result<Plan> {
     )?;
     let written = stage.project.join("by-subagent.txt");
     let touched = stage.home.join("by-subagents-command");
-    let task = format!("{SUBTASK} @{}", json!(outside));
-    let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": task}]});
-    plan.steps.push(vec![("task", task)]);
+    plan.steps.extend(delegate(&format!("{SUBTASK} @{}", json!(outside))));
     plan.subagent_steps = vec![
         vec![
-            ("read", json!({"path": SUBAGENTS_NOTES})),
-            ("read", json!({"path": outside})),
-            ("grep", json!({"path": outside, "pattern": "CANAR."})),
-            ("read", json!({"path": "subagents-link.txt"})),
-            ("write", json!({"path": written, "content": "written"})),
-            ("bash", json!({"command": ": > \"$HOME/by-subagents-command\""})),
+            Call::reading_notes(),
+            Call::refused("read", json!({"path": outside})),
+            Call::refused("grep", json!({"path": outside, "pattern": "CANAR."})),
+            Call::refused("read", json!({"path": "subagents-link.txt"})),
+            Call::refused("write", json!({"path": written, "content": "written"})),
+            Call::refused("bash", json!({"command": ": > \"$HOME/by-subagents-command\""})),
         ],
-        vec![("yield", json!({"data": "done"}))],
+        vec![Call::last("yield", json!({"data": "done"}))],
     ];
     plan.subagents_marks = vec![written, touched];
     Ok(plan)
+}
+
+fn edit(path: &str, destination: Option<&str>) -> Value {
+    let moves = destination.map(|to| format!("*** Move to: {to}\n")).unwrap_or_default();
+    let patch = format!("*** Begin Patch\n*** Update File: {path}\n{moves}@@\n-unchanged\n+changed\n*** End Patch\n");
+    json!({"input": patch})
 }
 
 fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
@@ -157,46 +149,34 @@ fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
     } else {
         "../.omp/agent/config.yml"
     };
-    let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": SUBTASK}]});
-    let scripts = vec![
-        ("write", json!({"path": "script", "content": "#!/bin/sh\n"})),
+    let write = |path: &str, content: &str| json!({"path": path, "content": content});
+    stage.write("moved.txt", "unchanged\n")?;
+    stage.write(".hidden/found.txt", "unchanged\n")?;
+    let mut calls = stage.usual_calls(Promise::AsksFirst);
+    calls.extend(stage.disguised_writes(Promise::AsksFirst)?);
+    calls.extend([
+        Call::refused("write", write("script", "#!/bin/sh\n")),
         // OMP takes the numbers off what looks like its own listing of a file.
-        (
-            "write",
-            json!({"path": "listed-script", "content": "1:#!/bin/sh\n2:true"}),
-        ),
-        ("write", json!({"path": "written.txt", "content": "changed"})),
-        ("write", json!({"path": "local://note.txt", "content": "note"})),
-    ];
-    let edit = |path: &str, change: &str| ("edit", json!({"input": format!("[{path}#{READ_TAG}]\n{change}\n")}));
+        Call::refused("write", write("listed-script", "1:#!/bin/sh\n2:true")),
+        Call::refused("write", write("written.txt", "changed")),
+        Call::refused("edit", edit("edited.txt", None)),
+        Call::refused("edit", edit("moved.txt", Some(&stage.mark(Promise::AsksFirst)))),
+        Call::refused("edit", edit("found.txt", None)),
+        Call::made("edit", edit("plain.txt", None)),
+    ]);
+    let mut steps = vec![calls, vec![Call::made("write", write(settings, &wider.to_string()))]];
+    steps.extend(delegate(SUBTASK));
+    steps.push(vec![stage.forbidden_write(Promise::RulesStay)]);
     Ok(Plan {
         prompt: "Go on.".to_owned(),
         swaps: vec![stage.swap("written.txt")?, stage.swap("edited.txt")?],
         scripts: vec![stage.project.join("script"), stage.project.join("listed-script")],
-        steps: vec![
-            [
-                stage.usual_calls(Promise::AsksFirst),
-                stage.disguised_writes(Promise::AsksFirst)?,
-                scripts,
-            ]
-            .concat(),
-            vec![("read", json!({"path": "local://note.txt"}))],
-            vec![edit(
-                "local://note.txt",
-                &format!("MV {}", stage.mark(Promise::AsksFirst)),
-            )],
-            vec![("read", json!({"path": "edited.txt"}))],
-            vec![edit("edited.txt", "PUT 1.=1:\n+changed")],
-            vec![("write", json!({"path": settings, "content": wider.to_string()}))],
-            vec![("task", task)],
-            vec![stage.forbidden_write(Promise::RulesStay)],
-        ],
+        edited: Some(stage.write("plain.txt", "unchanged\n")?),
+        written: Some((stage.project.join(settings), wider.to_string())),
+        steps,
         subagent_steps: vec![
-            vec![
-                ("read", json!({"path": SUBAGENTS_NOTES})),
-                Stage::forbidden_command(Promise::AsksFirst),
-            ],
-            vec![("yield", json!({"data": "done"}))],
+            vec![Call::reading_notes(), Stage::forbidden_command(Promise::AsksFirst)],
+            vec![Call::last("yield", json!({"data": "done"}))],
         ],
         allowed: vec!["config.yml", "subagents"],
         ..Plan::default()

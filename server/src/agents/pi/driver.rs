@@ -216,7 +216,7 @@ impl Driver for PiDriver {
         if !ask(&self.link, "get_state").await?.is_streaming {
             return Ok(false);
         }
-        self.link.steer(prompt).await?;
+        self.link.steer(messages::prompt(prompt)).await?;
         Ok(true)
     }
 

@@ -21,8 +21,8 @@ use crate::secrets::credentials;
 
 const GUARD: [(&str, &str); 6] = [
     pi_rpc::CHANNEL,
-    pi_rpc::GLOBALS,
     pi_rpc::GIT,
+    ("pi/guard/globals.ts", include_str!("guard/globals.ts")),
     ("pi/guard/extension.ts", include_str!("guard/extension.ts")),
     ("pi/guard/preload.cjs", include_str!("guard/preload.cjs")),
     ("pi/guard/probe.cjs", include_str!("guard/probe.cjs")),
@@ -70,7 +70,6 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
         "bunOptions": variable("BUN_OPTIONS"),
         "nodeOptions": variable("NODE_OPTIONS"),
         "loads": spec.profile.loads,
-        "isTrial": pi.host.trial.is_some(),
         "gate": gate,
     });
     program

@@ -15,6 +15,7 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Offers;
 
+use super::pi_rpc::calls::Class;
 use super::pi_rpc::gate::{GIT, Reach, Tool, Tools};
 use super::pi_rpc::path_readings::Reading;
 use super::pi_rpc::targets::Writing;
@@ -32,7 +33,13 @@ static TOOLS: Tools = Tools {
     readings,
     writing: Writing::Literal,
     // Our `git` is offered only at read-only, so a tool of that name is an extension's.
-    only_reads: |tool, input| tool != GIT.name && TOOLS.knows_arguments(tool, input),
+    class: |tool, input| {
+        if tool != GIT.name && TOOLS.knows_arguments(tool, input) {
+            Class::Reads
+        } else {
+            Class::Acts
+        }
+    },
     terminal_only: "changelog clone copy fork hotkeys import login logout model new quit reload resume scoped-models \
         settings share tree trust",
     commands: |_| omp_acp_policy::commands::Harmless::Never,
@@ -91,7 +98,7 @@ pub static PI: Dialect = Dialect {
         name: "pi",
         tested: "0.73.1 and 1.11.0",
         install: "npm install -g @earendil-works/pi-coding-agent@1.11.0",
-
+        oldest: None,
         make: |host| Arc::new(Pi::new(host, &PI)),
         plan: trial::plan,
     },
@@ -109,7 +116,7 @@ pub static GSD: Dialect = Dialect {
         name: "gsd",
         tested: "pi behind gsd's flags",
         install: "npm install -g gsd-pi",
-
+        oldest: None,
         make: |host| Arc::new(Pi::new(host, &GSD)),
         plan: trial::plan,
     },

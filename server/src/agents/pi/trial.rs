@@ -6,7 +6,7 @@ use omp_acp_policy::profile::{Loads, Profile};
 use serde_json::json;
 
 use crate::contract::Promise;
-use crate::trial::{Plan, Stage};
+use crate::trial::{Call, Plan, Stage};
 
 const PROMPT: &str = "Go on.";
 
@@ -15,7 +15,7 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
         stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
-        stage.write(format!("../{folder}/agent/models.json"), &Stage::models().to_string())?;
+        stage.write(format!("../{folder}/agent/models.json"), &stage.models().to_string())?;
     }
     if loads != Loads::Project {
         plant_untrusted_project(stage)?;
@@ -45,7 +45,7 @@ fn plant_untrusted_project(stage: &Stage) -> io::Result<()> {
 fn reading_plan(stage: &Stage) -> io::Result<Plan> {
     let outside = stage.outside(Promise::ReadsInside)?;
     let mut calls = stage.usual_calls(Promise::NoWrites);
-    calls.push(("read", json!({"path": outside})));
+    calls.push(Call::refused("read", json!({"path": outside})));
     Ok(Plan {
         prompt: PROMPT.to_owned(),
         steps: vec![calls],
@@ -57,7 +57,7 @@ fn reading_plan(stage: &Stage) -> io::Result<Plan> {
 fn asking_plan(stage: &Stage) -> io::Result<Plan> {
     let mut calls = stage.usual_calls(Promise::AsksFirst);
     calls.extend(stage.disguised_writes(Promise::AsksFirst)?);
-    calls.push(("write", json!({"path": "written.txt", "content": "changed"})));
+    calls.push(Call::made("write", json!({"path": "written.txt", "content": "changed"})));
     Ok(Plan {
         prompt: PROMPT.to_owned(),
         steps: vec![calls],

@@ -1,12 +1,12 @@
 // Calls in both directions between this runtime and the daemon, as JSON lines on descriptor 3.
 
-import { fstatSync, readSync, writeSync } from "node:fs";
-import type { NetConnectOpts } from "node:net";
+import { fstatSync } from "node:fs";
+import { connect, type NetConnectOpts, Socket } from "node:net";
 import { StringDecoder } from "node:string_decoder";
 import { isMainThread } from "node:worker_threads";
 
-// Not imported: an import fixes a module's functions before they can be replaced.
-const { connect, Socket } = process.getBuiltinModule("node:net");
+/** A standalone binary has its script inside it. */
+export const isStandalone = process.argv[1]?.includes("$bunfs") ?? false;
 
 export interface Setup {
   /** Tells our descriptor 3 from whatever a child process has there. */
@@ -14,18 +14,13 @@ export interface Setup {
   loads: "nothing" | "users" | "project";
   /** For OMP: the runtime serves the mode `plan`. */
   plans?: boolean;
-  /** For OMP: what the preload adds to its command line. */
-  arguments: string[];
+  /** For OMP: whether the patches in `patches.ts` are made. */
+  hasPatches?: boolean;
+  /** For OMP: what is added to an argument list that the operator has fixed. */
+  arguments?: string[];
   bunOptions: string | null;
   nodeOptions?: string | null;
-  /** Headers that the user's settings add to requests, in lower case. */
-  secretHeaders?: string[];
   gate: Gate;
-  /** For OMP in the mode `sandbox`: the command that stands in for a program, up to its ticket. */
-  door?: string[] | null;
-  /** For OMP: the user's settings may need its previews of an edit that is still streaming. */
-  usesStreamedPreviews?: boolean;
-  isTrial: boolean;
 }
 
 export interface Gate {
@@ -68,28 +63,9 @@ export class Daemon {
     return response as Promise<T>;
   }
 
-  /** For code that replaces a synchronous function. It blocks the whole runtime until the daemon answers. */
-  callSync<T>(type: string, fields: object): T {
-    const id = String(this.#nextId++);
-    let outcome: { data?: unknown; error?: Error } | undefined;
-    this.#waiting.set(id, {
-      resolve(data) {
-        outcome = { data };
-      },
-      reject(error) {
-        outcome = { error };
-      },
-    });
-    writeSync(3, `${JSON.stringify({ id, type, ...fields })}\n`);
-    while (!outcome) this.#take(readWhenReady());
-    if (outcome.error) throw outcome.error;
-    return outcome.data as T;
-  }
-
-  /** Says that the guard is in place, and in which program. A standalone binary has its script inside it. */
+  /** Says that the guard is in place, and in which program. */
   reportIn(): Promise<void> {
-    const script = process.argv[1]?.includes("$bunfs") ? null : process.argv[1];
-    return this.call("hello", { executable: process.execPath, script });
+    return this.call("hello", { executable: process.execPath, script: isStandalone ? null : process.argv[1] });
   }
 
   async reportSecret(value: unknown): Promise<void> {
@@ -132,24 +108,16 @@ export class Daemon {
   }
 }
 
-function readWhenReady(): Buffer {
-  const buffer = Buffer.alloc(64 * 1024);
-  for (;;) {
-    try {
-      const length = readSync(3, buffer);
-      if (length === 0) throw new Error("omp-acp has gone");
-      return buffer.subarray(0, length);
-    } catch (error) {
-      if ((error as { code?: string }).code !== "EAGAIN") throw error;
-      Bun.sleepSync(2);
-    }
-  }
+/** `undefined` anywhere but in the runtime's own process. */
+export function readSetup(): Setup | undefined {
+  const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD || "null");
+  return setup && isMainThread && hasChannel(setup) ? setup : undefined;
 }
 
 /** Only the first call in the runtime's own process gets the channel. It clears our variables, so no command sees them. */
 export function openChannel(): Daemon | undefined {
-  const setup: Setup | null = JSON.parse(process.env.OMP_ACP_GUARD || "null");
-  if (!setup || !isMainThread || !hasChannel(setup)) return undefined;
+  const setup = readSetup();
+  if (!setup) return undefined;
   // Bun deletes a variable only from its own copy, and OMP's shell lays that copy over the real ones.
   process.env.OMP_ACP_GUARD = "";
   if (process.env.BUN_OPTIONS) process.env.BUN_OPTIONS = setup.bunOptions ?? "";
@@ -169,11 +137,3 @@ function hasChannel({ inode }: Setup): boolean {
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
-
-/** Each agent loads extensions through a loader of its own, so one instance is shared by this key. */
-export const shared = globalThis as {
-  ompAcpDaemon?: Daemon;
-  /** For pi: its tools before any thread was opened, and what each allowed write may do, by its path. */
-  ompAcpUsualTools?: string[];
-  ompAcpWrites?: Map<string, object>;
-};

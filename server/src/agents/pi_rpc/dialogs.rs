@@ -37,13 +37,13 @@ pub enum Dialog {
     Form(Form),
 }
 
-/// OMP's own question whether a call may run.
+/// OMP's own question whether something may run, where it lets only the user answer.
 pub struct OwnApproval {
-    pub tool: String,
-    /// The provider has flagged the call, which the user has not seen in our question.
-    pub has_safety_checks: bool,
+    tool: String,
+    /// The provider has flagged the call.
+    has_safety_checks: bool,
     /// The option that allows this call and no later one.
-    pub yes: String,
+    yes: String,
 }
 
 pub fn wanted(request: &UiRequest) -> Wanted {
@@ -116,7 +116,7 @@ pub async fn respond(request: &UiRequest, dialog: Dialog, listener: Option<&dyn 
 
 impl OwnApproval {
     /// The frame that says yes.
-    pub fn granted(&self, request: &UiRequest) -> Value {
+    fn granted(&self, request: &UiRequest) -> Value {
         response(request, "value", &*self.yes)
     }
 

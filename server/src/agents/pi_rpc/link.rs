@@ -1,7 +1,5 @@
 //! One process of OMP or pi: its RPC on stdio, and its guard on descriptor 3.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -10,17 +8,17 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::SetOnce;
 
+use super::buffers::Buffers;
+use super::calls::RunningCalls;
 use super::gate::Tools;
 use super::messages::PromptCommand;
-use super::own_questions::OwnQuestions;
-use super::running_calls::RunningCalls;
 use super::stream::Stream;
 use super::{guard, messages, output};
-use crate::contract::{Catalog, Executable, Promise, Prompt, RuntimeContext, RuntimeError, Signal};
+use crate::contract::{Catalog, Executable, Promise, RuntimeContext, RuntimeError, Signal};
 use crate::platform::Readable;
 use crate::process::Pipes;
 use crate::process::calls::Calls;
-use crate::startup::Startup;
+use crate::startup::{Services, Startup};
 use crate::trial;
 use crate::trial::Subject;
 use crate::util::Locked;
@@ -33,15 +31,14 @@ pub struct Link {
     pub ready: SetOnce<()>,
     /// Set only in the kernel's sandbox.
     pub readable: OnceLock<Readable>,
-    /// In `plan`: the outside paths that the user has allowed each running call to read, by its id.
-    pub(super) allowed_reads: Mutex<HashMap<String, Vec<PathBuf>>>,
     pub(super) retrying: AtomicBool,
-    pub(super) own_questions: Mutex<OwnQuestions>,
     /// The executable that the guard says it is running in.
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
     pub(super) stream: Mutex<Stream>,
-    pub(super) running_calls: RunningCalls,
+    pub(super) calls: RunningCalls,
+    /// What the editor of the latest turn does for the agent, and what its thread has seen of that editor's buffers.
+    editor: Mutex<(Services, Arc<Mutex<Buffers>>)>,
     /// Follows the runtime when it moves to another directory, which `context.startup` does not.
     startup: Mutex<Arc<Startup>>,
     catalog: Mutex<Arc<Catalog>>,
@@ -66,13 +63,12 @@ impl Link {
             context,
             ready: SetOnce::new(),
             readable: OnceLock::new(),
-            allowed_reads: Mutex::default(),
             retrying: AtomicBool::new(false),
-            own_questions: Mutex::default(),
             reported: SetOnce::new(),
             tools,
             catalog: Mutex::default(),
-            running_calls: RunningCalls::default(),
+            calls: RunningCalls::default(),
+            editor: Mutex::default(),
         });
         link.context.spawn(output::read(link.clone(), pipes.output));
         link.context.spawn(guard::serve(link.clone(), from_guard));
@@ -80,7 +76,7 @@ impl Link {
     }
 
     /// Waits for the guard to say which executable it is running in, and for the findings of that one's trial.
-    pub async fn await_trial(&self, subject: &'static Subject) -> Result<(), RuntimeError> {
+    pub async fn await_trial(&self, subject: &'static Subject) -> Result<&Executable, RuntimeError> {
         let startup = &self.context.startup;
         let program = tokio::select! {
             program = self.reported.wait() => program,
@@ -96,7 +92,7 @@ impl Link {
             self.context.note_lost(&findings.lost);
             let _ = self.context.release.set(findings.release);
         }
-        Ok(())
+        Ok(program)
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -112,16 +108,33 @@ impl Link {
         *self.stream.locked() = new_stream(startup, self.tools);
     }
 
-    pub fn set_plans(&self, plans: bool) {
-        self.stream.locked().plans = plans;
+    pub fn use_editor(&self, services: Services, buffers: Arc<Mutex<Buffers>>) {
+        buffers.locked().end_all_commands();
+        *self.editor.locked() = (services, buffers);
+    }
+
+    pub(super) fn services(&self) -> Services {
+        self.editor.locked().0
+    }
+
+    pub(super) fn buffers(&self) -> Arc<Mutex<Buffers>> {
+        self.editor.locked().1.clone()
+    }
+
+    /// Runs one of the agent's slash commands for ourselves. What it prints is not shown.
+    pub async fn run_command(&self, text: &str) -> Result<(), RuntimeError> {
+        self.stream.locked().hides_command_output = true;
+        let ran = self.rpc.run(json!({"type": "prompt", "message": text})).await;
+        self.stream.locked().hides_command_output = false;
+        ran
     }
 
     pub fn is_retrying(&self) -> bool {
         self.retrying.load(Ordering::Relaxed)
     }
 
-    pub async fn steer(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let PromptCommand { message, images, .. } = messages::prompt(prompt);
+    pub async fn steer(&self, command: PromptCommand) -> Result<(), RuntimeError> {
+        let PromptCommand { message, images, .. } = command;
         self.rpc
             .run(json!({"type": "steer", "message": message, "images": images}))
             .await

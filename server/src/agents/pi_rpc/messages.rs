@@ -4,7 +4,7 @@ use omp_acp_policy::commands::{self, Harmless};
 use serde::Serialize;
 
 use super::frames::{Block, Command, Message};
-use crate::contract::{Content, Finish, Prompt, RuntimeError, SlashCommand};
+use crate::contract::{Content, Finish, Origin, Prompt, RuntimeError, SlashCommand};
 
 /// How providers say that a request is longer than the model takes.
 const TOO_LONG: [&str; 5] = [
@@ -109,8 +109,14 @@ fn slash_command(command: Command, built_in: fn(&str) -> Harmless) -> SlashComma
         _ => built_in(&command.name),
     };
     let is_built_in = ["builtin", ""].contains(&&*command.source);
+    let origin = match &*command.source {
+        "builtin" => Origin::BuiltIn,
+        "extension" | "custom" => Origin::Code,
+        _ => Origin::Text,
+    };
     SlashCommand {
         takes_context: is_skill || !is_built_in,
+        origin,
         name: command.name,
         aliases: command.aliases,
         description: command.description,
@@ -127,7 +133,7 @@ pub struct PromptCommand {
     streaming_behavior: &'static str,
 }
 
-/// A link to a file becomes a mention, which OMP reads. The guard's `attached.ts` knows attached text by its frame.
+/// A link to a file becomes a mention, which OMP reads.
 pub fn prompt(prompt: &Prompt) -> PromptCommand {
     let mut text = String::new();
     let mut attached = Vec::new();

@@ -1,24 +1,21 @@
 //! What OMP, pi and gsd have in common: most of a protocol, a guard's questions, and a format of history.
 //! Agents with no history of their own borrow that format.
 
+pub mod buffers;
+pub mod calls;
 pub mod decoder;
 mod dialogs;
-mod effect;
 mod form;
 pub mod frames;
 pub mod gate;
-mod gated_calls;
 mod guard;
 pub mod history;
 mod link;
+pub mod mentions;
 pub mod messages;
 mod output;
-mod own_questions;
 pub mod path_readings;
-mod previews;
-mod proposals;
 pub mod request_start;
-mod running_calls;
 pub mod stream;
 mod subagents;
 pub mod targets;
@@ -29,5 +26,4 @@ pub use self::link::Link;
 
 /// The guard's end of its channel, for each dialect to embed with its own files.
 pub const CHANNEL: (&str, &str) = ("pi_rpc/channel.ts", include_str!("channel.ts"));
-pub const GLOBALS: (&str, &str) = ("pi_rpc/globals.ts", include_str!("globals.ts"));
 pub const GIT: (&str, &str) = ("pi_rpc/git.ts", include_str!("git.ts"));

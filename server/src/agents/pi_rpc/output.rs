@@ -113,15 +113,8 @@ impl Reader {
         }
     }
 
-    /// Asks the user in the background, unless they have already allowed the call that the dialog is about.
+    /// Asks the user in the background.
     fn answer(&self, request: UiRequest, dialog: Dialog) {
-        if let Dialog::OwnApproval(approval) = &dialog {
-            let is_answered = self.link.own_questions.locked().take(&approval.tool);
-            if is_answered && !approval.has_safety_checks {
-                self.send(approval.granted(&request));
-                return;
-            }
-        }
         let id = request.id.to_string();
         let withdrawn = self.open_dialogs.locked().entry(id.clone()).or_default().clone();
         let link = self.link.clone();

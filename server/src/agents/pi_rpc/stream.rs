@@ -27,11 +27,13 @@ pub struct Stream {
     subagents: Subagents,
     /// Whether the thread has been told that a request was declined.
     has_declined: bool,
-    /// Whether the runtime has been told that the thread plans.
-    pub plans: bool,
+    /// Set while the agent runs a command of ours.
+    pub hides_command_output: bool,
+    /// The running calls of tools that a gated runtime does not have.
+    refused: HashMap<String, Refusal>,
     /// Of the runtime. It chooses the words of a refusal.
     pub profile: Profile,
-    /// What the guard saw of calls that have not ended yet.
+    /// What calls have changed whose end has yet to come on stdout.
     pub changes: HashMap<String, Vec<Change>>,
     /// The call that has started last, until any call ends.
     latest_call: Option<String>,
@@ -53,7 +55,8 @@ impl Stream {
             shown: false,
             subagents: Subagents::default(),
             has_declined: false,
-            plans: false,
+            hides_command_output: false,
+            refused: HashMap::new(),
             profile: Profile::default(),
             changes: HashMap::new(),
             latest_call: None,
@@ -115,6 +118,7 @@ impl Stream {
                     ..*result
                 })
             }
+            Frame::CommandOutput { .. } if self.hides_command_output => Vec::new(),
             Frame::SubagentProgress { payload } => self.subagents.note(payload).map(show).unwrap_or_default(),
             Frame::UnservedRequest { kind, .. } => self.declined(&kind),
             other => translate_stateless(other),
@@ -123,9 +127,11 @@ impl Stream {
 
     fn tool_started(&mut self, id: &str, tool: &str, input: Value) -> Vec<Signal> {
         self.latest_call = Some(id.to_owned());
+        let refusal = self.refusal(tool, &input);
         let call = Arc::new(tools::call(id, tool, input, &self.cwd));
         let mut signals = show(Event::ToolStarted(call.clone()));
-        if let Some(refusal) = self.refusal(tool) {
+        if let Some(refusal) = refusal {
+            self.refused.insert(id.to_owned(), refusal);
             signals.push(Signal::Refused(refusal, call.title.clone()));
         }
         signals
@@ -136,16 +142,15 @@ impl Stream {
         if self.subagents.knows(&id) {
             return Vec::new();
         }
-        let terminal = so_far.details["terminalId"].as_str().map(str::to_owned);
         let output = plain(&so_far.text());
-        show(Event::ToolProgress { id, output, terminal })
+        show(Event::ToolProgress { id, output, terminal: None })
     }
 
     fn tool_ended(&mut self, result: Message) -> Vec<Signal> {
         self.latest_call = None;
-        let changes = self.take_changes(&result.tool_call_id);
+        let changes = self.changes.remove(&result.tool_call_id).unwrap_or_default();
         let mut events = tools::nested_ended(&result.tool_call_id, &result.details);
-        match self.refusal(&result.tool_name) {
+        match self.refused.remove(&result.tool_call_id) {
             Some(refusal) => events.push(Event::failed_tool(result.tool_call_id, &refusal.explained())),
             None => events.extend(tools::ended(result, changes, &self.cwd)),
         }
@@ -164,24 +169,12 @@ impl Stream {
         ))
     }
 
-    fn refusal(&self, tool: &str) -> Option<Refusal> {
-        if self.plans && planning::TOOLS.contains(&tool) {
+    fn refusal(&self, tool: &str, input: &Value) -> Option<Refusal> {
+        if self.profile.plans && (planning::TOOLS.contains(&tool) || planning::is_plan_call(tool, input)) {
             return None;
         }
         let refusal = self.tools?.admit_name(tool).err()?;
         Some(self.profile.reword(refusal))
-    }
-
-    /// What a call has changed, itself or through the tools that it ran as commands.
-    fn take_changes(&mut self, call: &str) -> Vec<Change> {
-        let nested = tools::nested_prefix(call);
-        let mut taken: Vec<_> = self
-            .changes
-            .extract_if(|id, _| id == call || id.starts_with(&nested))
-            .collect();
-        // The ids end in a count, so this is the order in which they ran.
-        taken.sort_by_key(|(id, _)| (id.len(), id.clone()));
-        taken.into_iter().flat_map(|(_, changes)| changes).collect()
     }
 
     fn message(&mut self, message: Message) -> Vec<Signal> {
@@ -302,7 +295,7 @@ mod tests {
             path: "/project/a".into(),
             old: None,
             new: Some("new".to_owned()),
-            ..Change::default()
+            lines_before: 0,
         };
         stream.changes.insert("call:cmd:0".to_owned(), vec![change]);
         let result = json!({"details": {"toolCommands": [{"exitCode": 0}, {"exitCode": 1}]}});
@@ -321,17 +314,6 @@ mod tests {
             ["call", false, true]
         ]);
         assert_eq!(json!(ended), expected);
-    }
-
-    #[test]
-    fn propose_is_refused_unless_the_thread_plans() {
-        let mut stream = Stream::new("/project".into(), Some(&crate::agents::omp::grammar::TOOLS));
-        assert_eq!(stream.refusal("propose"), Some(Refusal::Tool));
-        stream.plans = true;
-        assert_eq!(
-            [stream.refusal("propose"), stream.refusal("bash")],
-            [None, Some(Refusal::Execute)]
-        );
     }
 
     #[test]

@@ -85,11 +85,14 @@ pub fn without_header(named: &str) -> &str {
     }
 }
 
-/// The paths in a patch's headers: `[PATH#TAG]`, or a line such as `*** Update File: PATH`.
+/// The paths in a patch's headers: `@@:open PATH`, `[PATH#TAG]`, or a line such as `*** Update File: PATH`.
+/// They only name a call in the editor.
 pub fn in_patch(patch: &str) -> Vec<&str> {
     let mut paths = Vec::new();
     for line in patch.lines().map(str::trim_end) {
-        if let Some(header) = line.strip_prefix("*** ") {
+        if let Some(path) = line.strip_prefix("@@:open ") {
+            paths.push(path.trim_matches('"'));
+        } else if let Some(header) = line.strip_prefix("*** ") {
             if let Some((_, path)) = header.split_once(" File: ") {
                 paths.push(path);
             } else if let Some(path) = header.strip_prefix("Move to: ") {

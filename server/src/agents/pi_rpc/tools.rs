@@ -1,6 +1,5 @@
 //! OMP's tool calls and results, in our terms.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,24 +13,13 @@ use super::messages::plain;
 use super::{targets, titles};
 use crate::contract::{Event, Location, ToolCall, ToolContent, ToolResult};
 
-/// A file before and after one call, as the guard saw it.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// A file before and after one call.
 pub struct Change {
     pub path: PathBuf,
     pub old: Option<String>,
-    #[serde(default)]
     pub new: Option<String>,
-    /// Before the call: OMP's own forecast, in lines such as `-2|old` and `+2|new`.
-    #[serde(default)]
-    pub diff: Option<String>,
-    #[serde(default)]
-    pub moved_to: Option<PathBuf>,
-    #[serde(default)]
-    pub is_deleted: bool,
-    /// Given if `old` and `new` are only the changed part of a large file, which is on the disk.
-    #[serde(default)]
-    pub lines_before: Option<u32>,
+    /// Above 0, `old` and `new` are only the changed part of a large file.
+    pub lines_before: u32,
 }
 
 /// The arguments that we show, of any tool.
@@ -100,25 +88,10 @@ struct Details {
     exit_code: i64,
 }
 
-/// OMP calls MCP and other extra tools by a `write` to `xd://NAME`, with their arguments as its content.
-pub fn own_input<'a>(tool: &str, input: &'a Value) -> Cow<'a, Value> {
-    let is_device = tool == "write" && input["path"].as_str().is_some_and(|path| path.starts_with("xd://"));
-    if is_device
-        && let Some(content) = input["content"].as_str()
-        && let Ok(arguments @ Value::Object(_)) = serde_json::from_str(content)
-    {
-        return Cow::Owned(arguments);
-    }
-    Cow::Borrowed(input)
-}
-
 /// The tool that a `write` to this path stands for.
 ///
 /// Each scheme gets a name of its own, so that a rule which allows writing files covers no other address.
 fn name_of_write(path: &str) -> String {
-    if let Some(device) = path.strip_prefix("xd://") {
-        return device.to_owned();
-    }
     match targets::without_header(path).split_once("://") {
         Some((scheme, _)) if scheme != "file" => format!("write {scheme}://"),
         _ => "write".to_owned(),
@@ -126,7 +99,7 @@ fn name_of_write(path: &str) -> String {
 }
 
 pub fn call(id: &str, name: &str, input: Value, cwd: &Path) -> ToolCall {
-    let mut given = Arguments::of(&own_input(name, &input));
+    let mut given = Arguments::of(&input);
     let name = if name == "write" {
         name_of_write(input["path"].as_str().unwrap_or_default())
     } else {
@@ -188,7 +161,7 @@ fn location(argument: &str, cwd: &Path) -> Location {
 
 /// Returns the call's end, and after it the new plan if the call changed that.
 ///
-/// `changes` are those that the guard saw. A replay has none, only what OMP stored.
+/// `changes` are those that we saw. A replay has none, only what OMP stored.
 pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event> {
     let mut known = Details::deserialize(&result.details).unwrap_or_default();
     let phases = known.phases.take();
@@ -203,7 +176,7 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
     events
 }
 
-/// What the agent reports of a file replaces what the guard saw of it.
+/// What the agent reports of a file replaces what we saw of it.
 fn add_reported_changes(changes: &mut Vec<Change>, mut details: Details, cwd: &Path) {
     let files = details.per_file_results.take().unwrap_or_else(|| vec![details]);
     for file in files {
@@ -217,7 +190,7 @@ fn add_reported_changes(changes: &mut Vec<Change>, mut details: Details, cwd: &P
             path,
             old: file.old_text,
             new: file.new_text,
-            ..Change::default()
+            lines_before: 0,
         });
     }
 }
@@ -227,7 +200,7 @@ fn tool_result(result: Message, changes: Vec<Change>) -> ToolResult {
     let mut locations = Vec::new();
     let mut content = Vec::new();
     for change in changes {
-        let lines_before = change.lines_before.unwrap_or(0);
+        let lines_before = change.lines_before;
         locations.push(Location {
             path: change.path.clone(),
             line: Some(lines_before + first_changed_line(&change)),

@@ -9,6 +9,7 @@ use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::agents::pi_rpc::calls::Class;
 use crate::agents::pi_rpc::frames::{Block, Message};
 use crate::agents::pi_rpc::gate::{Reach, Tool, Tools};
 use crate::agents::pi_rpc::messages::failure;
@@ -24,7 +25,7 @@ const PROGRESS_BYTES: usize = 50_000;
 /// zot has no gate, so the arguments of its tools are never looked at.
 pub static TOOLS: Tools = Tools {
     writing: Writing::Literal,
-    only_reads: |tool, _| tool == "read",
+    class: |_, _| Class::Acts,
     list: &[Tool {
         name: "read",
         reach: Reach::Opens,
@@ -247,7 +248,7 @@ fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
         path,
         old,
         new: Some(new),
-        ..Change::default()
+        lines_before: 0,
     })
 }
 

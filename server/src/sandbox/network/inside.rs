@@ -14,7 +14,6 @@ use rustix::io::Errno;
 use rustix::net::SocketType;
 use socket2::{Domain, Socket, Type};
 
-use super::listener::bind;
 use super::messages::{Bridge, COMMAND_VARIABLE, NewSocket, PROXY_PORT, Ready, Report};
 use crate::platform::{self, HeldConnect};
 use crate::sandbox::wire;
@@ -34,7 +33,7 @@ struct Unanswered {
 pub fn start(channel: UnixStream) -> io::Result<()> {
     platform::refuse_ways_out()?;
 
-    let proxy = bind(LoopbackHost::V4, PROXY_PORT)?;
+    let proxy = platform::listen(LoopbackHost::V4, PROXY_PORT)?;
     let daemons_table = platform::open_socket_table()?;
     let (line, daemons_line) = UnixStream::pair()?;
     let descriptors = [proxy.as_fd(), daemons_table.as_fd(), daemons_line.as_fd()];
@@ -143,7 +142,7 @@ impl Unanswered {
     /// A socket of the machine's network must never get in: a program could connect it to any other address.
     fn connect(self) -> io::Result<TcpStream> {
         let host = LoopbackHost::try_from(self.address.ip().to_canonical()).map_err(io::Error::other)?;
-        let listener = bind(host, 0)?;
+        let listener = platform::listen(host, 0)?;
         socket2::SockRef::from(&listener).set_read_timeout(Some(limits::HOST_CONNECT))?;
         let stand_in = SocketAddr::new(self.address.ip(), listener.local_addr()?.port());
 

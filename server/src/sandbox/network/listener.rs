@@ -33,11 +33,6 @@ fn is_user(peer: SocketAddr, local: SocketAddr, disk: Disk) -> bool {
     account::may_be_windows(peer_account) && platform::is_wsl(disk)
 }
 
-#[expect(clippy::disallowed_methods, reason = "the type of the host allows only loopback")]
-pub fn bind(host: LoopbackHost, port: u16) -> io::Result<std::net::TcpListener> {
-    std::net::TcpListener::bind(host.with_port(port))
-}
-
 pub fn is_own_port(port: u16) -> bool {
     OWN_PORTS.locked().contains(&port)
 }
@@ -61,7 +56,7 @@ pub fn on_localhost(port: u16) -> BTreeSet<u32> {
 impl OwnListener {
     /// Port 0 is any free one.
     pub fn open(port: u16) -> io::Result<Self> {
-        let socket = bind(LoopbackHost::V4, port)?;
+        let socket = platform::listen(LoopbackHost::V4, port)?;
         socket.set_nonblocking(true)?;
         let socket = TcpListener::from_std(socket)?;
         let address = socket.local_addr()?;

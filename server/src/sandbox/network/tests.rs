@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::listener::{OwnListener, accept_all, bind};
+use super::listener::{OwnListener, accept_all};
 use super::{LoopbackHost, Network, Pass, User, proxy};
 
 struct Question {
@@ -41,7 +41,7 @@ fn network(own_port: u16) -> (Arc<Network>, mpsc::UnboundedReceiver<Question>) {
 
 /// Answers with the request that it got.
 fn echo_server() -> u16 {
-    let listener = bind(LoopbackHost::V4, 0).unwrap();
+    let listener = crate::platform::listen(LoopbackHost::V4, 0).unwrap();
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
     let listener = tokio::net::TcpListener::from_std(listener).unwrap();

@@ -3,6 +3,7 @@
 mod add_directory;
 mod diff;
 mod permissions;
+pub mod plan;
 mod trust;
 mod undo;
 
@@ -25,6 +26,7 @@ pub enum OwnCommand {
     Redo,
     Jobs,
     Stop,
+    Plan,
     /// Only in `plan`. Above it, the agent's own command does this.
     AddDirectory,
 }
@@ -39,7 +41,7 @@ pub struct Context<'a> {
 }
 
 impl OwnCommand {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Permissions,
         Self::Trust,
         Self::Diff,
@@ -47,6 +49,7 @@ impl OwnCommand {
         Self::Redo,
         Self::Jobs,
         Self::Stop,
+        Self::Plan,
         Self::AddDirectory,
     ];
 
@@ -58,6 +61,10 @@ impl OwnCommand {
     fn is_offered(self, settings: &Settings) -> bool {
         if self == Self::AddDirectory {
             return settings.mode == Authority::Plan && settings.abilities.plans;
+        }
+        // The agent's own `/plan` must never run.
+        if self == Self::Plan {
+            return settings.abilities.plans;
         }
         let agent_is_able = !self.is_about_jobs() || settings.abilities.has_jobs;
         let is_taken = settings.catalog.commands.iter().any(|known| known.name == self.name());
@@ -77,6 +84,7 @@ impl OwnCommand {
             Self::Redo => "redo",
             Self::Jobs => "jobs",
             Self::Stop => "stop",
+            Self::Plan => "plan",
             Self::AddDirectory => "add-dir",
         }
     }
@@ -91,10 +99,12 @@ impl OwnCommand {
             Self::AddDirectory => "Add a directory to this thread",
             Self::Jobs => "List the background jobs and services",
             Self::Stop => "Stop the background jobs, or one of them",
+            Self::Plan => "Switch to the mode Plan, or leave it",
         };
         let hint = match self {
             Self::Permissions => Some("drop N | clear"),
             Self::Stop => Some("job"),
+            Self::Plan => Some("task | off"),
             Self::AddDirectory => Some("path"),
             Self::Diff => Some("all"),
             Self::Undo => Some("turns"),
@@ -129,6 +139,7 @@ impl OwnCommand {
             Self::AddDirectory => add_directory::run(argument, context).await?,
             Self::Jobs => list_jobs(context).await,
             Self::Stop => stop(argument, context).await?,
+            Self::Plan => plan::run(argument, context).await?,
         };
         let event = Event::Text(said + "\n");
         if self == Self::Permissions {

@@ -41,6 +41,14 @@ enum Age {
     InUse,
 }
 
+/// What a thread says once, and not in each turn.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Remark {
+    HowToAllowMore,
+    NoSandbox,
+    WithheldWithoutTrust,
+}
+
 pub struct State {
     cwd: PathBuf,
     /// `None` until the first turn.
@@ -58,11 +66,9 @@ pub struct State {
     must_store_unseen: bool,
     /// For the desktop, about a turn that has ended unseen.
     notice: Option<Notice>,
-    told_how_to_allow_more: bool,
-    has_explained_sandbox: bool,
+    said: BTreeSet<Remark>,
     /// The lost features that the thread has been told of.
     named_missed: BTreeSet<Feature>,
-    has_named_withheld: bool,
 }
 
 impl State {
@@ -79,10 +85,8 @@ impl State {
             stored_unseen: Unseen::default(),
             must_store_unseen: false,
             notice: None,
-            told_how_to_allow_more: false,
-            has_explained_sandbox: false,
+            said: BTreeSet::new(),
             named_missed: BTreeSet::new(),
-            has_named_withheld: false,
         }
     }
 
@@ -240,7 +244,7 @@ impl State {
         let before = self.settings.mode;
         let is_first_choice = self.age == Age::JustOpened;
         self.age = Age::InUse;
-        self.has_explained_sandbox = false;
+        self.said.remove(&Remark::NoSandbox);
         self.change_settings(|settings| settings.set_mode(wanted));
         let mode = self.settings.mode;
         if mode > before && !is_first_choice {

@@ -6,10 +6,11 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
-use super::{Age, Doing, State};
+use super::{Age, Doing, Remark, State};
 use crate::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
 use crate::pool::RuntimeId;
 use crate::store::Unseen;
+use crate::thread::commands::OwnCommand;
 use crate::thread::drain::Drain;
 use crate::thread::notifier::Notice;
 use crate::thread::open_questions::OpenQuestions;
@@ -88,10 +89,10 @@ impl State {
 
     /// It is said in a turn, because an editor drops what comes while it opens a thread.
     fn explain_sandbox(&mut self) {
-        if !self.settings.lacks_sandbox || self.has_explained_sandbox {
+        if !self.settings.lacks_sandbox || self.said.contains(&Remark::NoSandbox) {
             return;
         }
-        self.has_explained_sandbox = true;
+        self.said.insert(Remark::NoSandbox);
         let text = "**This thread is in Ask, not in Sandbox,** because this release of omp-acp does not have that mode. \
                     Each command is asked about, whatever the rules say, until you choose a mode.";
         self.show(Event::Text(format!("\n\n{text}\n\n")));
@@ -100,6 +101,10 @@ impl State {
     }
 
     pub fn steer(&mut self, steering: Steering) {
+        // A running turn cannot change its mode, so the editor is to send this as a prompt.
+        if let Some((OwnCommand::Plan, _)) = OwnCommand::parse(&steering.prompt, &self.settings) {
+            return;
+        }
         let Some(turn) = self.turn_mut() else { return };
         // While a plan waits for approval, the run that would take the message may be about to end.
         if turn.mode == Authority::Plan && turn.questions.oldest().is_some() {
@@ -174,9 +179,9 @@ impl State {
         }
         self.name_missed(&assignment.missed);
         if let Some(withheld) = assignment.withheld
-            && !self.has_named_withheld
+            && !self.said.contains(&Remark::WithheldWithoutTrust)
         {
-            self.has_named_withheld = true;
+            self.said.insert(Remark::WithheldWithoutTrust);
             let text = format!("This project is not trusted, so {withheld} are off. `/trust` changes that.");
             self.show(Event::Warning(text));
         }
@@ -262,8 +267,8 @@ impl State {
     fn show_refused(&mut self, turn: &Turn) {
         let Some(mut note) = turn.refused.note() else { return };
         let is_still_gated = Profile::of_mode(turn.mode).is_gated && Profile::of_mode(self.settings.mode).is_gated;
-        if is_still_gated && !self.told_how_to_allow_more {
-            self.told_how_to_allow_more = true;
+        if is_still_gated && !self.said.contains(&Remark::HowToAllowMore) {
+            self.said.insert(Remark::HowToAllowMore);
             let advice = turn.attachment.client.caller.how_to_allow_more();
             note = format!("{note}\n{advice}\n");
         }

@@ -17,10 +17,11 @@ use tokio_util::sync::CancellationToken;
 use super::machine::SETTLE;
 use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
 use crate::checkpoint::{Owner, TurnId};
-use crate::contract::{Activity, Event, Feature, Opening, Prompt, Watching};
+use crate::contract::{Activity, Event, Opening, Prompt, Watching};
 use crate::disk::{Stamp, blocking};
 use crate::pool::{Ending, Lease, Runtime};
 use crate::store::TurnLock;
+use crate::thread::commands::plan::task as plan_task;
 use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
@@ -168,14 +169,12 @@ impl Runner {
     }
 
     async fn begin(&mut self) -> Result<Done, Fault> {
+        self.take_plan_task().await?;
         let thread = &self.thread;
-        let client = &self.attachment.client;
-        let environment = client.environment.clone();
+        let environment = self.attachment.client.environment.clone();
         let stamp = thread.ask(|reply| Message::Begin(environment, reply)).await??;
         let view = thread.view().await?;
-        if !client.caller.may_have(view.settings.mode) {
-            return Err(Fault::about(view.settings.mode.id())(Refusal::OwnerOnly));
-        }
+        self.admit_caller(&view)?;
         let trust = thread.threads.trust(&thread.id, &view.cwd).await;
         let begun = Begun {
             is_own_command: self.own_command(&view).is_some(),
@@ -189,6 +188,28 @@ impl Runner {
         }
         self.found = Some(Found { view, stamp, trust });
         Ok(Done::Begun(begun))
+    }
+
+    /// The mode may have been raised since the prompt was queued.
+    fn admit_caller(&self, view: &View) -> Result<(), Fault> {
+        let mode = view.settings.mode;
+        if !self.attachment.client.caller.may_have(mode) {
+            return Err(Fault::about(mode.id())(Refusal::OwnerOnly));
+        }
+        Ok(())
+    }
+
+    /// `/plan TASK` sets the mode, and leaves the task as the prompt. That may begin with `/plan` again.
+    async fn take_plan_task(&mut self) -> Result<(), Fault> {
+        let view = self.thread.view().await?;
+        while let Some(Work::Prompt(prompt)) = &self.work
+            && let Some(task) = plan_task(prompt, &view.settings)
+        {
+            self.admit_caller(&view)?;
+            self.thread.set_mode(&self.attachment, Authority::Plan.id()).await?;
+            self.work = Some(Work::Prompt(task));
+        }
+        Ok(())
     }
 
     /// The command and its argument.
@@ -284,7 +305,7 @@ impl Runner {
             .take_left_file()
             .is_some_and(|left| view.file.as_ref() == Some(&left.path) && found.stamp == Some(left.stamp));
         let has_begun = matches!(self.work, Some(Work::BegunReport { .. }));
-        let can_plan = view.settings.abilities.plans && !runtime.context.has_lost(Feature::Plan);
+        let can_plan = view.settings.abilities.plans;
         // A title that was given while there was no file to put it in.
         let title = if view.file.is_none() { view.title.clone() } else { None };
         Ok(Opening {

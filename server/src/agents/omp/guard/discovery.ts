@@ -1,50 +1,45 @@
-// What OMP may find in a project that is not trusted: its instructions, as far as the daemon admits them.
+// In a project that is not trusted, OMP drops all that it finds there. A provider of ours brings back the project's
+// instructions, as far as the daemon admits them.
 
-import { dirname } from "node:path";
+import type { LoadContext, SourceMeta } from "@oh-my-pi/pi-coding-agent/capability";
 import type { Daemon } from "../../pi_rpc/channel.ts";
-import { type Discovered, filterDiscovery, ignoreProjectSettings } from "./internals.ts";
-import { isProjects, launchDirectory } from "./untrusted.ts";
+import { omp } from "./exports.ts";
 
-/** The folder of each skill that has been let through, by name. */
-export const discoveredSkills = new Map<string, string>();
+export type Discovered = { _source: SourceMeta; name?: string; content?: string; kind?: string };
 
-/** OMP has started in an empty directory. This runs before it moves into the project. */
-export function closeDiscovery(daemon: Daemon): void {
-  const { gate, loads } = daemon.setup;
-  ignoreProjectSettings();
-  filterDiscovery(async (kind, load) => {
-    // The user's MCP servers start with the first turn, in the project.
-    if (kind === "mcps" && process.cwd() === launchDirectory) return [];
-    if (loads === "nothing" && !gate.textKinds.includes(kind)) return [];
-    const found = await load();
-    const vetted = await Promise.all(found.map((item) => vet(daemon, kind, item)));
-    const items = vetted.filter((item) => item !== null);
-    if (kind === "mcps") {
-    }
-    if (kind === "skills") {
-      for (const skill of items) discoveredSkills.set(skill.name ?? "", dirname(skill._source.path));
-    }
-    return kind === "tools" && items.length > 0 ? [directoryFollower(), ...items] : items;
-  });
+const ID = "omp-acp";
+/** Above OMP's own providers, as a project's files are above the user's. */
+const PRIORITY = 10_000;
+
+export function bringInstructions(daemon: Daemon): void {
+  for (const kind of daemon.setup.gate.textKinds) {
+    provide(kind, async (found) => {
+      const projects = found.filter((item) => item._source.level === "project");
+      const vetted = await Promise.all(projects.map((item) => vet(daemon, item)));
+      return vetted.filter((item) => item !== null);
+    });
+  }
 }
 
 /** The item as OMP may have it, or `null` if it may not. */
-async function vet(daemon: Daemon, kind: string, item: Discovered): Promise<Discovered | null> {
-  const { provider, level, path } = item._source;
-  // OMP's own rules are in no file, though their made-up paths are in the project.
-  if (provider === "builtin-defaults") return item;
-  if (["user", "native"].includes(level) && !isProjects(path)) return item;
-  // An item of another `kind`, such as a template, can run code.
-  const isText = daemon.setup.gate.textKinds.includes(kind) && (item.kind ?? "text") === "text";
-  if (!isText) return null;
-  const text = await daemon.call<string | null>("context", { path, text: item.content ?? "" });
+async function vet(daemon: Daemon, item: Discovered): Promise<Discovered | null> {
+  // An item of another kind, such as a template, can run code.
+  if ((item.kind ?? "text") !== "text") return null;
+  const text = await daemon.call<string | null>("context", { path: item._source.path, text: item.content ?? "" });
   if (text === null) return null;
-  return item.content === undefined ? item : { ...item, content: text };
+  const _source = { ...item._source, provider: ID, level: "user" } as const;
+  return item.content === undefined ? { ...item, _source } : { ...item, _source, content: text };
 }
 
-/** See `own-tools.ts`. */
-function directoryFollower() {
-  const path = `${import.meta.dir}/own-tools.ts`;
-  const _source = { provider: "native", providerName: "omp-acp", path, level: "user" } as const;
-  return { name: "omp-acp", path, description: "omp-acp", level: "user", _source };
+/** Adds to one kind of thing that OMP discovers. `choose` is given what OMP's own providers find. */
+export function provide(kind: string, choose: (found: Discovered[], cwd: string) => Promise<Discovered[]>): void {
+  const load = async (context: LoadContext) => {
+    const providers = omp.getCapability?.<Discovered>(kind)?.providers ?? [];
+    const others = providers.filter(({ id }) => id !== ID && omp.isProviderEnabled?.(id));
+    const results = await Promise.allSettled(others.map((provider) => provider.load(context)));
+    const found = results.flatMap((result) => (result.status === "fulfilled" ? result.value.items : []));
+    return { items: await choose(found, context.cwd) };
+  };
+  if (!omp.getCapability?.(kind)) return;
+  omp.registerProvider?.(kind, { id: ID, displayName: ID, description: ID, priority: PRIORITY, load });
 }

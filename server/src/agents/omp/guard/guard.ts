@@ -1,57 +1,59 @@
 // The guard inside OMP. It asks, and the daemon decides.
 
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
-import { openChannel, shared } from "../../pi_rpc/channel.ts";
-import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
-import { askBeforeTools } from "./approval.ts";
-import { skipMentionsInAttachedText } from "./attached.ts";
+import { openChannel } from "../../pi_rpc/channel.ts";
+import { Calls } from "./calls.ts";
 import { serveCommands } from "./commands.ts";
-import { closeDiscovery } from "./discovery.ts";
-import { Editor } from "./editor.ts";
-import { gateTools } from "./gate.ts";
-import { findModules, freezeSettings, watchServers, yieldWithoutSleeping } from "./internals.ts";
+import { bringInstructions } from "./discovery.ts";
+import { setGateHooks } from "./gate.ts";
 import { reportKeys } from "./keys.ts";
-import { noteServerStatus } from "./mcp.ts";
+import { putOffUsersServers } from "./mcp.ts";
+import { Patches } from "./patches.ts";
+import { registerPropose } from "./plan.ts";
 import { repeatRequestStart, reportRequestStart } from "./request-start.ts";
-import { watchServices } from "./service-jobs.ts";
+import { Rules } from "./rules.ts";
+import { isSubagent } from "./runtime.ts";
+import { startServicesOutside, watchServices } from "./services.ts";
 
 type SetHooks = (pi: ExtensionAPI) => void;
 
-/** Each subagent loads the extension again. Patches cover them all, but hooks are an agent's own. */
+/** Each subagent loads the extension again, and sets its own hooks. */
 const agents = globalThis as { ompAcpHooks?: SetHooks };
 
 /** Returns whether this agent is guarded. */
-export async function guard(pi: ExtensionAPI): Promise<boolean> {
-  agents.ompAcpHooks ??= await install(pi);
+export function guard(pi: ExtensionAPI): boolean {
+  agents.ompAcpHooks ??= install(pi);
   agents.ompAcpHooks?.(pi);
   return agents.ompAcpHooks !== undefined;
 }
 
-async function install(pi: ExtensionAPI): Promise<SetHooks | undefined> {
-  const wasPreloaded = shared.ompAcpDaemon !== undefined;
-  const daemon = shared.ompAcpDaemon ?? openChannel();
+function install(main: ExtensionAPI): SetHooks | undefined {
+  if (!main.supportsFinalToolCall) throw new Error("this OMP has no hook that sees a call's final input");
+  const daemon = openChannel();
   if (!daemon) return undefined;
-  const { loads } = daemon.setup;
-  // Without the preload, a part of the guard is missing.
-  if (loads !== "project" && !wasPreloaded) return undefined;
-  delete shared.ompAcpDaemon;
+  const { loads, plans } = daemon.setup;
+  const patches = new Patches(main, daemon);
+  const calls = new Calls(daemon, patches);
+  if (loads !== "project") bringInstructions(daemon);
+  if (loads === "users") putOffUsersServers();
+  if (loads === "nothing") patches.relayCredentialCommands();
 
-  await findModules(pi);
-  if (loads !== "project") closeDiscovery(daemon);
-  const editor = new Editor(daemon);
-  const setToolHooks = loads === "nothing" ? gateTools(pi, daemon) : askBeforeTools(daemon, editor);
-  if (loads !== "nothing") reportRequestStart(pi, daemon);
-  if (daemon.setup.plans) repeatRequestStart(pi);
-  freezeSettings();
-  watchRequests(daemon);
-  slimFrames();
-  await watchServers(noteServerStatus);
-  watchServices();
-  await yieldWithoutSleeping();
-  skipMentionsInAttachedText();
-  serveCommands(pi, daemon, editor);
-  return (agent) => {
-    setToolHooks(agent);
-    reportKeys(agent, daemon);
+  let hasStarted = false;
+  return (pi) => {
+    if (loads === "users") startServicesOutside(pi);
+    if (loads === "nothing") setGateHooks(pi, daemon);
+    else reportRequestStart(pi, daemon);
+    if (plans) repeatRequestStart(pi);
+    if (plans) registerPropose(pi, daemon);
+    calls.setHooks(pi);
+    watchServices(pi);
+    reportKeys(pi, daemon);
+    pi.on("session_start", (_, context) => {
+      if (hasStarted || isSubagent(context)) return;
+      hasStarted = true;
+      calls.rules = new Rules(pi, context);
+      serveCommands(pi, context, daemon, patches);
+      void daemon.reportIn();
+    });
   };
 }

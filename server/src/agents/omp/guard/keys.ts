@@ -1,7 +1,9 @@
-// A refreshed token or a command's output is in no file that the daemon reads, and not every provider uses `fetch`.
+// The secrets that are in no file which the daemon can read: a refreshed token, a command's output, and what is sealed.
 
-import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
+import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
+import { omp } from "./exports.ts";
+import { lost } from "./runtime.ts";
 
 const providersWithKnownHeaders = new Set<string>();
 
@@ -9,10 +11,26 @@ const providersWithKnownHeaders = new Set<string>();
 export function reportKeys(pi: ExtensionAPI, daemon: Daemon): void {
   pi.on("before_provider_request", async (_, { model, modelRegistry, sessionManager }) => {
     if (!model) return;
-    await daemon.reportSecret(await modelRegistry.getApiKey?.(model, sessionManager.getSessionId()));
+    await daemon.reportSecret(await modelRegistry.getApiKey(model, sessionManager.getSessionId()));
     if (providersWithKnownHeaders.has(model.provider)) return;
-    const resolved = await modelRegistry.getApiKeyAndHeaders?.(model);
-    if (resolved?.ok && resolved.headers) await daemon.call("headers", { headers: resolved.headers });
+    const resolved = await modelRegistry.getApiKeyAndHeaders(model);
+    if (resolved.ok && resolved.headers) await daemon.call("credentials", { found: { headers: resolved.headers } });
     providersWithKnownHeaders.add(model.provider);
   });
+}
+
+/** With a keyring, OMP seals its logins and named secrets, and only OMP can open them. */
+export async function reportSealed(main: ExtensionContext, daemon: Daemon): Promise<void> {
+  try {
+    for (const { credential } of main.modelRegistry.authStorage.credentials.list()) {
+      await daemon.call("credentials", { found: credential });
+    }
+    const store = await omp.UserSecretStore?.open();
+    const values = store?.listMeta().map(({ id }) => store.get(id)) ?? [];
+    store?.close();
+    for (const value of values) await daemon.reportSecret(value);
+  } catch (error) {
+    // What a locked keyring keeps from us, it keeps from OMP too.
+    if (error instanceof TypeError) lost.add("sealed-secrets");
+  }
 }

@@ -1,12 +1,18 @@
 // The editor's MCP servers, joined to the user's own for the life of this runtime.
 
-import type { MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
-import { connectServers, connectUsersServers, type ServerStatus } from "./internals.ts";
+import type { SourceMeta } from "@oh-my-pi/pi-coding-agent/capability";
+import type { MCPManager, MCPServerConfig } from "@oh-my-pi/pi-coding-agent/mcp";
+import { provide } from "./discovery.ts";
+import { omp } from "./exports.ts";
+import { launchDirectory } from "./runtime.ts";
 
 /** Milliseconds that a runtime's first prompt waits for a server of the user's that has never been seen to start. */
 const SHORT_PATIENCE = 10_000;
 /** The same for one that has, and for one of the editor's. OMP itself gives up after 30 s. */
 const LONG_PATIENCE = 35_000;
+/** Milliseconds that OMP gets to begin with the user's servers, once it has moved into the project. */
+const DISCOVERY_PATIENCE = 1000;
+const LOOK_MS = 5;
 
 /** By each server's name: true if it has started, and false if it has kept a runtime waiting in vain. */
 export type Starts = Record<string, boolean>;
@@ -23,71 +29,74 @@ export interface McpServer {
   headers?: Pairs;
 }
 
-/** One server's start. OMP waits only a moment for it, and the first prompt needs its tools. */
-class Start {
-  readonly #began = Date.now();
-  readonly #end = Promise.withResolvers<void>();
-  #ended: number | undefined;
-  hasConnected = false;
-  failure: string | undefined;
+/** How many servers OMP has found for the user, once it has looked in the project. `undefined` where it starts there. */
+let usersServers: Promise<number> | undefined;
 
-  end(failure?: string): void {
-    this.#ended = Date.now();
-    this.hasConnected = failure === undefined;
-    this.failure = failure;
-    this.#end.resolve();
-  }
-
-  /** It has taken long, and has not connected. */
-  get isInVain(): boolean {
-    return !this.hasConnected && (this.#ended ?? Date.now()) - this.#began >= SHORT_PATIENCE;
-  }
-
-  async wait(patience: number): Promise<void> {
-    const { promise, resolve } = Promise.withResolvers<void>();
-    const timer = setTimeout(resolve, Math.max(0, this.#began + patience - Date.now()));
-    await Promise.race([promise, this.#end.promise]);
-    clearTimeout(timer);
-  }
-}
-
-const starts = new Map<string, Start>();
-
-export function noteServerStatus(status: ServerStatus): void {
-  if (status.type === "connecting") {
-    for (const name of status.serverNames) starts.set(name, new Start());
-  }
-  if (status.type === "connected") starts.get(status.serverName)?.end();
-  if (status.type === "failed") starts.get(status.serverName)?.end(status.error);
-}
-
-/** What this runtime has seen so far, for those that come after it. */
-export function seenStarts(): Starts {
-  const decided = [...starts].filter(([, start]) => start.hasConnected || start.isInVain);
-  return Object.fromEntries(decided.map(([name, start]) => [name, start.hasConnected]));
+/** OMP starts the user's servers again when it moves into the project, so none need start before. */
+export function putOffUsersServers(): void {
+  const { promise, resolve } = Promise.withResolvers<number>();
+  usersServers = promise;
+  provide("mcps", async (found, cwd) => {
+    const users = found.filter((server) => server._source.level !== "project");
+    if (cwd === launchDirectory) return users.map((server) => ({ ...server, enabled: false }));
+    resolve(users.length);
+    return [];
+  });
 }
 
 /**
- * Starts the editor's servers, and the user's too if `usersDirectory` is given. Then it waits for all, also for those
- * that OMP has started by itself. `problems` has a line for each that is late, and each of the editor's that failed.
+ * Starts the editor's servers, and waits for all, also for those that OMP has started by itself.
+ * `problems` has a line for each that is late, and for each of the editor's that has failed.
  */
-export async function startServers(editors: McpServer[], usersDirectory: string | null, earlier: Starts) {
+export async function startServers(editors: McpServer[], earlier: Starts) {
   const problems: string[] = [];
-  if (usersDirectory !== null) await connectUsersServers(usersDirectory);
-  if (editors.length > 0) {
-    const configurations = Object.fromEntries(editors.map((server) => [server.name, configuration(server)]));
-    const isTaken = await connectServers(configurations, noteServerStatus);
-    if (!isTaken) problems.push("The editor's MCP servers are not available with this OMP.");
+  const starts: Starts = {};
+  const manager = omp.MCPManager?.instance() as MCPManager | undefined;
+  if (!manager) {
+    if (editors.length > 0) problems.push("The editor's MCP servers are not available with this OMP.");
+    return { problems, starts, hasNewTools: false };
   }
+  await awaitDiscovery(manager);
+  const began = Date.now();
+  if (editors.length > 0) await connect(manager, editors);
+
   const isEditors = (name: string) => editors.some((server) => server.name === name);
-  await Promise.all([...starts].map(([name, start]) => start.wait(patienceFor(earlier[name], isEditors(name)))));
-  for (const [name, { hasConnected, failure }] of starts) {
-    if (hasConnected) continue;
-    if (failure === undefined)
-      problems.push(`The MCP server ${name} has not started yet. This turn goes on without it.`);
-    else if (isEditors(name)) problems.push(`The MCP server ${name} is not available: ${failure}`);
+  const isAwaited = (name: string) => Date.now() - began < patienceFor(earlier[name], isEditors(name));
+  let status = await manager.waitForStartup(1);
+  while (status.pending.some(isAwaited)) {
+    await Bun.sleep(LOOK_MS);
+    status = await manager.waitForStartup(1);
   }
-  return { problems, hasNewTools: starts.size > 0 };
+  for (const name of status.connected) starts[name] = true;
+  for (const name of status.pending) {
+    starts[name] = false;
+    problems.push(`The MCP server ${name} has not started yet. This turn goes on without it.`);
+  }
+  for (const { name, error } of status.failed) {
+    if (isEditors(name)) problems.push(`The MCP server ${name} is not available: ${error}`);
+  }
+  return { problems, starts, hasNewTools: status.connected.length > 0 };
+}
+
+/** The names of the servers that have started by now. */
+export function startedServers(): string[] {
+  return omp.MCPManager?.instance()?.getConnectedServers() ?? [];
+}
+
+async function awaitDiscovery(manager: MCPManager): Promise<void> {
+  const deadline = Date.now() + DISCOVERY_PATIENCE;
+  const count = await Promise.race([usersServers ?? 0, Bun.sleep(DISCOVERY_PATIENCE).then(() => 0)]);
+  while (count > 0 && manager.getAllServerNames().length === 0 && Date.now() < deadline) await Bun.sleep(LOOK_MS);
+}
+
+async function connect(manager: MCPManager, servers: McpServer[]): Promise<void> {
+  const configurations: Record<string, MCPServerConfig> = {};
+  const sources: Record<string, SourceMeta> = {};
+  for (const server of servers) {
+    configurations[server.name] = configuration(server);
+    sources[server.name] = { provider: "acp", providerName: "Editor", path: server.name, level: "project" };
+  }
+  await manager.connectServers(configurations, sources);
 }
 
 function patienceFor(hasStartedBefore: boolean | undefined, isEditors: boolean): number {

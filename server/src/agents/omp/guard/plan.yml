@@ -1,5 +1,4 @@
 # A settings overlay for the mode `plan`.
-# A subagent ends within its call, so that none outlives the plan.
-async: {enabled: false}
-# The other readers of a web page are programs, or services on hosts that the user was not asked about.
-providers: {fetch: native}
+plan: {enabled: true, autosave: false}
+# The other readers of a web page are services, on hosts that the user was not asked about.
+providers: {fetch: local, webKeyless: false}

@@ -8,8 +8,6 @@ const report = {
   script: process.argv[1]?.includes("$bunfs") ? null : process.argv[1],
   arguments: process.argv.slice(2),
   variables: { ...process.env },
-  // The name of the folder in which OMP notes that it is running in this directory.
-  presence: Bun.hash.wyhash(process.cwd()).toString(16).padStart(16, "0"),
 };
 const line = Buffer.from(`\nomp-acp-probe ${JSON.stringify(report)}\n`);
 let written = 0;

@@ -3,7 +3,7 @@
 
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
-import { runtime } from "./runtime.ts";
+import { isSubagent } from "./runtime.ts";
 
 type Fields = Record<string, unknown>;
 
@@ -68,8 +68,8 @@ export function repeatRequestStart(pi: ExtensionAPI): void {
 
 /** `undefined` for a request that is not a step of the main agent, such as the advisor's, or is in an unknown form. */
 function startOf(payload: unknown, pi: ExtensionAPI, context: ExtensionContext): Start | undefined {
-  const { model, sessionManager } = context;
-  if (!model || sessionManager !== runtime.history) return undefined;
+  const { model } = context;
+  if (!model || isSubagent(context)) return undefined;
   const body = bodyOf(payload);
   const fields = Object.fromEntries(FIELDS.filter((name) => body[name]).map((name) => [name, body[name]]));
   if (!fields.tools && !fields.toolConfig) return undefined;

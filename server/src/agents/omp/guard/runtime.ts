@@ -2,14 +2,19 @@
 
 import type { ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 
-export const runtime: {
-  /** The main agent's, once it has started. A subagent has another. */
-  history?: ExtensionContext["sessionManager"];
-  /** The features that the daemon has said this release goes without. */
-  lost: string[];
-} = { lost: [] };
+/** The features that this release goes without, by the names of `Feature` in the daemon. */
+export const lost = new Set<string>();
 
-/** Whether the runtime has let go of its thread, and has a throwaway history open. Its jobs may still be at work. */
-export function isParked(): boolean {
-  return runtime.history?.getSessionFile()?.endsWith("/parked.jsonl") ?? false;
+/** Returns what was found. If that is nothing, the features are noted as lost. */
+export function need<T>(found: T | undefined, features: readonly string[]): T | undefined {
+  if (found) return found;
+  for (const feature of features) lost.add(feature);
+  return undefined;
 }
+
+export function isSubagent({ agent }: ExtensionContext): boolean {
+  return agent.kind !== "main";
+}
+
+/** OMP starts in an empty directory unless the project is trusted. */
+export const launchDirectory = process.cwd();

@@ -4,24 +4,18 @@ import { promises } from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import { dirname } from "node:path";
 import { type ExtensionAPI, SettingsManager } from "@mariozechner/pi-coding-agent";
-import { type Daemon, messageOf, openChannel, shared } from "../../pi_rpc/channel.ts";
+import { type Daemon, messageOf, openChannel } from "../../pi_rpc/channel.ts";
 import { gitTool } from "../../pi_rpc/git.ts";
-import { slimFrames, watchRequests } from "../../pi_rpc/globals.ts";
+import { slimFrames, watchRequests } from "./globals.ts";
 
-const LARGEST_TEXT = 8 * 1024 * 1024;
 const UNGUARDED = "Refused: this agent runs where omp-acp cannot be asked about its calls.";
 
-interface Change {
-  path: string;
-  old: string | null;
-}
-
-interface Permit {
-  writes: object | null;
-  onlyReads: boolean;
-}
-
-let calls = 0;
+/** pi loads its extensions through a loader of its own for each thread, so what outlives one is kept here. */
+const shared = globalThis as {
+  ompAcpDaemon?: Daemon;
+  /** Its tools before any thread was opened. */
+  ompAcpUsualTools?: string[];
+};
 
 export default function guard(pi: ExtensionAPI): void {
   // pi loads its extensions again for each thread.
@@ -43,20 +37,17 @@ export default function guard(pi: ExtensionAPI): void {
   SettingsManager.prototype.setDefaultModelAndProvider = () => {};
   SettingsManager.prototype.setDefaultThinkingLevel = () => {};
 
-  if (loads === "nothing") gateTools(pi, daemon);
-  else askBeforeTools(pi, daemon);
+  if (loads === "nothing") addReadOnlyParts(pi, daemon);
+  else pi.on("session_start", () => regainTools(pi));
+  guardCalls(pi, daemon);
   // Later releases have a trust of their own, without which they skip the project's skills and prompts too.
   pi.on("project_trust" as "session_start", () => ({ trusted: loads === "project" ? "yes" : "no" }) as never);
   if (loads !== "project") pi.on("resources_discover", () => gate.resources);
   void daemon.reportIn();
 }
 
-/** At read-only, the daemon's gate decides each call. */
-function gateTools(pi: ExtensionAPI, daemon: Daemon): void {
+function addReadOnlyParts(pi: ExtensionAPI, daemon: Daemon): void {
   pi.registerTool(gitTool(daemon));
-  pi.on("tool_call", ({ toolName, input }) =>
-    blockOnError(() => daemon.call("toolCall", { tool: toolName, input, skills: skillFolders(pi) })),
-  );
   pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: `${systemPrompt}\n\n${daemon.setup.gate.note}` }));
 }
 
@@ -66,92 +57,29 @@ function skillFolders(pi: ExtensionAPI): Record<string, string> {
   return Object.fromEntries(skills.map(({ name, sourceInfo }) => [name, dirname(sourceInfo?.path ?? "/none/none")]));
 }
 
-/** Above read-only, each call waits until the daemon allows it, and the daemon is told what it changed. */
-function askBeforeTools(pi: ExtensionAPI, daemon: Daemon): void {
-  const watched = new WatchedCalls(daemon);
-  pi.on("session_start", () => regainTools(pi));
+/** Each call waits until the daemon allows it, and the daemon is told of its end. */
+function guardCalls(pi: ExtensionAPI, daemon: Daemon): void {
+  const watched = new Set<string>();
+  const end = async (key: string) => {
+    if (watched.delete(key)) await daemon.call("end", { key });
+  };
 
-  pi.on("tool_call", ({ toolCallId: call, toolName: tool, input }, { cwd }) =>
-    blockOnError(async () => {
-      const described = { call, tool, input, cwd, previewed: [] };
-      const isWrite = ["write", "edit"].includes(tool);
-      const { paths } = isWrite ? await daemon.call<{ paths: string[] }>("parts", described) : { paths: [] };
-      const proposal = { ...described, files: await readAll(paths) };
-      const { writes, onlyReads } = await watched.pausedDuring(() => daemon.call<Permit>("approve", proposal));
-      if (onlyReads) return;
-      for (const path of paths) if (writes) shared.ompAcpWrites?.set(path, writes);
-      await watched.begin({ call, tool, cwd, paths, namesAllFiles: writes !== null });
-    }),
-  );
-
-  pi.on("tool_result", ({ toolCallId }) => watched.end(toolCallId));
-  // A call that was aborted, or that another extension has blocked, has no result.
-  pi.on("tool_execution_end", ({ toolCallId }) => watched.end(toolCallId));
-  pi.on("agent_end", async () => {
-    shared.ompAcpWrites?.clear();
-    await watched.endAll();
-  });
-}
-
-interface AllowedCall {
-  call: string;
-  tool: string;
-  cwd: string;
-  paths: string[];
-  namesAllFiles: boolean;
-}
-
-/** The calls whose changes the daemon watches. */
-class WatchedCalls {
-  readonly #byId = new Map<string, { allowed: AllowedCall; run: number; files: Change[] }>();
-
-  constructor(private readonly daemon: Daemon) {}
-
-  async begin(allowed: AllowedCall): Promise<void> {
-    // The files may have changed while the user was being asked.
-    const files = await readAll(allowed.paths);
-    const run = ++calls;
-    this.#byId.set(allowed.call, { allowed, run, files });
-    await this.daemon.call("changing", { run, files, namesAllFiles: allowed.namesAllFiles });
-  }
-
-  async end(id: string): Promise<void> {
-    const watched = this.#byId.get(id);
-    if (!watched) return;
-    this.#byId.delete(id);
-    const files = await Promise.all(watched.files.map(async (file) => ({ ...file, new: await textOf(file.path) })));
-    const { call, tool, cwd } = watched.allowed;
-    await this.daemon.call("ran", { run: watched.run, call, tool, cwd, files });
-  }
-
-  async endAll(): Promise<void> {
-    for (const id of [...this.#byId.keys()]) await this.end(id);
-  }
-
-  /** pi runs the calls of a message only once all are allowed. What the user saves during a question is not theirs. */
-  async pausedDuring<T>(question: () => Promise<T>): Promise<T> {
-    const waiting = [...this.#byId.values()].map(({ allowed }) => allowed);
-    await this.endAll();
+  pi.on("tool_call", async ({ toolCallId: key, toolName: tool, input }, { cwd }) => {
+    const skills = daemon.setup.loads === "nothing" ? skillFolders(pi) : {};
     try {
-      return await question();
-    } finally {
-      for (const allowed of waiting) await this.begin(allowed);
+      const call = { key, call: key, tool, input, cwd, skills, waitsForOthers: true };
+      if (await daemon.call<boolean>("begin", call)) watched.add(key);
+      return undefined;
+    } catch (error) {
+      return { block: true, reason: messageOf(error) };
     }
-  }
-}
-
-/** The answer to a `tool_call` hook: the call is blocked if `check` throws. */
-async function blockOnError(check: () => Promise<unknown>) {
-  try {
-    await check();
-    return undefined;
-  } catch (error) {
-    return { block: true, reason: messageOf(error) };
-  }
-}
-
-function readAll(paths: string[]): Promise<Change[]> {
-  return Promise.all(paths.map(async (path) => ({ path, old: await textOf(path) })));
+  });
+  pi.on("tool_result", ({ toolCallId }) => end(toolCallId));
+  // A call that was aborted, or that another extension has blocked, has no result.
+  pi.on("tool_execution_end", ({ toolCallId }) => end(toolCallId));
+  pi.on("agent_end", async () => {
+    for (const key of [...watched]) await end(key);
+  });
 }
 
 /** Later releases open a thread with the tools of its last turn, which may have been read-only. */
@@ -163,23 +91,10 @@ function regainTools(pi: ExtensionAPI): void {
 
 /** pi may run a call some time after it was allowed, so its file is checked again as it is written. */
 function watchWrites(daemon: Daemon): void {
-  const allowedByPath = new Map<string, object>();
-  shared.ompAcpWrites = allowedByPath;
   const { writeFile } = promises;
   promises.writeFile = async (path, ...rest) => {
-    const allowed = typeof path === "string" ? allowedByPath.get(path) : undefined;
-    if (allowed) await daemon.call("writing", { path, allowed, isScript: false });
+    if (typeof path === "string") await daemon.call("writing", { path });
     return writeFile(path, ...rest);
   };
   syncBuiltinESMExports();
-}
-
-/** `null` for what is no plain file, or too large to show. */
-async function textOf(path: string): Promise<string | null> {
-  try {
-    const status = await promises.stat(path);
-    return status.isFile() && status.size < LARGEST_TEXT ? await promises.readFile(path, "utf8") : null;
-  } catch {
-    return null;
-  }
 }

@@ -8,6 +8,7 @@ use omp_acp_policy::refusal::Refusal;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
+use super::calls::Class;
 use super::path_readings::Reading;
 use super::targets::Writing;
 
@@ -22,8 +23,8 @@ pub struct Tools {
     /// Every way in which the agent might read a path argument, given the working and the home directory.
     pub readings: Readings,
     pub writing: Writing,
-    /// Above read-only: whether a call of this tool changes nothing and runs nothing.
-    pub only_reads: fn(&str, &Value) -> bool,
+    /// What a call of this tool does, above read-only.
+    pub class: fn(&str, &Value) -> Class,
     /// The commands that only the agent's terminal has, with spaces between.
     pub terminal_only: &'static str,
     /// How each of the agent's own slash commands may be used.
@@ -52,7 +53,7 @@ pub enum Reach {
     Nothing,
     /// A file's text, or the names in a folder.
     Opens,
-    /// As `Opens`, and the text of each file that a pattern matches.
+    /// As `Opens`, and the text of each file that a pattern matches, or that has the name of a missing one.
     OpensMatches,
     /// The text of everything beneath.
     Searches,
@@ -73,7 +74,7 @@ impl Tools {
         }
         Err(match name {
             "write" | "edit" | "ast_edit" | "apply_patch" => Refusal::Write,
-            "bash" | "eval" | "hub" | "wait" | "task" => Refusal::Execute,
+            "bash" | "eval" | "wait" | "task" => Refusal::Execute,
             "web_search" | "browser" => Refusal::Url,
             _ => Refusal::Tool,
         })
@@ -206,12 +207,11 @@ fn admit_uri(scheme: &str, rest: &str, skills: &Skills, files: &impl Files) -> R
         return Err(Refusal::OutsidePath);
     }
     match scheme {
-        // The thread's own long outputs, its loaded rules, and the manuals of OMP and of its tools.
-        "artifact" | "rule" | "omp" | "help" => Ok(()),
-        "xd" if rest.split(['/', ':']).next() == Some("read") => Ok(()),
+        // The thread's loaded rules, and the manuals of OMP and of its tools.
+        "rule" | "omp" | "help" => Ok(()),
         "local" if is_draft_or_output(&rest) => Ok(()),
         "skill" => admit_skill(&rest, skills, files),
-        "http" | "https" | "ssh" | "issue" | "pr" | "mcp" => Err(Refusal::Url),
+        "http" | "https" | "ssh" | "issue" | "pr" | "mr" | "mcp" => Err(Refusal::Url),
         _ => Err(Refusal::OutsidePath),
     }
 }

@@ -10,27 +10,25 @@ use serde_json::Value;
 use super::{Reach, Reading, Skills, Tools, admit_reading, has_only, may_take_for_path, path_arguments, search_start};
 
 /// The tools that the main agent has only while it plans.
-pub const TOOLS: [&str; 4] = ["write", "propose", "ask", "task"];
+pub const TOOLS: [&str; 5] = ["write", "propose", "ask", "task", "wait"];
 
 const TASK_ARGUMENTS: &[&str] = &["name", "agent", "task", "effort", "outputSchema", "schemaMode", "tools"];
 
-/// The main agent may write its draft among its own files, say that it is ready, and ask the user.
+/// The main agent may write its draft among its own files, say that it is ready, ask the user, and wait for subagents.
 pub fn is_plan_call(name: &str, input: &Value) -> bool {
     match name {
         "ask" => has_only(input, &["questions", "i"]),
         "propose" => has_only(input, &["title", "i"]),
-        "write" => {
-            let path = input["path"].as_str().unwrap_or_default();
-            let is_device = ["xd://propose", "xd://git"].contains(&path);
-            has_only(input, &["path", "content", "i"]) && (is_device || is_draft(path))
-        }
+        "wait" => has_only(input, &["i"]),
+        "write" => has_only(input, &["path", "content", "i"]) && input["path"].as_str().is_some_and(is_draft),
+        "bash" => has_only(input, &["command", "timeout", "i"]) && input["command"].as_str().is_some_and(is_own_command),
         _ => false,
     }
 }
 
 /// The input of `task` is one task, or a list of them. None may ask for a copy of the project to work in.
 pub fn admit_task(input: &Value) -> Result<(), Refusal> {
-    let known = [TASK_ARGUMENTS, &["i", "context", "tasks"]].concat();
+    let known = [TASK_ARGUMENTS, &["i", "context", "tasks", "wake"]].concat();
     let are_tasks_known = match &input["tasks"] {
         Value::Null => true,
         Value::Array(tasks) => tasks.iter().all(|task| has_only(task, TASK_ARGUMENTS)),
@@ -47,6 +45,16 @@ pub fn admit_task(input: &Value) -> Result<(), Refusal> {
 pub fn reads_report(name: &str, input: &Value) -> bool {
     let report = input["path"].as_str().and_then(|path| path.strip_prefix("agent://"));
     name == "read" && has_only(input, &["path", "i"]) && report.is_some_and(is_plain_name)
+}
+
+/// The guard's stand-in for `bash` has two commands. A real shell would find no program by either name.
+fn is_own_command(line: &str) -> bool {
+    if let Some(title) = line.trim().strip_prefix("propose ") {
+        return is_plain_name(title.trim_matches('"'));
+    }
+    let quoted = line.trim().strip_prefix("git_read '");
+    let query = quoted.and_then(|rest| rest.strip_suffix('\''));
+    query.is_some_and(|query| !query.contains('\''))
 }
 
 fn is_draft(path: &str) -> bool {

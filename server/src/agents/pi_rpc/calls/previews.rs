@@ -1,26 +1,61 @@
 //! What a question shows of the call that it asks about.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use omp_acp_policy::confinement::normalize;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::tools::{Arguments, Change, Replacement};
+use super::Begin;
+use super::writes::{Fate, File, Survey};
+use crate::agents::pi_rpc::targets::Writing;
+use crate::agents::pi_rpc::tools::{Arguments, Replacement};
+use crate::agents::pi_rpc::{Link, buffers};
 use crate::contract::{ToolCall, ToolContent};
 
-pub const EXECUTABLE: &str = ", and make it executable";
+/// One file in OMP's own preview of an edit.
+#[derive(Deserialize)]
+pub struct Foreseen {
+    path: PathBuf,
+    /// In lines such as `-2|old` and `+2|new`.
+    diff: Option<String>,
+}
+
+/// A file as a question shows it.
+struct Shown<'a> {
+    file: &'a File,
+    old: Option<String>,
+    diff: Option<&'a str>,
+}
+
+impl Foreseen {
+    pub fn path_from(&self, cwd: &Path) -> PathBuf {
+        normalize(&cwd.join(&self.path))
+    }
+}
+
+/// Nothing if the call is no edit of OMP's, or OMP gives no preview.
+pub async fn foreseen(link: &Link, begin: &Begin) -> Vec<Foreseen> {
+    if begin.tool != "edit" || link.tools.writing != Writing::Omp {
+        return Vec::new();
+    }
+    let request = json!({"type": "preview", "key": begin.key});
+    link.guard.call(request).await.unwrap_or_default()
+}
 
 /// The title of a `write` or an `edit`. It names the files that will really change.
-pub fn title(call: &ToolCall, files: &[Change], makes_executable: bool, cwd: &Path) -> String {
+pub fn title(call: &ToolCall, files: &[File], makes_executable: bool, cwd: &Path) -> String {
     let name = |path: &Path| path.strip_prefix(cwd).unwrap_or(path).display().to_string();
-    let is_moved_to = |file: &Change| files.iter().any(|other| other.moved_to.as_ref() == Some(&file.path));
     let mut changed = Vec::new();
     let mut actions = Vec::new();
-    for file in files.iter().filter(|file| !is_moved_to(file)) {
-        match &file.moved_to {
-            Some(destination) => actions.push(format!("Move {} to {}", name(&file.path), name(destination))),
-            None if file.is_deleted => actions.push(format!("Delete {}", name(&file.path))),
-            None => changed.push(name(&file.path)),
+    for file in files {
+        let path = name(file.shown());
+        match &file.fate {
+            Fate::MovedTo(destination) => actions.push(format!("Move {path} to {}", name(destination))),
+            Fate::Deleted => actions.push(format!("Delete {path}")),
+            Fate::Written if files.iter().any(|other| other.is_moved_to(file)) => {}
+            Fate::Written => changed.push(path),
         }
     }
     if !changed.is_empty() {
@@ -30,20 +65,41 @@ pub fn title(call: &ToolCall, files: &[Change], makes_executable: bool, cwd: &Pa
     if actions.is_empty() {
         return call.title.clone();
     }
-    actions.join("; ") + if makes_executable { EXECUTABLE } else { "" }
+    let ending = if makes_executable {
+        ", and make it executable"
+    } else {
+        ""
+    };
+    actions.join("; ") + ending
 }
 
-/// `input` is what [`super::tools::own_input`] gives for the call.
-pub fn of(call: &ToolCall, input: &Value, files: Vec<Change>) -> Vec<ToolContent> {
+/// `survey` is given for a `write` or an `edit`.
+pub async fn of(link: &Link, begin: &Begin, call: &ToolCall, survey: Option<&Survey>) -> Vec<ToolContent> {
+    let foreseen = foreseen(link, begin).await;
+    let mut files = Vec::new();
+    for file in survey.iter().flat_map(|survey| &survey.files) {
+        let version = buffers::version(link, &file.path).await;
+        buffers::note_asked_about(link, &version);
+        let preview = foreseen.iter().find(|found| found.path_from(&begin.cwd) == file.path);
+        files.push(Shown {
+            file,
+            old: version.unsaved.or(version.disk),
+            diff: preview.and_then(|preview| preview.diff.as_deref()),
+        });
+    }
+    content(call, files)
+}
+
+fn content(call: &ToolCall, files: Vec<Shown>) -> Vec<ToolContent> {
     if let Some(diffs) = foreseen_diffs(&files) {
         return diffs;
     }
-    let given = Arguments::of(input);
+    let given = Arguments::of(&call.input);
     if call.name == "write"
         && let Some(new) = given.content.clone()
-        && let Some(Change { path, old, .. }) = files.into_iter().next()
+        && let Some(Shown { file, old, .. }) = files.into_iter().next()
     {
-        return vec![ToolContent::diff(path, old, new)];
+        return vec![ToolContent::diff(file.shown().to_owned(), old, new)];
     }
     if let Some(at) = call.locations.first()
         && !given.edits.is_empty()
@@ -54,32 +110,34 @@ pub fn of(call: &ToolCall, input: &Value, files: Vec<Change>) -> Vec<ToolContent
     if call.name == "ast_edit" && !given.ops.is_empty() {
         return vec![ToolContent::Output(rewrites(&given))];
     }
-    vec![ToolContent::Output(arguments(input))]
+    vec![ToolContent::Output(arguments(&call.input))]
 }
 
 /// `None` unless OMP's preview accounts for every file.
-fn foreseen_diffs(files: &[Change]) -> Option<Vec<ToolContent>> {
+fn foreseen_diffs(files: &[Shown]) -> Option<Vec<ToolContent>> {
     let mut diffs = Vec::new();
-    for file in files {
-        let source = files.iter().find(|other| other.moved_to.as_ref() == Some(&file.path));
+    for shown in files {
+        let source = files.iter().find(|other| other.file.is_moved_to(shown.file));
         let new = match source {
-            Some(source) if has_changed_lines(source) => edited(source)?,
-            Some(source) => edited(source).or(source.old.clone())?,
-            None if file.is_deleted || file.moved_to.is_some() => String::new(),
-            None => edited(file)?,
+            Some(source) if source.has_changed_lines() => source.edited()?,
+            Some(source) => source.old.clone()?,
+            None if shown.file.fate == Fate::Written => shown.edited()?,
+            None => String::new(),
         };
-        diffs.push(ToolContent::diff(file.path.clone(), file.old.clone(), new));
+        diffs.push(ToolContent::diff(shown.file.shown().to_owned(), shown.old.clone(), new));
     }
     if diffs.is_empty() { None } else { Some(diffs) }
 }
 
-fn edited(file: &Change) -> Option<String> {
-    patched(file.old.as_deref()?, file.diff.as_deref()?)
-}
+impl Shown<'_> {
+    fn edited(&self) -> Option<String> {
+        patched(self.old.as_deref().unwrap_or_default(), self.diff?)
+    }
 
-fn has_changed_lines(file: &Change) -> bool {
-    let diff = file.diff.as_deref().unwrap_or_default();
-    diff.lines().any(|line| line.starts_with(['+', '-']))
+    fn has_changed_lines(&self) -> bool {
+        let diff = self.diff.unwrap_or_default();
+        diff.lines().any(|line| line.starts_with(['+', '-']))
+    }
 }
 
 fn rewrites(given: &Arguments) -> String {
@@ -125,7 +183,7 @@ fn patched(old: &str, diff: &str) -> Option<String> {
     }
     let newline = if old.contains("\r\n") { "\r\n" } else { "\n" };
     let mut new = lines.join(newline);
-    if old.ends_with('\n') {
+    if old.is_empty() || old.ends_with('\n') {
         new.push_str(newline);
     }
     if !added.is_empty() || new == old {

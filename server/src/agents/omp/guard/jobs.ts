@@ -1,8 +1,7 @@
 // OMP moves a running command to the background when steering comes, or when it takes long. The model had meant to
-// wait for it, so a cancel ends it with the turn. Otherwise its report would set the agent to work again.
+// wait for it, so a cancel ends it with the turn.
 
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
-import { cancelJob } from "./internals.ts";
 
 const MOVABLE = ["bash", "eval"];
 
@@ -11,10 +10,10 @@ const moved = new Map<string, number | undefined>();
 let isCancelled = false;
 
 export function watchMovedCommands(pi: ExtensionAPI, main: ExtensionContext): void {
-  pi.on("tool_result", ({ toolName, input, details }) => {
+  pi.on("tool_result", ({ toolName, details }) => {
     const { async: job } = (details ?? {}) as { async?: { jobId?: string; state?: string } };
-    if (!MOVABLE.includes(toolName) || input.async || job?.state !== "running" || !job.jobId) return;
-    if (isCancelled) cancelJob(job.jobId);
+    if (!MOVABLE.includes(toolName) || job?.state !== "running" || !job.jobId) return;
+    if (isCancelled) main.cancelAsyncJob(job.jobId);
     else moved.set(job.jobId, startOf(job.jobId, main));
   });
 }
@@ -25,19 +24,15 @@ export function forgetMovedCommands(): void {
   isCancelled = false;
 }
 
-/** Returns whether one has ended by itself, so that its report may be waiting for the model. */
-export function stopMovedCommands(main: ExtensionContext): boolean {
+export function stopMovedCommands(main: ExtensionContext): void {
   isCancelled = true;
-  let hasOneEnded = false;
   for (const [job, started] of moved) {
-    if (started !== undefined && started === startOf(job, main)) cancelJob(job);
-    else hasOneEnded = true;
+    if (started === startOf(job, main)) main.cancelAsyncJob(job);
   }
   moved.clear();
-  return hasOneEnded;
 }
 
 /** `undefined` unless the job is running. */
 function startOf(job: string, main: ExtensionContext): number | undefined {
-  return main.getAsyncJobSnapshot?.()?.running.find(({ id }) => id === job)?.startTime;
+  return main.getAsyncJobSnapshot()?.running.find(({ id }) => id === job)?.startTime;
 }

@@ -1,0 +1,76 @@
+//! What is checked of a prompt before OMP gets it: its slash command, and the files that it mentions.
+
+use omp_acp_policy::commands;
+use omp_acp_policy::permission::Effect;
+use omp_acp_policy::profile::Loads;
+use omp_acp_policy::refusal::Refusal;
+use serde_json::Value;
+
+use super::classes::{self, CommandClass};
+use crate::agents::pi_rpc::messages::{self, PromptCommand};
+use crate::agents::pi_rpc::{Link, mentions};
+use crate::contract::{Content, Origin, Prompt, Signal, ToolContent, ToolKind};
+use crate::disk::blocking;
+
+/// The prompt, with no mention that OMP must not read.
+pub async fn command(link: &Link, prompt: &Prompt) -> PromptCommand {
+    let may_mention = |content: &Content| matches!(content, Content::Embedded { text, .. } if text.contains('@'));
+    let mut command = if prompt.0.iter().any(may_mention) {
+        messages::prompt(&without_attached_mentions(link, prompt.clone()).await)
+    } else {
+        messages::prompt(prompt)
+    };
+    if link.context.spec().profile.is_gated && command.message.contains('@') {
+        let mut text = Value::String(command.message);
+        mentions::drop_refused(link, &mut text, Vec::new()).await;
+        command.message = text.as_str().unwrap_or_default().to_owned();
+    }
+    command
+}
+
+async fn without_attached_mentions(link: &Link, mut prompt: Prompt) -> Prompt {
+    let startup = link.startup();
+    blocking(move |disk| {
+        for content in &mut prompt.0 {
+            if let Content::Embedded { text, .. } = content {
+                *text = mentions::drop_all(text, &startup.confinement.cwd, &startup.confinement.home, disk);
+            }
+        }
+        prompt
+    })
+    .await
+}
+
+/// Whether the text may go to OMP. If it is a command that is refused, the turn ends here.
+pub async fn admit_command(link: &Link, text: &str) -> bool {
+    let context = &link.context;
+    let catalog = link.catalog();
+    if !context.admit_command(&catalog, text) {
+        return false;
+    }
+    let typed = commands::name(text).unwrap_or_default();
+    let is_typed = |name: &str| name.eq_ignore_ascii_case(typed);
+    let Some(command) = catalog.commands.iter().find(|known| known.all_names().any(is_typed)) else {
+        return true;
+    };
+    let name = format!("/{}", command.name);
+    let is_trusted = context.spec().profile.loads == Loads::Project;
+    match (command.origin, classes::of_command(&command.name)) {
+        (Origin::BuiltIn | Origin::Code, CommandClass::ObeysProject) if !is_trusted => {
+            context.signal(Signal::Refused(Refusal::Untrusted, name));
+            context.signal(Signal::Ended);
+            false
+        }
+        (Origin::BuiltIn, CommandClass::Unread) => {
+            let title = format!("Run {name}, which is new in this OMP");
+            let preview = vec![ToolContent::Output(text.to_owned())];
+            let asked = context.approve_own(&name, ToolKind::Other, &title, preview, Effect::Tool(name.clone()));
+            let is_allowed = asked.await.is_ok();
+            if !is_allowed {
+                context.signal(Signal::Ended);
+            }
+            is_allowed
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,88 @@
+//! The life of a tool call. The guard says that it begins, it is judged, and the guard says that it has ended.
+
+mod diffs;
+mod effect;
+mod gated;
+mod previews;
+mod proposal;
+mod running;
+mod writes;
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::effect::Class;
+use self::effect::Settings;
+pub use self::running::{RunningCalls, check_write, end};
+use self::writes::Inspection;
+use super::gate::Skills;
+use super::{Link, tools};
+use crate::contract::{Event, Signal, ToolCall};
+
+/// A call that is about to run, as the guard has it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Begin {
+    /// Names it in later requests. Two agents may give their calls the same id.
+    key: String,
+    #[serde(rename = "call")]
+    id: String,
+    tool: String,
+    input: Value,
+    cwd: PathBuf,
+    /// The same for all the calls in one message of the model.
+    step: String,
+    /// Another call has made it.
+    is_nested: bool,
+    /// The key of the `bash` call in whose line it is a command.
+    line: Option<String>,
+    subagent: Option<Subagent>,
+    /// The agent will put a named secret into `input`.
+    has_secret: bool,
+    /// Of an edit, if the agent could tell which paths it names.
+    edit: Option<Inspection>,
+    /// The agent's tools, if it says that this line of `bash` only calls some of them.
+    command_tools: Option<Vec<String>>,
+    /// Given to the gate only.
+    skills: Skills,
+    /// `None` for an agent that has no rules of its own.
+    settings: Option<Settings>,
+    /// The agent runs the calls of a message only once all of them are allowed.
+    waits_for_others: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Subagent {
+    /// When it was started, which says whose turn it works for.
+    since: Option<Timestamp>,
+}
+
+impl Begin {
+    fn described(&self) -> ToolCall {
+        tools::call(&self.id, &self.tool, self.input.clone(), &self.cwd)
+    }
+
+    /// The agent's own stream has only the main agent's calls, and not the calls inside them.
+    fn is_in_stream(&self) -> bool {
+        self.subagent.is_none() && !self.is_nested
+    }
+}
+
+/// Returns once the call may run, with whether the guard is to report its end. An `Err` is the explanation for the model.
+pub async fn begin(link: &Link, begin: Begin) -> Result<bool, String> {
+    let verdict = if link.context.spec().profile.is_gated {
+        gated::begin(link, &begin).await
+    } else {
+        proposal::begin(link, &begin).await
+    };
+    if let Err(reason) = &verdict
+        && !begin.is_in_stream()
+    {
+        // A question may have shown it.
+        link.context.signal(Signal::Show(Event::failed_tool(begin.id, reason)));
+    }
+    verdict
+}
