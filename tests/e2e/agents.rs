@@ -260,15 +260,18 @@ fn zot_opens_the_threads_of_zot_acp_and_has_its_commands_prompts_and_variables()
 #[test]
 fn a_native_agents_calls_reach_the_editor_and_only_what_it_serves_is_declared() {
     let world = World::new();
-    let daemon = Daemon::start(&world, &mut serve(&world, "acp", "auto"));
-    let editor = daemon.editor_with(json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}));
+    // OMP's request for a title would take one of the scripted replies.
+    let daemon = Daemon::start(&world, serve(&world, "acp", "auto").env("PI_NO_TITLE", "1"));
+    let editor = daemon.editor_with(json!({"fs": {"readTextFile": true, "writeTextFile": true}}));
     editor.handle(|method, params| {
         Some(match method {
             "session/request_permission" => Asked::choice(params, "allow_once"),
-            "fs/read_text_file" => json!({"content": "UNSAVED"}),
-            "terminal/create" => json!({"terminalId": "t1"}),
-            "terminal/output" => json!({"output": "FROM-THE-TERMINAL", "truncated": false}),
-            _ => json!({"exitCode": 0}),
+            "fs/read_text_file" => match params["path"].as_str().unwrap() {
+                path if path.ends_with("notes.txt") => json!({"content": "UNSAVED"}),
+                // OMP uses an editor's files only if it can read back one that OMP has just written.
+                path => json!({"content": std::fs::read_to_string(path).unwrap_or_default()}),
+            },
+            _ => json!({}),
         })
     });
     let attempts = [
@@ -278,7 +281,6 @@ fn a_native_agents_calls_reach_the_editor_and_only_what_it_serves_is_declared() 
     ];
     calls(&world, &editor, &editor.new_thread(), &attempts);
     assert_has!(world.model_saw(), "UNSAVED");
-    assert_has!(world.model_saw(), "FROM-THE-TERMINAL");
     assert_eq!(
         ["fs/write_text_file", "session/request_permission"].map(|method| editor.requests(method).len()),
         [1, 2]
@@ -293,4 +295,57 @@ fn a_native_agents_calls_reach_the_editor_and_only_what_it_serves_is_declared() 
     assert_eq!(editor.hello["agentCapabilities"]["loadSession"], false);
     assert_eq!(editor.hello["agentCapabilities"]["promptCapabilities"]["image"], false);
     assert_eq!(editor.open("session/fork", "any").unwrap_err().refusal, "not_supported");
+}
+
+#[test]
+fn one_yes_to_a_native_agent_covers_one_call() {
+    let world = World::new();
+    world.trust();
+    let agent = repository().join("tests/tools/stand-ins/scripted-acp.mjs");
+    let arguments = ["--runtime", "acp", "--", "node", agent.to_str().unwrap()];
+    let editor = world.stdio(&arguments, json!({"terminal": true}));
+    editor.handle(|method, params| {
+        Some(match method {
+            "session/request_permission" if params["toolCall"]["title"] == "YES" => Asked::choice(params, "allow_once"),
+            "session/request_permission" => Asked::choice(params, "reject_once"),
+            _ => json!({"terminalId": "t1"}),
+        })
+    });
+    let thread = editor.new_thread();
+    let play = |mut call: Value, requests: &[Value]| {
+        call["title"] = json!("YES");
+        editor.prompt(&thread, &json!({"call": call, "requests": requests}).to_string());
+    };
+    let write = |name: &str, content: &str| json!(["fs/write_text_file", {"path": world.project.join(name), "content": content}]);
+    let run = |command: &str| json!(["terminal/create", {"command": command}]);
+    let written = |name: &str| world.read(name).unwrap_or_default();
+
+    play(
+        json!({"kind": "edit", "locations": [{"path": world.project.join("a")}, {"path": "b"}]}),
+        &[
+            write("other", "1"),
+            write("a", "1"),
+            write("a", "2"),
+            run("first"),
+            write("b", "1"),
+        ],
+    );
+    assert_eq!(["a", "b", "other"].map(written), ["1", "1", ""]);
+
+    play(
+        json!({"kind": "edit", "content": [{"type": "diff", "path": world.project.join("c"), "newText": "1"}]}),
+        &[write("other", "1"), write("c", "1")],
+    );
+    assert_eq!(["c", "other"].map(written), ["1", ""]);
+
+    play(json!({"kind": "edit"}), &[write("d", "1"), write("other", "1")]);
+    assert_eq!(["d", "other"].map(written), ["1", ""]);
+
+    play(
+        json!({"kind": "execute"}),
+        &[write("other", "1"), run("second"), run("third")],
+    );
+    let commands = editor.requests("terminal/create");
+    assert_eq!((commands.len(), &commands[0]["command"]), (1, &json!("second")));
+    assert_eq!(world.read("other"), None);
 }
