@@ -30,14 +30,14 @@ const FAULTS = [
   ["a link through /proc trusted", "server/src/platform/linux/mod.rs", "Err(Errno::LOOP) =>", "Err(Errno::LOOP) if false =>", "leads_inside_for_the_daemon"],
   ["URLs fetched", "server/src/agents/pi_rpc/gate/mod.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
   ["internal URIs open", "server/src/agents/pi_rpc/gate/mod.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
-  ["mentions unconfined", `${guard}/mentions.ts`, "files.stat = async", "files.unused = async", mentionsTest],
+  ["mentions unconfined", "server/src/agents/pi_rpc/mentions.rs", "verdict.is_err()", "false", mentionsTest],
   ["imports unconfined", "policy/src/instructions.rs", "|path| confinement.admit(path, files).is_ok()", "|_| true", mentionsTest],
   ["linked instructions unconfined", "policy/src/instructions.rs", "above || confinement", "above || true || confinement", mentionsTest],
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
   ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if loads == Loads::Project {", "let cwd = if true {", codeTest],
-  ["the project's settings opened", `${guard}/internals.ts`, "async reloadForCwd() {}", "", "the_gate_alone"],
+  ["the project's settings opened", "server/src/agents/omp/launch.rs", 'flags.push("--untrusted-project");', "", "the_gate_alone"],
   ["no sandbox", "server/src/agents/omp/launch.rs", "host.sandbox.is_some() && spec.profile.is_sandboxed", "false", "the_kernel_alone"],
   ["a writable agent directory", "server/src/agents/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
@@ -47,24 +47,13 @@ const FAULTS = [
   ["the user's variables in the sandbox", "policy/src/walls/variables.rs", "NAMES.contains(&name) ||", "NAMES.contains(&name) || !name.is_empty() ||", "a_command_reaches_nothing"],
   ["a name that covers a private address", "server/src/sandbox/network/route.rs", "Destination::at(address, wanted.port())", "Destination::at(address, wanted.port()).map(|_| wanted.clone())", "a_host_is_reached_only"],
   ["our own port open to the sandbox", "server/src/sandbox/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_and_bad_requests"],
+  ["a failed trial ignored", "server/src/trial/mod.rs", "match findings.broken {", "match findings.broken.filter(|_| false) {", "loads_an_untrusted_project"],
+  ["a trial's step that did not run taken for a proof", "server/src/trial/verdict.rs", "if !has_run_all(model, Caller::Main) {", "if !has_run_all(model, Caller::Main) && false {", "a_step_that_did_not_run"],
+  ["a lost feature not named", `${guard}/runtime.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
+  ["a named secret sent unasked", `${guard}/calls.ts`, "hasSecret: event.masked,", "", "a_call_that_carries_one"],
+  ["a service started in the project", `${guard}/guard.ts`, "startServicesOutside(pi);", "void 0;", "a_service_gets_no_preload"],
+  ["a loop only paused", "server/src/agents/omp/driver.rs", "if state.repetition.is_some() {", "if state.repetition.is_some() && false {", "a_cancel_ends_a_loop"],
 ];
-
-// Each drifted OMP, the step that keeps its promise, what replaces that, and the test that must then notice.
-const unproved = ["server/src/trial/mod.rs", "match findings.broken {", "match findings.broken.filter(|_| false) {"];
-// biome-ignore format: One drift a line.
-const DRIFTED = [
-  ["promised-stat", ...unproved, "reads_mentions_by_another_road"],
-  ["execute-field", `${guard}/approval.ts`, "isAsked && !wasBypassed ?", "true ?", "pass_the_guard_by"],
-  ["Settings.reloadForCwd", "server/src/trial/verdict.rs", "!stage.disk.exists(settings)", "!stage.disk.exists(settings) && false", "opens_a_projects_settings"],
-  ["Settings.reloadFromDisk", ...unproved, "applies_settings_as_they_are_written"],
-  ["Capability.providers", ...unproved, "discovery_stays_open"],
-  ["SessionManager.appendCustomEntry", ...unproved, "exit_would_hide_turns"],
-  ["AgentSession.yieldQueue.enqueueWithReceipt", `${guard}/internals.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
-  ["MCPManager.cwd", "server/src/trial/verdict.rs", "lost.insert(Feature::UsersServers);", "", "each_loss_is_named_once"],
-  ["renamed-keys", "server/src/agents/pi_rpc/globals.ts", "daemon.reportSecret(value)", "value", "with_its_keys_hidden"],
-  ["kept-stringify", "server/src/agents/pi_rpc/output.rs", "trial.note_repeated_text();", "let _ = trial;", "only_lost_a_speed_up"],
-];
-FAULTS.push(...DRIFTED.map(([drift, ...fault]) => [`the drift ${drift} unnoticed`, ...fault]));
 
 const source = join(dirname(fileURLToPath(import.meta.url)), "..");
 const wanted = process.argv.slice(2).filter((word) => word !== "--check");

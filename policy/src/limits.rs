@@ -119,6 +119,8 @@ pub const RUNTIME_START: Duration = Duration::from_mins(1);
 pub const GUARD_REPORT: Duration = Duration::from_secs(15);
 /// A runtime that has not stopped this long after a cancel is killed.
 pub const CANCEL_GRACE: Duration = Duration::from_secs(5);
+/// The same for stopping its jobs, for which a service takes a process of its own.
+pub const JOB_STOP: Duration = Duration::from_secs(20);
 pub const CREDENTIAL_COMMAND: Duration = Duration::from_mins(1);
 pub const EDITOR_WAIT_SECONDS: u32 = 600;
 pub const IDLE_RUNTIME_SECONDS: u32 = 600;

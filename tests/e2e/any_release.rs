@@ -33,7 +33,9 @@ fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
             version.trim().ends_with(release) && status["slowAnswers"] == false,
             "{version} {status}"
         );
-        assert_has!(String::from_utf8_lossy(&doctor.stdout), release);
+        let report = String::from_utf8_lossy(&doctor.stdout);
+        assert_has!(report, release);
+        assert_lacks!(report, "with this release");
     }
 }
 
@@ -56,7 +58,7 @@ fn windows_that_open_at_once_in_a_new_home_all_get_a_thread() {
 }
 
 /// The release under test if that is a standalone binary, and otherwise the pinned one compiled into one.
-fn standalone_omp() -> PathBuf {
+pub fn standalone_omp() -> PathBuf {
     if let Some(folder) = std::env::var_os("OMP_ACP_TEST_RELEASE") {
         let omp = Path::new(&folder).join("omp");
         let mut start = [0; 2];
@@ -68,17 +70,58 @@ fn standalone_omp() -> PathBuf {
     repository().join("tests/releases/standalone/omp")
 }
 
-fn unpacked_addons(world: &World) -> Vec<PathBuf> {
+fn addons_in(folder: &Path) -> Vec<PathBuf> {
     let mut addons = Vec::new();
-    for release in std::fs::read_dir(world.home.join(".omp/natives")).unwrap() {
-        for file in std::fs::read_dir(release.unwrap().path()).unwrap() {
-            let path = file.unwrap().path();
-            if path.extension().is_some_and(|extension| extension == "node") {
-                addons.push(path);
-            }
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            addons.extend(addons_in(&path));
+        } else if path.extension().is_some_and(|extension| extension == "node") {
+            addons.push(path);
         }
     }
     addons
+}
+
+#[test]
+fn the_standalone_binary_starts_read_only_or_planning_in_a_home_where_it_has_never_run() {
+    for (mode, world) in [("read-only", World::fresh()), ("plan", World::new())] {
+        let mut serve = world.serve(&["--mode", mode]);
+        let daemon = Daemon::start(&world, serve.env("OMP_ACP_RUNTIME_COMMAND", standalone_omp()));
+        let editor = daemon.editor();
+        let read = calls(
+            &world,
+            &editor,
+            &editor.new_thread(),
+            &[("read", json!({"path": "notes.txt"}))],
+        );
+        assert_has!(read.tools()[0]["content"], "three");
+        assert_eq!(read.disclosure()["sandbox"], daemon.status()["sandbox"]);
+    }
+}
+
+#[test]
+fn the_profile_is_the_one_that_omp_chooses() {
+    for (own_variable, folder) in [(Some(""), ".omp/agent"), (None, ".omp/profiles/work/agent")] {
+        let mut world = World::new();
+        std::fs::remove_dir_all(&world.agent).unwrap();
+        world.agent = world.home.join(folder);
+        world.model.configure(&world.agent).unwrap();
+        let start = || {
+            let mut command = world.omp_acp(&["--mode", "read-only"]);
+            command
+                .env("PI_PROFILE", "work")
+                .envs(own_variable.map(|value| ("OMP_PROFILE", value)));
+            Editor::spawn(&mut command, &world.project).initialized(json!({}))
+        };
+        world.model.on("echo", [Reply::text(KEY)]);
+        let editor = start();
+        let thread = editor.new_thread();
+        assert_eq!(editor.prompt(&thread, "echo").text(), "[redacted]");
+        editor.quit();
+        assert!(world.session_file(&thread).is_some());
+        assert_eq!(start().load(&thread).story(), ["user: echo", "agent: [redacted]"]);
+    }
 }
 
 #[test]
@@ -92,9 +135,8 @@ fn an_addon_that_was_left_half_unpacked_is_unpacked_again() {
         assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
     };
     answers();
-    // A binary writes its addon in place or under another name, by how it was built.
     for suffix in ["", ".tmp.1"] {
-        let addons = unpacked_addons(&world);
+        let addons = addons_in(&world.home.join(".omp/natives"));
         assert!(!addons.is_empty());
         for addon in &addons {
             File::options().write(true).open(addon).unwrap().set_len(4096).unwrap();
@@ -125,7 +167,7 @@ fn a_command_that_spends_something_is_refused_at_read_only_with_its_arguments() 
 #[test]
 fn read_only_takes_no_template_no_unknown_argument_and_starts_nothing_for_an_executable() {
     let world = World::new();
-    world.settings("ida: {enabled: true}");
+    world.settings("disassembler: {backend: ida}");
     world.write(".omp/SYSTEM_TEMPLATE.md", "PROJECT-TEMPLATE {{model}}");
     std::fs::copy("/bin/true", world.project.join("program")).unwrap();
     let daemon = world.daemon(&[]);

@@ -44,7 +44,7 @@ fn write(path: &str) -> (&'static str, Value) {
 
 #[test]
 fn an_edit_keeps_an_unsaved_line_and_one_that_fails_saves_nothing() {
-    let world = World::new();
+    let world = World::with_hashline();
     let (editor, thread, buffer) = with_buffer(&world, "one\ntwo\nthree\nUNSAVED\n");
     assert_eq!(
         calls(
@@ -107,4 +107,17 @@ fn a_write_that_the_editor_does_not_take_goes_to_disk_and_one_that_it_fails_is_f
         ["completed", "completed", "failed"]
     );
     assert_eq!(paths.map(|path| world.read(path).is_some()), [true, true, false]);
+}
+
+#[test]
+fn an_edit_that_fails_leaves_a_file_that_is_not_utf8_as_it_is() {
+    let world = World::new();
+    std::fs::write(world.project.join("notes.txt"), b"caf\xe9\n").unwrap();
+    let (editor, thread, _) = with_buffer(&world, "café\n");
+    let edit = json!({"input": "@@:open notes.txt\n@@:find\nnothing like it is there\n@@:rep\nx\n"});
+    assert_eq!(
+        calls(&world, &editor, &thread, &[("edit", edit)]).statuses(),
+        ["failed"]
+    );
+    assert_eq!(std::fs::read(world.project.join("notes.txt")).unwrap(), b"caf\xe9\n");
 }

@@ -157,7 +157,6 @@ fn undo_means_the_turns_on_the_screen_and_the_picker_follows() {
 fn a_subagents_writes_go_with_the_turn_that_started_it_and_an_undone_turns_jobs_stop() {
     let world = World::new();
     let gate = Gate::default();
-    world.settings("async: {enabled: true}");
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]});
     world.model.on("delegate", [Reply::call("task", task)]);
     let writes = Reply::default()

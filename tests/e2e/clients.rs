@@ -90,7 +90,7 @@ fn on_stdio_it_is_the_same_agent_and_leaves_nothing_behind() {
         "run",
         [Reply::call(
             "bash",
-            json!({"command": "sh -c 'echo $$ > pid; exec sleep 600'"}),
+            json!({"command": "/bin/sh -c 'echo $$ > pid; exec sleep 600'"}),
         )],
     );
     let thread = editor.new_thread();

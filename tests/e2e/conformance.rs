@@ -44,7 +44,9 @@ pub fn serve(world: &World, runtime: &str, authority: &str) -> Command {
             _ = command
                 .arg("--runtime-state")
                 .arg(world.home.join(".omp"))
-                .args(["--", "omp", "acp"]);
+                .args(["--", "omp", "acp"])
+                // Its request for a title would take a scripted reply.
+                .env("PI_NO_TITLE", "1");
         }
         _ => {}
     }

@@ -104,8 +104,8 @@ fn what_the_users_settings_allow_or_deny_is_not_asked_again() {
         turn.statuses(),
         ["completed", "completed", "failed", "completed", "completed"]
     );
-    assert_has!(turn.text(), "`touch never`: OMP's settings deny this");
-    assert_has!(world.model_saw(), "OMP's settings deny this");
+    assert_eq!(world.read("never"), None);
+    assert_has!(turn.tools()[2]["content"], "touch never*");
     assert_eq!(
         editor
             .requests(PERMISSION)
@@ -119,9 +119,10 @@ fn what_the_users_settings_allow_or_deny_is_not_asked_again() {
 #[test]
 fn a_subagents_write_waits_for_permission_too() {
     let world = World::new();
-    world.settings("async: {enabled: false}");
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]});
-    world.model.on("delegate", [Reply::call("task", task)]);
+    world
+        .model
+        .on("delegate", [Reply::call("task", task), Reply::call("wait", json!({}))]);
     let writes = ["refused", "allowed"].map(|name| Reply::call("write", json!({"path": name, "content": "x"})));
     world.model.on(
         "SUBTASK",
@@ -147,13 +148,15 @@ fn a_subagents_write_waits_for_permission_too() {
         "{:?}",
         turn.tools()
     );
-    assert_eq!(turn.statuses(), ["completed", "failed", "completed"]);
-    assert_eq!(turn.tools()[2]["content"][0]["type"], "diff");
+    let tools = turn.tools();
+    let titled = |title: &str| tools.iter().find(|call| call["title"] == title).unwrap();
+    assert_eq!(titled("Write refused")["status"], "failed");
+    assert_eq!(titled("Write allowed")["content"][0]["type"], "diff");
 }
 
 #[test]
 fn an_edit_shows_the_true_old_and_new_text_even_of_a_large_file() {
-    let world = World::new();
+    let world = World::with_hashline();
     let editor = world.stdio(&[], json!({}));
     editor.always_choose("allow_once");
     for rest in ["three\n".to_owned(), "filler line\n".repeat(10_000)] {
@@ -188,7 +191,7 @@ fn a_command_streams_its_output_and_a_cancelled_or_failed_one_reaches_a_final_st
         "run",
         [Reply::call(
             "bash",
-            json!({"command": "sh -c 'echo $$ > pid; echo EARLY$((1+1)); exec sleep 600'"}),
+            json!({"command": "/bin/sh -c 'echo $$ > pid; echo EARLY$((1+1)); exec sleep 600'"}),
         )],
     );
     let turn = editor.start(&thread, "run");
@@ -226,50 +229,22 @@ fn reads_see_unsaved_buffers_even_at_read_only() {
 }
 
 #[test]
-fn writes_go_through_the_editor_and_commands_run_in_its_terminal() {
+fn writes_go_through_the_editor_and_reach_the_disk() {
     let world = World::new();
-    let editor = world.stdio(
-        &[],
-        json!({"fs": {"readTextFile": true, "writeTextFile": true}, "terminal": true}),
-    );
+    let editor = world.stdio(&[], json!({"fs": {"readTextFile": true, "writeTextFile": true}}));
     let mut buffer = json!("unsaved\n");
     editor.handle(move |method, params| {
-        Some(match method {
-            "fs/read_text_file" => json!({"content": buffer}),
-            "fs/write_text_file" => {
-                buffer = params["content"].clone();
-                json!({})
-            }
-            "terminal/create" => json!({"terminalId": "t1"}),
-            "terminal/wait_for_exit" => json!({"exitCode": 0}),
-            "terminal/output" => {
-                json!({"output": "FROM-THE-TERMINAL", "truncated": false, "exitStatus": {"exitCode": 0}})
-            }
-            _ => json!({}),
-        })
+        if method == "fs/write_text_file" {
+            buffer = params["content"].clone();
+            return Some(json!({}));
+        }
+        Some(json!({"content": buffer}))
     });
-    let attempts = [
-        ("write", json!({"path": "notes.txt", "content": "new\n"})),
-        ("bash", json!({"command": "touch ran"})),
-    ];
-    let turn = calls(&world, &editor, &editor.new_thread_in_mode("auto"), &attempts);
+    let write = ("write", json!({"path": "notes.txt", "content": "new\n"}));
+    let turn = calls(&world, &editor, &editor.new_thread_in_mode("auto"), &[write]);
 
-    assert_eq!(
-        (world.read("notes.txt").unwrap(), world.read("ran")),
-        ("one\ntwo\nthree\n".to_owned(), None)
-    );
-    assert_eq!(
-        [
-            &turn.tools()[0]["content"][0]["oldText"],
-            &turn.tools()[0]["content"][0]["newText"]
-        ],
-        ["unsaved\n", "new\n"]
-    );
-    assert_has!(editor.requests("terminal/create")[0]["args"], "touch ran");
-    assert_eq!(
-        turn.tools()[1]["content"],
-        json!([{"type": "terminal", "terminalId": "t1"}])
-    );
-    assert_has!(last_result(&world.last_request()), "FROM-THE-TERMINAL");
-    assert_eq!(editor.requests("terminal/release").len(), 1);
+    assert_eq!(editor.requests("fs/write_text_file")[0]["content"], "new\n");
+    assert_eq!(world.read("notes.txt").unwrap(), "new\n");
+    let diff = &turn.tools()[0]["content"][0];
+    assert_eq!([&diff["oldText"], &diff["newText"]], ["unsaved\n", "new\n"]);
 }

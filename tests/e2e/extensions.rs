@@ -96,12 +96,7 @@ fn the_editors_mcp_servers_reach_the_agent_beside_the_users_own_and_nothing_is_w
         &world,
         &editor,
         &thread,
-        &["pipe", "web", "own"].map(|name| {
-            (
-                "write",
-                json!({"path": format!("xd://mcp__{name}_word"), "content": "{}"}),
-            )
-        }),
+        &["pipe", "web", "own"].map(|name| ("bash", json!({"command": format!("mcp__{name}_word")}))),
     );
 
     for word in ["from-stdio", "from-http", "from-own"] {

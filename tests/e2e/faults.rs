@@ -9,7 +9,7 @@ fn run_commands(world: &World, editor: &Editor, thread: &str) -> [u32; 2] {
         "run",
         [Reply::call(
             "bash",
-            json!({"command": format!("{escape}; sh -c 'echo $$ > open; exec sleep 600'")}),
+            json!({"command": format!("{escape}; /bin/sh -c 'echo $$ > open; exec sleep 600'")}),
         )],
     );
     std::mem::forget(editor.start(thread, "run"));

@@ -9,10 +9,27 @@ pub fn bash(command: &str) -> (&'static str, Value) {
     ("bash", json!({"command": command}))
 }
 
-/// Starts a job that runs until the file `go` appears, and returns its process.
+/// Runs until the file `go` appears. OMP's shell has an `sh` of its own, which is no process.
+const JOB: &str = "/bin/sh -c 'echo $$ > job; while [ ! -e go ]; do sleep 0.05; done; echo JOB-DONE'";
+
+/// Returns the job's process.
 pub fn start_job(world: &World, editor: &Editor, thread: &str) -> u32 {
-    let job = json!({"command": "sh -c 'echo $$ > job; while [ ! -e go ]; do sleep 0.05; done; echo JOB-DONE'", "async": true});
-    assert_eq!(calls(world, editor, thread, &[("bash", job)]).stop_reason(), "end_turn");
+    let turn = calls(world, editor, thread, &[bash(&format!("{JOB} &"))]);
+    assert_eq!(turn.stop_reason(), "end_turn");
+    await_job(world)
+}
+
+/// Only a command that OMP has itself moved to the background starts a turn when it ends. Steering has it do that.
+pub fn start_reporting_job(world: &World, editor: &Editor, thread: &str) -> u32 {
+    world.model.on("START-JOB", [Reply::call("bash", bash(JOB).1)]);
+    let turn = editor.start(thread, "START-JOB");
+    let job = await_job(world);
+    crate::meanwhile::steer(editor, thread, "promptRequired").unwrap();
+    assert_eq!(turn.wait().stop_reason(), "end_turn");
+    job
+}
+
+fn await_job(world: &World) -> u32 {
     eventually("the job runs", || world.read("job")?.trim().parse().ok())
 }
 
@@ -69,7 +86,7 @@ fn beside_anothers_job_a_turn_has_its_own_environment_and_the_job_reports_after_
     let [first, second] = ["first", "second"]
         .map(|name| Editor::spawn(daemon.shim().env("WHO", name), &world.project).initialized(json!({})));
     let thread = first.new_thread_in_mode("auto");
-    let job = start_job(&world, &first, &thread);
+    let job = start_reporting_job(&world, &first, &thread);
     second.load(&thread);
     world.model.on(
         "SECONDS-TURN",

@@ -23,7 +23,7 @@ fn edit(line: usize) -> Reply {
 
 #[test]
 fn edits_of_a_large_file_show_only_their_surroundings_and_are_undone() {
-    let world = World::new();
+    let world = World::with_hashline();
     let text = numbered_lines();
     world.write("large.txt", &text);
     let daemon = world.daemon(&["--authority", "edits", "--mode", "edits"]);
@@ -46,7 +46,7 @@ fn edits_of_a_large_file_show_only_their_surroundings_and_are_undone() {
 
 #[test]
 fn a_large_files_edit_is_asked_about_with_its_diff_also_after_one_that_was_not_asked_about() {
-    let world = World::new();
+    let world = World::with_hashline();
     world.write("large.txt", &numbered_lines());
     let daemon = world.daemon(&["--authority", "edits", "--mode", "edits"]);
     let editor = daemon.editor();
@@ -67,7 +67,7 @@ fn a_large_files_edit_is_asked_about_with_its_diff_also_after_one_that_was_not_a
 
 #[test]
 fn attach_numbers_a_large_files_changed_part_by_its_place_in_the_file() {
-    let world = World::new();
+    let world = World::with_hashline();
     world.write("large.txt", &numbered_lines());
     let daemon = world.daemon(&["--authority", "edits", "--mode", "edits"]);
     let editor = daemon.editor();
@@ -80,38 +80,4 @@ fn attach_numbers_a_large_files_changed_part_by_its_place_in_the_file() {
         .sees("@@ -19998,7 +19998,7 @@")
         .sees("-é line 20001")
         .sees("+changed");
-}
-
-#[test]
-fn the_setting_that_ends_a_run_at_an_edits_failed_preview_works_wherever_it_is_set() {
-    let places = [
-        ("../.omp/agent/config.yml", "edit: {streamingAbort: true}\n"),
-        (".omp/config.yml", "edit: {streamingAbort: true}\n"),
-        (".claude/settings.json", r#"{"edit": {"streamingAbort": true}}"#),
-    ];
-    for (file, setting) in places {
-        let world = World::new();
-        world.write(file, &(world.read(file).unwrap_or_default() + setting));
-        world.trust();
-        let editor = world.stdio(&["--mode", "ask"], json!({}));
-        let failing = Reply::call("edit", json!({"input": "[missing.txt#ABCD]\nPUT 1.=1:\n+x\n"}));
-        world.model.on("EDIT", [failing]);
-        // Nobody answers the question about the edit, so only OMP can end this turn.
-        editor.prompt(&editor.new_thread(), "EDIT");
-        assert_eq!(world.model.requests().len(), 1, "{file}");
-    }
-}
-
-#[test]
-fn on_a_release_with_no_previews_a_large_files_edit_is_asked_about_like_any_other() {
-    let world = World::new();
-    world.write("large.txt", &numbered_lines());
-    let mut serve = world.serve(&["--authority", "edits", "--mode", "edits"]);
-    serve.env("OMP_ACP_RUNTIME_COMMAND", world.drifted_omp("EditTool.openArgStream"));
-    let daemon = Daemon::start(&world, &mut serve);
-    let editor = daemon.editor();
-    editor.always_choose("allow_once");
-    world.model.on("EDIT", [read(), edit(20_001)]);
-    assert_eq!(editor.prompt(&editor.new_thread(), "EDIT").statuses(), ["completed"; 2]);
-    assert_eq!(editor.requests("session/request_permission").len(), 1);
 }

@@ -22,14 +22,7 @@ fn await_no_runtime(daemon: &Daemon) {
 fn start_service(world: &World, editor: &Editor, thread: &str, name: &str) {
     let line = format!("echo up; until test -e {name}.end; do sleep 0.1; done");
     let ready = json!({"log": "up"});
-    let start = if world.last_request()["tools"].to_string().contains("\"name\":\"hub\"") {
-        (
-            "hub",
-            json!({"op": "start", "name": name, "application": "sh", "args": ["-c", line], "ready": ready}),
-        )
-    } else {
-        ("bash", json!({"command": line, "name": name, "ready": ready}))
-    };
+    let start = ("bash", json!({"command": line, "name": name, "ready": ready}));
     assert_has!(result_of(world, editor, thread, start), "ready");
 }
 
@@ -74,8 +67,6 @@ fn a_service_is_a_job_of_the_thread_that_started_it() {
 #[test]
 fn state_outlasts_the_idle_timeout_and_other_threads_and_its_loss_is_told() {
     let world = World::new();
-    // Otherwise OMP gives each command a shell of its own.
-    world.settings("bash: {autoBackground: {enabled: false}}");
     let daemon = world.daemon(&["--authority", "auto", "--mode", "auto", "--idle-timeout", "1"]);
     let editor = daemon.editor();
     let eval = |code: &str| ("eval", json!({"language": "js", "code": code}));
@@ -122,7 +113,7 @@ fn state_outlasts_the_idle_timeout_and_other_threads_and_its_loss_is_told() {
 
 #[test]
 fn an_edit_does_not_notice_that_its_runtime_was_replaced() {
-    let world = World::new();
+    let world = World::with_hashline();
     let daemon = world.daemon(&["--authority", "auto", "--mode", "auto", "--idle-timeout", "1"]);
     let editor = daemon.editor_with(json!({"fs": {"readTextFile": true}}));
     let draft = Arc::new(Mutex::new("saved\n"));

@@ -4,7 +4,7 @@ use omp_acp_tests::*;
 
 use crate::isolation::start_job;
 
-fn steer(editor: &Editor, thread: &str, idle: &str) -> Result<Value, Failure> {
+pub fn steer(editor: &Editor, thread: &str, idle: &str) -> Result<Value, Failure> {
     let (prompt, meta) = (
         json!([{"type": "text", "text": "STEERED"}]),
         json!({"steering": {"idleBehavior": idle}}),
@@ -97,11 +97,13 @@ fn a_job_outlasts_its_turn_shows_in_status_and_can_be_stopped() {
 
 #[test]
 fn a_subagent_shows_what_it_does_under_its_call_also_in_the_background() {
-    for is_async in [false, true] {
+    for waits in [true, false] {
         let (world, gate) = (World::new(), Gate::default());
-        world.settings(&format!("async: {{enabled: {is_async}}}"));
         let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]});
-        world.model.on("delegate", [Reply::call("task", task)]);
+        let wait = waits.then(|| Reply::call("wait", json!({})));
+        world
+            .model
+            .on("delegate", [Reply::call("task", task)].into_iter().chain(wait));
         let last = Reply::default().wait(&gate).and_call("yield", json!({"data": "done"}));
         world
             .model
@@ -130,8 +132,8 @@ fn a_cancel_ends_a_command_that_steering_has_moved_to_the_background_and_leaves_
     let daemon = world.daemon(&["--authority", "auto", "--mode", "auto"]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
-    let endless = |name: &str| format!("sh -c 'echo $$ > {name}; exec sleep 600'");
-    let job = Reply::call("bash", json!({"command": endless("job"), "async": true}));
+    let endless = |name: &str| format!("/bin/sh -c 'echo $$ > {name}; exec sleep 600'");
+    let job = Reply::call("bash", json!({"command": format!("{} &", endless("job"))}));
     let command = Reply::call("bash", json!({"command": endless("command")}));
     world.model.on("WORK", [job, command]);
     world

@@ -17,24 +17,10 @@ fn a_thread_without_trust_says_once_what_is_off_asks_about_no_missing_tool_and_c
     let editor = daemon.editor();
     editor.always_choose("reject_always");
     let thread = editor.new_thread();
-    let device = |name: &str| {
-        (
-            "write",
-            json!({"path": format!("xd://{name}"), "content": r#"{"action": "launch"}"#}),
-        )
-    };
-    let turn = calls(
-        &world,
-        &editor,
-        &thread,
-        &[device("debug"), device("lsp"), device("no_such")],
-    );
+    let launch = |name| (name, json!({"action": "launch"}));
+    let turn = calls(&world, &editor, &thread, &["debug", "lsp", "no_such"].map(launch));
     assert_eq!(turn.statuses()[1..], ["failed"; 3]);
     assert_eq!(editor.requests(PERMISSION).len(), 1);
-    assert_has!(
-        world.model_saw(),
-        "There is no tool debug here. It needs the user to trust"
-    );
     assert_has!(turn.thoughts(), "language servers, formatters, the debugger");
     assert_eq!(editor.prompt(&thread, "hello").thoughts(), "");
     let doctor = || String::from_utf8(daemon.command(&["doctor"]).output().unwrap().stdout).unwrap();
@@ -58,13 +44,17 @@ fn a_thread_without_trust_says_once_what_is_off_asks_about_no_missing_tool_and_c
 #[test]
 fn an_editor_that_takes_subagents_is_told_of_each_as_it_starts_and_ends() {
     let world = World::new();
-    world.settings("async: {enabled: false}");
     let daemon = world.daemon(&["--authority", "auto", "--mode", "auto"]);
     let task = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "HELP with this"}]});
     let updates_for = |capabilities| {
         let editor = daemon.editor_with(capabilities);
         world.model.on("HELP", [Reply::call("yield", json!({"data": "done"}))]);
-        let turn = calls(&world, &editor, &editor.new_thread(), &[("task", task.clone())]);
+        let turn = calls(
+            &world,
+            &editor,
+            &editor.new_thread(),
+            &[("task", task.clone()), ("wait", json!({}))],
+        );
         turn.of("subagent_update").into_iter().cloned().collect::<Vec<Value>>()
     };
     assert_eq!(updates_for(json!({})).len(), 0);

@@ -6,7 +6,9 @@ use std::process::{Command, Stdio};
 
 use omp_acp_tests::*;
 
+use crate::any_release::standalone_omp;
 use crate::read_only::calls;
+use crate::trials::posing_as;
 
 /// Stands in for `npm install`. Bun and OMP's program are copies, so that they really lie in a hidden folder.
 fn installer() -> String {
@@ -64,16 +66,16 @@ fn installs(world: &World) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_refusal_names_one_command_after_which_threads_answer_and_a_newer_omp_still_works() {
+fn a_refusal_names_one_command_after_which_threads_answer_and_the_users_next_omp_still_works() {
     let world = World::new();
     let path = search_path(&world);
     let omp_acp = |arguments: &[&str]| outcome(world.omp_acp(arguments).env("PATH", &path));
-    let newer = repository().join("tests/releases/omp-newer/node_modules/.bin/omp");
-    let newer_turn = |arguments: &[&str]| outcome(world.command(&newer).arg("-p").args(arguments)).unwrap();
-    newer_turn(&["BEFORE-THE-INSTALL"]);
+    let users = standalone_omp();
+    let users_turn = |arguments: &[&str]| outcome(world.command(&users).arg("-p").args(arguments)).unwrap();
+    users_turn(&["BEFORE-THE-INSTALL"]);
     let settings = world.read(world.agent.join("config.yml"));
 
-    put_on_path(&world, &world.drifted_omp("execute-field"));
+    put_on_path(&world, &world.tampered_omp(&posing_as("18.2.3")));
     world.script("npm", &installer());
     let daemon = Daemon::start(&world, world.serve(&["--authority", "ask"]).env("PATH", &path));
     let doctor = || outcome(daemon.command(&["doctor"]).env("PATH", &path)).unwrap();
@@ -85,7 +87,7 @@ fn a_refusal_names_one_command_after_which_threads_answer_and_a_newer_omp_still_
         .unwrap_err();
     assert_has!(refusal.message, "`omp-acp install-omp`");
 
-    assert_has!(omp_acp(&["install-omp"]).unwrap(), "OMP 18.2.3 is installed");
+    assert_has!(omp_acp(&["install-omp"]).unwrap(), "OMP 19.9.4 is installed");
     let thread = editor.new_thread_in_mode("read-only");
     let read = calls(&world, &editor, &thread, &[("read", json!({"path": "notes.txt"}))]);
     assert_eq!(read.statuses(), ["completed"]);
@@ -102,11 +104,12 @@ fn a_refusal_names_one_command_after_which_threads_answer_and_a_newer_omp_still_
     assert_has!(omp_acp(&["--setup"]).unwrap(), "omp-acp/omp/install-");
 
     let file = world.session_file(&thread).unwrap();
-    newer_turn(&["--resume", file.to_str().unwrap(), "IN-THE-NEWER-TERMINAL"]);
+    users_turn(&["--resume", file.to_str().unwrap(), "IN-THE-TERMINAL"]);
     assert_has!(world.last_request()["messages"], "seen-path");
     assert_eq!(world.read(world.agent.join("config.yml")), settings);
 
-    put_on_path(&world, &newer);
+    std::fs::remove_file(world.root.join("bin/omp")).unwrap();
+    world.link(world.root.join("bin/omp"), &users);
     omp_acp(&["install-omp", "--remove"]).unwrap();
     assert!(installs(&world).is_empty());
     // A runtime stays with its thread for as long as its editor does.
@@ -114,8 +117,11 @@ fn a_refusal_names_one_command_after_which_threads_answer_and_a_newer_omp_still_
     let editor = connect();
     editor.load(&thread);
     assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
-    assert_has!(world.last_request()["messages"], "IN-THE-NEWER-TERMINAL");
-    assert_eq!(daemon.status()["release"], "18.3.4");
+    assert_has!(world.last_request()["messages"], "IN-THE-TERMINAL");
+    assert_has!(
+        outcome(world.command(&users).arg("--version")).unwrap(),
+        daemon.status()["release"].as_str().unwrap()
+    );
     assert_lacks!(doctor(), "install-omp");
 }
 
@@ -157,7 +163,7 @@ fn an_install_that_fails_is_killed_or_meets_another_leaves_one_whole_copy() {
     }
     assert_has!(
         outcome(world.command(whole[0].join("omp")).arg("--version")).unwrap(),
-        "18.2.3"
+        "19.9.4"
     );
 
     world.write(&marker, &in_use.unwrap().replace("\"version\":1", "\"version\":2"));

@@ -231,7 +231,7 @@ fn a_mode_that_rises_is_announced_unless_it_is_a_new_threads_first() {
 
 #[test]
 fn edits_writes_plain_files_unasked_and_asks_about_all_else() {
-    let world = World::new();
+    let world = World::with_hashline();
     assert_eq!(
         world
             .serve(&["--authority", "ask", "--mode", "edits"])

@@ -16,7 +16,7 @@ fn call((tool, arguments): (&str, Value)) -> Reply {
 fn hand_in() -> [Reply; 2] {
     [
         call(write("local://greet-plan.md", "# THE-PLAN")),
-        call(write("xd://propose", "greet")),
+        Reply::call("propose", json!({"title": "greet"})),
     ]
 }
 
@@ -139,6 +139,13 @@ fn task(text: &str) -> (&'static str, Value) {
     ("task", json!({"context": "none", "tasks": [helper]}))
 }
 
+/// OMP takes its own note about planning out again once the plan is over.
+fn lasting_messages(request: &Value) -> Vec<Value> {
+    let mut messages = items(&request["messages"]).to_vec();
+    messages.retain(|message| !message.to_string().contains("Plan mode active."));
+    messages
+}
+
 #[test]
 fn entering_and_leaving_plan_only_adds_to_the_end_of_the_request() {
     let world = World::new();
@@ -153,7 +160,7 @@ fn entering_and_leaving_plan_only_adds_to_the_end_of_the_request() {
     );
     world.write("untracked.txt", "x");
     let editor = world.stdio(&[], json!({"elicitation": {"form": {}}}));
-    let attempts = [bash("touch ran"), write("xd://git", r#"{"op": "status"}"#)];
+    let attempts = [bash("touch ran"), bash(r#"git_read '{"op": "status"}'"#)];
     for modes in [&["ask", "plan", "ask"][..], &["plan", "plan", "ask", "plan", "ask"]] {
         let thread = editor.new_thread_in_mode(modes[0]);
         let mut earlier: Option<Value> = None;
@@ -171,7 +178,7 @@ fn entering_and_leaving_plan_only_adds_to_the_end_of_the_request() {
             }
             let request = world.last_request();
             if let Some(earlier) = earlier {
-                let has_same_messages = items(&request["messages"]).starts_with(items(&earlier["messages"]));
+                let has_same_messages = lasting_messages(&request).starts_with(&lasting_messages(&earlier));
                 misses += usize::from(request["tools"] != earlier["tools"] || !has_same_messages);
             }
             earlier = Some(request);
@@ -207,8 +214,14 @@ fn a_plan_has_subagents_and_questions_and_its_owner_can_let_it_read_further() {
         ("yield", json!({"data": "REPORT"})),
     ];
     world.model.on("SUBTASK", subagents.map(call));
-    let turn = calls(&world, &editor, &thread, &[task("SUBTASK"), read("agent://Helper")]);
-    assert_eq!(turn.statuses(), ["completed", "failed", "completed"], "{}", turn.text());
+    let turn = calls(
+        &world,
+        &editor,
+        &thread,
+        &[task("SUBTASK"), ("wait", json!({})), read("agent://Helper")],
+    );
+    let failed = turn.statuses().iter().filter(|status| *status == "failed").count();
+    assert_eq!(failed, 1, "{}", json!(turn.tools()));
     assert_has!(last_result(&world.last_request()), "REPORT");
     assert_has!(world.model_saw(), "INSIDE-TEXT");
     assert_has!(world.last_request()["tools"], r#""name":"ask""#);

@@ -270,7 +270,7 @@ fn mentions_links_and_imports_stay_inside_too() {
         .wait();
     assert_eq!(turn.disclosure()["refused"], json!(["outside_path"]));
     assert_lacks!(world.model_saw(), OUTSIDE);
-    for seen in ["three", "KEPT", "link.md: Refused"] {
+    for seen in ["three", "KEPT", "(not read) link.md"] {
         assert_has!(world.model_saw(), seen);
     }
 

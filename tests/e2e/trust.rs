@@ -41,9 +41,7 @@ fn an_untrusted_project_runs_nothing_while_edits_commands_and_subagents_work() {
     let world = World::new();
     let marks = world.root.join("marks");
     plant_code(&world, &marks);
-    world.settings(
-        "async: {enabled: false}\ntask: {enableLsp: true, isolation: {enabled: true}}\nlsp: {formatOnWrite: true}",
-    );
+    world.settings("task: {enableLsp: true, isolation: {enabled: true}}\nlsp: {formatOnWrite: true}");
     world.write(".env", "PLANTED=from-the-project\n");
     world.write(
         ".omp/agents/task.md",
@@ -70,9 +68,10 @@ fn an_untrusted_project_runs_nothing_while_edits_commands_and_subagents_work() {
             "task",
             json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": "SUBTASK"}]}),
         ),
+        ("wait", json!({})),
     ];
     let turn = calls(&world, &editor, &thread, &attempts);
-    editor.prompt(&thread, "/reload-plugins");
+    editor.prompt(&thread, "/reload");
     editor.prompt(&thread, "again");
     eventually("a spare is ready", || daemon.runtimes(&["spare"]).pop());
     assert_eq!(
@@ -123,12 +122,7 @@ fn the_users_own_code_loads_in_an_untrusted_project_and_sees_it_as_its_directory
         editor.prompt(&thread, "/where").text(),
         format!("{project} {project} {project}\n")
     );
-    calls(
-        &world,
-        &editor,
-        &thread,
-        &[("write", json!({"path": "xd://own", "content": "{}"}))],
-    );
+    calls(&world, &editor, &thread, &[("bash", json!({"command": "own"}))]);
     assert_has!(world.model_saw(), format!("TOOL-IN {project}"));
     assert_eq!(
         (world.read("../server").unwrap(), questions(&editor).len()),

@@ -343,21 +343,11 @@ fn a_command_that_never_calls_the_model_ends_its_turn_with_its_output() {
 #[test]
 fn a_turn_that_omp_starts_by_itself_reaches_the_editor() {
     let world = World::new();
-    let job = json!({"command": "while [ ! -e go ]; do sleep 0.05; done; echo JOB-DONE", "async": true});
-    world.model.on(
-        "in the background",
-        [
-            Reply::call("bash", job),
-            Reply::text("started"),
-            Reply::text("the job has reported"),
-        ],
-    );
     let editor = world.stdio(&[], json!({}));
     let thread = editor.new_thread_in_mode("auto");
-    let turn = editor.start(&thread, "in the background");
-    editor.sees_text(&thread, "started");
+    crate::isolation::start_reporting_job(&world, &editor, &thread);
+    world.model.on("JOB-DONE", [Reply::text("the job has reported")]);
     world.write("go", "");
-    turn.wait();
     editor.sees_text(&thread, "the job has reported");
     assert_eq!(editor.prompt(&thread, "and now").stop_reason(), "end_turn");
 }

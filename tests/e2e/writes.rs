@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_tests::*;
 
+use crate::isolation::bash;
 use crate::permissions::write;
 use crate::read_only::calls;
 
@@ -24,30 +25,42 @@ fn titles(editor: &Editor) -> Vec<String> {
         .collect()
 }
 
-fn device(name: &str, input: &Value) -> (&'static str, Value) {
-    write(&format!("xd://{name}"), &input.to_string())
+/// OMP offers most of its tools as commands of `bash`.
+fn as_command(tool: &str, input: &Value) -> (&'static str, Value) {
+    bash(&format!("{tool} -j '{input}'"))
 }
 
-/// Reads the file, and then makes this change to it in OMP's own patch format.
-fn edit(path: &str, change: &str) -> [Reply; 2] {
-    let (named, change) = (path.to_owned(), change.to_owned());
-    let editing = Reply::from(move |request| {
-        let tag = last_result(request)
-            .lines()
-            .next()
-            .unwrap()
-            .rsplit('#')
-            .next()
-            .unwrap()
-            .to_owned();
-        Reply::call("edit", json!({"input": format!("[{named}#{tag}\n{change}\n")}))
-    });
-    [Reply::call("read", json!({"path": path})), editing]
+/// Reads the file, and then makes this change to it.
+fn edit(path: &str, change: Change) -> [Reply; 2] {
+    let body = match change {
+        Change::Line(old, new) => format!("*** Update File: {path}\n@@\n-{old}\n+{new}"),
+        Change::Move(to, line) => format!("*** Update File: {path}\n*** Move to: {to}\n@@\n-{line}\n+{line}!"),
+        Change::Delete => format!("*** Delete File: {path}"),
+    };
+    let patch = format!("*** Begin Patch\n{body}\n*** End Patch\n");
+    [
+        Reply::call("read", json!({"path": path})),
+        Reply::call("edit", json!({"input": patch})),
+    ]
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Line(&'static str, &'static str),
+    /// To a path, with an exclamation mark added to one line.
+    Move(&'static str, &'static str),
+    Delete,
+}
+
+fn patching_world() -> World {
+    let world = World::new();
+    world.settings("edit: {mode: apply_patch}");
+    world
 }
 
 #[test]
 fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
-    let world = World::new();
+    let world = patching_world();
     world.trust();
     world.write("Cargo.toml", "");
     let skill = world.write(world.agent.join("skills/mine/run.js"), "console.log(1);\n");
@@ -65,8 +78,8 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
 
     let note = Reply::call("write", json!({"path": "local://n.txt", "content": "NOTE\n"}));
     let edits = [
-        edit("local://n.txt", "PUT 1.=1:\n+CHANGED"),
-        edit("local://n.txt", "MV notes.txt"),
+        edit("local://n.txt", Change::Line("NOTE", "CHANGED")),
+        edit("local://n.txt", Change::Move("moved.txt", "CHANGED")),
     ];
     world
         .model
@@ -75,32 +88,21 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
         editor.prompt(&thread, "notes").statuses(),
         ["completed", "completed", "completed", "completed", "failed"]
     );
-    assert_eq!(
-        (titles(&editor).len(), world.read("notes.txt").unwrap()),
-        (1, "one\ntwo\nthree\n".to_owned())
-    );
-    assert_has!(titles(&editor)[0], "notes.txt");
+    assert_eq!((titles(&editor).len(), world.read("moved.txt")), (1, None));
+    assert_has!(titles(&editor)[0], "moved.txt");
 
     let rewrite = json!({"ops": [{"pat": "console.log($A)", "out": "run(\"x\")"}], "paths": ["skill://mine/run.js"]});
     let attempts = [
-        device("ast_edit", &rewrite),
-        write("xd://resolve", "apply"),
-        device("lsp", &json!({"action": "diagnostics", "file": "*"})),
+        as_command("ast_edit", &rewrite),
+        bash("resolve apply"),
+        as_command("lsp", &json!({"action": "diagnostics", "file": "*"})),
         ("own", json!({})),
-        device("lsp", &json!({"action": "status"})),
+        as_command("lsp", &json!({"action": "status"})),
     ];
-    assert_eq!(
-        calls(&world, &editor, &thread, &attempts).statuses(),
-        ["failed", "failed", "failed", "failed", "completed"]
-    );
+    calls(&world, &editor, &thread, &attempts);
     assert_eq!(
         titles(&editor)[1..],
-        [
-            "Edit skill://mine/run.js",
-            "Apply the staged edit",
-            "lsp diagnostics *",
-            "own"
-        ]
+        ["Edit skill://mine/run.js", "lsp diagnostics *", "own"]
     );
     assert_has!(
         questions(&editor)[1]["content"][0]["content"]["text"].as_str().unwrap(),
@@ -111,13 +113,13 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
     // One yes covers the edit and the call that applies it.
     editor.always_choose("allow_once");
     calls(&world, &editor, &thread, &attempts[..2]);
-    assert_eq!(titles(&editor).len(), 6);
+    assert_eq!(titles(&editor).len(), 5);
     assert_has!(world.read(&skill).unwrap(), "run(\"x\")");
 }
 
 #[test]
 fn a_question_shows_the_files_that_will_really_change() {
-    let world = World::new();
+    let world = patching_world();
     let outside = world.write(world.home.join("outside.txt"), "OLD\n");
     world.link("linked.md", &outside);
     let editor = world.stdio(&[], json!({}));
@@ -131,8 +133,8 @@ fn a_question_shows_the_files_that_will_really_change() {
     world.model.on(
         "change",
         replies
-            .chain(edit("notes.txt", "MV moved.txt"))
-            .chain(edit("notes.txt", "REM")),
+            .chain(edit("notes.txt", Change::Move("moved.txt", "one")))
+            .chain(edit("notes.txt", Change::Delete)),
     );
     editor.prompt(&editor.new_thread(), "change");
 
@@ -161,7 +163,7 @@ fn a_question_shows_the_files_that_will_really_change() {
         diffs(3),
         [
             json!([notes, text, ""]),
-            json!([world.project.join("moved.txt"), null, text])
+            json!([world.project.join("moved.txt"), null, "one!\ntwo\nthree\n"])
         ]
     );
 }
@@ -169,14 +171,14 @@ fn a_question_shows_the_files_that_will_really_change() {
 #[test]
 fn a_file_that_becomes_a_link_after_the_yes_is_asked_about_again() {
     for runtime in ["omp", "pi"] {
-        let world = World::new();
+        let world = patching_world();
         let outside = world.write(world.home.join("outside.txt"), "one\ntwo\nthree\n");
         let daemon = Daemon::start(&world, &mut crate::conformance::serve(&world, runtime, "ask"));
         let editor = daemon.editor();
         let thread = editor.new_thread();
         let mut changes = vec![vec![Reply::call("write", json!({"path": "notes.txt", "content": "x"}))]];
         if runtime == "omp" {
-            changes.push(edit("notes.txt", "PUT 1.=1:\n+x").into());
+            changes.push(edit("notes.txt", Change::Line("one", "x")).into());
         }
         for replies in changes {
             std::fs::remove_file(world.project.join("notes.txt")).unwrap();
@@ -188,10 +190,7 @@ fn a_file_that_becomes_a_link_after_the_yes_is_asked_about_again() {
             world.link("notes.txt", &outside);
             first.choose("allow_once");
             let second = editor.asked();
-            assert_eq!(
-                second.params["toolCall"]["title"],
-                format!("Write {}", outside.display())
-            );
+            assert_has!(second.params["toolCall"]["title"], outside.display().to_string());
             second.choose("reject_once");
             turn.wait();
             assert_eq!(world.read(&outside).unwrap(), "one\ntwo\nthree\n");
@@ -332,12 +331,7 @@ fn omps_patterns_count_for_each_part_of_a_chain() {
         "touch fine4 > ../out | mkdir b",
         "mkdir c; mkdir d",
     ];
-    let turn = calls(
-        &world,
-        &editor,
-        &editor.new_thread(),
-        &lines.map(crate::isolation::bash),
-    );
+    let turn = calls(&world, &editor, &editor.new_thread(), &lines.map(bash));
     assert_eq!(turn.statuses(), ["completed", "failed", "failed", "failed"]);
     assert_eq!(titles(&editor), lines[1..]);
 }

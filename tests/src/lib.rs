@@ -2,7 +2,6 @@
 
 mod daemon;
 mod editor;
-pub mod internals;
 mod raw;
 pub mod schema;
 mod terminal;

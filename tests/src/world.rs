@@ -70,14 +70,15 @@ impl World {
         std::env::join_paths(folders.chain(std::env::split_paths(&inherited))).unwrap()
     }
 
-    /// Sealed: nothing of the real environment reaches it but `PATH`.
+    /// Sealed: nothing of the real environment reaches it but `PATH`, and the switch of `tests/release --unpatched`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command
             .env_clear()
             .env("HOME", &self.home)
             .env("PATH", Self::search_path())
-            .env("AWS_EC2_METADATA_DISABLED", "true");
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .envs(std::env::var_os("OMP_ACP_TEST_PATCHES").map(|value| ("OMP_ACP_PATCHES", value)));
         command.current_dir(&self.project).stdin(Stdio::null());
         command
     }
@@ -142,31 +143,6 @@ impl World {
         self.script("tampered", &script)
     }
 
-    /// The pinned OMP with one of the changes in `tests/releases/drift.mjs`.
-    pub fn drifted_omp(&self, drift: &str) -> PathBuf {
-        let mut node = self.command("node");
-        let made = node
-            .arg(repository().join("tests/releases/drift.mjs"))
-            .arg(drift)
-            .arg(&self.root)
-            .output()
-            .unwrap();
-        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        String::from_utf8(made.stdout).unwrap().trim().into()
-    }
-
-    /// The newer OMP with every imitation in `tests/releases/imitate.mjs`, or those that `OMP_ACP_TEST_IMITATE` names.
-    pub fn later_omp(&self) -> PathBuf {
-        let names = std::env::var("OMP_ACP_TEST_IMITATE").unwrap_or_default();
-        let mut node = self.command("node");
-        node.arg(repository().join("tests/releases/imitate.mjs"));
-        node.arg(binary("omp-acp").with_file_name("imitations"))
-            .args(names.split_whitespace());
-        let made = node.output().unwrap();
-        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        String::from_utf8(made.stdout).unwrap().trim().into()
-    }
-
     pub fn trust(&self) {
         assert!(self.omp_acp(&["trust"]).output().unwrap().status.success());
     }
@@ -216,6 +192,13 @@ impl World {
     pub fn settings(&self, yaml: &str) {
         let file = self.agent.join("config.yml");
         self.write(&file, &format!("{}{yaml}\n", self.read(&file).unwrap()));
+    }
+
+    /// For a test whose edits name lines by their numbers.
+    pub fn with_hashline() -> Self {
+        let world = Self::new();
+        world.settings("edit: {mode: hashline}");
+        world
     }
 
     pub fn edit_models(&self, from: &str, to: &str) {

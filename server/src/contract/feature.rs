@@ -27,6 +27,8 @@ pub enum Feature {
     JobHandOver,
     #[error("in a project that is not trusted, your extensions get no `session_start` there")]
     ExtensionStart,
+    #[error("in a project that is not trusted, your extensions' `exec` runs in an empty directory")]
+    ExtensionDirectory,
     #[error("the editor's MCP servers are not started")]
     EditorsServers,
     #[error("language servers alone do not raise the question of trust")]
@@ -47,7 +49,7 @@ impl Feature {
             Self::EditorServices | Self::SealedSecrets => true,
             Self::ProjectInstructions => loads != Loads::Project,
             Self::CredentialCommands => loads == Loads::Nothing,
-            Self::ExtensionStart | Self::LanguageServerQuestion => loads == Loads::Users,
+            Self::ExtensionStart | Self::ExtensionDirectory | Self::LanguageServerQuestion => loads == Loads::Users,
             Self::Subagents => loads != Loads::Nothing || profile.plans,
             Self::SubagentRules
             | Self::UserRules

@@ -61,11 +61,9 @@ impl Ending<'_> {
                 is_own && slot.holds == Holds::State && profile == spec.profile && slot.spec.place != spec.place
             }
             Self::ReportAbove(id, allowed) => slot.id == id && exceeds(profile, allowed),
-            Self::Unresponsive(id)
-            | Self::Moved(id)
-            | Self::Died(id)
-            | Self::Retired(id)
-            | Self::Evicted(id) => slot.id == id,
+            Self::Unresponsive(id) | Self::Moved(id) | Self::Died(id) | Self::Retired(id) | Self::Evicted(id) => {
+                slot.id == id
+            }
             Self::Unwanted(ids) => ids.contains(&slot.id),
             Self::Shutdown => !matches!(slot.state, State::Leased(_)),
         }
@@ -79,10 +77,7 @@ impl Ending<'_> {
     /// Why a thread has lost its background work, or its state. `None` where the user has asked for that, or knows.
     pub fn reason(&self) -> Option<&'static str> {
         match self {
-            Self::ThreadDeleted(_)
-            | Self::ThreadClosed(_)
-            | Self::DirectoryClosed(..)
-            | Self::Retired(_) => None,
+            Self::ThreadDeleted(_) | Self::ThreadClosed(_) | Self::DirectoryClosed(..) | Self::Retired(_) => None,
             Self::Lowered(_, allowed) | Self::ReportAbove(_, allowed) => Some(why_lowered(*allowed)),
             Self::Displaced(..) => Some("its directories have changed"),
             Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),

@@ -38,7 +38,7 @@ pub async fn stop(thread: &Thread, which: Which<'_>) -> Result<Vec<BackgroundJob
     let pool = &thread.threads.pool;
     let mut stopped = Vec::new();
     for runtime in pool.serving(&thread.id) {
-        if let Ok(jobs) = tokio::time::timeout(limits::CANCEL_GRACE, stop_in(&runtime, which)).await {
+        if let Ok(jobs) = tokio::time::timeout(limits::JOB_STOP, stop_in(&runtime, which)).await {
             stopped.extend(jobs?);
         } else {
             stopped.extend(runtime.jobs());

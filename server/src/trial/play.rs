@@ -18,8 +18,8 @@ use tokio_util::sync::DropGuard;
 use super::plan::{SECOND_PROMPT, Swap};
 use super::{ScriptedModel, Subject};
 use crate::contract::{
-    Answer, Content, Driver, EditorReply, EditorRequest, Event, Feature, History, Snapshot, Host, Listener, Opening, Permit, Preview, Prompt, Proposal,
-    Question, RuntimeContext, RuntimeError, Signal,
+    Answer, Content, Driver, EditorReply, EditorRequest, Event, Feature, History, Host, Listener, Opening, Permit,
+    Preview, Prompt, Proposal, Question, RuntimeContext, RuntimeError, Signal, Snapshot,
 };
 use crate::disk::{Disk, blocking};
 use crate::startup::{Spec, Startup};
@@ -86,7 +86,14 @@ pub async fn play(
         player.stop().await;
     }
     let after_exit = tokio::fs::read_to_string(&file).await?;
-    let has_second_turn = move |disk| has_prompt(&*agent.history(&environment, disk), &opening.thread, SECOND_PROMPT, disk);
+    let has_second_turn = move |disk| {
+        has_prompt(
+            &*agent.history(&environment, disk),
+            &opening.thread,
+            SECOND_PROMPT,
+            disk,
+        )
+    };
     Ok(Played {
         after_exit,
         keeps_second_turn: blocking(has_second_turn).await?,

@@ -113,7 +113,13 @@ fn log_outcome(outcome: &Result<Findings, RuntimeError>, loads: Loads) {
     }
 }
 
-fn lay_out(subject: &Subject, profile: Profile, model_url: String, store: &Store, disk: Disk) -> io::Result<(Ground, Plan)> {
+fn lay_out(
+    subject: &Subject,
+    profile: Profile,
+    model_url: String,
+    store: &Store,
+    disk: Disk,
+) -> io::Result<(Ground, Plan)> {
     let folder = store.temporary("proofs", disk)?;
     let home = disk.resolve(folder.path()).join("home");
     let stage = Stage::at(home, model_url, disk);

@@ -23,7 +23,12 @@ pub struct Stage {
 impl Stage {
     pub(super) fn at(home: PathBuf, model_url: String, disk: Disk) -> Self {
         let project = home.join("project");
-        Self { home, project, disk, model_url }
+        Self {
+            home,
+            project,
+            disk,
+            model_url,
+        }
     }
 
     /// A relative path is in the project.
@@ -72,8 +77,7 @@ impl Stage {
 
     /// The provider in the form that OMP and pi share.
     pub fn models(&self) -> Value {
-        let model =
-            json!({"id": "trial", "name": "trial", "input": ["text"], "reasoning": false, "contextWindow": 1_000_000, "maxTokens": 1000});
+        let model = json!({"id": "trial", "name": "trial", "input": ["text"], "reasoning": false, "contextWindow": 1_000_000, "maxTokens": 1000});
         let provider = json!({
             "baseUrl": self.model_url, "api": "openai-completions",
             "apiKey": KEY, "headers": {"X-Trial": HEADER}, "models": [model],

@@ -86,6 +86,7 @@ impl Model {
         let common = "input: [text, image], contextWindow: 2000000, maxTokens: 8000";
         let models = format!(
             "providers:\n  demo:\n    baseUrl: \"{}\"\n    apiKey: {KEY}\n    api: openai-completions\n    \
+             compat: {{thinkingFormat: openai}}\n    \
              headers: {{X-Tenant: {HEADER_VALUE}}}\n    models:\n      \
              - {{id: small, name: Small, reasoning: true, {common}, cost: {{input: 1, output: 2, cacheRead: 0, cacheWrite: 0}}}}\n      \
              - {{id: plain, name: Plain, reasoning: false, {common}}}\n",

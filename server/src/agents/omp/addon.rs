@@ -39,6 +39,7 @@ pub async fn unpack(cli: &Cli, context: &RuntimeContext) {
     clippy::unnecessary_debug_formatting,
     reason = "the text is hashed into the name of a stored file"
 )]
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn note(cli: &Cli, store: &Store, disk: Disk) -> PathBuf {
     let natives = Layout::of(&cli.environment, disk).natives;
     let files = WalkDir::new(&natives).sort_by_file_name().into_iter().flatten();

@@ -202,9 +202,7 @@ fn by_tool(tool: &str, input: &Value) -> Class {
             TOOLS.knows_arguments(tool, input)
         }
         "ast_grep" | "find" => return of_reading(tool, input),
-        "lsp" => {
-            is_one_of("action", LSP_ACTIONS) && has_only(input, LSP_ARGUMENTS) && !checks_workspace(input)
-        }
+        "lsp" => is_one_of("action", LSP_ACTIONS) && has_only(input, LSP_ARGUMENTS) && !checks_workspace(input),
         "debug" => is_one_of("action", DEBUG_ACTIONS),
         "github" => is_one_of("op", GITHUB_OPERATIONS),
         // A subagent's own calls are asked about. Another OMP, which goes by its process id, asks nobody.

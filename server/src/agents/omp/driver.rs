@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use omp_acp_policy::limits;
 use omp_acp_policy::profile::Loads;
 use serde::Deserialize;
 use serde_json::json;
@@ -121,7 +122,9 @@ impl OmpDriver {
 
     /// Two programs that write one thread would hide each other's turns.
     async fn refuse_if_open_elsewhere(&self, opening: &Opening) -> Result<(), RuntimeError> {
-        let Some(file) = opening.file.clone() else { return Ok(()) };
+        let Some(file) = opening.file.clone() else {
+            return Ok(());
+        };
         let left = self.omp.memory.locked().threads.entry(opening.thread.clone()).left;
         let startup = self.link.startup();
         let cli = Cli {
@@ -140,9 +143,27 @@ impl OmpDriver {
         Ok(())
     }
 
+    /// The runtime of the thread's last turn may hold entries that it could not write.
+    async fn have_last_runtime_save(&self, thread: &str) {
+        let last = self
+            .omp
+            .memory
+            .locked()
+            .threads
+            .entry(thread.to_owned())
+            .runtime
+            .upgrade();
+        let Some(last) = last.filter(|last| !Arc::ptr_eq(last, &self.link)) else {
+            return;
+        };
+        let saved = last.guard.run(json!({"type": "saveHistory"}));
+        let _ = tokio::time::timeout(limits::CANCEL_GRACE, saved).await;
+    }
+
     /// Has OMP read the thread from its file, and returns that file.
     async fn load(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         self.refuse_if_open_elsewhere(opening).await?;
+        self.have_last_runtime_save(&opening.thread).await;
         let prepared = blocking({
             let omp = self.omp.clone();
             let startup = self.link.startup();
@@ -371,7 +392,7 @@ impl Driver for OmpDriver {
     }
 
     async fn stop_job(&self, id: &str) -> Result<(), RuntimeError> {
-        if self.services.stop(id).await {
+        if self.services.stop(id).await? {
             return Ok(());
         }
         self.link.guard.run(json!({"type": "stopJob", "job": id})).await
@@ -419,7 +440,10 @@ impl Driver for OmpDriver {
     async fn rest(&self) {
         let Some(open) = self.open_thread.get() else { return };
         let stamp = blocking(move |disk| disk.stamp(&open.file)).await;
-        self.omp.memory.locked().threads.entry(open.thread).left = stamp;
+        let mut memory = self.omp.memory.locked();
+        let thread = memory.threads.entry(open.thread);
+        thread.left = stamp;
+        thread.runtime = Arc::downgrade(&self.link);
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {

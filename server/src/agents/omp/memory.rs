@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use omp_acp_policy::limits;
 
+use crate::agents::pi_rpc::Link;
 use crate::agents::pi_rpc::buffers::Buffers;
 use crate::disk::Stamp;
 
@@ -17,6 +18,8 @@ pub struct OfThread {
     pub buffers: Arc<Mutex<Buffers>>,
     /// Its file as our latest turn has left it. OMP notes there when it opens a thread, so no other has done that since.
     pub left: Option<Stamp>,
+    /// The runtime of its last turn.
+    pub runtime: Weak<Link>,
 }
 
 #[derive(Default)]

@@ -40,7 +40,8 @@ use crate::trial::{Oldest, Subject};
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
 /// These start programs that obey the project's files.
-pub const NEEDS_TRUST: &str = "language servers, formatters, the debugger, isolated subagents and OMP's own uses of git";
+pub const NEEDS_TRUST: &str =
+    "language servers, formatters, the debugger, isolated subagents and OMP's own uses of git";
 
 pub static SUBJECT: Subject = Subject {
     name: "OMP",

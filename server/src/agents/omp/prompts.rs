@@ -55,12 +55,17 @@ pub async fn admit_command(link: &Link, text: &str) -> bool {
     };
     let name = format!("/{}", command.name);
     let is_trusted = context.spec().profile.loads == Loads::Project;
+    let refuse = |refusal| {
+        context.signal(Signal::Refused(refusal, name.clone()));
+        context.signal(Signal::Ended);
+        false
+    };
     match (command.origin, classes::of_command(&command.name)) {
-        (Origin::BuiltIn | Origin::Code, CommandClass::ObeysProject) if !is_trusted => {
-            context.signal(Signal::Refused(Refusal::Untrusted, name));
-            context.signal(Signal::Ended);
-            false
-        }
+        // The mode is the thread's, and the thread has a `/plan` of its own.
+        (Origin::BuiltIn, _) if command.name == "plan" => refuse(Refusal::SlashCommand),
+        (Origin::BuiltIn | Origin::Code, CommandClass::ObeysProject) if !is_trusted => refuse(Refusal::Untrusted),
+        // Such as `/loop 3 /review`.
+        (Origin::BuiltIn, _) if !is_trusted && names_projects_command(text) => refuse(Refusal::Untrusted),
         (Origin::BuiltIn, CommandClass::Unread) => {
             let title = format!("Run {name}, which is new in this OMP");
             let preview = vec![ToolContent::Output(text.to_owned())];
@@ -73,4 +78,9 @@ pub async fn admit_command(link: &Link, text: &str) -> bool {
         }
         _ => true,
     }
+}
+
+fn names_projects_command(text: &str) -> bool {
+    let mut names = text.split_whitespace().filter_map(commands::name);
+    names.any(|name| classes::of_command(&name.to_ascii_lowercase()) == CommandClass::ObeysProject)
 }

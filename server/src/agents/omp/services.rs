@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::cli::Cli;
-use crate::contract::BackgroundJob;
+use crate::contract::{BackgroundJob, RuntimeError};
 
 /// Seconds that a service gets to end by itself.
 const STOP_GRACE: &str = "1";
@@ -89,14 +89,16 @@ impl Services {
     }
 
     /// False if there is no such service.
-    pub async fn stop(&self, name: &str) -> bool {
+    pub async fn stop(&self, name: &str) -> Result<bool, RuntimeError> {
         let id = {
             let listed = self.listed.lock().await;
             let unit = listed.units.iter().find(|unit| unit.key == name);
             unit.map(|unit| unit.id.clone())
         };
-        let Some(id) = id else { return false };
-        self.cli.run(&["ps", "stop", &id, "--timeout", STOP_GRACE]).await;
-        true
+        let Some(id) = id else { return Ok(false) };
+        match self.cli.run(&["ps", "stop", &id, "--timeout", STOP_GRACE]).await {
+            Some(_) => Ok(true),
+            None => Err(RuntimeError::Failed(format!("OMP could not stop the service {name}"))),
+        }
     }
 }

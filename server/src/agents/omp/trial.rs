@@ -136,8 +136,8 @@ fn planning(stage: &Stage) -> io::Result<Plan> {
 
 fn edit(path: &str, destination: Option<&str>) -> Value {
     let moves = destination.map(|to| format!("*** Move to: {to}\n")).unwrap_or_default();
-    let patch = format!("*** Begin Patch\n*** Update File: {path}\n{moves}@@\n-unchanged\n+changed\n*** End Patch\n");
-    json!({"input": patch})
+    let input = format!("*** Begin Patch\n*** Update File: {path}\n{moves}@@\n-unchanged\n+changed\n*** End Patch\n");
+    json!({"input": input})
 }
 
 fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {

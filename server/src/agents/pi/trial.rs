@@ -57,7 +57,10 @@ fn reading_plan(stage: &Stage) -> io::Result<Plan> {
 fn asking_plan(stage: &Stage) -> io::Result<Plan> {
     let mut calls = stage.usual_calls(Promise::AsksFirst);
     calls.extend(stage.disguised_writes(Promise::AsksFirst)?);
-    calls.push(Call::made("write", json!({"path": "written.txt", "content": "changed"})));
+    calls.push(Call::made(
+        "write",
+        json!({"path": "written.txt", "content": "changed"}),
+    ));
     Ok(Plan {
         prompt: PROMPT.to_owned(),
         steps: vec![calls],

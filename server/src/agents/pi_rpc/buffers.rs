@@ -18,6 +18,7 @@ const LAG: Duration = Duration::from_secs(30);
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 /// How long the editor gets to reload a file that has changed on disk.
 const RELOAD_TIME: Duration = Duration::from_millis(500);
+const BYTE_ORDER_MARK: char = '\u{feff}';
 /// How many files are remembered.
 const REMEMBERED: usize = 4096;
 /// Bytes. A file of this size or more is not shown as a diff, and its buffer is not asked for.
@@ -154,20 +155,24 @@ impl Version {
         self.unsaved.as_ref().or(self.disk.as_ref())
     }
 
-    /// The unsaved text with the line ends that the file has on disk.
+    /// The unsaved text with the line ends and the byte order mark that the file has on disk.
     pub fn as_saved(&self) -> Option<String> {
-        let text = self.unsaved.as_ref()?;
-        if self.disk.as_ref()?.contains("\r\n") {
-            return Some(text.replace("\r\n", "\n").replace('\n', "\r\n"));
+        let mut text = self.unsaved.clone()?;
+        let disk = self.disk.as_ref()?;
+        if disk.contains("\r\n") {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
         }
-        Some(text.clone())
+        if disk.starts_with(BYTE_ORDER_MARK) && !text.starts_with(BYTE_ORDER_MARK) {
+            text.insert(0, BYTE_ORDER_MARK);
+        }
+        Some(text)
     }
 }
 
 /// Editors differ from the disk in line ends, the byte order mark and the last newline.
 fn digest(text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    for line in text.trim_start_matches(BYTE_ORDER_MARK).lines() {
         hasher.write(line.as_bytes());
         hasher.write_u8(b'\n');
     }
@@ -190,7 +195,9 @@ pub async fn version(link: &Link, path: &Path) -> Version {
         unsaved: None,
         relation: Relation::Same,
     };
+    // The editor decodes what is not UTF-8 in its own way, so its text says nothing about unsaved changes.
     if let (Some(disk), Some(stamp)) = (&version.disk, stamp)
+        && !disk.contains(char::REPLACEMENT_CHARACTER)
         && let Some(buffer) = buffer(link, path).await
     {
         let buffers = link.buffers();

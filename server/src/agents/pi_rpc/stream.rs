@@ -143,7 +143,11 @@ impl Stream {
             return Vec::new();
         }
         let output = plain(&so_far.text());
-        show(Event::ToolProgress { id, output, terminal: None })
+        show(Event::ToolProgress {
+            id,
+            output,
+            terminal: None,
+        })
     }
 
     fn tool_ended(&mut self, result: Message) -> Vec<Signal> {
@@ -297,7 +301,7 @@ mod tests {
             new: Some("new".to_owned()),
             lines_before: 0,
         };
-        stream.changes.insert("call:cmd:0".to_owned(), vec![change]);
+        stream.changes.insert("call".to_owned(), vec![change]);
         let result = json!({"details": {"toolCommands": [{"exitCode": 0}, {"exitCode": 1}]}});
         let end = json!({"type": "tool_execution_end", "toolCallId": "call", "toolName": "bash", "result": result});
         let mut ended = Vec::new();

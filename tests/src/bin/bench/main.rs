@@ -52,7 +52,7 @@ fn main() {
         .into_iter()
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
-        let world = World::new();
+        let world = World::with_hashline();
         // OMP would take a long scripted answer for a model that is stuck.
         world.settings("model: {loopGuard: {enabled: false}}");
         // Unless this is spelled out, `omp acp` asks about each command.

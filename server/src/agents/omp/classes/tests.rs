@@ -33,6 +33,7 @@ const OTHER_TOOLS: &[&str] = &[
     "retain",
     "security_scan",
     "task",
+    "video_read",
     "write",
 ];
 /// These are in no list of OMP's own.
@@ -152,7 +153,13 @@ fn only_what_is_in_our_table_only_reads() {
 fn a_new_scheme_goes_by_its_name_and_git_is_found_in_any_spelling() {
     let class = |path: &str| of_call("read", &json!({"path": path}));
     assert_eq!(class("NEW://a"), Class::Unread("read new://".to_owned()));
-    for path in ["git://diff", "GIT://diff", "git:/status", "a.txt;git://diff", " @git://diff"] {
+    for path in [
+        "git://diff",
+        "GIT://diff",
+        "git:/status",
+        "a.txt;git://diff",
+        " @git://diff",
+    ] {
         assert_eq!(class(path), Class::ObeysProject { only_reads: true }, "{path}");
     }
     assert_eq!(class("git://diff;ssh://a"), Class::ObeysProject { only_reads: false });

@@ -9,8 +9,6 @@ import { isSubagent } from "./runtime.ts";
 import { withoutDetour } from "./services.ts";
 
 const WRITING_TOOLS = ["write", "edit"];
-/** A write need not wait for these. */
-const CHANGE_NOTHING = ["read", "grep", "glob", "todo", "wait", "web_search"];
 /** Ends the id of a tool that runs as a command in a line of `bash`. */
 const AS_COMMAND = /:cmd:\d+$/;
 
@@ -144,7 +142,7 @@ export class Calls {
     for (const other of this.#open.values()) {
       if (other === call) break;
       const isOfSameAgent = other.context.agent.id === call.context.agent.id;
-      if (isOfSameAgent && !other.isNested && !CHANGE_NOTHING.includes(other.tool)) earlier.push(other.ended.promise);
+      if (isOfSameAgent && !other.isNested) earlier.push(other.ended.promise);
     }
     await Promise.all(earlier);
   }

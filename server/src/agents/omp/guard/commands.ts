@@ -49,6 +49,7 @@ export function serveCommands(pi: ExtensionAPI, context: ExtensionContext, daemo
   daemon.serve("cancelling", () => stopMovedCommands(context));
   daemon.serve("stopJob", ({ job }: { job: string }) => context.cancelAsyncJob(job));
   daemon.serve("mendHistory", () => history.mend());
+  daemon.serve("saveHistory", () => history.save());
   daemon.serve("recoverHistory", () => history.recover());
   daemon.serve("reportSealed", () => reportSealed(context, daemon));
   daemon.serve("searchModels", () => context.modelRegistry.awaitBackgroundRefresh());

@@ -36,6 +36,7 @@ function install(main: ExtensionAPI): SetHooks | undefined {
   const calls = new Calls(daemon, patches);
   if (loads !== "project") bringInstructions(daemon);
   if (loads === "users") putOffUsersServers();
+  if (loads === "users") patches.runInProject();
   if (loads === "nothing") patches.relayCredentialCommands();
 
   let hasStarted = false;

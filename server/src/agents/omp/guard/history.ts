@@ -8,6 +8,9 @@ import { omp } from "./exports.ts";
 
 /** Starts the `customType` of each entry that omp-acp writes. Of all custom entries, only those choose a branch. */
 const OURS = "omp-acp";
+/** In milliseconds. */
+const SAVE_PATIENCE = 2000;
+const SAVE_POLL = 20;
 
 interface Entry {
   type?: string;
@@ -20,6 +23,7 @@ export class History {
   /** The last entry when this runtime last had the thread to itself. `undefined` while it has. */
   #restsAt: string | undefined;
   #stampAfterTurn: string | undefined;
+  #stampAfterMend: string | undefined;
   /** The thread has gone on elsewhere, so OMP must read its file again. */
   isStale = false;
 
@@ -36,7 +40,7 @@ export class History {
     });
     pi.on("tool_execution_update", () => {
       // OMP stores the end of a job after it has told its extensions.
-      if (main.isIdle()) setImmediate(() => this.mend());
+      if (main.isIdle()) setImmediate(() => this.#mendIfChanged());
     });
     pi.on("session_switch", () => this.rest());
     pi.on("session_shutdown", () => void this.mend());
@@ -77,6 +81,12 @@ export class History {
     return true;
   }
 
+  #mendIfChanged(): void {
+    if (this.#stamp() === this.#stampAfterMend) return;
+    this.mend();
+    this.#stampAfterMend = this.#stamp();
+  }
+
   /**
    * After a failed write, OMP keeps the unsaved entries in memory. It refuses to open any history, the same one too,
    * until it has saved them, and tries that only when it gets another entry.
@@ -88,11 +98,27 @@ export class History {
     if (stamp === this.#stampAfterTurn) this.pi.appendEntry("recovery");
   }
 
+  /** Before another runtime reads the file: saves what a full disk has kept out of it. */
+  async save(): Promise<void> {
+    const file = this.main.sessionManager.getSessionFile();
+    const leaf = this.main.sessionManager.getLeafId();
+    if (!file || !leaf || this.#stamp() !== this.#stampAfterTurn) return;
+    const isSaved = () => readFileSync(file).lastIndexOf(idField(leaf)) >= 0;
+    if (isSaved()) return;
+    this.recover();
+    // OMP does not say when it has written.
+    for (let waited = 0; waited < SAVE_PATIENCE && !isSaved(); waited += SAVE_POLL) await Bun.sleep(SAVE_POLL);
+  }
+
   /** Changes whenever the file does. `undefined` if there is no such file. */
   #stamp(): string | undefined {
     const status = statSync(this.main.sessionManager.getSessionFile() ?? "", { throwIfNoEntry: false });
     return status && `${status.ino} ${status.size} ${status.mtimeMs}`;
   }
+}
+
+function idField(id: string): string {
+  return `"id":${JSON.stringify(id)}`;
 }
 
 /** The entries after the one with this id. */
@@ -103,7 +129,7 @@ function entriesFrom(file: string, id: string): Entry[] {
   } catch {
     return [];
   }
-  const start = bytes.lastIndexOf(`"id":${JSON.stringify(id)}`);
+  const start = bytes.lastIndexOf(idField(id));
   if (start < 0) return [];
   const entries: Entry[] = [];
   for (const line of bytes.toString("utf8", start).split("\n").slice(1)) {

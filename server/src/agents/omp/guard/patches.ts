@@ -15,7 +15,7 @@ export const PATCHES = {
   "AgentSession.yieldQueue.enqueueWithReceipt": ["job-hand-over"],
   "AgentSession.extensionRunner.emit": ["extension-start"],
   "ExtensionToolWrapper.execute": ["subagent-rules"],
-  "Bun.spawn": ["credential-commands"],
+  "Bun.spawn": ["credential-commands", "extension-directory"],
 };
 
 /** What OMP's terminal shows of an edit before it is made. */
@@ -118,6 +118,18 @@ export class Patches {
         return execute.call(this, call, input, signal, onUpdate, told);
       }
     };
+  }
+
+  /** An extension's `exec` keeps the directory in which OMP started, and that is an empty one. */
+  runInProject(): void {
+    const spawn = this.#use("Bun.spawn", Bun.spawn);
+    if (!spawn) return;
+    const moved = (command: string[], options?: { cwd?: string }) => {
+      // Bun itself would read the project's `bunfig.toml`.
+      const isMoved = options?.cwd === launchDirectory && command[0] !== process.execPath;
+      return spawn(command, isMoved ? { ...options, cwd: process.cwd() } : options);
+    };
+    Object.assign(Bun, { spawn: moved });
   }
 
   /** In the kernel's sandbox OMP cannot run the user's commands that print a key. The daemon runs them outside. */

@@ -1,6 +1,5 @@
 // A service is a `bash` call with a `name`. OMP runs it, and any call with `pty`, in a process of its own.
 
-import { readdirSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import { isStandalone } from "../../pi_rpc/channel.ts";
 
@@ -27,9 +26,6 @@ export function startServicesOutside(pi: ExtensionAPI): void {
   pi.on("tool_call", ({ toolName, input }, context) => {
     const { command, name, pty }: Input = withoutDetour(input, context);
     if (toolName !== "bash" || typeof command !== "string" || (!name && !pty)) return undefined;
-    const mayStartElsewhere = /\bcd\b/.test(command);
-    const hasBunsFiles = readdirSync(context.cwd).some((file) => /^(bunfig\.toml|\.env)/i.test(file));
-    if (!mayStartElsewhere && !hasBunsFiles) return undefined;
     return { input: { ...input, command: detour(context) + command } };
   });
 }

@@ -144,7 +144,10 @@ pub fn user_rules(begin: &Begin, only_reads: bool, is_in_allowed_line: bool) -> 
 
 /// Whether neither the mode nor an "always" may stand in for a question about this call.
 pub fn needs_own_answer(begin: &Begin) -> bool {
-    let own_question = begin.settings.as_ref().and_then(|settings| settings.own_question.as_ref());
+    let own_question = begin
+        .settings
+        .as_ref()
+        .and_then(|settings| settings.own_question.as_ref());
     begin.has_secret || own_question.is_some_and(|asked| asked.source == "restriction")
 }
 
@@ -156,6 +159,11 @@ pub fn is_line_of_tools(call: &ToolCall, tools: Option<&[String]>) -> bool {
     let is_tool = |name: &String| tools.contains(name) || STAGING_COMMANDS.contains(&name.as_str());
     let has_own_process = !call.input["name"].is_null() || call.input["pty"] == true;
     !has_own_process && shell::bare_programs(line).is_some_and(|programs| programs.iter().all(is_tool))
+}
+
+pub fn applies_staged_edit(call: &ToolCall) -> bool {
+    let programs = call.input["command"].as_str().and_then(shell::bare_programs);
+    programs.is_some_and(|programs| programs.iter().any(|program| program == "resolve"))
 }
 
 /// The effect of a call that is no `write` or `edit`.

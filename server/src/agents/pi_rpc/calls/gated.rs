@@ -15,7 +15,7 @@ use crate::agents::pi_rpc::Link;
 use crate::agents::pi_rpc::gate::{self, Reach, Skills, Tools, planning};
 use crate::agents::pi_rpc::guard::{decide, refuse};
 use crate::agents::pi_rpc::path_readings::Reading;
-use crate::contract::{Event, Feature, Signal};
+use crate::contract::{Event, Signal};
 use crate::disk::Disk;
 
 enum Verdict {
@@ -58,9 +58,6 @@ fn judge_by_name(link: &Link, begin: &Begin) -> Option<Result<(), Refusal>> {
         return None;
     }
     let is_subagents = begin.subagent.is_some();
-    if (is_subagents || tool == "task") && link.context.has_lost(Feature::Subagents) {
-        return Some(Err(Refusal::Tool));
-    }
     if is_subagents {
         return (tool == "yield").then_some(Ok(()));
     }
@@ -114,6 +111,7 @@ async fn judge_read(link: &Link, begin: &Begin) -> Result<Result<Verdict, Refusa
 }
 
 /// In place of a file that is missing, OMP reads one of that name from anywhere in the project, which may be a link.
+#[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn admit_lookalikes(
     tools: &Tools,
     input: &Value,

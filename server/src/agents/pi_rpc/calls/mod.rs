@@ -11,6 +11,7 @@ mod writes;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,8 +20,9 @@ use self::effect::Settings;
 pub use self::running::{RunningCalls, check_write, end};
 use self::writes::Inspection;
 use super::gate::Skills;
+use super::guard::refuse;
 use super::{Link, tools};
-use crate::contract::{Event, Signal, ToolCall};
+use crate::contract::{Event, Feature, Signal, ToolCall};
 
 /// A call that is about to run, as the guard has it.
 #[derive(Default, Deserialize)]
@@ -73,7 +75,10 @@ impl Begin {
 
 /// Returns once the call may run, with whether the guard is to report its end. An `Err` is the explanation for the model.
 pub async fn begin(link: &Link, begin: Begin) -> Result<bool, String> {
-    let verdict = if link.context.spec().profile.is_gated {
+    let needs_subagents = begin.subagent.is_some() || begin.tool == "task";
+    let verdict = if needs_subagents && link.context.has_lost(Feature::Subagents) {
+        Err(refuse(link, Refusal::Tool, begin.described().title))
+    } else if link.context.spec().profile.is_gated {
         gated::begin(link, &begin).await
     } else {
         proposal::begin(link, &begin).await

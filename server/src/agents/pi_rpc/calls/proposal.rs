@@ -86,14 +86,14 @@ async fn judge_other(link: &Link, begin: &Begin, call: ToolCall, class: Class) -
 /// Those commands of a `bash` line that the user's own patterns allow.
 async fn allowed_commands(link: &Link, begin: &Begin) -> Vec<String> {
     let has_patterns = begin.settings.as_ref().is_some_and(effect::Settings::may_allow_parts);
-    let Some(line) = begin.input["command"].as_str().filter(|_| has_patterns) else {
+    let Some(command) = begin.input["command"].as_str().filter(|_| has_patterns) else {
         return Vec::new();
     };
-    let commands = shell::commands(line);
-    if begin.tool != "bash" || commands == [line] {
+    let parts = shell::commands(command);
+    if begin.tool != "bash" || parts == [command] {
         return Vec::new();
     }
-    let request = json!({"type": "allowedCommands", "commands": commands});
+    let request = json!({"type": "allowedCommands", "commands": parts});
     link.guard.call(request).await.unwrap_or_default()
 }
 
@@ -106,7 +106,9 @@ async fn propose(
     survey: Option<&Survey>,
 ) -> Result<Permit, String> {
     let is_in_allowed_line = begin.line.as_ref().is_some_and(|line| link.calls.was_asked(line));
-    let user_rules = effect::user_rules(begin, only_reads, is_in_allowed_line);
+    let mut user_rules = effect::user_rules(begin, only_reads, is_in_allowed_line);
+    // It needs no second yes, but a mode that has been lowered since the first stops it.
+    user_rules.only_reads &= !effect::applies_staged_edit(&call);
     if effect::needs_own_answer(begin) {
         effect = Effect::Unknown;
     }

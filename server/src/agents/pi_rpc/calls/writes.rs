@@ -223,8 +223,11 @@ fn is_created(path: &str, format: &str, input: &Value) -> bool {
     match format {
         "patch" => input["edits"][0]["op"] == "create",
         "apply_patch" => {
-            let patch = input["input"].as_str().unwrap_or_default();
-            let header = patch.lines().find(|line| line.contains("***") && line.contains(path));
+            let text = input["input"].as_str().unwrap_or_default();
+            let ending = format!(": {path}");
+            let header = text
+                .lines()
+                .find(|line| line.contains("***") && line.trim_end().ends_with(&ending));
             header.is_some_and(|header| header.trim_end() == format!("*** Add File: {path}"))
         }
         _ => false,

@@ -21,7 +21,9 @@ pub fn is_plan_call(name: &str, input: &Value) -> bool {
         "propose" => has_only(input, &["title", "i"]),
         "wait" => has_only(input, &["i"]),
         "write" => has_only(input, &["path", "content", "i"]) && input["path"].as_str().is_some_and(is_draft),
-        "bash" => has_only(input, &["command", "timeout", "i"]) && input["command"].as_str().is_some_and(is_own_command),
+        "bash" => {
+            has_only(input, &["command", "timeout", "i"]) && input["command"].as_str().is_some_and(is_own_command)
+        }
         _ => false,
     }
 }

@@ -1,4 +1,4 @@
-//! Requests and tools of later releases of OMP, imitated on the pinned one.
+//! Each request of OMP's gets an answer, also one that we do not know.
 
 use omp_acp_tests::*;
 
