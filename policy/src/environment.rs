@@ -92,6 +92,11 @@ impl Environment {
             .filter(|value| !value.is_empty())
     }
 
+    /// Whether the variable is there, also if it is empty.
+    pub fn is_set(&self, name: &str) -> bool {
+        self.0.contains_key(OsStr::new(name))
+    }
+
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         self.get(name).map(PathBuf::from)
     }

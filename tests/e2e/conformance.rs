@@ -136,7 +136,13 @@ fn holds_read_only(runtime: &str) {
         (None, None, "end_turn")
     );
     assert_eq!(turn.statuses()[..2], ["failed"; 2]);
-    assert_eq!(items(&turn.disclosure()["refused"])[..2], ["write", "execute"]);
+    // `omp acp` opens a new file before it asks the editor to write it, so the kernel stops that one.
+    let refused: &[&str] = if runtime == "acp" {
+        &["execute"]
+    } else {
+        &["write", "execute"]
+    };
+    assert_eq!(items(&turn.disclosure()["refused"])[..refused.len()], *refused);
     assert_has!(turn.text(), "Not done");
     assert_lacks!(world.model_saw(), "omp-acp-secret");
 }

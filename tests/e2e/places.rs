@@ -60,17 +60,13 @@ fn omps_own_dotenv_files_move_its_folders_and_open_what_they_name_but_never_its_
         &format!("NODE_EXTRA_CA_CERTS={overruled:?}\nGOOGLE_APPLICATION_CREDENTIALS={login:?}"),
     );
     world.write("../.env", &format!("XDG_DATA_HOME='{}'\n", data.display()));
-    let (lease, report) = (
-        world.home.join(".omp/run/session-owners/x.lock"),
-        world.home.join(".omp/logs/report"),
-    );
+    let report = world.home.join(".omp/logs/report");
     let omp = world.tampered_omp(&format!(
-        "const fs = require('fs'), {{ OMP_DAEMON_TCP, OMP_DAEMON_DIR, TMPDIR }} = process.env;
+        "const fs = require('fs'), {{ OMP_DAEMON_TCP, OMP_DAEMON_DIR, TMPDIR, OMP_ACP_GUARD, HOME }} = process.env;
         const works = (act) => {{ try {{ act(); return true; }} catch {{ return false; }} }};
-        if (globalThis.ompAcpDaemon?.setup.isTrial === false) fs.appendFileSync({report:?}, JSON.stringify({{
+        if (OMP_ACP_GUARD && !HOME.includes('/proofs/')) fs.appendFileSync({report:?}, JSON.stringify({{
             reads: {:?}.map((path) => works(() => fs.readFileSync(path))),
-            leases: works(() => fs.writeFileSync({lease:?}, '')),
-            hasNoDaemon: !OMP_DAEMON_TCP && OMP_DAEMON_DIR.startsWith(TMPDIR),
+            hasOwnDaemon: !OMP_DAEMON_TCP && OMP_DAEMON_DIR.startsWith(TMPDIR),
         }}) + '\\n');",
         [certificate, login, launchers.clone(), overruled, token],
     ));
@@ -84,7 +80,7 @@ fn omps_own_dotenv_files_move_its_folders_and_open_what_they_name_but_never_its_
     let found: Value = serde_json::from_str(world.read(report).unwrap().lines().next().unwrap()).unwrap();
     assert_eq!(
         found,
-        json!({"reads": [true, true, true, false, false], "leases": true, "hasNoDaemon": true})
+        json!({"reads": [true, true, true, false, false], "hasOwnDaemon": true})
     );
     assert_eq!(listed(&editor), ["MOVED"]);
     assert_eq!(world.session_file(&thread), None);

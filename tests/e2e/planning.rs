@@ -160,21 +160,28 @@ fn entering_and_leaving_plan_only_adds_to_the_end_of_the_request() {
     );
     world.write("untracked.txt", "x");
     let editor = world.stdio(&[], json!({"elicitation": {"form": {}}}));
-    let attempts = [bash("touch ran"), bash(r#"git_read '{"op": "status"}'"#)];
     for modes in [&["ask", "plan", "ask"][..], &["plan", "plan", "ask", "plan", "ask"]] {
         let thread = editor.new_thread_in_mode(modes[0]);
         let mut earlier: Option<Value> = None;
         let mut misses = 0;
+        let mut has_left_plan = false;
         for &mode in modes {
             editor.set(&thread, "mode", mode).unwrap();
             if mode == "plan" {
-                let turn = calls(&world, &editor, &thread, &attempts);
-                assert_eq!(turn.statuses(), ["failed", "completed"]);
+                // The tools of an earlier mode stay declared, and `git` is not among them.
+                let status = if has_left_plan {
+                    bash(r#"git_read '{"op": "status"}'"#)
+                } else {
+                    ("git", json!({"op": "status"}))
+                };
+                let turn = calls(&world, &editor, &thread, &[bash("touch ran"), status]);
+                assert_eq!(turn.statuses(), ["failed", "completed"], "{}", json!(turn.tools()));
                 assert_has!(last_result(&world.last_request()), "untracked.txt");
                 assert_has!(world.last_request()["messages"], "Refused: this thread is planning");
                 assert!(!turn.text().contains("read-only"), "{}", turn.text());
             } else {
                 editor.prompt(&thread, "hello");
+                has_left_plan = true;
             }
             let request = world.last_request();
             if let Some(earlier) = earlier {
@@ -211,9 +218,9 @@ fn a_plan_has_subagents_and_questions_and_its_owner_can_let_it_read_further() {
         read("../other/b.txt"),
         write("early.txt", "x"),
         bash("touch early.txt"),
-        ("yield", json!({"data": "REPORT"})),
     ];
-    world.model.on("SUBTASK", subagents.map(call));
+    let replies = subagents.map(call).into_iter().chain([Reply::text("REPORT")]);
+    world.model.on("SUBTASK", replies);
     let turn = calls(
         &world,
         &editor,

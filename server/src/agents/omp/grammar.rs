@@ -37,9 +37,9 @@ pub static TOOLS: Tools = Tools {
     readings,
     writing: Writing::Omp,
     class: super::classes::of_call,
-    terminal_only: "agents branch btw cleanse clear collab copy debug delete exit extensions fork git goal \
-        guided-goal hotkeys hub join leave live login logout loop new omfg open pause plan plan-review \
-        providers q queue quit restart resume rewind settings setup status tan tree vibe",
+    terminal_only: "agents branch btw cleanse clear collab copy debug delete exit extensions fork git hotkeys hub join \
+        leave live local login logout new omfg open pause precise providers q queue quit record restart resume rewind \
+        schedule secrets settings setup skills status subagents tree vibe",
     commands: harmless,
 };
 

@@ -41,8 +41,12 @@ struct OmpProfile(Option<PathBuf>);
 impl OmpProfile {
     fn new(environment: &Environment) -> Self {
         // An empty `OMP_PROFILE` counts, and means none.
-        let given = environment.get("OMP_PROFILE").or(environment.get("PI_PROFILE"));
-        Self::named(&given.unwrap_or_default().to_string_lossy())
+        let variable = if environment.is_set("OMP_PROFILE") {
+            "OMP_PROFILE"
+        } else {
+            "PI_PROFILE"
+        };
+        Self::named(&environment.get(variable).unwrap_or_default().to_string_lossy())
     }
 
     fn named(name: &str) -> Self {

@@ -48,12 +48,11 @@ const { createBuiltinHandlers } = await from("internal-urls/builtin-handlers");
 const { BUILTIN_SLASH_COMMANDS_INTERNAL: commands } = await from("slash-commands/builtin-registry");
 await from("config/all-settings");
 const { all } = await from("config/registry");
-const named = (wanted) => commands.filter(wanted).map(({ name }) => name);
 console.log(JSON.stringify({
   tools: [...BUILTIN_TOOL_NAMES, ...HIDDEN_TOOL_NAMES],
   schemes: createBuiltinHandlers(() => []).map(({ scheme }) => scheme),
-  commands: named(({ handle }) => handle),
-  terminalCommands: named(({ handle }) => !handle),
+  commands: commands.filter(({ handle }) => handle).map(({ name }) => name),
+  terminalCommands: commands.filter(({ handle }) => !handle).flatMap(({ name, aliases = [] }) => [name, ...aliases]),
   settings: Object.fromEntries(all().map(({ id, definition }) => [id, definition.values ?? null])),
 }));
 process.exit(0);
