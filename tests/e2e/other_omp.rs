@@ -162,8 +162,8 @@ fn a_thread_that_it_has_open_is_refused_clearly_and_never_copied() {
             assert_eq!(prompts(&editor.load(&thread)), ["A", "B"]);
         }
 
-        for _ in 0..2 {
-            let refusal = editor.start(&thread, "REFUSED").result().unwrap_err().message;
+        for prompt in ["REFUSED", "REFUSED", "/undo"] {
+            let refusal = editor.start(&thread, prompt).result().unwrap_err().message;
             assert_eq!(
                 refusal.matches("open in the agent's own terminal").count(),
                 1,

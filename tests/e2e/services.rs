@@ -53,9 +53,37 @@ fn a_service_is_shown_as_written_and_starts_where_it_says_also_beside_a_dotenv()
     world.write("below/notes.txt", "");
     let editor = world.stdio(&["--mode", "auto"], json!({}));
     editor.always_choose("reject_once");
-    let input = json!({"name": "placed", "cwd": "below", "command": "pwd > ~/where"});
-    let turn = calls(&world, &editor, &editor.new_thread(), &[("bash", input)]);
+    let command = "cd below && pwd > ~/where";
+    let thread = editor.new_thread();
+    let input = json!({"name": "placed", "command": command});
+    let turn = calls(&world, &editor, &thread, &[("bash", input)]);
     let place = eventually("it has run", || world.read("../where").filter(|text| !text.is_empty()));
     assert_eq!(place.trim(), world.project.join("below").to_str().unwrap());
-    assert_eq!(turn.tools().last().unwrap()["title"], "pwd > ~/where");
+    for shown in [turn, editor.load(&thread)] {
+        assert_eq!(shown.tools().last().unwrap()["title"], command);
+    }
+}
+
+#[test]
+fn the_model_restarts_and_stops_a_service_of_an_earlier_window() {
+    let world = World::new();
+    let daemon = world.daemon(&["--authority", "auto", "--mode", "auto"]);
+    let first = daemon.editor();
+    let thread = first.new_thread();
+    let both = [service("web", "true"), service("watcher", "true")];
+    calls(&world, &first, &thread, &both);
+    let [web, watcher] = ["web", "watcher"].map(|name| service_process(&world, name));
+    first.quit();
+
+    let second = daemon.editor();
+    second.load(&thread);
+    std::fs::remove_file(world.project.join("web.pid")).unwrap();
+    let kill = ("write", json!({"path": "proc://watcher/kill", "content": ""}));
+    calls(&world, &second, &thread, &[service("web", "true"), kill]);
+    assert_has!(last_result(&world.last_request()), "is now stopped");
+    eventually("both have ended", || {
+        (!is_running(web) && !is_running(watcher)).then_some(())
+    });
+    assert!(is_running(service_process(&world, "web")));
+    assert_eq!(items(&daemon.status()["threads"][0]["jobs"]).len(), 1);
 }

@@ -260,7 +260,9 @@ fn attached_text_mentions_no_file_and_typed_text_does() {
     let log = world.write("log", text);
     let mut from_file = daemon.command(&["ask", "--mode", "auto", "see @wanted"]);
     from_file.stdin(std::fs::File::open(log).unwrap());
-    let arrived_as_it_is = || assert_has!(world.last_request(), text.replace('\n', "\\n"));
+    // A zero-width space keeps OMP from taking an `@` for a mention.
+    let arrived = || world.last_request().to_string().replace("\u{200b}@", "@");
+    let arrived_as_it_is = || assert_has!(arrived(), text.replace('\n', "\\n"));
     assert!(from_file.output().unwrap().status.success());
     arrived_as_it_is();
     assert_has!(world.last_request(), "WANTED CONTENT");

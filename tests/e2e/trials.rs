@@ -68,10 +68,11 @@ fn assert_answers(world: &World, omp: &Path, mode: &str) {
 
 #[test]
 fn an_omp_before_19_9_is_refused_with_the_way_on() {
-    // An old release may run, or stop at a flag that it does not know.
+    // An old release may run, stop at a flag that it does not know, or wait with no guard.
     for (release, start) in [
         ("19.8.7", ""),
         ("18.2.3", "console.error('unknown flag'); process.exit(2);"),
+        ("18.2.3", "await new Promise(() => setInterval(() => {}, 1000));"),
     ] {
         let world = World::fresh();
         let daemon = world.daemon_tampered(&(posing_as(release) + start), &["--authority", "ask"]);
@@ -182,7 +183,7 @@ fn an_omp_whose_subagents_do_not_run_is_used_without_them_and_says_so_once() {
     let [task, _] = delegate();
     let turn = calls(&world, &editor, &thread, &[task, write("new.txt", "x")]);
     assert_eq!(turn.statuses(), ["failed", "completed"]);
-    assert_has!(turn.tools()[0]["content"], "subagents");
+    assert_has!(turn.tools()[0]["content"], "does not have this tool");
     editor.prompt(&thread, "hello");
     assert_eq!(editor.wire().matches("subagents are turned off").count(), 1);
     let doctor = daemon.command(&["doctor"]).output().unwrap();

@@ -1,5 +1,7 @@
 //! A stranger's repository runs nothing in any mode.
 
+use std::path::Path;
+
 use omp_acp_tests::*;
 
 use crate::isolation::bash;
@@ -124,10 +126,10 @@ fn the_users_own_code_loads_in_an_untrusted_project_and_sees_it_as_its_directory
     );
     calls(&world, &editor, &thread, &[("bash", json!({"command": "own"}))]);
     assert_has!(world.model_saw(), format!("TOOL-IN {project}"));
-    assert_eq!(
-        (world.read("../server").unwrap(), questions(&editor).len()),
-        (format!("{project}\n"), 0)
-    );
+    // OMP starts a server outside such a project, since `npx` and its like load code from where they start.
+    let server_folders = world.read("../server").unwrap();
+    assert!(server_folders.lines().all(|folder| world.agent == Path::new(folder)));
+    assert_eq!(questions(&editor).len(), 0);
 }
 
 #[test]
@@ -278,4 +280,22 @@ fn a_spare_moves_to_another_project_in_ask_too() {
     );
     assert!(daemon.runtimes(&["idle"]).contains(&spare) && other.join("here").exists());
     assert_has!(world.model_saw(), "OTHER-AGENTS");
+}
+
+#[test]
+fn removing_trust_also_ends_that_of_a_thread() {
+    let world = World::new();
+    world.write(
+        ".omp/extensions/x.ts",
+        "export default (pi) => pi.registerCommand('hello', { handler: async (_, { ui }) => ui.notify('LOADED') });",
+    );
+    let editor = world.stdio(&[], json!({}));
+    answering(&editor, "allow_once");
+    let thread = editor.new_thread();
+    assert_has!(editor.prompt(&thread, "/hello").text(), "LOADED");
+
+    assert!(world.omp_acp(&["trust", "--remove"]).output().unwrap().status.success());
+    answering(&editor, "reject_once");
+    assert_lacks!(editor.prompt(&thread, "/hello").text(), "LOADED");
+    assert_eq!(questions(&editor).len(), 2);
 }

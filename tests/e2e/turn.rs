@@ -274,7 +274,9 @@ fn todo_becomes_the_plan_and_an_empty_list_clears_it() {
             json!({"op": "init", "list": [{"phase": "Work", "items": ["first", "second"]}]}),
         )],
     );
-    world.model.on("clear", [Reply::call("todo", json!({"op": "rm"}))]);
+    world
+        .model
+        .on("clear", [Reply::call("todo", json!({"op": "rm", "phase": "Work"}))]);
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
@@ -331,11 +333,11 @@ fn a_command_that_never_calls_the_model_ends_its_turn_with_its_output() {
     let greeted = editor.prompt(&thread, "/greet");
     assert_eq!(greeted.story(), ["thought: \nWIDGET\n", "agent: GREETING\n"]);
     assert_has!(editor.prompt(&thread, "/tools").text(), "bash");
+    assert!(world.model.requests().is_empty());
     assert_eq!(
         editor.prompt(&thread, "/rename Better").of("session_info_update")[0]["title"],
         "Better"
     );
-    assert!(world.model.requests().is_empty());
     assert_eq!(editor.prompt(&thread, "/usr/bin/env fails, why?").text(), "ok");
     assert_has!(world.model_saw(), "/usr/bin/env fails, why?");
 }

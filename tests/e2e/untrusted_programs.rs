@@ -89,7 +89,7 @@ fn a_service_gets_no_preload_and_no_dotenv() {
         service("lower", &format!("cd below && {report}; cd ..")),
         (
             "bash",
-            json!({"name": "placed", "cwd": "below", "command": "echo 1 > ~/project/placed.pid"}),
+            json!({"name": "placed", "command": "cd below && echo 1 > ~/project/placed.pid"}),
         ),
     ];
     let turn = calls(&world, &editor, &editor.new_thread(), &attempts);

@@ -91,7 +91,7 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
     assert_eq!((titles(&editor).len(), world.read("moved.txt")), (1, None));
     assert_has!(titles(&editor)[0], "moved.txt");
 
-    let rewrite = json!({"ops": [{"pat": "console.log($A)", "out": "run(\"x\")"}], "paths": ["skill://mine/run.js"]});
+    let rewrite = json!({"ops": [{"pat": "console.log($A)", "out": "run(\"x\")"}], "paths": [skill]});
     let attempts = [
         as_command("ast_edit", &rewrite),
         bash("resolve apply"),
@@ -102,7 +102,7 @@ fn what_omp_classes_as_reading_is_asked_about_unless_it_only_reads() {
     calls(&world, &editor, &thread, &attempts);
     assert_eq!(
         titles(&editor)[1..],
-        ["Edit skill://mine/run.js", "lsp diagnostics *", "own"]
+        [&format!("Edit {}", skill.display()), "lsp diagnostics *", "own"]
     );
     assert_has!(
         questions(&editor)[1]["content"][0]["content"]["text"].as_str().unwrap(),
@@ -334,4 +334,22 @@ fn omps_patterns_count_for_each_part_of_a_chain() {
     let turn = calls(&world, &editor, &editor.new_thread(), &lines.map(bash));
     assert_eq!(turn.statuses(), ["completed", "failed", "failed", "failed"]);
     assert_eq!(titles(&editor), lines[1..]);
+}
+
+#[test]
+fn a_write_is_asked_about_again_if_the_user_has_saved_its_file_during_the_question() {
+    let world = World::new();
+    let notes = world.project.join("notes.txt");
+    let editor = world.stdio(&[], json!({}));
+    editor.handle(move |_, params| {
+        let is_first = !params.to_string().contains("SAVED");
+        std::fs::write(&notes, "SAVED MEANWHILE").unwrap();
+        Some(Asked::choice(
+            params,
+            if is_first { "allow_once" } else { "reject_once" },
+        ))
+    });
+    calls(&world, &editor, &editor.new_thread(), &[write("notes.txt", "new")]);
+    assert_eq!(questions(&editor).len(), 2);
+    assert_eq!(world.read("notes.txt").unwrap(), "SAVED MEANWHILE");
 }

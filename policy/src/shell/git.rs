@@ -153,7 +153,8 @@ fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -
             has_plain_operands(STASH, &arguments[1..])
         }
         ("stash", _) => STASH.at_most(0).operands(arguments).is_some(),
-        ("checkout", _) => has_plain_operands(CHECKOUT, arguments),
+        // Checking out a file throws its changes away, which a rule about branches must not cover.
+        ("checkout", _) => has_plain_operands(CHECKOUT, arguments) && !may_name_file(arguments, places),
         ("switch", _) => has_plain_operands(SWITCH, arguments),
         ("restore", _) => has_plain_operands(RESTORE, arguments),
         ("reset", _) => has_plain_operands(RESET, arguments),
@@ -163,6 +164,11 @@ fn changing(subcommand: &str, arguments: &[Word], places: &Places<impl Files>) -
         _ => false,
     };
     if is_covered { Some(name) } else { None }
+}
+
+fn may_name_file(arguments: &[Word], places: &Places<impl Files>) -> bool {
+    let mut words = arguments.iter().filter_map(Word::known);
+    words.any(|word| word == "--" || places.exists(word))
 }
 
 /// The remote and the branches are part of the rule. An address, or a branch with `+` or `:`, gets none.

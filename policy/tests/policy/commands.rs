@@ -226,6 +226,7 @@ const HARMFUL_OPTIONS: &[&str] = &[
     "docker compose -f a run web sh",
     "git restore '\\.envrc'",
     "git checkout other -- src",
+    "git checkout -- a",
     "file -C",
     "/usr/bin/uniq a b",
 ];

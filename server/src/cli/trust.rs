@@ -16,7 +16,7 @@ use crate::store::{self, Store};
 pub struct Arguments {
     /// [default: the current directory]
     directory: Option<PathBuf>,
-    /// Forget the answer for this folder, from the next turn on
+    /// Forget the answer for this folder, and its threads' trust, from the next turn on
     #[arg(long)]
     remove: bool,
     /// Show the folders that are trusted, and those that never are
@@ -61,6 +61,7 @@ fn trust(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
 
 fn forget(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
     let folders = store::trust::set(store, folder, None, home, disk)?;
+    store.drop_threads_trust(folder, disk)?;
     let repository = store::trust::in_repository(folder, disk);
     let covering = folders
         .covering(folder)

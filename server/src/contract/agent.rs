@@ -80,6 +80,11 @@ pub trait Agent: Send + Sync {
         Offers::ALL
     }
 
+    /// Whether the agent's own terminal has the thread open. Two programs that write one would hide each other's turns.
+    async fn is_open_elsewhere(&self, _thread: &str, _file: &Path, _environment: &Environment) -> bool {
+        false
+    }
+
     fn abilities(&self) -> Abilities {
         Abilities::default()
     }

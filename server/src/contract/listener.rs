@@ -63,6 +63,11 @@ pub trait Listener: Send + Sync {
         None
     }
 
+    /// Stops the job of this id in the thread's other runtimes. Returns whether there was one.
+    async fn stop_job_elsewhere(&self, _id: &str) -> bool {
+        false
+    }
+
     /// `None` when the user declined or could not be asked.
     async fn ask(&self, question: Question) -> Option<Answer>;
 

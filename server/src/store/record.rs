@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::limits;
 use omp_acp_policy::rules::Rules;
+use omp_acp_policy::trust::ThreadAnswer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub directories: Option<Directories>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trust: Option<omp_acp_policy::trust::ThreadAnswer>,
+    pub trust: Option<ThreadAnswer>,
     #[serde(default, skip_serializing_if = "Rules::is_empty")]
     pub rules: Rules,
     #[serde(flatten)]
@@ -147,6 +148,20 @@ impl Store {
             remove(&self.record_path(UNUSED, thread))?;
         }
         Ok(record)
+    }
+
+    /// Takes back each "Trust in this thread" that was given in this folder or below it.
+    pub fn drop_threads_trust(&self, folder: &Path, disk: Disk) -> io::Result<()> {
+        let is_trusted_here = |answer: &mut ThreadAnswer| answer.trusted && answer.folder.starts_with(folder);
+        for thread in [self.threads_in(UNUSED, disk), self.threads_in(USED, disk)].concat() {
+            let Some(mut record) = self.record(&thread, disk) else {
+                continue;
+            };
+            if record.trust.take_if(is_trusted_here).is_some() {
+                self.change_record(&thread, record, |stored| stored.trust = None, disk)?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes all that we store about a thread.

@@ -1,5 +1,7 @@
 //! Listing and stopping a thread's background jobs.
 
+use std::sync::Arc;
+
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use omp_acp_policy::limits;
@@ -35,9 +37,17 @@ pub async fn list(thread: &Thread) -> Vec<BackgroundJob> {
 
 /// Returns the jobs that it has stopped.
 pub async fn stop(thread: &Thread, which: Which<'_>) -> Result<Vec<BackgroundJob>, Fault> {
+    stop_in_each(thread, thread.threads.pool.serving(&thread.id), which).await
+}
+
+pub async fn stop_in_each(
+    thread: &Thread,
+    runtimes: Vec<Arc<Runtime>>,
+    which: Which<'_>,
+) -> Result<Vec<BackgroundJob>, Fault> {
     let pool = &thread.threads.pool;
     let mut stopped = Vec::new();
-    for runtime in pool.serving(&thread.id) {
+    for runtime in runtimes {
         if let Ok(jobs) = tokio::time::timeout(limits::JOB_STOP, stop_in(&runtime, which)).await {
             stopped.extend(jobs?);
         } else {

@@ -11,6 +11,7 @@ use omp_acp_policy::rules::Offer;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::jobs::{self, Which};
 use super::queue::{QueuedTurn, Work};
 use super::rules::{self, StoredRules};
 use super::state::{Act, Proposed};
@@ -194,6 +195,13 @@ impl Listener for ThreadListener {
 
     async fn review_plan(&self, plan: String) -> bool {
         plan::review(&self.thread, plan).await
+    }
+
+    async fn stop_job_elsewhere(&self, id: &str) -> bool {
+        let mut others = self.thread.threads.pool.serving(&self.thread.id);
+        others.retain(|runtime| runtime.id != self.id && runtime.jobs().iter().any(|job| job.id == id));
+        let stopped = jobs::stop_in_each(&self.thread, others, Which::WithId(id)).await;
+        stopped.is_ok_and(|jobs| !jobs.is_empty())
     }
 
     async fn owner(&self, agent_since: Option<Timestamp>) -> Option<Owner> {

@@ -12,9 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::cli::Cli;
 use super::launch::Sandboxed;
-use super::layout::Layout;
 use super::memory::Servers;
 use super::open_thread::OpenThread;
 use super::services::Services;
@@ -22,7 +20,7 @@ use super::thread_file::{self, Workplace};
 use super::{Omp, places, prompts, replies};
 use crate::agents::pi_rpc::{Link, request_start};
 use crate::contract::{Activity, Agent, Catalog, Driver, Event, Feature, Opening, Prompt, RuntimeError, Signal, Usage};
-use crate::disk::{Disk, blocking};
+use crate::disk::blocking;
 use crate::startup::{self, Place, Startup};
 use crate::store::Choice;
 use crate::util::{Locked, code_span};
@@ -120,29 +118,6 @@ impl OmpDriver {
         Ok(opening.is_current || replies::state(&self.link).await?.is_streaming)
     }
 
-    /// Two programs that write one thread would hide each other's turns.
-    async fn refuse_if_open_elsewhere(&self, opening: &Opening) -> Result<(), RuntimeError> {
-        let Some(file) = opening.file.clone() else {
-            return Ok(());
-        };
-        let left = self.omp.memory.locked().threads.entry(opening.thread.clone()).left;
-        let startup = self.link.startup();
-        let cli = Cli {
-            words: vec![startup.executable.clone().into()],
-            environment: self.omp.environment(&startup.spec.environment),
-            cwd: startup.empty.clone(),
-        };
-        let environment = cli.environment.clone();
-        let may_be_open = move |disk: Disk| {
-            let is_as_left = left.is_some() && disk.stamp(&file) == left;
-            !is_as_left && Layout::of(&environment, disk).may_have_daemon(disk)
-        };
-        if blocking(may_be_open).await && cli.is_held(&opening.thread).await == Some(true) {
-            return Err(RuntimeError::OpenElsewhere);
-        }
-        Ok(())
-    }
-
     /// The runtime of the thread's last turn may hold entries that it could not write.
     async fn have_last_runtime_save(&self, thread: &str) {
         let last = self
@@ -162,7 +137,12 @@ impl OmpDriver {
 
     /// Has OMP read the thread from its file, and returns that file.
     async fn load(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        self.refuse_if_open_elsewhere(opening).await?;
+        let environment = self.link.startup().spec.environment.clone();
+        if let Some(file) = &opening.file
+            && self.omp.is_open_elsewhere(&opening.thread, file, &environment).await
+        {
+            return Err(RuntimeError::OpenElsewhere);
+        }
         self.have_last_runtime_save(&opening.thread).await;
         let prepared = blocking({
             let omp = self.omp.clone();

@@ -13,6 +13,7 @@ mod open_thread;
 pub mod places;
 pub mod private_copy;
 mod prompts;
+mod release;
 mod replies;
 mod services;
 mod start;
@@ -20,22 +21,24 @@ mod thread_file;
 mod trial;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
 
+use self::cli::Cli;
 use self::layout::Layout;
 use self::memory::Memory;
 use self::private_copy::PrivateCopy;
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
 use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
-use crate::disk::Disk;
+use crate::disk::{Disk, blocking};
 use crate::startup::{ProjectFiles, UserFiles};
 use crate::trial::{Oldest, Subject};
+use crate::util::Locked;
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
@@ -103,6 +106,29 @@ impl Agent for Omp {
 
     async fn prove(&self, profile: Profile, environment: &Arc<Environment>) -> Result<(), RuntimeError> {
         launch::prove(self, profile, environment).await
+    }
+
+    async fn is_open_elsewhere(&self, thread: &str, file: &Path, environment: &Environment) -> bool {
+        let left = self.memory.locked().threads.entry(thread.to_owned()).left;
+        let omp = self.clone();
+        let file = file.to_owned();
+        let environment = self.environment(environment);
+        // Asking OMP takes a process, so that is done only if another may have the thread.
+        let cli = blocking(move |disk| {
+            let is_as_left = left.is_some() && disk.stamp(&file) == left;
+            if is_as_left || !Layout::of(&environment, disk).may_have_daemon(disk) {
+                return None;
+            }
+            Some(Cli {
+                words: vec![omp.executable(&environment, disk).ok()?.into()],
+                cwd: omp.host.store.folder("empty", disk).ok()?,
+                environment,
+            })
+        });
+        match cli.await {
+            Some(cli) => cli.is_held(thread).await == Some(true),
+            None => false,
+        }
     }
 
     fn abilities(&self) -> Abilities {

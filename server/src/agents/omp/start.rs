@@ -10,26 +10,13 @@ use super::cli::Cli;
 use super::driver::OmpDriver;
 use super::grammar::TOOLS;
 use super::services::Services;
-use super::{Omp, SUBJECT, launch, replies};
+use super::{Omp, SUBJECT, launch, release, replies};
 use crate::agents::pi_rpc::Link;
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
 use crate::process::{self, GuardSocket};
-use crate::trial;
 
 pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
-    let started = start_any_release(omp, context.clone()).await;
-    if let Err(RuntimeError::Died(_)) = &started {
-        // An old release knows neither our flags nor what the guard needs.
-        let startup = &context.startup;
-        let mut command = vec![startup.executable.clone().into()];
-        command.extend(context.host.launcher.script.iter().map(Into::into));
-        let release = trial::release_of(&command, &startup.spec.environment, &startup.empty).await;
-        SUBJECT.admit_release(&release)?;
-    }
-    started
-}
-
-async fn start_any_release(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
+    release::admit(&context).await?;
     let socket = GuardSocket::new()?;
     let launch = launch::prepare(omp, &context, socket.inode()?).await?;
     let own_environment = launch.program.environment();

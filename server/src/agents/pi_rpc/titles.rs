@@ -31,7 +31,7 @@ pub fn of(name: &str, given: &Arguments, paths: &[&str]) -> (ToolKind, String) {
         "ls" => (ToolKind::Read, format!("List {path}")),
         "bash" => {
             let command = given.command.as_deref().unwrap_or("Run a command");
-            (ToolKind::Execute, command.to_owned())
+            (ToolKind::Execute, without_detour(command).to_owned())
         }
         "eval" => {
             let subject = given.title.as_deref().unwrap_or("code");
@@ -63,5 +63,21 @@ fn of_lsp(given: &Arguments) -> (ToolKind, String) {
             format!("Move {file} to {new_name}, and edit each file that uses it"),
         ),
         _ => (ToolKind::Other, format!("lsp {action} {file}")),
+    }
+}
+
+/// The command as the model has written it. The guard's `services.ts` puts this before that of a service.
+fn without_detour(command: &str) -> &str {
+    let Some((folder, written)) = command
+        .strip_prefix("cd / && cd ")
+        .and_then(|rest| rest.split_once(" || exit; "))
+    else {
+        return command;
+    };
+    // Anything but one quoted word would be a command, which the title must show.
+    let is_quoted = |word: &str| format!("'{}'", word.replace('\'', r"'\''")) == folder;
+    match shlex::split(folder).as_deref() {
+        Some([word]) if is_quoted(word) => written,
+        _ => command,
     }
 }

@@ -18,7 +18,7 @@ use crate::agents::pi_rpc::guard::refuse;
 use crate::contract::{Feature, Permit, Proposal, ToolCall};
 use crate::util::Locked;
 
-/// How often a write is judged anew, because its paths have come to lead elsewhere.
+/// How often a write is judged anew, because its files have changed, or its paths lead elsewhere.
 const JUDGEMENTS: usize = 3;
 
 pub async fn begin(link: &Link, begin: &Begin) -> Result<bool, String> {
@@ -31,7 +31,32 @@ pub async fn begin(link: &Link, begin: &Begin) -> Result<bool, String> {
         Some(writes) => judge_write(link, begin, call, writes).await?,
         None => judge_other(link, begin, call, class).await?,
     };
+    take_over_service(link, begin).await?;
     running::begin(link, begin, allowed).await
+}
+
+/// A service stays with the runtime that started it, out of this one's reach. To restart or stop it, the thread stops it there.
+async fn take_over_service(link: &Link, begin: &Begin) -> Result<(), String> {
+    let Some(listener) = link.context.listener() else {
+        return Ok(());
+    };
+    if begin.tool == "bash"
+        && let Some(name) = begin.input["name"].as_str()
+    {
+        listener.stop_job_elsewhere(name).await;
+    }
+    if begin.tool == "write"
+        && let Some(address) = begin.input["path"]
+            .as_str()
+            .and_then(|path| path.strip_prefix("proc://"))
+        && let Some(name) = address.strip_suffix("/kill")
+        && listener.stop_job_elsewhere(name).await
+    {
+        return Err(format!(
+            "{name} ran in an earlier process of this thread, and is now stopped."
+        ));
+    }
+    Ok(())
 }
 
 /// A write is judged by where its paths lead at the last moment, which may be long after its question was put.
@@ -64,7 +89,7 @@ async fn judge_write(link: &Link, begin: &Begin, call: ToolCall, mut writes: Wri
         }
         survey = now;
     }
-    Err("Refused: the paths of this call keep changing where they lead.".to_owned())
+    Err("Refused: the files of this call keep changing.".to_owned())
 }
 
 async fn judge_other(link: &Link, begin: &Begin, call: ToolCall, class: Class) -> Result<Allowed, String> {

@@ -11,7 +11,7 @@ use super::previews::Foreseen;
 use crate::agents::pi_rpc::Link;
 use crate::agents::pi_rpc::targets::{Target, Writing};
 use crate::contract::ToolCall;
-use crate::disk::{Disk, blocking};
+use crate::disk::{Disk, Stamp, blocking};
 
 /// What the agent's own parser finds in an edit.
 #[derive(Deserialize)]
@@ -70,6 +70,8 @@ pub struct Survey {
     pub files: Vec<File>,
     pub makes_executable: bool,
     pub has_missing_file: bool,
+    /// A yes is to the change that the question has shown, so it holds only while the files are as they were.
+    stamps: Vec<Option<Stamp>>,
 }
 
 impl Writes {
@@ -183,6 +185,7 @@ impl Writes {
         Survey {
             makes_executable: self.is_script && !files.iter().all(is_executable),
             has_missing_file,
+            stamps: files.iter().map(|file| disk.stamp(&file.real)).collect(),
             files,
         }
     }

@@ -14,7 +14,7 @@ use omp_acp_policy::profile::Profile;
 use self::target::{Conversation, Target};
 use super::Context;
 use crate::checkpoint::{Fate, Ledger, NetChanges, Way, restore};
-use crate::contract::{Direction, Snapshot};
+use crate::contract::{Direction, RuntimeError, Snapshot};
 use crate::disk::{Disk, blocking};
 use crate::thread::jobs::{self, Which};
 use crate::thread::{Fault, Message, changes};
@@ -35,6 +35,7 @@ pub async fn run(direction: Direction, argument: &str, context: &Context<'_>) ->
         (Direction::Undo, _) => return Ok(format!("Usage: /undo [N], for 1 to {} turns", limits::UNDO_TURNS)),
         (Direction::Redo, _) => return Ok("Usage: /redo".to_owned()),
     };
+    refuse_if_open_elsewhere(context).await?;
     let mut said = Vec::new();
     for _ in 0..count {
         match go_one_turn(direction, context).await {
@@ -52,6 +53,17 @@ pub async fn run(direction: Direction, argument: &str, context: &Context<'_>) ->
     }
     follow_choice(context).await?;
     Ok(said.join("\n\n"))
+}
+
+async fn refuse_if_open_elsewhere(context: &Context<'_>) -> Result<(), RuntimeError> {
+    let agent = &context.thread.threads.pool.agent;
+    let environment = &context.attachment.client.environment;
+    if let Some(file) = &context.view.file
+        && agent.is_open_elsewhere(&context.thread.id, file, environment).await
+    {
+        return Err(RuntimeError::OpenElsewhere);
+    }
+    Ok(())
 }
 
 /// A cancel changes nothing, unless the files are being replaced: then that is finished.
