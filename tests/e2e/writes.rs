@@ -37,10 +37,10 @@ fn edit(path: &str, change: Change) -> [Reply; 2] {
         Change::Move(to, line) => format!("*** Update File: {path}\n*** Move to: {to}\n@@\n-{line}\n+{line}!"),
         Change::Delete => format!("*** Delete File: {path}"),
     };
-    let patch = format!("*** Begin Patch\n{body}\n*** End Patch\n");
+    let input = format!("*** Begin Patch\n{body}\n*** End Patch\n");
     [
         Reply::call("read", json!({"path": path})),
-        Reply::call("edit", json!({"input": patch})),
+        Reply::call("edit", json!({"input": input})),
     ]
 }
 
