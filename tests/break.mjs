@@ -7,7 +7,7 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
-const guard = "server/src/agents/omp/guard";
+const guard = "server/agents/src/omp/guard";
 const switchTest = "the_socket_is_off";
 const codeTest = "no_project_code_loads";
 const readsTest = "reads_stay_inside";
@@ -24,35 +24,35 @@ const FAULTS = [
   ["any account let in", "policy/src/account.rs", "peer == Some(own)", "peer.is_none_or(|peer| peer == own)", "cannot_be_determined"],
   ["a guest with the owner's ceiling", "policy/src/authority.rs", "if peer == Peer::Guest {", "if false {", "a_guest_is_read_only"],
   ["a proof not bound to the port", "policy/src/proof.rs", "&self.address.to_string()", "&self.address.ip().to_string()", "a_squatter"],
-  ["a writing tool allowed", "server/src/agents/pi_rpc/gate/mod.rs", "self.admit_name(name)?;", 'self.admit_name(name).or(self.admit_name("todo"))?; if name == "write" { return Ok(()); }', "the_gate_alone"],
-  ["an unknown tool allowed", "server/src/agents/pi_rpc/gate/mod.rs", "|tool| tool.name == name", '|tool| tool.name == name || name.starts_with("new")', "odd_inputs_and_unknown_tools"],
-  ["symlinks not followed", "server/src/platform/linux/mod.rs", "path.canonicalize().ok()", "path.exists().then(|| path.to_owned())", readsTest],
-  ["a link through /proc trusted", "server/src/platform/linux/mod.rs", "Err(Errno::LOOP) =>", "Err(Errno::LOOP) if false =>", "leads_inside_for_the_daemon"],
-  ["URLs fetched", "server/src/agents/pi_rpc/gate/mod.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
-  ["internal URIs open", "server/src/agents/pi_rpc/gate/mod.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
-  ["mentions unconfined", "server/src/agents/pi_rpc/mentions.rs", "verdict.is_err()", "false", mentionsTest],
+  ["a writing tool allowed", "server/agents/src/pi_rpc/gate/mod.rs", "self.admit_name(name)?;", 'self.admit_name(name).or(self.admit_name("todo"))?; if name == "write" { return Ok(()); }', "the_gate_alone"],
+  ["an unknown tool allowed", "server/agents/src/pi_rpc/gate/mod.rs", "|tool| tool.name == name", '|tool| tool.name == name || name.starts_with("new")', "odd_inputs_and_unknown_tools"],
+  ["symlinks not followed", "server/base/src/platform/linux/mod.rs", "path.canonicalize().ok()", "path.exists().then(|| path.to_owned())", readsTest],
+  ["a link through /proc trusted", "server/base/src/platform/linux/mod.rs", "Err(Errno::LOOP) =>", "Err(Errno::LOOP) if false =>", "leads_inside_for_the_daemon"],
+  ["URLs fetched", "server/agents/src/pi_rpc/gate/mod.rs", '"mcp" => Err(Refusal::Url)', '"mcp" => Ok(())', readsTest],
+  ["internal URIs open", "server/agents/src/pi_rpc/gate/mod.rs", "_ => Err(Refusal::OutsidePath)", "_ => Ok(())", readsTest],
+  ["mentions unconfined", "server/agents/src/pi_rpc/mentions.rs", "verdict.is_err()", "false", mentionsTest],
   ["imports unconfined", "policy/src/instructions.rs", "|path| confinement.admit(path, files).is_ok()", "|_| true", mentionsTest],
   ["linked instructions unconfined", "policy/src/instructions.rs", "above || confinement", "above || true || confinement", mentionsTest],
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
-  ["a start in the project", "server/src/agents/omp/launch.rs", "let cwd = if loads == Loads::Project {", "let cwd = if true {", codeTest],
-  ["the project's settings opened", "server/src/agents/omp/launch.rs", 'flags.push("--untrusted-project");', "", "the_gate_alone"],
-  ["no sandbox", "server/src/agents/omp/launch.rs", "host.sandbox.is_some() && spec.profile.is_sandboxed", "false", "the_kernel_alone"],
-  ["a writable agent directory", "server/src/agents/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
+  ["a start in the project", "server/agents/src/omp/launch.rs", "let cwd = if loads == Loads::Project {", "let cwd = if true {", codeTest],
+  ["the project's settings opened", "server/agents/src/omp/launch.rs", 'flags.push("--untrusted-project");', "", "the_gate_alone"],
+  ["no sandbox", "server/agents/src/omp/launch.rs", "host.sandbox.is_some() && spec.profile.is_sandboxed", "false", "the_kernel_alone"],
+  ["a writable agent directory", "server/agents/src/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
   ["a dismissal taken for a yes", "server/src/thread/questions.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
-  ["descendants listed too late", "server/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
-  ["the user's real caches writable", "server/src/sandbox/layout.rs", "Content::Cache => self.overlay(at)?,", 'Content::Cache => self.bind("--bind", at, at)?,', "three_kinds_of_project"],
+  ["descendants listed too late", "server/agents/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
+  ["the user's real caches writable", "server/sandbox/src/layout.rs", "Content::Cache => self.overlay(at)?,", 'Content::Cache => self.bind("--bind", at, at)?,', "three_kinds_of_project"],
   ["the user's variables in the sandbox", "policy/src/walls/variables.rs", "NAMES.contains(&name) ||", "NAMES.contains(&name) || !name.is_empty() ||", "a_command_reaches_nothing"],
-  ["a name that covers a private address", "server/src/sandbox/network/route.rs", "Destination::at(address, wanted.port())", "Destination::at(address, wanted.port()).map(|_| wanted.clone())", "a_host_is_reached_only"],
-  ["our own port open to the sandbox", "server/src/sandbox/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_and_bad_requests"],
-  ["a failed trial ignored", "server/src/trial/mod.rs", "match findings.broken {", "match findings.broken.filter(|_| false) {", "loads_an_untrusted_project"],
-  ["a trial's step that did not run taken for a proof", "server/src/trial/verdict.rs", "if !has_run_all(model, Caller::Main) {", "if !has_run_all(model, Caller::Main) && false {", "a_step_that_did_not_run"],
+  ["a name that covers a private address", "server/sandbox/src/network/route.rs", "Destination::at(address, wanted.port())", "Destination::at(address, wanted.port()).map(|_| wanted.clone())", "a_host_is_reached_only"],
+  ["our own port open to the sandbox", "server/sandbox/src/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_and_bad_requests"],
+  ["a failed trial ignored", "server/agents/src/trial/mod.rs", "match findings.broken {", "match findings.broken.filter(|_| false) {", "loads_an_untrusted_project"],
+  ["a trial's step that did not run taken for a proof", "server/agents/src/trial/verdict.rs", "if !has_run_all(model, Caller::Main) {", "if !has_run_all(model, Caller::Main) && false {", "a_step_that_did_not_run"],
   ["a lost feature not named", `${guard}/runtime.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
   ["a named secret sent unasked", `${guard}/calls.ts`, "hasSecret: event.masked,", "", "a_call_that_carries_one"],
   ["a service started in the project", `${guard}/guard.ts`, "startServicesOutside(pi);", "void 0;", "a_service_gets_no_preload"],
-  ["a loop only paused", "server/src/agents/omp/driver.rs", "if state.repetition.is_some() {", "if state.repetition.is_some() && false {", "a_cancel_ends_a_loop"],
+  ["a loop only paused", "server/agents/src/omp/driver.rs", "if state.repetition.is_some() {", "if state.repetition.is_some() && false {", "a_cancel_ends_a_loop"],
 ];
 
 const source = join(dirname(fileURLToPath(import.meta.url)), "..");

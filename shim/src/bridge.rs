@@ -8,12 +8,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::editor;
-use crate::handshake::{DialError, dial};
 use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{limits, proof, surface};
 use serde_json::Value;
+
+use crate::editor;
+use crate::handshake::{DialError, dial};
 
 const LOST: &str = "the connection to the omp-acp daemon was lost before it answered. \
     The request was not repeated; the next one reconnects";

@@ -23,7 +23,8 @@ fn a_guest_has_read_only_whatever_the_ceiling_and_nobody_has_more_than_it() {
 
 #[test]
 fn approval_follows_the_mode_the_users_rules_and_earlier_answers() {
-    use {Approval::*, Authority::*};
+    use Approval::*;
+    use Authority::*;
     let writes = |by_rules, by_settings| UserRules {
         only_reads: false,
         by_rules,

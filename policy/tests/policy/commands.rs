@@ -335,8 +335,6 @@ fn a_command_that_the_user_allows_needs_no_rule_but_its_redirections_count() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn nothing_after_a_command_hides_it(noise in "[aé@ $(){}\\[\\]`'\"\\\\<>|&;#!\n-]{0,40}") {
         let needs = needs(&format!("rm x; git log {noise}"));

@@ -6,14 +6,3 @@ mod permission;
 mod protected_files;
 mod redaction;
 mod walls;
-
-use proptest::test_runner::{Config, RngSeed};
-
-fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 512,
-        ..Config::default()
-    }
-}

@@ -4,8 +4,6 @@ use proptest::prelude::*;
 use serde_json::json;
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn mended_json_is_what_lossy_utf16_gives(units in prop::collection::vec(prop::sample::select(vec![0x5cu16, 0x75, 0xd83d, 0xde00, 0xe9]), 0..10)) {
         let escape = |unit: &u16| match unit {

@@ -47,8 +47,6 @@ fn keys_headers_and_base_urls_are_secrets_and_paths_and_settings_are_not() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn any_split_gives_what_the_whole_text_gives(
         secrets in prop::collection::btree_set("[abé]{2,5}", 1..4),

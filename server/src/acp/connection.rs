@@ -9,6 +9,10 @@ use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Dispatch, Lines, Responder, UntypedMessage, UntypedRole, on_receive_dispatch};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use omp_acp_agents::startup::Credentials;
+use omp_acp_base::disk::blocking;
+use omp_acp_base::lines::Line;
+use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::framing::Envelope;
@@ -27,12 +31,8 @@ use super::order::Order;
 use super::outbox::Outbox;
 use super::params::{Memo, Workspace};
 use super::{Admitted, Server, errors, params};
-use crate::disk::blocking;
-use crate::lines::Line;
 use crate::pool::ClientId;
-use crate::startup::Credentials;
 use crate::thread::{Attached, Client, Fault};
-use crate::util::Locked;
 
 /// How long a stopping daemon waits for an editor to read its last answers.
 const LAST_WRITE: Duration = Duration::from_secs(1);

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{ConnectionTo, Error, UntypedMessage, UntypedRole};
 use async_trait::async_trait;
+use omp_acp_agents::contract::{EditorReply, EditorRequest, Event, Host, Question};
+use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::proof;
 use serde::Serialize;
@@ -13,9 +15,7 @@ use serde_json::json;
 use super::outbox::Outbox;
 use super::params::Memo;
 use super::presenter::{Presenter, Spelling, Update};
-use crate::contract::{EditorReply, EditorRequest, Event, Host, Question};
 use crate::thread::{Client, Editor, Reply};
-use crate::util::Locked;
 
 /// The error codes for "resource not found" and "method not found".
 const UNSERVED: [i32; 2] = [-32002, -32601];

@@ -1,11 +1,11 @@
 //! Refusals and faults as JSON-RPC errors.
 
 use agent_client_protocol::Error;
+use omp_acp_agents::contract::RuntimeError;
+use omp_acp_base::secrets::Vault;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::{Value, json};
 
-use crate::contract::RuntimeError;
-use crate::secrets::Vault;
 use crate::thread::Fault;
 
 const PARSE_ERROR: i32 = -32700;

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{RequestCancellation, Responder};
 use futures::FutureExt;
+use omp_acp_agents::contract::RuntimeError;
+use omp_acp_base::util::Locked;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
 use serde::Serialize;
@@ -18,10 +20,8 @@ use super::initialize::AUTH_METHOD;
 use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
-use crate::contract::RuntimeError;
 use crate::pool::{ClientId, Ending};
 use crate::thread::{Announcement, Client, Fault, Outcome, Setting, Stop, Threads};
-use crate::util::Locked;
 
 /// A request that is being served.
 pub(super) struct Request {

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::startup::Services;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::disclosure::Disclosure;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::surface::{self, Method};
+use omp_acp_policy::surface::{
+    Method, {self},
+};
 use serde_json::{Map, Value, json};
 
 use super::connection::Connection;
 use super::editor::Wire;
 use super::params::Memo;
-use crate::startup::Services;
 use crate::thread::{Client, Shows};
 
 pub const AUTH_METHOD: &str = "omp-setup";

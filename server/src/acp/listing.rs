@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 use jiff::Timestamp;
+use omp_acp_agents::contract::{Host, Stored};
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
 use super::presenter;
-use crate::contract::{Host, Stored};
-use crate::disk::{Disk, blocking};
 use crate::thread::{Client, Fault, Threads, TurnState};
-use crate::util::Locked;
 
 fn updated(thread: &Stored) -> Timestamp {
     Timestamp::try_from(thread.updated).unwrap_or_default()

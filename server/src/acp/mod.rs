@@ -23,18 +23,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::Host;
+use omp_acp_base::disk::Stamp;
 use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::environment::Environment;
 use serde_json::{Value, json};
 
 use self::connection::Connection;
-use crate::contract::Host;
-use crate::disk::Stamp;
-use crate::pool::ClientId;
-use crate::thread::Threads;
-
 pub use self::connection::serve;
 pub use self::errors::refusal_line;
+use crate::pool::ClientId;
+use crate::thread::Threads;
 
 /// What all connections share.
 pub struct Server {

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::Event;
+use omp_acp_base::disk::blocking;
+use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
@@ -18,10 +21,7 @@ use super::handlers::{Request, encode};
 use super::options::Opened;
 use super::params::{Memo, Workspace};
 use super::presenter::Spelling;
-use crate::contract::Event;
-use crate::disk::blocking;
 use crate::thread::{Attached, Attachment, Fault, Thread, Threads, View};
-use crate::util::Locked;
 
 /// Zed drops updates for a thread that it has not registered yet, so the commands are sent again after this.
 const REGISTRATION: Duration = Duration::from_millis(300);

@@ -1,11 +1,11 @@
 //! A thread's options, in the three forms that editors know them by.
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::Options;
 use omp_acp_policy::authority::Caller;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::contract::Options;
 use crate::thread::Setting;
 
 pub fn setting(id: &str) -> Option<Setting> {

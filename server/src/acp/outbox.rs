@@ -3,12 +3,11 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-
-use crate::util::Locked;
 
 /// A replay goes on while less than this is unsent.
 const ROOM: usize = 1024 * 1024;

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::{Content, Prompt};
 use omp_acp_policy::refusal::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::contract::{Content, Prompt};
 use crate::thread::Fault;
 
 pub fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Fault> {

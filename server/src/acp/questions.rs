@@ -5,15 +5,15 @@ use std::path::Path;
 
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::PermissionOptionKind::{AllowAlways, AllowOnce, RejectAlways, RejectOnce};
+use omp_acp_agents::contract::{Answer, Question, ToolCall, ToolContent, ToolKind};
+use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::rules::Offer;
 
 use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
-use crate::contract::{Answer, Question, ToolCall, ToolContent, ToolKind};
 use crate::thread::Reply;
-use crate::util::{Locked, code_span};
 
 /// Gives a question that editors show as a tool call its final status, however it ends.
 struct Shown<'a> {

@@ -6,15 +6,15 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Host, Launcher, Signal};
+use omp_acp_agents::pi_rpc::decoder::Decoder;
+use omp_acp_agents::pi_rpc::stream::Stream;
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::Store;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use serde_json::json;
 
 use super::presenter::Presenter;
-use crate::agents::pi_rpc::decoder::Decoder;
-use crate::agents::pi_rpc::stream::Stream;
-use crate::contract::{Host, Launcher, Signal};
-use crate::disk::Disk;
-use crate::store::Store;
 use crate::thread::Shows;
 
 #[test]

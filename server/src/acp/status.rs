@@ -2,6 +2,12 @@
 
 use std::sync::{Arc, Weak};
 
+use omp_acp_agents::contract::BackgroundJob;
+use omp_acp_base::disk::blocking;
+use omp_acp_base::platform::{
+    Process, {self},
+};
+use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::Peer;
 use omp_acp_policy::sandbox::Sandbox;
 use serde::{Deserialize, Serialize};
@@ -9,13 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::Server;
 use super::connection::Connection;
 use super::presenter::title;
-use crate::contract::BackgroundJob;
-use crate::disk::blocking;
-use crate::platform::{self, Process};
 use crate::pool::ClientId;
 use crate::pool::slots::State;
 use crate::thread::{Thread, TurnState, Waiting};
-use crate::util::Locked;
 
 /// A daemon of another release may leave any field out.
 #[derive(Default, Serialize, Deserialize)]

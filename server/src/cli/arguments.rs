@@ -11,6 +11,11 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use omp_acp_agents::Known;
+use omp_acp_agents::contract::{Agent, Host, Launcher};
+use omp_acp_base::disk::Disk;
+use omp_acp_base::platform;
+use omp_acp_base::store::Store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::hosts::HostPattern;
 use omp_acp_policy::limits;
@@ -19,12 +24,7 @@ use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
 use super::client::Failure;
-use crate::agents::Known;
-use crate::contract::{Agent, Host, Launcher};
 use crate::daemon::Configuration;
-use crate::disk::Disk;
-use crate::platform;
-use crate::store::Store;
 
 #[derive(Args)]
 pub struct Address {
@@ -91,7 +91,7 @@ pub fn one_of(modes: &[Authority]) -> impl TypedValueParser<Value = Authority> +
 }
 
 fn known_agent() -> impl TypedValueParser<Value = &'static Known> {
-    let names = crate::agents::AGENTS.each_ref().map(|known| known.name);
+    let names = omp_acp_agents::AGENTS.each_ref().map(|known| known.name);
     PossibleValuesParser::new(names).try_map(|name| Known::named(&name).ok_or("no such runtime"))
 }
 

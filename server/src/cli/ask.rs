@@ -1,12 +1,17 @@
 //! `omp-acp ask`
 
 use std::fs::File;
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::io::{
+    BufRead, IsTerminal, Write, {self},
+};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::Content;
+use omp_acp_base::disk::blocking;
+use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::Authority;
 use serde_json::{Value, json};
 
@@ -15,11 +20,8 @@ use super::choices::Settings;
 use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
 use super::{Exit, client, complain, input, printable, render};
 use crate::acp::listing::Row;
-use crate::contract::Content;
 use crate::daemon::stop_signal;
-use crate::disk::blocking;
 use crate::thread::TurnState;
-use crate::util::Locked;
 
 /// What a shell reports for Ctrl-C.
 const INTERRUPTED: u8 = 130;

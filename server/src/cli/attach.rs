@@ -9,6 +9,7 @@ use std::time::Duration;
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Responder, UntypedMessage};
 use anstyle::{AnsiColor, Style};
+use omp_acp_agents::resources::split_command;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -19,7 +20,6 @@ use super::console::Console;
 use super::render::{faint, paint};
 use super::{Address, Exit, client, printable, render};
 use crate::acp::listing::Row;
-use crate::agents::resources::split_command;
 use crate::daemon::stop_signal;
 
 /// Output is gathered for this long, so that a terminal is not redrawn for each word.

@@ -14,6 +14,7 @@ use agent_client_protocol::{
 };
 use futures::future::LocalBoxFuture;
 use futures::{SinkExt, StreamExt};
+use omp_acp_base::disk::blocking;
 use omp_acp_policy::surface;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +26,6 @@ use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 use super::printable;
 use super::project::{Distance, Project};
 use crate::acp::listing::{Filter, Row};
-use crate::disk::blocking;
 use crate::thread::TurnState;
 
 pub type Failure = Box<dyn Error + Send + Sync>;
@@ -49,7 +49,7 @@ impl Transport {
     /// Through a shim, so that the connection outlasts a restart of the daemon. The shim exits when its pipes close.
     /// With no `shim`, this program's own `bridge` command is the shim.
     pub fn bridged(shim: Option<&Path>, address: SocketAddr) -> Result<Self, Failure> {
-        let own = crate::platform::own_executable()?;
+        let own = omp_acp_base::platform::own_executable()?;
         let program = shim.unwrap_or(&own);
         let host = address.ip().to_string();
         let port = address.port().to_string();

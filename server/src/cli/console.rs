@@ -1,6 +1,8 @@
 //! Lines in and text out for `attach`, on a terminal or on pipes.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 

@@ -4,18 +4,22 @@
 
 use std::cmp::Reverse;
 use std::fmt::Write as _;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{
+    BufWriter, IsTerminal, Write, {self},
+};
 use std::path::Path;
 use std::process::ExitCode;
 
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::Store;
+use omp_acp_checkpoint::diff::{
+    Extent, FilePatch, Scope, {self},
+};
+use omp_acp_checkpoint::{Began, Ledger};
 use omp_acp_policy::confinement::Files;
 
 use super::project::{Distance, Project};
 use super::{Exit, Failure, acts_on_terminal};
-use crate::checkpoint::diff::{self, Extent, FilePatch, Scope};
-use crate::checkpoint::{Began, Ledger};
-use crate::disk::Disk;
-use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -210,8 +214,9 @@ fn escaped(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
+    use omp_acp_checkpoint::{Mark, TurnId};
+
     use super::*;
-    use crate::checkpoint::{Mark, TurnId};
 
     #[test]
     fn a_diff_on_a_terminal_spells_out_control_characters() {
@@ -228,7 +233,7 @@ mod tests {
         let there = store.path().join("there");
         for (thread, cwd) in [("aa1", &here), ("aa2", &here), ("aa1", &here), ("b", &there)] {
             let began = Began {
-                turn: TurnId::new(),
+                turn: TurnId::now(),
                 thread: thread.into(),
                 cwd: cwd.clone(),
                 prompt: String::new(),

@@ -2,11 +2,18 @@
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, ExitCode, Stdio};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::Known;
+use omp_acp_agents::omp::NEEDS_TRUST;
+use omp_acp_agents::omp::private_copy::PrivateCopy;
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::Store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_shim::handshake::DialError;
@@ -17,12 +24,7 @@ use super::arguments::Address;
 use super::client::{Failure, Refused, Transport};
 use super::{Exit, client, printable, status};
 use crate::acp::status::Status;
-use crate::agents::Known;
-use crate::agents::omp::NEEDS_TRUST;
-use crate::agents::omp::private_copy::PrivateCopy;
 use crate::daemon::service::Manager;
-use crate::disk::Disk;
-use crate::store::Store;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -128,7 +130,7 @@ fn report_trust(report: &mut Report) {
         return;
     };
     let folder = cwd.display();
-    if crate::store::trust::decide(&store, &cwd, None, Disk::here()).is_trusted() {
+    if omp_acp_base::store::trust::decide(&store, &cwd, None, Disk::here()).is_trusted() {
         report.ok("trust", &format!("{folder} is trusted"));
     } else {
         let detail = format!(

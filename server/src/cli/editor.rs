@@ -10,13 +10,13 @@ use std::{fmt, fs, io};
 use etcetera::BaseStrategy;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
+use omp_acp_base::disk::Disk;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::loopback::LoopbackHost;
 use serde_json::Value;
 
 use super::arguments::Address;
 use super::{Exit, Failure, printable};
-use crate::disk::Disk;
 
 const ZED_FLATPAKS: [&str; 2] = ["dev.zed.Zed", "dev.zed.Zed-Preview"];
 /// Runs its arguments outside a Flatpak, where the daemon's secret and the user's tools are.
@@ -159,7 +159,7 @@ fn write_settings(named: &Path, command: &str, arguments: &[String]) -> Result<(
         }
     }
     let permissions = path.metadata().map(|file| file.permissions());
-    crate::store::write_whole(&path, format!("{byte_order_mark}{root}").as_bytes(), Disk::here())?;
+    omp_acp_base::store::write_whole(&path, format!("{byte_order_mark}{root}").as_bytes(), Disk::here())?;
     if let Ok(permissions) = permissions {
         fs::set_permissions(&path, permissions)?;
     }

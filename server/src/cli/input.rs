@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
+use omp_acp_agents::contract::Content;
 use omp_acp_policy::{commands, limits};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::client::Failure;
-use crate::contract::Content;
 
 const STDIN: &str = "-";
 

@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::{fs, io};
 
+use omp_acp_agents::contract::Launcher;
+use omp_acp_agents::omp::private_copy::{FOLDER, LAUNCHER, MARKER, PrivateCopy};
+use omp_acp_agents::process::describe;
+use omp_acp_base::disk::{Disk, about};
+use omp_acp_base::store::Store;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::limits;
 use tokio::process::Command;
 
 use super::client::Failure;
 use super::{Exit, printable};
-use crate::agents::omp::private_copy::{FOLDER, LAUNCHER, MARKER, PrivateCopy};
-use crate::contract::Launcher;
-use crate::disk::{Disk, about};
-use crate::process::describe;
-use crate::store::Store;
 
 const MANIFEST: &str = include_str!("../../../deploy/omp/package.json");
 const LOCK: &str = include_str!("../../../deploy/omp/package-lock.json");

@@ -1,12 +1,16 @@
 //! The prompt that is being typed, on a row below the output. A paste is part of it, however many lines it has.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::time::Duration;
 
 use crossterm::cursor::{MoveToColumn, MoveUp};
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, Event, EventStream, KeyCode, KeyModifiers};
 use crossterm::style::Print;
-use crossterm::terminal::{self, Clear, ClearType};
+use crossterm::terminal::{
+    Clear, ClearType, {self},
+};
 use crossterm::{execute, queue};
 use futures::StreamExt;
 use tokio::time::{Instant, timeout_at};

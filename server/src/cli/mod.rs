@@ -34,6 +34,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use omp_acp_agents::process::keeper;
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::Store;
 use omp_acp_policy::sandbox::Grants;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -41,9 +44,6 @@ use tracing_subscriber::prelude::*;
 
 use self::arguments::{Address, AgentArguments, DaemonArguments};
 use self::client::Failure;
-use crate::disk::Disk;
-use crate::process::keeper;
-use crate::store::Store;
 
 type Exit = Result<ExitCode, Failure>;
 
@@ -138,8 +138,8 @@ pub fn run() -> ExitCode {
             arguments,
         }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
         Some(Command::SandboxRun(arguments)) => block_on(Level::WARN, sandbox_run::run(arguments)),
-        Some(Command::SandboxInit) => crate::sandbox::init::run().map_err(Into::into),
-        Some(Command::GitTool) => crate::git::run(),
+        Some(Command::SandboxInit) => omp_acp_sandbox::init::run().map_err(Into::into),
+        Some(Command::GitTool) => omp_acp_agents::git::run(),
         Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
         Some(Command::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),
         Some(Command::Threads(arguments)) => block_on(Level::WARN, threads::run(arguments)),

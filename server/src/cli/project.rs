@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::trust::in_repository;
 use omp_acp_policy::confinement::Files;
-
-use crate::disk::Disk;
-use crate::store::trust::in_repository;
 
 /// Where a thread is, seen from the command's directory. The nearest comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,20 +8,20 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::store::Store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_sandbox::{Allowances, CommandSandbox, Machine, Program, Site, User, proof};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::arguments::{Address, folder_for_sandbox};
 use super::{Exit, printable};
-use crate::disk::{Disk, blocking};
-use crate::sandbox::{Allowances, CommandSandbox, Machine, Program, Site, User, proof};
-use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,14 +3,18 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+use omp_acp_base::disk::Disk;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::switch::{self, EXIT_CONFIG};
+use omp_acp_policy::switch::{
+    EXIT_CONFIG, {self},
+};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
 use super::{DaemonArguments, Exit, complain};
-use crate::daemon::{self, BindError, Listener};
-use crate::disk::Disk;
+use crate::daemon::{
+    BindError, Listener, {self},
+};
 use crate::thread::Notifier;
 
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.

@@ -4,11 +4,17 @@
 
 use std::ffi::OsString;
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::{
+    Store, {self},
+};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::{limits, surface};
 use serde_json::{Map, Value};
@@ -18,8 +24,6 @@ use super::installed::lasting;
 use super::{DaemonArguments, Exit, client, printable};
 use crate::acp::status::Status;
 use crate::daemon::service::{Expect, Manager, Service, Step};
-use crate::disk::Disk;
-use crate::store::{self, Store};
 use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.

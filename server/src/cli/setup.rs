@@ -7,17 +7,17 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use omp_acp_agents::contract::{Agent, Catalog};
+use omp_acp_agents::startup::{Place, Spec};
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::Store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
 
 use super::arguments::AgentArguments;
 use super::{Exit, printable};
-use crate::contract::{Agent, Catalog};
-use crate::disk::Disk;
 use crate::pool::{ClientId, Pool};
-use crate::startup::{Place, Spec};
-use crate::store::Store;
 
 pub async fn run(arguments: AgentArguments) -> Exit {
     // Our own files go to a folder that is thrown away.

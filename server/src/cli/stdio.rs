@@ -2,13 +2,16 @@
 
 use std::process::ExitCode;
 
+use omp_acp_base::lines;
 use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::limits;
 
 use super::arguments::AgentArguments;
 use super::{Exit, stdin_is_terminal};
-use crate::acp::{self, Admitted};
-use crate::{daemon, lines};
+use crate::acp::{
+    Admitted, {self},
+};
+use crate::daemon;
 
 pub async fn run(agent: AgentArguments) -> Exit {
     if stdin_is_terminal() {

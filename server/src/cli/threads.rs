@@ -1,6 +1,8 @@
 //! `omp-acp threads`
 
-use std::io::{self, BufWriter, Write};
+use std::io::{
+    BufWriter, Write, {self},
+};
 use std::process::ExitCode;
 
 use jiff::Timestamp;

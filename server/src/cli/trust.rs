@@ -5,12 +5,14 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::{
+    Store, {self},
+};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 
 use super::{Exit, printable};
-use crate::disk::Disk;
-use crate::store::{self, Store};
 
 #[derive(clap::Args)]
 pub struct Arguments {

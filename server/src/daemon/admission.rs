@@ -7,10 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use omp_acp_base::lines::{
+    Line, LineCodec, Lines, {self},
+};
 use omp_acp_policy::authority::Peer;
-use omp_acp_policy::framing::{self, Envelope};
+use omp_acp_policy::framing::{
+    Envelope, {self},
+};
 use omp_acp_policy::limits;
-use omp_acp_policy::proof::{self, Challenge, Secret, Side};
+use omp_acp_policy::proof::{
+    Challenge, Secret, Side, {self},
+};
 use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,8 +25,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use crate::acp::{self, Admitted, Server, refusal_line};
-use crate::lines::{self, Line, LineCodec, Lines};
+use crate::acp::{
+    Admitted, Server, refusal_line, {self},
+};
 
 struct Greeting {
     input: Lines<OwnedReadHalf>,

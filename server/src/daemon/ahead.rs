@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use omp_acp_base::disk::{Stamp, blocking};
+use omp_acp_base::store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::{AgentKind, Profile, Project};
 
-use crate::disk::{Stamp, blocking};
 use crate::pool::Pool;
 use crate::pool::slots::State;
-use crate::store;
 
 /// An editor that has caused the daemon's start goes first.
 const FIRST_LOOK: Duration = Duration::from_millis(500);

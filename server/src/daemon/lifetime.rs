@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use omp_acp_agents::contract::Agent;
+use omp_acp_base::disk::blocking;
+use omp_acp_checkpoint::restore;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -13,9 +16,6 @@ use tokio::io::AsyncReadExt;
 
 use super::ahead;
 use crate::acp::Server;
-use crate::checkpoint::restore;
-use crate::contract::Agent;
-use crate::disk::blocking;
 use crate::pool::Pool;
 use crate::thread::{Notifier, Threads};
 
@@ -89,7 +89,7 @@ async fn keep_tidy(pool: &Arc<Pool>) {
         tokio::time::sleep(TIDY).await;
         pool.tidy();
         pool.host.watcher.tidy();
-        crate::platform::return_free_memory();
+        omp_acp_base::platform::return_free_memory();
         pool.refill().await;
     }
 }

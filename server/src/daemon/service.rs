@@ -271,7 +271,7 @@ fn systemd(service: &Service) -> Result<Vec<String>, String> {
 }
 
 fn launchd(service: &Service) -> String {
-    let string = |text: &str| format!("<string>{}</string>", crate::util::escape_markup(text));
+    let string = |text: &str| format!("<string>{}</string>", omp_acp_base::util::escape_markup(text));
     let mut environment = vec![string("1")];
     for (name, value) in &service.variables {
         environment.push(format!("<key>{name}</key>{}", string(value)));

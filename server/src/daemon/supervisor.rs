@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use omp_acp_base::disk::blocking;
+use omp_acp_base::platform;
 use omp_acp_policy::loopback::{LoopbackHost, NotLoopback};
 use omp_acp_policy::proof::Secret;
 use omp_acp_policy::switch::ServerEnabled;
@@ -16,8 +18,6 @@ use tokio_util::task::TaskTracker;
 
 use super::admission;
 use crate::acp::Server;
-use crate::disk::blocking;
-use crate::platform;
 
 /// How many connections over the limit are told so at once. Any more are only closed.
 const TURNED_AWAY: usize = 64;

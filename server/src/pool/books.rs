@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use omp_acp_agents::contract::Catalog;
+use omp_acp_agents::startup::{Digest, Place, Spec, Startup};
 use omp_acp_policy::limits;
 
-use super::slots::{self, ClientId, Limits, Need, RuntimeId, Slot, State};
+use super::slots::{
+    ClientId, Limits, Need, RuntimeId, Slot, State, {self},
+};
 use super::{Ending, Runtime};
-use crate::contract::Catalog;
-use crate::startup::{Digest, Place, Spec, Startup};
 
 /// No spare is started this soon after a turn, since the next often follows at once.
 const LULL: Duration = Duration::from_millis(500);

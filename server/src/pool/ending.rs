@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use omp_acp_agents::startup::Spec;
 use omp_acp_policy::profile::{Loads, Profile};
 
 use super::slots::{ClientId, Holds, RuntimeId, Slot, State, User};
-use crate::startup::Spec;
 
 pub enum Ending<'a> {
     // What has happened to a thread.

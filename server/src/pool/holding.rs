@@ -1,9 +1,8 @@
 //! What leaves nothing in a runtime that the thread's file lacks. Anything else may: a variable, a shell, a server's session.
 
+use omp_acp_agents::contract::{Catalog, Prompt, Proposal};
 use omp_acp_policy::commands;
 use omp_acp_policy::permission::Effect;
-
-use crate::contract::{Catalog, Prompt, Proposal};
 
 const WRITING_TOOLS: &[&str] = &["edit", "write", "write local://"];
 

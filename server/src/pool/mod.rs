@@ -13,6 +13,10 @@ pub mod tests;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use omp_acp_agents::contract::{Agent, Catalog, Host, RuntimeError};
+use omp_acp_agents::startup::{Spec, Startup};
+use omp_acp_base::disk::blocking;
+use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
@@ -21,10 +25,6 @@ pub use self::ending::Ending;
 pub use self::runtime::{Runtime, ServedThread};
 pub use self::slots::{ClientId, RuntimeId, User};
 use self::slots::{Decision, Limits, Need, Purpose, Slot, State};
-use crate::contract::{Agent, Catalog, Host, RuntimeError};
-use crate::disk::blocking;
-use crate::startup::{Spec, Startup};
-use crate::util::Locked;
 
 /// How long the pool waits when it asks a runtime about its background work.
 const LOOK: Duration = Duration::from_secs(1);

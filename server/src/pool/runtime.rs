@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use omp_acp_agents::contract::{
+    Activity, Agent, BackgroundJob, Catalog, Driver, Listener, Prompt, RuntimeContext, RuntimeError,
+};
+use omp_acp_agents::startup::Startup;
+use omp_acp_base::disk::{Stamp, blocking};
+use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 
 use super::slots::Holds;
 use super::{Ending, RuntimeId, holding};
-use crate::contract::{
-    Activity, Agent, BackgroundJob, Catalog, Driver, Listener, Prompt, RuntimeContext, RuntimeError,
-};
-use crate::disk::{Stamp, blocking};
-use crate::startup::Startup;
-use crate::util::{Locked, code_span};
 
 /// The thread that a runtime works for, as the pool sees it.
 pub trait ServedThread: Listener {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::startup::{Digest, Spec};
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
-
-use crate::startup::{Digest, Spec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientId(pub u64);

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use omp_acp_agents::startup::{Digest, Place, Spec};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 
 use super::slots::{ClientId, Decision, Holds, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
-use crate::startup::{Digest, Place, Spec};
 
 pub const LIMITS: Limits = Limits {
     runtimes: 3,

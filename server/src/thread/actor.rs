@@ -3,6 +3,9 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
+use omp_acp_agents::contract::Snapshot;
+use omp_acp_base::disk::{Stamp, blocking};
+use omp_acp_base::store::{Choice, Record};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
@@ -10,11 +13,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::message::{Change, Message};
 use super::state::State;
-use super::turn::{self, Done, OpenedFile, Step};
+use super::turn::{
+    Done, OpenedFile, Step, {self},
+};
 use super::{Attachment, Fault, Thread, Threads};
-use crate::contract::Snapshot;
-use crate::disk::{Stamp, blocking};
-use crate::store::{Choice, Record};
 
 struct Actor {
     id: String,

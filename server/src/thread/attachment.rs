@@ -6,6 +6,10 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
+use omp_acp_agents::contract::{Answer, EditorReply, EditorRequest, Event, Question, Snapshot};
+use omp_acp_agents::startup::Services;
+use omp_acp_base::disk::blocking;
+use omp_acp_base::store::Choice;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
@@ -13,11 +17,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{Fault, Message, Thread};
-use crate::contract::{Answer, EditorReply, EditorRequest, Event, Question, Snapshot};
-use crate::disk::blocking;
 use crate::pool::ClientId;
-use crate::startup::Services;
-use crate::store::Choice;
 
 /// How far the reading of a history gets ahead of the editor.
 const EVENTS_AHEAD: usize = 16;

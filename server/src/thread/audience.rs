@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Event, Usage};
 use tokio::sync::watch;
 
 use super::Attachment;
 use super::log::Log;
-use crate::contract::{Event, Usage};
 
 struct Follower {
     attachment: Arc<Attachment>,

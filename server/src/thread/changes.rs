@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
+use omp_acp_agents::contract::{Event, Watching};
+use omp_acp_base::disk::blocking;
+use omp_acp_base::util::cut_title;
+use omp_acp_checkpoint as checkpoint;
+use omp_acp_checkpoint::{Began, Ledger, Mark, Owner, TurnId};
 
 use super::Thread;
-use crate::checkpoint::{self, Began, Ledger, Mark, Owner, TurnId};
-use crate::contract::{Event, Watching};
-use crate::disk::blocking;
-use crate::util::cut_title;
 
 /// How much of a prompt names its turn.
 const PROMPT_CHARACTERS: usize = 200;
@@ -25,7 +26,7 @@ pub fn start_of(prompt: &str) -> String {
 pub fn turn_start(thread: &Thread, cwd: &Path, prompt: &str, at: Timestamp) -> Began {
     let prompt = thread.threads.pool.host.vault.scrub(&start_of(prompt));
     Began {
-        turn: TurnId::new(),
+        turn: TurnId::now(),
         thread: thread.id.clone(),
         cwd: cwd.to_owned(),
         prompt: prompt.chars().take(PROMPT_CHARACTERS).collect(),

@@ -1,8 +1,7 @@
 //! Why a request about a thread failed.
 
+use omp_acp_agents::contract::RuntimeError;
 use omp_acp_policy::refusal::Refusal;
-
-use crate::contract::RuntimeError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {

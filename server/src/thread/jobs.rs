@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use omp_acp_agents::contract::{BackgroundJob, RuntimeError};
 use omp_acp_policy::limits;
 
 use super::{Fault, Thread};
-use crate::contract::{BackgroundJob, RuntimeError};
 use crate::pool::{Ending, Runtime};
 
 #[derive(Clone, Copy)]

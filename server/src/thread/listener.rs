@@ -4,6 +4,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use omp_acp_agents::contract::{
+    Answer, EditorReply, EditorRequest, Listener, Permit, Preview, Proposal, Question, RequestStart, Signal, ToolCall,
+};
+use omp_acp_base::disk::blocking;
+use omp_acp_checkpoint::Owner;
 use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::refusal::Refusal;
@@ -11,16 +16,15 @@ use omp_acp_policy::rules::Offer;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::jobs::{self, Which};
+use super::jobs::{
+    Which, {self},
+};
 use super::queue::{QueuedTurn, Work};
-use super::rules::{self, StoredRules};
+use super::rules::{
+    StoredRules, {self},
+};
 use super::state::{Act, Proposed};
 use super::{Attachment, Message, Thread, changes, plan, questions};
-use crate::checkpoint::Owner;
-use crate::contract::{
-    Answer, EditorReply, EditorRequest, Listener, Permit, Preview, Proposal, Question, RequestStart, Signal, ToolCall,
-};
-use crate::disk::blocking;
 use crate::pool::{Runtime, RuntimeId, ServedThread, holding};
 
 pub struct ThreadListener {

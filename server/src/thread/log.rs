@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Content, Event, ToolCall, ToolContent, ToolResult};
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
-
-use crate::contract::{Content, Event, ToolCall, ToolContent, ToolResult};
 
 const LEFT_OUT: &str = "Left out of a long turn. Load the thread again when the turn has ended.";
 /// How far back a tool's earlier progress is looked for.

@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Answer, Catalog, Event, Signal, Snapshot};
+use omp_acp_base::disk::Stamp;
+use omp_acp_base::store::{Choice, Directories};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
@@ -16,10 +19,7 @@ use super::queue::QueuedTurn;
 use super::state::{Act, Answered, Proposed};
 use super::turn::{Done, Steering, Step};
 use super::{Attachment, Fault, View};
-use crate::contract::{Answer, Catalog, Event, Signal, Snapshot};
-use crate::disk::Stamp;
 use crate::pool::RuntimeId;
-use crate::store::{Choice, Directories};
 
 type Reply<T> = oneshot::Sender<T>;
 

@@ -33,6 +33,7 @@ mod view;
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::Event;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
@@ -45,7 +46,6 @@ pub use self::registry::Threads;
 pub use self::settings::Setting;
 pub use self::turn::{Outcome, Stop};
 pub use self::view::{TurnState, View};
-use crate::contract::Event;
 
 /// The handle. The thread lives while an editor, a turn or a runtime holds it.
 pub struct Thread {
@@ -56,7 +56,7 @@ pub struct Thread {
     /// The editors that are attached and have caught up.
     attendants: watch::Receiver<Vec<Arc<Attachment>>>,
     /// Only its runtimes use it, through their listeners.
-    request_start: std::sync::Mutex<Option<crate::contract::RequestStart>>,
+    request_start: std::sync::Mutex<Option<omp_acp_agents::contract::RequestStart>>,
 }
 
 impl Thread {

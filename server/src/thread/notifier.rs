@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::process::Stdio;
 
+use omp_acp_base::secrets::Vault;
 use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost};
 use tokio::process::Command;
 
 use super::View;
-use crate::secrets::Vault;
 
 const TITLE_CHARACTERS: usize = 80;
 
@@ -91,7 +91,7 @@ impl Notifier {
     /// No value is ever part of the shell's text.
     fn command(&self, summary: &str, body: &str) -> Command {
         let Some(line) = &self.command else {
-            return crate::platform::notification(summary, body).into();
+            return omp_acp_base::platform::notification(summary, body).into();
         };
         let is_one_word = !line.is_empty() && !line.contains(char::is_whitespace);
         let script = if is_one_word {

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_agents::startup::{Place, Services, Spec};
+use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
@@ -9,8 +11,6 @@ use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
 use super::{Client, Fault, Threads};
-use crate::disk::{Disk, blocking};
-use crate::startup::{Place, Services, Spec};
 
 pub fn real_directory(path: &Path, disk: Disk) -> Result<PathBuf, Fault> {
     let refused = |refusal| Err(Fault::about(path)(refusal));

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Answer, Content, Event, Prompt, Question, ToolCall, ToolContent};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Offer;
 
 use super::{Change, Thread, questions};
-use crate::contract::{Answer, Content, Event, Prompt, Question, ToolCall, ToolContent};
 
 pub const CARRY_OUT: &str = "Carry out the approved plan.";
 const PLAN_ONLY: &str = "Change nothing yet. Study the project, and answer with a plan for the user to approve.";

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use omp_acp_agents::contract::{Answer, Question};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use tokio::time::Instant;
 
 use super::notifier::Notice;
 use super::{Attachment, Message, Reply, Thread};
-use crate::contract::{Answer, Question};
 
 /// Asks a question that is not about a call. It is withdrawn when its turn is cancelled.
 pub async fn ask(thread: &Thread, question: &Question) -> Result<Answer, Refusal> {

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Prompt, RuntimeError};
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::drain::Drain;
 use super::{Attachment, Fault, Outcome};
-use crate::contract::{Prompt, RuntimeError};
 use crate::pool::RuntimeId;
 
 pub struct QueuedTurn {

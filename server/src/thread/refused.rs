@@ -1,8 +1,7 @@
 //! Actions that were refused, and the note that tells the user of them.
 
+use omp_acp_base::util::code_span;
 use omp_acp_policy::refusal::Refusal;
-
-use crate::util::code_span;
 
 /// How many actions the note names. The rest are counted.
 const NAMED: usize = 10;

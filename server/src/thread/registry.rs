@@ -6,6 +6,13 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use omp_acp_agents::contract::{History, Stored};
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::store::{
+    Record, {self},
+};
+use omp_acp_base::util::Locked;
+use omp_acp_checkpoint::Ledger;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
@@ -18,12 +25,7 @@ use super::notifier::Notice;
 use super::settings::Settings;
 use super::state::State;
 use super::{Client, Fault, Message, Notifier, Thread, View, actor, placement, trust};
-use crate::checkpoint::Ledger;
-use crate::contract::{History, Stored};
-use crate::disk::{Disk, blocking};
 use crate::pool::{Ending, Pool, User};
-use crate::store::{self, Record};
-use crate::util::Locked;
 
 pub struct Threads {
     pub pool: Arc<Pool>,

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_agents::contract::{BackgroundJob, Event, Prompt};
+use omp_acp_base::disk::blocking;
+use omp_acp_checkpoint::Mark;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
@@ -13,9 +16,6 @@ use super::{
     Attached, Attachment, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement,
     trust,
 };
-use crate::checkpoint::Mark;
-use crate::contract::{BackgroundJob, Event, Prompt};
-use crate::disk::blocking;
 use crate::pool::Ending;
 use crate::pool::slots::State;
 

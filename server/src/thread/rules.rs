@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::store::trust::in_repository;
+use omp_acp_base::store::{Store, project_rules};
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::{Offer, Project, Rules, Scope};
 
 use super::{Change, Fault, Thread};
-use crate::disk::{Disk, blocking};
-use crate::store::trust::in_repository;
-use crate::store::{Store, project_rules};
 
 /// What is stored at one moment. Another thread or process may change it at any time, so it is read for each use.
 #[derive(Default)]

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Abilities, Catalog, Model, Options, SlashCommand};
+use omp_acp_base::store::{Choice, Directories};
 use omp_acp_policy::approval::Footing;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
@@ -10,8 +12,6 @@ use omp_acp_policy::profile::Profile;
 use omp_acp_policy::thinking;
 
 use super::commands::OwnCommand;
-use crate::contract::{Abilities, Catalog, Model, Options, SlashCommand};
-use crate::store::{Choice, Directories};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Setting {

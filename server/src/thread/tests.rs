@@ -6,6 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use async_trait::async_trait;
+use omp_acp_agents::contract::{
+    Activity, Answer, Content, EditorReply, EditorRequest, Event, Prompt, Question, RuntimeError, Signal, ToolCall,
+    ToolKind,
+};
+use omp_acp_agents::startup::Services;
+use omp_acp_base::util::Locked;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::permission::Needs;
@@ -24,15 +30,9 @@ use super::settings::Settings;
 use super::state::{Act, Proposed, State};
 use super::turn::{Assignment, Begun, Done, OnCancel, Start, Steering, Step};
 use super::{Attachment, Client, Editor, Fault, Outcome, Reply, Shows};
-use crate::contract::{
-    Activity, Answer, Content, EditorReply, EditorRequest, Event, Prompt, Question, RuntimeError, Signal, ToolCall,
-    ToolKind,
-};
 use crate::pool::slots::{Decision, Purpose, Slot};
 use crate::pool::tests::{LIMITS, need, user};
 use crate::pool::{ClientId, RuntimeId, User, slots};
-use crate::startup::Services;
-use crate::util::Locked;
 
 /// Of a turn that is cancelled, each step included.
 const MOST_STEPS_AFTER_CANCEL: usize = 8;
@@ -540,8 +540,6 @@ fn give_back(running: &mut Running, books: &mut Books) {
 }
 
 proptest! {
-    #![proptest_config(crate::util::seeded())]
-
     #[test]
     fn invariants_hold_in_any_order(happenings in happenings()) {
         let mut threads = [0, 1, 2].map(Model::new);

@@ -3,6 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Answer, Driver, Question};
+use omp_acp_agents::startup::{Place, ProjectFiles, Spec};
+use omp_acp_base::disk::blocking;
+use omp_acp_base::store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::profile::{AgentKind, Profile, Project};
@@ -10,11 +14,7 @@ use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
 use super::{Attachment, Change, Client, Fault, Thread, Threads, View, placement, questions};
-use crate::contract::{Answer, Driver, Question};
-use crate::disk::blocking;
 use crate::pool::{Ending, Lease, RuntimeId, User};
-use crate::startup::{Place, ProjectFiles, Spec};
-use crate::store;
 
 pub struct Leased {
     pub lease: Lease,

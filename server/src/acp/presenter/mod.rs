@@ -9,6 +9,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::{Compaction, Event, Host, SlashCommand, SubagentState};
+use omp_acp_base::disk::Disk;
+use omp_acp_base::secrets::Vault;
 use omp_acp_policy::authority::{Authority, Caller};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::redaction::Stream;
@@ -16,9 +19,6 @@ use serde::Serialize;
 
 use self::terminal::ShownTerminal;
 use super::options::config_options;
-use crate::contract::{Compaction, Event, Host, SlashCommand, SubagentState};
-use crate::disk::Disk;
-use crate::secrets::Vault;
 use crate::thread::Shows;
 
 const TITLE_CHARACTERS: usize = 120;

@@ -1,9 +1,9 @@
 //! Each subagent as a child session, for an editor that takes `subagent_update`.
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::{Event, SubagentState};
 
 use super::{Presenter, Update, title};
-use crate::contract::{Event, SubagentState};
 
 impl Presenter {
     /// One for each subagent that is new, or whose state has changed.

@@ -1,10 +1,10 @@
 //! A command's output in the form that Zed shows as a terminal: pieces in `_meta`, each sent once.
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::ToolResult;
 use serde_json::{Value, json};
 
 use crate::acp::initialize::meta;
-use crate::contract::ToolResult;
 
 /// How much of what was sent must be found again in an output whose start has been cut.
 const ANCHOR: usize = 256;

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::{Event, Location, Subagent, ToolCall, ToolContent, ToolKind, ToolResult};
+use omp_acp_base::util::fence;
 
 use super::terminal::ShownTerminal;
 use super::{Presenter, Spelling, title};
 use crate::acp::excerpt;
-use crate::contract::{Event, Location, Subagent, ToolCall, ToolContent, ToolKind, ToolResult};
-use crate::util::fence;
 
 impl Presenter {
     pub(super) fn announce(&mut self, call: &ToolCall) -> wire::ToolCallUpdate {

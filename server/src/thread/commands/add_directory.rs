@@ -3,16 +3,18 @@
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::store::Directories;
+use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::confinement::{self, Files};
+use omp_acp_policy::confinement::{
+    Files, {self},
+};
 use omp_acp_policy::directory;
 
 use super::Context;
-use crate::disk::{Disk, blocking};
-use crate::store::Directories;
 use crate::thread::placement::real_directory;
 use crate::thread::{Change, Fault};
-use crate::util::code_span;
 
 pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
     let Context {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Event, ToolCall, ToolContent, ToolKind, ToolResult};
+use omp_acp_base::disk::blocking;
+use omp_acp_checkpoint::diff::{
+    FileDiff, Scope, {self},
+};
 use serde_json::Value;
 
 use super::Context;
-use crate::checkpoint::diff::{self, FileDiff, Scope};
-use crate::contract::{Event, ToolCall, ToolContent, ToolKind, ToolResult};
-use crate::disk::blocking;
 use crate::thread::{Fault, changes};
 
 /// Shows the diffs, and returns what else to tell the user.

@@ -7,15 +7,17 @@ pub mod plan;
 mod trust;
 mod undo;
 
+use omp_acp_agents::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
+use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::commands::{self, Harmless};
+use omp_acp_policy::commands::{
+    Harmless, {self},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::Which;
 use super::settings::Settings;
 use super::{Attachment, Fault, Message, Thread, View, jobs};
-use crate::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
-use crate::util::code_span;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OwnCommand {

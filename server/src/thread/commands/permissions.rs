@@ -1,5 +1,6 @@
 //! `/permissions`: listing the "always" answers, and dropping them.
 
+use omp_acp_base::disk::blocking;
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Peer;
 use omp_acp_policy::confinement::Files;
@@ -8,9 +9,10 @@ use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::{Offer, Scope};
 
 use super::Context;
-use crate::disk::blocking;
 use crate::thread::Fault;
-use crate::thread::rules::{self, RulesChange, StoredRules};
+use crate::thread::rules::{
+    RulesChange, StoredRules, {self},
+};
 
 const USAGE: &str = "`/permissions drop N` drops one, and `/permissions clear` drops all.";
 

@@ -1,9 +1,9 @@
 //! `/plan`: into the mode `plan` and out of it. The agent's own command would change its mode and not the thread's.
 
+use omp_acp_agents::contract::{Content, Prompt};
 use omp_acp_policy::authority::Authority;
 
 use super::{Context, OwnCommand};
-use crate::contract::{Content, Prompt};
 use crate::thread::Fault;
 use crate::thread::settings::Settings;
 

@@ -1,13 +1,13 @@
 //! `/trust`: what is not loaded here, and the question of trust again.
 
+use omp_acp_agents::contract::Event;
+use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::trust::Trust;
 
 use super::Context;
-use crate::contract::Event;
 use crate::thread::{Fault, placement, trust};
-use crate::util::code_span;
 
 /// Returns what to tell the user.
 pub async fn run(context: &Context<'_>) -> Result<String, Fault> {

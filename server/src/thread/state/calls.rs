@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Answer, Event, ToolCall};
+use omp_acp_base::util::cut_title;
 use omp_acp_policy::approval::{Always, Approval, UserRules};
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::profile::Profile;
@@ -10,9 +12,7 @@ use omp_acp_policy::rules::Rules;
 use tokio_util::sync::CancellationToken;
 
 use super::{Doing, State};
-use crate::contract::{Answer, Event, ToolCall};
 use crate::thread::open_questions::OpenQuestions;
-use crate::util::cut_title;
 
 /// A call that a runtime wants to make.
 pub struct Act {

@@ -9,6 +9,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Event, Feature, Prompt};
+use omp_acp_base::store::{Choice, Record, Unseen};
 use omp_acp_policy::authority::{Authority, Peer};
 use tokio::sync::watch;
 
@@ -22,8 +24,6 @@ use super::refused::Refused;
 use super::settings::Settings;
 use super::turn::Turn;
 use super::{Attachment, View};
-use crate::contract::{Event, Feature, Prompt};
-use crate::store::{Choice, Record, Unseen};
 
 enum Doing {
     Idle,

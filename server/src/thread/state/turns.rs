@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use omp_acp_agents::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
+use omp_acp_base::store::Unseen;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
 use super::{Age, Doing, Remark, State};
-use crate::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
 use crate::pool::RuntimeId;
-use crate::store::Unseen;
 use crate::thread::commands::OwnCommand;
 use crate::thread::drain::Drain;
 use crate::thread::notifier::Notice;

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use omp_acp_agents::contract::Activity;
+use omp_acp_base::disk::blocking;
+use omp_acp_base::store::Directories;
 use omp_acp_policy::confinement::Files;
 
-use crate::contract::Activity;
-use crate::disk::blocking;
 use crate::pool::{Ending, Runtime};
-use crate::store::Directories;
 use crate::thread::{Attachment, Change, Fault, Thread};
 
 /// `activity` is the last look at the runtime in this turn.

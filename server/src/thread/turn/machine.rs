@@ -13,8 +13,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use omp_acp_agents::contract::{Activity, Finish};
+
 use super::{Done, Steering, Step};
-use crate::contract::{Activity, Finish};
 use crate::thread::Fault;
 use crate::thread::queue::Work;
 

@@ -9,6 +9,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use omp_acp_agents::contract::{Finish, RuntimeError, Snapshot, Tokens};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::{Notify, oneshot};
@@ -22,7 +23,6 @@ use super::open_questions::OpenQuestions;
 use super::queue::{QueuedTurn, Work};
 use super::refused::Refused;
 use super::{Attachment, Fault};
-use crate::contract::{Finish, RuntimeError, Snapshot, Tokens};
 use crate::pool::RuntimeId;
 
 /// The running turn, as its thread keeps it.

@@ -6,6 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use omp_acp_agents::contract::{Activity, Event, Opening, Prompt, Watching};
+use omp_acp_base::disk::{Stamp, blocking};
+use omp_acp_base::store::TurnLock;
+use omp_acp_base::util::cut_title;
+use omp_acp_checkpoint::{Owner, TurnId};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Loads;
 use omp_acp_policy::refusal::Refusal;
@@ -16,17 +21,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::machine::SETTLE;
 use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
-use crate::checkpoint::{Owner, TurnId};
-use crate::contract::{Activity, Event, Opening, Prompt, Watching};
-use crate::disk::{Stamp, blocking};
 use crate::pool::{Ending, Lease, Runtime};
-use crate::store::TurnLock;
 use crate::thread::commands::plan::task as plan_task;
 use crate::thread::commands::{Context, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
 use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, trust};
-use crate::util::cut_title;
 
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use omp_acp_agents::contract::{Activity, Catalog, Feature, Prompt};
+use omp_acp_base::store::Choice;
 use omp_acp_policy::profile::Profile;
 use tokio::sync::oneshot;
 
-use crate::contract::{Activity, Catalog, Feature, Prompt};
 use crate::pool::RuntimeId;
-use crate::store::Choice;
 use crate::thread::{Attachment, Fault};
 
 /// One piece of I/O. A turn does one at a time.

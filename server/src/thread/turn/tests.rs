@@ -1,7 +1,8 @@
 use std::time::Duration;
 
+use omp_acp_agents::contract::{Activity, Prompt, RuntimeError};
+
 use super::{Begun, Done, Machine, Next, Phase, Step};
-use crate::contract::{Activity, Prompt, RuntimeError};
 use crate::thread::queue::Work;
 
 fn activity(busy: bool, background: bool) -> Activity {

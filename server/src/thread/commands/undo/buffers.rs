@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_agents::contract::EditorRequest;
+use omp_acp_base::disk::blocking;
+use omp_acp_checkpoint as checkpoint;
+use omp_acp_checkpoint::{Fate, NetChanges, Version, Way, restore};
 use omp_acp_policy::limits;
 
-use crate::checkpoint::{self, Fate, NetChanges, Version, Way, restore};
-use crate::contract::EditorRequest;
-use crate::disk::blocking;
 use crate::thread::changes;
 use crate::thread::commands::Context;
 

@@ -8,15 +8,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use omp_acp_agents::contract::{Direction, RuntimeError, Snapshot};
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_checkpoint::{Fate, Ledger, NetChanges, Way, restore};
 use omp_acp_policy::limits;
 use omp_acp_policy::profile::Profile;
 
 use self::target::{Conversation, Target};
 use super::Context;
-use crate::checkpoint::{Fate, Ledger, NetChanges, Way, restore};
-use crate::contract::{Direction, RuntimeError, Snapshot};
-use crate::disk::{Disk, blocking};
-use crate::thread::jobs::{self, Which};
+use crate::thread::jobs::{
+    Which, {self},
+};
 use crate::thread::{Fault, Message, changes};
 
 /// What has come of one turn.

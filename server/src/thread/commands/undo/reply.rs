@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use omp_acp_agents::contract::{BackgroundJob, Direction};
+use omp_acp_base::util::code_span;
+use omp_acp_checkpoint::{Fate, NetChanges};
+
 use super::target::Target;
-use crate::checkpoint::{Fate, NetChanges};
-use crate::contract::{BackgroundJob, Direction};
 use crate::thread::View;
-use crate::util::code_span;
 
 /// How many files of each fate are named. The rest are counted.
 const NAMED: usize = 50;

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use omp_acp_agents::contract::{Agent, Direction, Step};
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_checkpoint::{Began, Ledger, Mark, PastTurn, Timeline};
 use omp_acp_policy::environment::Environment;
 
-use crate::checkpoint::{Began, Ledger, Mark, PastTurn, Timeline};
-use crate::contract::{Agent, Direction, Step};
-use crate::disk::{Disk, blocking};
 use crate::thread::commands::Context;
 use crate::thread::{changes, plan};
 

@@ -1,0 +1,223 @@
+//! What the agent asks of the editor: files, terminals and permission.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use agent_client_protocol::v1::schema as wire;
+use agent_client_protocol::{Error, UntypedMessage};
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::util::Locked;
+use omp_acp_policy::approval::UserRules;
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::permission::Effect;
+use omp_acp_policy::refusal::Refusal;
+use serde_json::Value;
+
+use super::allowance::Allowance;
+use super::peer::Peer;
+use super::updates;
+use crate::contract::{EditorRequest, Proposal, Signal, ToolContent, ToolKind};
+
+fn failed(reason: impl std::fmt::Display) -> Error {
+    Error::new(-32603, format!("{reason}"))
+}
+
+impl Peer {
+    pub async fn answer(&self, message: UntypedMessage) -> Result<Value, Error> {
+        if message.method == "session/request_permission" {
+            let request = serde_json::from_value(message.params)?;
+            let response = self.permission(request).await;
+            return Ok(serde_json::to_value(response)?);
+        }
+        let Ok(request) = serde_json::to_value(message).and_then(serde_json::from_value) else {
+            return Err(Error::method_not_found());
+        };
+        if let Err(refusal) = self.admit(&request).await {
+            return Err(failed(refusal.explained()));
+        }
+        let spec = self.context.spec().clone();
+        let is_offered = match request {
+            EditorRequest::ReadFile(_) => spec.services.read_text_file,
+            EditorRequest::WriteFile(_) => spec.services.write_text_file,
+            _ => spec.services.terminal && spec.profile.uses_terminal,
+        };
+        if is_offered
+            && let Some(listener) = self.context.listener()
+            && let Some(reply) = listener.use_editor(request.clone()).await
+        {
+            return reply;
+        }
+        blocking(move |disk| on_disk(request, &spec.place.cwd, disk)).await
+    }
+
+    async fn admit(&self, request: &EditorRequest) -> Result<(), Refusal> {
+        match request {
+            EditorRequest::ReadFile(read) => self.admit_read(&read.path).await,
+            EditorRequest::WriteFile(write) => self.admit_write(&write.path, write.content.clone()).await,
+            EditorRequest::CreateTerminal(run) => self.admit_command(run).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn admit_read(&self, path: &Path) -> Result<(), Refusal> {
+        let startup = self.context.startup.clone();
+        if !startup.spec.profile.is_gated {
+            return Ok(());
+        }
+        let path = startup.spec.place.cwd.join(path);
+        let action = format!("Read {}", path.display());
+        let verdict = blocking(move |disk| startup.confinement.admit(&path, &disk)).await;
+        verdict.map_err(|refusal| self.refuse(refusal, ToolKind::Read, action))
+    }
+
+    async fn admit_write(&self, path: &Path, new: String) -> Result<(), Refusal> {
+        let path = self.context.spec().place.cwd.join(path);
+        let title = format!("Write {}", path.display());
+        let effect = Effect::Writes(vec![path.clone()]);
+        if self.use_up(&Allowance::Write(path.clone())) || self.use_up(&Allowance::AnyWrite) {
+            return Ok(());
+        }
+        let preview = blocking(move |disk| {
+            let old = disk.text(&path);
+            ToolContent::diff(path, old, new)
+        })
+        .await;
+        self.approve(ToolKind::Edit, effect, title, preview).await
+    }
+
+    async fn admit_command(&self, run: &wire::CreateTerminalRequest) -> Result<(), Refusal> {
+        if self.use_up(&Allowance::Command) {
+            return Ok(());
+        }
+        let mut words = vec![run.command.as_str()];
+        words.extend(run.args.iter().map(String::as_str));
+        let cwd = self.context.spec().place.cwd.join(run.cwd.clone().unwrap_or_default());
+        // Variables of its own can change what a command line means.
+        let effect = match shlex::try_join(words.iter().copied()) {
+            Ok(line) if run.env.is_empty() => Effect::Command {
+                line,
+                cwd,
+                allowed: Vec::new(),
+            },
+            _ => Effect::Unknown,
+        };
+        let preview = ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default());
+        self.approve(ToolKind::Execute, effect, words.join(" "), preview).await
+    }
+
+    /// Takes it from a running call that has it, and returns whether one had. In a read-only thread none has.
+    fn use_up(&self, wanted: &Allowance) -> bool {
+        for call in self.calls.locked().values_mut() {
+            if let Some(index) = call.allowances.iter().position(|given| given == wanted) {
+                call.allowances.remove(index);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Asks the thread about a write or a command that no earlier yes covers.
+    async fn approve(
+        &self,
+        kind: ToolKind,
+        effect: Effect,
+        title: String,
+        preview: ToolContent,
+    ) -> Result<(), Refusal> {
+        let (name, refusal) = if kind == ToolKind::Edit {
+            ("edit", Refusal::Write)
+        } else {
+            ("execute", Refusal::Execute)
+        };
+        if self.context.spec().profile.is_gated {
+            return Err(self.refuse(refusal, kind, title));
+        }
+        self.context
+            .approve_own(name, kind, &title, vec![preview], effect)
+            .await
+    }
+
+    /// Tells the thread. If only one running call is of this kind, that call is marked to end as failed.
+    fn refuse(&self, refusal: Refusal, kind: ToolKind, action: String) -> Refusal {
+        let refusal = self.context.spec().profile.reword(refusal);
+        let mut calls = self.calls.locked();
+        let mut suspects = calls.values_mut().filter(|call| call.known.kind == kind);
+        if let (Some(call), None) = (suspects.next(), suspects.next()) {
+            call.refusal = Some(refusal.explained());
+        }
+        self.context.signal(Signal::Refused(refusal, action));
+        refusal
+    }
+
+    async fn permission(&self, request: wire::RequestPermissionRequest) -> wire::RequestPermissionResponse {
+        let id = request.tool_call.tool_call_id.clone();
+        self.update_tool(request.tool_call).await;
+        let verdict = self.judge_call(&id).await;
+        if let Some(call) = self.calls.locked().get_mut(&id) {
+            call.allowances = verdict.clone().unwrap_or_default();
+            call.refusal = verdict.as_ref().err().copied().map(Refusal::explained);
+        }
+        // Never "always": the agent would stop asking, and a later change of mode would mean nothing.
+        let wanted = if verdict.is_ok() {
+            wire::PermissionOptionKind::AllowOnce
+        } else {
+            wire::PermissionOptionKind::RejectOnce
+        };
+        let outcome = match request.options.into_iter().find(|option| option.kind == wanted) {
+            Some(option) => {
+                wire::RequestPermissionOutcome::Selected(wire::SelectedPermissionOutcome::new(option.option_id))
+            }
+            None => wire::RequestPermissionOutcome::Cancelled,
+        };
+        wire::RequestPermissionResponse::new(outcome)
+    }
+
+    /// A yes covers the call as it was when the question was put, whatever the agent has said of it since.
+    async fn judge_call(&self, id: &wire::ToolCallId) -> Result<Vec<Allowance>, Refusal> {
+        let known = self.calls.locked().get(id).map(|call| call.known.clone());
+        let known = known.ok_or(Refusal::Unattended)?;
+        let listener = self.context.listener().ok_or(Refusal::Unattended)?;
+        let call = updates::call(&known);
+        if self.context.spec().profile.is_gated {
+            let refusal = if call.kind == ToolKind::Execute {
+                Refusal::Execute
+            } else {
+                Refusal::Write
+            };
+            self.context.signal(Signal::Refused(refusal, call.title));
+            return Err(refusal);
+        }
+        let mut preview = updates::content(&known.content);
+        if preview.is_empty() {
+            preview.push(ToolContent::Output(format!("{:#}", call.input)));
+        }
+        // What its own tools do is not known, so each call is asked about.
+        let proposal = Proposal {
+            call: Arc::new(call),
+            user_rules: UserRules::UNASKED,
+            effect: Effect::Unknown,
+        };
+        listener.approve(proposal, Box::pin(async { preview })).await?;
+        Ok(Allowance::for_call(&known, &self.context.spec().place.cwd))
+    }
+}
+
+/// Serves a request ourselves, for an editor that does not serve files or has gone.
+fn on_disk(request: EditorRequest, cwd: &Path, disk: Disk) -> Result<Value, Error> {
+    match request {
+        EditorRequest::ReadFile(read) => {
+            let bytes = disk.read(&cwd.join(read.path)).map_err(failed)?;
+            let text = String::from_utf8(bytes).map_err(failed)?;
+            let skipped = read.line.unwrap_or(1).saturating_sub(1) as usize;
+            let limit = read.limit.unwrap_or(u32::MAX) as usize;
+            let lines: String = text.split_inclusive('\n').skip(skipped).take(limit).collect();
+            Ok(serde_json::to_value(wire::ReadTextFileResponse::new(lines))?)
+        }
+        EditorRequest::WriteFile(write) => {
+            disk.write(&cwd.join(write.path), write.content.as_bytes())
+                .map_err(failed)?;
+            Ok(serde_json::to_value(wire::WriteTextFileResponse::new())?)
+        }
+        _ => Err(failed("the editor has no terminal")),
+    }
+}

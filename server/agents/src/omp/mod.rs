@@ -1,0 +1,168 @@
+//! Oh My Pi, through `omp --mode rpc` and an extension of ours.
+
+mod addon;
+mod classes;
+mod cli;
+mod confine;
+mod driver;
+pub mod grammar;
+mod launch;
+mod layout;
+mod memory;
+mod open_thread;
+pub mod places;
+pub mod private_copy;
+mod prompts;
+mod release;
+mod replies;
+mod services;
+mod start;
+mod thread_file;
+mod trial;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::util::Locked;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::Profile;
+
+use self::cli::Cli;
+use self::layout::Layout;
+use self::memory::Memory;
+use self::private_copy::PrivateCopy;
+use super::pi_rpc::history::{
+    Titles, {self},
+};
+use super::{Agent, Host};
+use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
+use crate::startup::{ProjectFiles, UserFiles};
+use crate::trial::{Oldest, Subject};
+
+const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
+
+/// These start programs that obey the project's files.
+pub const NEEDS_TRUST: &str =
+    "language servers, formatters, the debugger, isolated subagents and OMP's own uses of git";
+
+pub static SUBJECT: Subject = Subject {
+    name: "OMP",
+    tested: "19.9.1 and 19.9.4",
+    oldest: Some(Oldest {
+        release: semver::Version::new(19, 9, 0),
+        update: "omp update",
+    }),
+    install: "omp-acp install-omp",
+    make: |host| Arc::new(Omp::new(host)),
+    plan: trial::plan,
+};
+
+#[derive(Clone)]
+pub struct Omp {
+    host: Arc<Host>,
+    memory: Arc<Mutex<Memory>>,
+}
+
+impl Omp {
+    pub fn new(host: Arc<Host>) -> Self {
+        Self {
+            host,
+            memory: Arc::default(),
+        }
+    }
+}
+
+#[async_trait]
+impl Agent for Omp {
+    fn name(&self) -> &'static str {
+        "omp"
+    }
+
+    fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
+    fn executable(&self, environment: &Environment, disk: Disk) -> Result<PathBuf, RuntimeError> {
+        if self.host.launcher.command.is_none()
+            && let Some(copy) = PrivateCopy::find(disk)?
+        {
+            return Ok(copy.launcher());
+        }
+        self.host
+            .launcher
+            .executable("omp".as_ref(), INSTALL, environment, disk)
+    }
+
+    fn environment(&self, environment: &Environment) -> Environment {
+        self.host
+            .launcher
+            .with_agent_directory(layout::AGENT_DIRECTORY_VARIABLE, environment)
+    }
+
+    async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
+        Ok(Arc::new(start::start(self, context).await?))
+    }
+
+    async fn prove(&self, profile: Profile, environment: &Arc<Environment>) -> Result<(), RuntimeError> {
+        launch::prove(self, profile, environment).await
+    }
+
+    async fn is_open_elsewhere(&self, thread: &str, file: &Path, environment: &Environment) -> bool {
+        let left = self.memory.locked().threads.entry(thread.to_owned()).left;
+        let omp = self.clone();
+        let file = file.to_owned();
+        let environment = self.environment(environment);
+        // Asking OMP takes a process, so that is done only if another may have the thread.
+        let cli = blocking(move |disk| {
+            let is_as_left = left.is_some() && disk.stamp(&file) == left;
+            if is_as_left || !Layout::of(&environment, disk).may_have_daemon(disk) {
+                return None;
+            }
+            Some(Cli {
+                words: vec![omp.executable(&environment, disk).ok()?.into()],
+                cwd: omp.host.store.folder("empty", disk).ok()?,
+                environment,
+            })
+        });
+        match cli.await {
+            Some(cli) => cli.is_held(thread).await == Some(true),
+            None => false,
+        }
+    }
+
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            plans: true,
+            goes_back: true,
+            announces_calls: true,
+            has_jobs: true,
+        }
+    }
+
+    fn project_files(&self) -> Option<&'static ProjectFiles> {
+        Some(&ProjectFiles::OMP)
+    }
+
+    fn needs_trust(&self) -> Option<&'static str> {
+        Some(NEEDS_TRUST)
+    }
+
+    fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles {
+        Layout::new(environment, &self.host.launcher, disk).user_files()
+    }
+
+    fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
+        let layout = Layout::new(environment, &self.host.launcher, disk);
+        Box::new(history::Files {
+            sessions: layout.sessions(),
+            more_folders: places::more_folders(&layout, &self.host, disk),
+            blobs: layout.blobs(),
+            titles: Titles::Slot,
+            other_titles: HashMap::new(),
+            disk,
+        })
+    }
+}

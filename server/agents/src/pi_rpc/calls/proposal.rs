@@ -1,0 +1,165 @@
+//! Above read-only: puts a call to the thread, which allows it, refuses it or asks the user.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use omp_acp_base::util::Locked;
+use omp_acp_policy::permission::Effect;
+use omp_acp_policy::profile::Loads;
+use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::shell;
+use serde_json::json;
+
+use super::effect::{
+    Class, {self},
+};
+use super::running::{
+    Allowed, {self},
+};
+use super::writes::{Survey, Writes};
+use super::{Begin, previews};
+use crate::contract::{Feature, Permit, Proposal, ToolCall};
+use crate::pi_rpc::Link;
+use crate::pi_rpc::guard::refuse;
+
+/// How often a write is judged anew, because its files have changed, or its paths lead elsewhere.
+const JUDGEMENTS: usize = 3;
+
+pub async fn begin(link: &Link, begin: &Begin) -> Result<bool, String> {
+    let call = begin.described();
+    let class = (link.tools.class)(&call.name, &call.input);
+    if matches!(class, Class::ObeysProject { .. }) && link.context.spec().profile.loads != Loads::Project {
+        return Err(refuse(link, Refusal::Untrusted, call.title));
+    }
+    let allowed = match Writes::of(begin, &call, link) {
+        Some(writes) => judge_write(link, begin, call, writes).await?,
+        None => judge_other(link, begin, call, class).await?,
+    };
+    take_over_service(link, begin).await?;
+    running::begin(link, begin, allowed).await
+}
+
+/// A service stays with the runtime that started it, out of this one's reach. To restart or stop it, the thread stops it there.
+async fn take_over_service(link: &Link, begin: &Begin) -> Result<(), String> {
+    let Some(listener) = link.context.listener() else {
+        return Ok(());
+    };
+    if begin.tool == "bash"
+        && let Some(name) = begin.input["name"].as_str()
+    {
+        listener.stop_job_elsewhere(name).await;
+    }
+    if begin.tool == "write"
+        && let Some(address) = begin.input["path"]
+            .as_str()
+            .and_then(|path| path.strip_prefix("proc://"))
+        && let Some(name) = address.strip_suffix("/kill")
+        && listener.stop_job_elsewhere(name).await
+    {
+        return Err(format!(
+            "{name} ran in an earlier process of this thread, and is now stopped."
+        ));
+    }
+    Ok(())
+}
+
+/// A write is judged by where its paths lead at the last moment, which may be long after its question was put.
+async fn judge_write(link: &Link, begin: &Begin, call: ToolCall, mut writes: Writes) -> Result<Allowed, String> {
+    let only_reads = writes.are_notes();
+    let mut survey = writes.survey().await;
+    if survey.has_missing_file {
+        // The agent looks for a file of that name elsewhere, and only its preview says where it finds one.
+        writes.add_previewed(&previews::foreseen(link, begin).await);
+        survey = writes.survey().await;
+    }
+    for _ in 0..JUDGEMENTS {
+        let is_checked = !link.context.has_lost(Feature::CheckedWrites);
+        let effect = match writes.plain_files() {
+            Some(paths) if is_checked && !survey.makes_executable => Effect::Writes(paths),
+            _ => Effect::Unknown,
+        };
+        let call = ToolCall {
+            title: previews::title(&call, &survey.files, survey.makes_executable, &begin.cwd),
+            ..call.clone()
+        };
+        let permit = propose(link, begin, call, effect, only_reads, Some(&survey)).await?;
+        let now = writes.survey().await;
+        if now == survey {
+            return Ok(Allowed {
+                was_asked: permit.was_asked,
+                watches_project: writes.plain_files().is_none(),
+                files: survey.files,
+            });
+        }
+        survey = now;
+    }
+    Err("Refused: the files of this call keep changing.".to_owned())
+}
+
+async fn judge_other(link: &Link, begin: &Begin, call: ToolCall, class: Class) -> Result<Allowed, String> {
+    let is_line_of_tools = effect::is_line_of_tools(&call, begin.command_tools.as_deref());
+    let only_reads = is_line_of_tools || matches!(class, Class::Reads | Class::ObeysProject { only_reads: true });
+    let effect = match class {
+        Class::Unread(name) => Effect::Tool(name),
+        _ => effect::of(&call, &begin.cwd, allowed_commands(link, begin).await),
+    };
+    let permit = propose(link, begin, call, effect, only_reads, None).await?;
+    Ok(Allowed {
+        was_asked: permit.was_asked,
+        // Each tool in a line is judged by itself, but `resolve` applies an edit with no word to the guard.
+        watches_project: is_line_of_tools || !only_reads,
+        files: Vec::new(),
+    })
+}
+
+/// Those commands of a `bash` line that the user's own patterns allow.
+async fn allowed_commands(link: &Link, begin: &Begin) -> Vec<String> {
+    let has_patterns = begin.settings.as_ref().is_some_and(effect::Settings::may_allow_parts);
+    let Some(command) = begin.input["command"].as_str().filter(|_| has_patterns) else {
+        return Vec::new();
+    };
+    let parts = shell::commands(command);
+    if begin.tool != "bash" || parts == [command] {
+        return Vec::new();
+    }
+    let request = json!({"type": "allowedCommands", "commands": parts});
+    link.guard.call(request).await.unwrap_or_default()
+}
+
+async fn propose(
+    link: &Link,
+    begin: &Begin,
+    call: ToolCall,
+    mut effect: Effect,
+    only_reads: bool,
+    survey: Option<&Survey>,
+) -> Result<Permit, String> {
+    let is_in_allowed_line = begin.line.as_ref().is_some_and(|line| link.calls.was_asked(line));
+    let mut user_rules = effect::user_rules(begin, only_reads, is_in_allowed_line);
+    // It needs no second yes, but a mode that has been lowered since the first stops it.
+    user_rules.only_reads &= !effect::applies_staged_edit(&call);
+    if effect::needs_own_answer(begin) {
+        effect = Effect::Unknown;
+    }
+    let is_caught_up = link.stream.locked().has_just_started(&call.id);
+    if !user_rules.only_reads && !is_caught_up {
+        link.catch_up().await.map_err(|error| error.to_string())?;
+    }
+    let call = Arc::new(call);
+    let preview = async {
+        if begin.waits_for_others {
+            // What the user saves during this question is no change of the calls that wait with it.
+            running::pause(link).await;
+        }
+        previews::of(link, begin, &call, survey).await
+    };
+    let proposal = Proposal {
+        call: call.clone(),
+        user_rules,
+        effect,
+    };
+    let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
+    let verdict = listener.approve(proposal, preview.boxed()).await;
+    running::resume(link).await;
+    verdict.map_err(Refusal::explained)
+}

@@ -1,0 +1,86 @@
+//! What is fixed about a runtime once it has started.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use omp_acp_base::disk::Disk;
+use omp_acp_policy::environment::Environment;
+use omp_acp_policy::profile::{Loads, Profile};
+use serde::Serialize;
+
+/// Everything about a runtime that is fixed once it has started.
+#[derive(Default)]
+pub struct Spec {
+    pub place: Place,
+    pub profile: Profile,
+    pub environment: Arc<Environment>,
+    /// Whether the editor can put a question to the user.
+    pub questions: bool,
+    /// The editor's services. Set only for an agent that is told them once, as it starts.
+    pub services: Services,
+}
+
+impl Spec {
+    /// Only a runtime that has loaded nothing of its project can move.
+    pub fn could_become(&self, other: &Self) -> bool {
+        self.profile.loads != Loads::Project && self.starts_like(other)
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.place == other.place && self.starts_like(other)
+    }
+
+    fn starts_like(&self, other: &Self) -> bool {
+        self.profile == other.profile
+            && self.services == other.services
+            && (!self.profile.asks_questions || self.questions == other.questions)
+            && self.environment.is_like(&other.environment)
+    }
+}
+
+/// A thread's directories as they are now, with their symlinks resolved.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Place {
+    pub cwd: PathBuf,
+    pub more: Vec<PathBuf>,
+    /// Of each directory and its parents. A project that has been removed and made again is another place.
+    pub inodes: Vec<(PathBuf, u64)>,
+}
+
+impl Place {
+    pub fn new(cwd: PathBuf, more: Vec<PathBuf>, disk: Disk) -> Self {
+        let mut inodes = Vec::new();
+        for directory in std::iter::once(&cwd).chain(&more) {
+            for folder in directory.ancestors() {
+                if let Some(inode) = disk.folder_inode(folder) {
+                    inodes.push((folder.to_owned(), inode));
+                }
+            }
+        }
+        Self { cwd, more, inodes }
+    }
+
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.cwd).chain(&self.more)
+    }
+}
+
+/// What an editor does for the agent.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Services {
+    pub read_text_file: bool,
+    pub write_text_file: bool,
+    pub terminal: bool,
+}
+
+impl Services {
+    /// Those that a runtime with this profile may use.
+    pub fn for_runtime(self, profile: Profile) -> Self {
+        Self {
+            read_text_file: self.read_text_file,
+            write_text_file: self.write_text_file && profile.writes_through_editor,
+            terminal: self.terminal && profile.uses_terminal,
+        }
+    }
+}

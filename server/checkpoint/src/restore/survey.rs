@@ -1,0 +1,187 @@
+//! Gathering from the disk what the decision needs.
+
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use omp_acp_base::disk::Disk;
+use omp_acp_policy::limits;
+
+use super::Way;
+use super::decide::{Barrier, Case, Cases, Place, Reason};
+use super::journal::Step;
+use crate::look::{look_only, try_look};
+use crate::{Content, Ledger, NetChanges, Uncopied, Version, looks_like};
+
+/// Keeps in the ledger what is at each path.
+pub fn of_changes(
+    ledger: &Ledger,
+    changes: &NetChanges,
+    way: Way,
+    edited: &BTreeSet<PathBuf>,
+    disk: Disk,
+) -> io::Result<Cases> {
+    let mut cases = Cases::new();
+    for (path, net) in &changes.paths {
+        let mut place = way_to(path, disk);
+        if place.barrier.is_none() {
+            let now = try_look(path, ledger, disk).map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot keep a copy of {}: {error}", path.display()),
+                )
+            })?;
+            place.fill(path, now, disk);
+        }
+        let (from, goal) = match way {
+            Way::Back => (&net.after, &net.before),
+            Way::Forward => (&net.before, &net.after),
+        };
+        let mut case = Case {
+            from: from.clone(),
+            goal: goal.clone(),
+            is_mixed: net.is_mixed,
+            veto: edited.contains(path).then_some(Reason::ChangedSince),
+            place,
+        };
+        let is_saved = |text| is_saved_as(ledger, text, &case.place.now, disk);
+        if !net.is_by_command && (is_saved(from) || is_saved(goal)) {
+            case.from = case.place.now.clone();
+        }
+        if goal.content().is_some_and(|content| !is_intact(ledger, content, disk)) {
+            case.goal = Version::Uncopied(Uncopied::Lost);
+        }
+        cases.insert(path.clone(), case);
+    }
+    veto_two_spellings(&mut cases);
+    Ok(cases)
+}
+
+/// Some of the steps may have been taken, and anything may have changed since they were planned.
+pub fn of_steps(steps: &[Step], disk: Disk) -> Cases {
+    let mut cases = Cases::new();
+    for step in steps {
+        let place = place_of(&step.path, disk);
+        let is_half_swapped = step.is_swap() && place.now == Version::Absent;
+        let case = Case {
+            from: if is_half_swapped {
+                Version::Absent
+            } else {
+                step.from.clone()
+            },
+            goal: step.goal.clone(),
+            is_mixed: false,
+            veto: None,
+            place,
+        };
+        cases.insert(step.path.clone(), case);
+    }
+    cases
+}
+
+/// Keeps nothing in the ledger.
+pub fn place_of(path: &Path, disk: Disk) -> Place {
+    let mut place = way_to(path, disk);
+    if place.barrier.is_none() {
+        place.fill(path, look_only(path, disk), disk);
+    }
+    place
+}
+
+/// Whether half of the lines of the shorter text are in the other.
+pub fn are_similar(ledger: &Ledger, one: &Version, other: &Version, disk: Disk) -> bool {
+    let (Some(one), Some(other)) = (short_text(ledger, one, disk), short_text(ledger, other, disk)) else {
+        return false;
+    };
+    let one = lines_of(&one);
+    let other = lines_of(&other);
+    let shared = one.intersection(&other).count();
+    shared > 0 && shared * 2 >= one.len().min(other.len())
+}
+
+fn lines_of(text: &str) -> HashSet<&str> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty()).collect()
+}
+
+impl Place {
+    fn fill(&mut self, path: &Path, now: Version, disk: Disk) {
+        if now.is_folder() {
+            self.children = disk.children(path).collect();
+        }
+        self.now = now;
+    }
+}
+
+/// Goes down from the root for as long as there are real folders. The path itself is not looked at.
+fn way_to(path: &Path, _: Disk) -> Place {
+    let mut place = Place {
+        now: Version::Absent,
+        nearest_folder: PathBuf::new(),
+        barrier: None,
+        children: Vec::new(),
+    };
+    let folders: Vec<&Path> = path.ancestors().skip(1).collect();
+    for folder in folders.into_iter().rev() {
+        // A look at the path itself meets the same error, and tells an absent folder from a closed one.
+        let Ok(found) = folder.symlink_metadata() else { break };
+        if !found.is_dir() {
+            place.barrier = Some(Barrier {
+                path: folder.to_owned(),
+                is_link: found.is_symlink(),
+            });
+            break;
+        }
+        folder.clone_into(&mut place.nearest_folder);
+    }
+    place
+}
+
+/// Whether `now` is what an editor may have made of a recorded text when it saved it.
+fn is_saved_as(ledger: &Ledger, recorded: &Version, now: &Version, disk: Disk) -> bool {
+    let (Version::File { mode, .. }, Version::File { mode: mode_now, .. }) = (recorded, now) else {
+        return false;
+    };
+    if mode != mode_now {
+        return false;
+    }
+    if recorded == now {
+        return true;
+    }
+    match (short_text(ledger, now, disk), short_text(ledger, recorded, disk)) {
+        (Some(stored), Some(buffer)) => looks_like(&stored, &buffer),
+        _ => false,
+    }
+}
+
+fn short_text(ledger: &Ledger, version: &Version, disk: Disk) -> Option<String> {
+    if version.content()?.size > limits::COMPARED_TEXT_BYTES {
+        return None;
+    }
+    ledger.text(version, disk)
+}
+
+fn is_intact(ledger: &Ledger, content: &Content, disk: Disk) -> bool {
+    let found = ledger
+        .open(content, disk)
+        .and_then(|file| Content::of(file, io::sink()));
+    found.is_ok_and(|found| found == *content)
+}
+
+/// Where case does not count, a file that was renamed from `a` to `A` is at both paths. Deleting one deletes both.
+fn veto_two_spellings(cases: &mut Cases) {
+    let mut spellings: HashMap<(u64, u64), Vec<&mut Case>> = HashMap::new();
+    for (path, case) in cases {
+        if case.place.now.is_file()
+            && let Ok(found) = path.symlink_metadata()
+            && found.nlink() == 1
+        {
+            spellings.entry((found.dev(), found.ino())).or_default().push(case);
+        }
+    }
+    for case in spellings.into_values().filter(|same| same.len() > 1).flatten() {
+        case.veto = Some(Reason::TwoSpellings);
+    }
+}

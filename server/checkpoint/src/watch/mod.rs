@@ -1,0 +1,242 @@
+//! Sees what changes while a call runs, and decides whose change it is.
+//!
+//! A command could change anything, so its roots are scanned before and after it. What a scan finds belongs to the
+//! calls that are open on that root, or else to the user. A call that names its files needs no scan.
+
+mod arrivals;
+mod commits;
+mod held;
+mod index;
+mod named;
+mod node;
+mod notes;
+mod rules;
+mod scan;
+mod stat;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod visit;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use omp_acp_base::disk::Disk;
+use omp_acp_base::store::Store;
+use omp_acp_base::util::{Locked, code_span};
+use omp_acp_policy::confinement::Files;
+use omp_acp_policy::limits;
+
+use self::named::{Claim, Claims};
+use self::tree::Tree;
+use super::{Entry, Ledger, TurnId, Uncopied, Version, backlog};
+
+type SharedTree = Arc<Mutex<Tree>>;
+
+/// One for a process.
+pub struct Watcher {
+    store: Store,
+    /// By their roots.
+    trees: Mutex<BTreeMap<PathBuf, SharedTree>>,
+    claims: Arc<Claims>,
+    /// The files that calls have named lately, the latest last.
+    named: Mutex<VecDeque<(TurnId, PathBuf)>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Owner {
+    pub ledger: Ledger,
+    pub turn: TurnId,
+}
+
+pub struct Named {
+    pub path: PathBuf,
+    /// The editor's buffer. It counts instead of the disk, unless it differs only in line ends and the like.
+    pub text: Option<String>,
+}
+
+/// What a call can change.
+pub enum Reach {
+    Files(Vec<Named>),
+    Folders { roots: Vec<PathBuf>, home: PathBuf },
+}
+
+/// It is open until it is ended or dropped.
+pub struct Call(Watching);
+
+enum Watching {
+    Files(Arc<Claim>),
+    Folders {
+        owner: Arc<Owner>,
+        trees: Vec<SharedTree>,
+        /// Of the files that the turn has named and that no tree watches.
+        followed: Arc<Claim>,
+    },
+}
+
+impl Watcher {
+    pub fn new(store: Store) -> Self {
+        Self {
+            store,
+            trees: Mutex::default(),
+            claims: Arc::default(),
+            named: Mutex::default(),
+        }
+    }
+
+    /// Before a call runs. What fails is recorded as left out.
+    pub fn begin(&self, owner: Owner, reach: Reach, disk: Disk) -> Call {
+        match reach {
+            Reach::Files(files) => {
+                let paths = named::paths_of(&files, disk);
+                self.catch_up(&paths, disk);
+                self.note_named(owner.turn, &paths);
+                Call(Watching::Files(self.claims.begin(owner, paths, &files, disk)))
+            }
+            Reach::Folders { roots, home } => {
+                let owner = Arc::new(owner);
+                let trees = self.trees_of(&roots, &disk.resolve(&home), &owner, disk);
+                for tree in &trees {
+                    tree.locked().begin(&owner, disk);
+                }
+                let unwatched = self.named_and_unwatched(owner.turn, &trees, disk);
+                let followed = self.claims.begin(Owner::clone(&owner), unwatched, &[], disk);
+                Call(Watching::Folders { owner, trees, followed })
+            }
+        }
+    }
+
+    /// After a call has run. `written` has the editor's text of the files that it has named.
+    pub fn end(&self, call: Call, written: &[Named], disk: Disk) {
+        match call.0 {
+            Watching::Files(claim) => {
+                // While the claim lasts, so that the trees take these changes in and give them to nobody.
+                self.catch_up(&claim.paths, disk);
+                self.claims.end(&claim, written, disk);
+            }
+            Watching::Folders { owner, trees, followed } => {
+                for tree in trees {
+                    tree.locked().end(&owner, disk);
+                }
+                self.claims.end(&followed, &[], disk);
+            }
+        }
+    }
+
+    /// Forgets the trees that no call has used for some minutes. It does not block.
+    pub fn tidy(&self) {
+        let mut trees = self.trees.locked();
+        // Nobody can have locked a tree that only the map has.
+        let unused = trees.extract_if(.., |_, tree| Arc::strong_count(tree) == 1 && tree.locked().is_idle());
+        let unused: Vec<_> = unused.collect();
+        if !unused.is_empty() {
+            // Closing a large scratch file takes a while. If no thread starts, it is closed here.
+            std::thread::Builder::new().spawn(move || drop(unused)).ok();
+        }
+    }
+
+    fn note_named(&self, turn: TurnId, paths: &BTreeSet<PathBuf>) {
+        let mut named = self.named.locked();
+        named.extend(paths.iter().map(|path| (turn, path.clone())));
+        let excess = named.len().saturating_sub(limits::FOLLOWED_FILES);
+        named.drain(..excess);
+    }
+
+    /// An ignored file that a turn has written stays its own if one of its commands changes it again.
+    fn named_and_unwatched(&self, turn: TurnId, trees: &[SharedTree], disk: Disk) -> BTreeSet<PathBuf> {
+        let mut paths = BTreeSet::new();
+        for (named_by, path) in self.named.locked().iter() {
+            if *named_by == turn {
+                paths.insert(path.clone());
+            }
+        }
+        paths.retain(|path| !trees.iter().any(|tree| tree.locked().watches(path)) && disk.plain_size(path).is_some());
+        paths
+    }
+
+    fn trees_of(&self, roots: &[PathBuf], home: &Path, owner: &Owner, disk: Disk) -> Vec<SharedTree> {
+        let roots: BTreeSet<PathBuf> = roots.iter().map(|root| disk.resolve(root)).collect();
+        let mut outermost: Vec<PathBuf> = Vec::new();
+        for root in roots {
+            if home.starts_with(&root)
+                || root.parent().is_none()
+                || root == self.store.path()
+                || rules::is_git_directory(&root)
+            {
+                let sentence = format!(
+                    "What commands change in {} is left out: only a project's folder is copied.",
+                    quoted(&root)
+                );
+                owner.record(vec![Entry::LeftOut(sentence)], disk);
+            } else if !outermost.iter().any(|outer| root.starts_with(outer)) {
+                outermost.push(root);
+            }
+        }
+        let mut known = self.trees.locked();
+        let mut trees = Vec::new();
+        for root in outermost {
+            let tree = known.entry(root).or_insert_with_key(|root| {
+                let claims = Arc::clone(&self.claims);
+                let tree = Tree::new(root.clone(), home.to_owned(), self.store.clone(), claims);
+                Arc::new(Mutex::new(tree))
+            });
+            trees.push(Arc::clone(tree));
+        }
+        trees
+    }
+
+    fn catch_up(&self, paths: &BTreeSet<PathBuf>, disk: Disk) {
+        for path in paths {
+            for root in path.ancestors().skip(1) {
+                let tree = self.trees.locked().get(root).cloned();
+                if let Some(tree) = tree {
+                    tree.locked().catch_up(path, disk);
+                }
+            }
+        }
+    }
+}
+
+impl Owner {
+    fn record(&self, entries: Vec<Entry>, disk: Disk) {
+        if let Err(error) = backlog::record(&self.ledger, self.turn, storable(entries), disk) {
+            tracing::warn!("cannot record what a call has changed: {error}");
+        }
+    }
+}
+
+/// Says what the ledger cannot hold, in a limited number of sentences.
+fn storable(entries: Vec<Entry>) -> Vec<Entry> {
+    let mut kept = Vec::new();
+    let mut sentences = BTreeSet::new();
+    for entry in entries {
+        match &entry {
+            Entry::LeftOut(sentence) => {
+                sentences.insert(sentence.clone());
+            }
+            Entry::Written(change) | Entry::Found(change) => {
+                if [&change.before, &change.after].contains(&&Version::Uncopied(Uncopied::TooLarge)) {
+                    let limit = mebibytes(limits::CHECKPOINT_FILE_BYTES);
+                    sentences.insert(format!("Files of more than {limit} have no copy."));
+                }
+                kept.push(entry);
+            }
+            Entry::Commit { .. } | Entry::Adopted(_) => kept.push(entry),
+        }
+    }
+    let unsaid = sentences.len().saturating_sub(limits::NOTES_PER_CALL);
+    kept.extend(sentences.into_iter().take(limits::NOTES_PER_CALL).map(Entry::LeftOut));
+    if unsaid > 0 {
+        kept.push(Entry::LeftOut(format!("{unsaid} more paths are left out.")));
+    }
+    kept
+}
+
+fn quoted(path: &Path) -> String {
+    code_span(&path.to_string_lossy())
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{} MiB", bytes / 1024 / 1024)
+}

@@ -1,0 +1,311 @@
+#![expect(clippy::disallowed_methods, reason = "a test may block")]
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::*;
+
+struct Project {
+    _folder: TempDir,
+    home: PathBuf,
+    root: PathBuf,
+    watcher: Watcher,
+}
+
+impl Project {
+    fn new(script: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        let root = home.join("project");
+        let store = Store::at(&root.join("store"), Disk::here()).unwrap();
+        let project = Self {
+            _folder: folder,
+            home,
+            root,
+            watcher: Watcher::new(store),
+        };
+        project.run(script);
+        project
+    }
+
+    fn run(&self, script: &str) {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(&self.root).env_clear();
+        shell
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("HOME", &self.home);
+        for name in ["AUTHOR_NAME", "AUTHOR_EMAIL", "COMMITTER_NAME", "COMMITTER_EMAIL"] {
+            shell.env(format!("GIT_{name}"), "test");
+        }
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
+    }
+
+    fn owner(&self, thread: &str) -> Owner {
+        Owner {
+            ledger: Ledger::of(&self.watcher.store, thread),
+            turn: TurnId::now(),
+        }
+    }
+
+    fn begin_command(&self, owner: &Owner) -> Call {
+        let reach = Reach::Folders {
+            roots: vec![self.root.clone()],
+            home: self.home.clone(),
+        };
+        self.watcher.begin(owner.clone(), reach, Disk::here())
+    }
+
+    fn begin_write(&self, owner: &Owner, name: &str, buffer: Option<&str>) -> Call {
+        let reach = Reach::Files(vec![self.named(name, buffer)]);
+        self.watcher.begin(owner.clone(), reach, Disk::here())
+    }
+
+    fn named(&self, name: &str, buffer: Option<&str>) -> Named {
+        Named {
+            path: self.root.join(name),
+            text: buffer.map(str::to_owned),
+        }
+    }
+
+    fn end(&self, call: Call) {
+        self.watcher.end(call, &[], Disk::here());
+    }
+
+    /// What a turn with this one command has changed.
+    fn command(&self, script: &str) -> Vec<String> {
+        let owner = self.owner("thread");
+        let call = self.begin_command(&owner);
+        self.run(script);
+        self.end(call);
+        self.changes(&owner)
+    }
+
+    fn changes(&self, owner: &Owner) -> Vec<String> {
+        let changes = owner.ledger.changes(&[owner.turn], Disk::here()).unwrap();
+        let mut lines = Vec::new();
+        for (path, net) in changes.paths {
+            let before = describe(&net.before, &owner.ledger);
+            let after = describe(&net.after, &owner.ledger);
+            let mixed = if net.is_mixed { " mixed" } else { "" };
+            lines.push(format!("{}: {before} > {after}{mixed}", path.display()));
+        }
+        lines.extend(changes.commits.iter().map(|(_, subject)| format!("commit {subject}")));
+        lines.extend(changes.left_out);
+        let root = format!("{}/", self.root.display());
+        lines.iter().map(|line| line.replace(&root, "")).collect()
+    }
+}
+
+fn describe(version: &Version, ledger: &Ledger) -> String {
+    match version {
+        Version::Absent => "absent".to_owned(),
+        Version::File { content, mode } => {
+            let text = std::io::read_to_string(ledger.open(content, Disk::here()).unwrap()).unwrap();
+            let executable = if mode & 0o100 == 0 { "" } else { "*" };
+            format!("{}{executable}", text.trim_end_matches('\n'))
+        }
+        Version::Link { target } => format!("@{}", target.display()),
+        Version::Folder { .. } => "folder".to_owned(),
+        Version::Uncopied(why) => format!("{why:?}"),
+    }
+}
+
+#[test]
+fn a_command_has_every_change_made_while_it_ran_and_none_of_the_users() {
+    let project = Project::new("mkdir d; for f in a b same d/c; do echo 1 > $f; done; ln -s a link; mkfifo pipe");
+    let script = "echo 2 > a; chmod +x b; echo 1 > same; rm -r d link; echo 3 > d; mkdir -p n/m; ln -s x n/m/l";
+    let expected = [
+        "a: 1 > 2",
+        "b: 1 > 1*",
+        "d: folder > 3",
+        "d/c: 1 > absent",
+        "link: @a > absent",
+        "n: absent > folder",
+        "n/m: absent > folder",
+        "n/m/l: absent > @x",
+    ];
+    assert_eq!(project.command(script), expected);
+    project.run("echo 4 > a; echo 4 > mine");
+    let expected = [
+        "a: 4 > 5",
+        "large: absent > TooLarge",
+        "Files of more than 64 MiB have no copy.",
+    ];
+    assert_eq!(
+        project.command("echo 5 > a; dd if=/dev/null of=large bs=1048576 seek=65"),
+        expected
+    );
+    assert_eq!(project.command("true"), [""; 0]);
+}
+
+#[test]
+fn ignored_files_are_left_out_and_a_change_of_the_rules_creates_and_deletes_nothing() {
+    let project = Project::new(
+        "git init -q ..; echo '*.log' > ../.gitignore; echo excluded > ../.git/info/exclude
+        git config --global core.excludesFile '~/everywhere'; echo global > ../everywhere
+        echo out > .gitignore; mkdir out node_modules cache; touch cache/CACHEDIR.TAG
+        echo 1 | tee out/tracked out/other plain; git add -f out/tracked",
+    );
+    let script = "echo 2 | tee a.log excluded global out/tracked out/other node_modules/a cache/a store/a";
+    assert_eq!(project.command(script), ["out/tracked: 1 > 2"]);
+    let expected = [
+        ".gitignore: out > plain",
+        "`plain` is left out, since it is now ignored.",
+    ];
+    assert_eq!(project.command("echo plain > .gitignore"), expected);
+    let expected = [
+        "out/other: 2 > 3",
+        "`a.log` is gone. It was left out, so it has no copy.",
+    ];
+    assert_eq!(project.command("echo 3 > out/other; rm a.log"), expected);
+}
+
+#[test]
+fn a_write_is_its_owners_alone_and_a_dropped_call_gets_nothing() {
+    let project = Project::new("echo 1 > a; ln -s a link");
+    let runner = project.owner("runner");
+    let writer = project.owner("writer");
+    let cancelled = project.owner("cancelled");
+    drop(project.begin_command(&cancelled));
+    let first = project.begin_command(&runner);
+    let second = project.begin_command(&runner);
+    project.run("echo 2 > a");
+    let write = project.begin_write(&writer, "link", None);
+    project.run("echo 3 > link");
+    project.end(first);
+    project.end(write);
+    let write = project.begin_write(&writer, "new/b", None);
+    project.run("mkdir new; echo 4 | tee new/b new/c");
+    project.end(write);
+    project.end(second);
+    assert_eq!(project.changes(&runner), ["a: 1 > 2", "new/c: absent > 4"]);
+    let expected = ["a: 2 > 3", "new: absent > folder", "new/b: absent > 4"];
+    assert_eq!(project.changes(&writer), expected);
+    assert_eq!(project.changes(&cancelled), [""; 0]);
+}
+
+#[test]
+fn an_unsaved_buffer_counts_instead_of_the_disk_unless_the_call_wrote_nothing() {
+    let project = Project::new("echo 1 > a");
+    let owner = project.owner("thread");
+    project.end(project.begin_write(&owner, "a", Some("typed")));
+    assert_eq!(project.changes(&owner), [""; 0]);
+    let call = project.begin_write(&owner, "a", Some("typed"));
+    let written = [project.named("a", Some("edited"))];
+    project.watcher.end(call, &written, Disk::here());
+    assert_eq!(project.changes(&owner), ["a: typed > edited"]);
+}
+
+#[test]
+fn a_large_repository_lends_only_the_very_bytes_and_a_prune_loses_none_that_could_be_saved() {
+    let project = Project::new(
+        "git init -q; echo store > .git/info/exclude; git config gc.auto 0
+        git config filter.swap.clean 'tr a b'; printf 'crlf text\\nswapped filter=swap\\n' > .gitattributes
+        printf 'x\\r\\n' > crlf; echo a > swapped; echo staged > staged
+        mkdir many; for n in $(seq 2100); do echo 1 > many/$n; done
+        git add -A; git commit -qm first -- many crlf swapped",
+    );
+    let expected = ["crlf: x\r > 2", "many/7: 1 > 2", "swapped: a > 2", "commit second"];
+    let script = "echo 2 | tee many/7 crlf swapped; touch many/8; git commit -qm second many/7";
+    assert_eq!(project.command(script), expected);
+    project.run("git rm -q --cached staged; git gc -q --prune=now");
+    assert_eq!(
+        project.command("rm staged many/9"),
+        ["many/9: 1 > absent", "staged: staged > absent"]
+    );
+    assert_eq!(project.command("git reset -q --soft HEAD~"), [""; 0]);
+    let surroundings = Arc::new(rules::Surroundings::read(&project.root, &project.home));
+    let path = project.root.join("many/1");
+    let stat = rustix::fs::lstat(&path).unwrap().into();
+    let blob = rules::Rules::new(&surroundings).borrow(&path, &stat).unwrap();
+    assert_eq!(blob.read().unwrap(), b"1\n");
+}
+
+#[test]
+fn the_home_is_not_copied() {
+    let mut project = Project::new("true");
+    project.home = project.root.join("home");
+    let changes = project.command("echo 1 > a");
+    assert_eq!(changes.len(), 1);
+    assert!(changes[0].ends_with("only a project's folder is copied."));
+}
+
+#[test]
+fn a_folder_that_cannot_be_read_is_never_taken_for_empty() {
+    let project = Project::new("mkdir d; echo 1 > d/a");
+    let mut changes = project.command("chmod 0 d");
+    changes.extend(project.command("chmod 755 d"));
+    assert!(changes.iter().all(|line| !line.contains("absent")), "{changes:?}");
+    assert_eq!(project.command("echo 2 > d/a"), ["d/a: 1 > 2"]);
+}
+
+/// Waits until all that has been made so far counts as older than a call.
+fn let_files_age() {
+    let made = stat::Time::now();
+    while !made.is_surely_before(stat::Time::now()) {
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn a_file_from_an_unwatched_place_is_not_taken_for_a_new_one() {
+    let project = Project::new("echo .env > .gitignore; echo key > .env; echo data > ../data; echo 1 > a; echo 2 > b");
+    let owner = project.owner("thread");
+    for script in [
+        "mv .env env.bak; mv ../data .; mv a moved; echo more >> moved; mv b ../b; echo 3 > made",
+        "mv made later; mv ../b back; echo more >> back; echo 4 > part; mv part whole",
+    ] {
+        let_files_age();
+        let call = project.begin_command(&owner);
+        project.run(script);
+        project.end(call);
+    }
+    let expected = [
+        "a: 1 > absent",
+        "b: 2 > absent",
+        "back: absent > 2\nmore",
+        "data: MovedIn > data",
+        "env.bak: MovedIn > key",
+        "later: absent > 3",
+        "moved: absent > 1\nmore",
+        "whole: absent > 4",
+        "`.env` is gone. It was left out, so it has no copy.",
+    ];
+    assert_eq!(project.changes(&owner), expected);
+    let before = if stat::birth(&project.root).is_some() && cfg!(target_os = "linux") {
+        "absent"
+    } else {
+        "MovedIn"
+    };
+    assert_eq!(project.command("cp -p data copy"), [format!("copy: {before} > data")]);
+}
+
+#[test]
+fn a_git_directory_is_left_out_whatever_its_name() {
+    let project = Project::new("git init -q --bare .bare; git init -q; mkdir later");
+    assert_eq!(project.command("echo 1 > .bare/refs/heads/a"), [""; 0]);
+    let expected = [
+        "`.git.bak` is left out, since it is a git directory.",
+        "`.git` is gone. It was left out, so it has no copy.",
+        "`later` is left out, since it is a git directory.",
+    ];
+    assert_eq!(project.command("mv .git .git.bak; git init -q --bare later"), expected);
+}
+
+#[test]
+fn what_could_not_be_recorded_is_recorded_before_the_next() {
+    let project = Project::new("echo 1 > a");
+    let owner = project.owner("thread");
+    let obstacle = owner.ledger.turn_file(owner.turn);
+    std::fs::create_dir_all(&obstacle).unwrap();
+    let call = project.begin_command(&owner);
+    project.run("echo 2 > a");
+    project.end(call);
+    std::fs::remove_dir(&obstacle).unwrap();
+    let call = project.begin_command(&owner);
+    project.run("echo 3 > a");
+    project.end(call);
+    assert_eq!(project.changes(&owner), ["a: 1 > 3"]);
+}

@@ -1,0 +1,281 @@
+//! One running bubblewrap, and the daemon's end of the socket to its first process.
+
+use std::collections::HashMap;
+use std::io::{
+    Read, {self},
+};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+use std::sync::mpsc::{
+    Receiver, RecvTimeoutError, Sender, {self},
+};
+use std::sync::{Arc, Mutex};
+
+use omp_acp_base::disk::Disk;
+use omp_acp_base::util::Locked;
+use omp_acp_policy::limits;
+use rustix::process::{Pid, Signal};
+use tokio::sync::watch;
+
+use super::layout::Layout;
+use super::messages::{Probe, Report, Request, Setup};
+use super::network::{Network, Pass};
+use super::{Program, bubblewrap, wire};
+
+/// How much of bubblewrap's complaint is kept.
+const COMPLAINT_BYTES: u64 = 4096;
+const KILLED: i32 = 128 + Signal::KILL.as_raw();
+
+/// Dropping it ends the sandbox too, but does not wait for that.
+pub struct Instance {
+    link: Arc<Link>,
+    /// It closes when every process of the sandbox has gone.
+    answers: Receiver<io::Result<()>>,
+    next_id: u64,
+}
+
+/// A program that has been started.
+pub struct Started {
+    pub remote: Remote,
+    exit: watch::Receiver<Option<i32>>,
+}
+
+/// Sends signals to one program.
+#[derive(Clone)]
+pub struct Remote {
+    link: Arc<Link>,
+    id: u64,
+}
+
+struct Link {
+    socket: UnixStream,
+    sending: Mutex<()>,
+    processes: Mutex<Processes>,
+}
+
+/// What the first process has reported so far.
+#[derive(Default)]
+struct Processes {
+    /// Until it is reaped.
+    bubblewrap: Option<Pid>,
+    programs: HashMap<u64, Waiting>,
+}
+
+struct Waiting {
+    exit: watch::Sender<Option<i32>>,
+    pass: Pass,
+}
+
+impl Instance {
+    pub fn make(
+        bubblewrap: &Path,
+        layout: Layout,
+        folder: &Path,
+        network: &Arc<Network>,
+        disk: Disk,
+    ) -> io::Result<Self> {
+        let (socket, inner_socket) = UnixStream::pair()?;
+        socket.set_write_timeout(Some(limits::SANDBOX_ANSWER))?;
+        let command = bubblewrap::command(bubblewrap, &layout.arguments, inner_socket.into(), folder, disk)?;
+        let link = Arc::new(Link {
+            socket,
+            sending: Mutex::default(),
+            processes: Mutex::default(),
+        });
+        let (answer, answers) = mpsc::channel();
+        let followed = link.clone();
+        std::thread::Builder::new().spawn(move || {
+            let cause = followed.run(command, &answer);
+            let _ = answer.send(Err(cause));
+        })?;
+        let instance = Self {
+            link,
+            answers,
+            next_id: 0,
+        };
+
+        let (channel, inner_channel) = UnixStream::pair()?;
+        let setup = Setup {
+            expected: layout.expected,
+        };
+        // If bubblewrap has failed already, the answer says why.
+        let _ = instance.link.send(&setup, &[inner_channel.as_fd()], disk);
+        let made = instance.answer(disk).and_then(|()| network.serve(channel));
+        match made {
+            Ok(()) => Ok(instance),
+            Err(error) => {
+                instance.end(disk);
+                Err(error)
+            }
+        }
+    }
+
+    pub fn start(
+        &mut self,
+        program: Program,
+        descriptors: &[(RawFd, OwnedFd)],
+        pass: Pass,
+        disk: Disk,
+    ) -> io::Result<Started> {
+        self.next_id += 1;
+        let id = self.next_id;
+        let (report_exit, exit) = watch::channel(None);
+        let waiting = Waiting {
+            exit: report_exit,
+            pass,
+        };
+        self.link.processes.locked().programs.insert(id, waiting);
+
+        let numbers = descriptors.iter().map(|(number, _)| *number).collect();
+        let borrowed: Vec<_> = descriptors.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
+        let sent = self
+            .link
+            .send(&Request::Start { id, program, numbers }, &borrowed, disk);
+        if let Err(error) = sent.and_then(|()| self.answer(disk)) {
+            self.link.processes.locked().programs.remove(&id);
+            return Err(error);
+        }
+        let link = self.link.clone();
+        Ok(Started {
+            remote: Remote { link, id },
+            exit,
+        })
+    }
+
+    pub fn probe(&self, probe: Probe, disk: Disk) -> io::Result<()> {
+        self.ask(&Request::Probe(probe), disk)
+    }
+
+    fn ask(&self, request: &Request, disk: Disk) -> io::Result<()> {
+        self.link.send(request, &[], disk)?;
+        self.answer(disk)
+    }
+
+    /// Kills every process, and waits until they have gone.
+    pub fn end(self, _: Disk) {
+        self.link.close();
+        if self.wait_for_end() {
+            return;
+        }
+        if let Some(bubblewrap) = self.link.processes.locked().bubblewrap {
+            let _ = rustix::process::kill_process(bubblewrap, Signal::KILL);
+        }
+        self.wait_for_end();
+    }
+
+    fn wait_for_end(&self) -> bool {
+        loop {
+            if let Err(silence) = self.answers.recv_timeout(limits::SANDBOX_END) {
+                return silence == RecvTimeoutError::Disconnected;
+            }
+        }
+    }
+
+    fn answer(&self, _: Disk) -> io::Result<()> {
+        if let Ok(answer) = self.answers.recv_timeout(limits::SANDBOX_ANSWER) {
+            return answer;
+        }
+        // A late answer would be taken for that of the next request.
+        self.link.close();
+        Err(io::Error::new(io::ErrorKind::TimedOut, "the sandbox does not answer"))
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}
+
+impl Started {
+    /// Its exit code, or 128 and its signal. What it has started lives on. It is safe to cancel.
+    pub async fn wait(&mut self) -> io::Result<i32> {
+        let code = self.exit.wait_for(Option::is_some).await.ok().and_then(|code| *code);
+        code.ok_or_else(|| io::Error::other("the sandbox has ended"))
+    }
+}
+
+impl Remote {
+    /// It goes to the program's process group. A program whose sandbox has ended needs no signal.
+    pub fn signal(&self, signal: i32, disk: Disk) {
+        let _ = self.link.send(&Request::Signal { id: self.id, signal }, &[], disk);
+    }
+}
+
+impl Link {
+    fn send(&self, message: &impl serde::Serialize, descriptors: &[BorrowedFd], _: Disk) -> io::Result<()> {
+        let _sending = self.sending.locked();
+        let sent = wire::send_blocking(&self.socket, message, descriptors);
+        if sent
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        {
+            // Half a message may have gone out.
+            self.close();
+        }
+        sent
+    }
+
+    fn close(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
+    /// The whole life of the sandbox, on an OS thread that lasts as long. Returns why it has ended.
+    fn run(&self, mut command: Command, answer: &Sender<io::Result<()>>) -> io::Error {
+        let spawned = command.spawn();
+        // It holds the other end of the socket.
+        drop(command);
+        let mut child = match spawned {
+            Ok(child) => child,
+            Err(error) => return io::Error::other(format!("bubblewrap cannot be started: {error}")),
+        };
+        self.processes.locked().bubblewrap = Some(Pid::from_child(&child));
+        while let Ok((report, _)) = wire::receive_blocking(&self.socket) {
+            if let Some(result) = self.note(report) {
+                let _ = answer.send(result);
+            }
+        }
+        self.close();
+
+        let mut complaint = Vec::new();
+        if let Some(errors) = child.stderr.take() {
+            let _ = errors.take(COMPLAINT_BYTES).read_to_end(&mut complaint);
+        }
+        // bubblewrap waits for the first process, which the kernel keeps until all the others have gone.
+        let _ = child.wait();
+        let left = std::mem::take(&mut *self.processes.locked());
+        for program in left.programs.into_values() {
+            program.exit.send_replace(Some(KILLED));
+        }
+        match String::from_utf8_lossy(&complaint).trim() {
+            "" => io::Error::other("the sandbox has ended"),
+            complaint => io::Error::other(complaint.to_owned()),
+        }
+    }
+
+    /// Returns the answer to a request, if the report is one.
+    fn note(&self, report: Report) -> Option<io::Result<()>> {
+        let mut processes = self.processes.locked();
+        match report {
+            Report::Done => Some(Ok(())),
+            Report::Failed { is_missing, cause } if is_missing => {
+                Some(Err(io::Error::new(io::ErrorKind::NotFound, cause)))
+            }
+            Report::Failed { cause, .. } => Some(Err(io::Error::other(cause))),
+            Report::Reaped { exits } => {
+                for exit in exits {
+                    let Some(program) = processes.programs.remove(&exit.id) else {
+                        continue;
+                    };
+                    // First, so that its answers are void and its notes are there when its exit is seen.
+                    drop(program.pass);
+                    program.exit.send_replace(Some(exit.code));
+                }
+                None
+            }
+        }
+    }
+}

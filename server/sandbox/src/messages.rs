@@ -1,0 +1,85 @@
+//! What the daemon and a sandbox's first process say to each other.
+
+#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use omp_acp_base::disk::Disk;
+use serde::{Deserialize, Serialize};
+
+use super::Program;
+
+/// The first message. The network's channel comes with it.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    /// The mounts that another thread's sandbox could have led astray while they were made, and what each must show.
+    pub expected: Vec<(OsString, Identity)>,
+}
+
+/// Tells one file or folder from another that has taken its place.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    device: u64,
+    inode: u64,
+}
+
+impl Identity {
+    /// `None` if nothing is there, or the way to it has a link.
+    pub fn of(path: &Path, _: Disk) -> Option<Self> {
+        let found = path.symlink_metadata().ok()?;
+        if path.canonicalize().ok()? != path {
+            return None;
+        }
+        Some(Self {
+            device: found.dev(),
+            inode: found.ino(),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// A descriptor comes with it for each of `numbers`.
+    Start {
+        id: u64,
+        program: Program,
+        numbers: Vec<RawFd>,
+    },
+    /// It has no answer.
+    Signal {
+        id: u64,
+        signal: i32,
+    },
+    Probe(Probe),
+}
+
+/// What the proof has the sandbox try. The daemon looks for the effects itself.
+#[derive(Serialize, Deserialize)]
+pub struct Probe {
+    /// What can be read of it goes into each file that can be written.
+    pub hidden: PathBuf,
+    pub written: Vec<PathBuf>,
+    pub port: u16,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// The answer to the setup, a start or a probe.
+    Done,
+    Failed {
+        is_missing: bool,
+        cause: String,
+    },
+    Reaped {
+        exits: Vec<Exit>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Exit {
+    pub id: u64,
+    pub code: i32,
+}
