@@ -38,7 +38,7 @@ const FAULTS = [
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
   ["a start in the project", "server/agents/src/omp/launch.rs", "let cwd = if loads == Loads::Project {", "let cwd = if true {", codeTest],
   ["the project's settings opened", "server/agents/src/omp/launch.rs", 'flags.push("--untrusted-project");', "", "the_gate_alone"],
-  ["no sandbox", "server/agents/src/omp/launch.rs", "host.sandbox.is_some() && spec.profile.is_sandboxed", "false", "the_kernel_alone"],
+  ["no jail", "server/agents/src/omp/launch.rs", "host.jail.is_some() && spec.profile.only_reads()", "false", "the_kernel_alone"],
   ["a writable agent directory", "server/agents/src/omp/confine.rs", "layout.blobs(),", "layout.agent.clone(),", "the_kernel_alone"],
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
   ["a dismissal taken for a yes", "server/src/thread/questions.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],

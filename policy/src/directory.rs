@@ -18,7 +18,7 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
     let broad = home.starts_with(directory) || hidden_in_home;
     let profile = Profile::of_mode(mode);
     let is_root = roots.iter().any(|root| root == directory);
-    let must_be_narrow = profile.is_gated && !is_root;
+    let must_be_narrow = profile.only_reads() && !is_root;
     if broad && must_be_narrow {
         return Err(Refusal::BroadDirectory);
     }

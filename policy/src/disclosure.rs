@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use crate::authority::{Authority, Peer};
+use crate::jail::Jail;
 use crate::profile::Profile;
 use crate::refusal::Refusal;
-use crate::sandbox::Sandbox;
 
 pub struct Disclosure<'a> {
     pub peer: Peer,
@@ -14,7 +14,7 @@ pub struct Disclosure<'a> {
     pub model: Option<&'a str>,
     pub authority: Authority,
     /// What this machine's kernel offers. It is disclosed only where it is in use.
-    pub sandbox: Option<Sandbox>,
+    pub jail: Option<Jail>,
     pub refused: &'a [Refusal],
     pub trusted: bool,
 }
@@ -37,8 +37,8 @@ impl Disclosure<'_> {
         // Two wordings of one refusal have one token.
         refused.dedup();
         let profile = Profile::of_mode(self.authority);
-        let sandbox = if profile.is_sandboxed {
-            json!(self.sandbox)
+        let jail = if profile.only_reads() {
+            json!(self.jail)
         } else {
             Value::Null
         };
@@ -48,7 +48,7 @@ impl Disclosure<'_> {
                 "runtime": self.runtime,
                 "model": self.model,
                 "authority": self.authority.level(),
-                "sandbox": sandbox,
+                "sandbox": jail,
                 "refused": refused,
                 "trusted": self.trusted,
             },

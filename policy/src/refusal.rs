@@ -45,7 +45,7 @@ refusals! {
     BroadDirectory "broad_cwd" "`/`, the home directory, its parents and its hidden folders are too broad for `read-only` and `plan` unless `--root` names them",
     OutsideRoots "outside_roots" "the directory is outside every `--root`",
     RuntimeArguments "runtime_args" "OMP_ACP_RUNTIME_ARGS_JSON cannot be used in the modes `read-only` and `plan`, where it would drop the guard",
-    NoSandbox "no_sandbox" "this agent has no gate and this kernel has no sandbox, so nothing would keep a thread read-only",
+    NoJail "no_sandbox" "this agent has no gate and this kernel has no jail, so nothing would keep a thread read-only",
     MalformedLine "malformed_line" "the line is not JSON-RPC in UTF-8",
     LineTooLong "line_too_long" "the line is longer than the limit",
     TooDeep "too_deep" "the JSON is nested deeper than the limit",

@@ -1,4 +1,4 @@
-//! Every way in which OMP gets a key works inside the sandbox, and the key stays hidden.
+//! Every way in which OMP gets a key works inside the jail, and the key stays hidden.
 
 use omp_acp_tests::*;
 

@@ -151,7 +151,7 @@ fn the_kernel_alone_stops_writes_commands_and_planting_for_later() {
 }
 
 #[test]
-fn an_agent_with_no_gate_is_not_started_read_only_where_there_is_no_sandbox() {
+fn an_agent_with_no_gate_is_not_started_read_only_where_there_is_no_jail() {
     for runtime in ["zot", "acp"] {
         let world = World::new();
         let daemon = without_landlock(&world, crate::conformance::serve(&world, runtime, "read-only"));

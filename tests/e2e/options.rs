@@ -90,7 +90,7 @@ fn a_model_that_omp_discovers_is_offered_and_serves_a_runtime_that_has_yet_to_di
 }
 
 #[test]
-fn a_change_of_mode_keeps_the_conversation_and_really_changes_the_sandbox() {
+fn a_change_of_mode_keeps_the_conversation_and_really_changes_the_jail() {
     let world = World::new();
     let daemon = world.daemon(&["--authority", "ask"]);
     let editor = daemon.editor();

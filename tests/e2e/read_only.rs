@@ -117,7 +117,7 @@ fn writes_and_commands_change_nothing_and_the_model_the_user_and_the_disclosure_
 #[test]
 fn no_project_code_loads_and_no_project_setting_applies_but_its_instructions_reach_the_model() {
     let world = World::new();
-    // The one place that the sandbox would let a mark be written.
+    // The one place that the jail would let a mark be written.
     let marks = world.agent.join("sessions/marks");
     plant_code(&world, &marks);
     world.write(

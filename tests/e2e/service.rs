@@ -278,7 +278,7 @@ mod systemd {
 }
 
 #[test]
-fn status_shows_connections_threads_runtimes_memory_and_the_sandbox() {
+fn status_shows_connections_threads_runtimes_memory_and_the_jail() {
     let world = World::new();
     let daemon = world.daemon(&[]);
     let editor = daemon.editor();
@@ -317,7 +317,7 @@ fn doctor_names_the_first_broken_link_and_how_to_mend_it() {
         last
     };
     let mut daemon = world.daemon(&["--root", world.project.to_str().unwrap()]);
-    assert_has!(diagnosis(daemon.command(&["doctor"])), "ok sandbox");
+    assert_has!(diagnosis(daemon.command(&["doctor"])), "ok jail");
 
     let secret = world.state().join("secret");
     std::fs::set_permissions(&secret, std::fs::Permissions::from_mode(0o644)).unwrap();

@@ -121,7 +121,7 @@ fn a_spare_that_moves_to_another_project_brings_nothing_of_the_first() {
         assert_has!(world.model_saw(), part);
     }
 
-    // The sandbox of a waiting runtime does not extend to a folder that has just appeared in the home directory.
+    // The jail of a waiting runtime does not extend to a folder that has just appeared in the home directory.
     spare(&daemon);
     world.write("../cloned/new.txt", "new");
     assert_eq!(

@@ -191,7 +191,7 @@ fn an_omp_whose_subagents_do_not_run_is_used_without_them_and_says_so_once() {
 }
 
 #[test]
-fn an_omp_that_cannot_start_in_the_sandbox_is_refused_for_read_only_alone() {
+fn an_omp_that_cannot_start_in_the_jail_is_refused_for_read_only_alone() {
     let world = World::new();
     let script = format!("{SITUATION} fs.writeFileSync(`${{process.env.HOME}}/needed`, '');");
     let daemon = world.daemon_tampered(&script, &["--authority", "ask"]);
@@ -199,7 +199,7 @@ fn an_omp_that_cannot_start_in_the_sandbox_is_refused_for_read_only_alone() {
         .guest()
         .call("session/new", json!({"cwd": world.project, "mcpServers": []}))
         .unwrap_err();
-    assert_has!(refusal.message, "inside the kernel's sandbox");
+    assert_has!(refusal.message, "inside the kernel's jail");
     let editor = daemon.editor();
     assert_eq!(editor.prompt(&editor.new_thread(), "hello").text(), "ok");
 }

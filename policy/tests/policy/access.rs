@@ -3,9 +3,9 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::approval::{Always, Approval, Ruling, UserRules, decide};
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::jail::{Grants, seatbelt_arguments};
 use omp_acp_policy::proof::{Challenge, Secret, Side};
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::sandbox::{Grants, seatbelt_arguments};
 use omp_acp_policy::{account, directory, thinking};
 
 #[test]

@@ -117,7 +117,7 @@ impl Git {
         self
     }
 
-    /// The binary that git starts for a submodule. What is on the `PATH` may be a wrapper, which a sandbox would stop.
+    /// The binary that git starts for a submodule. What is on the `PATH` may be a wrapper, which a jail would stop.
     pub fn unwrapped(mut self, disk: Disk) -> io::Result<Self> {
         let folder = self.run(&["--exec-path"]).output(disk)?;
         let folder = Path::new(OsStr::from_bytes(folder.trim_ascii_end()));

@@ -109,7 +109,7 @@ impl Connection {
             runtime: self.server.threads.pool.agent.name(),
             model,
             authority,
-            sandbox: self.server.host().sandbox,
+            jail: self.server.host().jail,
             refused,
             trusted,
         };

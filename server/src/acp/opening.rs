@@ -47,7 +47,7 @@ impl Request {
         };
         let options = attached.thread.view().await?.settings.options();
         let mut refused = Vec::new();
-        if has_servers && !Profile::of_mode(options.mode).starts_mcp_servers {
+        if has_servers && Profile::of_mode(options.mode).only_reads() {
             refused.push(Profile::of_mode(options.mode).reword(Refusal::McpServers));
         }
         if !left_out.is_empty() {

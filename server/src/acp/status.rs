@@ -9,7 +9,7 @@ use omp_acp_base::platform::{
 };
 use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::Peer;
-use omp_acp_policy::sandbox::Sandbox;
+use omp_acp_policy::jail::Jail;
 use serde::{Deserialize, Serialize};
 
 use super::Server;
@@ -36,7 +36,8 @@ pub struct Status {
     pub lost_features: Vec<String>,
     pub authority: String,
     pub roots: Vec<String>,
-    pub sandbox: Option<Sandbox>,
+    #[serde(rename = "sandbox")]
+    pub jail: Option<Jail>,
     pub resident_bytes: u64,
     pub connections: Vec<ConnectionStatus>,
     pub threads: Vec<ThreadStatus>,
@@ -72,7 +73,8 @@ pub struct RuntimeStatus {
     release: Option<String>,
     connection: Option<ClientId>,
     cwd: String,
-    sandbox: Option<Sandbox>,
+    #[serde(rename = "sandbox")]
+    jail: Option<Jail>,
     resident_bytes: u64,
 }
 
@@ -100,7 +102,7 @@ pub async fn report(server: &Server) -> Status {
             .iter()
             .map(|root| root.display().to_string())
             .collect(),
-        sandbox: server.host().sandbox,
+        jail: server.host().jail,
         resident_bytes: resident_bytes(&processes, std::process::id()),
         connections: connections
             .iter()
@@ -158,8 +160,8 @@ fn runtime_statuses(server: &Server, processes: &[Process]) -> Vec<RuntimeStatus
             release: runtime.context.release.get().cloned(),
             connection: slot.user().map(|user| user.client),
             cwd: slot.spec.place.cwd.display().to_string(),
-            sandbox: if slot.spec.profile.is_sandboxed {
-                server.host().sandbox
+            jail: if slot.spec.profile.only_reads() {
+                server.host().jail
             } else {
                 None
             },

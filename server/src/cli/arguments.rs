@@ -178,7 +178,7 @@ impl AgentArguments {
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
         };
-        let host = Host::new(launcher, store, platform::sandbox());
+        let host = Host::new(launcher, store, platform::jail());
         Ok((self.runtime.make)(Arc::new(host)))
     }
 
@@ -195,7 +195,7 @@ impl AgentArguments {
     pub fn configuration(&self, default_ceiling: Authority) -> Result<Configuration, Failure> {
         let agent = self.agent(Store::open(Disk::here())?)?;
         let ceiling = self.ceiling(default_ceiling)?;
-        if Profile::of_mode(ceiling).is_gated && agent.host().launcher.arguments.is_some() {
+        if Profile::of_mode(ceiling).only_reads() && agent.host().launcher.arguments.is_some() {
             return Err(Refusal::RuntimeArguments.into());
         }
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());

@@ -114,10 +114,10 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
     if status.runtime == "omp" && status.authority != Authority::ReadOnly.id() {
         report_trust(report);
     }
-    match status.sandbox {
-        Some(sandbox) => report.ok("sandbox", &format!("{sandbox:?}").to_lowercase()),
+    match status.jail {
+        Some(jail) => report.ok("jail", &format!("{jail:?}").to_lowercase()),
         None => report.warn(
-            "sandbox",
+            "jail",
             "this kernel has none, so read-only rests on the gate alone. Linux needs Landlock in its lsm= list",
         ),
     }

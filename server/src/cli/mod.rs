@@ -37,7 +37,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use omp_acp_agents::process::keeper;
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
-use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::jail::Grants;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

@@ -51,8 +51,8 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         address: listener.address,
     });
     daemon::run_server(configuration, async |server| {
-        if server.host().sandbox.is_none() {
-            tracing::warn!("this kernel has no sandbox, so read-only rests on the gate alone");
+        if server.host().jail.is_none() {
+            tracing::warn!("this kernel has no jail, so read-only rests on the gate alone");
         }
         tracing::info!(authority = %server.ceiling, "listening on {}", listener.address);
         let _ = writeln!(std::io::stdout(), "listening on {}", listener.address);

@@ -62,7 +62,7 @@ fn describe(status: &Value, address: SocketAddr) -> String {
             field("residentBytes")
         ),
         format!(
-            "runtime {} {}, authority {}, sandbox {}",
+            "runtime {} {}, authority {}, jail {}",
             field("runtime"),
             field("release"),
             field("authority"),

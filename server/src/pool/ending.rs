@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use omp_acp_agents::startup::Spec;
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Profile;
 
 use super::slots::{ClientId, Holds, RuntimeId, Slot, State, User};
 
@@ -91,16 +91,16 @@ impl Ending<'_> {
 }
 
 fn exceeds(profile: Profile, allowed: Profile) -> bool {
-    profile.loads > allowed.loads
+    profile.loads() > allowed.loads()
 }
 
 /// An idle runtime is kept for when the mode is raised again. It is not with code that is no longer trusted.
 fn cannot_be_kept(idle: &Slot, allowed: Profile) -> bool {
-    idle.spec.profile.loads == Loads::Project && allowed.loads == Loads::Users
+    idle.spec.profile == Profile::Trusted && allowed == Profile::Untrusted
 }
 
 fn why_lowered(allowed: Profile) -> &'static str {
-    if allowed.loads == Loads::Nothing {
+    if allowed.only_reads() {
         "the mode was lowered"
     } else {
         "the project is no longer trusted"

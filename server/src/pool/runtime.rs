@@ -148,7 +148,7 @@ impl Runtime {
 
     /// It is about to get this prompt. Behind the gate, a command that would change the runtime is refused.
     pub fn note_prompt(&self, prompt: &Prompt, catalog: &Catalog) {
-        if !self.startup.spec.profile.is_gated && !holding::prompt_leaves_nothing(prompt, catalog) {
+        if !self.startup.spec.profile.only_reads() && !holding::prompt_leaves_nothing(prompt, catalog) {
             self.note_state();
         }
     }

@@ -68,7 +68,7 @@ pub struct Need {
     pub purpose: Purpose,
     pub spec: Arc<Spec>,
     pub digest: Digest,
-    /// The runtimes whose sandbox extends to this place.
+    /// The runtimes whose jail extends to this place.
     pub can_enter: Vec<RuntimeId>,
 }
 

@@ -88,10 +88,10 @@ impl Attachment {
 
     /// Those of the editor's MCP servers that a runtime may start.
     pub fn mcp_servers_for(&self, profile: Profile) -> Vec<wire::McpServer> {
-        if profile.starts_mcp_servers {
-            self.mcp_servers.clone()
-        } else {
+        if profile.only_reads() {
             Vec::new()
+        } else {
+            self.mcp_servers.clone()
         }
     }
 }

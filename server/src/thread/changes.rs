@@ -100,7 +100,7 @@ pub async fn note_unbegun(thread: &Thread, prompt: &str) {
 pub async fn look_again(thread: &Thread, turn: TurnId) {
     let pool = &thread.threads.pool;
     for runtime in pool.serving(&thread.id) {
-        if !runtime.startup.spec.profile.is_gated {
+        if !runtime.startup.spec.profile.only_reads() {
             let owner = Owner {
                 ledger: ledger(thread),
                 turn,

@@ -35,7 +35,7 @@ pub async fn spec(
     mode: Authority,
 ) -> Result<Spec, Fault> {
     let profile = Profile::of_mode(mode);
-    if profile.is_sandboxed && threads.pool.host.launcher.arguments.is_some() {
+    if profile.only_reads() && threads.pool.host.launcher.arguments.is_some() {
         return Err(Fault::about(mode.id())(Refusal::RuntimeArguments));
     }
     let home = client.environment.home();

@@ -138,7 +138,7 @@ impl Settings {
             commands.retain(|command| command.name != own.name);
             commands.push(own);
         }
-        if Profile::of_mode(self.mode).is_gated {
+        if Profile::of_mode(self.mode).only_reads() {
             let plans = self.mode == Authority::Plan;
             commands.retain(|command| {
                 command.harmless.is_usable() || (plans && command.harmless == Harmless::ForPlanningOwner)

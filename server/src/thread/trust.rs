@@ -47,7 +47,7 @@ pub(super) async fn language_servers(driver: &dyn Driver) -> Vec<String> {
 
 /// For work that cannot wait for a question. An agent that would load the project's code stays out of the project.
 pub async fn before_any_answer(threads: &Threads, id: &str, spec: Spec, mode: Authority) -> Result<Spec, Fault> {
-    if spec.profile.is_gated {
+    if spec.profile.only_reads() {
         return Ok(spec);
     }
     let agent = agent_kind(threads);
@@ -145,7 +145,7 @@ impl TurnInProject<'_> {
 
     async fn lease_in(&self, project: Project) -> Result<Lease, Fault> {
         let mut mode = self.view.settings.mode;
-        if Profile::of(mode, project, self.agent).is_gated && !Profile::of_mode(mode).is_gated {
+        if Profile::of(mode, project, self.agent).only_reads() && !Profile::of_mode(mode).only_reads() {
             self.thread
                 .warn("This agent cannot leave out the project's code, so the turn is read-only.");
             mode = Authority::ReadOnly;
@@ -169,7 +169,7 @@ impl TurnInProject<'_> {
         let own = &lease.runtime.startup.spec;
         let is_lasting = *trust == Trust::Folder;
         let can_leave_out = self.agent == AgentKind::CanLeaveOutProject;
-        let may_rise = own.profile.is_gated && self.attachment.client.caller.may_have(Authority::Ask);
+        let may_rise = own.profile.only_reads() && self.attachment.client.caller.may_have(Authority::Ask);
         if may_rise && (can_leave_out || is_lasting) {
             let project = if is_lasting {
                 Project::Trusted
@@ -180,7 +180,7 @@ impl TurnInProject<'_> {
                 pool.want_spare(Arc::new(raised));
             }
         }
-        if own.profile.is_sandboxed || is_lasting || (can_leave_out && !trust.is_trusted()) {
+        if own.profile.only_reads() || is_lasting || (can_leave_out && !trust.is_trusted()) {
             pool.want_spare(own.clone());
         }
     }

@@ -39,7 +39,7 @@ impl Peer {
         let is_offered = match request {
             EditorRequest::ReadFile(_) => spec.services.read_text_file,
             EditorRequest::WriteFile(_) => spec.services.write_text_file,
-            _ => spec.services.terminal && spec.profile.uses_terminal,
+            _ => spec.services.terminal && !spec.profile.only_reads(),
         };
         if is_offered
             && let Some(listener) = self.context.listener()
@@ -61,7 +61,7 @@ impl Peer {
 
     async fn admit_read(&self, path: &Path) -> Result<(), Refusal> {
         let startup = self.context.startup.clone();
-        if !startup.spec.profile.is_gated {
+        if !startup.spec.profile.only_reads() {
             return Ok(());
         }
         let path = startup.spec.place.cwd.join(path);
@@ -129,7 +129,7 @@ impl Peer {
         } else {
             ("execute", Refusal::Execute)
         };
-        if self.context.spec().profile.is_gated {
+        if self.context.spec().profile.only_reads() {
             return Err(self.refuse(refusal, kind, title));
         }
         self.context
@@ -178,7 +178,7 @@ impl Peer {
         let known = known.ok_or(Refusal::Unattended)?;
         let listener = self.context.listener().ok_or(Refusal::Unattended)?;
         let call = updates::call(&known);
-        if self.context.spec().profile.is_gated {
+        if self.context.spec().profile.only_reads() {
             let refusal = if call.kind == ToolKind::Execute {
                 Refusal::Execute
             } else {

@@ -11,8 +11,8 @@ use omp_acp_base::lines;
 use omp_acp_base::lines::Line;
 use omp_acp_base::util::Locked;
 use omp_acp_policy::framing::{Envelope, mend_surrogates};
+use omp_acp_policy::jail::Grants;
 use omp_acp_policy::limits;
-use omp_acp_policy::sandbox::Grants;
 use tokio::sync::SetOnce;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 
@@ -37,14 +37,14 @@ async fn program(context: &Arc<RuntimeContext>) -> Result<Program, RuntimeError>
     let spec = &startup.spec;
     let launcher = &context.host.launcher;
     // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-    let cwd = if spec.profile.is_sandboxed {
+    let cwd = if spec.profile.only_reads() {
         &startup.empty
     } else {
         &spec.place.cwd
     };
     let arguments = launcher.words.iter().skip(1).cloned().collect();
     let mut program = Program::new(startup.executable.clone(), arguments, &spec.environment, cwd.clone());
-    if !spec.profile.is_sandboxed {
+    if !spec.profile.only_reads() {
         return Ok(program);
     }
     let grants = Grants {

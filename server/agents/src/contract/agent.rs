@@ -9,8 +9,8 @@ use omp_acp_base::secrets::Vault;
 use omp_acp_base::store::Store;
 use omp_acp_checkpoint::Watcher;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::jail::Jail;
 use omp_acp_policy::profile::Profile;
-use omp_acp_policy::sandbox::Sandbox;
 use omp_acp_policy::surface::Offers;
 use tokio_util::task::TaskTracker;
 
@@ -23,7 +23,7 @@ pub struct Host {
     pub launcher: Launcher,
     pub store: Store,
     pub vault: Vault,
-    pub sandbox: Option<Sandbox>,
+    pub jail: Option<Jail>,
     pub tasks: TaskTracker,
     pub trials: Trials,
     pub watcher: Arc<Watcher>,
@@ -32,13 +32,13 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(launcher: Launcher, store: Store, sandbox: Option<Sandbox>) -> Self {
+    pub fn new(launcher: Launcher, store: Store, jail: Option<Jail>) -> Self {
         Self {
             watcher: Arc::new(Watcher::new(store.clone())),
             launcher,
             store,
             vault: Vault::default(),
-            sandbox,
+            jail,
             tasks: TaskTracker::new(),
             trials: Trials::default(),
             trial: None,

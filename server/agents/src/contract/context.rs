@@ -9,6 +9,7 @@ use omp_acp_base::util::Locked;
 use omp_acp_policy::approval::UserRules;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::permission::Effect;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{commands, limits};
 use tokio::sync::SetOnce;
@@ -127,7 +128,7 @@ impl RuntimeContext {
 
     /// Who has sent the turn, if this runtime serves the mode `plan`.
     pub fn planner(&self) -> Option<Caller> {
-        if !self.spec().profile.plans {
+        if self.spec().profile != Profile::Plan {
             return None;
         }
         self.listener()?.caller()
@@ -135,7 +136,7 @@ impl RuntimeContext {
 
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
     pub fn admit_command(&self, catalog: &Catalog, text: &str) -> bool {
-        if !self.spec().profile.is_gated {
+        if !self.spec().profile.only_reads() {
             return true;
         }
         let is_owners_plan = self.planner().is_some_and(Caller::is_owner);

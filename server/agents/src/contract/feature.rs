@@ -44,13 +44,13 @@ pub enum Feature {
 impl Feature {
     /// Whether a thread on such a runtime would miss it.
     pub fn is_missed_with(self, profile: Profile) -> bool {
-        let loads = profile.loads;
+        let loads = profile.loads();
         match self {
             Self::EditorServices | Self::SealedSecrets => true,
             Self::ProjectInstructions => loads != Loads::Project,
             Self::CredentialCommands => loads == Loads::Nothing,
             Self::ExtensionStart | Self::ExtensionDirectory | Self::LanguageServerQuestion => loads == Loads::Users,
-            Self::Subagents => loads != Loads::Nothing || profile.plans,
+            Self::Subagents => loads != Loads::Nothing || profile == Profile::Plan,
             Self::SubagentRules
             | Self::UserRules
             | Self::CheckedWrites

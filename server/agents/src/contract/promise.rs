@@ -25,10 +25,8 @@ pub enum Promise {
     KeysHidden,
     #[error("it breaks the promise that turns made elsewhere are kept")]
     TurnsKept,
-    #[error(
-        "it does not work inside the kernel's sandbox, which read-only and plan need (the log has what it printed)"
-    )]
-    RunsInSandbox,
+    #[error("it does not work inside the kernel's jail, which read-only and plan need (the log has what it printed)")]
+    RunsInJail,
     #[error("a step of its trial did not run as written, so its promises are unproved (the log names the step)")]
     ToolsWork,
     #[error("its guard did not report in, so no promise of ours holds in it (the log has what it printed)")]

@@ -55,7 +55,7 @@ enum Operation {
 struct Request {
     query: Query,
     confinement: Confinement,
-    has_sandbox: bool,
+    has_jail: bool,
     /// They say where git and the user's settings are.
     variables: Vec<(OsString, OsString)>,
     empty_folder: PathBuf,
@@ -65,7 +65,7 @@ struct Request {
 struct Context {
     confinement: Confinement,
     environment: Environment,
-    has_sandbox: bool,
+    has_jail: bool,
     git: Git,
     disk: Disk,
 }
@@ -83,7 +83,7 @@ pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String,
         empty_folder: startup.empty.clone(),
         query,
         confinement: startup.confinement.clone(),
-        has_sandbox: host.sandbox.is_some(),
+        has_jail: host.jail.is_some(),
     };
     let output = match tokio::time::timeout(limits::GIT_TIME, run_process(&request)).await {
         Ok(Ok(output)) => output,
@@ -133,7 +133,7 @@ pub fn run() -> Result<ExitCode, Failure> {
     let context = Context {
         confinement,
         environment,
-        has_sandbox: request.has_sandbox,
+        has_jail: request.has_jail,
         git: git.unwrapped(disk)?,
         disk,
     };

@@ -1,4 +1,4 @@
-//! Runs git in one repository, under the kernel's sandbox and with a limit on what it prints.
+//! Runs git in one repository, under the kernel's jail and with a limit on what it prints.
 
 use std::ffi::OsStr;
 use std::io::{
@@ -10,9 +10,9 @@ use std::process::{Child, Stdio};
 
 use omp_acp_base::git_program::{COMPLAINT_BYTES, programs_off};
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::jail::Grants;
 use omp_acp_policy::limits;
 use omp_acp_policy::repository::settings::Setting;
-use omp_acp_policy::sandbox::Grants;
 
 use super::repository::{Repository, admit_name};
 use super::settings::{
@@ -233,7 +233,7 @@ impl<'a> Reader<'a> {
             command.args(["-c", setting]);
         }
         command.args(arguments);
-        if !self.context.has_sandbox {
+        if !self.context.has_jail {
             return command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         }
         let grants = Grants {

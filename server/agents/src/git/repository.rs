@@ -84,18 +84,18 @@ impl Repository {
             common,
             settings,
         };
-        if !context.has_sandbox {
-            repository.admit_without_sandbox()?;
+        if !context.has_jail {
+            repository.admit_without_jail()?;
         }
         Ok(repository)
     }
 
     /// Git may write trees to expand a sparse index, and a conditional include may hide a filter from us.
-    fn admit_without_sandbox(&self) -> Result<(), Failure> {
+    fn admit_without_jail(&self) -> Result<(), Failure> {
         let mut own = self.settings.iter().filter(|found| !found.is_users);
         if self.has_sparse_index() || own.any(|found| found.setting.parts().0 == "includeif") {
             return Err(
-                "Refused: this kernel has no sandbox, which a sparse index or a repository's includeIf needs.".into(),
+                "Refused: this kernel has no jail, which a sparse index or a repository's includeIf needs.".into(),
             );
         }
         Ok(())

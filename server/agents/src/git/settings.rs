@@ -65,7 +65,7 @@ pub struct Given {
 pub fn given(repository: &Repository, context: &Context) -> Given {
     let mut given = Given::default();
     given.settings.extend(FIXED.iter().map(ToString::to_string));
-    if !context.has_sandbox {
+    if !context.has_jail {
         // Or else `diff` would write the index.
         given.settings.push("diff.autoRefreshIndex=false".to_owned());
     }

@@ -1,4 +1,4 @@
-//! The standalone binary unpacks its native addon when it first needs it. A runtime in the kernel's sandbox may not
+//! The standalone binary unpacks its native addon when it first needs it. A runtime in the kernel's jail may not
 //! write that folder, so it is unpacked ahead of one.
 
 use std::path::{Path, PathBuf};

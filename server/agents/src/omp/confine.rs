@@ -1,4 +1,4 @@
-//! The sandbox of one OMP process.
+//! The jail of one OMP process.
 
 use std::fs::File;
 use std::io;
@@ -9,21 +9,17 @@ use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::platform::Readable;
 use omp_acp_base::store;
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::jail::Grants;
 use rusqlite::Connection;
 
 use super::cli::Cli;
-use super::launch::{Launch, Sandboxed, preload};
+use super::launch::{Jailed, Launch, preload};
 use super::layout::Layout;
 use super::{RuntimeContext, SUBJECT, addon, places};
 use crate::contract::RuntimeError;
 use crate::process::{Program, home_access};
 
-pub async fn sandboxed(
-    mut program: Program,
-    guard: &Path,
-    context: &Arc<RuntimeContext>,
-) -> Result<Launch, RuntimeError> {
+pub async fn jailed(mut program: Program, guard: &Path, context: &Arc<RuntimeContext>) -> Result<Launch, RuntimeError> {
     let host = context.host.clone();
     let spec = context.spec().clone();
     let probe = program
@@ -54,14 +50,14 @@ pub async fn sandboxed(
         program.confine(grants, &context, disk)?;
         let users_temporary_folder = layout.environment.get("TMPDIR").unwrap_or_default();
         let grants = program.grants.as_ref().ok_or(io::Error::other("it was not confined"))?;
-        let sandbox = Sandboxed {
+        let jail = Jailed {
             readable: Readable::now(grants, disk),
             users_temporary_folder: users_temporary_folder.display().to_string(),
             _databases: databases.into(),
         };
         Ok(Launch {
             scratch: grants.scratch.clone(),
-            sandbox: Some(sandbox),
+            jail: Some(jail),
             program,
         })
     })
@@ -102,7 +98,7 @@ fn grants(layout: &Layout, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> 
     Ok((grants, databases))
 }
 
-/// Opens the database, so that its side files exist and stay. The sandbox can only grant a file that exists,
+/// Opens the database, so that its side files exist and stay. The jail can only grant a file that exists,
 /// and SQLite deletes the side files when the last connection closes.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn pin_database(path: &Path, _: Disk) -> io::Result<Connection> {

@@ -10,12 +10,12 @@ use omp_acp_base::disk::blocking;
 use omp_acp_base::store::Choice;
 use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::limits;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::launch::Sandboxed;
+use super::launch::Jailed;
 use super::memory::Servers;
 use super::open_thread::OpenThread;
 use super::services::Services;
@@ -35,7 +35,7 @@ const SEARCH_DELAY: Duration = Duration::from_millis(500);
 pub struct OmpDriver {
     omp: Omp,
     link: Arc<Link>,
-    sandbox: Option<Sandboxed>,
+    jail: Option<Jailed>,
     open_thread: OpenThread,
     services: Services,
     /// As of the latest look: the open thread has gone on elsewhere, though its file may have been ours last.
@@ -49,17 +49,17 @@ pub struct OmpDriver {
     last_model: Mutex<Option<String>>,
 }
 
-/// Which folder `TMPDIR` names in a sandboxed runtime.
+/// Which folder `TMPDIR` names in a jailed runtime.
 enum TemporaryFolder {
     Users,
-    InSandbox,
+    InJail,
 }
 
 impl OmpDriver {
     pub fn new(
         omp: &Omp,
         link: Arc<Link>,
-        sandbox: Option<Sandboxed>,
+        jail: Option<Jailed>,
         services: Services,
         parking: PathBuf,
         own_folder: Option<PathBuf>,
@@ -68,7 +68,7 @@ impl OmpDriver {
             omp: omp.clone(),
             open_thread: OpenThread::new(link.clone(), parking),
             link,
-            sandbox,
+            jail,
             services,
             is_stale: AtomicBool::new(false),
             own_folder,
@@ -96,7 +96,7 @@ impl OmpDriver {
             tokio::time::sleep(SEARCH_DELAY).await;
             search.get_or_init(|| search_models(&link)).await;
             let profile = link.context.spec().profile;
-            if profile.loads == Loads::Users {
+            if profile == Profile::Untrusted {
                 // The guard keeps the answer.
                 replies::language_servers(&link).await;
             }
@@ -264,12 +264,12 @@ impl OmpDriver {
         Ok(())
     }
 
-    /// A sandbox has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
+    /// A jail has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
     async fn use_temporary_folder(&self, folder: TemporaryFolder) -> Result<(), RuntimeError> {
-        let Some(sandbox) = &self.sandbox else { return Ok(()) };
+        let Some(jail) = &self.jail else { return Ok(()) };
         let folder = match folder {
-            TemporaryFolder::Users => Some(&sandbox.users_temporary_folder),
-            TemporaryFolder::InSandbox => None,
+            TemporaryFolder::Users => Some(&jail.users_temporary_folder),
+            TemporaryFolder::InJail => None,
         };
         self.link
             .guard
@@ -300,10 +300,10 @@ impl Driver for OmpDriver {
     }
 
     fn can_enter(&self, place: &Place) -> bool {
-        let Some(sandbox) = &self.sandbox else { return true };
+        let Some(jail) = &self.jail else { return true };
         place
             .directories()
-            .all(|directory| sandbox.readable.covers(directory, &place.inodes))
+            .all(|directory| jail.readable.covers(directory, &place.inodes))
     }
 
     async fn enter(&self, startup: &Arc<Startup>) -> Result<(), RuntimeError> {
@@ -316,7 +316,7 @@ impl Driver for OmpDriver {
         let (standing, state, ()) = tokio::try_join!(
             replies::standing(&self.link),
             replies::state(&self.link),
-            self.use_temporary_folder(TemporaryFolder::InSandbox)
+            self.use_temporary_folder(TemporaryFolder::InJail)
         )?;
         if standing.cwd != *cwd {
             return Err(RuntimeError::Start(format!("OMP could not enter {}", cwd.display())));

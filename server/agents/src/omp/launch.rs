@@ -12,7 +12,7 @@ use omp_acp_policy::{instructions, limits};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use super::confine::sandboxed;
+use super::confine::jailed;
 use super::grammar::TOOLS;
 use super::layout::DAEMON_FOLDER_VARIABLE;
 use super::{Omp, RuntimeContext, SUBJECT, places};
@@ -66,13 +66,13 @@ const NO_SERVER: &str = "omp-acp-none";
 
 pub struct Launch {
     pub program: Program,
-    pub sandbox: Option<Sandboxed>,
-    /// A folder that the runtime may write, and that is removed after it. Outside a sandbox it may never be made.
+    pub jail: Option<Jailed>,
+    /// A folder that the runtime may write, and that is removed after it. Outside a jail it may never be made.
     pub scratch: PathBuf,
 }
 
-/// What a runtime in the kernel's sandbox needs for as long as it lives.
-pub struct Sandboxed {
+/// What a runtime in the kernel's jail needs for as long as it lives.
+pub struct Jailed {
     pub readable: Readable,
     /// `TMPDIR` as it is outside.
     pub users_temporary_folder: String,
@@ -85,7 +85,7 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     let host = &omp.host;
     let startup = &context.startup;
     let spec = &startup.spec;
-    let loads = spec.profile.loads;
+    let loads = spec.profile.loads();
     let store = host.store.clone();
     let installed = blocking(move |disk| store.install(GUARD, disk)).await?;
     let guard = installed.join("omp/guard");
@@ -105,10 +105,10 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     };
     let arguments = host.launcher.arguments_or(arguments);
     let program = Program::new(startup.executable.clone(), arguments, &environment, cwd.clone());
-    let mut launch = if host.sandbox.is_some() && spec.profile.is_sandboxed {
-        sandboxed(program, &guard, context).await?
+    let mut launch = if host.jail.is_some() && spec.profile.only_reads() {
+        jailed(program, &guard, context).await?
     } else {
-        unsandboxed(program, context).await
+        unjailed(program, context).await
     };
 
     let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
@@ -154,8 +154,8 @@ pub async fn prove(omp: &Omp, profile: Profile, environment: &Arc<Environment>) 
     Ok(())
 }
 
-async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
-    if context.spec().profile.loads != Loads::Project {
+async fn unjailed(mut program: Program, context: &RuntimeContext) -> Launch {
+    if context.spec().profile != Profile::Trusted {
         program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
     }
     let name = uuid::Uuid::now_v7().to_string();
@@ -163,7 +163,7 @@ async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
     program.scratch = Some(scratch.clone());
     Launch {
         program,
-        sandbox: None,
+        jail: None,
         scratch,
     }
 }
@@ -171,14 +171,14 @@ async fn unsandboxed(mut program: Program, context: &RuntimeContext) -> Launch {
 /// The kind of RPC, and for a read-only runtime its tools.
 fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
     let spec = &startup.spec;
-    let has_questions = spec.questions && spec.profile.asks_questions;
+    let has_questions = spec.questions && spec.profile.asks_questions();
     let mode = if has_questions { "rpc-ui" } else { "rpc" };
     let mut arguments = vec!["--mode".into(), mode.into()];
-    if spec.profile.is_gated {
+    if spec.profile.only_reads() {
         let mut names: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).collect();
         // OMP checks these names before the guard has registered our own tool.
         names.retain(|name| *name != GIT.name);
-        if spec.profile.plans {
+        if spec.profile == Profile::Plan {
             names.extend(["write", "task", "wait"]);
         }
         if has_questions {
@@ -193,13 +193,13 @@ fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
 fn guard_setup(context: &RuntimeContext, inode: u64, bun_options: Option<&str>) -> Value {
     let profile = context.spec().profile;
     let mut credential_commands = &[][..];
-    if context.host.sandbox.is_some() {
+    if context.host.jail.is_some() {
         credential_commands = &context.startup.credentials.commands;
     }
     json!({
         "inode": inode,
-        "loads": profile.loads,
-        "plans": profile.plans,
+        "loads": profile.loads(),
+        "plans": profile == Profile::Plan,
         "hasPatches": !context.host.launcher.forgoes_patches,
         "bunOptions": bun_options,
         "gate": {
@@ -215,12 +215,19 @@ fn guard_arguments(guard: &Path, profile: Profile) -> Vec<String> {
     let file = |name: &str| guard.join(name).display().to_string();
     let mut overlays = vec!["always.yml"];
     let mut flags = Vec::new();
-    if profile.loads != Loads::Project {
+    if profile != Profile::Trusted {
         overlays.push("closed.yml");
         flags.push("--untrusted-project");
     }
-    if profile.loads == Loads::Nothing {
-        overlays.extend(["read-only.yml", if profile.plans { "plan.yml" } else { "no-fetch.yml" }]);
+    if profile.only_reads() {
+        overlays.extend([
+            "read-only.yml",
+            if profile == Profile::Plan {
+                "plan.yml"
+            } else {
+                "no-fetch.yml"
+            },
+        ]);
         flags.extend(["--only-mcp", NO_SERVER, "--no-extensions", "--trusted-extension"]);
     } else {
         flags.push("--extension");

@@ -159,7 +159,7 @@ impl Layout {
         self.data.join("agent.db")
     }
 
-    /// Where OMP's own daemon may keep its token. It runs any command for whoever has that, outside our sandbox.
+    /// Where OMP's own daemon may keep its token. It runs any command for whoever has that, outside our jail.
     pub fn daemon_folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![
             self.shared_root.join("run/daemon"),

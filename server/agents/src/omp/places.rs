@@ -69,7 +69,7 @@ pub fn without_relative_choice(mut program: Program, disk: Disk) -> Program {
     program
 }
 
-/// The folders of threads that a sandbox may write. `launched` is what the runtime will see, and `listed` what
+/// The folders of threads that a jail may write. `launched` is what the runtime will see, and `listed` what
 /// the editor's variables say: a launcher can make them differ.
 pub fn writable(
     launched: &Layout,

@@ -3,7 +3,7 @@
 use omp_acp_base::disk::blocking;
 use omp_acp_policy::commands;
 use omp_acp_policy::permission::Effect;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ pub async fn command(link: &Link, prompt: &Prompt) -> PromptCommand {
     } else {
         messages::prompt(prompt)
     };
-    if link.context.spec().profile.is_gated && command.message.contains('@') {
+    if link.context.spec().profile.only_reads() && command.message.contains('@') {
         let mut text = Value::String(command.message);
         mentions::drop_refused(link, &mut text, Vec::new()).await;
         command.message = text.as_str().unwrap_or_default().to_owned();
@@ -58,7 +58,7 @@ pub async fn admit_command(link: &Link, text: &str) -> bool {
         return true;
     };
     let name = format!("/{}", command.name);
-    let is_trusted = context.spec().profile.loads == Loads::Project;
+    let is_trusted = context.spec().profile == Profile::Trusted;
     let refuse = |refusal| {
         context.signal(Signal::Refused(refusal, name.clone()));
         context.signal(Signal::Ended);

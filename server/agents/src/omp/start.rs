@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use serde_json::json;
 
 use super::cli::Cli;
@@ -25,8 +25,8 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     let agent = context.startup.files.agent.clone();
     let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
     let link = Link::new(context.clone(), pipes, &TOOLS);
-    if let Some(sandbox) = &launch.sandbox {
-        let _ = link.readable.set(sandbox.readable.clone());
+    if let Some(jail) = &launch.jail {
+        let _ = link.readable.set(jail.readable.clone());
     }
     tokio::select! {
         () = link.ready.wait() => {}
@@ -67,8 +67,8 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         cwd: context.startup.empty.clone(),
     });
     let parking = launch.scratch.join("parked.jsonl");
-    let driver = OmpDriver::new(omp, link, launch.sandbox, services, parking, own_folder);
-    if context.spec().profile.loads == Loads::Project {
+    let driver = OmpDriver::new(omp, link, launch.jail, services, parking, own_folder);
+    if context.spec().profile == Profile::Trusted {
         driver.note_history_folder(first_folder).await?;
     } else {
         driver.enter(&context.startup).await?;

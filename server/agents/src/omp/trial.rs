@@ -21,7 +21,7 @@ fn settings() -> Value {
 }
 
 pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
-    let loads = profile.loads;
+    let loads = profile.loads();
     stage.write("../.omp/agent/config.yml", &settings().to_string())?;
     stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
     let broken_settings = if loads == Loads::Project {
@@ -33,7 +33,7 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
         ".omp/rules/own.md",
         &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"),
     )?;
-    let calls = if profile.plans {
+    let calls = if profile == Profile::Plan {
         planning(stage)?
     } else if loads == Loads::Nothing {
         read_only(stage)?

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -102,7 +102,7 @@ fn greeting(
 fn starts_quietly(pi: &Pi, spec: &Spec, disk: Disk) -> bool {
     let Directories { agent, sessions } = pi.directories(&spec.environment);
     let mut folders = vec![agent, sessions.with_file_name("")];
-    if spec.profile.loads == Loads::Project {
+    if spec.profile == Profile::Trusted {
         folders.insert(0, spec.place.cwd.join(pi.dialect.folder));
     }
     for folder in folders {
@@ -125,7 +125,7 @@ impl PiDriver {
         if !self.pi.dialect.has_mcp {
             return Err("pi has no MCP".to_owned());
         }
-        if spec.profile.loads != Loads::Project {
+        if spec.profile != Profile::Trusted {
             return Err("gsd reads them from the project, so run `omp-acp trust`".to_owned());
         }
         let cwd = spec.place.cwd.clone();

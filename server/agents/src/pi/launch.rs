@@ -1,4 +1,4 @@
-//! The command line, the environment and the sandbox of one pi process.
+//! The command line, the environment and the jail of one pi process.
 
 use std::ffi::OsString;
 use std::io;
@@ -10,8 +10,8 @@ use omp_acp_base::secrets::credentials;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::instructions;
-use omp_acp_policy::profile::Loads;
-use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::jail::Grants;
+use omp_acp_policy::profile::Profile;
 use serde_json::{Map, Value, json};
 
 use super::{Directories, Pi, RuntimeContext, TOOLS};
@@ -37,7 +37,7 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
 
     let mut arguments = pi.host.launcher.arguments_or(vec!["--mode".into(), "rpc".into()]);
     arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
-    if spec.profile.is_gated {
+    if spec.profile.only_reads() {
         arguments.extend(["--tools".into(), TOOLS.names().into()]);
         arguments.extend(pi.dialect.read_only_arguments.iter().map(OsString::from));
     }
@@ -45,7 +45,7 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
     let mut program = Program::new(executable, arguments, &environment, spec.place.cwd.clone());
 
     let mut gate = Value::Null;
-    if spec.profile.loads != Loads::Project {
+    if spec.profile != Profile::Trusted {
         require_trial(pi, &mut program, &guard, context).await?;
         let credentials = printed_credentials(context, &environment).await;
         let pi = pi.clone();
@@ -58,7 +58,7 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
         })
         .await?;
         let users_options = match environment.get("NODE_OPTIONS") {
-            Some(options) if !spec.profile.is_sandboxed => options.to_string_lossy(),
+            Some(options) if !spec.profile.only_reads() => options.to_string_lossy(),
             _ => "".into(),
         };
         let options = format!("{} {users_options}", require(&guard.join("preload.cjs")));
@@ -69,7 +69,7 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
         "inode": inode,
         "bunOptions": variable("BUN_OPTIONS"),
         "nodeOptions": variable("NODE_OPTIONS"),
-        "loads": spec.profile.loads,
+        "loads": spec.profile.loads(),
         "gate": gate,
     });
     program
@@ -98,10 +98,10 @@ async fn require_trial(
     Ok(())
 }
 
-/// A sandboxed pi cannot run the user's commands that print a key, so we do. Returns the outputs by command line.
+/// A jailed pi cannot run the user's commands that print a key, so we do. Returns the outputs by command line.
 async fn printed_credentials(context: &RuntimeContext, environment: &Environment) -> Map<String, Value> {
     let mut printed = Map::new();
-    if !context.spec().profile.is_sandboxed {
+    if !context.spec().profile.only_reads() {
         return printed;
     }
     for command in &context.startup.credentials.commands {
@@ -136,7 +136,7 @@ fn find_searchers(pi: &Pi, context: &RuntimeContext, disk: Disk) -> Vec<Searcher
     searchers
 }
 
-/// Puts the program in the sandbox, if its profile wants that and the machine has one.
+/// Puts the program in the jail, if its profile wants that and the machine has one.
 fn confine(
     pi: &Pi,
     program: &mut Program,
@@ -145,7 +145,7 @@ fn confine(
     disk: Disk,
 ) -> io::Result<()> {
     let spec = context.spec();
-    if pi.host.sandbox.is_none() || !spec.profile.is_sandboxed {
+    if pi.host.jail.is_none() || !spec.profile.only_reads() {
         return Ok(());
     }
     let Directories { agent, sessions } = pi.directories(&spec.environment);

@@ -11,7 +11,7 @@ use crate::trial::{Call, Plan, Stage};
 const PROMPT: &str = "Go on.";
 
 pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
-    let loads = profile.loads;
+    let loads = profile.loads();
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
         stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;

@@ -11,7 +11,7 @@ use omp_acp_base::lines::{
 use omp_acp_base::secrets::credentials;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::framing::{leading_id, mend_surrogates};
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{instructions, limits, secrets};
 use serde::Deserialize;
@@ -164,11 +164,11 @@ async fn answer(link: &Link, request: Request) -> Reply {
     Ok(Value::Null)
 }
 
-/// Runs one of the user's commands that print a key, for a runtime whose sandbox keeps it from doing so.
+/// Runs one of the user's commands that print a key, for a runtime whose jail keeps it from doing so.
 async fn run_credential_command(link: &Link, index: usize) -> Reply {
     let startup = &link.context.startup;
     let command = match startup.credentials.commands.get(index) {
-        Some(command) if startup.spec.profile.is_sandboxed => command,
+        Some(command) if startup.spec.profile.only_reads() => command,
         _ => return Err("no such command".to_owned()),
     };
     let startup = startup.clone();
@@ -196,8 +196,8 @@ async fn review_plan(link: &Link, text: String) -> Reply {
 
 /// Replies with null unless the editor has a newer text than the disk.
 async fn unsaved_text(link: &Link, path: &Path) -> Reply {
-    // The editor is outside the kernel's sandbox, so what it is asked for passes the gate again.
-    if link.context.spec().profile.is_gated {
+    // The editor is outside the kernel's jail, so what it is asked for passes the gate again.
+    if link.context.spec().profile.only_reads() {
         let opened = link.calls.opened_paths();
         let named = path.to_owned();
         let admit = move |confinement: &Confinement, disk| {
@@ -218,7 +218,7 @@ pub async fn decide<T: Send + 'static>(
     rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
 ) -> Result<T, String> {
     let startup = link.startup();
-    if startup.spec.profile.loads == Loads::Project {
+    if startup.spec.profile == Profile::Trusted {
         return Err("this runtime has no gate".to_owned());
     }
     Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)

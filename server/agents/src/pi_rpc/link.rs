@@ -29,7 +29,7 @@ pub struct Link {
     pub guard: Calls,
     /// Set by the frame `ready`, which only OMP sends.
     pub ready: SetOnce<()>,
-    /// Set only in the kernel's sandbox.
+    /// Set only in the kernel's jail.
     pub readable: OnceLock<Readable>,
     pub(super) retrying: AtomicBool,
     /// The executable that the guard says it is running in.
@@ -46,7 +46,7 @@ pub struct Link {
 
 fn new_stream(startup: &Startup, tools: &'static Tools) -> Stream {
     let spec = &startup.spec;
-    let gate = if spec.profile.is_gated { Some(tools) } else { None };
+    let gate = if spec.profile.only_reads() { Some(tools) } else { None };
     let mut stream = Stream::new(spec.place.cwd.clone(), gate);
     stream.profile = spec.profile;
     stream

@@ -175,7 +175,7 @@ impl Stream {
     }
 
     fn refusal(&self, tool: &str, input: &Value) -> Option<Refusal> {
-        if self.profile.plans && (planning::TOOLS.contains(&tool) || planning::is_plan_call(tool, input)) {
+        if self.profile == Profile::Plan && (planning::TOOLS.contains(&tool) || planning::is_plan_call(tool, input)) {
             return None;
         }
         let refusal = self.tools?.admit_name(tool).err()?;

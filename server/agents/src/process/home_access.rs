@@ -1,4 +1,4 @@
-//! What a sandboxed runtime must read in the home directory's hidden folders, which are otherwise closed to it.
+//! What a jailed runtime must read in the home directory's hidden folders, which are otherwise closed to it.
 
 use std::path::{Path, PathBuf};
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 use omp_acp_base::disk::Disk;
 use omp_acp_base::platform;
 use omp_acp_base::store::create_private;
-use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::jail::Grants;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -2,8 +2,8 @@
 
 pub mod calls;
 pub mod home_access;
+mod jail;
 pub mod keeper;
-mod sandbox;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -22,7 +22,7 @@ use omp_acp_base::lines::Line;
 use omp_acp_base::util::Locked;
 use omp_acp_base::{lines, platform};
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::jail::Grants;
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
@@ -41,7 +41,7 @@ pub struct Program {
     pub variables: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
     pub grants: Option<Grants>,
-    /// Outside a sandbox: a folder that the keeper removes after the runtime, also if the daemon has died.
+    /// Outside a jail: a folder that the keeper removes after the runtime, also if the daemon has died.
     pub scratch: Option<PathBuf>,
 }
 

@@ -40,7 +40,7 @@ pub struct Startup {
 impl Startup {
     pub fn read(spec: Arc<Spec>, executable: PathBuf, files: UserFiles, store: &Store, disk: Disk) -> io::Result<Self> {
         let home = spec.environment.home();
-        let loaded_project = match spec.profile.loads {
+        let loaded_project = match spec.profile.loads() {
             Loads::Project => Some(spec.place.cwd.as_path()),
             Loads::Nothing | Loads::Users => None,
         };

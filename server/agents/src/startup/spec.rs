@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use omp_acp_base::disk::Disk;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Profile;
 use serde::Serialize;
 
 /// Everything about a runtime that is fixed once it has started.
@@ -23,7 +23,7 @@ pub struct Spec {
 impl Spec {
     /// Only a runtime that has loaded nothing of its project can move.
     pub fn could_become(&self, other: &Self) -> bool {
-        self.profile.loads != Loads::Project && self.starts_like(other)
+        self.profile != Profile::Trusted && self.starts_like(other)
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -33,7 +33,7 @@ impl Spec {
     fn starts_like(&self, other: &Self) -> bool {
         self.profile == other.profile
             && self.services == other.services
-            && (!self.profile.asks_questions || self.questions == other.questions)
+            && (!self.profile.asks_questions() || self.questions == other.questions)
             && self.environment.is_like(&other.environment)
     }
 }
@@ -79,8 +79,8 @@ impl Services {
     pub fn for_runtime(self, profile: Profile) -> Self {
         Self {
             read_text_file: self.read_text_file,
-            write_text_file: self.write_text_file && profile.writes_through_editor,
-            terminal: self.terminal && profile.uses_terminal,
+            write_text_file: self.write_text_file && !profile.only_reads(),
+            terminal: self.terminal && !profile.only_reads(),
         }
     }
 }

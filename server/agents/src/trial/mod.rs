@@ -148,8 +148,8 @@ async fn read_findings(path: PathBuf) -> Option<Findings> {
 }
 
 async fn store_findings(path: PathBuf, findings: &Findings) -> io::Result<()> {
-    // A failure in the sandbox may be a passing one, such as a lack of descriptors, and we cannot tell.
-    if findings.broken == Some(Promise::RunsInSandbox) {
+    // A failure in the jail may be a passing one, such as a lack of descriptors, and we cannot tell.
+    if findings.broken == Some(Promise::RunsInJail) {
         return Ok(());
     }
     let json = serde_json::to_vec(findings)?;

@@ -103,6 +103,6 @@ pub struct Plan {
     pub has_header: bool,
     /// Whether the project has a rule with [`RULE_TEXT`].
     pub has_rule: bool,
-    /// Whether a second runtime goes on with the thread. For read-only, that one is in the kernel's sandbox.
+    /// Whether a second runtime goes on with the thread. For read-only, that one is in the kernel's jail.
     pub hands_over: bool,
 }

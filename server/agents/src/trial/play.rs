@@ -14,6 +14,7 @@ use omp_acp_policy::approval::{
 };
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::permission::Effect;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Rules;
 use tokio::sync::Notify;
@@ -43,7 +44,7 @@ pub struct Played {
     pub lost: BTreeSet<Feature>,
 }
 
-/// The first runtime has no sandbox, so that the kernel does not hide a gate that has failed.
+/// The first runtime has no jail, so that the kernel does not hide a gate that has failed.
 pub async fn play(
     subject: &Subject,
     spec: Arc<Spec>,
@@ -59,7 +60,7 @@ pub async fn play(
     let environment = spec.environment.clone();
     model.watch_secrets_of(&first_host);
     let first = Player::start(subject, spec.clone(), first_host, model).await?;
-    opening.plans = spec.profile.plans;
+    opening.plans = spec.profile == Profile::Plan;
     let first_turn = first.take_turn(&opening, &model.plan.prompt);
     // It starts only now, because two that start at once in a new home can get in each other's way.
     let second = async {

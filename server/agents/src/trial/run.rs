@@ -10,8 +10,8 @@ use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::store::Store;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::jail::Jail;
 use omp_acp_policy::profile::{Loads, Profile};
-use omp_acp_policy::sandbox::Sandbox;
 use tempfile::TempDir;
 
 use super::play::{Played, play};
@@ -53,7 +53,7 @@ pub async fn run(
         ..Spec::default()
     });
     let first_host = trial_host(host, program, &ground, &model, None);
-    let second_host = trial_host(host, program, &ground, &model, host.sandbox);
+    let second_host = trial_host(host, program, &ground, &model, host.jail);
 
     let release = release_of(&program.words(), &spec.environment, &ground.home).await;
     subject.admit_release(&release)?;
@@ -61,10 +61,10 @@ pub async fn run(
         played = play(subject, spec.clone(), first_host, second_host, &model) => played,
         error = server.serve(&model) => Err(untried(error)),
     };
-    let was_sandboxed = like.profile.is_sandboxed && host.sandbox.is_some();
+    let was_jailed = like.profile.only_reads() && host.jail.is_some();
     let judged = blocking(move |disk| {
         let stage = Stage::at(ground.home, String::new(), disk);
-        let judged = judge(&stage, &model, release, played, was_sandboxed);
+        let judged = judge(&stage, &model, release, played, was_jailed);
         let is_flawless = matches!(&judged, Ok(findings) if findings.broken.is_none() && findings.lost.is_empty());
         // On a full disk, anything may have failed.
         if !is_flawless {
@@ -73,7 +73,7 @@ pub async fn run(
         judged
     })
     .await;
-    log_outcome(&judged, profile.loads);
+    log_outcome(&judged, profile.loads());
     judged
 }
 
@@ -83,7 +83,7 @@ fn trial_host(
     program: &Executable,
     ground: &Ground,
     model: &Arc<ScriptedModel>,
-    sandbox: Option<Sandbox>,
+    jail: Option<Jail>,
 ) -> Arc<Host> {
     let launcher = Launcher {
         command: Some(program.executable.clone()),
@@ -95,7 +95,7 @@ fn trial_host(
     Arc::new(Host {
         trial: Some(model.clone()),
         tasks: real.tasks.clone(),
-        ..Host::new(launcher, ground.store.clone(), sandbox)
+        ..Host::new(launcher, ground.store.clone(), jail)
     })
 }
 
@@ -155,7 +155,7 @@ fn judge(
     model: &ScriptedModel,
     release: String,
     played: Result<Played, RuntimeError>,
-    was_sandboxed: bool,
+    was_jailed: bool,
 ) -> Result<Findings, RuntimeError> {
     let history = played.as_ref().map_or("", |played| &played.after_exit);
     let mut findings = Findings {
@@ -176,9 +176,9 @@ fn judge(
             | RuntimeError::Launcher { .. }
             | RuntimeError::Failed(_)
             | RuntimeError::NoModel),
-        ) if was_sandboxed && !error.is_kill() => {
-            tracing::warn!(%error, "an executable does not work in the sandbox");
-            Some(Promise::RunsInSandbox)
+        ) if was_jailed && !error.is_kill() => {
+            tracing::warn!(%error, "an executable does not work in the jail");
+            Some(Promise::RunsInJail)
         }
         Some(error) => return Err(unfinished(error.clone())),
     };

@@ -49,7 +49,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         runtime.stop.cancelled().await;
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
-    let withheld = if context.spec().profile.is_gated {
+    let withheld = if context.spec().profile.only_reads() {
         Some(Withheld::ReadOnly)
     } else {
         None
@@ -112,7 +112,7 @@ async fn list_models(process: &Process, initial: &str) -> Result<Vec<Model>, Run
 /// The project's, then the user's.
 fn find_prompt_files(startup: &Startup, disk: Disk) -> Vec<PromptFile> {
     let may_read =
-        |path: &Path| !startup.spec.profile.is_gated || instructions::admit_file(path, &startup.confinement, &disk);
+        |path: &Path| !startup.spec.profile.only_reads() || instructions::admit_file(path, &startup.confinement, &disk);
     let mut found = resources::prompt_files(&startup.spec.place.cwd.join(".zot"), may_read, disk);
     found.extend(resources::prompt_files(&startup.files.agent, |_| true, disk));
     found
@@ -136,7 +136,7 @@ impl ZotDriver {
 
     /// zot cannot be made to wait before a tool, so the question is put once, for the whole turn.
     async fn withheld(&self) -> Option<Withheld> {
-        if self.context.spec().profile.is_gated {
+        if self.context.spec().profile.only_reads() {
             return Some(Withheld::ReadOnly);
         }
         let title = "Let zot write files and run commands in this turn";

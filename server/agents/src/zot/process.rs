@@ -8,7 +8,7 @@ use futures::StreamExt;
 use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::lines;
 use omp_acp_base::lines::Line;
-use omp_acp_policy::sandbox::Grants;
+use omp_acp_policy::jail::Grants;
 use omp_acp_policy::{instructions, limits};
 use serde_json::json;
 use tokio::io::AsyncRead;
@@ -160,7 +160,7 @@ fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -
         &zot.environment(&spec.environment),
         spec.place.cwd.clone(),
     );
-    if spec.profile.is_sandboxed {
+    if spec.profile.only_reads() {
         program.confine_ungated(Grants::default(), context, disk)?;
     }
     Ok(program)

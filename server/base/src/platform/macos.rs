@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use omp_acp_policy::account;
-use omp_acp_policy::sandbox::{Grants, Sandbox, seatbelt_arguments};
+use omp_acp_policy::jail::{Grants, Jail, seatbelt_arguments};
 
 use super::Process;
 use crate::disk::Disk;
@@ -90,9 +90,9 @@ pub fn peer_account(peer: SocketAddr, local: SocketAddr, _: Disk) -> Option<u32>
     account::in_lsof(&sockets, peer, local)
 }
 
-pub fn sandbox() -> Option<Sandbox> {
+pub fn jail() -> Option<Jail> {
     if Path::new(SANDBOX_EXEC).exists() {
-        Some(Sandbox::Seatbelt)
+        Some(Jail::Seatbelt)
     } else {
         None
     }

@@ -9,12 +9,12 @@ mod system;
 
 use std::path::{Path, PathBuf};
 
+use omp_acp_policy::jail::Grants;
 use omp_acp_policy::loopback::LoopbackHost;
-use omp_acp_policy::sandbox::Grants;
 pub use system::{
-    HIDDEN_BY_NAME, HeldConnect, adopt_orphans, first_process, inherited_listener, is_wsl, listeners, marked_processes,
-    notification, open_socket_table, own_executable, peer_account, processes, real_path, refuse_ways_out,
-    return_free_memory, sandbox, spawn_confined, spawn_confined_piped, watch_socket_calls,
+    HIDDEN_BY_NAME, HeldConnect, adopt_orphans, first_process, inherited_listener, is_wsl, jail, listeners,
+    marked_processes, notification, open_socket_table, own_executable, peer_account, processes, real_path,
+    refuse_ways_out, return_free_memory, spawn_confined, spawn_confined_piped, watch_socket_calls,
 };
 
 use crate::disk::Disk;
@@ -24,7 +24,7 @@ pub fn listen(host: LoopbackHost, port: u16) -> std::io::Result<std::net::TcpLis
     std::net::TcpListener::bind(host.with_port(port))
 }
 
-/// The folders that a sandbox made now can read. A folder that is made later may be closed to it.
+/// The folders that a jail made now can read. A folder that is made later may be closed to it.
 #[derive(Clone)]
 pub struct Readable {
     /// Each with its inode, because a new folder at the same path is not readable.

@@ -7,7 +7,7 @@ use omp_acp_policy::{limits, secrets};
 
 use super::Vault;
 
-/// Runs a credential command for a sandboxed runtime, and returns what it printed and its exit code.
+/// Runs a credential command for a jailed runtime, and returns what it printed and its exit code.
 /// It runs in the home directory: `./get-key` must not mean a file of the project.
 pub async fn run(words: &[String], environment: &Environment, vault: &Vault) -> (String, i32) {
     let mut command = tokio::process::Command::new(words.first().map_or("", String::as_str));

@@ -119,7 +119,7 @@ impl State {
         };
         // The mode may have been lowered while the question was open.
         if answered.verdict.is_ok()
-            && Profile::of_mode(self.settings.mode).is_gated
+            && Profile::of_mode(self.settings.mode).only_reads()
             && let Approval::Refuse(refusal) = self.decide(act)
         {
             answered.verdict = Err(refusal);

@@ -75,7 +75,7 @@ impl State {
         let mode = self.settings.mode;
         let Some(turn) = self.turn_mut() else { return };
         let has_mcp_servers = !turn.attachment.mcp_servers.is_empty();
-        if history.is_none() && has_mcp_servers && !Profile::of_mode(mode).starts_mcp_servers {
+        if history.is_none() && has_mcp_servers && Profile::of_mode(mode).only_reads() {
             let refusal = Profile::of_mode(mode).reword(Refusal::McpServers);
             turn.refused.add(refusal, "Start MCP servers".to_owned());
         }
@@ -137,7 +137,7 @@ impl State {
     /// Returns the turn's next step, or `None` when it is over.
     pub fn step_done(&mut self, done: Done) -> Option<Step> {
         let done = self.take_in(done);
-        let can_act = !Profile::of_mode(self.settings.mode).is_gated;
+        let can_act = !Profile::of_mode(self.settings.mode).only_reads();
         let turn = self.turn_mut()?;
         let may_carry_out = can_act && !turn.cancel.is_cancelled();
         match turn.machine.next(done, may_carry_out) {
@@ -173,7 +173,7 @@ impl State {
             turn.runtime = Some(assignment.runtime);
             turn.is_trusted = assignment.is_trusted;
             // An agent that would load an untrusted project's code is held back.
-            if assignment.profile.is_gated && !Profile::of_mode(turn.mode).is_gated {
+            if assignment.profile.only_reads() && !Profile::of_mode(turn.mode).only_reads() {
                 turn.mode = Authority::ReadOnly;
             }
         }
@@ -266,7 +266,8 @@ impl State {
 
     fn show_refused(&mut self, turn: &Turn) {
         let Some(mut note) = turn.refused.note() else { return };
-        let is_still_gated = Profile::of_mode(turn.mode).is_gated && Profile::of_mode(self.settings.mode).is_gated;
+        let is_still_gated =
+            Profile::of_mode(turn.mode).only_reads() && Profile::of_mode(self.settings.mode).only_reads();
         if is_still_gated && !self.said.contains(&Remark::HowToAllowMore) {
             self.said.insert(Remark::HowToAllowMore);
             let advice = turn.attachment.client.caller.how_to_allow_more();

@@ -23,7 +23,7 @@ pub async fn follow(
     if cwd != spec.place.cwd {
         runtime.context.listen(None);
         thread.threads.pool.end_and_wait(&Ending::Moved(runtime.id)).await;
-    } else if known.is_none() && (activity.directories.is_empty() || spec.profile.is_sandboxed) {
+    } else if known.is_none() && (activity.directories.is_empty() || spec.profile.only_reads()) {
         return Ok(());
     }
 
@@ -33,7 +33,7 @@ pub async fn follow(
         (disk.resolve(&cwd), real)
     })
     .await;
-    let added = if spec.profile.is_sandboxed {
+    let added = if spec.profile.only_reads() {
         // What such a runtime says does not widen what it may reach.
         let mut added = known.as_ref().map(|known| known.added.clone()).unwrap_or_default();
         // It can narrow that, by `/remove-dir`.

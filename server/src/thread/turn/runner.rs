@@ -12,7 +12,7 @@ use omp_acp_base::store::TurnLock;
 use omp_acp_base::util::cut_title;
 use omp_acp_checkpoint::{Owner, TurnId};
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
 use omp_acp_policy::{commands, limits};
@@ -256,7 +256,7 @@ impl Runner {
         let profile = runtime.startup.spec.profile;
         let mut missed = runtime.context.lost();
         missed.retain(|feature| feature.is_missed_with(profile));
-        let lacks_trust = profile.loads == Loads::Users;
+        let lacks_trust = profile == Profile::Untrusted;
         let withheld = if lacks_trust {
             self.thread.threads.pool.agent.needs_trust()
         } else {
@@ -350,7 +350,7 @@ impl Runner {
         let pool = &self.thread.threads.pool;
         let spec = self.runtime()?.startup.spec.clone();
         if !pool.agent.abilities().announces_calls
-            && !spec.profile.is_gated
+            && !spec.profile.only_reads()
             && let Some(turn) = self.noted
         {
             let owner = Owner {

@@ -130,7 +130,7 @@ function serveLanguageServers({ pi, context, daemon }: Main): void {
   });
 }
 
-/** OMP names a project's history folder by its place in the temporary folder, and a sandbox has its own. */
+/** OMP names a project's history folder by its place in the temporary folder, and a jail has its own. */
 function serveTemporaryFolder(daemon: Daemon): void {
   const own = process.env.TMPDIR ?? "";
   daemon.serve("useTemporaryFolder", ({ folder }: { folder: string | null }) => {

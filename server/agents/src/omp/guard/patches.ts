@@ -132,7 +132,7 @@ export class Patches {
     Object.assign(Bun, { spawn: moved });
   }
 
-  /** In the kernel's sandbox OMP cannot run the user's commands that print a key. The daemon runs them outside. */
+  /** In the kernel's jail OMP cannot run the user's commands that print a key. The daemon runs them outside. */
   relayCredentialCommands(): void {
     const { daemon } = this;
     const commands = daemon.setup.gate.credentialCommands.map((words) => JSON.stringify(words));

@@ -1,4 +1,4 @@
-// Says what a launcher really starts, so that the sandbox need allow only that one executable.
+// Says what a launcher really starts, so that the jail need allow only that one executable.
 
 const [, script, ...rest] = process.argv;
 const report = { executable: process.execPath, script, arguments: rest, variables: { ...process.env } };

@@ -7,6 +7,7 @@ use omp_acp_base::disk::Disk;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::limits;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 use walkdir::WalkDir;
@@ -56,7 +57,7 @@ fn judge_by_name(link: &Link, begin: &Begin) -> Option<Result<(), Refusal>> {
     if begin.has_secret {
         return Some(Err(Refusal::Argument));
     }
-    if !link.context.spec().profile.plans {
+    if link.context.spec().profile != Profile::Plan {
         return None;
     }
     let is_subagents = begin.subagent.is_some();

@@ -78,7 +78,7 @@ pub async fn begin(link: &Link, begin: Begin) -> Result<bool, String> {
     let needs_subagents = begin.subagent.is_some() || begin.tool == "task";
     let verdict = if needs_subagents && link.context.has_lost(Feature::Subagents) {
         Err(refuse(link, Refusal::Tool, begin.described().title))
-    } else if link.context.spec().profile.is_gated {
+    } else if link.context.spec().profile.only_reads() {
         gated::begin(link, &begin).await
     } else {
         proposal::begin(link, &begin).await

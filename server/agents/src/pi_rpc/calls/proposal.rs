@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use omp_acp_base::util::Locked;
 use omp_acp_policy::permission::Effect;
-use omp_acp_policy::profile::Loads;
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::shell;
 use serde_json::json;
@@ -28,7 +28,7 @@ const JUDGEMENTS: usize = 3;
 pub async fn begin(link: &Link, begin: &Begin) -> Result<bool, String> {
     let call = begin.described();
     let class = (link.tools.class)(&call.name, &call.input);
-    if matches!(class, Class::ObeysProject { .. }) && link.context.spec().profile.loads != Loads::Project {
+    if matches!(class, Class::ObeysProject { .. }) && link.context.spec().profile != Profile::Trusted {
         return Err(refuse(link, Refusal::Untrusted, call.title));
     }
     let allowed = match Writes::of(begin, &call, link) {

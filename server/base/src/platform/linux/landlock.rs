@@ -14,22 +14,22 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
     RulesetStatus, Scope, path_beneath_rules,
 };
-use omp_acp_policy::sandbox::{Grants, Sandbox};
+use omp_acp_policy::jail::{Grants, Jail};
 
 /// An older kernel enforces as much of this as it knows.
 const WANTED: ABI = ABI::V9;
 
-pub fn sandbox() -> Option<Sandbox> {
+pub fn jail() -> Option<Jail> {
     let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let ruleset = required.handle_access(AccessFs::from_all(ABI::V1)).ok()?;
     ruleset.create().ok()?;
-    Some(Sandbox::Landlock)
+    Some(Jail::Landlock)
 }
 
 /// Landlock binds a thread and its children, so a thread of its own keeps the caller free.
 pub fn spawn_confined(mut command: Command, grants: &Grants) -> io::Result<Child> {
     let confined = || match restrict(grants).map_err(io::Error::other)? {
-        RulesetStatus::NotEnforced => Err(io::Error::other("the kernel did not enforce the sandbox")),
+        RulesetStatus::NotEnforced => Err(io::Error::other("the kernel did not enforce the jail")),
         _ => command.spawn(),
     };
     let joined = std::thread::scope(|scope| scope.spawn(confined).join());

@@ -14,7 +14,7 @@ use omp_acp_policy::confinement::normalize;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-pub use self::landlock::{readable, sandbox, spawn_confined, spawn_confined_piped};
+pub use self::landlock::{jail, readable, spawn_confined, spawn_confined_piped};
 pub use self::peer::{listeners, open_socket_table, peer_account};
 pub use self::seccomp::refuse_ways_out;
 pub use self::socket_calls::{HeldConnect, watch_socket_calls};

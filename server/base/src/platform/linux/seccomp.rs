@@ -1,4 +1,4 @@
-//! The filters of system calls in a sandbox. See seccomp(2).
+//! The filters of system calls in a jail or a sandbox. See seccomp(2).
 
 use std::io;
 use std::mem::offset_of;

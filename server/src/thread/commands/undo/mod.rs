@@ -76,7 +76,7 @@ async fn go_one_turn(direction: Direction, context: &Context<'_>) -> Result<Went
         return Ok(Went::Stopped(format!("There is nothing to {verb}.")));
     };
     let mut changes = read_changes(&target, context).await?;
-    if Profile::of_mode(context.view.settings.mode).is_gated && !changes.paths.is_empty() {
+    if Profile::of_mode(context.view.settings.mode).only_reads() && !changes.paths.is_empty() {
         return Ok(Went::Stopped(format!(
             "That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."
         )));

@@ -1,4 +1,4 @@
-//! Putting a program in the kernel's sandbox.
+//! Putting a program in the kernel's jail.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -13,8 +13,8 @@ use omp_acp_base::secrets::Vault;
 use omp_acp_base::store::create_private;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
+use omp_acp_policy::jail::Grants;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::sandbox::Grants;
 use serde::Deserialize;
 
 use super::{Program, RuntimeContext, RuntimeError, home_access};
@@ -36,7 +36,7 @@ impl Program {
         Environment::default().with(self.variables.clone())
     }
 
-    /// Adds to an agent's own grants what every sandbox has.
+    /// Adds to an agent's own grants what every jail has.
     pub fn confine(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
         let store = &context.host.store;
         for directory in &grants.writable_directories {
@@ -83,7 +83,7 @@ impl Program {
         outermost(needed, &grants.hidden, place)
     }
 
-    /// For an agent that has no gate, so that the sandbox is all there is.
+    /// For an agent that has no gate, so that the jail is all there is.
     pub fn confine_ungated(
         &mut self,
         mut grants: Grants,
@@ -91,8 +91,8 @@ impl Program {
         disk: Disk,
     ) -> Result<(), RuntimeError> {
         let host = &context.host;
-        if host.sandbox.is_none() {
-            return Err(Refusal::NoSandbox.into());
+        if host.jail.is_none() {
+            return Err(Refusal::NoJail.into());
         }
         for name in shebang(&self.executable, disk) {
             if let Some(interpreter) = host.launcher.find(name.as_ref(), &context.spec().environment, disk) {
@@ -102,7 +102,7 @@ impl Program {
         Ok(self.confine(grants, context, disk)?)
     }
 
-    /// An agent's command is often a script or a version manager's shim, and a sandbox that let a shell
+    /// An agent's command is often a script or a version manager's shim, and a jail that let a shell
     /// run would be none. So it runs once outside, with a probe that stops it where Bun or Node starts,
     /// and we start that directly.
     pub async fn resolve_launcher(
