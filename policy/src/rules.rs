@@ -69,7 +69,10 @@ impl Offer {
             Always::Allow => "allow",
             Always::Reject => "reject",
         };
-        let covered: Vec<String> = self.rules.iter().map(Rule::to_string).collect();
+        // The words for looking end in examples, which would take in a rule that came after them.
+        let mut rules: Vec<&Rule> = self.rules.iter().collect();
+        rules.sort_by_key(|rule| **rule == Rule::Looks);
+        let covered: Vec<String> = rules.into_iter().map(Rule::to_string).collect();
         let place = match &self.scope {
             Scope::Thread => "this thread",
             Scope::Project(project) if project.is_worktree => "this repository and its worktrees",
@@ -145,15 +148,6 @@ impl Rules {
         }
     }
 
-    /// What "always" would add for a host.
-    pub fn to_offer_for_host(&self, destination: &Destination) -> Vec<Rule> {
-        if self.len() < limits::RULES {
-            vec![Rule::Host(destination.pattern())]
-        } else {
-            Vec::new()
-        }
-    }
-
     pub fn add(&mut self, always: Always, rules: &[Rule]) {
         self.answered(always).extend(rules.iter().cloned());
     }
@@ -187,5 +181,20 @@ impl Rules {
             .filter(|rule| !is_given(rule))
             .cloned()
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_names_a_command_before_the_examples_of_looking() {
+        let offer = Offer::new(vec![Rule::Looks, Rule::Command("touch".to_owned())], None);
+        let label = offer.label(Always::Allow);
+        assert!(
+            label.starts_with("Always allow `touch`, commands that only look"),
+            "{label}"
+        );
     }
 }

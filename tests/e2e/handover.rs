@@ -36,7 +36,7 @@ fn a_thread_reads_then_edits_and_loses_no_turn_to_another_mode_editor_or_process
     let second = world.stdio(&[], json!({}));
     second.load(&thread);
     for (editor, prompt) in [(&second, "A"), (&first, "B"), (&second, "C")] {
-        assert_eq!(editor.prompt(&thread, prompt).story(), ["agent: ok"]);
+        assert_eq!(editor.prompt(&thread, prompt).text(), "ok");
     }
     second.quit();
     first.prompt(&thread, "D");
@@ -108,7 +108,7 @@ fn a_thread_of_a_project_in_tmp_goes_from_read_only_to_ask_also_from_a_folder_of
         editor.set(thread, "mode", mode).unwrap();
         editor.prompt(thread, &format!("IN-{mode}"));
         editor.set(thread, "mode", "ask").unwrap();
-        assert_eq!(editor.prompt(thread, "ASKING").story(), ["agent: ok"]);
+        assert_eq!(editor.prompt(thread, "ASKING").text(), "ok");
         assert_has!(world.last_request()["messages"], format!("IN-{mode}"));
     };
     let editor = start();

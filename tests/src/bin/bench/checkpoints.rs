@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use omp_acp_tests::{Daemon, Reply, Value, World, assert_has, assert_lacks, json, last_result};
+use omp_acp_tests::{Daemon, Reply, World, assert_has, json};
 
-use crate::client::Client;
 use crate::figures::{self, Samples, alone, megabytes, row};
+use crate::pair::Side;
 use crate::{ROUNDS, settle};
 
 /// Git's first checkpoint takes too long for more.
@@ -169,20 +169,17 @@ impl<'a> Separate<'a> {
     }
 }
 
-pub struct Thread<'a> {
+struct Thread<'a> {
     world: &'a World,
-    client: Client,
-    id: Value,
+    side: Side,
 }
 
 impl<'a> Thread<'a> {
     /// Its runtime has started, and has run no command.
-    pub fn open(world: &'a World, daemon: &Daemon, project: &Path) -> Self {
-        let mut client = Client::spawn(daemon.shim(), project);
-        let id = client.new_thread();
-        client.first_token(&id);
+    fn open(world: &'a World, daemon: &Daemon, project: &Path) -> Self {
+        let side = Side::open(daemon.shim(), project);
         settle(daemon);
-        Self { world, client, id }
+        Self { world, side }
     }
 
     /// The milliseconds of a turn in which each command adds a line to a file.
@@ -193,20 +190,16 @@ impl<'a> Thread<'a> {
         time.as_secs_f64() * 1000.0
     }
 
-    pub fn run(&mut self, commands: &[String]) -> Duration {
+    fn run(&mut self, commands: &[String]) -> Duration {
         let call = |command| Reply::call("bash", json!({"command": command}));
-        self.world.model.on("commands", commands.iter().map(call));
-        let start = Instant::now();
-        self.client.prompt(&self.id, "commands", |_| ());
-        let time = start.elapsed();
-        let last = self.world.model.take_requests().pop().expect("a request");
-        assert_lacks!(last_result(&last), "exited with code");
-        time
+        self.side.timed_calls(self.world, commands.iter().map(call).collect())
     }
 
     /// What the checkpoints of the last turn have found.
     fn changes(&self) -> String {
-        let mut command = self.world.omp_acp(&["diff", "--stat", self.id.as_str().unwrap()]);
+        let mut command = self
+            .world
+            .omp_acp(&["diff", "--stat", self.side.thread.as_str().unwrap()]);
         let output = command.output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }

@@ -46,7 +46,9 @@ impl Side {
         let time = self.timed_turn("calls");
         assert_eq!(self.client.questions, questions);
         let last = world.model.take_requests().pop().expect("a request");
-        assert_lacks!(last_result(&last).to_lowercase(), "error");
+        for failure in ["error", "exited with code"] {
+            assert_lacks!(last_result(&last).to_lowercase(), failure);
+        }
         time
     }
 }

@@ -13,7 +13,6 @@ const IN_A_ROW: u32 = 20;
 const PAUSE: Duration = Duration::from_millis(250);
 /// These take seconds each.
 const FEW_ROUNDS: usize = 3;
-const CALL_ROUNDS: usize = 7;
 const LARGE: &str = "large.txt";
 
 pub fn cold(world: &World) {
@@ -80,7 +79,7 @@ pub fn calls(world: &World) {
         .collect();
     for (name, script) in cases {
         let mut pair = Pair::open(world, daemon.shim(), &world.project);
-        pair.compare(name, CALL_ROUNDS, |side, run| {
+        pair.compare(name, ROUNDS, |side, run| {
             world.write(LARGE, &lines.concat());
             side.timed_calls(world, script(run))
         });
