@@ -3,11 +3,13 @@
 // Arguments choose faults by name. With `--check`, it only says which faults no longer apply to the source.
 
 import { execFileSync, spawnSync } from "node:child_process";
-import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { cpSync, existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const guard = "server/agents/src/omp/guard";
+const checkpoint = "server/checkpoint/src";
+const keptTest = "what_others_have_changed_is_kept";
 const switchTest = "the_socket_is_off";
 const codeTest = "no_project_code_loads";
 const readsTest = "reads_stay_inside";
@@ -53,6 +55,12 @@ const FAULTS = [
   ["a named secret sent unasked", `${guard}/calls.ts`, "hasSecret: event.masked,", "", "a_call_that_carries_one"],
   ["a service started in the project", `${guard}/guard.ts`, "startServicesOutside(pi);", "void 0;", "a_service_gets_no_preload"],
   ["a loop only paused", "server/agents/src/omp/driver.rs", "if state.repetition.is_some() {", "if state.repetition.is_some() && false {", "a_cancel_ends_a_loop"],
+  ["an undo over the user's later change", `${checkpoint}/restore/decide.rs`, "if *now != case.from {", "if false {", keptTest],
+  ["an undo through a link", `${checkpoint}/restore/survey.rs`, "folder.symlink_metadata()", "folder.metadata()", keptTest],
+  ["an undo that deletes the only copy of a moved file", `${checkpoint}/restore/decide.rs`, "if verdicts[path] == Verdict::Change {", "if false {", "the_other_half_of_a_move_is_kept"],
+  ["an undo that loses a mode bit", `${checkpoint}/restore/stage.rs`, "from_mode(*mode)", "from_mode(*mode & 0o666)", "bytes_modes_links_and_swaps"],
+  ["an undo that a kill leaves half done", `${checkpoint}/restore/mod.rs`, "if journal.is_committed() {", "if false {", "a_kill_at_any_point"],
+  ["an undo that misses a tracked file in an ignored folder", `${checkpoint}/watch/visit.rs`, "(is_ignored && !self.rules.tracks(&path))", "is_ignored", "ignored_files_are_left_out"],
 ];
 
 const source = join(dirname(fileURLToPath(import.meta.url)), "..");
@@ -60,11 +68,18 @@ const wanted = process.argv.slice(2).filter((word) => word !== "--check");
 const faults = FAULTS.filter(([name]) => wanted.length === 0 || wanted.some((word) => name.includes(word)));
 if (faults.length === 0) throw new Error("no fault has that name");
 
+function git(...words) {
+  const { stdout } = spawnSync("git", words, { cwd: source, encoding: "utf8" });
+  return stdout.split("\0").filter(Boolean);
+}
+
+const filesWith = (test) => git("grep", "-lz", `fn .*${test}`, "--", "*.rs");
+
 /** A fault applies if its text is in its file exactly once, and its test exists. */
 function applies([, file, text, , test]) {
   const path = join(source, file);
   if (!existsSync(path) || readFileSync(path, "utf8").split(text).length !== 2) return false;
-  return spawnSync("git", ["grep", "--quiet", `fn .*${test}`, "--", "*.rs"], { cwd: source }).status === 0;
+  return filesWith(test).length > 0;
 }
 
 const stale = faults.filter((fault) => !applies(fault));
@@ -76,34 +91,57 @@ if (process.argv.includes("--check")) {
 }
 
 const copy = join(source, "target/broken");
-const run = (command, ...words) => spawnSync(command, words, { cwd: copy, encoding: "utf8" });
+
+/** The first copy starts with the built dependencies, and with links to all that the tests have installed. */
+function makeCopy() {
+  if (!existsSync(join(copy, "target"))) {
+    execFileSync("tests/run", ["--list"], { cwd: source, stdio: ["ignore", "ignore", "inherit"] });
+    const isDependency = (path) => !/omp[-_]acp|^(incremental$|e2e-|policy-|bench)/.test(basename(path));
+    const options = { recursive: true, preserveTimestamps: true, filter: isDependency };
+    cpSync(join(source, "target/debug"), join(copy, "target/debug"), options);
+  }
+  for (const file of git("ls-files", "-z")) {
+    const [from, to] = [join(source, file), join(copy, file)];
+    if (!existsSync(to) || !readFileSync(from).equals(readFileSync(to))) cpSync(from, to);
+  }
+  for (const ignored of git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")) {
+    const name = ignored.replace(/\/$/, "");
+    if (!existsSync(join(copy, name))) symlinkSync(join(source, name), join(copy, name));
+  }
+}
+
+/** The least that Cargo must build for a test. */
+function targetsOf(test) {
+  const [file] = filesWith(test);
+  if (file.startsWith("tests/e2e/")) return "--workspace --test e2e";
+  if (file.startsWith("policy/tests/")) return "--workspace --test policy";
+  if (file.startsWith(checkpoint)) return "--package omp-acp-checkpoint --lib";
+  return "--workspace --lib --bins";
+}
 
 /** Only a test that ran and failed is red. A copy that does not build is an error. */
-function isRed(test) {
-  const { stdout, stderr } = run("tests/run", test);
+function isRed(targets, tests) {
+  const options = { cwd: copy, encoding: "utf8", stdio: "pipe" };
+  const flags = ["--locked", "--offline", ...targets.split(" ")];
+  if (flags.includes("e2e")) execFileSync("cargo", ["build", ...flags, "--bins"], options);
+  const { stdout, stderr } = spawnSync("tests/sealed", ["cargo", "test", ...flags, "--", ...tests], options);
   if (/test result: FAILED/.test(stdout)) return true;
   if (/test result: ok\. [1-9]/.test(stdout)) return false;
-  throw new Error(`the test ${test} did not run:\n${stderr}`);
+  throw new Error(`${tests} did not run:\n${stderr}`);
 }
 
-for (const file of execFileSync("git", ["ls-files", "-z"], { cwd: source, encoding: "utf8" }).split("\0")) {
-  if (!file) continue;
-  mkdirSync(dirname(join(copy, file)), { recursive: true });
-  execFileSync("cp", [join(source, file), join(copy, file)]);
+makeCopy();
+const allTests = [...new Set(faults.map((fault) => fault[4]))];
+for (const targets of new Set(allTests.map(targetsOf))) {
+  const tests = allTests.filter((test) => targetsOf(test) === targets);
+  if (isRed(targets, tests)) throw new Error(`one of these is red with no fault: ${tests}`);
 }
-for (const folder of ["deploy/omp", "tests/tools"]) {
-  execFileSync("deploy/install-npm", [folder], { cwd: source, stdio: "inherit" });
-  const modules = join(folder, "node_modules");
-  if (!existsSync(join(copy, modules))) symlinkSync(join(source, modules), join(copy, modules));
-}
-
-for (const test of new Set(faults.map((fault) => fault[4]))) {
-  if (isRed(test)) throw new Error(`${test} is red with no fault`);
-}
+// By file, since mending one crate and then breaking another rebuilds both.
+faults.sort((one, other) => one[1].localeCompare(other[1]));
 for (const [name, file, text, broken, test] of faults) {
   const original = readFileSync(join(copy, file), "utf8");
   writeFileSync(join(copy, file), original.split(text).join(broken));
-  const caught = isRed(test);
+  const caught = isRed(targetsOf(test), [test]);
   writeFileSync(join(copy, file), original);
   console.log(`${caught ? "caught" : "MISSED"}  ${name}  (${test})`);
   if (!caught) process.exitCode = 1;
