@@ -46,7 +46,7 @@ const FAULTS = [
   ["a dismissal taken for a yes", "server/src/thread/questions.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
   ["descendants listed too late", "server/agents/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
   ["the user's real caches writable", "server/sandbox/src/layout.rs", "Content::Cache => self.overlay(at)?,", 'Content::Cache => self.bind("--bind", at, at)?,', "three_kinds_of_project"],
-  ["the user's variables in the sandbox", "policy/src/walls/variables.rs", "NAMES.contains(&name) ||", "NAMES.contains(&name) || !name.is_empty() ||", "a_command_reaches_nothing"],
+  ["the user's variables in the sandbox", "policy/src/mounts/variables.rs", "NAMES.contains(&name) ||", "NAMES.contains(&name) || !name.is_empty() ||", "a_command_reaches_nothing"],
   ["a name that covers a private address", "server/sandbox/src/network/route.rs", "Destination::at(address, wanted.port())", "Destination::at(address, wanted.port()).map(|_| wanted.clone())", "a_host_is_reached_only"],
   ["our own port open to the sandbox", "server/sandbox/src/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_and_bad_requests"],
   ["a failed trial ignored", "server/agents/src/trial/mod.rs", "match findings.broken {", "match findings.broken.filter(|_| false) {", "loads_an_untrusted_project"],
@@ -61,6 +61,7 @@ const FAULTS = [
   ["an undo that loses a mode bit", `${checkpoint}/restore/stage.rs`, "from_mode(*mode)", "from_mode(*mode & 0o666)", "bytes_modes_links_and_swaps"],
   ["an undo that a kill leaves half done", `${checkpoint}/restore/mod.rs`, "if journal.is_committed() {", "if false {", "a_kill_at_any_point"],
   ["an undo that misses a tracked file in an ignored folder", `${checkpoint}/watch/visit.rs`, "(is_ignored && !self.rules.tracks(&path))", "is_ignored", "ignored_files_are_left_out"],
+  ["an undo that misses a file that git does not ignore", `${checkpoint}/watch/patterns.rs`, "Some(!pattern.is_negative())", "Some(true)", "what_is_ignored_is_what_git_ignores"],
 ];
 
 const source = join(dirname(fileURLToPath(import.meta.url)), "..");

@@ -22,7 +22,7 @@ const REFUSALS: &[&str] = &[
     ", not a ",
 ];
 
-/// Which side has changed something since both last agreed on it.
+/// Which side has changed something since the sandbox started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Changed {
     /// They agree.

@@ -1,7 +1,7 @@
 //! The names of refs, and which way each may pass.
 
-pub const BRANCHES: &str = "refs/heads/";
-pub const STASH: &str = "refs/stash";
+const BRANCHES: &str = "refs/heads/";
+const STASH: &str = "refs/stash";
 
 /// These only name objects. Others change what git does, or claim to tell what a remote has.
 const CARRIED_BACK: &[&str] = &[BRANCHES, "refs/tags/", "refs/notes/"];
@@ -20,7 +20,7 @@ pub fn is_valid(name: &str) -> bool {
         && name.split('/').all(is_valid_part)
 }
 
-/// The stash is not among them: it passes as a list.
+/// Whether the sandbox starts with this ref. It has a stash of its own.
 pub fn is_shown(name: &str) -> bool {
     name != STASH && !PER_WORK_TREE.iter().any(|folder| name.starts_with(folder))
 }

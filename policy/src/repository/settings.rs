@@ -112,7 +112,7 @@ impl Setting {
         Some(Self::new(key, command))
     }
 
-    /// Whether it says that the repository is stored in a way that we cannot exchange with.
+    /// Whether it says that the repository is stored in a way that we cannot carry commits into.
     pub fn is_unknown_format(&self) -> bool {
         match self.key.strip_prefix("extensions.") {
             Some("refstorage") => self.value != "files",

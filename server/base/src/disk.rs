@@ -8,11 +8,12 @@ use std::io::{Read, Write};
 use std::marker::PhantomData;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use omp_acp_policy::limits;
 use rustix::fs::OFlags;
+
+pub use crate::stamp::{FileId, FileTime, Stamp};
 
 /// The permission to make calls that block. It cannot be sent to another thread, so it never gets out of [`blocking`].
 #[derive(Clone, Copy)]
@@ -28,35 +29,6 @@ async fn blocking_boxed(work: Box<dyn FnOnce(Disk) -> Box<dyn Any + Send> + Send
     match tokio::task::spawn_blocking(|| work(Disk(PhantomData))).await {
         Ok(result) => result,
         Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
-}
-
-/// Differs whenever a file has been written or replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp {
-    inode: u64,
-    size: u64,
-    changed_seconds: i64,
-    changed_nanoseconds: i64,
-}
-
-impl From<&fs::Metadata> for Stamp {
-    fn from(file: &fs::Metadata) -> Self {
-        Self {
-            inode: file.ino(),
-            size: file.len(),
-            changed_seconds: file.ctime(),
-            changed_nanoseconds: file.ctime_nsec(),
-        }
-    }
-}
-
-impl Stamp {
-    /// When the file was last written, moved or given other rights.
-    pub fn changed(self) -> SystemTime {
-        let seconds = u64::try_from(self.changed_seconds).unwrap_or_default();
-        let nanoseconds = u32::try_from(self.changed_nanoseconds).unwrap_or_default();
-        SystemTime::UNIX_EPOCH + Duration::new(seconds, nanoseconds)
     }
 }
 
@@ -110,18 +82,9 @@ impl Disk {
         readable.map(|entry| entry.path())
     }
 
-    /// The size that a file states can be false, so the limit is on what is read.
     pub fn read(self, path: &Path) -> io::Result<Vec<u8>> {
         let file = open_plain(path, File::options().read(true))?;
-        let mut bytes = Vec::new();
-        file.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
-            return Err(io::Error::other(format!(
-                "it is larger than {} bytes",
-                limits::TEXT_FILE_BYTES
-            )));
-        }
-        Ok(bytes)
+        read_at_most(&file, limits::TEXT_FILE_BYTES)
     }
 
     /// In place, so that a user's file keeps its mode and its links.
@@ -130,6 +93,16 @@ impl Disk {
         let mut file = open_plain(path, File::options().write(true).create(true).truncate(true))?;
         file.write_all(content)
     }
+}
+
+/// The size that a file states can be false, so the limit is on what is read.
+pub(crate) fn read_at_most(file: &File, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than {limit} bytes")));
+    }
+    Ok(bytes)
 }
 
 /// Opening or reading a pipe or a device might never end.

@@ -4,9 +4,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{
-    Read, Seek, Write, {self},
-};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -60,14 +58,14 @@ pub struct Git {
 }
 
 /// A setting, and where git found it.
-pub struct Found {
+pub struct ScopedSetting {
     pub setting: Setting,
     pub file: PathBuf,
     /// The user or the system set it. The others are the repository's, and may be a stranger's.
     pub is_users: bool,
 }
 
-pub struct Run {
+pub struct GitCommand {
     command: Command,
     scratch: PathBuf,
     name: String,
@@ -132,7 +130,12 @@ impl Git {
     }
 
     /// All that the user's git goes by in this repository. A later one wins.
-    pub fn settings(&self, git_directory: &Path, environment: &Environment, disk: Disk) -> io::Result<Vec<Found>> {
+    pub fn settings(
+        &self,
+        git_directory: &Path,
+        environment: &Environment,
+        disk: Disk,
+    ) -> io::Result<Vec<ScopedSetting>> {
         let mut run = self.run(LIST_SETTINGS).with("GIT_DIR", git_directory);
         for name in SETTINGS_VARIABLES {
             match environment.get(name) {
@@ -151,7 +154,7 @@ impl Git {
         Ok(listing.split_terminator('\0').map(parse_setting).collect())
     }
 
-    pub fn run(&self, arguments: &[&str]) -> Run {
+    pub fn run(&self, arguments: &[&str]) -> GitCommand {
         let mut command = Command::new(&self.program);
         command.env_clear().envs(VARIABLES.iter().copied());
         command
@@ -168,7 +171,7 @@ impl Git {
             command.args(["-c", setting]);
         }
         command.args(arguments);
-        Run {
+        GitCommand {
             command,
             scratch: self.scratch.clone(),
             name: arguments.first().copied().unwrap_or_default().to_owned(),
@@ -177,7 +180,7 @@ impl Git {
 }
 
 /// What turns off the filters and hooks that these settings name.
-pub fn programs_off(settings: &[Found]) -> io::Result<Vec<Setting>> {
+pub fn programs_off(settings: &[ScopedSetting]) -> io::Result<Vec<Setting>> {
     let mut overrides = Vec::new();
     for found in settings {
         let (section, Some(name), _) = found.setting.parts() else {
@@ -200,13 +203,13 @@ pub fn programs_off(settings: &[Found]) -> io::Result<Vec<Setting>> {
 
 const LIST_SETTINGS: &[&str] = &["config", "--list", "-z", "--show-scope", "--show-origin"];
 
-fn parse_settings(listing: &[u8]) -> Vec<Found> {
+fn parse_settings(listing: &[u8]) -> Vec<ScopedSetting> {
     let listing = String::from_utf8_lossy(listing);
     let fields: Vec<&str> = listing.split('\0').collect();
     let mut all = Vec::new();
     for [scope, origin, setting] in fields.as_chunks().0 {
         if let Some(file) = origin.strip_prefix("file:") {
-            all.push(Found {
+            all.push(ScopedSetting {
                 setting: parse_setting(setting),
                 file: file.into(),
                 is_users: matches!(*scope, "system" | "global"),
@@ -221,7 +224,7 @@ fn parse_setting(field: &str) -> Setting {
     Setting::new(key, value)
 }
 
-impl Run {
+impl GitCommand {
     /// For a caller that starts it in its own way.
     pub fn into_command(self) -> Command {
         self.command

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum StoredPath {
     Text(String),
     Bytes(Vec<u8>),
 }
@@ -21,8 +21,8 @@ pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-    Ok(match Stored::deserialize(deserializer)? {
-        Stored::Text(text) => text.into(),
-        Stored::Bytes(bytes) => OsString::from_vec(bytes).into(),
+    Ok(match StoredPath::deserialize(deserializer)? {
+        StoredPath::Text(text) => text.into(),
+        StoredPath::Bytes(bytes) => OsString::from_vec(bytes).into(),
     })
 }

@@ -9,14 +9,14 @@ use omp_acp_policy::limits;
 
 use super::{Entry, Ledger, TurnId};
 
-struct Waiting {
+struct Unstored {
     ledger: Ledger,
     turn: TurnId,
     entries: Vec<Entry>,
 }
 
 /// One for the process, since any copy of a ledger may read what another has failed to write.
-static BACKLOG: Mutex<Vec<Waiting>> = Mutex::new(Vec::new());
+static BACKLOG: Mutex<Vec<Unstored>> = Mutex::new(Vec::new());
 
 /// Records these entries after all that wait for this ledger. After an error they wait too.
 pub fn record(ledger: &Ledger, turn: TurnId, mut entries: Vec<Entry>, disk: Disk) -> io::Result<()> {
@@ -25,7 +25,7 @@ pub fn record(ledger: &Ledger, turn: TurnId, mut entries: Vec<Entry>, disk: Disk
         let mut all = backlog.iter_mut();
         match all.find(|waiting| waiting.ledger == *ledger && waiting.turn == turn) {
             Some(waiting) => waiting.entries.append(&mut entries),
-            None => backlog.push(Waiting {
+            None => backlog.push(Unstored {
                 ledger: ledger.clone(),
                 turn,
                 entries,

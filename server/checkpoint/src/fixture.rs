@@ -14,7 +14,7 @@ use super::{Began, Change, Entry, Fate, Ledger, Mark, NetChanges, TurnId, Versio
 
 pub type Tree = BTreeMap<PathBuf, Version>;
 
-pub struct Project {
+pub struct TestProject {
     pub root: PathBuf,
     pub store: Store,
     pub ledger: Ledger,
@@ -23,7 +23,7 @@ pub struct Project {
     _folder: tempfile::TempDir,
 }
 
-impl Project {
+impl TestProject {
     /// With the files that a shell script makes.
     pub fn with(script: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();

@@ -2,12 +2,8 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    BufRead, BufReader, Read, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -29,7 +25,7 @@ const TIMELINE: &str = "timeline.jsonl";
 const USAGE: &str = "usage";
 const BLOCK_BYTES: u64 = 4096;
 /// A smaller content is hashed before it is written.
-const HELD_BYTES: u64 = 1024 * 1024;
+const BUFFERED_BYTES: u64 = 1024 * 1024;
 
 /// What has happened in a turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,12 +78,12 @@ impl Ledger {
         ledgers.collect()
     }
 
-    /// Stores bytes, once however often they come. No more than [`HELD_BYTES`] of them are in memory.
+    /// Stores bytes, once however often they come. No more than [`BUFFERED_BYTES`] of them are in memory.
     pub fn keep(&self, mut bytes: impl Read, disk: Disk) -> io::Result<Content> {
         let mut start = Vec::new();
-        let length = bytes.by_ref().take(HELD_BYTES).read_to_end(&mut start)?;
-        if (length as u64) < HELD_BYTES {
-            return self.keep_held(&start, disk);
+        let length = bytes.by_ref().take(BUFFERED_BYTES).read_to_end(&mut start)?;
+        if (length as u64) < BUFFERED_BYTES {
+            return self.keep_buffered(&start, disk);
         }
         let mut copy = self.new_object(disk)?;
         let content = Content::of(start.chain(bytes), &mut copy)?;
@@ -96,7 +92,7 @@ impl Ledger {
     }
 
     /// Nothing is written if the ledger has these bytes already.
-    fn keep_held(&self, bytes: &[u8], disk: Disk) -> io::Result<Content> {
+    fn keep_buffered(&self, bytes: &[u8], disk: Disk) -> io::Result<Content> {
         let content = Content::of(bytes, io::sink())?;
         if !self.renew(&content, bytes, disk).unwrap_or(false) {
             let mut copy = self.new_object(disk)?;
@@ -125,7 +121,7 @@ impl Ledger {
         let file = self.open(content, disk)?;
         file.set_modified(SystemTime::now())?;
         let mut stored = Vec::with_capacity(bytes.len() + 1);
-        file.take(HELD_BYTES).read_to_end(&mut stored)?;
+        file.take(BUFFERED_BYTES).read_to_end(&mut stored)?;
         Ok(stored == bytes)
     }
 

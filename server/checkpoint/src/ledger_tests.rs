@@ -1,9 +1,7 @@
 #![expect(clippy::disallowed_methods, reason = "a test may block")]
 
 use std::ffi::OsStr;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -11,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::{short_name, write_whole};
 
-use super::fixture::Project;
+use super::fixture::TestProject;
 use super::prune::{prune_others, prune_thread};
 use super::{Change, Entry, Fate, Ledger, Mark, TurnId, Uncopied, Version, Way};
 
@@ -19,7 +17,7 @@ const LOST: Version = Version::Uncopied(Uncopied::Lost);
 
 #[test]
 fn paths_and_targets_that_are_not_utf8_are_stored_as_they_are() {
-    let project = Project::with("");
+    let project = TestProject::with("");
     let path = PathBuf::from(OsStr::from_bytes(b"/caf\xe9"));
     let link = Version::Link { target: path.clone() };
     let change = Change {
@@ -37,7 +35,7 @@ fn paths_and_targets_that_are_not_utf8_are_stored_as_they_are() {
 
 #[test]
 fn earlier_turns_follow_a_renamed_project() {
-    let mut project = Project::with("echo 1 > a");
+    let mut project = TestProject::with("echo 1 > a");
     let first = project.record("echo 2 > a");
     let from = project.root.clone();
     project.root.set_file_name("renamed");
@@ -60,7 +58,7 @@ fn make_older(path: &Path) {
 #[test]
 fn the_oldest_contents_go_first_and_their_files_are_kept() {
     let disk = Disk::here();
-    let project = Project::with("echo 1 > a");
+    let project = TestProject::with("echo 1 > a");
     let ledger = &project.ledger;
     let first = project.record("echo 2 > a");
     let second = project.record("echo 3 > a");
@@ -94,7 +92,7 @@ fn the_oldest_contents_go_first_and_their_files_are_kept() {
 #[test]
 fn a_large_turn_loses_its_middle_versions_and_costs_other_threads_nothing() {
     let disk = Disk::here();
-    let project = Project::with("");
+    let project = TestProject::with("");
     let ledger = &project.ledger;
     let turn = TurnId::now();
     let versions = ["1", "2", "3"].map(|text| Version::File {
@@ -145,7 +143,7 @@ const OLD_COPIES: &[(&str, &str, &str)] = &[
 #[test]
 fn the_copies_of_an_earlier_release_can_be_undone_and_go_with_their_thread() {
     let disk = Disk::here();
-    let project = Project::with(
+    let project = TestProject::with(
         "echo 1 > script; chmod 755 script; echo 1 > secret; chmod 600 secret; mkdir real; ln -s real linked
         printf '\\377\\000' > binary; chmod 644 binary; echo large > large",
     );
@@ -179,7 +177,7 @@ fn the_copies_of_an_earlier_release_can_be_undone_and_go_with_their_thread() {
 #[test]
 fn a_content_that_a_crash_has_damaged_is_mended_when_it_is_kept_again() {
     let disk = Disk::here();
-    let project = Project::with("");
+    let project = TestProject::with("");
     for size in [10, 2_000_000] {
         let bytes = vec![b'x'; size];
         let content = project.ledger.keep(&bytes[..], disk).unwrap();

@@ -39,6 +39,11 @@ impl NetChanges {
         changes
     }
 
+    /// The paths without the folders that have come or gone.
+    pub fn files(&self) -> impl Iterator<Item = (&PathBuf, &Net)> {
+        self.paths.iter().filter(|(_, net)| net.is_file())
+    }
+
     pub(super) fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Written(change) | Entry::Adopted(change) => self.add_change(change, false),

@@ -5,16 +5,13 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{
-    BufReader, {self},
-};
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, Stamp};
 use omp_acp_base::store::{Store, remove, short_name};
 use serde::Deserialize;
 
-use super::look::mode_of;
 use super::{Change, Entry, Ledger, TurnId, Uncopied, Version};
 
 const VERSION: u32 = 1;
@@ -108,7 +105,7 @@ impl OldVersion {
 
 /// Gives each adopted file the mode that it was next seen with: by a later change, or else now.
 /// So a mode that was never stored does not read as a change.
-pub(super) fn fill_in_modes(entries: &mut [Entry], _: Disk) {
+pub(super) fn fill_in_modes(entries: &mut [Entry], disk: Disk) {
     if !entries.iter().any(|entry| matches!(entry, Entry::Adopted(_))) {
         return;
     }
@@ -124,7 +121,7 @@ pub(super) fn fill_in_modes(entries: &mut [Entry], _: Disk) {
                 let seen = next_modes
                     .get(&change.path)
                     .copied()
-                    .or_else(|| present_mode(&change.path));
+                    .or_else(|| present_mode(&change.path, disk));
                 for version in [&mut change.before, &mut change.after] {
                     if let Version::File { mode, .. } = version {
                         *mode = seen.unwrap_or(DEFAULT_MODE);
@@ -144,9 +141,9 @@ pub(super) fn remove_all(state: &Path, name: &str, disk: Disk) -> io::Result<()>
     Ok(())
 }
 
-fn present_mode(path: &Path) -> Option<u32> {
-    let found = path.symlink_metadata().ok()?;
-    found.is_file().then(|| mode_of(&found))
+fn present_mode(path: &Path, disk: Disk) -> Option<u32> {
+    let found = Stamp::at(path, disk).ok()?;
+    found.kind.is_file().then_some(found.mode)
 }
 
 /// Resolves as much of a path as exists.

@@ -3,9 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "a test may block")]
 
 use std::collections::BTreeMap;
-use std::fs::{
-    Permissions, {self},
-};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -14,7 +12,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::fixture::{Project, Tree, differing};
+use super::fixture::{TestProject, Tree, differing};
 use super::{Fate, Named, NetChanges, Owner, Reach, Version, Watcher, Way};
 
 /// Each of `x`, `x/y` and `z` is a file at one time and a folder at another.
@@ -66,7 +64,7 @@ fn remove(path: &Path) {
 }
 
 /// Turns all that is on the way to a path into folders.
-fn make_way(project: &Project, name: &str) -> PathBuf {
+fn make_way(project: &TestProject, name: &str) -> PathBuf {
     let mut path = project.root.clone();
     for part in name.split('/') {
         if path.is_symlink() || !path.is_dir() {
@@ -78,7 +76,7 @@ fn make_way(project: &Project, name: &str) -> PathBuf {
     path
 }
 
-fn perform(edit: &Edit, project: &Project) {
+fn perform(edit: &Edit, project: &TestProject) {
     match *edit {
         Edit::Write(name, number) => {
             let path = make_way(project, name);
@@ -121,7 +119,7 @@ fn at(tree: &Tree, path: &Path) -> Version {
     tree.get(path).cloned().unwrap_or(Version::Absent)
 }
 
-fn play(event: &Event, owner: Owner, watcher: &Watcher, project: &Project) {
+fn play(event: &Event, owner: Owner, watcher: &Watcher, project: &TestProject) {
     let disk = Disk::here();
     match event {
         Event::User(edit) => perform(edit, project),
@@ -152,7 +150,7 @@ fn play(event: &Event, owner: Owner, watcher: &Watcher, project: &Project) {
 }
 
 /// Where the user's changes meet the agent's, more may be kept than those: the other half of a move, and its folders.
-fn check(project: &Project, changes: &NetChanges, done: &BTreeMap<PathBuf, Done>, way: Way) {
+fn check(project: &TestProject, changes: &NetChanges, done: &BTreeMap<PathBuf, Done>, way: Way) {
     let start = project.tree();
     let mut expected = start.clone();
     let mut has_conflict = false;
@@ -200,7 +198,7 @@ proptest! {
         is_repository in any::<bool>(),
         turns in vec(vec(event(), 1..5), 1..4),
     ) {
-        let project = Project::with("");
+        let project = TestProject::with("");
         for edit in &start {
             perform(edit, &project);
         }

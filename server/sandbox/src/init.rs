@@ -15,7 +15,7 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use command_fds::{CommandFdExt, FdMapping};
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, FileId};
 use omp_acp_base::platform::first_process;
 use omp_acp_base::util::Locked;
 use rustix::event::{PollFd, PollFlags};
@@ -23,7 +23,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::Signals;
 
-use super::messages::{Exit, Identity, Probe, Report, Request, Setup};
+use super::messages::{Exit, Probe, Report, Request, Setup};
 use super::{Program, network, wire};
 
 const PROBE_CONNECTION: Duration = Duration::from_secs(1);
@@ -66,9 +66,9 @@ pub fn run() -> io::Result<ExitCode> {
 
 fn set_up(daemon: &UnixStream) -> io::Result<()> {
     let (setup, mut descriptors) = wire::receive_blocking::<Setup>(daemon)?;
-    for (path, identity) in &setup.expected {
+    for (path, id) in &setup.expected {
         let path = Path::new(path);
-        if Identity::of(path, Disk::here()) != Some(*identity) || !first_process::is_mount(path)? {
+        if FileId::at_real_path(path, Disk::here()) != Some(*id) || !first_process::is_mount(path)? {
             return Err(io::Error::other(format!("{} was replaced meanwhile", path.display())));
         }
     }

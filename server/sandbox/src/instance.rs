@@ -1,17 +1,13 @@
 //! One running bubblewrap, and the daemon's end of the socket to its first process.
 
 use std::collections::HashMap;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
-use std::sync::mpsc::{
-    Receiver, RecvTimeoutError, Sender, {self},
-};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 
 use omp_acp_base::disk::Disk;
@@ -22,7 +18,7 @@ use tokio::sync::watch;
 
 use super::layout::Layout;
 use super::messages::{Probe, Report, Request, Setup};
-use super::network::{Network, Pass};
+use super::network::{Network, ProxyLogin};
 use super::{Program, bubblewrap, wire};
 
 /// How much of bubblewrap's complaint is kept.
@@ -31,7 +27,7 @@ const KILLED: i32 = 128 + Signal::KILL.as_raw();
 
 /// Dropping it ends the sandbox too, but does not wait for that.
 pub struct Instance {
-    link: Arc<Link>,
+    control: Arc<ControlSocket>,
     /// It closes when every process of the sandbox has gone.
     answers: Receiver<io::Result<()>>,
     next_id: u64,
@@ -39,18 +35,18 @@ pub struct Instance {
 
 /// A program that has been started.
 pub struct Started {
-    pub remote: Remote,
+    pub remote: Signaller,
     exit: watch::Receiver<Option<i32>>,
 }
 
 /// Sends signals to one program.
 #[derive(Clone)]
-pub struct Remote {
-    link: Arc<Link>,
+pub struct Signaller {
+    control: Arc<ControlSocket>,
     id: u64,
 }
 
-struct Link {
+struct ControlSocket {
     socket: UnixStream,
     sending: Mutex<()>,
     processes: Mutex<Processes>,
@@ -61,12 +57,12 @@ struct Link {
 struct Processes {
     /// Until it is reaped.
     bubblewrap: Option<Pid>,
-    programs: HashMap<u64, Waiting>,
+    programs: HashMap<u64, RunningProgram>,
 }
 
-struct Waiting {
+struct RunningProgram {
     exit: watch::Sender<Option<i32>>,
-    pass: Pass,
+    login: ProxyLogin,
 }
 
 impl Instance {
@@ -80,19 +76,19 @@ impl Instance {
         let (socket, inner_socket) = UnixStream::pair()?;
         socket.set_write_timeout(Some(limits::SANDBOX_ANSWER))?;
         let command = bubblewrap::command(bubblewrap, &layout.arguments, inner_socket.into(), folder, disk)?;
-        let link = Arc::new(Link {
+        let control = Arc::new(ControlSocket {
             socket,
             sending: Mutex::default(),
             processes: Mutex::default(),
         });
         let (answer, answers) = mpsc::channel();
-        let followed = link.clone();
+        let followed = control.clone();
         std::thread::Builder::new().spawn(move || {
             let cause = followed.run(command, &answer);
             let _ = answer.send(Err(cause));
         })?;
         let instance = Self {
-            link,
+            control,
             answers,
             next_id: 0,
         };
@@ -102,7 +98,7 @@ impl Instance {
             expected: layout.expected,
         };
         // If bubblewrap has failed already, the answer says why.
-        let _ = instance.link.send(&setup, &[inner_channel.as_fd()], disk);
+        let _ = instance.control.send(&setup, &[inner_channel.as_fd()], disk);
         let made = instance.answer(disk).and_then(|()| network.serve(channel));
         match made {
             Ok(()) => Ok(instance),
@@ -117,50 +113,46 @@ impl Instance {
         &mut self,
         program: Program,
         descriptors: &[(RawFd, OwnedFd)],
-        pass: Pass,
+        login: ProxyLogin,
         disk: Disk,
     ) -> io::Result<Started> {
         self.next_id += 1;
         let id = self.next_id;
         let (report_exit, exit) = watch::channel(None);
-        let waiting = Waiting {
+        let running = RunningProgram {
             exit: report_exit,
-            pass,
+            login,
         };
-        self.link.processes.locked().programs.insert(id, waiting);
+        self.control.processes.locked().programs.insert(id, running);
 
         let numbers = descriptors.iter().map(|(number, _)| *number).collect();
         let borrowed: Vec<_> = descriptors.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
         let sent = self
-            .link
+            .control
             .send(&Request::Start { id, program, numbers }, &borrowed, disk);
         if let Err(error) = sent.and_then(|()| self.answer(disk)) {
-            self.link.processes.locked().programs.remove(&id);
+            self.control.processes.locked().programs.remove(&id);
             return Err(error);
         }
-        let link = self.link.clone();
+        let control = self.control.clone();
         Ok(Started {
-            remote: Remote { link, id },
+            remote: Signaller { control, id },
             exit,
         })
     }
 
     pub fn probe(&self, probe: Probe, disk: Disk) -> io::Result<()> {
-        self.ask(&Request::Probe(probe), disk)
-    }
-
-    fn ask(&self, request: &Request, disk: Disk) -> io::Result<()> {
-        self.link.send(request, &[], disk)?;
+        self.control.send(&Request::Probe(probe), &[], disk)?;
         self.answer(disk)
     }
 
     /// Kills every process, and waits until they have gone.
     pub fn end(self, _: Disk) {
-        self.link.close();
+        self.control.close();
         if self.wait_for_end() {
             return;
         }
-        if let Some(bubblewrap) = self.link.processes.locked().bubblewrap {
+        if let Some(bubblewrap) = self.control.processes.locked().bubblewrap {
             let _ = rustix::process::kill_process(bubblewrap, Signal::KILL);
         }
         self.wait_for_end();
@@ -179,14 +171,14 @@ impl Instance {
             return answer;
         }
         // A late answer would be taken for that of the next request.
-        self.link.close();
+        self.control.close();
         Err(io::Error::new(io::ErrorKind::TimedOut, "the sandbox does not answer"))
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.link.close();
+        self.control.close();
     }
 }
 
@@ -198,14 +190,14 @@ impl Started {
     }
 }
 
-impl Remote {
+impl Signaller {
     /// It goes to the program's process group. A program whose sandbox has ended needs no signal.
     pub fn signal(&self, signal: i32, disk: Disk) {
-        let _ = self.link.send(&Request::Signal { id: self.id, signal }, &[], disk);
+        let _ = self.control.send(&Request::Signal { id: self.id, signal }, &[], disk);
     }
 }
 
-impl Link {
+impl ControlSocket {
     fn send(&self, message: &impl serde::Serialize, descriptors: &[BorrowedFd], _: Disk) -> io::Result<()> {
         let _sending = self.sending.locked();
         let sent = wire::send_blocking(&self.socket, message, descriptors);
@@ -271,7 +263,7 @@ impl Link {
                         continue;
                     };
                     // First, so that its answers are void and its notes are there when its exit is seen.
-                    drop(program.pass);
+                    drop(program.login);
                     program.exit.send_replace(Some(exit.code));
                 }
                 None

@@ -1,33 +1,28 @@
 //! Turns a view into bubblewrap's arguments, and makes the folders that they name.
 //!
 //! bubblewrap makes a missing mount point, and an older one follows links to do so. So each is made here if it lies in
-//! a folder of the sandbox's own, where an earlier sandbox may have left anything. Elsewhere none is ever made.
+//! a folder of the sandbox's own. Elsewhere none is ever made.
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{
-    File, {self},
-};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use omp_acp_base::disk::{Disk, about};
+use omp_acp_base::disk::{Disk, FileId};
+use omp_acp_base::folder::Folder;
 use omp_acp_base::store::{create_private, short_name, write_whole};
-use omp_acp_policy::walls::{Content, View};
-
-use super::folder::{open_up, remove_all};
-use super::messages::Identity;
+use omp_acp_policy::mounts::{Content, View};
 
 #[derive(Default)]
 pub struct Layout {
     pub arguments: Vec<OsString>,
     /// What must be found at the mounts that a sandbox can write, or that lie in one.
-    pub expected: Vec<(OsString, Identity)>,
+    pub expected: Vec<(OsString, FileId)>,
 }
 
 /// What holds a mount point.
-enum Ground {
+enum Backing {
     /// Memory that only bubblewrap has written.
     Fresh,
     /// A folder of the sandbox's own.
@@ -55,7 +50,7 @@ impl Layout {
             layout: Self::default(),
             read_only_at_last: vec![Path::new("/")],
         };
-        for (at, content) in &view.pieces {
+        for (at, content) in &view.mounts {
             builder.add(at, content)?;
         }
         for folder in builder.read_only_at_last.clone() {
@@ -97,16 +92,16 @@ impl<'a> Builder<'a> {
     }
 
     fn bind(&mut self, option: &str, source: &Path, at: &Path) -> io::Result<()> {
-        let Some(identity) = Identity::of(source, self.disk) else {
+        let Some(id) = FileId::at_real_path(source, self.disk) else {
             return Ok(());
         };
         if !self.has_mount_point(at, source.is_dir())? {
             return Ok(());
         }
         self.push(option, &[source, at]);
-        let mut holders = at.ancestors().filter_map(|folder| self.view.pieces.get(folder));
+        let mut holders = at.ancestors().filter_map(|folder| self.view.mounts.get(folder));
         if holders.any(|content| matches!(content, Content::Writable(_))) {
-            self.layout.expected.push((at.into(), identity));
+            self.layout.expected.push((at.into(), id));
         }
         Ok(())
     }
@@ -122,25 +117,23 @@ impl<'a> Builder<'a> {
     }
 
     fn link(&mut self, target: &Path, at: &Path) -> io::Result<()> {
-        match self.ground(at) {
-            Ground::Fresh => self.push("--symlink", &[target, at]),
-            Ground::Own { folder, rest } => {
-                let link = self.make_way(&folder, &rest)?;
-                remove_all(&link, self.disk)?;
-                std::os::unix::fs::symlink(target, &link).map_err(about(&link))?;
+        match self.backing(at) {
+            Backing::Fresh => self.push("--symlink", &[target, at]),
+            Backing::Own { folder, rest } => {
+                Folder::open(&folder, self.disk)?.make_link(&rest, target)?;
             }
-            Ground::Real(_) => {}
+            Backing::Real(_) => {}
         }
         Ok(())
     }
 
     fn hide(&mut self, at: &'a Path) {
-        let outside = match self.ground(at) {
-            Ground::Fresh => return,
-            Ground::Own { folder, rest } => folder.join(rest),
-            Ground::Real(outside) => outside,
+        let outside = match self.backing(at) {
+            Backing::Fresh => return,
+            Backing::Own { folder, rest } => folder.join(rest),
+            Backing::Real(outside) => outside,
         };
-        if Identity::of(&outside, self.disk).is_none() {
+        if FileId::at_real_path(&outside, self.disk).is_none() {
             return;
         }
         if outside.is_dir() {
@@ -153,64 +146,44 @@ impl<'a> Builder<'a> {
     }
 
     fn has_mount_point(&self, at: &Path, is_folder: bool) -> io::Result<bool> {
-        match self.ground(at) {
-            Ground::Fresh => Ok(true),
-            Ground::Real(outside) => Ok(Identity::of(&outside, self.disk).is_some()),
-            Ground::Own { folder, rest } => {
-                let point = self.make_way(&folder, &rest)?;
+        match self.backing(at) {
+            Backing::Fresh => Ok(true),
+            Backing::Real(outside) => Ok(FileId::at_real_path(&outside, self.disk).is_some()),
+            Backing::Own { folder, rest } => {
+                let folder = Folder::open(&folder, self.disk)?;
                 if is_folder {
-                    self.make_folder(&point)?;
-                } else if self.disk.plain_size(&point).is_none() {
-                    remove_all(&point, self.disk)?;
-                    File::create_new(&point).map_err(about(&point))?;
+                    folder.make_folder(rest)?;
+                } else if folder.file(&rest).is_err() {
+                    folder.write(rest, "")?;
                 }
                 Ok(true)
             }
         }
     }
 
-    fn ground(&self, at: &Path) -> Ground {
+    fn backing(&self, at: &Path) -> Backing {
         let Some((holder, content)) = self.view.around(at) else {
-            return Ground::Fresh;
+            return Backing::Fresh;
         };
         let rest = at.strip_prefix(holder).unwrap_or(at).to_owned();
         match content {
-            Content::Own => Ground::Own {
+            Content::Own => Backing::Own {
                 folder: self.stored("own", holder),
                 rest,
             },
-            Content::Writable(source) if source.starts_with(self.folder) => Ground::Own {
+            Content::Writable(source) if source.starts_with(self.folder) => Backing::Own {
                 folder: source.clone(),
                 rest,
             },
-            Content::ReadOnly(source) | Content::Writable(source) => Ground::Real(source.join(rest)),
-            Content::Cache => Ground::Real(at.to_owned()),
-            _ => Ground::Fresh,
+            Content::ReadOnly(source) | Content::Writable(source) => Backing::Real(source.join(rest)),
+            Content::Cache => Backing::Real(at.to_owned()),
+            _ => Backing::Fresh,
         }
-    }
-
-    /// Makes a true folder of each step to `rest` but the last.
-    fn make_way(&self, folder: &Path, rest: &Path) -> io::Result<PathBuf> {
-        let mut path = folder.to_owned();
-        for step in rest {
-            self.make_folder(&path)?;
-            path.push(step);
-        }
-        Ok(path)
-    }
-
-    fn make_folder(&self, path: &Path) -> io::Result<()> {
-        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            return open_up(path, self.disk);
-        }
-        remove_all(path, self.disk)?;
-        fs::create_dir(path).map_err(about(path))
     }
 
     fn own_folder(&self, kind: &str, at: &Path) -> io::Result<PathBuf> {
         let path = self.stored(kind, at);
         create_private(&path, self.disk)?;
-        open_up(&path, self.disk)?;
         Ok(path)
     }
 

@@ -2,7 +2,6 @@
 
 mod bubblewrap;
 mod command_sandbox;
-mod folder;
 pub mod init;
 mod instance;
 mod layout;
@@ -10,6 +9,7 @@ mod machine;
 mod messages;
 mod mount;
 mod network;
+mod own_files;
 pub mod proof;
 mod repository;
 mod wire;
@@ -23,9 +23,9 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
 
+pub use self::SandboxSpec as Site;
 pub use self::command_sandbox::CommandSandbox;
 pub use self::machine::Machine;
-pub use self::repository::place;
 
 /// What the operator has opened to every sandbox.
 #[derive(Clone, Default)]
@@ -37,7 +37,7 @@ pub struct Allowances {
 
 /// What one sandbox is made of. Its paths are real.
 #[derive(Clone)]
-pub struct Site {
+pub struct SandboxSpec {
     /// They may be written. The first is the working directory.
     pub directories: Vec<PathBuf>,
     /// The user's variables, secrets and all. Only the harmless ones get in.

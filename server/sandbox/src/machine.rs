@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
+use omp_acp_base::repository::top_of;
 use omp_acp_base::store::Store;
-use omp_acp_policy::walls::{Content, View, Wishes};
+use omp_acp_policy::mounts::{Content, View, ViewSpec};
 
 use super::mount::Mount;
-use super::repository::Repository;
-use super::{Allowances, Site};
+use super::{Allowances, SandboxSpec};
 
 const READABLE_BY_ALL: u32 = 0o004;
 
@@ -23,39 +23,38 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// `mounts` lie over the site's directories.
-    pub fn view(&self, site: &Site, mounts: Vec<Mount>, has_overlays: bool, disk: Disk) -> View {
-        let mut covers = Vec::new();
+    /// `mounts` lie over the sandbox's directories.
+    pub fn view(&self, spec: &SandboxSpec, mounts: Vec<Mount>, has_overlays: bool, disk: Disk) -> View {
+        let mut overrides = Vec::new();
         // Root needs no capability to read its own files.
         if rustix::process::geteuid().is_root() {
             for path in private_files_in(Path::new("/etc"), disk) {
-                covers.push((path, Content::Hidden));
+                overrides.push((path, Content::Hidden));
             }
         }
         for mount in mounts {
-            covers.push(match mount {
+            overrides.push(match mount {
                 Mount::ReadOnly { source, at } => (at, Content::ReadOnly(source)),
                 Mount::Writable { source, at } => (at, Content::Writable(source)),
             });
         }
-        let home = site.environment.home();
-        let home = home.canonicalize().unwrap_or(home);
+        let home = spec.environment.home();
         let mut readable = self.allowances.readable.clone();
-        for directory in &site.directories {
-            readable.extend(Repository::top_of(directory, &home, disk));
+        for directory in &spec.directories {
+            readable.extend(top_of(directory, &home, disk).map(Path::to_owned));
         }
-        let mut closed = site.closed.clone();
+        let mut closed = spec.closed.clone();
         closed.push(self.store.path().to_owned());
-        let wishes = Wishes {
-            environment: &site.environment,
-            directories: &site.directories,
+        let view_spec = ViewSpec {
+            environment: &spec.environment,
+            directories: &spec.directories,
             readable: &readable,
-            agents_files: &site.agents_files,
+            agents_files: &spec.agents_files,
             closed: &closed,
-            covers: &covers,
+            overrides: &overrides,
             has_overlays,
         };
-        View::of(&wishes, &disk)
+        View::of(&view_spec, &disk)
     }
 }
 

@@ -1,13 +1,10 @@
 //! What the daemon and a sandbox's first process say to each other.
 
-#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
-
 use std::ffi::OsString;
 use std::os::fd::RawFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::FileId;
 use serde::{Deserialize, Serialize};
 
 use super::Program;
@@ -15,29 +12,8 @@ use super::Program;
 /// The first message. The network's channel comes with it.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
-    /// The mounts that another thread's sandbox could have led astray while they were made, and what each must show.
-    pub expected: Vec<(OsString, Identity)>,
-}
-
-/// Tells one file or folder from another that has taken its place.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    device: u64,
-    inode: u64,
-}
-
-impl Identity {
-    /// `None` if nothing is there, or the way to it has a link.
-    pub fn of(path: &Path, _: Disk) -> Option<Self> {
-        let found = path.symlink_metadata().ok()?;
-        if path.canonicalize().ok()? != path {
-            return None;
-        }
-        Some(Self {
-            device: found.dev(),
-            inode: found.ino(),
-        })
-    }
+    /// The mounts that another sandbox could have led astray while they were made, and what each must show.
+    pub expected: Vec<(OsString, FileId)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,14 +10,14 @@ use omp_acp_base::disk::Disk;
 use omp_acp_base::store::{Store, create_private};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::Destination;
+use omp_acp_policy::mounts::{View, ViewSpec};
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::walls::{View, Wishes};
 
-use super::folder::Folder;
 use super::instance::Instance;
 use super::layout::Layout;
 use super::messages::Probe;
 use super::network::Network;
+use super::own_files::OwnFiles;
 use super::{User, bubblewrap};
 
 const APPARMOR_RULE: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
@@ -55,7 +55,7 @@ pub fn run(store: &Store, disk: Disk) -> Result<(), Unavailable> {
             "Install the package `bubblewrap`, for example with `sudo apt install bubblewrap`.",
         ));
     };
-    let folder = Folder::new(store, disk).map_err(|error| {
+    let folder = OwnFiles::new(store, disk).map_err(|error| {
         let cause = format!("its folder cannot be made ({error})");
         unavailable(cause, "Make room in the state directory, and let it be written.")
     })?;
@@ -82,16 +82,16 @@ fn first_breach(program: &Path, folder: &Path, disk: Disk) -> io::Result<Option<
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     listener.set_nonblocking(true)?;
 
-    let wishes = Wishes {
+    let spec = ViewSpec {
         environment: &Environment::default(),
         directories: std::slice::from_ref(&project),
         readable: &[],
         agents_files: std::slice::from_ref(&outside),
         closed: std::slice::from_ref(&hidden),
-        covers: &[],
+        overrides: &[],
         has_overlays: false,
     };
-    let layout = Layout::prepare(&View::of(&wishes, &disk), folder, disk)?;
+    let layout = Layout::prepare(&View::of(&spec, &disk), folder, disk)?;
     let network = Network::new(Vec::new(), 0, Arc::new(Nobody));
     let instance = Instance::make(program, layout, folder, &network, disk)?;
     let written_inside = project.join("written");

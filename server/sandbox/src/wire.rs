@@ -1,8 +1,6 @@
 //! Messages with open descriptors, over a Unix socket: four bytes of length, then JSON.
 
-use std::io::{
-    IoSlice, IoSliceMut, Read, Write, {self},
-};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;

@@ -7,14 +7,13 @@ mod revision;
 mod settings;
 
 use std::ffi::OsString;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{ExitCode, Output, Stdio};
 
 use omp_acp_base::disk::Disk;
 use omp_acp_base::git_program::{Git, SETTINGS_VARIABLES};
+use omp_acp_base::repository::top_of;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::limits;
@@ -22,8 +21,8 @@ use rustix::process::{Resource, Rlimit, Signal, getpid, kill_process_group, setp
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
-use self::reader::Reader;
-use self::repository::Repository;
+use self::reader::GitReader;
+use self::repository::AdmittedRepository;
 use crate::contract::Host;
 use crate::startup::Startup;
 
@@ -52,7 +51,7 @@ enum Operation {
 
 /// What the daemon writes to the tool's process.
 #[derive(Serialize, Deserialize)]
-struct Request {
+struct GitRequest {
     query: Query,
     confinement: Confinement,
     has_jail: bool,
@@ -62,7 +61,7 @@ struct Request {
 }
 
 /// What every step of an answer goes by.
-struct Context {
+struct GitContext {
     confinement: Confinement,
     environment: Environment,
     has_jail: bool,
@@ -78,7 +77,7 @@ pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String,
             variables.push((name.into(), value.to_owned()));
         }
     }
-    let request = Request {
+    let request = GitRequest {
         variables,
         empty_folder: startup.empty.clone(),
         query,
@@ -97,7 +96,7 @@ pub async fn ask(query: Query, startup: &Startup, host: &Host) -> Result<String,
     }
 }
 
-async fn run_process(request: &Request) -> io::Result<Output> {
+async fn run_process(request: &GitRequest) -> io::Result<Output> {
     let mut child = tokio::process::Command::new(omp_acp_base::platform::own_executable()?)
         .arg("git-tool")
         .env_clear()
@@ -118,26 +117,28 @@ async fn run_process(request: &Request) -> io::Result<Output> {
 pub fn run() -> Result<ExitCode, Failure> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let request: Request = serde_json::from_str(&line)?;
+    let request: GitRequest = serde_json::from_str(&line)?;
     let disk = Disk::here();
     limit_memory();
     end_with_input()?;
 
     let confinement = request.confinement;
     let path = repository::locate(&confinement, request.query.path.as_deref(), disk)?;
-    let top = omp_acp_sandbox::place::top_of(&path, &confinement.home, disk).ok_or("This is no git repository.")?;
+    let top = top_of(&path, &confinement.home, disk)
+        .ok_or("This is no git repository.")?
+        .to_owned();
     let environment = Environment::default().with(request.variables);
     let untrusted: Vec<PathBuf> = confinement.directories().chain([&top]).cloned().collect();
     let git = Git::find(&environment, &untrusted, &request.empty_folder, disk)
         .ok_or("git is not installed: the PATH has none outside the project.")?;
-    let context = Context {
+    let context = GitContext {
         confinement,
         environment,
         has_jail: request.has_jail,
         git: git.unwrapped(disk)?,
         disk,
     };
-    let reader = Reader::new(&context, Repository::open(&top, &context)?)?;
+    let reader = GitReader::new(&context, AdmittedRepository::open(&top, &context)?)?;
     let text = report::make(reader, &request.query, &path)?;
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)

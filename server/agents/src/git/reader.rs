@@ -1,9 +1,7 @@
 //! Runs git in one repository, under the kernel's jail and with a limit on what it prints.
 
 use std::ffi::OsStr;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -14,11 +12,9 @@ use omp_acp_policy::jail::Grants;
 use omp_acp_policy::limits;
 use omp_acp_policy::repository::settings::Setting;
 
-use super::repository::{Repository, admit_name};
-use super::settings::{
-    Given, {self},
-};
-use super::{Context, Failure};
+use super::repository::{AdmittedRepository, admit_name};
+use super::settings::{self, GivenSettings};
+use super::{Failure, GitContext};
 
 /// What a program needs in order to start.
 const SYSTEM: &[&str] = &[
@@ -55,17 +51,17 @@ const MISSING_OBJECT: &[&str] = &[
 ];
 const GITLINK_MODE: &[u8] = b"160000 ";
 
-pub struct Reader<'a> {
-    pub context: &'a Context,
-    pub repository: Repository,
+pub struct GitReader<'a> {
+    pub context: &'a GitContext,
+    pub repository: AdmittedRepository,
     /// The whole work tree is the thread's to read.
     pub is_whole: bool,
-    pub given: Given,
+    pub given: GivenSettings,
     programs_off: Vec<Setting>,
     needed: Vec<PathBuf>,
 }
 
-pub struct Output {
+pub struct GitOutput {
     /// At most one byte more than the limit.
     pub bytes: Vec<u8>,
     pub complaint: String,
@@ -73,8 +69,8 @@ pub struct Output {
     pub succeeded: bool,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(context: &'a Context, repository: Repository) -> Result<Self, Failure> {
+impl<'a> GitReader<'a> {
+    pub fn new(context: &'a GitContext, repository: AdmittedRepository) -> Result<Self, Failure> {
         let confinement = &context.confinement;
         let given = settings::given(&repository, context);
         let program = context.git.program();
@@ -134,7 +130,7 @@ impl<'a> Reader<'a> {
             if disk.resolve(&top) != top || depth >= limits::GIT_DEPTH {
                 return Err("One is behind a link, or is nested too deeply.".into());
             }
-            let mut inner = Self::new(self.context, Repository::open(&top, self.context)?)?;
+            let mut inner = Self::new(self.context, AdmittedRepository::open(&top, self.context)?)?;
             if !inner.is_whole {
                 return Err("One is not the thread's to read.".into());
             }
@@ -188,7 +184,7 @@ impl<'a> Reader<'a> {
         Ok(String::from_utf8_lossy(&self.all(arguments)?).trim().to_owned())
     }
 
-    pub fn run(&self, arguments: &[&str], limit: u64) -> Result<Output, Failure> {
+    pub fn run(&self, arguments: &[&str], limit: u64) -> Result<GitOutput, Failure> {
         let mut child = self
             .spawn(arguments)
             .map_err(|error| format!("git did not start: {error}"))?;
@@ -212,7 +208,7 @@ impl<'a> Reader<'a> {
         if self.repository.is_partial() && MISSING_OBJECT.iter().any(|words| complaint.contains(words)) {
             return Err("An object that this needs is missing from this partial clone, and nothing is fetched.".into());
         }
-        Ok(Output {
+        Ok(GitOutput {
             bytes,
             complaint,
             succeeded,

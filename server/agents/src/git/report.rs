@@ -5,7 +5,7 @@ use std::path::Path;
 
 use omp_acp_policy::limits;
 
-use super::reader::Reader;
+use super::reader::GitReader;
 use super::{Failure, Operation, Query, revision, settings};
 
 /// How many commits a log has by default.
@@ -15,8 +15,8 @@ const NO_PROGRAMS: &[&str] = &["--no-ext-diff", "--no-textconv"];
 const FILTERED: &str = "Some files here have a filter, such as LFS or git-crypt, which was not run. \
     They appear as stored, and may look changed when they are not.";
 
-struct Report<'a> {
-    reader: Reader<'a>,
+struct GitReport<'a> {
+    reader: GitReader<'a>,
     query: &'a Query,
     /// From the top. Empty for the whole repository.
     path: &'a str,
@@ -25,12 +25,12 @@ struct Report<'a> {
     notes: Vec<String>,
 }
 
-pub fn make(reader: Reader, query: &Query, path: &Path) -> Result<String, Failure> {
+pub fn make(reader: GitReader, query: &Query, path: &Path) -> Result<String, Failure> {
     let path = path.strip_prefix(&reader.repository.top)?;
     let path = path.to_str().ok_or("The path is not UTF-8.")?;
     let literal = format!(":(top,literal){path}");
     let only_path = [literal.as_str()];
-    let mut report = Report {
+    let mut report = GitReport {
         reader,
         query,
         path,
@@ -66,7 +66,7 @@ fn cut(text: &str) -> String {
     format!("{whole_lines}\n[Cut here. Name a path, or ask for stat.]")
 }
 
-impl Report<'_> {
+impl GitReport<'_> {
     fn status(&mut self) -> Result<String, Failure> {
         let cwd = &self.reader.context.confinement.cwd;
         let from_top = cwd.strip_prefix(&self.reader.repository.top).ok();

@@ -4,19 +4,19 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::git_program::Found;
+use omp_acp_base::git_program::ScopedSetting;
+use omp_acp_base::repository::Repository;
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_sandbox::place::{Claim, claim_of};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Context, Failure};
+use super::{Failure, GitContext};
 
-pub struct Repository {
+pub struct AdmittedRepository {
     pub top: PathBuf,
     /// It has the objects, the refs and the settings. It may be outside the thread's directories.
     pub common: PathBuf,
-    pub settings: Vec<Found>,
+    pub settings: Vec<ScopedSetting>,
 }
 
 /// Where `path` is, by default the working directory. Its last part stays as it is, because git tracks a link itself.
@@ -47,20 +47,20 @@ impl Files for NoFiles {
     }
 }
 
-impl Repository {
-    pub fn open(top: &Path, context: &Context) -> Result<Self, Failure> {
+impl AdmittedRepository {
+    pub fn open(top: &Path, context: &GitContext) -> Result<Self, Failure> {
         let disk = context.disk;
         let entry = top.join(".git");
         let mut reach = context.confinement.clone();
         let mut is_linked = false;
-        let common = match claim_of(top, disk) {
-            Claim::Sound(place) => {
-                is_linked = place.git_directory != place.common;
-                reach.more_directories.push(place.common.clone());
+        let common = match Repository::at(top, disk) {
+            Ok(repository) => {
+                is_linked = repository.is_linked_worktree();
+                reach.more_directories.push(repository.common.clone());
                 reach.more_directories.push(entry.clone());
-                place.common
+                repository.common
             }
-            Claim::Unconfirmed(common) => common,
+            Err(unconfirmed) => unconfirmed.common,
         };
         admit_folders(vec![entry.clone(), common.clone()], &reach, disk).map_err(kept_elsewhere)?;
 
@@ -112,7 +112,7 @@ impl Repository {
     }
 
     /// The one that wins.
-    pub fn setting(&self, key: &str) -> Option<&Found> {
+    pub fn setting(&self, key: &str) -> Option<&ScopedSetting> {
         self.settings.iter().rfind(|found| found.setting.key == key)
     }
 }

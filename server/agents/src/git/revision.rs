@@ -7,10 +7,10 @@ use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
 use super::Failure;
-use super::reader::Reader;
+use super::reader::GitReader;
 
 /// `None` if there is no such object.
-pub fn find(reader: &Reader, revision: &str) -> Result<Option<String>, Failure> {
+pub fn find(reader: &GitReader, revision: &str) -> Result<Option<String>, Failure> {
     if revision.starts_with(['-', '^']) || revision.contains(char::is_control) {
         return Err("A revision cannot start with - or ^, or hold a control character.".into());
     }
@@ -23,7 +23,7 @@ pub fn find(reader: &Reader, revision: &str) -> Result<Option<String>, Failure> 
     Ok(is_id.then_some(id))
 }
 
-pub fn commit(reader: &Reader, revision: &str) -> Result<String, Failure> {
+pub fn commit(reader: &GitReader, revision: &str) -> Result<String, Failure> {
     let revision = if revision.is_empty() { "HEAD" } else { revision };
     if let Some(object) = find(reader, revision)?
         && let Some(commit) = find(reader, &format!("{object}^{{commit}}"))?
@@ -37,7 +37,7 @@ pub fn commit(reader: &Reader, revision: &str) -> Result<String, Failure> {
 }
 
 /// One commit, `A..B` or `A...B`.
-pub fn range(reader: &Reader, revision: &str) -> Result<String, Failure> {
+pub fn range(reader: &GitReader, revision: &str) -> Result<String, Failure> {
     for dots in ["...", ".."] {
         if let Some((from, to)) = revision.split_once(dots) {
             return Ok(format!("{}{dots}{}", commit(reader, from)?, commit(reader, to)?));
@@ -64,7 +64,7 @@ pub fn split_file(revision: &str) -> Option<(&str, &str)> {
 }
 
 /// A file or a folder in a commit, or in the index if `revision` is empty.
-pub fn file(reader: &Reader, revision: &str, name: &str) -> Result<String, Failure> {
+pub fn file(reader: &GitReader, revision: &str, name: &str) -> Result<String, Failure> {
     let mut name = name;
     let source = if revision.is_empty() {
         let mut stage = "0";

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use omp_acp_base::git_program::Found;
+use omp_acp_base::git_program::ScopedSetting;
 use omp_acp_policy::confinement::Files;
 
-use super::Context;
-use super::repository::Repository;
+use super::GitContext;
+use super::repository::AdmittedRepository;
 
 /// The user's settings that change an answer, and name no program and no file.
 const HARMLESS: &[&str] = &[
@@ -53,7 +53,7 @@ const PATTERN_FILES: &[(&str, &str)] = &[("core.excludesfile", "ignore"), ("core
 pub const SKIPPED_COMMITS: &str = "blame.ignorerevsfile";
 
 #[derive(Default)]
-pub struct Given {
+pub struct GivenSettings {
     /// Each is `KEY=VALUE`.
     pub settings: Vec<String>,
     /// The files that they name.
@@ -62,8 +62,8 @@ pub struct Given {
     pub dropped: Vec<&'static str>,
 }
 
-pub fn given(repository: &Repository, context: &Context) -> Given {
-    let mut given = Given::default();
+pub fn given(repository: &AdmittedRepository, context: &GitContext) -> GivenSettings {
+    let mut given = GivenSettings::default();
     given.settings.extend(FIXED.iter().map(ToString::to_string));
     if !context.has_jail {
         // Or else `diff` would write the index.
@@ -103,7 +103,7 @@ pub fn given(repository: &Repository, context: &Context) -> Given {
 }
 
 /// `None` if the repository chose a file that is not the thread's to read.
-pub fn named_file(found: &Found, repository: &Repository, context: &Context) -> Option<PathBuf> {
+pub fn named_file(found: &ScopedSetting, repository: &AdmittedRepository, context: &GitContext) -> Option<PathBuf> {
     let value = &found.setting.value;
     let file = match value.strip_prefix("~/") {
         Some(in_home) => context.confinement.home.join(in_home),

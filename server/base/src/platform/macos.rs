@@ -1,8 +1,6 @@
 //! macOS, through the tools that it ships with.
 
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
@@ -173,9 +171,9 @@ fn output(command: &mut Command) -> String {
 }
 
 /// There is no sandbox for commands here, so no call is ever held.
-pub enum HeldConnect {}
+pub enum PendingConnect {}
 
-impl HeldConnect {
+impl PendingConnect {
     pub fn address(&self) -> Option<SocketAddr> {
         match *self {}
     }
@@ -201,7 +199,7 @@ pub fn refuse_ways_out() -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub fn watch_socket_calls(_on_listen: impl Fn(), _on_connect: impl Fn(HeldConnect)) -> io::Result<()> {
+pub fn watch_socket_calls(_on_listen: impl Fn(), _on_connect: impl Fn(PendingConnect)) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::jail::Grants;
 use omp_acp_policy::loopback::LoopbackHost;
 pub use system::{
-    HIDDEN_BY_NAME, HeldConnect, adopt_orphans, first_process, inherited_listener, is_wsl, jail, listeners,
-    marked_processes, notification, open_socket_table, own_executable, peer_account, processes, real_path,
-    refuse_ways_out, return_free_memory, spawn_confined, spawn_confined_piped, watch_socket_calls,
+    HIDDEN_BY_NAME, PendingConnect, adopt_orphans, first_process, inherited_listener, is_wsl, jail, listeners,
+    marked_processes, notification, open_socket_table, own_executable, peer_account, processes, refuse_ways_out,
+    return_free_memory, spawn_confined, spawn_confined_piped, watch_socket_calls,
 };
 
+use self::system::real_path;
 use crate::disk::Disk;
 
 /// The type of the host allows only loopback.

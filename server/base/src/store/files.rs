@@ -2,12 +2,8 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-use std::fs::{
-    DirBuilder, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 

@@ -6,24 +6,22 @@ use std::path::{Path, PathBuf};
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use super::versioned::{
-    Unusable, {self},
-};
+use super::versioned::{self, Unusable};
 use super::{Store, write_whole};
 use crate::disk::{Disk, about};
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredFolders {
     version: u32,
     /// The oldest is first.
     #[serde(default)]
-    folders: Vec<Noted>,
+    folders: Vec<NotedFolder>,
 }
 
 #[derive(Serialize, Deserialize, PartialEq)]
-struct Noted {
+struct NotedFolder {
     /// The default folder of whoever noted it, which keeps the threads of two profiles apart.
     default: PathBuf,
     folder: PathBuf,
@@ -45,7 +43,7 @@ pub fn list(store: &Store, default: &Path, disk: Disk) -> Vec<PathBuf> {
 pub fn add(store: &Store, default: &Path, folder: &Path, disk: Disk) -> io::Result<()> {
     let _lock = store.lock("history-folders", disk)?;
     let mut folders = noted_folders(store, disk)?;
-    let new = Noted {
+    let new = NotedFolder {
         default: default.to_owned(),
         folder: folder.to_owned(),
     };
@@ -56,7 +54,7 @@ pub fn add(store: &Store, default: &Path, folder: &Path, disk: Disk) -> io::Resu
         folders.remove(gone.unwrap_or(0));
     }
     folders.push(new);
-    let stored = Stored {
+    let stored = StoredFolders {
         version: VERSION,
         folders,
     };
@@ -67,9 +65,9 @@ fn file_path(store: &Store) -> PathBuf {
     store.path().join("history-folders.json")
 }
 
-fn noted_folders(store: &Store, disk: Disk) -> io::Result<Vec<Noted>> {
+fn noted_folders(store: &Store, disk: Disk) -> io::Result<Vec<NotedFolder>> {
     let path = file_path(store);
-    match versioned::read::<Stored>(&path, VERSION, disk) {
+    match versioned::read::<StoredFolders>(&path, VERSION, disk) {
         Ok(Some(stored)) => Ok(stored.folders),
         Ok(None) => Ok(Vec::new()),
         Err(Unusable::Damaged(error)) => {

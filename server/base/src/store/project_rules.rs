@@ -15,7 +15,7 @@ use crate::disk::{Disk, about};
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredRules {
     version: u32,
     /// For a person who looks into the folder. The file's name decides whose rules they are.
     project: String,
@@ -30,7 +30,7 @@ fn file_path(store: &Store, project: &Project) -> PathBuf {
 
 pub fn read(store: &Store, project: &Project, disk: Disk) -> io::Result<Rules> {
     let path = file_path(store, project);
-    match versioned::read::<Stored>(&path, VERSION, disk) {
+    match versioned::read::<StoredRules>(&path, VERSION, disk) {
         Ok(Some(stored)) => Ok(stored.rules),
         Ok(None) => Ok(Rules::default()),
         Err(error) => Err(io::Error::other(format!(
@@ -57,7 +57,7 @@ pub fn change(store: &Store, project: &Project, change: impl FnOnce(&mut Rules),
             limits::RULES
         )));
     }
-    let stored = Stored {
+    let stored = StoredRules {
         version: VERSION,
         project: project.folder.display().to_string(),
         rules,
@@ -65,7 +65,7 @@ pub fn change(store: &Store, project: &Project, change: impl FnOnce(&mut Rules),
     write(&path, &stored, disk)
 }
 
-fn write(path: &Path, stored: &Stored, disk: Disk) -> io::Result<()> {
+fn write(path: &Path, stored: &StoredRules, disk: Disk) -> io::Result<()> {
     let json = serde_json::to_vec_pretty(stored)?;
     if json.len() as u64 > limits::TEXT_FILE_BYTES {
         return Err(about(path)(io::Error::other("it would be too large to be read again")));

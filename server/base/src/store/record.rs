@@ -11,9 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use serde::{Deserialize, Serialize};
 
 use super::files::remove;
-use super::versioned::{
-    Unusable, {self},
-};
+use super::versioned::{self, Unusable};
 use super::{Choice, Store, locks, short_name, write_whole};
 use crate::disk::Disk;
 

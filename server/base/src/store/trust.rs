@@ -4,18 +4,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::trust::{
-    Folders, Trust, {self},
-};
+use omp_acp_policy::trust::{self, Folders, Trust};
 use serde::{Deserialize, Serialize};
 
 use super::{Store, versioned, write_whole};
 use crate::disk::{Disk, about};
+pub use crate::repository::in_main_checkout as in_repository;
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredTrust {
     version: u32,
     #[serde(flatten)]
     folders: Folders,
@@ -27,7 +26,7 @@ fn file_path(store: &Store) -> PathBuf {
 
 pub fn folders(store: &Store, disk: Disk) -> io::Result<Folders> {
     let path = file_path(store);
-    match versioned::read::<Stored>(&path, VERSION, disk) {
+    match versioned::read::<StoredTrust>(&path, VERSION, disk) {
         Ok(Some(stored)) => Ok(stored.folders),
         Ok(None) => Ok(Folders::default()),
         Err(cause) => Err(io::Error::other(format!(
@@ -56,7 +55,7 @@ pub fn set(store: &Store, folder: &Path, trusted: Option<bool>, home: &Path, dis
         };
         list.insert(folder.to_owned());
     }
-    let stored = Stored {
+    let stored = StoredTrust {
         version: VERSION,
         folders,
     };
@@ -70,35 +69,4 @@ pub fn decide(store: &Store, cwd: &Path, thread: Option<&str>, disk: Disk) -> Tr
     let folders = folders(store, disk).unwrap_or_default();
     let in_main_checkout = in_repository(cwd, disk);
     folders.decide(cwd, in_main_checkout.as_deref(), answer.as_ref())
-}
-
-/// The same place in the main checkout, if `cwd` is in a git worktree.
-pub fn in_repository(cwd: &Path, disk: Disk) -> Option<PathBuf> {
-    let top = cwd.ancestors().find(|folder| disk.exists(&folder.join(".git")))?;
-
-    // A worktree's `.git` is a file that names `COMMON/worktrees/NAME`.
-    let git_file = disk.text(&top.join(".git"))?;
-    let named_folder = git_file.trim().strip_prefix("gitdir: ")?;
-    let own_folder = disk.canonical(&top.join(named_folder))?;
-    let worktrees = own_folder.parent()?;
-    let common = worktrees.parent()?;
-    // A mere folder that is called `worktrees` does not make its parent a repository.
-    if !worktrees.ends_with("worktrees") || !disk.exists(&common.join("HEAD")) {
-        return None;
-    }
-
-    // Anyone can write a `.git` file, so the repository must name this worktree too.
-    let back_reference = disk.text(&own_folder.join("gitdir"))?;
-    let named_git_file = own_folder.join(back_reference.trim());
-    if disk.canonical(named_git_file.parent()?)? != top {
-        return None;
-    }
-
-    let repository = if common.ends_with(".git") {
-        common.parent()?
-    } else {
-        common
-    };
-    let below_top = cwd.strip_prefix(top).ok()?;
-    Some(repository.join(below_top))
 }

@@ -6,9 +6,7 @@ mod review;
 #[cfg(test)]
 mod tests;
 
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 
 use omp_acp_base::disk::Disk;
 

@@ -39,7 +39,7 @@ pub enum Extent {
 }
 
 /// A file or a link as git sees it.
-struct Blob {
+struct PatchedFile {
     mode: u32,
     bytes: Vec<u8>,
 }
@@ -95,23 +95,23 @@ fn file_patch(ledger: &Ledger, path: &Path, net: &Net, cwd: &Path, disk: Disk) -
 }
 
 /// `None` where git sees nothing.
-fn blob(ledger: &Ledger, version: &Version, disk: Disk) -> Result<Option<Blob>, Omitted> {
+fn blob(ledger: &Ledger, version: &Version, disk: Disk) -> Result<Option<PatchedFile>, Omitted> {
     match version {
         Version::Absent | Version::Folder { .. } => Ok(None),
         Version::Uncopied(reason) => Err((*reason).into()),
-        Version::Link { target } => Ok(Some(Blob {
+        Version::Link { target } => Ok(Some(PatchedFile {
             mode: LINK,
             bytes: target.as_os_str().as_bytes().to_vec(),
         })),
         Version::File { content, .. } if content.size > limits::PATCH_FILE_BYTES => Err(Omitted::TooLarge),
-        Version::File { content, mode } => Ok(Some(Blob {
+        Version::File { content, mode } => Ok(Some(PatchedFile {
             mode: if mode & 0o100 == 0 { PLAIN } else { EXECUTABLE },
             bytes: read(ledger, content, disk)?,
         })),
     }
 }
 
-fn section(path: &Path, old: Option<&Blob>, new: Option<&Blob>) -> Result<Section, git2::Error> {
+fn section(path: &Path, old: Option<&PatchedFile>, new: Option<&PatchedFile>) -> Result<Section, git2::Error> {
     let old_name = quoted("a/", path);
     let new_name = quoted("b/", path);
     let mut header = format!("diff --git {old_name} {new_name}\n");
@@ -125,7 +125,7 @@ fn section(path: &Path, old: Option<&Blob>, new: Option<&Blob>) -> Result<Sectio
 }
 
 /// The ids are whole, because git applies a binary patch only then.
-fn modes_and_ids(old: Option<&Blob>, new: Option<&Blob>) -> Result<String, git2::Error> {
+fn modes_and_ids(old: Option<&PatchedFile>, new: Option<&PatchedFile>) -> Result<String, git2::Error> {
     let index = format!("index {}..{}", id_of(old)?, id_of(new)?);
     let old_mode = old.map(|blob| blob.mode);
     let new_mode = new.map(|blob| blob.mode);
@@ -140,19 +140,19 @@ fn modes_and_ids(old: Option<&Blob>, new: Option<&Blob>) -> Result<String, git2:
     })
 }
 
-fn id_of(blob: Option<&Blob>) -> Result<String, git2::Error> {
+fn id_of(blob: Option<&PatchedFile>) -> Result<String, git2::Error> {
     match blob {
         Some(blob) => Ok(Oid::hash_object(ObjectType::Blob, &blob.bytes)?.to_string()),
         None => Ok(NO_ID.to_owned()),
     }
 }
 
-fn bytes_of(blob: Option<&Blob>) -> &[u8] {
+fn bytes_of(blob: Option<&PatchedFile>) -> &[u8] {
     blob.map_or(&[], |blob| &blob.bytes)
 }
 
 /// A tab shows where a name with spaces ends.
-fn label(name: &str, blob: Option<&Blob>) -> String {
+fn label(name: &str, blob: Option<&PatchedFile>) -> String {
     if blob.is_none() {
         "/dev/null".to_owned()
     } else if name.contains(' ') {

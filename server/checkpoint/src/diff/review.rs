@@ -33,7 +33,7 @@ pub fn review(ledger: &Ledger, changes: &NetChanges, cwd: &Path, disk: Disk) -> 
         bytes_left: limits::REVIEW_BYTES,
         review: Review::default(),
     };
-    let mut files = changes.paths.iter().filter(|(_, net)| net.is_file());
+    let mut files = changes.files();
     for (path, net) in files.by_ref().take(limits::REVIEW_FILES) {
         let name = notes::name(path, &cwd);
         if let Err(reason) = reviewer.add(path, &name, net) {

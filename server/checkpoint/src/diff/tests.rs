@@ -21,7 +21,7 @@ enum Item {
     Link(PathBuf),
 }
 
-type Tree = BTreeMap<PathBuf, Item>;
+type Items = BTreeMap<PathBuf, Item>;
 
 fn file(bytes: &[u8]) -> Item {
     Item::File(bytes.to_vec(), 0o644)
@@ -91,7 +91,7 @@ impl Fixture {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
-    fn plant(&self, tree: &Tree) {
+    fn plant(&self, tree: &Items) {
         for (name, item) in tree {
             let path = self.project.join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -106,8 +106,8 @@ impl Fixture {
     }
 
     /// Modes are reduced to the two that git knows, since the umask decides the other bits.
-    fn tree(&self) -> Tree {
-        let mut tree = Tree::new();
+    fn tree(&self) -> Items {
+        let mut tree = Items::new();
         for entry in walkdir::WalkDir::new(&self.project) {
             let path = entry.unwrap().into_path();
             let name = path.strip_prefix(&self.project).unwrap().to_owned();
@@ -152,7 +152,7 @@ impl Fixture {
 }
 
 /// A tree before and after, with a path for each change from one kind of item to another, and each with odd names.
-fn every_change() -> [Tree; 2] {
+fn every_change() -> [Items; 2] {
     let lines = "line\n".repeat(2000);
     let items = [
         None,
@@ -177,8 +177,8 @@ fn every_change() -> [Tree; 2] {
     if cfg!(target_os = "linux") {
         names.push(b"-\xff");
     }
-    let mut before = Tree::new();
-    let mut after = Tree::new();
+    let mut before = Items::new();
+    let mut after = Items::new();
     for name in names {
         for (row, old) in items.iter().enumerate() {
             for (column, new) in items.iter().enumerate() {

@@ -21,22 +21,22 @@ pub struct Case {
     pub is_mixed: bool,
     /// A reason to keep it whatever is there.
     pub veto: Option<Reason>,
-    pub place: Place,
+    pub on_disk: OnDisk,
 }
 
 /// What the disk shows at a path.
-pub struct Place {
-    /// Absent behind a barrier.
+pub struct OnDisk {
+    /// Absent behind a [`NonFolder`].
     pub now: Version,
     /// The last real folder on its way.
     pub nearest_folder: PathBuf,
-    pub barrier: Option<Barrier>,
+    pub non_folder: Option<NonFolder>,
     /// What is in it, if it is a folder.
     pub children: Vec<PathBuf>,
 }
 
 /// A file or a link where a path needs a folder.
-pub struct Barrier {
+pub struct NonFolder {
     pub path: PathBuf,
     pub is_link: bool,
 }
@@ -68,7 +68,7 @@ pub enum Reason {
     TwoSpellings,
 }
 
-impl Barrier {
+impl NonFolder {
     pub fn reason(&self) -> Reason {
         if self.is_link {
             Reason::BehindLink
@@ -109,7 +109,7 @@ pub fn decide<'a>(cases: &'a Cases, are_similar: AreSimilar) -> Verdicts<'a> {
 }
 
 fn by_itself(case: &Case) -> Verdict {
-    let now = &case.place.now;
+    let now = &case.on_disk.now;
     if let Some(reason) = case.veto {
         return Verdict::Keep(reason);
     }
@@ -136,15 +136,15 @@ fn by_itself(case: &Case) -> Verdict {
 
 /// What stands above a path or lies in it, and will not go.
 fn obstacle(path: &Path, case: &Case, cases: &Cases, verdicts: &Verdicts) -> Option<Reason> {
-    if let Some(barrier) = &case.place.barrier {
-        let verdict = verdicts.get(barrier.path.as_path());
+    if let Some(non_folder) = &case.on_disk.non_folder {
+        let verdict = verdicts.get(non_folder.path.as_path());
         let is_no_matter = if case.goal == Version::Absent {
             // Behind a link that someone else has made, the file may well live on.
-            !barrier.is_link || matches!(verdict, Some(Verdict::AlreadyThere | Verdict::Change))
+            !non_folder.is_link || matches!(verdict, Some(Verdict::AlreadyThere | Verdict::Change))
         } else {
-            verdict == Some(&Verdict::Change) && !cases[&barrier.path].goal.is_file()
+            verdict == Some(&Verdict::Change) && !cases[&non_folder.path].goal.is_file()
         };
-        return (!is_no_matter).then(|| barrier.reason());
+        return (!is_no_matter).then(|| non_folder.reason());
     }
     if verdicts[path] != Verdict::Change || case.goal.is_folder() {
         return None;
@@ -152,7 +152,7 @@ fn obstacle(path: &Path, case: &Case, cases: &Cases, verdicts: &Verdicts) -> Opt
     let goes = |child: &PathBuf| {
         verdicts.get(child.as_path()) == Some(&Verdict::Change) && cases[child].goal == Version::Absent
     };
-    if case.place.children.iter().all(goes) {
+    if case.on_disk.children.iter().all(goes) {
         return None;
     }
     Some(Reason::NotEmpty)

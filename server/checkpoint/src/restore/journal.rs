@@ -1,13 +1,9 @@
-//! The steps of one restore, stored in the ledger until it is over. Its process holds a lock on the file.
+//! What one restore is to change, stored in the ledger until it is over. Its process holds a lock on the file.
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    BufReader, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::{Disk, about};
@@ -22,7 +18,7 @@ const STAGING: &str = "staging";
 const COMMITTED: &str = "committed";
 
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct JournalEntry {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     pub from: Version,
@@ -32,7 +28,7 @@ pub struct Step {
     pub staged: PathBuf,
 }
 
-impl Step {
+impl JournalEntry {
     /// No rename turns a folder into a file or a file into a folder: the old one must go first.
     pub fn is_swap(&self) -> bool {
         (self.from.is_folder() && self.goal.is_file()) || (self.from.is_file() && self.goal.is_folder())
@@ -40,19 +36,19 @@ impl Step {
 }
 
 pub struct Journal {
-    pub steps: Vec<Step>,
+    pub entries: Vec<JournalEntry>,
     path: PathBuf,
     locked: File,
 }
 
 impl Journal {
-    pub fn begin(ledger: &Ledger, steps: Vec<Step>, disk: Disk) -> io::Result<Self> {
+    pub fn begin(ledger: &Ledger, entries: Vec<JournalEntry>, disk: Disk) -> io::Result<Self> {
         create_private(ledger.folder(), disk)?;
         let path = ledger
             .folder()
             .join(format!("{}.{STAGING}", uuid::Uuid::now_v7().simple()));
-        let locked = write_locked(&path, &steps).map_err(about(&path))?;
-        Ok(Self { steps, path, locked })
+        let locked = write_locked(&path, &entries).map_err(about(&path))?;
+        Ok(Self { entries, path, locked })
     }
 
     /// Those whose process has ended, oldest first.
@@ -70,8 +66,8 @@ impl Journal {
         if !path.exists() {
             return None;
         }
-        let steps = serde_json::from_reader(BufReader::new(&locked)).ok()?;
-        Some(Self { steps, path, locked })
+        let entries = serde_json::from_reader(BufReader::new(&locked)).ok()?;
+        Some(Self { entries, path, locked })
     }
 
     pub fn is_committed(&self) -> bool {
@@ -89,8 +85,8 @@ impl Journal {
 
     /// Removes the staged files that are left, and then the journal.
     pub fn close(self, _: Disk) {
-        let staged = self.steps.iter().filter(|step| step.goal.is_file());
-        for path in staged.map(|step| &step.staged).chain([&self.path]) {
+        let staged = self.entries.iter().filter(|entry| entry.goal.is_file());
+        for path in staged.map(|entry| &entry.staged).chain([&self.path]) {
             if let Err(error) = remove(path) {
                 tracing::warn!("cannot clean up after an undo: {error}");
             }
@@ -106,10 +102,10 @@ impl Drop for Journal {
 }
 
 /// It is whole and locked before it has its name.
-fn write_locked(path: &Path, steps: &[Step]) -> io::Result<File> {
+fn write_locked(path: &Path, entries: &[JournalEntry]) -> io::Result<File> {
     let mut file = NamedTempFile::new_in(path.with_file_name(""))?;
     file.as_file().lock()?;
-    file.write_all(&serde_json::to_vec(steps)?)?;
+    file.write_all(&serde_json::to_vec(entries)?)?;
     Ok(file.persist(path)?)
 }
 

@@ -21,8 +21,8 @@ use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
 
 use self::decide::{Verdict, decide};
-use self::journal::{Journal, Step};
-use self::perform::Run;
+use self::journal::{Journal, JournalEntry};
+use self::perform::Replay;
 use super::{Ledger, NetChanges, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,17 +58,17 @@ pub fn apply(
     commit: impl FnOnce() -> io::Result<()>,
     disk: Disk,
 ) -> io::Result<BTreeMap<PathBuf, Fate>> {
-    let Plan { mut fates, steps } = plan(ledger, changes, way, edited, disk)?;
-    if steps.is_empty() {
+    let Decisions { mut fates, entries } = decide_all(ledger, changes, way, edited, disk)?;
+    if entries.is_empty() {
         commit()?;
     } else {
-        let mut journal = Journal::begin(ledger, steps, disk)?;
-        if let Err(error) = stage::stage_all(&journal.steps, ledger, disk).and_then(|()| commit()) {
+        let mut journal = Journal::begin(ledger, entries, disk)?;
+        if let Err(error) = stage::stage_all(&journal.entries, ledger, disk).and_then(|()| commit()) {
             journal.close(disk);
             return Err(error);
         }
         journal.mark_committed(disk);
-        fates.extend(Run::new(&journal.steps, disk).finish(disk));
+        fates.extend(Replay::new(&journal.entries, disk).finish(disk));
         journal.close(disk);
     }
     fates.retain(|path, _| changes.paths[path].is_file());
@@ -85,7 +85,7 @@ pub fn recover(store: &Store, disk: Disk) {
 pub(super) fn recover_ledger(ledger: &Ledger, disk: Disk) {
     for journal in Journal::abandoned(ledger, disk) {
         if journal.is_committed() {
-            for (path, fate) in Run::new(&journal.steps, disk).finish(disk) {
+            for (path, fate) in Replay::new(&journal.entries, disk).finish(disk) {
                 if let Fate::Kept(reason) = fate {
                     tracing::warn!("an interrupted undo has kept {}: {reason}", path.display());
                 }
@@ -95,17 +95,23 @@ pub(super) fn recover_ledger(ledger: &Ledger, disk: Disk) {
     }
 }
 
-struct Plan {
-    /// Of the paths that need no step.
+struct Decisions {
+    /// Of the paths that need no entry.
     fates: BTreeMap<PathBuf, Fate>,
-    steps: Vec<Step>,
+    entries: Vec<JournalEntry>,
 }
 
-fn plan(ledger: &Ledger, changes: &NetChanges, way: Way, edited: &BTreeSet<PathBuf>, disk: Disk) -> io::Result<Plan> {
+fn decide_all(
+    ledger: &Ledger,
+    changes: &NetChanges,
+    way: Way,
+    edited: &BTreeSet<PathBuf>,
+    disk: Disk,
+) -> io::Result<Decisions> {
     let cases = survey::of_changes(ledger, changes, way, edited, disk)?;
     let verdicts = decide(&cases, &|one, other| survey::are_similar(ledger, one, other, disk));
     let mut fates = BTreeMap::new();
-    let mut steps = Vec::new();
+    let mut entries = Vec::new();
     for (path, case) in &cases {
         match verdicts[path.as_path()] {
             Verdict::Keep(reason) => {
@@ -114,13 +120,13 @@ fn plan(ledger: &Ledger, changes: &NetChanges, way: Way, edited: &BTreeSet<PathB
             Verdict::AlreadyThere => {
                 fates.insert(path.clone(), Fate::of_reaching(&case.goal));
             }
-            Verdict::Change => steps.push(Step {
+            Verdict::Change => entries.push(JournalEntry {
                 path: path.clone(),
-                from: case.place.now.clone(),
+                from: case.on_disk.now.clone(),
                 goal: case.goal.clone(),
-                staged: stage::name_in(&case.place.nearest_folder),
+                staged: stage::name_in(&case.on_disk.nearest_folder),
             }),
         }
     }
-    Ok(Plan { fates, steps })
+    Ok(Decisions { fates, entries })
 }

@@ -36,7 +36,7 @@ pub fn other_halves<'a>(cases: &'a Cases, verdicts: &Verdicts, are_similar: AreS
             going.push((path.as_path(), &case.from));
         }
         let is_kept = matches!(verdicts[path.as_path()], Verdict::Keep(_));
-        let has_its_body = body(&case.goal).is_some() && body(&case.goal) == body(&case.place.now);
+        let has_its_body = body(&case.goal).is_some() && body(&case.goal) == body(&case.on_disk.now);
         if is_kept && case.goal.is_file() && !has_its_body {
             stranded_bodies.extend(body(&case.goal));
             if !case.from.is_file() {
@@ -51,12 +51,12 @@ pub fn other_halves<'a>(cases: &'a Cases, verdicts: &Verdicts, are_similar: AreS
     let mut halves = Vec::new();
     let mut found_bodies = HashSet::new();
     for (path, case) in cases {
-        if let Some(held) = body(&case.from)
-            && stranded_bodies.contains(&held)
-            && body(&case.goal).as_ref() != Some(&held)
+        if let Some(present) = body(&case.from)
+            && stranded_bodies.contains(&present)
+            && body(&case.goal).as_ref() != Some(&present)
         {
             halves.push(path.as_path());
-            found_bodies.insert(held);
+            found_bodies.insert(present);
         }
     }
     let names: HashSet<_> = missing.iter().map(|(path, _)| path.file_name()).collect();

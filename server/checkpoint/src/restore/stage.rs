@@ -9,7 +9,7 @@ use std::{io, thread};
 
 use omp_acp_base::disk::{Disk, about};
 
-use super::journal::Step;
+use super::journal::JournalEntry;
 use crate::{Ledger, Version};
 
 /// Each takes a descriptor and a thread.
@@ -19,12 +19,12 @@ pub fn name_in(folder: &Path) -> PathBuf {
     folder.join(format!(".omp-acp-{}", uuid::Uuid::now_v7().simple()))
 }
 
-pub fn stage_all(steps: &[Step], ledger: &Ledger, disk: Disk) -> io::Result<()> {
-    for batch in steps.chunks(SYNCED_TOGETHER) {
+pub fn stage_all(entries: &[JournalEntry], ledger: &Ledger, disk: Disk) -> io::Result<()> {
+    for batch in entries.chunks(SYNCED_TOGETHER) {
         let mut written = Vec::new();
-        for step in batch {
-            if let Some(file) = stage(step, ledger, disk).map_err(about(&step.path))? {
-                written.push((step, file));
+        for entry in batch {
+            if let Some(file) = stage(entry, ledger, disk).map_err(about(&entry.path))? {
+                written.push((entry, file));
             }
         }
         sync_together(&written)?;
@@ -33,11 +33,11 @@ pub fn stage_all(steps: &[Step], ledger: &Ledger, disk: Disk) -> io::Result<()> 
 }
 
 /// Some file systems say only now that they are full. They serve calls that wait together with one write to the disk.
-fn sync_together(written: &[(&Step, File)]) -> io::Result<()> {
+fn sync_together(written: &[(&JournalEntry, File)]) -> io::Result<()> {
     thread::scope(|scope| {
         let mut syncing = Vec::new();
-        for (step, file) in written {
-            let sync = move || rustix::fs::fsync(file).map_err(|error| about(&step.path)(error.into()));
+        for (entry, file) in written {
+            let sync = move || rustix::fs::fsync(file).map_err(|error| about(&entry.path)(error.into()));
             syncing.push(thread::Builder::new().spawn_scoped(scope, sync)?);
         }
         for sync in syncing {
@@ -47,18 +47,18 @@ fn sync_together(written: &[(&Step, File)]) -> io::Result<()> {
     })
 }
 
-/// Returns the file, if the step has one.
-fn stage(step: &Step, ledger: &Ledger, disk: Disk) -> io::Result<Option<File>> {
-    match &step.goal {
+/// Returns the file, if the entry has one.
+fn stage(entry: &JournalEntry, ledger: &Ledger, disk: Disk) -> io::Result<Option<File>> {
+    match &entry.goal {
         Version::File { content, mode } => {
             let mut file = File::options()
                 .write(true)
                 .create_new(true)
                 .mode(0o600)
-                .open(&step.staged)?;
+                .open(&entry.staged)?;
             io::copy(&mut ledger.open(content, disk)?, &mut file)?;
-            if step.from.content().is_some()
-                && let Ok(replaced) = step.path.symlink_metadata()
+            if entry.from.content().is_some()
+                && let Ok(replaced) = entry.path.symlink_metadata()
             {
                 // Not every account may give a file to that owner and group.
                 let _ = fchown(&file, Some(replaced.uid()), Some(replaced.gid()));
@@ -67,7 +67,7 @@ fn stage(step: &Step, ledger: &Ledger, disk: Disk) -> io::Result<Option<File>> {
             Ok(Some(file))
         }
         Version::Link { target } => {
-            symlink(target, &step.staged)?;
+            symlink(target, &entry.staged)?;
             Ok(None)
         }
         Version::Absent | Version::Folder { .. } | Version::Uncopied(_) => Ok(None),

@@ -7,12 +7,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, FileId, Stamp};
 use omp_acp_policy::limits;
 
 use super::Way;
-use super::decide::{Barrier, Case, Cases, Place, Reason};
-use super::journal::Step;
+use super::decide::{Case, Cases, NonFolder, OnDisk, Reason};
+use super::journal::JournalEntry;
 use crate::look::{look_only, try_look};
 use crate::{Content, Ledger, NetChanges, Uncopied, Version, looks_like};
 
@@ -26,15 +26,15 @@ pub fn of_changes(
 ) -> io::Result<Cases> {
     let mut cases = Cases::new();
     for (path, net) in &changes.paths {
-        let mut place = way_to(path, disk);
-        if place.barrier.is_none() {
+        let mut on_disk = way_to(path, disk);
+        if on_disk.non_folder.is_none() {
             let now = try_look(path, ledger, disk).map_err(|error| {
                 io::Error::new(
                     error.kind(),
                     format!("cannot keep a copy of {}: {error}", path.display()),
                 )
             })?;
-            place.fill(path, now, disk);
+            on_disk.fill(path, now, disk);
         }
         let (from, goal) = match way {
             Way::Back => (&net.after, &net.before),
@@ -45,11 +45,11 @@ pub fn of_changes(
             goal: goal.clone(),
             is_mixed: net.is_mixed,
             veto: edited.contains(path).then_some(Reason::ChangedSince),
-            place,
+            on_disk,
         };
-        let is_saved = |text| is_saved_as(ledger, text, &case.place.now, disk);
+        let is_saved = |text| is_saved_as(ledger, text, &case.on_disk.now, disk);
         if !net.is_by_command && (is_saved(from) || is_saved(goal)) {
-            case.from = case.place.now.clone();
+            case.from = case.on_disk.now.clone();
         }
         if goal.content().is_some_and(|content| !is_intact(ledger, content, disk)) {
             case.goal = Version::Uncopied(Uncopied::Lost);
@@ -60,35 +60,35 @@ pub fn of_changes(
     Ok(cases)
 }
 
-/// Some of the steps may have been taken, and anything may have changed since they were planned.
-pub fn of_steps(steps: &[Step], disk: Disk) -> Cases {
+/// Some of the entries may have been carried out, and anything may have changed since they were planned.
+pub fn of_journal(entries: &[JournalEntry], disk: Disk) -> Cases {
     let mut cases = Cases::new();
-    for step in steps {
-        let place = place_of(&step.path, disk);
-        let is_half_swapped = step.is_swap() && place.now == Version::Absent;
+    for entry in entries {
+        let on_disk = look_at(&entry.path, disk);
+        let is_half_swapped = entry.is_swap() && on_disk.now == Version::Absent;
         let case = Case {
             from: if is_half_swapped {
                 Version::Absent
             } else {
-                step.from.clone()
+                entry.from.clone()
             },
-            goal: step.goal.clone(),
+            goal: entry.goal.clone(),
             is_mixed: false,
             veto: None,
-            place,
+            on_disk,
         };
-        cases.insert(step.path.clone(), case);
+        cases.insert(entry.path.clone(), case);
     }
     cases
 }
 
 /// Keeps nothing in the ledger.
-pub fn place_of(path: &Path, disk: Disk) -> Place {
-    let mut place = way_to(path, disk);
-    if place.barrier.is_none() {
-        place.fill(path, look_only(path, disk), disk);
+pub fn look_at(path: &Path, disk: Disk) -> OnDisk {
+    let mut on_disk = way_to(path, disk);
+    if on_disk.non_folder.is_none() {
+        on_disk.fill(path, look_only(path, disk), disk);
     }
-    place
+    on_disk
 }
 
 /// Whether half of the lines of the shorter text are in the other.
@@ -106,7 +106,7 @@ fn lines_of(text: &str) -> HashSet<&str> {
     text.lines().map(str::trim).filter(|line| !line.is_empty()).collect()
 }
 
-impl Place {
+impl OnDisk {
     fn fill(&mut self, path: &Path, now: Version, disk: Disk) {
         if now.is_folder() {
             self.children = disk.children(path).collect();
@@ -116,11 +116,11 @@ impl Place {
 }
 
 /// Goes down from the root for as long as there are real folders. The path itself is not looked at.
-fn way_to(path: &Path, _: Disk) -> Place {
-    let mut place = Place {
+fn way_to(path: &Path, _: Disk) -> OnDisk {
+    let mut on_disk = OnDisk {
         now: Version::Absent,
         nearest_folder: PathBuf::new(),
-        barrier: None,
+        non_folder: None,
         children: Vec::new(),
     };
     let folders: Vec<&Path> = path.ancestors().skip(1).collect();
@@ -128,15 +128,15 @@ fn way_to(path: &Path, _: Disk) -> Place {
         // A look at the path itself meets the same error, and tells an absent folder from a closed one.
         let Ok(found) = folder.symlink_metadata() else { break };
         if !found.is_dir() {
-            place.barrier = Some(Barrier {
+            on_disk.non_folder = Some(NonFolder {
                 path: folder.to_owned(),
                 is_link: found.is_symlink(),
             });
             break;
         }
-        folder.clone_into(&mut place.nearest_folder);
+        folder.clone_into(&mut on_disk.nearest_folder);
     }
-    place
+    on_disk
 }
 
 /// Whether `now` is what an editor may have made of a recorded text when it saved it.
@@ -172,13 +172,13 @@ fn is_intact(ledger: &Ledger, content: &Content, disk: Disk) -> bool {
 
 /// Where case does not count, a file that was renamed from `a` to `A` is at both paths. Deleting one deletes both.
 fn veto_two_spellings(cases: &mut Cases) {
-    let mut spellings: HashMap<(u64, u64), Vec<&mut Case>> = HashMap::new();
+    let mut spellings: HashMap<FileId, Vec<&mut Case>> = HashMap::new();
     for (path, case) in cases {
-        if case.place.now.is_file()
+        if case.on_disk.now.is_file()
             && let Ok(found) = path.symlink_metadata()
             && found.nlink() == 1
         {
-            spellings.entry((found.dev(), found.ino())).or_default().push(case);
+            spellings.entry(Stamp::from(&found).id).or_default().push(case);
         }
     }
     for case in spellings.into_values().filter(|same| same.len() > 1).flatten() {

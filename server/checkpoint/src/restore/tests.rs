@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::fixture::{Project, Tree};
+use crate::fixture::{TestProject, Tree};
 
 const MIXED_START: &str = "echo old > edited; echo key > secret; chmod 600 secret; echo run > script; chmod 755 script
     ln -s edited link; echo moved > a; echo file > to_folder; mkdir -p to_file/deep to_link gone; chmod 700 gone
@@ -22,7 +22,7 @@ fn half_of_move() -> Fate {
 
 #[test]
 fn bytes_modes_links_and_swaps_go_back_and_forth_and_other_files_are_not_touched() {
-    let project = Project::with(MIXED_START);
+    let project = TestProject::with(MIXED_START);
     let before = project.tree();
     let changes = project.turn(MIXED_TURN);
     let after = project.tree();
@@ -40,7 +40,8 @@ fn bytes_modes_links_and_swaps_go_back_and_forth_and_other_files_are_not_touched
 
 #[test]
 fn what_others_have_changed_is_kept_with_the_reason() {
-    let project = Project::with("mkdir d; for f in since unsaved mixed lost damaged d/x; do echo old $f > $f; done");
+    let project =
+        TestProject::with("mkdir d; for f in since unsaved mixed lost damaged d/x; do echo old $f > $f; done");
     let mut changes =
         project.turn("for f in since unsaved mixed lost damaged d/x; do echo new $f > $f; done; mkdir n; echo 1 > n/x");
     project.run("echo mine > since; mv d e; ln -s e d; echo mine > n/y");
@@ -80,7 +81,7 @@ fn the_other_half_of_a_move_is_kept() {
         ("mkdir d; rm a; echo rewritten > d/a", "d/a", Fate::Deleted),
         ("rm a; echo rewritten > b", "b", half_of_move()),
     ] {
-        let project = Project::with("seq 5 > a; echo other > there");
+        let project = TestProject::with("seq 5 > a; echo other > there");
         let changes = project.turn(&format!("{turn}; echo unrelated > c"));
         project.run("echo mine > a");
         let fates = project.apply(&changes, Way::Back);
@@ -89,7 +90,7 @@ fn the_other_half_of_a_move_is_kept() {
         assert!(project.path(half).exists());
     }
 
-    let project = Project::with("seq 5 > a");
+    let project = TestProject::with("seq 5 > a");
     let changes = project.turn("mv a b");
     project.apply(&changes, Way::Back);
     project.run("echo mine > b");
@@ -98,7 +99,7 @@ fn the_other_half_of_a_move_is_kept() {
 
 #[test]
 fn a_text_that_an_editor_has_saved_in_its_own_way_or_not_yet_is_put_back() {
-    let project = Project::with("echo old > saved; echo old > lagging; echo old > by_command");
+    let project = TestProject::with("echo old > saved; echo old > lagging; echo old > by_command");
     let mut changes = project.turn("for f in *; do printf 'a\\nb' > $f; done");
     for name in ["saved", "lagging"] {
         changes.paths.get_mut(&project.path(name)).unwrap().is_by_command = false;
@@ -112,7 +113,7 @@ fn a_text_that_an_editor_has_saved_in_its_own_way_or_not_yet_is_put_back() {
 
 #[test]
 fn a_failure_before_the_commit_changes_nothing() {
-    let project = Project::with(MIXED_START);
+    let project = TestProject::with(MIXED_START);
     let changes = project.turn(MIXED_TURN);
     let after = project.tree();
     let unedited = BTreeSet::new();
@@ -134,14 +135,14 @@ fn a_failure_before_the_commit_changes_nothing() {
 #[test]
 fn a_change_just_before_a_rename_is_kept_and_so_is_the_other_half() {
     let disk = Disk::here();
-    let project = Project::with("echo moved > a; echo old > c");
+    let project = TestProject::with("echo moved > a; echo old > c");
     let changes = project.turn("mv a b; echo new > c");
     let journal = begin(&project, &changes);
-    stage::stage_all(&journal.steps, &project.ledger, disk).unwrap();
-    let run = Run::new(&journal.steps, disk);
+    stage::stage_all(&journal.entries, &project.ledger, disk).unwrap();
+    let replay = Replay::new(&journal.entries, disk);
     project.run("echo mine > a; echo mine > c");
     let expected = project.tree();
-    let fates = run.finish(disk);
+    let fates = replay.finish(disk);
     assert_eq!(project.tree(), expected);
     assert_eq!(fates[&project.path("b")], half_of_move());
 }
@@ -149,17 +150,17 @@ fn a_change_just_before_a_rename_is_kept_and_so_is_the_other_half() {
 #[test]
 fn a_file_that_fails_to_be_replaced_keeps_the_other_half() {
     let disk = Disk::here();
-    let project = Project::with("echo moved > a");
+    let project = TestProject::with("echo moved > a");
     let journal = begin(&project, &project.turn("mv a b; echo shim > a"));
-    stage::stage_all(&journal.steps, &project.ledger, disk).unwrap();
-    let run = Run::new(&journal.steps, disk);
+    stage::stage_all(&journal.entries, &project.ledger, disk).unwrap();
+    let replay = Replay::new(&journal.entries, disk);
     project.run("echo mine > a");
-    assert_eq!(run.finish(disk)[&project.path("b")], half_of_move());
+    assert_eq!(replay.finish(disk)[&project.path("b")], half_of_move());
 }
 
 #[test]
 fn a_long_chain_of_moves_that_cannot_be_put_back_keeps_everything() {
-    let project = Project::with("for n in $(seq 40); do echo $n > $n; done");
+    let project = TestProject::with("for n in $(seq 40); do echo $n > $n; done");
     let changes = project.turn("for n in $(seq 40); do mv $n $((n - 1)); done; echo unrelated > c");
     project.run("echo mine > 40");
     let expected = project.tree();
@@ -167,13 +168,13 @@ fn a_long_chain_of_moves_that_cannot_be_put_back_keeps_everything() {
     assert_eq!(project.tree(), expected);
 }
 
-fn begin(project: &Project, changes: &NetChanges) -> Journal {
-    let plan = plan(&project.ledger, changes, Way::Back, &BTreeSet::new(), Disk::here()).unwrap();
-    Journal::begin(&project.ledger, plan.steps, Disk::here()).unwrap()
+fn begin(project: &TestProject, changes: &NetChanges) -> Journal {
+    let decide_all = decide_all(&project.ledger, changes, Way::Back, &BTreeSet::new(), Disk::here()).unwrap();
+    Journal::begin(&project.ledger, decide_all.entries, Disk::here()).unwrap()
 }
 
 /// Drops the journal as a kill would, and returns the tree after the next start.
-fn kill_and_recover(project: &Project, journal: Journal) -> Tree {
+fn kill_and_recover(project: &TestProject, journal: Journal) -> Tree {
     let halfway = project.tree();
     recover(&project.store, Disk::here());
     assert_eq!(project.tree(), halfway, "its process was alive");
@@ -186,22 +187,22 @@ fn kill_and_recover(project: &Project, journal: Journal) -> Tree {
 #[test]
 fn a_kill_at_any_point_is_rolled_back_or_finished() {
     let disk = Disk::here();
-    let project = Project::with(MIXED_START);
+    let project = TestProject::with(MIXED_START);
     let before = project.tree();
     let changes = project.turn(MIXED_TURN);
     let after = project.tree();
 
     for staged in 0..=changes.paths.len() {
         let journal = begin(&project, &changes);
-        stage::stage_all(&journal.steps[..staged], &project.ledger, disk).unwrap();
+        stage::stage_all(&journal.entries[..staged], &project.ledger, disk).unwrap();
         assert_eq!(kill_and_recover(&project, journal), after, "{staged} staged");
     }
     for performed in 0.. {
         let mut journal = begin(&project, &changes);
-        stage::stage_all(&journal.steps, &project.ledger, disk).unwrap();
+        stage::stage_all(&journal.entries, &project.ledger, disk).unwrap();
         journal.mark_committed(disk);
-        let mut run = Run::new(&journal.steps, disk);
-        let has_more = (0..performed).all(|_| run.advance(disk));
+        let mut replay = Replay::new(&journal.entries, disk);
+        let has_more = (0..performed).all(|_| replay.advance(disk));
         assert_eq!(kill_and_recover(&project, journal), before, "{performed} performed");
         if !has_more {
             break;

@@ -3,34 +3,34 @@
 use std::path::Path;
 
 use git2::{Oid, Repository};
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, FileTime};
+use omp_acp_base::repository::top_of;
 use omp_acp_base::util::cut_title;
 use omp_acp_policy::limits;
 
-use super::rules::{open_repository, top_of};
-use super::stat::Time;
+use super::git_rules::open_repository;
 use crate::Entry;
 
 #[derive(Clone, Copy)]
 pub struct Head {
     commit: Option<Oid>,
-    seen: Time,
+    seen: FileTime,
 }
 
 impl Head {
-    pub fn of(root: &Path, _: Disk) -> Self {
-        let seen = Time::now();
-        let repository = top_of(root).and_then(open_repository);
+    pub fn of(root: &Path, home: &Path, disk: Disk) -> Self {
+        let seen = FileTime::now();
+        let repository = top_of(root, home, disk).and_then(open_repository);
         let commit = repository.and_then(|repository| repository.refname_to_id("HEAD").ok());
         Self { commit, seen }
     }
 
     /// The oldest first. A checkout or a reset moves HEAD too, but to commits that are not new.
-    pub fn commits_since(self, earlier: Self, root: &Path, _: Disk) -> Option<Vec<Entry>> {
+    pub fn commits_since(self, earlier: Self, root: &Path, home: &Path, disk: Disk) -> Option<Vec<Entry>> {
         if self.commit == earlier.commit {
             return None;
         }
-        let repository = open_repository(top_of(root)?)?;
+        let repository = open_repository(top_of(root, home, disk)?)?;
         let mut walk = repository.revwalk().ok()?;
         walk.push(self.commit?).ok()?;
         if let Some(commit) = earlier.commit {

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use git2::{IndexEntry, IndexTime, Odb, Oid, Repository};
+use omp_acp_base::disk::{FileTime, Stamp};
 use omp_acp_policy::limits;
-
-use super::stat::{Stat, Time};
 
 /// The bytes of a file, in git's objects.
 #[derive(Clone)]
@@ -39,14 +38,14 @@ pub struct Index {
     top: PathBuf,
     /// In the order of their paths' bytes.
     entries: Vec<IndexEntry>,
-    written: Time,
+    written: FileTime,
     /// `None` where nothing is borrowed.
     objects: Option<Arc<Odb<'static>>>,
 }
 
 impl Index {
     /// `written` is from before this call, so that a newer index only makes more entries count as racy.
-    pub fn read(repository: &Repository, top: &Path, written: Time) -> Option<Self> {
+    pub fn read(repository: &Repository, top: &Path, written: FileTime) -> Option<Self> {
         let mut entries: Vec<IndexEntry> = repository.index().ok()?.iter().collect();
         entries.sort_by(|one, other| one.path.cmp(&other.path));
         let mut objects = None;
@@ -83,23 +82,23 @@ impl Index {
     }
 
     /// What git has stored of a file, if the file has certainly not changed since.
-    pub fn blob(&self, path: &Path, stat: &Stat) -> Option<Blob> {
+    pub fn blob(&self, path: &Path, stamp: &Stamp) -> Option<Blob> {
         let objects = self.objects.as_ref()?;
         let entry = self.entry(path)?;
-        let is_unchanged = u64::from(entry.file_size) == stat.size
-            && u64::from(entry.ino) == stat.inode & u64::from(u32::MAX)
-            && time(entry.mtime) == stat.modified
-            && time(entry.ctime) == stat.changed;
-        let is_racy = stat.modified.max(stat.changed) >= self.written;
+        let is_unchanged = u64::from(entry.file_size) == stamp.size
+            && u64::from(entry.ino) == stamp.id.inode & u64::from(u32::MAX)
+            && time(entry.mtime) == stamp.modified_at
+            && time(entry.ctime) == stamp.changed_at;
+        let is_racy = stamp.modified_at.max(stamp.changed_at) >= self.written;
         // Git marks an entry that it has found to be racy with the size 0.
-        let has_fit_size = (1..=limits::SMALL_FILE_BYTES).contains(&stat.size);
+        let has_fit_size = (1..=limits::SMALL_FILE_BYTES).contains(&stamp.size);
         if !is_unchanged || is_racy || !has_fit_size {
             return None;
         }
         Some(Blob {
             objects: Arc::clone(objects),
             id: entry.id,
-            size: stat.size,
+            size: stamp.size,
         })
     }
 
@@ -135,6 +134,6 @@ fn open_objects(repository: &Repository, entries: &[IndexEntry]) -> Option<Arc<O
     Some(Arc::new(objects))
 }
 
-fn time(time: IndexTime) -> Time {
-    Time::new(time.seconds().into(), time.nanoseconds().into())
+fn time(time: IndexTime) -> FileTime {
+    FileTime::new(time.seconds().into(), time.nanoseconds().into())
 }

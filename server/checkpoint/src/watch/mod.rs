@@ -3,16 +3,16 @@
 //! A command could change anything, so its roots are scanned before and after it. What a scan finds belongs to the
 //! calls that are open on that root, or else to the user. A call that names its files needs no scan.
 
-mod arrivals;
 mod commits;
-mod held;
+mod git_rules;
 mod index;
+mod moved_in;
 mod named;
 mod node;
-mod notes;
-mod rules;
+mod patterns;
+mod recorder;
 mod scan;
-mod stat;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -23,16 +23,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use omp_acp_base::disk::Disk;
+use omp_acp_base::repository::is_git_directory;
 use omp_acp_base::store::Store;
 use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 
 use self::named::{Claim, Claims};
-use self::tree::Tree;
+use self::tree::WatchedTree;
 use super::{Entry, Ledger, TurnId, Uncopied, Version, backlog};
 
-type SharedTree = Arc<Mutex<Tree>>;
+type SharedTree = Arc<Mutex<WatchedTree>>;
 
 /// One for a process.
 pub struct Watcher {
@@ -63,7 +64,7 @@ pub enum Reach {
 }
 
 /// It is open until it is ended or dropped.
-pub struct Call(Watching);
+pub struct WatchedCall(Watching);
 
 enum Watching {
     Files(Arc<Claim>),
@@ -86,13 +87,13 @@ impl Watcher {
     }
 
     /// Before a call runs. What fails is recorded as left out.
-    pub fn begin(&self, owner: Owner, reach: Reach, disk: Disk) -> Call {
+    pub fn begin(&self, owner: Owner, reach: Reach, disk: Disk) -> WatchedCall {
         match reach {
             Reach::Files(files) => {
                 let paths = named::paths_of(&files, disk);
                 self.catch_up(&paths, disk);
                 self.note_named(owner.turn, &paths);
-                Call(Watching::Files(self.claims.begin(owner, paths, &files, disk)))
+                WatchedCall(Watching::Files(self.claims.begin(owner, paths, &files, disk)))
             }
             Reach::Folders { roots, home } => {
                 let owner = Arc::new(owner);
@@ -102,13 +103,13 @@ impl Watcher {
                 }
                 let unwatched = self.named_and_unwatched(owner.turn, &trees, disk);
                 let followed = self.claims.begin(Owner::clone(&owner), unwatched, &[], disk);
-                Call(Watching::Folders { owner, trees, followed })
+                WatchedCall(Watching::Folders { owner, trees, followed })
             }
         }
     }
 
     /// After a call has run. `written` has the editor's text of the files that it has named.
-    pub fn end(&self, call: Call, written: &[Named], disk: Disk) {
+    pub fn end(&self, call: WatchedCall, written: &[Named], disk: Disk) {
         match call.0 {
             Watching::Files(claim) => {
                 // While the claim lasts, so that the trees take these changes in and give them to nobody.
@@ -162,7 +163,7 @@ impl Watcher {
             if home.starts_with(&root)
                 || root.parent().is_none()
                 || root == self.store.path()
-                || rules::is_git_directory(&root)
+                || is_git_directory(&root, disk)
             {
                 let sentence = format!(
                     "What commands change in {} is left out: only a project's folder is copied.",
@@ -178,7 +179,7 @@ impl Watcher {
         for root in outermost {
             let tree = known.entry(root).or_insert_with_key(|root| {
                 let claims = Arc::clone(&self.claims);
-                let tree = Tree::new(root.clone(), home.to_owned(), self.store.clone(), claims);
+                let tree = WatchedTree::new(root.clone(), home.to_owned(), self.store.clone(), claims);
                 Arc::new(Mutex::new(tree))
             });
             trees.push(Arc::clone(tree));

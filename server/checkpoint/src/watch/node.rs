@@ -1,66 +1,72 @@
 //! What a tree remembers of each name.
 
-use std::ffi::{CStr, CString, OsStr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::sync::Arc;
 
-use super::held::Held;
-use super::rules::{IgnoreFile, Surroundings};
-use super::stat::Stat;
+use omp_acp_base::disk::Stamp;
+
+use super::git_rules::{IgnoreFile, OuterRules};
+use super::snapshot::Snapshot;
 
 pub enum Node {
     /// A name that is new, or has just gone.
     Absent,
     /// Remembered, so that it does not seem to be created when it stops being ignored.
     Ignored,
-    /// Not even its stat could be had.
+    /// Not even its stamp could be had.
     Unseen,
     Leaf(Leaf),
-    Folder(Box<Folder>),
+    Folder(Box<FolderNode>),
 }
 
 /// Anything but a folder.
 pub struct Leaf {
-    pub stat: Stat,
-    /// The stat does not prove that the bytes are the same.
+    pub stamp: Stamp,
+    /// The stamp does not prove that the bytes are the same.
     pub is_racy: bool,
-    pub held: Held,
+    pub snapshot: Snapshot,
 }
 
 #[derive(Default)]
-pub struct Folder {
+pub struct FolderNode {
     pub mode: u32,
     /// In the order of their names.
     pub children: Vec<Child>,
-    /// Whether a name that is not among the children was absent. Until then nothing in it counts as created.
-    pub is_known: bool,
-    /// While the folder has this stat, it has the same names.
-    pub listed: Option<Stat>,
+    pub listing: Listing,
     /// It is ignored, but for some tracked files.
     pub is_ignored: bool,
     pub ignore_file: Option<IgnoreFile>,
     /// Of a root, and of the top of a repository.
-    pub surroundings: Option<Arc<Surroundings>>,
+    pub outer_rules: Option<Arc<OuterRules>>,
+}
+
+/// How well a folder's names are known.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Listing {
+    /// Not at all, so nothing that is found in it counts as created.
+    #[default]
+    Unknown,
+    /// A name that is not among the children was absent, but it must be listed again.
+    Outdated,
+    /// While the folder has this stamp, it has the same names.
+    AsOf(Stamp),
 }
 
 pub struct Child {
-    pub name: CString,
+    pub name: OsString,
     pub node: Node,
 }
 
-impl Folder {
-    pub fn has(&self, name: &CStr) -> bool {
-        self.position(name).is_ok()
+impl FolderNode {
+    pub fn has(&self, name: &str) -> bool {
+        self.position(name.as_ref()).is_ok()
     }
 
     /// Whether a file or a link is watched at this path below the folder.
     pub fn watches(&self, path: &Path) -> bool {
         let mut names = path.iter();
-        let Some(Ok(name)) = names.next().map(|name| CString::new(name.as_bytes())) else {
-            return false;
-        };
-        let Ok(position) = self.position(&name) else {
+        let Some(Ok(position)) = names.next().map(|name| self.position(name)) else {
             return false;
         };
         match &self.children[position].node {
@@ -71,7 +77,7 @@ impl Folder {
     }
 
     /// Adds the name if it is new.
-    pub fn child(&mut self, name: &CStr) -> &mut Child {
+    pub fn child(&mut self, name: &OsStr) -> &mut Child {
         let position = self.position(name).unwrap_or_else(|position| {
             self.children.insert(position, Child::new(name.to_owned()));
             position
@@ -80,7 +86,7 @@ impl Folder {
     }
 
     /// Returns the children that are not among these names.
-    pub fn set_names(&mut self, mut names: Vec<CString>) -> Vec<Child> {
+    pub fn set_names(&mut self, mut names: Vec<OsString>) -> Vec<Child> {
         names.sort_unstable();
         names.dedup();
         let mut gone = Vec::new();
@@ -97,20 +103,16 @@ impl Folder {
         gone
     }
 
-    fn position(&self, name: &CStr) -> Result<usize, usize> {
-        self.children.binary_search_by(|child| child.name.as_c_str().cmp(name))
+    fn position(&self, name: &OsStr) -> Result<usize, usize> {
+        self.children.binary_search_by(|child| child.name.as_os_str().cmp(name))
     }
 }
 
 impl Child {
-    fn new(name: CString) -> Self {
+    fn new(name: OsString) -> Self {
         Self {
             name,
             node: Node::Absent,
         }
     }
-}
-
-pub fn join(folder: &Path, name: &CStr) -> PathBuf {
-    folder.join(OsStr::from_bytes(name.to_bytes()))
 }

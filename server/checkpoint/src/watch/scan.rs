@@ -7,14 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, FileTime};
 use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 
-use super::held::{Held, Scratch};
-use super::node::Folder;
-use super::rules::Rules;
-use super::stat::Time;
+use super::git_rules::GitRules;
+use super::node::{FolderNode, Listing};
+use super::snapshot::{Scratch, Snapshot};
 use super::visit::visit;
 
 /// Fewer entries are looked at sooner than threads are started.
@@ -24,8 +23,8 @@ static THREADS: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism
 
 pub struct Difference {
     pub path: PathBuf,
-    pub before: Held,
-    pub after: Held,
+    pub before: Snapshot,
+    pub after: Snapshot,
     /// Of a file where there was none.
     pub origin: Option<Origin>,
 }
@@ -34,7 +33,7 @@ pub struct Difference {
 #[derive(Clone, Copy)]
 pub struct Origin {
     pub inode: u64,
-    pub born: Time,
+    pub born: FileTime,
 }
 
 #[derive(Default)]
@@ -53,26 +52,26 @@ pub struct Scan<'a> {
     pub scratch: &'a Scratch,
     /// The one path to look at, with the folders that lead to it.
     pub only: Option<&'a Path>,
-    pub began: Time,
+    pub began: FileTime,
     pub entries: AtomicUsize,
 }
 
 /// A folder that is yet to be visited.
 pub struct Pending<'a> {
     pub path: PathBuf,
-    pub folder: &'a mut Folder,
-    pub rules: Rules,
+    pub folder: &'a mut FolderNode,
+    pub rules: GitRules,
     pub have_rules_changed: bool,
 }
 
 impl Scan<'_> {
     /// `None` if there are too many entries. The tree is of no use then.
-    pub fn run(&self, top: &mut Folder, _: Disk) -> Option<Findings> {
+    pub fn run(&self, top: &mut FolderNode, _: Disk) -> Option<Findings> {
         let mut findings = Findings::default();
         let mut level = vec![Pending {
             path: self.root.to_owned(),
             folder: top,
-            rules: Rules::default(),
+            rules: GitRules::default(),
             have_rules_changed: false,
         }];
         while !level.is_empty() {
@@ -84,7 +83,7 @@ impl Scan<'_> {
         Some(findings)
     }
 
-    pub fn is_over_limit(&self) -> bool {
+    fn is_over_limit(&self) -> bool {
         self.entries.load(Relaxed) > limits::WATCHED_ENTRIES
     }
 
@@ -95,12 +94,17 @@ impl Scan<'_> {
         let next_level = Mutex::new(Vec::new());
         let findings = Mutex::new(findings);
         let work = || {
+            #[expect(
+                clippy::disallowed_methods,
+                reason = "the caller has a `Disk`, or this is a thread of its own"
+            )]
+            let disk = Disk::here();
             let mut found = Findings::default();
             while !self.is_over_limit() {
                 let Some(pending) = waiting.locked().pop() else {
                     break;
                 };
-                let below = visit(self, pending, &mut found);
+                let below = visit(self, pending, &mut found, disk);
                 next_level.locked().extend(below);
             }
             let mut findings = findings.locked();
@@ -123,9 +127,9 @@ fn threads_for(level: &[Pending]) -> usize {
     const GUESS_FOR_NEW_FOLDER: usize = 100;
     let mut entries = 0;
     for pending in level {
-        entries += match pending.folder.listed {
-            Some(_) => pending.folder.children.len(),
-            None => GUESS_FOR_NEW_FOLDER,
+        entries += match pending.folder.listing {
+            Listing::AsOf(_) => pending.folder.children.len(),
+            Listing::Unknown | Listing::Outdated => GUESS_FOR_NEW_FOLDER,
         };
     }
     if entries < ENTRIES_FOR_THREADS {

@@ -2,22 +2,25 @@
 
 use std::process::Command;
 
+use omp_acp_base::disk::FileTime;
+use proptest::prelude::*;
+use proptest::sample::select;
 use tempfile::TempDir;
 
 use super::*;
 
-struct Project {
+struct WatchedProject {
     _folder: TempDir,
     home: PathBuf,
     root: PathBuf,
     watcher: Watcher,
 }
 
-impl Project {
+impl WatchedProject {
     fn new(script: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let home = folder.path().canonicalize().unwrap();
-        let root = home.join("project");
+        let root = home.join("work/project");
         let store = Store::at(&root.join("store"), Disk::here()).unwrap();
         let project = Self {
             _folder: folder,
@@ -29,7 +32,7 @@ impl Project {
         project
     }
 
-    fn run(&self, script: &str) {
+    fn run(&self, script: &str) -> String {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(&self.root).env_clear();
         shell
@@ -40,6 +43,7 @@ impl Project {
         }
         let output = shell.output().unwrap();
         assert!(output.status.success(), "{script}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 
     fn owner(&self, thread: &str) -> Owner {
@@ -49,7 +53,7 @@ impl Project {
         }
     }
 
-    fn begin_command(&self, owner: &Owner) -> Call {
+    fn begin_command(&self, owner: &Owner) -> WatchedCall {
         let reach = Reach::Folders {
             roots: vec![self.root.clone()],
             home: self.home.clone(),
@@ -57,7 +61,7 @@ impl Project {
         self.watcher.begin(owner.clone(), reach, Disk::here())
     }
 
-    fn begin_write(&self, owner: &Owner, name: &str, buffer: Option<&str>) -> Call {
+    fn begin_write(&self, owner: &Owner, name: &str, buffer: Option<&str>) -> WatchedCall {
         let reach = Reach::Files(vec![self.named(name, buffer)]);
         self.watcher.begin(owner.clone(), reach, Disk::here())
     }
@@ -69,7 +73,7 @@ impl Project {
         }
     }
 
-    fn end(&self, call: Call) {
+    fn end(&self, call: WatchedCall) {
         self.watcher.end(call, &[], Disk::here());
     }
 
@@ -114,7 +118,8 @@ fn describe(version: &Version, ledger: &Ledger) -> String {
 
 #[test]
 fn a_command_has_every_change_made_while_it_ran_and_none_of_the_users() {
-    let project = Project::new("mkdir d; for f in a b same d/c; do echo 1 > $f; done; ln -s a link; mkfifo pipe");
+    let project =
+        WatchedProject::new("mkdir d; for f in a b same d/c; do echo 1 > $f; done; ln -s a link; mkfifo pipe");
     let script = "echo 2 > a; chmod +x b; echo 1 > same; rm -r d link; echo 3 > d; mkdir -p n/m; ln -s x n/m/l";
     let expected = [
         "a: 1 > 2",
@@ -142,9 +147,9 @@ fn a_command_has_every_change_made_while_it_ran_and_none_of_the_users() {
 
 #[test]
 fn ignored_files_are_left_out_and_a_change_of_the_rules_creates_and_deletes_nothing() {
-    let project = Project::new(
+    let project = WatchedProject::new(
         "git init -q ..; echo '*.log' > ../.gitignore; echo excluded > ../.git/info/exclude
-        git config --global core.excludesFile '~/everywhere'; echo global > ../everywhere
+        git config --global core.excludesFile '~/everywhere'; echo global > ~/everywhere
         echo out > .gitignore; mkdir out node_modules cache; touch cache/CACHEDIR.TAG
         echo 1 | tee out/tracked out/other plain; git add -f out/tracked",
     );
@@ -163,8 +168,105 @@ fn ignored_files_are_left_out_and_a_change_of_the_rules_creates_and_deletes_noth
 }
 
 #[test]
+fn a_repository_at_the_home_counts_as_none() {
+    let project = WatchedProject::new(r"git init -q ~; printf '*\n!*/\n' > ~/.gitignore; echo 1 > a");
+    assert_eq!(project.command("echo 2 > a"), ["a: 1 > 2"]);
+}
+
+#[test]
+fn braces_in_a_pattern_are_plain_letters_and_a_linked_gitignore_has_no_patterns() {
+    let project = WatchedProject::new(
+        "git init -q; echo '*.{js,map}' > .gitignore; mkdir d; echo b > ~/b; ln -s ~/b d/.gitignore",
+    );
+    let changes = project.command("echo 1 | tee a.js 'a.{js,map}' d/b");
+    assert_eq!(changes, ["a.js: absent > 1", "d/b: absent > 1"]);
+}
+
+/// What the generated patterns are made of.
+const PATTERN_PARTS: &[&str] = &[
+    "a",
+    "b",
+    "d",
+    "e",
+    "A",
+    ".js",
+    "é",
+    "*",
+    "*",
+    "**",
+    "?",
+    "/",
+    "/",
+    "**/",
+    "/**",
+    "!",
+    "#",
+    "$",
+    " ",
+    "\\",
+    "\r",
+    "[",
+    "]",
+    "[a-c]",
+    "[!a]",
+    "[^b]",
+    "[[:upper:]]",
+    "{a,b}",
+    "{",
+    "}",
+];
+/// Each of these is in each of [`FOLDERS`].
+const FILES: &[&str] = &[
+    "a", "b", "ab", "B", "a.js", "é", "{a,b}", "[", "a ", "!a", "#a", "$a", "*", "\\",
+];
+const FOLDERS: &[&str] = &["", "d/", "d/e/", "d/d/", "de/", "e/"];
+
+/// Against its manual, an older git lets the stars of `a**/b` match a slash.
+fn has_double_star_in_name(pattern: &str) -> bool {
+    let Some((start, _)) = pattern.split_once("**") else {
+        return false;
+    };
+    !matches!(start, "" | "!") && !start.ends_with('/')
+}
+
+fn ignore_file() -> impl Strategy<Value = String> {
+    let parts = prop::collection::vec(select(PATTERN_PARTS), 1..4);
+    let line =
+        (select(&["", "", "", "!", "/"][..]), parts).prop_map(|(start, parts)| format!("{start}{}\n", parts.concat()));
+    let line = line.prop_filter("releases of git disagree", |line| !has_double_star_in_name(line));
+    prop::collection::vec(line, 0..6).prop_map(|lines| lines.concat())
+}
+
+#[test]
+fn what_is_ignored_is_what_git_ignores() {
+    let project = WatchedProject::new("git init -q; mkdir -p d/e d/d de e");
+    let mut paths = Vec::new();
+    for folder in FOLDERS {
+        for file in FILES {
+            std::fs::write(project.root.join(folder).join(file), "").unwrap();
+            paths.push(format!("{folder}{file}"));
+        }
+    }
+    let sources = [".git/info/exclude", ".gitignore", "d/.gitignore"];
+    let texts = [ignore_file(), ignore_file(), ignore_file()];
+    proptest!(|(texts in texts, ignores_case: bool)| {
+        for (source, text) in sources.iter().zip(texts) {
+            std::fs::write(project.root.join(source), text).unwrap();
+        }
+        let listed = project.run(&format!("git config core.ignoreCase {ignores_case}; git ls-files -zo --exclude-standard"));
+        let unignored: BTreeSet<&str> = listed.split('\0').collect();
+        drop(project.begin_command(&project.owner("thread")));
+        let tree = Arc::clone(&project.watcher.trees.locked()[&project.root]);
+        for path in &paths {
+            let is_watched = tree.locked().watches(&project.root.join(path));
+            prop_assert_eq!(is_watched, unignored.contains(path.as_str()), "{}", path);
+        }
+    });
+}
+
+#[test]
 fn a_write_is_its_owners_alone_and_a_dropped_call_gets_nothing() {
-    let project = Project::new("echo 1 > a; ln -s a link");
+    let project = WatchedProject::new("echo 1 > a; ln -s a link");
     let runner = project.owner("runner");
     let writer = project.owner("writer");
     let cancelled = project.owner("cancelled");
@@ -188,7 +290,7 @@ fn a_write_is_its_owners_alone_and_a_dropped_call_gets_nothing() {
 
 #[test]
 fn an_unsaved_buffer_counts_instead_of_the_disk_unless_the_call_wrote_nothing() {
-    let project = Project::new("echo 1 > a");
+    let project = WatchedProject::new("echo 1 > a");
     let owner = project.owner("thread");
     project.end(project.begin_write(&owner, "a", Some("typed")));
     assert_eq!(project.changes(&owner), [""; 0]);
@@ -200,7 +302,7 @@ fn an_unsaved_buffer_counts_instead_of_the_disk_unless_the_call_wrote_nothing() 
 
 #[test]
 fn a_large_repository_lends_only_the_very_bytes_and_a_prune_loses_none_that_could_be_saved() {
-    let project = Project::new(
+    let project = WatchedProject::new(
         "git init -q; echo store > .git/info/exclude; git config gc.auto 0
         git config filter.swap.clean 'tr a b'; printf 'crlf text\\nswapped filter=swap\\n' > .gitattributes
         printf 'x\\r\\n' > crlf; echo a > swapped; echo staged > staged
@@ -216,16 +318,16 @@ fn a_large_repository_lends_only_the_very_bytes_and_a_prune_loses_none_that_coul
         ["many/9: 1 > absent", "staged: staged > absent"]
     );
     assert_eq!(project.command("git reset -q --soft HEAD~"), [""; 0]);
-    let surroundings = Arc::new(rules::Surroundings::read(&project.root, &project.home));
+    let outer_rules = Arc::new(git_rules::OuterRules::read(&project.root, &project.home, Disk::here()));
     let path = project.root.join("many/1");
-    let stat = rustix::fs::lstat(&path).unwrap().into();
-    let blob = rules::Rules::new(&surroundings).borrow(&path, &stat).unwrap();
+    let stamp = rustix::fs::lstat(&path).unwrap().into();
+    let blob = git_rules::GitRules::new(&outer_rules).borrow(&path, &stamp).unwrap();
     assert_eq!(blob.read().unwrap(), b"1\n");
 }
 
 #[test]
 fn the_home_is_not_copied() {
-    let mut project = Project::new("true");
+    let mut project = WatchedProject::new("true");
     project.home = project.root.join("home");
     let changes = project.command("echo 1 > a");
     assert_eq!(changes.len(), 1);
@@ -234,7 +336,7 @@ fn the_home_is_not_copied() {
 
 #[test]
 fn a_folder_that_cannot_be_read_is_never_taken_for_empty() {
-    let project = Project::new("mkdir d; echo 1 > d/a");
+    let project = WatchedProject::new("mkdir d; echo 1 > d/a");
     let mut changes = project.command("chmod 0 d");
     changes.extend(project.command("chmod 755 d"));
     assert!(changes.iter().all(|line| !line.contains("absent")), "{changes:?}");
@@ -243,15 +345,16 @@ fn a_folder_that_cannot_be_read_is_never_taken_for_empty() {
 
 /// Waits until all that has been made so far counts as older than a call.
 fn let_files_age() {
-    let made = stat::Time::now();
-    while !made.is_surely_before(stat::Time::now()) {
+    let made = FileTime::now();
+    while !made.is_surely_before(FileTime::now()) {
         std::thread::yield_now();
     }
 }
 
 #[test]
 fn a_file_from_an_unwatched_place_is_not_taken_for_a_new_one() {
-    let project = Project::new("echo .env > .gitignore; echo key > .env; echo data > ../data; echo 1 > a; echo 2 > b");
+    let project =
+        WatchedProject::new("echo .env > .gitignore; echo key > .env; echo data > ../data; echo 1 > a; echo 2 > b");
     let owner = project.owner("thread");
     for script in [
         "mv .env env.bak; mv ../data .; mv a moved; echo more >> moved; mv b ../b; echo 3 > made",
@@ -274,7 +377,7 @@ fn a_file_from_an_unwatched_place_is_not_taken_for_a_new_one() {
         "`.env` is gone. It was left out, so it has no copy.",
     ];
     assert_eq!(project.changes(&owner), expected);
-    let before = if stat::birth(&project.root).is_some() && cfg!(target_os = "linux") {
+    let before = if FileTime::of_birth(&project.root, Disk::here()).is_some() && cfg!(target_os = "linux") {
         "absent"
     } else {
         "MovedIn"
@@ -284,7 +387,7 @@ fn a_file_from_an_unwatched_place_is_not_taken_for_a_new_one() {
 
 #[test]
 fn a_git_directory_is_left_out_whatever_its_name() {
-    let project = Project::new("git init -q --bare .bare; git init -q; mkdir later");
+    let project = WatchedProject::new("git init -q --bare .bare; git init -q; mkdir later");
     assert_eq!(project.command("echo 1 > .bare/refs/heads/a"), [""; 0]);
     let expected = [
         "`.git.bak` is left out, since it is a git directory.",
@@ -296,7 +399,7 @@ fn a_git_directory_is_left_out_whatever_its_name() {
 
 #[test]
 fn what_could_not_be_recorded_is_recorded_before_the_next() {
-    let project = Project::new("echo 1 > a");
+    let project = WatchedProject::new("echo 1 > a");
     let owner = project.owner("thread");
     let obstacle = owner.ledger.turn_file(owner.turn);
     std::fs::create_dir_all(&obstacle).unwrap();

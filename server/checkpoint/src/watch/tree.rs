@@ -6,31 +6,28 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, FileTime};
 use omp_acp_base::store::Store;
 use omp_acp_policy::limits;
 
-use super::arrivals::{
-    Departures, {self},
-};
 use super::commits::Head;
-use super::held::Scratch;
+use super::moved_in::{self, MovedAway};
 use super::named::Claims;
-use super::node::Folder;
+use super::node::FolderNode;
 use super::scan::{Findings, Origin, Scan};
-use super::stat::Time;
+use super::snapshot::Scratch;
 use super::{Owner, quoted};
 use crate::{Change, Entry, Uncopied, Version};
 
-pub struct Tree {
+pub struct WatchedTree {
     root: PathBuf,
     home: PathBuf,
     store: Store,
     claims: Arc<Claims>,
     state: State,
     /// Each call and when it began, oldest first. A call that is dropped is no longer open.
-    open: Vec<(Weak<Owner>, Time)>,
-    departures: Departures,
+    open: Vec<(Weak<Owner>, FileTime)>,
+    moved_away: MovedAway,
     used: Instant,
 }
 
@@ -42,12 +39,12 @@ enum State {
 }
 
 struct Watched {
-    top: Folder,
+    top: FolderNode,
     scratch: Scratch,
     head: Head,
 }
 
-impl Tree {
+impl WatchedTree {
     pub fn new(root: PathBuf, home: PathBuf, store: Store, claims: Arc<Claims>) -> Self {
         Self {
             root,
@@ -56,7 +53,7 @@ impl Tree {
             claims,
             state: State::Unscanned,
             open: Vec::new(),
-            departures: Departures::default(),
+            moved_away: MovedAway::default(),
             used: Instant::now(),
         }
     }
@@ -93,7 +90,7 @@ impl Tree {
             call.record(vec![self.too_large()], disk);
         }
         self.open.retain(|(open, _)| open.strong_count() > 0);
-        self.open.push((Arc::downgrade(call), Time::now()));
+        self.open.push((Arc::downgrade(call), FileTime::now()));
     }
 
     pub fn end(&mut self, call: &Arc<Owner>, disk: Disk) {
@@ -111,9 +108,9 @@ impl Tree {
     fn start(&mut self, disk: Disk) -> io::Result<()> {
         if matches!(self.state, State::Unscanned) {
             self.state = State::Watched(Box::new(Watched {
-                top: Folder::default(),
+                top: FolderNode::default(),
                 scratch: Scratch::new(&self.store, disk)?,
-                head: Head::of(&self.root, disk),
+                head: Head::of(&self.root, &self.home, disk),
             }));
         }
         Ok(())
@@ -132,7 +129,7 @@ impl Tree {
             store: self.store.path(),
             scratch: &watched.scratch,
             only,
-            began: Time::now(),
+            began: FileTime::now(),
             entries: AtomicUsize::new(0),
         };
         let Some(mut findings) = scan.run(&mut watched.top, disk) else {
@@ -146,20 +143,15 @@ impl Tree {
         findings.differences.retain(|found| !claimed.contains(&found.path));
         let mut commits = Vec::new();
         if only.is_none() {
-            let earlier = std::mem::replace(&mut watched.head, Head::of(&self.root, disk));
+            let earlier = std::mem::replace(&mut watched.head, Head::of(&self.root, &self.home, disk));
             if !owners.is_empty() {
-                commits.extend(
-                    watched
-                        .head
-                        .commits_since(earlier, &self.root, disk)
-                        .into_iter()
-                        .flatten(),
-                );
+                let made = watched.head.commits_since(earlier, &self.root, &self.home, disk);
+                commits = made.unwrap_or_default();
             }
         }
         for (owner, began) in owners {
-            let departed = self.departures.add(&owner, &findings.vanished);
-            let is_moved_in = |origin| arrivals::is_moved_in(origin, began, departed);
+            let moved_away = self.moved_away.add(&owner, &findings.vanished);
+            let is_moved_in = |origin| moved_in::is_moved_in(origin, began, moved_away);
             let mut entries = keep(&findings, &watched.scratch, &owner, is_moved_in, disk);
             entries.extend_from_slice(&commits);
             owner.record(entries, disk);
@@ -167,7 +159,7 @@ impl Tree {
     }
 
     /// Each once, however many calls it has open, with the time when the first of them began.
-    fn owners(&self) -> Vec<(Owner, Time)> {
+    fn owners(&self) -> Vec<(Owner, FileTime)> {
         let mut owners = Vec::new();
         for (call, began) in &self.open {
             if let Some(owner) = call.upgrade()

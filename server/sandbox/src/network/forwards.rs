@@ -10,12 +10,12 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::interior::Interior;
 use super::listener::OwnListener;
+use super::namespace::Namespace;
 use super::{Network, route};
 
 pub struct Forwards {
-    pub interior: Arc<Interior>,
+    pub namespace: Arc<Namespace>,
     /// By the port in the sandbox.
     open: Mutex<BTreeMap<u16, AbortOnDropHandle<()>>>,
     /// The machine's port that each was given, so that a server that restarts keeps its address.
@@ -24,9 +24,9 @@ pub struct Forwards {
 }
 
 impl Forwards {
-    pub fn new(interior: Arc<Interior>) -> Self {
+    pub fn new(namespace: Arc<Namespace>) -> Self {
         Self {
-            interior,
+            namespace,
             open: Mutex::default(),
             announced: Mutex::default(),
             wake: Notify::new(),
@@ -46,7 +46,7 @@ impl Forwards {
                 self.wake.notified().await;
             }
             tokio::time::sleep(limits::SERVER_CHECK).await;
-            let servers = self.interior.servers();
+            let servers = self.namespace.servers();
             let ports: BTreeSet<u16> = servers.values().map(std::net::SocketAddr::port).collect();
             self.open.locked().retain(|port, _| ports.contains(port));
             for (inode, address) in &servers {
@@ -67,8 +67,8 @@ impl Forwards {
             Ok(listener) => listener,
             Err(error) => return tracing::debug!(%error, port, "a sandbox's port cannot be forwarded"),
         };
-        let interior = self.interior.clone();
-        let carry = move |client| carry_in(interior.clone(), port, client);
+        let namespace = self.namespace.clone();
+        let carry = move |client| carry_in(namespace.clone(), port, client);
         let task = tokio::spawn(listener.serve(carry));
         open.insert(port, AbortOnDropHandle::new(task));
     }
@@ -93,9 +93,9 @@ impl Forwards {
     }
 }
 
-async fn carry_in(interior: Arc<Interior>, port: u16, client: TcpStream) {
-    if let Some(address) = interior.server_at(port)
-        && let Ok(server) = interior.connect(address).await
+async fn carry_in(namespace: Arc<Namespace>, port: u16, client: TcpStream) {
+    if let Some(address) = namespace.server_at(port)
+        && let Ok(server) = namespace.connect(address).await
     {
         let _ = route::join(client, server).await;
     }

@@ -10,21 +10,21 @@ use omp_acp_policy::limits;
 const HOP_HEADERS: &[&str] = &["connection", "keep-alive", "proxy-authorization", "proxy-connection"];
 const SWITCHING_PROTOCOLS: u16 = 101;
 
-pub struct Request {
+pub struct HttpRequest {
     pub destination: Destination,
     /// The password that the client has for the proxy.
     pub credential: Option<String>,
-    pub kind: Kind,
+    pub kind: RequestKind,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RequestKind {
     Tunnel,
     /// With the head that the server gets.
     Plain(Vec<u8>),
 }
 
-pub struct Response {
+pub struct HttpResponse {
     /// What the client gets.
     pub head: Vec<u8>,
     /// Whether no other head follows.
@@ -43,7 +43,7 @@ pub enum BadHead {
     Host(#[from] NotAHost),
 }
 
-impl Request {
+impl HttpRequest {
     pub fn parse(head: &[u8]) -> Result<Self, BadHead> {
         let mut headers = [EMPTY_HEADER; limits::PROXY_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
@@ -57,7 +57,7 @@ impl Request {
             return Ok(Self {
                 destination: target.parse()?,
                 credential,
-                kind: Kind::Tunnel,
+                kind: RequestKind::Tunnel,
             });
         }
 
@@ -73,12 +73,12 @@ impl Request {
         Ok(Self {
             destination,
             credential,
-            kind: Kind::Plain(head),
+            kind: RequestKind::Plain(head),
         })
     }
 }
 
-impl Response {
+impl HttpResponse {
     /// Tells the client to close the connection, which leads to this one server only.
     pub fn parse(head: &[u8]) -> Result<Self, BadHead> {
         let mut headers = [EMPTY_HEADER; limits::PROXY_HEADERS];

@@ -6,9 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use omp_acp_base::platform::{
-    HeldConnect, {self},
-};
+use omp_acp_base::platform::{self, PendingConnect};
 use omp_acp_base::util::Locked;
 use omp_acp_policy::hosts::{Destination, Host};
 use omp_acp_policy::limits;
@@ -17,14 +15,14 @@ use rustix::io::Errno;
 use rustix::net::SocketType;
 use socket2::{Domain, Socket, Type};
 
-use super::messages::{Bridge, COMMAND_VARIABLE, NewSocket, PROXY_PORT, Ready, Report};
+use super::messages::{Bridge, COMMAND_VARIABLE, NetworkReport, NewSocket, PROXY_PORT, Ready};
 use crate::wire;
 
 struct Daemon(Mutex<UnixStream>);
 
 /// A program's `connect` to a port at which nothing listens in the sandbox.
 struct Unanswered {
-    call: HeldConnect,
+    call: PendingConnect,
     socket: OwnedFd,
     address: SocketAddr,
 }
@@ -36,14 +34,14 @@ pub fn start(channel: UnixStream) -> io::Result<()> {
 
     let proxy = platform::listen(LoopbackHost::V4, PROXY_PORT)?;
     let daemons_table = platform::open_socket_table()?;
-    let (line, daemons_line) = UnixStream::pair()?;
-    let descriptors = [proxy.as_fd(), daemons_table.as_fd(), daemons_line.as_fd()];
+    let (stream, daemons_stream) = UnixStream::pair()?;
+    let descriptors = [proxy.as_fd(), daemons_table.as_fd(), daemons_stream.as_fd()];
     wire::send_blocking(&channel, &Ready, &descriptors)?;
 
     let daemon = Arc::new(Daemon(Mutex::new(channel)));
     let kept_open = daemon.clone();
     thread::Builder::new().spawn(move || {
-        let _ = make_sockets(&line);
+        let _ = make_sockets(&stream);
         drop(kept_open);
     })?;
 
@@ -52,13 +50,13 @@ pub fn start(channel: UnixStream) -> io::Result<()> {
     Ok(())
 }
 
-fn make_sockets(line: &UnixStream) -> io::Result<()> {
+fn make_sockets(stream: &UnixStream) -> io::Result<()> {
     loop {
-        let (order, _) = wire::receive_blocking::<NewSocket>(line)?;
-        let family = if order.is_ipv6 { Domain::IPV6 } else { Domain::IPV4 };
+        let (request, _) = wire::receive_blocking::<NewSocket>(stream)?;
+        let family = if request.is_ipv6 { Domain::IPV6 } else { Domain::IPV4 };
         match Socket::new(family, Type::STREAM, None) {
-            Ok(socket) => wire::send_blocking(line, &order, &[socket.as_fd()])?,
-            Err(_) => wire::send_blocking(line, &order, &[])?,
+            Ok(socket) => wire::send_blocking(stream, &request, &[socket.as_fd()])?,
+            Err(_) => wire::send_blocking(stream, &request, &[])?,
         }
     }
 }
@@ -67,7 +65,7 @@ fn watch_calls(daemon: Arc<Daemon>) -> io::Result<()> {
     let table = platform::open_socket_table()?;
     let told_of_listeners = daemon.clone();
     let on_listen = move || {
-        let _ = told_of_listeners.report(&Report::Listening, &[]);
+        let _ = told_of_listeners.report(&NetworkReport::Listening, &[]);
     };
     // Each thread that waits for an answer holds a copy.
     let waiting = Arc::new(());
@@ -78,26 +76,26 @@ fn watch_calls(daemon: Arc<Daemon>) -> io::Result<()> {
         if Arc::strong_count(&waiting) > limits::SANDBOX_CONNECTIONS {
             return;
         }
-        let place = waiting.clone();
+        let permit = waiting.clone();
         let daemon = daemon.clone();
         let _ = thread::Builder::new().spawn(move || {
             // After any failure the call goes on, and is refused.
             let _ = connect.offer_to(&daemon);
-            drop(place);
+            drop(permit);
         });
     };
     platform::watch_socket_calls(on_listen, on_connect)
 }
 
 impl Daemon {
-    fn report(&self, report: &Report, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    fn report(&self, report: &NetworkReport, descriptors: &[BorrowedFd]) -> io::Result<()> {
         wire::send_blocking(&self.0.locked(), report, descriptors)
     }
 }
 
 impl Unanswered {
     /// Any other call goes on at once.
-    fn of(call: HeldConnect, table: &OwnedFd) -> Option<Self> {
+    fn of(call: PendingConnect, table: &OwnedFd) -> Option<Self> {
         let address = call.address()?;
         let destination = Destination::at(address.ip(), address.port()).ok()?;
         if *destination.host() != Host::Localhost || address.port() == PROXY_PORT {
@@ -120,18 +118,18 @@ impl Unanswered {
     }
 
     fn offer_to(self, daemon: &Daemon) -> io::Result<()> {
-        let (line, daemons_line) = UnixStream::pair()?;
-        let report = Report::Connecting {
+        let (stream, daemons_stream) = UnixStream::pair()?;
+        let report = NetworkReport::Connecting {
             port: self.address.port(),
             command: self.call.variable(COMMAND_VARIABLE),
         };
-        daemon.report(&report, &[daemons_line.as_fd()])?;
-        drop(daemons_line);
+        daemon.report(&report, &[daemons_stream.as_fd()])?;
+        drop(daemons_stream);
 
-        line.set_read_timeout(Some(limits::WAITING_CLIENT_CHECK))?;
+        stream.set_read_timeout(Some(limits::WAITING_CLIENT_CHECK))?;
         while self.call.is_waiting() {
-            match wire::receive_blocking::<Bridge>(&line) {
-                Ok(_) => return wire::send_blocking(&line, &Bridge, &[self.connect()?.as_fd()]),
+            match wire::receive_blocking::<Bridge>(&stream) {
+                Ok(_) => return wire::send_blocking(&stream, &Bridge, &[self.connect()?.as_fd()]),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Err(error) => return Err(error),
             }

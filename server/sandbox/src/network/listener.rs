@@ -95,9 +95,9 @@ pub async fn accept_all<F>(listener: &TcpListener, serve: impl Fn(TcpStream) -> 
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let places = Arc::new(Semaphore::new(limits::SANDBOX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(limits::SANDBOX_CONNECTIONS));
     let mut connections = JoinSet::new();
-    while let Ok(place) = places.clone().acquire_owned().await {
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((client, _)) = listener.accept().await else {
             // The daemon is out of descriptors for now.
             tokio::time::sleep(limits::WAITING_CLIENT_CHECK).await;
@@ -107,7 +107,7 @@ where
         let served = serve(client);
         connections.spawn(async move {
             served.await;
-            drop(place);
+            drop(permit);
         });
     }
 }

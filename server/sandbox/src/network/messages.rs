@@ -8,15 +8,15 @@ pub const PROXY_PORT: u16 = 61028;
 pub const COMMAND_VARIABLE: &str = "OMP_ACP_COMMAND_ID";
 
 /// The first message, sent before any command runs. It comes with the proxy's listener, the sandbox's table of
-/// sockets, and a line for [`NewSocket`].
+/// sockets, and a stream for [`NewSocket`].
 #[derive(Serialize, Deserialize)]
 pub struct Ready;
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum NetworkReport {
     /// Something is about to listen.
     Listening,
-    /// A program connects to a loopback port at which nothing listens in the sandbox. It comes with a line, on which
+    /// A program connects to a loopback port at which nothing listens in the sandbox. It comes with a stream, on which
     /// the daemon sends [`Bridge`] or hangs up.
     Connecting { port: u16, command: Option<String> },
 }

@@ -4,9 +4,9 @@ mod command;
 mod forwards;
 mod http;
 pub mod inside;
-mod interior;
 mod listener;
 mod messages;
+mod namespace;
 mod proxy;
 mod route;
 #[cfg(all(test, target_os = "linux"))]
@@ -23,8 +23,8 @@ use omp_acp_policy::loopback::LoopbackHost;
 
 use self::command::{Command, Commands};
 use self::forwards::Forwards;
-use self::interior::Interior;
 use self::messages::{COMMAND_VARIABLE, PROXY_PORT};
+use self::namespace::Namespace;
 use super::User;
 
 const PROXY_VARIABLES: &[&str] = &[
@@ -58,7 +58,7 @@ pub struct Network {
 }
 
 /// Names one program in the questions about its hosts, and holds the answers that were given only for it.
-pub struct Pass {
+pub struct ProxyLogin {
     network: Arc<Network>,
     command: Arc<Command>,
 }
@@ -77,7 +77,7 @@ impl Network {
 
     /// Serves a sandbox that has just been made, until the channel closes. Its other end goes to [`inside::start`].
     pub fn serve(self: &Arc<Self>, channel: UnixStream) -> io::Result<()> {
-        let served = interior::serve(self.clone(), interior::unix_stream(channel.into())?);
+        let served = namespace::serve(self.clone(), namespace::unix_stream(channel.into())?);
         tokio::spawn(async move {
             if let Err(error) = served.await {
                 tracing::debug!(%error, "a sandbox's network has ended");
@@ -86,8 +86,8 @@ impl Network {
         Ok(())
     }
 
-    pub fn pass(self: &Arc<Self>, label: &str) -> Pass {
-        Pass {
+    pub fn add_login(self: &Arc<Self>, label: &str) -> ProxyLogin {
+        ProxyLogin {
             network: self.clone(),
             command: self.commands.locked().add(label),
         }
@@ -102,8 +102,8 @@ impl Network {
         self.allowed.iter().any(|pattern| pattern.covers(destination))
     }
 
-    fn interior(&self) -> Option<Arc<Interior>> {
-        Some(self.forwards.locked().upgrade()?.interior.clone())
+    fn namespace(&self) -> Option<Arc<Namespace>> {
+        Some(self.forwards.locked().upgrade()?.namespace.clone())
     }
 
     fn note(&self, text: String) {
@@ -114,7 +114,7 @@ impl Network {
     }
 }
 
-impl Pass {
+impl ProxyLogin {
     /// The variables that point a program in the sandbox at the proxy.
     pub fn variables(&self) -> Vec<(String, String)> {
         let url = proxy::url(LoopbackHost::V4.with_port(PROXY_PORT), &self.command.id);
@@ -129,7 +129,7 @@ impl Pass {
     }
 }
 
-impl Drop for Pass {
+impl Drop for ProxyLogin {
     fn drop(&mut self) {
         for destination in self.command.open_questions() {
             self.network.note(format!(

@@ -11,12 +11,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::Network;
-use super::http::{
-    Kind, Request, Response, {self},
-};
-use super::route::{
-    Unreached, {self},
-};
+use super::http::{self, HttpRequest, HttpResponse, RequestKind};
+use super::route::{self, Unreached};
 
 pub fn url(address: SocketAddr, credential: &str) -> String {
     format!("http://sandbox:{credential}@{address}")
@@ -31,7 +27,7 @@ async fn try_serve(network: &Arc<Network>, stream: TcpStream) -> io::Result<()> 
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
     let head = timeout(limits::FIRST_LINE, read_head(&mut stream)).await??;
-    let request = match Request::parse(&head) {
+    let request = match HttpRequest::parse(&head) {
         Ok(request) => request,
         Err(bad) => return turn_away(stream, "400 Bad Request", &bad.to_string()).await,
     };
@@ -48,12 +44,12 @@ async fn try_serve(network: &Arc<Network>, stream: TcpStream) -> io::Result<()> 
         Err(failed @ Unreached::Failed(..)) => return turn_away(stream, "502 Bad Gateway", &failed.to_string()).await,
     };
     match request.kind {
-        Kind::Tunnel => {
+        RequestKind::Tunnel => {
             stream.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
             server.write_all(stream.buffer()).await?;
             route::join(stream.into_inner(), server).await
         }
-        Kind::Plain(head) => {
+        RequestKind::Plain(head) => {
             server.set_nodelay(true)?;
             server.write_all(&[&head, stream.buffer()].concat()).await?;
             exchange(stream.into_inner(), server).await
@@ -74,7 +70,7 @@ async fn exchange(mut client: TcpStream, mut server: TcpStream) -> io::Result<()
     let download = async {
         let mut from_server = BufReader::with_capacity(limits::RELAY_BUFFER_BYTES, from_server);
         loop {
-            let response = Response::parse(&read_head(&mut from_server).await?).map_err(io::Error::other)?;
+            let response = HttpResponse::parse(&read_head(&mut from_server).await?).map_err(io::Error::other)?;
             to_client.write_all(&response.head).await?;
             if response.is_last {
                 return tokio::io::copy_buf(&mut from_server, &mut to_client).await;

@@ -95,10 +95,10 @@ impl Route<'_> {
 
     /// A server in the sandbox comes before one of the machine.
     async fn to_localhost(&self, wanted: &Destination) -> Result<TcpStream, Unreached> {
-        if let Some(interior) = self.network.interior()
-            && let Some(address) = interior.server_at(wanted.port())
+        if let Some(namespace) = self.network.namespace()
+            && let Some(address) = namespace.server_at(wanted.port())
         {
-            let connected = interior.connect(address).await;
+            let connected = namespace.connect(address).await;
             return connected.map_err(|error| Unreached::Failed(wanted.clone(), error));
         }
         self.to_addresses(&[LoopbackHost::V4.ip(), LoopbackHost::V6.ip()], wanted)

@@ -13,28 +13,28 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::listener::{OwnListener, accept_all};
-use super::{LoopbackHost, Network, Pass, User, proxy};
+use super::{LoopbackHost, Network, ProxyLogin, User, proxy};
 
-struct Question {
+struct AskedQuestion {
     text: String,
     reply: oneshot::Sender<Result<(), Refusal>>,
 }
 
-struct Asked(mpsc::UnboundedSender<Question>);
+struct Asked(mpsc::UnboundedSender<AskedQuestion>);
 
 #[async_trait]
 impl User for Asked {
     async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal> {
         let (reply, replied) = oneshot::channel();
         let text = format!("{command} wants {destination}");
-        self.0.send(Question { text, reply }).ok().unwrap();
+        self.0.send(AskedQuestion { text, reply }).ok().unwrap();
         replied.await.unwrap()
     }
 
     fn tell(&self, _: String) {}
 }
 
-fn network(own_port: u16) -> (Arc<Network>, mpsc::UnboundedReceiver<Question>) {
+fn network(own_port: u16) -> (Arc<Network>, mpsc::UnboundedReceiver<AskedQuestion>) {
     let (asked, questions) = mpsc::unbounded_channel();
     (Network::new(Vec::new(), own_port, Arc::new(Asked(asked))), questions)
 }
@@ -63,14 +63,14 @@ struct Proxy {
 }
 
 impl Proxy {
-    fn of(pass: &Pass) -> Self {
+    fn of(login: &ProxyLogin) -> Self {
         let listener = OwnListener::open(0).unwrap();
         let address = listener.address;
-        let network = pass.network.clone();
+        let network = login.network.clone();
         tokio::spawn(listener.serve(move |stream| proxy::serve(network.clone(), stream)));
         Self {
             address,
-            password: pass.command.id.clone(),
+            password: login.command.id.clone(),
         }
     }
 
@@ -93,8 +93,8 @@ async fn response(mut stream: TcpStream) -> String {
 async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_command_alone() {
     let port = echo_server();
     let (network, mut questions) = network(0);
-    let pass = network.pass("first");
-    let proxy = Proxy::of(&pass);
+    let login = network.add_login("first");
+    let proxy = Proxy::of(&login);
     let request = format!("GET http://localhost:{port}?q");
 
     let mut impatient = proxy.send(&request).await;
@@ -114,7 +114,7 @@ async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_command_al
     tunnel.write_all(b"early\r\n\r\n").await.unwrap();
     assert!(response(tunnel).await.ends_with("early\r\n\r\n"));
 
-    let second = network.pass("second");
+    let second = network.add_login("second");
     let waiting = Proxy::of(&second).send(&request).await;
     let mut question = questions.recv().await.unwrap();
     assert_eq!(question.text, format!("second wants localhost:{port}"));
@@ -129,8 +129,8 @@ async fn our_own_ports_and_bad_requests_are_refused_with_no_question() {
     let own_port = echo_server();
     let other_threads = OwnListener::open(0).unwrap();
     let (network, mut questions) = network(own_port);
-    let pass = network.pass("read");
-    let proxy = Proxy::of(&pass);
+    let login = network.add_login("read");
+    let proxy = Proxy::of(&login);
     for (request, expected) in [
         (format!("CONNECT localhost:{own_port}"), "omp-acp's own"),
         (format!("CONNECT [::ffff:127.0.0.1]:{own_port}"), "omp-acp's own"),

@@ -4,36 +4,39 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::git_program::{Found, Git};
+use omp_acp_base::git_program::{Git, ScopedSetting};
+use omp_acp_base::repository::Repository;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::repository::settings::{Setting, render};
 
-use super::place::Place;
-
 /// Files of the user's own that the sandbox gets a copy of: the key that names each, and its usual name.
 const PERSONAL_FILES: [(&str, &str); 2] = [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")];
 
+pub struct PersonalFile {
+    /// The setting that names it.
+    pub key: &'static str,
+    /// Of its copy in the sandbox's git directory.
+    pub name: String,
+    pub content: Vec<u8>,
+}
+
 pub struct Settings {
-    found: Vec<Found>,
-    place: Place,
+    found: Vec<ScopedSetting>,
+    repository: Repository,
     environment: Environment,
 }
 
 impl Settings {
-    pub fn read(git: &Git, place: &Place, environment: &Environment, disk: Disk) -> io::Result<Self> {
+    pub fn read(git: &Git, repository: &Repository, environment: &Environment, disk: Disk) -> io::Result<Self> {
         Ok(Self {
-            found: git.settings(&place.git_directory, environment, disk)?,
-            place: place.clone(),
+            found: git.settings(&repository.git_directory, environment, disk)?,
+            repository: repository.clone(),
             environment: environment.clone(),
         })
     }
 
-    pub fn read_again(&self, git: &Git, disk: Disk) -> io::Result<Self> {
-        Self::read(git, &self.place, &self.environment, disk)
-    }
-
-    fn last(&self, key: &str) -> Option<&Found> {
+    fn last(&self, key: &str) -> Option<&ScopedSetting> {
         self.found.iter().rfind(|found| found.setting.key == key)
     }
 
@@ -46,13 +49,13 @@ impl Settings {
         matches!(value.as_str(), "true" | "yes" | "on" | "1")
     }
 
-    /// Fails unless the repository is stored in a way that we can exchange with.
+    /// Fails unless the repository is stored in a way that we can carry commits into.
     pub fn check_format(&self) -> io::Result<()> {
         // Git lists none of the settings of a repository that it cannot use.
         if self.found.iter().all(|found| found.is_users) {
             return Err(io::Error::other("git does not know its format"));
         }
-        for Found { setting, .. } in &self.found {
+        for ScopedSetting { setting, .. } in &self.found {
             if setting.is_unknown_format() {
                 let cause = format!("{} = {} is not supported", setting.key, setting.value);
                 return Err(io::Error::other(cause));
@@ -80,8 +83,8 @@ impl Settings {
     /// The real folder that the user's git takes hooks from.
     pub fn hooks(&self, disk: Disk) -> PathBuf {
         match self.value("core.hookspath") {
-            Some(value) => disk.resolve(&self.expand(value, &self.place.top)),
-            None => disk.resolve(&self.place.common.join("hooks")),
+            Some(value) => disk.resolve(&self.expand(value, &self.repository.top)),
+            None => disk.resolve(&self.repository.common.join("hooks")),
         }
     }
 
@@ -102,11 +105,10 @@ impl Settings {
         };
         found
             .is_users
-            .then(|| self.expand(&found.setting.value, &self.place.top))
+            .then(|| self.expand(&found.setting.value, &self.repository.top))
     }
 
-    /// The names that they have in the sandbox's git directory, and their content.
-    pub fn personal_files(&self, untrusted: &[PathBuf], disk: Disk) -> Vec<(String, Vec<u8>)> {
+    pub fn personal_files(&self, untrusted: &[PathBuf], disk: Disk) -> Vec<PersonalFile> {
         let mut files = Vec::new();
         for (key, name) in PERSONAL_FILES {
             let Some(path) = self.personal_file(key, name) else {
@@ -115,7 +117,8 @@ impl Settings {
             // The sandbox could make it a link to a secret.
             let is_untrusted = untrusted.iter().any(|folder| path.starts_with(folder));
             if !is_untrusted && let Ok(content) = disk.read(&path) {
-                files.push((format!("personal-{name}"), content));
+                let name = format!("personal-{name}");
+                files.push(PersonalFile { key, name, content });
             }
         }
         files
@@ -129,20 +132,5 @@ impl Settings {
         settings.push(Setting::new("maintenance.auto", "false"));
         settings.extend_from_slice(more);
         render(&settings)
-    }
-
-    /// The settings that point git at the copies of the personal files.
-    pub fn naming(&self, personal_files: &[(String, Vec<u8>)]) -> Vec<Setting> {
-        let mut settings = Vec::new();
-        for (key, name) in PERSONAL_FILES {
-            let name = format!("personal-{name}");
-            if personal_files.iter().any(|(copied, _)| *copied == name) {
-                settings.push(Setting::new(
-                    key,
-                    &self.place.git_directory.join(name).to_string_lossy(),
-                ));
-            }
-        }
-        settings
     }
 }

@@ -10,19 +10,20 @@ use omp_acp_base::disk::Disk;
 use omp_acp_policy::environment::Environment;
 use tempfile::TempDir;
 
-use super::Repository;
+use super::{Carried, SandboxRepository};
 use crate::mount::Mount;
 
 const FIRST_COMMIT: &str = "git init -q -b main . && echo a > a && echo b > b && git add -A && git commit -qm first";
+const REFS: &str = "git for-each-ref refs/heads refs/tags";
 
-struct Stage {
+struct Fixture {
     _folder: TempDir,
     root: PathBuf,
     directory: PathBuf,
-    repository: Repository,
+    repository: Option<SandboxRepository>,
 }
 
-impl Stage {
+impl Fixture {
     fn new(setup: &str) -> Self {
         Self::at("project", setup)
     }
@@ -35,16 +36,16 @@ impl Stage {
         fs::create_dir_all(root.join("home")).unwrap();
         let identity = "[user]\nname = Ada\nemail = ada@example.com\n";
         fs::write(root.join("home/.gitconfig"), identity).unwrap();
-        let mut stage = Self {
+        let mut fixture = Self {
             _folder: folder,
             directory: root.join("project"),
             root,
-            repository: Repository::default(),
+            repository: None,
         };
-        stage.user(setup);
-        stage.directory = stage.root.join(directory);
-        stage.restart();
-        stage
+        fixture.user(setup);
+        fixture.directory = fixture.root.join(directory);
+        fixture.restart();
+        fixture
     }
 
     fn restart(&mut self) {
@@ -54,8 +55,9 @@ impl Stage {
             ("PATH".into(), path.into()),
         ]);
         let directories = [self.directory.clone()];
-        let found = Repository::find_all(&directories, &self.root.join("store"), &environment, Disk::here());
-        self.repository = found.unwrap().pop().unwrap();
+        let store = self.root.join(format!("store/{}", uuid::Uuid::now_v7()));
+        let found = SandboxRepository::find_all(&directories, &store, &environment, Disk::here());
+        self.repository = found.unwrap().pop();
     }
 
     /// Runs `script` in the project before the next of the daemon's runs of git that has this argument.
@@ -77,8 +79,8 @@ chmod +x ../bin/git"#
     }
 
     fn private(&self) -> Option<PathBuf> {
-        self.repository.mounts().into_iter().find_map(|mount| match mount {
-            Mount::Writable { source, .. } => Some(source),
+        self.repository.as_ref()?.mounts.iter().find_map(|mount| match mount {
+            Mount::Writable { source, .. } => Some(source.clone()),
             Mount::ReadOnly { .. } => None,
         })
     }
@@ -109,20 +111,34 @@ chmod +x ../bin/git"#
         self.shell(script, &[("GIT_DIR", &private), ("GIT_WORK_TREE", &self.directory)])
     }
 
-    fn exchange(&mut self) -> String {
-        self.repository.exchange(Disk::here()).join("\n")
+    /// Ends the sandbox.
+    fn carry_out(&mut self) -> Carried {
+        let mut carried = Carried::default();
+        self.repository.take().unwrap().carry_out(&mut carried, Disk::here());
+        carried
     }
 
-    /// As a command in the sandbox. Returns the notes.
+    /// Ends the sandbox and starts the next. Returns the notes.
+    fn finish(&mut self) -> String {
+        let carried = self.carry_out();
+        self.restart();
+        carried.notes.join("\n")
+    }
+
+    /// As a command in a sandbox. Returns the notes.
     fn command(&mut self, script: &str) -> String {
-        assert_eq!(self.exchange(), "");
         self.inside(script);
-        self.exchange()
+        let refs = self.inside(REFS);
+        let notes = self.finish();
+        if notes.is_empty() {
+            assert_eq!(self.user(REFS), refs, "{script}");
+        }
+        self.assert_alike();
+        notes
     }
 
     fn assert_alike(&self) {
-        let report = "git for-each-ref refs/heads refs/tags";
-        assert_eq!(self.inside(report), self.user(report));
+        assert_eq!(self.inside(REFS), self.user(REFS));
         self.user("git fsck --no-dangling");
     }
 }
@@ -154,91 +170,92 @@ fn everyday_work_arrives_in_every_kind_of_repository() {
         ),
     ];
     for (directory, setup) in kinds {
-        let mut stage = Stage::at(directory, &setup);
-        assert_eq!(stage.inside("git status --short"), "", "{setup}");
-        let head = stage.user("cat $(git rev-parse --git-path HEAD)");
+        let mut fixture = Fixture::at(directory, &setup);
+        assert_eq!(fixture.inside("git status --short"), "", "{setup}");
+        let head = fixture.user("cat $(git rev-parse --git-path HEAD)");
         for script in [
             "git switch -qc topic; echo c > c; git add -A; git commit -qm second; git tag -am one v1",
-            "git switch -qc side; echo d > d; git add -A; git commit -qm third",
-            "git switch -q topic; git merge -q --no-ff side; git gc -q",
+            "git reset -q --hard; git clean -qf; git switch -qc side topic; echo d > d; git add -A; git commit -qm third",
+            "git reset -q --hard; git clean -qf; git switch -q topic; git merge -q --no-ff side; git gc -q",
         ] {
-            assert_eq!(stage.command(script), "", "{setup}: {script}");
-            stage.assert_alike();
+            assert_eq!(fixture.command(script), "", "{setup}: {script}");
         }
-        assert!(stage.user("git reflog side").contains("commit: third"));
-        assert_eq!(stage.user("git log -1 --format=%an topic"), "Ada");
-        assert_eq!(stage.user("cat $(git rev-parse --git-path HEAD)"), head);
-        stage.user("git branch -qD side; git tag users topic");
-        assert_eq!(stage.exchange(), "");
-        stage.assert_alike();
+        assert!(fixture.user("git reflog side").contains("commit: third"));
+        assert_eq!(fixture.user("git log -1 --format=%an topic"), "Ada");
+        assert_eq!(fixture.user("cat $(git rev-parse --git-path HEAD)"), head);
+        fixture.user("git branch -qD side; git tag users topic");
+        let users_refs = fixture.user(REFS);
+        assert_eq!(fixture.finish(), "");
+        assert_eq!(fixture.user(REFS), users_refs);
     }
 }
 
 #[test]
 fn what_the_user_has_checked_out_stays_and_the_sandboxes_commits_arrive_as_branches() {
-    let mut stage = Stage::new(&format!(
+    let mut fixture = Fixture::new(&format!(
         "{FIRST_COMMIT}; git worktree add -q ../linked -b elsewhere; echo 1 > a; git stash -q; echo 2 > b; git add b"
     ));
     let report = "git show -s --format=%s HEAD main elsewhere; git ls-files --stage; git stash list";
-    let before = stage.user(report);
+    let before = fixture.user(report);
     for script in [
         "echo 3 > a; git commit -qam on-main",
         "git switch -q --detach; git commit -qm detached --allow-empty",
         "git update-ref refs/heads/elsewhere $(git commit-tree -m beside HEAD^{tree})",
     ] {
-        let note = stage.command(script);
+        let note = fixture.command(script);
         assert!(note.contains("is checked out outside the sandbox"), "{script}: {note}");
-        assert_eq!(stage.user(report), before, "{script}");
-        stage.assert_alike();
+        assert_eq!(fixture.user(report), before, "{script}");
     }
-    let kept = stage.user("git for-each-ref --sort=subject --format='%(subject)' 'refs/heads/sandbox-*'");
+    let kept = fixture.user("git for-each-ref --sort=subject --format='%(subject)' 'refs/heads/sandbox-*'");
     assert_eq!(kept, "beside\ndetached\non-main");
-    stage.inside("! git switch elsewhere");
+    fixture.inside("! git switch elsewhere");
 }
 
 #[test]
 fn what_the_user_does_meanwhile_is_not_lost() {
-    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; git branch topic"));
-    stage.user("git commit -qm users --allow-empty; git branch -f topic");
-    let id = stage.inside("git switch -q topic; git commit -qm sandboxes --allow-empty; git rev-parse HEAD");
+    let mut fixture = Fixture::new(&format!("{FIRST_COMMIT}; git branch topic"));
+    fixture.user("git commit -qm users --allow-empty; git branch -f topic");
+    let id = fixture.inside("git switch -q topic; git commit -qm sandboxes --allow-empty; git rev-parse HEAD");
     let kept = format!("sandbox-topic-{}", &id[..10]);
-    assert!(stage.exchange().contains(&kept));
-    let subjects = stage.user(&format!("git show -s --format=%s topic {kept}"));
+    assert!(fixture.finish().contains(&kept));
+    let subjects = fixture.user(&format!("git show -s --format=%s topic {kept}"));
     assert_eq!(subjects, "users\nsandboxes");
-    stage.assert_alike();
+    fixture.assert_alike();
 
-    let note = stage.command(&format!("git branch -qD {kept}"));
+    let note = fixture.command(&format!("git branch -qD {kept}"));
     assert!(note.contains(&id), "{note}");
 }
 
 #[test]
 fn a_passing_failure_costs_no_commit() {
-    let mut stage = Stage::new(FIRST_COMMIT);
-    stage.interrupt("unpack-objects", "echo fatal: No space left on device >&2; false");
-    stage.inside("git switch -qc topic; echo 1 > a; git commit -qam second");
-    assert!(stage.exchange().contains("not yet alike"));
-    assert!(stage.repository.is_unfinished());
-    stage.restart();
-    assert_eq!(stage.user("git log -1 --format=%s topic"), "second");
+    let mut fixture = Fixture::new(FIRST_COMMIT);
+    fixture.interrupt("unpack-objects", "echo fatal: No space left on device >&2; false");
+    fixture.inside("git switch -qc topic; echo 1 > a; git commit -qam second");
+    let private = fixture.private().unwrap();
+    assert!(fixture.carry_out().is_incomplete);
+    assert_eq!(fixture.user("git branch --list topic"), "");
+    assert_eq!(
+        fixture.shell("git log -1 --format=%s topic", &[("GIT_DIR", &private)]),
+        "second"
+    );
 }
 
 #[test]
 fn a_branch_whose_name_nests_with_the_users_is_kept_under_another() {
     for (old, new) in [("main", "main/x"), ("main/x", "main")] {
-        let mut stage = Stage::new(&FIRST_COMMIT.replace("main", old));
-        let note = stage.command(&format!("git branch -m {new}; git commit -qm kept --allow-empty"));
+        let mut fixture = Fixture::new(&FIRST_COMMIT.replace("main", old));
+        let note = fixture.command(&format!("git branch -m {new}; git commit -qm kept --allow-empty"));
         assert!(note.contains("is kept as"), "{note}");
-        stage.assert_alike();
     }
 }
 
 #[test]
-fn a_damaged_git_directory_takes_nothing_from_the_user_and_heals() {
-    let mut stage = Stage::new(&format!(
+fn a_damaged_git_directory_takes_nothing_from_the_user() {
+    let mut fixture = Fixture::new(&format!(
         "{FIRST_COMMIT}; git branch other; git tag v; echo 1 > a; git stash -q; echo 2 > b; git add b"
     ));
     let report = "git for-each-ref; git status --short --branch; git stash list";
-    let before = stage.user(report);
+    let before = fixture.user(report);
     for damage in [
         "rm -rf ./*",
         "rm -rf ./*; git init -q",
@@ -250,50 +267,49 @@ fn a_damaged_git_directory_takes_nothing_from_the_user_and_heals() {
         "echo 1111111111111111111111111111111111111111 > refs/heads/other",
         "git rev-parse main:a > refs/heads/other; echo /nowhere > commondir",
     ] {
-        stage.inside(&format!("cd $GIT_DIR; {damage}"));
-        stage.exchange();
-        assert_eq!(stage.user(report), before, "{damage}");
-        stage.assert_alike();
+        fixture.inside(&format!("cd $GIT_DIR; {damage}"));
+        fixture.finish();
+        assert_eq!(fixture.user(report), before, "{damage}");
     }
 }
 
 #[test]
 fn only_sound_data_is_carried_back() {
-    let mut stage = Stage::new(FIRST_COMMIT);
-    stage.command("git switch -qc topic; git update-ref refs/replace/$(git rev-parse HEAD:a) HEAD:b");
-    assert_eq!(stage.user("git replace -l"), "");
+    let mut fixture = Fixture::new(FIRST_COMMIT);
+    fixture.command("git update-ref refs/replace/$(git rev-parse HEAD:a) HEAD:b");
+    assert_eq!(fixture.user("git replace -l"), "");
 
-    let forged = stage.inside(
+    let forged = fixture.inside(
         "path() { echo $GIT_DIR/objects/$(echo $1 | sed 's|..|&/|'); }
-         echo true > c; git add c; git commit -qm forged; id=$(git rev-parse HEAD:c)
+         git switch -qc topic; echo true > c; git add c; git commit -qm forged; id=$(git rev-parse HEAD:c)
          mv -f $(path $(echo fake | git hash-object -w --stdin)) $(path $id); echo $id",
     );
-    assert!(stage.exchange().contains("only in the sandbox"));
+    assert!(fixture.finish().contains("only in the sandbox"));
     assert_eq!(
-        stage.user(&format!("! git cat-file -e {forged}; git log --all --format=%s")),
+        fixture.user(&format!("! git cat-file -e {forged}; git log --all --format=%s")),
         "first"
     );
 }
 
 #[test]
 fn nothing_that_a_repository_names_is_run_and_its_secrets_stay_outside() {
-    let mut stage = Stage::new(&format!(
+    let mut fixture = Fixture::new(&format!(
         r"{FIRST_COMMIT}; mkdir tools; printf '#!/bin/sh\ntouch %s/ran\n' $PWD > tools/run; chmod +x tools/run
           for hook in reference-transaction post-index-change; do ln -s ../../tools/run .git/hooks/$hook; done
           git config core.fsmonitor tools/monitor; git config filter.x.clean 'sh tools/run %f'; echo '* filter=x' > .gitattributes
           git config include.path ../shared.config; git config http.extraHeader SECRET
           git remote add origin https://me:SECRET@example.com/r.git"
     ));
-    let config = stage.inside("git config --list");
+    let config = fixture.inside("git config --list");
     assert!(
         config.contains("https://example.com/r.git") && !config.contains("SECRET"),
         "{config}"
     );
     assert_eq!(
-        stage.command("git switch -qc topic; git add -A; git commit -qm second"),
+        fixture.command("git switch -qc topic; git add -A; git commit -qm second"),
         ""
     );
-    assert!(!stage.directory.join("ran").exists());
+    assert!(!fixture.directory.join("ran").exists());
 }
 
 #[test]
@@ -306,37 +322,28 @@ fn a_repository_that_is_not_the_projects_or_has_an_unknown_format_is_not_opened(
     ] {
         let setup =
             format!("{FIRST_COMMIT}; git worktree add -q ../linked; mkdir ../stranger; cd ../stranger; {claim}");
-        let mut stage = Stage::at("stranger", &setup);
-        let mounts = stage.repository.mounts();
+        let mut fixture = Fixture::at("stranger", &setup);
+        let mounts = &fixture.repository.as_ref().unwrap().mounts;
         assert!(!format!("{mounts:?}").contains("/project"), "{claim}");
-        assert!(stage.exchange().contains("does not name it"), "{claim}");
+        assert!(fixture.finish().contains("does not name it"), "{claim}");
     }
     let future = "git config core.repositoryFormatVersion 1; git config extensions.future yes";
-    let mut stage = Stage::new(&format!("{FIRST_COMMIT}; {future}"));
-    assert_eq!(stage.private(), None);
-    assert!(stage.exchange().contains("can only read"));
-    assert_eq!(stage.exchange(), "");
-    assert_eq!(
-        Repository::top_of(&stage.directory, &stage.directory, Disk::here()),
-        None
-    );
+    let mut fixture = Fixture::new(&format!("{FIRST_COMMIT}; {future}"));
+    assert_eq!(fixture.private(), None);
+    assert!(fixture.finish().contains("can only read"));
 }
 
 #[test]
 fn an_object_over_the_limit_holds_back_only_what_needs_it() {
-    let mut stage = Stage::new(FIRST_COMMIT);
-    let id = stage.inside("echo large | git hash-object -w --stdin");
-    let path = stage.private().unwrap().join("objects").join(&id[..2]).join(&id[2..]);
+    let mut fixture = Fixture::new(FIRST_COMMIT);
+    let id = fixture.inside("echo large | git hash-object -w --stdin");
+    let path = fixture.private().unwrap().join("objects").join(&id[..2]).join(&id[2..]);
     fs::remove_file(&path).unwrap();
     let file = fs::File::create(path).unwrap();
     file.set_len(omp_acp_policy::limits::GIT_OBJECT_BYTES + 1).unwrap();
-    assert_eq!(
-        stage.command("git switch -qc topic; echo 1 > a; git commit -qam second"),
-        ""
-    );
-    stage.user("git branch users");
-    stage.inside(&format!("git branch small; echo {id} > $GIT_DIR/refs/tags/large"));
-    assert!(stage.exchange().contains("larger than"));
-    stage.inside("test -e $GIT_DIR/refs/tags/large; git rev-parse users");
-    assert_eq!(stage.user("git tag; git log -1 --format=%s small"), "second");
+    fixture.inside(&format!(
+        "git switch -qc small; echo 1 > a; git commit -qam second; echo {id} > $GIT_DIR/refs/tags/large"
+    ));
+    assert!(fixture.finish().contains("larger than"));
+    assert_eq!(fixture.user("git tag; git log -1 --format=%s small"), "second");
 }

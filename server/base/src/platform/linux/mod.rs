@@ -17,7 +17,7 @@ use rustix::io::Errno;
 pub use self::landlock::{jail, readable, spawn_confined, spawn_confined_piped};
 pub use self::peer::{listeners, open_socket_table, peer_account};
 pub use self::seccomp::refuse_ways_out;
-pub use self::socket_calls::{HeldConnect, watch_socket_calls};
+pub use self::socket_calls::{PendingConnect, watch_socket_calls};
 use super::Process;
 use crate::disk::Disk;
 

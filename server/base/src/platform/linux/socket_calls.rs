@@ -2,12 +2,8 @@
 //!
 //! A caller can change what we read of it, so nothing here is a guard. The network namespace is.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    Read, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
@@ -22,9 +18,9 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 use super::seccomp;
 
 /// A `connect` that waits. Dropping it lets the kernel carry it out.
-pub struct HeldConnect(HeldCall);
+pub struct PendingConnect(PendingSyscall);
 
-struct HeldCall {
+struct PendingSyscall {
     notices: Arc<OwnedFd>,
     notice: libc::seccomp_notif,
     /// What the call returns in place of being carried out: 0, or the number of an error.
@@ -34,7 +30,7 @@ struct HeldCall {
 /// Covers the calling thread and all that it starts afterwards. The functions run on a thread that is not covered.
 pub fn watch_socket_calls(
     on_listen: impl Fn() + Send + 'static,
-    on_connect: impl Fn(HeldConnect) + Send + 'static,
+    on_connect: impl Fn(PendingConnect) + Send + 'static,
 ) -> io::Result<()> {
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || {
@@ -46,7 +42,7 @@ pub fn watch_socket_calls(
                 drop(call);
                 on_listen();
             } else {
-                on_connect(HeldConnect(call));
+                on_connect(PendingConnect(call));
             }
         }
     })?;
@@ -55,7 +51,7 @@ pub fn watch_socket_calls(
 }
 
 /// It fails once nothing is left under the filter.
-fn next_call(notices: &Arc<OwnedFd>) -> io::Result<HeldCall> {
+fn next_call(notices: &Arc<OwnedFd>) -> io::Result<PendingSyscall> {
     loop {
         let mut waiting = [PollFd::new(notices, PollFlags::IN)];
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut waiting, None))?;
@@ -68,7 +64,7 @@ fn next_call(notices: &Arc<OwnedFd>) -> io::Result<HeldCall> {
         let result = unsafe { libc::ioctl(notices.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notice) };
         // It fails when the caller has been interrupted meanwhile.
         if result == 0 {
-            return Ok(HeldCall {
+            return Ok(PendingSyscall {
                 notices: notices.clone(),
                 notice,
                 outcome: None,
@@ -77,7 +73,7 @@ fn next_call(notices: &Arc<OwnedFd>) -> io::Result<HeldCall> {
     }
 }
 
-impl Drop for HeldCall {
+impl Drop for PendingSyscall {
     fn drop(&mut self) {
         const CARRY_OUT: u32 = 1;
         let mut response = libc::seccomp_notif_resp {
@@ -97,7 +93,7 @@ impl Drop for HeldCall {
     }
 }
 
-impl HeldConnect {
+impl PendingConnect {
     /// `None` unless it is an internet address.
     pub fn address(&self) -> Option<SocketAddr> {
         let [_, pointer, length, ..] = self.0.notice.data.args;

@@ -7,15 +7,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
+use omp_acp_base::folder::Folder;
 use omp_acp_base::git_program::Git;
+use omp_acp_base::repository::{Repository, named_work_tree};
 use omp_acp_base::store::{create_private, short_name, write_whole};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 use omp_acp_policy::repository::settings::{Setting, render};
 
-use super::folder::Folder;
-use super::place::{Place, named_work_tree};
-use super::settings::Settings;
+use super::directories::GitDirectories;
+use super::files::{names_in, text_of};
 use crate::mount::Mount;
 
 /// Where the user's objects are, in the sandbox's git directory.
@@ -23,10 +24,10 @@ const BORROWED: &str = "borrowed";
 /// Git LFS looks for `lfs/objects` beside each alternate.
 const BORROWED_LFS: &str = "borrowed-lfs";
 
-pub struct View<'a> {
-    pub place: &'a Place,
-    /// Those of the thread's other repositories.
-    pub others: &'a [Place],
+pub struct GitMounts<'a> {
+    pub repository: &'a Repository,
+    /// Those of the sandbox's other repositories.
+    pub others: &'a [Repository],
     /// What the sandbox sees of the user's files.
     pub visible: &'a [PathBuf],
     /// A folder for what is mounted in the place of the user's files. The sandbox cannot write it.
@@ -36,7 +37,7 @@ pub struct View<'a> {
 }
 
 /// The mounts, and what the sandbox's git directory must say to make use of them.
-pub struct Layout {
+pub struct WritableMounts {
     pub mounts: Vec<Mount>,
     pub alternates: String,
     pub settings: Vec<Setting>,
@@ -49,12 +50,12 @@ pub fn read_only(path: &Path) -> Mount {
     }
 }
 
-impl View<'_> {
-    pub fn writable(&self, private: &Folder, settings: &Settings) -> io::Result<Layout> {
-        let Place {
+impl GitMounts<'_> {
+    pub fn writable(&self, directories: &GitDirectories) -> io::Result<WritableMounts> {
+        let Repository {
             git_directory, common, ..
-        } = self.place;
-        let users = Folder::open(common, self.disk)?;
+        } = self.repository;
+        let GitDirectories { private, settings, .. } = directories;
         let mut mounts = Vec::new();
         let mut alternates = vec![format!("../{BORROWED}\n")];
         let is_covered = self.others.iter().any(|other| common.starts_with(&other.git_directory));
@@ -66,14 +67,14 @@ impl View<'_> {
             at: git_directory.clone(),
         });
         let mut inside = vec![(BORROWED, common.join("objects"))];
-        if users.has_folder("hooks") {
+        if directories.common.has_folder("hooks") {
             inside.push(("hooks", common.join("hooks")));
         }
-        let has_modules = Folder::open(git_directory, self.disk)?.has_folder("modules");
+        let has_modules = directories.users.has_folder("modules");
         if has_modules {
             inside.push(("modules", git_directory.join("modules")));
         }
-        if users.has_folder("lfs/objects") {
+        if directories.common.has_folder("lfs/objects") {
             let stand_in = self.stand_ins.join(BORROWED_LFS);
             create_private(&stand_in.join("objects"), self.disk)?;
             create_private(&stand_in.join("lfs/objects"), self.disk)?;
@@ -81,11 +82,11 @@ impl View<'_> {
             alternates.push(format!("../{BORROWED_LFS}/objects\n"));
         }
         for (name, source) in inside {
-            private.make_anyway(name)?;
+            private.make_folder(name)?;
             let at = git_directory.join(name);
             mounts.push(Mount::ReadOnly { source, at });
         }
-        if users.has_folder("lfs/objects") {
+        if directories.common.has_folder("lfs/objects") {
             mounts.push(Mount::ReadOnly {
                 source: common.join("lfs/objects"),
                 at: git_directory.join(BORROWED_LFS).join("lfs/objects"),
@@ -97,7 +98,7 @@ impl View<'_> {
             .iter()
             .any(|other| other.git_directory.starts_with(&worktrees))
         {
-            private.make_anyway("worktrees")?;
+            private.make_folder("worktrees")?;
             mounts.push(self.mount_points_at(&worktrees)?);
         }
         if has_modules {
@@ -115,7 +116,7 @@ impl View<'_> {
                 mounts.push(read_only(&hooks));
             }
         }
-        Ok(Layout {
+        Ok(WritableMounts {
             mounts,
             alternates: alternates.concat(),
             settings: more,
@@ -124,9 +125,9 @@ impl View<'_> {
 
     /// The user's own git directory, without its secrets.
     pub fn read_only(&self) -> io::Result<Vec<Mount>> {
-        let Place {
+        let Repository {
             git_directory, common, ..
-        } = self.place;
+        } = self.repository;
         let mut mounts = vec![read_only(common)];
         mounts.extend(self.cleaned_settings(common)?);
         if git_directory != common {
@@ -144,8 +145,8 @@ impl View<'_> {
     /// Covers a folder with one that has only the places for the git directories below it.
     fn mount_points_at(&self, at: &Path) -> io::Result<Mount> {
         let source = self.stand_in_for(at);
-        for place in self.others.iter().chain([self.place]) {
-            if let Ok(below) = place.git_directory.strip_prefix(at) {
+        for repository in self.others.iter().chain([self.repository]) {
+            if let Ok(below) = repository.git_directory.strip_prefix(at) {
                 create_private(&source.join(below), self.disk)?;
             }
         }
@@ -162,11 +163,11 @@ impl View<'_> {
         let mut mounts = Vec::new();
         let mut unexplored = vec!["modules".to_owned()];
         while let Some(path) = unexplored.pop() {
-            if folder.file(&format!("{path}/HEAD")).is_ok() {
+            if folder.file(format!("{path}/HEAD")).is_ok() {
                 mounts.extend(self.cleaned_settings(&git_directory.join(&path))?);
                 unexplored.push(format!("{path}/modules"));
             } else if path.split('/').count() < limits::GIT_DEPTH {
-                unexplored.extend(folder.names(&path)?.iter().map(|name| format!("{path}/{name}")));
+                unexplored.extend(names_in(&folder, &path)?.iter().map(|name| format!("{path}/{name}")));
             }
         }
         Ok(mounts)
@@ -179,7 +180,7 @@ impl View<'_> {
             if folder.file(name).is_err() {
                 continue;
             }
-            let text = folder.text(name).unwrap_or_default();
+            let text = text_of(&folder, name).unwrap_or_default();
             let found = self
                 .git
                 .and_then(|git| git.settings_in(text.as_bytes(), self.disk).ok());
@@ -197,7 +198,7 @@ impl View<'_> {
 
     /// The folders that the user's objects borrow from in turn. Only a repository's `objects` can be one.
     fn alternates(&self) -> Vec<Mount> {
-        let mut folders = vec![self.place.common.join("objects")];
+        let mut folders = vec![self.repository.common.join("objects")];
         let mut next = 0;
         while let Some(objects) = folders.get(next).cloned() {
             next += 1;
@@ -213,8 +214,8 @@ impl View<'_> {
             }
         }
         // One in another git directory of the sandbox's would be mounted where the sandbox can put a link.
-        let places = || self.others.iter().chain([self.place]);
-        folders.retain(|folder| !places().any(|place| folder.starts_with(&place.common)));
+        let repositories = || self.others.iter().chain([self.repository]);
+        folders.retain(|folder| !repositories().any(|repository| folder.starts_with(&repository.common)));
         folders.iter().map(|folder| read_only(folder)).collect()
     }
 }

@@ -1,9 +1,7 @@
 //! Where a tree has the bytes of its files: in a scratch file of its own, or in git's objects.
 
 use std::fs::File;
-use std::io::{
-    Cursor, Read, {self},
-};
+use std::io::{self, Cursor, Read};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
@@ -20,7 +18,7 @@ const CHUNK: u64 = 64 * 1024;
 
 /// A [`Version`] that is in no ledger yet.
 #[derive(Clone)]
-pub enum Held {
+pub enum Snapshot {
     Absent,
     File { bytes: Bytes, mode: u32 },
     Link(PathBuf),
@@ -34,7 +32,7 @@ pub enum Bytes {
     Borrowed(Blob),
 }
 
-impl Held {
+impl Snapshot {
     pub fn keep(&self, scratch: &Scratch, ledger: &Ledger, disk: Disk) -> Version {
         match self {
             Self::Absent => Version::Absent,
@@ -73,13 +71,13 @@ impl Bytes {
         if size != self.size() {
             return Ok(false);
         }
-        let mut held = self.open(scratch)?;
+        let mut snapshot = self.open(scratch)?;
         let mut ours = chunk(size);
         let mut theirs = chunk(size);
         let mut offset = 0;
         while offset < size {
             let length = chunk_length(size - offset);
-            held.read_exact(&mut ours[..length])?;
+            snapshot.read_exact(&mut ours[..length])?;
             file.read_exact_at(&mut theirs[..length], offset)?;
             if ours[..length] != theirs[..length] {
                 return Ok(false);
@@ -134,11 +132,11 @@ impl Scratch {
     }
 
     /// The bytes can still be read afterwards.
-    pub fn release(&self, held: &Held) {
-        if let Held::File {
+    pub fn release(&self, snapshot: &Snapshot) {
+        if let Snapshot::File {
             bytes: Bytes::Copied { size, .. },
             ..
-        } = held
+        } = snapshot
         {
             self.live.fetch_sub(*size, Relaxed);
         }

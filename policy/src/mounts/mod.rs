@@ -2,7 +2,6 @@
 
 mod search_path;
 mod settings;
-mod toml_lines;
 mod toolchains;
 pub mod variables;
 
@@ -92,13 +91,13 @@ pub enum Content {
 
 impl Content {
     /// Whether files of the machine are seen in it.
-    pub fn is_real(&self) -> bool {
+    fn is_real(&self) -> bool {
         matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Cache)
     }
 }
 
 /// What a view is made from. Its paths are real.
-pub struct Wishes<'a> {
+pub struct ViewSpec<'a> {
     pub environment: &'a Environment,
     pub directories: &'a [PathBuf],
     /// What the operator has opened, and the repositories that the directories are in.
@@ -107,7 +106,7 @@ pub struct Wishes<'a> {
     pub agents_files: &'a [PathBuf],
     pub closed: &'a [PathBuf],
     /// These lie over the directories. Of two at one path the later counts.
-    pub covers: &'a [(PathBuf, Content)],
+    pub overrides: &'a [(PathBuf, Content)],
     /// Without overlays each cache starts empty.
     pub has_overlays: bool,
 }
@@ -118,59 +117,59 @@ pub struct View {
     /// The user's `PATH`, with its links followed.
     pub search_path: Vec<PathBuf>,
     /// A folder comes before what is in it, which is the order in which they are mounted.
-    pub pieces: BTreeMap<PathBuf, Content>,
-    /// These point tools at their pieces.
+    pub mounts: BTreeMap<PathBuf, Content>,
+    /// These point tools at their mounts.
     variables: BTreeMap<&'static str, String>,
 }
 
 impl View {
-    pub fn of(wishes: &Wishes, files: &impl Files) -> Self {
-        let mut draft = Draft::new(wishes, files);
+    pub fn of(spec: &ViewSpec, files: &impl Files) -> Self {
+        let mut draft = Draft::new(spec, files);
         draft.add_system();
         toolchains::add(&mut draft);
         let search_path = search_path::add(&mut draft);
         settings::add(&mut draft);
-        draft.add_wishes();
+        draft.add_requested();
         let mut view = Self {
             home: draft.home.clone(),
             search_path,
             variables: draft.variables.clone(),
-            pieces: BTreeMap::new(),
+            mounts: BTreeMap::new(),
         };
-        for (at, content) in &draft.pieces {
+        for (at, content) in &draft.mounts {
             if draft.is_needed(at, content, view.around(at)) {
-                view.pieces.insert(at.clone(), content.clone());
+                view.mounts.insert(at.clone(), content.clone());
             }
         }
         view
     }
 
-    /// The nearest piece that `path` lies in.
+    /// The nearest mount that `path` lies in.
     pub fn around(&self, path: &Path) -> Option<(&PathBuf, &Content)> {
         let mut folders = path.ancestors().skip(1);
-        folders.find_map(|folder| self.pieces.get_key_value(folder))
+        folders.find_map(|folder| self.mounts.get_key_value(folder))
     }
 
     /// Whether the path lies in anything that the sandbox has.
     fn holds(&self, path: &Path) -> bool {
-        path.ancestors().any(|folder| self.pieces.contains_key(folder))
+        path.ancestors().any(|folder| self.mounts.contains_key(folder))
     }
 }
 
-/// A view while pieces are proposed for it.
+/// A view while mounts are proposed for it.
 struct Draft<'a> {
-    wishes: &'a Wishes<'a>,
+    spec: &'a ViewSpec<'a>,
     files: &'a dyn Files,
     home: PathBuf,
-    /// Real paths that nothing but a wish opens.
+    /// Real paths that only the spec can open.
     secrets: Vec<PathBuf>,
     variables: BTreeMap<&'static str, String>,
-    pieces: BTreeMap<PathBuf, Content>,
+    mounts: BTreeMap<PathBuf, Content>,
 }
 
 impl<'a> Draft<'a> {
-    fn new(wishes: &'a Wishes<'a>, files: &'a dyn Files) -> Self {
-        let home = match files.canonical(&wishes.environment.home()) {
+    fn new(spec: &'a ViewSpec<'a>, files: &'a dyn Files) -> Self {
+        let home = match files.canonical(&spec.environment.home()) {
             Some(home) if !holds_system(&home) => home,
             _ => SPARE_HOME.into(),
         };
@@ -178,12 +177,12 @@ impl<'a> Draft<'a> {
         let in_home = HOME_SECRETS.iter().map(|name| home.join(name));
         let secrets = in_system.chain(in_home).filter_map(|path| files.canonical(&path));
         Self {
-            wishes,
+            spec,
             files,
             secrets: secrets.collect(),
             variables: BTreeMap::new(),
             home,
-            pieces: BTreeMap::new(),
+            mounts: BTreeMap::new(),
         }
     }
 
@@ -201,39 +200,39 @@ impl<'a> Draft<'a> {
         }
         let home = self.home.clone();
         self.put(&home, Content::Own);
-        let named = self.wishes.environment.home();
+        let named = self.spec.environment.home();
         if home != Path::new(SPARE_HOME) {
             self.link(&named, &home);
         }
     }
 
-    fn add_wishes(&mut self) {
-        let wishes = self.wishes;
+    fn add_requested(&mut self) {
+        let spec = self.spec;
         for secret in self.secrets.clone() {
             self.put(&secret, Content::Hidden);
         }
-        for path in wishes.readable {
-            if !is_in_any(path, wishes.closed) {
+        for path in spec.readable {
+            if !is_in_any(path, spec.closed) {
                 self.put(path, Content::ReadOnly(path.clone()));
             }
         }
-        for path in wishes.agents_files {
+        for path in spec.agents_files {
             self.put(path, Content::ReadOnly(path.clone()));
         }
-        for directory in wishes.directories {
+        for directory in spec.directories {
             self.put(directory, Content::Writable(directory.clone()));
         }
-        let mut closed_in_directories = wishes.closed.to_vec();
-        closed_in_directories.retain(|path| is_in_any(path, wishes.directories));
+        let mut closed_in_directories = spec.closed.to_vec();
+        closed_in_directories.retain(|path| is_in_any(path, spec.directories));
         for path in &closed_in_directories {
             self.pin_folders_above(path);
         }
-        for (at, content) in wishes.covers {
+        for (at, content) in spec.overrides {
             if !is_in_any(at, &closed_in_directories) {
                 self.put(at, content.clone());
             }
         }
-        for path in wishes.closed {
+        for path in spec.closed {
             self.hide(path);
         }
     }
@@ -241,18 +240,18 @@ impl<'a> Draft<'a> {
     /// A mount cannot be renamed. Otherwise the next sandbox would find what is closed under another name.
     fn pin_folders_above(&mut self, path: &Path) {
         for folder in path.ancestors().skip(1) {
-            if is_in_any(folder, self.wishes.directories) && self.exists(folder) {
+            if is_in_any(folder, self.spec.directories) && self.exists(folder) {
                 self.put(folder, Content::Writable(folder.to_owned()));
             }
         }
     }
 
-    /// Whether a piece changes anything, given the one that it lies in.
+    /// Whether a mount changes anything, given the one that it lies in.
     fn is_needed(&self, at: &Path, content: &Content, around: Option<(&PathBuf, &Content)>) -> bool {
         let around = around.map(|(_, content)| content);
         let is_shown = around.is_some_and(Content::is_real);
         match content {
-            _ if self.wishes.covers.iter().any(|(path, _)| path == at) && content.is_real() => true,
+            _ if self.spec.overrides.iter().any(|(path, _)| path == at) && content.is_real() => true,
             Content::ReadOnly(_) => !is_shown,
             Content::Hidden => is_shown,
             Content::Link(_) => matches!(around, None | Some(Content::Own)),
@@ -262,7 +261,7 @@ impl<'a> Draft<'a> {
     }
 
     fn put(&mut self, at: &Path, content: Content) {
-        self.pieces.insert(at.to_owned(), content);
+        self.mounts.insert(at.to_owned(), content);
     }
 
     fn hide(&mut self, path: &Path) {
@@ -283,12 +282,12 @@ impl<'a> Draft<'a> {
 
     /// The absolute path in a variable, spelled from the real home if it lies there.
     fn variable(&self, name: &str) -> Option<PathBuf> {
-        let path = self.wishes.environment.path(name)?;
+        let path = self.spec.environment.path(name)?;
         is_plain(&path).then(|| self.spelled_from_real_home(&path))
     }
 
     fn spelled_from_real_home(&self, path: &Path) -> PathBuf {
-        match path.strip_prefix(self.wishes.environment.home()) {
+        match path.strip_prefix(self.spec.environment.home()) {
             Ok(rest) if self.home != Path::new(SPARE_HOME) => self.home.join(rest),
             _ => path.to_owned(),
         }
@@ -297,7 +296,7 @@ impl<'a> Draft<'a> {
     /// Where a toolchain's path leads, if it is there and the sandbox has no say in that.
     fn real(&self, named: &Path) -> Option<PathBuf> {
         let real = self.files.canonical(named)?;
-        let directories = self.wishes.directories;
+        let directories = self.spec.directories;
         let is_the_threads = is_in_any(named, directories) || is_in_any(&real, directories);
         (!is_the_threads).then_some(real)
     }
@@ -307,7 +306,7 @@ impl<'a> Draft<'a> {
         let is_shared = SHARED_IN_HOME.iter().any(|name| self.home.join(name).starts_with(real));
         let is_broad = is_shared || holds_system(real);
         let is_elsewhere = NO_TOOLCHAINS.iter().any(|folder| real.starts_with(folder)) && !real.starts_with(&self.home);
-        let is_secret = is_in_any(real, &self.secrets) || is_in_any(real, self.wishes.closed);
+        let is_secret = is_in_any(real, &self.secrets) || is_in_any(real, self.spec.closed);
         !is_broad && !is_elsewhere && !is_secret
     }
 
@@ -318,7 +317,7 @@ impl<'a> Draft<'a> {
         };
         if self.may_show(&real) {
             self.link(named, &real);
-            self.pieces.entry(real.clone()).or_insert(Content::ReadOnly(real));
+            self.mounts.entry(real.clone()).or_insert(Content::ReadOnly(real));
         }
     }
 }

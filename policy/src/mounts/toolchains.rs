@@ -6,7 +6,7 @@ use super::{Content, Draft};
 
 /// What a toolchain's usual folder lies in.
 #[derive(Clone, Copy)]
-enum Base {
+enum Parent {
     Home,
     Data,
     Cache,
@@ -14,10 +14,10 @@ enum Base {
 }
 
 /// One folder of a toolchain. Only the parts that are named get in, so a credential beside them does not.
-pub(super) struct Folder {
+pub(super) struct ToolchainFolder {
     /// It moves the folder.
     pub variable: Option<&'static str>,
-    base: Base,
+    parent: Parent,
     usual: &'static str,
     programs: &'static [&'static str],
     caches: &'static [&'static str],
@@ -27,10 +27,10 @@ pub(super) struct Folder {
 
 const WHOLE: &[&str] = &[""];
 
-const fn usually(base: Base, usual: &'static str) -> Folder {
-    Folder {
+const fn usually(parent: Parent, usual: &'static str) -> ToolchainFolder {
+    ToolchainFolder {
         variable: None,
-        base,
+        parent,
         usual,
         programs: &[],
         caches: &[],
@@ -38,7 +38,7 @@ const fn usually(base: Base, usual: &'static str) -> Folder {
     }
 }
 
-impl Folder {
+impl ToolchainFolder {
     const fn or(mut self, variable: &'static str) -> Self {
         self.variable = Some(variable);
         self
@@ -60,92 +60,92 @@ impl Folder {
     }
 
     /// Where the user's variables say that it is.
-    pub fn place(&self, draft: &Draft) -> PathBuf {
+    pub fn path(&self, draft: &Draft) -> PathBuf {
         if let Some(moved) = self.variable.and_then(|name| draft.variable(name)) {
             return moved;
         }
         let moved_or = |name: &str, usual: &str| draft.variable(name).unwrap_or_else(|| draft.home.join(usual));
-        let base = match self.base {
-            Base::Home => draft.home.clone(),
-            Base::Data => moved_or("XDG_DATA_HOME", ".local/share"),
-            Base::Cache => moved_or("XDG_CACHE_HOME", ".cache"),
-            Base::Config => moved_or("XDG_CONFIG_HOME", ".config"),
+        let parent = match self.parent {
+            Parent::Home => draft.home.clone(),
+            Parent::Data => moved_or("XDG_DATA_HOME", ".local/share"),
+            Parent::Cache => moved_or("XDG_CACHE_HOME", ".cache"),
+            Parent::Config => moved_or("XDG_CONFIG_HOME", ".config"),
         };
-        base.join(self.usual)
+        parent.join(self.usual)
     }
 }
 
-pub(super) const CARGO: Folder = usually(Base::Home, ".cargo")
+pub(super) const CARGO: ToolchainFolder = usually(Parent::Home, ".cargo")
     .or("CARGO_HOME")
     .programs(&["bin", "env"])
     .caches(&["registry", "git"]);
-const PNPM: Folder = usually(Base::Data, "pnpm")
+const PNPM: ToolchainFolder = usually(Parent::Data, "pnpm")
     .or("PNPM_HOME")
     .programs(WHOLE)
     .caches(&["store"]);
-const MAVEN: Folder = usually(Base::Home, ".m2").caches(&["repository", "wrapper"]);
-const GRADLE: Folder = usually(Base::Home, ".gradle")
+const MAVEN: ToolchainFolder = usually(Parent::Home, ".m2").caches(&["repository", "wrapper"]);
+const GRADLE: ToolchainFolder = usually(Parent::Home, ".gradle")
     .or("GRADLE_USER_HOME")
     .caches(&["caches/modules-2", "wrapper"])
     .downloads(&["jdks"]);
 
 #[rustfmt::skip]
-pub(super) const FOLDERS: &[Folder] = &[
-    usually(Base::Home, ".cache").or("XDG_CACHE_HOME"),
-    usually(Base::Home, ".local/share").or("XDG_DATA_HOME"),
-    usually(Base::Home, ".local").or("PYTHONUSERBASE").programs(&["bin", "lib", "pipx/venvs", "pipx/shared"]),
+pub(super) const FOLDERS: &[ToolchainFolder] = &[
+    usually(Parent::Home, ".cache").or("XDG_CACHE_HOME"),
+    usually(Parent::Home, ".local/share").or("XDG_DATA_HOME"),
+    usually(Parent::Home, ".local").or("PYTHONUSERBASE").programs(&["bin", "lib", "pipx/venvs", "pipx/shared"]),
     // Rust
     CARGO,
-    usually(Base::Home, ".rustup").or("RUSTUP_HOME").programs(&["toolchains", "settings.toml"]),
+    usually(Parent::Home, ".rustup").or("RUSTUP_HOME").programs(&["toolchains", "settings.toml"]),
     // JavaScript
-    usually(Base::Home, ".nvm").or("NVM_DIR").programs(&["versions", "alias", "nvm.sh", "nvm-exec"]),
-    usually(Base::Data, "fnm").or("FNM_DIR").programs(WHOLE),
-    usually(Base::Home, ".fnm").programs(WHOLE),
-    usually(Base::Home, ".volta").or("VOLTA_HOME").programs(&["bin", "tools", "layout.v3", "layout.v4"]),
-    usually(Base::Home, ".nodenv").or("NODENV_ROOT").programs(WHOLE),
-    usually(Base::Home, ".bun").or("BUN_INSTALL").programs(&["bin", "install/global"]).caches(&["install/cache"]),
-    usually(Base::Home, ".deno").or("DENO_INSTALL").programs(&["bin"]),
-    usually(Base::Cache, "deno").or("DENO_DIR").caches(&["deps", "remote", "npm"]),
-    usually(Base::Home, ".npm").or("npm_config_cache").caches(&["_cacache"]),
-    usually(Base::Home, ".npm").or("NPM_CONFIG_CACHE").caches(&["_cacache"]),
+    usually(Parent::Home, ".nvm").or("NVM_DIR").programs(&["versions", "alias", "nvm.sh", "nvm-exec"]),
+    usually(Parent::Data, "fnm").or("FNM_DIR").programs(WHOLE),
+    usually(Parent::Home, ".fnm").programs(WHOLE),
+    usually(Parent::Home, ".volta").or("VOLTA_HOME").programs(&["bin", "tools", "layout.v3", "layout.v4"]),
+    usually(Parent::Home, ".nodenv").or("NODENV_ROOT").programs(WHOLE),
+    usually(Parent::Home, ".bun").or("BUN_INSTALL").programs(&["bin", "install/global"]).caches(&["install/cache"]),
+    usually(Parent::Home, ".deno").or("DENO_INSTALL").programs(&["bin"]),
+    usually(Parent::Cache, "deno").or("DENO_DIR").caches(&["deps", "remote", "npm"]),
+    usually(Parent::Home, ".npm").or("npm_config_cache").caches(&["_cacache"]),
+    usually(Parent::Home, ".npm").or("NPM_CONFIG_CACHE").caches(&["_cacache"]),
     PNPM,
-    usually(Base::Cache, "pnpm").caches(WHOLE),
-    usually(Base::Cache, "yarn").or("YARN_CACHE_FOLDER").caches(WHOLE),
-    usually(Base::Home, ".yarn").programs(&["bin"]).caches(&["berry/cache"]),
-    usually(Base::Cache, "node/corepack").or("COREPACK_HOME").caches(WHOLE),
-    usually(Base::Cache, "node-gyp").caches(WHOLE),
-    usually(Base::Cache, "ms-playwright").or("PLAYWRIGHT_BROWSERS_PATH").downloads(WHOLE),
+    usually(Parent::Cache, "pnpm").caches(WHOLE),
+    usually(Parent::Cache, "yarn").or("YARN_CACHE_FOLDER").caches(WHOLE),
+    usually(Parent::Home, ".yarn").programs(&["bin"]).caches(&["berry/cache"]),
+    usually(Parent::Cache, "node/corepack").or("COREPACK_HOME").caches(WHOLE),
+    usually(Parent::Cache, "node-gyp").caches(WHOLE),
+    usually(Parent::Cache, "ms-playwright").or("PLAYWRIGHT_BROWSERS_PATH").downloads(WHOLE),
     // Python
-    usually(Base::Home, ".pyenv").or("PYENV_ROOT").programs(WHOLE),
-    usually(Base::Data, "uv/python").or("UV_PYTHON_INSTALL_DIR").downloads(WHOLE),
-    usually(Base::Data, "uv/tools").or("UV_TOOL_DIR").programs(WHOLE),
-    usually(Base::Cache, "uv").or("UV_CACHE_DIR").caches(WHOLE),
-    usually(Base::Cache, "pip").or("PIP_CACHE_DIR").caches(WHOLE),
-    usually(Base::Cache, "pypoetry").or("POETRY_CACHE_DIR").caches(WHOLE),
-    usually(Base::Data, "pypoetry").or("POETRY_HOME").programs(&["bin", "venv"]),
-    usually(Base::Data, "pipx").or("PIPX_HOME").programs(&["venvs", "shared"]),
-    usually(Base::Home, "miniconda3").programs(WHOLE),
-    usually(Base::Home, "anaconda3").programs(WHOLE),
-    usually(Base::Home, "miniforge3").programs(WHOLE),
-    usually(Base::Home, "micromamba").or("MAMBA_ROOT_PREFIX").programs(WHOLE),
-    usually(Base::Home, ".conda").programs(&["envs"]),
+    usually(Parent::Home, ".pyenv").or("PYENV_ROOT").programs(WHOLE),
+    usually(Parent::Data, "uv/python").or("UV_PYTHON_INSTALL_DIR").downloads(WHOLE),
+    usually(Parent::Data, "uv/tools").or("UV_TOOL_DIR").programs(WHOLE),
+    usually(Parent::Cache, "uv").or("UV_CACHE_DIR").caches(WHOLE),
+    usually(Parent::Cache, "pip").or("PIP_CACHE_DIR").caches(WHOLE),
+    usually(Parent::Cache, "pypoetry").or("POETRY_CACHE_DIR").caches(WHOLE),
+    usually(Parent::Data, "pypoetry").or("POETRY_HOME").programs(&["bin", "venv"]),
+    usually(Parent::Data, "pipx").or("PIPX_HOME").programs(&["venvs", "shared"]),
+    usually(Parent::Home, "miniconda3").programs(WHOLE),
+    usually(Parent::Home, "anaconda3").programs(WHOLE),
+    usually(Parent::Home, "miniforge3").programs(WHOLE),
+    usually(Parent::Home, "micromamba").or("MAMBA_ROOT_PREFIX").programs(WHOLE),
+    usually(Parent::Home, ".conda").programs(&["envs"]),
     // Go
-    usually(Base::Home, "go").or("GOPATH").programs(&["bin"]).caches(&["pkg/mod", "pkg/sumdb"]),
-    usually(Base::Home, "go/pkg/mod").or("GOMODCACHE").caches(WHOLE),
-    usually(Base::Cache, "go-build").or("GOCACHE").caches(WHOLE),
+    usually(Parent::Home, "go").or("GOPATH").programs(&["bin"]).caches(&["pkg/mod", "pkg/sumdb"]),
+    usually(Parent::Home, "go/pkg/mod").or("GOMODCACHE").caches(WHOLE),
+    usually(Parent::Cache, "go-build").or("GOCACHE").caches(WHOLE),
     // Java
-    usually(Base::Home, ".sdkman").or("SDKMAN_DIR").programs(&["candidates"]),
+    usually(Parent::Home, ".sdkman").or("SDKMAN_DIR").programs(&["candidates"]),
     MAVEN,
     GRADLE,
     // Ruby
-    usually(Base::Home, ".rbenv").or("RBENV_ROOT").programs(WHOLE),
-    usually(Base::Home, ".gem").programs(&["ruby"]),
-    usually(Base::Data, "gem").programs(&["ruby"]),
+    usually(Parent::Home, ".rbenv").or("RBENV_ROOT").programs(WHOLE),
+    usually(Parent::Home, ".gem").programs(&["ruby"]),
+    usually(Parent::Data, "gem").programs(&["ruby"]),
     // Managers of many toolchains
-    usually(Base::Data, "mise").or("MISE_DATA_DIR").programs(&["installs", "shims", "plugins"]),
-    usually(Base::Home, ".asdf").or("ASDF_DATA_DIR").programs(WHOLE),
-    usually(Base::Home, ".tool-versions").programs(WHOLE),
-    usually(Base::Config, "yarn/global").programs(&["node_modules"]),
+    usually(Parent::Data, "mise").or("MISE_DATA_DIR").programs(&["installs", "shims", "plugins"]),
+    usually(Parent::Home, ".asdf").or("ASDF_DATA_DIR").programs(WHOLE),
+    usually(Parent::Home, ".tool-versions").programs(WHOLE),
+    usually(Parent::Config, "yarn/global").programs(&["node_modules"]),
 ];
 
 /// Some installers are given this as their folder, though it holds much else.
@@ -157,7 +157,7 @@ const SECOND_CACHES: &str = "/var/cache/omp-acp";
 
 pub(super) fn add(draft: &mut Draft) {
     for folder in FOLDERS {
-        let named = folder.place(draft);
+        let named = folder.path(draft);
         let Some(real) = draft.real(&named) else {
             continue;
         };
@@ -166,7 +166,7 @@ pub(super) fn add(draft: &mut Draft) {
             draft.link(&named, &real);
             // A tool writes its locks and logs beside the parts that it is given.
             if folder.programs != WHOLE && real != Path::new(SHARED_PREFIX) {
-                draft.pieces.entry(real.clone()).or_insert(Content::Own);
+                draft.mounts.entry(real.clone()).or_insert(Content::Own);
             }
         }
         for part in folder.programs {
@@ -179,7 +179,7 @@ pub(super) fn add(draft: &mut Draft) {
             add_cache(draft, &within(&real, part));
         }
         for part in folder.downloads {
-            if draft.wishes.has_overlays {
+            if draft.spec.has_overlays {
                 add_cache(draft, &within(&real, part));
             } else {
                 draft.show(&within(&real, part));
@@ -187,7 +187,7 @@ pub(super) fn add(draft: &mut Draft) {
         }
     }
     name_pnpm_store(draft);
-    if !draft.wishes.has_overlays {
+    if !draft.spec.has_overlays {
         add_second_caches(draft);
     }
 }
@@ -195,7 +195,7 @@ pub(super) fn add(draft: &mut Draft) {
 /// Left to itself, pnpm passes over a store from which it cannot make a hard link, and none crosses a mount.
 /// npm warns of the first variable, so a user who has no store does not get it.
 fn name_pnpm_store(draft: &mut Draft) {
-    let store = PNPM.place(draft).join("store");
+    let store = PNPM.path(draft).join("store");
     if real_cache(draft, &store).is_some() {
         for name in ["npm_config_store_dir", "pnpm_config_store_dir"] {
             draft.variables.insert(name, store.to_string_lossy().into_owned());
@@ -206,13 +206,13 @@ fn name_pnpm_store(draft: &mut Draft) {
 /// Maven and Gradle can look in a read-only cache for what their own lacks.
 fn add_second_caches(draft: &mut Draft) {
     let maven = Path::new(SECOND_CACHES).join("maven");
-    if let Some(real) = real_cache(draft, &MAVEN.place(draft).join("repository")) {
+    if let Some(real) = real_cache(draft, &MAVEN.path(draft).join("repository")) {
         draft.put(&maven, Content::ReadOnly(real));
         let option = format!("-Dmaven.repo.local.tail={}", maven.display());
         draft.variables.insert("MAVEN_OPTS", option);
     }
     let gradle = Path::new(SECOND_CACHES).join("gradle");
-    if let Some(real) = real_cache(draft, &GRADLE.place(draft).join("caches/modules-2")) {
+    if let Some(real) = real_cache(draft, &GRADLE.path(draft).join("caches/modules-2")) {
         draft.put(&gradle.join("modules-2"), Content::ReadOnly(real));
         draft
             .variables
@@ -232,10 +232,10 @@ fn real_cache(draft: &Draft, named: &Path) -> Option<PathBuf> {
     let is_folder = draft.files.facts(&real).is_some_and(|facts| facts.is_folder);
     // The thread could move such a path within its own layer, from under the mount that is meant for it.
     let mut mounted = draft
-        .wishes
+        .spec
         .closed
         .iter()
-        .chain(draft.wishes.directories)
+        .chain(draft.spec.directories)
         .chain(&draft.secrets);
     let holds_a_mount = mounted.any(|path| path.starts_with(&real));
     if !is_folder || holds_a_mount || !draft.may_show(&real) {
@@ -249,7 +249,7 @@ fn add_cache(draft: &mut Draft, named: &Path) {
         return;
     };
     draft.link(named, &real);
-    if draft.wishes.has_overlays {
+    if draft.spec.has_overlays {
         draft.put(&real, Content::Cache);
     } else {
         draft.put(&real, Content::Own);

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
+use omp_acp_base::disk::FileTime;
 use omp_acp_policy::limits;
 
 use super::Owner;
 use super::scan::Origin;
-use super::stat::Time;
 
 /// The inodes that have left their paths in each thread's latest turn.
 #[derive(Default)]
-pub struct Departures(Vec<(Owner, HashSet<u64>)>);
+pub struct MovedAway(Vec<(Owner, HashSet<u64>)>);
 
-impl Departures {
+impl MovedAway {
     /// Returns all of this owner's.
     pub fn add(&mut self, owner: &Owner, inodes: &[u64]) -> &HashSet<u64> {
         self.0
@@ -22,15 +22,15 @@ impl Departures {
             self.0.push((owner.clone(), HashSet::new()));
             self.0.len() - 1
         });
-        let departed = &mut self.0[position].1;
-        if departed.len() > limits::WATCHED_ENTRIES {
-            departed.clear();
+        let moved_away = &mut self.0[position].1;
+        if moved_away.len() > limits::WATCHED_ENTRIES {
+            moved_away.clear();
         }
-        departed.extend(inodes);
-        departed
+        moved_away.extend(inodes);
+        moved_away
     }
 }
 
-pub fn is_moved_in(origin: Origin, call_began: Time, departed: &HashSet<u64>) -> bool {
-    origin.born.is_surely_before(call_began) && !departed.contains(&origin.inode)
+pub fn is_moved_in(origin: Origin, call_began: FileTime, moved_away: &HashSet<u64>) -> bool {
+    origin.born.is_surely_before(call_began) && !moved_away.contains(&origin.inode)
 }

@@ -1,29 +1,29 @@
 //! Turns what leaves a tree into findings.
 
-use std::mem;
 use std::path::{Path, PathBuf};
+use std::{io, mem};
 
-use rustix::io::Errno;
+use omp_acp_base::disk::{Disk, FileTime};
 
-use super::held::Held;
-use super::node::{Folder, Leaf, Node, join};
+use super::node::{FolderNode, Leaf, Listing, Node};
 use super::quoted;
 use super::scan::{Difference, Findings, Origin, Scan};
-use super::stat::birth;
+use super::snapshot::Snapshot;
 
-pub struct Notes<'a> {
+pub struct Recorder<'a> {
     pub scan: &'a Scan<'a>,
     pub found: &'a mut Findings,
+    pub disk: Disk,
 }
 
-impl Notes<'_> {
+impl Recorder<'_> {
     pub fn say(&mut self, sentence: String) {
         if self.found.left_out.last() != Some(&sentence) {
             self.found.left_out.push(sentence);
         }
     }
 
-    pub fn differs(&mut self, path: PathBuf, before: Held, after: Held) {
+    pub fn differs(&mut self, path: PathBuf, before: Snapshot, after: Snapshot) {
         self.found.differences.push(Difference {
             path,
             before,
@@ -34,21 +34,21 @@ impl Notes<'_> {
 
     pub fn appeared(&mut self, path: PathBuf, leaf: &Leaf) {
         let origin = Origin {
-            inode: leaf.stat.inode,
-            born: birth(&path).unwrap_or(leaf.stat.modified),
+            inode: leaf.stamp.id.inode,
+            born: FileTime::of_birth(&path, self.disk).unwrap_or(leaf.stamp.modified_at),
         };
         self.found.differences.push(Difference {
             path,
-            before: Held::Absent,
-            after: leaf.held.clone(),
+            before: Snapshot::Absent,
+            after: leaf.snapshot.clone(),
             origin: Some(origin),
         });
     }
 
     pub fn gone(&mut self, path: PathBuf, node: Node) {
-        match self.dissolve(&path, node) {
-            Some(Held::Absent) => {}
-            Some(before) => self.differs(path, before, Held::Absent),
+        match self.gone_below(&path, node) {
+            Some(Snapshot::Absent) => {}
+            Some(before) => self.differs(path, before, Snapshot::Absent),
             None => self.say(format!(
                 "{} is gone. It was left out, so it has no copy.",
                 quoted(&path)
@@ -57,20 +57,20 @@ impl Notes<'_> {
     }
 
     /// All that was below it is gone. Returns what it was itself, unless it was left out.
-    pub fn dissolve(&mut self, path: &Path, node: Node) -> Option<Held> {
+    pub fn gone_below(&mut self, path: &Path, node: Node) -> Option<Snapshot> {
         match node {
-            Node::Absent => Some(Held::Absent),
+            Node::Absent => Some(Snapshot::Absent),
             Node::Ignored | Node::Unseen => None,
             Node::Leaf(leaf) => {
-                self.scan.scratch.release(&leaf.held);
-                self.found.vanished.push(leaf.stat.inode);
-                Some(leaf.held)
+                self.scan.scratch.release(&leaf.snapshot);
+                self.found.vanished.push(leaf.stamp.id.inode);
+                Some(leaf.snapshot)
             }
             Node::Folder(folder) => {
                 for child in folder.children {
-                    self.gone(join(path, &child.name), child.node);
+                    self.gone(path.join(&child.name), child.node);
                 }
-                Some(Held::Folder { mode: folder.mode })
+                Some(Snapshot::Folder { mode: folder.mode })
             }
         }
     }
@@ -82,23 +82,23 @@ impl Notes<'_> {
         self.forget(node);
     }
 
-    pub fn unlisted(&mut self, path: &Path, folder: &mut Folder, error: Errno) {
+    pub fn unlisted(&mut self, path: &Path, folder: &mut FolderNode, error: &io::Error) {
         let children = mem::take(&mut folder.children);
-        folder.listed = None;
-        folder.is_known = false;
-        if error != Errno::NOENT {
+        folder.listing = Listing::Unknown;
+        let is_gone = error.kind() == io::ErrorKind::NotFound;
+        if !is_gone {
             self.say(unreadable(path, error));
         }
         for child in children {
-            if error == Errno::NOENT {
-                self.gone(join(path, &child.name), child.node);
+            if is_gone {
+                self.gone(path.join(&child.name), child.node);
             } else {
                 self.forget(child.node);
             }
         }
     }
 
-    pub fn unseen(&mut self, path: &Path, node: &mut Node, error: Errno) {
+    pub fn unseen(&mut self, path: &Path, node: &mut Node, error: &io::Error) {
         self.say(unreadable(path, error));
         self.forget(mem::replace(node, Node::Unseen));
     }
@@ -106,7 +106,7 @@ impl Notes<'_> {
     pub fn forget(&self, node: Node) {
         match node {
             Node::Absent | Node::Ignored | Node::Unseen => {}
-            Node::Leaf(leaf) => self.scan.scratch.release(&leaf.held),
+            Node::Leaf(leaf) => self.scan.scratch.release(&leaf.snapshot),
             Node::Folder(folder) => {
                 for child in folder.children {
                     self.forget(child.node);
@@ -116,6 +116,6 @@ impl Notes<'_> {
     }
 }
 
-fn unreadable(path: &Path, error: Errno) -> String {
+fn unreadable(path: &Path, error: &io::Error) -> String {
     format!("{} is left out, since it could not be read: {error}.", quoted(path))
 }

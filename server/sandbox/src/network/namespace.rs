@@ -1,4 +1,4 @@
-//! The daemon's hold on the network inside one running sandbox.
+//! The network namespace of one running sandbox, as the daemon reaches it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,21 +17,21 @@ use tokio::task::JoinSet;
 
 use super::command::Command;
 use super::forwards::Forwards;
-use super::messages::{Bridge, NewSocket, PROXY_PORT, Ready, Report};
+use super::messages::{Bridge, NetworkReport, NewSocket, PROXY_PORT, Ready};
 use super::{Network, listener, proxy, route};
 use crate::wire;
 
-pub struct Interior {
+pub struct Namespace {
     table: Mutex<OwnedFd>,
-    orders: mpsc::Sender<Order>,
+    requests: mpsc::Sender<SocketRequest>,
 }
 
-struct Order {
+struct SocketRequest {
     wanted: NewSocket,
     reply: oneshot::Sender<OwnedFd>,
 }
 
-impl Interior {
+impl Namespace {
     /// The servers that the sandbox's programs have started, by the socket's inode.
     pub fn servers(&self) -> BTreeMap<u32, SocketAddr> {
         let mut listeners = platform::listeners(&self.table.locked());
@@ -55,8 +55,8 @@ impl Interior {
         let wanted = NewSocket {
             is_ipv6: address.is_ipv6(),
         };
-        // An order that is not taken drops its reply.
-        let _ = self.orders.send(Order { wanted, reply }).await;
+        // A request that is not taken drops its reply.
+        let _ = self.requests.send(SocketRequest { wanted, reply }).await;
         let socket = replied.await.map_err(|_| io::Error::other("the sandbox has ended"))?;
         let socket = std::net::TcpStream::from(socket);
         socket.set_nonblocking(true)?;
@@ -67,32 +67,32 @@ impl Interior {
 /// Serves one sandbox until its first process ends.
 pub async fn serve(network: Arc<Network>, channel: UnixStream) -> io::Result<()> {
     let (Ready, descriptors) = wire::receive(&channel).await?;
-    let [proxy, table, line] = exactly(descriptors)?;
+    let [proxy, table, stream] = exactly(descriptors)?;
     let proxy = std::net::TcpListener::from(proxy);
     proxy.set_nonblocking(true)?;
     let proxy = TcpListener::from_std(proxy)?;
 
-    let (orders, taken_orders) = mpsc::channel(1);
+    let (requests, taken_requests) = mpsc::channel(1);
     let table = Mutex::new(table);
-    let interior = Arc::new(Interior { table, orders });
-    let forwards = Arc::new(Forwards::new(interior));
+    let namespace = Arc::new(Namespace { table, requests });
+    let forwards = Arc::new(Forwards::new(namespace));
     *network.forwards.locked() = Arc::downgrade(&forwards);
 
     let serve_client = |stream| proxy::serve(network.clone(), stream);
     tokio::select! {
         ended = read_reports(&network, &forwards, &channel) => ended,
-        ended = pass_orders(taken_orders, unix_stream(line)?) => ended,
+        ended = relay_requests(taken_requests, unix_stream(stream)?) => ended,
         () = listener::accept_all(&proxy, serve_client) => Ok(()),
         () = forwards.follow(&network) => Ok(()),
     }
 }
 
-async fn pass_orders(mut orders: mpsc::Receiver<Order>, line: UnixStream) -> io::Result<()> {
-    while let Some(order) = orders.recv().await {
-        wire::send(&line, &order.wanted, &[]).await?;
-        let (NewSocket { .. }, mut sockets) = wire::receive(&line).await?;
+async fn relay_requests(mut requests: mpsc::Receiver<SocketRequest>, stream: UnixStream) -> io::Result<()> {
+    while let Some(request) = requests.recv().await {
+        wire::send(&stream, &request.wanted, &[]).await?;
+        let (NewSocket { .. }, mut sockets) = wire::receive(&stream).await?;
         if let Some(socket) = sockets.pop() {
-            let _ = order.reply.send(socket);
+            let _ = request.reply.send(socket);
         }
     }
     Ok(())
@@ -104,14 +104,14 @@ async fn read_reports(network: &Arc<Network>, forwards: &Forwards, channel: &Uni
         let (report, descriptors) = wire::receive(channel).await?;
         while bridges.try_join_next().is_some() {}
         match report {
-            Report::Listening => forwards.look_soon(),
-            Report::Connecting { port, command } => {
-                // The line is missing when the daemon is out of descriptors.
-                if let Ok([line]) = exactly(descriptors)
+            NetworkReport::Listening => forwards.look_soon(),
+            NetworkReport::Connecting { port, command } => {
+                // The stream is missing when the daemon is out of descriptors.
+                if let Ok([stream]) = exactly(descriptors)
                     && bridges.len() < limits::SANDBOX_CONNECTIONS
                 {
                     let command = network.commands.locked().find(command.as_deref());
-                    bridges.spawn(bridge(network.clone(), command, port, line));
+                    bridges.spawn(bridge(network.clone(), command, port, stream));
                 }
             }
         }
@@ -119,8 +119,8 @@ async fn read_reports(network: &Arc<Network>, forwards: &Forwards, channel: &Uni
 }
 
 /// Joins a program's own socket to a port of the machine. Hanging up makes its `connect` fail as refused.
-async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, line: OwnedFd) -> io::Result<()> {
-    let line = unix_stream(line)?;
+async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, stream: OwnedFd) -> io::Result<()> {
+    let stream = unix_stream(stream)?;
     let destination = Destination::localhost(port);
     // A program that waits for its own server to start must not bring up a question. An allowed port brings up
     // none, and may answer with no listener to be seen, as Docker's and Windows' do.
@@ -129,11 +129,11 @@ async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, line: O
     }
     let server = tokio::select! {
         reached = route::reach(&network, &command, &destination) => reached.map_err(io::Error::other)?,
-        _ = wire::receive::<Bridge>(&line) => return Ok(()),
+        _ = wire::receive::<Bridge>(&stream) => return Ok(()),
     };
-    wire::send(&line, &Bridge, &[]).await?;
-    let (Bridge, descriptors) = wire::receive(&line).await?;
-    drop(line);
+    wire::send(&stream, &Bridge, &[]).await?;
+    let (Bridge, descriptors) = wire::receive(&stream).await?;
+    drop(stream);
     let [client] = exactly(descriptors)?;
     let client = std::net::TcpStream::from(client);
     client.set_nonblocking(true)?;

@@ -36,7 +36,7 @@ pub(super) const INSTALLATIONS: &[&str] = &["JAVA_HOME", "GOROOT", "VIRTUAL_ENV"
 /// Returns the sandbox's `PATH`.
 pub(super) fn add(draft: &mut Draft) -> Vec<PathBuf> {
     let mut search_path = Vec::new();
-    for entry in draft.wishes.environment.search_path() {
+    for entry in draft.spec.environment.search_path() {
         let named = draft.spelled_from_real_home(&entry);
         let real = if is_plain(&named) { draft.real(&named) } else { None };
         let Some(real) = real else {

@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use git2::{Config, Repository, RepositoryOpenFlags};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use gix_ignore::glob::pattern::Case;
+use omp_acp_base::disk::{Disk, FileTime, Stamp};
+use omp_acp_base::folder::open_file;
+use omp_acp_base::repository::top_of;
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
-use rustix::fs::{CWD, FileType};
 
 use super::index::{Blob, Index};
-use super::stat::{Stat, Time, open_file};
+use super::patterns::Patterns;
 
 /// With these attributes a blob can have the size of its file, and yet other bytes.
 const REWRITING: &[&str] = &["filter=", "ident", "working-tree-encoding="];
@@ -18,115 +21,123 @@ const REWRITING: &[&str] = &["filter=", "ident", "working-tree-encoding="];
 /// The files from which something was worked out, as they were then.
 #[derive(Default)]
 struct Sources {
-    files: Vec<(PathBuf, Option<Stat>)>,
+    files: Vec<(PathBuf, Option<Stamp>)>,
     is_racy: bool,
 }
 
 impl Sources {
     /// `None` unless it is a plain file.
-    fn note(&mut self, path: &Path) -> Option<Stat> {
-        let now = Time::now();
-        let stat = plain_file(path);
-        self.is_racy |= stat.is_some_and(|stat| stat.is_racy(now));
-        self.files.push((path.to_owned(), stat));
-        stat
+    fn note(&mut self, path: &Path, disk: Disk) -> Option<Stamp> {
+        let now = FileTime::now();
+        let stamp = disk.stamp(path);
+        self.is_racy |= stamp.is_some_and(|stamp| stamp.is_racy(now));
+        self.files.push((path.to_owned(), stamp));
+        stamp
     }
 
-    #[expect(clippy::disallowed_methods, reason = "reached only by a scan, which has a `Disk`")]
-    fn text(&mut self, path: &Path) -> Option<String> {
-        self.note(path)?;
-        let (file, _) = open_file(CWD, path.canonicalize().ok()?).ok()?;
-        let mut bytes = Vec::new();
-        file.take(limits::SMALL_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        Some(text.trim_start_matches('\u{feff}').to_owned())
+    fn read(&mut self, path: &Path, disk: Disk) -> Option<Vec<u8>> {
+        self.note(path, disk)?;
+        start_of(&disk.resolve(path), disk)
     }
 
-    fn patterns(&mut self, file: &Path, base: &Path) -> Arc<Gitignore> {
-        let text = self.text(file).unwrap_or_default();
-        Arc::new(patterns(base, text.lines()))
+    /// Those of a file outside the work tree.
+    fn patterns(&mut self, file: &Path, top: &Path, disk: Disk) -> Arc<Patterns> {
+        let text = self.read(file, disk).unwrap_or_default();
+        Arc::new(Patterns::parse(top, &text))
     }
 
-    fn are_current(&self) -> bool {
-        !self.is_racy && self.files.iter().all(|(path, stat)| plain_file(path) == *stat)
+    /// Git does not follow a `.gitignore` that is a link.
+    fn gitignore(&mut self, folder: &Path, disk: Disk) -> Arc<Patterns> {
+        let file = folder.join(".gitignore");
+        self.note(&file, disk);
+        let text = start_of(&file, disk).unwrap_or_default();
+        Arc::new(Patterns::parse(folder, &text))
+    }
+
+    fn are_current(&self, disk: Disk) -> bool {
+        !self.is_racy && self.files.iter().all(|(path, stamp)| disk.stamp(path) == *stamp)
     }
 }
 
 /// One folder's `.gitignore`.
 pub struct IgnoreFile {
     sources: Sources,
-    pub patterns: Arc<Gitignore>,
+    patterns: Arc<Patterns>,
 }
 
 impl IgnoreFile {
-    pub fn read(folder: &Path) -> Self {
+    pub fn read(folder: &Path, disk: Disk) -> Self {
         let mut sources = Sources::default();
-        let patterns = sources.patterns(&folder.join(".gitignore"), folder);
+        let patterns = sources.gitignore(folder, disk);
         Self { sources, patterns }
     }
 
-    pub fn is_current(&self) -> bool {
-        self.sources.are_current()
+    pub fn is_current(&self, disk: Disk) -> bool {
+        self.sources.are_current(disk)
     }
 }
 
 /// All that comes from outside a root, or from outside the files of a repository within it.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct OuterRules {
     sources: Sources,
     top: Option<PathBuf>,
     index: Option<Index>,
     /// The weakest first.
-    ignored: Vec<Arc<Gitignore>>,
+    ignored: Vec<Arc<Patterns>>,
+    case: Case,
     may_convert: bool,
-    rewritten: Vec<Gitignore>,
+    rewritten: Vec<Patterns>,
 }
 
-impl Surroundings {
-    pub fn read(folder: &Path, home: &Path) -> Self {
+impl OuterRules {
+    pub fn read(folder: &Path, home: &Path, disk: Disk) -> Self {
         let mut this = Self {
-            top: top_of(folder).map(Path::to_owned),
+            top: top_of(folder, home, disk).map(Path::to_owned),
             ..Self::default()
         };
         let top = this.top.clone().unwrap_or_else(|| folder.to_owned());
-        let repository = open_repository(&top);
-        let settings = Settings::read(repository.as_ref(), home, &mut this.sources);
+        let repository = this.top.as_deref().and_then(open_repository);
+        let settings = GitConfig::read(repository.as_ref(), home, &mut this.sources, disk);
+        if settings.is_on("core.ignoreCase") {
+            this.case = Case::Fold;
+        }
         let global = settings.file("core.excludesFile", "ignore");
-        this.ignored.push(this.sources.patterns(&global, &top));
+        this.ignored.push(this.sources.patterns(&global, &top, disk));
         let Some(repository) = repository else {
             // It may be just being made.
-            this.sources.note(&top.join(".git/HEAD"));
+            this.sources.note(&top.join(".git/HEAD"), disk);
             return this;
         };
         let exclude = repository.commondir().join("info/exclude");
-        this.ignored.push(this.sources.patterns(&exclude, &top));
-        if let Some(stat) = this.sources.note(&repository.path().join("index")) {
-            this.index = Index::read(&repository, &top, stat.modified);
+        this.ignored.push(this.sources.patterns(&exclude, &top, disk));
+        if let Some(stamp) = this.sources.note(&repository.path().join("index"), disk) {
+            this.index = Index::read(&repository, &top, stamp.modified_at);
         }
-        this.read_parents(folder, &top);
-        this.read_conversions(&repository, &settings, &top);
+        this.read_parents(folder, &top, disk);
+        this.read_conversions(&repository, &settings, &top, disk);
         this
     }
 
-    pub fn is_current(&self, folder: &Path) -> bool {
-        self.top.as_deref() == top_of(folder) && self.sources.are_current()
+    pub fn is_current(&self, folder: &Path, home: &Path, disk: Disk) -> bool {
+        self.top.as_deref() == top_of(folder, home, disk) && self.sources.are_current(disk)
     }
 
     /// A project that the repository around it ignores as a whole is none of that repository's business.
-    fn read_parents(&mut self, folder: &Path, top: &Path) {
+    fn read_parents(&mut self, folder: &Path, top: &Path, disk: Disk) {
         let mut path = top.to_owned();
         for name in folder.strip_prefix(top).into_iter().flatten() {
-            let patterns = self.sources.patterns(&path.join(".gitignore"), &path);
+            let patterns = self.sources.gitignore(&path, disk);
             self.ignored.push(patterns);
             path.push(name);
-            if matches(&self.ignored, &path, true) {
+            if is_ignored(&self.ignored, &path, true, self.case) {
                 self.ignored.truncate(1);
                 return;
             }
         }
     }
 
-    fn read_conversions(&mut self, repository: &Repository, settings: &Settings, top: &Path) {
+    fn read_conversions(&mut self, repository: &Repository, settings: &GitConfig, top: &Path, disk: Disk) {
         let Some(index) = self.index.as_ref().filter(|index| index.lends()) else {
             return;
         };
@@ -141,10 +152,12 @@ impl Surroundings {
             files.push((file, base));
         }
         for (file, base) in files {
-            if let Some(text) = self.sources.text(&file) {
+            if let Some(bytes) = self.sources.read(&file, disk) {
                 self.may_convert = true;
-                let rewritten = text.lines().filter_map(rewritten_pattern);
-                self.rewritten.push(patterns(&base, rewritten));
+                let text = String::from_utf8_lossy(&bytes);
+                let rewritten: Vec<&str> = text.lines().filter_map(rewritten_pattern).collect();
+                self.rewritten
+                    .push(Patterns::parse(&base, rewritten.join("\n").as_bytes()));
             }
         }
     }
@@ -152,17 +165,17 @@ impl Surroundings {
 
 /// What holds in one folder.
 #[derive(Clone, Default)]
-pub struct Rules {
-    surroundings: Arc<Surroundings>,
+pub struct GitRules {
+    outer_rules: Arc<OuterRules>,
     /// The weakest first.
-    ignored: Vec<Arc<Gitignore>>,
+    ignored: Vec<Arc<Patterns>>,
 }
 
-impl Rules {
-    pub fn new(surroundings: &Arc<Surroundings>) -> Self {
+impl GitRules {
+    pub fn new(outer_rules: &Arc<OuterRules>) -> Self {
         Self {
-            surroundings: Arc::clone(surroundings),
-            ignored: surroundings.ignored.clone(),
+            outer_rules: Arc::clone(outer_rules),
+            ignored: outer_rules.ignored.clone(),
         }
     }
 
@@ -171,23 +184,23 @@ impl Rules {
     }
 
     pub fn ignores(&self, path: &Path, is_folder: bool) -> bool {
-        matches(&self.ignored, path, is_folder)
+        is_ignored(&self.ignored, path, is_folder, self.outer_rules.case)
     }
 
     pub fn tracks(&self, path: &Path) -> bool {
-        let index = self.surroundings.index.as_ref();
+        let index = self.outer_rules.index.as_ref();
         index.is_some_and(|index| index.tracks(path))
     }
 
-    pub fn borrow(&self, path: &Path, stat: &Stat) -> Option<Blob> {
-        let around = &self.surroundings;
-        let blob = around.index.as_ref()?.blob(path, stat)?;
-        for patterns in &around.rewritten {
-            if path.starts_with(patterns.path()) && patterns.matched(path, false).is_ignore() {
+    pub fn borrow(&self, path: &Path, stamp: &Stamp) -> Option<Blob> {
+        let outer = &self.outer_rules;
+        let blob = outer.index.as_ref()?.blob(path, stamp)?;
+        for patterns in &outer.rewritten {
+            if patterns.selects(path, false, outer.case) == Some(true) {
                 return None;
             }
         }
-        if around.may_convert && !blob.has_its_size() {
+        if outer.may_convert && !blob.has_its_size() {
             return None;
         }
         Some(blob)
@@ -195,15 +208,15 @@ impl Rules {
 }
 
 /// Git's configuration, the strongest file first.
-struct Settings {
+struct GitConfig {
     files: Vec<Config>,
     home: PathBuf,
     /// Where git's files of the user are by default.
     folder: PathBuf,
 }
 
-impl Settings {
-    fn read(repository: Option<&Repository>, home: &Path, sources: &mut Sources) -> Self {
+impl GitConfig {
+    fn read(repository: Option<&Repository>, home: &Path, sources: &mut Sources, disk: Disk) -> Self {
         let folder = match std::env::var_os("XDG_CONFIG_HOME") {
             Some(folder) if !folder.is_empty() => Path::new(&folder).join("git"),
             _ => home.join(".config/git"),
@@ -214,7 +227,7 @@ impl Settings {
         }
         let mut files = Vec::new();
         for path in paths {
-            if sources.note(&path).is_some() {
+            if sources.note(&path, disk).is_some() {
                 files.extend(Config::open(&path));
             }
         }
@@ -229,6 +242,10 @@ impl Settings {
         self.files.iter().find_map(|file| file.get_string(key).ok())
     }
 
+    fn is_on(&self, key: &str) -> bool {
+        self.files.iter().find_map(|file| file.get_bool(key).ok()) == Some(true)
+    }
+
     fn file(&self, key: &str, default_name: &str) -> PathBuf {
         match self.get(key) {
             Some(path) => self.home.join(path.trim_start_matches("~/")),
@@ -237,45 +254,23 @@ impl Settings {
     }
 }
 
-/// The nearest folder that has a `.git`.
-pub fn top_of(folder: &Path) -> Option<&Path> {
-    let mut folders = folder.ancestors();
-    folders.find(|folder| rustix::fs::lstat(folder.join(".git")).is_ok())
-}
-
-/// Whatever its name is.
-pub fn is_git_directory(folder: &Path) -> bool {
-    let has = |name| rustix::fs::lstat(folder.join(name)).is_ok();
-    has("HEAD") && has("objects") && has("refs")
-}
-
 pub fn open_repository(top: &Path) -> Option<Repository> {
     let flags = RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::NO_DOTGIT;
     Repository::open_ext(top.join(".git"), flags, None::<&Path>).ok()
 }
 
-fn plain_file(path: &Path) -> Option<Stat> {
-    let stat = rustix::fs::stat(path).ok().map(Stat::from);
-    stat.filter(|stat| stat.kind == FileType::RegularFile)
+/// As much of a plain file as is worth reading for its patterns.
+fn start_of(path: &Path, disk: Disk) -> Option<Vec<u8>> {
+    let (file, _) = open_file(path, disk).ok()?;
+    let mut bytes = Vec::new();
+    file.take(limits::SMALL_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
-fn patterns<'a>(base: &Path, lines: impl Iterator<Item = &'a str>) -> Gitignore {
-    let mut builder = GitignoreBuilder::new(base);
-    for line in lines {
-        // As for git, a pattern that makes no sense matches nothing.
-        builder.add_line(None, line).ok();
-    }
-    builder.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-fn matches(ignored: &[Arc<Gitignore>], path: &Path, is_folder: bool) -> bool {
-    for patterns in ignored.iter().rev() {
-        let found = patterns.matched(path, is_folder);
-        if !found.is_none() {
-            return found.is_ignore();
-        }
-    }
-    false
+/// `ignored` has the weakest first.
+fn is_ignored(ignored: &[Arc<Patterns>], path: &Path, is_folder: bool, case: Case) -> bool {
+    let mut strongest_first = ignored.iter().rev();
+    strongest_first.find_map(|patterns| patterns.selects(path, is_folder, case)) == Some(true)
 }
 
 /// The pattern of a line of attributes, if git rewrites the files that it matches.

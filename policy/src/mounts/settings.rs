@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use toml::{Table, Value};
+
 use super::variables::has_credentials;
-use super::{Content, Draft, toml_lines, toolchains};
+use super::{Content, Draft, toolchains};
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -78,7 +80,7 @@ pub(super) fn add(draft: &mut Draft) {
         }
     }
     let home = draft.home.clone();
-    let named_cargo = toolchains::CARGO.place(draft);
+    let named_cargo = toolchains::CARGO.path(draft);
     if let Some(cargo) = draft.real(&named_cargo) {
         for name in ["config.toml", "config"] {
             copy(draft, Format::Cargo, &cargo.join(name), &cargo.join(name));
@@ -116,17 +118,57 @@ fn copy(draft: &mut Draft, format: Format, from: &Path, to: &Path) {
     };
     // The file may be a link into a folder that is shown.
     draft.put(&real, Content::Hidden);
-    draft.put(to, Content::Text(harmless_lines(format, &text)));
+    draft.put(to, Content::Text(harmless_text(format, &text)));
 }
 
-/// Keeps the listed settings that fit on one line, under their headings.
-fn harmless_lines(format: Format, text: &str) -> String {
-    // A comment may hold an old password.
-    let lines = match format {
-        Format::Cargo | Format::Uv | Format::Mise => toml_lines::whole(text),
-        Format::Npm | Format::Pip => text.lines().map(without_comment).collect(),
-    };
+/// Only the listed settings, and no comment: one may hold an old password. Of a broken file nothing is kept.
+fn harmless_text(format: Format, text: &str) -> String {
+    match format {
+        Format::Cargo | Format::Uv | Format::Mise => {
+            let table = text.parse().unwrap_or_default();
+            harmless_table(format, &[], &table).to_string()
+        }
+        Format::Npm | Format::Pip => harmless_ini(format, text),
+    }
+}
+
+/// `section` has the keys that lead to the table.
+fn harmless_table(format: Format, section: &[&str], table: &Table) -> Table {
+    let mut kept = Table::new();
+    for (key, value) in table {
+        if !has_credentials(key)
+            && let Some(value) = harmless_value(format, section, key, value)
+        {
+            kept.insert(key.clone(), value);
+        }
+    }
+    kept
+}
+
+fn harmless_value(format: Format, section: &[&str], key: &str, value: &Value) -> Option<Value> {
+    let inner_section = [section, &[key]].concat();
+    match value {
+        Value::Table(table) => {
+            let kept = harmless_table(format, &inner_section, table);
+            (!kept.is_empty()).then(|| kept.into())
+        }
+        Value::Array(items) if items.iter().any(Value::is_table) => {
+            let tables = items.iter().filter_map(Value::as_table);
+            let mut kept: Vec<Table> = tables
+                .map(|table| harmless_table(format, &inner_section, table))
+                .collect();
+            // uv refuses a whole file in which an index has no URL.
+            kept.retain(|index| index.contains_key("url"));
+            (!kept.is_empty()).then(|| kept.into())
+        }
+        _ => is_harmless(format, section, key, &value.to_string()).then(|| value.clone()),
+    }
+}
+
+/// Keeps the settings that fit on one line, under their headings.
+fn harmless_ini(format: Format, text: &str) -> String {
     let mut kept = String::new();
+    let lines: Vec<&str> = text.lines().map(without_comment).collect();
     for section in lines.chunk_by(|_, next| !next.starts_with('[')) {
         for line in harmless_section(format, section) {
             kept.push_str(line);
@@ -147,12 +189,11 @@ fn harmless_section<'a>(format: Format, section: &[&'a str]) -> Vec<&'a str> {
         return Vec::new();
     }
     let mut settings = section[usize::from(heading.is_some())..].to_vec();
-    let heading_text = heading.unwrap_or_default();
-    settings.retain(|line| is_harmless(format, heading_text, line) && !has_credentials(line));
-    // uv refuses a whole file in which an index has no URL.
-    let is_index = heading_text.starts_with("[[");
-    let has_url = settings.iter().any(|line| line.starts_with("url"));
-    if settings.is_empty() || (is_index && !has_url) {
+    settings.retain(|line| {
+        let setting = line.split_once('=');
+        setting.is_some_and(|(key, value)| is_harmless(format, &[], key, value)) && !has_credentials(line)
+    });
+    if settings.is_empty() {
         return Vec::new();
     }
     heading.into_iter().chain(settings).collect()
@@ -163,21 +204,18 @@ fn is_heading(line: &str) -> bool {
     line.starts_with('[') && line.ends_with(']') && name.starts_with(|letter: char| letter.is_ascii_alphabetic())
 }
 
-fn is_harmless(format: Format, heading: &str, line: &str) -> bool {
-    let Some((key, value)) = line.split_once('=') else {
-        return false;
-    };
+fn is_harmless(format: Format, section: &[&str], key: &str, value: &str) -> bool {
     let key = key.trim().replace('_', "-");
     let key = key.as_str();
-    // An inline table has keys of its own, and `${NAME}` names a variable that is not there.
-    if value.contains('{') || value.trim().is_empty() {
+    // `${NAME}` names a variable that is not there.
+    if value.contains('{') || value.trim().is_empty() || has_credentials(value) {
         return false;
     }
     match format {
-        Format::Cargo => heading == "[alias]" || (heading != "[env]" && CARGO_KEYS.contains(&key)),
+        Format::Cargo => section == ["alias"] || (section.first() != Some(&"env") && CARGO_KEYS.contains(&key)),
         Format::Npm => NPM_KEYS.contains(&key) || (key.starts_with('@') && key.ends_with(":registry")),
         Format::Pip => PYTHON_KEYS.contains(&key),
         Format::Uv => PYTHON_KEYS.contains(&key) || UV_KEYS.contains(&key),
-        Format::Mise => heading == "[tools]",
+        Format::Mise => section == ["tools"],
     }
 }

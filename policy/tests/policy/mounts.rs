@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::{Facts, Files};
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::walls::{Content, View, Wishes, variables};
+use omp_acp_policy::mounts::{Content, View, ViewSpec, variables};
 
 const HOME: &str = "/home/me";
 
@@ -39,30 +39,30 @@ impl Files for Home<'_> {
 }
 
 struct Seen {
-    pieces: BTreeMap<PathBuf, Content>,
+    mounts: BTreeMap<PathBuf, Content>,
     variables: BTreeMap<String, String>,
 }
 
 fn seen(files: &[(&str, &str)], has_overlays: bool) -> Seen {
     let environment = Environment::default().with([("HOME".into(), HOME.into())]);
-    let wishes = Wishes {
+    let spec = ViewSpec {
         environment: &environment,
         directories: &[],
         readable: &[],
         agents_files: &[],
         closed: &[],
-        covers: &[],
+        overrides: &[],
         has_overlays,
     };
-    let view = View::of(&wishes, &Home(files));
+    let view = View::of(&spec, &Home(files));
     Seen {
         variables: variables::of(&environment, &view),
-        pieces: view.pieces,
+        mounts: view.mounts,
     }
 }
 
 #[test]
-fn walls_without_overlays_keep_downloaded_programs_and_offer_the_caches_a_second_time() {
+fn without_overlays_downloaded_programs_stay_and_the_caches_are_offered_a_second_time() {
     let files = [
         (".local/share/uv/python/one", ""),
         (".gradle/jdks/one", ""),
@@ -74,8 +74,8 @@ fn walls_without_overlays_keep_downloaded_programs_and_offer_the_caches_a_second
     let without = seen(&files, false);
     for name in [".local/share/uv/python", ".gradle/jdks", ".cache/ms-playwright"] {
         let path = in_home(name);
-        assert_eq!(with.pieces[&path], Content::Cache);
-        assert_eq!(without.pieces[&path], Content::ReadOnly(path.clone()));
+        assert_eq!(with.mounts[&path], Content::Cache);
+        assert_eq!(without.mounts[&path], Content::ReadOnly(path.clone()));
     }
     let maven = without.variables["MAVEN_OPTS"].strip_prefix("-Dmaven.repo.local.tail=");
     let gradle = Path::new(&without.variables["GRADLE_RO_DEP_CACHE"]).join("modules-2");
@@ -83,18 +83,18 @@ fn walls_without_overlays_keep_downloaded_programs_and_offer_the_caches_a_second
         (".m2/repository", Path::new(maven.unwrap())),
         (".gradle/caches/modules-2", &gradle),
     ] {
-        assert_eq!(without.pieces[&in_home(name)], Content::Own);
-        assert_eq!(without.pieces[second], Content::ReadOnly(in_home(name)));
-        assert_eq!(with.pieces.get(second), None);
+        assert_eq!(without.mounts[&in_home(name)], Content::Own);
+        assert_eq!(without.mounts[second], Content::ReadOnly(in_home(name)));
+        assert_eq!(with.mounts.get(second), None);
     }
 }
 
 #[test]
-fn walls_name_pnpms_store_if_the_user_has_one() {
+fn pnpms_store_is_named_if_the_user_has_one() {
     let with = seen(&[(".local/share/pnpm/store/v10/one", "")], true);
     let without = seen(&[(".npmrc", "")], true);
     for name in ["npm_config_store_dir", "pnpm_config_store_dir"] {
-        assert_eq!(with.pieces[Path::new(&with.variables[name])], Content::Cache);
+        assert_eq!(with.mounts[Path::new(&with.variables[name])], Content::Cache);
         assert_eq!(without.variables.get(name), None);
     }
 }
@@ -112,33 +112,38 @@ url = 'https://open.invalid/'#word
 
 const CARGO: &str = r#"[alias]
 long = [
-    "build", # ]
-    "--config=a]\"",
-    ["nested"]
+    "build", # word
+    "--release",
 ]
-text = """
-[build]
-jobs = 1
-""""
+hidden = [
+    "--index",
+    "https://me:word\u0040private.invalid/",
+]
 short = "run -- #1 ["
 [source."https://me:word@private.invalid/"]
 replace-with = "mirror"
-["quoted"]
-jobs = 2
+[env]
+registry = { default = "word" }
+[registry]
+token = """
+[build]
+jobs = 1
+"""
 [build]
 jobs = 3
 "#;
 
 #[test]
-fn walls_copy_settings_so_that_they_stay_valid() {
-    let uv = "native-tls = true\n[[index]]\nname = 'open'\nurl = 'https://open.invalid/'\n";
-    let cargo = "[alias]\nshort = \"run -- #1 [\"\n[build]\njobs = 3\n";
+fn settings_are_copied_so_that_they_stay_valid() {
+    let uv = "native-tls = true\n\n[[index]]\nname = \"open\"\nurl = \"https://open.invalid/\"\n";
+    let cargo = "[alias]\nlong = [\"build\", \"--release\"]\nshort = \"run -- #1 [\"\n\n[build]\njobs = 3\n";
     for (name, text, copy) in [
         (".config/uv/uv.toml", UV, uv),
         (".cargo/config.toml", CARGO, cargo),
+        (".cargo/config.toml", "[build]\njobs = 3\ntoken = 'word\n", ""),
         (".npmrc", "_password=['\naudit=false # word\n", "audit=false\n"),
     ] {
-        let pieces = seen(&[(name, text)], true).pieces;
-        assert_eq!(pieces[&in_home(name)], Content::Text(copy.to_owned()));
+        let mounts = seen(&[(name, text)], true).mounts;
+        assert_eq!(mounts[&in_home(name)], Content::Text(copy.to_owned()));
     }
 }
