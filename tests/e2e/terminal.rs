@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use omp_acp_tests::*;
 
@@ -22,6 +22,42 @@ fn run(mut command: Command, input: &str) -> [String; 2] {
 
 fn rows(daemon: &Daemon) -> Value {
     serde_json::from_str(&run(daemon.command(&["threads", "--json"]), "")[0]).unwrap()
+}
+
+/// A terminal that says where its cursor is, as the line editor needs. It answers while a test waits on it.
+struct EditingTerminal {
+    terminal: Terminal,
+    answered: usize,
+}
+
+impl EditingTerminal {
+    fn run(command: Command) -> Self {
+        Self {
+            terminal: Terminal::run(command),
+            answered: 0,
+        }
+    }
+
+    #[track_caller]
+    fn sees(&mut self, text: &str) -> &mut Self {
+        eventually(&format!("the terminal shows {text:?}"), || {
+            let shown = self.terminal.shown();
+            let asked = shown.matches("\u{1b}[6n").count();
+            self.terminal.types(&"\u{1b}[40;1R".repeat(asked - self.answered));
+            self.answered = asked;
+            shown.contains(text).then_some(())
+        });
+        self
+    }
+
+    fn types(&mut self, keys: &str) -> &mut Self {
+        self.terminal.types(keys);
+        self
+    }
+
+    fn exit(&mut self) -> ExitStatus {
+        self.terminal.exit()
+    }
 }
 
 #[test]
@@ -193,13 +229,13 @@ fn a_turn_with_no_editor_says_that_it_waits_and_attach_sees_it_through() {
     assert_has!(run(daemon.command(&["status"]), "")[0], "s for: Write notes.txt");
 
     assert!(
-        Terminal::run(daemon.command(&["attach"]))
+        EditingTerminal::run(daemon.command(&["attach"]))
             .sees("Allow?")
             .types("\u{3}")
             .exit()
             .success()
     );
-    let mut terminal = Terminal::run(daemon.command(&["attach", &thread[..20]]));
+    let mut terminal = EditingTerminal::run(daemon.command(&["attach", &thread[..20]]));
     terminal
         .sees("> ")
         .sees("EDIT")
@@ -211,7 +247,7 @@ fn a_turn_with_no_editor_says_that_it_waits_and_attach_sees_it_through() {
     assert!(
         !["\u{1b}]", "\u{7}", "\u{1b}[2J", "\u{9b}"]
             .iter()
-            .any(|sequence| terminal.shown().contains(sequence))
+            .any(|sequence| terminal.terminal.shown().contains(sequence))
     );
     assert!(terminal.types("SLOW\r").sees("begun").types("\u{4}").exit().success());
     gate.open();
@@ -237,7 +273,7 @@ fn cancel_ends_a_turn_and_then_a_job_and_a_question_that_another_answers_is_clos
         ],
     );
     let turn = editor.start(&thread, "run");
-    let (asked, mut terminal) = (editor.asked(), Terminal::run(daemon.command(&["attach"])));
+    let (asked, mut terminal) = (editor.asked(), EditingTerminal::run(daemon.command(&["attach"])));
     terminal.sees("Allow?");
     asked.choose("allow_once");
     terminal.sees("closed").sees("begun");
@@ -297,7 +333,7 @@ fn attach_finds_the_projects_thread_shows_failures_answers_commands_takes_a_past
     }
     assert_eq!(run(from("..", &["threads"]), "")[0], "");
 
-    let mut terminal = Terminal::run(from("sub", &["attach"]));
+    let mut terminal = EditingTerminal::run(from("sub", &["attach"]));
     terminal.sees("  failed").sees("\u{1b}[?2004h");
     terminal.types("/help\r").sees("/cancel  End").sees("/undo  ");
     terminal.types("/mode\r").sees("mode: auto. The choices");
@@ -309,7 +345,7 @@ fn attach_finds_the_projects_thread_shows_failures_answers_commands_takes_a_past
         .sees("FIRST ANSWER");
     assert_has!(world.last_request(), "MARKED\\n\\tb\\nc");
     world.model.on("BARE", [Reply::text("begun").wait(&gate)]);
-    terminal.types("BARE\rb\rc\r").sees("begun");
+    terminal.types("BARE\rb\r\nc\r").sees("begun");
     assert_has!(world.last_request(), "BARE\\nb\\nc");
     world
         .model
@@ -341,4 +377,72 @@ fn attach_sees_a_piped_prompt_to_its_end() {
     run(daemon.command(&["ask", "first"]), "");
     world.model.on("PIPED", [Reply::text("THE-ANSWER")]);
     assert_has!(run(daemon.command(&["attach"]), "PIPED\n")[0], "THE-ANSWER");
+}
+
+/// `attach` on a thread that has had one turn.
+fn attached(daemon: &Daemon) -> EditingTerminal {
+    run(daemon.command(&["ask", "opening"]), "");
+    let mut terminal = EditingTerminal::run(daemon.command(&["attach"]));
+    terminal.sees("opening");
+    terminal
+}
+
+#[test]
+fn a_prompt_in_attach_is_edited_as_in_a_shell() {
+    const UP: &str = "\u{1b}[A";
+    const DOWN: &str = "\u{1b}[B";
+    const LEFT: &str = "\u{1b}[D";
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    let mut terminal = attached(&daemon);
+    // An unknown command is named in the reply, so each reply shows the line as it was entered.
+    let cases = [
+        (format!("/midxdle{}\u{4}", LEFT.repeat(4)), "/middle"),
+        ("/end\u{4}".to_owned(), "/end"),
+        (format!("/draft{UP}{UP}{DOWN}{DOWN}s"), "/drafts"),
+        (format!("/other{UP}{UP}less"), "/endless"),
+        (format!("/kept{DOWN}"), "/kept"),
+        ("/yanked\u{15}\u{19}".to_owned(), "/yanked"),
+        ("/lettere\u{301}\u{7f}".to_owned(), "/letter"),
+    ];
+    for (keys, line) in cases {
+        terminal.types(&keys).types("\r");
+        terminal.sees(&format!("{line} is not a command"));
+    }
+
+    world.model.on("TWO", [Reply::text("THE-ANSWER")]);
+    terminal.types("TWO\nLINES\r").sees("THE-ANSWER");
+    assert_has!(world.last_request(), "TWO\\nLINES");
+
+    terminal
+        .types("\u{1b}[200~a\u{7}\u{9b}\u{202e}PASTED\u{1b}[201~")
+        .sees("PASTED");
+    assert!(!terminal.terminal.shown().contains(['\u{7}', '\u{9b}', '\u{202e}']));
+    assert!(terminal.types("\u{3}").exit().success());
+}
+
+#[test]
+fn a_draft_in_attach_outlasts_the_output_and_the_question_that_come_meanwhile() {
+    let (world, gate) = (World::new(), Gate::default());
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let mut terminal = attached(&daemon);
+    let answer = Reply::text("begun").wait(&gate).then(", and more");
+    let call = answer.and_call("bash", json!({"command": "touch ran"}));
+    world.model.on("SLOW", [call]);
+    terminal.types("SLOW\r").sees("begun").types("/dra").sees("/dra");
+    gate.open();
+    terminal.sees("and more").sees("Allow?");
+    terminal.types("ft\r").sees("/draft is not a command");
+    terminal.types("y\r");
+    eventually("the command has run", || world.read("ran"));
+}
+
+#[test]
+fn attach_reads_plain_lines_on_a_terminal_that_does_not_say_where_its_cursor_is() {
+    let world = World::new();
+    let daemon = world.daemon(&[]);
+    run(daemon.command(&["ask", "opening"]), "");
+    let mut terminal = Terminal::run(daemon.command(&["attach"]));
+    terminal.sees("opening").types("/help\r").sees("/cancel  End");
+    assert!(terminal.types("\u{4}").exit().success());
 }

@@ -118,7 +118,7 @@ pub async fn run(Arguments { id, address }: Arguments) -> Exit {
 }
 
 async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut screen: Screen) -> Exit {
-    let mut console = Console::open()?;
+    let mut console = Console::open();
     // A script's lines come all at once, and each is meant as a prompt.
     let steers = super::stdin_is_terminal();
     let mut refresh = tokio::time::interval(REFRESH);
@@ -161,7 +161,7 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
             }
             _ = refresh.tick() => {
                 screen.drop_withdrawn();
-                console.write(&std::mem::take(&mut screen.unwritten))?;
+                console.write(std::mem::take(&mut screen.unwritten))?;
             }
             Some(incoming) = inbox.recv() => screen.take(incoming),
             Some(reply) = results.recv() => match requests.take(reply) {
@@ -175,7 +175,7 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
         }
     }
     screen.lines("");
-    console.write(&screen.unwritten)?;
+    console.write(screen.unwritten)?;
     drop(console);
     // Returning would answer the open questions and withdraw our prompts.
     std::process::exit(0)

@@ -1,47 +1,51 @@
-//! Lines in and text out for `attach`, on a terminal or on pipes.
+//! Lines in and text out for `attach`, with a line editor where the terminal allows one.
 
-use std::io::{
-    IsTerminal, Write, {self},
-};
+use std::io::{self, IsTerminal, Write};
 
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 
 use super::line_editor::LineEditor;
 
 pub enum Console {
-    Terminal(Box<LineEditor>),
-    Pipes(Lines<BufReader<Stdin>>),
+    Editing(LineEditor),
+    Plain(Lines<BufReader<Stdin>>),
+}
+
+fn has_colour() -> bool {
+    anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
 }
 
 impl Console {
-    pub fn open() -> io::Result<Self> {
-        if !super::stdin_is_terminal() || !io::stdout().is_terminal() {
-            return Ok(Self::Pipes(BufReader::new(tokio::io::stdin()).lines()));
+    pub fn open() -> Self {
+        if super::stdin_is_terminal()
+            && io::stdout().is_terminal()
+            && let Some(editor) = LineEditor::open(has_colour())
+        {
+            return Self::Editing(editor);
         }
-        Ok(Self::Terminal(Box::new(LineEditor::open()?)))
+        Self::Plain(BufReader::new(tokio::io::stdin()).lines())
     }
 
     /// `None` when the user leaves.
     pub async fn line(&mut self) -> io::Result<Option<String>> {
         match self {
-            Self::Pipes(lines) => lines.next_line().await,
-            Self::Terminal(editor) => editor.line().await,
+            Self::Editing(editor) => editor.line().await,
+            Self::Plain(lines) => lines.next_line().await,
         }
     }
 
-    pub fn write(&mut self, text: &str) -> io::Result<()> {
-        let has_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-        let text = if has_colour {
-            text.to_owned()
-        } else {
-            anstream::adapter::strip_str(text).to_string()
-        };
-        match self {
-            Self::Terminal(editor) => editor.write(&text),
-            Self::Pipes(_) => {
-                io::stdout().write_all(text.as_bytes())?;
-                io::stdout().flush()
-            }
+    pub fn write(&mut self, mut text: String) -> io::Result<()> {
+        if text.is_empty() {
+            return Ok(());
         }
+        if !has_colour() {
+            text = anstream::adapter::strip_str(&text).to_string();
+        }
+        if let Self::Editing(editor) = self {
+            editor.write(text);
+            return Ok(());
+        }
+        io::stdout().write_all(text.as_bytes())?;
+        io::stdout().flush()
     }
 }

@@ -1,284 +1,175 @@
-//! The prompt that is being typed, on a row below the output. A paste is part of it, however many lines it has.
+//! The prompt that is being typed, below the output. `reedline` edits it, on an OS thread of its own.
 
-use std::io::{
-    Write, {self},
-};
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use crossterm::cursor::{MoveToColumn, MoveUp};
-use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, Event, EventStream, KeyCode, KeyModifiers};
-use crossterm::style::Print;
-use crossterm::terminal::{
-    Clear, ClearType, {self},
+use omp_acp_base::util::Locked;
+use reedline::{
+    Color, ExternalOutput, Highlighter, Prompt, PromptEditMode, PromptHistorySearch, Reedline, RepaintSignal, Signal,
+    StyledText,
 };
-use crossterm::{execute, queue};
-use futures::StreamExt;
-use tokio::time::{Instant, timeout_at};
-use unicode_width::UnicodeWidthChar;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::printable;
+use super::keys::Keys;
 
-const MARK: &str = "> ";
-/// Some terminals do not mark a paste. Text that follows Enter this soon was not typed by hand.
-const PASTE_GAP: Duration = Duration::from_millis(10);
-const TAB_STOP: usize = 8;
+/// How often the editor looks for output, and whether it is to close.
+const POLL: Duration = Duration::from_millis(40);
+/// On a terminal that has hung up, the editor's read never returns.
+const CLOSING: Duration = Duration::from_secs(1);
 
 pub struct LineEditor {
-    events: EventStream,
-    /// The text on each side of the cursor.
-    before: String,
-    after: String,
-    /// Enter was pressed, and counts unless text follows before this time.
-    entered: Option<Instant>,
-    /// A key that came just after Enter.
-    held: Option<Event>,
-    history: Vec<String>,
-    /// The entry of the history that is on show, or one past the last.
-    recalled: usize,
-    /// Where the output's unfinished line ends, or 0.
-    column: usize,
+    lines: UnboundedReceiver<io::Result<String>>,
+    output: mpsc::Sender<String>,
+    must_close: Arc<AtomicBool>,
+    /// Disconnects once the editor has given the terminal back.
+    closed: mpsc::Receiver<()>,
 }
 
 impl LineEditor {
-    pub fn open() -> io::Result<Self> {
-        terminal::enable_raw_mode()?;
-        let editor = Self {
-            events: EventStream::new(),
-            before: String::new(),
-            after: String::new(),
-            entered: None,
-            held: None,
-            history: Vec::new(),
-            recalled: 0,
-            column: 0,
+    /// `None` on a terminal that does not say where its cursor is, which `reedline` must know.
+    pub fn open(has_colour: bool) -> Option<Self> {
+        crossterm::cursor::position().ok()?;
+        let must_close = Arc::new(AtomicBool::new(false));
+        let mut editor = Reedline::create()
+            .use_bracketed_paste(true)
+            .with_ansi_colors(has_colour)
+            .with_edit_mode(Box::new(Keys::new()))
+            .with_highlighter(Box::new(PlainText))
+            .with_transient_prompt(Box::new(PromptBelowOutput::default()))
+            .with_break_signal(must_close.clone())
+            .with_poll_interval(POLL);
+
+        let prompt = PromptBelowOutput::default();
+        let (output, arrived) = mpsc::channel();
+        let printer = Printer {
+            arrived,
+            unfinished_line: prompt.unfinished_line.clone(),
+            repaint: editor.repaint_signal(),
         };
-        execute!(io::stdout(), EnableBracketedPaste)?;
-        editor.draw()?;
-        Ok(editor)
+        let editor = editor.with_external_printer(printer);
+
+        let (typed, lines) = unbounded_channel();
+        let (is_open, closed) = mpsc::channel();
+        std::thread::spawn(move || {
+            read_lines(editor, &prompt, &typed);
+            drop(is_open);
+        });
+        Some(Self {
+            lines,
+            output,
+            must_close,
+            closed,
+        })
     }
 
     /// `None` when the user leaves. Nothing is lost if the future is dropped.
     pub async fn line(&mut self) -> io::Result<Option<String>> {
-        loop {
-            let event = if let Some(held) = self.held.take() {
-                Some(Ok(held))
-            } else if let Some(deadline) = self.entered {
-                match timeout_at(deadline, self.events.next()).await {
-                    Ok(event) => event,
-                    Err(_) => return self.submit().map(Some),
-                }
-            } else {
-                self.events.next().await
-            };
-            let Some(event) = event.transpose()? else {
-                return Ok(None);
-            };
-            if self.entered.is_some() {
-                match key_of(&event) {
-                    // The second half of CR LF.
-                    Some(Key::Control('j')) => continue,
-                    Some(Key::Plain(KeyCode::Char(_) | KeyCode::Tab | KeyCode::Enter)) => self.insert_entered_newline(),
-                    _ => {
-                        self.held = Some(event);
-                        return self.submit().map(Some);
-                    }
-                }
-            }
-            if let Event::Paste(text) = &event {
-                self.before += &text.replace("\r\n", "\n").replace('\r', "\n");
-            }
-            match key_of(&event) {
-                Some(Key::Control('c' | 'd')) => return Ok(None),
-                Some(key) => self.edit(key),
-                None => {}
-            }
-            self.draw()?;
-        }
-    }
-
-    fn insert_entered_newline(&mut self) {
-        self.entered = None;
-        self.before.push('\n');
-    }
-
-    fn edit(&mut self, key: Key) {
-        match key {
-            Key::Plain(KeyCode::Enter) => self.entered = Some(Instant::now() + PASTE_GAP),
-            Key::Plain(KeyCode::Char(letter)) => self.before.push(letter),
-            Key::Plain(KeyCode::Tab) => self.before.push('\t'),
-            Key::Control('j') => self.before.push('\n'),
-            Key::Plain(KeyCode::Backspace) | Key::Control('h') => {
-                self.before.pop();
-            }
-            Key::Plain(KeyCode::Delete) if !self.after.is_empty() => {
-                self.after.remove(0);
-            }
-            Key::Plain(KeyCode::Left) => self.move_to(self.before.char_indices().last().map_or(0, |(at, _)| at)),
-            Key::Plain(KeyCode::Right) if !self.after.is_empty() => self.before.push(self.after.remove(0)),
-            Key::WordLeft => self.move_to(self.start_of_word()),
-            Key::WordRight => {
-                let rest = self.after.trim_start().trim_start_matches(is_in_word);
-                self.move_to(self.before.len() + self.after.len() - rest.len());
-            }
-            Key::Plain(KeyCode::Home) | Key::Control('a') => self.move_to(0),
-            Key::Plain(KeyCode::End) | Key::Control('e') => self.move_to(self.before.len() + self.after.len()),
-            Key::Control('u') => self.before.clear(),
-            Key::Control('k') => self.after.clear(),
-            Key::Control('w') => self.before.truncate(self.start_of_word()),
-            Key::Plain(KeyCode::Up) if self.recalled > 0 => self.recall(self.recalled - 1),
-            Key::Plain(KeyCode::Down) if self.recalled < self.history.len() => self.recall(self.recalled + 1),
-            _ => {}
-        }
-    }
-
-    fn start_of_word(&self) -> usize {
-        self.before.trim_end().trim_end_matches(is_in_word).len()
-    }
-
-    fn move_to(&mut self, offset: usize) {
-        self.before += &self.after;
-        self.after = self.before.split_off(offset);
-    }
-
-    fn recall(&mut self, entry: usize) {
-        self.recalled = entry;
-        self.before = self.history.get(entry).cloned().unwrap_or_default();
-        self.after.clear();
-    }
-
-    fn submit(&mut self) -> io::Result<String> {
-        self.entered = None;
-        let line = std::mem::take(&mut self.before) + &std::mem::take(&mut self.after);
-        if !line.trim().is_empty() {
-            self.history.push(line.clone());
-        }
-        self.recalled = self.history.len();
-        let fresh_line = if self.column > 0 { "\n" } else { "" };
-        self.write(&format!("{fresh_line}{MARK}{}\n", printable(&line)))?;
-        Ok(line)
+        self.lines.recv().await.transpose()
     }
 
     /// Adds to the output above the prompt.
-    pub fn write(&mut self, text: &str) -> io::Result<()> {
-        if text.is_empty() {
-            return Ok(());
-        }
-        let mut screen = io::stdout();
-        queue!(screen, MoveToColumn(0), Clear(ClearType::CurrentLine))?;
-        if self.column > 0 {
-            queue!(screen, MoveUp(1), move_to_column(self.column))?;
-        }
-        queue!(screen, Print(text.replace('\n', "\r\n")))?;
-        let columns = columns();
-        for letter in anstream::adapter::strip_str(text).flat_map(str::chars) {
-            self.column = match letter {
-                '\n' => 0,
-                '\t' => (self.column + 1).next_multiple_of(TAB_STOP).min(columns - 1),
-                _ if self.column + width(letter) > columns => width(letter),
-                _ => self.column + width(letter),
-            };
-        }
-        if self.column > 0 {
-            queue!(screen, Print("\r\n"))?;
-        }
-        if self.column >= columns {
-            self.column = 0;
-        }
-        self.draw()
-    }
-
-    /// Shows as much around the cursor as one row holds.
-    fn draw(&self) -> io::Result<()> {
-        let room = columns().saturating_sub(MARK.len() + 1);
-        let left: String = fit(self.before.chars().rev(), room).chars().rev().collect();
-        let used: usize = left.chars().map(width).sum();
-        let right = fit(self.after.chars(), room - used);
-        execute!(
-            io::stdout(),
-            MoveToColumn(0),
-            Print(format!("{MARK}{left}{right}")),
-            Clear(ClearType::UntilNewLine),
-            move_to_column(MARK.len() + used)
-        )
+    pub fn write(&self, text: String) {
+        let _ = self.output.send(text);
     }
 }
 
 impl Drop for LineEditor {
     fn drop(&mut self) {
-        let mut screen = io::stdout();
-        let _ = queue!(
-            screen,
-            MoveToColumn(0),
-            Clear(ClearType::CurrentLine),
-            DisableBracketedPaste
-        );
-        let _ = screen.flush();
-        let _ = terminal::disable_raw_mode();
+        self.must_close.store(true, Ordering::Relaxed);
+        let _ = self.closed.recv_timeout(CLOSING);
+        let _ = crossterm::terminal::disable_raw_mode();
     }
 }
 
-#[derive(Clone, Copy)]
-enum Key {
-    Plain(KeyCode),
-    Control(char),
-    WordLeft,
-    WordRight,
+fn read_lines(mut editor: Reedline, prompt: &PromptBelowOutput, typed: &UnboundedSender<io::Result<String>>) {
+    loop {
+        match editor.read_line(prompt) {
+            Ok(Signal::Success(line)) => {
+                let _ = typed.send(Ok(line));
+            }
+            // The cursor is still in the prompt.
+            Ok(Signal::ExternalBreak(_)) => {
+                let _ = writeln!(io::stdout());
+                return;
+            }
+            // Ctrl-C, or Ctrl-D on an empty line.
+            Ok(_) => return,
+            Err(error) => {
+                let _ = typed.send(Err(error));
+                return;
+            }
+        }
+    }
 }
 
-fn key_of(event: &Event) -> Option<Key> {
-    let key = event.as_key_press_event()?;
-    if key.modifiers == KeyModifiers::ALT {
-        return match key.code {
-            KeyCode::Char('b') | KeyCode::Left => Some(Key::WordLeft),
-            KeyCode::Char('f') | KeyCode::Right => Some(Key::WordRight),
-            _ => None,
+/// `reedline` prints only whole lines. So that an answer shows as it streams, its last line is a part of the prompt.
+struct Printer {
+    arrived: mpsc::Receiver<String>,
+    unfinished_line: Arc<Mutex<String>>,
+    repaint: RepaintSignal,
+}
+
+impl ExternalOutput for Printer {
+    fn drain(&mut self) -> io::Result<Vec<String>> {
+        let mut text = self.unfinished_line.locked();
+        for piece in self.arrived.try_iter() {
+            text.push_str(&piece);
+            self.repaint.request_repaint();
+        }
+        let Some(last_break) = text.rfind('\n') else {
+            return Ok(Vec::new());
         };
-    }
-    if key.modifiers != KeyModifiers::CONTROL {
-        return Some(Key::Plain(key.code));
-    }
-    match key.code {
-        KeyCode::Char(letter) => Some(Key::Control(letter)),
-        KeyCode::Left => Some(Key::WordLeft),
-        KeyCode::Right => Some(Key::WordRight),
-        _ => None,
+        let whole_lines = text.drain(..=last_break).collect();
+        Ok(vec![whole_lines])
     }
 }
 
-fn is_in_word(letter: char) -> bool {
-    !letter.is_whitespace()
+#[derive(Default)]
+struct PromptBelowOutput {
+    unfinished_line: Arc<Mutex<String>>,
 }
 
-fn width(letter: char) -> usize {
-    letter.width().unwrap_or(0)
-}
+impl Prompt for PromptBelowOutput {
+    fn render_prompt_left(&self) -> Cow<'_, str> {
+        let line = self.unfinished_line.locked();
+        if line.is_empty() {
+            return "".into();
+        }
+        format!("{line}\n").into()
+    }
 
-/// A terminal that does not know its size says 0.
-fn columns() -> usize {
-    match terminal::size() {
-        Ok((columns @ 1.., _)) => columns.into(),
-        _ => 80,
+    fn render_prompt_right(&self) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn render_prompt_indicator(&self, _: PromptEditMode) -> Cow<'_, str> {
+        "> ".into()
+    }
+
+    fn render_prompt_multiline_indicator(&self) -> Cow<'_, str> {
+        "  ".into()
+    }
+
+    fn render_prompt_history_search_indicator(&self, search: PromptHistorySearch) -> Cow<'_, str> {
+        format!("(search: {}) ", super::printable(&search.term)).into()
+    }
+
+    fn get_prompt_color(&self) -> Color {
+        Color::Default
     }
 }
 
-fn move_to_column(column: usize) -> MoveToColumn {
-    MoveToColumn(column.try_into().unwrap_or(0))
-}
+/// `reedline` spells out control characters, but not those that reorder text.
+struct PlainText;
 
-/// The first letters that fit in `room` columns, with a sign for each line break.
-fn fit(letters: impl Iterator<Item = char>, mut room: usize) -> String {
-    let mut shown = String::new();
-    for letter in letters {
-        let letter = match letter {
-            '\n' => '↵',
-            _ if letter.is_control() || super::acts_on_terminal(letter) => ' ',
-            _ => letter,
-        };
-        let Some(rest) = room.checked_sub(width(letter)) else {
-            break;
-        };
-        room = rest;
-        shown.push(letter);
+impl Highlighter for PlainText {
+    fn highlight(&self, line: &str, _: usize) -> StyledText {
+        let mut shown = StyledText::new();
+        // The replacement has as many bytes as each of them, so the cursor keeps its place.
+        shown.push((Color::Default.normal(), line.replace(super::reorders_text, "\u{fffd}")));
+        shown
     }
-    shown
 }

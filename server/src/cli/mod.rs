@@ -16,6 +16,7 @@ mod generate;
 mod input;
 mod install_omp;
 mod installed;
+mod keys;
 mod line_editor;
 mod project;
 mod render;
@@ -176,8 +177,11 @@ fn printable(text: &str) -> String {
 }
 
 fn acts_on_terminal(letter: char) -> bool {
-    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    reorders || (letter.is_control() && letter != '\n' && letter != '\t')
+    reorders_text(letter) || (letter.is_control() && letter != '\n' && letter != '\t')
+}
+
+fn reorders_text(letter: char) -> bool {
+    matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn block_on(level: Level, command: impl Future<Output = Exit>) -> Exit {
