@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::authority::Authority;
 use crate::permission::Needs;
+use crate::profile::Profile;
 use crate::refusal::Refusal;
 use crate::rule::Rule;
 use crate::rules::Rules;
@@ -55,17 +56,40 @@ pub enum Approval {
     Refuse(Refusal),
 }
 
-/// A thread's mode, and whether it is the one that the user wanted.
+/// The mode that the user wants a thread in. `sandbox` cannot be had, so such a thread works in `ask`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Footing {
-    pub mode: Authority,
-    /// The user wanted `sandbox`, which cannot be had, and has chosen no other mode since.
-    pub lacks_sandbox: bool,
-}
+pub struct ThreadMode(Authority);
 
-impl Footing {
+impl ThreadMode {
+    pub fn new(wanted: Authority) -> Self {
+        Self(wanted)
+    }
+
+    /// What the thread's record keeps.
+    pub fn wanted(self) -> Authority {
+        self.0
+    }
+
+    /// Never `sandbox`.
+    pub fn in_force(self) -> Authority {
+        self.0.without_sandbox()
+    }
+
+    pub fn lacks_sandbox(self) -> bool {
+        self.wanted() != self.in_force()
+    }
+
+    /// What the mode gives before anything is known of the project.
+    pub fn profile(self) -> Profile {
+        Profile::of_mode(self.in_force())
+    }
+
+    pub fn only_reads(self) -> bool {
+        self.profile().only_reads()
+    }
+
     pub fn decide(self, mut user_rules: UserRules, rules: &Rules, needs: &Needs) -> Approval {
-        let mut always = rules.verdict(self.mode, needs);
+        let mut always = rules.verdict(self.in_force(), needs);
         if !user_rules.only_reads && self.asks_each_time(needs) {
             if user_rules.by_rules == Ruling::Allow {
                 user_rules.by_rules = Ruling::Prompt;
@@ -74,7 +98,7 @@ impl Footing {
                 always = None;
             }
         }
-        decide(self.mode, user_rules, always)
+        decide(self.in_force(), user_rules, always)
     }
 
     /// What "always" would add. With nothing here, it is not offered.
@@ -82,12 +106,12 @@ impl Footing {
         if self.asks_each_time(needs) {
             return Vec::new();
         }
-        rules.to_offer(self.mode, needs)
+        rules.to_offer(self.in_force(), needs)
     }
 
     /// Whoever has chosen the sandbox counts on it. So no earlier answer and no setting lets a command run outside it.
     fn asks_each_time(self, needs: &Needs) -> bool {
-        self.lacks_sandbox && !needs.is_write_or_tool
+        self.lacks_sandbox() && !needs.is_write_or_tool
     }
 }
 

@@ -19,7 +19,7 @@ use crate::handshake::{DialError, dial};
 const LOST: &str = "the connection to the omp-acp daemon was lost before it answered. \
     The request was not repeated; the next one reconnects";
 
-/// The key of the memo about `initialize`, as JSON. Every other key is a thread's id.
+/// The key of the saved state about `initialize`, as JSON. Every other key is a thread's id.
 const INITIALIZE_KEY: &str = r#""""#;
 
 /// A line for the daemon.
@@ -50,14 +50,14 @@ struct Shared {
     daemon: Daemon,
     in_flight: Vec<Unanswered>,
     /// What the daemon has asked us to pass to the next one, by its key as JSON.
-    memos: BTreeMap<String, Value>,
+    saved_states: BTreeMap<String, Value>,
     editor_is_done: bool,
 }
 
 static SHARED: Mutex<Shared> = Mutex::new(Shared {
     daemon: Daemon::Gone,
     in_flight: Vec::new(),
-    memos: BTreeMap::new(),
+    saved_states: BTreeMap::new(),
     editor_is_done: false,
 });
 /// Held across each write to the daemon, so that a restart never cuts a line in two.
@@ -150,14 +150,14 @@ pub fn refuse(problem: &str) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn connect(address: SocketAddr, patience: Duration) -> Result<Arc<TcpStream>, DialError> {
+fn connect(address: SocketAddr, timeout: Duration) -> Result<Arc<TcpStream>, DialError> {
     let start = Instant::now();
-    let memos: Vec<Value> = shared().memos.values().cloned().collect();
+    let saved_states: Vec<Value> = shared().saved_states.values().cloned().collect();
     loop {
-        match dial(address, &memos) {
+        match dial(address, &saved_states) {
             // A daemon that is stopping accepts and then closes. Nothing has been sent to it.
             Err(DialError::NoDaemon { .. } | DialError::Unproven(_) | DialError::Slow(_))
-                if start.elapsed() < patience =>
+                if start.elapsed() < timeout =>
             {
                 thread::sleep(Duration::from_millis(50));
             }
@@ -230,7 +230,7 @@ fn hand_over(next: Arc<TcpStream>) {
             editor::fail(id, LOST);
         }
     }
-    let keys: Vec<String> = shared().memos.keys().cloned().collect();
+    let keys: Vec<String> = shared().saved_states.keys().cloned().collect();
     for key in keys {
         if key != INITIALIZE_KEY {
             let _ = send(&rejoin(&key));
@@ -257,7 +257,7 @@ fn copy_to_editor(daemon: &TcpStream) {
         if input.read_until(b'\n', &mut batch).is_err() || !batch[start..].ends_with(b"\n") {
             break;
         }
-        if note(&batch[start..]) == Audience::Shim {
+        if note(&batch[start..]) == Recipient::Shim {
             batch.truncate(start);
         }
         if !input.buffer().contains(&b'\n') {
@@ -268,48 +268,48 @@ fn copy_to_editor(daemon: &TcpStream) {
 
 /// Who a line from the daemon is for.
 #[derive(PartialEq)]
-enum Audience {
+enum Recipient {
     Editor,
     Shim,
 }
 
 /// Updates the shared state from a line of the daemon's.
-fn note(line: &[u8]) -> Audience {
+fn note(line: &[u8]) -> Recipient {
     let Some(envelope) = Envelope::parse(line) else {
-        return Audience::Editor;
+        return Recipient::Editor;
     };
     match envelope.method.as_deref() {
         None => match envelope.id.and_then(|id| canonical(id.get())) {
             Some(id) => note_response(&id, line),
-            None => Audience::Editor,
+            None => Recipient::Editor,
         },
         Some(surface::RESTART) => {
             note_restart();
-            Audience::Shim
+            Recipient::Shim
         }
         Some(proof::MEMO) => {
             let params = envelope
                 .params
                 .and_then(|params| serde_json::from_str(params.get()).ok());
-            note_memo(&params.unwrap_or(Value::Null));
-            Audience::Shim
+            save_state(&params.unwrap_or(Value::Null));
+            Recipient::Shim
         }
-        Some(_) => Audience::Editor,
+        Some(_) => Recipient::Editor,
     }
 }
 
-fn note_response(id: &str, line: &[u8]) -> Audience {
+fn note_response(id: &str, line: &[u8]) -> Recipient {
     let mut state = shared();
     let is_answered = |request: &Unanswered| request.message.id.as_deref() == Some(id);
     let Some(index) = state.in_flight.iter().position(is_answered) else {
-        return Audience::Editor;
+        return Recipient::Editor;
     };
     if matches!(state.daemon, Daemon::Restarting(_)) && is_handed_back(line) {
         state.in_flight[index].may_resend = true;
-        return Audience::Shim;
+        return Recipient::Shim;
     }
     state.in_flight.remove(index);
-    Audience::Editor
+    Recipient::Editor
 }
 
 /// Whether the daemon says that it has left the request for the next one.
@@ -326,12 +326,12 @@ fn note_restart() {
     }
 }
 
-fn note_memo(params: &Value) {
+fn save_state(params: &Value) {
     let key = params["key"].to_string();
-    let memo = &params["memo"];
-    if memo.is_null() {
-        shared().memos.remove(&key);
+    let saved = &params["memo"];
+    if saved.is_null() {
+        shared().saved_states.remove(&key);
     } else {
-        shared().memos.insert(key, memo.clone());
+        shared().saved_states.insert(key, saved.clone());
     }
 }

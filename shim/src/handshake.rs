@@ -23,7 +23,7 @@ pub enum DialError {
          Stop that program, or use another port (OMP_ACP_SERVER_PORT). `omp-acp doctor` says more"
     )]
     Unproven(SocketAddr),
-    #[error("the program on {0} has not answered in {patience:?}. If it is omp-acp, it is starting, stopped or overloaded: try again", patience = limits::PROOF)]
+    #[error("the program on {0} has not answered in {timeout:?}. If it is omp-acp, it is starting, stopped or overloaded: try again", timeout = limits::PROOF)]
     Slow(SocketAddr),
     #[error("the program on {address} cannot be checked against the secret file {}: {cause}", path.display())]
     Secret {
@@ -38,8 +38,8 @@ pub enum DialError {
 }
 
 /// A proven connection. ACP starts with its next line.
-/// `memos` are what the daemon asked an earlier connection to remember.
-pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError> {
+/// `saved_states` are what the daemon asked an earlier connection to remember.
+pub fn dial(address: SocketAddr, saved_states: &[Value]) -> Result<TcpStream, DialError> {
     let stream = TcpStream::connect_timeout(&address, limits::FIRST_LINE)
         .map_err(|cause| DialError::NoDaemon { address, cause })?;
     stream.set_nodelay(true)?;
@@ -67,7 +67,8 @@ pub fn dial(address: SocketAddr, memos: &[Value]) -> Result<TcpStream, DialError
     let environment: Vec<_> = std::env::vars_os()
         .map(|(name, value)| [hex::encode(name.as_bytes()), hex::encode(value.as_bytes())])
         .collect();
-    let params = json!({"proof": challenge.prove(Side::Client, &secret), "environment": environment, "memos": memos});
+    let params =
+        json!({"proof": challenge.prove(Side::Client, &secret), "environment": environment, "memos": saved_states});
     let answer = call(&stream, address, proof::PROVE, &params)?;
     if let Some(refusal) = refusal(&answer) {
         return Err(refusal);

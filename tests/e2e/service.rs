@@ -318,6 +318,7 @@ fn doctor_names_the_first_broken_link_and_how_to_mend_it() {
     };
     let mut daemon = world.daemon(&["--root", world.project.to_str().unwrap()]);
     assert_has!(diagnosis(daemon.command(&["doctor"])), "ok jail");
+    assert!(!daemon.log().contains("closed a connection"), "{}", daemon.log());
 
     let secret = world.state().join("secret");
     std::fs::set_permissions(&secret, std::fs::Permissions::from_mode(0o644)).unwrap();

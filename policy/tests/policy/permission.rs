@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::approval::{Always, Approval, Footing, Ruling, UserRules};
+use omp_acp_policy::approval::{Always, Approval, Ruling, ThreadMode, UserRules};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
 use omp_acp_policy::hosts::Destination;
@@ -90,16 +90,13 @@ fn whoever_counts_on_the_sandbox_is_asked_about_each_command() {
         allowed: [Rule::Command("make".to_owned()), Rule::Tool("known".to_owned())].into(),
         rejected: [Rule::Command("rm".to_owned())].into(),
     };
-    let footing = Footing {
-        mode: Authority::Ask,
-        lacks_sandbox: true,
-    };
+    let mode = ThreadMode::new(Authority::Sandbox);
     let decide = |by_rules, needs: &Needs| {
         let user_rules = UserRules {
             by_rules,
             ..UserRules::UNASKED
         };
-        footing.decide(user_rules, &rules, needs)
+        mode.decide(user_rules, &rules, needs)
     };
     let denied = Approval::Refuse(Refusal::DeniedBySettings);
     let rejected = Approval::Refuse(Refusal::RejectedByRule);
@@ -108,12 +105,12 @@ fn whoever_counts_on_the_sandbox_is_asked_about_each_command() {
         assert_eq!(decide(Ruling::Prompt, &call), Approval::Ask);
         assert_eq!(decide(Ruling::Allow, &call), Approval::Ask);
         assert_eq!(decide(Ruling::Deny, &call), denied);
-        assert_eq!(footing.to_offer(&rules, &call), []);
+        assert_eq!(mode.to_offer(&rules, &call), []);
     }
     assert_eq!(decide(Ruling::Prompt, &command("rm x")), rejected);
     assert_eq!(decide(Ruling::Prompt, &tool("known")), Approval::Run);
     assert_eq!(decide(Ruling::Prompt, &tool("new")), Approval::Ask);
-    assert_eq!(footing.to_offer(&rules, &tool("new")), [Rule::Tool("new".to_owned())]);
+    assert_eq!(mode.to_offer(&rules, &tool("new")), [Rule::Tool("new".to_owned())]);
 }
 
 #[test]

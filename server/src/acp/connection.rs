@@ -13,7 +13,7 @@ use omp_acp_agents::startup::Credentials;
 use omp_acp_base::disk::blocking;
 use omp_acp_base::lines::Line;
 use omp_acp_base::util::Locked;
-use omp_acp_policy::authority::{Authority, Caller, Peer};
+use omp_acp_policy::authority::{Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::framing::Envelope;
 use omp_acp_policy::refusal::Refusal;
@@ -24,12 +24,12 @@ use tokio::io::AsyncWrite;
 use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
-use super::editor::Wire;
-use super::handlers::{Request, encode};
+use super::editor::EditorLink;
+use super::handlers::{ServedRequest, encode};
 use super::listing::KeptListings;
-use super::order::Order;
+use super::order::RequestOrder;
 use super::outbox::Outbox;
-use super::params::{Memo, Workspace};
+use super::params::{SavedState, Workspace};
 use super::{Admitted, Server, errors, params};
 use crate::pool::ClientId;
 use crate::thread::{Attached, Client, Fault};
@@ -40,8 +40,7 @@ const LAST_WRITE: Duration = Duration::from_secs(1);
 pub struct Connection {
     pub(super) id: ClientId,
     pub(super) caller: Caller,
-    /// The mode that its new threads get, as far as that is known before one is opened.
-    pub(super) starting_mode: Authority,
+
     pub(super) server: Arc<Server>,
     pub(super) environment: Arc<Environment>,
     pub(super) offers: Offers,
@@ -62,9 +61,9 @@ pub(super) struct OpenThreads {
     pub workspaces: HashMap<String, Workspace>,
     /// The threads that the editor closed last. A stray prompt must not reopen them.
     pub closed: VecDeque<String>,
-    pub order: Order,
-    pub has_ended: bool,
-    pub restart: Option<crate::thread::Announcement>,
+    pub order: RequestOrder,
+
+    pub restart: Option<crate::thread::RestartAnnouncement>,
 }
 
 /// Boxed, so that the engine is compiled once for the socket and for stdio.
@@ -113,14 +112,14 @@ async fn run_engine(input: Input, connection: &Arc<Connection>) -> Result<(), ag
         .builder()
         .on_receive_dispatch(
             async move |dispatch: Dispatch, engine| {
-                let wire = Wire {
+                let link = EditorLink {
                     engine,
                     outbox: dispatcher.outbox.clone(),
                     peer: dispatcher.caller.peer(),
                 };
                 match dispatch {
-                    Dispatch::Request(message, responder) => dispatcher.dispatch(message, Some(responder), wire),
-                    Dispatch::Notification(message) => dispatcher.dispatch(message, None, wire),
+                    Dispatch::Request(message, responder) => dispatcher.dispatch(message, Some(responder), link),
+                    Dispatch::Notification(message) => dispatcher.dispatch(message, None, link),
                     Dispatch::Response(result, router) => return router.route_with_result(result),
                 }
                 Ok(())
@@ -177,16 +176,14 @@ impl Connection {
         let Admitted {
             peer,
             environment,
-            memos,
+            saved_states,
         } = admitted;
         let environment = Arc::new(environment);
-        let caller = Caller::new(peer, server.ceiling).starting_in(server.start);
-        let starting_mode = caller.starting_mode(None).without_sandbox();
+
         let connection = Arc::new(Self {
             offers: server.threads.pool.agent.offers(&environment).await,
             id: server.next_id(),
-            caller,
-            starting_mode,
+            caller: server.caller(peer),
             server: server.clone(),
             environment,
             secrets_learned: SetOnce::new(),
@@ -199,10 +196,13 @@ impl Connection {
         server.host().tasks.spawn(connection.clone().learn_secrets());
         server.threads.pool.join(connection.id);
         server.connections.locked().push(Arc::downgrade(&connection));
-        for memo in memos.into_iter().filter_map(|memo| serde_json::from_value(memo).ok()) {
-            match memo {
-                Memo::Initialize(params) => connection.note_client(&params),
-                Memo::Thread { id, workspace } => {
+        for state in saved_states
+            .into_iter()
+            .filter_map(|state| serde_json::from_value(state).ok())
+        {
+            match state {
+                SavedState::Initialize(params) => connection.note_client(&params),
+                SavedState::Thread { id, workspace } => {
                     connection.threads.locked().workspaces.insert(id, workspace);
                 }
             }
@@ -225,11 +225,7 @@ impl Connection {
 
     fn end(self: &Arc<Self>) {
         self.outbox.broken.cancel();
-        let ended = OpenThreads {
-            has_ended: true,
-            ..OpenThreads::default()
-        };
-        let threads = std::mem::replace(&mut *self.threads.locked(), ended);
+        let threads = std::mem::take(&mut *self.threads.locked());
         // This detaches from the threads, now that the lock is released.
         drop(threads);
         *self.listings.locked() = KeptListings::default();
@@ -242,14 +238,14 @@ impl Connection {
     }
 
     /// Nothing here waits: each request is served by a task of its own.
-    fn dispatch(self: &Arc<Self>, message: UntypedMessage, responder: Option<Responder>, wire: Wire) {
+    fn dispatch(self: &Arc<Self>, message: UntypedMessage, responder: Option<Responder>, link: EditorLink) {
         let UntypedMessage { method: name, params } = message;
         let explain = |fault| errors::from_fault(&fault, &self.server.host().vault);
         let result = match (surface::admit(&name, self.caller), self.client.get()) {
             (Err(refusal), _) => Err(errors::method_refused(&name, refusal)),
             (Ok(method), _) if !self.offers.has(method) => Err(errors::method_refused(&name, Refusal::NotSupported)),
             (Ok(Method::Initialize), _) => params::parse(params)
-                .and_then(|request| encode(self.initialize(request, &wire)))
+                .and_then(|request| encode(self.initialize(request, &link)))
                 .map_err(explain),
             (Ok(_), None) => Err(errors::request_refused(Refusal::NotInitialized)),
             (Ok(Method::Cancel), _) => params::parse(params)
@@ -259,7 +255,7 @@ impl Connection {
                 Err(errors::request_refused(Refusal::TooManyRequests))
             }
             (Ok(method), Some(client)) => {
-                let request = Request::new(self.clone(), client.clone(), wire, &params, responder);
+                let request = ServedRequest::new(self.clone(), client.clone(), link, &params, responder);
                 // The task belongs to the server, so that a turn outlives its connection.
                 self.server
                     .host()

@@ -7,36 +7,36 @@ use agent_client_protocol::{ConnectionTo, Error, UntypedMessage, UntypedRole};
 use async_trait::async_trait;
 use omp_acp_agents::contract::{EditorReply, EditorRequest, Event, Host, Question};
 use omp_acp_base::util::Locked;
-use omp_acp_policy::authority::{Authority, Caller, Peer};
+use omp_acp_policy::authority::{Caller, Peer};
 use omp_acp_policy::proof;
 use serde::Serialize;
 use serde_json::json;
 
 use super::outbox::Outbox;
-use super::params::Memo;
-use super::presenter::{Presenter, Spelling, Update};
-use crate::thread::{Client, Editor, Reply};
+use super::params::SavedState;
+use super::presenter::{Presenter, Update};
+use crate::thread::{Client, Editor, QuestionOutcome};
 
 /// The error codes for "resource not found" and "method not found".
 const UNSERVED: [i32; 2] = [-32002, -32601];
 
 /// The way out to an editor.
 #[derive(Clone)]
-pub struct Wire {
+pub struct EditorLink {
     pub engine: ConnectionTo<UntypedRole>,
     pub outbox: Arc<Outbox>,
     pub peer: Peer,
 }
 
-impl Wire {
+impl EditorLink {
     pub fn notify(&self, method: &str, params: impl Serialize) {
         let _ = UntypedMessage::new(method, params).and_then(|message| self.engine.send_notification(message));
     }
 
-    /// Has the shim keep the memo for the next daemon. With `None` it forgets the key.
-    pub fn remember(&self, key: &str, memo: Option<&Memo>) {
+    /// Has the shim keep the state for the next daemon. With `None` it forgets the key.
+    pub fn save_in_shim(&self, key: &str, state: Option<&SavedState>) {
         if self.peer == Peer::Owner {
-            self.notify(proof::MEMO, json!({"key": key, "memo": memo}));
+            self.notify(proof::MEMO, json!({"key": key, "memo": state}));
         }
     }
 
@@ -46,7 +46,7 @@ impl Wire {
 }
 
 pub struct ThreadEditor {
-    wire: Wire,
+    link: EditorLink,
     pub(super) host: Arc<Host>,
     pub(super) thread: wire::SessionId,
     pub(super) has_forms: bool,
@@ -62,33 +62,19 @@ struct Notification<'a> {
 }
 
 impl ThreadEditor {
-    pub fn new(
-        wire: Wire,
-        host: Arc<Host>,
-        client: &Client,
-        thread: &str,
-        spellings: Vec<Spelling>,
-        mode: Authority,
-    ) -> Self {
-        let presenter = Mutex::new(Presenter::new(
-            host.clone(),
-            client.caller,
-            client.shows,
-            spellings,
-            mode,
-        ));
+    pub fn new(link: EditorLink, host: Arc<Host>, client: &Client, thread: &str, presenter: Presenter) -> Self {
         Self {
-            wire,
+            link,
             host,
             thread: thread.to_owned().into(),
             has_forms: client.questions,
             caller: client.caller,
-            presenter,
+            presenter: Mutex::new(presenter),
         }
     }
 
     pub(super) fn update(&self, update: Update) {
-        self.wire.notify(
+        self.link.notify(
             "session/update",
             Notification {
                 session_id: &self.thread,
@@ -102,9 +88,9 @@ impl ThreadEditor {
         &self,
         request: R,
     ) -> Option<Result<R::Response, Error>> {
-        let sent = self.wire.engine.send_request(request);
-        match self.wire.outbox.broken.run_until_cancelled(sent.block_task()).await? {
-            Err(error) if agent_client_protocol::is_incoming_transport_closed(&error) || !self.wire.is_open() => None,
+        let sent = self.link.engine.send_request(request);
+        match self.link.outbox.broken.run_until_cancelled(sent.block_task()).await? {
+            Err(error) if agent_client_protocol::is_incoming_transport_closed(&error) || !self.link.is_open() => None,
             response => Some(response),
         }
     }
@@ -120,14 +106,14 @@ impl Editor for ThreadEditor {
     }
 
     async fn has_room(&self) -> bool {
-        self.wire.outbox.has_room().await
+        self.link.outbox.has_room().await
     }
 
     fn is_listening(&self) -> bool {
-        self.wire.is_open()
+        self.link.is_open()
     }
 
-    async fn ask(&self, question: &Question) -> Reply {
+    async fn ask(&self, question: &Question) -> QuestionOutcome {
         self.put_question(question).await
     }
 
@@ -149,7 +135,7 @@ impl Editor for ThreadEditor {
         };
         thread.clone_from(&self.thread);
         if let Some(path) = path {
-            *path = self.presenter.locked().spell(path).into();
+            *path = self.presenter.locked().editors_path(path).into();
         }
         let message: UntypedMessage = serde_json::to_value(request).and_then(serde_json::from_value).ok()?;
         let response = self.request(message).await?;

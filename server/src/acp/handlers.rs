@@ -15,19 +15,19 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::connection::Connection;
-use super::editor::Wire;
+use super::editor::EditorLink;
 use super::initialize::AUTH_METHOD;
 use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
 use crate::pool::{ClientId, Ending};
-use crate::thread::{Announcement, Client, Fault, Outcome, Setting, Stop, Threads};
+use crate::thread::{Client, ConfigOption, Fault, Outcome, RestartAnnouncement, Stop, Threads};
 
 /// A request that is being served.
-pub(super) struct Request {
+pub(super) struct ServedRequest {
     pub connection: Arc<Connection>,
     pub client: Arc<Client>,
-    pub wire: Wire,
+    pub link: EditorLink,
     /// The thread that it names, and its position among the requests about that one.
     thread: Option<String>,
     position: Option<Position>,
@@ -52,11 +52,11 @@ pub fn respond(
     let _ = responder.respond_with_result(result);
 }
 
-impl Request {
+impl ServedRequest {
     pub fn new(
         connection: Arc<Connection>,
         client: Arc<Client>,
-        wire: Wire,
+        link: EditorLink,
         params: &Value,
         responder: Option<Responder>,
     ) -> Self {
@@ -69,7 +69,7 @@ impl Request {
         Self {
             connection,
             client,
-            wire,
+            link,
             thread,
             position,
             withdrawal: responder.as_ref().map(Responder::cancellation),
@@ -113,12 +113,18 @@ impl Request {
             Method::SetConfigOption => encode(self.set_config_option(parse(params)?).await?),
             Method::SetMode => {
                 let request: wire::SetSessionModeRequest = parse(params)?;
-                self.attached().await?.set(Setting::Mode, &request.mode_id.0).await?;
+                self.attached()
+                    .await?
+                    .set(ConfigOption::Mode, &request.mode_id.0)
+                    .await?;
                 encode(wire::SetSessionModeResponse::new())
             }
             Method::SetModel => {
                 let request: params::SetModel = parse(params)?;
-                self.attached().await?.set(Setting::Model, &request.model_id).await?;
+                self.attached()
+                    .await?
+                    .set(ConfigOption::Model, &request.model_id)
+                    .await?;
                 encode(Map::new())
             }
             Method::List => {
@@ -133,7 +139,7 @@ impl Request {
                 encode(thread.interrupt().await?)
             }
             Method::Drain => {
-                let announcement = Announcement::new(self.threads().clone());
+                let announcement = RestartAnnouncement::new(self.threads().clone());
                 self.connection.threads.locked().restart = Some(announcement);
                 encode(Map::new())
             }
@@ -168,7 +174,7 @@ impl Request {
     pub async fn withdrawn(&self) {
         if let Some(withdrawal) = &self.withdrawal {
             withdrawal.cancelled().await;
-            if self.wire.is_open() {
+            if self.link.is_open() {
                 return;
             }
         }
@@ -254,13 +260,13 @@ impl Request {
         &self,
         request: wire::SetSessionConfigOptionRequest,
     ) -> Result<wire::SetSessionConfigOptionResponse, Fault> {
-        let (Some(setting), wire::SessionConfigOptionValue::ValueId { value }) =
-            (options::setting(&request.config_id.0), request.value)
+        let (Some(option), wire::SessionConfigOptionValue::ValueId { value }) =
+            (options::by_id(&request.config_id.0), request.value)
         else {
             return Err(Fault::about(request.config_id.0)(Refusal::UnknownOption));
         };
         let attached = self.attached().await?;
-        attached.set(setting, &value.0).await?;
+        attached.set(option, &value.0).await?;
         let options = attached.thread.view().await?.settings.options();
         Ok(wire::SetSessionConfigOptionResponse::new(options::config_options(
             &options,

@@ -7,27 +7,26 @@ use omp_acp_agents::startup::Services;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::disclosure::Disclosure;
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_policy::surface::{
-    Method, {self},
-};
+use omp_acp_policy::surface::{self, Method};
 use serde_json::{Map, Value, json};
 
 use super::connection::Connection;
-use super::editor::Wire;
-use super::params::Memo;
-use crate::thread::{Client, Shows};
+use super::editor::EditorLink;
+use super::params::SavedState;
+use crate::thread::{Client, OptionalUpdates};
 
 pub const AUTH_METHOD: &str = "omp-setup";
 
 impl Connection {
-    pub(super) fn initialize(&self, request: wire::InitializeRequest, wire: &Wire) -> wire::InitializeResponse {
+    pub(super) fn initialize(&self, request: wire::InitializeRequest, link: &EditorLink) -> wire::InitializeResponse {
         self.note_client(&request);
         let mut auth_methods = Vec::new();
         if surface::serves(Method::Authenticate, self.caller) {
             auth_methods.extend(auth_method(&request.client_capabilities));
         }
-        wire.remember("", Some(&Memo::Initialize(Box::new(request))));
-        let mut own = self.meta(self.starting_mode, None, &[], false);
+        link.save_in_shim("", Some(&SavedState::Initialize(Box::new(request))));
+        let starting_mode = self.caller.starting_mode(None).without_sandbox();
+        let mut own = self.meta(starting_mode, None, &[], false);
         own.extend(meta("steering", json!({"supported": self.offers.has(Method::Steer)})));
         wire::InitializeResponse::new(agent_client_protocol::schema::ProtocolVersion::V1)
             .agent_info(wire::Implementation::new("omp-acp", env!("CARGO_PKG_VERSION")))
@@ -56,7 +55,7 @@ impl Connection {
                 write_text_file: fs.write_text_file,
                 terminal: *terminal,
             },
-            shows: Shows {
+            optional_updates: OptionalUpdates {
                 notices: session.as_ref().is_some_and(|session| session.notices.is_some()),
                 compaction: session.as_ref().is_some_and(|session| session.compaction.is_some()),
                 subagents: subagents.is_some(),

@@ -137,7 +137,7 @@ impl Listing {
 
 /// Which threads a terminal command asks for.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Filter {
+pub struct ThreadFilter {
     pub cwd: Option<PathBuf>,
     /// What their ids start with.
     pub prefix: String,
@@ -145,7 +145,7 @@ pub struct Filter {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Row {
+pub struct ThreadRow {
     pub id: String,
     pub title: String,
     pub cwd: PathBuf,
@@ -154,7 +154,11 @@ pub struct Row {
 }
 
 /// Open threads that are busy or asked for by id, since they may not be stored yet. Then the stored ones, newest first.
-pub async fn rows(threads: &Arc<Threads>, client: &Client, Filter { cwd, prefix }: Filter) -> Result<Vec<Row>, Fault> {
+pub async fn rows(
+    threads: &Arc<Threads>,
+    client: &Client,
+    ThreadFilter { cwd, prefix }: ThreadFilter,
+) -> Result<Vec<ThreadRow>, Fault> {
     let title = |title: Option<&str>| presenter::title(title.unwrap_or_default(), &threads.pool.host.vault);
     let mut rows = Vec::new();
     for thread in threads.all() {
@@ -163,7 +167,7 @@ pub async fn rows(threads: &Arc<Threads>, client: &Client, Filter { cwd, prefix 
         let is_wanted = state != TurnState::Idle || !prefix.is_empty();
         let is_in_directory = cwd.as_ref().is_none_or(|cwd| *cwd == view.cwd);
         if is_wanted && is_in_directory && thread.id.starts_with(&prefix) {
-            rows.push(Row {
+            rows.push(ThreadRow {
                 id: thread.id.clone(),
                 title: title(view.title.as_deref()),
                 cwd: view.cwd,
@@ -175,7 +179,7 @@ pub async fn rows(threads: &Arc<Threads>, client: &Client, Filter { cwd, prefix 
     let open: HashSet<String> = rows.iter().map(|row| row.id.clone()).collect();
     for thread in threads.list(client, cwd).await? {
         if !open.contains(&thread.id) && thread.id.starts_with(&prefix) {
-            rows.push(Row {
+            rows.push(ThreadRow {
                 id: thread.id.clone(),
                 title: title(thread.title.as_deref()),
                 cwd: thread.cwd.clone(),

@@ -20,12 +20,12 @@ pub mod status;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_agents::contract::Host;
-use omp_acp_base::disk::Stamp;
-use omp_acp_policy::authority::{Authority, Peer};
+use omp_acp_base::disk::{Stamp, blocking};
+use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::environment::Environment;
 use serde_json::{Value, json};
 
@@ -40,13 +40,13 @@ pub struct Server {
     pub threads: Arc<Threads>,
     pub ceiling: Authority,
     /// The mode that the operator wants threads to start in.
-    pub start: Option<Authority>,
+    start: Option<Authority>,
     /// This process's own.
     pub environment: Environment,
     connections: Mutex<Vec<Weak<Connection>>>,
     last_id: AtomicU64,
     /// The file that this process was started from, as it was then.
-    pub executable: OnceLock<(PathBuf, Option<Stamp>)>,
+    executable: Option<(PathBuf, Option<Stamp>)>,
 }
 
 /// A peer that has been let in.
@@ -54,25 +54,25 @@ pub struct Admitted {
     pub peer: Peer,
     pub environment: Environment,
     /// What its shim kept from before the daemon restarted.
-    pub memos: Vec<Value>,
+    pub saved_states: Vec<Value>,
 }
 
 impl Server {
-    pub fn new(
-        threads: Arc<Threads>,
-        ceiling: Authority,
-        start: Option<Authority>,
-        environment: Environment,
-    ) -> Arc<Self> {
+    pub async fn new(threads: Arc<Threads>, ceiling: Authority, start: Option<Authority>) -> Arc<Self> {
+        let executable = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
         Arc::new(Self {
             threads,
             ceiling,
             start,
-            environment,
+            environment: Environment::default().with(std::env::vars_os()),
             connections: Mutex::default(),
-            executable: OnceLock::new(),
+            executable: executable.ok(),
             last_id: AtomicU64::new(0),
         })
+    }
+
+    pub fn caller(&self, peer: Peer) -> Caller {
+        Caller::new(peer, self.ceiling).starting_in(self.start)
     }
 
     pub fn host(&self) -> &Arc<Host> {

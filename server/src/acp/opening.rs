@@ -9,7 +9,6 @@ use omp_acp_agents::contract::Event;
 use omp_acp_base::disk::blocking;
 use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
 use omp_acp_policy::{limits, secrets, surface};
@@ -17,11 +16,11 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::editor::ThreadEditor;
-use super::handlers::{Request, encode};
-use super::options::Opened;
-use super::params::{Memo, Workspace};
-use super::presenter::Spelling;
-use crate::thread::{Attached, Attachment, Fault, Thread, Threads, View};
+use super::handlers::{ServedRequest, encode};
+use super::options::OpenResponse;
+use super::params::{SavedState, Workspace};
+use super::presenter::{PathAlias, Presenter};
+use crate::thread::{Attached, Attachment, Fault, Thread, ThreadView, Threads};
 
 /// Zed drops updates for a thread that it has not registered yet, so the commands are sent again after this.
 const REGISTRATION: Duration = Duration::from_millis(300);
@@ -32,7 +31,7 @@ struct OpenedThread {
     left_out: Vec<PathBuf>,
 }
 
-impl Request {
+impl ServedRequest {
     pub(super) async fn open(&mut self, method: Method, workspace: Workspace) -> Result<Value, Fault> {
         let has_servers = !workspace.mcp_servers.is_empty();
         let OpenedThread { attached, left_out } = tokio::select! {
@@ -45,10 +44,11 @@ impl Request {
                 return Err(Fault::Withdrawn);
             }
         };
-        let options = attached.thread.view().await?.settings.options();
+        let settings = attached.thread.view().await?.settings;
+        let options = settings.options();
         let mut refused = Vec::new();
-        if has_servers && Profile::of_mode(options.mode).only_reads() {
-            refused.push(Profile::of_mode(options.mode).reword(Refusal::McpServers));
+        if has_servers && settings.mode.only_reads() {
+            refused.push(settings.mode.profile().reword(Refusal::McpServers));
         }
         if !left_out.is_empty() {
             refused.push(Refusal::BroadDirectory);
@@ -65,7 +65,7 @@ impl Request {
             Method::New | Method::Fork => Some(attached.thread.id.clone()),
             _ => None,
         };
-        self.respond(encode(Opened::new(new_id, &options, self.client.caller, meta)));
+        self.respond(encode(OpenResponse::new(new_id, &options, self.client.caller, meta)));
         attached.introduce(false);
         self.introduce_again(&attached, method, left_out);
         // The answer has been sent above, and a request sends only its first.
@@ -123,21 +123,28 @@ impl Request {
     ) -> Result<Arc<Attached>, Fault> {
         let host = self.connection.server.host();
         let id = thread.id.clone();
-        let View { cwd, settings, .. } = thread.view().await?;
+        let ThreadView { cwd, settings, .. } = thread.view().await?;
         let spelled = workspace.directories();
-        let spellings = blocking(|disk| spelled.into_iter().map(|path| Spelling::of(path, disk)).collect()).await;
+        let aliases = blocking(|disk| spelled.into_iter().map(|path| PathAlias::of(path, disk)).collect()).await;
         if self.client.caller.may_have(Authority::Ask) {
             host.vault
                 .learn(workspace.mcp_servers.iter().flat_map(secrets_of).collect());
         }
 
-        let editor = Arc::new(ThreadEditor::new(
-            self.wire.clone(),
+        let client = &self.client;
+        let presenter = Presenter::new(
             host.clone(),
-            &self.client,
+            client.caller,
+            client.optional_updates,
+            aliases,
+            settings.mode.in_force(),
+        );
+        let editor = Arc::new(ThreadEditor::new(
+            self.link.clone(),
+            host.clone(),
+            client,
             &id,
-            spellings,
-            settings.mode,
+            presenter,
         ));
         let attachment = Arc::new(Attachment {
             client: self.client.clone(),
@@ -165,14 +172,14 @@ impl Request {
         let mut open = self.connection.threads.locked();
         open.attached.retain(|_, other| !other.attachment.left.is_cancelled());
         let is_full = open.attached.len() >= limits::THREADS_PER_CONNECTION && !open.attached.contains_key(id);
-        if open.has_ended || is_full {
+        if self.link.outbox.broken.is_cancelled() || is_full {
             return Err(Fault::about(limits::THREADS_PER_CONNECTION)(Refusal::TooManyThreads));
         }
-        let memo = Memo::Thread {
+        let state = SavedState::Thread {
             id: id.clone(),
             workspace: workspace.clone(),
         };
-        self.wire.remember(id, Some(&memo));
+        self.link.save_in_shim(id, Some(&state));
         open.workspaces.insert(id.clone(), workspace);
         open.closed.retain(|closed| closed != id);
         if let Some(earlier) = open.attached.insert(id.clone(), attached.clone()) {
@@ -202,7 +209,7 @@ impl Request {
     }
 
     pub(super) fn forget(&self, id: &str) {
-        self.wire.remember(id, None);
+        self.link.save_in_shim(id, None);
         let mut open = self.connection.threads.locked();
         open.workspaces.remove(id);
         open.closed.push_front(id.to_owned());

@@ -1,18 +1,19 @@
 //! A thread's options, in the three forms that editors know them by.
 
 use agent_client_protocol::v1::schema as wire;
+use agent_client_protocol::v1::schema::SessionConfigOptionCategory as Category;
 use omp_acp_agents::contract::Options;
 use omp_acp_policy::authority::Caller;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::thread::Setting;
+use crate::thread::ConfigOption;
 
-pub fn setting(id: &str) -> Option<Setting> {
+pub fn by_id(id: &str) -> Option<ConfigOption> {
     match id {
-        "model" => Some(Setting::Model),
-        "thinking" => Some(Setting::Thinking),
-        "mode" => Some(Setting::Mode),
+        "model" => Some(ConfigOption::Model),
+        "thinking" => Some(ConfigOption::Thinking),
+        "mode" => Some(ConfigOption::Mode),
         _ => None,
     }
 }
@@ -23,73 +24,47 @@ pub fn config_options(options: &Options, caller: Caller) -> Vec<wire::SessionCon
         model_option(options),
         thinking_option(options),
     ];
-    all.into_iter().flatten().filter_map(Select::into_option).collect()
-}
-
-/// An option that has one value out of a list.
-struct Select {
-    id: &'static str,
-    name: &'static str,
-    category: wire::SessionConfigOptionCategory,
-    current: String,
-    values: Vec<wire::SessionConfigSelectOption>,
-}
-
-impl Select {
-    /// `None` if there is nothing to choose from.
-    fn into_option(self) -> Option<wire::SessionConfigOption> {
-        if self.values.is_empty() {
-            return None;
-        }
-        let option = wire::SessionConfigOption::select(self.id, self.name, self.current, self.values);
-        Some(option.category(Some(self.category)))
-    }
+    all.into_iter().flatten().collect()
 }
 
 fn value(id: &str, name: &str) -> wire::SessionConfigSelectOption {
     wire::SessionConfigSelectOption::new(id.to_owned(), name)
 }
 
-fn mode_option(options: &Options, caller: Caller) -> Select {
-    let values = caller
-        .modes()
-        .map(|mode| value(mode.id(), mode.name()).description(mode.description()));
-    Select {
-        id: "mode",
-        name: "Mode",
-        category: wire::SessionConfigOptionCategory::Mode,
-        current: options.mode.id().to_owned(),
-        values: values.collect(),
-    }
+fn mode_option(options: &Options, caller: Caller) -> wire::SessionConfigOption {
+    let modes = caller.modes();
+    let values: Vec<_> = modes
+        .map(|mode| value(mode.id(), mode.name()).description(mode.description()))
+        .collect();
+    wire::SessionConfigOption::select("mode", "Mode", options.mode.id(), values).category(Category::Mode)
 }
 
-fn model_option(options: &Options) -> Option<Select> {
+fn model_option(options: &Options) -> Option<wire::SessionConfigOption> {
     let models = options.catalog.models.iter();
-    let values = models.map(|model| value(&model.id, &model.name).description(model.id.clone()));
-    Some(Select {
-        id: "model",
-        name: "Model",
-        category: wire::SessionConfigOptionCategory::Model,
-        current: options.choice.model.clone()?,
-        values: values.collect(),
-    })
+    let values: Vec<_> = models
+        .map(|model| value(&model.id, &model.name).description(model.id.clone()))
+        .collect();
+    if values.is_empty() {
+        return None;
+    }
+    let current = options.choice.model.clone()?;
+    Some(wire::SessionConfigOption::select("model", "Model", current, values).category(Category::Model))
 }
 
-fn thinking_option(options: &Options) -> Option<Select> {
+fn thinking_option(options: &Options) -> Option<wire::SessionConfigOption> {
     let model = options.catalog.model(options.choice.model.as_ref()?)?;
-    Some(Select {
-        id: "thinking",
-        name: "Thinking",
-        category: wire::SessionConfigOptionCategory::ThoughtLevel,
-        current: options.choice.thinking.clone()?,
-        values: model.levels.iter().map(|level| value(level, level)).collect(),
-    })
+    let values: Vec<_> = model.levels.iter().map(|level| value(level, level)).collect();
+    if values.is_empty() {
+        return None;
+    }
+    let current = options.choice.thinking.clone()?;
+    Some(wire::SessionConfigOption::select("thinking", "Thinking", current, values).category(Category::ThoughtLevel))
 }
 
 /// The result of each method that opens a thread.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Opened {
+pub struct OpenResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
     session_id: Option<String>,
     #[serde(flatten)]
@@ -98,7 +73,7 @@ pub struct Opened {
     models: Value,
 }
 
-impl Opened {
+impl OpenResponse {
     pub fn new(session_id: Option<String>, options: &Options, caller: Caller, meta: wire::Meta) -> Self {
         let offered = caller
             .modes()

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 #[derive(Default)]
-pub struct Order(HashMap<String, Line>);
+pub struct RequestOrder(HashMap<String, ThreadRequests>);
 
-struct Line {
+struct ThreadRequests {
     /// Fires when the latest request has taken effect.
     last: CancellationToken,
     /// Reaches prompts that are not in the thread's own queue yet.
@@ -30,28 +30,28 @@ impl Position {
     }
 }
 
-impl Order {
+impl RequestOrder {
     pub fn join(&mut self, thread: &str, closing: &CancellationToken) -> Position {
-        self.0.retain(|_, line| !line.last.is_cancelled());
+        self.0.retain(|_, requests| !requests.last.is_cancelled());
         let earlier = self.0.remove(thread);
         // A cancel that has come already is not meant for this request.
         let cancel = match &earlier {
-            Some(line) if !line.cancel.is_cancelled() => line.cancel.clone(),
+            Some(requests) if !requests.cancel.is_cancelled() => requests.cancel.clone(),
             _ => closing.child_token(),
         };
         let done = CancellationToken::new();
         let position = Position {
-            ahead: earlier.map(|line| line.last),
+            ahead: earlier.map(|requests| requests.last),
             cancel: cancel.child_token(),
             _done: done.clone().drop_guard(),
         };
-        self.0.insert(thread.to_owned(), Line { last: done, cancel });
+        self.0.insert(thread.to_owned(), ThreadRequests { last: done, cancel });
         position
     }
 
     pub fn cancel(&self, thread: &str) {
-        if let Some(line) = self.0.get(thread) {
-            line.cancel.cancel();
+        if let Some(requests) = self.0.get(thread) {
+            requests.cancel.cancel();
         }
     }
 }

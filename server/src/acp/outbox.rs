@@ -1,12 +1,11 @@
 //! A connection's unsent output. The engine's own queues have no bound, so it empties them into this.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 /// A replay goes on while less than this is unsent.
@@ -16,16 +15,17 @@ const ROOM: usize = 1024 * 1024;
 pub struct Outbox {
     queued: Mutex<Vec<u8>>,
     /// Queued, or being written.
-    unsent: AtomicUsize,
+    unsent: watch::Sender<usize>,
     filled: Notify,
-    drained: Notify,
+
     /// The editor has gone, or has fallen too far behind.
     pub broken: CancellationToken,
 }
 
 impl Outbox {
     pub fn push(&self, line: &str) {
-        let backlog = self.unsent.fetch_add(line.len() + 1, Ordering::Relaxed);
+        let backlog = *self.unsent.borrow();
+        self.unsent.send_modify(|unsent| *unsent += line.len() + 1);
         if backlog > limits::UNSENT_BYTES && !self.broken.is_cancelled() {
             tracing::warn!("dropped an editor that has stopped reading");
             self.broken.cancel();
@@ -47,8 +47,7 @@ impl Outbox {
                 if output.write_all(&batch).await.is_err() || output.flush().await.is_err() {
                     return;
                 }
-                self.unsent.fetch_sub(batch.len(), Ordering::Relaxed);
-                self.drained.notify_waiters();
+                self.unsent.send_modify(|unsent| *unsent -= batch.len());
             }
         };
         self.broken.run_until_cancelled(write).await;
@@ -68,15 +67,8 @@ impl Outbox {
     }
 
     async fn until_below(&self, bytes: usize) -> bool {
-        let wait = async {
-            loop {
-                let drained = self.drained.notified();
-                if self.unsent.load(Ordering::Relaxed) < bytes {
-                    return;
-                }
-                drained.await;
-            }
-        };
+        let mut unsent = self.unsent.subscribe();
+        let wait = unsent.wait_for(|unsent| *unsent < bytes);
         self.broken.run_until_cancelled(wait).await.is_some()
     }
 }

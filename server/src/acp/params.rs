@@ -104,7 +104,7 @@ enum IdleBehavior {
 /// What a shim keeps for us, so that its editor need not notice a restart.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Memo {
+pub enum SavedState {
     Initialize(Box<wire::InitializeRequest>),
     Thread { id: String, workspace: Workspace },
 }
@@ -116,9 +116,10 @@ pub fn prompt(blocks: Vec<wire::ContentBlock>) -> Result<Prompt, Fault> {
         .map(Content::from_block)
         .collect::<Option<Vec<_>>>()
         .ok_or_else(|| invalid("audio"))?;
-    let is_blank = |content: &Content| matches!(content, Content::Text(text) if text.trim().is_empty());
-    if contents.iter().all(is_blank) {
+    let prompt = Prompt(contents);
+    let is_only_text = prompt.texts().count() == prompt.0.len();
+    if is_only_text && prompt.typed().is_empty() {
         return Err(invalid("an empty prompt"));
     }
-    Ok(Prompt(contents))
+    Ok(prompt)
 }

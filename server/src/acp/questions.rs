@@ -13,16 +13,16 @@ use omp_acp_policy::rules::Offer;
 
 use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
-use crate::thread::Reply;
+use crate::thread::QuestionOutcome;
 
 /// Gives a question that editors show as a tool call its final status, however it ends.
-struct Shown<'a> {
+struct QuestionCallGuard<'a> {
     editor: &'a ThreadEditor,
     id: String,
     status: wire::ToolCallStatus,
 }
 
-impl Drop for Shown<'_> {
+impl Drop for QuestionCallGuard<'_> {
     fn drop(&mut self) {
         let fields = wire::ToolCallUpdateFields::new().status(self.status);
         self.editor.update(Update::Other(tool_update(&self.id, fields)));
@@ -80,7 +80,7 @@ fn buttons_for(offer: &Offer) -> Vec<Button> {
 }
 
 impl ThreadEditor {
-    pub async fn put_question(&self, question: &Question) -> Reply {
+    pub async fn put_question(&self, question: &Question) -> QuestionOutcome {
         let answer = match question {
             Question::Permission { call, preview, offer } => {
                 self.permission(self.pending(call, preview), buttons_for(offer)).await
@@ -100,13 +100,13 @@ impl ThreadEditor {
             Question::Input { title, initial } => self.input(title, initial.as_deref()).await,
         };
         match answer {
-            Ok(answer) => Reply::Answered(answer),
+            Ok(answer) => QuestionOutcome::Answered(answer),
             Err(unanswered) => unanswered,
         }
     }
 
-    async fn trust(&self, folder: &Path, would_load: &[String]) -> Result<Answer, Reply> {
-        let title = format!("Trust {}?", self.presenter.locked().spell(folder));
+    async fn trust(&self, folder: &Path, would_load: &[String]) -> Result<Answer, QuestionOutcome> {
+        let title = format!("Trust {}?", self.presenter.locked().editors_path(folder));
         let mut message = "The agent would load these, and they can run any code as you:\n\n".to_owned();
         for name in would_load {
             let _ = writeln!(message, "- {}", code_span(name));
@@ -121,7 +121,7 @@ impl ThreadEditor {
         self.confirm(ToolKind::Other, &title, &message, buttons).await
     }
 
-    async fn select(&self, title: &str, options: &[String]) -> Result<Answer, Reply> {
+    async fn select(&self, title: &str, options: &[String]) -> Result<Answer, QuestionOutcome> {
         let vault = &self.host.vault;
         let shown: Vec<String> = options.iter().map(|option| vault.scrub(option)).collect();
         let typed = self
@@ -129,11 +129,11 @@ impl ThreadEditor {
             .await?;
         match options.iter().find(|option| vault.scrub(option) == typed) {
             Some(chosen) => Ok(Answer::Text(chosen.clone())),
-            None => Err(Reply::Dismissed),
+            None => Err(QuestionOutcome::Dismissed),
         }
     }
 
-    async fn input(&self, title: &str, initial: Option<&str>) -> Result<Answer, Reply> {
+    async fn input(&self, title: &str, initial: Option<&str>) -> Result<Answer, QuestionOutcome> {
         let shown = initial.map(|initial| self.host.vault.scrub(initial));
         let field = wire::StringPropertySchema::new().default_value(shown.clone());
         let typed = self.form(title, field).await?;
@@ -151,9 +151,15 @@ impl ThreadEditor {
         call
     }
 
-    async fn confirm(&self, kind: ToolKind, title: &str, message: &str, buttons: Vec<Button>) -> Result<Answer, Reply> {
+    async fn confirm(
+        &self,
+        kind: ToolKind,
+        title: &str,
+        message: &str,
+        buttons: Vec<Button>,
+    ) -> Result<Answer, QuestionOutcome> {
         let call = ToolCall::own("confirm", kind, title);
-        let mut shown = Shown {
+        let mut shown = QuestionCallGuard {
             editor: self,
             id: call.id.clone(),
             status: wire::ToolCallStatus::Failed,
@@ -168,18 +174,18 @@ impl ThreadEditor {
     }
 
     /// An option that was not offered counts as a rejection.
-    async fn permission(&self, call: wire::ToolCallUpdate, buttons: Vec<Button>) -> Result<Answer, Reply> {
+    async fn permission(&self, call: wire::ToolCallUpdate, buttons: Vec<Button>) -> Result<Answer, QuestionOutcome> {
         let as_option =
             |button: &Button| wire::PermissionOption::new(button.id, self.host.vault.scrub(&button.label), button.kind);
         let options = buttons.iter().map(as_option).collect();
         let request = wire::RequestPermissionRequest::new(self.thread.clone(), call, options);
-        let response = self.request(request).await.ok_or(Reply::Gone)?;
-        let response = response.map_err(|_| Reply::Dismissed)?;
+        let response = self.request(request).await.ok_or(QuestionOutcome::Gone)?;
+        let response = response.map_err(|_| QuestionOutcome::Dismissed)?;
         let wire::RequestPermissionOutcome::Selected(selected) = response.outcome else {
             return Err(if response.meta == Some(super::unattended()) {
-                Reply::Unattended
+                QuestionOutcome::Unattended
             } else {
-                Reply::Dismissed
+                QuestionOutcome::Dismissed
             });
         };
         match buttons.into_iter().find(|button| button.id == &*selected.option_id.0) {
@@ -188,21 +194,21 @@ impl ThreadEditor {
         }
     }
 
-    async fn form(&self, title: &str, field: wire::StringPropertySchema) -> Result<String, Reply> {
+    async fn form(&self, title: &str, field: wire::StringPropertySchema) -> Result<String, QuestionOutcome> {
         if !self.has_forms {
-            return Err(Reply::Dismissed);
+            return Err(QuestionOutcome::Dismissed);
         }
         let scope = wire::ElicitationSessionScope::new(self.thread.clone());
         let form = wire::ElicitationFormMode::new(scope, wire::ElicitationSchema::new().property("value", field, true));
         let request = wire::CreateElicitationRequest::new(form, self.host.vault.scrub(title));
-        let response = self.request(request).await.ok_or(Reply::Gone)?;
-        let response = response.map_err(|_| Reply::Dismissed)?;
+        let response = self.request(request).await.ok_or(QuestionOutcome::Gone)?;
+        let response = response.map_err(|_| QuestionOutcome::Dismissed)?;
         let wire::ElicitationAction::Accept(accepted) = response.action else {
-            return Err(Reply::Dismissed);
+            return Err(QuestionOutcome::Dismissed);
         };
         match accepted.content.and_then(|mut content| content.remove("value")) {
             Some(wire::ElicitationContentValue::String(typed)) => Ok(typed),
-            _ => Err(Reply::Dismissed),
+            _ => Err(QuestionOutcome::Dismissed),
         }
     }
 }

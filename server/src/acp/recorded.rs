@@ -15,7 +15,7 @@ use omp_acp_policy::authority::{Authority, Caller, Peer};
 use serde_json::json;
 
 use super::presenter::Presenter;
-use crate::thread::Shows;
+use crate::thread::OptionalUpdates;
 
 #[test]
 fn recorded_frames_become_these_updates() {
@@ -37,7 +37,7 @@ fn recorded_frames_become_these_updates() {
         let mut presenter = Presenter::new(
             host.clone(),
             Caller::new(Peer::Owner, Authority::Ask),
-            Shows::default(),
+            OptionalUpdates::default(),
             Vec::new(),
             Authority::Ask,
         );

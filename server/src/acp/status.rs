@@ -4,9 +4,7 @@ use std::sync::{Arc, Weak};
 
 use omp_acp_agents::contract::BackgroundJob;
 use omp_acp_base::disk::blocking;
-use omp_acp_base::platform::{
-    Process, {self},
-};
+use omp_acp_base::platform::{self, Process};
 use omp_acp_base::util::Locked;
 use omp_acp_policy::authority::Peer;
 use omp_acp_policy::jail::Jail;
@@ -16,8 +14,8 @@ use super::Server;
 use super::connection::Connection;
 use super::presenter::title;
 use crate::pool::ClientId;
-use crate::pool::slots::State;
-use crate::thread::{Thread, TurnState, Waiting};
+use crate::pool::slots::SlotState;
+use crate::thread::{QuestionSummary, Thread, TurnState};
 
 /// A daemon of another release may leave any field out.
 #[derive(Default, Serialize, Deserialize)]
@@ -59,7 +57,7 @@ pub struct ThreadStatus {
     pub mode: String,
     pub model: Option<String>,
     pub state: TurnState,
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<QuestionSummary>,
     pub trusted: bool,
     pub jobs: Vec<BackgroundJob>,
     pub connections: Vec<ClientId>,
@@ -87,7 +85,7 @@ pub async fn report(server: &Server) -> Status {
         .map(|thread| thread_status(thread, server));
     let threads = futures::future::join_all(threads).await;
     let connections: Vec<_> = server.connections.locked().iter().filter_map(Weak::upgrade).collect();
-    let started_from = server.executable.get().cloned();
+    let started_from = server.executable.clone();
     let is_current = blocking(|disk| started_from.is_some_and(|(path, stamp)| disk.stamp(&path) == stamp)).await;
     let mut status = Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -147,9 +145,9 @@ fn runtime_statuses(server: &Server, processes: &[Process]) -> Vec<RuntimeStatus
         let runtime_bytes: u64 = under_keeper.iter().map(|process| process.resident_bytes).sum();
         let state = if slot.has_started {
             match slot.state {
-                State::Spare(_) => "spare",
-                State::Idle(_) => "idle",
-                State::Leased(_) | State::Background(_) => "busy",
+                SlotState::Spare(_) => "spare",
+                SlotState::Idle(_) => "idle",
+                SlotState::Leased(_) | SlotState::Background(_) => "busy",
             }
         } else {
             "starting"
@@ -158,7 +156,7 @@ fn runtime_statuses(server: &Server, processes: &[Process]) -> Vec<RuntimeStatus
             pid: under_keeper.first().map(|runtime| runtime.pid),
             state: state.to_owned(),
             release: runtime.context.release.get().cloned(),
-            connection: slot.user().map(|user| user.client),
+            connection: slot.tenant().map(|tenant| tenant.client),
             cwd: slot.spec.place.cwd.display().to_string(),
             jail: if slot.spec.profile.only_reads() {
                 server.host().jail
@@ -176,10 +174,10 @@ async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadSta
     Some(ThreadStatus {
         id: thread.id.clone(),
         cwd: view.cwd.display().to_string(),
-        mode: view.settings.mode.to_string(),
+        mode: view.settings.mode.in_force().to_string(),
         model: view.settings.choice().model,
         state: view.state(),
-        waiting: view.waiting.clone().map(|waiting| Waiting {
+        waiting: view.waiting.clone().map(|waiting| QuestionSummary {
             what: title(&waiting.what, &server.host().vault),
             ..waiting
         }),

@@ -23,7 +23,7 @@ use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
-use super::client::Failure;
+use super::Failure;
 use crate::daemon::Configuration;
 
 #[derive(Args)]
@@ -206,8 +206,6 @@ impl AgentArguments {
             roots: self.roots.clone(),
             editor_wait: seconds(self.editor_wait),
             idle_limit: seconds(self.idle_timeout),
-            keeps_spares: false,
-            notifier: None,
         })
     }
 }

@@ -1,9 +1,7 @@
 //! `omp-acp ask`
 
 use std::fs::File;
-use std::io::{
-    BufRead, IsTerminal, Write, {self},
-};
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
@@ -16,10 +14,10 @@ use omp_acp_policy::authority::Authority;
 use serde_json::{Value, json};
 
 use super::arguments::{Address, one_of};
-use super::choices::Settings;
-use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
-use super::{Exit, client, complain, input, printable, render};
-use crate::acp::listing::Row;
+use super::choices::ConfigChoices;
+use super::client::{Daemon, Inbox, Incoming, Transport};
+use super::{Exit, Failure, client, complain, input, printable, render};
+use crate::acp::listing::ThreadRow;
 use crate::daemon::stop_signal;
 use crate::thread::TurnState;
 
@@ -58,22 +56,25 @@ pub struct Arguments {
     address: Address,
 }
 
-struct Output {
-    json: bool,
-    /// Whether the answer so far ends without a newline.
-    is_mid_line: bool,
+enum Output {
+    Json,
+    Text {
+        /// Whether the answer so far ends without a newline.
+        is_mid_line: bool,
+    },
 }
 
 pub async fn run(arguments: Arguments) -> Exit {
-    let mut output = Output {
-        json: arguments.json,
-        is_mid_line: false,
+    let mut output = if arguments.json {
+        Output::Json
+    } else {
+        Output::Text { is_mid_line: false }
     };
     let mut thread = None;
     let result = async {
         let parts = input::gather(&arguments.question.join(" "), &arguments.files).await?;
         let transport = Transport::bridged(arguments.shim.as_deref(), arguments.address.socket())?;
-        client::converse(transport, "ask", async |daemon, inbox| {
+        client::with_daemon(transport, "ask", async |daemon, inbox| {
             let thread = thread.insert(open(daemon, &arguments).await?);
             let prompt = wire::PromptRequest::new(thread.clone(), blocks(parts, daemon)?);
             turn(daemon, prompt, inbox, &mut output).await
@@ -103,8 +104,8 @@ async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId,
         None if arguments.latest => Some(daemon.pick(|distance, state| (distance, state)).await?),
         None => None,
     };
-    let mut settings: Settings;
-    let thread = if let Some(Row { id, cwd, state, .. }) = earlier {
+    let mut settings: ConfigChoices;
+    let thread = if let Some(ThreadRow { id, cwd, state, .. }) = earlier {
         if state != TurnState::Idle {
             return Err(format!("that thread is in a turn. Follow it with `omp-acp attach {id}`").into());
         }
@@ -120,13 +121,13 @@ async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId,
     };
     if let Some(mode) = arguments.mode {
         let params = json!({"sessionId": thread, "configId": "mode", "value": mode.id()});
-        settings = daemon.ask(Settings::METHOD, params).await?;
+        settings = daemon.ask(ConfigChoices::METHOD, params).await?;
     }
     // The levels of thinking depend on the model.
     for (id, typed) in [("model", &arguments.model), ("thinking", &arguments.thinking)] {
         if let Some(typed) = typed {
             let params = settings.choose(&thread.to_string(), id, typed)?;
-            settings = daemon.ask(Settings::METHOD, params).await?;
+            settings = daemon.ask(ConfigChoices::METHOD, params).await?;
         }
     }
     Ok(thread)
@@ -195,8 +196,10 @@ async fn turn(
 
 impl Output {
     fn end_line(&mut self) -> io::Result<()> {
-        if self.is_mid_line {
-            self.is_mid_line = false;
+        if let Self::Text { is_mid_line } = self
+            && *is_mid_line
+        {
+            *is_mid_line = false;
             writeln!(io::stdout())?;
         }
         Ok(())
@@ -204,16 +207,16 @@ impl Output {
 
     fn show(&mut self, params: Value, is_answer: bool) -> io::Result<()> {
         let mut answer = io::stdout();
-        if self.json {
+        let Self::Text { is_mid_line } = self else {
             return writeln!(answer, "{params}");
-        }
+        };
         match serde_json::from_value::<wire::SessionNotification>(params).map(|shown| shown.update) {
             Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) if !is_answer => {
                 write!(io::stderr(), "{}", printable(render::text_of(&chunk.content)))?;
             }
             Ok(wire::SessionUpdate::AgentMessageChunk(chunk)) => {
                 let text = render::text_of(&chunk.content);
-                self.is_mid_line = !text.ends_with('\n');
+                *is_mid_line = !text.ends_with('\n');
                 let text = if answer.is_terminal() {
                     printable(text)
                 } else {

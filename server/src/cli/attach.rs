@@ -1,6 +1,5 @@
 //! `omp-acp attach`
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fmt::Write;
 use std::path::Path;
@@ -9,17 +8,19 @@ use std::time::Duration;
 use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::{Responder, UntypedMessage};
 use anstyle::{AnsiColor, Style};
+use futures::StreamExt;
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
 use omp_acp_agents::resources::split_command;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use super::choices::Settings;
-use super::client::{Daemon, Failure, Inbox, Incoming, Transport};
+use super::choices::ConfigChoices;
+use super::client::{Daemon, Inbox, Incoming, Transport};
 use super::console::Console;
 use super::render::{faint, paint};
-use super::{Address, Exit, client, printable, render};
-use crate::acp::listing::Row;
+use super::{Address, Exit, Failure, client, printable, render};
+use crate::acp::listing::ThreadRow;
 use crate::daemon::stop_signal;
 
 /// Output is gathered for this long, so that a terminal is not redrawn for each word.
@@ -42,7 +43,7 @@ pub struct Arguments {
     address: Address,
 }
 
-struct Question {
+struct PermissionQuestion {
     request: Box<wire::RequestPermissionRequest>,
     responder: Responder<wire::RequestPermissionResponse>,
 }
@@ -51,15 +52,15 @@ struct Question {
 struct Screen {
     unwritten: String,
     /// Whose words the last line has, while it is unfinished.
-    speaker: Option<Speaker>,
+    role: Option<Role>,
     /// The first is the one on show.
-    questions: VecDeque<Question>,
-    settings: Settings,
+    questions: VecDeque<PermissionQuestion>,
+    settings: ConfigChoices,
     commands: Option<Vec<wire::AvailableCommand>>,
 }
 
 /// What a typed line is for.
-enum Action {
+enum LineAction {
     Leave,
     Cancel,
     Say(String),
@@ -71,21 +72,30 @@ enum Action {
 }
 
 /// The result of a request that a typed line has caused.
-struct Reply {
+struct RequestResult {
     result: Result<Value, agent_client_protocol::Error>,
     /// The line, if it was sent as steering.
     steering: Option<String>,
 }
 
-struct Requests<'a> {
+struct SentRequests<'a> {
     daemon: &'a Daemon,
     thread: wire::SessionId,
-    replies: mpsc::UnboundedSender<Reply>,
-    unanswered: Cell<usize>,
+    /// Dropping one would withdraw it.
+    unanswered: FuturesUnordered<LocalBoxFuture<'static, RequestResult>>,
+}
+
+/// Where the lines come from.
+#[derive(Clone, Copy, PartialEq)]
+enum LineSource {
+    Keyboard,
+    /// Its lines come all at once, so each is a prompt and none steers.
+    Script,
+    EndedScript,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Speaker {
+enum Role {
     User,
     Agent,
     Thought,
@@ -93,8 +103,8 @@ enum Speaker {
 
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
     let transport = Transport::bridged(None, address.socket())?;
-    client::converse(transport, "attach", async |daemon, mut inbox| {
-        let Row { id, cwd, title, .. } = match &id {
+    client::with_daemon(transport, "attach", async |daemon, mut inbox| {
+        let ThreadRow { id, cwd, title, .. } = match &id {
             Some(prefix) => daemon.find(prefix).await?,
             None => daemon.pick(|distance, state| (state, distance)).await?,
         };
@@ -119,44 +129,46 @@ pub async fn run(Arguments { id, address }: Arguments) -> Exit {
 
 async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut screen: Screen) -> Exit {
     let mut console = Console::open();
-    // A script's lines come all at once, and each is meant as a prompt.
-    let steers = super::stdin_is_terminal();
+    let mut source = if super::stdin_is_terminal() {
+        LineSource::Keyboard
+    } else {
+        LineSource::Script
+    };
     let mut refresh = tokio::time::interval(REFRESH);
-    let (replies, mut results) = mpsc::unbounded_channel();
-    let requests = Requests {
+    let mut requests = SentRequests {
         daemon,
         thread: thread.clone(),
-        replies,
-        unanswered: Cell::new(0),
+        unanswered: FuturesUnordered::new(),
     };
     let mut stopped = std::pin::pin!(stop_signal()?);
-    let mut has_input = true;
+
     loop {
         // A script's prompts are seen to their end, unless one needs an answer that the script no longer has.
-        if !has_input && (requests.unanswered.get() == 0 || !screen.questions.is_empty()) && inbox.is_empty() {
+        let awaits_answer = !requests.unanswered.is_empty() && screen.questions.is_empty();
+        if source == LineSource::EndedScript && !awaits_answer && inbox.is_empty() {
             break;
         }
         tokio::select! {
             biased;
             () = &mut stopped => break,
-            line = console.line(), if has_input => {
+            line = console.line(), if source != LineSource::EndedScript => {
                 let Some(line) = line? else {
-                    if steers {
+                    if source == LineSource::Keyboard {
                         break;
                     }
-                    has_input = false;
+                    source = LineSource::EndedScript;
                     continue;
                 };
                 let line = line.trim();
                 match screen.action(line, &thread) {
-                    Action::Leave => break,
-                    Action::Cancel => daemon.engine.send_notification(wire::CancelNotification::new(thread.clone()))?,
-                    Action::Say(text) => screen.lines(&faint(&text)),
-                    Action::Choose(params) => requests.send(Settings::METHOD, params, None)?,
-                    Action::Text | Action::Command if !screen.questions.is_empty() => screen.answer(line),
-                    Action::Text if line.is_empty() => {}
-                    Action::Text if steers => requests.steer(line)?,
-                    Action::Text | Action::Command => requests.prompt(line)?,
+                    LineAction::Leave => break,
+                    LineAction::Cancel => daemon.engine.send_notification(wire::CancelNotification::new(thread.clone()))?,
+                    LineAction::Say(text) => screen.lines(&faint(&text)),
+                    LineAction::Choose(params) => requests.send(ConfigChoices::METHOD, params, None)?,
+                    LineAction::Text | LineAction::Command if !screen.questions.is_empty() => screen.answer(line),
+                    LineAction::Text if line.is_empty() => {}
+                    LineAction::Text if source == LineSource::Keyboard => requests.steer(line)?,
+                    LineAction::Text | LineAction::Command => requests.prompt(line)?,
                 }
             }
             _ = refresh.tick() => {
@@ -164,13 +176,13 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
                 console.write(std::mem::take(&mut screen.unwritten))?;
             }
             Some(incoming) = inbox.recv() => screen.take(incoming),
-            Some(reply) = results.recv() => match requests.take(reply) {
-                Reply { result, steering: None } => screen.show_result(result),
-                Reply { result: Ok(reply), .. } if reply["outcome"] == "injected" => {
+            Some(reply) = requests.unanswered.next() => match reply {
+                RequestResult { result, steering: None } => screen.show_result(result),
+                RequestResult { result: Ok(reply), .. } if reply["outcome"] == "injected" => {
                     screen.lines(&faint("That steers the running turn."));
                 }
                 // No turn runs, or the agent cannot be steered.
-                Reply { steering: Some(line), .. } => requests.prompt(&line)?,
+                RequestResult { steering: Some(line), .. } => requests.prompt(&line)?,
             },
         }
     }
@@ -181,17 +193,12 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
     std::process::exit(0)
 }
 
-impl Requests<'_> {
-    fn prompt(&self, line: &str) -> Result<(), Failure> {
+impl SentRequests<'_> {
+    fn prompt(&mut self, line: &str) -> Result<(), Failure> {
         self.send("session/prompt", self.message(line), None)
     }
 
-    fn take(&self, reply: Reply) -> Reply {
-        self.unanswered.update(|count| count - 1);
-        reply
-    }
-
-    fn steer(&self, line: &str) -> Result<(), Failure> {
+    fn steer(&mut self, line: &str) -> Result<(), Failure> {
         self.send("_session/steering", self.message(line), Some(line.to_owned()))
     }
 
@@ -202,12 +209,12 @@ impl Requests<'_> {
         ))
     }
 
-    fn send(&self, method: &str, params: Value, steering: Option<String>) -> Result<(), Failure> {
+    fn send(&mut self, method: &str, params: Value, steering: Option<String>) -> Result<(), Failure> {
         let sent = self.daemon.engine.send_request(UntypedMessage::new(method, params)?);
-        self.unanswered.update(|count| count + 1);
-        let replies = self.replies.clone();
-        // Dropping a request would withdraw it, so the engine keeps it until its result comes.
-        sent.on_receiving_result(async move |result| replies.send(Reply { result, steering }).or(Ok(())))?;
+        self.unanswered.push(Box::pin(async move {
+            let result = sent.block_task().await;
+            RequestResult { result, steering }
+        }));
         Ok(())
     }
 }
@@ -221,29 +228,29 @@ fn looks_like_command(name: &str) -> bool {
 }
 
 impl Screen {
-    fn action(&self, line: &str, thread: &wire::SessionId) -> Action {
+    fn action(&self, line: &str, thread: &wire::SessionId) -> LineAction {
         let Some((name, argument)) = split_command(line) else {
-            return Action::Text;
+            return LineAction::Text;
         };
         let is_threads = self.commands.iter().flatten().any(|command| command.name == name);
         match name {
-            "cancel" => Action::Cancel,
-            "quit" | "exit" => Action::Leave,
-            "help" | "?" => Action::Say(self.help()),
-            "" if argument.is_empty() => Action::Say(self.help()),
+            "cancel" => LineAction::Cancel,
+            "quit" | "exit" => LineAction::Leave,
+            "help" | "?" => LineAction::Say(self.help()),
+            "" if argument.is_empty() => LineAction::Say(self.help()),
             "mode" | "model" | "thinking" if argument.is_empty() => {
-                Action::Say(self.settings.describe(name).unwrap_or_else(|problem| problem))
+                LineAction::Say(self.settings.describe(name).unwrap_or_else(|problem| problem))
             }
             "mode" | "model" | "thinking" => match self.settings.choose(&thread.to_string(), name, argument) {
-                Ok(params) => Action::Choose(params),
-                Err(problem) => Action::Say(problem),
+                Ok(params) => LineAction::Choose(params),
+                Err(problem) => LineAction::Say(problem),
             },
-            _ if is_threads => Action::Command,
+            _ if is_threads => LineAction::Command,
             // A sentence may begin with a route, such as `/login`.
             _ if looks_like_command(name) && !argument.contains(char::is_whitespace) => {
-                Action::Say(format!("/{name} is not a command here. /help lists them."))
+                LineAction::Say(format!("/{name} is not a command here. /help lists them."))
             }
-            _ => Action::Text,
+            _ => LineAction::Text,
         }
     }
 
@@ -258,29 +265,29 @@ impl Screen {
 
     /// Adds text that starts on a line of its own.
     fn lines(&mut self, lines: &str) {
-        if self.speaker.is_some() {
+        if self.role.is_some() {
             self.unwritten.push('\n');
-            self.speaker = None;
+            self.role = None;
         }
         self.unwritten.push_str(lines);
     }
 
-    fn words(&mut self, speaker: Speaker, chunk: &wire::ContentChunk) {
-        let (style, mark) = match speaker {
-            Speaker::User => (Style::new().bold(), "> "),
-            Speaker::Agent => (Style::new(), ""),
-            Speaker::Thought => (Style::new().dimmed(), ""),
+    fn words(&mut self, role: Role, chunk: &wire::ContentChunk) {
+        let (style, mark) = match role {
+            Role::User => (Style::new().bold(), "> "),
+            Role::Agent => (Style::new(), ""),
+            Role::Thought => (Style::new().dimmed(), ""),
         };
-        if self.speaker != Some(speaker) {
+        if self.role != Some(role) {
             self.lines(mark);
         }
         let text = printable(render::text_of(&chunk.content));
         if let Some(line) = text.strip_suffix('\n') {
             let _ = writeln!(self.unwritten, "{style}{line}{style:#}");
-            self.speaker = None;
+            self.role = None;
         } else {
             let _ = write!(self.unwritten, "{style}{text}{style:#}");
-            self.speaker = Some(speaker);
+            self.role = Some(role);
         }
     }
 
@@ -288,7 +295,7 @@ impl Screen {
         match incoming {
             Incoming::Update(params) => self.show_update(params),
             Incoming::Permission(request, responder) => {
-                self.questions.push_back(Question { request, responder });
+                self.questions.push_back(PermissionQuestion { request, responder });
                 if self.questions.len() == 1 {
                     self.show_question();
                 }
@@ -299,9 +306,9 @@ impl Screen {
     fn show_update(&mut self, params: Value) {
         use wire::SessionUpdate as Update;
         match serde_json::from_value::<wire::SessionNotification>(params).map(|shown| shown.update) {
-            Ok(Update::UserMessageChunk(chunk)) => self.words(Speaker::User, &chunk),
-            Ok(Update::AgentMessageChunk(chunk)) => self.words(Speaker::Agent, &chunk),
-            Ok(Update::AgentThoughtChunk(chunk)) => self.words(Speaker::Thought, &chunk),
+            Ok(Update::UserMessageChunk(chunk)) => self.words(Role::User, &chunk),
+            Ok(Update::AgentMessageChunk(chunk)) => self.words(Role::Agent, &chunk),
+            Ok(Update::AgentThoughtChunk(chunk)) => self.words(Role::Thought, &chunk),
             Ok(Update::ToolCall(call)) => {
                 self.lines(&paint(AnsiColor::Cyan.on_default(), &format!("* {}", call.title)));
                 self.show_failure(Some(call.status));
@@ -371,7 +378,7 @@ impl Screen {
     }
 
     fn drop_withdrawn(&mut self) {
-        let is_withdrawn = |question: &Question| question.responder.cancellation().is_cancelled();
+        let is_withdrawn = |question: &PermissionQuestion| question.responder.cancellation().is_cancelled();
         let was_shown = self.questions.front().is_some_and(is_withdrawn);
         self.questions.retain(|question| !is_withdrawn(question));
         if was_shown {

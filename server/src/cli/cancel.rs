@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use omp_acp_policy::surface;
 use serde_json::json;
 
-use super::client::{Daemon, Failure, Transport};
+use super::client::{Daemon, Transport};
 use super::project::Distance;
-use super::{Address, Exit, client, printable};
-use crate::acp::listing::Row;
+use super::{Address, Exit, Failure, client, printable};
+use crate::acp::listing::ThreadRow;
 use crate::thread::TurnState;
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Arguments {
 
 pub async fn run(Arguments { id, address }: Arguments) -> Exit {
     let transport = Transport::dial(address.socket()).await?;
-    let was_running = client::converse(transport, "cancel", async |daemon, _| {
+    let was_running = client::with_daemon(transport, "cancel", async |daemon, _| {
         let thread = match &id {
             Some(prefix) => daemon.find(prefix).await?,
             None => only_busy_thread(daemon).await?,
@@ -37,7 +37,7 @@ pub async fn run(Arguments { id, address }: Arguments) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn only_busy_thread(daemon: &Daemon) -> Result<Row, Failure> {
+async fn only_busy_thread(daemon: &Daemon) -> Result<ThreadRow, Failure> {
     let mut busy = daemon.project_threads().await?;
     busy.retain(|(_, row)| row.state != TurnState::Idle);
     if let [(Distance::OtherWorktree, row)] = &busy[..] {

@@ -6,25 +6,25 @@ use serde_json::{Value, json};
 /// What a thread offers, from a message that has `configOptions`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Settings {
-    config_options: Vec<Setting>,
+pub struct ConfigChoices {
+    config_options: Vec<OptionChoices>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Setting {
+struct OptionChoices {
     id: String,
     current_value: String,
-    options: Vec<Choice>,
+    options: Vec<OptionValue>,
 }
 
 #[derive(Deserialize)]
-struct Choice {
+struct OptionValue {
     value: String,
     name: String,
 }
 
-impl Settings {
+impl ConfigChoices {
     pub const METHOD: &str = "session/set_config_option";
 
     /// The current value of each.
@@ -49,15 +49,15 @@ impl Settings {
         Ok(json!({"sessionId": thread, "configId": id, "value": choice.value}))
     }
 
-    fn setting(&self, id: &str) -> Result<&Setting, String> {
+    fn setting(&self, id: &str) -> Result<&OptionChoices, String> {
         let found = self.config_options.iter().find(|setting| setting.id == id);
         found.ok_or_else(|| format!("this thread has no choice of {id}"))
     }
 }
 
-impl Setting {
+impl OptionChoices {
     /// By its id, or else by its whole name, or else by a part of either.
-    fn find(&self, typed: &str) -> Result<&Choice, String> {
+    fn find(&self, typed: &str) -> Result<&OptionValue, String> {
         if let Some(exact) = self.options.iter().find(|choice| choice.value == typed) {
             return Ok(exact);
         }
@@ -88,7 +88,7 @@ impl Setting {
     }
 }
 
-fn list<'a>(choices: impl IntoIterator<Item = &'a Choice>) -> String {
+fn list<'a>(choices: impl IntoIterator<Item = &'a OptionValue>) -> String {
     let mut lines = String::new();
     for choice in choices {
         lines += "\n  ";

@@ -1,7 +1,6 @@
 //! This program as an ACP client of the daemon.
 
 use std::collections::HashMap;
-use std::error::Error;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -23,12 +22,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
-use super::printable;
-use super::project::{Distance, Project};
-use crate::acp::listing::{Filter, Row};
+use super::project::{CurrentProject, Distance};
+use super::{Failure, printable};
+use crate::acp::listing::{ThreadFilter, ThreadRow};
 use crate::thread::TurnState;
-
-pub type Failure = Box<dyn Error + Send + Sync>;
 
 pub struct Transport {
     input: Pin<Box<dyn AsyncRead + Send>>,
@@ -98,23 +95,27 @@ pub struct Daemon {
 
 pub type Inbox = mpsc::UnboundedReceiver<Incoming>;
 
-/// Initializes a connection and runs `talk` on it. `omp-acp status` shows `command` as the client's name.
-pub async fn converse<T>(
+/// Initializes a connection and runs `work` on it. `omp-acp status` shows `command` as the client's name.
+pub async fn with_daemon<T>(
     transport: Transport,
     command: &str,
-    talk: impl AsyncFnOnce(&Daemon, Inbox) -> Result<T, Failure>,
+    work: impl AsyncFnOnce(&Daemon, Inbox) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let mut outcome = Err("the conversation has not begun".into());
     let slot = &mut outcome;
-    let talk: Talk = Box::new(move |daemon, inbox| Box::pin(async move { *slot = talk(&daemon, inbox).await }));
-    run_engine(transport, command, talk).await.map_err(explain)?;
+    let work: BoxedWork = Box::new(move |daemon, inbox| Box::pin(async move { *slot = work(&daemon, inbox).await }));
+    run_engine(transport, command, work).await.map_err(explain)?;
     outcome
 }
 
 /// Boxed, so that the engine is compiled once and not for every command.
-type Talk<'a> = Box<dyn FnOnce(Daemon, Inbox) -> LocalBoxFuture<'a, ()> + 'a>;
+type BoxedWork<'a> = Box<dyn FnOnce(Daemon, Inbox) -> LocalBoxFuture<'a, ()> + 'a>;
 
-async fn run_engine(transport: Transport, command: &str, talk: Talk<'_>) -> Result<(), agent_client_protocol::Error> {
+async fn run_engine(
+    transport: Transport,
+    command: &str,
+    work: BoxedWork<'_>,
+) -> Result<(), agent_client_protocol::Error> {
     let (sender, inbox) = mpsc::unbounded_channel();
     let client = UntypedRole.builder().on_receive_dispatch(
         async move |dispatch: Dispatch, _| {
@@ -133,14 +134,14 @@ async fn run_engine(transport: Transport, command: &str, talk: Talk<'_>) -> Resu
         },
         on_receive_dispatch!(),
     );
-    let talked = client.connect_with(transport.lines(), async |engine| {
+    let connected = client.connect_with(transport.lines(), async |engine| {
         let info = wire::Implementation::new(format!("omp-acp {command}"), env!("CARGO_PKG_VERSION"));
         let hello = wire::InitializeRequest::new(agent_client_protocol::schema::ProtocolVersion::V1).client_info(info);
         let hello = engine.send_request(hello).block_task().await?;
-        talk(Daemon { engine, hello }, inbox).await;
+        work(Daemon { engine, hello }, inbox).await;
         Ok(())
     });
-    talked.await
+    connected.await
 }
 
 impl Daemon {
@@ -154,16 +155,16 @@ impl Daemon {
         Ok(serde_json::from_value(result)?)
     }
 
-    pub async fn threads(&self, filter: Filter) -> Result<Vec<Row>, Failure> {
+    pub async fn threads(&self, filter: ThreadFilter) -> Result<Vec<ThreadRow>, Failure> {
         self.ask(surface::THREADS, filter).await
     }
 
     /// The threads of the project that we are in: the busy ones, and then the newest first.
-    pub async fn project_threads(&self) -> Result<Vec<(Distance, Row)>, Failure> {
+    pub async fn project_threads(&self) -> Result<Vec<(Distance, ThreadRow)>, Failure> {
         let here = std::env::current_dir()?;
-        let all = self.threads(Filter::default()).await?;
+        let all = self.threads(ThreadFilter::default()).await?;
         let near = blocking(move |disk| {
-            let project = Project::around(here, disk);
+            let project = CurrentProject::around(here, disk);
             let mut distances = HashMap::new();
             let mut near = Vec::new();
             for row in all {
@@ -178,7 +179,7 @@ impl Daemon {
     }
 
     /// The project's thread that ranks lowest, and of equals the latest. If it is in another directory, stderr says so.
-    pub async fn pick<Rank: Ord>(&self, rank: impl Fn(Distance, TurnState) -> Rank) -> Result<Row, Failure> {
+    pub async fn pick<Rank: Ord>(&self, rank: impl Fn(Distance, TurnState) -> Rank) -> Result<ThreadRow, Failure> {
         let threads = self.project_threads().await?;
         let latest = threads.first().map(|(_, row)| (row.id.clone(), row.cwd.clone()));
         let best = threads
@@ -201,8 +202,8 @@ impl Daemon {
     }
 
     /// The thread whose id starts so.
-    pub async fn find(&self, prefix: &str) -> Result<Row, Failure> {
-        let anywhere = Filter {
+    pub async fn find(&self, prefix: &str) -> Result<ThreadRow, Failure> {
+        let anywhere = ThreadFilter {
             cwd: None,
             prefix: prefix.to_owned(),
         };
@@ -218,12 +219,12 @@ impl Daemon {
 /// The daemon's own answer to a request.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.message)]
-pub struct Refused(pub agent_client_protocol::Error);
+pub struct DaemonError(pub agent_client_protocol::Error);
 
-pub fn explain(error: agent_client_protocol::Error) -> Failure {
+fn explain(error: agent_client_protocol::Error) -> Failure {
     if agent_client_protocol::is_incoming_transport_closed(&error) {
         "the daemon closed the connection".into()
     } else {
-        Refused(error).into()
+        DaemonError(error).into()
     }
 }

@@ -4,21 +4,17 @@
 
 use std::cmp::Reverse;
 use std::fmt::Write as _;
-use std::io::{
-    BufWriter, IsTerminal, Write, {self},
-};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
-use omp_acp_checkpoint::diff::{
-    Extent, FilePatch, Scope, {self},
-};
+use omp_acp_checkpoint::diff::{self, Extent, FilePatch, Scope};
 use omp_acp_checkpoint::{Began, Ledger};
 use omp_acp_policy::confinement::Files;
 
-use super::project::{Distance, Project};
+use super::project::{CurrentProject, Distance};
 use super::{Exit, Failure, acts_on_terminal};
 
 #[derive(clap::Args)]
@@ -33,7 +29,7 @@ pub struct Arguments {
     stat: bool,
 }
 
-struct Thread {
+struct CheckpointedThread {
     ledger: Ledger,
     latest: Began,
 }
@@ -41,7 +37,7 @@ struct Thread {
 pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
     let disk = Disk::here();
     let threads = threads(&Store::open(disk)?, disk);
-    let Thread { ledger, latest } = match id {
+    let CheckpointedThread { ledger, latest } = match id {
         Some(prefix) => by_prefix(threads, &prefix)?,
         None => latest_in(threads, &std::env::current_dir()?, disk)?,
     };
@@ -51,14 +47,14 @@ pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
     let is_terminal = io::stdout().is_terminal();
     let mut out = BufWriter::new(io::stdout().lock());
     let mut files = 0;
-    let mut total = Tally::default();
+    let mut total = LineCounts::default();
     let print = |file: FilePatch| {
         files += 1;
         if stat {
-            let mut tally = Tally::default();
-            tally.add(&file);
+            let mut counts = LineCounts::default();
+            counts.add(&file);
             total.add(&file);
-            writeln!(out, "{} | {}", file.name, tally.shown())
+            writeln!(out, "{} | {}", file.name, counts.shown())
         } else {
             write_patch(&mut out, &file, is_terminal)
         }
@@ -85,7 +81,7 @@ pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-fn threads(store: &Store, disk: Disk) -> Vec<Thread> {
+fn threads(store: &Store, disk: Disk) -> Vec<CheckpointedThread> {
     let mut threads = Vec::new();
     for ledger in Ledger::all(store, disk) {
         let timeline = match ledger.timeline(disk) {
@@ -97,13 +93,13 @@ fn threads(store: &Store, disk: Disk) -> Vec<Thread> {
         };
         let turns = timeline.standing.into_iter().chain(timeline.undone);
         if let Some(latest) = turns.map(|turn| turn.began).max_by_key(|began| began.turn) {
-            threads.push(Thread { ledger, latest });
+            threads.push(CheckpointedThread { ledger, latest });
         }
     }
     threads
 }
 
-fn by_prefix(mut threads: Vec<Thread>, prefix: &str) -> Result<Thread, Failure> {
+fn by_prefix(mut threads: Vec<CheckpointedThread>, prefix: &str) -> Result<CheckpointedThread, Failure> {
     if prefix.is_empty() {
         return Err("the thread's id is empty".into());
     }
@@ -116,8 +112,8 @@ fn by_prefix(mut threads: Vec<Thread>, prefix: &str) -> Result<Thread, Failure> 
 }
 
 /// The latest of the project's threads that are nearest to `directory`.
-fn latest_in(threads: Vec<Thread>, directory: &Path, disk: Disk) -> Result<Thread, Failure> {
-    let project = Project::around(directory.to_owned(), disk);
+fn latest_in(threads: Vec<CheckpointedThread>, directory: &Path, disk: Disk) -> Result<CheckpointedThread, Failure> {
+    let project = CurrentProject::around(directory.to_owned(), disk);
     let mut near = Vec::new();
     for thread in threads {
         if let Some(distance) = project.distance(&thread.latest.cwd, disk) {
@@ -164,13 +160,13 @@ fn advise_on_subdirectory(directory: &Path) {
 }
 
 #[derive(Default)]
-struct Tally {
+struct LineCounts {
     added: usize,
     removed: usize,
     has_binary: bool,
 }
 
-impl Tally {
+impl LineCounts {
     fn add(&mut self, file: &FilePatch) {
         for section in &file.sections {
             match section.extent {
@@ -242,7 +238,7 @@ mod tests {
             Ledger::of(&store, thread).mark(&Mark::Began(began), disk).unwrap();
         }
         let all = || threads(&store, disk);
-        let outcome = |found: Result<Thread, Failure>| match found {
+        let outcome = |found: Result<CheckpointedThread, Failure>| match found {
             Ok(thread) => thread.latest.thread,
             Err(error) => error.to_string(),
         };

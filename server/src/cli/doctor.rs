@@ -2,10 +2,8 @@
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
-use std::io::{
-    Write, {self},
-};
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::process::{Command, ExitCode, Stdio};
 
 use agent_client_protocol::v1::schema as wire;
@@ -21,8 +19,8 @@ use omp_acp_shim::state;
 use serde_json::{Value, json};
 
 use super::arguments::Address;
-use super::client::{Failure, Refused, Transport};
-use super::{Exit, client, printable, status};
+use super::client::{DaemonError, Transport};
+use super::{Exit, Failure, client, printable, status};
 use crate::acp::status::Status;
 use crate::daemon::service::Manager;
 
@@ -43,14 +41,14 @@ impl Broken {
     }
 }
 
-enum Report {
+enum Checklist {
     /// Each check is printed as soon as it is made.
     Lines,
     /// The checks are gathered, and printed at the end.
     Json(Vec<Value>),
 }
 
-impl Report {
+impl Checklist {
     fn add(&mut self, verdict: &str, link: &str, detail: &str) {
         match self {
             Self::Lines => {
@@ -81,12 +79,16 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { json, address }: Arguments) -> Exit {
-    let mut report = if json { Report::Json(Vec::new()) } else { Report::Lines };
+    let mut report = if json {
+        Checklist::Json(Vec::new())
+    } else {
+        Checklist::Lines
+    };
     let checked = check(address.socket(), &mut report).await;
     if let Err(broken) = &checked {
         report.add("BROKEN", broken.link, &broken.detail);
     }
-    if let Report::Json(checks) = report {
+    if let Checklist::Json(checks) = report {
         let whole = json!({
             "version": VERSION,
             "os": std::env::consts::OS,
@@ -103,9 +105,12 @@ pub async fn run(Arguments { json, address }: Arguments) -> Exit {
     })
 }
 
-async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
-    let has_service = check_service(address, report)?;
-    let status = check_port_and_secret(address, has_service, report).await?;
+async fn check(address: SocketAddr, report: &mut Checklist) -> Result<(), Broken> {
+    let fetched = status::fetch(address).await;
+    let is_silent = |error: &Failure| matches!(error.downcast_ref(), Some(DialError::NoDaemon { .. }));
+    let answers = !fetched.as_ref().is_err_and(is_silent);
+    let has_service = check_service(address, answers, report)?;
+    let status = check_port_and_secret(address, fetched, has_service, report)?;
     check_versions(&status, report)?;
     if status.runtime == "omp" {
         report_private_copy(&status, report);
@@ -125,7 +130,7 @@ async fn check(address: SocketAddr, report: &mut Report) -> Result<(), Broken> {
 }
 
 /// Of the directory that `doctor` is run in.
-fn report_trust(report: &mut Report) {
+fn report_trust(report: &mut Checklist) {
     let (Ok(store), Ok(cwd)) = (Store::open(Disk::here()), std::env::current_dir()) else {
         return;
     };
@@ -142,10 +147,10 @@ fn report_trust(report: &mut Report) {
 }
 
 /// Returns whether a service is installed.
-fn check_service(address: SocketAddr, report: &mut Report) -> Result<bool, Broken> {
+fn check_service(address: SocketAddr, answers: bool, report: &mut Checklist) -> Result<bool, Broken> {
     let paths = Manager::NATIVE.paths().map_err(|error| Broken::new("service", error))?;
     let unit = paths.iter().find(|path| path.exists());
-    let answers = TcpStream::connect(address).is_ok();
+
     let inspect = Manager::NATIVE.how_to_inspect();
     let link = if unit.is_some() { "service" } else { "daemon" };
     match (unit, Manager::NATIVE.check_reachable()) {
@@ -174,9 +179,14 @@ fn check_service(address: SocketAddr, report: &mut Report) -> Result<bool, Broke
     Ok(unit.is_some())
 }
 
-async fn check_port_and_secret(address: SocketAddr, has_service: bool, report: &mut Report) -> Result<Status, Broken> {
+fn check_port_and_secret(
+    address: SocketAddr,
+    fetched: Result<Status, Failure>,
+    has_service: bool,
+    report: &mut Checklist,
+) -> Result<Status, Broken> {
     let directory = state::directory().map_err(|error| Broken::new("secret", error))?;
-    match status::fetch(address).await {
+    match fetched {
         Ok(status) => {
             report.ok("port", &format!("omp-acp answers on {address}"));
             report.ok("secret", &state::secret_path(&directory).to_string_lossy());
@@ -200,7 +210,7 @@ async fn check_port_and_secret(address: SocketAddr, has_service: bool, report: &
     }
 }
 
-fn check_versions(status: &Status, report: &mut Report) -> Result<(), Broken> {
+fn check_versions(status: &Status, report: &mut Checklist) -> Result<(), Broken> {
     let broken = |detail: String| Broken::new("versions", detail);
     let shim = super::installed::program("omp-acp-shim").map_err(broken)?;
     if status.version != VERSION || !status.is_current {
@@ -228,7 +238,7 @@ fn check_versions(status: &Status, report: &mut Report) -> Result<(), Broken> {
     Ok(())
 }
 
-async fn check_runtime_and_model(address: SocketAddr, status: &Status, report: &mut Report) -> Result<(), Broken> {
+async fn check_runtime_and_model(address: SocketAddr, status: &Status, report: &mut Checklist) -> Result<(), Broken> {
     let opened = open_thread(address, status).await;
     if let Err(error) = &opened
         && !needs_login(error)
@@ -252,10 +262,10 @@ fn needs_login(error: &Failure) -> bool {
     let auth_required = agent_client_protocol::Error::auth_required().code;
     error
         .downcast_ref()
-        .is_some_and(|Refused(error)| error.code == auth_required)
+        .is_some_and(|DaemonError(error)| error.code == auth_required)
 }
 
-fn report_runtime(status: &Status, report: &mut Report) {
+fn report_runtime(status: &Status, report: &mut Checklist) {
     let runtime = &status.runtime;
     let tested = Known::named(runtime).map_or("", |known| known.tested);
     let trial = match &status.release {
@@ -275,7 +285,7 @@ fn report_runtime(status: &Status, report: &mut Report) {
 }
 
 /// Says nothing of a damaged copy: the check of the runtime reports that.
-fn report_private_copy(status: &Status, report: &mut Report) {
+fn report_private_copy(status: &Status, report: &mut Checklist) {
     let Ok(Some(PrivateCopy { release, .. })) = PrivateCopy::find(Disk::here()) else {
         report_npm_install(status, report);
         return;
@@ -291,7 +301,7 @@ fn report_private_copy(status: &Status, report: &mut Report) {
 }
 
 /// The daemon looks on this command's `PATH` first, as it does on an editor's.
-fn report_npm_install(status: &Status, report: &mut Report) {
+fn report_npm_install(status: &Status, report: &mut Checklist) {
     if status.has_runtime_command {
         return;
     }
@@ -317,14 +327,14 @@ fn first_line(command: &mut Command) -> Option<String> {
 /// Through the daemon, as an editor would, and in an empty directory so that no project's code runs.
 async fn open_thread(address: SocketAddr, status: &Status) -> Result<wire::NewSessionResponse, Failure> {
     let empty = Store::open(Disk::here())?.folder("empty", Disk::here())?;
-    let is_outside = |Refused(error): &Refused| {
+    let is_outside = |DaemonError(error): &DaemonError| {
         error
             .data
             .as_ref()
             .is_some_and(|data| data["refusal"] == Refusal::OutsideRoots.token())
     };
     let transport = Transport::dial(address).await?;
-    client::converse(transport, "doctor", async |daemon, _| {
+    client::with_daemon(transport, "doctor", async |daemon, _| {
         let opened = daemon.call(wire::NewSessionRequest::new(empty)).await;
         let mut inside = None;
         let opened = match opened {

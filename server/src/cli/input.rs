@@ -7,7 +7,7 @@ use omp_acp_agents::contract::Content;
 use omp_acp_policy::{commands, limits};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::client::Failure;
+use super::Failure;
 
 const STDIN: &str = "-";
 

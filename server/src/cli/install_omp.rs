@@ -16,8 +16,7 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::limits;
 use tokio::process::Command;
 
-use super::client::Failure;
-use super::{Exit, printable};
+use super::{Exit, Failure, printable};
 
 const MANIFEST: &str = include_str!("../../../deploy/omp/package.json");
 const LOCK: &str = include_str!("../../../deploy/omp/package-lock.json");

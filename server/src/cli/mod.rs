@@ -44,8 +44,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::arguments::{Address, AgentArguments, DaemonArguments};
-use self::client::Failure;
 
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Exit = Result<ExitCode, Failure>;
 
 const EXAMPLES: &str = "\
@@ -65,7 +65,7 @@ Examples:
 #[command(name = "omp-acp", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<CliCommand>,
     /// Check that the agent and a model are there, and say what is missing
     #[arg(long)]
     setup: bool,
@@ -77,7 +77,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Run the daemon in the foreground. It needs OMP_ACP_SERVER=1
     Serve(DaemonArguments),
     /// Ask the daemon one question about the current directory
@@ -132,29 +132,29 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
     let exit = match cli.command {
-        Some(Command::Keeper {
+        Some(CliCommand::Keeper {
             grants,
             scratch,
             program,
             arguments,
         }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
-        Some(Command::SandboxRun(arguments)) => block_on(Level::WARN, sandbox_run::run(arguments)),
-        Some(Command::SandboxInit) => omp_acp_sandbox::init::run().map_err(Into::into),
-        Some(Command::GitTool) => omp_acp_agents::git::run(),
-        Some(Command::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
-        Some(Command::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),
-        Some(Command::Threads(arguments)) => block_on(Level::WARN, threads::run(arguments)),
-        Some(Command::Attach(arguments)) => block_on(Level::WARN, attach::run(arguments)),
-        Some(Command::Cancel(arguments)) => block_on(Level::WARN, cancel::run(arguments)),
-        Some(Command::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
-        Some(Command::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
-        Some(Command::Doctor(arguments)) => block_on(Level::WARN, doctor::run(arguments)),
-        Some(Command::InstallOmp(arguments)) => block_on(Level::WARN, install_omp::run(arguments)),
-        Some(Command::Diff(arguments)) => diff::run(arguments),
-        Some(Command::Trust(arguments)) => trust::run(arguments),
-        Some(Command::Editor(arguments)) => editor::run(arguments),
-        Some(Command::Service(arguments)) => block_on(Level::WARN, service::run(arguments)),
-        Some(Command::Generate { directory }) => generate::run(Cli::command(), &directory),
+        Some(CliCommand::SandboxRun(arguments)) => block_on(Level::WARN, sandbox_run::run(arguments)),
+        Some(CliCommand::SandboxInit) => omp_acp_sandbox::init::run().map_err(Into::into),
+        Some(CliCommand::GitTool) => omp_acp_agents::git::run(),
+        Some(CliCommand::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
+        Some(CliCommand::Serve(arguments)) => block_on(Level::INFO, serve::run(arguments)),
+        Some(CliCommand::Threads(arguments)) => block_on(Level::WARN, threads::run(arguments)),
+        Some(CliCommand::Attach(arguments)) => block_on(Level::WARN, attach::run(arguments)),
+        Some(CliCommand::Cancel(arguments)) => block_on(Level::WARN, cancel::run(arguments)),
+        Some(CliCommand::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
+        Some(CliCommand::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
+        Some(CliCommand::Doctor(arguments)) => block_on(Level::WARN, doctor::run(arguments)),
+        Some(CliCommand::InstallOmp(arguments)) => block_on(Level::WARN, install_omp::run(arguments)),
+        Some(CliCommand::Diff(arguments)) => diff::run(arguments),
+        Some(CliCommand::Trust(arguments)) => trust::run(arguments),
+        Some(CliCommand::Editor(arguments)) => editor::run(arguments),
+        Some(CliCommand::Service(arguments)) => block_on(Level::WARN, service::run(arguments)),
+        Some(CliCommand::Generate { directory }) => generate::run(Cli::command(), &directory),
         None if cli.setup => block_on(Level::ERROR, setup::run(cli.agent)),
         None if cli.terminal_login => setup::login(&cli.agent),
         None => block_on(Level::WARN, stdio::run(cli.agent)),

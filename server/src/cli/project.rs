@@ -14,12 +14,12 @@ pub enum Distance {
     OtherWorktree,
 }
 
-pub struct Project {
+pub struct CurrentProject {
     here: PathBuf,
     home: Option<PathBuf>,
 }
 
-impl Project {
+impl CurrentProject {
     /// `here` is a real path.
     pub fn around(here: PathBuf, disk: Disk) -> Self {
         let home = etcetera::home_dir().ok().and_then(|home| disk.canonical(&home));

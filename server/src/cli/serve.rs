@@ -5,16 +5,12 @@ use std::process::ExitCode;
 
 use omp_acp_base::disk::Disk;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::switch::{
-    EXIT_CONFIG, {self},
-};
+use omp_acp_policy::switch::{self, EXIT_CONFIG};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
 use super::{DaemonArguments, Exit, complain};
-use crate::daemon::{
-    BindError, Listener, {self},
-};
+use crate::daemon::{self, BindError, DaemonSocket, Serving};
 use crate::thread::Notifier;
 
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.
@@ -31,7 +27,7 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         Ok(enabled) => enabled,
         Err(off) => return misconfigured(&off),
     };
-    let mut configuration = match agent.configuration(Authority::ReadOnly) {
+    let configuration = match agent.configuration(Authority::ReadOnly) {
         Ok(configuration) => configuration,
         Err(problem) => return misconfigured(&problem),
     };
@@ -39,18 +35,17 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         Ok(secret) => secret,
         Err(problem) => return misconfigured(&problem),
     };
-    let listener = match Listener::open(enabled, address.host, address.port) {
+    let listener = match DaemonSocket::open(enabled, address.host, address.port) {
         Err(inherited @ BindError::Inherited(_)) => return misconfigured(&inherited),
         opened => opened?,
     };
     raise_descriptor_limit()?;
 
-    configuration.keeps_spares = true;
-    configuration.notifier = Some(Notifier {
+    let serving = Serving::Daemon(Notifier {
         command: notify,
         address: listener.address,
     });
-    daemon::run_server(configuration, async |server| {
+    daemon::run_server(configuration, serving, async |server| {
         if server.host().jail.is_none() {
             tracing::warn!("this kernel has no jail, so read-only rests on the gate alone");
         }

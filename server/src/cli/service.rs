@@ -4,26 +4,22 @@
 
 use std::ffi::OsString;
 use std::fmt::Write as _;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::store::{
-    Store, {self},
-};
+use omp_acp_base::store::{self, Store};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::{limits, surface};
 use serde_json::{Map, Value};
 
-use super::client::{Failure, Transport};
+use super::client::Transport;
 use super::installed::lasting;
-use super::{DaemonArguments, Exit, client, printable};
+use super::{DaemonArguments, Exit, Failure, client, printable};
 use crate::acp::status::Status;
-use crate::daemon::service::{Expect, Manager, Service, Step};
+use crate::daemon::service::{Expect, Manager, ManagerCommand, Service};
 use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
@@ -48,23 +44,23 @@ const POLL: Duration = Duration::from_millis(200);
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
-    action: Action,
+    action: ServiceCommand,
     /// [default: this system's]
     #[arg(long, global = true)]
     manager: Option<Manager>,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum ServiceCommand {
     /// Write the service's files and start it. Run it again to change the options
     Install {
         #[command(flatten)]
         options: DaemonArguments,
         #[command(flatten)]
-        haste: Haste,
+        restart: RestartArguments,
     },
     /// Start the daemon again, for instance after an upgrade, once its turns have finished
-    Restart(Haste),
+    Restart(RestartArguments),
     /// Stop the service and remove its files
     Uninstall,
     /// Show the files that `install` would write
@@ -72,7 +68,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Haste {
+struct RestartArguments {
     /// Cancel running turns instead of waiting for them
     #[arg(long)]
     now: bool,
@@ -82,22 +78,22 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
     let manager = manager.unwrap_or(Manager::NATIVE);
     let paths = manager.paths()?;
     match action {
-        Action::Print(options) => {
+        ServiceCommand::Print(options) => {
             for (path, text) in paths.iter().zip(manager.render(&describe(&options)?)?) {
                 eprintln!("==> {}", printable(&path.to_string_lossy()));
                 io::stdout().write_all(text.as_bytes())?;
             }
         }
-        Action::Restart(haste) => {
+        ServiceCommand::Restart(restart) => {
             manager.check_reachable()?;
             let address = manager
                 .installed_address()
                 .ok_or("no service is installed. Run `omp-acp service install`")?;
-            when_turns_are_done(address, haste, || run_steps(manager.restart(&paths[0]))).await?;
+            when_turns_are_done(address, restart, || run_steps(manager.restart(&paths[0]))).await?;
             confirm(manager, address).await?;
             println!("omp-acp has restarted on {address}.");
         }
-        Action::Install { options, haste } => {
+        ServiceCommand::Install { options, restart } => {
             let texts = manager.render(&describe(&options)?)?;
             manager.check_reachable()?;
             let earlier = manager.installed_address().unwrap_or(options.address.socket());
@@ -107,7 +103,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 store::write_whole(path, text.as_bytes(), Disk::here())?;
                 println!("wrote {}", printable(&path.to_string_lossy()));
             }
-            when_turns_are_done(earlier, haste, || run_steps(manager.start(&paths[0])))
+            when_turns_are_done(earlier, restart, || run_steps(manager.start(&paths[0])))
                 .await
                 .map_err(|error| format!("the files are written, but {error}\nSee `{}`", manager.how_to_inspect()))?;
             confirm(manager, options.address.socket()).await?;
@@ -119,7 +115,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 eprintln!("omp-acp: {advice}.");
             }
         }
-        Action::Uninstall => {
+        ServiceCommand::Uninstall => {
             run_steps(manager.stop())?;
             for path in paths.iter().filter(|path| path.exists()) {
                 std::fs::remove_file(path)?;
@@ -135,14 +131,14 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
 /// Ctrl-C calls the restart off.
 async fn when_turns_are_done(
     address: SocketAddr,
-    Haste { now }: Haste,
+    RestartArguments { now }: RestartArguments,
     restart: impl Fn() -> Result<(), String>,
 ) -> Result<(), Failure> {
     let Ok(transport) = Transport::dial(address).await else {
         return Ok(restart()?);
     };
     let mut restarted = None;
-    let waited = client::converse(transport, "service", async |daemon, _| {
+    let waited = client::with_daemon(transport, "service", async |daemon, _| {
         // A daemon of an earlier release cannot hold prompts back, but its turns are still waited for.
         let _ = daemon.ask::<Value>(surface::DRAIN, Map::new()).await;
         let mut told = String::new();
@@ -242,7 +238,7 @@ fn value_for_service(name: &str) -> Option<OsString> {
     }
 }
 
-fn run_steps(steps: Vec<Step>) -> Result<(), String> {
+fn run_steps(steps: Vec<ManagerCommand>) -> Result<(), String> {
     for step in steps {
         let line = step.words.join(" ");
         match step.expect {

@@ -16,7 +16,7 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
 
 use super::arguments::AgentArguments;
-use super::{Exit, printable};
+use super::{Exit, Failure, printable};
 use crate::pool::{ClientId, Pool};
 
 pub async fn run(arguments: AgentArguments) -> Exit {
@@ -39,13 +39,10 @@ pub async fn run(arguments: AgentArguments) -> Exit {
 }
 
 /// Starts one runtime in an empty directory, read-only where it can be, and stops it again.
-pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Result<Arc<Catalog>, String> {
+async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Result<Arc<Catalog>, Failure> {
     let host = agent.host().clone();
-    let pool = Pool::new(agent, Duration::MAX, false);
-    let cwd = host
-        .store
-        .folder("empty", Disk::here())
-        .map_err(|error| error.to_string())?;
+    let pool = Pool::new(agent, Duration::MAX);
+    let cwd = host.store.folder("empty", Disk::here())?;
     let place = Place::new(cwd, Vec::new(), Disk::here());
     let mode = if host.launcher.arguments.is_none() {
         Authority::ReadOnly
@@ -62,7 +59,7 @@ pub async fn try_runtime(agent: Arc<dyn Agent>, environment: Environment) -> Res
     pool.close();
     host.tasks.close();
     host.tasks.wait().await;
-    catalog.map_err(|error| host.vault.scrub(&error.to_string()))
+    catalog.map_err(|error| host.vault.scrub(&error.to_string()).into())
 }
 
 pub fn login(arguments: &AgentArguments) -> Exit {

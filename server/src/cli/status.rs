@@ -8,8 +8,8 @@ use omp_acp_policy::surface;
 use serde_json::{Map, Value};
 
 use super::arguments::Address;
-use super::client::{Failure, Transport};
-use super::{Exit, client, printable};
+use super::client::Transport;
+use super::{Exit, Failure, client, printable};
 use crate::acp::status::Status;
 
 /// The columns of each table, by their names in the JSON.
@@ -46,7 +46,7 @@ pub async fn run(Arguments { json, address }: Arguments) -> Exit {
 }
 
 pub async fn fetch(address: SocketAddr) -> Result<Status, Failure> {
-    client::converse(Transport::dial(address).await?, "status", async |daemon, _| {
+    client::with_daemon(Transport::dial(address).await?, "status", async |daemon, _| {
         daemon.ask(surface::STATUS, Map::new()).await
     })
     .await

@@ -8,16 +8,14 @@ use omp_acp_policy::limits;
 
 use super::arguments::AgentArguments;
 use super::{Exit, stdin_is_terminal};
-use crate::acp::{
-    Admitted, {self},
-};
-use crate::daemon;
+use crate::acp::{self, Admitted};
+use crate::daemon::{self, Serving};
 
 pub async fn run(agent: AgentArguments) -> Exit {
     if stdin_is_terminal() {
         eprintln!("omp-acp is waiting for an editor on stdin. `omp-acp --help` lists the other commands.");
     }
-    daemon::run_server(agent.configuration(Authority::Auto)?, async |server| {
+    daemon::run_server(agent.configuration(Authority::Auto)?, Serving::Stdio, async |server| {
         let (gone, editor_gone) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || {
             if omp_acp_shim::editor::has_gone() {
@@ -27,7 +25,7 @@ pub async fn run(agent: AgentArguments) -> Exit {
         let admitted = Admitted {
             peer: Peer::Stdio,
             environment: server.environment.clone(),
-            memos: Vec::new(),
+            saved_states: Vec::new(),
         };
         let input = lines::read(tokio::io::stdin(), limits::LINE_BYTES);
         tokio::select! {

@@ -1,15 +1,13 @@
 //! `omp-acp threads`
 
-use std::io::{
-    BufWriter, Write, {self},
-};
+use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use jiff::Timestamp;
 
 use super::client::Transport;
 use super::{Address, Exit, client, printable};
-use crate::acp::listing::Filter;
+use crate::acp::listing::ThreadFilter;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,9 +24,9 @@ pub struct Arguments {
 pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
     let here = std::env::current_dir()?;
     let transport = Transport::dial(address.socket()).await?;
-    let rows = client::converse(transport, "threads", async |daemon, _| {
+    let rows = client::with_daemon(transport, "threads", async |daemon, _| {
         if all {
-            return daemon.threads(Filter::default()).await;
+            return daemon.threads(ThreadFilter::default()).await;
         }
         let near = daemon.project_threads().await?;
         Ok(near.into_iter().map(|(_, row)| row).collect())

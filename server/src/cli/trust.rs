@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::store::{
-    Store, {self},
-};
+use omp_acp_base::store::{self, Store};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 

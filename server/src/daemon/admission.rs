@@ -7,17 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use omp_acp_base::lines::{
-    Line, LineCodec, Lines, {self},
-};
+use omp_acp_base::lines::{self, Line, LineCodec, Lines};
 use omp_acp_policy::authority::Peer;
-use omp_acp_policy::framing::{
-    Envelope, {self},
-};
+use omp_acp_policy::framing::{self, Envelope};
 use omp_acp_policy::limits;
-use omp_acp_policy::proof::{
-    Challenge, Secret, Side, {self},
-};
+use omp_acp_policy::proof::{self, Challenge, Secret, Side};
 use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,11 +19,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use crate::acp::{
-    Admitted, Server, refusal_line, {self},
-};
+use crate::acp::{self, Admitted, Server, refusal_line};
 
-struct Greeting {
+struct Handshake {
     input: Lines<OwnedReadHalf>,
     output: OwnedWriteHalf,
 }
@@ -40,38 +32,38 @@ struct ProveParams {
     proof: String,
     /// Names and values in hex.
     environment: Vec<(String, String)>,
-    #[serde(default)]
-    memos: Vec<Value>,
+    #[serde(default, rename = "memos")]
+    saved_states: Vec<Value>,
 }
 
-struct Greeted {
-    greeting: Greeting,
+struct Identified {
+    handshake: Handshake,
     admitted: Admitted,
     /// A guest's first line is already ACP, and has yet to be served.
     unserved: Option<bytes::Bytes>,
 }
 
 pub async fn serve(stream: TcpStream, address: SocketAddr, secret: Arc<Secret>, server: Arc<Server>) {
-    let greeted = greet(stream, address, &secret, &server);
-    let Some(greeted) = server.threads.closing.run_until_cancelled(greeted).await.flatten() else {
+    let identified = identify(stream, address, &secret, &server);
+    let Some(identified) = server.threads.closing.run_until_cancelled(identified).await.flatten() else {
         tracing::info!("closed a connection that did not open with JSON-RPC or a valid proof");
         return;
     };
-    let Greeting { mut input, output } = greeted.greeting;
+    let Handshake { mut input, output } = identified.handshake;
     *input.decoder_mut() = LineCodec::new(limits::LINE_BYTES);
-    let first = greeted.unserved.map(|line| Ok(Line::Whole(line)));
+    let first = identified.unserved.map(|line| Ok(Line::Whole(line)));
     let input = futures::stream::iter(first).chain(input);
-    acp::serve(input.boxed(), output, greeted.admitted, server).await;
+    acp::serve(input.boxed(), output, identified.admitted, server).await;
 }
 
-async fn greet(stream: TcpStream, address: SocketAddr, secret: &Secret, server: &Server) -> Option<Greeted> {
-    let (mut greeting, first) = Greeting::open(stream, limits::FIRST_LINE).await?;
+async fn identify(stream: TcpStream, address: SocketAddr, secret: &Secret, server: &Server) -> Option<Identified> {
+    let (mut handshake, first) = Handshake::open(stream, limits::FIRST_LINE).await?;
     let offers_proof = Envelope::parse(&first)?.method? == proof::HELLO;
     if offers_proof {
-        let handshake = greeting.prove(&first, address, secret, server);
-        let owner = tokio::time::timeout(limits::FIRST_LINE, handshake).await.ok()??;
-        return Some(Greeted {
-            greeting,
+        let proving = handshake.prove(&first, address, secret, server);
+        let owner = tokio::time::timeout(limits::FIRST_LINE, proving).await.ok()??;
+        return Some(Identified {
+            handshake,
             admitted: owner,
             unserved: None,
         });
@@ -79,10 +71,10 @@ async fn greet(stream: TcpStream, address: SocketAddr, secret: &Secret, server: 
     let guest = Admitted {
         peer: Peer::Guest,
         environment: server.environment.clone(),
-        memos: Vec::new(),
+        saved_states: Vec::new(),
     };
-    Some(Greeted {
-        greeting,
+    Some(Identified {
+        handshake,
         admitted: guest,
         unserved: Some(first),
     })
@@ -90,17 +82,17 @@ async fn greet(stream: TcpStream, address: SocketAddr, secret: &Secret, server: 
 
 /// Answers the first request of a connection that is over the limit.
 pub async fn turn_away(stream: TcpStream) {
-    if let Some((mut greeting, first)) = Greeting::open(stream, Duration::from_secs(2)).await {
+    if let Some((mut handshake, first)) = Handshake::open(stream, Duration::from_secs(2)).await {
         let request: Value = serde_json::from_slice(&first).unwrap_or_default();
-        greeting
+        handshake
             .send(refusal_line(&request["id"], Refusal::TooManyConnections))
             .await;
     }
 }
 
-impl Greeting {
+impl Handshake {
     /// Also returns the first line. TLS need never send a newline, so the first bytes are judged as they come.
-    async fn open(stream: TcpStream, patience: Duration) -> Option<(Self, bytes::Bytes)> {
+    async fn open(stream: TcpStream, timeout: Duration) -> Option<(Self, bytes::Bytes)> {
         let open = async {
             stream.set_nodelay(true).ok()?;
             let mut start = [0; 16];
@@ -109,14 +101,14 @@ impl Greeting {
                 return None;
             }
             let (input, output) = stream.into_split();
-            let mut greeting = Self {
+            let mut handshake = Self {
                 input: lines::read(input, limits::GREETING_BYTES),
                 output,
             };
-            let first = greeting.line().await?;
-            Some((greeting, first))
+            let first = handshake.line().await?;
+            Some((handshake, first))
         };
-        tokio::time::timeout(patience, open).await.ok()?
+        tokio::time::timeout(timeout, open).await.ok()?
     }
 
     async fn line(&mut self) -> Option<bytes::Bytes> {
@@ -173,7 +165,7 @@ impl Greeting {
         Some(Admitted {
             peer: Peer::Owner,
             environment: server.environment.with_editors(variables),
-            memos: theirs.memos,
+            saved_states: theirs.saved_states,
         })
     }
 }
@@ -189,7 +181,7 @@ mod tests {
         let _silent = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (stream, _) = listener.accept().await.unwrap();
         let start = tokio::time::Instant::now();
-        assert!(Greeting::open(stream, limits::FIRST_LINE).await.is_none());
+        assert!(Handshake::open(stream, limits::FIRST_LINE).await.is_none());
         assert_eq!(start.elapsed().as_secs(), limits::FIRST_LINE.as_secs());
     }
 }

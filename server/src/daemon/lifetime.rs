@@ -9,12 +9,11 @@ use std::time::Duration;
 use omp_acp_agents::contract::Agent;
 use omp_acp_base::disk::blocking;
 use omp_acp_checkpoint::restore;
-use omp_acp_policy::authority::{Authority, Caller, Peer};
-use omp_acp_policy::environment::Environment;
+use omp_acp_policy::authority::Authority;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::io::AsyncReadExt;
 
-use super::ahead;
+use super::early_trial;
 use crate::acp::Server;
 use crate::pool::Pool;
 use crate::thread::{Notifier, Threads};
@@ -31,41 +30,38 @@ pub struct Configuration {
     pub roots: Vec<PathBuf>,
     pub editor_wait: Duration,
     pub idle_limit: Duration,
-    /// Whether runtimes are started ahead of need, which pays only if another editor may come.
-    pub keeps_spares: bool,
-    pub notifier: Option<Notifier>,
+}
+
+pub enum Serving {
+    /// One editor, which nothing outlives.
+    Stdio,
+    /// Other editors may come, so runtimes are started and tried ahead of need.
+    Daemon(Notifier),
 }
 
 /// `serve` is to return soon after the server's threads start closing.
-pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Arc<Server>)) -> io::Result<()> {
-    let Configuration {
-        agent,
-        ceiling,
-        start,
-        roots,
-        editor_wait,
-        idle_limit,
-        keeps_spares,
-        notifier,
-    } = configuration;
-    let pool = Pool::new(agent, idle_limit, keeps_spares);
+pub async fn run_server(
+    configuration: Configuration,
+    serving: Serving,
+    serve: impl AsyncFnOnce(Arc<Server>),
+) -> io::Result<()> {
+    let pool = Pool::new(configuration.agent, configuration.idle_limit);
+    let notifier = match serving {
+        Serving::Stdio => None,
+        Serving::Daemon(notifier) => Some(notifier),
+    };
+    let works_ahead = notifier.is_some();
     let store = pool.host.store.clone();
     blocking(move |disk| restore::recover(&store, disk)).await;
-    let threads = Threads::new(pool.clone(), roots, editor_wait, notifier);
-    let environment = Environment::default().with(std::env::vars_os());
-    let server = Server::new(threads.clone(), ceiling, start, environment.clone());
-    let executable = blocking(|disk| std::env::current_exe().map(|path| (path.clone(), disk.stamp(&path)))).await;
-    if let Ok(executable) = executable {
-        let _ = server.executable.set(executable);
-    }
+    let threads = Threads::new(pool.clone(), configuration.roots, configuration.editor_wait, notifier);
+    let server = Server::new(threads.clone(), configuration.ceiling, configuration.start).await;
     let signalled = stop_signal()?;
 
-    let first_mode = Caller::new(Peer::Owner, ceiling).starting_in(start).starting_mode(None);
     let watch = async {
         tokio::select! {
             () = signalled => {}
-            () = keep_tidy(&pool) => {}
-            () = ahead::keep_proving(&pool, first_mode, environment), if keeps_spares => {}
+            () = keep_tidy(&pool, works_ahead) => {}
+            () = early_trial::watch_executable(&server), if works_ahead => {}
         }
         tracing::info!("stopping");
         threads.closing.cancel();
@@ -73,7 +69,7 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
         tokio::time::sleep(SHUTDOWN).await;
     };
     tokio::select! {
-        () = serve(server) => {}
+        () = serve(server.clone()) => {}
         () = watch => {}
     }
 
@@ -84,13 +80,15 @@ pub async fn run_server(configuration: Configuration, serve: impl AsyncFnOnce(Ar
     Ok(())
 }
 
-async fn keep_tidy(pool: &Arc<Pool>) {
+async fn keep_tidy(pool: &Arc<Pool>, starts_spares: bool) {
     loop {
         tokio::time::sleep(TIDY).await;
         pool.tidy();
         pool.host.watcher.tidy();
         omp_acp_base::platform::return_free_memory();
-        pool.refill().await;
+        if starts_spares {
+            pool.refill().await;
+        }
     }
 }
 

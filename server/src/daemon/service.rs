@@ -28,12 +28,12 @@ pub struct Service {
 }
 
 /// A command for the service manager.
-pub struct Step {
+pub struct ManagerCommand {
     pub words: Vec<String>,
     pub expect: Expect,
 }
 
-impl Step {
+impl ManagerCommand {
     /// What it prints, or why it has failed.
     #[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
     pub fn run(&self) -> Result<String, String> {
@@ -88,7 +88,7 @@ impl Manager {
         }
     }
 
-    pub fn start(self, first_path: &Path) -> Vec<Step> {
+    pub fn start(self, first_path: &Path) -> Vec<ManagerCommand> {
         match self {
             Self::Systemd => vec![
                 systemctl("daemon-reload", Expect::Success),
@@ -112,7 +112,7 @@ impl Manager {
         }
     }
 
-    pub fn restart(self, first_path: &Path) -> Vec<Step> {
+    pub fn restart(self, first_path: &Path) -> Vec<ManagerCommand> {
         match self {
             Self::Systemd => vec![systemctl("restart omp-acp.service", Expect::Success)],
             Self::Launchd => self.start(first_path),
@@ -129,7 +129,7 @@ impl Manager {
         Some(host.with_port(port))
     }
 
-    pub fn stop(self) -> Vec<Step> {
+    pub fn stop(self) -> Vec<ManagerCommand> {
         match self {
             Self::Systemd => vec![systemctl(
                 "disable --now omp-acp.socket omp-acp.service",
@@ -144,7 +144,7 @@ impl Manager {
     }
 
     /// After the files are gone.
-    pub fn forget(self) -> Vec<Step> {
+    pub fn forget(self) -> Vec<ManagerCommand> {
         match self {
             Self::Systemd => vec![systemctl("daemon-reload", Expect::Anything)],
             Self::Launchd => Vec::new(),
@@ -174,7 +174,7 @@ impl Manager {
             return None;
         }
         let user = rustix::process::getuid().as_raw().to_string();
-        let question = Step {
+        let question = ManagerCommand {
             words: ["loginctl", "show-user", &user, "--property=Linger"]
                 .map(str::to_owned)
                 .to_vec(),
@@ -205,16 +205,16 @@ fn value_after<T: FromStr>(text: &str, flag: &str) -> Option<T> {
     value.parse().ok()
 }
 
-fn systemctl(arguments: &str, expect: Expect) -> Step {
+fn systemctl(arguments: &str, expect: Expect) -> ManagerCommand {
     let mut words = vec!["systemctl".to_owned(), "--user".to_owned()];
     words.extend(arguments.split(' ').map(str::to_owned));
-    Step { words, expect }
+    ManagerCommand { words, expect }
 }
 
-fn launchctl(arguments: &[&str], expect: Expect) -> Step {
+fn launchctl(arguments: &[&str], expect: Expect) -> ManagerCommand {
     let mut words = vec!["launchctl".to_owned()];
     words.extend(arguments.iter().copied().map(str::to_owned));
-    Step { words, expect }
+    ManagerCommand { words, expect }
 }
 
 fn domain() -> String {

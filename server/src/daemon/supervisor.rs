@@ -35,12 +35,12 @@ pub enum BindError {
     Other(#[from] io::Error),
 }
 
-pub struct Listener {
+pub struct DaemonSocket {
     socket: TcpListener,
     pub address: SocketAddr,
 }
 
-impl Listener {
+impl DaemonSocket {
     /// Takes the service manager's socket if there is one.
     pub fn open(_: ServerEnabled, host: LoopbackHost, port: u16) -> Result<Self, BindError> {
         let socket = match platform::inherited_listener()? {

@@ -5,7 +5,7 @@ use std::path::Path;
 use omp_acp_agents::startup::Spec;
 use omp_acp_policy::profile::Profile;
 
-use super::slots::{ClientId, Holds, RuntimeId, Slot, State, User};
+use super::slots::{ClientId, RuntimeId, Slot, SlotState, Statefulness, Tenant};
 
 pub enum Ending<'a> {
     // What has happened to a thread.
@@ -17,7 +17,7 @@ pub enum Ending<'a> {
     /// The thread's next turn has this profile, which may allow less: the mode was changed, or trust taken back.
     Lowered(&'a str, Profile),
     /// The thread's next turn is like its last, but in these directories.
-    Displaced(&'a User, &'a Spec),
+    Displaced(&'a Tenant, &'a Spec),
     /// This runtime wants to report, and its thread has this profile by now.
     ReportAbove(RuntimeId, Profile),
 
@@ -43,29 +43,32 @@ impl Ending<'_> {
         match *self {
             Self::ThreadDeleted(thread) => slot.serves(thread),
             Self::ThreadClosed(thread) => match slot.state {
-                State::Background(_) => slot.serves(thread),
-                State::Idle(_) => slot.serves(thread) && slot.holds == Holds::State,
-                State::Spare(_) | State::Leased(_) => false,
+                SlotState::Background(_) => slot.serves(thread),
+                SlotState::Idle(_) => slot.serves(thread) && slot.statefulness == Statefulness::Stateful,
+                SlotState::Spare(_) | SlotState::Leased(_) => false,
             },
             Self::DirectoryClosed(client, cwd) => {
-                let is_own = slot.user().is_some_and(|user| user.client == client);
+                let is_own = slot.tenant().is_some_and(|tenant| tenant.client == client);
                 is_own && slot.may_be_stopped() && slot.spec.place.cwd == cwd
             }
             Self::Lowered(thread, allowed) => match slot.state {
-                State::Background(_) => slot.serves(thread) && exceeds(profile, allowed),
-                State::Idle(_) => slot.serves(thread) && cannot_be_kept(slot, allowed),
-                State::Spare(_) | State::Leased(_) => false,
+                SlotState::Background(_) => slot.serves(thread) && exceeds(profile, allowed),
+                SlotState::Idle(_) => slot.serves(thread) && cannot_be_kept(slot, allowed),
+                SlotState::Spare(_) | SlotState::Leased(_) => false,
             },
-            Self::Displaced(user, spec) => {
-                let is_own = matches!(&slot.state, State::Idle(own) if own == user);
-                is_own && slot.holds == Holds::State && profile == spec.profile && slot.spec.place != spec.place
+            Self::Displaced(tenant, spec) => {
+                let is_own = matches!(&slot.state, SlotState::Idle(own) if own == tenant);
+                is_own
+                    && slot.statefulness == Statefulness::Stateful
+                    && profile == spec.profile
+                    && slot.spec.place != spec.place
             }
             Self::ReportAbove(id, allowed) => slot.id == id && exceeds(profile, allowed),
             Self::Unresponsive(id) | Self::Moved(id) | Self::Died(id) | Self::Retired(id) | Self::Evicted(id) => {
                 slot.id == id
             }
             Self::Unwanted(ids) => ids.contains(&slot.id),
-            Self::Shutdown => !matches!(slot.state, State::Leased(_)),
+            Self::Shutdown => !matches!(slot.state, SlotState::Leased(_)),
         }
     }
 

@@ -2,11 +2,11 @@
 //!
 //! A runtime starts as a spare. Its first turn binds it to that connection for good.
 
-mod books;
 mod ending;
-pub mod holding;
+mod inventory;
 mod runtime;
 pub mod slots;
+pub mod stateless;
 #[cfg(test)]
 pub mod tests;
 
@@ -20,11 +20,11 @@ use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use omp_acp_policy::refusal::Refusal;
 
-use self::books::Books;
 pub use self::ending::Ending;
+use self::inventory::Inventory;
 pub use self::runtime::{Runtime, ServedThread};
-pub use self::slots::{ClientId, RuntimeId, User};
-use self::slots::{Decision, Limits, Need, Purpose, Slot, State};
+pub use self::slots::{ClientId, RuntimeId, Tenant};
+use self::slots::{Decision, Limits, Need, Purpose, Slot, SlotState};
 
 /// How long the pool waits when it asks a runtime about its background work.
 const LOOK: Duration = Duration::from_secs(1);
@@ -33,8 +33,8 @@ pub struct Pool {
     pub agent: Arc<dyn Agent>,
     pub host: Arc<Host>,
     limits: Limits,
-    keeps_spares: bool,
-    books: Mutex<Books>,
+
+    inventory: Mutex<Inventory>,
 }
 
 /// The sole use of a runtime.
@@ -44,7 +44,7 @@ pub struct Lease {
 }
 
 impl Pool {
-    pub fn new(agent: Arc<dyn Agent>, idle: Duration, keeps_spares: bool) -> Arc<Self> {
+    pub fn new(agent: Arc<dyn Agent>, idle: Duration) -> Arc<Self> {
         Arc::new(Self {
             host: agent.host().clone(),
             agent,
@@ -53,19 +53,19 @@ impl Pool {
                 per_connection: limits::RUNTIMES_PER_CONNECTION,
                 idle,
             },
-            keeps_spares,
-            books: Mutex::default(),
+
+            inventory: Mutex::default(),
         })
     }
 
     pub fn join(&self, client: ClientId) {
-        self.books().clients.push(client);
+        self.inventory().clients.push(client);
     }
 
     pub fn leave(&self, client: ClientId) {
-        let mut books = self.books();
-        books.clients.retain(|known| *known != client);
-        books.end_unwanted(self.limits);
+        let mut inventory = self.inventory();
+        inventory.clients.retain(|known| *known != client);
+        inventory.end_unwanted(self.limits);
     }
 
     /// What a thread that wants this model is offered. It also gets a runtime ready for the thread's first turn,
@@ -79,7 +79,7 @@ impl Pool {
         let startup = self.read_startup(Arc::new(spec)).await?;
         let runtime = self.acquire_for_new_thread(client, &startup).await?;
         if runtime.started().is_none()
-            && let Some(known) = self.books().catalog(&startup)
+            && let Some(known) = self.inventory().catalog(&startup)
             && !known.lacks(model)
         {
             return Ok(known);
@@ -90,7 +90,7 @@ impl Pool {
             Err(cause) => runtime.started().cloned().ok_or(cause)?,
         };
         let catalog = driver.catalog_for(model).await;
-        self.books().note_catalog(&runtime);
+        self.inventory().note_catalog(&runtime);
         Ok(catalog)
     }
 
@@ -114,40 +114,40 @@ impl Pool {
         }
     }
 
-    pub async fn lease(self: &Arc<Self>, user: User, spec: Spec) -> Result<Lease, RuntimeError> {
-        self.end(&Ending::Lowered(&user.thread, spec.profile));
-        self.end(&Ending::Displaced(&user, &spec));
+    pub async fn lease(self: &Arc<Self>, tenant: Tenant, spec: Spec) -> Result<Lease, RuntimeError> {
+        self.end(&Ending::Lowered(&tenant.thread, spec.profile));
+        self.end(&Ending::Displaced(&tenant, &spec));
         // The warm path reads nothing.
-        if let Some((_, kept)) = self.runtimes(|slot| slot.keeps(&user, &spec)).pop() {
-            return Ok(self.claim(kept.id, &user.thread).ok_or(Refusal::TooManyRuntimes)?);
+        if let Some((_, kept)) = self.runtimes(|slot| slot.keeps(&tenant, &spec)).pop() {
+            return Ok(self.claim(kept.id, &tenant.thread).ok_or(Refusal::TooManyRuntimes)?);
         }
         let startup = self.read_startup(Arc::new(spec)).await?;
         Ok(Lease {
-            runtime: self.acquire(Purpose::Turn(user), &startup)?,
+            runtime: self.acquire(Purpose::Turn(tenant), &startup)?,
             pool: self.clone(),
         })
     }
 
     /// The runtime that has this thread open, if it is between turns.
     pub fn claim(self: &Arc<Self>, id: RuntimeId, thread: &str) -> Option<Lease> {
-        let mut books = self.books();
-        let slot = books.slot(id)?;
-        if !slot.serves(thread) || matches!(slot.state, State::Leased(_)) {
+        let mut inventory = self.inventory();
+        let slot = inventory.slot(id)?;
+        if !slot.serves(thread) || matches!(slot.state, SlotState::Leased(_)) {
             return None;
         }
-        slot.state = State::Leased(slot.user()?.clone());
+        slot.state = SlotState::Leased(slot.tenant()?.clone());
         Some(Lease {
-            runtime: books.runtime(id)?,
+            runtime: inventory.runtime(id)?,
             pool: self.clone(),
         })
     }
 
     pub fn runtimes(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<(Slot, Arc<Runtime>)> {
-        let books = self.books();
+        let inventory = self.inventory();
         let mut found = Vec::new();
-        for slot in &books.slots {
+        for slot in &inventory.slots {
             if wanted(slot)
-                && let Some(runtime) = books.runtime(slot.id)
+                && let Some(runtime) = inventory.runtime(slot.id)
             {
                 found.push((slot.clone(), runtime));
             }
@@ -162,17 +162,17 @@ impl Pool {
     }
 
     pub fn has_background(&self, thread: &str) -> bool {
-        let is_at_work = |slot: &Slot| slot.serves(thread) && matches!(slot.state, State::Background(_));
-        self.books().slots.iter().any(is_at_work)
+        let is_at_work = |slot: &Slot| slot.serves(thread) && matches!(slot.state, SlotState::Background(_));
+        self.inventory().slots.iter().any(is_at_work)
     }
 
     pub fn end(&self, ending: &Ending) {
-        self.books().end(ending);
+        self.inventory().end(ending);
     }
 
     /// Returns when their processes are gone.
     pub async fn end_and_wait(&self, ending: &Ending<'_>) {
-        let stopped = self.books().end(ending);
+        let stopped = self.inventory().end(ending);
         for runtime in stopped {
             runtime.context.exited().await;
         }
@@ -180,31 +180,29 @@ impl Pool {
 
     /// Ends what has been idle too long. To be called every second or so.
     pub fn tidy(&self) {
-        for (slot, runtime) in self.runtimes(|slot| matches!(slot.state, State::Background(_))) {
+        for (slot, runtime) in self.runtimes(|slot| matches!(slot.state, SlotState::Background(_))) {
             if runtime.is_followed()
-                && let Some(slot) = self.books().slot(slot.id)
+                && let Some(slot) = self.inventory().slot(slot.id)
             {
                 slot.since = Instant::now();
             }
-            // The answer tells the books whether the work has ended.
+            // The answer tells the inventory whether the work has ended.
             let look = async move { runtime.activity().await };
             self.host.tasks.spawn(tokio::time::timeout(LOOK, look));
         }
-        let mut books = self.books();
-        books.forget_old_crashes();
-        books.end_unwanted(self.limits);
+        let mut inventory = self.inventory();
+        inventory.forget_old_crashes();
+        inventory.end_unwanted(self.limits);
     }
 
     /// Has a spare for this started, once all is quiet.
     pub fn want_spare(&self, spec: Arc<Spec>) {
-        if self.keeps_spares {
-            self.books().want_spare(spec);
-        }
+        self.inventory().want_spare(spec);
     }
 
     /// Starts one spare that is wanted. A spare that ends unused is not replaced.
     pub async fn refill(self: &Arc<Self>) {
-        let Some(spec) = self.books().take_wanted_spare() else {
+        let Some(spec) = self.inventory().take_wanted_spare() else {
             return;
         };
         // Whoever needs that runtime will meet the same fault, and be told.
@@ -215,15 +213,15 @@ impl Pool {
 
     /// Starts no more. A leased runtime stops when its turn has ended.
     pub fn close(&self) {
-        let mut books = self.books();
-        books.is_closed = true;
-        books.end_unwanted(self.limits);
+        let mut inventory = self.inventory();
+        inventory.is_closed = true;
+        inventory.end_unwanted(self.limits);
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        let mut books = self.books.locked();
-        books.bring_up_to_date();
-        books
+    fn inventory(&self) -> MutexGuard<'_, Inventory> {
+        let mut inventory = self.inventory.locked();
+        inventory.bring_up_to_date();
+        inventory
     }
 
     async fn read_startup(&self, spec: Arc<Spec>) -> Result<Arc<Startup>, RuntimeError> {
@@ -234,48 +232,53 @@ impl Pool {
     }
 
     fn acquire(&self, purpose: Purpose, startup: &Arc<Startup>) -> Result<Arc<Runtime>, RuntimeError> {
-        let mut books = self.books();
-        if books.is_closed {
+        let mut inventory = self.inventory();
+        if inventory.is_closed {
             return Err(RuntimeError::Start("omp-acp is shutting down".to_owned()));
         }
         let need = Need {
             purpose,
             spec: startup.spec.clone(),
             digest: startup.digest,
-            can_enter: books.can_enter(&startup.spec.place),
+            can_enter: inventory.can_enter(&startup.spec.place),
         };
-        let id = self.follow_plan(&mut books, &need, startup)?;
-        let slot = books.slot(id).ok_or(Refusal::TooManyRuntimes)?;
+        let id = self.follow_plan(&mut inventory, &need, startup)?;
+        let slot = inventory.slot(id).ok_or(Refusal::TooManyRuntimes)?;
         slot.since = Instant::now();
-        if let Purpose::Turn(user) = need.purpose {
-            slot.lease_to(user);
+        if let Purpose::Turn(tenant) = need.purpose {
+            slot.lease_to(tenant);
         }
-        Ok(books.runtime(id).ok_or(Refusal::TooManyRuntimes)?)
+        Ok(inventory.runtime(id).ok_or(Refusal::TooManyRuntimes)?)
     }
 
     /// Does what [`slots::choose`] says, until that gives a runtime.
-    fn follow_plan(&self, books: &mut Books, need: &Need, startup: &Arc<Startup>) -> Result<RuntimeId, RuntimeError> {
+    fn follow_plan(
+        &self,
+        inventory: &mut Inventory,
+        need: &Need,
+        startup: &Arc<Startup>,
+    ) -> Result<RuntimeId, RuntimeError> {
         loop {
-            let decision = slots::choose(&books.slots, need, self.limits);
+            let decision = slots::choose(&inventory.slots, need, self.limits);
             // A runtime that has had a turn has shown that it works.
             let is_tried =
-                matches!(decision, Decision::Reuse(id) if books.slot(id).is_some_and(|slot| !slot.is_spare()));
-            if !is_tried && books.keeps_crashing(need) {
+                matches!(decision, Decision::Reuse(id) if inventory.slot(id).is_some_and(|slot| !slot.is_spare()));
+            if !is_tried && inventory.keeps_crashing(need) {
                 return Err(RuntimeError::KeepsDying);
             }
             match decision {
                 Decision::Reuse(id) => return Ok(id),
                 Decision::Refuse => return Err(Refusal::TooManyRuntimes.into()),
                 Decision::Start => {
-                    return Ok(books.add(need, |id| Runtime::start(id, self.agent.clone(), startup.clone())));
+                    return Ok(inventory.add(need, |id| Runtime::start(id, self.agent.clone(), startup.clone())));
                 }
                 Decision::Move(id) => {
-                    if let Some(spare) = books.remove(id) {
-                        return Ok(books.add(need, |id| spare.moved(id, startup.clone())));
+                    if let Some(spare) = inventory.remove(id) {
+                        return Ok(inventory.add(need, |id| spare.moved(id, startup.clone())));
                     }
                 }
                 Decision::Evict(id) => {
-                    books.end(&Ending::Evicted(id));
+                    inventory.end(&Ending::Evicted(id));
                 }
             }
         }
@@ -284,16 +287,16 @@ impl Pool {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let mut books = self.pool.books();
-        books.last_turn = Some(Instant::now());
-        let Some(slot) = books.slot(self.runtime.id) else {
+        let mut inventory = self.pool.inventory();
+        inventory.last_turn = Some(Instant::now());
+        let Some(slot) = inventory.slot(self.runtime.id) else {
             return;
         };
         slot.give_back(self.runtime.has_background(), Instant::now());
         if self.runtime.started().is_some() {
             // Models that were discovered after the start are in it by now.
-            books.note_catalog(&self.runtime);
+            inventory.note_catalog(&self.runtime);
         }
-        books.end_unwanted(self.pool.limits);
+        inventory.end_unwanted(self.pool.limits);
     }
 }

@@ -12,8 +12,8 @@ use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::limits;
 use tokio::sync::SetOnce;
 
-use super::slots::Holds;
-use super::{Ending, RuntimeId, holding};
+use super::slots::Statefulness;
+use super::{Ending, RuntimeId, stateless};
 
 /// The thread that a runtime works for, as the pool sees it.
 pub trait ServedThread: Listener {
@@ -29,7 +29,7 @@ pub struct LeftFile {
 
 /// What is known of a runtime between its turns.
 #[derive(Default)]
-struct Known {
+struct LastKnown {
     thread: Option<Arc<dyn ServedThread>>,
     left_file: Option<LeftFile>,
     /// Whether it had work of its own when last asked.
@@ -37,7 +37,7 @@ struct Known {
     jobs: Vec<BackgroundJob>,
     /// The jobs at the latest look that found it idle with work of its own. A busy one lists its running command too.
     background_work: Option<Vec<BackgroundJob>>,
-    holds_state: bool,
+    statefulness: Statefulness,
 }
 
 pub struct Runtime {
@@ -45,7 +45,7 @@ pub struct Runtime {
     pub startup: Arc<Startup>,
     pub context: Arc<RuntimeContext>,
     driver: SetOnce<Arc<dyn Driver>>,
-    known: Mutex<Known>,
+    known: Mutex<LastKnown>,
 }
 
 impl Runtime {
@@ -143,22 +143,18 @@ impl Runtime {
 
     /// It has been allowed a call that may leave something in it, such as a variable or a process.
     pub fn note_state(&self) {
-        self.known.locked().holds_state = true;
+        self.known.locked().statefulness = Statefulness::Stateful;
     }
 
     /// It is about to get this prompt. Behind the gate, a command that would change the runtime is refused.
     pub fn note_prompt(&self, prompt: &Prompt, catalog: &Catalog) {
-        if !self.startup.spec.profile.only_reads() && !holding::prompt_leaves_nothing(prompt, catalog) {
+        if !self.startup.spec.profile.only_reads() && !stateless::prompt_leaves_nothing(prompt, catalog) {
             self.note_state();
         }
     }
 
-    pub(super) fn holds(&self) -> Holds {
-        if self.known.locked().holds_state {
-            Holds::State
-        } else {
-            Holds::Nothing
-        }
+    pub(super) fn statefulness(&self) -> Statefulness {
+        self.known.locked().statefulness
     }
 
     /// Whether an editor has its thread open.
@@ -188,7 +184,7 @@ impl Runtime {
         let Some(reason) = ending.reason() else { return };
         if let Some(jobs) = known.background_work {
             thread.jobs_ended(ended_work(&jobs, reason));
-        } else if known.holds_state && ending.takes_state_by_force() && !is_in_turn {
+        } else if known.statefulness == Statefulness::Stateful && ending.takes_state_by_force() && !is_in_turn {
             thread.jobs_ended(format!(
                 "This thread goes on in a new runtime, because {reason}. The conversation is kept. Variables of `eval` \
                  and of the shell, running programs, and what slash commands had switched on are gone."

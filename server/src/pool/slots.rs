@@ -16,29 +16,30 @@ pub struct RuntimeId(pub u64);
 
 /// Whom a runtime works for. Its connection never changes.
 #[derive(Clone, PartialEq)]
-pub struct User {
+pub struct Tenant {
     pub client: ClientId,
     pub thread: String,
     pub mcp_servers: Vec<wire::McpServer>,
 }
 
 #[derive(Clone)]
-pub enum State {
+pub enum SlotState {
     /// It has had no turn. It counts against the limit of the connection that had it started.
     Spare(Option<ClientId>),
-    Leased(User),
-    Idle(User),
+    Leased(Tenant),
+    Idle(Tenant),
     /// A job or a subagent is at work, so it stays with its thread.
-    Background(User),
+    Background(Tenant),
 }
 
-/// What a runtime has of its thread, beyond the thread's file.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Holds {
+/// Whether a runtime has anything of its thread beyond the thread's file.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Statefulness {
+    #[default]
     /// A spare, or the runtime of another thread, could take its place unnoticed.
-    Nothing,
-    /// What would be missed, such as variables. See [`super::holding`].
-    State,
+    Stateless,
+    /// It has what would be missed, such as variables. See [`super::stateless`].
+    Stateful,
 }
 
 #[derive(Clone)]
@@ -46,9 +47,9 @@ pub struct Slot {
     pub id: RuntimeId,
     pub spec: Arc<Spec>,
     pub digest: Digest,
-    pub state: State,
+    pub state: SlotState,
     pub has_started: bool,
-    pub holds: Holds,
+    pub statefulness: Statefulness,
     /// An editor has its thread open.
     pub is_followed: bool,
     /// The thread that it had before its present one.
@@ -58,7 +59,7 @@ pub struct Slot {
 }
 
 pub enum Purpose {
-    Turn(User),
+    Turn(Tenant),
     /// To learn what it offers, and to be ready for a first turn.
     NewThread(ClientId),
     Spare,
@@ -92,7 +93,7 @@ pub enum Decision {
 impl Purpose {
     pub fn client(&self) -> Option<ClientId> {
         match self {
-            Self::Turn(User { client, .. }) | Self::NewThread(client) => Some(*client),
+            Self::Turn(Tenant { client, .. }) | Self::NewThread(client) => Some(*client),
             Self::Spare => None,
         }
     }
@@ -104,75 +105,78 @@ impl Slot {
             id,
             spec: need.spec.clone(),
             digest: need.digest,
-            state: State::Spare(need.purpose.client()),
+            state: SlotState::Spare(need.purpose.client()),
             has_started: false,
-            holds: Holds::Nothing,
+            statefulness: Statefulness::Stateless,
             is_followed: false,
             earlier_thread: None,
             since,
         }
     }
 
-    pub fn lease_to(&mut self, user: User) {
-        if let Some(present) = self.user()
-            && present.thread != user.thread
+    pub fn lease_to(&mut self, tenant: Tenant) {
+        if let Some(present) = self.tenant()
+            && present.thread != tenant.thread
         {
             self.earlier_thread = Some(present.thread.clone());
         }
-        self.state = State::Leased(user);
+        self.state = SlotState::Leased(tenant);
     }
 
     /// Its turn has ended.
     pub fn give_back(&mut self, has_background: bool, now: Instant) {
-        let State::Leased(user) = self.state.clone() else {
+        let SlotState::Leased(tenant) = self.state.clone() else {
             return;
         };
         self.state = if has_background {
-            State::Background(user)
+            SlotState::Background(tenant)
         } else {
-            State::Idle(user)
+            SlotState::Idle(tenant)
         };
         self.since = now;
     }
 
-    pub fn user(&self) -> Option<&User> {
+    pub fn tenant(&self) -> Option<&Tenant> {
         match &self.state {
-            State::Spare(_) => None,
-            State::Leased(user) | State::Idle(user) | State::Background(user) => Some(user),
+            SlotState::Spare(_) => None,
+            SlotState::Leased(tenant) | SlotState::Idle(tenant) | SlotState::Background(tenant) => Some(tenant),
         }
     }
 
     pub fn serves(&self, thread: &str) -> bool {
-        self.user().is_some_and(|user| user.thread == thread)
+        self.tenant().is_some_and(|tenant| tenant.thread == thread)
     }
 
     pub fn client(&self) -> Option<ClientId> {
-        if let State::Spare(client) = self.state {
+        if let SlotState::Spare(client) = self.state {
             client
         } else {
-            self.user().map(|user| user.client)
+            self.tenant().map(|tenant| tenant.client)
         }
     }
 
     pub fn is_spare(&self) -> bool {
-        matches!(self.state, State::Spare(_))
+        matches!(self.state, SlotState::Spare(_))
     }
 
     /// One that is still starting may have a thread waiting for it.
     pub fn may_be_stopped(&self) -> bool {
-        self.has_started && matches!(self.state, State::Spare(_) | State::Idle(_))
+        self.has_started && matches!(self.state, SlotState::Spare(_) | SlotState::Idle(_))
     }
 
     /// A stale runtime stays with the thread that it has, but gets no other.
-    pub fn keeps(&self, user: &User, spec: &Spec) -> bool {
-        matches!(&self.state, State::Idle(own) | State::Background(own) if own == user) && self.spec.is_like(spec)
+    pub fn keeps(&self, tenant: &Tenant, spec: &Spec) -> bool {
+        matches!(&self.state, SlotState::Idle(own) | SlotState::Background(own) if own == tenant)
+            && self.spec.is_like(spec)
     }
 
     fn fits(&self, need: &Need) -> bool {
         let is_free = match (&self.state, &need.purpose) {
-            (State::Spare(_), _) => true,
-            (State::Idle(_), _) if self.holds != Holds::Nothing => false,
-            (State::Idle(own), Purpose::Turn(user)) => own.client == user.client && own.mcp_servers == user.mcp_servers,
+            (SlotState::Spare(_), _) => true,
+            (SlotState::Idle(_), _) if self.statefulness != Statefulness::Stateless => false,
+            (SlotState::Idle(own), Purpose::Turn(tenant)) => {
+                own.client == tenant.client && own.mcp_servers == tenant.mcp_servers
+            }
             (_, Purpose::NewThread(client)) => self.client() == Some(*client),
             _ => false,
         };
@@ -247,15 +251,15 @@ pub fn choose(slots: &[Slot], need: &Need, limits: Limits) -> Decision {
 
 /// The thread's own runtime, else a used one, else a spare that has started, else one that is starting.
 fn to_reuse<'a>(slots: &'a [Slot], need: &Need) -> Option<&'a Slot> {
-    if let Purpose::Turn(user) = &need.purpose
-        && let Some(own) = slots.iter().find(|slot| slot.keeps(user, &need.spec))
+    if let Purpose::Turn(tenant) = &need.purpose
+        && let Some(own) = slots.iter().find(|slot| slot.keeps(tenant, &need.spec))
     {
         return Some(own);
     }
     let fitting = slots.iter().filter(|slot| slot.fits(need));
     // Two threads that take turns would each have to be read again every time, so one of them gets a spare.
     let is_shared = |slot: &Slot| match &need.purpose {
-        Purpose::Turn(user) => slot.earlier_thread.as_ref() == Some(&user.thread),
+        Purpose::Turn(tenant) => slot.earlier_thread.as_ref() == Some(&tenant.thread),
         Purpose::NewThread(_) | Purpose::Spare => false,
     };
     fitting.min_by_key(|slot| (!slot.has_started, is_shared(slot), slot.is_spare()))
@@ -264,11 +268,12 @@ fn to_reuse<'a>(slots: &'a [Slot], need: &Need) -> Option<&'a Slot> {
 /// The runtime that was used longest ago goes. One that holds state goes only if all do.
 fn make_room<'a>(among: impl Iterator<Item = &'a Slot> + Clone, need: &Need) -> Decision {
     let stoppable = among.clone().filter(|slot| slot.may_be_stopped());
-    let Some(least_missed) = stoppable.min_by_key(|slot| (slot.holds == Holds::State, slot.since)) else {
+    let Some(least_missed) = stoppable.min_by_key(|slot| (slot.statefulness == Statefulness::Stateful, slot.since))
+    else {
         return Decision::Refuse;
     };
     // Opening a thread is not worth another's state, if one of the editor's runtimes can tell what it offers.
-    if least_missed.holds == Holds::State
+    if least_missed.statefulness == Statefulness::Stateful
         && let Purpose::NewThread(client) = need.purpose
         && let Some(own) = among
             .into_iter()
@@ -283,7 +288,7 @@ fn make_room<'a>(among: impl Iterator<Item = &'a Slot> + Clone, need: &Need) -> 
 pub fn unwanted(slots: &[Slot], clients: &[ClientId], now: Instant, limits: Limits) -> Vec<RuntimeId> {
     let mut unwanted = Vec::new();
     for slot in slots {
-        if now.saturating_duration_since(slot.since) >= patience(slot, slots, clients, limits) {
+        if now.saturating_duration_since(slot.since) >= idle_limit(slot, slots, clients, limits) {
             unwanted.push(slot.id);
         }
     }
@@ -291,11 +296,11 @@ pub fn unwanted(slots: &[Slot], clients: &[ClientId], now: Instant, limits: Limi
 }
 
 /// How long a runtime may go unused.
-fn patience(slot: &Slot, all: &[Slot], clients: &[ClientId], limits: Limits) -> Duration {
+fn idle_limit(slot: &Slot, all: &[Slot], clients: &[ClientId], limits: Limits) -> Duration {
     match &slot.state {
-        State::Leased(_) => Duration::MAX,
-        State::Spare(_) if !slot.has_started => Duration::MAX,
-        State::Spare(_) => {
+        SlotState::Leased(_) => Duration::MAX,
+        SlotState::Spare(_) if !slot.has_started => Duration::MAX,
+        SlotState::Spare(_) => {
             let newer = all.iter().filter(|other| other.is_newer_spare_than(slot)).count();
             if newer >= limits::SPARES {
                 Duration::ZERO
@@ -308,18 +313,18 @@ fn patience(slot: &Slot, all: &[Slot], clients: &[ClientId], limits: Limits) -> 
                 limits.idle
             }
         }
-        State::Idle(user) if !clients.contains(&user.client) => Duration::ZERO,
-        State::Idle(_) if slot.holds == Holds::State && slot.is_followed => Duration::MAX,
-        State::Idle(user) if slot.holds != Holds::State && user.mcp_servers.is_empty() => {
-            limits.idle.min(readers_patience(slot, all))
+        SlotState::Idle(tenant) if !clients.contains(&tenant.client) => Duration::ZERO,
+        SlotState::Idle(_) if slot.statefulness == Statefulness::Stateful && slot.is_followed => Duration::MAX,
+        SlotState::Idle(tenant) if slot.statefulness != Statefulness::Stateful && tenant.mcp_servers.is_empty() => {
+            limits.idle.min(stateless_idle_limit(slot, all))
         }
-        State::Idle(_) | State::Background(_) => limits.idle,
+        SlotState::Idle(_) | SlotState::Background(_) => limits.idle,
     }
 }
 
 /// A runtime that has only read, written or edited holds nothing that a spare lacks.
-fn readers_patience(slot: &Slot, all: &[Slot]) -> Duration {
-    let is_later_used = |other: &Slot| matches!(other.state, State::Idle(_)) && other.since > slot.since;
+fn stateless_idle_limit(slot: &Slot, all: &[Slot]) -> Duration {
+    let is_later_used = |other: &Slot| matches!(other.state, SlotState::Idle(_)) && other.since > slot.since;
     if all.iter().any(is_later_used) {
         limits::IDLE_READER
     } else if all.iter().any(|spare| spare.can_replace(slot)) {

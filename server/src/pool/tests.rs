@@ -5,7 +5,9 @@ use omp_acp_agents::startup::{Digest, Place, Spec};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 
-use super::slots::{ClientId, Decision, Holds, Limits, Need, Purpose, RuntimeId, Slot, State, User, choose, unwanted};
+use super::slots::{
+    ClientId, Decision, Limits, Need, Purpose, RuntimeId, Slot, SlotState, Statefulness, Tenant, choose, unwanted,
+};
 
 pub const LIMITS: Limits = Limits {
     runtimes: 3,
@@ -13,8 +15,8 @@ pub const LIMITS: Limits = Limits {
     idle: Duration::from_mins(10),
 };
 
-pub fn user(client: u64, thread: &str) -> User {
-    User {
+pub fn tenant(client: u64, thread: &str) -> Tenant {
+    Tenant {
         client: ClientId(client),
         thread: thread.to_owned(),
         mcp_servers: Vec::new(),
@@ -38,8 +40,8 @@ pub fn need(purpose: Purpose, cwd: &str) -> Need {
 }
 
 /// Numbered in order, the oldest first. A directory that ends in `?` is still starting, and one in `!` is stale.
-fn slots(start: Instant, states: &[(State, &str)]) -> Vec<Slot> {
-    let slot = |(number, (state, cwd)): (u64, &(State, &str))| Slot {
+fn slots(start: Instant, states: &[(SlotState, &str)]) -> Vec<Slot> {
+    let slot = |(number, (state, cwd)): (u64, &(SlotState, &str))| Slot {
         state: state.clone(),
         has_started: !cwd.ends_with('?'),
         digest: Digest {
@@ -59,39 +61,44 @@ fn slots(start: Instant, states: &[(State, &str)]) -> Vec<Slot> {
 #[expect(clippy::too_many_lines, reason = "it is one table")]
 fn what_is_chosen_for_each_need() {
     use Decision::{Refuse, Start};
-    use State::{Background, Idle, Leased, Spare};
+    use SlotState::{Background, Idle, Leased, Spare};
     let [reuse, moved, evict] =
         [Decision::Reuse, Decision::Move, Decision::Evict].map(|make| move |id| make(RuntimeId(id)));
     let (turn, new, own) = (
-        || Purpose::Turn(user(1, "t")),
+        || Purpose::Turn(tenant(1, "t")),
         || Purpose::NewThread(ClientId(1)),
         || Spare(Some(ClientId(1))),
     );
-    let others = |thread| Leased(user(2, thread));
+    let others = |thread| Leased(tenant(2, thread));
     let table = [
         ("nothing is there", vec![], turn(), Start),
         (
             "its own thread, though stale",
-            vec![(Spare(None), "/p"), (Idle(user(1, "t")), "/p!")],
+            vec![(Spare(None), "/p"), (Idle(tenant(1, "t")), "/p!")],
             turn(),
             reuse(1),
         ),
-        ("its own job", vec![(Background(user(1, "t")), "/p")], turn(), reuse(0)),
+        (
+            "its own job",
+            vec![(Background(tenant(1, "t")), "/p")],
+            turn(),
+            reuse(0),
+        ),
         (
             "its own idle before a spare",
-            vec![(Spare(None), "/p"), (Idle(user(1, "u")), "/p")],
+            vec![(Spare(None), "/p"), (Idle(tenant(1, "u")), "/p")],
             turn(),
             reuse(1),
         ),
         (
             "never another's",
-            vec![(Idle(user(2, "t")), "/p"), (Background(user(2, "t")), "/p")],
+            vec![(Idle(tenant(2, "t")), "/p"), (Background(tenant(2, "t")), "/p")],
             turn(),
             Start,
         ),
         (
             "never another thread's job",
-            vec![(Background(user(1, "u")), "/p")],
+            vec![(Background(tenant(1, "u")), "/p")],
             turn(),
             Start,
         ),
@@ -105,28 +112,28 @@ fn what_is_chosen_for_each_need() {
         ("a spare moves", vec![(Spare(None), "/q")], new(), moved(0)),
         (
             "a stale or used one does not",
-            vec![(Spare(None), "/q!"), (Idle(user(1, "u")), "/q")],
+            vec![(Spare(None), "/q!"), (Idle(tenant(1, "u")), "/q")],
             turn(),
             Start,
         ),
         ("nor one for a spare", vec![(Spare(None), "/q")], Purpose::Spare, Start),
         (
             "a new thread only looks",
-            vec![(Leased(user(1, "u")), "/p"), (Leased(user(1, "v")), "/p")],
+            vec![(Leased(tenant(1, "u")), "/p"), (Leased(tenant(1, "v")), "/p")],
             new(),
             reuse(0),
         ),
         (
             "its limit, with one idle",
-            vec![(Leased(user(1, "u")), "/p"), (Idle(user(1, "v")), "/q")],
+            vec![(Leased(tenant(1, "u")), "/p"), (Idle(tenant(1, "v")), "/q")],
             turn(),
             evict(1),
         ),
         (
             "its limit, also for a spare",
             vec![
-                (Leased(user(1, "u")), "/p"),
-                (Leased(user(1, "v")), "/p"),
+                (Leased(tenant(1, "u")), "/p"),
+                (Leased(tenant(1, "v")), "/p"),
                 (Spare(None), "/p"),
             ],
             turn(),
@@ -136,15 +143,15 @@ fn what_is_chosen_for_each_need() {
             "the limit of all",
             vec![
                 (others("a"), "/p"),
-                (Idle(user(3, "b")), "/p"),
-                (Idle(user(3, "c")), "/p"),
+                (Idle(tenant(3, "b")), "/p"),
+                (Idle(tenant(3, "c")), "/p"),
             ],
             turn(),
             evict(1),
         ),
         (
             "which a spare does not force",
-            vec![(others("a"), "/p"), (others("b"), "/p"), (Idle(user(3, "c")), "/p")],
+            vec![(others("a"), "/p"), (others("b"), "/p"), (Idle(tenant(3, "c")), "/p")],
             Purpose::Spare,
             Refuse,
         ),
@@ -172,8 +179,8 @@ fn what_is_chosen_for_each_need() {
 
 #[test]
 fn what_is_unwanted_as_time_passes() {
-    let (start, idle) = (Instant::now(), |client| (State::Idle(user(client, "t")), "/p"));
-    let spare = (State::Spare(None), "/p");
+    let (start, idle) = (Instant::now(), |client| (SlotState::Idle(tenant(client, "t")), "/p"));
+    let spare = (SlotState::Spare(None), "/p");
     let states = [
         idle(9),
         spare.clone(),
@@ -181,8 +188,8 @@ fn what_is_unwanted_as_time_passes() {
         spare,
         idle(1),
         idle(1),
-        (State::Background(user(9, "t")), "/p"),
-        (State::Leased(user(9, "t")), "/p"),
+        (SlotState::Background(tenant(9, "t")), "/p"),
+        (SlotState::Leased(tenant(9, "t")), "/p"),
     ];
     let after = |seconds| {
         unwanted(
@@ -217,7 +224,7 @@ fn need_in(mode: Authority, purpose: Purpose) -> Need {
     }
 }
 
-fn slot_in(mode: Authority, state: State) -> Slot {
+fn slot_in(mode: Authority, state: SlotState) -> Slot {
     Slot {
         state,
         has_started: true,
@@ -227,16 +234,20 @@ fn slot_in(mode: Authority, state: State) -> Slot {
 
 #[test]
 fn a_runtime_that_holds_something_of_its_thread_serves_no_other() {
-    let chosen = |holds, thread| {
+    let chosen = |statefulness, thread| {
         let used = [Slot {
-            holds,
-            ..slot_in(Authority::Ask, State::Idle(user(1, "a")))
+            statefulness,
+            ..slot_in(Authority::Ask, SlotState::Idle(tenant(1, "a")))
         }];
-        choose(&used, &need_in(Authority::Ask, Purpose::Turn(user(1, thread))), LIMITS)
+        choose(
+            &used,
+            &need_in(Authority::Ask, Purpose::Turn(tenant(1, thread))),
+            LIMITS,
+        )
     };
-    assert_eq!(chosen(Holds::State, "a"), Decision::Reuse(RuntimeId(0)));
-    assert_eq!(chosen(Holds::State, "b"), Decision::Start);
-    assert_eq!(chosen(Holds::Nothing, "b"), Decision::Reuse(RuntimeId(0)));
+    assert_eq!(chosen(Statefulness::Stateful, "a"), Decision::Reuse(RuntimeId(0)));
+    assert_eq!(chosen(Statefulness::Stateful, "b"), Decision::Start);
+    assert_eq!(chosen(Statefulness::Stateless, "b"), Decision::Reuse(RuntimeId(0)));
 }
 
 #[test]
@@ -244,12 +255,15 @@ fn state_is_the_last_to_go_and_outlasts_the_idle_timeout_while_it_is_followed() 
     let start = Instant::now();
     let mut both = slots(
         start,
-        &[(State::Idle(user(1, "a")), "/p"), (State::Idle(user(1, "b")), "/q")],
+        &[
+            (SlotState::Idle(tenant(1, "a")), "/p"),
+            (SlotState::Idle(tenant(1, "b")), "/q"),
+        ],
     );
-    let turn = need(Purpose::Turn(user(1, "c")), "/p");
-    both[0].holds = Holds::State;
+    let turn = need(Purpose::Turn(tenant(1, "c")), "/p");
+    both[0].statefulness = Statefulness::Stateful;
     assert_eq!(choose(&both, &turn, LIMITS), Decision::Evict(RuntimeId(1)));
-    both[1].holds = Holds::State;
+    both[1].statefulness = Statefulness::Stateful;
     assert_eq!(choose(&both, &turn, LIMITS), Decision::Evict(RuntimeId(0)));
     let opening = need(Purpose::NewThread(ClientId(1)), "/p");
     assert_eq!(choose(&both, &opening, LIMITS), Decision::Reuse(RuntimeId(0)));

@@ -13,9 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::message::{Change, Message};
 use super::state::State;
-use super::turn::{
-    Done, OpenedFile, Step, {self},
-};
+use super::turn::{self, Done, OpenedFile, TurnStep};
 use super::{Attachment, Fault, Thread, Threads};
 
 struct Actor {
@@ -34,7 +32,7 @@ pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
         id: id.clone(),
         threads: threads.clone(),
         inbox,
-        attendants: state.attendants(),
+        live_editors: state.live_editors(),
         request_start: std::sync::Mutex::default(),
     });
     let mut actor = Actor {
@@ -73,7 +71,7 @@ impl Actor {
             Message::Introduce { attachment, greets } => self.state.introduce(&attachment, greets),
             Message::DetachAll => self.state.detach_all(),
             Message::View(reply) => answer(reply, self.state.view()),
-            Message::Enqueue(queued) => self.state.enqueue(queued, self.threads.drain()),
+            Message::Enqueue(queued) => self.state.enqueue(queued, self.threads.restart_phase()),
             Message::Steer(steering) => self.state.steer(steering),
             Message::Cancel => self.state.cancel(),
             Message::Wake => {}
@@ -90,28 +88,28 @@ impl Actor {
             Message::JobsEnded(text) => self.state.jobs_ended(text, self.threads.pool.has_background(&self.id)),
             Message::Question(what, reply) => answer(reply, self.state.open_question(what)),
             Message::Unanswered(what) => self.state.refuse(Refusal::Unattended, what),
-            Message::Propose(act, reply) => {
+            Message::Propose(pending, reply) => {
                 // Another process may have lowered the mode.
-                if !act.user_rules.only_reads {
+                if !pending.user_rules.only_reads {
                     self.read_record().await;
                 }
-                answer(reply, self.state.propose(&act));
+                answer(reply, self.state.propose(&pending));
             }
             Message::Answer {
-                act,
+                pending,
                 question,
                 answer: given,
                 reply,
             } => {
                 self.read_record().await;
-                answer(reply, self.state.answer(&act, &question, &given));
+                answer(reply, self.state.answer(&pending, &question, &given));
             }
         }
     }
 
     /// Starts the next turn if there is one.
     fn advance(&mut self) {
-        if let Some(start) = self.state.advance(self.threads.drain())
+        if let Some(start) = self.state.advance(self.threads.restart_phase())
             && let Some(thread) = self.handle.upgrade()
         {
             self.while_busy = Some(thread.clone());
@@ -146,7 +144,7 @@ impl Actor {
         Ok(stamp)
     }
 
-    async fn step_done(&mut self, done: Done) -> Option<Step> {
+    async fn step_done(&mut self, done: Done) -> Option<TurnStep> {
         if let Done::Opened(opened) = &done {
             self.note_opened(opened).await;
         }
@@ -193,11 +191,13 @@ impl Actor {
     }
 
     async fn store(&self, change: impl FnOnce(&mut Record) + Send + 'static) -> Result<Record, Fault> {
-        let store = self.threads.pool.host.store.clone();
         let id = self.id.clone();
         let view = self.state.view();
-        let unstored = Record::new(view.settings.wanted_mode(), &view.cwd, view.file.is_some());
-        let stored = blocking(move |disk| store.change_record(&id, unstored, change, disk)).await;
+        let unstored = Record::new(view.settings.mode.wanted(), &view.cwd, view.file.is_some());
+        let stored = self
+            .threads
+            .with_store(move |store, disk| store.change_record(&id, unstored, change, disk))
+            .await;
         stored.map_err(Fault::Store)
     }
 

@@ -8,7 +8,6 @@ use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
 use omp_acp_agents::contract::{Answer, EditorReply, EditorRequest, Event, Question, Snapshot};
 use omp_acp_agents::startup::Services;
-use omp_acp_base::disk::blocking;
 use omp_acp_base::store::Choice;
 use omp_acp_policy::authority::Caller;
 use omp_acp_policy::environment::Environment;
@@ -30,7 +29,7 @@ pub struct Client {
     pub environment: Arc<Environment>,
     pub services: Services,
     pub questions: bool,
-    pub shows: Shows,
+    pub optional_updates: OptionalUpdates,
 }
 
 /// The kinds of update that an editor takes beyond those that all do.
@@ -39,7 +38,7 @@ pub struct Client {
     clippy::struct_excessive_bools,
     reason = "an editor takes any of them without the others"
 )]
-pub struct Shows {
+pub struct OptionalUpdates {
     pub notices: bool,
     pub compaction: bool,
     pub terminal_output: bool,
@@ -58,12 +57,12 @@ pub trait Editor: Send + Sync {
     /// Whether an answer could still come from it.
     fn is_listening(&self) -> bool;
 
-    async fn ask(&self, question: &Question) -> Reply;
+    async fn ask(&self, question: &Question) -> QuestionOutcome;
 
     async fn serve(&self, request: EditorRequest) -> EditorReply;
 }
 
-pub enum Reply {
+pub enum QuestionOutcome {
     Answered(Answer),
     /// The editor could not show it, or closed it unanswered.
     Dismissed,
@@ -128,14 +127,12 @@ impl Attached {
     }
 
     /// Returns the model and the thinking level that the thread was left with. It reads no faster than the editor does.
-    async fn read_history(&self, history: Snapshot, replays: bool) -> io::Result<Choice> {
-        let agent = self.thread.threads.pool.agent.clone();
-        let environment = self.attachment.client.environment.clone();
+    async fn read_history(&self, snapshot: Snapshot, replays: bool) -> io::Result<Choice> {
         let cwd = self.cwd.clone();
         let (sender, mut events) = mpsc::channel(EVENTS_AHEAD);
-        let read = blocking(move |disk| {
+        let read = self.thread.threads.history(&self.attachment.client, move |history, _| {
             let mut show = |event| replays && sender.blocking_send(event).is_ok();
-            agent.history(&environment, disk).replay(&history, &cwd, &mut show)
+            history.replay(&snapshot, &cwd, &mut show)
         });
         let editor = &self.attachment.editor;
         let show = async move {

@@ -7,15 +7,21 @@ use omp_acp_agents::contract::{Event, Watching};
 use omp_acp_base::disk::blocking;
 use omp_acp_base::util::cut_title;
 use omp_acp_checkpoint as checkpoint;
-use omp_acp_checkpoint::{Began, Ledger, Mark, Owner, TurnId};
+use omp_acp_checkpoint::{Began, Mark, NetChanges, Owner, TurnId};
 
 use super::Thread;
+use super::view::TurnProgress;
 
 /// How much of a prompt names its turn.
 const PROMPT_CHARACTERS: usize = 200;
 
-pub fn ledger(thread: &Thread) -> Ledger {
-    Ledger::of(&thread.threads.pool.host.store, &thread.id)
+/// How many files have changed, in words.
+pub fn count_files(changes: &NetChanges) -> String {
+    match changes.paths.values().filter(|net| net.is_file()).count() {
+        0 => "no files".to_owned(),
+        1 => "1 file".to_owned(),
+        count => format!("{count} files"),
+    }
 }
 
 /// Enough of a prompt's text that a secret in the part which is kept is still whole, and so is masked.
@@ -41,8 +47,10 @@ pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> Option<TurnId> 
     let now = Timestamp::now().round(to_milliseconds).ok()?;
     let began = turn_start(thread, cwd, prompt, now);
     let turn = began.turn;
-    let ledger = ledger(thread);
-    if let Err(error) = blocking(move |disk| ledger.mark(&Mark::Began(began), disk)).await {
+    if let Err(error) = thread
+        .with_ledger(move |ledger, disk| ledger.mark(&Mark::Began(began), disk))
+        .await
+    {
         tracing::warn!(%error, "the turn has no checkpoints");
         return None;
     }
@@ -51,17 +59,18 @@ pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> Option<TurnId> 
 
 /// Notes that the turn has ended. The editor has shown each write, but not what a command has changed, so that is said.
 pub async fn end(thread: &Thread, turn: TurnId) {
-    let has_run_model = thread.view().await.is_ok_and(|view| view.has_run_model);
-    let ledger = ledger(thread);
-    let ended = ledger.clone();
-    let changes = blocking(move |disk| {
-        let changes = ended.changes(&[turn], disk)?;
+    let has_run_model = thread
+        .view()
+        .await
+        .is_ok_and(|view| view.progress == TurnProgress::ModelHasRun);
+    let changes = thread.with_ledger(move |ledger, disk| {
+        let changes = ledger.changes(&[turn], disk)?;
         let mark = if has_run_model || !changes.paths.is_empty() {
             Mark::Ended(turn, Timestamp::now())
         } else {
             Mark::EndedIdle(turn, Timestamp::now())
         };
-        ended.mark(&mark, disk)?;
+        ledger.mark(&mark, disk)?;
         std::io::Result::Ok(changes)
     });
     let Ok(changes) = changes.await else { return };
@@ -70,15 +79,12 @@ pub async fn end(thread: &Thread, turn: TurnId) {
     }
     let host = &thread.threads.pool.host;
     let store = host.store.clone();
+    let ledger = thread.ledger();
     host.tasks
         .spawn(blocking(move |disk| checkpoint::prune(&store, &ledger, disk)));
 
-    let files: Vec<_> = changes.paths.values().filter(|net| net.is_file()).collect();
-    if files.iter().any(|net| net.is_by_command) {
-        let count = match files.len() {
-            1 => "1 file".to_owned(),
-            count => format!("{count} files"),
-        };
+    if changes.paths.values().any(|net| net.is_file() && net.is_by_command) {
+        let count = count_files(&changes);
         let line = format!("\n\nThis turn changed {count}. `/diff` shows how, and `/undo` takes it back.\n");
         thread.show(Event::Text(line));
     }
@@ -88,7 +94,7 @@ pub async fn end(thread: &Thread, turn: TurnId) {
 pub async fn note_unbegun(thread: &Thread, prompt: &str) {
     let Ok(view) = thread.view().await else { return };
     // A deleted thread has no editor.
-    if view.is_running || view.clients.is_empty() {
+    if view.is_running() || view.clients.is_empty() {
         return;
     }
     if let Some(turn) = begin(thread, &view.cwd, prompt).await {
@@ -102,7 +108,7 @@ pub async fn look_again(thread: &Thread, turn: TurnId) {
     for runtime in pool.serving(&thread.id) {
         if !runtime.startup.spec.profile.only_reads() {
             let owner = Owner {
-                ledger: ledger(thread),
+                ledger: thread.ledger(),
                 turn,
             };
             let watching = Watching::project(&pool.host, owner, &runtime.startup.spec).await;
@@ -113,7 +119,7 @@ pub async fn look_again(thread: &Thread, turn: TurnId) {
 
 /// The turn that was the latest at this time, or is the latest now. A job's report goes on in that turn.
 pub async fn owner(thread: &Thread, at: Option<Timestamp>) -> Option<Owner> {
-    let ledger = ledger(thread);
+    let ledger = thread.ledger();
     blocking(move |disk| {
         let timeline = ledger.timeline(disk).ok()?;
         let mut turns = timeline.standing.iter().map(|turn| &turn.began);

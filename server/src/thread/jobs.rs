@@ -11,13 +11,13 @@ use super::{Fault, Thread};
 use crate::pool::{Ending, Runtime};
 
 #[derive(Clone, Copy)]
-pub enum Which<'a> {
+pub enum JobFilter<'a> {
     All,
     WithId(&'a str),
     StartedSince(Timestamp),
 }
 
-impl Which<'_> {
+impl JobFilter<'_> {
     fn includes(self, job: &BackgroundJob) -> bool {
         match self {
             Self::All => true,
@@ -36,19 +36,19 @@ pub async fn list(thread: &Thread) -> Vec<BackgroundJob> {
 }
 
 /// Returns the jobs that it has stopped.
-pub async fn stop(thread: &Thread, which: Which<'_>) -> Result<Vec<BackgroundJob>, Fault> {
-    stop_in_each(thread, thread.threads.pool.serving(&thread.id), which).await
+pub async fn stop(thread: &Thread, filter: JobFilter<'_>) -> Result<Vec<BackgroundJob>, Fault> {
+    stop_in_each(thread, thread.threads.pool.serving(&thread.id), filter).await
 }
 
 pub async fn stop_in_each(
     thread: &Thread,
     runtimes: Vec<Arc<Runtime>>,
-    which: Which<'_>,
+    filter: JobFilter<'_>,
 ) -> Result<Vec<BackgroundJob>, Fault> {
     let pool = &thread.threads.pool;
     let mut stopped = Vec::new();
     for runtime in runtimes {
-        if let Ok(jobs) = tokio::time::timeout(limits::JOB_STOP, stop_in(&runtime, which)).await {
+        if let Ok(jobs) = tokio::time::timeout(limits::JOB_STOP, stop_in(&runtime, filter)).await {
             stopped.extend(jobs?);
         } else {
             stopped.extend(runtime.jobs());
@@ -58,9 +58,9 @@ pub async fn stop_in_each(
     Ok(stopped)
 }
 
-async fn stop_in(runtime: &Runtime, which: Which<'_>) -> Result<Vec<BackgroundJob>, RuntimeError> {
+async fn stop_in(runtime: &Runtime, filter: JobFilter<'_>) -> Result<Vec<BackgroundJob>, RuntimeError> {
     let mut wanted = runtime.activity().await?.jobs;
-    wanted.retain(|job| which.includes(job));
+    wanted.retain(|job| filter.includes(job));
     if wanted.is_empty() {
         return Ok(wanted);
     }

@@ -16,16 +16,12 @@ use omp_acp_policy::rules::Offer;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::jobs::{
-    Which, {self},
-};
+use super::jobs::{self, JobFilter};
 use super::queue::{QueuedTurn, Work};
-use super::rules::{
-    StoredRules, {self},
-};
-use super::state::{Act, Proposed};
+use super::rules::{self, StoredRules};
+use super::state::{CallDecision, PendingCall};
 use super::{Attachment, Message, Thread, changes, plan, questions};
-use crate::pool::{Runtime, RuntimeId, ServedThread, holding};
+use crate::pool::{Runtime, RuntimeId, ServedThread, stateless};
 
 pub struct ThreadListener {
     thread: Arc<Thread>,
@@ -36,8 +32,8 @@ pub struct ThreadListener {
 }
 
 /// A call, with all that is needed to decide about it or to ask.
-struct Weighed {
-    act: Arc<Act>,
+struct PreparedCall {
+    pending: Arc<PendingCall>,
     offer: Offer,
     /// Why the project's rules do not count.
     damage: Option<String>,
@@ -53,12 +49,12 @@ impl ThreadListener {
         }
     }
 
-    async fn weigh(&self, proposal: &Proposal) -> Result<Weighed, Refusal> {
+    async fn prepare(&self, proposal: &Proposal) -> Result<PreparedCall, Refusal> {
         let startup = self.runtime.upgrade().ok_or(Refusal::Unattended)?.startup.clone();
         let view = self.thread.view().await.or(Err(Refusal::Unattended))?;
         let store = self.thread.threads.pool.host.store.clone();
         let id = self.thread.id.clone();
-        let footing = view.settings.footing();
+        let mode = view.settings.mode;
         let effect = proposal.effect.clone();
         let user_rules = proposal.user_rules;
         // An "always" answer only ever stands in for a question.
@@ -73,15 +69,15 @@ impl ThreadListener {
         })
         .await;
         let rules = stored.in_force();
-        let offer = Offer::new(footing.to_offer(&rules, &needs), stored.project);
-        let act = Act {
+        let offer = Offer::new(mode.to_offer(&rules, &needs), stored.project);
+        let pending = PendingCall {
             call: proposal.call.clone(),
             user_rules,
             needs,
             rules,
         };
-        Ok(Weighed {
-            act: Arc::new(act),
+        Ok(PreparedCall {
+            pending: Arc::new(pending),
             offer,
             damage: stored.damage,
         })
@@ -90,19 +86,19 @@ impl ThreadListener {
     /// Puts a call to the user. An "always" is stored before the call goes on.
     async fn ask_about(
         &self,
-        weighed: Weighed,
+        prepared: PreparedCall,
         preview: Preview<'_>,
         question: CancellationToken,
     ) -> Result<(), Refusal> {
         let thread = &self.thread;
-        let Weighed { act, offer, damage, .. } = weighed;
+        let PreparedCall { pending, offer, damage } = prepared;
         let _closes_question = question.clone().drop_guard();
         if let Some(damage) = damage {
             thread.warn(damage);
         }
         let asking = async {
             let asked = Question::Permission {
-                call: act.call.clone(),
+                call: pending.call.clone(),
                 preview: preview.await,
                 offer: offer.clone(),
             };
@@ -111,7 +107,7 @@ impl ThreadListener {
         let answer = question.run_until_cancelled(asking).await;
         let answer = answer.unwrap_or(Err(Refusal::Rejected));
         let message = |reply| Message::Answer {
-            act,
+            pending,
             question,
             answer,
             reply,
@@ -163,21 +159,21 @@ impl Listener for ThreadListener {
     }
 
     fn is_followed(&self) -> bool {
-        !self.thread.attendants.borrow().is_empty()
+        !self.thread.live_editors.borrow().is_empty()
     }
 
     async fn approve(&self, proposal: Proposal, preview: Preview<'_>) -> Result<Permit, Refusal> {
-        let leaves_nothing = holding::call_leaves_nothing(&proposal);
-        let weighed = self.weigh(&proposal).await?;
-        let proposed = self
+        let leaves_nothing = stateless::call_leaves_nothing(&proposal);
+        let prepared = self.prepare(&proposal).await?;
+        let decision = self
             .thread
-            .ask(|reply| Message::Propose(weighed.act.clone(), reply))
+            .ask(|reply| Message::Propose(prepared.pending.clone(), reply))
             .await;
-        let proposed = proposed.or(Err(Refusal::Unattended))?;
-        let was_asked = matches!(proposed, Proposed::Ask(_));
-        match proposed {
-            Proposed::Decided(verdict) => verdict?,
-            Proposed::Ask(question) => self.ask_about(weighed, preview, question).await?,
+        let decision = decision.or(Err(Refusal::Unattended))?;
+        let was_asked = matches!(decision, CallDecision::Ask(_));
+        match decision {
+            CallDecision::Decided(verdict) => verdict?,
+            CallDecision::Ask(question) => self.ask_about(prepared, preview, question).await?,
         }
         if !leaves_nothing && let Some(runtime) = self.runtime.upgrade() {
             runtime.note_state();
@@ -204,7 +200,7 @@ impl Listener for ThreadListener {
     async fn stop_job_elsewhere(&self, id: &str) -> bool {
         let mut others = self.thread.threads.pool.serving(&self.thread.id);
         others.retain(|runtime| runtime.id != self.id && runtime.jobs().iter().any(|job| job.id == id));
-        let stopped = jobs::stop_in_each(&self.thread, others, Which::WithId(id)).await;
+        let stopped = jobs::stop_in_each(&self.thread, others, JobFilter::WithId(id)).await;
         stopped.is_ok_and(|jobs| !jobs.is_empty())
     }
 

@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::log::Log;
 use super::queue::QueuedTurn;
-use super::state::{Act, Answered, Proposed};
-use super::turn::{Done, Steering, Step};
-use super::{Attachment, Fault, View};
+use super::state::{Answered, CallDecision, PendingCall};
+use super::turn::{Done, Steering, TurnStep};
+use super::{Attachment, Fault, ThreadView};
 use crate::pool::RuntimeId;
 
-type Reply<T> = oneshot::Sender<T>;
+type ReplyTo<T> = oneshot::Sender<T>;
 
 pub enum Message {
     // From editors.
@@ -29,23 +29,23 @@ pub enum Message {
     Attach {
         attachment: Arc<Attachment>,
         replays: bool,
-        reply: Reply<Result<Option<Snapshot>, Fault>>,
+        reply: ReplyTo<Result<Option<Snapshot>, Fault>>,
     },
     /// The reply is what the editor has missed meanwhile, or `None` once it follows live.
-    CatchUp(Arc<Attachment>, Reply<Option<Log>>),
+    CatchUp(Arc<Attachment>, ReplyTo<Option<Log>>),
     Introduce {
         attachment: Arc<Attachment>,
         greets: bool,
     },
     DetachAll,
-    View(Reply<View>),
+    View(ReplyTo<ThreadView>),
     Enqueue(QueuedTurn),
     Steer(Steering),
     Cancel,
     /// A prompt was cancelled, an editor has left or a restart was called off: look at the queue again.
     Wake,
-    WhenIdle(Reply<()>),
-    Change(Change, Reply<Result<(), Fault>>),
+    WhenIdle(ReplyTo<()>),
+    Change(Change, ReplyTo<Result<(), Fault>>),
     Catalog(Arc<Catalog>),
     /// What the agent's file says of the model and the thinking level.
     Stored(Choice),
@@ -56,24 +56,24 @@ pub enum Message {
 
     // From the task that runs a turn.
     /// Reads the thread's files, which the turn now has to itself. The reply is the stamp of its history.
-    Begin(Arc<Environment>, Reply<Result<Option<Stamp>, Fault>>),
+    Begin(Arc<Environment>, ReplyTo<Result<Option<Stamp>, Fault>>),
     /// The reply is the next step, or `None` when the turn is over.
-    StepDone(Done, Reply<Option<Step>>),
+    StepDone(Done, ReplyTo<Option<TurnStep>>),
 
     // From runtimes.
     Signal(RuntimeId, Signal),
     /// A runtime has ended with work in the background. The text says why.
     JobsEnded(String),
     /// Opens a question that is not about a call. The token fires when it is withdrawn.
-    Question(String, Reply<CancellationToken>),
+    Question(String, ReplyTo<CancellationToken>),
     /// Nobody was there for such a question.
     Unanswered(String),
-    Propose(Arc<Act>, Reply<Proposed>),
+    Propose(Arc<PendingCall>, ReplyTo<CallDecision>),
     Answer {
-        act: Arc<Act>,
+        pending: Arc<PendingCall>,
         question: CancellationToken,
         answer: Result<Answer, Refusal>,
-        reply: Reply<Answered>,
+        reply: ReplyTo<Answered>,
     },
 }
 

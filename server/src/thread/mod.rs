@@ -4,10 +4,8 @@
 
 mod actor;
 mod attachment;
-mod audience;
 mod changes;
 mod commands;
-mod drain;
 mod fault;
 mod jobs;
 mod listener;
@@ -22,9 +20,11 @@ mod queue;
 mod refused;
 mod registry;
 mod requests;
+mod restart;
 mod rules;
 mod settings;
 mod state;
+mod subscribers;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -34,18 +34,20 @@ mod view;
 use std::sync::Arc;
 
 use omp_acp_agents::contract::Event;
+use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_checkpoint::Ledger;
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use self::attachment::{Attached, Attachment, Client, Editor, Reply, Shows};
-pub use self::drain::Announcement;
+pub use self::attachment::{Attached, Attachment, Client, Editor, OptionalUpdates, QuestionOutcome};
 pub use self::fault::Fault;
 use self::message::{Change, Message};
 pub use self::notifier::Notifier;
-pub use self::open_questions::Waiting;
+pub use self::open_questions::QuestionSummary;
 pub use self::registry::Threads;
-pub use self::settings::Setting;
+pub use self::restart::RestartAnnouncement;
+pub use self::settings::ConfigOption;
 pub use self::turn::{Outcome, Stop};
-pub use self::view::{TurnState, View};
+pub use self::view::{ThreadView, TurnState};
 
 /// The handle. The thread lives while an editor, a turn or a runtime holds it.
 pub struct Thread {
@@ -54,7 +56,7 @@ pub struct Thread {
     /// Bounded by its senders: a connection has a limit of open requests, and a runtime keeps pace.
     inbox: mpsc::UnboundedSender<Message>,
     /// The editors that are attached and have caught up.
-    attendants: watch::Receiver<Vec<Arc<Attachment>>>,
+    live_editors: watch::Receiver<Vec<Arc<Attachment>>>,
     /// Only its runtimes use it, through their listeners.
     request_start: std::sync::Mutex<Option<omp_acp_agents::contract::RequestStart>>,
 }
@@ -79,11 +81,21 @@ impl Thread {
         self.show(Event::Warning(text.into()));
     }
 
+    /// Runs `work` on the thread's checkpoints, where it may block.
+    async fn with_ledger<T: Send + 'static>(&self, work: impl FnOnce(&Ledger, Disk) -> T + Send + 'static) -> T {
+        let ledger = self.ledger();
+        blocking(move |disk| work(&ledger, disk)).await
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger::of(&self.threads.pool.host.store, &self.id)
+    }
+
     async fn change(&self, change: Change) -> Result<(), Fault> {
         self.ask(|reply| Message::Change(change, reply)).await?
     }
 
-    pub async fn view(&self) -> Result<View, Fault> {
+    pub async fn view(&self) -> Result<ThreadView, Fault> {
         self.ask(Message::View).await
     }
 

@@ -8,7 +8,7 @@ use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost};
 use tokio::process::Command;
 
-use super::View;
+use super::ThreadView;
 
 const TITLE_CHARACTERS: usize = 80;
 
@@ -49,7 +49,7 @@ impl Notice {
 
 impl Notifier {
     /// Does not wait for the desktop.
-    pub(super) fn notify(&self, thread: &str, view: &View, notice: Notice, vault: &Vault) {
+    pub(super) fn notify(&self, thread: &str, view: &ThreadView, notice: Notice, vault: &Vault) {
         let event = notice.event();
         let title = short_line(view.title.as_deref().unwrap_or_default(), vault);
         let attach = self.attach_command(thread);

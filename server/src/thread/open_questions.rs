@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Waiting {
+pub struct QuestionSummary {
     pub what: String,
     pub since: Timestamp,
 }
 
 struct OpenQuestion {
     closed: CancellationToken,
-    waiting: Waiting,
+    waiting: QuestionSummary,
 }
 
 /// Dropping them withdraws them.
@@ -20,7 +20,7 @@ struct OpenQuestion {
 pub struct OpenQuestions(Vec<OpenQuestion>);
 
 impl OpenQuestions {
-    pub fn oldest(&self) -> Option<&Waiting> {
+    pub fn oldest(&self) -> Option<&QuestionSummary> {
         let question = self.0.iter().find(|question| !question.closed.is_cancelled())?;
         Some(&question.waiting)
     }
@@ -31,7 +31,7 @@ impl OpenQuestions {
         let closed = CancellationToken::new();
         self.0.push(OpenQuestion {
             closed: closed.clone(),
-            waiting: Waiting {
+            waiting: QuestionSummary {
                 what,
                 since: Timestamp::now(),
             },

@@ -36,7 +36,7 @@ pub async fn ask_to_read(thread: &Thread, call: Arc<ToolCall>, places: String) -
 /// The mode may be lowered during the turn, and while a question is open.
 async fn refuse_at_read_only(thread: &Thread) -> Result<(), Refusal> {
     let view = thread.view().await.or(Err(Refusal::Unattended))?;
-    if view.settings.mode == Authority::ReadOnly {
+    if view.settings.mode.in_force() == Authority::ReadOnly {
         return Err(Refusal::OutsidePath);
     }
     Ok(())

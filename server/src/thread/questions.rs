@@ -10,7 +10,7 @@ use omp_acp_policy::refusal::Refusal;
 use tokio::time::Instant;
 
 use super::notifier::Notice;
-use super::{Attachment, Message, Reply, Thread};
+use super::{Attachment, Message, QuestionOutcome, Thread};
 
 /// Asks a question that is not about a call. It is withdrawn when its turn is cancelled.
 pub async fn ask(thread: &Thread, question: &Question) -> Result<Answer, Refusal> {
@@ -22,7 +22,7 @@ pub async fn ask(thread: &Thread, question: &Question) -> Result<Answer, Refusal
         _ => return Err(Refusal::Unattended),
     };
     // An editor that has no person to ask says so by itself.
-    let is_seen = thread.attendants.borrow().iter().any(|editor| editor.is_present());
+    let is_seen = thread.live_editors.borrow().iter().any(|editor| editor.is_present());
     if !is_seen && matches!(answer, Err(Refusal::Unattended)) {
         thread.send(Message::Unanswered(question.subject()));
     }
@@ -32,13 +32,13 @@ pub async fn ask(thread: &Thread, question: &Question) -> Result<Answer, Refusal
 /// Asks every attached editor, and each that attaches meanwhile. The first answer wins.
 pub async fn ask_editors(thread: &Thread, question: &Question) -> Result<Answer, Refusal> {
     let editor_wait = thread.threads.editor_wait;
-    let mut attendants = thread.attendants.clone();
+    let mut live_editors = thread.live_editors.clone();
     let mut asked: Vec<Arc<Attachment>> = Vec::new();
     let mut replies = FuturesUnordered::new();
     let mut deadline = Instant::now() + editor_wait;
     let mut has_notified = false;
     loop {
-        let attached = attendants.borrow_and_update().clone();
+        let attached = live_editors.borrow_and_update().clone();
         for attachment in attached {
             let was_asked = asked.iter().any(|known| Arc::ptr_eq(known, &attachment));
             if !was_asked && may_answer(&attachment, question) {
@@ -52,12 +52,12 @@ pub async fn ask_editors(thread: &Thread, question: &Question) -> Result<Answer,
         }
         tokio::select! {
             Some(reply) = replies.next() => match reply {
-                Reply::Answered(answer) => return Ok(answer),
-                Reply::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
-                Reply::Unattended if replies.is_empty() => return Err(Refusal::Unattended),
-                Reply::Dismissed | Reply::Unattended | Reply::Gone => deadline = Instant::now() + editor_wait,
+                QuestionOutcome::Answered(answer) => return Ok(answer),
+                QuestionOutcome::Dismissed if replies.is_empty() => return Err(Refusal::Rejected),
+                QuestionOutcome::Unattended if replies.is_empty() => return Err(Refusal::Unattended),
+                QuestionOutcome::Dismissed | QuestionOutcome::Unattended | QuestionOutcome::Gone => deadline = Instant::now() + editor_wait,
             },
-            changed = attendants.changed() => changed.or(Err(Refusal::Unattended))?,
+            changed = live_editors.changed() => changed.or(Err(Refusal::Unattended))?,
             () = tokio::time::sleep_until(deadline), if replies.is_empty() => return Err(Refusal::Unattended),
         }
     }
@@ -69,9 +69,13 @@ fn may_answer(attachment: &Attachment, question: &Question) -> bool {
     attachment.is_present() && (may_allow || matches!(question, Question::Plan { .. }))
 }
 
-async fn reply_of(attachment: Arc<Attachment>, question: &Question) -> Reply {
+async fn reply_of(attachment: Arc<Attachment>, question: &Question) -> QuestionOutcome {
     let asked = attachment.editor.ask(question);
-    attachment.left.run_until_cancelled(asked).await.unwrap_or(Reply::Gone)
+    attachment
+        .left
+        .run_until_cancelled(asked)
+        .await
+        .unwrap_or(QuestionOutcome::Gone)
 }
 
 async fn notify_of(thread: &Thread, question: &Question) {

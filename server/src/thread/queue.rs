@@ -8,7 +8,7 @@ use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::drain::Drain;
+use super::restart::RestartPhase;
 use super::{Attachment, Fault, Outcome};
 use crate::pool::RuntimeId;
 
@@ -43,23 +43,23 @@ impl Work {
     }
 }
 
-struct Entry {
+struct QueueEntry {
     turn: QueuedTurn,
     /// It came after a restart was announced, so it is for the next daemon.
     is_held: bool,
 }
 
 #[derive(Default)]
-pub struct Queue(VecDeque<Entry>);
+pub struct Queue(VecDeque<QueueEntry>);
 
 impl Queue {
     /// A report goes ahead of the prompts, and no restart holds it back.
-    pub fn push(&mut self, turn: QueuedTurn, drain: Drain) {
+    pub fn push(&mut self, turn: QueuedTurn, restart: RestartPhase) {
         if let Work::Prompt(_) = turn.work {
-            let is_held = drain != Drain::Off;
-            self.0.push_back(Entry { turn, is_held });
+            let is_held = restart != RestartPhase::NotAnnounced;
+            self.0.push_back(QueueEntry { turn, is_held });
         } else {
-            self.0.push_front(Entry { turn, is_held: false });
+            self.0.push_front(QueueEntry { turn, is_held: false });
         }
     }
 
@@ -68,7 +68,7 @@ impl Queue {
     }
 
     pub fn cancel_prompts(&self) {
-        for Entry { turn, .. } in &self.0 {
+        for QueueEntry { turn, .. } in &self.0 {
             if let Work::Prompt(_) = turn.work {
                 turn.cancel.cancel();
             }
@@ -76,14 +76,14 @@ impl Queue {
     }
 
     /// Answers the turns that were cancelled. The daemon's own stop cancels all, and hands the held ones back.
-    pub fn answer_cancelled(&mut self, drain: Drain, cancelled: impl Fn() -> Outcome) {
+    pub fn answer_cancelled(&mut self, restart: RestartPhase, cancelled: impl Fn() -> Outcome) {
         for entry in std::mem::take(&mut self.0) {
             if !entry.turn.cancel.is_cancelled() {
                 self.0.push_back(entry);
                 continue;
             }
             let Some(reply) = entry.turn.reply else { continue };
-            let outcome = if entry.is_held && drain == Drain::HandingOver {
+            let outcome = if entry.is_held && restart == RestartPhase::HandingOver {
                 Err(RuntimeError::Refused(Refusal::Restarting).into())
             } else {
                 Ok(cancelled())
@@ -93,8 +93,10 @@ impl Queue {
     }
 
     /// The next turn, if it may begin.
-    pub fn pop(&mut self, drain: Drain) -> Option<QueuedTurn> {
-        let entry = self.0.pop_front_if(|entry| !entry.is_held || drain == Drain::Off)?;
+    pub fn pop(&mut self, restart: RestartPhase) -> Option<QueuedTurn> {
+        let entry = self
+            .0
+            .pop_front_if(|entry| !entry.is_held || restart == RestartPhase::NotAnnounced)?;
         Some(entry.turn)
     }
 }

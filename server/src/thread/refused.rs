@@ -14,9 +14,9 @@ struct RefusedAction {
 
 /// Each action is in it once.
 #[derive(Default)]
-pub struct Refused(Vec<RefusedAction>);
+pub struct RefusedActions(Vec<RefusedAction>);
 
-impl Refused {
+impl RefusedActions {
     /// Of actions that nobody was there to allow.
     pub fn of_unanswered(actions: &[String]) -> Self {
         let mut refused = Self::default();

@@ -8,9 +8,7 @@ use std::time::Duration;
 
 use omp_acp_agents::contract::{History, Stored};
 use omp_acp_base::disk::{Disk, blocking};
-use omp_acp_base::store::{
-    Record, {self},
-};
+use omp_acp_base::store::{self, Record, Store};
 use omp_acp_base::util::Locked;
 use omp_acp_checkpoint::Ledger;
 use omp_acp_policy::authority::Authority;
@@ -20,12 +18,12 @@ use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
 use tokio_util::sync::CancellationToken;
 
-use super::drain::Drain;
 use super::notifier::Notice;
+use super::restart::RestartPhase;
 use super::settings::Settings;
 use super::state::State;
-use super::{Client, Fault, Message, Notifier, Thread, View, actor, placement, trust};
-use crate::pool::{Ending, Pool, User};
+use super::{Client, Fault, Message, Notifier, Thread, ThreadView, actor, placement, trust};
+use crate::pool::{Ending, Pool, Tenant};
 
 pub struct Threads {
     pub pool: Arc<Pool>,
@@ -66,29 +64,38 @@ impl Threads {
         .await
     }
 
-    pub(super) fn drain(&self) -> Drain {
-        Drain::of(self)
+    pub(super) fn restart_phase(&self) -> RestartPhase {
+        RestartPhase::of(self)
     }
 
     /// The daemon stops for a restart, so a request that has not begun goes back to its shim.
     pub fn is_handing_over(&self) -> bool {
-        self.drain() == Drain::HandingOver
+        self.restart_phase() == RestartPhase::HandingOver
     }
 
-    pub(super) fn notify(&self, id: &str, view: &View, notice: Notice) {
+    pub(super) fn notify(&self, id: &str, view: &ThreadView, notice: Notice) {
         if let Some(notifier) = &self.notifier {
             notifier.notify(id, view, notice, &self.pool.host.vault);
         }
     }
 
+    /// Runs `work` where it may block.
+    pub(super) async fn with_store<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store, Disk) -> T + Send + 'static,
+    ) -> T {
+        let store = self.pool.host.store.clone();
+        blocking(move |disk| work(&store, disk)).await
+    }
+
     pub(super) async fn history<T: Send + 'static>(
         &self,
         client: &Client,
-        work: impl FnOnce(&dyn History) -> T + Send + 'static,
+        work: impl FnOnce(&dyn History, Disk) -> T + Send + 'static,
     ) -> T {
         let agent = self.pool.agent.clone();
         let environment = client.environment.clone();
-        blocking(move |disk| work(&*agent.history(&environment, disk))).await
+        blocking(move |disk| work(&*agent.history(&environment, disk), disk)).await
     }
 
     pub async fn create(self: &Arc<Self>, client: &Client, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
@@ -104,9 +111,10 @@ impl Threads {
 
     /// Stores the record of a thread that has none yet, and returns the settings that it starts with.
     async fn store_new(&self, client: &Client, id: &str, record: Record) -> Result<Settings, Fault> {
-        let store = self.pool.host.store.clone();
         let id = id.to_owned();
-        let stored = blocking(move |disk| store.change_record(&id, record, |_| (), disk)).await;
+        let stored = self
+            .with_store(move |store, disk| store.change_record(&id, record, |_| (), disk))
+            .await;
         let record = stored.map_err(Fault::Store)?;
         Ok(self.settings(client, Some(record)))
     }
@@ -135,19 +143,19 @@ impl Threads {
 
     pub async fn fork(self: &Arc<Self>, client: &Client, id: &str, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
         let source = self.open(client, id).await?.view().await?;
-        let mode = client.caller.starting_mode(Some(source.settings.wanted_mode()));
+        let mode = client.caller.starting_mode(Some(source.settings.mode.wanted()));
         let mut record = Record::new(mode, &cwd, source.file.is_some());
         record.chosen = source.settings.chosen;
         let spec = placement::spec(self, client, &cwd, &[], mode).await?;
         let spec = trust::before_any_answer(self, id, spec, mode).await?;
         let mut copy = new_id();
         if let Some(file) = source.file {
-            let user = User {
+            let tenant = Tenant {
                 client: client.id,
                 thread: copy,
                 mcp_servers: Vec::new(),
             };
-            let lease = self.pool.lease(user, spec).await?;
+            let lease = self.pool.lease(tenant, spec).await?;
             copy = lease.runtime.driver().await?.fork(&file).await?;
         }
         let settings = self.store_new(client, &copy, record).await?;
@@ -165,7 +173,7 @@ impl Threads {
         self.pool.end_and_wait(&Ending::ThreadDeleted(id)).await;
         self.open.locked().remove(id);
         let wanted = id.to_owned();
-        let deleted = self.history(client, move |history| match history.find(&wanted)? {
+        let deleted = self.history(client, move |history, _| match history.find(&wanted)? {
             Some(stored) => history.delete(&stored.file),
             None => Ok(()),
         });
@@ -174,13 +182,13 @@ impl Threads {
     }
 
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
-        let store = self.pool.host.store.clone();
         let id = id.to_owned();
-        let removed = blocking(move |disk| {
-            Ledger::of(&store, &id).remove(disk)?;
-            store.remove_record(&id, disk)
-        })
-        .await;
+        let removed = self
+            .with_store(move |store, disk| {
+                Ledger::of(store, &id).remove(disk)?;
+                store.remove_record(&id, disk)
+            })
+            .await;
         removed.map_err(Fault::Store)
     }
 
@@ -203,10 +211,9 @@ impl Threads {
         {
             return Err(Fault::about(cwd)(Refusal::RelativeDirectory));
         }
-        let environment = client.environment.clone();
         let threads = self.clone();
-        blocking(move |disk| {
-            let mut stored = threads.pool.agent.history(&environment, disk).list()?;
+        self.history(client, move |history, disk| {
+            let mut stored = history.list()?;
             threads.keep_those_in(&mut stored, cwd.as_deref(), disk);
             stored.sort_by(|one, other| (other.updated, &other.id).cmp(&(one.updated, &one.id)));
             Ok(stored)
@@ -233,25 +240,23 @@ impl Threads {
     }
 
     pub async fn trust(&self, id: &str, cwd: &Path) -> Trust {
-        let store = self.pool.host.store.clone();
         let id = id.to_owned();
         let cwd = cwd.to_owned();
-        blocking(move |disk| store::trust::decide(&store, &cwd, Some(&id), disk)).await
+        self.with_store(move |store, disk| store::trust::decide(store, &cwd, Some(&id), disk))
+            .await
     }
 
     pub(super) async fn record(&self, id: &str) -> Option<Record> {
-        let store = self.pool.host.store.clone();
         let id = id.to_owned();
-        blocking(move |disk| store.record(&id, disk)).await
+        self.with_store(move |store, disk| store.record(&id, disk)).await
     }
 
     /// The agent's file of a thread. One outside the roots is refused.
     async fn find(self: &Arc<Self>, client: &Client, id: &str) -> Result<Option<Stored>, Fault> {
         let threads = self.clone();
-        let environment = client.environment.clone();
         let id = id.to_owned();
-        blocking(move |disk| {
-            let found = threads.pool.agent.history(&environment, disk).find(&id)?;
+        self.history(client, move |history, disk| {
+            let found = history.find(&id)?;
             if let Some(stored) = &found
                 && !directory::is_under_roots(&disk.resolve(&stored.cwd), &threads.roots)
             {

@@ -13,11 +13,11 @@ use tokio_util::sync::CancellationToken;
 use super::queue::{QueuedTurn, Work};
 use super::turn::Steering;
 use super::{
-    Attached, Attachment, Change, Client, Fault, Message, Outcome, Setting, Stop, Thread, changes, jobs, placement,
-    trust,
+    Attached, Attachment, Change, Client, ConfigOption, Fault, Message, Outcome, Stop, Thread, changes, jobs,
+    placement, trust,
 };
 use crate::pool::Ending;
-use crate::pool::slots::State;
+use crate::pool::slots::SlotState;
 
 impl Thread {
     /// Finds out what the thread can be offered, starting a runtime if none is ready.
@@ -32,11 +32,11 @@ impl Thread {
         let view = self.view().await?;
         let settings = &view.settings;
         let more = settings.directories(more_directories);
-        let spec = placement::spec(&self.threads, client, &view.cwd, &more, settings.mode).await?;
+        let spec = placement::spec(&self.threads, client, &view.cwd, &more, settings.mode.in_force()).await?;
         let mut left_out = more_directories.to_vec();
         left_out.retain(|directory| !spec.place.more.contains(directory));
         if pool.serving(&self.id).is_empty() || settings.needs_catalog(model) {
-            let spec = trust::before_any_answer(&self.threads, &self.id, spec, settings.mode).await?;
+            let spec = trust::before_any_answer(&self.threads, &self.id, spec, settings.mode.in_force()).await?;
             let catalog = pool.catalog(client.id, spec, model.or(settings.own_model())).await?;
             self.send(Message::Catalog(catalog));
         }
@@ -50,7 +50,7 @@ impl Thread {
             return Ok(());
         }
         let own = view.cwd.clone();
-        if view.is_running || blocking(move |disk| disk.exists(&own)).await {
+        if view.is_running() || blocking(move |disk| disk.exists(&own)).await {
             let record = self.threads.record(&self.id).await;
             if record.is_some_and(|record| Path::new(&record.cwd) == cwd) {
                 return Ok(());
@@ -59,20 +59,19 @@ impl Thread {
         }
 
         // Its own directory is gone, so the project has been renamed.
-        placement::spec(&self.threads, client, cwd, &[], view.settings.mode).await?;
+        placement::spec(&self.threads, client, cwd, &[], view.settings.mode.in_force()).await?;
         if let Some(file) = view.file {
             let new = cwd.to_owned();
             let relocated = self
                 .threads
-                .history(client, move |history| history.relocate(&file, &new));
+                .history(client, move |history, _| history.relocate(&file, &new));
             relocated.await?;
         }
-        let ledger = changes::ledger(self);
         let renamed = Mark::Renamed {
             from: view.cwd,
             to: cwd.to_owned(),
         };
-        blocking(move |disk| ledger.mark(&renamed, disk))
+        self.with_ledger(move |ledger, disk| ledger.mark(&renamed, disk))
             .await
             .map_err(Fault::Store)?;
         self.change(Change::Reopen(cwd.to_owned())).await
@@ -99,7 +98,7 @@ impl Thread {
             let title = title.clone();
             let renamed = self
                 .threads
-                .history(client, move |history| history.rename(&file, &title));
+                .history(client, move |history, _| history.rename(&file, &title));
             renamed.await?;
         }
         self.show(Event::Title(title));
@@ -111,7 +110,7 @@ impl Thread {
     /// A runtime in mid-turn would put its own idea of the title back. False if there is none, or it cannot rename.
     async fn rename_in_runtime(&self, title: &str) -> Result<bool, Fault> {
         let pool = &self.threads.pool;
-        let mut working = pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Leased(_)));
+        let mut working = pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, SlotState::Leased(_)));
         let Some((_, runtime)) = working.pop() else {
             return Ok(false);
         };
@@ -128,10 +127,10 @@ impl Thread {
     pub async fn interrupt(&self) -> Result<bool, Fault> {
         let before = self.view().await?;
         self.cancel_and_wait().await?;
-        if before.is_running || before.has_queued_prompts {
+        if before.is_running() || before.has_queued_prompts {
             return Ok(true);
         }
-        let stopped = jobs::stop(self, jobs::Which::All).await?;
+        let stopped = jobs::stop(self, jobs::JobFilter::All).await?;
         Ok(before.waiting.is_some() || !stopped.is_empty())
     }
 
@@ -143,7 +142,7 @@ impl Thread {
     async fn leave_runtimes(&self) {
         let pool = &self.threads.pool;
         pool.end(&Ending::ThreadClosed(&self.id));
-        for (_, runtime) in pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, State::Idle(_))) {
+        for (_, runtime) in pool.runtimes(|slot| slot.serves(&self.id) && matches!(slot.state, SlotState::Idle(_))) {
             runtime.stop_serving();
             let Some(driver) = runtime.started() else { continue };
             let closed = tokio::time::timeout(limits::CANCEL_GRACE, driver.let_go(&self.id)).await;
@@ -203,23 +202,27 @@ impl Attached {
         async { is_taken.await.is_ok() }
     }
 
-    pub async fn set(&self, setting: Setting, value: &str) -> Result<(), Fault> {
-        match setting {
-            Setting::Mode => self.thread.set_mode(&self.attachment, value).await,
-            Setting::Model | Setting::Thinking => self.choose(setting, value).await,
+    pub async fn set(&self, option: ConfigOption, value: &str) -> Result<(), Fault> {
+        match option {
+            ConfigOption::Mode => self.thread.set_mode(&self.attachment, value).await,
+            ConfigOption::Model | ConfigOption::Thinking => self.choose(option, value).await,
         }
     }
 
-    async fn choose(&self, setting: Setting, value: &str) -> Result<(), Fault> {
+    async fn choose(&self, option: ConfigOption, value: &str) -> Result<(), Fault> {
         let thread = &self.thread;
         let attachment = &self.attachment;
-        let model = if setting == Setting::Model { Some(value) } else { None };
+        let model = if option == ConfigOption::Model {
+            Some(value)
+        } else {
+            None
+        };
         if thread.view().await?.settings.needs_catalog(model) {
             thread
                 .prepare(&attachment.client, &attachment.more_directories, model)
                 .await?;
         }
-        let Some(choice) = thread.view().await?.settings.choose(setting, value) else {
+        let Some(choice) = thread.view().await?.settings.choose(option, value) else {
             return Err(Fault::about(value)(Refusal::UnknownOption));
         };
         thread.change(Change::Choose(choice)).await

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::disk::Disk;
 use omp_acp_base::store::trust::in_repository;
 use omp_acp_base::store::{Store, project_rules};
 use omp_acp_policy::approval::Always;
@@ -77,8 +77,10 @@ pub async fn change(thread: &Thread, scope: Scope, change: RulesChange) -> Resul
     match scope {
         Scope::Thread => thread.change(Change::Rules(Box::new(apply))).await,
         Scope::Project(project) => {
-            let store = thread.threads.pool.host.store.clone();
-            let stored = blocking(move |disk| project_rules::change(&store, &project, apply, disk)).await;
+            let stored = thread
+                .threads
+                .with_store(move |store, disk| project_rules::change(store, &project, apply, disk))
+                .await;
             stored.map_err(Fault::Store)
         }
     }

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use omp_acp_agents::contract::{Abilities, Catalog, Model, Options, SlashCommand};
 use omp_acp_base::store::{Choice, Directories};
-use omp_acp_policy::approval::Footing;
+use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::thinking;
 
 use super::commands::OwnCommand;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Setting {
+pub enum ConfigOption {
     Model,
     Thinking,
     Mode,
@@ -22,10 +21,7 @@ pub enum Setting {
 
 #[derive(Clone)]
 pub struct Settings {
-    /// Never `sandbox`.
-    pub mode: Authority,
-    /// The user has chosen `sandbox`, which is not available. The thread is in `ask`, and its record keeps the choice.
-    pub lacks_sandbox: bool,
+    pub mode: ThreadMode,
     /// By the user, since the last turn began.
     pub chosen: Choice,
     /// What the agent's file says.
@@ -38,34 +34,12 @@ pub struct Settings {
 impl Settings {
     pub fn new(mode: Authority) -> Self {
         Self {
-            mode: mode.without_sandbox(),
-            lacks_sandbox: mode == Authority::Sandbox,
+            mode: ThreadMode::new(mode),
             chosen: Choice::default(),
             stored: Choice::default(),
             catalog: Arc::default(),
             directories: None,
             abilities: Abilities::default(),
-        }
-    }
-
-    pub fn set_mode(&mut self, wanted: Authority) {
-        self.mode = wanted.without_sandbox();
-        self.lacks_sandbox = wanted == Authority::Sandbox;
-    }
-
-    /// The mode that the thread would be in if it could have a sandbox.
-    pub fn wanted_mode(&self) -> Authority {
-        if self.lacks_sandbox {
-            Authority::Sandbox
-        } else {
-            self.mode
-        }
-    }
-
-    pub fn footing(&self) -> Footing {
-        Footing {
-            mode: self.mode,
-            lacks_sandbox: self.lacks_sandbox,
         }
     }
 
@@ -101,7 +75,7 @@ impl Settings {
         Options {
             catalog: self.catalog.clone(),
             choice: self.choice(),
-            mode: self.mode,
+            mode: self.mode.in_force(),
         }
     }
 
@@ -116,11 +90,11 @@ impl Settings {
     }
 
     /// What choosing this model or thinking level means, if it is on offer.
-    pub fn choose(&self, setting: Setting, value: &str) -> Option<Choice> {
+    pub fn choose(&self, option: ConfigOption, value: &str) -> Option<Choice> {
         let current = self.choice();
-        match setting {
-            Setting::Model => Some(with_model(self.catalog.model(value)?, &current)),
-            Setting::Thinking => {
+        match option {
+            ConfigOption::Model => Some(with_model(self.catalog.model(value)?, &current)),
+            ConfigOption::Thinking => {
                 let model = self.catalog.model(&current.model?)?;
                 let level = model.levels.iter().find(|level| *level == value)?;
                 Some(Choice {
@@ -128,7 +102,7 @@ impl Settings {
                     thinking: Some(level.clone()),
                 })
             }
-            Setting::Mode => None,
+            ConfigOption::Mode => None,
         }
     }
 
@@ -138,8 +112,8 @@ impl Settings {
             commands.retain(|command| command.name != own.name);
             commands.push(own);
         }
-        if Profile::of_mode(self.mode).only_reads() {
-            let plans = self.mode == Authority::Plan;
+        if self.mode.only_reads() {
+            let plans = self.mode.in_force() == Authority::Plan;
             commands.retain(|command| {
                 command.harmless.is_usable() || (plans && command.harmless == Harmless::ForPlanningOwner)
             });

@@ -24,15 +24,15 @@ use tokio::sync::oneshot;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio_util::sync::CancellationToken;
 
-use super::drain::Drain;
 use super::queue::{QueuedTurn, Work};
+use super::restart::RestartPhase;
 use super::settings::Settings;
-use super::state::{Act, Proposed, State};
-use super::turn::{Assignment, Begun, Done, OnCancel, Start, Steering, Step};
-use super::{Attachment, Client, Editor, Fault, Outcome, Reply, Shows};
+use super::state::{CallDecision, PendingCall, State};
+use super::turn::{Assignment, Begun, Done, OnCancel, Start, Steering, TurnStep};
+use super::{Attachment, Client, Editor, Fault, OptionalUpdates, Outcome, QuestionOutcome};
 use crate::pool::slots::{Decision, Purpose, Slot};
-use crate::pool::tests::{LIMITS, need, user};
-use crate::pool::{ClientId, RuntimeId, User, slots};
+use crate::pool::tests::{LIMITS, need, tenant};
+use crate::pool::{ClientId, RuntimeId, Tenant, slots};
 
 /// Of a turn that is cancelled, each step included.
 const MOST_STEPS_AFTER_CANCEL: usize = 8;
@@ -43,10 +43,10 @@ const HELD: &str = "held";
 
 /// The pieces of the answer that an editor has been shown in this turn.
 #[derive(Default)]
-struct Screen(Mutex<String>);
+struct RecordingEditor(Mutex<String>);
 
 #[async_trait]
-impl Editor for Screen {
+impl Editor for RecordingEditor {
     fn show(&self, event: &Event) {
         if let Event::Text(text) = event
             && text.starts_with('<')
@@ -63,8 +63,8 @@ impl Editor for Screen {
         true
     }
 
-    async fn ask(&self, _: &Question) -> Reply {
-        Reply::Gone
+    async fn ask(&self, _: &Question) -> QuestionOutcome {
+        QuestionOutcome::Gone
     }
 
     async fn serve(&self, _: EditorRequest) -> EditorReply {
@@ -73,14 +73,14 @@ impl Editor for Screen {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Happening {
+enum Stimulus {
     Attach(u64),
     Detach(usize),
     Prompt(usize, &'static str),
     Steer(usize),
     Withdraw(usize),
     Cancel,
-    Drain(Drain),
+    Restart(RestartPhase),
     /// The step under way ends well.
     Proceed,
     /// It fails, or outlasts its grace.
@@ -94,27 +94,31 @@ enum Happening {
     AllowAlways,
 }
 
-fn happenings() -> impl Strategy<Value = Vec<(usize, Happening)>> {
+fn stimuli() -> impl Strategy<Value = Vec<(usize, Stimulus)>> {
     let editor = || 0..3usize;
     let text = prop::sample::select(vec!["", "", OWN_COMMAND, PLAN]);
-    let drain = prop::sample::select(vec![Drain::Off, Drain::Off, Drain::Holding]);
-    let happening = prop_oneof![
-        4 => (0..2u64).prop_map(Happening::Attach),
-        1 => editor().prop_map(Happening::Detach),
-        5 => (editor(), text).prop_map(|(editor, text)| Happening::Prompt(editor, text)),
-        2 => editor().prop_map(Happening::Steer),
-        1 => editor().prop_map(Happening::Withdraw),
-        1 => Just(Happening::Cancel),
-        1 => drain.prop_map(Happening::Drain),
-        40 => Just(Happening::Proceed),
-        1 => Just(Happening::Fail),
-        3 => Just(Happening::Speak),
-        6 => any::<bool>().prop_map(|has_background| Happening::RunEnds { has_background }),
-        2 => Just(Happening::Report),
-        2 => Just(Happening::Ask),
-        2 => Just(Happening::AllowAlways),
+    let restart = prop::sample::select(vec![
+        RestartPhase::NotAnnounced,
+        RestartPhase::NotAnnounced,
+        RestartPhase::Announced,
+    ]);
+    let stimulus = prop_oneof![
+        4 => (0..2u64).prop_map(Stimulus::Attach),
+        1 => editor().prop_map(Stimulus::Detach),
+        5 => (editor(), text).prop_map(|(editor, text)| Stimulus::Prompt(editor, text)),
+        2 => editor().prop_map(Stimulus::Steer),
+        1 => editor().prop_map(Stimulus::Withdraw),
+        1 => Just(Stimulus::Cancel),
+        1 => restart.prop_map(Stimulus::Restart),
+        40 => Just(Stimulus::Proceed),
+        1 => Just(Stimulus::Fail),
+        3 => Just(Stimulus::Speak),
+        6 => any::<bool>().prop_map(|has_background| Stimulus::RunEnds { has_background }),
+        2 => Just(Stimulus::Report),
+        2 => Just(Stimulus::Ask),
+        2 => Just(Stimulus::AllowAlways),
     ];
-    prop::collection::vec((0..3usize, happening), 0..500)
+    prop::collection::vec((0..3usize, stimulus), 0..500)
 }
 
 pub fn assignment(runtime: RuntimeId) -> Assignment {
@@ -129,19 +133,19 @@ pub fn assignment(runtime: RuntimeId) -> Assignment {
 }
 
 #[derive(Default)]
-struct Books {
+struct SimulatedPool {
     slots: Vec<Slot>,
     /// By the runtime's number.
     first_clients: Vec<ClientId>,
 }
 
-impl Books {
+impl SimulatedPool {
     fn slot(&mut self, id: RuntimeId) -> Option<&mut Slot> {
         self.slots.iter_mut().find(|slot| slot.id == id)
     }
 
-    fn lease(&mut self, user: User) -> Option<RuntimeId> {
-        let need = need(Purpose::Turn(user.clone()), "/p");
+    fn lease(&mut self, tenant: Tenant) -> Option<RuntimeId> {
+        let need = need(Purpose::Turn(tenant.clone()), "/p");
         let id = loop {
             match slots::choose(&self.slots, &need, LIMITS) {
                 Decision::Reuse(id) | Decision::Move(id) => break id,
@@ -154,30 +158,30 @@ impl Books {
                     let mut slot = Slot::spare(RuntimeId(self.first_clients.len() as u64), &need, Instant::now());
                     slot.has_started = true;
                     self.slots.push(slot);
-                    self.first_clients.push(user.client);
+                    self.first_clients.push(tenant.client);
                 }
             }
         };
         let first_client = self.first_clients[usize::try_from(id.0).unwrap()];
         assert_eq!(
-            first_client, user.client,
+            first_client, tenant.client,
             "a runtime never passes to another connection"
         );
         let slot = self.slot(id)?;
         assert!(
-            !matches!(slot.state, slots::State::Leased(_)),
+            !matches!(slot.state, slots::SlotState::Leased(_)),
             "a runtime has one turn at a time"
         );
-        slot.state = slots::State::Leased(user);
+        slot.state = slots::SlotState::Leased(tenant);
         Some(id)
     }
 }
 
 /// What the runner would hold.
-struct Running {
+struct SimulatedRunner {
     start: Start,
     text: String,
-    step: Step,
+    step: TurnStep,
     runtime: Option<RuntimeId>,
     /// The runtime has the prompt, and has neither ended its run nor been stopped.
     is_busy: bool,
@@ -195,29 +199,29 @@ struct Prompted {
 struct AskedCall {
     question: CancellationToken,
     turn: CancellationToken,
-    act: Act,
+    pending: PendingCall,
 }
 
-struct Model {
+struct SimulatedThread {
     id: String,
     state: State,
-    drain: Drain,
-    editors: Vec<(Arc<Attachment>, Arc<Screen>)>,
+    restart: RestartPhase,
+    editors: Vec<(Arc<Attachment>, Arc<RecordingEditor>)>,
     /// Those that have no answer yet.
     prompts: Vec<Prompted>,
     steered: Vec<oneshot::Receiver<()>>,
-    running: Option<Running>,
+    running: Option<SimulatedRunner>,
     /// The running turn's text.
     said: String,
     asked: Option<AskedCall>,
 }
 
-impl Model {
+impl SimulatedThread {
     fn new(id: usize) -> Self {
         Self {
             id: id.to_string(),
             state: State::new("/p".into(), None, None, Settings::new(Authority::Ask)),
-            drain: Drain::Off,
+            restart: RestartPhase::NotAnnounced,
             editors: Vec::new(),
             prompts: Vec::new(),
             steered: Vec::new(),
@@ -227,23 +231,23 @@ impl Model {
         }
     }
 
-    fn take(&mut self, happening: Happening, books: &mut Books) {
-        match happening {
-            Happening::Attach(client) => self.attach(client),
-            Happening::Detach(index) if index < self.editors.len() => self.editors.remove(index).0.left.cancel(),
-            Happening::Prompt(index, text) if index < self.editors.len() => self.prompt(index, text),
-            Happening::Steer(index) if index < self.editors.len() => self.steer(index),
-            Happening::Withdraw(index) if index < self.prompts.len() => self.prompts[index].cancel.cancel(),
-            Happening::Cancel => self.state.cancel(),
-            Happening::Drain(drain) => self.drain = drain,
-            Happening::Proceed => self.end_step(true, books),
-            Happening::Fail => self.end_step(false, books),
-            Happening::Report => self.report(books),
-            Happening::AllowAlways => self.answer(),
-            Happening::Speak | Happening::RunEnds { .. } | Happening::Ask => self.hear_from_runtime(happening),
-            Happening::Detach(_) | Happening::Prompt(..) | Happening::Steer(_) | Happening::Withdraw(_) => {}
+    fn take(&mut self, stimulus: Stimulus, pool: &mut SimulatedPool) {
+        match stimulus {
+            Stimulus::Attach(client) => self.attach(client),
+            Stimulus::Detach(index) if index < self.editors.len() => self.editors.remove(index).0.left.cancel(),
+            Stimulus::Prompt(index, text) if index < self.editors.len() => self.prompt(index, text),
+            Stimulus::Steer(index) if index < self.editors.len() => self.steer(index),
+            Stimulus::Withdraw(index) if index < self.prompts.len() => self.prompts[index].cancel.cancel(),
+            Stimulus::Cancel => self.state.cancel(),
+            Stimulus::Restart(restart) => self.restart = restart,
+            Stimulus::Proceed => self.end_step(true, pool),
+            Stimulus::Fail => self.end_step(false, pool),
+            Stimulus::Report => self.report(pool),
+            Stimulus::AllowAlways => self.answer(),
+            Stimulus::Speak | Stimulus::RunEnds { .. } | Stimulus::Ask => self.hear_from_runtime(stimulus),
+            Stimulus::Detach(_) | Stimulus::Prompt(..) | Stimulus::Steer(_) | Stimulus::Withdraw(_) => {}
         }
-        if let Some(start) = self.state.advance(self.drain) {
+        if let Some(start) = self.state.advance(self.restart) {
             self.start(start);
         }
         self.prompts.retain_mut(|prompted| match prompted.replied.try_recv() {
@@ -258,7 +262,7 @@ impl Model {
     }
 
     fn attach(&mut self, client: u64) {
-        let screen = Arc::<Screen>::default();
+        let screen = Arc::<RecordingEditor>::default();
         let client = Client {
             id: ClientId(client),
             caller: Caller::new(Peer::Owner, Authority::Ask),
@@ -266,7 +270,7 @@ impl Model {
             environment: Arc::default(),
             services: Services::default(),
             questions: false,
-            shows: Shows::default(),
+            optional_updates: OptionalUpdates::default(),
         };
         let attachment = Arc::new(Attachment {
             client: Arc::new(client),
@@ -281,7 +285,7 @@ impl Model {
     }
 
     fn prompt(&mut self, editor: usize, text: &str) {
-        let is_held = self.drain != Drain::Off;
+        let is_held = self.restart != RestartPhase::NotAnnounced;
         let text = if is_held { HELD } else { text };
         let (reply, replied) = oneshot::channel();
         let cancel = CancellationToken::new();
@@ -291,7 +295,7 @@ impl Model {
             cancel: cancel.clone(),
             reply: Some(reply),
         };
-        self.state.enqueue(queued, self.drain);
+        self.state.enqueue(queued, self.restart);
         self.prompts.push(Prompted {
             cancel,
             replied,
@@ -310,9 +314,9 @@ impl Model {
     }
 
     /// A runtime with work in the background wants a turn.
-    fn report(&mut self, books: &Books) {
-        let is_own = |slot: &&Slot| slot.serves(&self.id) && matches!(slot.state, slots::State::Background(_));
-        let (Some(slot), Some((attachment, _))) = (books.slots.iter().find(is_own), self.editors.first()) else {
+    fn report(&mut self, pool: &SimulatedPool) {
+        let is_own = |slot: &&Slot| slot.serves(&self.id) && matches!(slot.state, slots::SlotState::Background(_));
+        let (Some(slot), Some((attachment, _))) = (pool.slots.iter().find(is_own), self.editors.first()) else {
             return;
         };
         let queued = QueuedTurn {
@@ -324,7 +328,7 @@ impl Model {
             cancel: CancellationToken::new(),
             reply: None,
         };
-        self.state.enqueue(queued, self.drain);
+        self.state.enqueue(queued, self.restart);
     }
 
     fn start(&mut self, start: Start) {
@@ -334,11 +338,14 @@ impl Model {
             Work::Prompt(prompt) => prompt.texts().collect(),
             Work::Report { .. } | Work::BegunReport { .. } => String::new(),
         };
-        assert!(text != HELD || self.drain == Drain::Off, "a held prompt waits");
-        self.running = Some(Running {
+        assert!(
+            text != HELD || self.restart == RestartPhase::NotAnnounced,
+            "a held prompt waits"
+        );
+        self.running = Some(SimulatedRunner {
             start,
             text,
-            step: Step::Lock,
+            step: TurnStep::Lock,
             runtime: None,
             is_busy: false,
             has_background: false,
@@ -347,16 +354,16 @@ impl Model {
         });
     }
 
-    fn hear_from_runtime(&mut self, happening: Happening) {
+    fn hear_from_runtime(&mut self, stimulus: Stimulus) {
         let Some(running) = self.running.as_mut().filter(|running| running.is_busy) else {
             return;
         };
         let runtime = running.runtime.unwrap();
-        if let Happening::RunEnds { has_background } = happening {
+        if let Stimulus::RunEnds { has_background } = stimulus {
             running.is_busy = false;
             running.has_background = has_background;
             self.state.signal(runtime, Signal::Ended);
-        } else if let Happening::Speak = happening {
+        } else if let Stimulus::Speak = stimulus {
             let text = format!("<{} {}>", self.prompts.len(), self.said.len());
             self.said += &text;
             self.state.signal(runtime, Signal::Show(Event::Text(text)));
@@ -373,22 +380,33 @@ impl Model {
             is_whole: true,
             ..Needs::default()
         };
-        let act = Act {
+        let pending = PendingCall {
             call: Arc::new(call),
             user_rules: UserRules::UNASKED,
             needs,
             rules: Rules::default(),
         };
-        if let Proposed::Ask(question) = self.state.propose(&act) {
-            self.asked = Some(AskedCall { question, turn, act });
+        if let CallDecision::Ask(question) = self.state.propose(&pending) {
+            self.asked = Some(AskedCall {
+                question,
+                turn,
+                pending,
+            });
         }
     }
 
     fn answer(&mut self) {
-        let Some(AskedCall { question, turn, act }) = self.asked.take() else {
+        let Some(AskedCall {
+            question,
+            turn,
+            pending,
+        }) = self.asked.take()
+        else {
             return;
         };
-        let answered = self.state.answer(&act, &question, &Ok(Answer::Allow { always: true }));
+        let answered = self
+            .state
+            .answer(&pending, &question, &Ok(Answer::Allow { always: true }));
         assert!(
             answered.verdict.is_err() || !turn.is_cancelled(),
             "a cancel withdraws a question"
@@ -400,20 +418,20 @@ impl Model {
         );
     }
 
-    fn end_step(&mut self, goes_well: bool, books: &mut Books) {
+    fn end_step(&mut self, goes_well: bool, pool: &mut SimulatedPool) {
         let Some(mut running) = self.running.take() else { return };
-        let step = std::mem::replace(&mut running.step, Step::Release);
+        let step = std::mem::replace(&mut running.step, TurnStep::Release);
         let is_cancelled = running.start.cancel.is_cancelled();
         running.steps_after_cancel += usize::from(is_cancelled);
         assert!(
             running.steps_after_cancel <= MOST_STEPS_AFTER_CANCEL,
             "a cancel ends the turn"
         );
-        let cannot_fail = matches!(step, Step::Abandon | Step::Release);
+        let cannot_fail = matches!(step, TurnStep::Abandon | TurnStep::Release);
         let done = match step.on_cancel() {
             OnCancel::Interrupt if is_cancelled => Done::Cancelled,
             OnCancel::Grace if is_cancelled && !goes_well => Done::Overdue,
-            _ if goes_well || cannot_fail => self.perform(step, &mut running, books),
+            _ if goes_well || cannot_fail => self.perform(step, &mut running, pool),
             _ => {
                 running.is_busy = false;
                 Done::Failed(RuntimeError::KeepsDying.into())
@@ -421,7 +439,7 @@ impl Model {
         };
         match self.state.step_done(done) {
             Some(step) => {
-                let begins_plan = matches!(step, Step::BeginPlan);
+                let begins_plan = matches!(step, TurnStep::BeginPlan);
                 assert!(
                     !begins_plan || (running.has_approved_plan && !is_cancelled),
                     "a plan needs its yes"
@@ -433,11 +451,11 @@ impl Model {
         }
     }
 
-    fn perform(&mut self, step: Step, running: &mut Running, books: &mut Books) -> Done {
+    fn perform(&mut self, step: TurnStep, running: &mut SimulatedRunner, pool: &mut SimulatedPool) -> Done {
         match step {
-            Step::Lock | Step::RunOwnCommand | Step::Open => Done::Finished,
-            Step::Begin | Step::BeginPlan => {
-                if let Step::BeginPlan = step {
+            TurnStep::Lock | TurnStep::RunOwnCommand | TurnStep::Open => Done::Finished,
+            TurnStep::Begin | TurnStep::BeginPlan => {
+                if let TurnStep::BeginPlan = step {
                     running.text.clear();
                     running.has_approved_plan = false;
                 }
@@ -446,16 +464,16 @@ impl Model {
                     is_trusted: false,
                 })
             }
-            Step::Lease => self.lease(running, books),
-            Step::Send => {
+            TurnStep::Lease => self.lease(running, pool),
+            TurnStep::Send => {
                 running.is_busy = true;
                 Done::Sent {
                     answer_is_plan: running.text == PLAN,
                 }
             }
-            Step::Wait(_) => Done::Waited { timed_out: true },
-            Step::Look | Step::Stop => {
-                if let Step::Stop = step {
+            TurnStep::Wait(_) => Done::Waited { timed_out: true },
+            TurnStep::Look | TurnStep::Stop => {
+                if let TurnStep::Stop = step {
                     running.is_busy = false;
                 }
                 Done::Looked(Activity {
@@ -464,25 +482,25 @@ impl Model {
                     ..Activity::default()
                 })
             }
-            Step::Steer(steering) => Done::Steered(steering),
-            Step::ReviewPlan => {
+            TurnStep::Steer(steering) => Done::Steered(steering),
+            TurnStep::ReviewPlan => {
                 assert_eq!(running.text, PLAN);
                 running.has_approved_plan = true;
                 self.state.approve_plan();
                 Done::Finished
             }
-            Step::Abandon => {
+            TurnStep::Abandon => {
                 let runtime = running.runtime.take().unwrap();
                 running.is_busy = false;
-                books.slots.retain(|slot| slot.id != runtime);
+                pool.slots.retain(|slot| slot.id != runtime);
                 Done::Finished
             }
-            Step::Close(_) => {
-                give_back(running, books);
+            TurnStep::Close(_) => {
+                give_back(running, pool);
                 Done::Finished
             }
-            Step::Release => {
-                give_back(running, books);
+            TurnStep::Release => {
+                give_back(running, pool);
                 Done::Released {
                     has_background: running.has_background,
                 }
@@ -490,17 +508,17 @@ impl Model {
         }
     }
 
-    fn lease(&self, running: &mut Running, books: &mut Books) -> Done {
+    fn lease(&self, running: &mut SimulatedRunner, pool: &mut SimulatedPool) -> Done {
         assert!(running.runtime.is_none(), "a turn has one runtime at a time");
         assert_ne!(running.text, OWN_COMMAND, "our own commands need no runtime");
         if let Some(id) = running.start.work.runtime() {
-            let Some(slot) = books.slot(id).filter(|slot| slot.serves(&self.id)) else {
+            let Some(slot) = pool.slot(id).filter(|slot| slot.serves(&self.id)) else {
                 return Done::NothingToReport;
             };
-            slot.state = slots::State::Leased(slot.user().unwrap().clone());
+            slot.state = slots::SlotState::Leased(slot.tenant().unwrap().clone());
             running.runtime = Some(id);
         } else {
-            running.runtime = books.lease(user(running.start.attachment.client.id.0, &self.id));
+            running.runtime = pool.lease(tenant(running.start.attachment.client.id.0, &self.id));
         }
         match running.runtime {
             Some(runtime) => Done::Leased(assignment(runtime)),
@@ -508,7 +526,7 @@ impl Model {
         }
     }
 
-    fn note_end(&mut self, running: &Running) {
+    fn note_end(&mut self, running: &SimulatedRunner) {
         assert!(running.runtime.is_none(), "a turn gives its runtime back");
         let is_withdrawn = self.asked.iter().all(|asked| asked.question.is_cancelled());
         assert!(
@@ -529,11 +547,10 @@ impl Model {
     }
 }
 
-fn give_back(running: &mut Running, books: &mut Books) {
+fn give_back(running: &mut SimulatedRunner, pool: &mut SimulatedPool) {
     assert!(!running.is_busy, "a runtime is not given back while it is at work");
     if let Some(runtime) = running.runtime.take() {
-        books
-            .slot(runtime)
+        pool.slot(runtime)
             .unwrap()
             .give_back(running.has_background, Instant::now());
     }
@@ -541,28 +558,28 @@ fn give_back(running: &mut Running, books: &mut Books) {
 
 proptest! {
     #[test]
-    fn invariants_hold_in_any_order(happenings in happenings()) {
-        let mut threads = [0, 1, 2].map(Model::new);
-        let mut books = Books::default();
-        for (index, happening) in happenings {
+    fn invariants_hold_in_any_order(stimuli in stimuli()) {
+        let mut threads = [0, 1, 2].map(SimulatedThread::new);
+        let mut pool = SimulatedPool::default();
+        for (index, stimulus) in stimuli {
             let thread = &mut threads[index];
-            thread.take(happening, &mut books);
+            thread.take(stimulus, &mut pool);
             for (_, screen) in &thread.editors {
                 prop_assert_eq!(&*screen.0.locked(), &thread.said, "each editor has each piece once");
             }
             prop_assert_eq!(thread.state.view().clients.len(), thread.editors.len());
-            let of = |client| books.slots.iter().filter(|slot| slot.client() == Some(ClientId(client))).count();
-            prop_assert!(books.slots.len() <= LIMITS.runtimes);
+            let of = |client| pool.slots.iter().filter(|slot| slot.client() == Some(ClientId(client))).count();
+            prop_assert!(pool.slots.len() <= LIMITS.runtimes);
             prop_assert!(of(0).max(of(1)) <= LIMITS.per_connection);
         }
         for thread in &mut threads {
-            if thread.drain == Drain::Holding {
-                thread.drain = Drain::HandingOver;
+            if thread.restart == RestartPhase::Announced {
+                thread.restart = RestartPhase::HandingOver;
             }
-            thread.take(Happening::Cancel, &mut books);
+            thread.take(Stimulus::Cancel, &mut pool);
             while thread.running.is_some() {
-                thread.take(Happening::Cancel, &mut books);
-                thread.take(Happening::Proceed, &mut books);
+                thread.take(Stimulus::Cancel, &mut pool);
+                thread.take(Stimulus::Proceed, &mut pool);
             }
             prop_assert!(thread.prompts.is_empty(), "every prompt is answered");
         }

@@ -13,8 +13,8 @@ use omp_acp_policy::profile::{AgentKind, Profile, Project};
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
-use super::{Attachment, Change, Client, Fault, Thread, Threads, View, placement, questions};
-use crate::pool::{Ending, Lease, RuntimeId, User};
+use super::{Attachment, Change, Client, Fault, Thread, ThreadView, Threads, placement, questions};
+use crate::pool::{Ending, Lease, RuntimeId, Tenant};
 
 pub struct Leased {
     pub lease: Lease,
@@ -58,17 +58,17 @@ pub async fn before_any_answer(threads: &Threads, id: &str, spec: Spec, mode: Au
     if agent == AgentKind::CanLeaveOutProject || project_code(threads, &spec).await.is_empty() {
         return Ok(spec);
     }
-    let store = threads.pool.host.store.clone();
-    let place = blocking(move |disk| {
-        let empty = store.folder("empty", disk)?;
-        std::io::Result::Ok(Place::new(empty, Vec::new(), disk))
-    })
-    .await?;
+    let place = threads
+        .with_store(move |store, disk| {
+            let empty = store.folder("empty", disk)?;
+            std::io::Result::Ok(Place::new(empty, Vec::new(), disk))
+        })
+        .await?;
     Ok(Spec { place, ..spec })
 }
 
 /// The runtime that wants to report. `None` if it has gone, or if the mode was lowered or trust taken back meanwhile.
-pub fn claim_for_report(thread: &Thread, runtime: RuntimeId, view: &View, trust: &Trust) -> Option<Leased> {
+pub fn claim_for_report(thread: &Thread, runtime: RuntimeId, view: &ThreadView, trust: &Trust) -> Option<Leased> {
     let pool = &thread.threads.pool;
     let is_trusted = trust.is_trusted();
     let project = if is_trusted {
@@ -76,21 +76,26 @@ pub fn claim_for_report(thread: &Thread, runtime: RuntimeId, view: &View, trust:
     } else {
         Project::WithoutCode
     };
-    let profile = Profile::of(view.settings.mode, project, agent_kind(&thread.threads));
+    let profile = Profile::of(view.settings.mode.in_force(), project, agent_kind(&thread.threads));
     pool.end(&Ending::ReportAbove(runtime, profile));
     let lease = pool.claim(runtime, &thread.id)?;
     Some(Leased { lease, is_trusted })
 }
 
 /// The runtime for a prompt. `trust` is as the turn has found it, and the user is asked if that leaves code open.
-pub async fn lease(thread: &Thread, attachment: &Attachment, view: &View, mut trust: Trust) -> Result<Leased, Fault> {
+pub async fn lease(
+    thread: &Thread,
+    attachment: &Attachment,
+    view: &ThreadView,
+    mut trust: Trust,
+) -> Result<Leased, Fault> {
     let turn = TurnInProject {
         thread,
         attachment,
         view,
         agent: agent_kind(&thread.threads),
     };
-    let mode = view.settings.mode;
+    let mode = view.settings.mode.in_force();
     let mut code = Vec::new();
     let mut untrusted_lease = None;
     if Profile::depends_on_trust(mode) && !trust.is_trusted() {
@@ -130,7 +135,7 @@ pub async fn lease(thread: &Thread, attachment: &Attachment, view: &View, mut tr
 struct TurnInProject<'a> {
     thread: &'a Thread,
     attachment: &'a Attachment,
-    view: &'a View,
+    view: &'a ThreadView,
     agent: AgentKind,
 }
 
@@ -144,8 +149,8 @@ impl TurnInProject<'_> {
     }
 
     async fn lease_in(&self, project: Project) -> Result<Lease, Fault> {
-        let mut mode = self.view.settings.mode;
-        if Profile::of(mode, project, self.agent).only_reads() && !Profile::of_mode(mode).only_reads() {
+        let mut mode = self.view.settings.mode.in_force();
+        if Profile::of(mode, project, self.agent).only_reads() && !self.view.settings.mode.only_reads() {
             self.thread
                 .warn("This agent cannot leave out the project's code, so the turn is read-only.");
             mode = Authority::ReadOnly;
@@ -154,12 +159,12 @@ impl TurnInProject<'_> {
     }
 
     async fn lease(&self, spec: Spec) -> Result<Lease, Fault> {
-        let user = User {
+        let tenant = Tenant {
             client: self.attachment.client.id,
             thread: self.thread.id.clone(),
             mcp_servers: self.attachment.mcp_servers_for(spec.profile),
         };
-        Ok(self.thread.threads.pool.lease(user, spec).await?)
+        Ok(self.thread.threads.pool.lease(tenant, spec).await?)
     }
 
     /// One like the turn's own, and at read-only one for the mode that the user may switch to.
@@ -213,10 +218,12 @@ pub(super) async fn ask(thread: &Thread, client: &Client, cwd: &Path, about: Vec
 
 /// Returns whether it could be stored.
 async fn store_for_good(thread: &Thread, client: &Client, cwd: &Path, trusted: bool) -> bool {
-    let store = thread.threads.pool.host.store.clone();
     let folder = cwd.to_owned();
     let home = client.environment.home();
-    let stored = blocking(move |disk| store::trust::set(&store, &folder, Some(trusted), &home, disk)).await;
+    let stored = thread
+        .threads
+        .with_store(move |store, disk| store::trust::set(store, &folder, Some(trusted), &home, disk))
+        .await;
     if let Err(error) = &stored {
         thread.warn(format!("The answer holds for this thread only. {error}"));
     }

@@ -4,23 +4,21 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Waiting;
+use super::QuestionSummary;
 use super::settings::Settings;
 use crate::pool::ClientId;
 
 #[derive(Clone)]
-pub struct View {
+pub struct ThreadView {
     pub cwd: PathBuf,
     /// `None` until the first turn.
     pub file: Option<PathBuf>,
     pub title: Option<String>,
     pub settings: Settings,
-    pub is_running: bool,
-    /// Of the running turn.
-    pub has_run_model: bool,
+    pub progress: TurnProgress,
     pub has_queued_prompts: bool,
     /// The oldest open question.
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<QuestionSummary>,
     pub clients: Vec<ClientId>,
 }
 
@@ -33,11 +31,23 @@ pub enum TurnState {
     Idle,
 }
 
-impl View {
+/// How far the running turn has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TurnProgress {
+    NoTurn,
+    BeforeModel,
+    ModelHasRun,
+}
+
+impl ThreadView {
+    pub fn is_running(&self) -> bool {
+        self.progress != TurnProgress::NoTurn
+    }
+
     pub fn state(&self) -> TurnState {
         if self.waiting.is_some() {
             TurnState::Waiting
-        } else if self.is_running {
+        } else if self.is_running() {
             TurnState::Running
         } else {
             TurnState::Idle

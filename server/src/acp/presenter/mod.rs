@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use self::terminal::ShownTerminal;
 use super::options::config_options;
-use crate::thread::Shows;
+use crate::thread::OptionalUpdates;
 
 const TITLE_CHARACTERS: usize = 120;
 
@@ -33,12 +33,12 @@ pub enum Update {
 }
 
 /// A directory's real path, and the path by which the editor knows it.
-pub struct Spelling {
+pub struct PathAlias {
     real: PathBuf,
     spelled: PathBuf,
 }
 
-impl Spelling {
+impl PathAlias {
     pub fn of(spelled: PathBuf, disk: Disk) -> Self {
         Self {
             real: disk.resolve(&spelled),
@@ -65,7 +65,7 @@ struct ChannelState {
 pub struct Presenter {
     host: Arc<Host>,
     caller: Caller,
-    spellings: Vec<Spelling>,
+    aliases: Vec<PathAlias>,
     answer: ChannelState,
     thought: ChannelState,
     mode: Authority,
@@ -77,7 +77,7 @@ pub struct Presenter {
     delegations: HashSet<String>,
     /// What this editor was last told of each subagent, by its id as a session.
     subagent_states: HashMap<String, SubagentState>,
-    shows: Shows,
+    optional_updates: OptionalUpdates,
     /// Commands whose output goes out as a terminal's.
     commands: HashMap<String, ShownTerminal>,
     /// With a count, it makes the ids of messages and compactions.
@@ -90,11 +90,17 @@ pub struct Presenter {
 }
 
 impl Presenter {
-    pub fn new(host: Arc<Host>, caller: Caller, shows: Shows, spellings: Vec<Spelling>, mode: Authority) -> Self {
+    pub fn new(
+        host: Arc<Host>,
+        caller: Caller,
+        optional_updates: OptionalUpdates,
+        aliases: Vec<PathAlias>,
+        mode: Authority,
+    ) -> Self {
         Self {
             host,
             caller,
-            spellings,
+            aliases,
             answer: ChannelState::default(),
             thought: ChannelState::default(),
             mode,
@@ -102,7 +108,7 @@ impl Presenter {
             in_terminal: HashSet::new(),
             delegations: HashSet::new(),
             subagent_states: HashMap::new(),
-            shows,
+            optional_updates,
             commands: HashMap::new(),
             id_prefix: uuid::Uuid::now_v7().simple().to_string(),
             count: 0,
@@ -173,8 +179,8 @@ impl Presenter {
     /// A warning or a compaction as a thought, if the editor has no update of that kind.
     fn as_thought(&self, event: &Event) -> Option<Event> {
         let text = match event {
-            Event::Warning(text) if !self.shows.notices => text.clone(),
-            Event::Compaction(compaction) if !self.shows.compaction => match compaction {
+            Event::Warning(text) if !self.optional_updates.notices => text.clone(),
+            Event::Compaction(compaction) if !self.optional_updates.compaction => match compaction {
                 Compaction::Started => "Compacting the conversation.".to_owned(),
                 Compaction::Failed(error) => format!("Compaction failed: {error}"),
                 Compaction::Earlier => "The conversation was compacted here.".to_owned(),

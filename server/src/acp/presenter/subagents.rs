@@ -10,7 +10,7 @@ impl Presenter {
     pub(super) fn subagent_updates(&mut self, event: &Event) -> Vec<Update> {
         let mut updates = Vec::new();
         let (call, agents) = match event {
-            Event::Subagents { call, agents } if self.shows.subagents => (call, agents),
+            Event::Subagents { call, agents } if self.optional_updates.subagents => (call, agents),
             Event::ToolEnded(result) if result.failed => return self.lose_track_of(&result.id),
             _ => return updates,
         };

@@ -7,7 +7,7 @@ use omp_acp_agents::contract::{Event, Location, Subagent, ToolCall, ToolContent,
 use omp_acp_base::util::fence;
 
 use super::terminal::ShownTerminal;
-use super::{Presenter, Spelling, title};
+use super::{PathAlias, Presenter, title};
 use crate::acp::excerpt;
 
 impl Presenter {
@@ -21,7 +21,7 @@ impl Presenter {
         if matches!(&*call.name, "task" | "eval") {
             self.delegations.insert(call.id.clone());
         }
-        if self.shows.terminal_output && call.name == "bash" {
+        if self.optional_updates.terminal_output && call.name == "bash" {
             self.commands.insert(call.id.clone(), ShownTerminal::default());
             update.fields.content = Some(ShownTerminal::content(&call.id));
             update.meta = Some(ShownTerminal::opened(&call.id));
@@ -166,7 +166,7 @@ impl Presenter {
                 old,
                 new,
                 lines_before,
-            } => wire::Diff::new(vault.scrub(&self.spell(path)), vault.scrub(new))
+            } => wire::Diff::new(vault.scrub(&self.editors_path(path)), vault.scrub(new))
                 .old_text(old.as_deref().map(|old| vault.scrub(old)))
                 .meta(excerpt::meta(*lines_before))
                 .into(),
@@ -175,8 +175,8 @@ impl Presenter {
     }
 
     /// An editor that opened a project through a symlink knows its files only by that path.
-    pub fn spell(&self, path: &Path) -> String {
-        for Spelling { real, spelled } in &self.spellings {
+    pub fn editors_path(&self, path: &Path) -> String {
+        for PathAlias { real, spelled } in &self.aliases {
             if let Ok(rest) = path.strip_prefix(real) {
                 // `join` would add a slash where the rest is empty.
                 let respelled: PathBuf = spelled.iter().chain(rest).collect();
@@ -187,8 +187,9 @@ impl Presenter {
     }
 
     fn locations(&self, locations: &[Location]) -> Vec<wire::ToolCallLocation> {
-        let location =
-            |at: &Location| wire::ToolCallLocation::new(self.host.vault.scrub(&self.spell(&at.path))).line(at.line);
+        let location = |at: &Location| {
+            wire::ToolCallLocation::new(self.host.vault.scrub(&self.editors_path(&at.path))).line(at.line)
+        };
         locations.iter().map(location).collect()
     }
 }

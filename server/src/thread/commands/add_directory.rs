@@ -7,17 +7,15 @@ use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::store::Directories;
 use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::confinement::{
-    Files, {self},
-};
+use omp_acp_policy::confinement::{self, Files};
 use omp_acp_policy::directory;
 
-use super::Context;
+use super::CommandContext;
 use crate::thread::placement::real_directory;
 use crate::thread::{Change, Fault};
 
-pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
-    let Context {
+pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
+    let CommandContext {
         thread,
         attachment,
         view,

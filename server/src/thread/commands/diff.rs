@@ -3,35 +3,29 @@
 use std::sync::Arc;
 
 use omp_acp_agents::contract::{Event, ToolCall, ToolContent, ToolKind, ToolResult};
-use omp_acp_base::disk::blocking;
-use omp_acp_checkpoint::diff::{
-    FileDiff, Scope, {self},
-};
+use omp_acp_checkpoint::diff::{self, FileDiff, Scope};
 use serde_json::Value;
 
-use super::Context;
+use super::CommandContext;
 use crate::thread::{Fault, changes};
 
 /// Shows the diffs, and returns what else to tell the user.
-pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
+pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
     let (scope, subject) = match argument {
         "" => (Scope::LastTurn, "The last turn"),
         "all" => (Scope::Thread, "This thread"),
         _ => return Ok("Usage: /diff [all]".to_owned()),
     };
-    let ledger = changes::ledger(context.thread);
     let cwd = context.view.cwd.clone();
-    let (count, review) = blocking(move |disk| {
-        let changes = diff::changes(&ledger, scope, disk)?;
-        let count = changes.paths.values().filter(|net| net.is_file()).count();
-        std::io::Result::Ok((count, diff::review(&ledger, &changes, &cwd, disk)))
-    })
-    .await?;
-    let summary = match count {
-        0 => format!("{subject} changed no files"),
-        1 => format!("{subject} changed 1 file"),
-        _ => format!("{subject} changed {count} files"),
-    };
+    let (count, review) = context
+        .thread
+        .with_ledger(move |ledger, disk| {
+            let changes = diff::changes(ledger, scope, disk)?;
+            let count = changes::count_files(&changes);
+            std::io::Result::Ok((count, diff::review(ledger, &changes, &cwd, disk)))
+        })
+        .await?;
+    let summary = format!("{subject} changed {count}");
     if !review.diffs.is_empty() {
         show_diffs(&summary, review.diffs, context);
     }
@@ -41,7 +35,7 @@ pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault>
     Ok(format!("{summary}.\n\n{}", review.notes.join("\n")))
 }
 
-fn show_diffs(title: &str, diffs: Vec<FileDiff>, context: &Context<'_>) {
+fn show_diffs(title: &str, diffs: Vec<FileDiff>, context: &CommandContext<'_>) {
     let call = ToolCall::own("diff", ToolKind::Edit, title);
     let shown = |FileDiff { path, old, new }| ToolContent::diff(path, old, new);
     let result = ToolResult {

@@ -10,14 +10,12 @@ mod undo;
 use omp_acp_agents::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
 use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::commands::{
-    Harmless, {self},
-};
+use omp_acp_policy::commands::{self, Harmless};
 use tokio_util::sync::CancellationToken;
 
-use super::jobs::Which;
+use super::jobs::JobFilter;
 use super::settings::Settings;
-use super::{Attachment, Fault, Message, Thread, View, jobs};
+use super::{Attachment, Fault, Message, Thread, ThreadView, jobs};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OwnCommand {
@@ -34,10 +32,10 @@ pub enum OwnCommand {
 }
 
 /// The turn in which a command runs.
-pub struct Context<'a> {
+pub struct CommandContext<'a> {
     pub thread: &'a Thread,
     pub attachment: &'a Attachment,
-    pub view: &'a View,
+    pub view: &'a ThreadView,
     /// A command gives up each wait for an editor or a runtime when this fires.
     pub cancel: &'a CancellationToken,
 }
@@ -62,7 +60,7 @@ impl OwnCommand {
     /// A user's command of the same name comes first. The agent's own `/jobs` does not, since it lacks the services.
     fn is_offered(self, settings: &Settings) -> bool {
         if self == Self::AddDirectory {
-            return settings.mode == Authority::Plan && settings.abilities.plans;
+            return settings.mode.in_force() == Authority::Plan && settings.abilities.plans;
         }
         // The agent's own `/plan` must never run.
         if self == Self::Plan {
@@ -131,7 +129,7 @@ impl OwnCommand {
     }
 
     /// Carries it out, and shows what has come of it.
-    pub async fn run(self, argument: &str, context: &Context<'_>) -> Result<(), Fault> {
+    pub async fn run(self, argument: &str, context: &CommandContext<'_>) -> Result<(), Fault> {
         let said = match self {
             Self::Permissions => permissions::run(argument, context).await?,
             Self::Trust => trust::run(context).await?,
@@ -153,7 +151,7 @@ impl OwnCommand {
     }
 }
 
-async fn list_jobs(context: &Context<'_>) -> String {
+async fn list_jobs(context: &CommandContext<'_>) -> String {
     let Some(running) = context.cancel.run_until_cancelled(jobs::list(context.thread)).await else {
         return "Cancelled.".to_owned();
     };
@@ -164,15 +162,15 @@ async fn list_jobs(context: &Context<'_>) -> String {
     running.iter().map(line).collect()
 }
 
-async fn stop(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
-    let which = if argument.is_empty() {
-        Which::All
+async fn stop(argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
+    let filter = if argument.is_empty() {
+        JobFilter::All
     } else {
-        Which::WithId(argument)
+        JobFilter::WithId(argument)
     };
     let Some(stopped) = context
         .cancel
-        .run_until_cancelled(jobs::stop(context.thread, which))
+        .run_until_cancelled(jobs::stop(context.thread, filter))
         .await
     else {
         return Ok("Cancelled. The jobs may still be running.".to_owned());

@@ -1,6 +1,5 @@
 //! `/permissions`: listing the "always" answers, and dropping them.
 
-use omp_acp_base::disk::blocking;
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Peer;
 use omp_acp_policy::confinement::Files;
@@ -8,22 +7,20 @@ use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::{Offer, Scope};
 
-use super::Context;
+use super::CommandContext;
 use crate::thread::Fault;
-use crate::thread::rules::{
-    RulesChange, StoredRules, {self},
-};
+use crate::thread::rules::{self, RulesChange, StoredRules};
 
 const USAGE: &str = "`/permissions drop N` drops one, and `/permissions clear` drops all.";
 
 /// One line of the list.
-struct Entry {
+struct ListedRule {
     scope: Scope,
     always: Always,
     rule: Rule,
 }
 
-impl Entry {
+impl ListedRule {
     fn label(&self) -> String {
         let offer = Offer {
             rules: vec![self.rule.clone()],
@@ -34,7 +31,7 @@ impl Entry {
 }
 
 /// Returns what to tell the user.
-pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
+pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
     if context.attachment.client.caller.peer() == Peer::Guest {
         return Err(Fault::about("/permissions")(Refusal::OwnerOnly));
     }
@@ -60,19 +57,22 @@ pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault>
     }
 }
 
-async fn read(context: &Context<'_>) -> StoredRules {
-    let store = context.thread.threads.pool.host.store.clone();
+async fn read(context: &CommandContext<'_>) -> StoredRules {
     let id = context.thread.id.clone();
     let cwd = context.view.cwd.clone();
     let home = context.attachment.client.environment.home();
-    blocking(move |disk| StoredRules::read(&store, &id, &cwd, &disk.resolve(&home), disk)).await
+    context
+        .thread
+        .threads
+        .with_store(move |store, disk| StoredRules::read(store, &id, &cwd, &disk.resolve(&home), disk))
+        .await
 }
 
-fn entries(stored: &StoredRules) -> Vec<Entry> {
+fn entries(stored: &StoredRules) -> Vec<ListedRule> {
     let mut entries = Vec::new();
     for (scope, rules) in stored.scopes() {
         for (always, rule) in rules.iter() {
-            entries.push(Entry {
+            entries.push(ListedRule {
                 scope: scope.clone(),
                 always,
                 rule: rule.clone(),
@@ -83,7 +83,7 @@ fn entries(stored: &StoredRules) -> Vec<Entry> {
 }
 
 /// The list counts from 1.
-fn numbered(stored: &StoredRules, number: &str) -> Option<Entry> {
+fn numbered(stored: &StoredRules, number: &str) -> Option<ListedRule> {
     let index = number.parse::<usize>().ok()?.checked_sub(1)?;
     entries(stored).into_iter().nth(index)
 }

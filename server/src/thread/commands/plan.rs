@@ -3,7 +3,7 @@
 use omp_acp_agents::contract::{Content, Prompt};
 use omp_acp_policy::authority::Authority;
 
-use super::{Context, OwnCommand};
+use super::{CommandContext, OwnCommand};
 use crate::thread::Fault;
 use crate::thread::settings::Settings;
 
@@ -16,8 +16,11 @@ pub fn task(prompt: &Prompt, settings: &Settings) -> Option<Prompt> {
         return None;
     };
     let is_blank = |content: &Content| matches!(content, Content::Text(text) if text.trim().is_empty());
-    let is_typed = |content: &Content| matches!(content, Content::Text(_)) && !is_blank(content);
-    let typed_at = prompt.0.iter().position(is_typed)?;
+    let typed = prompt.typed();
+    let typed_at = prompt
+        .0
+        .iter()
+        .position(|content| matches!(content, Content::Text(text) if text == typed))?;
     // An editor cuts `/plan @file` into two blocks.
     let is_all_typed = prompt.0[typed_at + 1..].iter().all(is_blank);
     if is_all_typed && ["", ON, OFF].contains(&argument) {
@@ -27,14 +30,14 @@ pub fn task(prompt: &Prompt, settings: &Settings) -> Option<Prompt> {
     if argument.is_empty() {
         task.0.remove(typed_at);
     } else {
-        let space_at_end = &prompt.typed()[prompt.typed().trim_end().len()..];
+        let space_at_end = &typed[typed.trim_end().len()..];
         task.0[typed_at] = Content::Text(format!("{argument}{space_at_end}"));
     }
     Some(task)
 }
 
 /// Returns what to tell the user.
-pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault> {
+pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
     if argument == OFF {
         return leave(context).await;
     }
@@ -45,8 +48,8 @@ pub async fn run(argument: &str, context: &Context<'_>) -> Result<String, Fault>
     Ok("This thread is in Plan. `/plan off` leaves it.".to_owned())
 }
 
-async fn leave(context: &Context<'_>) -> Result<String, Fault> {
-    let mode = context.view.settings.mode;
+async fn leave(context: &CommandContext<'_>) -> Result<String, Fault> {
+    let mode = context.view.settings.mode.in_force();
     if mode != Authority::Plan {
         return Ok(format!("This thread is not in Plan. It stays in {}.", mode.name()));
     }

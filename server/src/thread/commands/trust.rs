@@ -6,12 +6,12 @@ use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::trust::Trust;
 
-use super::Context;
+use super::CommandContext;
 use crate::thread::{Fault, placement, trust};
 
 /// Returns what to tell the user.
-pub async fn run(context: &Context<'_>) -> Result<String, Fault> {
-    let Context { thread, view, .. } = context;
+pub async fn run(context: &CommandContext<'_>) -> Result<String, Fault> {
+    let CommandContext { thread, view, .. } = context;
     let client = &context.attachment.client;
     client
         .caller
@@ -43,7 +43,7 @@ pub async fn run(context: &Context<'_>) -> Result<String, Fault> {
 }
 
 /// The names of all that trust would load. Only a runtime knows the language servers.
-async fn code(context: &Context<'_>) -> Result<Vec<String>, Fault> {
+async fn code(context: &CommandContext<'_>) -> Result<Vec<String>, Fault> {
     let threads = &context.thread.threads;
     let spec = placement::spec(
         threads,
@@ -63,7 +63,7 @@ async fn code(context: &Context<'_>) -> Result<Vec<String>, Fault> {
     Ok(code)
 }
 
-fn not_loaded(code: &[String], context: &Context<'_>) -> String {
+fn not_loaded(code: &[String], context: &CommandContext<'_>) -> String {
     let mut missing: Vec<String> = code.iter().map(|name| code_span(name)).collect();
     missing.extend(context.thread.threads.pool.agent.needs_trust().map(str::to_owned));
     if missing.is_empty() {
@@ -72,8 +72,8 @@ fn not_loaded(code: &[String], context: &Context<'_>) -> String {
     format!("Not loaded without trust: {}.\n\n", missing.join(", "))
 }
 
-fn in_mode(context: &Context<'_>) -> String {
-    let mode = context.view.settings.mode;
+fn in_mode(context: &CommandContext<'_>) -> String {
+    let mode = context.view.settings.mode.in_force();
     if Profile::depends_on_trust(mode) {
         return String::new();
     }

@@ -6,16 +6,15 @@ use omp_acp_agents::contract::{Answer, Event, ToolCall};
 use omp_acp_base::util::cut_title;
 use omp_acp_policy::approval::{Always, Approval, UserRules};
 use omp_acp_policy::permission::Needs;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Rules;
 use tokio_util::sync::CancellationToken;
 
-use super::{Doing, State};
+use super::{CurrentWork, State};
 use crate::thread::open_questions::OpenQuestions;
 
 /// A call that a runtime wants to make.
-pub struct Act {
+pub struct PendingCall {
     pub call: Arc<ToolCall>,
     pub user_rules: UserRules,
     pub needs: Needs,
@@ -24,7 +23,7 @@ pub struct Act {
 }
 
 /// What is to happen with a call that a runtime has proposed.
-pub enum Proposed {
+pub enum CallDecision {
     Decided(Result<(), Refusal>),
     /// The token fires when the question is withdrawn.
     Ask(CancellationToken),
@@ -64,13 +63,13 @@ impl Answered {
 impl State {
     /// A question ends with its turn, unless the turn leaves work in the background.
     pub fn open_question(&mut self, what: String) -> CancellationToken {
-        match &mut self.doing {
-            Doing::Turn(turn) => turn.questions.open(what),
-            Doing::Background(questions) => questions.open(what),
-            Doing::Idle => {
+        match &mut self.current_work {
+            CurrentWork::Turn(turn) => turn.questions.open(what),
+            CurrentWork::Background(questions) => questions.open(what),
+            CurrentWork::Idle => {
                 let mut questions = OpenQuestions::default();
                 let question = questions.open(what);
-                self.doing = Doing::Background(questions);
+                self.current_work = CurrentWork::Background(questions);
                 question
             }
         }
@@ -93,25 +92,30 @@ impl State {
     }
 
     /// Only a question needs an editor. What is allowed already runs with none attached.
-    pub fn propose(&mut self, act: &Act) -> Proposed {
-        let approval = self.decide(act);
-        if approval == Approval::Run && act.user_rules.only_reads {
-            return self.decided(act, Ok(()));
+    pub fn propose(&mut self, pending: &PendingCall) -> CallDecision {
+        let approval = self.decide(pending);
+        if approval == Approval::Run && pending.user_rules.only_reads {
+            return self.decided(pending, Ok(()));
         }
         // A subagent's call is in no stream.
-        self.show(Event::ToolStarted(act.call.clone()));
+        self.show(Event::ToolStarted(pending.call.clone()));
         if self.is_cancelled() {
-            return self.decided(act, Err(Refusal::Rejected));
+            return self.decided(pending, Err(Refusal::Rejected));
         }
         match approval {
-            Approval::Ask => Proposed::Ask(self.open_question(act.call.title.clone())),
-            Approval::Refuse(refusal) => self.decided(act, Err(refusal)),
-            Approval::Run => self.decided(act, Ok(())),
+            Approval::Ask => CallDecision::Ask(self.open_question(pending.call.title.clone())),
+            Approval::Refuse(refusal) => self.decided(pending, Err(refusal)),
+            Approval::Run => self.decided(pending, Ok(())),
         }
     }
 
     /// The last word on a call. The answer to a question that has been withdrawn counts for nothing.
-    pub fn answer(&mut self, act: &Act, question: &CancellationToken, answer: &Result<Answer, Refusal>) -> Answered {
+    pub fn answer(
+        &mut self,
+        pending: &PendingCall,
+        question: &CancellationToken,
+        answer: &Result<Answer, Refusal>,
+    ) -> Answered {
         let mut answered = if question.is_cancelled() || self.is_cancelled() {
             Answered::refused(Refusal::Rejected)
         } else {
@@ -119,12 +123,12 @@ impl State {
         };
         // The mode may have been lowered while the question was open.
         if answered.verdict.is_ok()
-            && Profile::of_mode(self.settings.mode).only_reads()
-            && let Approval::Refuse(refusal) = self.decide(act)
+            && self.settings.mode.only_reads()
+            && let Approval::Refuse(refusal) = self.decide(pending)
         {
             answered.verdict = Err(refusal);
         }
-        self.note_verdict(act, answered.verdict);
+        self.note_verdict(pending, answered.verdict);
         answered
     }
 
@@ -132,19 +136,21 @@ impl State {
         self.turn().is_some_and(|turn| turn.cancel.is_cancelled())
     }
 
-    fn decide(&self, act: &Act) -> Approval {
-        self.settings.footing().decide(act.user_rules, &act.rules, &act.needs)
+    fn decide(&self, pending: &PendingCall) -> Approval {
+        self.settings
+            .mode
+            .decide(pending.user_rules, &pending.rules, &pending.needs)
     }
 
-    fn decided(&mut self, act: &Act, verdict: Result<(), Refusal>) -> Proposed {
-        self.note_verdict(act, verdict);
-        Proposed::Decided(verdict)
+    fn decided(&mut self, pending: &PendingCall, verdict: Result<(), Refusal>) -> CallDecision {
+        self.note_verdict(pending, verdict);
+        CallDecision::Decided(verdict)
     }
 
-    fn note_verdict(&mut self, act: &Act, verdict: Result<(), Refusal>) {
+    fn note_verdict(&mut self, pending: &PendingCall, verdict: Result<(), Refusal>) {
         match verdict {
-            Ok(()) => self.show(Event::ToolAllowed(act.call.id.clone())),
-            Err(refusal) => self.refuse(refusal, act.call.title.clone()),
+            Ok(()) => self.show(Event::ToolAllowed(pending.call.id.clone())),
+            Err(refusal) => self.refuse(refusal, pending.call.title.clone()),
         }
     }
 }

@@ -11,21 +11,23 @@ use std::sync::Arc;
 
 use omp_acp_agents::contract::{Event, Feature, Prompt};
 use omp_acp_base::store::{Choice, Record, Unseen};
+use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::{Authority, Peer};
 use tokio::sync::watch;
 
-pub use self::calls::{Act, Answered, Proposed};
-use super::audience::Audience;
+pub use self::calls::{Answered, CallDecision, PendingCall};
 use super::log::Log;
 use super::notifier::Notice;
 use super::open_questions::OpenQuestions;
 use super::queue::Queue;
-use super::refused::Refused;
+use super::refused::RefusedActions;
 use super::settings::Settings;
+use super::subscribers::Subscribers;
 use super::turn::Turn;
-use super::{Attachment, View};
+use super::view::TurnProgress;
+use super::{Attachment, ThreadView};
 
-enum Doing {
+enum CurrentWork {
     Idle,
     /// No turn runs, but a job or a subagent may ask.
     Background(OpenQuestions),
@@ -34,7 +36,7 @@ enum Doing {
 
 /// Whether a choice of mode would be the first of a new thread, which is no news to the user who makes it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Age {
+enum Newness {
     Created,
     /// The editor that created it is the only one so far, and has chosen no mode and sent no prompt.
     JustOpened,
@@ -43,7 +45,7 @@ enum Age {
 
 /// What a thread says once, and not in each turn.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Remark {
+enum OneTimeNote {
     HowToAllowMore,
     NoSandbox,
     WithheldWithoutTrust,
@@ -54,10 +56,10 @@ pub struct State {
     /// `None` until the first turn.
     file: Option<PathBuf>,
     settings: Settings,
-    audience: Audience,
-    doing: Doing,
+    subscribers: Subscribers,
+    current_work: CurrentWork,
     queue: Queue,
-    age: Age,
+    newness: Newness,
     /// Apart from the running turn's.
     unseen: Unseen,
     /// The same, as the record was last found to have it.
@@ -66,7 +68,7 @@ pub struct State {
     must_store_unseen: bool,
     /// For the desktop, about a turn that has ended unseen.
     notice: Option<Notice>,
-    said: BTreeSet<Remark>,
+    notes_shown: BTreeSet<OneTimeNote>,
     /// The lost features that the thread has been told of.
     named_missed: BTreeSet<Feature>,
 }
@@ -77,15 +79,15 @@ impl State {
             cwd,
             file,
             settings,
-            audience: Audience::new(title),
-            doing: Doing::Idle,
+            subscribers: Subscribers::new(title),
+            current_work: CurrentWork::Idle,
             queue: Queue::default(),
-            age: Age::InUse,
+            newness: Newness::InUse,
             unseen: Unseen::default(),
             stored_unseen: Unseen::default(),
             must_store_unseen: false,
             notice: None,
-            said: BTreeSet::new(),
+            notes_shown: BTreeSet::new(),
             named_missed: BTreeSet::new(),
         }
     }
@@ -93,62 +95,69 @@ impl State {
     /// Of a thread that did not exist before.
     pub fn created(cwd: PathBuf, settings: Settings) -> Self {
         Self {
-            age: Age::Created,
+            newness: Newness::Created,
             ..Self::new(cwd, None, None, settings)
         }
     }
 
-    pub fn view(&self) -> View {
-        let waiting = match &self.doing {
-            Doing::Turn(turn) => turn.questions.oldest(),
-            Doing::Background(questions) => questions.oldest(),
-            Doing::Idle => None,
+    pub fn view(&self) -> ThreadView {
+        let waiting = match &self.current_work {
+            CurrentWork::Turn(turn) => turn.questions.oldest(),
+            CurrentWork::Background(questions) => questions.oldest(),
+            CurrentWork::Idle => None,
         };
-        View {
+        ThreadView {
             cwd: self.cwd.clone(),
             file: self.file.clone(),
-            title: self.audience.title.clone(),
+            title: self.subscribers.title.clone(),
             settings: self.settings.clone(),
-            is_running: self.turn().is_some(),
-            has_run_model: self.turn().is_some_and(|turn| turn.machine.has_run_model()),
+            progress: self.progress(),
             has_queued_prompts: self.has_queued_prompts(),
             waiting: waiting.cloned(),
-            clients: self.audience.attachments().map(|editor| editor.client.id).collect(),
+            clients: self.subscribers.attachments().map(|editor| editor.client.id).collect(),
         }
     }
 
-    pub fn attendants(&self) -> watch::Receiver<Vec<Arc<Attachment>>> {
-        self.audience.attendants.subscribe()
+    fn progress(&self) -> TurnProgress {
+        match self.turn() {
+            None => TurnProgress::NoTurn,
+            Some(turn) if turn.machine.has_run_model() => TurnProgress::ModelHasRun,
+            Some(_) => TurnProgress::BeforeModel,
+        }
+    }
+
+    pub fn live_editors(&self) -> watch::Receiver<Vec<Arc<Attachment>>> {
+        self.subscribers.live_editors.subscribe()
     }
 
     pub fn turn(&self) -> Option<&Turn> {
-        match &self.doing {
-            Doing::Turn(turn) => Some(turn),
-            Doing::Idle | Doing::Background(_) => None,
+        match &self.current_work {
+            CurrentWork::Turn(turn) => Some(turn),
+            CurrentWork::Idle | CurrentWork::Background(_) => None,
         }
     }
 
     fn turn_mut(&mut self) -> Option<&mut Turn> {
-        match &mut self.doing {
-            Doing::Turn(turn) => Some(turn),
-            Doing::Idle | Doing::Background(_) => None,
+        match &mut self.current_work {
+            CurrentWork::Turn(turn) => Some(turn),
+            CurrentWork::Idle | CurrentWork::Background(_) => None,
         }
     }
 
     pub fn attach(&mut self, attachment: Arc<Attachment>, replays: bool) {
-        self.age = match self.age {
-            Age::Created => Age::JustOpened,
-            Age::JustOpened | Age::InUse => Age::InUse,
+        self.newness = match self.newness {
+            Newness::Created => Newness::JustOpened,
+            Newness::JustOpened | Newness::InUse => Newness::InUse,
         };
         let backlog = if replays { self.not_in_history() } else { Log::default() };
-        self.audience.add(attachment, backlog);
+        self.subscribers.add(attachment, backlog);
     }
 
     /// What an editor must be shown after the agent's file: what no editor has seen, and the running turn.
     fn not_in_history(&self) -> Log {
         let mut log = self.turn().map(|turn| turn.log.clone()).unwrap_or_default();
         let mut notes = Vec::new();
-        notes.extend(Refused::of_unanswered(&self.unseen.unanswered).note());
+        notes.extend(RefusedActions::of_unanswered(&self.unseen.unanswered).note());
         notes.extend(self.unseen.untold.iter().map(|text| format!("\n\n{text}\n")));
         if !notes.is_empty() {
             log.put_first(vec![Event::Text(notes.concat()), Event::Pause]);
@@ -157,11 +166,11 @@ impl State {
     }
 
     pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
-        self.audience.catch_up(attachment)
+        self.subscribers.catch_up(attachment)
     }
 
     pub fn detach_all(&mut self) {
-        self.audience.keep(|_| false);
+        self.subscribers.keep(|_| false);
     }
 
     /// The agent's opening words are left out once the conversation has begun.
@@ -171,10 +180,10 @@ impl State {
         }
         let editor = &attachment.editor;
         editor.show(&Event::Commands(self.settings.commands()));
-        if let Some(title) = &self.audience.title {
+        if let Some(title) = &self.subscribers.title {
             editor.show(&Event::Title(title.clone()));
         }
-        if let Some(usage) = self.audience.usage {
+        if let Some(usage) = self.subscribers.usage {
             editor.show(&Event::Usage(usage));
         }
         let has_begun = self.file.is_some() || self.turn().is_some();
@@ -193,7 +202,7 @@ impl State {
 
     /// For what a guest may not see. It is not kept for an editor that joins later.
     pub fn show_to_owners(&mut self, event: &Event) {
-        self.audience
+        self.subscribers
             .show(event, |attachment| attachment.client.caller.peer() != Peer::Guest);
     }
 
@@ -205,11 +214,11 @@ impl State {
     }
 
     fn show_except(&mut self, event: Event, left_out: Option<&Arc<Attachment>>) {
-        if !self.audience.note(&event) {
+        if !self.subscribers.note(&event) {
             return;
         }
         let is_meant = |attachment: &Arc<Attachment>| left_out.is_none_or(|other| !Arc::ptr_eq(other, attachment));
-        self.audience.show(&event, is_meant);
+        self.subscribers.show(&event, is_meant);
         // A late joiner gets the options and the commands as they are by then.
         if matches!(event, Event::Options(_) | Event::Commands(_)) {
             return;
@@ -225,10 +234,9 @@ impl State {
         change(&mut self.settings);
         let after = self.settings.clone();
         // A guest would otherwise see, and steer, a thread that can do more than a guest may.
-        self.audience
-            .keep(|attachment| attachment.client.caller.may_have(after.mode));
+        self.subscribers
+            .keep(|attachment| attachment.client.caller.may_have(after.mode.in_force()));
         let has_other_options = before.mode != after.mode
-            || before.lacks_sandbox != after.lacks_sandbox
             || before.choice() != after.choice()
             || before.catalog.models != after.catalog.models;
         if has_other_options {
@@ -241,12 +249,12 @@ impl State {
 
     /// A rise is announced: an editor may send the mode that was last picked anywhere, without its user doing anything.
     pub fn choose_mode(&mut self, wanted: Authority) {
-        let before = self.settings.mode;
-        let is_first_choice = self.age == Age::JustOpened;
-        self.age = Age::InUse;
-        self.said.remove(&Remark::NoSandbox);
-        self.change_settings(|settings| settings.set_mode(wanted));
-        let mode = self.settings.mode;
+        let before = self.settings.mode.in_force();
+        let is_first_choice = self.newness == Newness::JustOpened;
+        self.newness = Newness::InUse;
+        self.notes_shown.remove(&OneTimeNote::NoSandbox);
+        self.change_settings(|settings| settings.mode = ThreadMode::new(wanted));
+        let mode = self.settings.mode.in_force();
         if mode > before && !is_first_choice {
             let old = before.name();
             let new = mode.name();
@@ -265,8 +273,8 @@ impl State {
             self.stored_unseen = record.unseen;
         }
         self.change_settings(|settings| {
-            if record.mode.without_sandbox() < settings.mode {
-                settings.set_mode(record.mode);
+            if record.mode.without_sandbox() < settings.mode.in_force() {
+                settings.mode = ThreadMode::new(record.mode);
             }
             settings.chosen = record.chosen;
             settings.directories = record.directories;

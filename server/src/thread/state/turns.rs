@@ -4,26 +4,26 @@ use std::collections::BTreeSet;
 
 use omp_acp_agents::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
 use omp_acp_base::store::Unseen;
+use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 
-use super::{Age, Doing, Remark, State};
+use super::{CurrentWork, Newness, OneTimeNote, State};
 use crate::pool::RuntimeId;
 use crate::thread::commands::OwnCommand;
-use crate::thread::drain::Drain;
 use crate::thread::notifier::Notice;
 use crate::thread::open_questions::OpenQuestions;
 use crate::thread::queue::{QueuedTurn, Work};
-use crate::thread::turn::{Assignment, Before, Done, End, Next, Phase, Start, Steering, Step, Turn};
+use crate::thread::restart::RestartPhase;
+use crate::thread::turn::{Assignment, Done, End, Next, Phase, Start, Steering, ThreadAtStart, Turn, TurnStep};
 use crate::thread::{Fault, Outcome, Stop};
 
 impl State {
-    pub fn enqueue(&mut self, queued: QueuedTurn, drain: Drain) {
+    pub fn enqueue(&mut self, queued: QueuedTurn, restart: RestartPhase) {
         // A run that begins during a turn is part of that turn.
         let is_part_of_turn = matches!(queued.work, Work::BegunReport { .. }) && self.turn().is_some();
         if !is_part_of_turn {
-            self.queue.push(queued, drain);
+            self.queue.push(queued, restart);
         }
     }
 
@@ -33,36 +33,37 @@ impl State {
 
     pub fn cancel(&mut self) {
         self.queue.cancel_prompts();
-        match &self.doing {
-            Doing::Turn(turn) => turn.cancel.cancel(),
-            Doing::Background(_) | Doing::Idle => self.doing = Doing::Idle,
+        match &self.current_work {
+            CurrentWork::Turn(turn) => turn.cancel.cancel(),
+            CurrentWork::Background(_) | CurrentWork::Idle => self.current_work = CurrentWork::Idle,
         }
     }
 
     /// Lets go of what has been cancelled or has left, and begins the next turn if it can. It follows every message.
-    pub fn advance(&mut self, drain: Drain) -> Option<Start> {
-        self.audience.keep(|attachment| !attachment.left.is_cancelled());
+    pub fn advance(&mut self, restart: RestartPhase) -> Option<Start> {
+        self.subscribers.keep(|attachment| !attachment.left.is_cancelled());
         let settings = &self.settings;
-        self.queue
-            .answer_cancelled(drain, || Outcome::cancelled(settings.mode, settings.choice().model));
+        self.queue.answer_cancelled(restart, || {
+            Outcome::cancelled(settings.mode.in_force(), settings.choice().model)
+        });
         if let Some(turn) = self.turn_mut() {
             if turn.cancel.is_cancelled() {
                 turn.questions.withdraw_all();
             }
             return None;
         }
-        let queued = self.queue.pop(drain)?;
+        let queued = self.queue.pop(restart)?;
         Some(self.start(queued))
     }
 
     fn start(&mut self, queued: QueuedTurn) -> Start {
-        let questions = match std::mem::replace(&mut self.doing, Doing::Idle) {
-            Doing::Background(questions) => questions,
-            Doing::Idle | Doing::Turn(_) => OpenQuestions::default(),
+        let questions = match std::mem::replace(&mut self.current_work, CurrentWork::Idle) {
+            CurrentWork::Background(questions) => questions,
+            CurrentWork::Idle | CurrentWork::Turn(_) => OpenQuestions::default(),
         };
         let (turn, start) = Turn::new(queued, self.settings.mode, questions);
-        self.doing = Doing::Turn(Box::new(turn));
-        self.age = Age::InUse;
+        self.current_work = CurrentWork::Turn(Box::new(turn));
+        self.newness = Newness::InUse;
         if let Work::Prompt(prompt) = &start.work {
             self.change_unseen(|unseen| *unseen = Unseen::default());
             self.show_prompt(prompt, &start.attachment);
@@ -75,24 +76,24 @@ impl State {
         let mode = self.settings.mode;
         let Some(turn) = self.turn_mut() else { return };
         let has_mcp_servers = !turn.attachment.mcp_servers.is_empty();
-        if history.is_none() && has_mcp_servers && Profile::of_mode(mode).only_reads() {
-            let refusal = Profile::of_mode(mode).reword(Refusal::McpServers);
+        if history.is_none() && has_mcp_servers && mode.only_reads() {
+            let refusal = mode.profile().reword(Refusal::McpServers);
             turn.refused.add(refusal, "Start MCP servers".to_owned());
         }
         turn.mode = mode;
         // A turn that carries out a plan begins twice.
         if turn.before.is_none() {
-            turn.before = Some(Before { history });
+            turn.before = Some(ThreadAtStart { history });
         }
         self.explain_sandbox();
     }
 
     /// It is said in a turn, because an editor drops what comes while it opens a thread.
     fn explain_sandbox(&mut self) {
-        if !self.settings.lacks_sandbox || self.said.contains(&Remark::NoSandbox) {
+        if !self.settings.mode.lacks_sandbox() || self.notes_shown.contains(&OneTimeNote::NoSandbox) {
             return;
         }
-        self.said.insert(Remark::NoSandbox);
+        self.notes_shown.insert(OneTimeNote::NoSandbox);
         let text = "**This thread is in Ask, not in Sandbox,** because this release of omp-acp does not have that mode. \
                     Each command is asked about, whatever the rules say, until you choose a mode.";
         self.show(Event::Text(format!("\n\n{text}\n\n")));
@@ -107,11 +108,11 @@ impl State {
         }
         let Some(turn) = self.turn_mut() else { return };
         // While a plan waits for approval, the run that would take the message may be about to end.
-        if turn.mode == Authority::Plan && turn.questions.oldest().is_some() {
+        if turn.mode.in_force() == Authority::Plan && turn.questions.oldest().is_some() {
             return;
         }
         turn.machine.steer(steering);
-        turn.nudge.notify_one();
+        turn.wake.notify_one();
     }
 
     pub fn approve_plan(&mut self) {
@@ -135,9 +136,9 @@ impl State {
     }
 
     /// Returns the turn's next step, or `None` when it is over.
-    pub fn step_done(&mut self, done: Done) -> Option<Step> {
+    pub fn step_done(&mut self, done: Done) -> Option<TurnStep> {
         let done = self.take_in(done);
-        let can_act = !Profile::of_mode(self.settings.mode).only_reads();
+        let can_act = !self.settings.mode.only_reads();
         let turn = self.turn_mut()?;
         let may_carry_out = can_act && !turn.cancel.is_cancelled();
         match turn.machine.next(done, may_carry_out) {
@@ -173,15 +174,15 @@ impl State {
             turn.runtime = Some(assignment.runtime);
             turn.is_trusted = assignment.is_trusted;
             // An agent that would load an untrusted project's code is held back.
-            if assignment.profile.only_reads() && !Profile::of_mode(turn.mode).only_reads() {
-                turn.mode = Authority::ReadOnly;
+            if assignment.profile.only_reads() && !turn.mode.only_reads() {
+                turn.mode = ThreadMode::new(Authority::ReadOnly);
             }
         }
         self.name_missed(&assignment.missed);
         if let Some(withheld) = assignment.withheld
-            && !self.said.contains(&Remark::WithheldWithoutTrust)
+            && !self.notes_shown.contains(&OneTimeNote::WithheldWithoutTrust)
         {
-            self.said.insert(Remark::WithheldWithoutTrust);
+            self.notes_shown.insert(OneTimeNote::WithheldWithoutTrust);
             let text = format!("This project is not trusted, so {withheld} are off. `/trust` changes that.");
             self.show(Event::Warning(text));
         }
@@ -203,8 +204,8 @@ impl State {
 
     /// A runtime has ended while it had work in the background. Another of the thread's may still have some.
     pub fn jobs_ended(&mut self, text: String, has_background: bool) {
-        if !has_background && let Doing::Background(_) = self.doing {
-            self.doing = Doing::Idle;
+        if !has_background && let CurrentWork::Background(_) = self.current_work {
+            self.current_work = CurrentWork::Idle;
             self.interrupt_open_tools();
         }
         self.keep_if_unseen(text.clone());
@@ -212,13 +213,13 @@ impl State {
     }
 
     pub(super) fn keep_if_unseen(&mut self, text: String) {
-        if !self.audience.is_anyone_present() {
+        if !self.subscribers.is_anyone_present() {
             self.change_unseen(|unseen| unseen.untold.push(text));
         }
     }
 
     fn end(&mut self, end: End) {
-        let Doing::Turn(mut turn) = std::mem::replace(&mut self.doing, Doing::Idle) else {
+        let CurrentWork::Turn(mut turn) = std::mem::replace(&mut self.current_work, CurrentWork::Idle) else {
             return;
         };
         let goes_on = end.has_background && !turn.cancel.is_cancelled();
@@ -247,29 +248,28 @@ impl State {
         if let Err(fault) = &outcome {
             self.show_fault(fault, &turn);
         }
-        if !turn.cancel.is_cancelled() && !self.audience.is_anyone_present() {
+        if !turn.cancel.is_cancelled() && !self.subscribers.is_anyone_present() {
             self.notice = Some(self.notice_of(&outcome));
         }
         if let Some(reply) = turn.reply.take() {
             let _ = reply.send(outcome);
         }
         if goes_on {
-            self.doing = Doing::Background(turn.questions);
+            self.current_work = CurrentWork::Background(turn.questions);
         }
     }
 
     fn interrupt_open_tools(&mut self) {
-        for id in self.audience.open_tools.clone() {
+        for id in self.subscribers.open_tools.clone() {
             self.show(Event::failed_tool(id, "Interrupted."));
         }
     }
 
     fn show_refused(&mut self, turn: &Turn) {
         let Some(mut note) = turn.refused.note() else { return };
-        let is_still_gated =
-            Profile::of_mode(turn.mode).only_reads() && Profile::of_mode(self.settings.mode).only_reads();
-        if is_still_gated && !self.said.contains(&Remark::HowToAllowMore) {
-            self.said.insert(Remark::HowToAllowMore);
+        let is_still_gated = turn.mode.only_reads() && self.settings.mode.only_reads();
+        if is_still_gated && !self.notes_shown.contains(&OneTimeNote::HowToAllowMore) {
+            self.notes_shown.insert(OneTimeNote::HowToAllowMore);
             let advice = turn.attachment.client.caller.how_to_allow_more();
             note = format!("{note}\n{advice}\n");
         }
@@ -313,7 +313,7 @@ impl State {
 
 impl Turn {
     pub(super) fn refuse(&mut self, refusal: Refusal, action: String) {
-        self.refused.add(Profile::of_mode(self.mode).reword(refusal), action);
+        self.refused.add(self.mode.profile().reword(refusal), action);
     }
 }
 
@@ -331,6 +331,6 @@ fn move_on(turn: &mut Turn, signal: Signal) {
         Signal::Show(_) | Signal::CatalogChanged(_) => {}
     }
     if turn.machine.has_news() {
-        turn.nudge.notify_one();
+        turn.wake.notify_one();
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use omp_acp_agents::contract::{Activity, Finish};
 
-use super::{Done, Steering, Step};
+use super::{Done, Steering, TurnStep};
 use crate::thread::Fault;
 use crate::thread::queue::Work;
 
@@ -89,7 +89,7 @@ enum Plan {
 }
 
 pub enum Next {
-    Step(Step),
+    Step(TurnStep),
     End(End),
 }
 
@@ -116,7 +116,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Its first step is [`Step::Lock`].
+    /// Its first step is [`TurnStep::Lock`].
     pub fn new(work: &Work) -> Self {
         let phase = match work {
             Work::Prompt(_) => Phase::Sent,
@@ -166,7 +166,7 @@ impl Machine {
         self.plan = Plan::Approved;
     }
 
-    /// Whether a [`Step::Wait`] should end now.
+    /// Whether a [`TurnStep::Wait`] should end now.
     pub fn has_news(&self) -> bool {
         self.phase.is_about_to_end() || !self.steering.is_empty()
     }
@@ -180,15 +180,15 @@ impl Machine {
             return self.end(false);
         }
         let step = match done {
-            Done::Failed(_) if self.stage == Stage::Stopping => Step::Abandon,
-            Done::Overdue => Step::Abandon,
+            Done::Failed(_) if self.stage == Stage::Stopping => TurnStep::Abandon,
+            Done::Overdue => TurnStep::Abandon,
             Done::RuntimeRetired(_) if !self.has_replaced_runtime => {
                 self.has_replaced_runtime = true;
-                Step::Lease
+                TurnStep::Lease
             }
             Done::Failed(fault) | Done::RuntimeRetired(fault) => {
                 self.fault = Some(fault);
-                Step::Release
+                TurnStep::Release
             }
             Done::Cancelled => self.after_cancel(),
             done => self.after_success(done, may_carry_out),
@@ -197,27 +197,27 @@ impl Machine {
         Next::Step(step)
     }
 
-    fn after_cancel(&self) -> Step {
+    fn after_cancel(&self) -> TurnStep {
         match self.stage {
             Stage::Sending | Stage::Waiting | Stage::Looking { .. } | Stage::Steering | Stage::ReviewingPlan => {
-                Step::Stop
+                TurnStep::Stop
             }
-            _ => Step::Release,
+            _ => TurnStep::Release,
         }
     }
 
-    fn after_success(&mut self, done: Done, may_carry_out: bool) -> Step {
+    fn after_success(&mut self, done: Done, may_carry_out: bool) -> TurnStep {
         match (self.stage, done) {
-            (Stage::Locking, _) => Step::Begin,
-            (Stage::Beginning, Done::Begun(begun)) if begun.is_own_command => Step::RunOwnCommand,
-            (Stage::Beginning, _) => Step::Lease,
-            (Stage::Leasing, Done::Leased(_)) => Step::Open,
-            (Stage::Opening, _) => Step::Send,
+            (Stage::Locking, _) => TurnStep::Begin,
+            (Stage::Beginning, Done::Begun(begun)) if begun.is_own_command => TurnStep::RunOwnCommand,
+            (Stage::Beginning, _) => TurnStep::Lease,
+            (Stage::Leasing, Done::Leased(_)) => TurnStep::Open,
+            (Stage::Opening, _) => TurnStep::Send,
             (Stage::Sending, Done::Sent { answer_is_plan: true }) => {
                 self.plan = Plan::InAnswer;
                 self.watch()
             }
-            (Stage::Waiting, Done::Waited { timed_out: true }) if self.phase != Phase::Sent => Step::Look,
+            (Stage::Waiting, Done::Waited { timed_out: true }) if self.phase != Phase::Sent => TurnStep::Look,
             (Stage::Looking { is_outdated: false }, Done::Looked(activity)) => self.after_look(activity),
             (Stage::Sending | Stage::Waiting | Stage::Looking { .. } | Stage::Steering, _) => self.watch(),
             (Stage::Stopping, Done::Looked(activity)) => {
@@ -227,24 +227,24 @@ impl Machine {
             (Stage::ReviewingPlan | Stage::Stopping, _) => self.close(),
             (Stage::Closing, _) if self.plan == Plan::Approved && may_carry_out => self.carry_out_plan(),
             (Stage::RunningOwnCommand | Stage::Leasing | Stage::Abandoning | Stage::Closing | Stage::Releasing, _) => {
-                Step::Release
+                TurnStep::Release
             }
         }
     }
 
     /// The next step while the runtime is at work.
-    fn watch(&mut self) -> Step {
+    fn watch(&mut self) -> TurnStep {
         if let Some(steering) = self.steering.pop_front() {
-            Step::Steer(steering)
+            TurnStep::Steer(steering)
         } else if self.phase.is_about_to_end() {
-            Step::Look
+            TurnStep::Look
         } else {
             self.pause = SETTLE;
-            Step::Wait(WATCH)
+            TurnStep::Wait(WATCH)
         }
     }
 
-    fn after_look(&mut self, activity: Activity) -> Step {
+    fn after_look(&mut self, activity: Activity) -> TurnStep {
         let Some(phase) = self.phase.after(&activity) else {
             self.last_look = Some(activity);
             return self.after_run();
@@ -255,27 +255,27 @@ impl Machine {
         }
         let pause = self.pause;
         self.pause = WATCH.min(pause + pause / 4);
-        Step::Wait(pause)
+        TurnStep::Wait(pause)
     }
 
-    fn after_run(&self) -> Step {
+    fn after_run(&self) -> TurnStep {
         if self.plan == Plan::InAnswer && self.finish == Finish::Done {
-            Step::ReviewPlan
+            TurnStep::ReviewPlan
         } else {
             self.close()
         }
     }
 
-    fn close(&self) -> Step {
-        Step::Close(self.last_look.clone())
+    fn close(&self) -> TurnStep {
+        TurnStep::Close(self.last_look.clone())
     }
 
-    fn carry_out_plan(&mut self) -> Step {
+    fn carry_out_plan(&mut self) -> TurnStep {
         self.plan = Plan::NoneYet;
         self.phase = Phase::Sent;
         self.finish = Finish::Done;
         self.last_look = None;
-        Step::BeginPlan
+        TurnStep::BeginPlan
     }
 
     fn end(&mut self, has_background: bool) -> Next {
@@ -291,21 +291,21 @@ impl Machine {
     }
 }
 
-fn stage_of(step: &Step) -> Stage {
+fn stage_of(step: &TurnStep) -> Stage {
     match step {
-        Step::Lock => Stage::Locking,
-        Step::Begin | Step::BeginPlan => Stage::Beginning,
-        Step::RunOwnCommand => Stage::RunningOwnCommand,
-        Step::Lease => Stage::Leasing,
-        Step::Open => Stage::Opening,
-        Step::Send => Stage::Sending,
-        Step::Wait(_) => Stage::Waiting,
-        Step::Look => Stage::Looking { is_outdated: false },
-        Step::Steer(_) => Stage::Steering,
-        Step::ReviewPlan => Stage::ReviewingPlan,
-        Step::Stop => Stage::Stopping,
-        Step::Abandon => Stage::Abandoning,
-        Step::Close(_) => Stage::Closing,
-        Step::Release => Stage::Releasing,
+        TurnStep::Lock => Stage::Locking,
+        TurnStep::Begin | TurnStep::BeginPlan => Stage::Beginning,
+        TurnStep::RunOwnCommand => Stage::RunningOwnCommand,
+        TurnStep::Lease => Stage::Leasing,
+        TurnStep::Open => Stage::Opening,
+        TurnStep::Send => Stage::Sending,
+        TurnStep::Wait(_) => Stage::Waiting,
+        TurnStep::Look => Stage::Looking { is_outdated: false },
+        TurnStep::Steer(_) => Stage::Steering,
+        TurnStep::ReviewPlan => Stage::ReviewingPlan,
+        TurnStep::Stop => Stage::Stopping,
+        TurnStep::Abandon => Stage::Abandoning,
+        TurnStep::Close(_) => Stage::Closing,
+        TurnStep::Release => Stage::Releasing,
     }
 }

@@ -10,6 +10,7 @@ mod tests;
 use std::sync::Arc;
 
 use omp_acp_agents::contract::{Finish, RuntimeError, Snapshot, Tokens};
+use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::{Notify, oneshot};
@@ -17,11 +18,11 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::machine::{End, Machine, Next, Phase};
 pub use self::runner::run;
-pub use self::step::{Assignment, Begun, Done, OnCancel, OpenedFile, Steering, Step};
+pub use self::step::{Assignment, Begun, Done, OnCancel, OpenedFile, Steering, TurnStep};
 use super::log::Log;
 use super::open_questions::OpenQuestions;
 use super::queue::{QueuedTurn, Work};
-use super::refused::Refused;
+use super::refused::RefusedActions;
 use super::{Attachment, Fault};
 use crate::pool::RuntimeId;
 
@@ -32,23 +33,23 @@ pub struct Turn {
     pub attachment: Arc<Attachment>,
     pub cancel: CancellationToken,
     pub reply: Option<oneshot::Sender<Result<Outcome, Fault>>>,
-    /// Ends the runner's [`Step::Wait`] early.
-    pub nudge: Arc<Notify>,
+    /// Ends the runner's [`TurnStep::Wait`] early.
+    pub wake: Arc<Notify>,
     /// The runtime whose signals move it on.
     pub runtime: Option<RuntimeId>,
     pub questions: OpenQuestions,
     pub is_trusted: bool,
     /// The mode that it really runs in.
-    pub mode: Authority,
+    pub mode: ThreadMode,
     /// `None` until the turn has begun. With `log`, it is all that an editor needs in order to join now.
-    pub before: Option<Before>,
+    pub before: Option<ThreadAtStart>,
     pub log: Log,
     pub tokens: Tokens,
-    pub refused: Refused,
+    pub refused: RefusedActions,
 }
 
 /// The thread as the turn has found it.
-pub struct Before {
+pub struct ThreadAtStart {
     /// `None` for a thread's first turn.
     pub history: Option<Snapshot>,
 }
@@ -58,7 +59,7 @@ pub struct Start {
     pub attachment: Arc<Attachment>,
     pub work: Work,
     pub cancel: CancellationToken,
-    pub nudge: Arc<Notify>,
+    pub wake: Arc<Notify>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,19 +97,19 @@ impl Outcome {
 
 impl Turn {
     /// `questions` are those that background work has left open.
-    pub fn new(queued: QueuedTurn, mode: Authority, questions: OpenQuestions) -> (Self, Start) {
+    pub fn new(queued: QueuedTurn, mode: ThreadMode, questions: OpenQuestions) -> (Self, Start) {
         let start = Start {
             attachment: queued.attachment.clone(),
             work: queued.work,
             cancel: queued.cancel.clone(),
-            nudge: Arc::default(),
+            wake: Arc::default(),
         };
         let turn = Self {
             machine: Machine::new(&start.work),
             attachment: queued.attachment,
             cancel: queued.cancel,
             reply: queued.reply,
-            nudge: start.nudge.clone(),
+            wake: start.wake.clone(),
             runtime: start.work.runtime(),
             questions,
             is_trusted: false,
@@ -116,7 +117,7 @@ impl Turn {
             before: None,
             log: Log::default(),
             tokens: Tokens::default(),
-            refused: Refused::default(),
+            refused: RefusedActions::default(),
         };
         (turn, start)
     }
@@ -127,7 +128,7 @@ impl Turn {
             has_begun: self.before.is_some(),
             tokens: self.tokens,
             refused: self.refused.causes(),
-            mode: self.mode,
+            mode: self.mode.in_force(),
             model,
             is_trusted: self.is_trusted,
         })

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use omp_acp_agents::contract::{Activity, Event, Opening, Prompt, Watching};
-use omp_acp_base::disk::{Stamp, blocking};
+use omp_acp_base::disk::Stamp;
 use omp_acp_base::store::TurnLock;
 use omp_acp_base::util::cut_title;
 use omp_acp_checkpoint::{Owner, TurnId};
@@ -20,13 +20,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::machine::SETTLE;
-use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, Step, directories};
+use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, TurnStep, directories};
 use crate::pool::{Ending, Lease, Runtime};
 use crate::thread::commands::plan::task as plan_task;
-use crate::thread::commands::{Context, OwnCommand};
+use crate::thread::commands::{CommandContext, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
-use crate::thread::{Attachment, Fault, Message, Thread, View, changes, plan, trust};
+use crate::thread::{Attachment, Fault, Message, Thread, ThreadView, changes, plan, trust};
 
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -35,35 +35,35 @@ struct Runner {
     thread: Arc<Thread>,
     attachment: Arc<Attachment>,
     cancel: CancellationToken,
-    nudge: Arc<Notify>,
+    wake: Arc<Notify>,
     /// `None` once it has been sent.
     work: Option<Work>,
     lock: Option<TurnLock>,
-    found: Option<Found>,
+    inputs: Option<TurnInputs>,
     lease: Option<Lease>,
-    opened: Option<Opened>,
+    opened: Option<ThreadInRuntime>,
     /// The prompt's turn in the thread's ledger.
-    noted: Option<TurnId>,
+    ledger_turn: Option<TurnId>,
     /// For an agent that does not announce its calls.
     whole_run: Option<Watching>,
 }
 
-/// What [`Step::Begin`] has read.
-struct Found {
-    view: View,
+/// What [`TurnStep::Begin`] has read.
+struct TurnInputs {
+    view: ThreadView,
     /// Of the thread's history.
     stamp: Option<Stamp>,
     trust: Trust,
 }
 
-struct Opened {
+struct ThreadInRuntime {
     file: PathBuf,
     /// The agent drafts a plan in its own way, and hands it in by a call.
     agent_plans: bool,
 }
 
 /// What an earlier step has left. The machine asks for no step before that one, so a lack of it is a bug.
-fn left<T>(value: Option<T>) -> Result<T, Fault> {
+fn from_earlier_step<T>(value: Option<T>) -> Result<T, Fault> {
     value.ok_or(Fault::Panicked)
 }
 
@@ -72,16 +72,16 @@ pub async fn run(thread: Arc<Thread>, start: Start) {
         thread: thread.clone(),
         attachment: start.attachment,
         cancel: start.cancel,
-        nudge: start.nudge,
+        wake: start.wake,
         work: Some(start.work),
         lock: None,
-        found: None,
+        inputs: None,
         lease: None,
         opened: None,
-        noted: None,
+        ledger_turn: None,
         whole_run: None,
     };
-    let mut step = Step::Lock;
+    let mut step = TurnStep::Lock;
     loop {
         let done = runner.perform_until_cancelled(step).await;
         match thread.ask(|reply| Message::StepDone(done, reply)).await {
@@ -92,7 +92,7 @@ pub async fn run(thread: Arc<Thread>, start: Start) {
 }
 
 impl Runner {
-    async fn perform_until_cancelled(&mut self, step: Step) -> Done {
+    async fn perform_until_cancelled(&mut self, step: TurnStep) -> Done {
         let cancel = self.cancel.clone();
         let on_cancel = step.on_cancel();
         let given_up = async {
@@ -117,43 +117,46 @@ impl Runner {
         }
     }
 
-    async fn perform(&mut self, step: Step) -> Result<Done, Fault> {
+    async fn perform(&mut self, step: TurnStep) -> Result<Done, Fault> {
         match step {
-            Step::Lock => self.lock().await,
-            Step::Begin => self.begin().await,
-            Step::BeginPlan => {
+            TurnStep::Lock => self.lock().await,
+            TurnStep::Begin => self.begin().await,
+            TurnStep::BeginPlan => {
                 self.work = Some(Work::Prompt(plan::announce_carrying_out(&self.thread)));
                 self.begin().await
             }
-            Step::RunOwnCommand => self.run_own_command().await,
-            Step::Lease => self.lease().await,
-            Step::Open => self.open().await,
-            Step::Send => self.send().await,
-            Step::Wait(longest) => self.wait(longest).await,
-            Step::Look => Ok(Done::Looked(self.runtime()?.activity().await?)),
-            Step::Steer(steering) => self.steer(steering).await,
-            Step::ReviewPlan => {
+            TurnStep::RunOwnCommand => self.run_own_command().await,
+            TurnStep::Lease => self.lease().await,
+            TurnStep::Open => self.open().await,
+            TurnStep::Send => self.send().await,
+            TurnStep::Wait(longest) => self.wait(longest).await,
+            TurnStep::Look => Ok(Done::Looked(self.runtime()?.activity().await?)),
+            TurnStep::Steer(steering) => self.steer(steering).await,
+            TurnStep::ReviewPlan => {
                 plan::review_answer(&self.thread).await;
                 Ok(Done::Finished)
             }
-            Step::Stop => self.stop().await,
-            Step::Abandon => self.abandon().await,
-            Step::Close(last_look) => self.close(last_look).await,
-            Step::Release => Ok(self.release().await),
+            TurnStep::Stop => self.stop().await,
+            TurnStep::Abandon => self.abandon().await,
+            TurnStep::Close(last_look) => self.close(last_look).await,
+            TurnStep::Release => Ok(self.release().await),
         }
     }
 
     fn runtime(&self) -> Result<&Arc<Runtime>, Fault> {
-        Ok(&left(self.lease.as_ref())?.runtime)
+        Ok(&from_earlier_step(self.lease.as_ref())?.runtime)
     }
 
     /// The agent has no lock of its own, and of two turns at once it would keep only one.
     async fn lock(&mut self) -> Result<Done, Fault> {
         let mut attempts = 0;
         loop {
-            let store = self.thread.threads.pool.host.store.clone();
             let id = self.thread.id.clone();
-            let locked = blocking(move |disk| store.try_lock_turn(&id, disk)).await;
+            let locked = self
+                .thread
+                .threads
+                .with_store(move |store, disk| store.try_lock_turn(&id, disk))
+                .await;
             self.lock = locked.map_err(Fault::Store)?;
             if self.lock.is_some() {
                 return Ok(Done::Finished);
@@ -181,18 +184,18 @@ impl Runner {
             is_trusted: trust.is_trusted(),
         };
         if !begun.is_own_command
-            && self.noted.is_none()
+            && self.ledger_turn.is_none()
             && let Some(Work::Prompt(prompt)) = &self.work
         {
-            self.noted = changes::begin(thread, &view.cwd, prompt.typed()).await;
+            self.ledger_turn = changes::begin(thread, &view.cwd, prompt.typed()).await;
         }
-        self.found = Some(Found { view, stamp, trust });
+        self.inputs = Some(TurnInputs { view, stamp, trust });
         Ok(Done::Begun(begun))
     }
 
     /// The mode may have been raised since the prompt was queued.
-    fn admit_caller(&self, view: &View) -> Result<(), Fault> {
-        let mode = view.settings.mode;
+    fn admit_caller(&self, view: &ThreadView) -> Result<(), Fault> {
+        let mode = view.settings.mode.in_force();
         if !self.attachment.client.caller.may_have(mode) {
             return Err(Fault::about(mode.id())(Refusal::OwnerOnly));
         }
@@ -213,7 +216,7 @@ impl Runner {
     }
 
     /// The command and its argument.
-    fn own_command(&self, view: &View) -> Option<(OwnCommand, &str)> {
+    fn own_command(&self, view: &ThreadView) -> Option<(OwnCommand, &str)> {
         let Some(Work::Prompt(prompt)) = &self.work else {
             return None;
         };
@@ -226,9 +229,9 @@ impl Runner {
     }
 
     async fn run_own_command(&self) -> Result<Done, Fault> {
-        let view = &left(self.found.as_ref())?.view;
-        let (command, argument) = left(self.own_command(view))?;
-        let context = Context {
+        let view = &from_earlier_step(self.inputs.as_ref())?.view;
+        let (command, argument) = from_earlier_step(self.own_command(view))?;
+        let context = CommandContext {
             thread: &self.thread,
             attachment: &self.attachment,
             view,
@@ -239,8 +242,8 @@ impl Runner {
     }
 
     async fn lease(&mut self) -> Result<Done, Fault> {
-        let Found { view, trust, .. } = left(self.found.as_ref())?;
-        let leased = match left(self.work.as_ref())?.runtime() {
+        let TurnInputs { view, trust, .. } = from_earlier_step(self.inputs.as_ref())?;
+        let leased = match from_earlier_step(self.work.as_ref())?.runtime() {
             None => Some(trust::lease(&self.thread, &self.attachment, view, trust.clone()).await?),
             Some(runtime) => trust::claim_for_report(&self.thread, runtime, view, trust),
         };
@@ -286,7 +289,7 @@ impl Runner {
             }
             opened => opened?,
         };
-        self.opened = Some(Opened {
+        self.opened = Some(ThreadInRuntime {
             file: file.clone(),
             agent_plans: opening.plans,
         });
@@ -297,13 +300,13 @@ impl Runner {
         }))
     }
 
-    fn opening(&self, view: &View) -> Result<Opening, Fault> {
-        let found = left(self.found.as_ref())?;
+    fn opening(&self, view: &ThreadView) -> Result<Opening, Fault> {
+        let inputs = from_earlier_step(self.inputs.as_ref())?;
         let runtime = self.runtime()?;
         let profile = runtime.startup.spec.profile;
         let is_unchanged = runtime
             .take_left_file()
-            .is_some_and(|left| view.file.as_ref() == Some(&left.path) && found.stamp == Some(left.stamp));
+            .is_some_and(|left| view.file.as_ref() == Some(&left.path) && inputs.stamp == Some(left.stamp));
         let has_begun = matches!(self.work, Some(Work::BegunReport { .. }));
         let can_plan = view.settings.abilities.plans;
         // A title that was given while there was no file to put it in.
@@ -316,13 +319,13 @@ impl Runner {
             choice: view.settings.to_apply(),
             title,
             services: self.attachment.client.services.for_runtime(profile),
-            plans: found.view.settings.mode == Authority::Plan && can_plan,
+            plans: inputs.view.settings.mode.in_force() == Authority::Plan && can_plan,
             mcp_servers: self.attachment.mcp_servers_for(profile),
         })
     }
 
     async fn send(&mut self) -> Result<Done, Fault> {
-        let prompt = match left(self.work.take())? {
+        let prompt = match from_earlier_step(self.work.take())? {
             Work::Prompt(prompt) => prompt,
             Work::Report { go_ahead, .. } => {
                 drop(go_ahead);
@@ -331,9 +334,9 @@ impl Runner {
             Work::BegunReport { .. } => return Ok(Done::Sent { answer_is_plan: false }),
         };
         self.name_after(&prompt).await?;
-        let is_planning = left(self.found.as_ref())?.view.settings.mode == Authority::Plan;
+        let is_planning = from_earlier_step(self.inputs.as_ref())?.view.settings.mode.in_force() == Authority::Plan;
         let has_command = prompt.texts().any(|text| commands::name(text).is_some());
-        let answer_is_plan = is_planning && !has_command && !left(self.opened.as_ref())?.agent_plans;
+        let answer_is_plan = is_planning && !has_command && !from_earlier_step(self.opened.as_ref())?.agent_plans;
         let driver = self.runtime()?.driver().await?;
         let prompt = if answer_is_plan {
             plan::asking_for_plan(prompt)
@@ -351,10 +354,10 @@ impl Runner {
         let spec = self.runtime()?.startup.spec.clone();
         if !pool.agent.abilities().announces_calls
             && !spec.profile.only_reads()
-            && let Some(turn) = self.noted
+            && let Some(turn) = self.ledger_turn
         {
             let owner = Owner {
-                ledger: changes::ledger(&self.thread),
+                ledger: self.thread.ledger(),
                 turn,
             };
             self.whole_run = Some(Watching::project(&pool.host, owner, &spec).await);
@@ -364,10 +367,8 @@ impl Runner {
 
     /// Until it has a title, a thread goes by its first prompt, here as in the list.
     async fn name_after(&self, prompt: &Prompt) -> Result<(), Fault> {
-        let Some(text) = prompt.texts().next() else {
-            return Ok(());
-        };
-        if commands::name(text).is_none() && self.thread.view().await?.title.is_none() {
+        let text = prompt.typed();
+        if !text.is_empty() && commands::name(text).is_none() && self.thread.view().await?.title.is_none() {
             self.thread.show(Event::Title(cut_title(text)));
         }
         Ok(())
@@ -376,7 +377,7 @@ impl Runner {
     async fn wait(&self, longest: Duration) -> Result<Done, Fault> {
         let runtime = self.runtime()?;
         tokio::select! {
-            () = self.nudge.notified() => Ok(Done::Waited { timed_out: false }),
+            () = self.wake.notified() => Ok(Done::Waited { timed_out: false }),
             () = tokio::time::sleep(longest) => Ok(Done::Waited { timed_out: true }),
             cause = runtime.context.exited() => Err(cause.into()),
         }
@@ -416,8 +417,8 @@ impl Runner {
     }
 
     async fn close(&mut self, last_look: Option<Activity>) -> Result<Done, Fault> {
-        let lease = left(self.lease.take())?;
-        let file = left(self.opened.take())?.file;
+        let lease = from_earlier_step(self.lease.take())?;
+        let file = from_earlier_step(self.opened.take())?.file;
         let rest = async {
             if let Some(driver) = lease.runtime.started()
                 && last_look.is_some()
@@ -436,7 +437,7 @@ impl Runner {
         if let Some(watching) = self.whole_run.take() {
             watching.end(Vec::new()).await;
         }
-        if let Some(turn) = self.noted.take() {
+        if let Some(turn) = self.ledger_turn.take() {
             changes::end(&self.thread, turn).await;
         }
         self.work = None;

@@ -14,7 +14,7 @@ use crate::pool::RuntimeId;
 use crate::thread::{Attachment, Fault};
 
 /// One piece of I/O. A turn does one at a time.
-pub enum Step {
+pub enum TurnStep {
     /// Waits until no other process has a turn on the thread.
     Lock,
     /// Reads the thread's files and the project's trust.
@@ -56,7 +56,7 @@ pub enum OnCancel {
     Finish,
 }
 
-impl Step {
+impl TurnStep {
     pub fn on_cancel(&self) -> OnCancel {
         match self {
             Self::Lock | Self::Lease | Self::Send | Self::Wait(_) | Self::Look | Self::Steer(_) | Self::ReviewPlan => {

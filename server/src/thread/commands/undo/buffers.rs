@@ -10,8 +10,7 @@ use omp_acp_checkpoint as checkpoint;
 use omp_acp_checkpoint::{Fate, NetChanges, Version, Way, restore};
 use omp_acp_policy::limits;
 
-use crate::thread::changes;
-use crate::thread::commands::Context;
+use crate::thread::commands::CommandContext;
 
 #[derive(Default)]
 pub struct Buffers {
@@ -21,7 +20,7 @@ pub struct Buffers {
     pub edited: BTreeSet<PathBuf>,
 }
 
-pub async fn read(changes: &NetChanges, context: &Context<'_>) -> Buffers {
+pub async fn read(changes: &NetChanges, context: &CommandContext<'_>) -> Buffers {
     let mut buffers = Buffers::default();
     if !context.attachment.client.services.read_text_file {
         return buffers;
@@ -37,9 +36,8 @@ pub async fn read(changes: &NetChanges, context: &Context<'_>) -> Buffers {
             continue;
         };
         buffers.served.push(path.clone());
-        let ledger = changes::ledger(context.thread);
         let versions = [net.before.clone(), net.after.clone()];
-        let is_known = blocking(move |disk| {
+        let is_known = context.thread.with_ledger(move |ledger, disk| {
             let mut known = versions.iter().filter_map(|version| ledger.text(version, disk));
             known.any(|known| checkpoint::looks_like(&known, &text))
         });
@@ -62,7 +60,7 @@ async fn is_text_file(path: &Path) -> bool {
     .await
 }
 
-async fn editors_text(path: &Path, context: &Context<'_>) -> Option<String> {
+async fn editors_text(path: &Path, context: &CommandContext<'_>) -> Option<String> {
     let request = EditorRequest::ReadFile(wire::ReadTextFileRequest::new("", path));
     let reply = context.attachment.editor.serve(request).await?.ok()?;
     let reply: wire::ReadTextFileResponse = serde_json::from_value(reply).ok()?;
@@ -70,7 +68,7 @@ async fn editors_text(path: &Path, context: &Context<'_>) -> Option<String> {
 }
 
 /// Gives the editor the text of each restored file that it has. A cancel ends that, since the files are right already.
-pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>, context: &Context<'_>) {
+pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>, context: &CommandContext<'_>) {
     if !context.attachment.client.services.write_text_file {
         return;
     }
@@ -81,11 +79,14 @@ pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>
     }
 }
 
-async fn write_through_editor(path: &Path, context: &Context<'_>) {
+async fn write_through_editor(path: &Path, context: &CommandContext<'_>) {
     let restored = look(path, context).await;
-    let ledger = changes::ledger(context.thread);
     let version = restored.clone();
-    let Some(text) = blocking(move |disk| ledger.text(&version, disk)).await else {
+    let Some(text) = context
+        .thread
+        .with_ledger(move |ledger, disk| ledger.text(&version, disk))
+        .await
+    else {
         return;
     };
     let request = EditorRequest::WriteFile(wire::WriteTextFileRequest::new("", path, text));
@@ -98,15 +99,18 @@ async fn write_through_editor(path: &Path, context: &Context<'_>) {
         return;
     }
     let changes = NetChanges::of_one(path.to_owned(), restored, saved);
-    let ledger = changes::ledger(context.thread);
-    let again = blocking(move |disk| restore::apply(&ledger, &changes, Way::Back, &BTreeSet::new(), || Ok(()), disk));
+    let again = context.thread.with_ledger(move |ledger, disk| {
+        restore::apply(ledger, &changes, Way::Back, &BTreeSet::new(), || Ok(()), disk)
+    });
     if let Err(error) = again.await {
         tracing::warn!(%error, "a restored file stays as the editor has saved it");
     }
 }
 
-async fn look(path: &Path, context: &Context<'_>) -> Version {
+async fn look(path: &Path, context: &CommandContext<'_>) -> Version {
     let path = path.to_owned();
-    let ledger = changes::ledger(context.thread);
-    blocking(move |disk| checkpoint::look(&path, &ledger, disk)).await
+    context
+        .thread
+        .with_ledger(move |ledger, disk| checkpoint::look(&path, ledger, disk))
+        .await
 }

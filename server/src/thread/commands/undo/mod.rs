@@ -9,20 +9,16 @@ use std::io;
 use std::path::PathBuf;
 
 use omp_acp_agents::contract::{Direction, RuntimeError, Snapshot};
-use omp_acp_base::disk::{Disk, blocking};
-use omp_acp_checkpoint::{Fate, Ledger, NetChanges, Way, restore};
+use omp_acp_checkpoint::{Fate, NetChanges, Way, restore};
 use omp_acp_policy::limits;
-use omp_acp_policy::profile::Profile;
 
-use self::target::{Conversation, Target};
-use super::Context;
-use crate::thread::jobs::{
-    Which, {self},
-};
+use self::target::Target;
+use super::CommandContext;
+use crate::thread::jobs::{self, JobFilter};
 use crate::thread::{Fault, Message, changes};
 
 /// What has come of one turn.
-enum Went {
+enum Attempt {
     /// With what to tell the user.
     Done(String),
     /// Nothing was changed, for this reason.
@@ -30,7 +26,7 @@ enum Went {
 }
 
 /// Returns what to tell the user.
-pub async fn run(direction: Direction, argument: &str, context: &Context<'_>) -> Result<String, Fault> {
+pub async fn run(direction: Direction, argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
     let count = match (direction, argument.parse::<usize>()) {
         _ if argument.is_empty() => 1,
         (Direction::Undo, Ok(count @ 1..=limits::UNDO_TURNS)) => count,
@@ -41,8 +37,8 @@ pub async fn run(direction: Direction, argument: &str, context: &Context<'_>) ->
     let mut said = Vec::new();
     for _ in 0..count {
         match go_one_turn(direction, context).await {
-            Ok(Went::Done(text)) => said.push(text),
-            Ok(Went::Stopped(text)) => {
+            Ok(Attempt::Done(text)) => said.push(text),
+            Ok(Attempt::Stopped(text)) => {
                 said.push(text);
                 break;
             }
@@ -57,7 +53,7 @@ pub async fn run(direction: Direction, argument: &str, context: &Context<'_>) ->
     Ok(said.join("\n\n"))
 }
 
-async fn refuse_if_open_elsewhere(context: &Context<'_>) -> Result<(), RuntimeError> {
+async fn refuse_if_open_elsewhere(context: &CommandContext<'_>) -> Result<(), RuntimeError> {
     let agent = &context.thread.threads.pool.agent;
     let environment = &context.attachment.client.environment;
     if let Some(file) = &context.view.file
@@ -69,21 +65,21 @@ async fn refuse_if_open_elsewhere(context: &Context<'_>) -> Result<(), RuntimeEr
 }
 
 /// A cancel changes nothing, unless the files are being replaced: then that is finished.
-async fn go_one_turn(direction: Direction, context: &Context<'_>) -> Result<Went, Fault> {
+async fn go_one_turn(direction: Direction, context: &CommandContext<'_>) -> Result<Attempt, Fault> {
     let verb = reply::verb(direction);
-    let cancelled = Went::Stopped("Cancelled. Nothing was changed.".to_owned());
-    let Some(target) = target::find(direction, context).await? else {
-        return Ok(Went::Stopped(format!("There is nothing to {verb}.")));
+    let cancelled = Attempt::Stopped("Cancelled. Nothing was changed.".to_owned());
+    let Some(mut target) = target::find(direction, context).await? else {
+        return Ok(Attempt::Stopped(format!("There is nothing to {verb}.")));
     };
     let mut changes = read_changes(&target, context).await?;
-    if Profile::of_mode(context.view.settings.mode).only_reads() && !changes.paths.is_empty() {
-        return Ok(Went::Stopped(format!(
+    if context.view.settings.mode.only_reads() && !changes.paths.is_empty() {
+        return Ok(Attempt::Stopped(format!(
             "That turn changed files, and this mode changes none. Switch to Ask, then /{verb}."
         )));
     }
     let mut stopped = Vec::new();
     if direction == Direction::Undo {
-        let stopping = jobs::stop(context.thread, Which::StartedSince(target.began.at));
+        let stopping = jobs::stop(context.thread, JobFilter::StartedSince(target.began.at));
         let Some(jobs) = context.cancel.run_until_cancelled(stopping).await else {
             return Ok(cancelled);
         };
@@ -106,47 +102,47 @@ async fn go_one_turn(direction: Direction, context: &Context<'_>) -> Result<Went
         Direction::Undo => Way::Back,
         Direction::Redo => Way::Forward,
     };
-    let ledger = changes::ledger(context.thread);
-    let conversation = Conversation::of(context);
     let edited = buffers.edited.clone();
-    let (target, changes, fates) = blocking(move |disk| {
-        let commit = || target.take(direction, &conversation, &ledger, disk);
-        let fates = restore::apply(&ledger, &changes, way, &edited, commit, disk);
-        (target, changes, fates)
-    })
-    .await;
+    let (target, changes, fates) = context
+        .thread
+        .with_ledger(move |ledger, disk| {
+            let commit = || target.take(direction, ledger, disk);
+            let fates = restore::apply(ledger, &changes, way, &edited, commit, disk);
+            (target, changes, fates)
+        })
+        .await;
     let fates: BTreeMap<PathBuf, Fate> = fates.map_err(Fault::Restore)?;
     buffers::bring_up_to_date(&buffers, &fates, context).await;
-    let went = reply::Report {
+    let summary = reply::UndoSummary {
         direction,
         target: &target,
         changes: &changes,
         fates: &fates,
         stopped: &stopped,
     };
-    Ok(Went::Done(went.text(context.view)))
+    Ok(Attempt::Done(summary.text(context.view)))
 }
 
-async fn read_changes(target: &Target, context: &Context<'_>) -> io::Result<NetChanges> {
-    let ledger: Ledger = changes::ledger(context.thread);
+async fn read_changes(target: &Target, context: &CommandContext<'_>) -> io::Result<NetChanges> {
     let turn = target.began.turn;
-    blocking(move |disk: Disk| ledger.changes(&[turn], disk)).await
+    context
+        .thread
+        .with_ledger(move |ledger, disk| ledger.changes(&[turn], disk))
+        .await
 }
 
 /// A turn that has gone or come back may have changed the model, and the picker must show the one that will answer.
-async fn follow_choice(context: &Context<'_>) -> io::Result<()> {
+async fn follow_choice(context: &CommandContext<'_>) -> io::Result<()> {
     let Some(file) = context.view.file.clone() else {
         return Ok(());
     };
-    let agent = context.thread.threads.pool.agent.clone();
-    let environment = context.attachment.client.environment.clone();
     let cwd = context.view.cwd.clone();
-    let choice = blocking(move |disk| {
-        let snapshot = Snapshot::take(&file, disk)?;
-        agent
-            .history(&environment, disk)
-            .replay(&snapshot, &cwd, &mut |_| false)
-    });
+    let choice = context
+        .thread
+        .threads
+        .history(&context.attachment.client, move |history, disk| {
+            history.replay(&Snapshot::take(&file, disk)?, &cwd, &mut |_| false)
+        });
     context.thread.send(Message::WentBack(choice.await?));
     Ok(())
 }

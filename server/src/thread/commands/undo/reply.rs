@@ -8,12 +8,12 @@ use omp_acp_base::util::code_span;
 use omp_acp_checkpoint::{Fate, NetChanges};
 
 use super::target::Target;
-use crate::thread::View;
+use crate::thread::ThreadView;
 
 /// How many files of each fate are named. The rest are counted.
 const NAMED: usize = 50;
 
-pub struct Report<'a> {
+pub struct UndoSummary<'a> {
     pub direction: Direction,
     pub target: &'a Target,
     pub changes: &'a NetChanges,
@@ -28,8 +28,8 @@ pub fn verb(direction: Direction) -> &'static str {
     }
 }
 
-impl Report<'_> {
-    pub fn text(&self, view: &View) -> String {
+impl UndoSummary<'_> {
+    pub fn text(&self, view: &ThreadView) -> String {
         let prompt = code_span(&self.target.began.prompt);
         let mut paragraphs = vec![match (self.direction, view.settings.abilities.goes_back) {
             (Direction::Undo, true) => format!("Took back the turn {prompt}."),
@@ -51,7 +51,7 @@ impl Report<'_> {
         paragraphs.join("\n\n")
     }
 
-    fn files(&self, view: &View) -> Vec<String> {
+    fn files(&self, view: &ThreadView) -> Vec<String> {
         let mut restored = Vec::new();
         let mut deleted = Vec::new();
         let mut kept = Vec::new();

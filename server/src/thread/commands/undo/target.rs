@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use omp_acp_agents::contract::{Agent, Direction, Step};
-use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::disk::{Disk, Stamp};
 use omp_acp_checkpoint::{Began, Ledger, Mark, PastTurn, Timeline};
 use omp_acp_policy::environment::Environment;
 
-use crate::thread::commands::Context;
+use crate::thread::commands::CommandContext;
 use crate::thread::{changes, plan};
 
 /// How long a prompt may take from the start of its turn into the agent's file.
@@ -22,26 +22,35 @@ const SENDING: SignedDuration = SignedDuration::from_secs(20);
 
 pub struct Target {
     pub began: Began,
-    origin: Origin,
+    origin: TurnOrigin,
+    conversation: Conversation,
+    /// The first step to take, as it was read when the turn was chosen.
+    first_step: Option<FoundStep>,
     /// How many of its writes have no copy.
     pub uncopied: usize,
 }
 
-enum Origin {
+enum TurnOrigin {
     Ours(PastTurn),
     /// One step, which the timeline has not seen.
     Elsewhere,
 }
 
+struct FoundStep {
+    step: Step,
+    /// Of the agent's file, before it was read.
+    stamp: Option<Stamp>,
+}
+
 /// The thread's conversation, where the agent lets us go back in it.
-pub struct Conversation {
+struct Conversation {
     agent: Arc<dyn Agent>,
     environment: Arc<Environment>,
     file: Option<PathBuf>,
 }
 
 impl Conversation {
-    pub fn of(context: &Context<'_>) -> Self {
+    fn of(context: &CommandContext<'_>) -> Self {
         let view = context.view;
         let file = if view.settings.abilities.goes_back {
             view.file.clone()
@@ -55,24 +64,33 @@ impl Conversation {
         }
     }
 
-    fn next_step(&self, direction: Direction, disk: Disk) -> io::Result<Option<Step>> {
-        match &self.file {
-            Some(file) => self.agent.history(&self.environment, disk).find_step(file, direction),
-            None => Ok(None),
+    /// The file is parsed again only if it has changed since `known` was found.
+    fn next_step(&self, direction: Direction, known: Option<FoundStep>, disk: Disk) -> io::Result<Option<FoundStep>> {
+        let Some(file) = &self.file else { return Ok(None) };
+        let stamp = disk.stamp(file);
+        if let Some(known) = known
+            && known.stamp == stamp
+        {
+            return Ok(Some(known));
         }
+        let step = self.agent.history(&self.environment, disk).find_step(file, direction)?;
+        Ok(step.map(|step| FoundStep { step, stamp }))
     }
 
-    /// Takes steps while `is_wanted` says so of the next one and the number taken. Returns that number.
+    /// Takes up to `most` steps, while `is_wanted` says so of the next one. Returns how many it has taken.
     fn take_while(
         &self,
         direction: Direction,
-        is_wanted: impl Fn(&Step, usize) -> bool,
+        mut first: Option<FoundStep>,
+        most: usize,
+        is_wanted: impl Fn(&Step) -> bool,
         disk: Disk,
     ) -> io::Result<usize> {
         let mut taken = 0;
-        while let Some(file) = &self.file
-            && let Some(step) = self.next_step(direction, disk)?
-            && is_wanted(&step, taken)
+        while taken < most
+            && let Some(file) = &self.file
+            && let Some(FoundStep { step, .. }) = self.next_step(direction, first.take(), disk)?
+            && is_wanted(&step)
         {
             self.agent.history(&self.environment, disk).take_step(file, &step)?;
             taken += 1;
@@ -94,95 +112,96 @@ fn is_step_of(turn: &PastTurn, step: &Step) -> bool {
     is_soon_after || is_its_prompt || step.prompt == plan::CARRY_OUT
 }
 
-enum Chosen {
-    Ours(PastTurn),
-    Elsewhere(Step),
-}
-
-fn to_undo(timeline: Timeline, step: Option<Step>, ledger: &Ledger, disk: Disk) -> io::Result<Option<Chosen>> {
+fn to_undo(timeline: Timeline, step: Option<&Step>, ledger: &Ledger, disk: Disk) -> io::Result<Option<TurnOrigin>> {
     for turn in timeline.standing.into_iter().rev() {
-        let has_step = step.as_ref().is_some_and(|step| is_step_of(&turn, step));
-        let is_followed = !has_step && step.as_ref().is_some_and(|step| step.began > turn.began.at);
+        let has_step = step.is_some_and(|step| is_step_of(&turn, step));
+        let is_followed = !has_step && step.is_some_and(|step| step.began > turn.began.at);
         if is_followed {
             break;
         }
         // A command such as `/context` is no turn to take back.
         if has_step || !turn.began.is_command() || !ledger.changes(&[turn.began.turn], disk)?.paths.is_empty() {
-            return Ok(Some(Chosen::Ours(turn)));
+            return Ok(Some(TurnOrigin::Ours(turn)));
         }
     }
-    Ok(step.map(Chosen::Elsewhere))
+    Ok(step.map(|_| TurnOrigin::Elsewhere))
 }
 
-fn to_redo(mut timeline: Timeline, step: Option<Step>) -> Option<Chosen> {
+fn to_redo(mut timeline: Timeline, step: Option<&Step>) -> Option<TurnOrigin> {
     if let Some(turn) = timeline.undone.pop() {
         // A prompt that was sent elsewhere has ended the way back.
         let is_reachable = turn.steps == 0 || step.is_some();
-        return is_reachable.then_some(Chosen::Ours(turn));
+        return is_reachable.then_some(TurnOrigin::Ours(turn));
     }
     let step = step?;
     let is_later_prompt = |turn: &PastTurn| turn.began.at > step.began && !turn.began.is_command();
     if timeline.standing.iter().any(is_later_prompt) {
         return None;
     }
-    Some(Chosen::Elsewhere(step))
+    Some(TurnOrigin::Elsewhere)
 }
 
 /// `None` if there is no turn in that direction. Nothing is changed yet.
-pub async fn find(direction: Direction, context: &Context<'_>) -> io::Result<Option<Target>> {
+pub async fn find(direction: Direction, context: &CommandContext<'_>) -> io::Result<Option<Target>> {
     let conversation = Conversation::of(context);
-    let ledger = changes::ledger(context.thread);
-    let chosen = blocking(move |disk| {
+    let chosen = context.thread.with_ledger(move |ledger, disk| {
         let timeline = ledger.timeline(disk)?;
-        let step = conversation.next_step(direction, disk)?;
-        match direction {
-            Direction::Undo => to_undo(timeline, step, &ledger, disk),
-            Direction::Redo => Ok(to_redo(timeline, step)),
-        }
+        let first_step = conversation.next_step(direction, None, disk)?;
+        let step = first_step.as_ref().map(|found| &found.step);
+        let origin = match direction {
+            Direction::Undo => to_undo(timeline, step, ledger, disk)?,
+            Direction::Redo => to_redo(timeline, step),
+        };
+        io::Result::Ok((origin, first_step, conversation))
     });
-    match chosen.await? {
-        None => Ok(None),
-        Some(Chosen::Elsewhere(step)) => Ok(Some(adopt(step, context).await?)),
-        Some(Chosen::Ours(turn)) => Ok(Some(Target {
-            began: turn.began.clone(),
-            origin: Origin::Ours(turn),
-            uncopied: 0,
-        })),
-    }
+    let (Some(origin), first_step, conversation) = chosen.await? else {
+        return Ok(None);
+    };
+    let (began, uncopied) = match (&origin, &first_step) {
+        (TurnOrigin::Ours(turn), _) => (turn.began.clone(), 0),
+        (TurnOrigin::Elsewhere, Some(found)) => adopt(&found.step, context).await?,
+        (TurnOrigin::Elsewhere, None) => return Ok(None),
+    };
+    Ok(Some(Target {
+        began,
+        origin,
+        conversation,
+        first_step,
+        uncopied,
+    }))
 }
 
 /// Makes a turn of a step, with the copies that an earlier release has stored of its files.
-async fn adopt(step: Step, context: &Context<'_>) -> io::Result<Target> {
+/// Also returns how many of its writes have no copy.
+async fn adopt(step: &Step, context: &CommandContext<'_>) -> io::Result<(Began, usize)> {
     let thread = context.thread;
     let began = changes::turn_start(thread, &context.view.cwd, &step.prompt, step.began);
-    let ledger = changes::ledger(thread);
-    let store = thread.threads.pool.host.store.clone();
-    blocking(move |disk| {
-        let copied = ledger.adopt_copies(&store, &began.thread, &step.entries, began.turn, disk)?;
-        Ok(Target {
-            began,
-            origin: Origin::Elsewhere,
-            uncopied: step.writes.iter().filter(|call| !copied.contains(call)).count(),
-        })
-    })
-    .await
+    let ledger = thread.ledger();
+    let id = thread.id.clone();
+    let entries = step.entries.clone();
+    let turn = began.turn;
+    let copied = thread
+        .threads
+        .with_store(move |store, disk| ledger.adopt_copies(store, &id, &entries, turn, disk));
+    let copied = copied.await?;
+    let uncopied = step.writes.iter().filter(|call| !copied.contains(call)).count();
+    Ok((began, uncopied))
 }
 
 impl Target {
     /// Moves the conversation and the timeline.
-    pub fn take(
-        &self,
-        direction: Direction,
-        conversation: &Conversation,
-        ledger: &Ledger,
-        disk: Disk,
-    ) -> io::Result<()> {
-        let is_wanted = |step: &Step, taken: usize| match (&self.origin, direction) {
-            (Origin::Ours(turn), Direction::Undo) => is_step_of(turn, step),
-            (Origin::Ours(turn), Direction::Redo) => taken < turn.steps,
-            (Origin::Elsewhere, _) => taken == 0,
+    pub fn take(&mut self, direction: Direction, ledger: &Ledger, disk: Disk) -> io::Result<()> {
+        let first = self.first_step.take();
+        let conversation = &self.conversation;
+        let steps = match (&self.origin, direction) {
+            (TurnOrigin::Ours(turn), Direction::Undo) => {
+                conversation.take_while(direction, first, usize::MAX, |step| is_step_of(turn, step), disk)?
+            }
+            (TurnOrigin::Ours(turn), Direction::Redo) => {
+                conversation.take_while(direction, first, turn.steps, |_| true, disk)?
+            }
+            (TurnOrigin::Elsewhere, _) => conversation.take_while(direction, first, 1, |_| true, disk)?,
         };
-        let steps = conversation.take_while(direction, is_wanted, disk)?;
         let marked = self
             .marks(direction, steps)
             .iter()
@@ -193,7 +212,7 @@ impl Target {
                 Direction::Undo => Direction::Redo,
                 Direction::Redo => Direction::Undo,
             };
-            conversation.take_while(back, |_, taken| taken < steps, disk)?;
+            conversation.take_while(back, None, steps, |_| true, disk)?;
         }
         marked
     }
@@ -202,10 +221,10 @@ impl Target {
         let id = self.began.turn;
         let undone_other = Mark::UndoneOther(self.began.clone());
         match (&self.origin, direction) {
-            (Origin::Ours(_), Direction::Undo) => vec![Mark::Undone(id, steps)],
-            (Origin::Ours(_), Direction::Redo) => vec![Mark::Redone(id)],
-            (Origin::Elsewhere, Direction::Undo) => vec![undone_other],
-            (Origin::Elsewhere, Direction::Redo) => vec![undone_other, Mark::Redone(id)],
+            (TurnOrigin::Ours(_), Direction::Undo) => vec![Mark::Undone(id, steps)],
+            (TurnOrigin::Ours(_), Direction::Redo) => vec![Mark::Redone(id)],
+            (TurnOrigin::Elsewhere, Direction::Undo) => vec![undone_other],
+            (TurnOrigin::Elsewhere, Direction::Redo) => vec![undone_other, Mark::Redone(id)],
         }
     }
 }

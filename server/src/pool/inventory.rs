@@ -9,9 +9,7 @@ use omp_acp_agents::contract::Catalog;
 use omp_acp_agents::startup::{Digest, Place, Spec, Startup};
 use omp_acp_policy::limits;
 
-use super::slots::{
-    ClientId, Limits, Need, RuntimeId, Slot, State, {self},
-};
+use super::slots::{self, ClientId, Limits, Need, RuntimeId, Slot, SlotState};
 use super::{Ending, Runtime};
 
 /// No spare is started this soon after a turn, since the next often follows at once.
@@ -31,7 +29,7 @@ struct KnownCatalog {
 }
 
 #[derive(Default)]
-pub struct Books {
+pub struct Inventory {
     pub slots: Vec<Slot>,
     /// Those that are connected.
     pub clients: Vec<ClientId>,
@@ -45,7 +43,7 @@ pub struct Books {
     wanted_spares: VecDeque<Arc<Spec>>,
 }
 
-impl Books {
+impl Inventory {
     pub fn slot(&mut self, id: RuntimeId) -> Option<&mut Slot> {
         self.slots.iter_mut().find(|slot| slot.id == id)
     }
@@ -62,12 +60,12 @@ impl Books {
                 continue;
             };
             slot.has_started = runtime.started().is_some();
-            slot.holds = runtime.holds();
+            slot.statefulness = runtime.statefulness();
             slot.is_followed = runtime.is_followed();
-            if let State::Background(user) = &slot.state
+            if let SlotState::Background(tenant) = &slot.state
                 && !runtime.has_background()
             {
-                slot.state = State::Idle(user.clone());
+                slot.state = SlotState::Idle(tenant.clone());
             }
             // One that the pool has stopped has no slot any more.
             if runtime.context.stop.is_cancelled() {
@@ -87,7 +85,7 @@ impl Books {
         id
     }
 
-    /// Takes a runtime off the books, and leaves it running.
+    /// Takes a runtime out of the inventory, and leaves it running.
     pub fn remove(&mut self, id: RuntimeId) -> Option<Arc<Runtime>> {
         self.slots.retain(|slot| slot.id != id);
         self.runtimes.remove(&id)
@@ -99,7 +97,9 @@ impl Books {
         let ids: Vec<RuntimeId> = taken.map(|slot| slot.id).collect();
         let mut stopped = Vec::new();
         for id in ids {
-            let is_in_turn = self.slot(id).is_some_and(|slot| matches!(slot.state, State::Leased(_)));
+            let is_in_turn = self
+                .slot(id)
+                .is_some_and(|slot| matches!(slot.state, SlotState::Leased(_)));
             if let Some(runtime) = self.remove(id) {
                 runtime.stop(ending, is_in_turn);
                 stopped.push(runtime);
@@ -157,7 +157,7 @@ impl Books {
     /// A spare to start now, if no turn and no other start would be slowed by it.
     pub fn take_wanted_spare(&mut self) -> Option<Arc<Spec>> {
         let is_after_lull = self.last_turn.is_none_or(|ended| ended.elapsed() >= LULL);
-        let is_busy = |slot: &Slot| !slot.has_started || matches!(slot.state, State::Leased(_));
+        let is_busy = |slot: &Slot| !slot.has_started || matches!(slot.state, SlotState::Leased(_));
         if !is_after_lull || self.slots.iter().any(is_busy) {
             return None;
         }
@@ -179,7 +179,7 @@ impl Books {
             return;
         }
         let spec = &runtime.startup.spec;
-        let client = self.slot(runtime.id).and_then(|slot| Some(slot.user()?.client));
+        let client = self.slot(runtime.id).and_then(|slot| Some(slot.tenant()?.client));
         if runtime.started().is_none() {
             self.note_catalog(runtime);
         } else if let Some(client) = client {

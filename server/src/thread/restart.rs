@@ -7,38 +7,38 @@ use std::sync::atomic::Ordering;
 use super::{Message, Threads};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Drain {
+pub enum RestartPhase {
     /// No restart is coming.
-    Off,
+    NotAnnounced,
     /// Running turns go on, and new prompts wait.
-    Holding,
+    Announced,
     /// The daemon stops, and another will follow it.
     HandingOver,
 }
 
-impl Drain {
+impl RestartPhase {
     pub(super) fn of(threads: &Threads) -> Self {
         if threads.restarts_announced.load(Ordering::Relaxed) == 0 {
-            Self::Off
+            Self::NotAnnounced
         } else if threads.closing.is_cancelled() {
             Self::HandingOver
         } else {
-            Self::Holding
+            Self::Announced
         }
     }
 }
 
 /// One connection's word that a restart is coming. Dropping it calls that off, unless the daemon is already stopping.
-pub struct Announcement(Arc<Threads>);
+pub struct RestartAnnouncement(Arc<Threads>);
 
-impl Announcement {
+impl RestartAnnouncement {
     pub fn new(threads: Arc<Threads>) -> Self {
         threads.restarts_announced.fetch_add(1, Ordering::Relaxed);
         Self(threads)
     }
 }
 
-impl Drop for Announcement {
+impl Drop for RestartAnnouncement {
     fn drop(&mut self) {
         let threads = &self.0;
         if threads.closing.is_cancelled() {

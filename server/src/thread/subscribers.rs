@@ -8,29 +8,29 @@ use tokio::sync::watch;
 use super::Attachment;
 use super::log::Log;
 
-struct Follower {
+struct Subscriber {
     attachment: Arc<Attachment>,
     /// What happens while it is being shown the history. `None` once it follows live.
     backlog: Option<Log>,
 }
 
-impl Drop for Follower {
+impl Drop for Subscriber {
     fn drop(&mut self) {
         self.attachment.left.cancel();
     }
 }
 
 #[derive(Default)]
-pub struct Audience {
-    followers: Vec<Follower>,
+pub struct Subscribers {
+    all: Vec<Subscriber>,
     /// Those that have caught up.
-    pub attendants: watch::Sender<Vec<Arc<Attachment>>>,
+    pub live_editors: watch::Sender<Vec<Arc<Attachment>>>,
     pub open_tools: Vec<String>,
     pub title: Option<String>,
     pub usage: Option<Usage>,
 }
 
-impl Audience {
+impl Subscribers {
     pub fn new(title: Option<String>) -> Self {
         Self {
             title,
@@ -39,15 +39,15 @@ impl Audience {
     }
 
     pub fn attachments(&self) -> impl Iterator<Item = &Arc<Attachment>> {
-        self.followers.iter().map(|follower| &follower.attachment)
+        self.all.iter().map(|subscriber| &subscriber.attachment)
     }
 
     pub fn is_anyone_present(&self) -> bool {
-        self.attendants.borrow().iter().any(|editor| editor.is_present())
+        self.live_editors.borrow().iter().any(|editor| editor.is_present())
     }
 
     pub fn add(&mut self, attachment: Arc<Attachment>, backlog: Log) {
-        self.followers.push(Follower {
+        self.all.push(Subscriber {
             attachment,
             backlog: Some(backlog),
         });
@@ -56,28 +56,28 @@ impl Audience {
     /// What the editor has missed so far, for it to show at its own pace. If that is little, it is shown here, the
     /// editor follows live from now on, and this returns `None`.
     pub fn catch_up(&mut self, attachment: &Arc<Attachment>) -> Option<Log> {
-        let mut followers = self.followers.iter_mut();
-        let follower = followers.find(|follower| Arc::ptr_eq(&follower.attachment, attachment))?;
-        let backlog = follower.backlog.take()?;
+        let mut all = self.all.iter_mut();
+        let subscriber = all.find(|subscriber| Arc::ptr_eq(&subscriber.attachment, attachment))?;
+        let backlog = subscriber.backlog.take()?;
         if !backlog.is_small() {
-            follower.backlog = Some(Log::default());
+            subscriber.backlog = Some(Log::default());
             return Some(backlog);
         }
         for event in backlog.into_events().unwrap_or_default() {
             attachment.editor.show(&event);
         }
-        self.attendants
-            .send_modify(|attendants| attendants.push(attachment.clone()));
+        self.live_editors
+            .send_modify(|live_editors| live_editors.push(attachment.clone()));
         None
     }
 
     /// Detaches the others.
     pub fn keep(&mut self, wanted: impl Fn(&Attachment) -> bool) {
-        let before = self.followers.len();
-        self.followers.retain(|follower| wanted(&follower.attachment));
-        if self.followers.len() < before {
-            self.attendants
-                .send_modify(|attendants| attendants.retain(|attachment| !attachment.left.is_cancelled()));
+        let before = self.all.len();
+        self.all.retain(|subscriber| wanted(&subscriber.attachment));
+        if self.all.len() < before {
+            self.live_editors
+                .send_modify(|live_editors| live_editors.retain(|attachment| !attachment.left.is_cancelled()));
         }
     }
 
@@ -111,13 +111,13 @@ impl Audience {
     }
 
     pub fn show(&mut self, event: &Event, is_meant: impl Fn(&Arc<Attachment>) -> bool) {
-        for follower in &mut self.followers {
-            if !is_meant(&follower.attachment) {
+        for subscriber in &mut self.all {
+            if !is_meant(&subscriber.attachment) {
                 continue;
             }
-            match &mut follower.backlog {
+            match &mut subscriber.backlog {
                 Some(backlog) => backlog.push(event.clone()),
-                None => follower.attachment.editor.show(event),
+                None => subscriber.attachment.editor.show(event),
             }
         }
     }

@@ -5,35 +5,40 @@ use std::time::Duration;
 
 use omp_acp_base::disk::{Stamp, blocking};
 use omp_acp_base::store;
-use omp_acp_policy::authority::Authority;
+use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::{AgentKind, Profile, Project};
 
+use crate::acp::Server;
 use crate::pool::Pool;
-use crate::pool::slots::State;
+use crate::pool::slots::SlotState;
 
 /// An editor that has caused the daemon's start goes first.
 const FIRST_LOOK: Duration = Duration::from_millis(500);
 const LOOK: Duration = Duration::from_secs(5);
 
-/// `mode` is the one that threads start in. It runs for as long as the daemon does.
-pub async fn keep_proving(pool: &Arc<Pool>, mode: Authority, environment: Environment) {
-    let environment = Arc::new(environment);
+/// It runs for as long as the daemon does.
+pub async fn watch_executable(server: &Server) {
+    let pool = &server.threads.pool;
+    let mode = server.caller(Peer::Owner).starting_mode(None);
+    let environment = Arc::new(server.environment.clone());
     tokio::time::sleep(FIRST_LOOK).await;
     let mut seen = stamp(pool, &environment).await;
     if pool.runtimes(|_| true).is_empty() && seen.is_some() {
-        prove(pool, mode, &environment).await;
+        run_trials(pool, mode, &environment).await;
     }
-    let mut proved = seen;
+    let mut tried = seen;
     loop {
         tokio::time::sleep(LOOK).await;
         let now = stamp(pool, &environment).await;
         // An installer may still be at work on a file that has just changed.
         let has_settled = now.is_some() && now == seen;
-        let is_quiet = pool.runtimes(|slot| matches!(slot.state, State::Leased(_))).is_empty();
-        if has_settled && now != proved && is_quiet {
-            prove(pool, mode, &environment).await;
-            proved = now;
+        let is_quiet = pool
+            .runtimes(|slot| matches!(slot.state, SlotState::Leased(_)))
+            .is_empty();
+        if has_settled && now != tried && is_quiet {
+            run_trials(pool, mode, &environment).await;
+            tried = now;
         }
         seen = now;
     }
@@ -46,7 +51,7 @@ async fn stamp(pool: &Pool, environment: &Arc<Environment>) -> Option<Stamp> {
 }
 
 /// Whoever needs the executable meets the same fault, and is told.
-async fn prove(pool: &Pool, mode: Authority, environment: &Arc<Environment>) {
+async fn run_trials(pool: &Pool, mode: Authority, environment: &Arc<Environment>) {
     let mut profiles = vec![Profile::of_mode(mode)];
     let store = pool.host.store.clone();
     let folders = blocking(move |disk| store::trust::folders(&store, disk)).await;
