@@ -414,6 +414,14 @@ fn a_prompt_in_attach_is_edited_as_in_a_shell() {
     terminal.types("TWO\nLINES\r").sees("THE-ANSWER");
     assert_has!(world.last_request(), "TWO\\nLINES");
 
+    let unmarked = format!("LONG\r{}END\r", "a line of a long paste\r".repeat(60));
+    world.model.on("LONG", [Reply::text("ALL-OF-IT")]);
+    terminal.types(&unmarked).sees("ALL-OF-IT");
+    assert_has!(world.last_request(), unmarked.trim().replace('\r', "\\n"));
+    let shown = terminal.terminal.shown();
+    let is_joined = |line: &str| line.contains("THE-ANSWER") && line.contains("ALL-OF-IT");
+    assert!(!shown.lines().any(is_joined), "an answer starts on a line of its own");
+
     terminal
         .types("\u{1b}[200~a\u{7}\u{9b}\u{202e}PASTED\u{1b}[201~")
         .sees("PASTED");

@@ -29,7 +29,7 @@ impl Console {
     /// `None` when the user leaves.
     pub async fn line(&mut self) -> io::Result<Option<String>> {
         match self {
-            Self::Editing(editor) => editor.line().await,
+            Self::Editing(editor) => Ok(editor.line().await),
             Self::Plain(lines) => lines.next_line().await,
         }
     }

@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(40);
 const CLOSING: Duration = Duration::from_secs(1);
 
 pub struct LineEditor {
-    lines: UnboundedReceiver<io::Result<String>>,
+    lines: UnboundedReceiver<String>,
     output: mpsc::Sender<String>,
     must_close: Arc<AtomicBool>,
     /// Disconnects once the editor has given the terminal back.
@@ -38,7 +38,6 @@ impl LineEditor {
             .with_ansi_colors(has_colour)
             .with_edit_mode(Box::new(Keys::new()))
             .with_highlighter(Box::new(PlainText))
-            .with_transient_prompt(Box::new(PromptBelowOutput::default()))
             .with_break_signal(must_close.clone())
             .with_poll_interval(POLL);
 
@@ -66,8 +65,8 @@ impl LineEditor {
     }
 
     /// `None` when the user leaves. Nothing is lost if the future is dropped.
-    pub async fn line(&mut self) -> io::Result<Option<String>> {
-        self.lines.recv().await.transpose()
+    pub async fn line(&mut self) -> Option<String> {
+        self.lines.recv().await
     }
 
     /// Adds to the output above the prompt.
@@ -84,11 +83,13 @@ impl Drop for LineEditor {
     }
 }
 
-fn read_lines(mut editor: Reedline, prompt: &PromptBelowOutput, typed: &UnboundedSender<io::Result<String>>) {
+fn read_lines(mut editor: Reedline, prompt: &PromptBelowOutput, typed: &UnboundedSender<String>) {
     loop {
         match editor.read_line(prompt) {
             Ok(Signal::Success(line)) => {
-                let _ = typed.send(Ok(line));
+                // It stays on the screen, above the entered line.
+                prompt.unfinished_line.locked().clear();
+                let _ = typed.send(line);
             }
             // The cursor is still in the prompt.
             Ok(Signal::ExternalBreak(_)) => {
@@ -97,8 +98,9 @@ fn read_lines(mut editor: Reedline, prompt: &PromptBelowOutput, typed: &Unbounde
             }
             // Ctrl-C, or Ctrl-D on an empty line.
             Ok(_) => return,
+            // Most likely the terminal has closed. That is a way to leave, and must not cancel the turn.
             Err(error) => {
-                let _ = typed.send(Err(error));
+                let _ = writeln!(io::stderr(), "omp-acp: cannot read the terminal: {error}");
                 return;
             }
         }
