@@ -1,7 +1,5 @@
 //! Arguments and variables that several commands share.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
-
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;

@@ -256,7 +256,6 @@ fn ask_user(request: &wire::RequestPermissionRequest) -> wire::RequestPermission
 }
 
 /// `None` if the user could not see a question or type an answer. Stdin itself may be a pipe.
-#[expect(clippy::disallowed_methods, reason = "it runs where it may block")]
 fn keyboard() -> Option<Box<dyn BufRead>> {
     if !io::stderr().is_terminal() {
         return None;

@@ -1,7 +1,5 @@
 //! `omp-acp diff`. It reads the store, so it needs no daemon.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-
 use std::cmp::Reverse;
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, IsTerminal, Write};

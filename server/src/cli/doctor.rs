@@ -1,7 +1,5 @@
 //! `omp-acp doctor`: each link from editor to model, up to the first that is broken.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
-
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::{Command, ExitCode, Stdio};

@@ -1,7 +1,5 @@
 //! `omp-acp editor`: the files in `deploy/editors/`, with the real path and port.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -1,7 +1,5 @@
 //! `omp-acp generate`: the man pages and shell completions of a release.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
-
 use std::path::Path;
 use std::process::ExitCode;
 

@@ -1,7 +1,5 @@
 //! `omp-acp install-omp`: a tested OMP beside the user's own, for omp-acp alone.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};

@@ -1,7 +1,5 @@
 //! Where our own programs are, for a file that will name them.
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-
 use std::path::{Path, PathBuf};
 
 /// The program beside this one, or else on `PATH`. If `PATH` has a link to the one beside us, the link is

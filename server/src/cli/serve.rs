@@ -16,7 +16,6 @@ use crate::thread::Notifier;
 /// Every connection and every runtime at their limits, with room to spare. macOS starts at 256.
 const DESCRIPTORS: u64 = 2048;
 
-#[expect(clippy::disallowed_methods, reason = "no editor is served yet")]
 pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) -> Exit {
     // A restart would not mend these, and systemd knows that by the code.
     let misconfigured = |problem: &dyn std::fmt::Display| {

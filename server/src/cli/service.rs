@@ -1,13 +1,11 @@
 //! `omp-acp service install|restart|uninstall|print`
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
-
 use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::{self, Store};
@@ -19,7 +17,7 @@ use super::client::Transport;
 use super::installed::lasting;
 use super::{DaemonArguments, Exit, Failure, client, printable};
 use crate::acp::status::Status;
-use crate::daemon::service::{Expect, Manager, ManagerCommand, Service};
+use crate::daemon::service::{Manager, POLL, Service};
 use crate::thread::TurnState;
 
 /// The service starts with what the installing shell has of these. Keys come with each editor, and are never stored.
@@ -38,8 +36,6 @@ const VARIABLES: [&str; 12] = [
     "OMP_ACP_PATCHES",
     "OMP_ACP_LOG",
 ];
-
-const POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -89,7 +85,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             let address = manager
                 .installed_address()
                 .ok_or("no service is installed. Run `omp-acp service install`")?;
-            when_turns_are_done(address, restart, || run_steps(manager.restart(&paths[0]))).await?;
+            when_turns_are_done(address, restart, || manager.restart(&paths[0])).await?;
             confirm(manager, address).await?;
             println!("omp-acp has restarted on {address}.");
         }
@@ -103,7 +99,7 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
                 store::write_whole(path, text.as_bytes(), Disk::here())?;
                 println!("wrote {}", printable(&path.to_string_lossy()));
             }
-            when_turns_are_done(earlier, restart, || run_steps(manager.start(&paths[0])))
+            when_turns_are_done(earlier, restart, || manager.start(&paths[0]))
                 .await
                 .map_err(|error| format!("the files are written, but {error}\nSee `{}`", manager.how_to_inspect()))?;
             confirm(manager, options.address.socket()).await?;
@@ -116,12 +112,12 @@ pub async fn run(Arguments { action, manager }: Arguments) -> Exit {
             }
         }
         ServiceCommand::Uninstall => {
-            run_steps(manager.stop())?;
+            manager.stop()?;
             for path in paths.iter().filter(|path| path.exists()) {
                 std::fs::remove_file(path)?;
                 println!("removed {}", printable(&path.to_string_lossy()));
             }
-            run_steps(manager.forget())?;
+            manager.forget();
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -236,28 +232,4 @@ fn value_for_service(name: &str) -> Option<OsString> {
         }
         _ => Some(value),
     }
-}
-
-fn run_steps(steps: Vec<ManagerCommand>) -> Result<(), String> {
-    for step in steps {
-        let line = step.words.join(" ");
-        match step.expect {
-            Expect::Success => {
-                step.run().map_err(|problem| format!("`{line}` failed: {problem}"))?;
-            }
-            Expect::Anything => {
-                let _ = step.run();
-            }
-            Expect::Failure => {
-                let deadline = Instant::now() + limits::RESTART;
-                while step.run().is_ok() {
-                    if Instant::now() > deadline {
-                        return Err(format!("the daemon does not stop: `{line}` still shows it"));
-                    }
-                    std::thread::sleep(POLL);
-                }
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,7 +1,5 @@
 //! `omp-acp --setup` and `omp-acp --terminal-login`
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 use std::sync::Arc;

@@ -1,7 +1,5 @@
 //! `omp-acp trust`
 
-#![expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
+use std::time::{Duration, Instant};
 
 use etcetera::BaseStrategy;
+use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost};
 
 const SERVICE: &str = include_str!("../../../deploy/systemd/omp-acp.service");
@@ -27,32 +29,8 @@ pub struct Service {
     pub log: String,
 }
 
-/// A command for the service manager.
-pub struct ManagerCommand {
-    pub words: Vec<String>,
-    pub expect: Expect,
-}
-
-impl ManagerCommand {
-    /// What it prints, or why it has failed.
-    #[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
-    pub fn run(&self) -> Result<String, String> {
-        match Command::new(&self.words[0]).args(&self.words[1..]).output() {
-            Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
-            Err(error) => Err(format!("{}: {error}", self.words[0])),
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Expect {
-    Success,
-    /// Stopping what is not running fails, and that is fine.
-    Anything,
-    /// The command is repeated until it fails.
-    Failure,
-}
+/// How often a daemon that is starting or stopping is looked at.
+pub const POLL: Duration = Duration::from_millis(200);
 
 impl Manager {
     pub const NATIVE: Self = if cfg!(target_os = "macos") {
@@ -88,33 +66,29 @@ impl Manager {
         }
     }
 
-    pub fn start(self, first_path: &Path) -> Vec<ManagerCommand> {
+    pub fn start(self, first_path: &Path) -> Result<(), String> {
         match self {
-            Self::Systemd => vec![
-                systemctl("daemon-reload", Expect::Success),
-                systemctl("stop omp-acp.service omp-acp.socket", Expect::Anything),
-                systemctl("reset-failed omp-acp.service omp-acp.socket", Expect::Anything),
-                systemctl("enable --now omp-acp.socket", Expect::Success),
+            Self::Systemd => {
+                systemctl("daemon-reload")?;
+                // These fail for a service that is not running, and that is fine.
+                let _ = systemctl("stop omp-acp.service omp-acp.socket");
+                let _ = systemctl("reset-failed omp-acp.service omp-acp.socket");
+                systemctl("enable --now omp-acp.socket")?;
                 // Now, so that a service that cannot start says so here and not in an editor.
-                systemctl("start omp-acp.service", Expect::Success),
-            ],
+                systemctl("start omp-acp.service")
+            }
             Self::Launchd => {
+                self.stop()?;
                 // A service that was once disabled stays so, whatever its file says.
-                let enable = launchctl(&["enable", &target()], Expect::Anything);
-                let load = launchctl(
-                    &["bootstrap", &domain(), &first_path.to_string_lossy()],
-                    Expect::Success,
-                );
-                let mut steps = self.stop();
-                steps.extend([enable, load]);
-                steps
+                let _ = run("launchctl", &["enable", &target()]);
+                run("launchctl", &["bootstrap", &domain(), &first_path.to_string_lossy()])
             }
         }
     }
 
-    pub fn restart(self, first_path: &Path) -> Vec<ManagerCommand> {
+    pub fn restart(self, first_path: &Path) -> Result<(), String> {
         match self {
-            Self::Systemd => vec![systemctl("restart omp-acp.service", Expect::Success)],
+            Self::Systemd => systemctl("restart omp-acp.service"),
             Self::Launchd => self.start(first_path),
         }
     }
@@ -129,25 +103,32 @@ impl Manager {
         Some(host.with_port(port))
     }
 
-    pub fn stop(self) -> Vec<ManagerCommand> {
-        match self {
-            Self::Systemd => vec![systemctl(
-                "disable --now omp-acp.socket omp-acp.service",
-                Expect::Anything,
-            )],
-            // `bootout` returns while the daemon is still stopping, and until it has gone `bootstrap` fails.
-            Self::Launchd => vec![
-                launchctl(&["bootout", &target()], Expect::Anything),
-                launchctl(&["print", &target()], Expect::Failure),
-            ],
+    /// A service that is not running counts as stopped.
+    #[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
+    pub fn stop(self) -> Result<(), String> {
+        if self == Self::Systemd {
+            let _ = systemctl("disable --now omp-acp.socket omp-acp.service");
+            return Ok(());
         }
+        let target = target();
+        let _ = run("launchctl", &["bootout", &target]);
+        // `bootout` returns while the daemon is still stopping, and until it has gone `bootstrap` fails.
+        let deadline = Instant::now() + limits::RESTART;
+        while run("launchctl", &["print", &target]).is_ok() {
+            if Instant::now() > deadline {
+                return Err(format!(
+                    "the daemon does not stop: `launchctl print {target}` still shows it"
+                ));
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(())
     }
 
     /// After the files are gone.
-    pub fn forget(self) -> Vec<ManagerCommand> {
-        match self {
-            Self::Systemd => vec![systemctl("daemon-reload", Expect::Anything)],
-            Self::Launchd => Vec::new(),
+    pub fn forget(self) {
+        if self == Self::Systemd {
+            let _ = systemctl("daemon-reload");
         }
     }
 
@@ -156,16 +137,14 @@ impl Manager {
         if self == Self::Launchd {
             return Ok(());
         }
-        systemctl("show-environment", Expect::Success)
-            .run()
-            .map(drop)
-            .map_err(|problem| {
-                format!(
-                    "systemd does not run services for this user here ({problem}). \
-                 Have your editor start `omp-acp`, which serves it on stdio, \
-                 or keep `OMP_ACP_SERVER=1 omp-acp serve` running"
-                )
-            })
+        let Err(problem) = output_of("systemctl", &["--user", "show-environment"]) else {
+            return Ok(());
+        };
+        Err(format!(
+            "systemd does not run services for this user here ({problem}). \
+             Have your editor start `omp-acp`, which serves it on stdio, \
+             or keep `OMP_ACP_SERVER=1 omp-acp serve` running"
+        ))
     }
 
     /// A warning, if the service would stop with the user's last session.
@@ -174,13 +153,8 @@ impl Manager {
             return None;
         }
         let user = rustix::process::getuid().as_raw().to_string();
-        let question = ManagerCommand {
-            words: ["loginctl", "show-user", &user, "--property=Linger"]
-                .map(str::to_owned)
-                .to_vec(),
-            expect: Expect::Anything,
-        };
-        if question.run().is_ok_and(|answer| answer.trim() == "Linger=yes") {
+        let answer = output_of("loginctl", &["show-user", &user, "--property=Linger"]);
+        if answer.is_ok_and(|answer| answer.trim() == "Linger=yes") {
             return None;
         }
         Some(
@@ -205,16 +179,26 @@ fn value_after<T: FromStr>(text: &str, flag: &str) -> Option<T> {
     value.parse().ok()
 }
 
-fn systemctl(arguments: &str, expect: Expect) -> ManagerCommand {
-    let mut words = vec!["systemctl".to_owned(), "--user".to_owned()];
-    words.extend(arguments.split(' ').map(str::to_owned));
-    ManagerCommand { words, expect }
+/// What the program prints, or why it has failed.
+#[expect(clippy::disallowed_methods, reason = "a command that serves no editor")]
+fn output_of(program: &str, arguments: &[&str]) -> Result<String, String> {
+    match Command::new(program).args(arguments).output() {
+        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Ok(output) => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+        Err(error) => Err(format!("{program}: {error}")),
+    }
 }
 
-fn launchctl(arguments: &[&str], expect: Expect) -> ManagerCommand {
-    let mut words = vec!["launchctl".to_owned()];
-    words.extend(arguments.iter().copied().map(str::to_owned));
-    ManagerCommand { words, expect }
+fn run(program: &str, arguments: &[&str]) -> Result<(), String> {
+    output_of(program, arguments)
+        .map_err(|problem| format!("`{program} {}` failed: {problem}", arguments.join(" ")))?;
+    Ok(())
+}
+
+fn systemctl(arguments: &str) -> Result<(), String> {
+    let mut words = vec!["--user"];
+    words.extend(arguments.split(' '));
+    run("systemctl", &words)
 }
 
 fn domain() -> String {

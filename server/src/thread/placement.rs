@@ -67,3 +67,9 @@ pub async fn spec(
         services,
     })
 }
+
+/// Those of an editor's directories that the runtime goes without.
+pub fn left_out(directories: &[PathBuf], spec: &Spec) -> Vec<PathBuf> {
+    let is_left_out = |directory: &&PathBuf| !spec.place.more.contains(directory);
+    directories.iter().filter(is_left_out).cloned().collect()
+}

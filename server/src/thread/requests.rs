@@ -33,8 +33,7 @@ impl Thread {
         let settings = &view.settings;
         let more = settings.directories(more_directories);
         let spec = placement::spec(&self.threads, client, &view.cwd, &more, settings.mode.in_force()).await?;
-        let mut left_out = more_directories.to_vec();
-        left_out.retain(|directory| !spec.place.more.contains(directory));
+        let left_out = placement::left_out(more_directories, &spec);
         if pool.serving(&self.id).is_empty() || settings.needs_catalog(model) {
             let spec = trust::before_any_answer(&self.threads, &self.id, spec, settings.mode.in_force()).await?;
             let catalog = pool.catalog(client.id, spec, model.or(settings.own_model())).await?;
@@ -83,9 +82,7 @@ impl Thread {
         let view = self.view().await?;
         let added = view.settings.directories(&attachment.more_directories);
         let spec = placement::spec(&self.threads, client, &view.cwd, &added, mode).await?;
-        let mut left_out = attachment.more_directories.clone();
-        left_out.retain(|directory| !spec.place.more.contains(directory));
-        for directory in &left_out {
+        for directory in &placement::left_out(&attachment.more_directories, &spec) {
             attachment.editor.show(&Event::left_out(directory));
         }
         self.change(Change::Mode(mode)).await

@@ -25,7 +25,8 @@ pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String,
         return Ok("Name the directory: `/add-dir PATH`.".to_owned());
     }
     let home = attachment.client.environment.home();
-    let named = locate(argument, &view.cwd, &home);
+    let path = Path::new(argument.trim_matches(['"', '\'']));
+    let named = confinement::locate(path, &view.cwd, &home);
     let roots = thread.threads.roots.clone();
     let directory = match blocking(move |disk| admit(&named, &home, &roots, disk)).await {
         Ok(directory) => directory,
@@ -43,11 +44,6 @@ pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String,
         .change(Change::Directories(view.cwd.clone(), Directories { added, last }))
         .await?;
     Ok(format!("Added {name}."))
-}
-
-fn locate(argument: &str, cwd: &Path, home: &Path) -> PathBuf {
-    let path = Path::new(argument.trim_matches(['"', '\'']));
-    confinement::locate(path, cwd, home)
 }
 
 /// Returns the real path.
