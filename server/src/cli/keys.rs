@@ -34,11 +34,25 @@ impl Keys {
         }
     }
 
+    /// Enter is a line break if more follows at once. The rest of such a paste is read in one go, and drawn once.
     fn enter(&mut self) -> ReedlineEvent {
-        let Some(pasted) = key_just_after_enter() else {
-            return ReedlineEvent::Enter;
-        };
-        ReedlineEvent::Multiple(vec![edit(EditCommand::InsertNewline), self.parse_event(pasted)])
+        let mut actions = Vec::new();
+        let mut last = ReedlineEvent::Enter;
+        while let Some(event) = pasted_event() {
+            let is_after_enter = last == ReedlineEvent::Enter;
+            // The second half of CR LF.
+            if is_after_enter && event == Event::Key(LINE_FEED) {
+                continue;
+            }
+            let Ok(event) = event.try_into() else { continue };
+            if is_after_enter {
+                last = edit(EditCommand::InsertNewline);
+            }
+            actions.push(last);
+            last = self.emacs.parse_event(event);
+        }
+        actions.push(last);
+        ReedlineEvent::Multiple(actions)
     }
 }
 
@@ -63,13 +77,9 @@ impl EditMode for Keys {
     }
 }
 
-/// The second half of CR LF does not count.
-fn key_just_after_enter() -> Option<ReedlineRawEvent> {
-    while event::poll(PASTE_GAP).ok()? {
-        let event = event::read().ok()?;
-        if event != Event::Key(LINE_FEED) {
-            return event.try_into().ok();
-        }
+fn pasted_event() -> Option<Event> {
+    if !event::poll(PASTE_GAP).ok()? {
+        return None;
     }
-    None
+    event::read().ok()
 }
