@@ -11,7 +11,7 @@ use sha2::Sha256;
 pub const HELLO: &str = "_omp-acp/hello";
 pub const PROVE: &str = "_omp-acp/prove";
 /// From the daemon to the shim: something to hand back in [`PROVE`] after a restart.
-pub const MEMO: &str = "_omp-acp/memo";
+pub const SAVE_STATE: &str = "_omp-acp/memo";
 
 pub struct Secret(pub [u8; 32]);
 

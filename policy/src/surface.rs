@@ -28,7 +28,7 @@ pub enum Method {
     Status,
     Threads,
     CancelAny,
-    Drain,
+    HoldPrompts,
     Rejoin,
 }
 
@@ -53,7 +53,7 @@ pub const THREADS: &str = "_omp-acp/threads";
 /// Ends the turn of a thread that the caller need not have open.
 pub const CANCEL: &str = "_omp-acp/cancel";
 /// A restart is coming: new prompts wait, for as long as the caller stays connected.
-pub const DRAIN: &str = "_omp-acp/drain";
+pub const HOLD_PROMPTS: &str = "_omp-acp/drain";
 /// From the daemon to the shim: send no more, and connect to the next daemon.
 pub const RESTART: &str = "_omp-acp/restart";
 /// From the shim after that: its editor still follows this thread.
@@ -81,7 +81,7 @@ pub const TABLE: &[(&str, Entry)] = &[
     (STATUS, Served(Method::Status, Needs::Owner)),
     (THREADS, Served(Method::Threads, Needs::Owner)),
     (CANCEL, Served(Method::CancelAny, Needs::Owner)),
-    (DRAIN, Served(Method::Drain, Needs::Owner)),
+    (HOLD_PROMPTS, Served(Method::HoldPrompts, Needs::Owner)),
     (REJOIN, Served(Method::Rejoin, Needs::Owner)),
     ("session/set_title", Served(Method::SetTitle, Needs::Writer)),
     ("session/delete", Served(Method::Delete, Needs::Writer)),

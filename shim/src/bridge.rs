@@ -287,7 +287,7 @@ fn note(line: &[u8]) -> Recipient {
             note_restart();
             Recipient::Shim
         }
-        Some(proof::MEMO) => {
+        Some(proof::SAVE_STATE) => {
             let params = envelope
                 .params
                 .and_then(|params| serde_json::from_str(params.get()).ok());

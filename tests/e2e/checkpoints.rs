@@ -6,13 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use omp_acp_tests::*;
 
 use crate::conformance::serve;
-use crate::isolation::start_job;
+use crate::isolation::{bash, start_job};
 use crate::permissions::write;
 use crate::read_only::calls;
-
-fn bash(command: &str) -> (&'static str, Value) {
-    ("bash", json!({"command": command}))
-}
 
 pub fn shell(world: &World, line: &str) -> String {
     let mut command = world.command("sh");

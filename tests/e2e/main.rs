@@ -48,9 +48,9 @@ mod sandbox;
 mod sandbox_git;
 mod sandbox_mode;
 #[cfg(target_os = "linux")]
-mod sandbox_network;
+mod sandbox_mounts;
 #[cfg(target_os = "linux")]
-mod sandbox_walls;
+mod sandbox_network;
 mod secrets;
 mod service;
 mod services;

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 
 use omp_acp_tests::*;
 
@@ -22,42 +22,6 @@ fn run(mut command: Command, input: &str) -> [String; 2] {
 
 fn rows(daemon: &Daemon) -> Value {
     serde_json::from_str(&run(daemon.command(&["threads", "--json"]), "")[0]).unwrap()
-}
-
-/// A terminal that says where its cursor is, as the line editor needs. It answers while a test waits on it.
-struct EditingTerminal {
-    terminal: Terminal,
-    answered: usize,
-}
-
-impl EditingTerminal {
-    fn run(command: Command) -> Self {
-        Self {
-            terminal: Terminal::run(command),
-            answered: 0,
-        }
-    }
-
-    #[track_caller]
-    fn sees(&mut self, text: &str) -> &mut Self {
-        eventually(&format!("the terminal shows {text:?}"), || {
-            let shown = self.terminal.shown();
-            let asked = shown.matches("\u{1b}[6n").count();
-            self.terminal.types(&"\u{1b}[40;1R".repeat(asked - self.answered));
-            self.answered = asked;
-            shown.contains(text).then_some(())
-        });
-        self
-    }
-
-    fn types(&mut self, keys: &str) -> &mut Self {
-        self.terminal.types(keys);
-        self
-    }
-
-    fn exit(&mut self) -> ExitStatus {
-        self.terminal.exit()
-    }
 }
 
 #[test]
@@ -229,13 +193,13 @@ fn a_turn_with_no_editor_says_that_it_waits_and_attach_sees_it_through() {
     assert_has!(run(daemon.command(&["status"]), "")[0], "s for: Write notes.txt");
 
     assert!(
-        EditingTerminal::run(daemon.command(&["attach"]))
+        Terminal::run(daemon.command(&["attach"]))
             .sees("Allow?")
             .types("\u{3}")
             .exit()
             .success()
     );
-    let mut terminal = EditingTerminal::run(daemon.command(&["attach", &thread[..20]]));
+    let mut terminal = Terminal::run(daemon.command(&["attach", &thread[..20]]));
     terminal
         .sees("> ")
         .sees("EDIT")
@@ -247,7 +211,7 @@ fn a_turn_with_no_editor_says_that_it_waits_and_attach_sees_it_through() {
     assert!(
         !["\u{1b}]", "\u{7}", "\u{1b}[2J", "\u{9b}"]
             .iter()
-            .any(|sequence| terminal.terminal.shown().contains(sequence))
+            .any(|sequence| terminal.shown().contains(sequence))
     );
     assert!(terminal.types("SLOW\r").sees("begun").types("\u{4}").exit().success());
     gate.open();
@@ -273,7 +237,7 @@ fn cancel_ends_a_turn_and_then_a_job_and_a_question_that_another_answers_is_clos
         ],
     );
     let turn = editor.start(&thread, "run");
-    let (asked, mut terminal) = (editor.asked(), EditingTerminal::run(daemon.command(&["attach"])));
+    let (asked, mut terminal) = (editor.asked(), Terminal::run(daemon.command(&["attach"])));
     terminal.sees("Allow?");
     asked.choose("allow_once");
     terminal.sees("closed").sees("begun");
@@ -333,7 +297,7 @@ fn attach_finds_the_projects_thread_shows_failures_answers_commands_takes_a_past
     }
     assert_eq!(run(from("..", &["threads"]), "")[0], "");
 
-    let mut terminal = EditingTerminal::run(from("sub", &["attach"]));
+    let mut terminal = Terminal::run(from("sub", &["attach"]));
     terminal.sees("  failed").sees("\u{1b}[?2004h");
     terminal.types("/help\r").sees("/cancel  End").sees("/undo  ");
     terminal.types("/mode\r").sees("mode: auto. The choices");
@@ -380,9 +344,9 @@ fn attach_sees_a_piped_prompt_to_its_end() {
 }
 
 /// `attach` on a thread that has had one turn.
-fn attached(daemon: &Daemon) -> EditingTerminal {
+fn attached(daemon: &Daemon) -> Terminal {
     run(daemon.command(&["ask", "opening"]), "");
-    let mut terminal = EditingTerminal::run(daemon.command(&["attach"]));
+    let mut terminal = Terminal::run(daemon.command(&["attach"]));
     terminal.sees("opening");
     terminal
 }
@@ -418,14 +382,14 @@ fn a_prompt_in_attach_is_edited_as_in_a_shell() {
     world.model.on("LONG", [Reply::text("ALL-OF-IT")]);
     terminal.types(&unmarked).sees("ALL-OF-IT");
     assert_has!(world.last_request(), unmarked.trim().replace('\r', "\\n"));
-    let shown = terminal.terminal.shown();
+    let shown = terminal.shown();
     let is_joined = |line: &str| line.contains("THE-ANSWER") && line.contains("ALL-OF-IT");
     assert!(!shown.lines().any(is_joined), "an answer starts on a line of its own");
 
     terminal
         .types("\u{1b}[200~a\u{7}\u{9b}\u{202e}PASTED\u{1b}[201~")
         .sees("PASTED");
-    assert!(!terminal.terminal.shown().contains(['\u{7}', '\u{9b}', '\u{202e}']));
+    assert!(!terminal.shown().contains(['\u{7}', '\u{9b}', '\u{202e}']));
     assert!(terminal.types("\u{3}").exit().success());
 }
 
@@ -450,7 +414,7 @@ fn attach_reads_plain_lines_on_a_terminal_that_does_not_say_where_its_cursor_is(
     let world = World::new();
     let daemon = world.daemon(&[]);
     run(daemon.command(&["ask", "opening"]), "");
-    let mut terminal = Terminal::run(daemon.command(&["attach"]));
+    let mut terminal = Terminal::run_mute(daemon.command(&["attach"]));
     terminal.sees("opening").types("/help\r").sees("/cancel  End");
     assert!(terminal.types("\u{4}").exit().success());
 }

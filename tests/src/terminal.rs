@@ -11,6 +11,8 @@ use rustix::termios::{Winsize, tcsetwinsize};
 
 use crate::eventually;
 
+const CURSOR_QUESTION: &[u8] = b"\x1b[6n";
+
 pub struct Terminal {
     process: Child,
     keyboard: File,
@@ -18,7 +20,16 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn run(mut command: Command) -> Self {
+    pub fn run(command: Command) -> Self {
+        Self::start(command, "\u{1b}[40;1R")
+    }
+
+    /// One that never says where its cursor is.
+    pub fn run_mute(command: Command) -> Self {
+        Self::start(command, "")
+    }
+
+    fn start(mut command: Command, cursor_report: &'static str) -> Self {
         let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&master).and_then(|()| pty::unlockpt(&master)).unwrap();
@@ -59,7 +70,13 @@ impl Terminal {
         );
         std::thread::spawn(move || {
             while let Ok(length @ 1..) = screen.read(&mut piece) {
-                shown.lock().unwrap().extend(&piece[..length]);
+                let mut shown = shown.lock().unwrap();
+                let start = shown.len().saturating_sub(CURSOR_QUESTION.len() - 1);
+                shown.extend(&piece[..length]);
+                let windows = shown[start..].windows(CURSOR_QUESTION.len());
+                let asked = windows.filter(|window| *window == CURSOR_QUESTION).count();
+                drop(shown);
+                let _ = screen.write_all(cursor_report.repeat(asked).as_bytes());
             }
         });
         terminal

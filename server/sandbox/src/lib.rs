@@ -23,7 +23,6 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
 
-pub use self::SandboxSpec as Site;
 pub use self::command_sandbox::CommandSandbox;
 pub use self::machine::Machine;
 

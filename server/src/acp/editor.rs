@@ -36,7 +36,7 @@ impl EditorLink {
     /// Has the shim keep the state for the next daemon. With `None` it forgets the key.
     pub fn save_in_shim(&self, key: &str, state: Option<&SavedState>) {
         if self.peer == Peer::Owner {
-            self.notify(proof::MEMO, json!({"key": key, "memo": state}));
+            self.notify(proof::SAVE_STATE, json!({"key": key, "memo": state}));
         }
     }
 

@@ -138,7 +138,7 @@ impl ServedRequest {
                 self.position = None;
                 encode(thread.interrupt().await?)
             }
-            Method::Drain => {
+            Method::HoldPrompts => {
                 let announcement = RestartAnnouncement::new(self.threads().clone());
                 self.connection.threads.locked().restart = Some(announcement);
                 encode(Map::new())

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::store::trust::in_repository;
+use omp_acp_base::repository::{in_main_checkout, top_of};
 use omp_acp_policy::confinement::Files;
+use omp_acp_policy::trust::is_too_broad;
 
 /// Where a thread is, seen from the command's directory. The nearest comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,13 +17,13 @@ pub enum Distance {
 
 pub struct CurrentProject {
     here: PathBuf,
-    home: Option<PathBuf>,
+    home: PathBuf,
 }
 
 impl CurrentProject {
     /// `here` is a real path.
     pub fn around(here: PathBuf, disk: Disk) -> Self {
-        let home = etcetera::home_dir().ok().and_then(|home| disk.canonical(&home));
+        let home = disk.resolve(&etcetera::home_dir().unwrap_or("/".into()));
         Self { here, home }
     }
 
@@ -32,27 +33,15 @@ impl CurrentProject {
         if directory == self.here {
             return Some(Distance::SameDirectory);
         }
-        let Some(ours) = self.checkout(&self.here, disk) else {
-            let is_around_us = self.here.starts_with(&directory) && !self.holds_every_project(&directory);
+        let Some(ours) = top_of(&self.here, &self.home, disk) else {
+            let is_around_us = self.here.starts_with(&directory) && !is_too_broad(&directory, &self.home);
             return is_around_us.then_some(Distance::SameCheckout);
         };
-        let theirs = self.checkout(&directory, disk)?;
+        let theirs = top_of(&directory, &self.home, disk)?;
         if theirs == ours {
             return Some(Distance::SameCheckout);
         }
-        let main_checkout = |top: &Path| in_repository(top, disk).unwrap_or_else(|| top.to_owned());
+        let main_checkout = |top: &Path| in_main_checkout(top, disk).unwrap_or_else(|| top.to_owned());
         (main_checkout(theirs) == main_checkout(ours)).then_some(Distance::OtherWorktree)
-    }
-
-    fn checkout<'a>(&self, directory: &'a Path, disk: Disk) -> Option<&'a Path> {
-        directory
-            .ancestors()
-            .take_while(|folder| !self.holds_every_project(folder))
-            .find(|folder| disk.exists(&folder.join(".git")))
-    }
-
-    /// The home directory is no project, even if it is a repository of dotfiles.
-    fn holds_every_project(&self, folder: &Path) -> bool {
-        folder.parent().is_none() || self.home.as_ref().is_some_and(|home| home.starts_with(folder))
     }
 }

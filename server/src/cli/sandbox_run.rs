@@ -16,7 +16,7 @@ use omp_acp_policy::directory;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
-use omp_acp_sandbox::{Allowances, CommandSandbox, Machine, Program, Site, User, proof};
+use omp_acp_sandbox::{Allowances, CommandSandbox, Machine, Program, SandboxSpec, User, proof};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -73,7 +73,7 @@ fn run_and_wait(arguments: Arguments, disk: Disk) -> Exit {
     };
     proof::run(&machine.store, disk)?;
 
-    let site = Site {
+    let spec = SandboxSpec {
         directories: vec![cwd.clone()],
         environment: Arc::new(environment),
         agents_files: Vec::new(),
@@ -85,7 +85,7 @@ fn run_and_wait(arguments: Arguments, disk: Disk) -> Exit {
         cwd,
         variables: BTreeMap::new(),
     };
-    let mut sandbox = CommandSandbox::make(&machine, &site, Arc::new(Terminal), disk)?;
+    let mut sandbox = CommandSandbox::make(&machine, &spec, Arc::new(Terminal), disk)?;
     let code = run_inside(&mut sandbox, program, disk);
     for note in sandbox.end(disk) {
         Terminal.tell(note);

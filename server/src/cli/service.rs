@@ -136,7 +136,7 @@ async fn when_turns_are_done(
     let mut restarted = None;
     let waited = client::with_daemon(transport, "service", async |daemon, _| {
         // A daemon of an earlier release cannot hold prompts back, but its turns are still waited for.
-        let _ = daemon.ask::<Value>(surface::DRAIN, Map::new()).await;
+        let _ = daemon.ask::<Value>(surface::HOLD_PROMPTS, Map::new()).await;
         let mut told = String::new();
         loop {
             let Status { threads, .. } = daemon.ask(surface::STATUS, Map::new()).await?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use omp_acp_base::disk::Disk;
+use omp_acp_base::repository::in_main_checkout;
 use omp_acp_base::store::{self, Store};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
@@ -60,7 +61,7 @@ fn trust(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
 fn forget(store: &Store, folder: &Path, home: &Path, disk: Disk) -> Exit {
     let folders = store::trust::set(store, folder, None, home, disk)?;
     store.drop_threads_trust(folder, disk)?;
-    let repository = store::trust::in_repository(folder, disk);
+    let repository = in_main_checkout(folder, disk);
     let covering = folders
         .covering(folder)
         .or_else(|| folders.covering(repository.as_ref()?));

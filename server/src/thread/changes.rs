@@ -17,7 +17,7 @@ const PROMPT_CHARACTERS: usize = 200;
 
 /// How many files have changed, in words.
 pub fn count_files(changes: &NetChanges) -> String {
-    match changes.paths.values().filter(|net| net.is_file()).count() {
+    match changes.files().count() {
         0 => "no files".to_owned(),
         1 => "1 file".to_owned(),
         count => format!("{count} files"),
@@ -83,7 +83,7 @@ pub async fn end(thread: &Thread, turn: TurnId) {
     host.tasks
         .spawn(blocking(move |disk| checkpoint::prune(&store, &ledger, disk)));
 
-    if changes.paths.values().any(|net| net.is_file() && net.is_by_command) {
+    if changes.files().any(|(_, net)| net.is_by_command) {
         let count = count_files(&changes);
         let line = format!("\n\nThis turn changed {count}. `/diff` shows how, and `/undo` takes it back.\n");
         thread.show(Event::Text(line));

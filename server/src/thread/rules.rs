@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::store::trust::in_repository;
+use omp_acp_base::repository::in_main_checkout;
 use omp_acp_base::store::{Store, project_rules};
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::rule::Rule;
@@ -34,7 +34,7 @@ impl StoredRules {
         if let Some(record) = store.record(thread, disk) {
             stored.of_thread = record.rules;
         }
-        let Some(project) = Project::of(cwd, in_repository(cwd, disk).as_deref(), home) else {
+        let Some(project) = Project::of(cwd, in_main_checkout(cwd, disk).as_deref(), home) else {
             return stored;
         };
         match project_rules::read(store, &project, disk) {

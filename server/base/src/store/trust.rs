@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Store, versioned, write_whole};
 use crate::disk::{Disk, about};
-pub use crate::repository::in_main_checkout as in_repository;
+use crate::repository;
 
 const VERSION: u32 = 1;
 
@@ -67,6 +67,6 @@ pub fn set(store: &Store, folder: &Path, trusted: Option<bool>, home: &Path, dis
 pub fn decide(store: &Store, cwd: &Path, thread: Option<&str>, disk: Disk) -> Trust {
     let answer = thread.and_then(|thread| store.record(thread, disk)?.trust);
     let folders = folders(store, disk).unwrap_or_default();
-    let in_main_checkout = in_repository(cwd, disk);
+    let in_main_checkout = repository::in_main_checkout(cwd, disk);
     folders.decide(cwd, in_main_checkout.as_deref(), answer.as_ref())
 }

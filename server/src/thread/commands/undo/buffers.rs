@@ -26,7 +26,7 @@ pub async fn read(changes: &NetChanges, context: &CommandContext<'_>) -> Buffers
         return buffers;
     }
     // The editor is asked about a limited number, and first about those that it has shown.
-    let mut files: Vec<_> = changes.paths.iter().filter(|(_, net)| net.is_file()).collect();
+    let mut files: Vec<_> = changes.files().collect();
     files.sort_by_key(|(_, net)| net.is_by_command);
     for (path, net) in files.into_iter().take(limits::UNDO_BUFFERS) {
         if !is_text_file(path).await {
