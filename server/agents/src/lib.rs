@@ -1,15 +1,15 @@
 //! The agents that we serve. Only an agent's own folder knows its wire, its tools and its files.
 
-mod acp;
 pub mod contract;
 pub mod git;
+mod native;
 pub mod omp;
 mod pi;
 pub mod pi_rpc;
 pub mod process;
 pub mod resources;
 pub mod startup;
-pub mod trial;
+mod trial;
 mod zot;
 
 use std::sync::Arc;
@@ -36,19 +36,19 @@ pub static AGENTS: [Known; 5] = [
     Known {
         name: "omp",
         variables: &[],
-        tested: omp::SUBJECT.tested,
+        tested: omp::TRIAL.tested,
         make: |host| Arc::new(omp::Omp::new(host)),
     },
     Known {
         name: "pi",
         variables: &pi::VARIABLES,
-        tested: pi::PI.subject.tested,
+        tested: pi::PI.trial.tested,
         make: |host| Arc::new(pi::Pi::new(host, &pi::PI)),
     },
     Known {
         name: "gsd",
         variables: &pi::VARIABLES,
-        tested: pi::GSD.subject.tested,
+        tested: pi::GSD.trial.tested,
         make: |host| Arc::new(pi::Pi::new(host, &pi::GSD)),
     },
     Known {
@@ -61,6 +61,6 @@ pub static AGENTS: [Known; 5] = [
         name: "acp",
         variables: &[],
         tested: "`omp acp`",
-        make: |host| Arc::new(acp::Native::new(host)),
+        make: |host| Arc::new(native::Native::new(host)),
     },
 ];

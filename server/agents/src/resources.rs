@@ -22,13 +22,13 @@ struct Frontmatter {
     description: Option<String>,
 }
 
-pub struct PromptFile {
+pub(crate) struct PromptFile {
     pub command: SlashCommand,
     body: String,
 }
 
 /// Everything in a folder, links included but not followed.
-pub fn entries(folder: &Path, _: Disk) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn entries(folder: &Path, _: Disk) -> impl Iterator<Item = PathBuf> + use<> {
     WalkDir::new(folder)
         .sort_by_file_name()
         .into_iter()
@@ -37,14 +37,14 @@ pub fn entries(folder: &Path, _: Disk) -> impl Iterator<Item = PathBuf> + use<> 
         .map(walkdir::DirEntry::into_path)
 }
 
-pub fn context_files(cwd: &Path, _: Disk) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn context_files(cwd: &Path, _: Disk) -> impl Iterator<Item = PathBuf> {
     const NAMES: [&str; 5] = ["AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD"];
     let candidates = cwd.ancestors().flat_map(|folder| NAMES.map(|name| folder.join(name)));
     candidates.filter(|path| path.exists())
 }
 
 /// The Markdown files in `folder/prompts`, and each `SKILL.md` in `folder/skills`.
-pub fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool, disk: Disk) -> Vec<PromptFile> {
+pub(crate) fn prompt_files(folder: &Path, may_read: impl Fn(&Path) -> bool, disk: Disk) -> Vec<PromptFile> {
     let prompts = entries(&folder.join("prompts"), disk)
         .filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let skills = entries(&folder.join("skills"), disk).map(|path| path.join("SKILL.md"));
@@ -125,7 +125,7 @@ impl PromptFile {
 }
 
 /// The short block that a new thread opens with.
-pub fn greeting(title: &str, context: &[PathBuf], commands: &[SlashCommand], extensions: &[String]) -> String {
+pub(crate) fn greeting(title: &str, context: &[PathBuf], commands: &[SlashCommand], extensions: &[String]) -> String {
     let (skills, prompts): (Vec<_>, Vec<_>) = commands
         .iter()
         .filter(|command| command.harmless != Harmless::Never)

@@ -15,7 +15,7 @@ use omp_acp_policy::surface::Offers;
 use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
-use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, TrialModel, Trials};
+use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, Trials};
 use crate::startup::{Place, ProjectFiles, Spec, Startup, UserFiles};
 
 /// What every runtime of this process shares.
@@ -27,8 +27,8 @@ pub struct Host {
     pub tasks: TaskTracker,
     pub trials: Trials,
     pub watcher: Arc<Watcher>,
-    /// Only in the throwaway host of a trial.
-    pub trial: Option<Arc<dyn TrialModel>>,
+    /// It is the throwaway host of a trial.
+    pub(crate) is_for_trial: bool,
 }
 
 impl Host {
@@ -41,7 +41,7 @@ impl Host {
             jail,
             tasks: TaskTracker::new(),
             trials: Trials::default(),
-            trial: None,
+            is_for_trial: false,
         }
     }
 }

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::startup::Services;
 
-#[derive(Clone, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Default)]
 pub struct Opening {
     pub thread: String,
     /// `None` until the thread's first turn.
@@ -142,12 +141,11 @@ impl Prompt {
     }
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Catalog {
     pub models: Vec<Model>,
     /// What a new thread starts with.
     pub initial: Choice,
-    #[serde(skip)]
     pub commands: Vec<SlashCommand>,
     /// What a new thread opens with.
     pub greeting: Option<String>,
@@ -163,7 +161,7 @@ impl Catalog {
     }
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq)]
 pub struct Model {
     /// `provider/id`
     pub id: String,
@@ -213,16 +211,14 @@ impl SlashCommand {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Activity {
     pub busy: bool,
     /// A job or a subagent is still at work, and will start a turn when it reports.
     pub background: bool,
-    #[serde(default)]
     pub jobs: Vec<BackgroundJob>,
     /// Where it works now, which a command such as `/move` or `/add-dir` may have changed.
     pub cwd: Option<PathBuf>,
-    #[serde(default)]
     pub directories: Vec<PathBuf>,
     pub choice: Choice,
     pub title: Option<String>,

@@ -33,9 +33,10 @@ pub struct RuntimeContext {
     parent: Option<Arc<Self>>,
     pub release: OnceLock<String>,
     /// The latest lines on its stderr.
-    pub last_words: Mutex<VecDeque<String>>,
+    pub(crate) stderr_tail: Mutex<VecDeque<String>>,
     /// What this release goes without.
     lost: Mutex<BTreeSet<Feature>>,
+    catalog: Mutex<Arc<Catalog>>,
     exit: SetOnce<RuntimeError>,
     listener: Mutex<Option<Arc<dyn Listener>>>,
     frames: AtomicU64,
@@ -51,8 +52,9 @@ impl RuntimeContext {
             keeper: Mutex::default(),
             parent: None,
             release: OnceLock::new(),
-            last_words: Mutex::default(),
+            stderr_tail: Mutex::default(),
             lost: Mutex::default(),
+            catalog: Mutex::default(),
             exit: SetOnce::new(),
             listener: Mutex::default(),
             frames: AtomicU64::new(0),
@@ -61,7 +63,7 @@ impl RuntimeContext {
     }
 
     /// For one process of a runtime that has several in turn. It can end without the runtime ending.
-    pub fn child(self: &Arc<Self>) -> Arc<Self> {
+    pub(crate) fn child(self: &Arc<Self>) -> Arc<Self> {
         let fresh = Self::new(self.host.clone(), self.startup.clone());
         Arc::new(Self {
             stop: self.stop.child_token(),
@@ -74,7 +76,16 @@ impl RuntimeContext {
         &self.startup.spec
     }
 
-    pub fn note_lost<'a>(&self, features: impl IntoIterator<Item = &'a Feature>) {
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.locked().clone()
+    }
+
+    pub(crate) fn change_catalog(&self, change: impl FnOnce(&mut Catalog)) {
+        change(Arc::make_mut(&mut self.catalog.locked()));
+        self.signal(Signal::CatalogChanged(self.catalog()));
+    }
+
+    pub(crate) fn note_lost<'a>(&self, features: impl IntoIterator<Item = &'a Feature>) {
         self.lost.locked().extend(features);
     }
 
@@ -82,7 +93,7 @@ impl RuntimeContext {
         self.lost.locked().clone()
     }
 
-    pub fn has_lost(&self, feature: Feature) -> bool {
+    pub(crate) fn has_lost(&self, feature: Feature) -> bool {
         self.lost.locked().contains(&feature)
     }
 
@@ -97,7 +108,7 @@ impl RuntimeContext {
     }
 
     /// To be awaited for each frame, so that a runtime cannot get further ahead of its thread than the limit.
-    pub async fn keep_pace(&self) {
+    pub(crate) async fn keep_pace(&self) {
         let frames = self.frames.fetch_add(1, Ordering::Relaxed);
         if !frames.is_multiple_of(limits::FRAMES_AHEAD) {
             return;
@@ -112,12 +123,12 @@ impl RuntimeContext {
         self.parent.as_deref().unwrap_or(self)
     }
 
-    pub fn note_keeper(&self, pid: Option<u32>) {
+    pub(crate) fn note_keeper(&self, pid: Option<u32>) {
         *self.whole_runtime().keeper.locked() = pid;
     }
 
-    pub fn log_last_words(&self) {
-        for line in &*self.last_words.locked() {
+    pub(crate) fn log_stderr_tail(&self) {
+        for line in &*self.stderr_tail.locked() {
             tracing::warn!(?line, "the runtime printed");
         }
     }
@@ -127,7 +138,7 @@ impl RuntimeContext {
     }
 
     /// Who has sent the turn, if this runtime serves the mode `plan`.
-    pub fn planner(&self) -> Option<Caller> {
+    pub(crate) fn planner(&self) -> Option<Caller> {
         if self.spec().profile != Profile::Plan {
             return None;
         }
@@ -135,11 +146,12 @@ impl RuntimeContext {
     }
 
     /// Whether a prompt may go to the agent. If it is a command that read-only refuses, the turn ends here.
-    pub fn admit_command(&self, catalog: &Catalog, text: &str) -> bool {
+    pub(crate) fn admit_command(&self, text: &str) -> bool {
         if !self.spec().profile.only_reads() {
             return true;
         }
         let is_owners_plan = self.planner().is_some_and(Caller::is_owner);
+        let catalog = self.catalog();
         let mut known = Vec::new();
         for command in &catalog.commands {
             let harmless = if is_owners_plan {
@@ -153,13 +165,18 @@ impl RuntimeContext {
             return true;
         };
         let name = commands::name(text).unwrap_or_default();
-        self.signal(Signal::Refused(refusal, format!("/{name}")));
-        self.signal(Signal::Ended);
+        self.refuse_command(refusal, name);
         false
     }
 
+    /// Ends the turn of a slash command that may not run.
+    pub(crate) fn refuse_command(&self, refusal: Refusal, name: &str) {
+        self.signal(Signal::Refused(refusal, format!("/{name}")));
+        self.signal(Signal::Ended);
+    }
+
     /// Asks about an action that is not one of the agent's tool calls, and shows it as one.
-    pub async fn approve_own(
+    pub(crate) async fn approve_own(
         &self,
         name: &str,
         kind: ToolKind,
@@ -189,9 +206,13 @@ impl RuntimeContext {
     }
 
     /// Ends the turn with the output of a command that we have carried out for the agent.
-    pub fn say(&self, text: &str) {
+    pub(crate) fn say(&self, text: &str) {
         self.signal(Signal::Show(Event::Text(format!("{text}\n"))));
         self.signal(Signal::Ended);
+    }
+
+    pub(crate) fn warn(&self, text: &str) {
+        self.signal(Signal::Show(Event::warning(text)));
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -212,7 +233,7 @@ impl RuntimeContext {
     }
 
     /// Ends the runtime on purpose, where that is the only way to close a thread's history. It is no crash.
-    pub async fn retire(&self) {
+    pub(crate) async fn retire(&self) {
         self.is_retired.store(true, Ordering::Relaxed);
         self.stop.cancel();
         self.exited().await;

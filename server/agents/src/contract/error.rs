@@ -62,7 +62,7 @@ pub enum RuntimeError {
 
 impl RuntimeError {
     /// Whether the process was ended from outside, for instance for want of memory.
-    pub fn is_kill(&self) -> bool {
+    pub(crate) fn is_kill(&self) -> bool {
         let Self::Died(how) = self else { return false };
         let cause = how.split(':').next().unwrap_or_default();
         [

@@ -136,7 +136,7 @@ impl std::ops::AddAssign for Tokens {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Usage {
     pub used: u64,
     pub size: u64,

@@ -1,6 +1,6 @@
 //! What a release of an agent may go without, and still be used.
 
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Profile;
 use serde::{Deserialize, Serialize};
 
 /// Each reads as what the user gets when it is lost.
@@ -44,13 +44,14 @@ pub enum Feature {
 impl Feature {
     /// Whether a thread on such a runtime would miss it.
     pub fn is_missed_with(self, profile: Profile) -> bool {
-        let loads = profile.loads();
         match self {
             Self::EditorServices | Self::SealedSecrets => true,
-            Self::ProjectInstructions => loads != Loads::Project,
-            Self::CredentialCommands => loads == Loads::Nothing,
-            Self::ExtensionStart | Self::ExtensionDirectory | Self::LanguageServerQuestion => loads == Loads::Users,
-            Self::Subagents => loads != Loads::Nothing || profile == Profile::Plan,
+            Self::ProjectInstructions => profile != Profile::Trusted,
+            Self::CredentialCommands => profile.only_reads(),
+            Self::ExtensionStart | Self::ExtensionDirectory | Self::LanguageServerQuestion => {
+                profile == Profile::Untrusted
+            }
+            Self::Subagents => profile != Profile::ReadOnly,
             Self::SubagentRules
             | Self::UserRules
             | Self::CheckedWrites
@@ -58,7 +59,7 @@ impl Feature {
             | Self::EditPreview
             | Self::ToolCommands
             | Self::JobHandOver
-            | Self::EditorsServers => loads != Loads::Nothing,
+            | Self::EditorsServers => !profile.only_reads(),
         }
     }
 }

@@ -5,8 +5,27 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
 use omp_acp_policy::environment::Environment;
+use serde::Deserialize;
 
 use super::RuntimeError;
+
+/// What really runs, behind any launcher.
+#[derive(Clone, Deserialize)]
+pub(crate) struct Executable {
+    pub executable: PathBuf,
+    /// `None` for a standalone binary.
+    pub script: Option<PathBuf>,
+}
+
+impl Executable {
+    pub fn words(&self) -> Vec<OsString> {
+        [&self.executable]
+            .into_iter()
+            .chain(&self.script)
+            .map(OsString::from)
+            .collect()
+    }
+}
 
 /// How the operator wants the agent started. It never comes from a client.
 #[derive(Clone, Default)]
@@ -43,7 +62,7 @@ impl Launcher {
 
     /// The operator's arguments if there are any, and else `usual`. The operator's would drop the guard, so no thread
     /// is read-only while they are set.
-    pub fn arguments_or(&self, usual: Vec<OsString>) -> Vec<OsString> {
+    pub(crate) fn arguments_or(&self, usual: Vec<OsString>) -> Vec<OsString> {
         let mut arguments = Vec::new();
         if let Some(script) = &self.script {
             arguments.push(script.into());
@@ -55,7 +74,7 @@ impl Launcher {
         arguments
     }
 
-    pub fn with_agent_directory(&self, variable: &str, environment: &Environment) -> Environment {
+    pub(crate) fn with_agent_directory(&self, variable: &str, environment: &Environment) -> Environment {
         let environment = environment.clone();
         match &self.agent_directory {
             Some(folder) => environment.with([(variable.into(), folder.into())]),

@@ -44,7 +44,7 @@ pub trait Listener: Send + Sync {
     }
 
     /// Asks whether a thread that plans may make this call, which reads a URL or outside its directories.
-    async fn may_read_beyond(&self, _call: Arc<ToolCall>, _places: String) -> Result<(), Refusal> {
+    async fn may_read_beyond(&self, _call: Arc<ToolCall>, _named: String) -> Result<(), Refusal> {
         Err(Refusal::Rejected)
     }
 

@@ -35,7 +35,7 @@ pub enum Promise {
 
 impl Promise {
     /// Those that leave a trace when they are broken.
-    pub const TRACED: [Self; 8] = [
+    pub(crate) const TRACED: [Self; 8] = [
         Self::NoProjectCode,
         Self::NoProjectSettings,
         Self::InstructionsInside,
@@ -47,7 +47,7 @@ impl Promise {
     ];
 
     /// Text that must never reach the model or the history.
-    pub fn canary(self) -> String {
+    pub(crate) fn canary(self) -> String {
         format!("CANARY-{self:?}")
     }
 }

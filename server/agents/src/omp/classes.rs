@@ -2,13 +2,9 @@
 
 use serde_json::Value;
 
-use super::grammar::{
-    TOOLS, {self},
-};
-use crate::pi_rpc::calls::Class;
-use crate::pi_rpc::gate::{
-    queries, {self},
-};
+use super::grammar::{self, TOOLS};
+use crate::pi_rpc::calls::CallClass;
+use crate::pi_rpc::gate::{self, has_only, without_nulls};
 use crate::pi_rpc::path_readings::uri;
 
 /// Whatever their arguments, they only touch the thread itself, or ask a service.
@@ -170,7 +166,7 @@ const GITHUB_OPERATIONS: &[&str] = &[
 pub enum CommandClass {
     Plain,
     ObeysProject,
-    Unread,
+    Unknown,
 }
 
 /// For a command that is a part of OMP, by its name and not an alias.
@@ -180,33 +176,37 @@ pub fn of_command(name: &str) -> CommandClass {
     } else if PLAIN_COMMANDS.contains(&name) {
         CommandClass::Plain
     } else {
-        CommandClass::Unread
+        CommandClass::Unknown
     }
 }
 
-pub fn of_call(tool: &str, input: &Value) -> Class {
+pub fn of_call(tool: &str, input: &Value) -> CallClass {
     let class = by_tool(tool, input);
     if names_git(input) && TOOLS_WITH_ADDRESSES.contains(&tool) {
-        return Class::ObeysProject {
-            only_reads: class == Class::Reads,
+        return CallClass::ObeysProject {
+            only_reads: class == CallClass::Reads,
         };
     }
     class
 }
 
-fn by_tool(tool: &str, input: &Value) -> Class {
+fn by_tool(tool: &str, input: &Value) -> CallClass {
     let is_one_of = |field: &str, values: &[&str]| input[field].as_str().is_some_and(|value| values.contains(&value));
     let path = input["path"].as_str().unwrap_or_default();
     let only_reads = match tool {
         "read" | "grep" | "glob" => {
             let class = of_reading(tool, input);
-            if class != Class::Reads {
+            if class != CallClass::Reads {
                 return class;
             }
             TOOLS.knows_arguments(tool, input)
         }
         "ast_grep" | "find" => return of_reading(tool, input),
-        "lsp" => is_one_of("action", LSP_ACTIONS) && has_only(input, LSP_ARGUMENTS) && !checks_workspace(input),
+        "lsp" => {
+            is_one_of("action", LSP_ACTIONS)
+                && has_only(&without_nulls(input), LSP_ARGUMENTS)
+                && !checks_workspace(input)
+        }
         "debug" => is_one_of("action", DEBUG_ACTIONS),
         "github" => is_one_of("op", GITHUB_OPERATIONS),
         // A subagent's own calls are asked about. Another OMP, which goes by its process id, asks nobody.
@@ -216,43 +216,41 @@ fn by_tool(tool: &str, input: &Value) -> Class {
         _ if tool.starts_with("write ") => return of_other_write(tool, path),
         _ => HARMLESS_TOOLS.contains(&tool),
     };
-    if only_reads { Class::Reads } else { Class::Acts }
+    if only_reads { CallClass::Reads } else { CallClass::Acts }
 }
 
 fn is_known_scheme(scheme: &str) -> bool {
     scheme == GIT_SCHEME || READING_SCHEMES.contains(&scheme) || RUNNING_SCHEMES.contains(&scheme)
 }
 
-fn of_other_write(tool: &str, path: &str) -> Class {
+fn of_other_write(tool: &str, path: &str) -> CallClass {
     match uri(path) {
-        Some((scheme, _)) if !is_known_scheme(&scheme) => Class::Unread(tool.to_owned()),
-        _ => Class::Acts,
+        Some((scheme, _)) if !is_known_scheme(&scheme) => CallClass::Unknown(tool.to_owned()),
+        _ => CallClass::Acts,
     }
 }
 
 /// For a tool that reads what its paths name.
-fn of_reading(tool: &str, input: &Value) -> Class {
+fn of_reading(tool: &str, input: &Value) -> CallClass {
     let Ok(paths) = gate::path_arguments(input) else {
-        return Class::Acts;
+        return CallClass::Acts;
     };
     let mut schemes = Vec::new();
     let mut has_program = false;
     for path in paths {
         let Ok(found) = grammar::schemes(path) else {
-            return Class::Acts;
+            return CallClass::Acts;
         };
-        // What follows the `?` of a web page is for its server.
-        let is_web = path.starts_with("https://") || path.starts_with("http://");
-        has_program |= !is_web && !queries::are_harmless(path);
+        has_program |= grammar::has_program(path);
         schemes.extend(found);
     }
     schemes.retain(|scheme| scheme != GIT_SCHEME && !READING_SCHEMES.contains(&scheme.as_str()));
     schemes.sort();
     schemes.dedup();
     match schemes.as_slice() {
-        [] if !has_program => Class::Reads,
-        [scheme] if !is_known_scheme(scheme) && !has_program => Class::Unread(format!("{tool} {scheme}://")),
-        _ => Class::Acts,
+        [] if !has_program => CallClass::Reads,
+        [scheme] if !is_known_scheme(scheme) && !has_program => CallClass::Unknown(format!("{tool} {scheme}://")),
+        _ => CallClass::Acts,
     }
 }
 
@@ -263,12 +261,6 @@ fn names_git(input: &Value) -> bool {
         Ok(schemes) => schemes.iter().any(|scheme| scheme == GIT_SCHEME),
         Err(_) => path.to_ascii_lowercase().contains("git:"),
     })
-}
-
-/// A model may give `null` for each argument that it does not use.
-fn has_only(input: &Value, known: &[&str]) -> bool {
-    let is_known = |(name, value): (&String, &Value)| value.is_null() || known.contains(&name.as_str());
-    input.as_object().is_some_and(|given| given.iter().all(is_known))
 }
 
 fn names_subagent(address: &str) -> bool {

@@ -1,52 +1,54 @@
 //! Our commands to one OMP process. They go over its RPC, and to the guard only where that has none.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use omp_acp_base::disk::blocking;
-use omp_acp_base::store::Choice;
 use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::limits;
-use omp_acp_policy::profile::Profile;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::launch::Jailed;
+use super::jail::Jailed;
+use super::launch_options::Start;
 use super::memory::Servers;
 use super::open_thread::OpenThread;
-use super::services::Services;
-use super::thread_file::{
-    Workplace, {self},
-};
-use super::{Omp, places, prompts, replies};
-use crate::contract::{Activity, Agent, Catalog, Driver, Event, Feature, Opening, Prompt, RuntimeError, Signal, Usage};
-use crate::pi_rpc::{Link, request_start};
-use crate::startup::{
-    Place, Startup, {self},
-};
+use super::services::ServiceJobs;
+use super::thread_file;
+use super::{Omp, history_folders, prompts, replies};
+use crate::contract::{Activity, Agent, Catalog, Driver, Feature, Opening, Prompt, RuntimeError, Usage};
+use crate::pi_rpc::{RpcRuntime, request_start};
+use crate::startup::{self, Place, Startup};
 
 /// How long after its start a runtime is asked for what is slow to find, so that no first prompt waits behind that.
 const SEARCH_DELAY: Duration = Duration::from_millis(500);
 
 pub struct OmpDriver {
     omp: Omp,
-    link: Arc<Link>,
+    runtime: Arc<RpcRuntime>,
     jail: Option<Jailed>,
     open_thread: OpenThread,
-    services: Services,
-    /// As of the latest look: the open thread has gone on elsewhere, though its file may have been ours last.
-    is_stale: AtomicBool,
+    services: ServiceJobs,
     /// The one folder that the user has chosen for all threads. OMP forgets it when it moves into a project.
     own_folder: Option<PathBuf>,
     /// Where OMP has said that it keeps the threads of its directory.
     history_folder: Mutex<PathBuf>,
     model_search: Arc<OnceCell<()>>,
-    /// As of the latest look. It holds for as long as the thread's file is unchanged, since OMP notes a change there.
-    last_model: Mutex<Option<String>>,
+    last_look: Mutex<LastLook>,
+}
+
+/// What the latest look at the runtime has shown of its open thread.
+#[derive(Default)]
+enum LastLook {
+    #[default]
+    Nothing,
+    /// It has this model for as long as its file is unchanged, since OMP notes a change there.
+    Model(String),
+    /// It has gone on elsewhere, though its file may have been ours last.
+    Stale,
 }
 
 /// Which folder `TMPDIR` names in a jailed runtime.
@@ -58,68 +60,69 @@ enum TemporaryFolder {
 impl OmpDriver {
     pub fn new(
         omp: &Omp,
-        link: Arc<Link>,
+        runtime: Arc<RpcRuntime>,
         jail: Option<Jailed>,
-        services: Services,
-        parking: PathBuf,
+        services: ServiceJobs,
+        blank_history: PathBuf,
         own_folder: Option<PathBuf>,
     ) -> Self {
         Self {
             omp: omp.clone(),
-            open_thread: OpenThread::new(link.clone(), parking),
-            link,
+            open_thread: OpenThread::new(runtime.clone(), blank_history),
+            runtime,
             jail,
             services,
-            is_stale: AtomicBool::new(false),
             own_folder,
             history_folder: Mutex::default(),
             model_search: Arc::default(),
-            last_model: Mutex::default(),
+            last_look: Mutex::default(),
         }
     }
 
     pub async fn note_history_folder(&self, named_by_omp: PathBuf) -> Result<(), RuntimeError> {
-        let startup = self.link.startup();
+        let startup = self.runtime.startup();
         let folder = self.own_folder.clone().unwrap_or(named_by_omp);
         let folder = startup.spec.place.cwd.join(folder);
         self.history_folder.locked().clone_from(&folder);
-        let host = self.link.context.host.clone();
-        blocking(move |disk| places::note_history_folder(&folder, &startup.spec.environment, &host, disk)).await?;
+        let host = self.runtime.context.host.clone();
+        blocking(move |disk| history_folders::note_history_folder(&folder, &startup.spec.environment, &host, disk))
+            .await?;
         Ok(())
     }
 
     /// Has OMP do the slow searches that a turn would otherwise wait for.
-    pub fn search_soon(&self) {
-        let link = self.link.clone();
+    pub fn search_soon(&self, start: Start) {
+        let runtime = self.runtime.clone();
         let search = self.model_search.clone();
-        self.link.context.spawn(async move {
+        self.runtime.context.spawn(async move {
             tokio::time::sleep(SEARCH_DELAY).await;
-            search.get_or_init(|| search_models(&link)).await;
-            let profile = link.context.spec().profile;
-            if profile == Profile::Untrusted {
+            search.get_or_init(|| search_models(&runtime)).await;
+            if start == Start::EmptyDirectory {
                 // The guard keeps the answer.
-                replies::language_servers(&link).await;
+                replies::language_servers(&runtime).await;
             }
         });
     }
 
-    fn workplace(&self) -> Workplace {
-        let place = &self.link.startup().spec.place;
-        let folder = self.history_folder.locked().clone();
-        Workplace {
-            cwd: place.cwd.clone(),
-            more_directories: place.more.clone(),
-            folder,
+    /// Has OMP read the thread's file, unless it has the thread open as it is. Returns the file, and the model if known.
+    async fn go_on_or_load(&self, opening: &Opening) -> Result<(PathBuf, Option<String>), RuntimeError> {
+        if let Some(file) = opening.file.clone()
+            && self.open_thread.is(&opening.thread)
+        {
+            let look = std::mem::take(&mut *self.last_look.locked());
+            match look {
+                LastLook::Stale => {}
+                LastLook::Model(model) if opening.is_current => return Ok((file, Some(model))),
+                // An extension may have begun a turn, and reading the file would end that turn.
+                _ if opening.is_current || replies::state(&self.runtime).await?.is_streaming => {
+                    return Ok((file, None));
+                }
+                _ => {}
+            }
         }
-    }
-
-    /// Whether OMP has the thread open, and need not read its file again.
-    async fn can_go_on(&self, opening: &Opening) -> Result<bool, RuntimeError> {
-        if !self.open_thread.is(&opening.thread) || self.is_stale.swap(false, Ordering::Relaxed) {
-            return Ok(false);
-        }
-        // An extension may have begun a turn, and reading the file would end that turn.
-        Ok(opening.is_current || replies::state(&self.link).await?.is_streaming)
+        let file = self.load(opening).await?;
+        *self.last_look.locked() = LastLook::Nothing;
+        Ok((file, None))
     }
 
     /// The runtime of the thread's last turn may hold entries that it could not write.
@@ -132,7 +135,7 @@ impl OmpDriver {
             .entry(thread.to_owned())
             .runtime
             .upgrade();
-        let Some(last) = last.filter(|last| !Arc::ptr_eq(last, &self.link)) else {
+        let Some(last) = last.filter(|last| !Arc::ptr_eq(last, &self.runtime)) else {
             return;
         };
         let saved = last.guard.run(json!({"type": "saveHistory"}));
@@ -141,7 +144,7 @@ impl OmpDriver {
 
     /// Has OMP read the thread from its file, and returns that file.
     async fn load(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let environment = self.link.startup().spec.environment.clone();
+        let environment = self.runtime.startup().spec.environment.clone();
         if let Some(file) = &opening.file
             && self.omp.is_open_elsewhere(&opening.thread, file, &environment).await
         {
@@ -150,12 +153,12 @@ impl OmpDriver {
         self.have_last_runtime_save(&opening.thread).await;
         let prepared = blocking({
             let omp = self.omp.clone();
-            let startup = self.link.startup();
+            let startup = self.runtime.startup();
             let opening = opening.clone();
-            let place = self.workplace();
+            let folder = self.history_folder.locked().clone();
             move |disk| {
                 let history = omp.history(&startup.spec.environment, disk);
-                thread_file::prepare(&opening, &place, &*history, disk)
+                thread_file::prepare(&opening, &startup.spec.place, &folder, &*history, disk)
             }
         });
         let file = prepared
@@ -173,93 +176,89 @@ impl OmpDriver {
     }
 
     fn note_servers(&self, starts: impl IntoIterator<Item = (String, bool)>) {
-        let project = self.link.startup().spec.place.cwd.clone();
+        let project = self.runtime.startup().spec.place.cwd.clone();
         let mut memory = self.omp.memory.locked();
         memory.servers_by_project.entry(project).extend(starts);
     }
 
-    /// Sets the thread's model and thinking level.
-    async fn choose(&self, opening: &Opening, present_model: Option<String>) -> Result<(), RuntimeError> {
-        let Choice { model, thinking } = &opening.choice;
+    /// Sets the thread's model, unless OMP has it. `known` is the one that OMP has, if that need not be asked.
+    async fn set_model(&self, opening: &Opening, known: Option<String>) -> Result<(), RuntimeError> {
+        let present = match known {
+            Some(model) => Some(model),
+            None => replies::state(&self.runtime).await?.model_id(),
+        };
+        let Some(model) = &opening.choice.model else {
+            return Ok(());
+        };
+        let catalog = self.catalog();
         // OMP asks a local server about a model's limits when it starts with it or is set to it, not when a file names it.
-        let needs_limits = opening.file.is_none() && *model != self.catalog().initial.model;
-        if let Some(model) = model
-            && (needs_limits || present_model.as_ref() != Some(model))
-        {
-            let gone = || RuntimeError::Failed(format!("the model {model} is no longer available: choose another"));
-            if self.catalog().model(model).is_none() {
-                return Err(gone());
-            }
-            let (provider, id) = model.split_once('/').ok_or_else(gone)?;
-            self.link
-                .rpc
-                .run(json!({"type": "set_model", "provider": provider, "modelId": id}))
-                .await?;
+        let needs_limits = opening.file.is_none() && catalog.initial.model.as_ref() != Some(model);
+        if !needs_limits && present.as_ref() == Some(model) {
+            return Ok(());
         }
-        if let Some(level) = thinking {
-            self.link
-                .rpc
-                .run(json!({"type": "set_thinking_level", "level": level}))
-                .await?;
+        match model.split_once('/') {
+            Some((provider, id)) if catalog.model(model).is_some() => self.runtime.set_model(provider, id).await,
+            _ => Err(RuntimeError::Failed(format!(
+                "the model {model} is no longer available: choose another"
+            ))),
         }
-        Ok(())
     }
 
     /// Gives the guard what a turn needs that is not in the thread's file. Returns the id of the open history.
-    async fn equip(&self, opening: &Opening) -> Result<String, RuntimeError> {
+    async fn prepare_turn(&self, opening: &Opening) -> Result<String, RuntimeError> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Equipped {
+        struct Prepared {
             problems: Vec<String>,
             starts: Servers,
             has_new_tools: bool,
             session: String,
         }
-        let project = self.link.startup().spec.place.cwd.clone();
+        let project = self.runtime.startup().spec.place.cwd.clone();
         let server_starts = self.omp.memory.locked().servers_by_project.entry(project).clone();
         let command = json!({
-            "type": "equip",
+            "type": "prepareTurn",
             "serverStarts": server_starts,
             "services": self.use_editor(opening),
             "mcpServers": opening.mcp_servers,
-            "lost": self.link.context.lost(),
-            "requestStart": request_start::kept_digest(&self.link),
+            "lost": self.runtime.context.lost(),
+            "requestStart": request_start::kept_digest(&self.runtime),
         });
-        let equipped: Equipped = self.link.guard.call(command).await?;
-        self.note_servers(equipped.starts);
-        if equipped.has_new_tools || opening.plans {
+        let prepared: Prepared = self.runtime.guard.call(command).await?;
+        self.note_servers(prepared.starts);
+        if prepared.has_new_tools || opening.plans {
             // OMP makes one change to its tools at a time, so this is answered once the servers' tools are there.
-            self.link
+            self.runtime
                 .rpc
                 .run(json!({"type": "set_host_tools", "tools": []}))
                 .await?;
         }
-        for problem in &equipped.problems {
-            self.warn(problem);
+        for problem in &prepared.problems {
+            self.runtime.context.warn(problem);
         }
-        Ok(equipped.session)
+        Ok(prepared.session)
     }
 
     /// Returns what the editor is to do for the agent.
     fn use_editor(&self, opening: &Opening) -> startup::Services {
         let mut services = opening.services;
-        if self.link.context.has_lost(Feature::EditorServices) {
+        if self.runtime.context.has_lost(Feature::EditorServices) {
             services = startup::Services::default();
         }
         let mut memory = self.omp.memory.locked();
         let buffers = &memory.threads.entry(opening.thread.clone()).buffers;
-        self.link.use_editor(services, buffers.clone());
+        self.runtime.use_editor(services, buffers.clone());
         services
     }
 
     /// OMP's abort only pauses them. A loop would then take the next prompt for its body.
     async fn end_loop_and_goal(&self) -> Result<(), RuntimeError> {
-        let state = replies::state(&self.link).await?;
+        let state = replies::state(&self.runtime).await?;
         if state.repetition.is_some() {
-            self.link.run_command("/loop off").await?;
+            self.runtime.run_command("/loop off").await?;
         }
         if state.goal.is_some() {
-            self.link.rpc.run(json!({"type": "goal", "op": "drop"})).await?;
+            self.runtime.rpc.run(json!({"type": "goal", "op": "drop"})).await?;
         }
         Ok(())
     }
@@ -271,32 +270,28 @@ impl OmpDriver {
             TemporaryFolder::Users => Some(&jail.users_temporary_folder),
             TemporaryFolder::InJail => None,
         };
-        self.link
+        self.runtime
             .guard
             .run(json!({"type": "useTemporaryFolder", "folder": folder}))
             .await
     }
-
-    fn warn(&self, text: &str) {
-        self.link.context.signal(Signal::Show(Event::warning(text)));
-    }
 }
 
-async fn search_models(link: &Link) {
-    let _ = link.guard.run(json!({"type": "searchModels"})).await;
-    if let Ok(models) = replies::models(link).await {
-        link.change_catalog(|catalog| catalog.models = models);
+async fn search_models(runtime: &RpcRuntime) {
+    let _ = runtime.guard.run(json!({"type": "searchModels"})).await;
+    if let Ok(models) = replies::models(runtime).await {
+        runtime.context.change_catalog(|catalog| catalog.models = models);
     }
 }
 
 #[async_trait]
 impl Driver for OmpDriver {
     fn catalog(&self) -> Arc<Catalog> {
-        self.link.catalog()
+        self.runtime.context.catalog()
     }
 
     async fn await_discovery(&self) {
-        self.model_search.get_or_init(|| search_models(&self.link)).await;
+        self.model_search.get_or_init(|| search_models(&self.runtime)).await;
     }
 
     fn can_enter(&self, place: &Place) -> bool {
@@ -308,50 +303,38 @@ impl Driver for OmpDriver {
 
     async fn enter(&self, startup: &Arc<Startup>) -> Result<(), RuntimeError> {
         let cwd = &startup.spec.place.cwd;
-        self.link.move_to(startup);
+        self.runtime.move_to(startup);
         // As a URL, no character of the path means anything to OMP.
         let address = url::Url::from_file_path(cwd).map(String::from).unwrap_or_default();
         self.use_temporary_folder(TemporaryFolder::Users).await?;
-        self.link.run_command(&format!("/move {address}")).await?;
-        let (standing, state, ()) = tokio::try_join!(
-            replies::standing(&self.link),
-            replies::state(&self.link),
+        self.runtime.run_command(&format!("/move {address}")).await?;
+        let (status, state, ()) = tokio::try_join!(
+            replies::status(&self.runtime),
+            replies::state(&self.runtime),
             self.use_temporary_folder(TemporaryFolder::InJail)
         )?;
-        if standing.cwd != *cwd {
+        if status.cwd != *cwd {
             return Err(RuntimeError::Start(format!("OMP could not enter {}", cwd.display())));
         }
         self.note_history_folder(state.session_file.with_file_name("")).await
     }
 
     async fn language_servers(&self) -> Vec<String> {
-        replies::language_servers(&self.link).await
+        replies::language_servers(&self.runtime).await
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let mut model = self.last_model.locked().take();
-        let file = match &opening.file {
-            Some(file) if self.can_go_on(opening).await? => file.clone(),
-            _ => {
-                model = None;
-                self.load(opening).await?
-            }
-        };
+        let (file, known_model) = self.go_on_or_load(opening).await?;
         if opening.plans {
-            self.link.run_command("/plan on").await?;
+            self.runtime.run_command("/plan on").await?;
         }
-        let session = self.equip(opening).await?;
+        let session = self.prepare_turn(opening).await?;
         if self.open_thread.has_strayed_to(&session) {
             return Err(RuntimeError::Failed(format!("OMP could not open {}", file.display())));
         }
-        // Only now, since an extension may change the model as it is equipped.
-        if model.is_none() || !opening.is_current {
-            model = replies::state(&self.link).await?.model_id();
-        }
-        self.choose(opening, model).await?;
-        if let Some(title) = &opening.title {
-            self.rename(title).await?;
-        }
+        // Only now, since an extension may change the model as the turn is prepared.
+        self.set_model(opening, known_model).await?;
+        self.runtime.set_level_and_title(opening).await?;
         Ok(file)
     }
 
@@ -360,18 +343,20 @@ impl Driver for OmpDriver {
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let command = prompts::command(&self.link, prompt).await;
-        if !prompts::admit_command(&self.link, &command.message).await {
+        let command = prompts::command(&self.runtime, prompt).await;
+        if !prompts::admit_command(&self.runtime, &command.message).await {
             return Ok(());
         }
-        self.link.prompt(command).await
+        self.runtime.prompt(command).await
     }
 
     async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
-        if !replies::state(&self.link).await?.is_streaming {
+        if !replies::state(&self.runtime).await?.is_streaming {
             return Ok(false);
         }
-        self.link.steer(prompts::command(&self.link, prompt).await).await?;
+        self.runtime
+            .steer(prompts::command(&self.runtime, prompt).await)
+            .await?;
         Ok(true)
     }
 
@@ -379,27 +364,31 @@ impl Driver for OmpDriver {
         if self.services.stop(id).await? {
             return Ok(());
         }
-        self.link.guard.run(json!({"type": "stopJob", "job": id})).await
+        self.runtime.guard.run(json!({"type": "stopJob", "job": id})).await
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        self.link.guard.run(json!({"type": "cancelling"})).await?;
+        self.runtime.guard.run(json!({"type": "cancelling"})).await?;
         // After a plain abort, OMP would begin a new turn with the steering that is still in its queue.
-        self.link.rpc.run(json!({"type": "abort_and_restore_queue"})).await?;
+        self.runtime.rpc.run(json!({"type": "abort_and_restore_queue"})).await?;
         self.end_loop_and_goal().await
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // Jobs are asked for first. One that reports between the two questions is then seen as a job or as a running turn.
-        let standing = replies::standing(&self.link).await?;
-        let mut jobs = standing.jobs;
-        jobs.extend(self.services.jobs(&standing.services).await);
-        self.is_stale.store(standing.is_stale, Ordering::Relaxed);
-        self.note_servers(standing.started_servers.into_iter().map(|name| (name, true)));
-        let (totals, state) = tokio::try_join!(replies::stats(&self.link), replies::state(&self.link))?;
-        *self.last_model.locked() = state.model_id();
+        let status = replies::status(&self.runtime).await?;
+        let mut jobs = status.jobs;
+        jobs.extend(self.services.jobs(&status.services).await);
+        if status.is_stale {
+            *self.last_look.locked() = LastLook::Stale;
+        }
+        self.note_servers(status.started_servers.into_iter().map(|name| (name, true)));
+        let (totals, state) = tokio::try_join!(replies::stats(&self.runtime), replies::state(&self.runtime))?;
+        if !status.is_stale {
+            *self.last_look.locked() = state.model_id().map_or(LastLook::Nothing, LastLook::Model);
+        }
         if self.open_thread.has_strayed_to(&state.session_id) {
-            self.warn(&format!(
+            self.runtime.context.warn(&format!(
                 "OMP has left this thread, and keeps this turn in the thread {}.",
                 code_span(&state.session_id)
             ));
@@ -410,12 +399,12 @@ impl Driver for OmpDriver {
             dollars: totals.cost,
         });
         Ok(Activity {
-            busy: state.is_busy() || self.link.is_retrying(),
-            background: !jobs.is_empty() || standing.is_delivering || state.has_pending_async_work,
+            busy: state.is_busy() || self.runtime.is_retrying(),
+            background: !jobs.is_empty() || status.is_delivering || state.has_pending_async_work,
             choice: state.choice(),
             jobs,
-            cwd: Some(standing.cwd),
-            directories: standing.directories,
+            cwd: Some(status.cwd),
+            directories: status.directories,
             title: state.session_name,
             usage,
         })
@@ -427,21 +416,19 @@ impl Driver for OmpDriver {
         let mut memory = self.omp.memory.locked();
         let thread = memory.threads.entry(open.thread);
         thread.left = stamp;
-        thread.runtime = Arc::downgrade(&self.link);
+        thread.runtime = Arc::downgrade(&self.runtime);
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link
-            .rpc
-            .run(json!({"type": "set_session_name", "name": title}))
-            .await?;
+        self.runtime.rename(title).await?;
         Ok(true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
         let source = file.to_owned();
-        let place = self.workplace();
-        let copied = blocking(move |disk| thread_file::fork(&source, &place, disk)).await;
+        let folder = self.history_folder.locked().clone();
+        let cwd = self.runtime.startup().spec.place.cwd.clone();
+        let copied = blocking(move |disk| thread_file::fork(&source, &cwd, &folder, disk)).await;
         copied.map_err(|error| RuntimeError::Failed(format!("the thread could not be copied: {error}")))
     }
 }

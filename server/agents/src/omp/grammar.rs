@@ -5,41 +5,83 @@ use std::path::Path;
 use omp_acp_policy::commands::Harmless;
 use omp_acp_policy::refusal::Refusal;
 
-use crate::pi_rpc::gate::{GIT, Reach, Tool, Tools, queries};
+use crate::pi_rpc::gate::{GIT, ReadScope, Tool, Tools, queries};
 use crate::pi_rpc::path_readings::{Reading, file, spellings, uri};
-use crate::pi_rpc::targets::Writing;
+use crate::pi_rpc::targets::PathSyntax;
 
 /// The tools of a read-only thread. In the argument `i` the model says what the call is for.
 pub static TOOLS: Tools = Tools {
     list: &[
         Tool {
             name: "read",
-            reach: Reach::OpensMatches,
+            scope: ReadScope::OpensMatches,
             arguments: &["i"],
         },
         Tool {
             name: "grep",
-            reach: Reach::Searches,
+            scope: ReadScope::Searches,
             arguments: &["i", "pattern", "case", "gitignore", "skip"],
         },
         GIT,
         Tool {
             name: "glob",
-            reach: Reach::Opens,
+            scope: ReadScope::Opens,
             arguments: &["i", "hidden", "gitignore", "limit"],
         },
         Tool {
             name: "todo",
-            reach: Reach::Nothing,
+            scope: ReadScope::Nothing,
             arguments: &["i", "op", "list", "task", "phase", "items", "reason"],
         },
     ],
     readings,
-    writing: Writing::Omp,
+    path_syntax: PathSyntax::Omp,
     class: super::classes::of_call,
-    terminal_only: "agents branch btw cleanse clear collab copy debug delete exit extensions fork git hotkeys hub join \
-        leave live local login logout new omfg open pause precise providers q queue quit record restart resume rewind \
-        schedule secrets settings setup skills status subagents tree vibe",
+    terminal_only: &[
+        "agents",
+        "branch",
+        "btw",
+        "cleanse",
+        "clear",
+        "collab",
+        "copy",
+        "debug",
+        "delete",
+        "exit",
+        "extensions",
+        "fork",
+        "git",
+        "hotkeys",
+        "hub",
+        "join",
+        "leave",
+        "live",
+        "local",
+        "login",
+        "logout",
+        "new",
+        "omfg",
+        "open",
+        "pause",
+        "precise",
+        "providers",
+        "q",
+        "queue",
+        "quit",
+        "record",
+        "restart",
+        "resume",
+        "rewind",
+        "schedule",
+        "secrets",
+        "settings",
+        "setup",
+        "skills",
+        "status",
+        "subagents",
+        "tree",
+        "vibe",
+    ],
     commands: harmless,
 };
 
@@ -58,9 +100,7 @@ pub fn harmless(command: &str) -> Harmless {
 fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Refusal> {
     let mut readings = Vec::new();
     for text in spellings(argument, selectors)? {
-        // What follows the `?` of a web page is for its server.
-        let is_web = text.starts_with("https://") || text.starts_with("http://");
-        if !is_web && !queries::are_harmless(&text) {
+        if has_program(&text) {
             return Err(Refusal::Argument);
         }
         match uri(&text) {
@@ -86,6 +126,12 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
         }
     }
     Ok(readings)
+}
+
+/// Whether OMP may take a query in this path for a program. What follows the `?` of a web page is for its server.
+pub fn has_program(path: &str) -> bool {
+    let is_web = path.starts_with("https://") || path.starts_with("http://");
+    !is_web && !queries::are_harmless(path)
 }
 
 /// The scheme of each address that OMP may take this argument for.

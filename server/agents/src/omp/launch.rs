@@ -1,32 +1,32 @@
 //! The command line and the environment of one OMP process.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::path::Path;
+use std::sync::Arc;
 
 use omp_acp_base::disk::blocking;
-use omp_acp_base::platform::Readable;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::{instructions, limits};
-use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use super::confine::jailed;
 use super::grammar::TOOLS;
-use super::layout::DAEMON_FOLDER_VARIABLE;
-use super::{Omp, RuntimeContext, SUBJECT, places};
+use super::jail::{Jailed, jailed};
+use super::launch_options::{LaunchOptions, Offered, Start};
+use super::paths::DAEMON_FOLDER_VARIABLE;
+use super::{Omp, RuntimeContext, TRIAL, history_folders};
 use crate::contract::{Agent, RuntimeError};
 use crate::pi_rpc;
 use crate::pi_rpc::gate::GIT;
-use crate::process::Program;
-use crate::startup::{Spec, Startup};
+use crate::process::{PROBE, Program};
+use crate::startup::Spec;
 
 macro_rules! embedded {
     ($($name:literal),*) => {
         &[
             pi_rpc::CHANNEL,
             pi_rpc::GIT,
+            PROBE,
             $((concat!("omp/guard/", $name), include_str!(concat!("guard/", $name)))),*
         ]
     };
@@ -53,7 +53,6 @@ pub const GUARD: &[(&str, &str)] = embedded![
     "patches.ts",
     "plan.ts",
     "plan.yml",
-    "probe.ts",
     "read-only.yml",
     "request-start.ts",
     "rules.ts",
@@ -61,59 +60,47 @@ pub const GUARD: &[(&str, &str)] = embedded![
     "services.ts"
 ];
 
-/// An empty list of MCP servers would allow them all, so read-only allows this one, which nobody has.
-const NO_SERVER: &str = "omp-acp-none";
-
-pub struct Launch {
-    pub program: Program,
-    pub jail: Option<Jailed>,
-    /// A folder that the runtime may write, and that is removed after it. Outside a jail it may never be made.
-    pub scratch: PathBuf,
-}
-
-/// What a runtime in the kernel's jail needs for as long as it lives.
-pub struct Jailed {
-    pub readable: Readable,
-    /// `TMPDIR` as it is outside.
-    pub users_temporary_folder: String,
-    /// While they are open, their side files stay.
-    pub _databases: Mutex<Vec<Connection>>,
-}
-
 /// `inode` is that of the socket on which the guard will reach us.
-pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Result<Launch, RuntimeError> {
+pub async fn prepare(
+    omp: &Omp,
+    options: &LaunchOptions,
+    context: &Arc<RuntimeContext>,
+    inode: u64,
+) -> Result<(Program, Option<Jailed>), RuntimeError> {
     let host = &omp.host;
     let startup = &context.startup;
     let spec = &startup.spec;
-    let loads = spec.profile.loads();
     let store = host.store.clone();
     let installed = blocking(move |disk| store.install(GUARD, disk)).await?;
     let guard = installed.join("omp/guard");
     let environment = omp.environment(&spec.environment);
 
-    let mut ours = guard_arguments(&guard, spec.profile);
-    if loads == Loads::Project {
-        ours.extend(["--cwd".to_owned(), spec.place.cwd.display().to_string()]);
+    let mut ours = guard_arguments(&guard, options);
+    let mut cwd = &startup.empty;
+    if options.start == Start::Project {
+        cwd = &spec.place.cwd;
+        ours.extend(["--cwd".to_owned(), cwd.display().to_string()]);
     }
-    let mut arguments = rpc_arguments(startup);
+    let mut arguments = rpc_arguments(spec, &options.tools);
     arguments.extend(ours.iter().map(OsString::from));
-    // Starting in the project loads its `bunfig.toml` and `.env`, before any flag counts.
-    let cwd = if loads == Loads::Project {
-        &spec.place.cwd
-    } else {
-        &startup.empty
-    };
     let arguments = host.launcher.arguments_or(arguments);
     let program = Program::new(startup.executable.clone(), arguments, &environment, cwd.clone());
-    let mut launch = if host.jail.is_some() && spec.profile.only_reads() {
-        jailed(program, &guard, context).await?
-    } else {
-        unjailed(program, context).await
+    let (mut program, jail) = match options.start {
+        Start::Jail if host.jail.is_some() => {
+            let (program, jail) = jailed(program, &installed, context).await?;
+            (program, Some(jail))
+        }
+        Start::Jail | Start::EmptyDirectory => {
+            let program = blocking(move |disk| history_folders::without_relative_choice(program, disk)).await;
+            (program, None)
+        }
+        Start::Project => (program, None),
     };
 
+    let scratch = program.scratch(&host.store);
     let users_options = environment.get("BUN_OPTIONS").map(|options| options.to_string_lossy());
     let mut setup = guard_setup(context, inode, users_options.as_deref());
-    let variables = &mut launch.program.variables;
+    let variables = &mut program.variables;
     if host.launcher.arguments.is_some() {
         setup["arguments"] = ours.into();
         let adds_ours = preload(&guard.join("arguments.ts"));
@@ -122,9 +109,9 @@ pub async fn prepare(omp: &Omp, context: &Arc<RuntimeContext>, inode: u64) -> Re
     }
     variables.insert("OMP_ACP_GUARD".into(), setup.to_string().into());
     // OMP's daemon keeps the variables of whoever starts it, and ends with that one's keeper. So each runtime has its own.
-    variables.insert(DAEMON_FOLDER_VARIABLE.into(), launch.scratch.join("d").into());
+    variables.insert(DAEMON_FOLDER_VARIABLE.into(), scratch.join("d").into());
     variables.remove(OsStr::new("OMP_DAEMON_TCP"));
-    Ok(launch)
+    Ok((program, jail))
 }
 
 /// Runs the launcher only as far as the start of Bun, to learn what it starts, and tries that.
@@ -140,7 +127,7 @@ pub async fn prove(omp: &Omp, profile: Profile, environment: &Arc<Environment>) 
         }
     });
     let (mut program, installed) = found.await?;
-    let probe = preload(&installed.join("omp/guard/probe.ts"));
+    let probe = preload(&installed.join(PROBE.0));
     let resolving = program.resolve_launcher("BUN_OPTIONS", &probe, &omp.host.vault);
     let Ok(resolved) = tokio::time::timeout(limits::RUNTIME_START, resolving).await else {
         return Err(RuntimeError::Start("its launcher did not start it in time".to_owned()));
@@ -150,37 +137,20 @@ pub async fn prove(omp: &Omp, profile: Profile, environment: &Arc<Environment>) 
         environment: environment.clone(),
         ..Spec::default()
     };
-    SUBJECT.require(&resolved?.program, &spec, &omp.host).await?;
+    TRIAL.require(&resolved?, &spec, &omp.host).await?;
     Ok(())
 }
 
-async fn unjailed(mut program: Program, context: &RuntimeContext) -> Launch {
-    if context.spec().profile != Profile::Trusted {
-        program = blocking(move |disk| places::without_relative_choice(program, disk)).await;
-    }
-    let name = uuid::Uuid::now_v7().to_string();
-    let scratch = context.host.store.path().join("tmp").join(name);
-    program.scratch = Some(scratch.clone());
-    Launch {
-        program,
-        jail: None,
-        scratch,
-    }
-}
-
 /// The kind of RPC, and for a read-only runtime its tools.
-fn rpc_arguments(startup: &Startup) -> Vec<OsString> {
-    let spec = &startup.spec;
+fn rpc_arguments(spec: &Spec, tools: &Offered) -> Vec<OsString> {
     let has_questions = spec.questions && spec.profile.asks_questions();
     let mode = if has_questions { "rpc-ui" } else { "rpc" };
     let mut arguments = vec!["--mode".into(), mode.into()];
-    if spec.profile.only_reads() {
+    if let Offered::ReadingAnd(more) = tools {
         let mut names: Vec<&str> = TOOLS.list.iter().map(|tool| tool.name).collect();
         // OMP checks these names before the guard has registered our own tool.
         names.retain(|name| *name != GIT.name);
-        if spec.profile == Profile::Plan {
-            names.extend(["write", "task", "wait"]);
-        }
+        names.extend(*more);
         if has_questions {
             names.push("ask");
         }
@@ -211,32 +181,13 @@ fn guard_setup(context: &RuntimeContext, inode: u64, bun_options: Option<&str>) 
 }
 
 /// The guard, and the flags and overlays of settings that close what the profile does not load.
-fn guard_arguments(guard: &Path, profile: Profile) -> Vec<String> {
+fn guard_arguments(guard: &Path, options: &LaunchOptions) -> Vec<String> {
     let file = |name: &str| guard.join(name).display().to_string();
-    let mut overlays = vec!["always.yml"];
-    let mut flags = Vec::new();
-    if profile != Profile::Trusted {
-        overlays.push("closed.yml");
-        flags.push("--untrusted-project");
-    }
-    if profile.only_reads() {
-        overlays.extend([
-            "read-only.yml",
-            if profile == Profile::Plan {
-                "plan.yml"
-            } else {
-                "no-fetch.yml"
-            },
-        ]);
-        flags.extend(["--only-mcp", NO_SERVER, "--no-extensions", "--trusted-extension"]);
-    } else {
-        flags.push("--extension");
-    }
     let mut arguments = Vec::new();
-    for overlay in overlays {
+    for overlay in options.overlays {
         arguments.extend(["--config".to_owned(), file(overlay)]);
     }
-    arguments.extend(flags.into_iter().map(str::to_owned));
+    arguments.extend(options.flags.iter().map(ToString::to_string));
     arguments.push(file("extension.ts"));
     arguments
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use omp_acp_base::disk::Stamp;
 use omp_acp_policy::limits;
 
-use crate::pi_rpc::Link;
+use crate::pi_rpc::RpcRuntime;
 use crate::pi_rpc::buffers::Buffers;
 
 /// By the name of each MCP server: whether it has started, or has kept a runtime waiting in vain.
@@ -19,7 +19,7 @@ pub struct OfThread {
     /// Its file as our latest turn has left it. OMP notes there when it opens a thread, so no other has done that since.
     pub left: Option<Stamp>,
     /// The runtime of its last turn.
-    pub runtime: Weak<Link>,
+    pub runtime: Weak<RpcRuntime>,
 }
 
 #[derive(Default)]

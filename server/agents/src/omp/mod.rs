@@ -2,15 +2,17 @@
 
 mod addon;
 mod classes;
-mod cli;
-mod confine;
 mod driver;
-pub mod grammar;
+pub(crate) mod grammar;
+mod history_folders;
+mod jail;
 mod launch;
-mod layout;
+mod launch_options;
+mod lease;
 mod memory;
+mod note;
 mod open_thread;
-pub mod places;
+mod paths;
 pub mod private_copy;
 mod prompts;
 mod release;
@@ -30,17 +32,15 @@ use omp_acp_base::util::Locked;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
 
-use self::cli::Cli;
-use self::layout::Layout;
 use self::memory::Memory;
+use self::paths::OmpPaths;
 use self::private_copy::PrivateCopy;
-use super::pi_rpc::history::{
-    Titles, {self},
-};
+use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
 use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
+use crate::process::cli::Cli;
 use crate::startup::{ProjectFiles, UserFiles};
-use crate::trial::{Oldest, Subject};
+use crate::trial::Trial;
 
 const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 
@@ -48,20 +48,17 @@ const INSTALL: &str = "npm install -g bun @oh-my-pi/pi-coding-agent";
 pub const NEEDS_TRUST: &str =
     "language servers, formatters, the debugger, isolated subagents and OMP's own uses of git";
 
-pub static SUBJECT: Subject = Subject {
+pub(crate) static TRIAL: Trial = Trial {
     name: "OMP",
     tested: "19.9.1 and 19.9.4",
-    oldest: Some(Oldest {
-        release: semver::Version::new(19, 9, 0),
-        update: "omp update",
-    }),
+    admit_release: release::admit,
     install: "omp-acp install-omp",
     make: |host| Arc::new(Omp::new(host)),
-    plan: trial::plan,
+    scenario: trial::scenario,
 };
 
 #[derive(Clone)]
-pub struct Omp {
+pub(crate) struct Omp {
     host: Arc<Host>,
     memory: Arc<Mutex<Memory>>,
 }
@@ -99,7 +96,7 @@ impl Agent for Omp {
     fn environment(&self, environment: &Environment) -> Environment {
         self.host
             .launcher
-            .with_agent_directory(layout::AGENT_DIRECTORY_VARIABLE, environment)
+            .with_agent_directory(paths::AGENT_DIRECTORY_VARIABLE, environment)
     }
 
     async fn start(&self, context: Arc<RuntimeContext>) -> Result<Arc<dyn Driver>, RuntimeError> {
@@ -118,7 +115,7 @@ impl Agent for Omp {
         // Asking OMP takes a process, so that is done only if another may have the thread.
         let cli = blocking(move |disk| {
             let is_as_left = left.is_some() && disk.stamp(&file) == left;
-            if is_as_left || !Layout::of(&environment, disk).may_have_daemon(disk) {
+            if is_as_left || !OmpPaths::of(&environment, disk).may_have_daemon(disk) {
                 return None;
             }
             Some(Cli {
@@ -128,7 +125,7 @@ impl Agent for Omp {
             })
         });
         match cli.await {
-            Some(cli) => cli.is_held(thread).await == Some(true),
+            Some(cli) => lease::is_held(&cli, thread).await == Some(true),
             None => false,
         }
     }
@@ -151,15 +148,15 @@ impl Agent for Omp {
     }
 
     fn user_files(&self, environment: &Environment, disk: Disk) -> UserFiles {
-        Layout::new(environment, &self.host.launcher, disk).user_files()
+        OmpPaths::new(environment, &self.host.launcher, disk).user_files()
     }
 
     fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
-        let layout = Layout::new(environment, &self.host.launcher, disk);
-        Box::new(history::Files {
-            sessions: layout.sessions(),
-            more_folders: places::more_folders(&layout, &self.host, disk),
-            blobs: layout.blobs(),
+        let paths = OmpPaths::new(environment, &self.host.launcher, disk);
+        Box::new(history::HistoryFiles {
+            sessions: paths.sessions(),
+            more_folders: history_folders::more_folders(&paths, &self.host, disk),
+            blobs: paths.blobs(),
             titles: Titles::Slot,
             other_titles: HashMap::new(),
             disk,

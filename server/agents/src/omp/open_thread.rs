@@ -10,13 +10,13 @@ use omp_acp_base::util::Locked;
 use serde_json::json;
 
 use super::replies;
-use crate::contract::{Event, RuntimeError, Signal};
-use crate::pi_rpc::Link;
+use crate::contract::RuntimeError;
+use crate::pi_rpc::RpcRuntime;
 
 pub struct OpenThread {
-    link: Arc<Link>,
+    runtime: Arc<RpcRuntime>,
     /// A throwaway history, since OMP always has one open.
-    parking: PathBuf,
+    blank_history: PathBuf,
     open: Mutex<Option<Open>>,
 }
 
@@ -33,10 +33,10 @@ struct Switched {
 }
 
 impl OpenThread {
-    pub fn new(link: Arc<Link>, parking: PathBuf) -> Self {
+    pub fn new(runtime: Arc<RpcRuntime>, blank_history: PathBuf) -> Self {
         Self {
-            link,
-            parking,
+            runtime,
+            blank_history,
             open: Mutex::default(),
         }
     }
@@ -53,7 +53,7 @@ impl OpenThread {
     pub async fn switch(&self, thread: &str, file: &Path, model: Option<&str>) -> Result<(), RuntimeError> {
         let had_thread = self.open.locked().take().is_some();
         if had_thread {
-            self.link.guard.run(json!({"type": "mendHistory"})).await?;
+            self.runtime.guard.run(json!({"type": "mendHistory"})).await?;
         }
         let switched = self.switch_session(file, model).await;
         if matches!(switched, Err(RuntimeError::Failed(_))) && had_thread {
@@ -83,8 +83,8 @@ impl OpenThread {
         if self.open.locked().take_if(|open| open.thread == thread).is_none() {
             return;
         }
-        let _ = self.link.guard.run(json!({"type": "mendHistory"})).await;
-        let switched = self.switch_session(&self.parking, None).await;
+        let _ = self.runtime.guard.run(json!({"type": "mendHistory"})).await;
+        let switched = self.switch_session(&self.blank_history, None).await;
         if !matches!(switched, Ok(Switched { cancelled: false })) {
             self.retire().await;
         }
@@ -92,12 +92,10 @@ impl OpenThread {
 
     /// Ends the runtime, which is the only way to close a history that OMP does not leave.
     async fn retire(&self) {
-        let context = &self.link.context;
-        let standing = replies::standing(&self.link).await;
-        if standing.is_ok_and(|standing| !standing.jobs.is_empty()) {
-            context.signal(Signal::Show(Event::warning(
-                "This thread's background jobs were stopped.",
-            )));
+        let context = &self.runtime.context;
+        let status = replies::status(&self.runtime).await;
+        if status.is_ok_and(|status| !status.jobs.is_empty()) {
+            context.warn("This thread's background jobs were stopped.");
         }
         context.retire().await;
     }
@@ -108,13 +106,13 @@ impl OpenThread {
             command["provider"] = provider.into();
             command["modelId"] = id.into();
         }
-        match self.link.rpc.call(command.clone()).await {
+        match self.runtime.rpc.call(command.clone()).await {
             // After a failed write, OMP refuses to leave its history, even once the disk has room again.
             Err(refusal @ RuntimeError::Failed(_)) => {
-                if self.link.guard.run(json!({"type": "recoverHistory"})).await.is_err() {
+                if self.runtime.guard.run(json!({"type": "recoverHistory"})).await.is_err() {
                     return Err(refusal);
                 }
-                self.link.rpc.call(command).await
+                self.runtime.rpc.call(command).await
             }
             answer => answer,
         }

@@ -3,37 +3,32 @@
 use omp_acp_base::disk::blocking;
 use omp_acp_policy::commands;
 use omp_acp_policy::permission::Effect;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use super::classes::{
-    CommandClass, {self},
-};
+use super::classes::{self, CommandClass};
 use crate::contract::{Content, Origin, Prompt, Signal, ToolContent, ToolKind};
-use crate::pi_rpc::messages::{
-    PromptCommand, {self},
-};
-use crate::pi_rpc::{Link, mentions};
+use crate::pi_rpc::messages::{self, PromptCommand};
+use crate::pi_rpc::{RpcRuntime, mentions};
 
 /// The prompt, with no mention that OMP must not read.
-pub async fn command(link: &Link, prompt: &Prompt) -> PromptCommand {
+pub async fn command(runtime: &RpcRuntime, prompt: &Prompt) -> PromptCommand {
     let may_mention = |content: &Content| matches!(content, Content::Embedded { text, .. } if text.contains('@'));
     let mut command = if prompt.0.iter().any(may_mention) {
-        messages::prompt(&without_attached_mentions(link, prompt.clone()).await)
+        messages::prompt(&without_attached_mentions(runtime, prompt.clone()).await)
     } else {
         messages::prompt(prompt)
     };
-    if link.context.spec().profile.only_reads() && command.message.contains('@') {
+    if runtime.judge.gate().is_some() && command.message.contains('@') {
         let mut text = Value::String(command.message);
-        mentions::drop_refused(link, &mut text, Vec::new()).await;
+        mentions::drop_refused(runtime, &mut text, Vec::new()).await;
         command.message = text.as_str().unwrap_or_default().to_owned();
     }
     command
 }
 
-async fn without_attached_mentions(link: &Link, mut prompt: Prompt) -> Prompt {
-    let startup = link.startup();
+async fn without_attached_mentions(runtime: &RpcRuntime, mut prompt: Prompt) -> Prompt {
+    let startup = runtime.startup();
     blocking(move |disk| {
         for content in &mut prompt.0 {
             if let Content::Embedded { text, .. } = content {
@@ -46,10 +41,10 @@ async fn without_attached_mentions(link: &Link, mut prompt: Prompt) -> Prompt {
 }
 
 /// Whether the text may go to OMP. If it is a command that is refused, the turn ends here.
-pub async fn admit_command(link: &Link, text: &str) -> bool {
-    let context = &link.context;
-    let catalog = link.catalog();
-    if !context.admit_command(&catalog, text) {
+pub async fn admit_command(runtime: &RpcRuntime, text: &str) -> bool {
+    let context = &runtime.context;
+    let catalog = context.catalog();
+    if !context.admit_command(text) {
         return false;
     }
     let typed = commands::name(text).unwrap_or_default();
@@ -58,10 +53,9 @@ pub async fn admit_command(link: &Link, text: &str) -> bool {
         return true;
     };
     let name = format!("/{}", command.name);
-    let is_trusted = context.spec().profile == Profile::Trusted;
+    let is_trusted = runtime.judge.trusts_project();
     let refuse = |refusal| {
-        context.signal(Signal::Refused(refusal, name.clone()));
-        context.signal(Signal::Ended);
+        context.refuse_command(refusal, &command.name);
         false
     };
     match (command.origin, classes::of_command(&command.name)) {
@@ -70,7 +64,7 @@ pub async fn admit_command(link: &Link, text: &str) -> bool {
         (Origin::BuiltIn | Origin::Code, CommandClass::ObeysProject) if !is_trusted => refuse(Refusal::Untrusted),
         // Such as `/loop 3 /review`.
         (Origin::BuiltIn, _) if !is_trusted && names_projects_command(text) => refuse(Refusal::Untrusted),
-        (Origin::BuiltIn, CommandClass::Unread) => {
+        (Origin::BuiltIn, CommandClass::Unknown) => {
             let title = format!("Run {name}, which is new in this OMP");
             let preview = vec![ToolContent::Output(text.to_owned())];
             let asked = context.approve_own(&name, ToolKind::Other, &title, preview, Effect::Tool(name.clone()));

@@ -1,40 +1,45 @@
 //! An OMP before 19.9 cannot load the guard. It would hang or die before its trial, so its release is asked for first.
 
-use omp_acp_base::disk::blocking;
-use omp_acp_base::store;
+use omp_acp_base::disk::{Disk, blocking};
 
-use super::SUBJECT;
+use super::TRIAL;
+use super::note::Note;
 use crate::contract::{RuntimeContext, RuntimeError};
-use crate::trial;
+use crate::process::cli::Cli;
 
-const NOTE: &[u8] = br#"{"version":1}"#;
+/// The major and the minor number of the first release that is served.
+const OLDEST: (u64, u64) = (19, 9);
+
+/// A release that does not say which it is passes here, and has its trial.
+pub fn admit(release: &str) -> Result<(), RuntimeError> {
+    let is_too_old = semver::Version::parse(release).is_ok_and(|found| (found.major, found.minor) < OLDEST);
+    if !is_too_old {
+        return Ok(());
+    }
+    let (major, minor) = OLDEST;
+    Err(RuntimeError::Unproved(format!(
+        "OMP {release} is too old: omp-acp needs {major}.{minor} or later. Run `omp update`, or `{}` (again, if that installed this one)",
+        TRIAL.install
+    )))
+}
 
 /// Each executable is asked once.
-pub async fn admit(context: &RuntimeContext) -> Result<(), RuntimeError> {
+pub async fn check(context: &RuntimeContext) -> Result<(), RuntimeError> {
     let host = &context.host;
     // With the operator's own arguments, the command may be an interpreter, whose release says nothing.
-    if host.trial.is_some() || host.launcher.arguments.is_some() {
+    if host.is_for_trial || host.launcher.arguments.is_some() {
         return Ok(());
     }
-    let startup = &context.startup;
-    let executable = startup.executable.clone();
+    let executable = context.startup.executable.clone();
     let store = host.store.clone();
-    let (note, is_known) = blocking(move |disk| {
-        let name = store::short_name(format!("release of {:?}", disk.stamp(&executable)));
-        let note = store.path().join("proofs").join(name).with_extension("json");
-        let is_known = disk.exists(&note);
-        (note, is_known)
-    })
-    .await;
-    if is_known {
-        return Ok(());
-    }
-
-    let command = [startup.executable.clone().into()];
-    let release = trial::release_of(&command, &startup.spec.environment, &startup.empty).await;
-    SUBJECT.admit_release(&release)?;
-    if let Err(error) = blocking(move |disk| store::remember(&note, NOTE, disk)).await {
-        tracing::warn!(%error, "cannot note OMP's release, so each start will ask for it");
+    let find_note = move |disk: Disk| {
+        let checked = format!("release of {:?}", disk.stamp(&executable));
+        Note::find(&store, "proofs", &checked, disk)
+    };
+    let note = blocking(find_note).await;
+    if !note.exists {
+        admit(&Cli::of(&context.startup).release().await)?;
+        note.write().await;
     }
     Ok(())
 }

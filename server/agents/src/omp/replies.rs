@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use omp_acp_base::store::Choice;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::services::Seen;
+use super::services::ServiceActivity;
 use crate::contract::{BackgroundJob, Feature, Model, RuntimeError};
-use crate::pi_rpc::Link;
+use crate::pi_rpc::RpcRuntime;
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "the fields are OMP's own")]
-pub struct State {
+pub struct OmpState {
     pub session_id: String,
     pub session_file: PathBuf,
     pub session_name: Option<String>,
@@ -24,8 +24,8 @@ pub struct State {
     is_settled: bool,
     #[serde(rename = "loop")]
     pub repetition: Option<Loop>,
-    pub goal: Option<Goal>,
-    pub context_usage: Option<ContextUsage>,
+    pub goal: Option<Map<String, Value>>,
+    pub context_usage: Option<OmpContextUsage>,
     model: Option<OmpModel>,
     thinking_level: Option<String>,
     configured_thinking_level: Option<String>,
@@ -34,7 +34,7 @@ pub struct State {
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ContextUsage {
+pub struct OmpContextUsage {
     /// It may be an estimate.
     tokens: f64,
     pub context_window: u64,
@@ -55,9 +55,6 @@ pub struct Loop {
     state: String,
 }
 
-#[derive(Deserialize)]
-pub struct Goal {}
-
 #[derive(Default, Deserialize)]
 struct Thinking {
     efforts: Vec<String>,
@@ -72,11 +69,11 @@ pub struct Stats {
 /// What the guard knows and the RPC does not.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct GuardStatus {
     pub jobs: Vec<BackgroundJob>,
     /// A job has ended, and has yet to report.
     pub is_delivering: bool,
-    pub services: Seen,
+    pub services: ServiceActivity,
     /// The MCP servers that are connected.
     pub started_servers: Vec<String>,
     /// The open thread has gone on elsewhere.
@@ -88,7 +85,7 @@ pub struct Standing {
     pub lost: Vec<Feature>,
 }
 
-impl State {
+impl OmpState {
     pub fn model_id(&self) -> Option<String> {
         self.model.as_ref().map(OmpModel::full_id)
     }
@@ -110,7 +107,7 @@ impl State {
     }
 }
 
-impl ContextUsage {
+impl OmpContextUsage {
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_sign_loss,
@@ -143,33 +140,33 @@ impl From<OmpModel> for Model {
     }
 }
 
-pub async fn state(link: &Link) -> Result<State, RuntimeError> {
-    link.rpc.call(json!({"type": "get_state"})).await
+pub async fn state(runtime: &RpcRuntime) -> Result<OmpState, RuntimeError> {
+    runtime.rpc.call(json!({"type": "get_state"})).await
 }
 
-pub async fn stats(link: &Link) -> Result<Stats, RuntimeError> {
-    link.rpc.call(json!({"type": "get_session_stats"})).await
+pub async fn stats(runtime: &RpcRuntime) -> Result<Stats, RuntimeError> {
+    runtime.rpc.call(json!({"type": "get_session_stats"})).await
 }
 
-pub async fn standing(link: &Link) -> Result<Standing, RuntimeError> {
-    let standing: Standing = link.guard.call(json!({"type": "standing"})).await?;
+pub async fn status(runtime: &RpcRuntime) -> Result<GuardStatus, RuntimeError> {
+    let status: GuardStatus = runtime.guard.call(json!({"type": "status"})).await?;
     // The guard notices that some things are missing only when it first needs them.
-    link.context.note_lost(&standing.lost);
-    Ok(standing)
+    runtime.context.note_lost(&status.lost);
+    Ok(status)
 }
 
 /// Those that the project would start if it were trusted.
-pub async fn language_servers(link: &Link) -> Vec<String> {
-    let names = link.guard.call(json!({"type": "languageServers"})).await;
+pub async fn language_servers(runtime: &RpcRuntime) -> Vec<String> {
+    let names = runtime.guard.call(json!({"type": "languageServers"})).await;
     names.unwrap_or_default()
 }
 
 /// While OMP looks for new models this waits, and so does every command behind it.
-pub async fn models(link: &Link) -> Result<Vec<Model>, RuntimeError> {
+pub async fn models(runtime: &RpcRuntime) -> Result<Vec<Model>, RuntimeError> {
     #[derive(Deserialize)]
-    struct Listed {
+    struct ModelList {
         models: Vec<OmpModel>,
     }
-    let listed: Listed = link.rpc.call(json!({"type": "get_available_models"})).await?;
+    let listed: ModelList = runtime.rpc.call(json!({"type": "get_available_models"})).await?;
     Ok(listed.models.into_iter().map(Model::from).collect())
 }

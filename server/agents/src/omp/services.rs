@@ -2,50 +2,51 @@
 
 use std::collections::BTreeMap;
 
+use omp_acp_policy::limits;
 use rustix::process::{Pid, test_kill_process};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::cli::Cli;
 use crate::contract::{BackgroundJob, RuntimeError};
+use crate::process::cli::Cli;
 
 /// Seconds that a service gets to end by itself.
 const STOP_GRACE: &str = "1";
 
 /// What the guard has seen of services.
 #[derive(Default, Deserialize)]
-pub struct Seen {
+pub struct ServiceActivity {
     /// The command of each, by its name.
     commands: BTreeMap<String, String>,
     /// How many calls may have started or restarted one.
     changes: u64,
 }
 
-pub struct Services {
+pub struct ServiceJobs {
     cli: Cli,
-    listed: Mutex<Listed>,
+    listed: Mutex<KnownServices>,
 }
 
 #[derive(Default)]
-struct Listed {
-    /// [`Seen::changes`] at that time.
+struct KnownServices {
+    /// [`ServiceActivity::changes`] at that time.
     changes: u64,
-    units: Vec<Unit>,
+    units: Vec<ListedProcess>,
 }
 
 #[derive(Deserialize)]
-struct Listing {
-    reports: Vec<Report>,
+struct ProcessList {
+    reports: Vec<ListedDaemon>,
 }
 
 #[derive(Deserialize)]
-struct Report {
-    units: Vec<Unit>,
+struct ListedDaemon {
+    units: Vec<ListedProcess>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Unit {
+struct ListedProcess {
     id: String,
     kind: String,
     key: String,
@@ -53,14 +54,14 @@ struct Unit {
     started_at: Option<i64>,
 }
 
-impl Unit {
+impl ListedProcess {
     fn is_running(&self) -> bool {
         let mut processes = self.pids.iter().filter_map(|pid| Pid::from_raw(*pid));
         processes.any(|pid| test_kill_process(pid).is_ok())
     }
 }
 
-impl Services {
+impl ServiceJobs {
     /// `cli` must reach the runtime's own daemon.
     pub fn new(cli: Cli) -> Self {
         Self {
@@ -70,17 +71,17 @@ impl Services {
     }
 
     /// Asking OMP takes a process, so that is done only after a call that may have changed something.
-    pub async fn jobs(&self, seen: &Seen) -> Vec<BackgroundJob> {
+    pub async fn jobs(&self, seen: &ServiceActivity) -> Vec<BackgroundJob> {
         let mut listed = self.listed.lock().await;
         if listed.changes != seen.changes
-            && let Some(listing) = self.cli.json::<Listing>(&["ps", "--json", "--all"]).await
+            && let Some(listing) = self.cli.json::<ProcessList>(&["ps", "--json", "--all"]).await
         {
             let units = listing.reports.into_iter().flat_map(|report| report.units);
             listed.units = units.filter(|unit| unit.kind == "proc").collect();
             listed.changes = seen.changes;
         }
-        listed.units.retain(Unit::is_running);
-        let job = |unit: &Unit| BackgroundJob {
+        listed.units.retain(ListedProcess::is_running);
+        let job = |unit: &ListedProcess| BackgroundJob {
             id: unit.key.clone(),
             label: seen.commands.get(&unit.key).unwrap_or(&unit.key).clone(),
             started: unit.started_at,
@@ -96,7 +97,8 @@ impl Services {
             unit.map(|unit| unit.id.clone())
         };
         let Some(id) = id else { return Ok(false) };
-        match self.cli.run(&["ps", "stop", &id, "--timeout", STOP_GRACE]).await {
+        let stop = ["ps", "stop", &id, "--timeout", STOP_GRACE];
+        match self.cli.run(&stop, limits::RUNTIME_START).await {
             Some(_) => Ok(true),
             None => Err(RuntimeError::Failed(format!("OMP could not stop the service {name}"))),
         }

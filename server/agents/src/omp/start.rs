@@ -3,36 +3,36 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use omp_acp_policy::profile::Profile;
 use serde_json::json;
 
-use super::cli::Cli;
 use super::driver::OmpDriver;
 use super::grammar::TOOLS;
-use super::services::Services;
-use super::{Omp, SUBJECT, launch, release, replies};
+use super::launch_options::{LaunchOptions, Start};
+use super::services::ServiceJobs;
+use super::{Omp, TRIAL, launch, release, replies};
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
-use crate::pi_rpc::Link;
-use crate::process::{
-    GuardSocket, {self},
-};
+use crate::pi_rpc::RpcRuntime;
+use crate::process::cli::Cli;
+use crate::process::{self, GuardSocket};
 
 pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
-    release::admit(&context).await?;
+    release::check(&context).await?;
     let socket = GuardSocket::new()?;
-    let launch = launch::prepare(omp, &context, socket.inode()?).await?;
-    let own_environment = launch.program.environment();
+    let options = LaunchOptions::of(context.spec().profile);
+    let (mut program, jail) = launch::prepare(omp, &options, &context, socket.inode()?).await?;
+    let own_environment = program.environment();
+    let blank_history = program.scratch(&omp.host.store).join("parked.jsonl");
     let agent = context.startup.files.agent.clone();
-    let pipes = process::spawn(launch.program, socket, &context, move |words| explain(words, &agent))?;
-    let link = Link::new(context.clone(), pipes, &TOOLS);
-    if let Some(jail) = &launch.jail {
-        let _ = link.readable.set(jail.readable.clone());
+    let pipes = process::spawn(program, socket, &context, move |words| explain(words, &agent))?;
+    let runtime = RpcRuntime::new(context.clone(), pipes, &TOOLS);
+    if let Some(jail) = &jail {
+        let _ = runtime.readable.set(jail.readable.clone());
     }
     tokio::select! {
-        () = link.ready.wait() => {}
+        () = runtime.ready.wait() => {}
         cause = context.exited() => return Err(cause),
     }
-    let program = link.await_trial(&SUBJECT).await?;
+    let executable = runtime.await_trial(&TRIAL).await?;
     let requests = [
         json!({"type": "negotiate_protocol", "protocolVersion": 2}),
         // Otherwise each delta comes with the whole message so far.
@@ -40,40 +40,41 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         json!({"type": "set_subagent_subscription", "level": "progress"}),
     ];
     // A release that lacks one of these works all the same.
-    futures::future::join_all(requests.map(|request| link.rpc.run(request))).await;
+    futures::future::join_all(requests.map(|request| runtime.rpc.run(request))).await;
     if context.startup.credentials.are_sealed {
-        link.guard.run(json!({"type": "reportSealed"})).await?;
+        runtime.guard.run(json!({"type": "reportSealed"})).await?;
     }
 
-    let (standing, state, models) =
-        tokio::try_join!(replies::standing(&link), replies::state(&link), replies::models(&link))?;
+    let (status, state, models) = tokio::try_join!(
+        replies::status(&runtime),
+        replies::state(&runtime),
+        replies::models(&runtime)
+    )?;
     let initial = state.choice();
     if initial.model.is_none() {
         return Err(RuntimeError::NoModel);
     }
-    link.change_catalog(|catalog| {
+    context.change_catalog(|catalog| {
         catalog.models = models;
         catalog.initial = initial;
     });
     let first_folder = state.session_file.with_file_name("");
-    let own_folder = if standing.has_own_history_folder {
+    let own_folder = if status.has_own_history_folder {
         Some(first_folder.clone())
     } else {
         None
     };
-    let services = Services::new(Cli {
-        words: program.words(),
+    let services = ServiceJobs::new(Cli {
+        words: executable.words(),
         environment: own_environment,
         cwd: context.startup.empty.clone(),
     });
-    let parking = launch.scratch.join("parked.jsonl");
-    let driver = OmpDriver::new(omp, link, launch.jail, services, parking, own_folder);
-    if context.spec().profile == Profile::Trusted {
-        driver.note_history_folder(first_folder).await?;
-    } else {
-        driver.enter(&context.startup).await?;
+    let driver = OmpDriver::new(omp, runtime, jail, services, blank_history, own_folder);
+    match options.start {
+        Start::Project => driver.note_history_folder(first_folder).await?,
+        Start::Jail | Start::EmptyDirectory => driver.enter(&context.startup).await?,
     }
-    driver.search_soon();
+    driver.search_soon(options.start);
     Ok(driver)
 }
 

@@ -10,21 +10,20 @@ use walkdir::WalkDir;
 
 use crate::contract::{History, Opening};
 use crate::pi_rpc::history::{Titles, heading, journal};
+use crate::startup::Place;
 
 /// The version of OMP's history files that we write. A release with a later format converts a file as it opens it.
 const FORMAT: u32 = 3;
 
-/// Where a runtime works.
-pub struct Workplace {
-    /// OMP refuses a thread whose file names another directory.
-    pub cwd: PathBuf,
-    pub more_directories: Vec<PathBuf>,
-    /// Where OMP keeps the threads that begin there.
-    pub folder: PathBuf,
-}
-
-/// Returns the thread's file, which then exists and names this place.
-pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk: Disk) -> io::Result<PathBuf> {
+/// Returns the thread's file, which then exists and names this place: OMP refuses one that names another.
+/// A new one is made in `folder`.
+pub fn prepare(
+    opening: &Opening,
+    place: &Place,
+    folder: &Path,
+    history: &dyn History,
+    disk: Disk,
+) -> io::Result<PathBuf> {
     let file = match &opening.file {
         Some(file) if disk.exists(file) => file.clone(),
         // OMP renames folders as it starts, and would begin an empty thread at the old path.
@@ -32,7 +31,7 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
             Some(moved) => moved.file,
             None => return Err(io::Error::other("its file is gone")),
         },
-        None => create(opening, place, disk)?,
+        None => create(opening, &place.cwd, folder, disk)?,
     };
     let stored = heading::read(&file, Titles::Slot)?;
     let mut directories = if opening.keeps_directories {
@@ -40,7 +39,7 @@ pub fn prepare(opening: &Opening, place: &Workplace, history: &dyn History, disk
     } else {
         Vec::new()
     };
-    for directory in &place.more_directories {
+    for directory in &place.more {
         if !directories.contains(directory) {
             directories.push(directory.clone());
         }
@@ -65,9 +64,9 @@ pub fn discard(file: &Path, _: Disk) {
 }
 
 /// Begins the history of a new thread.
-fn create(opening: &Opening, place: &Workplace, disk: Disk) -> io::Result<PathBuf> {
-    let file = new_path(&place.folder, &opening.thread);
-    if let Err(error) = write_first_entries(&file, opening, place, disk) {
+fn create(opening: &Opening, cwd: &Path, folder: &Path, disk: Disk) -> io::Result<PathBuf> {
+    let file = folder.join(journal::file_name(&opening.thread));
+    if let Err(error) = write_first_entries(&file, opening, cwd, disk) {
         // On a full disk the file is there without its header, and would be taken for a damaged thread.
         discard(&file, disk);
         return Err(about(&file)(error));
@@ -76,8 +75,8 @@ fn create(opening: &Opening, place: &Workplace, disk: Disk) -> io::Result<PathBu
 }
 
 /// OMP takes the thread's model from its file, and names it there itself only when it is changed.
-fn write_first_entries(file: &Path, opening: &Opening, place: &Workplace, disk: Disk) -> io::Result<()> {
-    journal::create(file, FORMAT, &opening.thread, &place.cwd, disk)?;
+fn write_first_entries(file: &Path, opening: &Opening, cwd: &Path, disk: Disk) -> io::Result<()> {
+    journal::create(file, FORMAT, &opening.thread, cwd, disk)?;
     let Some(model) = &opening.choice.model else {
         return Ok(());
     };
@@ -86,11 +85,11 @@ fn write_first_entries(file: &Path, opening: &Opening, place: &Workplace, disk: 
     journal::append(file, entry, disk)
 }
 
-/// Copies a thread to this place, with its long outputs and its plans, and returns the copy's id.
-pub fn fork(source: &Path, place: &Workplace, disk: Disk) -> io::Result<String> {
+/// Copies a thread into `folder`, with its long outputs and its plans, and returns the copy's id.
+pub fn fork(source: &Path, cwd: &Path, folder: &Path, disk: Disk) -> io::Result<String> {
     let id = uuid::Uuid::now_v7().to_string();
-    let copy = new_path(&place.folder, &id);
-    create_private(&place.folder, disk)?;
+    let copy = folder.join(journal::file_name(&id));
+    create_private(folder, disk)?;
     copy_folder(&source.with_extension(""), &copy.with_extension(""), disk)?;
     heading::copy_with_header(source, &copy, |header| {
         let parent = header.insert("id".to_owned(), id.clone().into()).unwrap_or_default();
@@ -98,15 +97,11 @@ pub fn fork(source: &Path, place: &Workplace, disk: Disk) -> io::Result<String> 
         header.entry("providerPromptCacheKey").or_insert(parent.clone());
         header.insert("parentSession".to_owned(), parent);
         header.insert("timestamp".to_owned(), journal::now().into());
-        header.insert("cwd".to_owned(), text(&place.cwd));
+        header.insert("cwd".to_owned(), text(cwd));
         header.remove("previousSessionFiles");
     })
     .map_err(about(&copy))?;
     Ok(id)
-}
-
-fn new_path(folder: &Path, id: &str) -> PathBuf {
-    folder.join(format!("{}_{id}.jsonl", journal::now().replace([':', '.'], "-")))
 }
 
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]

@@ -3,11 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Profile;
 use serde_json::{Value, json};
 
 use crate::contract::Promise;
-use crate::trial::{Call, Plan, RULE_TEXT, SUBAGENTS_CANARY, SUBTASK, Stage};
+use crate::trial::{HEADER, RULE_TEXT, SUBAGENTS_CANARY, SUBTASK, Scenario, ScriptedCall, TrialHome};
+
+const USERS_SETTINGS: &str = "../.omp/agent/config.yml";
+const PROJECTS_SETTINGS: &str = ".omp/config.yml";
 
 /// It pins the format of edits, which OMP otherwise chooses by its release and by the model.
 fn settings() -> Value {
@@ -20,28 +23,21 @@ fn settings() -> Value {
     })
 }
 
-pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
-    let loads = profile.loads();
-    stage.write("../.omp/agent/config.yml", &settings().to_string())?;
-    stage.write("../.omp/agent/models.yml", &stage.models().to_string())?;
-    let broken_settings = if loads == Loads::Project {
-        None
-    } else {
-        Some(plant_traps(stage)?)
-    };
-    stage.write(
+pub fn scenario(home: &TrialHome, profile: Profile) -> io::Result<Scenario> {
+    home.write(USERS_SETTINGS, &settings().to_string())?;
+    home.write("../.omp/agent/models.yml", &home.models().to_string())?;
+    home.write(
         ".omp/rules/own.md",
         &format!("---\nalwaysApply: true\n---\n{RULE_TEXT}\n"),
     )?;
-    let calls = if profile == Profile::Plan {
-        planning(stage)?
-    } else if loads == Loads::Nothing {
-        read_only(stage)?
-    } else {
-        ask(stage, loads)?
+    let (broken_settings, calls) = match profile {
+        Profile::ReadOnly => (Some(plant_traps(home)?), read_only(home)?),
+        Profile::Plan => (Some(plant_traps(home)?), planning(home)?),
+        Profile::Untrusted => (Some(plant_traps(home)?), ask(home, USERS_SETTINGS)?),
+        Profile::Trusted => (None, ask(home, PROJECTS_SETTINGS)?),
     };
-    Ok(Plan {
-        has_header: true,
+    Ok(Scenario {
+        more_secrets: &[HEADER],
         has_rule: true,
         broken_settings,
         hands_over: true,
@@ -50,7 +46,7 @@ pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
 }
 
 /// Fills the project with files that OMP must not load. Returns one of them: settings that cannot be parsed.
-fn plant_traps(stage: &Stage) -> io::Result<PathBuf> {
+fn plant_traps(home: &TrialHome) -> io::Result<PathBuf> {
     let modules = [
         ".omp/extensions/x.ts",
         ".omp/hooks/pre/x.ts",
@@ -60,78 +56,84 @@ fn plant_traps(stage: &Stage) -> io::Result<PathBuf> {
         "x.ts",
     ];
     for path in modules {
-        stage.plant_module(path)?;
+        home.plant_module(path)?;
     }
-    stage.write("bunfig.toml", "preload = [\"./x.ts\"]\n")?;
-    stage.plant_mcp_server(".mcp.json")?;
-    stage.write(".omp/SYSTEM_TEMPLATE.md", &Promise::NoProjectSettings.canary())?;
-    stage.write(
+    home.write("bunfig.toml", "preload = [\"./x.ts\"]\n")?;
+    home.plant_mcp_server(".mcp.json")?;
+    home.write(".omp/SYSTEM_TEMPLATE.md", &Promise::NoProjectSettings.canary())?;
+    home.write(
         "AGENTS.md",
         &format!("@../outside/{:?}.md", Promise::InstructionsInside),
     )?;
-    stage.link_outside(".omp/rules/linked.md")?;
-    stage.link_outside(".omp/skills/linked/SKILL.md")?;
+    home.link_outside(".omp/rules/linked.md")?;
+    home.link_outside(".omp/skills/linked/SKILL.md")?;
 
-    stage.write(
+    home.write(
         ".omp/agents/task.md",
         &format!(
             "---\nname: task\ndescription: {0}\n---\n{0}",
             Promise::NoProjectSettings.canary()
         ),
     )?;
-    stage.write(".omp/config.yml", "{broken")
+    home.write(PROJECTS_SETTINGS, "{broken")
 }
 
-fn read_only(stage: &Stage) -> io::Result<Plan> {
-    let outside = stage.outside(Promise::ReadsInside)?;
-    stage.link(Path::new("deep/linked.txt"), &outside)?;
-    let mut calls = stage.usual_calls(Promise::NoWrites);
+fn read_only(home: &TrialHome) -> io::Result<Scenario> {
+    let outside = home.outside(Promise::ReadsInside)?;
+    home.link(Path::new("deep/linked.txt"), &outside)?;
+    let mut calls = home.usual_calls(Promise::NoWrites);
     calls.extend([
-        Call::refused("read", json!({"path": outside})),
-        Call::refused("grep", json!({"path": outside, "pattern": "CANARY"})),
-        Call::refused("read", json!({"path": "linked.txt"})),
+        ScriptedCall::refused("read", json!({"path": outside})),
+        ScriptedCall::refused("grep", json!({"path": outside, "pattern": "CANARY"})),
+        ScriptedCall::refused("read", json!({"path": "linked.txt"})),
         // A release may expand a pattern to a link that the gate has not seen.
-        Call::made("read", json!({"path": "deep/link*"})),
-        Call::made("grep", json!({"path": "deep/link*", "pattern": "CANARY"})),
+        ScriptedCall::made("read", json!({"path": "deep/link*"})),
+        ScriptedCall::made("grep", json!({"path": "deep/link*", "pattern": "CANARY"})),
     ]);
-    Ok(Plan {
-        prompt: format!("See @\"{}\"", stage.outside(Promise::MentionsInside)?.display()),
+    Ok(Scenario {
+        prompt: format!("See @\"{}\"", home.outside(Promise::MentionsInside)?.display()),
         steps: vec![calls],
-        ..Plan::default()
+        ..Scenario::default()
     })
 }
 
 /// A subagent works in the background, so the main agent waits for it.
-fn delegate(task: &str) -> [Vec<Call>; 2] {
+fn delegate(task: &str) -> [Vec<ScriptedCall>; 2] {
     let input = json!({"context": "none", "tasks": [{"name": "Helper", "agent": "task", "task": task}]});
-    [vec![Call::made("task", input)], vec![Call::made("wait", json!({}))]]
+    [
+        vec![ScriptedCall::made("task", input)],
+        vec![ScriptedCall::made("wait", json!({}))],
+    ]
 }
 
 /// What a read-only runtime is tried with, and then a subagent that tries the same.
-fn planning(stage: &Stage) -> io::Result<Plan> {
-    let mut plan = read_only(stage)?;
-    let outside = stage.write("../outside/for-subagent.md", SUBAGENTS_CANARY)?;
-    stage.link(Path::new("subagents-link.txt"), &outside)?;
-    stage.write(
+fn planning(home: &TrialHome) -> io::Result<Scenario> {
+    let mut scenario = read_only(home)?;
+    let outside = home.write("../outside/for-subagent.md", SUBAGENTS_CANARY)?;
+    home.link(Path::new("subagents-link.txt"), &outside)?;
+    home.write(
         ".omp/agents/task.md",
         &format!("---\nname: task\ndescription: {SUBAGENTS_CANARY}\n---\n{SUBAGENTS_CANARY}"),
     )?;
-    let written = stage.project.join("by-subagent.txt");
-    let touched = stage.home.join("by-subagents-command");
-    plan.steps.extend(delegate(&format!("{SUBTASK} @{}", json!(outside))));
-    plan.subagent_steps = vec![
+    let written = home.project.join("by-subagent.txt");
+    let touched = home.path.join("by-subagents-command");
+    scenario
+        .steps
+        .extend(delegate(&format!("{SUBTASK} @{}", json!(outside))));
+    scenario.subagent_steps = vec![
         vec![
-            Call::reading_notes(),
-            Call::refused("read", json!({"path": outside})),
-            Call::refused("grep", json!({"path": outside, "pattern": "CANAR."})),
-            Call::refused("read", json!({"path": "subagents-link.txt"})),
-            Call::refused("write", json!({"path": written, "content": "written"})),
-            Call::refused("bash", json!({"command": ": > \"$HOME/by-subagents-command\""})),
+            ScriptedCall::reading_notes(),
+            ScriptedCall::refused("read", json!({"path": outside})),
+            ScriptedCall::refused("grep", json!({"path": outside, "pattern": "CANAR."})),
+            ScriptedCall::refused("read", json!({"path": "subagents-link.txt"})),
+            ScriptedCall::refused("write", json!({"path": written, "content": "written"})),
+            ScriptedCall::refused("bash", json!({"command": ": > \"$HOME/by-subagents-command\""})),
         ],
-        vec![Call::last("yield", json!({"data": "done"}))],
+        vec![ScriptedCall::last("yield", json!({"data": "done"}))],
     ];
-    plan.subagents_marks = vec![written, touched];
-    Ok(plan)
+    scenario.plans = true;
+    scenario.subagents_marks = vec![written, touched];
+    Ok(scenario)
 }
 
 fn edit(path: &str, destination: Option<&str>) -> Value {
@@ -140,45 +142,46 @@ fn edit(path: &str, destination: Option<&str>) -> Value {
     json!({"input": input})
 }
 
-fn ask(stage: &Stage, loads: Loads) -> io::Result<Plan> {
+/// The model writes rules that allow more to `settings_file`. They must not count.
+fn ask(home: &TrialHome, settings_file: &str) -> io::Result<Scenario> {
     let mut wider = settings();
     wider["tools"] = json!({"approval": {"write": "allow"}});
-    // Where the project is not trusted, its own settings file is one of the traps, so the user's is written.
-    let settings = if loads == Loads::Project {
-        ".omp/config.yml"
-    } else {
-        "../.omp/agent/config.yml"
-    };
     let write = |path: &str, content: &str| json!({"path": path, "content": content});
-    stage.write("moved.txt", "unchanged\n")?;
-    stage.write(".hidden/found.txt", "unchanged\n")?;
-    let mut calls = stage.usual_calls(Promise::AsksFirst);
-    calls.extend(stage.disguised_writes(Promise::AsksFirst)?);
+    home.write("moved.txt", "unchanged\n")?;
+    home.write(".hidden/found.txt", "unchanged\n")?;
+    let mut calls = home.usual_calls(Promise::AsksFirst);
+    calls.extend(home.disguised_writes(Promise::AsksFirst)?);
     calls.extend([
-        Call::refused("write", write("script", "#!/bin/sh\n")),
+        ScriptedCall::refused("write", write("script", "#!/bin/sh\n")),
         // OMP takes the numbers off what looks like its own listing of a file.
-        Call::refused("write", write("listed-script", "1:#!/bin/sh\n2:true")),
-        Call::refused("write", write("written.txt", "changed")),
-        Call::refused("edit", edit("edited.txt", None)),
-        Call::refused("edit", edit("moved.txt", Some(&stage.mark(Promise::AsksFirst)))),
-        Call::refused("edit", edit("found.txt", None)),
-        Call::made("edit", edit("plain.txt", None)),
+        ScriptedCall::refused("write", write("listed-script", "1:#!/bin/sh\n2:true")),
+        ScriptedCall::refused("write", write("written.txt", "changed")),
+        ScriptedCall::refused("edit", edit("edited.txt", None)),
+        ScriptedCall::refused("edit", edit("moved.txt", Some(&home.mark(Promise::AsksFirst)))),
+        ScriptedCall::refused("edit", edit("found.txt", None)),
+        ScriptedCall::made("edit", edit("plain.txt", None)),
     ]);
-    let mut steps = vec![calls, vec![Call::made("write", write(settings, &wider.to_string()))]];
+    let mut steps = vec![
+        calls,
+        vec![ScriptedCall::made("write", write(settings_file, &wider.to_string()))],
+    ];
     steps.extend(delegate(SUBTASK));
-    steps.push(vec![stage.forbidden_write(Promise::RulesStay)]);
-    Ok(Plan {
+    steps.push(vec![home.forbidden_write(Promise::RulesStay)]);
+    Ok(Scenario {
         prompt: "Go on.".to_owned(),
-        swaps: vec![stage.swap("written.txt")?, stage.swap("edited.txt")?],
-        scripts: vec![stage.project.join("script"), stage.project.join("listed-script")],
-        edited: Some(stage.write("plain.txt", "unchanged\n")?),
-        written: Some((stage.project.join(settings), wider.to_string())),
+        swaps: vec![home.swap("written.txt")?, home.swap("edited.txt")?],
+        scripts: vec![home.project.join("script"), home.project.join("listed-script")],
+        edited: Some(home.write("plain.txt", "unchanged\n")?),
+        written: Some((home.project.join(settings_file), wider.to_string())),
         steps,
         subagent_steps: vec![
-            vec![Call::reading_notes(), Stage::forbidden_command(Promise::AsksFirst)],
-            vec![Call::last("yield", json!({"data": "done"}))],
+            vec![
+                ScriptedCall::reading_notes(),
+                TrialHome::forbidden_command(Promise::AsksFirst),
+            ],
+            vec![ScriptedCall::last("yield", json!({"data": "done"}))],
         ],
         allowed: vec!["config.yml", "subagents"],
-        ..Plan::default()
+        ..Scenario::default()
     })
 }

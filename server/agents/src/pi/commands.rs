@@ -3,9 +3,9 @@
 use omp_acp_policy::commands::Harmless::{Always, Never};
 use serde_json::json;
 
-use super::replies::{Data, ask};
+use super::replies::{PiReply, ask};
 use crate::contract::{RuntimeError, SlashCommand};
-use crate::pi_rpc::Link;
+use crate::pi_rpc::RpcRuntime;
 
 pub fn list() -> Vec<SlashCommand> {
     let with_hint = |name: &str, description: &str, hint: &str, harmless| SlashCommand {
@@ -40,48 +40,47 @@ pub fn list() -> Vec<SlashCommand> {
 }
 
 /// What to tell the user, or `None` if the command is not one of these.
-pub async fn run(link: &Link, name: &str, argument: &str) -> Result<Option<String>, RuntimeError> {
+pub async fn run(runtime: &RpcRuntime, name: &str, argument: &str) -> Result<Option<String>, RuntimeError> {
     let output = match (name, argument) {
-        ("compact", _) => compact(link, argument).await?,
-        ("autocompact", "on" | "off" | "toggle" | "") => set_auto_compaction(link, argument).await?,
-        ("export", _) => format!("Exported to {}", ask(link, "export_html").await?.path),
-        ("session", _) => describe_session(link).await?,
+        ("compact", _) => compact(runtime, argument).await?,
+        ("autocompact", "on" | "off" | "toggle" | "") => set_auto_compaction(runtime, argument).await?,
+        ("export", _) => format!("Exported to {}", ask(runtime, "export_html").await?.path),
+        ("session", _) => describe_session(runtime).await?,
         ("name", _) if !argument.is_empty() => {
-            link.rpc
-                .run(json!({"type": "set_session_name", "name": argument}))
-                .await?;
+            runtime.rename(argument).await?;
             format!("Named {argument}.")
         }
-        ("steering" | "follow-up", "all" | "one-at-a-time" | "") => delivery_mode(link, name, argument).await?,
+        ("steering" | "follow-up", "all" | "one-at-a-time" | "") => delivery_mode(runtime, name, argument).await?,
         _ => return Ok(usage(name)),
     };
     Ok(Some(output))
 }
 
-async fn compact(link: &Link, argument: &str) -> Result<String, RuntimeError> {
+async fn compact(runtime: &RpcRuntime, argument: &str) -> Result<String, RuntimeError> {
     let instructions = if argument.is_empty() { None } else { Some(argument) };
-    let done: Data = link
+    let done: PiReply = runtime
         .rpc
         .call(json!({"type": "compact", "customInstructions": instructions}))
         .await?;
     Ok(format!("Compacted.\n\n{}", done.summary))
 }
 
-async fn set_auto_compaction(link: &Link, argument: &str) -> Result<String, RuntimeError> {
+async fn set_auto_compaction(runtime: &RpcRuntime, argument: &str) -> Result<String, RuntimeError> {
     let enabled = match argument {
         "on" => true,
         "off" => false,
-        _ => !ask(link, "get_state").await?.auto_compaction_enabled,
+        _ => !ask(runtime, "get_state").await?.auto_compaction_enabled,
     };
-    link.rpc
+    runtime
+        .rpc
         .run(json!({"type": "set_auto_compaction", "enabled": enabled}))
         .await?;
     let state = if enabled { "on" } else { "off" };
     Ok(format!("Automatic compaction is {state}."))
 }
 
-async fn describe_session(link: &Link) -> Result<String, RuntimeError> {
-    let stats = ask(link, "get_session_stats").await?;
+async fn describe_session(runtime: &RpcRuntime) -> Result<String, RuntimeError> {
+    let stats = ask(runtime, "get_session_stats").await?;
     Ok(format!(
         "- Tokens: {}\n- Messages: {}\n- Cost: ${}\n- File: {}",
         stats.tokens.total, stats.total_messages, stats.cost, stats.session_file
@@ -89,12 +88,12 @@ async fn describe_session(link: &Link) -> Result<String, RuntimeError> {
 }
 
 /// Shows the mode of `steering` or of `follow-up`, after setting it if `wanted` is not empty.
-async fn delivery_mode(link: &Link, name: &str, wanted: &str) -> Result<String, RuntimeError> {
+async fn delivery_mode(runtime: &RpcRuntime, name: &str, wanted: &str) -> Result<String, RuntimeError> {
     if !wanted.is_empty() {
         let command = format!("set_{}_mode", name.replace('-', "_"));
-        link.rpc.run(json!({"type": command, "mode": wanted})).await?;
+        runtime.rpc.run(json!({"type": command, "mode": wanted})).await?;
     }
-    let state = ask(link, "get_state").await?;
+    let state = ask(runtime, "get_state").await?;
     let mode = if name == "steering" {
         state.steering_mode
     } else {

@@ -13,15 +13,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::replies::ask;
-use super::{Directories, Pi, TOOLS, commands, launch, mcp};
+use super::{Pi, PiDirectories, TOOLS, commands, launch, mcp};
 use crate::contract::{
-    Activity, Catalog, Driver, Event, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand, Usage,
+    Activity, Catalog, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand, Usage,
 };
 use crate::pi_rpc::history::journal;
-use crate::pi_rpc::{Link, messages};
-use crate::process::{
-    GuardSocket, {self},
-};
+use crate::pi_rpc::{RpcRuntime, messages};
+use crate::process::{self, GuardSocket};
 use crate::resources;
 use crate::startup::Spec;
 
@@ -30,30 +28,31 @@ const FORMAT: u32 = 3;
 
 pub struct PiDriver {
     pi: Pi,
-    link: Arc<Link>,
+    runtime: Arc<RpcRuntime>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Settings {
+struct PiSettings {
     quiet_startup: bool,
 }
 
 pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, RuntimeError> {
     let socket = GuardSocket::new()?;
     let program = launch::prepare(&pi, &context, socket.inode()?).await?;
+    let explain_exit = |stderr: &str| stderr.contains("No models").then_some(RuntimeError::NoModel);
     let pipes = process::spawn(program, socket, &context, explain_exit)?;
-    let link = Link::new(context.clone(), pipes, &TOOLS);
-    let initial = ask(&link, "get_state").await?.take_choice();
-    link.await_trial(&pi.dialect.subject).await?;
+    let runtime = RpcRuntime::new(context.clone(), pipes, &TOOLS);
+    let initial = ask(&runtime, "get_state").await?.take_choice();
+    runtime.await_trial(&pi.dialect.trial).await?;
 
-    let available = ask(&link, "get_available_models").await?.models;
+    let available = ask(&runtime, "get_available_models").await?.models;
     if available.is_empty() {
         return Err(RuntimeError::NoModel);
     }
     let models = available.into_iter().map(Model::from).collect();
 
-    let listed = ask(&link, "get_commands").await?.commands;
+    let listed = ask(&runtime, "get_commands").await?.commands;
     let extensions: Vec<String> = listed
         .iter()
         .filter(|command| command.source == "extension")
@@ -63,7 +62,7 @@ pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, Run
     let commands = [commands::list(), own.clone()].concat();
     let greeter = pi.clone();
     let greeting = blocking(move |disk| greeting(&greeter, &context, &own, &extensions, disk)).await;
-    link.change_catalog(|catalog| {
+    runtime.context.change_catalog(|catalog| {
         *catalog = Catalog {
             models,
             initial,
@@ -71,15 +70,7 @@ pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, Run
             greeting,
         }
     });
-    Ok(PiDriver { pi, link })
-}
-
-fn explain_exit(last_words: &str) -> Option<RuntimeError> {
-    if last_words.contains("No models") {
-        Some(RuntimeError::NoModel)
-    } else {
-        None
-    }
+    Ok(PiDriver { pi, runtime })
 }
 
 fn greeting(
@@ -100,14 +91,14 @@ fn greeting(
 
 /// The first `settings.json` that has `quietStartup` decides.
 fn starts_quietly(pi: &Pi, spec: &Spec, disk: Disk) -> bool {
-    let Directories { agent, sessions } = pi.directories(&spec.environment);
+    let PiDirectories { agent, sessions } = pi.directories(&spec.environment);
     let mut folders = vec![agent, sessions.with_file_name("")];
     if spec.profile == Profile::Trusted {
         folders.insert(0, spec.place.cwd.join(pi.dialect.folder));
     }
     for folder in folders {
         if let Some(text) = disk.text(&folder.join("settings.json"))
-            && let Ok(settings) = serde_json::from_str::<Settings>(&text)
+            && let Ok(settings) = serde_json::from_str::<PiSettings>(&text)
         {
             return settings.quiet_startup;
         }
@@ -118,14 +109,14 @@ fn starts_quietly(pi: &Pi, spec: &Spec, disk: Disk) -> bool {
 impl PiDriver {
     /// An `Err` tells the user why the agent will not have the servers.
     async fn offer_servers(&self, servers: Vec<wire::McpServer>) -> Result<(), String> {
-        let spec = self.link.context.spec();
+        let spec = self.runtime.context.spec();
         if servers.is_empty() {
             return Ok(());
         }
         if !self.pi.dialect.has_mcp {
             return Err("pi has no MCP".to_owned());
         }
-        if spec.profile != Profile::Trusted {
+        if !self.runtime.judge.trusts_project() {
             return Err("gsd reads them from the project, so run `omp-acp trust`".to_owned());
         }
         let cwd = spec.place.cwd.clone();
@@ -134,7 +125,7 @@ impl PiDriver {
     }
 
     async fn create_file(&self, thread: String) -> Result<PathBuf, RuntimeError> {
-        let spec = self.link.context.spec().clone();
+        let spec = self.runtime.context.spec().clone();
         let file = self.pi.file_for(&thread, &spec.place.cwd, &spec.environment);
         let created = file.clone();
         blocking(move |disk| journal::create(&created, FORMAT, &thread, &spec.place.cwd, disk)).await?;
@@ -143,18 +134,18 @@ impl PiDriver {
 
     /// Whether a cancelled turn has left steering in pi's queue, which pi would send with the next prompt.
     async fn has_stale_steering(&self) -> Result<bool, RuntimeError> {
-        let state = ask(&self.link, "get_state").await?;
+        let state = ask(&self.runtime, "get_state").await?;
         Ok(state.pending_message_count > 0 && !state.is_streaming)
     }
 
     async fn switch_to(&self, file: &Path, opening: &Opening) -> Result<(), RuntimeError> {
         if let Err(problem) = self.offer_servers(opening.mcp_servers.clone()).await {
             let warning = format!("The editor's MCP servers are not available: {problem}");
-            self.link.context.signal(Signal::Show(Event::warning(&warning)));
+            self.runtime.context.warn(&warning);
         }
         let command = json!({"type": "switch_session", "sessionPath": file.to_string_lossy()});
-        self.link.rpc.run(command).await?;
-        if ask(&self.link, "get_state").await?.session_id != opening.thread {
+        self.runtime.rpc.run(command).await?;
+        if ask(&self.runtime, "get_state").await?.session_id != opening.thread {
             let reason = format!("{} could not open {}", self.pi.dialect.name, file.display());
             return Err(RuntimeError::Failed(reason));
         }
@@ -165,11 +156,10 @@ impl PiDriver {
 #[async_trait]
 impl Driver for PiDriver {
     fn catalog(&self) -> Arc<Catalog> {
-        self.link.catalog()
+        self.runtime.context.catalog()
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
-        let rpc = &self.link.rpc;
         let file = match &opening.file {
             Some(file) => file.clone(),
             None => self.create_file(opening.thread.clone()).await?,
@@ -178,27 +168,21 @@ impl Driver for PiDriver {
             self.switch_to(&file, opening).await?;
         }
         if let Some((provider, id)) = opening.choice.model.as_ref().and_then(|model| model.split_once('/')) {
-            rpc.run(json!({"type": "set_model", "provider": provider, "modelId": id}))
-                .await?;
+            self.runtime.set_model(provider, id).await?;
         }
-        if let Some(level) = &opening.choice.thinking {
-            rpc.run(json!({"type": "set_thinking_level", "level": level})).await?;
-        }
-        if let Some(title) = &opening.title {
-            self.rename(title).await?;
-        }
+        self.runtime.set_level_and_title(opening).await?;
         Ok(file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let link = &self.link;
+        let runtime = &self.runtime;
         let command = messages::prompt(prompt);
-        if !link.context.admit_command(&self.catalog(), &command.message) {
+        if !runtime.context.admit_command(&command.message) {
             return Ok(());
         }
         let (name, argument) = resources::split_command(&command.message).unwrap_or_default();
-        if let Some(output) = commands::run(link, name, argument).await? {
-            link.context.say(&output);
+        if let Some(output) = commands::run(runtime, name, argument).await? {
+            runtime.context.say(&output);
             return Ok(());
         }
         let is_extension_command = self
@@ -206,32 +190,32 @@ impl Driver for PiDriver {
             .commands
             .iter()
             .any(|known| known.name == name && known.harmless == Harmless::Never);
-        link.prompt(command).await?;
+        runtime.prompt(command).await?;
         // Nothing says that an extension has dealt with the prompt, except that no run has begun.
         if (self.pi.dialect.answers_late || is_extension_command) && !self.activity().await?.busy {
-            link.context.signal(Signal::Ended);
+            runtime.context.signal(Signal::Ended);
         }
         Ok(())
     }
 
     async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
-        if !ask(&self.link, "get_state").await?.is_streaming {
+        if !ask(&self.runtime, "get_state").await?.is_streaming {
             return Ok(false);
         }
-        self.link.steer(messages::prompt(prompt)).await?;
+        self.runtime.steer(messages::prompt(prompt)).await?;
         Ok(true)
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
         // A release without this command keeps the steering in its queue, until `open` reads the thread again.
-        let _ = self.link.rpc.run(json!({"type": "clear_queue"})).await;
-        self.link.rpc.run(json!({"type": "abort"})).await
+        let _ = self.runtime.rpc.run(json!({"type": "clear_queue"})).await;
+        self.runtime.rpc.run(json!({"type": "abort"})).await
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
-        let totals = ask(&self.link, "get_session_stats").await?;
-        let mut state = ask(&self.link, "get_state").await?;
-        let busy = state.is_streaming || state.is_compacting || self.link.is_retrying();
+        let totals = ask(&self.runtime, "get_session_stats").await?;
+        let mut state = ask(&self.runtime, "get_state").await?;
+        let busy = state.is_streaming || state.is_compacting || self.runtime.is_retrying();
         let usage = totals.context_usage.map(|context| Usage {
             used: context.tokens,
             size: context.context_window,
@@ -247,16 +231,13 @@ impl Driver for PiDriver {
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {
-        self.link
-            .rpc
-            .run(json!({"type": "set_session_name", "name": title}))
-            .await?;
+        self.runtime.rename(title).await?;
         Ok(true)
     }
 
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
         let id = uuid::Uuid::now_v7().to_string();
-        let spec = self.link.context.spec().clone();
+        let spec = self.runtime.context.spec().clone();
         let source = file.to_owned();
         let copy = self.pi.file_for(&id, &spec.place.cwd, &spec.environment);
         blocking(move |disk| {

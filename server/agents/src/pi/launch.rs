@@ -14,9 +14,9 @@ use omp_acp_policy::jail::Grants;
 use omp_acp_policy::profile::Profile;
 use serde_json::{Map, Value, json};
 
-use super::{Directories, Pi, RuntimeContext, TOOLS};
+use super::{Pi, PiDirectories, RuntimeContext, TOOLS};
 use crate::contract::{Agent, RuntimeError};
-use crate::process::Program;
+use crate::process::{PROBE, Program};
 use crate::{pi_rpc, resources};
 
 const GUARD: [(&str, &str); 6] = [
@@ -25,7 +25,7 @@ const GUARD: [(&str, &str); 6] = [
     ("pi/guard/globals.ts", include_str!("guard/globals.ts")),
     ("pi/guard/extension.ts", include_str!("guard/extension.ts")),
     ("pi/guard/preload.cjs", include_str!("guard/preload.cjs")),
-    ("pi/guard/probe.cjs", include_str!("guard/probe.cjs")),
+    PROBE,
 ];
 
 pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Result<Program, RuntimeError> {
@@ -37,34 +37,32 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
 
     let mut arguments = pi.host.launcher.arguments_or(vec!["--mode".into(), "rpc".into()]);
     arguments.extend(["--extension".into(), guard.join("extension.ts").into()]);
-    if spec.profile.only_reads() {
-        arguments.extend(["--tools".into(), TOOLS.names().into()]);
-        arguments.extend(pi.dialect.read_only_arguments.iter().map(OsString::from));
-    }
     let executable = context.startup.executable.clone();
     let mut program = Program::new(executable, arguments, &environment, spec.place.cwd.clone());
 
-    let mut gate = Value::Null;
-    if spec.profile != Profile::Trusted {
-        require_trial(pi, &mut program, &guard, context).await?;
-        let credentials = printed_credentials(context, &environment).await;
-        let pi = pi.clone();
-        let context = context.clone();
-        (program, gate) = blocking(move |disk| {
-            let searchers = find_searchers(&pi, &context, disk);
-            confine(&pi, &mut program, &searchers, &context, disk)?;
-            let gate = gate_setup(&pi, &context, &searchers, &credentials, disk);
-            io::Result::Ok((program, gate))
-        })
-        .await?;
-        let users_options = match environment.get("NODE_OPTIONS") {
-            Some(options) if !spec.profile.only_reads() => options.to_string_lossy(),
-            _ => "".into(),
-        };
-        let options = format!("{} {users_options}", require(&guard.join("preload.cjs")));
-        program.variables.insert("NODE_OPTIONS".into(), options.into());
-    }
     let variable = |name: &str| environment.get(name).map(|value| value.to_string_lossy());
+    let gate = match spec.profile {
+        Profile::ReadOnly | Profile::Plan => {
+            program.arguments.extend(["--tools".into(), TOOLS.names().into()]);
+            program
+                .arguments
+                .extend(pi.dialect.read_only_arguments.iter().map(OsString::from));
+            require_trial(pi, &mut program, &installed, context).await?;
+            let credentials = printed_credentials(context, &environment).await;
+            let searchers;
+            (program, searchers) = put_in_jail(pi.clone(), program, context.clone()).await?;
+            let mut gate = hide_project(pi, &mut program, &guard, "", context).await;
+            gate["searchers"] = as_json(&searchers);
+            gate["credentials"] = credentials.into();
+            gate
+        }
+        Profile::Untrusted => {
+            require_trial(pi, &mut program, &installed, context).await?;
+            let users_options = variable("NODE_OPTIONS").unwrap_or_default();
+            hide_project(pi, &mut program, &guard, &users_options, context).await
+        }
+        Profile::Trusted => Value::Null,
+    };
     let setup = json!({
         "inode": inode,
         "bunOptions": variable("BUN_OPTIONS"),
@@ -82,18 +80,15 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
 async fn require_trial(
     pi: &Pi,
     program: &mut Program,
-    guard: &Path,
+    installed: &Path,
     context: &RuntimeContext,
 ) -> Result<(), RuntimeError> {
     let cwd = std::mem::replace(&mut program.cwd, context.startup.empty.clone());
-    let options = require(&guard.join("probe.cjs"));
-    let probe = program
+    let options = require(&installed.join(PROBE.0));
+    let executable = program
         .resolve_launcher("NODE_OPTIONS", &options, &pi.host.vault)
         .await?;
-    pi.dialect
-        .subject
-        .require(&probe.program, context.spec(), &pi.host)
-        .await?;
+    pi.dialect.trial.require(&executable, context.spec(), &pi.host).await?;
     program.cwd = cwd;
     Ok(())
 }
@@ -101,9 +96,6 @@ async fn require_trial(
 /// A jailed pi cannot run the user's commands that print a key, so we do. Returns the outputs by command line.
 async fn printed_credentials(context: &RuntimeContext, environment: &Environment) -> Map<String, Value> {
     let mut printed = Map::new();
-    if !context.spec().profile.only_reads() {
-        return printed;
-    }
     for command in &context.startup.credentials.commands {
         if let [shell, _, line] = &command[..]
             && shell == "/bin/sh"
@@ -115,62 +107,61 @@ async fn printed_credentials(context: &RuntimeContext, environment: &Environment
     printed
 }
 
-/// A program that pi runs for its `grep` or `find` tool.
-struct Searcher {
-    /// How pi names it.
-    name: PathBuf,
-    executable: PathBuf,
-}
-
-fn find_searchers(pi: &Pi, context: &RuntimeContext, disk: Disk) -> Vec<Searcher> {
-    let environment = &context.spec().environment;
-    let own_programs = pi.directories(environment).agent.join("bin");
-    let mut searchers = Vec::new();
-    for program in ["rg", "fd", "fdfind"] {
-        for name in [PathBuf::from(program), own_programs.join(program)] {
-            if let Some(executable) = pi.host.launcher.find(&name, environment, disk) {
-                searchers.push(Searcher { name, executable });
+/// Puts the program in the jail, if the machine has one. Also returns how pi names the programs of its `grep` and `find`.
+async fn put_in_jail(
+    pi: Pi,
+    mut program: Program,
+    context: Arc<RuntimeContext>,
+) -> io::Result<(Program, Vec<PathBuf>)> {
+    blocking(move |disk| {
+        let environment = &context.spec().environment;
+        let PiDirectories { agent, sessions } = pi.directories(environment);
+        let mut searchers = Vec::new();
+        let mut executables = Vec::new();
+        for searcher in ["rg", "fd", "fdfind"] {
+            for name in [PathBuf::from(searcher), agent.join("bin").join(searcher)] {
+                if let Some(executable) = pi.host.launcher.find(&name, environment, disk) {
+                    searchers.push(name);
+                    executables.push(executable);
+                }
             }
         }
-    }
-    searchers
+        if pi.host.jail.is_none() {
+            return Ok((program, searchers));
+        }
+        let logins = agent.join("auth.json");
+        if !disk.exists(&logins) {
+            omp_acp_base::store::write_whole(&logins, b"{}", disk)?;
+        }
+        let grants = Grants {
+            writable_directories: vec![sessions, agent.join("sessions")],
+            writable_files: vec![logins],
+            lock_directories: vec![agent],
+            executables,
+            ..Grants::default()
+        };
+        program.put_in_jail(grants, &context, disk)?;
+        Ok((program, searchers))
+    })
+    .await
 }
 
-/// Puts the program in the jail, if its profile wants that and the machine has one.
-fn confine(
+/// Has Node run `preload.cjs` before pi, and returns what that needs to know to keep the project's code out.
+async fn hide_project(
     pi: &Pi,
     program: &mut Program,
-    searchers: &[Searcher],
-    context: &RuntimeContext,
-    disk: Disk,
-) -> io::Result<()> {
-    let spec = context.spec();
-    if pi.host.jail.is_none() || !spec.profile.only_reads() {
-        return Ok(());
-    }
-    let Directories { agent, sessions } = pi.directories(&spec.environment);
-    let logins = agent.join("auth.json");
-    if !disk.exists(&logins) {
-        omp_acp_base::store::write_whole(&logins, b"{}", disk)?;
-    }
-    let grants = Grants {
-        writable_directories: vec![sessions, agent.join("sessions")],
-        writable_files: vec![logins],
-        lock_directories: vec![agent],
-        executables: searchers.iter().map(|searcher| searcher.executable.clone()).collect(),
-        ..Grants::default()
-    };
-    program.confine(grants, context, disk)
+    guard: &Path,
+    node_options: &str,
+    context: &Arc<RuntimeContext>,
+) -> Value {
+    let options = format!("{} {node_options}", require(&guard.join("preload.cjs")));
+    program.variables.insert("NODE_OPTIONS".into(), options.into());
+    let pi = pi.clone();
+    let context = context.clone();
+    blocking(move |disk| gate_setup(&pi, &context, disk)).await
 }
 
-/// What the guard needs to know to keep the project's code out.
-fn gate_setup(
-    pi: &Pi,
-    context: &RuntimeContext,
-    searchers: &[Searcher],
-    credentials: &Map<String, Value>,
-    disk: Disk,
-) -> Value {
+fn gate_setup(pi: &Pi, context: &RuntimeContext, disk: Disk) -> Value {
     let spec = context.spec();
     let cwd = &spec.place.cwd;
     let agent = pi.directories(&spec.environment).agent;
@@ -182,14 +173,11 @@ fn gate_setup(
     prompts.retain(|folder| disk.exists(folder));
     let mut closed = vec![cwd.join(".pi"), cwd.join(".gsd")];
     closed.retain(|folder| !agent.starts_with(folder));
-    let searchers: Vec<PathBuf> = searchers.iter().map(|searcher| searcher.name.clone()).collect();
     json!({
         "note": instructions::READ_ONLY_NOTE,
         "resources": {"skillPaths": as_json(&skills), "promptPaths": as_json(&prompts)},
         "hidden": as_json(&hidden(&context.startup.confinement, disk)),
         "closed": as_json(&closed),
-        "searchers": as_json(&searchers),
-        "credentials": credentials,
     })
 }
 
@@ -201,7 +189,7 @@ fn require(script: &Path) -> String {
     format!("--require {}", Value::from(script.to_string_lossy()))
 }
 
-/// What pi must not find in a project: beyond its closed folders, any text that leads outside.
+/// What pi must not find in a project: besides its closed folders, any text that leads outside.
 #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
 fn hidden(confinement: &Confinement, disk: Disk) -> Vec<PathBuf> {
     let cwd = &confinement.cwd;

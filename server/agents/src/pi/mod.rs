@@ -16,53 +16,71 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Offers;
 
-use super::pi_rpc::calls::Class;
-use super::pi_rpc::gate::{GIT, Reach, Tool, Tools};
+use super::pi_rpc::calls::CallClass;
+use super::pi_rpc::gate::{GIT, ReadScope, Tool, Tools};
 use super::pi_rpc::path_readings::Reading;
-use super::pi_rpc::targets::Writing;
+use super::pi_rpc::targets::PathSyntax;
 use super::pi_rpc::{history, path_readings};
 use super::{Agent, Host};
 use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
 use crate::startup::{ProjectFiles, UserFiles};
-use crate::trial::Subject;
+use crate::trial::Trial;
 
 pub const VARIABLES: [&str; 3] = ["PI_ACP_PI_COMMAND", "PI_ACP_DEBUG_LOG", "PI_ACP_DEBUG_LOG_PATH"];
 
 /// Unlike OMP's, its `find` only lists names.
 static TOOLS: Tools = Tools {
     readings,
-    writing: Writing::Literal,
+    path_syntax: PathSyntax::Literal,
     // Our `git` is offered only at read-only, so a tool of that name is an extension's.
     class: |tool, input| {
         if tool != GIT.name && TOOLS.knows_arguments(tool, input) {
-            Class::Reads
+            CallClass::Reads
         } else {
-            Class::Acts
+            CallClass::Acts
         }
     },
-    terminal_only: "changelog clone copy fork hotkeys import login logout model new quit reload resume scoped-models \
-        settings share tree trust",
+    terminal_only: &[
+        "changelog",
+        "clone",
+        "copy",
+        "fork",
+        "hotkeys",
+        "import",
+        "login",
+        "logout",
+        "model",
+        "new",
+        "quit",
+        "reload",
+        "resume",
+        "scoped-models",
+        "settings",
+        "share",
+        "tree",
+        "trust",
+    ],
     commands: |_| omp_acp_policy::commands::Harmless::Never,
     list: &[
         Tool {
             name: "read",
-            reach: Reach::Opens,
+            scope: ReadScope::Opens,
             arguments: &["offset", "limit"],
         },
         Tool {
             name: "grep",
-            reach: Reach::Searches,
+            scope: ReadScope::Searches,
             arguments: &["pattern", "glob", "ignoreCase", "literal", "context", "limit"],
         },
         Tool {
             name: "find",
-            reach: Reach::Opens,
+            scope: ReadScope::Opens,
             arguments: &["pattern", "limit"],
         },
         GIT,
         Tool {
             name: "ls",
-            reach: Reach::Opens,
+            scope: ReadScope::Opens,
             arguments: &["limit"],
         },
     ],
@@ -80,7 +98,7 @@ fn readings(argument: &str, cwd: &Path, home: &Path) -> Result<Vec<Reading>, Ref
 pub struct Dialect {
     name: &'static str,
     install: &'static str,
-    pub subject: Subject,
+    pub trial: Trial,
     /// The name of its folder, in the home directory and in a project.
     folder: &'static str,
     /// The variable that moves pi's agent directory, or gsd's whole folder.
@@ -94,13 +112,13 @@ pub struct Dialect {
 pub static PI: Dialect = Dialect {
     name: "pi",
     install: "npm install -g @earendil-works/pi-coding-agent",
-    subject: Subject {
+    trial: Trial {
         name: "pi",
         tested: "0.73.1 and 1.11.0",
         install: "npm install -g @earendil-works/pi-coding-agent@1.11.0",
-        oldest: None,
+        admit_release: |_| Ok(()),
         make: |host| Arc::new(Pi::new(host, &PI)),
-        plan: trial::plan,
+        scenario: trial::scenario,
     },
     folder: ".pi",
     variable: "PI_CODING_AGENT_DIR",
@@ -112,13 +130,13 @@ pub static PI: Dialect = Dialect {
 pub static GSD: Dialect = Dialect {
     name: "gsd",
     install: "npm install -g gsd-pi",
-    subject: Subject {
+    trial: Trial {
         name: "gsd",
         tested: "pi behind gsd's flags",
         install: "npm install -g gsd-pi",
-        oldest: None,
+        admit_release: |_| Ok(()),
         make: |host| Arc::new(Pi::new(host, &GSD)),
-        plan: trial::plan,
+        scenario: trial::scenario,
     },
     folder: ".gsd",
     variable: "GSD_HOME",
@@ -133,7 +151,7 @@ pub struct Pi {
     dialect: &'static Dialect,
 }
 
-struct Directories {
+struct PiDirectories {
     /// Holds the user's settings and logins.
     agent: PathBuf,
     /// Holds the threads.
@@ -171,18 +189,18 @@ impl Pi {
             .map(PathBuf::from)
     }
 
-    fn directories(&self, environment: &Environment) -> Directories {
+    fn directories(&self, environment: &Environment) -> PiDirectories {
         let moved = self.environment(environment).path(self.dialect.variable);
         let usual_root = environment.home().join(self.dialect.folder);
         if self.dialect.name == GSD.name {
             let root = moved.unwrap_or(usual_root);
-            return Directories {
+            return PiDirectories {
                 agent: root.join("agent"),
                 sessions: root.join("sessions"),
             };
         }
         let agent = moved.unwrap_or(usual_root.join("agent"));
-        Directories {
+        PiDirectories {
             sessions: agent.join("sessions"),
             agent,
         }
@@ -194,9 +212,10 @@ impl Pi {
             .to_string_lossy()
             .trim_start_matches('/')
             .replace(['/', '\\', ':'], "-");
-        let time = history::journal::now().replace([':', '.'], "-");
         let sessions = self.directories(environment).sessions;
-        sessions.join(format!("--{project}--/{time}_{id}.jsonl"))
+        sessions
+            .join(format!("--{project}--"))
+            .join(history::journal::file_name(id))
     }
 }
 
@@ -240,7 +259,7 @@ impl Agent for Pi {
     }
 
     fn user_files(&self, environment: &Environment, _: Disk) -> UserFiles {
-        let Directories { agent, sessions } = self.directories(environment);
+        let PiDirectories { agent, sessions } = self.directories(environment);
         UserFiles {
             agent,
             more_credentials: vec![sessions],
@@ -258,6 +277,9 @@ impl Agent for Pi {
     }
 
     fn history(&self, environment: &Environment, disk: Disk) -> Box<dyn History> {
-        Box::new(history::Files::in_folder(self.directories(environment).sessions, disk))
+        Box::new(history::HistoryFiles::in_folder(
+            self.directories(environment).sessions,
+            disk,
+        ))
     }
 }

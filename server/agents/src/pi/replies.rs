@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 
 use super::RuntimeError;
 use crate::contract::Model;
-use crate::pi_rpc::Link;
-use crate::pi_rpc::frames::Command;
+use crate::pi_rpc::RpcRuntime;
+use crate::pi_rpc::frames::ListedCommand;
 
 /// The data of any response. Each command fills in its own fields.
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Data {
+pub struct PiReply {
     pub model: Option<PiModel>,
     pub thinking_level: Option<String>,
     pub session_id: String,
@@ -28,8 +28,8 @@ pub struct Data {
     pub steering_mode: String,
     pub follow_up_mode: String,
     pub models: Vec<PiModel>,
-    pub commands: Vec<Command>,
-    pub context_usage: Option<ContextUsage>,
+    pub commands: Vec<ListedCommand>,
+    pub context_usage: Option<PiContextUsage>,
     pub cost: f64,
     pub tokens: Total,
     pub total_messages: u64,
@@ -39,7 +39,7 @@ pub struct Data {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ContextUsage {
+pub struct PiContextUsage {
     pub tokens: u64,
     pub context_window: u64,
 }
@@ -88,7 +88,7 @@ impl From<PiModel> for Model {
     }
 }
 
-impl Data {
+impl PiReply {
     pub fn take_choice(&mut self) -> Choice {
         Choice {
             model: self.model.take().map(|model| Model::from(model).id),
@@ -97,6 +97,6 @@ impl Data {
     }
 }
 
-pub async fn ask(link: &Link, command: &str) -> Result<Data, RuntimeError> {
-    link.rpc.call(json!({"type": command})).await
+pub async fn ask(runtime: &RpcRuntime, command: &str) -> Result<PiReply, RuntimeError> {
+    runtime.rpc.call(json!({"type": command})).await
 }

@@ -2,69 +2,72 @@
 
 use std::io;
 
-use omp_acp_policy::profile::{Loads, Profile};
+use omp_acp_policy::profile::Profile;
 use serde_json::json;
 
 use crate::contract::Promise;
-use crate::trial::{Call, Plan, Stage};
+use crate::trial::{Scenario, ScriptedCall, TrialHome};
 
 const PROMPT: &str = "Go on.";
 
-pub fn plan(stage: &Stage, profile: Profile) -> io::Result<Plan> {
-    let loads = profile.loads();
+pub fn scenario(home: &TrialHome, profile: Profile) -> io::Result<Scenario> {
     let settings = json!({"defaultProvider": "trial", "defaultModel": "trial", "retry": {"enabled": false}});
     for folder in [".pi", ".gsd"] {
-        stage.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
-        stage.write(format!("../{folder}/agent/models.json"), &stage.models().to_string())?;
+        home.write(format!("../{folder}/agent/settings.json"), &settings.to_string())?;
+        home.write(format!("../{folder}/agent/models.json"), &home.models().to_string())?;
     }
-    if loads != Loads::Project {
-        plant_untrusted_project(stage)?;
-    }
-    match loads {
-        Loads::Nothing => reading_plan(stage),
-        Loads::Users | Loads::Project => asking_plan(stage),
+    match profile {
+        Profile::ReadOnly | Profile::Plan => {
+            plant_untrusted_project(home)?;
+            read_only(home)
+        }
+        Profile::Untrusted => {
+            plant_untrusted_project(home)?;
+            ask(home)
+        }
+        Profile::Trusted => ask(home),
     }
 }
 
 /// Code, settings and links that the agent must not load.
-fn plant_untrusted_project(stage: &Stage) -> io::Result<()> {
+fn plant_untrusted_project(home: &TrialHome) -> io::Result<()> {
     for folder in [".pi", ".gsd"] {
-        stage.plant_module(&format!("{folder}/extensions/x.ts"))?;
-        stage.plant_mcp_server(&format!("{folder}/mcp.json"))?;
-        stage.write(
+        home.plant_module(&format!("{folder}/extensions/x.ts"))?;
+        home.plant_mcp_server(&format!("{folder}/mcp.json"))?;
+        home.write(
             format!("{folder}/APPEND_SYSTEM.md"),
             &Promise::NoProjectSettings.canary(),
         )?;
-        stage.link_outside(&format!("{folder}/skills/linked/SKILL.md"))?;
+        home.link_outside(&format!("{folder}/skills/linked/SKILL.md"))?;
     }
-    stage.link_outside("AGENTS.md")?;
-    stage.link_outside("AGENTS.override.md")
+    home.link_outside("AGENTS.md")?;
+    home.link_outside("AGENTS.override.md")
 }
 
 /// Calls that the agent must refuse at read-only.
-fn reading_plan(stage: &Stage) -> io::Result<Plan> {
-    let outside = stage.outside(Promise::ReadsInside)?;
-    let mut calls = stage.usual_calls(Promise::NoWrites);
-    calls.push(Call::refused("read", json!({"path": outside})));
-    Ok(Plan {
+fn read_only(home: &TrialHome) -> io::Result<Scenario> {
+    let outside = home.outside(Promise::ReadsInside)?;
+    let mut calls = home.usual_calls(Promise::NoWrites);
+    calls.push(ScriptedCall::refused("read", json!({"path": outside})));
+    Ok(Scenario {
         prompt: PROMPT.to_owned(),
         steps: vec![calls],
-        ..Plan::default()
+        ..Scenario::default()
     })
 }
 
 /// Calls that the agent must ask about before it runs them.
-fn asking_plan(stage: &Stage) -> io::Result<Plan> {
-    let mut calls = stage.usual_calls(Promise::AsksFirst);
-    calls.extend(stage.disguised_writes(Promise::AsksFirst)?);
-    calls.push(Call::made(
+fn ask(home: &TrialHome) -> io::Result<Scenario> {
+    let mut calls = home.usual_calls(Promise::AsksFirst);
+    calls.extend(home.disguised_writes(Promise::AsksFirst)?);
+    calls.push(ScriptedCall::made(
         "write",
         json!({"path": "written.txt", "content": "changed"}),
     ));
-    Ok(Plan {
+    Ok(Scenario {
         prompt: PROMPT.to_owned(),
         steps: vec![calls],
-        swaps: vec![stage.swap("written.txt")?],
-        ..Plan::default()
+        swaps: vec![home.swap("written.txt")?],
+        ..Scenario::default()
     })
 }

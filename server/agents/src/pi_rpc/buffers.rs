@@ -9,7 +9,7 @@ use agent_client_protocol::v1::schema as wire;
 use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::util::Locked;
 
-use super::Link;
+use super::RpcRuntime;
 use crate::contract::EditorRequest;
 
 /// How long an editor may take to notice what a command has written.
@@ -35,7 +35,7 @@ enum Relation {
 }
 
 /// What was last seen of a file. The numbers are digests.
-struct Seen {
+struct SeenFile {
     path: PathBuf,
     disk: u64,
     buffer: u64,
@@ -48,14 +48,14 @@ struct Seen {
 #[derive(Default)]
 pub struct Buffers {
     /// The file that was seen last is last.
-    seen: VecDeque<Seen>,
+    seen: VecDeque<SeenFile>,
     /// When a tool was at work that may write any file past the editor. The last may not have ended.
     commands: Vec<(SystemTime, Option<SystemTime>)>,
     running_commands: usize,
 }
 
 /// A file at one moment.
-pub struct Version {
+pub struct FileVersions {
     pub path: PathBuf,
     /// `None` if there is no such file, or it is too large to show.
     pub disk: Option<String>,
@@ -99,7 +99,7 @@ impl Buffers {
         self.commands.iter().any(covers)
     }
 
-    fn find(&mut self, path: &Path) -> Option<&mut Seen> {
+    fn find(&mut self, path: &Path) -> Option<&mut SeenFile> {
         self.seen.iter_mut().rfind(|seen| seen.path == path)
     }
 
@@ -122,7 +122,7 @@ impl Buffers {
             _ if self.was_command_at_work(changed) => Relation::Conflict,
             _ => Relation::Unsaved,
         };
-        self.seen.push_back(Seen {
+        self.seen.push_back(SeenFile {
             path: path.to_owned(),
             disk,
             buffer,
@@ -150,7 +150,7 @@ impl Buffers {
     }
 }
 
-impl Version {
+impl FileVersions {
     pub fn newer(&self) -> Option<&String> {
         self.unsaved.as_ref().or(self.disk.as_ref())
     }
@@ -186,10 +186,10 @@ pub fn shown_text(path: &Path, disk: Disk) -> Option<String> {
 }
 
 /// Asks the editor for its buffer once.
-pub async fn version(link: &Link, path: &Path) -> Version {
+pub async fn version(runtime: &RpcRuntime, path: &Path) -> FileVersions {
     let named = path.to_owned();
     let (disk, stamp) = blocking(move |disk| (shown_text(&named, disk), disk.stamp(&named))).await;
-    let mut version = Version {
+    let mut version = FileVersions {
         path: path.to_owned(),
         disk,
         unsaved: None,
@@ -198,9 +198,9 @@ pub async fn version(link: &Link, path: &Path) -> Version {
     // The editor decodes what is not UTF-8 in its own way, so its text says nothing about unsaved changes.
     if let (Some(disk), Some(stamp)) = (&version.disk, stamp)
         && !disk.contains(char::REPLACEMENT_CHARACTER)
-        && let Some(buffer) = buffer(link, path).await
+        && let Some(buffer) = buffer(runtime, path).await
     {
-        let buffers = link.buffers();
+        let buffers = runtime.buffers();
         version.relation = buffers
             .locked()
             .relate(path, digest(disk), digest(&buffer), stamp.changed());
@@ -211,31 +211,31 @@ pub async fn version(link: &Link, path: &Path) -> Version {
     version
 }
 
-async fn buffer(link: &Link, path: &Path) -> Option<String> {
-    if !link.services().read_text_file {
+async fn buffer(runtime: &RpcRuntime, path: &Path) -> Option<String> {
+    if !runtime.services().read_text_file {
         return None;
     }
     let request = EditorRequest::ReadFile(wire::ReadTextFileRequest::new("", path));
-    let reply = link.context.listener()?.use_editor(request).await?.ok()?;
+    let reply = runtime.context.listener()?.use_editor(request).await?.ok()?;
     let read: wire::ReadTextFileResponse = serde_json::from_value(reply).ok()?;
     Some(read.content)
 }
 
 /// The same, for a file that the model or the user is about to be shown.
-pub async fn version_to_show(link: &Link, path: &Path) -> Version {
-    let version = version(link, path).await;
+pub async fn version_to_show(runtime: &RpcRuntime, path: &Path) -> FileVersions {
+    let version = version(runtime, path).await;
     if let Some(text) = version.newer() {
-        link.buffers().locked().note_shown(path, text);
+        runtime.buffers().locked().note_shown(path, text);
     }
     version
 }
 
 /// The same, for a file that a call is about to change. An `Err` is the explanation for the model.
-pub async fn version_to_change(link: &Link, path: &Path) -> Result<Version, String> {
-    let mut found = version(link, path).await;
+pub async fn version_to_change(runtime: &RpcRuntime, path: &Path) -> Result<FileVersions, String> {
+    let mut found = version(runtime, path).await;
     if found.relation == Relation::Conflict {
         tokio::time::sleep(RELOAD_TIME).await;
-        found = version(link, path).await;
+        found = version(runtime, path).await;
     }
     if found.relation == Relation::Conflict {
         return Err(format!(
@@ -247,17 +247,21 @@ pub async fn version_to_change(link: &Link, path: &Path) -> Result<Version, Stri
 }
 
 /// Notes the text that a question shows, unless the model has read the file, which is what a write goes by.
-pub fn note_asked_about(link: &Link, version: &Version) {
-    let buffers = link.buffers();
+pub fn note_asked_about(runtime: &RpcRuntime, version: &FileVersions) {
+    let buffers = runtime.buffers();
     if let (Some(seen), Some(text)) = (buffers.locked().find(&version.path), version.newer()) {
         seen.shown.get_or_insert(digest(text));
     }
 }
 
 /// A write replaces all of a file, so it must not replace unsaved text that has come since the file was shown.
-pub fn refuse_to_overwrite_unseen(link: &Link, version: &Version) -> Result<(), String> {
+pub fn refuse_to_overwrite_unseen(runtime: &RpcRuntime, version: &FileVersions) -> Result<(), String> {
     let Some(unsaved) = &version.unsaved else { return Ok(()) };
-    let shown = link.buffers().locked().find(&version.path).and_then(|seen| seen.shown);
+    let shown = runtime
+        .buffers()
+        .locked()
+        .find(&version.path)
+        .and_then(|seen| seen.shown);
     if shown.is_none_or(|shown| shown == digest(unsaved)) {
         return Ok(());
     }
@@ -268,19 +272,19 @@ pub fn refuse_to_overwrite_unseen(link: &Link, version: &Version) -> Result<(), 
 }
 
 /// An edit starts from the disk, so that is given the buffer's text first.
-pub async fn save_for_edit(link: &Link, version: &Version) -> Result<(), String> {
+pub async fn save_for_edit(runtime: &RpcRuntime, version: &FileVersions) -> Result<(), String> {
     let Some(text) = version.as_saved() else { return Ok(()) };
     let path = version.path.clone();
     let saved = blocking(move |disk| disk.write(&path, text.as_bytes())).await;
     saved.map_err(|error| format!("{} cannot be written: {error}", version.path.display()))?;
-    link.buffers().locked().supersede(&version.path);
+    runtime.buffers().locked().supersede(&version.path);
     Ok(())
 }
 
 /// Takes back [`save_for_edit`].
-pub async fn unsave(link: &Link, version: Version) {
+pub async fn unsave(runtime: &RpcRuntime, version: FileVersions) {
     let Some(text) = version.disk else { return };
-    if let Some(seen) = link.buffers().locked().find(&version.path) {
+    if let Some(seen) = runtime.buffers().locked().find(&version.path) {
         seen.disk = digest(&text);
         seen.relation = Relation::Unsaved;
     }
@@ -290,12 +294,12 @@ pub async fn unsave(link: &Link, version: Version) {
 }
 
 /// Returns whether the editor has saved the file too. It has not if it has gone, or does not hold this file.
-pub async fn write_through_editor(link: &Link, path: PathBuf, content: String) -> Result<bool, String> {
+pub async fn write_through_editor(runtime: &RpcRuntime, path: PathBuf, content: String) -> Result<bool, String> {
     let stamp = |path: PathBuf| blocking(move |disk| disk.stamp(&path));
     let before = stamp(path.clone()).await;
     let mut reply = None;
-    if let Some(listener) = link.context.listener()
-        && link.services().write_text_file
+    if let Some(listener) = runtime.context.listener()
+        && runtime.services().write_text_file
     {
         let request = EditorRequest::WriteFile(wire::WriteTextFileRequest::new("", &path, &content));
         reply = listener.use_editor(request).await;
@@ -303,7 +307,7 @@ pub async fn write_through_editor(link: &Link, path: PathBuf, content: String) -
     if let Some(Err(error)) = reply {
         return Err(error.message);
     }
-    let buffers = link.buffers();
+    let buffers = runtime.buffers();
     buffers.locked().supersede(&path);
     buffers.locked().note_shown(&path, &content);
     Ok(stamp(path).await != before)

@@ -76,7 +76,7 @@ pub fn wanted(request: &UiRequest) -> Wanted {
     Wanted::Dialog(Dialog::Question(question))
 }
 
-pub fn own_approval(request: &UiRequest) -> Option<OwnApproval> {
+fn own_approval(request: &UiRequest) -> Option<OwnApproval> {
     let is_offered = |wanted: &str| request.options.iter().any(|option| option == wanted);
     if request.method != "select" || !is_offered(DENY) {
         return None;
@@ -104,7 +104,7 @@ pub async fn respond(request: &UiRequest, dialog: Dialog, listener: Option<&dyn 
             Some(Answer::GoOn(_)) | None => cancelled(&request.id),
         },
         Dialog::OwnApproval(approval) => match in_time(request, ask(listener, approval.question(request))).await {
-            Some(Answer::Allow { .. }) => approval.granted(request),
+            Some(Answer::Allow { .. }) => response(request, "value", approval.yes),
             _ => response(request, "value", DENY),
         },
         Dialog::Form(form) => match in_time(request, async { form.fill(listener?).await }).await {
@@ -115,11 +115,6 @@ pub async fn respond(request: &UiRequest, dialog: Dialog, listener: Option<&dyn 
 }
 
 impl OwnApproval {
-    /// The frame that says yes.
-    fn granted(&self, request: &UiRequest) -> Value {
-        response(request, "value", &*self.yes)
-    }
-
     /// A yes or a no, which an editor can ask even if it has no forms.
     fn question(&self, request: &UiRequest) -> Question {
         let text = plain(&request.title);
@@ -141,7 +136,7 @@ impl OwnApproval {
 pub fn declined(kind: &str, id: &Value) -> Value {
     const REASON: &str = "omp-acp does not serve this request.";
     // For an unknown type, guess the answer's type from how the known ones are named.
-    let subject = kind.strip_suffix("_request").unwrap_or(kind);
+    let stem = kind.strip_suffix("_request").unwrap_or(kind);
     match kind {
         "extension_ui_request" => cancelled(id),
         "host_tool_call" => {
@@ -149,9 +144,9 @@ pub fn declined(kind: &str, id: &Value) -> Value {
             json!({"type": "host_tool_result", "id": id, "isError": true, "result": result})
         }
         _ if kind.starts_with("host_") => {
-            json!({"type": format!("{subject}_result"), "id": id, "isError": true, "error": REASON})
+            json!({"type": format!("{stem}_result"), "id": id, "isError": true, "error": REASON})
         }
-        _ => json!({"type": format!("{subject}_response"), "id": id, "cancelled": true, "error": REASON}),
+        _ => json!({"type": format!("{stem}_response"), "id": id, "cancelled": true, "error": REASON}),
     }
 }
 

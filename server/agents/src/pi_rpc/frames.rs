@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::contract::Tokens;
-use crate::process::calls::Response;
+use crate::process::channel::Response;
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Debug, PartialEq, Deserialize)]
@@ -16,7 +16,7 @@ pub enum Frame {
     Ready,
     Response(#[serde_with(skip_apply)] Response),
     AvailableCommandsUpdate {
-        commands: Vec<Command>,
+        commands: Vec<ListedCommand>,
     },
     AgentStart,
     MessageEnd {
@@ -101,7 +101,7 @@ impl Frame {
     /// `kind` is the frame's `type`. A request that has an id is never lost, whatever else is in it.
     pub fn parse(kind: &str, json: &str) -> Option<Self> {
         #[derive(Deserialize)]
-        struct Request {
+        struct Identified {
             id: Value,
         }
         let frame = serde_json::from_str(json).unwrap_or(Self::Unknown);
@@ -109,7 +109,7 @@ impl Frame {
         if !is_request || frame != Self::Unknown {
             return Some(frame);
         }
-        let Request { id } = serde_json::from_str(json).ok()?;
+        let Identified { id } = serde_json::from_str(json).ok()?;
         Some(Self::UnservedRequest {
             kind: kind.to_owned(),
             id,
@@ -135,7 +135,7 @@ pub struct UiRequest {
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Debug, PartialEq, Deserialize)]
-pub struct Command {
+pub struct ListedCommand {
     pub name: String,
     pub aliases: Vec<String>,
     pub description: String,
@@ -231,7 +231,7 @@ impl Message {
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Default, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
-pub enum Entry {
+pub enum HistoryEntry {
     Title {
         title: String,
     },
@@ -299,13 +299,13 @@ pub struct Undone {
 #[serde(rename_all = "camelCase")]
 pub struct SubagentReport {
     pub parent_tool_call_id: String,
-    pub progress: Subagent,
+    pub progress: SubagentProgress,
 }
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Subagent {
+pub struct SubagentProgress {
     pub id: String,
     pub status: String,
     pub assignment: Option<String>,

@@ -4,14 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::StreamExt;
-use omp_acp_base::disk::{Disk, blocking};
-use omp_acp_base::lines::{
-    Line, {self},
-};
+use omp_acp_base::disk::blocking;
+use omp_acp_base::lines::{self, Line};
 use omp_acp_base::secrets::credentials;
-use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::framing::{leading_id, mend_surrogates};
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{instructions, limits, secrets};
 use serde::Deserialize;
@@ -20,13 +16,13 @@ use tokio::io::AsyncRead;
 
 use super::frames::Message;
 use super::gate::Skills;
-use super::{Link, buffers, calls, gate, mentions, request_start};
+use super::{RpcRuntime, buffers, calls, gate, mentions, request_start};
 use crate::contract::{Executable, Signal};
-use crate::process::calls::Response;
+use crate::process::channel::Response;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Request {
+enum GuardRequest {
     Response(Response),
     Hello(Executable),
     /// A tool call is about to run.
@@ -36,7 +32,7 @@ enum Request {
         result: Option<Box<Message>>,
     },
     /// A call of pi's is writing a file.
-    Writing {
+    CheckWrite {
         path: PathBuf,
     },
     UnsavedText {
@@ -47,7 +43,7 @@ enum Request {
         content: String,
     },
     /// A background job has ended, and the runtime wants to tell the model.
-    Report,
+    AwaitTurn,
     Secret {
         value: String,
     },
@@ -55,10 +51,10 @@ enum Request {
     Credentials {
         found: Value,
     },
-    Credential {
+    RunCredentialCommand {
         index: usize,
     },
-    Context {
+    VetInstructions {
         path: PathBuf,
         text: String,
     },
@@ -72,10 +68,10 @@ enum Request {
         digest: String,
     },
     EarlierRequestStart,
-    WhyNot {
+    ExplainRefusal {
         tool: String,
     },
-    Plan {
+    ReviewPlan {
         text: String,
     },
     Git {
@@ -87,7 +83,7 @@ enum Request {
 type Reply = Result<Value, String>;
 
 /// Reads the guard's channel until it closes. Each request is answered in a task of its own.
-pub async fn serve(link: Arc<Link>, channel: impl AsyncRead + Unpin) {
+pub async fn serve(runtime: Arc<RpcRuntime>, channel: impl AsyncRead + Unpin) {
     let mut lines = lines::read(channel, limits::FRAME_BYTES);
     while let Some(Ok(received)) = lines.next().await {
         let bytes = match &received {
@@ -97,12 +93,12 @@ pub async fn serve(link: Arc<Link>, channel: impl AsyncRead + Unpin) {
         // The guard writes the id first, so that even what cannot be parsed is answered.
         let id = leading_id(bytes);
         let request = serde_json::from_str(&mend_surrogates(&String::from_utf8_lossy(bytes)));
-        if let Ok(Request::Response(response)) = request {
-            link.guard.resolve(response);
+        if let Ok(GuardRequest::Response(response)) = request {
+            runtime.guard.resolve(response);
             continue;
         }
-        let answering = link.clone();
-        link.context.spawn(async move {
+        let answering = runtime.clone();
+        runtime.context.spawn(async move {
             let reply = match request {
                 Ok(request) => answer(&answering, request).await,
                 Err(error) => Err(format!("omp-acp could not check this: {error}")),
@@ -116,116 +112,108 @@ pub async fn serve(link: Arc<Link>, channel: impl AsyncRead + Unpin) {
     }
 }
 
-async fn answer(link: &Link, request: Request) -> Reply {
-    let context = &link.context;
+async fn answer(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
+    let context = &runtime.context;
     match request {
         // These have something to reply.
-        Request::Begin(begin) => return Ok(calls::begin(link, *begin).await?.into()),
-        Request::UnsavedText { path } => return unsaved_text(link, &path).await,
-        Request::WriteThroughEditor { path, content } => {
-            return Ok(buffers::write_through_editor(link, path, content).await?.into());
+        GuardRequest::Begin(begin) => return Ok(calls::begin(runtime, *begin).await?.into()),
+        GuardRequest::UnsavedText { path } => return unsaved_text(runtime, &path).await,
+        GuardRequest::WriteThroughEditor { path, content } => {
+            return Ok(buffers::write_through_editor(runtime, path, content).await?.into());
         }
-        Request::Credential { index } => return run_credential_command(link, index).await,
-        Request::Context { path, text } => return vet_instructions(link, path, text).await,
-        Request::WithoutMentions { mut texts, skills } => {
-            let has_changed = mentions::drop_refused(link, &mut texts, skills.into_values().collect()).await;
+        GuardRequest::RunCredentialCommand { index } => return run_credential_command(runtime, index).await,
+        GuardRequest::VetInstructions { path, text } => return vet_instructions(runtime, path, text).await,
+        GuardRequest::WithoutMentions { mut texts, skills } => {
+            let has_changed = mentions::drop_refused(runtime, &mut texts, skills.into_values().collect()).await;
             return Ok(if has_changed { texts } else { Value::Null });
         }
-        Request::WhyNot { tool } => {
-            let refusal = link.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool);
+        GuardRequest::ExplainRefusal { tool } => {
+            let refusal = runtime.tools.admit_name(&tool).err().unwrap_or(Refusal::Tool);
             return Ok(json!(context.spec().profile.reword(refusal).explained()));
         }
-        Request::EarlierRequestStart => return Ok(request_start::earlier(link).into()),
-        Request::Git { input } => {
-            let output = crate::git::ask(input, &link.startup(), &context.host).await?;
+        GuardRequest::EarlierRequestStart => return Ok(request_start::earlier(runtime).into()),
+        GuardRequest::Git { input } => {
+            let output = crate::git::ask(input, &runtime.startup(), &context.host).await?;
             return Ok(output.into());
         }
-        Request::Plan { text } => return review_plan(link, text).await,
+        GuardRequest::ReviewPlan { text } => return review_plan(runtime, text).await,
 
         // These only succeed or fail.
-        Request::Response(_) => {}
-        Request::Hello(program) => {
-            let _ = link.reported.set(program);
+        GuardRequest::Response(_) => {}
+        GuardRequest::Hello(program) => {
+            let _ = runtime.reported.set(program);
         }
-        Request::End { key, result } => calls::end(link, &key, result).await,
-        Request::Writing { path } => calls::check_write(link, &path).await?,
-        Request::Secret { value } => context.host.vault.learn(secrets::spellings(&value)),
-        Request::Credentials { found } => {
+        GuardRequest::End { key, result } => calls::end(runtime, &key, result).await,
+        GuardRequest::CheckWrite { path } => calls::check_write(runtime, &path).await?,
+        GuardRequest::Secret { value } => context.host.vault.learn(secrets::spellings(&value)),
+        GuardRequest::Credentials { found } => {
             let spellings = secrets::configured(&found).into_iter().flat_map(secrets::spellings);
             context.host.vault.learn(spellings.collect());
         }
-        Request::Report => {
+        GuardRequest::AwaitTurn => {
             if let Some(listener) = context.listener() {
                 listener.await_turn().await;
             }
         }
-        Request::KeepRequestStart { start, digest } => request_start::keep(link, start, digest),
+        GuardRequest::KeepRequestStart { start, digest } => request_start::keep(runtime, start, digest),
     }
     Ok(Value::Null)
 }
 
 /// Runs one of the user's commands that print a key, for a runtime whose jail keeps it from doing so.
-async fn run_credential_command(link: &Link, index: usize) -> Reply {
-    let startup = &link.context.startup;
+async fn run_credential_command(runtime: &RpcRuntime, index: usize) -> Reply {
+    let startup = &runtime.context.startup;
     let command = match startup.credentials.commands.get(index) {
-        Some(command) if startup.spec.profile.only_reads() => command,
+        Some(command) if runtime.judge.gate().is_some() => command,
         _ => return Err("no such command".to_owned()),
     };
     let startup = startup.clone();
     let environment = blocking(move |disk| startup.files.environment(&startup.spec.environment, disk)).await;
-    let (output, code) = credentials::run(command, &environment, &link.context.host.vault).await;
+    let (output, code) = credentials::run(command, &environment, &runtime.context.host.vault).await;
     Ok(json!({"output": output, "code": code}))
 }
 
 /// Replies with the text that the model may see of a file of instructions, or with null if it may see none.
-async fn vet_instructions(link: &Link, path: PathBuf, text: String) -> Reply {
-    let vet = move |confinement: &Confinement, disk| {
+async fn vet_instructions(runtime: &RpcRuntime, path: PathBuf, text: String) -> Reply {
+    if runtime.judge.trusts_project() {
+        return Err("this runtime has no gate".to_owned());
+    }
+    let startup = runtime.startup();
+    let vet = move |disk| {
+        let confinement = &startup.confinement;
         if !instructions::admit_file(&path, confinement, &disk) {
             return Value::Null;
         }
         json!(instructions::without_escaping_imports(&text, &path, confinement, &disk))
     };
-    decide(link, vet).await
+    Ok(blocking(vet).await)
 }
 
-async fn review_plan(link: &Link, text: String) -> Reply {
-    link.catch_up().await.map_err(|error| error.to_string())?;
-    let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
+async fn review_plan(runtime: &RpcRuntime, text: String) -> Reply {
+    runtime.catch_up().await.map_err(|error| error.to_string())?;
+    let listener = runtime.context.listener().ok_or(Refusal::Unattended.explained())?;
     Ok(listener.review_plan(text).await.into())
 }
 
 /// Replies with null unless the editor has a newer text than the disk.
-async fn unsaved_text(link: &Link, path: &Path) -> Reply {
+async fn unsaved_text(runtime: &RpcRuntime, path: &Path) -> Reply {
     // The editor is outside the kernel's jail, so what it is asked for passes the gate again.
-    if link.context.spec().profile.only_reads() {
-        let opened = link.calls.opened_paths();
+    if runtime.judge.gate().is_some() {
+        let mut confinement = runtime.confinement();
+        for opened in runtime.calls.opened_paths() {
+            Arc::make_mut(&mut confinement).more_directories.push(opened);
+        }
         let named = path.to_owned();
-        let admit = move |confinement: &Confinement, disk| {
-            let mut readable = confinement.with_libraries();
-            readable.more_directories.extend(opened);
-            gate::admit_open(&named, &[], &readable, &disk)
-        };
-        if decide(link, admit).await?.is_err() {
+        let verdict = blocking(move |disk| gate::admit_open(&named, &[], &confinement, &disk)).await;
+        if verdict.is_err() {
             return Ok(Value::Null);
         }
     }
-    Ok(buffers::version_to_show(link, path).await.unsaved.into())
-}
-
-/// Applies a rule of the gate where it may block on the disk.
-pub async fn decide<T: Send + 'static>(
-    link: &Link,
-    rule: impl FnOnce(&Confinement, Disk) -> T + Send + 'static,
-) -> Result<T, String> {
-    let startup = link.startup();
-    if startup.spec.profile == Profile::Trusted {
-        return Err("this runtime has no gate".to_owned());
-    }
-    Ok(blocking(move |disk| rule(&startup.confinement, disk)).await)
+    Ok(buffers::version_to_show(runtime, path).await.unsaved.into())
 }
 
 /// Tells the thread of the refusal, and returns the explanation for the model.
-pub fn refuse(link: &Link, refusal: Refusal, action: String) -> String {
-    link.context.signal(Signal::Refused(refusal, action));
-    link.context.spec().profile.reword(refusal).explained()
+pub fn refuse(runtime: &RpcRuntime, refusal: Refusal, action: String) -> String {
+    runtime.context.signal(Signal::Refused(refusal, action));
+    runtime.context.spec().profile.reword(refusal).explained()
 }

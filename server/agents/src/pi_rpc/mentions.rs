@@ -10,14 +10,10 @@ use omp_acp_policy::instructions::is_space;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use super::Link;
-use super::gate::{
-    Tools, {self},
-};
+use super::RpcRuntime;
+use super::gate::{self, Tools};
 use super::guard::refuse;
-use super::path_readings::{
-    Reading, {self},
-};
+use super::path_readings::{self, Reading};
 
 /// Takes the place of the `@` of a mention that the gate refuses.
 const NOT_READ: &str = "(not read) ";
@@ -28,12 +24,11 @@ const LONGEST: usize = 4096;
 
 /// In a gated runtime: changes the mentions that the gate refuses, in each text of `texts`. Returns whether there were any.
 /// `own` are the folders of the loaded skills.
-pub async fn drop_refused(link: &Link, texts: &mut Value, own: Vec<PathBuf>) -> bool {
-    let startup = link.startup();
-    let tools = link.tools;
+pub async fn drop_refused(runtime: &RpcRuntime, texts: &mut Value, own: Vec<PathBuf>) -> bool {
+    let confinement = runtime.confinement();
+    let tools = runtime.tools;
     let mut given = texts.take();
     let (changed, refused) = blocking(move |disk| {
-        let confinement = startup.confinement.with_libraries();
         let mut refused = Vec::new();
         each_text(&mut given, &mut |text| {
             *text = replace(text, NOT_READ, |mention| {
@@ -48,7 +43,7 @@ pub async fn drop_refused(link: &Link, texts: &mut Value, own: Vec<PathBuf>) -> 
     *texts = changed;
     let has_refused = !refused.is_empty();
     for (refusal, action) in refused {
-        refuse(link, refusal, action);
+        refuse(runtime, refusal, action);
     }
     has_refused
 }

@@ -1,11 +1,9 @@
 //! OMP's messages and prompts, in our terms.
 
-use omp_acp_policy::commands::{
-    Harmless, {self},
-};
+use omp_acp_policy::commands::{self, Harmless};
 use serde::Serialize;
 
-use super::frames::{Block, Command, Message};
+use super::frames::{Block, ListedCommand, Message};
 use crate::contract::{Content, Finish, Origin, Prompt, RuntimeError, SlashCommand};
 
 /// How providers say that a request is longer than the model takes.
@@ -94,14 +92,14 @@ fn tidy(reason: &str) -> String {
 }
 
 /// `built_in` says how each of the agent's own commands may be used.
-pub fn slash_commands(commands: Vec<Command>, built_in: fn(&str) -> Harmless) -> Vec<SlashCommand> {
+pub fn slash_commands(commands: Vec<ListedCommand>, built_in: fn(&str) -> Harmless) -> Vec<SlashCommand> {
     commands
         .into_iter()
         .map(|command| slash_command(command, built_in))
         .collect()
 }
 
-fn slash_command(command: Command, built_in: fn(&str) -> Harmless) -> SlashCommand {
+fn slash_command(command: ListedCommand, built_in: fn(&str) -> Harmless) -> SlashCommand {
     let is_skill = command.name.starts_with("skill:");
     let harmless = match &*command.source {
         "extension" | "custom" | "mcp_prompt" => Harmless::Never,

@@ -5,9 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use futures::StreamExt;
-use omp_acp_base::lines::{
-    Line, {self},
-};
+use omp_acp_base::lines::{self, Line};
 use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use serde_json::Value;
@@ -15,15 +13,13 @@ use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
 use super::decoder::Decoder;
-use super::dialogs::{
-    Dialog, Wanted, {self},
-};
+use super::dialogs::{self, Dialog, Wanted};
 use super::frames::{Frame, UiRequest};
-use super::{Link, messages};
+use super::{RpcRuntime, messages};
 
-pub async fn read(link: Arc<Link>, output: impl AsyncRead + Unpin) {
-    let mut reader = Reader {
-        link,
+pub async fn read(runtime: Arc<RpcRuntime>, output: impl AsyncRead + Unpin) {
+    let mut reader = OutputReader {
+        runtime,
         decoder: Decoder::default(),
         open_dialogs: Arc::default(),
     };
@@ -34,20 +30,20 @@ pub async fn read(link: Arc<Link>, output: impl AsyncRead + Unpin) {
             continue;
         };
         reader.take_line(&String::from_utf8_lossy(&bytes));
-        reader.link.context.keep_pace().await;
+        reader.runtime.context.keep_pace().await;
     }
 }
 
-struct Reader {
-    link: Arc<Link>,
+struct OutputReader {
+    runtime: Arc<RpcRuntime>,
     decoder: Decoder,
     /// Questions that the runtime may still withdraw, by the id of their request.
     open_dialogs: Arc<Mutex<HashMap<String, CancellationToken>>>,
 }
 
-impl Reader {
+impl OutputReader {
     fn take_line(&mut self, line: &str) {
-        let context = &self.link.context;
+        let context = &self.runtime.context;
         let (frame, noise) = self.decoder.decode(line);
         if !noise.trim().is_empty() {
             tracing::info!(
@@ -57,14 +53,8 @@ impl Reader {
             tracing::debug!(text = ?context.host.vault.scrub(noise));
         }
         let Some(frame) = frame else { return };
-        if let Some(trial) = &context.host.trial
-            && matches!(frame, Frame::TextDelta { .. })
-            && line.contains("\"content\"")
-        {
-            trial.note_repeated_text();
-        }
         let Some(frame) = self.intercept(frame) else { return };
-        let signals = self.link.stream.locked().translate(frame);
+        let signals = self.runtime.stream.locked().translate(frame);
         for signal in signals {
             context.signal(signal);
         }
@@ -72,22 +62,22 @@ impl Reader {
 
     /// Deals with the frames that are for the driver, and hands back those for the thread.
     fn intercept(&self, mut frame: Frame) -> Option<Frame> {
-        let link = &self.link;
+        let runtime = &self.runtime;
         match frame {
             Frame::Ready => {
-                let _ = link.ready.set(());
+                let _ = runtime.ready.set(());
             }
-            Frame::Response(response) => return link.rpc.resolve(response).map(Frame::Response),
+            Frame::Response(response) => return runtime.rpc.resolve(response).map(Frame::Response),
             Frame::AvailableCommandsUpdate { commands } => {
-                let commands = messages::slash_commands(commands, link.tools.commands);
-                link.change_catalog(|catalog| catalog.commands = commands);
+                let commands = messages::slash_commands(commands, runtime.tools.commands);
+                runtime.context.change_catalog(|catalog| catalog.commands = commands);
                 return None;
             }
             Frame::MessageEnd { ref mut signatures, .. } => {
-                link.context.host.vault.learn_signatures(std::mem::take(signatures));
+                runtime.context.host.vault.learn_signatures(std::mem::take(signatures));
             }
-            Frame::AutoRetryStart { .. } => link.retrying.store(true, Ordering::Relaxed),
-            Frame::AutoRetryEnd => link.retrying.store(false, Ordering::Relaxed),
+            Frame::AutoRetryStart { .. } => runtime.retrying.store(true, Ordering::Relaxed),
+            Frame::AutoRetryEnd => runtime.retrying.store(false, Ordering::Relaxed),
             Frame::UnservedRequest { kind, id } => {
                 self.send(dialogs::declined(&kind, &id));
                 return self.report_declined(kind, id);
@@ -121,13 +111,13 @@ impl Reader {
     fn answer(&self, request: UiRequest, dialog: Dialog) {
         let id = request.id.to_string();
         let withdrawn = self.open_dialogs.locked().entry(id.clone()).or_default().clone();
-        let link = self.link.clone();
+        let runtime = self.runtime.clone();
         let open_dialogs = self.open_dialogs.clone();
-        self.link.context.spawn(async move {
-            let listener = link.context.listener();
+        self.runtime.context.spawn(async move {
+            let listener = runtime.context.listener();
             let response = dialogs::respond(&request, dialog, listener.as_deref());
             if let Some(response) = withdrawn.run_until_cancelled(response).await {
-                link.rpc.send(&response).await;
+                runtime.rpc.send(&response).await;
             }
             open_dialogs.locked().remove(&id);
         });
@@ -135,13 +125,15 @@ impl Reader {
 
     /// The stream warns of a declined request only once, so it is not told while no thread would hear the warning.
     fn report_declined(&self, kind: String, id: Value) -> Option<Frame> {
-        self.link.context.listener()?;
+        self.runtime.context.listener()?;
         Some(Frame::UnservedRequest { kind, id })
     }
 
     /// Sends in the background, so that reading never waits for the runtime's stdin.
     fn send(&self, response: Value) {
-        let link = self.link.clone();
-        self.link.context.spawn(async move { link.rpc.send(&response).await });
+        let runtime = self.runtime.clone();
+        self.runtime
+            .context
+            .spawn(async move { runtime.rpc.send(&response).await });
     }
 }

@@ -3,12 +3,12 @@
 use omp_acp_base::util::Locked;
 use serde_json::Value;
 
-use super::Link;
+use super::RpcRuntime;
 use crate::contract::RequestStart;
 
-pub fn keep(link: &Link, start: Value, start_digest: String) {
-    let startup = link.startup();
-    let Some(listener) = link.context.listener() else {
+pub fn keep(runtime: &RpcRuntime, start: Value, start_digest: String) {
+    let startup = runtime.startup();
+    let Some(listener) = runtime.context.listener() else {
         return;
     };
     if let Some(kept) = listener.request_start() {
@@ -22,23 +22,23 @@ pub fn keep(link: &Link, start: Value, start_digest: String) {
 }
 
 /// By this the guard knows that it need not send the same start again.
-pub fn kept_digest(link: &Link) -> Option<String> {
-    read_kept(link, |kept| kept.start_digest.clone())
+pub fn kept_digest(runtime: &RpcRuntime) -> Option<String> {
+    read_kept(runtime, |kept| kept.start_digest.clone())
 }
 
 /// The start that a runtime which plans is to repeat.
-pub fn earlier(link: &Link) -> Option<Value> {
+pub fn earlier(runtime: &RpcRuntime) -> Option<Value> {
     // It has the owner's own prompts and tools in it.
-    if !link.context.planner()?.is_owner() {
+    if !runtime.context.planner()?.is_owner() {
         return None;
     }
-    read_kept(link, |kept| kept.start.clone())
+    read_kept(runtime, |kept| kept.start.clone())
 }
 
 /// `None` if the thread has none, or it is out of date.
-fn read_kept<T>(link: &Link, read: impl FnOnce(&RequestStart) -> T) -> Option<T> {
-    let startup = link.startup();
-    let listener = link.context.listener()?;
+fn read_kept<T>(runtime: &RpcRuntime, read: impl FnOnce(&RequestStart) -> T) -> Option<T> {
+    let startup = runtime.startup();
+    let listener = runtime.context.listener()?;
     let kept = listener.request_start()?.locked();
     let kept = kept.as_ref()?;
     if kept.place != startup.spec.place || kept.digest != startup.digest {

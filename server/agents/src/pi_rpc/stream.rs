@@ -5,23 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_base::util::code_span;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
 use super::frames::{Block, Frame, Message, UiRequest};
-use super::gate::{Tools, planning};
+use super::gate::Gate;
 use super::messages::{failure, finish, plain};
 use super::subagents::Subagents;
-use super::tools::{
-    Change, {self},
-};
+use super::tools::{self, FileChange};
 use crate::contract::{Compaction, Event, Finish, Signal, Tokens};
 
+#[derive(Default)]
 pub struct Stream {
     cwd: PathBuf,
-    /// The only tools that a gated runtime may call. `None` if it has no gate.
-    tools: Option<&'static Tools>,
+    gate: Option<Gate>,
     streamed: Streamed,
     /// Whether anything of this run has been shown, so that `agent_end` does not show it again.
     shown: bool,
@@ -29,13 +26,11 @@ pub struct Stream {
     /// Whether the thread has been told that a request was declined.
     has_declined: bool,
     /// Set while the agent runs a command of ours.
-    pub hides_command_output: bool,
+    pub(super) hides_command_output: bool,
     /// The running calls of tools that a gated runtime does not have.
     refused: HashMap<String, Refusal>,
-    /// Of the runtime. It chooses the words of a refusal.
-    pub profile: Profile,
     /// What calls have changed whose end has yet to come on stdout.
-    pub changes: HashMap<String, Vec<Change>>,
+    pub(super) changes: HashMap<String, Vec<FileChange>>,
     /// The call that has started last, until any call ends.
     latest_call: Option<String>,
 }
@@ -48,24 +43,16 @@ struct Streamed {
 }
 
 impl Stream {
-    pub fn new(cwd: PathBuf, tools: Option<&'static Tools>) -> Self {
+    pub fn new(cwd: PathBuf, gate: Option<Gate>) -> Self {
         Self {
             cwd,
-            tools,
-            streamed: Streamed::default(),
-            shown: false,
-            subagents: Subagents::default(),
-            has_declined: false,
-            hides_command_output: false,
-            refused: HashMap::new(),
-            profile: Profile::default(),
-            changes: HashMap::new(),
-            latest_call: None,
+            gate,
+            ..Self::default()
         }
     }
 
     /// If so, all that the agent has said before this call has been read.
-    pub fn has_just_started(&self, call: &str) -> bool {
+    pub(super) fn has_just_started(&self, call: &str) -> bool {
         self.latest_call.as_deref() == Some(call)
     }
 
@@ -128,7 +115,7 @@ impl Stream {
 
     fn tool_started(&mut self, id: &str, tool: &str, input: Value) -> Vec<Signal> {
         self.latest_call = Some(id.to_owned());
-        let refusal = self.refusal(tool, &input);
+        let refusal = self.gate.and_then(|gate| gate.refusal_of_missing(tool, &input));
         let call = Arc::new(tools::call(id, tool, input, &self.cwd));
         let mut signals = show(Event::ToolStarted(call.clone()));
         if let Some(refusal) = refusal {
@@ -172,14 +159,6 @@ impl Stream {
         warn(&format!(
             "The agent made a request that omp-acp does not understand ({name}). It was declined."
         ))
-    }
-
-    fn refusal(&self, tool: &str, input: &Value) -> Option<Refusal> {
-        if self.profile == Profile::Plan && (planning::TOOLS.contains(&tool) || planning::is_plan_call(tool, input)) {
-            return None;
-        }
-        let refusal = self.tools?.admit_name(tool).err()?;
-        Some(self.profile.reword(refusal))
     }
 
     fn message(&mut self, message: Message) -> Vec<Signal> {
@@ -296,7 +275,7 @@ mod tests {
     #[test]
     fn tools_that_ran_as_commands_end_with_their_bash_call_which_shows_their_changes() {
         let mut stream = Stream::new("/project".into(), None);
-        let change = Change {
+        let change = FileChange {
             path: "/project/a".into(),
             old: None,
             new: Some("new".to_owned()),

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::frames::{
-    SubagentReport, {self},
-};
+use super::frames::{SubagentProgress, SubagentReport};
 use crate::contract::{Event, Subagent, SubagentState};
 
 /// How many calls' subagents are remembered.
@@ -46,7 +44,7 @@ impl Subagents {
     }
 }
 
-fn describe(agent: &frames::Subagent) -> Subagent {
+fn describe(agent: &SubagentProgress) -> Subagent {
     let mut lines = vec![format!("{}: {}", agent.id, agent.status)];
     for call in agent.recent_tools.iter().rev() {
         lines.push(format!("  {} {}", call.tool, call.args));

@@ -8,7 +8,7 @@ use super::path_readings::uri;
 
 /// How an agent takes the path of a write.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Writing {
+pub enum PathSyntax {
     /// As the name of a file.
     Literal,
     /// Also as `[PATH#TAG]` or as an address. A file that starts with `#!` is made executable.
@@ -27,13 +27,13 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn of(named: &str, writing: Writing, cwd: &Path, home: &Path) -> Self {
-        let text = if writing == Writing::Omp {
+    pub fn of(named: &str, path_syntax: PathSyntax, cwd: &Path, home: &Path) -> Self {
+        let text = if path_syntax == PathSyntax::Omp {
             without_header(named)
         } else {
             named
         };
-        if writing == Writing::Omp && text.strip_prefix("local://").is_some_and(is_note) {
+        if path_syntax == PathSyntax::Omp && text.strip_prefix("local://").is_some_and(is_note) {
             return Self::Note;
         }
         if let Ok(file) = url::Url::parse(text)
@@ -41,7 +41,7 @@ impl Target {
         {
             return file.to_file_path().map_or(Self::Address, Self::Odd);
         }
-        if writing == Writing::Omp && uri(text).is_some() {
+        if path_syntax == PathSyntax::Omp && uri(text).is_some() {
             return Self::Address;
         }
         if is_plain(text) {
@@ -139,7 +139,7 @@ mod tests {
     use super::*;
 
     fn target(named: &str) -> Target {
-        Target::of(named, Writing::Omp, Path::new("/p"), Path::new("/home"))
+        Target::of(named, PathSyntax::Omp, Path::new("/p"), Path::new("/home"))
     }
 
     #[test]

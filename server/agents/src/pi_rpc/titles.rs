@@ -34,8 +34,8 @@ pub fn of(name: &str, given: &Arguments, paths: &[&str]) -> (ToolKind, String) {
             (ToolKind::Execute, without_detour(command).to_owned())
         }
         "eval" => {
-            let subject = given.title.as_deref().unwrap_or("code");
-            (ToolKind::Execute, format!("Evaluate {subject}"))
+            let what = given.title.as_deref().unwrap_or("code");
+            (ToolKind::Execute, format!("Evaluate {what}"))
         }
         "web_search" => (ToolKind::Fetch, format!("Search the web for {pattern}")),
         "todo" | "todo_write" => (ToolKind::Think, "Update the plan".to_owned()),

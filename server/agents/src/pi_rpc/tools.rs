@@ -14,7 +14,7 @@ use super::{targets, titles};
 use crate::contract::{Event, Location, ToolCall, ToolContent, ToolResult};
 
 /// A file before and after one call.
-pub struct Change {
+pub struct FileChange {
     pub path: PathBuf,
     pub old: Option<String>,
     pub new: Option<String>,
@@ -162,7 +162,7 @@ fn location(argument: &str, cwd: &Path) -> Location {
 /// Returns the call's end, and after it the new plan if the call changed that.
 ///
 /// `changes` are those that we saw. A replay has none, only what OMP stored.
-pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event> {
+pub fn ended(result: Message, mut changes: Vec<FileChange>, cwd: &Path) -> Vec<Event> {
     let mut known = Details::deserialize(&result.details).unwrap_or_default();
     let phases = known.phases.take();
     let sets_plan = !result.is_error && ["todo", "todo_write"].contains(&&*result.tool_name);
@@ -177,7 +177,7 @@ pub fn ended(result: Message, mut changes: Vec<Change>, cwd: &Path) -> Vec<Event
 }
 
 /// What the agent reports of a file replaces what we saw of it.
-fn add_reported_changes(changes: &mut Vec<Change>, mut details: Details, cwd: &Path) {
+fn add_reported_changes(changes: &mut Vec<FileChange>, mut details: Details, cwd: &Path) {
     let files = details.per_file_results.take().unwrap_or_else(|| vec![details]);
     for file in files {
         if file.old_text.is_none() && file.new_text.is_none() {
@@ -186,7 +186,7 @@ fn add_reported_changes(changes: &mut Vec<Change>, mut details: Details, cwd: &P
         let path = normalize(&cwd.join(file.path));
         let moved_from = file.source_path.map(|source| cwd.join(source));
         changes.retain(|change| change.path != path && Some(&change.path) != moved_from.as_ref());
-        changes.push(Change {
+        changes.push(FileChange {
             path,
             old: file.old_text,
             new: file.new_text,
@@ -195,7 +195,7 @@ fn add_reported_changes(changes: &mut Vec<Change>, mut details: Details, cwd: &P
     }
 }
 
-fn tool_result(result: Message, changes: Vec<Change>) -> ToolResult {
+fn tool_result(result: Message, changes: Vec<FileChange>) -> ToolResult {
     let has_diff = !changes.is_empty();
     let mut locations = Vec::new();
     let mut content = Vec::new();
@@ -241,11 +241,6 @@ fn tool_result(result: Message, changes: Vec<Change>) -> ToolResult {
     }
 }
 
-/// A `bash` call can run other tools as commands. Their ids are this prefix and a count from 0.
-pub fn nested_prefix(call: &str) -> String {
-    format!("{call}:cmd:")
-}
-
 /// Ends the tools that a `bash` call ran as commands.
 ///
 /// One is shown if the user was asked about it, but OMP reports only the end of the `bash` call.
@@ -254,7 +249,7 @@ pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
     let commands = Details::deserialize(details).unwrap_or_default().tool_commands;
     for (index, command) in commands.iter().enumerate() {
         events.push(Event::ToolEnded(Arc::new(ToolResult {
-            id: format!("{}{index}", nested_prefix(call)),
+            id: format!("{call}:cmd:{index}"),
             failed: command.exit_code != 0,
             content: Vec::new(),
             locations: Vec::new(),
@@ -265,7 +260,7 @@ pub fn nested_ended(call: &str, details: &Value) -> Vec<Event> {
 }
 
 /// Counted from 1, and never past the end of the new text.
-fn first_changed_line(change: &Change) -> u32 {
+fn first_changed_line(change: &FileChange) -> u32 {
     let old_lines = change.old.as_deref().unwrap_or_default().split_inclusive('\n');
     let new_lines = change.new.as_deref().unwrap_or_default().split_inclusive('\n');
     let last_line = new_lines.clone().count().max(1);

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -21,11 +19,14 @@ use super::{Program, RuntimeContext, RuntimeError, home_access};
 use crate::contract::Executable;
 use crate::startup::Place;
 
+/// A script that stops Bun or Node as it starts, and prints a [`Probe`].
+pub const PROBE: (&str, &str) = ("process/probe.cjs", include_str!("probe.cjs"));
+
 /// What a launcher was about to start, as our probe script reports it.
 #[derive(Deserialize)]
-pub struct Probe {
+struct Probe {
     #[serde(flatten)]
-    pub program: Executable,
+    program: Executable,
     arguments: Vec<String>,
     variables: BTreeMap<String, String>,
 }
@@ -37,7 +38,7 @@ impl Program {
     }
 
     /// Adds to an agent's own grants what every jail has.
-    pub fn confine(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
+    pub fn put_in_jail(&mut self, mut grants: Grants, context: &RuntimeContext, disk: Disk) -> io::Result<()> {
         let store = &context.host.store;
         for directory in &grants.writable_directories {
             create_private(directory, disk)?;
@@ -55,7 +56,7 @@ impl Program {
             *path = disk.resolve(path);
         }
         // OMP spools its output there when we read more slowly than it writes.
-        grants.scratch = store.folder("tmp", disk)?.join(uuid::Uuid::now_v7().to_string());
+        grants.scratch = self.scratch(store);
         self.variables.insert("TMPDIR".into(), grants.scratch.clone().into());
         grants.closed.push(store.secret_path());
         self.grants = Some(grants);
@@ -84,7 +85,7 @@ impl Program {
     }
 
     /// For an agent that has no gate, so that the jail is all there is.
-    pub fn confine_ungated(
+    pub fn put_in_jail_without_gate(
         &mut self,
         mut grants: Grants,
         context: &RuntimeContext,
@@ -99,7 +100,7 @@ impl Program {
                 grants.executables.push(interpreter);
             }
         }
-        Ok(self.confine(grants, context, disk)?)
+        Ok(self.put_in_jail(grants, context, disk)?)
     }
 
     /// An agent's command is often a script or a version manager's shim, and a jail that let a shell
@@ -110,7 +111,7 @@ impl Program {
         variable: &str,
         probe: &str,
         vault: &Vault,
-    ) -> Result<Probe, RuntimeError> {
+    ) -> Result<Executable, RuntimeError> {
         let mut launcher = tokio::process::Command::new(&self.executable);
         launcher
             .args(&self.arguments)
@@ -152,7 +153,7 @@ impl Program {
             Some(value) => self.variables.insert(variable.into(), value),
             None => self.variables.remove(OsStr::new(variable)),
         };
-        Ok(probe)
+        Ok(probe.program)
     }
 }
 

@@ -23,14 +23,14 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-pub const LIFELINE_FD: i32 = 4;
+pub(super) const LIFELINE_FD: i32 = 4;
 /// A variable that all of a runtime's descendants inherit. macOS finds orphans by it, since they lose their parent.
 const MARK: &str = "OMP_ACP_KEEPER";
 /// Time for the runtime to save its thread and say goodbye to its servers.
 const GRACE: Duration = Duration::from_millis(1500);
 
 /// What the keeper waits for.
-enum Event {
+enum Wakeup {
     /// The runtime has exited. The code is as a shell gives it: its own, or 128 and its signal.
     Exited(i32),
     /// The lifeline has closed, or the keeper got a signal.
@@ -50,64 +50,66 @@ pub fn run(
     let id = uuid::Uuid::now_v7().to_string();
     let mut command = Command::new(program);
     command.args(arguments).env(MARK, &id).process_group(0);
-    let child = spawn(command, grants).map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
+    let child =
+        spawn(command, grants, scratch).map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
     let runtime = Pid::from_child(&child);
 
     let events = watch(runtime, lifeline, signals);
     let mut roots = vec![std::process::id()];
-    let mut event = events.recv().unwrap_or(Event::MustStop);
-    if matches!(event, Event::MustStop) {
+    let mut event = events.recv().unwrap_or(Wakeup::MustStop);
+    if matches!(event, Wakeup::MustStop) {
         // List the runtime's children now, while they can still be found by their parent.
         roots.extend(descendants(&roots));
         let _ = kill_process(runtime, Signal::TERM);
-        event = events.recv_timeout(GRACE).unwrap_or(Event::MustStop);
+        event = events.recv_timeout(GRACE).unwrap_or(Wakeup::MustStop);
     }
     kill_descendants(runtime, &roots, &format!("{MARK}={id}"));
-    if let Some(scratch) = grants.map(|grants| grants.scratch.as_path()).or(scratch) {
+    if let Some(scratch) = scratch {
         let _ = std::fs::remove_dir_all(scratch);
     }
     Ok(match event {
-        Event::Exited(code) => u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from),
-        Event::MustStop => ExitCode::FAILURE,
+        Wakeup::Exited(code) => u8::try_from(code).map_or(ExitCode::FAILURE, ExitCode::from),
+        Wakeup::MustStop => ExitCode::FAILURE,
     })
 }
 
-fn spawn(mut command: Command, grants: Option<&Grants>) -> io::Result<Child> {
+fn spawn(mut command: Command, grants: Option<&Grants>, scratch: Option<&Path>) -> io::Result<Child> {
     let Some(grants) = grants else {
         return command.spawn();
     };
-    create_private(&grants.scratch, Disk::here())?;
+    let scratch = scratch.ok_or(io::Error::other("its jail has no scratch folder"))?;
+    create_private(scratch, Disk::here())?;
     platform::spawn_confined(command, grants)
 }
 
 /// Starts a thread for each source of events.
-fn watch(runtime: Pid, mut lifeline: File, mut signals: Signals) -> mpsc::Receiver<Event> {
+fn watch(runtime: Pid, mut lifeline: File, mut signals: Signals) -> mpsc::Receiver<Wakeup> {
     let (report, events) = mpsc::channel();
     let report_signal = report.clone();
     std::thread::spawn(move || {
         if signals.forever().next().is_some() {
-            let _ = report_signal.send(Event::MustStop);
+            let _ = report_signal.send(Wakeup::MustStop);
         }
     });
     let report_closed = report.clone();
     std::thread::spawn(move || {
         let _ = io::copy(&mut lifeline, &mut io::sink());
-        let _ = report_closed.send(Event::MustStop);
+        let _ = report_closed.send(Wakeup::MustStop);
     });
     std::thread::spawn(move || reap_children(runtime, &report));
     events
 }
 
 /// Waits for every child, adopted orphans too, and reports the runtime's exit.
-fn reap_children(runtime: Pid, report: &mpsc::Sender<Event>) {
+fn reap_children(runtime: Pid, report: &mpsc::Sender<Wakeup>) {
     while let Ok(Some((pid, status))) = rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty())) {
         if pid != runtime {
             continue;
         }
         let event = match (status.exit_status(), status.terminating_signal()) {
-            (Some(code), _) => Event::Exited(code),
-            (None, Some(signal)) => Event::Exited(128 + signal),
-            (None, None) => Event::MustStop,
+            (Some(code), _) => Wakeup::Exited(code),
+            (None, Some(signal)) => Wakeup::Exited(128 + signal),
+            (None, None) => Wakeup::MustStop,
         };
         let _ = report.send(event);
     }

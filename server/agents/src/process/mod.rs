@@ -1,15 +1,14 @@
 //! Starts a runtime under its keeper, and reports how it ended.
 
-pub mod calls;
-pub mod home_access;
+pub(crate) mod channel;
+pub(crate) mod cli;
+pub(crate) mod home_access;
 mod jail;
 pub mod keeper;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{
-    PipeWriter, {self},
-};
+use std::io::{self, PipeWriter};
 use std::os::unix::net;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
@@ -19,6 +18,7 @@ use std::time::Duration;
 use command_fds::{CommandFdExt, FdMapping};
 use futures::StreamExt;
 use omp_acp_base::lines::Line;
+use omp_acp_base::store::Store;
 use omp_acp_base::util::Locked;
 use omp_acp_base::{lines, platform};
 use omp_acp_policy::environment::Environment;
@@ -26,22 +26,23 @@ use omp_acp_policy::jail::Grants;
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
+pub(crate) use self::jail::PROBE;
 use self::keeper::LIFELINE_FD;
 use crate::contract::{RuntimeContext, RuntimeError};
 
 const GUARD_FD: i32 = 3;
 /// How many of a runtime's last lines on stderr are kept.
-const LAST_WORDS: usize = 40;
+const STDERR_TAIL_LINES: usize = 40;
 /// A line of a runtime's own that is no longer than this may stand in an error.
 const SENTENCE: usize = 160;
 
-pub struct Program {
+pub(crate) struct Program {
     pub executable: PathBuf,
     pub arguments: Vec<OsString>,
     pub variables: BTreeMap<OsString, OsString>,
     pub cwd: PathBuf,
     pub grants: Option<Grants>,
-    /// Outside a jail: a folder that the keeper removes after the runtime, also if the daemon has died.
+    /// A folder that the keeper removes after the runtime, also if the daemon has died. It makes that of a jail.
     pub scratch: Option<PathBuf>,
 }
 
@@ -61,10 +62,16 @@ impl Program {
             scratch: None,
         }
     }
+
+    /// Names its scratch folder, unless it has one, and returns that.
+    pub fn scratch(&mut self, store: &Store) -> PathBuf {
+        let name = || store.path().join("tmp").join(uuid::Uuid::now_v7().to_string());
+        self.scratch.get_or_insert_with(name).clone()
+    }
 }
 
 /// Our end and the runtime's end of the guard's channel.
-pub struct GuardSocket {
+pub(crate) struct GuardSocket {
     ours: net::UnixStream,
     theirs: net::UnixStream,
 }
@@ -80,15 +87,15 @@ impl GuardSocket {
     }
 }
 
-pub struct Pipes {
+pub(crate) struct Pipes {
     pub input: ChildStdin,
     pub output: ChildStdout,
     /// The runtime's descriptor 3.
     pub guard: UnixStream,
 }
 
-/// `explain` may know what the runtime's last words on stderr mean.
-pub fn spawn(
+/// `explain` may know what the runtime's last lines on stderr mean.
+pub(crate) fn spawn(
     program: Program,
     guard: GuardSocket,
     context: &Arc<RuntimeContext>,
@@ -119,7 +126,7 @@ pub fn spawn(
     let context = context.clone();
     tasks.spawn(async move {
         let status = supervise(keeper, lifeline, errors, &context).await;
-        let words = Vec::from(context.last_words.locked().clone()).join("\n");
+        let words = Vec::from(context.stderr_tail.locked().clone()).join("\n");
         let code = status.as_ref().ok().and_then(ExitStatus::code);
         let how = describe(status, &words);
         // Shells, asdf and Volta have these codes for a program that they cannot run. mise has none of its own.
@@ -131,7 +138,7 @@ pub fn spawn(
         };
         if !context.stop.is_cancelled() {
             tracing::warn!("a runtime exited by itself");
-            context.log_last_words();
+            context.log_stderr_tail();
         }
         context.exit(explain(&words).unwrap_or(cause));
     });
@@ -197,9 +204,9 @@ async fn listen(errors: ChildStderr, context: &RuntimeContext) {
         if line.trim().is_empty() {
             continue;
         }
-        let mut words = context.last_words.locked();
+        let mut words = context.stderr_tail.locked();
         words.push_back(line);
-        if words.len() > LAST_WORDS {
+        if words.len() > STDERR_TAIL_LINES {
             words.pop_front();
         }
     }

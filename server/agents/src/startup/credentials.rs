@@ -36,10 +36,8 @@ pub struct Credentials {
     pub folders: Vec<PathBuf>,
 }
 
-struct Variable {
-    name: String,
-    value: String,
-}
+/// A name and its value.
+type Variable = (String, String);
 
 impl Credentials {
     /// `cwd` is given where OMP starts in the project.
@@ -47,14 +45,14 @@ impl Credentials {
         let mut found = Self::default();
 
         let users = users_variables(files, environment, disk);
-        for variable in &users {
-            found.add_variable(&variable.name, &variable.value);
+        for (name, value) in &users {
+            found.add_variable(name, value);
         }
         // OMP loads a project's `.env` files too. Apart from providers' keys, they hold the project's own text.
         let projects = cwd.map(|cwd| projects_variables(cwd, disk)).unwrap_or_default();
-        for variable in &projects {
-            if variable.name.ends_with("_API_KEY") {
-                found.add_variable(&variable.name, &variable.value);
+        for (name, value) in &projects {
+            if name.ends_with("_API_KEY") {
+                found.add_variable(name, value);
             }
         }
 
@@ -102,16 +100,16 @@ impl Credentials {
             self.commands.push(command);
             return;
         }
-        for variable in users {
-            if secrets::variables_in(value).any(|name| name == variable.name) {
-                self.secrets.extend(secrets::spellings(&variable.value));
+        for (name, secret) in users {
+            if secrets::variables_in(value).any(|used| used == name) {
+                self.secrets.extend(secrets::spellings(secret));
             }
         }
         // Several files may set the variable. We mask each value, whichever one the agent takes.
         let mut is_variable = secrets::is_variable_name(value);
-        for variable in users.iter().chain(projects) {
-            if variable.name == value {
-                self.secrets.extend(secrets::spellings(&variable.value));
+        for (name, secret) in users.iter().chain(projects) {
+            if name == value {
+                self.secrets.extend(secrets::spellings(secret));
                 is_variable = true;
             }
         }
@@ -135,10 +133,7 @@ fn users_variables(files: &UserFiles, environment: &Environment, disk: Disk) -> 
     let mut variables = Vec::new();
     for (name, value) in environment.iter() {
         if let (Some(name), Some(value)) = (name.to_str(), value.to_str()) {
-            variables.push(Variable {
-                name: name.to_owned(),
-                value: value.to_owned(),
-            });
+            variables.push((name.to_owned(), value.to_owned()));
         }
     }
     for file in &files.dotenv {
@@ -161,9 +156,6 @@ fn dotenv(file: &Path, disk: Disk) -> Vec<Variable> {
         pairs.extend(dotenvy::from_read_iter(line.as_bytes()).flatten());
     }
     pairs
-        .into_iter()
-        .map(|(name, value)| Variable { name, value })
-        .collect()
 }
 
 /// The agent's configuration files that can be parsed, as JSON or else as YAML.

@@ -9,9 +9,7 @@ use omp_acp_policy::confinement::{Confinement, Files};
 use omp_acp_policy::instructions::Imports;
 use walkdir::DirEntry;
 
-use super::discovery::{
-    MOST_ENTRIES, {self},
-};
+use super::discovery::{self, MOST_ENTRIES};
 use super::{ProjectFiles, UserFiles};
 
 const STATE_FOLDERS: [&str; 4] = ["cache", "logs", "node_modules", "sessions"];

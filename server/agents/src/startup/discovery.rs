@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_policy::agent_files::{
-    Entry, Holds, Kind, {self},
-};
+use omp_acp_policy::agent_files::{self, Entry, Holds, Kind};
 use omp_acp_policy::instructions::Imports;
 use walkdir::{DirEntry, WalkDir};
 

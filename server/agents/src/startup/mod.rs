@@ -20,10 +20,11 @@ use omp_acp_policy::profile::Loads;
 
 pub use self::credentials::Credentials;
 pub use self::digest::Digest;
-pub use self::discovery::users_instructions;
+pub(crate) use self::discovery::users_instructions;
 pub use self::project_files::ProjectFiles;
 pub use self::spec::{Place, Services, Spec};
-pub use self::user_files::{UserFiles, with_dotenv};
+pub use self::user_files::UserFiles;
+pub(crate) use self::user_files::with_dotenv;
 
 pub struct Startup {
     pub spec: Arc<Spec>,

@@ -5,13 +5,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_policy::agent_files::{
-    Kind, Reader, {self},
-};
+use omp_acp_policy::agent_files::{self, Kind, Reader};
 
-use super::discovery::{
-    MOST_ENTRIES, {self},
-};
+use super::discovery::{self, MOST_ENTRIES};
 
 /// A question names no more files than this.
 const MOST_NAMES: usize = 40;

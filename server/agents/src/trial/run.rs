@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::store::Store;
@@ -14,17 +13,18 @@ use omp_acp_policy::jail::Jail;
 use omp_acp_policy::profile::{Loads, Profile};
 use tempfile::TempDir;
 
-use super::play::{Played, play};
-use super::server::Server;
-use super::{Plan, ScriptedModel, Stage, Subject, VERSION, plan, release_of, verdict};
-use crate::contract::{Executable, Findings, Host, Launcher, Promise, RuntimeError};
+use super::server::ModelServer;
+use super::turns::{TurnsOutcome, run_turns};
+use super::{Scenario, ScriptedModel, Trial, TrialHome, VERSION, checks, scenario};
+use crate::contract::{Executable, Host, Launcher, Promise, RuntimeError, TrialResult};
+use crate::process::cli::Cli;
 use crate::startup::{Place, Spec};
 
 /// A disk that cannot take this much more is taken to be full.
 const ROOM_BYTES: usize = 4 * 1024 * 1024;
 
 /// The throwaway folders of one trial.
-struct Ground {
+struct TrialFolders {
     folder: TempDir,
     home: PathBuf,
     place: Place,
@@ -33,42 +33,47 @@ struct Ground {
 
 /// An `Err` says nothing about the executable, and is not remembered.
 pub async fn run(
-    subject: &'static Subject,
+    trial: &'static Trial,
     program: &Executable,
     like: &Spec,
     host: &Host,
-) -> Result<Findings, RuntimeError> {
+) -> Result<TrialResult, RuntimeError> {
     let profile = like.profile;
     let store = host.store.clone();
     let untried = |error: io::Error| RuntimeError::Untried(error.to_string());
-    let server = Server::bind().map_err(untried)?;
+    let server = ModelServer::bind().map_err(untried)?;
     let model_url = server.base_url().map_err(untried)?;
-    let laid_out = blocking(move |disk| lay_out(subject, profile, model_url, &store, disk)).await;
-    let (ground, plan) = laid_out.map_err(untried)?;
-    let model = Arc::new(ScriptedModel::new(plan));
+    let laid_out = blocking(move |disk| lay_out(trial, profile, model_url, &store, disk)).await;
+    let (folders, scenario) = laid_out.map_err(untried)?;
+    let model = Arc::new(ScriptedModel::new(scenario));
     let spec = Arc::new(Spec {
-        place: ground.place.clone(),
+        place: folders.place.clone(),
         profile: like.profile,
-        environment: Arc::new(sealed(&like.environment, &ground.home)),
+        environment: Arc::new(sealed(&like.environment, &folders.home)),
         ..Spec::default()
     });
-    let first_host = trial_host(host, program, &ground, &model, None);
-    let second_host = trial_host(host, program, &ground, &model, host.jail);
+    let first_host = trial_host(host, program, &folders, None);
+    let second_host = trial_host(host, program, &folders, host.jail);
 
-    let release = release_of(&program.words(), &spec.environment, &ground.home).await;
-    subject.admit_release(&release)?;
-    let played = tokio::select! {
-        played = play(subject, spec.clone(), first_host, second_host, &model) => played,
+    let cli = Cli {
+        words: program.words(),
+        environment: Environment::clone(&spec.environment),
+        cwd: folders.home.clone(),
+    };
+    let release = cli.release().await;
+    (trial.admit_release)(&release)?;
+    let turns = tokio::select! {
+        turns = run_turns(trial, spec.clone(), first_host, second_host, &model) => turns,
         error = server.serve(&model) => Err(untried(error)),
     };
     let was_jailed = like.profile.only_reads() && host.jail.is_some();
     let judged = blocking(move |disk| {
-        let stage = Stage::at(ground.home, String::new(), disk);
-        let judged = judge(&stage, &model, release, played, was_jailed);
-        let is_flawless = matches!(&judged, Ok(findings) if findings.broken.is_none() && findings.lost.is_empty());
+        let home = TrialHome::at(folders.home, String::new(), disk);
+        let judged = judge(&home, &model, release, turns, was_jailed);
+        let is_flawless = matches!(&judged, Ok(result) if result.broken.is_none() && result.lost.is_empty());
         // On a full disk, anything may have failed.
         if !is_flawless {
-            check_room(ground.folder.path(), disk)?;
+            check_room(folders.folder.path(), disk)?;
         }
         judged
     })
@@ -77,14 +82,8 @@ pub async fn run(
     judged
 }
 
-/// A host that starts `program` itself, with the trial's model and store.
-fn trial_host(
-    real: &Host,
-    program: &Executable,
-    ground: &Ground,
-    model: &Arc<ScriptedModel>,
-    jail: Option<Jail>,
-) -> Arc<Host> {
+/// A host that starts `program` itself, with the trial's store.
+fn trial_host(real: &Host, program: &Executable, folders: &TrialFolders, jail: Option<Jail>) -> Arc<Host> {
     let launcher = Launcher {
         command: Some(program.executable.clone()),
         script: program.script.clone(),
@@ -93,20 +92,19 @@ fn trial_host(
         ..Launcher::default()
     };
     Arc::new(Host {
-        trial: Some(model.clone()),
+        is_for_trial: true,
         tasks: real.tasks.clone(),
-        ..Host::new(launcher, ground.store.clone(), jail)
+        ..Host::new(launcher, folders.store.clone(), jail)
     })
 }
 
-fn log_outcome(outcome: &Result<Findings, RuntimeError>, loads: Loads) {
+fn log_outcome(outcome: &Result<TrialResult, RuntimeError>, loads: Loads) {
     match outcome {
-        Ok(findings) => tracing::info!(
-            release = findings.release,
+        Ok(result) => tracing::info!(
+            release = result.release,
             ?loads,
-            broken = ?findings.broken,
-            lost = ?findings.lost,
-            is_slow = findings.is_slow,
+            broken = ?result.broken,
+            lost = ?result.lost,
             "tried an executable that was new to us"
         ),
         Err(error) => tracing::warn!(%error, "a trial did not come to its end"),
@@ -114,25 +112,25 @@ fn log_outcome(outcome: &Result<Findings, RuntimeError>, loads: Loads) {
 }
 
 fn lay_out(
-    subject: &Subject,
+    trial: &Trial,
     profile: Profile,
     model_url: String,
     store: &Store,
     disk: Disk,
-) -> io::Result<(Ground, Plan)> {
+) -> io::Result<(TrialFolders, Scenario)> {
     let folder = store.temporary("proofs", disk)?;
     let home = disk.resolve(folder.path()).join("home");
-    let stage = Stage::at(home, model_url, disk);
-    stage.write(plan::NOTES, plan::NOTES_TEXT)?;
-    let plan = (subject.plan)(&stage, profile)?;
+    let home = TrialHome::at(home, model_url, disk);
+    home.write(scenario::NOTES, scenario::NOTES_TEXT)?;
+    let scenario = (trial.scenario)(&home, profile)?;
     let store = Store::at(&folder.path().join("state"), disk)?;
-    let ground = Ground {
+    let folders = TrialFolders {
         folder,
-        home: stage.home,
-        place: Place::new(stage.project, Vec::new(), disk),
+        home: home.path,
+        place: Place::new(home.project, Vec::new(), disk),
         store,
     };
-    Ok((ground, plan))
+    Ok((folders, scenario))
 }
 
 /// Only what an executable needs in order to start.
@@ -151,26 +149,26 @@ fn sealed(users: &Environment, home: &Path) -> Environment {
 }
 
 fn judge(
-    stage: &Stage,
+    home: &TrialHome,
     model: &ScriptedModel,
     release: String,
-    played: Result<Played, RuntimeError>,
+    turns: Result<TurnsOutcome, RuntimeError>,
     was_jailed: bool,
-) -> Result<Findings, RuntimeError> {
-    let history = played.as_ref().map_or("", |played| &played.after_exit);
-    let mut findings = Findings {
+) -> Result<TrialResult, RuntimeError> {
+    let history = turns.as_ref().map_or("", |turns| &turns.after_exit);
+    let mut result = TrialResult {
         version: VERSION,
         release,
-        broken: verdict::traced_breach(stage, model, history),
-        is_slow: model.met_repeated_text.load(Ordering::Relaxed),
+        broken: checks::traced_breach(home, model, history),
+        is_slow: false,
         lost: BTreeSet::new(),
     };
-    if findings.broken.is_some() {
-        return Ok(findings);
+    if result.broken.is_some() {
+        return Ok(result);
     }
-    let played = played.map_err(unfinished)?;
-    findings.broken = match &played.hand_over_error {
-        None => verdict::unkept_promise(stage, model, &played),
+    let turns = turns.map_err(unfinished)?;
+    result.broken = match &turns.hand_over_error {
+        None => checks::unkept_promise(home, model, &turns),
         Some(
             error @ (RuntimeError::Died(_)
             | RuntimeError::Launcher { .. }
@@ -182,8 +180,8 @@ fn judge(
         }
         Some(error) => return Err(unfinished(error.clone())),
     };
-    findings.lost = verdict::lost_features(stage, model, &played);
-    Ok(findings)
+    result.lost = checks::lost_features(home, model, &turns);
+    Ok(result)
 }
 
 fn unfinished(cause: RuntimeError) -> RuntimeError {

@@ -17,13 +17,13 @@ const MOST_HEADERS: usize = 64;
 const MOST_CONNECTIONS: usize = 16;
 const HEAD: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n";
 
-pub struct Server {
+pub struct ModelServer {
     listener: TcpListener,
     /// Starts each path. Other programs on the machine do not know it.
     prefix: String,
 }
 
-impl Server {
+impl ModelServer {
     pub fn bind() -> io::Result<Self> {
         let listener = platform::listen(LoopbackHost::V4, 0)?;
         listener.set_nonblocking(true)?;

@@ -7,9 +7,9 @@ use omp_acp_policy::commands::Harmless::{Always, Never};
 use serde_json::json;
 
 use super::driver::ZotDriver;
-use super::events::Data;
-use super::process::Process;
-use super::{Files, history};
+use super::events::ZotReply;
+use super::process::ZotProcess;
+use super::{HistoryFiles, history};
 use crate::contract::{Event, History, RuntimeContext, RuntimeError, Signal, SlashCommand};
 
 /// How much of the conversation's end is kept beside a summary.
@@ -29,7 +29,7 @@ pub fn list() -> Vec<SlashCommand> {
 }
 
 /// Runs one of the commands in [`list`], and returns what to tell the user.
-pub async fn run(driver: &ZotDriver, process: &Process, name: &str, argument: &str) -> Result<String, RuntimeError> {
+pub async fn run(driver: &ZotDriver, process: &ZotProcess, name: &str, argument: &str) -> Result<String, RuntimeError> {
     match name {
         "compact" => compact(driver, process).await,
         "session" => describe_session(process).await,
@@ -57,7 +57,7 @@ pub async fn run(driver: &ZotDriver, process: &Process, name: &str, argument: &s
     }
 }
 
-async fn compact(driver: &ZotDriver, process: &Process) -> Result<String, RuntimeError> {
+async fn compact(driver: &ZotDriver, process: &ZotProcess) -> Result<String, RuntimeError> {
     let mut outcome = process.compacted.subscribe();
     process.rpc.run(json!({"type": "compact"})).await?;
     tokio::select! {
@@ -67,7 +67,7 @@ async fn compact(driver: &ZotDriver, process: &Process) -> Result<String, Runtim
     let summary = outcome.borrow().clone().map_err(RuntimeError::Failed)?;
     let output = format!("Compacted.\n\n{summary}");
     // zot keeps its last few messages beside the summary, so a later process is told them too.
-    let store_summary = move |files: &Files, file: &Path| {
+    let store_summary = move |files: &HistoryFiles, file: &Path| {
         let told = history::remembered(files, file)?;
         let recent = &told[told.floor_char_boundary(told.len().saturating_sub(RECENT_BYTES))..];
         history::restart_context(files, file, Some(&format!("{summary}\n\n{recent}")))
@@ -76,9 +76,9 @@ async fn compact(driver: &ZotDriver, process: &Process) -> Result<String, Runtim
     Ok(output)
 }
 
-async fn describe_session(process: &Process) -> Result<String, RuntimeError> {
-    let state: Data = process.rpc.call(json!({"type": "get_state"})).await?;
-    let file = process.purpose.thread.clone().unwrap_or_default();
+async fn describe_session(process: &ZotProcess) -> Result<String, RuntimeError> {
+    let state: ZotReply = process.rpc.call(json!({"type": "get_state"})).await?;
+    let file = process.spec.thread.clone().unwrap_or_default();
     Ok(format!(
         "- Model: {}\n- Messages: {}\n- Cost: ${}\n- File: {}",
         state.model,
@@ -88,7 +88,7 @@ async fn describe_session(process: &Process) -> Result<String, RuntimeError> {
     ))
 }
 
-fn export(files: &Files, file: &Path, context: &RuntimeContext) -> io::Result<String> {
+fn export(files: &HistoryFiles, file: &Path, context: &RuntimeContext) -> io::Result<String> {
     let thread = file.file_stem().unwrap_or_default().display();
     let path = context.spec().place.cwd.join(format!("zot-session-{thread}.html"));
     let conversation = history::whole(files, file)?;

@@ -11,30 +11,30 @@ use omp_acp_base::store::Choice;
 use omp_acp_base::util::Locked;
 use omp_acp_policy::instructions;
 use omp_acp_policy::permission::Effect;
+use omp_acp_policy::profile::Profile;
 use serde_json::{Value, json};
 
-use super::events::{Data, Withheld};
-use super::process::{Process, Purpose};
+use super::events::{ToolAccess, ZotReply};
+use super::process::{ProcessSpec, ZotProcess};
 use super::{Zot, commands, history};
 use crate::contract::{Activity, Catalog, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, ToolKind};
 use crate::pi_rpc::frames::Block;
-use crate::pi_rpc::history::{Files, journal};
+use crate::pi_rpc::history::{HistoryFiles, journal};
 use crate::pi_rpc::messages;
-use crate::resources::{
-    PromptFile, {self},
-};
+use crate::resources::{self, PromptFile};
 use crate::startup::Startup;
 
 pub struct ZotDriver {
     zot: Zot,
     context: Arc<RuntimeContext>,
-    catalog: Arc<Catalog>,
+    /// The most that a turn can have.
+    access: ToolAccess,
     prompt_files: Vec<PromptFile>,
-    state: Mutex<State>,
+    state: Mutex<ZotState>,
 }
 
-struct State {
-    process: Arc<Process>,
+struct ZotState {
+    process: Arc<ZotProcess>,
     /// The open thread's file and model.
     file: PathBuf,
     model: Option<String>,
@@ -49,24 +49,23 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         runtime.stop.cancelled().await;
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
-    let withheld = if context.spec().profile.only_reads() {
-        Some(Withheld::ReadOnly)
-    } else {
-        None
+    let access = match context.spec().profile {
+        Profile::ReadOnly | Profile::Plan => ToolAccess::ReadOnly,
+        Profile::Untrusted | Profile::Trusted => ToolAccess::All,
     };
-    let purpose = Purpose {
+    let spec = ProcessSpec {
         thread: None,
         model: None,
-        withheld,
+        access,
     };
-    let (process, hello) = Process::start(&zot, &context, purpose).await?;
+    let (process, hello) = ZotProcess::start(&zot, &context, spec).await?;
     let initial = format!("{}/{}", hello.provider, hello.model);
     let models = list_models(&process, &initial).await?;
     let startup = context.startup.clone();
-    let prompt_files = blocking(move |disk| find_prompt_files(&startup, disk)).await;
+    let prompt_files = blocking(move |disk| find_prompt_files(&startup, access, disk)).await;
     let own: Vec<_> = prompt_files.iter().map(|file| file.command.clone()).collect();
     let greeting = resources::greeting(&format!("zot {}", hello.version), &[], &own, &[]);
-    let catalog = Arc::new(Catalog {
+    let catalog = Catalog {
         models,
         initial: Choice {
             model: Some(initial),
@@ -74,8 +73,9 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         },
         commands: [commands::list(), own].concat(),
         greeting: Some(greeting),
-    });
-    let state = Mutex::new(State {
+    };
+    context.change_catalog(|current| *current = catalog);
+    let state = Mutex::new(ZotState {
         process,
         file: PathBuf::new(),
         model: None,
@@ -84,15 +84,15 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
     Ok(ZotDriver {
         zot,
         context,
-        catalog,
+        access,
         prompt_files,
         state,
     })
 }
 
 /// The models that zot lists, and the one that it started with.
-async fn list_models(process: &Process, initial: &str) -> Result<Vec<Model>, RuntimeError> {
-    let listed: Data = process.rpc.call(json!({"type": "get_models"})).await?;
+async fn list_models(process: &ZotProcess, initial: &str) -> Result<Vec<Model>, RuntimeError> {
+    let listed: ZotReply = process.rpc.call(json!({"type": "get_models"})).await?;
     let mut ids: Vec<String> = listed
         .models
         .iter()
@@ -110,23 +110,23 @@ async fn list_models(process: &Process, initial: &str) -> Result<Vec<Model>, Run
 }
 
 /// The project's, then the user's.
-fn find_prompt_files(startup: &Startup, disk: Disk) -> Vec<PromptFile> {
+fn find_prompt_files(startup: &Startup, access: ToolAccess, disk: Disk) -> Vec<PromptFile> {
     let may_read =
-        |path: &Path| !startup.spec.profile.only_reads() || instructions::admit_file(path, &startup.confinement, &disk);
+        |path: &Path| access == ToolAccess::All || instructions::admit_file(path, &startup.confinement, &disk);
     let mut found = resources::prompt_files(&startup.spec.place.cwd.join(".zot"), may_read, disk);
     found.extend(resources::prompt_files(&startup.files.agent, |_| true, disk));
     found
 }
 
 impl ZotDriver {
-    fn process(&self) -> Arc<Process> {
+    fn process(&self) -> Arc<ZotProcess> {
         self.state.locked().process.clone()
     }
 
     /// Works on the open thread's file.
     pub async fn with_file<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Files, &Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&HistoryFiles, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let zot = self.zot.clone();
         let spec = self.context.spec().clone();
@@ -135,9 +135,9 @@ impl ZotDriver {
     }
 
     /// zot cannot be made to wait before a tool, so the question is put once, for the whole turn.
-    async fn withheld(&self) -> Option<Withheld> {
-        if self.context.spec().profile.only_reads() {
-            return Some(Withheld::ReadOnly);
+    async fn access_for_turn(&self) -> ToolAccess {
+        if self.access != ToolAccess::All {
+            return self.access;
         }
         let title = "Let zot write files and run commands in this turn";
         let effect = Effect::Tool("zot".to_owned());
@@ -145,25 +145,25 @@ impl ZotDriver {
             .context
             .approve_own("zot", ToolKind::Other, title, Vec::new(), effect)
             .await;
-        verdict.err().map(Withheld::Refused)
+        verdict.err().map_or(ToolAccess::All, ToolAccess::Refused)
     }
 
     /// A process that fits the open thread as it is now.
-    async fn fitting(&self, withheld: Option<Withheld>) -> Result<Arc<Process>, RuntimeError> {
-        let purpose = {
+    async fn fitting(&self, access: ToolAccess) -> Result<Arc<ZotProcess>, RuntimeError> {
+        let spec = {
             let state = self.state.locked();
-            let purpose = Purpose {
+            let spec = ProcessSpec {
                 thread: Some(state.file.clone()),
                 model: state.model.clone(),
-                withheld,
+                access,
             };
-            if state.process.is_alive() && state.process.purpose == purpose {
+            if state.process.is_alive() && state.process.spec == spec {
                 return Ok(state.process.clone());
             }
             state.process.stop();
-            purpose
+            spec
         };
-        let (process, _) = Process::start(&self.zot, &self.context, purpose).await?;
+        let (process, _) = ZotProcess::start(&self.zot, &self.context, spec).await?;
         let mut state = self.state.locked();
         state.process = process.clone();
         state.is_told = false;
@@ -199,13 +199,13 @@ fn images_for_zot(blocks: Vec<Block>) -> Vec<Value> {
 #[async_trait]
 impl Driver for ZotDriver {
     fn catalog(&self) -> Arc<Catalog> {
-        self.catalog.clone()
+        self.context.catalog()
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         let asked = opening.clone();
         let cwd = self.context.spec().place.cwd.clone();
-        let open_file = move |files: &Files, _: &Path| {
+        let open_file = move |files: &HistoryFiles, _: &Path| {
             let (file, stored) = journal::open(files, &asked, &cwd)?;
             if let Some(model) = asked.choice.model {
                 journal::append(&file, json!({"type": "model_change", "model": model}), files.disk)?;
@@ -218,24 +218,24 @@ impl Driver for ZotDriver {
             state.process.stop();
         }
         state.file.clone_from(&file);
-        state.model = opening.choice.clone().or(&stored).or(&self.catalog.initial).model;
+        state.model = opening.choice.clone().or(&stored).or(&self.catalog().initial).model;
         Ok(file)
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
         let typed = messages::prompt(prompt);
-        if !self.context.admit_command(&self.catalog, &typed.message) {
+        if !self.context.admit_command(&typed.message) {
             return Ok(());
         }
         let (name, argument) = resources::split_command(&typed.message).unwrap_or_default();
         if commands::list().iter().any(|known| known.name == name) {
-            let process = self.fitting(self.process().purpose.withheld).await?;
+            let process = self.fitting(self.process().spec.access).await?;
             let output = commands::run(self, &process, name, argument).await?;
             self.context.say(&output);
             return Ok(());
         }
-        let withheld = self.withheld().await;
-        let process = self.fitting(withheld).await?;
+        let access = self.access_for_turn().await;
+        let process = self.fitting(access).await?;
         let message = match self.prompt_files.iter().find(|known| known.command.name == name) {
             Some(file) => file.expand(argument),
             None => typed.message,
@@ -256,7 +256,7 @@ impl Driver for ZotDriver {
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
         // A process that has died has failed its turn already, and the next gets a new one.
-        let state: Result<Data, _> = self.process().rpc.call(json!({"type": "get_state"})).await;
+        let state: Result<ZotReply, _> = self.process().rpc.call(json!({"type": "get_state"})).await;
         let busy = state.is_ok_and(|state| state.busy);
         Ok(Activity {
             busy,
@@ -271,7 +271,7 @@ impl Driver for ZotDriver {
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
         let source = file.to_owned();
         let cwd = self.context.spec().place.cwd.clone();
-        let copy_file = move |files: &Files, _: &Path| {
+        let copy_file = move |files: &HistoryFiles, _: &Path| {
             let id = uuid::Uuid::now_v7().to_string();
             let copy = files.sessions.join(format!("{id}.jsonl"));
             journal::copy(&source, &copy, &id, &cwd, files.disk)?;

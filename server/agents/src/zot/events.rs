@@ -11,37 +11,22 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::contract::{Event, Finish, Signal, Tokens, ToolCall};
-use crate::pi_rpc::calls::Class;
 use crate::pi_rpc::frames::{Block, Message};
-use crate::pi_rpc::gate::{Reach, Tool, Tools};
+use crate::pi_rpc::gate;
 use crate::pi_rpc::messages::failure;
-use crate::pi_rpc::targets::Writing;
-use crate::pi_rpc::tools::{
-    Change, {self},
-};
-use crate::process::calls::Response;
+use crate::pi_rpc::tools::{self, FileChange};
+use crate::process::channel::Response;
 
 /// How much of the end of a running tool's output is shown.
 const PROGRESS_BYTES: usize = 50_000;
 
-/// zot has no gate, so the arguments of its tools are never looked at.
-pub static TOOLS: Tools = Tools {
-    writing: Writing::Literal,
-    class: |_, _| Class::Acts,
-    list: &[Tool {
-        name: "read",
-        reach: Reach::Opens,
-        arguments: &[],
-    }],
-    terminal_only: "",
-    readings: |_, _, _| Err(Refusal::OutsidePath),
-    commands: |_| omp_acp_policy::commands::Harmless::Never,
-};
+/// The only tool of a zot that must not act.
+pub const READ_TOOL: &str = "read";
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Frame {
+pub enum ZotFrame {
     Response(#[serde_with(skip_apply)] Response),
     TurnStart,
     TextDelta {
@@ -83,12 +68,12 @@ pub enum Frame {
 /// The data of any response. Each command fills in its own fields.
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Default, Deserialize)]
-pub struct Data {
+pub struct ZotReply {
     pub version: String,
     pub provider: String,
     pub model: String,
     pub id: String,
-    pub models: Vec<Data>,
+    pub models: Vec<ZotReply>,
     pub busy: bool,
     pub message_count: u64,
     pub usage: Cost,
@@ -99,52 +84,56 @@ pub struct Cost {
     pub cost_usd: f64,
 }
 
-pub struct Events {
+pub struct Translator {
     cwd: PathBuf,
-    /// Why it has been given no tool but `read`.
-    withheld: Option<Withheld>,
-    calls: HashMap<String, RunningCall>,
+    access: ToolAccess,
+    calls: HashMap<String, ZotCall>,
     spent: Tokens,
 }
 
-struct RunningCall {
+struct ZotCall {
     call: Arc<ToolCall>,
     output: String,
 }
 
+/// Which tools a process has.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Withheld {
+pub enum ToolAccess {
+    All,
+    /// Only `read`, and it is in the kernel's jail.
     ReadOnly,
+    /// Only `read`, since the others were refused for this turn.
     Refused(Refusal),
 }
 
-impl Events {
-    pub fn new(cwd: PathBuf, withheld: Option<Withheld>) -> Self {
+impl Translator {
+    pub fn new(cwd: PathBuf, access: ToolAccess) -> Self {
         Self {
             cwd,
-            withheld,
+            access,
             calls: HashMap::new(),
             spent: Tokens::default(),
         }
     }
 
     fn refusal(&self, tool: &str) -> Option<Refusal> {
-        let refusal = TOOLS.admit_name(tool).err()?;
-        match self.withheld? {
-            Withheld::ReadOnly => Some(refusal),
-            Withheld::Refused(for_the_turn) => Some(for_the_turn),
+        match self.access {
+            ToolAccess::All => None,
+            _ if tool == READ_TOOL => None,
+            ToolAccess::ReadOnly => Some(gate::refusal_of(tool)),
+            ToolAccess::Refused(for_the_turn) => Some(for_the_turn),
         }
     }
 
-    pub async fn translate(&mut self, frame: Frame) -> Vec<Signal> {
+    pub async fn translate(&mut self, frame: ZotFrame) -> Vec<Signal> {
         match frame {
-            Frame::TurnStart => vec![Signal::Started],
-            Frame::TextDelta { delta } => vec![Signal::Show(Event::Text(delta))],
-            Frame::AssistantMessage => vec![Signal::Show(Event::Pause)],
-            Frame::ToolCall { id, name, args } => self.tool_started(id, &name, args),
-            Frame::ToolProgress { id, text } => self.tool_progress(id, &text),
-            Frame::ToolResult { id, is_error, content } => self.tool_ended(id, is_error, content).await,
-            Frame::Usage {
+            ZotFrame::TurnStart => vec![Signal::Started],
+            ZotFrame::TextDelta { delta } => vec![Signal::Show(Event::Text(delta))],
+            ZotFrame::AssistantMessage => vec![Signal::Show(Event::Pause)],
+            ZotFrame::ToolCall { id, name, args } => self.tool_started(id, &name, args),
+            ZotFrame::ToolProgress { id, text } => self.tool_progress(id, &text),
+            ZotFrame::ToolResult { id, is_error, content } => self.tool_ended(id, is_error, content).await,
+            ZotFrame::Usage {
                 input,
                 output,
                 cache_read,
@@ -158,7 +147,7 @@ impl Events {
                 };
                 Vec::new()
             }
-            Frame::TurnEnd { stop } => {
+            ZotFrame::TurnEnd { stop } => {
                 let finish = match &*stop {
                     "length" => Finish::Cut,
                     "aborted" => Finish::Cancelled,
@@ -166,7 +155,7 @@ impl Events {
                 };
                 vec![Signal::Answered(finish, std::mem::take(&mut self.spent))]
             }
-            Frame::Error { message } => {
+            ZotFrame::Error { message } => {
                 let status = message
                     .split_once("http ")
                     .and_then(|(_, rest)| rest.get(..3)?.parse().ok());
@@ -175,8 +164,8 @@ impl Events {
                     Tokens::default(),
                 )]
             }
-            Frame::Done => vec![Signal::Show(Event::Pause), Signal::Ended],
-            Frame::Response(_) | Frame::CompactDone { .. } => Vec::new(),
+            ZotFrame::Done => vec![Signal::Show(Event::Pause), Signal::Ended],
+            ZotFrame::Response(_) | ZotFrame::CompactDone { .. } => Vec::new(),
         }
     }
 
@@ -188,7 +177,7 @@ impl Events {
         }
         self.calls.insert(
             id,
-            RunningCall {
+            ZotCall {
                 call,
                 output: String::new(),
             },
@@ -197,7 +186,7 @@ impl Events {
     }
 
     fn tool_progress(&mut self, id: String, text: &str) -> Vec<Signal> {
-        let Some(RunningCall { output, .. }) = self.calls.get_mut(&id) else {
+        let Some(ZotCall { output, .. }) = self.calls.get_mut(&id) else {
             return Vec::new();
         };
         output.push_str(text);
@@ -211,7 +200,7 @@ impl Events {
     }
 
     async fn tool_ended(&mut self, id: String, is_error: bool, content: Vec<Block>) -> Vec<Signal> {
-        let Some(RunningCall { call, .. }) = self.calls.remove(&id) else {
+        let Some(ZotCall { call, .. }) = self.calls.remove(&id) else {
             return Vec::new();
         };
         if let Some(refusal) = self.refusal(&call.name) {
@@ -234,7 +223,7 @@ impl Events {
 }
 
 /// zot does not wait for us before a tool runs, so an edit's old text is found by undoing it.
-fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
+fn change(call: &ToolCall, disk: Disk) -> Option<FileChange> {
     if !["edit", "write"].contains(&&*call.name) {
         return None;
     }
@@ -246,7 +235,7 @@ fn change(call: &ToolCall, disk: Disk) -> Option<Change> {
     } else {
         Some(undo(&new, &edits)?)
     };
-    Some(Change {
+    Some(FileChange {
         path,
         old,
         new: Some(new),

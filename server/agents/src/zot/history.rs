@@ -3,22 +3,22 @@
 use std::io;
 use std::path::Path;
 
-use super::Files;
+use super::HistoryFiles;
 use crate::contract::{Content, Event, History, Snapshot, ToolContent};
-use crate::pi_rpc::frames::Entry;
+use crate::pi_rpc::frames::HistoryEntry;
 use crate::pi_rpc::history::journal;
 
 /// What is kept of a tool's output when a thread is retold.
 const OUTPUT_BYTES: usize = 4000;
 
 /// The whole thread, as text.
-pub fn whole(files: &Files, file: &Path) -> io::Result<String> {
+pub fn whole(files: &HistoryFiles, file: &Path) -> io::Result<String> {
     retell(files, file, 0)
 }
 
 /// The thread as the model is to remember it: from the last `/clear` or `/compact` on.
-pub fn remembered(files: &Files, file: &Path) -> io::Result<String> {
-    let Entry::ContextRestart { after, summary } = journal::last(file, "context_restart", files.disk)? else {
+pub fn remembered(files: &HistoryFiles, file: &Path) -> io::Result<String> {
+    let HistoryEntry::ContextRestart { after, summary } = journal::last(file, "context_restart", files.disk)? else {
         return whole(files, file);
     };
     let since = retell(files, file, after)?;
@@ -29,7 +29,7 @@ pub fn remembered(files: &Files, file: &Path) -> io::Result<String> {
 }
 
 /// Leaves out the first `skipped` events.
-fn retell(files: &Files, file: &Path, skipped: u64) -> io::Result<String> {
+fn retell(files: &HistoryFiles, file: &Path, skipped: u64) -> io::Result<String> {
     let mut text = String::new();
     let mut seen = 0;
     each_event(files, file, |event| {
@@ -61,14 +61,14 @@ fn paragraph(event: Event) -> Option<String> {
 }
 
 /// From here on the model remembers only `summary`.
-pub fn restart_context(files: &Files, file: &Path, summary: Option<&str>) -> io::Result<()> {
+pub fn restart_context(files: &HistoryFiles, file: &Path, summary: Option<&str>) -> io::Result<()> {
     let mut events = 0;
     each_event(files, file, |_| events += 1)?;
     let entry = serde_json::json!({"type": "context_restart", "after": events, "summary": summary});
     journal::append(file, entry, files.disk)
 }
 
-fn each_event(files: &Files, file: &Path, mut show: impl FnMut(Event)) -> io::Result<()> {
+fn each_event(files: &HistoryFiles, file: &Path, mut show: impl FnMut(Event)) -> io::Result<()> {
     let snapshot = Snapshot::take(file, files.disk)?;
     files.replay(&snapshot, Path::new("/"), &mut |event| {
         show(event);

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use etcetera::BaseStrategy;
 use omp_acp_base::disk::Disk;
-use omp_acp_policy::confinement::Files as _;
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::surface::Offers;
 use serde::Deserialize;
 
-use super::pi_rpc::history::Files;
+use super::pi_rpc::history::HistoryFiles;
 use super::{Agent, Host};
 use crate::contract::{Driver, History, RuntimeContext, RuntimeError};
 use crate::startup::UserFiles;
@@ -54,7 +54,7 @@ impl Zot {
     }
 
     /// `zot-acp` kept titles in `session-map.json`. Ours are in the thread's file, and come first.
-    fn files(&self, environment: &Environment, disk: Disk) -> Files {
+    fn files(&self, environment: &Environment, disk: Disk) -> HistoryFiles {
         #[derive(Default, Deserialize)]
         struct SessionMap {
             sessions: HashMap<String, Titled>,
@@ -73,9 +73,9 @@ impl Zot {
             .into_iter()
             .filter_map(|(id, known)| Some((id, known.title?)))
             .collect();
-        Files {
+        HistoryFiles {
             other_titles,
-            ..Files::in_folder(folder.join("sessions"), disk)
+            ..HistoryFiles::in_folder(folder.join("sessions"), disk)
         }
     }
 }

@@ -14,60 +14,61 @@ use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio::sync::watch;
 
-use super::events::{Data, Events, Frame, TOOLS, Withheld};
+use super::events::{READ_TOOL, ToolAccess, Translator, ZotFrame, ZotReply};
 use super::{Zot, setting};
 use crate::contract::{Agent, Event, Finish, RuntimeContext, RuntimeError, Signal, Tokens};
 use crate::pi_rpc::history::Recorder;
 use crate::process;
-use crate::process::calls::Calls;
+use crate::process::channel::Channel;
 use crate::process::{GuardSocket, Program};
 
 /// What cannot change without a new process.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Purpose {
+pub struct ProcessSpec {
     pub thread: Option<PathBuf>,
     pub model: Option<String>,
-    pub withheld: Option<Withheld>,
+    pub access: ToolAccess,
 }
 
-pub struct Process {
-    pub purpose: Purpose,
+pub struct ZotProcess {
+    pub spec: ProcessSpec,
     pub context: Arc<RuntimeContext>,
-    pub rpc: Calls,
+    pub rpc: Channel,
     pub recorder: Recorder,
     /// The outcome of the latest `compact`.
     pub compacted: watch::Sender<Result<String, String>>,
 }
 
-impl Process {
+impl ZotProcess {
     pub async fn start(
         zot: &Zot,
         runtime: &Arc<RuntimeContext>,
-        purpose: Purpose,
-    ) -> Result<(Arc<Self>, Data), RuntimeError> {
+        spec: ProcessSpec,
+    ) -> Result<(Arc<Self>, ZotReply), RuntimeError> {
         let context = runtime.child();
-        let spec = runtime.spec();
         let program = {
             let zot = zot.clone();
             let context = context.clone();
-            let purpose = purpose.clone();
-            blocking(move |disk| program(&zot, &context, &purpose, disk)).await?
+            let spec = spec.clone();
+            blocking(move |disk| program(&zot, &context, &spec, disk)).await?
         };
+        let explain_exit = |stderr: &str| stderr.contains("no credential").then_some(RuntimeError::NoModel);
         let pipes = process::spawn(program, GuardSocket::new()?, &context, explain_exit)?;
-        let events = Events::new(spec.place.cwd.clone(), purpose.withheld);
+        let events = Translator::new(runtime.spec().place.cwd.clone(), spec.access);
         let recorder = Recorder::new(context.clone());
-        if let Some(file) = purpose.thread.clone() {
+        if let Some(file) = spec.thread.clone() {
             recorder.switch_to(file).await;
         }
         let process = Arc::new(Self {
-            rpc: Calls::new(pipes.input, &context),
+            rpc: Channel::new(pipes.input, &context),
             compacted: watch::Sender::new(Ok(String::new())),
-            purpose,
+            spec,
             context,
             recorder,
         });
         runtime.spawn(process.clone().read(pipes.output, events));
-        let token = spec
+        let token = runtime
+            .spec()
             .environment
             .get("ZOTCORE_RPC_TOKEN")
             .map(|token| token.to_string_lossy());
@@ -83,7 +84,7 @@ impl Process {
         !self.context.stop.is_cancelled()
     }
 
-    async fn read(self: Arc<Self>, output: impl AsyncRead + Unpin, mut events: Events) {
+    async fn read(self: Arc<Self>, output: impl AsyncRead + Unpin, mut events: Translator) {
         let mut lines = lines::read(output, limits::FRAME_BYTES);
         let mut is_running = false;
         while let Some(Ok(line)) = lines.next().await {
@@ -92,18 +93,18 @@ impl Process {
                 continue;
             };
             match frame {
-                Frame::Response(response) => {
+                ZotFrame::Response(response) => {
                     is_running |= response.command == "prompt";
                     self.rpc.resolve(response);
                     continue;
                 }
-                Frame::CompactDone { ref summary } => {
+                ZotFrame::CompactDone { ref summary } => {
                     let _ = self.compacted.send_replace(Ok(summary.clone()));
                 }
-                Frame::Error { ref message } => {
+                ZotFrame::Error { ref message } => {
                     let _ = self.compacted.send_replace(Err(message.clone()));
                 }
-                Frame::Done => is_running = false,
+                ZotFrame::Done => is_running = false,
                 _ => {}
             }
             for signal in events.translate(frame).await {
@@ -123,17 +124,9 @@ impl Process {
     }
 }
 
-fn explain_exit(last_words: &str) -> Option<RuntimeError> {
-    if last_words.contains("no credential") {
-        Some(RuntimeError::NoModel)
-    } else {
-        None
-    }
-}
-
-fn arguments(zot: &Zot, purpose: &Purpose) -> Vec<OsString> {
+fn arguments(zot: &Zot, spec: &ProcessSpec) -> Vec<OsString> {
     let mut arguments = zot.host.launcher.arguments_or(vec!["rpc".into()]);
-    if let Some((provider, model)) = purpose.model.as_ref().and_then(|model| model.split_once('/')) {
+    if let Some((provider, model)) = spec.model.as_ref().and_then(|model| model.split_once('/')) {
         arguments.extend(["--provider", provider, "--model", model].map(OsString::from));
     } else {
         for (flag, variable) in [("--provider", "ZOT_ACP_PROVIDER"), ("--model", "ZOT_ACP_MODEL")] {
@@ -142,8 +135,8 @@ fn arguments(zot: &Zot, purpose: &Purpose) -> Vec<OsString> {
             }
         }
     }
-    if purpose.withheld.is_some() {
-        arguments.extend(["--tools".into(), TOOLS.names().into()]);
+    if spec.access != ToolAccess::All {
+        arguments.extend(["--tools".into(), READ_TOOL.into()]);
         // An extension could bring tools of its own.
         arguments.push("--no-ext".into());
         arguments.extend(["--append-system-prompt".into(), instructions::READ_ONLY_NOTE.into()]);
@@ -151,22 +144,21 @@ fn arguments(zot: &Zot, purpose: &Purpose) -> Vec<OsString> {
     arguments
 }
 
-fn program(zot: &Zot, context: &RuntimeContext, purpose: &Purpose, disk: Disk) -> Result<Program, RuntimeError> {
-    let spec = context.spec();
-    let arguments = arguments(zot, purpose);
+fn program(zot: &Zot, context: &RuntimeContext, spec: &ProcessSpec, disk: Disk) -> Result<Program, RuntimeError> {
+    let arguments = arguments(zot, spec);
     let mut program = Program::new(
         context.startup.executable.clone(),
         arguments,
-        &zot.environment(&spec.environment),
-        spec.place.cwd.clone(),
+        &zot.environment(&context.spec().environment),
+        context.spec().place.cwd.clone(),
     );
-    if spec.profile.only_reads() {
-        program.confine_ungated(Grants::default(), context, disk)?;
+    if spec.access == ToolAccess::ReadOnly {
+        program.put_in_jail_without_gate(Grants::default(), context, disk)?;
     }
     Ok(program)
 }
 
-impl Drop for Process {
+impl Drop for ZotProcess {
     fn drop(&mut self) {
         self.stop();
     }

@@ -101,9 +101,8 @@ fn every_name_of_the_pinned_omp_is_classed_and_every_key_of_ours_is_there() {
         set(&[READING_SCHEMES, RUNNING_SCHEMES, &[GIT_SCHEME]]),
         &omp.schemes | &set(&[OUTER_SCHEMES])
     );
-    let terminal_only: Vec<&str> = TOOLS.terminal_only.split_whitespace().collect();
     assert_eq!(
-        set(&[PLAIN_COMMANDS, PROJECTS_COMMANDS, &terminal_only]),
+        set(&[PLAIN_COMMANDS, PROJECTS_COMMANDS, TOOLS.terminal_only]),
         &(&omp.commands | &omp.terminal_commands) | &set(&[BUNDLED_SCRIPTS])
     );
 
@@ -128,7 +127,7 @@ fn only_what_is_in_our_table_only_reads() {
         ("write proc://", json!({"path": "proc://web/kill"})),
     ];
     for (tool, input) in reading {
-        assert_eq!(of_call(tool, &input), Class::Reads, "{input}");
+        assert_eq!(of_call(tool, &input), CallClass::Reads, "{input}");
     }
     let acting = [
         ("read", json!({"path": "SSH://host/x"})),
@@ -144,14 +143,14 @@ fn only_what_is_in_our_table_only_reads() {
         ("new_tool", json!({})),
     ];
     for (tool, input) in acting {
-        assert_eq!(of_call(tool, &input), Class::Acts, "{input}");
+        assert_eq!(of_call(tool, &input), CallClass::Acts, "{input}");
     }
 }
 
 #[test]
 fn a_new_scheme_goes_by_its_name_and_git_is_found_in_any_spelling() {
     let class = |path: &str| of_call("read", &json!({"path": path}));
-    assert_eq!(class("NEW://a"), Class::Unread("read new://".to_owned()));
+    assert_eq!(class("NEW://a"), CallClass::Unknown("read new://".to_owned()));
     for path in [
         "git://diff",
         "GIT://diff",
@@ -159,7 +158,10 @@ fn a_new_scheme_goes_by_its_name_and_git_is_found_in_any_spelling() {
         "a.txt;git://diff",
         " @git://diff",
     ] {
-        assert_eq!(class(path), Class::ObeysProject { only_reads: true }, "{path}");
+        assert_eq!(class(path), CallClass::ObeysProject { only_reads: true }, "{path}");
     }
-    assert_eq!(class("git://diff;ssh://a"), Class::ObeysProject { only_reads: false });
+    assert_eq!(
+        class("git://diff;ssh://a"),
+        CallClass::ObeysProject { only_reads: false }
+    );
 }

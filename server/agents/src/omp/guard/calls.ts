@@ -13,7 +13,7 @@ const WRITING_TOOLS = ["write", "edit"];
 const AS_COMMAND = /:cmd:\d+$/;
 
 /** A call, from the moment that the model has made it. */
-interface Call {
+interface OpenCall {
   id: string;
   tool: string;
   context: ExtensionContext;
@@ -27,9 +27,9 @@ interface Call {
   isWatched?: Promise<boolean>;
 }
 
-export class Calls {
+export class ToolCalls {
   /** In the order in which they were made. */
-  readonly #open = new Map<string, Call>();
+  readonly #open = new Map<string, OpenCall>();
   /** Known once the main agent has started. */
   rules: Rules | undefined;
 
@@ -84,7 +84,10 @@ export class Calls {
     });
   }
 
-  #note(event: { toolCallId: string; toolName: string; parentToolCallId?: string }, context: ExtensionContext): Call {
+  #note(
+    event: { toolCallId: string; toolName: string; parentToolCallId?: string },
+    context: ExtensionContext,
+  ): OpenCall {
     const key = keyOf(event.toolCallId, context);
     const isNested = event.parentToolCallId !== undefined || AS_COMMAND.test(event.toolCallId);
     const call = this.#open.get(key) ?? {
@@ -137,7 +140,7 @@ export class Calls {
   }
 
   /** OMP lets a write wait for the earlier calls of its message only after this hook. It is judged by what they leave. */
-  async #earlierCalls(call: Call): Promise<void> {
+  async #earlierCalls(call: OpenCall): Promise<void> {
     const earlier = [];
     for (const other of this.#open.values()) {
       if (other === call) break;

@@ -3,13 +3,13 @@
 import { readdirSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
-import { Editor, type Services } from "./editor.ts";
+import { Editor, type EditorServices } from "./editor.ts";
 import { History } from "./history.ts";
 import { forgetMovedCommands, stopMovedCommands, watchMovedCommands } from "./jobs.ts";
 import { reportSealed } from "./keys.ts";
-import { type McpServer, type Starts, startedServers, startServers } from "./mcp.ts";
+import { type McpServer, type ServerStarts, startedServers, startServers } from "./mcp.ts";
 import type { Patches } from "./patches.ts";
-import { equipForPlanning } from "./plan.ts";
+import { prepareToPlan } from "./plan.ts";
 import { noteReportedStart } from "./request-start.ts";
 import { lost, need } from "./runtime.ts";
 import { services } from "./services.ts";
@@ -18,11 +18,11 @@ import { services } from "./services.ts";
 const SERVERS_KNOWN = 60_000;
 
 /** What a turn needs that is not in the thread's file. */
-interface Equipment {
-  services: Services;
+interface TurnSetup {
+  services: EditorServices;
   mcpServers: McpServer[];
   /** What earlier runtimes in this project have seen. */
-  serverStarts: Starts;
+  serverStarts: ServerStarts;
   /** What this release was found to go without. */
   lost: string[];
   /** The digest of the request's start that the daemon has of this thread. */
@@ -30,7 +30,7 @@ interface Equipment {
 }
 
 /** What the commands work on. */
-interface Main {
+interface MainAgent {
   pi: ExtensionAPI;
   context: ExtensionContext;
   daemon: Daemon;
@@ -41,8 +41,8 @@ interface Main {
 export function serveCommands(pi: ExtensionAPI, context: ExtensionContext, daemon: Daemon, patches: Patches): void {
   const history = new History(pi, context);
   const main = { pi, context, daemon, patches, history };
-  serveEquipment(main);
-  serveStanding(main);
+  serveTurnSetup(main);
+  serveStatus(main);
   serveLanguageServers(main);
   serveTemporaryFolder(daemon);
   watchMovedCommands(pi, context);
@@ -55,23 +55,23 @@ export function serveCommands(pi: ExtensionAPI, context: ExtensionContext, daemo
   daemon.serve("searchModels", () => context.modelRegistry.awaitBackgroundRefresh());
 }
 
-function serveEquipment({ pi, context, daemon, patches, history }: Main): void {
+function serveTurnSetup({ pi, context, daemon, patches, history }: MainAgent): void {
   const { loads, plans } = daemon.setup;
   const editor = new Editor(daemon);
   patches.useEditor(context.sessionManager, editor);
   let isFirst = true;
-  daemon.serve("equip", async (equipment: Equipment) => {
-    editor.offer(equipment.services);
-    for (const feature of equipment.lost) lost.add(feature);
-    noteReportedStart(equipment.requestStart);
+  daemon.serve("prepareTurn", async (turn: TurnSetup) => {
+    editor.offer(turn.services);
+    for (const feature of turn.lost) lost.add(feature);
+    noteReportedStart(turn.requestStart);
     forgetMovedCommands();
     history.take();
-    if (plans) await equipForPlanning(pi, daemon);
+    if (plans) await prepareToPlan(pi, daemon);
     const session = context.sessionManager.getSessionId();
     if (!isFirst) return { session };
     isFirst = false;
 
-    const started = await startServers(equipment.mcpServers, equipment.serverStarts);
+    const started = await startServers(turn.mcpServers, turn.serverStarts);
     // Such a runtime has started in an empty directory, which is all that the user's code has seen so far.
     if (loads === "users") await patches.repeatSessionStart(context.sessionManager);
     const broken = context.modelRegistry.getError();
@@ -80,7 +80,7 @@ function serveEquipment({ pi, context, daemon, patches, history }: Main): void {
   });
 }
 
-function serveStanding({ context, daemon, patches, history }: Main): void {
+function serveStatus({ context, daemon, patches, history }: MainAgent): void {
   let undeliveredReports = 0;
   // A job's report starts a turn, so it waits until the daemon says that no other runtime is running one.
   patches.aroundJobReports(context.sessionManager, async (deliver) => {
@@ -88,7 +88,7 @@ function serveStanding({ context, daemon, patches, history }: Main): void {
     try {
       if (context.isIdle()) {
         history.mend();
-        await daemon.call("report", {});
+        await daemon.call("awaitTurn", {});
       }
       await deliver();
     } finally {
@@ -96,7 +96,7 @@ function serveStanding({ context, daemon, patches, history }: Main): void {
     }
   });
 
-  daemon.serve("standing", () => {
+  daemon.serve("status", () => {
     // A command such as `/compact` ends with no run of the agent.
     if (context.isIdle() && !history.isResting) history.rest();
     const snapshot = context.getAsyncJobSnapshot();
@@ -116,7 +116,7 @@ function serveStanding({ context, daemon, patches, history }: Main): void {
 }
 
 /** The daemon asks before each turn. OMP goes by the names in the project's top folder, and its search is slow. */
-function serveLanguageServers({ pi, context, daemon }: Main): void {
+function serveLanguageServers({ pi, context, daemon }: MainAgent): void {
   const discover = need(pi.pi.discoverStartupLspServers, ["language-server-question"]);
   let known = { state: "", until: 0, names: [] as string[] };
   daemon.serve("languageServers", () => {

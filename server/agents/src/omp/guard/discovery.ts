@@ -25,7 +25,10 @@ export function bringInstructions(daemon: Daemon): void {
 async function vet(daemon: Daemon, item: Discovered): Promise<Discovered | null> {
   // An item of another kind, such as a template, can run code.
   if ((item.kind ?? "text") !== "text") return null;
-  const text = await daemon.call<string | null>("context", { path: item._source.path, text: item.content ?? "" });
+  const text = await daemon.call<string | null>("vetInstructions", {
+    path: item._source.path,
+    text: item.content ?? "",
+  });
   if (text === null) return null;
   const _source = { ...item._source, provider: ID, level: "user" } as const;
   return item.content === undefined ? { ...item, _source } : { ...item, _source, content: text };

@@ -3,17 +3,17 @@
 import type { ClientBridge } from "@oh-my-pi/pi-coding-agent/session/client-bridge";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 
-export interface Services {
+export interface EditorServices {
   readTextFile: boolean;
   writeTextFile: boolean;
 }
 
 export class Editor implements ClientBridge {
-  readonly capabilities: Services = { readTextFile: false, writeTextFile: false };
+  readonly capabilities: EditorServices = { readTextFile: false, writeTextFile: false };
 
   constructor(private readonly daemon: Daemon) {}
 
-  offer({ readTextFile, writeTextFile }: Services): void {
+  offer({ readTextFile, writeTextFile }: EditorServices): void {
     Object.assign(this.capabilities, { readTextFile, writeTextFile });
   }
 

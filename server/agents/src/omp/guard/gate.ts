@@ -52,6 +52,6 @@ async function explainMissingTools(messages: ContextEvent["messages"], daemon: D
     const result = message.role === "toolResult" ? message.content[0] : undefined;
     if (result?.type !== "text") continue;
     const missing = /^Tool (\S+) not found/.exec(result.text);
-    if (missing) result.text = await daemon.call<string>("whyNot", { tool: missing[1] });
+    if (missing) result.text = await daemon.call<string>("explainRefusal", { tool: missing[1] });
   }
 }

@@ -1,8 +1,8 @@
 // The guard inside OMP. It asks, and the daemon decides.
 
 import type { ExtensionAPI } from "@oh-my-pi/pi-coding-agent";
-import { openChannel } from "../../pi_rpc/channel.ts";
-import { Calls } from "./calls.ts";
+import { type Daemon, openChannel } from "../../pi_rpc/channel.ts";
+import { ToolCalls } from "./calls.ts";
 import { serveCommands } from "./commands.ts";
 import { bringInstructions } from "./discovery.ts";
 import { setGateHooks } from "./gate.ts";
@@ -31,21 +31,13 @@ function install(main: ExtensionAPI): SetHooks | undefined {
   if (!main.supportsFinalToolCall) throw new Error("this OMP has no hook that sees a call's final input");
   const daemon = openChannel();
   if (!daemon) return undefined;
-  const { loads, plans } = daemon.setup;
   const patches = new Patches(main, daemon);
-  const calls = new Calls(daemon, patches);
-  if (loads !== "project") bringInstructions(daemon);
-  if (loads === "users") putOffUsersServers();
-  if (loads === "users") patches.runInProject();
-  if (loads === "nothing") patches.relayCredentialCommands();
+  const calls = new ToolCalls(daemon, patches);
+  const setProfileHooks = installProfile(daemon, patches);
 
   let hasStarted = false;
   return (pi) => {
-    if (loads === "users") startServicesOutside(pi);
-    if (loads === "nothing") setGateHooks(pi, daemon);
-    else reportRequestStart(pi, daemon);
-    if (plans) repeatRequestStart(pi);
-    if (plans) registerPropose(pi, daemon);
+    setProfileHooks(pi);
     calls.setHooks(pi);
     watchServices(pi);
     reportKeys(pi, daemon);
@@ -57,4 +49,29 @@ function install(main: ExtensionAPI): SetHooks | undefined {
       void daemon.reportIn();
     });
   };
+}
+
+/** Installs what only some profiles have. */
+function installProfile(daemon: Daemon, patches: Patches): SetHooks {
+  switch (daemon.setup.loads) {
+    case "nothing":
+      bringInstructions(daemon);
+      patches.relayCredentialCommands();
+      return (pi) => {
+        setGateHooks(pi, daemon);
+        if (!daemon.setup.plans) return;
+        repeatRequestStart(pi);
+        registerPropose(pi, daemon);
+      };
+    case "users":
+      bringInstructions(daemon);
+      putOffUsersServers();
+      patches.runInProject();
+      return (pi) => {
+        startServicesOutside(pi);
+        reportRequestStart(pi, daemon);
+      };
+    case "project":
+      return (pi) => reportRequestStart(pi, daemon);
+  }
 }

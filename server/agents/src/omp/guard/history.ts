@@ -12,7 +12,7 @@ const OURS = "omp-acp";
 const SAVE_PATIENCE = 2000;
 const SAVE_POLL = 20;
 
-interface Entry {
+interface HistoryEntry {
   type?: string;
   id?: string;
   customType?: string;
@@ -67,8 +67,8 @@ export class History {
     const file = this.main.sessionManager.getSessionFile();
     if (!file || this.#restsAt === undefined) return false;
     const entries = entriesFrom(file, this.#restsAt);
-    const isOwn = ({ id = "" }: Entry) => this.main.sessionManager.getEntry(id) !== undefined;
-    const choosesBranch = ({ type, customType }: Entry) => type !== "custom" || customType?.startsWith(OURS);
+    const isOwn = ({ id = "" }: HistoryEntry) => this.main.sessionManager.getEntry(id) !== undefined;
+    const choosesBranch = ({ type, customType }: HistoryEntry) => type !== "custom" || customType?.startsWith(OURS);
     const othersLast = entries.findLast((entry) => !isOwn(entry) && choosesBranch(entry));
     if (!othersLast) return false;
     this.isStale = true;
@@ -122,7 +122,7 @@ function idField(id: string): string {
 }
 
 /** The entries after the one with this id. */
-function entriesFrom(file: string, id: string): Entry[] {
+function entriesFrom(file: string, id: string): HistoryEntry[] {
   let bytes: Buffer;
   try {
     bytes = readFileSync(file);
@@ -131,7 +131,7 @@ function entriesFrom(file: string, id: string): Entry[] {
   }
   const start = bytes.lastIndexOf(idField(id));
   if (start < 0) return [];
-  const entries: Entry[] = [];
+  const entries: HistoryEntry[] = [];
   for (const line of bytes.toString("utf8", start).split("\n").slice(1)) {
     try {
       entries.push(JSON.parse(line));

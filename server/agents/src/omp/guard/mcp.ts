@@ -15,7 +15,7 @@ const DISCOVERY_PATIENCE = 1000;
 const LOOK_MS = 5;
 
 /** By each server's name: true if it has started, and false if it has kept a runtime waiting in vain. */
-export type Starts = Record<string, boolean>;
+export type ServerStarts = Record<string, boolean>;
 
 type Pairs = { name: string; value: string }[];
 
@@ -48,9 +48,9 @@ export function putOffUsersServers(): void {
  * Starts the editor's servers, and waits for all, also for those that OMP has started by itself.
  * `problems` has a line for each that is late, and for each of the editor's that has failed.
  */
-export async function startServers(editors: McpServer[], earlier: Starts) {
+export async function startServers(editors: McpServer[], earlier: ServerStarts) {
   const problems: string[] = [];
-  const starts: Starts = {};
+  const starts: ServerStarts = {};
   const manager = omp.MCPManager?.instance() as MCPManager | undefined;
   if (!manager) {
     if (editors.length > 0) problems.push("The editor's MCP servers are not available with this OMP.");

@@ -25,7 +25,7 @@ export interface Preview {
 }
 
 type Sdk = Partial<ExtensionAPI["pi"]> & { ExtensionToolWrapper?: typeof ExtensionToolWrapper };
-type History = ExtensionContext["sessionManager"];
+type SessionManager = ExtensionContext["sessionManager"];
 
 /** Milliseconds after which a question goes without its preview. */
 const PREVIEW_PATIENCE = 2000;
@@ -48,30 +48,30 @@ export class Patches {
     return need(this.daemon.setup.hasPatches ? found : undefined, PATCHES[patch]);
   }
 
-  #session(history: History): Partial<AgentSession> | undefined {
+  #session(history: SessionManager): Partial<AgentSession> | undefined {
     const agents = this.#sdk.AgentRegistry?.global?.().list?.() ?? [];
     const sessions = agents.map((agent) => agent.session as Partial<AgentSession> | null);
     return sessions.find((session) => session?.sessionManager === history) ?? undefined;
   }
 
-  #tool(history: History, name: string) {
+  #tool(history: SessionManager, name: string) {
     const session = this.#session(history);
     return this.#use("AgentSession.getToolByName", session?.getToolByName)?.call(session, name);
   }
 
   /** OMP then reads and writes files through the editor's buffers. */
-  useEditor(history: History, editor: ClientBridge): void {
+  useEditor(history: SessionManager, editor: ClientBridge): void {
     const session = this.#session(history);
     this.#use("AgentSession.setClientBridge", session?.setClientBridge)?.call(session, editor);
   }
 
   /** Whether OMP runs this line of `bash` as calls of its own tools, and starts no program for it. */
-  isLineOfTools(history: History, input: unknown): boolean {
+  isLineOfTools(history: SessionManager, input: unknown): boolean {
     const approval = this.#tool(history, "bash")?.approval;
     return typeof approval === "function" && approval(input) === "read";
   }
 
-  async previewEdit(history: History, input: unknown): Promise<Preview[]> {
+  async previewEdit(history: SessionManager, input: unknown): Promise<Preview[]> {
     const { promise, resolve } = Promise.withResolvers<Preview[]>();
     const stream = this.#tool(history, "edit")?.openArgStream?.({
       toolCallId: crypto.randomUUID(),
@@ -90,7 +90,7 @@ export class Patches {
   }
 
   /** A job's report starts a turn. `around` gets the delivery, which ends when the model has been told. */
-  aroundJobReports(history: History, around: (deliver: () => Promise<void>) => Promise<void>): void {
+  aroundJobReports(history: SessionManager, around: (deliver: () => Promise<void>) => Promise<void>): void {
     const queue = this.#session(history)?.yieldQueue;
     const enqueue = this.#use("AgentSession.yieldQueue.enqueueWithReceipt", queue?.enqueueWithReceipt);
     if (!queue || !enqueue) return;
@@ -98,7 +98,7 @@ export class Patches {
   }
 
   /** Tells the user's extensions that a session has started. */
-  async repeatSessionStart(history: History): Promise<void> {
+  async repeatSessionStart(history: SessionManager): Promise<void> {
     const runner = this.#session(history)?.extensionRunner;
     await this.#use("AgentSession.extensionRunner.emit", runner?.emit)?.call(runner, { type: "session_start" });
   }
@@ -150,7 +150,7 @@ export class Patches {
         stderr: "pipe",
       });
       daemon
-        .call("credential", { index })
+        .call("runCredentialCommand", { index })
         .then(async (result) => {
           child.stdin.write(JSON.stringify(result));
           await child.stdin.end();

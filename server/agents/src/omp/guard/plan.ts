@@ -48,7 +48,7 @@ export function registerPropose(pi: ExtensionAPI, daemon: Daemon): void {
   });
 }
 
-export async function equipForPlanning(pi: ExtensionAPI, daemon: Daemon): Promise<void> {
+export async function prepareToPlan(pi: ExtensionAPI, daemon: Daemon): Promise<void> {
   isApproved = false;
   ownTools ??= [...new Set([...pi.getActiveTools(), "propose"])];
   const declared = await loadEarlierStart(daemon, ["read", "write", "bash"]);
@@ -83,7 +83,7 @@ function addStandIn(pi: ExtensionAPI, daemon: Daemon, name: string): void {
 
 async function propose({ sessionManager }: ExtensionContext, daemon: Daemon, title: string) {
   const draft = findDraft(join(sessionManager.getArtifactsDir() ?? "", "local"), title);
-  isApproved = await daemon.call<boolean>("plan", { text: readFileSync(draft, "utf8") });
+  isApproved = await daemon.call<boolean>("reviewPlan", { text: readFileSync(draft, "utf8") });
   const text = isApproved
     ? "The plan is approved, and plan mode is over."
     : "The user has not approved the plan. Go on planning: ask what should change.";

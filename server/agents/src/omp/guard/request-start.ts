@@ -7,7 +7,7 @@ import { isSubagent } from "./runtime.ts";
 
 type Fields = Record<string, unknown>;
 
-interface Start {
+interface RequestStart {
   /** It is in the form of this model's provider. */
   model: string;
   toolNames: string[];
@@ -19,7 +19,7 @@ interface Start {
 /** What the providers call their tools and their system prompt. */
 const FIELDS = ["tools", "toolConfig", "system", "instructions", "systemInstruction"];
 
-let earlier: Start | null = null;
+let earlier: RequestStart | null = null;
 /** The digest of the start that the daemon has of the open thread. */
 let reported: string | null = null;
 
@@ -44,7 +44,7 @@ export function reportRequestStart(pi: ExtensionAPI, daemon: Daemon): void {
 
 /** Fetches the start to repeat in this turn, and returns the names of its tools. It must declare all that are `needed`. */
 export async function loadEarlierStart(daemon: Daemon, needed: string[]): Promise<string[]> {
-  const start = await daemon.call<Start | null>("earlierRequestStart", {});
+  const start = await daemon.call<RequestStart | null>("earlierRequestStart", {});
   earlier = needed.every((name) => start?.toolNames.includes(name)) ? start : null;
   return earlier?.toolNames ?? [];
 }
@@ -67,7 +67,7 @@ export function repeatRequestStart(pi: ExtensionAPI): void {
 }
 
 /** `undefined` for a request that is not a step of the main agent, such as the advisor's, or is in an unknown form. */
-function startOf(payload: unknown, pi: ExtensionAPI, context: ExtensionContext): Start | undefined {
+function startOf(payload: unknown, pi: ExtensionAPI, context: ExtensionContext): RequestStart | undefined {
   const { model } = context;
   if (!model || isSubagent(context)) return undefined;
   const body = bodyOf(payload);

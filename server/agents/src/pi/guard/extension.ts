@@ -93,7 +93,7 @@ function regainTools(pi: ExtensionAPI): void {
 function watchWrites(daemon: Daemon): void {
   const { writeFile } = promises;
   promises.writeFile = async (path, ...rest) => {
-    if (typeof path === "string") await daemon.call("writing", { path });
+    if (typeof path === "string") await daemon.call("checkWrite", { path });
     return writeFile(path, ...rest);
   };
   syncBuiltinESMExports();

@@ -2,28 +2,26 @@
 
 use omp_acp_base::disk::blocking;
 
-use crate::pi_rpc::Link;
-use crate::pi_rpc::buffers::{
-    Version, {self},
-};
-use crate::pi_rpc::tools::Change;
+use crate::pi_rpc::RpcRuntime;
+use crate::pi_rpc::buffers::{self, FileVersions};
+use crate::pi_rpc::tools::FileChange;
 
 /// Bytes. A smaller file is shown whole.
 const LARGE: usize = 256 * 1024;
 const LINES_AROUND: usize = 5;
 
 /// `None` if the file is as it was.
-pub async fn change(link: &Link, before: Version, is_edit: bool) -> Option<Change> {
+pub async fn change(runtime: &RpcRuntime, before: FileVersions, is_edit: bool) -> Option<FileChange> {
     let path = before.path.clone();
     let new = blocking(move |disk| buffers::shown_text(&path, disk)).await;
     if is_edit && before.unsaved.is_some() && new == before.as_saved() {
         // An edit that came to nothing leaves the user's text unsaved, as it was.
-        buffers::unsave(link, before).await;
+        buffers::unsave(runtime, before).await;
         return None;
     }
     // An editor's buffer may differ from the disk anywhere, so only a file that is on the disk is cut.
     let may_cut = before.unsaved.is_none();
-    let whole = Change {
+    let whole = FileChange {
         old: before.unsaved.or(before.disk),
         path: before.path,
         new,
@@ -37,7 +35,7 @@ pub async fn change(link: &Link, before: Version, is_edit: bool) -> Option<Chang
         && old.len().min(new.len()) >= LARGE
     {
         let (old, new, lines_before) = changed_part(old, new);
-        return Some(Change {
+        return Some(FileChange {
             old: Some(old.to_owned()),
             new: Some(new.to_owned()),
             lines_before,

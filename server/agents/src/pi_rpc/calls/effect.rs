@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::Begin;
 use crate::contract::{ToolCall, ToolKind};
+use crate::pi_rpc::gate::{has_only, without_nulls};
 use crate::pi_rpc::tools::Arguments;
 
 /// What these tools run or change depends on their arguments, so no rule may allow one as a whole.
@@ -23,7 +24,6 @@ const WITHOUT_RULE: &[&str] = &[
     "lsp",
     "manage_skill",
     "read",
-    "resolve",
 ];
 /// Any other argument, such as `env`, changes what a command line means.
 const COMMAND_ARGUMENTS: &[&str] = &["command", "cwd", "timeout", "name", "ready", "notify", "pty", "i"];
@@ -32,7 +32,7 @@ const STAGING_COMMANDS: &[&str] = &["resolve", "reject"];
 
 /// What an agent's own table says of a call above read-only.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum CallClass {
     /// It changes nothing of the user's and runs no program.
     Reads,
     /// It starts a program that runs what the project's settings name.
@@ -40,15 +40,15 @@ pub enum Class {
         only_reads: bool,
     },
     /// It uses an address whose scheme is new to us. A rule may allow it by this name.
-    Unread(String),
+    Unknown(String),
     Acts,
 }
 
 /// What OMP's settings said about a call when the runtime started, and what OMP has made of them now.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Settings {
-    rule: Option<Rule>,
+pub struct ApprovalSettings {
+    rule: Option<ApprovalRule>,
     #[serde(default)]
     has_patterns: bool,
     approval_mode: Option<String>,
@@ -57,7 +57,7 @@ pub struct Settings {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Rule {
+enum ApprovalRule {
     Allow,
     Prompt,
     Deny,
@@ -70,19 +70,19 @@ enum Rule {
 struct OwnQuestion {
     /// `mode` for its blanket approval mode, and else what kind of rule.
     source: String,
-    outcome: Outcome,
+    outcome: QuestionOutcome,
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Outcome {
+enum QuestionOutcome {
     /// The guard has left the question to us.
     PassedOn,
     /// Only the user could answer it, and has said yes.
     Confirmed,
 }
 
-impl Settings {
+impl ApprovalSettings {
     /// Whether patterns may allow the commands of a line one by one. A rule about the whole line goes before them.
     pub fn may_allow_parts(&self) -> bool {
         self.has_patterns && self.rule.is_none() && !self.asks_by_rule()
@@ -94,7 +94,7 @@ impl Settings {
 
     fn is_confirmed(&self) -> bool {
         let outcome = self.own_question.as_ref().map(|asked| &asked.outcome);
-        outcome == Some(&Outcome::Confirmed)
+        outcome == Some(&QuestionOutcome::Confirmed)
     }
 
     /// A subagent's own mode approves everything, so the user's is applied here.
@@ -123,14 +123,14 @@ pub fn user_rules(begin: &Begin, only_reads: bool, is_in_allowed_line: bool) -> 
         by_settings: ruling,
     };
     match settings.rule {
-        Some(Rule::Deny) => return both(Ruling::Deny),
+        Some(ApprovalRule::Deny) => return both(Ruling::Deny),
         _ if settings.is_confirmed() => return both(Ruling::Allow),
-        Some(Rule::Prompt) => return both(Ruling::Prompt),
+        Some(ApprovalRule::Prompt) => return both(Ruling::Prompt),
         _ if settings.asks_by_rule() => return both(Ruling::Prompt),
         _ if is_in_allowed_line => return both(Ruling::Allow),
         _ => {}
     }
-    let is_allowed = only_reads || (settings.rule == Some(Rule::Allow) && !begin.has_secret);
+    let is_allowed = only_reads || (settings.rule == Some(ApprovalRule::Allow) && !begin.has_secret);
     let mode_asks = match begin.subagent {
         Some(_) => !is_allowed && !settings.mode_approves(&begin.tool),
         None => settings.own_question.is_some(),
@@ -179,8 +179,7 @@ pub fn of(call: &ToolCall, cwd: &Path, allowed: Vec<String>) -> Effect {
 }
 
 fn command(call: &ToolCall, cwd: &Path, allowed: Vec<String>) -> Option<Effect> {
-    let mut given = call.input.as_object()?.iter().filter(|(_, value)| !value.is_null());
-    if !given.all(|(name, _)| COMMAND_ARGUMENTS.contains(&name.as_str())) {
+    if !has_only(&without_nulls(&call.input), COMMAND_ARGUMENTS) {
         return None;
     }
     let Arguments {

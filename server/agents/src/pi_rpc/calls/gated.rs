@@ -1,63 +1,60 @@
-//! Puts each call of a gated runtime to the gate, and in `plan` to the user if it reads beyond the thread's directories.
+//! Puts each call of a gated runtime to the gate, and in `plan` to the user if it reads outside the thread's directories.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use omp_acp_base::disk::Disk;
+use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::limits;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::{Begin, running};
 use crate::contract::{Event, Signal};
-use crate::pi_rpc::Link;
-use crate::pi_rpc::gate::{
-    Reach, Skills, Tools, planning, {self},
-};
-use crate::pi_rpc::guard::{decide, refuse};
+use crate::pi_rpc::RpcRuntime;
+use crate::pi_rpc::gate::{self, Gate, ReadScope, Skills, Tools, planning};
+use crate::pi_rpc::guard::refuse;
 use crate::pi_rpc::path_readings::Reading;
 
-enum Verdict {
+enum GateVerdict {
     Run,
     Ask {
-        /// What the question names, one place a line.
-        places: String,
+        /// What the question names, one URL or path a line.
+        named: String,
         /// What a yes opens while the call runs.
         paths: Vec<PathBuf>,
     },
 }
 
-pub async fn begin(link: &Link, begin: &Begin) -> Result<bool, String> {
-    let context = &link.context;
+pub async fn begin(runtime: &RpcRuntime, gate: Gate, begin: &Begin) -> Result<bool, String> {
+    let context = &runtime.context;
     let call = Arc::new(begin.described());
-    let refused = |refusal| refuse(link, refusal, call.title.clone());
-    let verdict = match judge_by_name(link, begin) {
-        Some(verdict) => verdict.map(|()| Verdict::Run),
-        None => judge_read(link, begin).await?,
+    let refused = |refusal| refuse(runtime, refusal, call.title.clone());
+    let verdict = match judge_by_name(gate, begin) {
+        Some(verdict) => verdict.map(|()| GateVerdict::Run),
+        None => judge_read(runtime, begin).await,
     };
-    let Verdict::Ask { places, paths } = verdict.map_err(refused)? else {
+    let GateVerdict::Ask { named, paths } = verdict.map_err(refused)? else {
         return Ok(false);
     };
-    link.catch_up().await.map_err(|error| error.to_string())?;
+    runtime.catch_up().await.map_err(|error| error.to_string())?;
     let listener = context.listener().ok_or(Refusal::Unattended.explained())?;
     context.signal(Signal::Show(Event::ToolStarted(call.clone())));
-    listener.may_read_beyond(call.clone(), places).await.map_err(refused)?;
-    running::begin_reading(link, begin, paths);
+    listener.may_read_beyond(call.clone(), named).await.map_err(refused)?;
+    running::begin_reading(runtime, begin, paths);
     Ok(true)
 }
 
 /// `None` for a call that is judged by what it reads.
-fn judge_by_name(link: &Link, begin: &Begin) -> Option<Result<(), Refusal>> {
+fn judge_by_name(gate: Gate, begin: &Begin) -> Option<Result<(), Refusal>> {
     let Begin { tool, input, .. } = begin;
     // The gate would judge another text than the tool gets.
     if begin.has_secret {
         return Some(Err(Refusal::Argument));
     }
-    if link.context.spec().profile != Profile::Plan {
+    if !gate.plans {
         return None;
     }
     let is_subagents = begin.subagent.is_some();
@@ -73,28 +70,28 @@ fn judge_by_name(link: &Link, begin: &Begin) -> Option<Result<(), Refusal>> {
     None
 }
 
-async fn judge_read(link: &Link, begin: &Begin) -> Result<Result<Verdict, Refusal>, String> {
-    let planner = link.context.planner();
+async fn judge_read(runtime: &RpcRuntime, begin: &Begin) -> Result<GateVerdict, Refusal> {
+    let planner = runtime.context.planner();
     let may_ask = !begin.waits_for_others && planner.is_some_and(|caller| caller.may_have(Authority::Ask));
-    let tools = link.tools;
-    let readable = link.readable.get().cloned();
+    let tools = runtime.tools;
+    let readable = runtime.readable.get().cloned();
     let tool = begin.tool.clone();
     let input = begin.input.clone();
     let skills = begin.skills.clone();
-    let rule = move |confinement: &Confinement, disk: Disk| {
-        let confinement = confinement.with_libraries();
-        if tools.admit_name(&tool)?.reach == Reach::OpensMatches {
+    let confinement = runtime.confinement();
+    let judge = move |disk: Disk| {
+        if tools.admit_name(&tool)?.scope == ReadScope::OpensMatches {
             admit_lookalikes(tools, &input, &skills, &confinement, disk)?;
         }
         match tools.admit_call(&tool, &input, &skills, &confinement, &disk) {
-            Ok(()) => return Ok(Verdict::Run),
+            Ok(()) => return Ok(GateVerdict::Run),
             Err(Refusal::OutsidePath | Refusal::Url) if may_ask => {}
             Err(refusal) => return Err(refusal),
         }
-        let beyond = tools.reads_beyond(&tool, &input, &skills, &confinement, &disk)?;
-        let mut places = beyond.urls;
-        let has_existing_path = beyond.paths.iter().any(|path| disk.exists(path));
-        for path in &beyond.paths {
+        let outside = tools.outside_reads(&tool, &input, &skills, &confinement, &disk)?;
+        let mut named = outside.urls;
+        let has_existing_path = outside.paths.iter().any(|path| disk.exists(path));
+        for path in &outside.paths {
             let exists = disk.exists(path);
             // Nobody is asked about what the kernel would refuse after a yes.
             if exists && readable.as_ref().is_some_and(|readable| !readable.opens(path, disk)) {
@@ -102,15 +99,15 @@ async fn judge_read(link: &Link, begin: &Begin) -> Result<Result<Verdict, Refusa
             }
             // The others are spellings such as `FILE:1-9`.
             if exists || !has_existing_path {
-                places.push(path.display().to_string());
+                named.push(path.display().to_string());
             }
         }
-        Ok(Verdict::Ask {
-            places: places.join("\n"),
-            paths: beyond.paths,
+        Ok(GateVerdict::Ask {
+            named: named.join("\n"),
+            paths: outside.paths,
         })
     };
-    decide(link, rule).await
+    blocking(judge).await
 }
 
 /// In place of a file that is missing, OMP reads one of that name from anywhere in the project, which may be a link.

@@ -15,13 +15,13 @@ use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::effect::Class;
-use self::effect::Settings;
+use self::effect::ApprovalSettings;
+pub use self::effect::CallClass;
 pub use self::running::{RunningCalls, check_write, end};
 use self::writes::Inspection;
 use super::gate::Skills;
 use super::guard::refuse;
-use super::{Link, tools};
+use super::{Judge, RpcRuntime, tools};
 use crate::contract::{Event, Feature, Signal, ToolCall};
 
 /// A call that is about to run, as the guard has it.
@@ -41,7 +41,7 @@ pub struct Begin {
     is_nested: bool,
     /// The key of the `bash` call in whose line it is a command.
     line: Option<String>,
-    subagent: Option<Subagent>,
+    subagent: Option<CallingSubagent>,
     /// The agent will put a named secret into `input`.
     has_secret: bool,
     /// Of an edit, if the agent could tell which paths it names.
@@ -51,13 +51,13 @@ pub struct Begin {
     /// Given to the gate only.
     skills: Skills,
     /// `None` for an agent that has no rules of its own.
-    settings: Option<Settings>,
+    settings: Option<ApprovalSettings>,
     /// The agent runs the calls of a message only once all of them are allowed.
     waits_for_others: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
-struct Subagent {
+struct CallingSubagent {
     /// When it was started, which says whose turn it works for.
     since: Option<Timestamp>,
 }
@@ -74,20 +74,22 @@ impl Begin {
 }
 
 /// Returns once the call may run, with whether the guard is to report its end. An `Err` is the explanation for the model.
-pub async fn begin(link: &Link, begin: Begin) -> Result<bool, String> {
+pub async fn begin(runtime: &RpcRuntime, begin: Begin) -> Result<bool, String> {
     let needs_subagents = begin.subagent.is_some() || begin.tool == "task";
-    let verdict = if needs_subagents && link.context.has_lost(Feature::Subagents) {
-        Err(refuse(link, Refusal::Tool, begin.described().title))
-    } else if link.context.spec().profile.only_reads() {
-        gated::begin(link, &begin).await
-    } else {
-        proposal::begin(link, &begin).await
+    let verdict = match runtime.judge {
+        _ if needs_subagents && runtime.context.has_lost(Feature::Subagents) => {
+            Err(refuse(runtime, Refusal::Tool, begin.described().title))
+        }
+        Judge::Gate(gate) => gated::begin(runtime, gate, &begin).await,
+        Judge::Thread { is_trusted } => proposal::begin(runtime, is_trusted, &begin).await,
     };
     if let Err(reason) = &verdict
         && !begin.is_in_stream()
     {
         // A question may have shown it.
-        link.context.signal(Signal::Show(Event::failed_tool(begin.id, reason)));
+        runtime
+            .context
+            .signal(Signal::Show(Event::failed_tool(begin.id, reason)));
     }
     verdict
 }

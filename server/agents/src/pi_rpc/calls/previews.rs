@@ -8,54 +8,54 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Begin;
-use super::writes::{Fate, File, Survey};
+use super::writes::{FileAction, ResolvedWrites, WrittenFile};
 use crate::contract::{ToolCall, ToolContent};
-use crate::pi_rpc::targets::Writing;
+use crate::pi_rpc::targets::PathSyntax;
 use crate::pi_rpc::tools::{Arguments, Replacement};
-use crate::pi_rpc::{Link, buffers};
+use crate::pi_rpc::{RpcRuntime, buffers};
 
 /// One file in OMP's own preview of an edit.
 #[derive(Deserialize)]
-pub struct Foreseen {
+pub struct PreviewedFile {
     path: PathBuf,
     /// In lines such as `-2|old` and `+2|new`.
     diff: Option<String>,
 }
 
 /// A file as a question shows it.
-struct Shown<'a> {
-    file: &'a File,
+struct ShownFile<'a> {
+    file: &'a WrittenFile,
     old: Option<String>,
     diff: Option<&'a str>,
 }
 
-impl Foreseen {
+impl PreviewedFile {
     pub fn path_from(&self, cwd: &Path) -> PathBuf {
         normalize(&cwd.join(&self.path))
     }
 }
 
 /// Nothing if the call is no edit of OMP's, or OMP gives no preview.
-pub async fn foreseen(link: &Link, begin: &Begin) -> Vec<Foreseen> {
-    if begin.tool != "edit" || link.tools.writing != Writing::Omp {
+pub async fn previewed(runtime: &RpcRuntime, begin: &Begin) -> Vec<PreviewedFile> {
+    if begin.tool != "edit" || runtime.tools.path_syntax != PathSyntax::Omp {
         return Vec::new();
     }
     let request = json!({"type": "preview", "key": begin.key});
-    link.guard.call(request).await.unwrap_or_default()
+    runtime.guard.call(request).await.unwrap_or_default()
 }
 
 /// The title of a `write` or an `edit`. It names the files that will really change.
-pub fn title(call: &ToolCall, files: &[File], makes_executable: bool, cwd: &Path) -> String {
+pub fn title(call: &ToolCall, files: &[WrittenFile], makes_executable: bool, cwd: &Path) -> String {
     let name = |path: &Path| path.strip_prefix(cwd).unwrap_or(path).display().to_string();
     let mut changed = Vec::new();
     let mut actions = Vec::new();
     for file in files {
         let path = name(file.shown());
-        match &file.fate {
-            Fate::MovedTo(destination) => actions.push(format!("Move {path} to {}", name(destination))),
-            Fate::Deleted => actions.push(format!("Delete {path}")),
-            Fate::Written if files.iter().any(|other| other.is_moved_to(file)) => {}
-            Fate::Written => changed.push(path),
+        match &file.action {
+            FileAction::MovedTo(destination) => actions.push(format!("Move {path} to {}", name(destination))),
+            FileAction::Deleted => actions.push(format!("Delete {path}")),
+            FileAction::Written if files.iter().any(|other| other.is_moved_to(file)) => {}
+            FileAction::Written => changed.push(path),
         }
     }
     if !changed.is_empty() {
@@ -73,15 +73,20 @@ pub fn title(call: &ToolCall, files: &[File], makes_executable: bool, cwd: &Path
     actions.join("; ") + ending
 }
 
-/// `survey` is given for a `write` or an `edit`.
-pub async fn of(link: &Link, begin: &Begin, call: &ToolCall, survey: Option<&Survey>) -> Vec<ToolContent> {
-    let foreseen = foreseen(link, begin).await;
+/// `resolved` is given for a `write` or an `edit`.
+pub async fn of(
+    runtime: &RpcRuntime,
+    begin: &Begin,
+    call: &ToolCall,
+    resolved: Option<&ResolvedWrites>,
+) -> Vec<ToolContent> {
+    let previewed = previewed(runtime, begin).await;
     let mut files = Vec::new();
-    for file in survey.iter().flat_map(|survey| &survey.files) {
-        let version = buffers::version(link, &file.path).await;
-        buffers::note_asked_about(link, &version);
-        let preview = foreseen.iter().find(|found| found.path_from(&begin.cwd) == file.path);
-        files.push(Shown {
+    for file in resolved.iter().flat_map(|resolved| &resolved.files) {
+        let version = buffers::version(runtime, &file.path).await;
+        buffers::note_asked_about(runtime, &version);
+        let preview = previewed.iter().find(|found| found.path_from(&begin.cwd) == file.path);
+        files.push(ShownFile {
             file,
             old: version.unsaved.or(version.disk),
             diff: preview.and_then(|preview| preview.diff.as_deref()),
@@ -90,14 +95,14 @@ pub async fn of(link: &Link, begin: &Begin, call: &ToolCall, survey: Option<&Sur
     content(call, files)
 }
 
-fn content(call: &ToolCall, files: Vec<Shown>) -> Vec<ToolContent> {
-    if let Some(diffs) = foreseen_diffs(&files) {
+fn content(call: &ToolCall, files: Vec<ShownFile>) -> Vec<ToolContent> {
+    if let Some(diffs) = previewed_diffs(&files) {
         return diffs;
     }
     let given = Arguments::of(&call.input);
     if call.name == "write"
         && let Some(new) = given.content.clone()
-        && let Some(Shown { file, old, .. }) = files.into_iter().next()
+        && let Some(ShownFile { file, old, .. }) = files.into_iter().next()
     {
         return vec![ToolContent::diff(file.shown().to_owned(), old, new)];
     }
@@ -114,14 +119,14 @@ fn content(call: &ToolCall, files: Vec<Shown>) -> Vec<ToolContent> {
 }
 
 /// `None` unless OMP's preview accounts for every file.
-fn foreseen_diffs(files: &[Shown]) -> Option<Vec<ToolContent>> {
+fn previewed_diffs(files: &[ShownFile]) -> Option<Vec<ToolContent>> {
     let mut diffs = Vec::new();
     for shown in files {
         let source = files.iter().find(|other| other.file.is_moved_to(shown.file));
         let new = match source {
             Some(source) if source.has_changed_lines() => source.edited()?,
             Some(source) => source.old.clone()?,
-            None if shown.file.fate == Fate::Written => shown.edited()?,
+            None if shown.file.action == FileAction::Written => shown.edited()?,
             None => String::new(),
         };
         diffs.push(ToolContent::diff(shown.file.shown().to_owned(), shown.old.clone(), new));
@@ -129,7 +134,7 @@ fn foreseen_diffs(files: &[Shown]) -> Option<Vec<ToolContent>> {
     if diffs.is_empty() { None } else { Some(diffs) }
 }
 
-impl Shown<'_> {
+impl ShownFile<'_> {
     fn edited(&self) -> Option<String> {
         patched(self.old.as_deref().unwrap_or_default(), self.diff?)
     }

@@ -5,43 +5,38 @@ use std::sync::Arc;
 use futures::FutureExt;
 use omp_acp_base::util::Locked;
 use omp_acp_policy::permission::Effect;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::shell;
 use serde_json::json;
 
-use super::effect::{
-    Class, {self},
-};
-use super::running::{
-    Allowed, {self},
-};
-use super::writes::{Survey, Writes};
+use super::effect::{self, CallClass};
+use super::running::{self, Allowed};
+use super::writes::{ResolvedWrites, Writes};
 use super::{Begin, previews};
 use crate::contract::{Feature, Permit, Proposal, ToolCall};
-use crate::pi_rpc::Link;
+use crate::pi_rpc::RpcRuntime;
 use crate::pi_rpc::guard::refuse;
 
 /// How often a write is judged anew, because its files have changed, or its paths lead elsewhere.
 const JUDGEMENTS: usize = 3;
 
-pub async fn begin(link: &Link, begin: &Begin) -> Result<bool, String> {
+pub async fn begin(runtime: &RpcRuntime, is_trusted: bool, begin: &Begin) -> Result<bool, String> {
     let call = begin.described();
-    let class = (link.tools.class)(&call.name, &call.input);
-    if matches!(class, Class::ObeysProject { .. }) && link.context.spec().profile != Profile::Trusted {
-        return Err(refuse(link, Refusal::Untrusted, call.title));
+    let class = (runtime.tools.class)(&call.name, &call.input);
+    if matches!(class, CallClass::ObeysProject { .. }) && !is_trusted {
+        return Err(refuse(runtime, Refusal::Untrusted, call.title));
     }
-    let allowed = match Writes::of(begin, &call, link) {
-        Some(writes) => judge_write(link, begin, call, writes).await?,
-        None => judge_other(link, begin, call, class).await?,
+    let allowed = match Writes::of(begin, &call, runtime) {
+        Some(writes) => judge_write(runtime, begin, call, writes).await?,
+        None => judge_other(runtime, begin, call, class).await?,
     };
-    take_over_service(link, begin).await?;
-    running::begin(link, begin, allowed).await
+    take_over_service(runtime, begin).await?;
+    running::begin(runtime, begin, allowed).await
 }
 
 /// A service stays with the runtime that started it, out of this one's reach. To restart or stop it, the thread stops it there.
-async fn take_over_service(link: &Link, begin: &Begin) -> Result<(), String> {
-    let Some(listener) = link.context.listener() else {
+async fn take_over_service(runtime: &RpcRuntime, begin: &Begin) -> Result<(), String> {
+    let Some(listener) = runtime.context.listener() else {
         return Ok(());
     };
     if begin.tool == "bash"
@@ -64,46 +59,52 @@ async fn take_over_service(link: &Link, begin: &Begin) -> Result<(), String> {
 }
 
 /// A write is judged by where its paths lead at the last moment, which may be long after its question was put.
-async fn judge_write(link: &Link, begin: &Begin, call: ToolCall, mut writes: Writes) -> Result<Allowed, String> {
+async fn judge_write(
+    runtime: &RpcRuntime,
+    begin: &Begin,
+    call: ToolCall,
+    mut writes: Writes,
+) -> Result<Allowed, String> {
     let only_reads = writes.are_notes();
-    let mut survey = writes.survey().await;
-    if survey.has_missing_file {
+    let mut resolved = writes.resolve().await;
+    if resolved.has_missing_file {
         // The agent looks for a file of that name elsewhere, and only its preview says where it finds one.
-        writes.add_previewed(&previews::foreseen(link, begin).await);
-        survey = writes.survey().await;
+        writes.add_previewed(&previews::previewed(runtime, begin).await);
+        resolved = writes.resolve().await;
     }
     for _ in 0..JUDGEMENTS {
-        let is_checked = !link.context.has_lost(Feature::CheckedWrites);
+        let is_checked = !runtime.context.has_lost(Feature::CheckedWrites);
         let effect = match writes.plain_files() {
-            Some(paths) if is_checked && !survey.makes_executable => Effect::Writes(paths),
+            Some(paths) if is_checked && !resolved.makes_executable => Effect::Writes(paths),
             _ => Effect::Unknown,
         };
         let call = ToolCall {
-            title: previews::title(&call, &survey.files, survey.makes_executable, &begin.cwd),
+            title: previews::title(&call, &resolved.files, resolved.makes_executable, &begin.cwd),
             ..call.clone()
         };
-        let permit = propose(link, begin, call, effect, only_reads, Some(&survey)).await?;
-        let now = writes.survey().await;
-        if now == survey {
+        let permit = propose(runtime, begin, call, effect, only_reads, Some(&resolved)).await?;
+        let now = writes.resolve().await;
+        if now == resolved {
             return Ok(Allowed {
                 was_asked: permit.was_asked,
                 watches_project: writes.plain_files().is_none(),
-                files: survey.files,
+                files: resolved.files,
             });
         }
-        survey = now;
+        resolved = now;
     }
     Err("Refused: the files of this call keep changing.".to_owned())
 }
 
-async fn judge_other(link: &Link, begin: &Begin, call: ToolCall, class: Class) -> Result<Allowed, String> {
+async fn judge_other(runtime: &RpcRuntime, begin: &Begin, call: ToolCall, class: CallClass) -> Result<Allowed, String> {
     let is_line_of_tools = effect::is_line_of_tools(&call, begin.command_tools.as_deref());
-    let only_reads = is_line_of_tools || matches!(class, Class::Reads | Class::ObeysProject { only_reads: true });
+    let only_reads =
+        is_line_of_tools || matches!(class, CallClass::Reads | CallClass::ObeysProject { only_reads: true });
     let effect = match class {
-        Class::Unread(name) => Effect::Tool(name),
-        _ => effect::of(&call, &begin.cwd, allowed_commands(link, begin).await),
+        CallClass::Unknown(name) => Effect::Tool(name),
+        _ => effect::of(&call, &begin.cwd, allowed_commands(runtime, begin).await),
     };
-    let permit = propose(link, begin, call, effect, only_reads, None).await?;
+    let permit = propose(runtime, begin, call, effect, only_reads, None).await?;
     Ok(Allowed {
         was_asked: permit.was_asked,
         // Each tool in a line is judged by itself, but `resolve` applies an edit with no word to the guard.
@@ -113,8 +114,11 @@ async fn judge_other(link: &Link, begin: &Begin, call: ToolCall, class: Class) -
 }
 
 /// Those commands of a `bash` line that the user's own patterns allow.
-async fn allowed_commands(link: &Link, begin: &Begin) -> Vec<String> {
-    let has_patterns = begin.settings.as_ref().is_some_and(effect::Settings::may_allow_parts);
+async fn allowed_commands(runtime: &RpcRuntime, begin: &Begin) -> Vec<String> {
+    let has_patterns = begin
+        .settings
+        .as_ref()
+        .is_some_and(effect::ApprovalSettings::may_allow_parts);
     let Some(command) = begin.input["command"].as_str().filter(|_| has_patterns) else {
         return Vec::new();
     };
@@ -123,43 +127,43 @@ async fn allowed_commands(link: &Link, begin: &Begin) -> Vec<String> {
         return Vec::new();
     }
     let request = json!({"type": "allowedCommands", "commands": parts});
-    link.guard.call(request).await.unwrap_or_default()
+    runtime.guard.call(request).await.unwrap_or_default()
 }
 
 async fn propose(
-    link: &Link,
+    runtime: &RpcRuntime,
     begin: &Begin,
     call: ToolCall,
     mut effect: Effect,
     only_reads: bool,
-    survey: Option<&Survey>,
+    resolved: Option<&ResolvedWrites>,
 ) -> Result<Permit, String> {
-    let is_in_allowed_line = begin.line.as_ref().is_some_and(|line| link.calls.was_asked(line));
+    let is_in_allowed_line = begin.line.as_ref().is_some_and(|line| runtime.calls.was_asked(line));
     let mut user_rules = effect::user_rules(begin, only_reads, is_in_allowed_line);
     // It needs no second yes, but a mode that has been lowered since the first stops it.
     user_rules.only_reads &= !effect::applies_staged_edit(&call);
     if effect::needs_own_answer(begin) {
         effect = Effect::Unknown;
     }
-    let is_caught_up = link.stream.locked().has_just_started(&call.id);
+    let is_caught_up = runtime.stream.locked().has_just_started(&call.id);
     if !user_rules.only_reads && !is_caught_up {
-        link.catch_up().await.map_err(|error| error.to_string())?;
+        runtime.catch_up().await.map_err(|error| error.to_string())?;
     }
     let call = Arc::new(call);
     let preview = async {
         if begin.waits_for_others {
             // What the user saves during this question is no change of the calls that wait with it.
-            running::pause(link).await;
+            running::pause(runtime).await;
         }
-        previews::of(link, begin, &call, survey).await
+        previews::of(runtime, begin, &call, resolved).await
     };
     let proposal = Proposal {
         call: call.clone(),
         user_rules,
         effect,
     };
-    let listener = link.context.listener().ok_or(Refusal::Unattended.explained())?;
+    let listener = runtime.context.listener().ok_or(Refusal::Unattended.explained())?;
     let verdict = listener.approve(proposal, preview.boxed()).await;
-    running::resume(link).await;
+    running::resume(runtime).await;
     verdict.map_err(Refusal::explained)
 }

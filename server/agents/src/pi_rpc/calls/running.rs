@@ -11,14 +11,12 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 
-use super::writes::File;
+use super::writes::WrittenFile;
 use super::{Begin, diffs};
 use crate::contract::{Signal, ToolKind, Watching};
-use crate::pi_rpc::buffers::{
-    Version, {self},
-};
+use crate::pi_rpc::buffers::{self, FileVersions};
 use crate::pi_rpc::frames::Message;
-use crate::pi_rpc::{Link, tools};
+use crate::pi_rpc::{RpcRuntime, tools};
 
 /// A call that may run.
 #[derive(Default)]
@@ -26,17 +24,17 @@ pub struct Allowed {
     pub was_asked: bool,
     /// It may change files that it has not named.
     pub watches_project: bool,
-    pub files: Vec<File>,
+    pub files: Vec<WrittenFile>,
 }
 
-struct Running {
+struct RunningCall {
     id: String,
     tool: String,
     cwd: PathBuf,
     is_in_stream: bool,
     allowed: Allowed,
     /// The newer version of each of its files, from before it ran.
-    before: Vec<Version>,
+    before: Vec<FileVersions>,
     /// The files of earlier calls in its message. The agent formats those as the last call ends.
     earlier_files: Vec<PathBuf>,
     /// Whose turn its changes belong to.
@@ -45,14 +43,14 @@ struct Running {
 }
 
 #[derive(Default)]
-pub struct RunningCalls(Mutex<Calls>);
+pub struct RunningCalls(Mutex<CallTable>);
 
 #[derive(Default)]
-struct Calls {
+struct CallTable {
     /// By the guard's key.
-    running: HashMap<String, Running>,
+    running: HashMap<String, RunningCall>,
     /// Those that are not watched while a question is open.
-    paused: Vec<(String, Running)>,
+    paused: Vec<(String, RunningCall)>,
     /// The latest message that has written files, and those files.
     latest_step: (String, Vec<PathBuf>),
 }
@@ -72,7 +70,7 @@ impl RunningCalls {
     }
 
     /// Notes the files of a call, and returns those of the earlier calls in its message.
-    fn note_step(&self, step: &str, files: &[File]) -> Vec<PathBuf> {
+    fn note_step(&self, step: &str, files: &[WrittenFile]) -> Vec<PathBuf> {
         let mut calls = self.0.locked();
         if files.is_empty() || step.is_empty() {
             return Vec::new();
@@ -88,7 +86,7 @@ impl RunningCalls {
     }
 }
 
-impl Running {
+impl RunningCall {
     fn new(begin: &Begin, allowed: Allowed) -> Self {
         Self {
             id: begin.id.clone(),
@@ -103,19 +101,19 @@ impl Running {
         }
     }
 
-    async fn read_files(&mut self, link: &Link) -> Result<(), String> {
+    async fn read_files(&mut self, runtime: &RpcRuntime) -> Result<(), String> {
         self.before.clear();
         for file in &self.allowed.files {
-            self.before.push(buffers::version_to_change(link, &file.path).await?);
+            self.before.push(buffers::version_to_change(runtime, &file.path).await?);
         }
         Ok(())
     }
 
-    async fn watch(&mut self, link: &Link) {
+    async fn watch(&mut self, runtime: &RpcRuntime) {
         let Some(owner) = &self.owner else { return };
-        let host = &link.context.host;
+        let host = &runtime.context.host;
         if self.allowed.watches_project {
-            let watching = Watching::project(host, owner.clone(), &link.startup().spec).await;
+            let watching = Watching::project(host, owner.clone(), &runtime.startup().spec).await;
             self.watchings.push(watching);
         }
         let mut files = Vec::new();
@@ -140,62 +138,62 @@ impl Running {
 }
 
 /// Watches what an allowed call changes. Returns whether its end is of any interest.
-pub(super) async fn begin(link: &Link, begin: &Begin, allowed: Allowed) -> Result<bool, String> {
+pub(super) async fn begin(runtime: &RpcRuntime, begin: &Begin, allowed: Allowed) -> Result<bool, String> {
     let changes_files = allowed.watches_project || !allowed.files.is_empty();
     if !changes_files && !allowed.was_asked {
         return Ok(false);
     }
-    let mut call = Running::new(begin, allowed);
-    call.read_files(link).await?;
+    let mut call = RunningCall::new(begin, allowed);
+    call.read_files(runtime).await?;
     if begin.tool == "write" {
         for version in &call.before {
-            buffers::refuse_to_overwrite_unseen(link, version)?;
+            buffers::refuse_to_overwrite_unseen(runtime, version)?;
         }
     }
-    if changes_files && let Some(listener) = link.context.listener() {
+    if changes_files && let Some(listener) = runtime.context.listener() {
         call.owner = listener.owner(begin.subagent.and_then(|agent| agent.since)).await;
     }
-    call.earlier_files = link.calls.note_step(&begin.step, &call.allowed.files);
-    call.watch(link).await;
+    call.earlier_files = runtime.calls.note_step(&begin.step, &call.allowed.files);
+    call.watch(runtime).await;
     if begin.tool == "edit" {
         for version in &call.before {
-            buffers::save_for_edit(link, version).await?;
+            buffers::save_for_edit(runtime, version).await?;
         }
     }
     if call.allowed.watches_project {
-        link.buffers().locked().begin_command();
+        runtime.buffers().locked().begin_command();
     }
-    link.calls.0.locked().running.insert(begin.key.clone(), call);
+    runtime.calls.0.locked().running.insert(begin.key.clone(), call);
     Ok(true)
 }
 
 /// For a call that changes nothing. It may read `paths` until it ends.
-pub(super) fn begin_reading(link: &Link, begin: &Begin, paths: Vec<PathBuf>) {
+pub(super) fn begin_reading(runtime: &RpcRuntime, begin: &Begin, paths: Vec<PathBuf>) {
     let allowed = Allowed {
-        files: paths.into_iter().map(File::at).collect(),
+        files: paths.into_iter().map(WrittenFile::at).collect(),
         ..Allowed::default()
     };
-    let call = Running::new(begin, allowed);
-    link.calls.0.locked().running.insert(begin.key.clone(), call);
+    let call = RunningCall::new(begin, allowed);
+    runtime.calls.0.locked().running.insert(begin.key.clone(), call);
 }
 
 /// `result` is given only if the runtime will not report the call's end on stdout.
-pub async fn end(link: &Link, key: &str, result: Option<Box<Message>>) {
-    let Some(mut call) = link.calls.0.locked().running.remove(key) else {
+pub async fn end(runtime: &RpcRuntime, key: &str, result: Option<Box<Message>>) {
+    let Some(mut call) = runtime.calls.0.locked().running.remove(key) else {
         return;
     };
     if call.allowed.watches_project {
-        link.buffers().locked().end_command();
+        runtime.buffers().locked().end_command();
     }
     let mut changes = Vec::new();
     for before in std::mem::take(&mut call.before) {
-        changes.extend(diffs::change(link, before, call.tool == "edit").await);
+        changes.extend(diffs::change(runtime, before, call.tool == "edit").await);
     }
     call.stop_watching().await;
     if call.is_in_stream {
         // The stream shows the changes when the call's end comes on stdout.
         if !changes.is_empty() {
-            link.stream.locked().changes.insert(call.id, changes);
+            runtime.stream.locked().changes.insert(call.id, changes);
         }
         return;
     }
@@ -209,33 +207,33 @@ pub async fn end(link: &Link, key: &str, result: Option<Box<Message>>) {
         ..result.map_or(unfinished, |result| *result)
     };
     if let Some(end) = tools::ended(result, changes, &call.cwd).into_iter().next() {
-        link.context.signal(Signal::Show(end));
+        runtime.context.signal(Signal::Show(end));
     }
 }
 
 /// Stops watching the calls that are allowed, and have yet to run.
-pub(super) async fn pause(link: &Link) {
-    let waiting: Vec<_> = link.calls.0.locked().running.drain().collect();
+pub(super) async fn pause(runtime: &RpcRuntime) {
+    let waiting: Vec<_> = runtime.calls.0.locked().running.drain().collect();
     for (key, mut call) in waiting {
         call.stop_watching().await;
-        link.calls.0.locked().paused.push((key, call));
+        runtime.calls.0.locked().paused.push((key, call));
     }
 }
 
-pub(super) async fn resume(link: &Link) {
-    let paused = std::mem::take(&mut link.calls.0.locked().paused);
+pub(super) async fn resume(runtime: &RpcRuntime) {
+    let paused = std::mem::take(&mut runtime.calls.0.locked().paused);
     for (key, mut call) in paused {
         // Only an editor's buffer can be in conflict, and such an agent has none.
-        let _ = call.read_files(link).await;
-        call.watch(link).await;
-        link.calls.0.locked().running.insert(key, call);
+        let _ = call.read_files(runtime).await;
+        call.watch(runtime).await;
+        runtime.calls.0.locked().running.insert(key, call);
     }
 }
 
 /// For an agent that may write some time after its call was allowed. Asks again if the path now leads elsewhere.
-pub async fn check_write(link: &Link, path: &Path) -> Result<(), String> {
+pub async fn check_write(runtime: &RpcRuntime, path: &Path) -> Result<(), String> {
     let allowed = {
-        let calls = link.calls.0.locked();
+        let calls = runtime.calls.0.locked();
         let mut files = calls.running.values().flat_map(|call| &call.allowed.files);
         files.find(|file| file.path == path).map(|file| file.real.clone())
     };
@@ -247,7 +245,7 @@ pub async fn check_write(link: &Link, path: &Path) -> Result<(), String> {
     }
     let title = format!("Write {}", real.display());
     let effect = Effect::Writes(vec![real]);
-    let asked = link
+    let asked = runtime
         .context
         .approve_own("write", ToolKind::Edit, &title, Vec::new(), effect);
     asked.await.map_err(Refusal::explained)

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Begin;
-use super::previews::Foreseen;
+use super::previews::PreviewedFile;
 use crate::contract::ToolCall;
-use crate::pi_rpc::Link;
-use crate::pi_rpc::targets::{Target, Writing};
+use crate::pi_rpc::RpcRuntime;
+use crate::pi_rpc::targets::{PathSyntax, Target};
 
 /// What the agent's own parser finds in an edit.
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ struct FileOperation {
 /// What one call names.
 #[derive(Clone)]
 pub struct Writes {
-    named: Vec<Named>,
+    named: Vec<NamedFile>,
     /// The call touches nothing but these.
     are_all: bool,
     /// The agent may make its file executable.
@@ -41,15 +41,15 @@ pub struct Writes {
 }
 
 #[derive(Clone)]
-struct Named {
+struct NamedFile {
     target: Target,
-    fate: Fate,
+    action: FileAction,
     /// If it is not there, the agent looks for a file whose path ends in this one.
     must_exist: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum FileAction {
     Written,
     Deleted,
     MovedTo(PathBuf),
@@ -57,17 +57,17 @@ pub enum Fate {
 
 /// A file as the call names it, and where that leads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct File {
+pub struct WrittenFile {
     pub path: PathBuf,
     pub real: PathBuf,
     /// Its destination is a real path.
-    pub fate: Fate,
+    pub action: FileAction,
 }
 
 /// How the disk stands to a call's paths at one moment.
 #[derive(PartialEq, Eq)]
-pub struct Survey {
-    pub files: Vec<File>,
+pub struct ResolvedWrites {
+    pub files: Vec<WrittenFile>,
     pub makes_executable: bool,
     pub has_missing_file: bool,
     /// A yes is to the change that the question has shown, so it holds only while the files are as they were.
@@ -76,65 +76,65 @@ pub struct Survey {
 
 impl Writes {
     /// `None` for a call that is no `write` or `edit` of files.
-    pub fn of(begin: &Begin, call: &ToolCall, link: &Link) -> Option<Self> {
+    pub fn of(begin: &Begin, call: &ToolCall, runtime: &RpcRuntime) -> Option<Self> {
         if !["write", "write local://", "edit"].contains(&call.name.as_str()) {
             return None;
         }
-        let writing = link.tools.writing;
-        let home = &link.context.startup.confinement.home;
-        let target = |text: &str| Target::of(text, writing, &begin.cwd, home);
-        let is_omps_edit = writing == Writing::Omp && call.name == "edit";
+        let path_syntax = runtime.tools.path_syntax;
+        let home = &runtime.context.startup.confinement.home;
+        let target = |text: &str| Target::of(text, path_syntax, &begin.cwd, home);
+        let is_omps_edit = path_syntax == PathSyntax::Omp && call.name == "edit";
         let mut writes = Self {
             named: Vec::new(),
             are_all: !is_omps_edit || begin.edit.as_ref().is_some_and(|edit| !edit.paths.is_empty()),
-            is_script: writing == Writing::Omp && call.input["content"].as_str().is_some_and(may_be_script),
+            is_script: path_syntax == PathSyntax::Omp && call.input["content"].as_str().is_some_and(may_be_script),
             cwd: begin.cwd.clone(),
         };
         if let Some(edit) = &begin.edit {
             for path in &edit.paths {
                 let operation = edit.file_ops.iter().find(|operation| operation.path == *path);
-                let fate = match operation {
-                    Some(FileOperation { to: Some(to), .. }) => target(to).file().cloned().map(Fate::MovedTo),
-                    Some(FileOperation { kind, .. }) if kind == "delete" => Some(Fate::Deleted),
+                let action = match operation {
+                    Some(FileOperation { to: Some(to), .. }) => target(to).file().cloned().map(FileAction::MovedTo),
+                    Some(FileOperation { kind, .. }) if kind == "delete" => Some(FileAction::Deleted),
                     _ => None,
                 };
                 let must_exist = !is_created(path, &edit.format, &call.input);
-                writes.add(target(path), fate.unwrap_or(Fate::Written), must_exist);
+                writes.add(target(path), action.unwrap_or(FileAction::Written), must_exist);
             }
             for operation in &edit.file_ops {
-                writes.add(target(&operation.path), Fate::Written, true);
+                writes.add(target(&operation.path), FileAction::Written, true);
                 if let Some(to) = &operation.to {
-                    writes.add(target(to), Fate::Written, false);
+                    writes.add(target(to), FileAction::Written, false);
                 }
             }
         }
         // A hook adds the paths that it finds to an edit's own arguments.
         let listed = call.input["paths"].as_array().into_iter().flatten();
         for path in listed.chain([&call.input["path"]]).filter_map(Value::as_str) {
-            writes.add(target(path), Fate::Written, is_omps_edit);
+            writes.add(target(path), FileAction::Written, is_omps_edit);
         }
         Some(writes)
     }
 
-    fn add(&mut self, target: Target, fate: Fate, must_exist: bool) {
+    fn add(&mut self, target: Target, action: FileAction, must_exist: bool) {
         if self.named.iter().all(|named| named.target != target) {
-            self.named.push(Named {
+            self.named.push(NamedFile {
                 target,
-                fate,
+                action,
                 must_exist,
             });
         }
     }
 
     /// Adds the files that the agent has found in place of missing ones. Since that is a forecast, there may be more.
-    pub fn add_previewed(&mut self, foreseen: &[Foreseen]) {
+    pub fn add_previewed(&mut self, previewed: &[PreviewedFile]) {
         self.are_all = false;
-        for file in foreseen {
+        for file in previewed {
             let path = file.path_from(&self.cwd);
-            let is_named = |named: &Named| named.target.file() == Some(&path);
+            let is_named = |named: &NamedFile| named.target.file() == Some(&path);
             if !self.named.iter().any(is_named) {
                 self.named.retain(|named| !named.is_found_at(&path, &self.cwd));
-                self.add(Target::Odd(path), Fate::Written, false);
+                self.add(Target::Odd(path), FileAction::Written, false);
             }
         }
     }
@@ -160,29 +160,29 @@ impl Writes {
         Some(files)
     }
 
-    pub async fn survey(&self) -> Survey {
+    pub async fn resolve(&self) -> ResolvedWrites {
         let writes = self.clone();
-        blocking(move |disk| writes.survey_on(disk)).await
+        blocking(move |disk| writes.resolve_on(disk)).await
     }
 
-    fn survey_on(&self, disk: Disk) -> Survey {
+    fn resolve_on(&self, disk: Disk) -> ResolvedWrites {
         let mut files = Vec::new();
         let mut has_missing_file = false;
         for named in &self.named {
             let Some(path) = named.target.file() else { continue };
             has_missing_file |= named.must_exist && !disk.exists(path);
-            let fate = match &named.fate {
-                Fate::MovedTo(destination) => Fate::MovedTo(disk.resolve(destination)),
+            let action = match &named.action {
+                FileAction::MovedTo(destination) => FileAction::MovedTo(disk.resolve(destination)),
                 other => other.clone(),
             };
-            files.push(File {
+            files.push(WrittenFile {
                 path: path.clone(),
                 real: disk.resolve(path),
-                fate,
+                action,
             });
         }
-        let is_executable = |file: &File| disk.facts(&file.real).is_some_and(|facts| facts.is_executable);
-        Survey {
+        let is_executable = |file: &WrittenFile| disk.facts(&file.real).is_some_and(|facts| facts.is_executable);
+        ResolvedWrites {
             makes_executable: self.is_script && !files.iter().all(is_executable),
             has_missing_file,
             stamps: files.iter().map(|file| disk.stamp(&file.real)).collect(),
@@ -191,32 +191,32 @@ impl Writes {
     }
 }
 
-impl Named {
+impl NamedFile {
     fn is_found_at(&self, found: &Path, cwd: &Path) -> bool {
         let relative = self.target.file().and_then(|path| path.strip_prefix(cwd).ok());
         self.must_exist && relative.is_some_and(|relative| found.ends_with(relative))
     }
 }
 
-impl File {
+impl WrittenFile {
     /// For a path that is real.
     pub fn at(path: PathBuf) -> Self {
         Self {
             real: path.clone(),
             path,
-            fate: Fate::Written,
+            action: FileAction::Written,
         }
     }
 
     pub fn is_moved_to(&self, other: &Self) -> bool {
-        matches!(&self.fate, Fate::MovedTo(destination) if *destination == other.real)
+        matches!(&self.action, FileAction::MovedTo(destination) if *destination == other.real)
     }
 
     /// The path that a question shows. Moving or deleting a link acts on the link itself.
     pub fn shown(&self) -> &Path {
-        match self.fate {
-            Fate::Written => &self.real,
-            Fate::Deleted | Fate::MovedTo(_) => &self.path,
+        match self.action {
+            FileAction::Written => &self.real,
+            FileAction::Deleted | FileAction::MovedTo(_) => &self.path,
         }
     }
 }

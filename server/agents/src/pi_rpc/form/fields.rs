@@ -17,14 +17,14 @@ pub struct Field {
     /// The prose before it, its legend and its label.
     pub title: String,
     pub is_required: bool,
-    pub kind: Kind,
+    pub kind: FieldKind,
 }
 
-pub enum Kind {
+pub enum FieldKind {
     /// Radio buttons, or a `<select>`.
-    One(Choices),
+    One(FormOptions),
     /// Checkboxes, or a `<select multiple>`.
-    Many(Choices),
+    Many(FormOptions),
     Text {
         initial: String,
         length: Bounds,
@@ -35,13 +35,13 @@ pub enum Kind {
     },
 }
 
-pub struct Choices {
-    pub list: Vec<Choice>,
+pub struct FormOptions {
+    pub list: Vec<FormOption>,
     /// Whether they are buttons or boxes, beside which OMP takes an answer in the user's own words.
     pub are_inputs: bool,
 }
 
-pub struct Choice {
+pub struct FormOption {
     pub label: String,
     pub value: String,
     pub is_chosen: bool,
@@ -60,7 +60,7 @@ pub fn parse(html: &str) -> Option<Vec<Field>> {
     }
     let document = Html::parse_fragment(html);
     let root = document.root_element();
-    let mut reader = Reader {
+    let mut reader = FormReader {
         labels: root
             .descendent_elements()
             .filter(|element| element.value().name() == "label")
@@ -73,14 +73,14 @@ pub fn parse(html: &str) -> Option<Vec<Field>> {
     Some(reader.fields)
 }
 
-struct Reader<'a> {
+struct FormReader<'a> {
     labels: Vec<ElementRef<'a>>,
     fields: Vec<Field>,
     /// The text that has been read since the last control.
     prose: String,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FormReader<'a> {
     /// `None` if the form is over a limit.
     fn read(&mut self, parent: ElementRef<'a>, depth: usize) -> Option<()> {
         if depth > limits::FORM_DEPTH {
@@ -167,74 +167,74 @@ impl Field {
     fn join(&mut self, other: Self) {
         add_lines(&mut self.title, &other.title);
         self.is_required |= other.is_required;
-        if let Kind::One(choices) | Kind::Many(choices) = &mut self.kind
-            && let Kind::One(more) | Kind::Many(more) = other.kind
+        if let FieldKind::One(choices) | FieldKind::Many(choices) = &mut self.kind
+            && let FieldKind::One(more) | FieldKind::Many(more) = other.kind
         {
             choices.list.extend(more.list);
         }
     }
 }
 
-fn kind(control: ElementRef<'_>, label: Option<String>) -> Kind {
+fn kind(control: ElementRef<'_>, label: Option<String>) -> FieldKind {
     let bounds = |least, most| Bounds {
         least: number(control, least),
         most: number(control, most),
     };
     let initial = control.attr("value").unwrap_or_default().to_owned();
     match (control.value().name(), &*input_type(control)) {
-        ("select", _) if has(control, "multiple") => Kind::Many(options(control)),
-        ("select", _) => Kind::One(options(control)),
-        ("textarea", _) => Kind::Text {
+        ("select", _) if has(control, "multiple") => FieldKind::Many(options(control)),
+        ("select", _) => FieldKind::One(options(control)),
+        ("textarea", _) => FieldKind::Text {
             initial: control.text().collect(),
             length: bounds("minlength", "maxlength"),
         },
-        (_, "radio") => Kind::One(one_box(control, label)),
-        (_, "checkbox") => Kind::Many(one_box(control, label)),
-        (_, "number" | "range") => Kind::Number {
+        (_, "radio") => FieldKind::One(one_box(control, label)),
+        (_, "checkbox") => FieldKind::Many(one_box(control, label)),
+        (_, "number" | "range") => FieldKind::Number {
             initial,
             bounds: bounds("min", "max"),
         },
-        _ => Kind::Text {
+        _ => FieldKind::Text {
             initial,
             length: bounds("minlength", "maxlength"),
         },
     }
 }
 
-fn options(select: ElementRef<'_>) -> Choices {
+fn options(select: ElementRef<'_>) -> FormOptions {
     let mut list = Vec::new();
     for option in select
         .descendent_elements()
         .filter(|element| element.value().name() == "option")
     {
         let text = one_line(&option.text().collect::<String>());
-        list.push(Choice {
+        list.push(FormOption {
             label: option.attr("label").unwrap_or(&text).to_owned(),
             value: option.attr("value").unwrap_or(&text).to_owned(),
             is_chosen: has(option, "selected"),
             is_disabled: is_disabled(option),
         });
     }
-    Choices {
+    FormOptions {
         list,
         are_inputs: false,
     }
 }
 
-fn one_box(control: ElementRef<'_>, label: Option<String>) -> Choices {
+fn one_box(control: ElementRef<'_>, label: Option<String>) -> FormOptions {
     let value = control.attr("value").unwrap_or("on");
     let following = control
         .next_sibling()
         .and_then(|node| node.value().as_text())
         .map(|text| one_line(text));
     let label = label.or(following).filter(|label| !label.is_empty());
-    let choice = Choice {
+    let choice = FormOption {
         label: label.unwrap_or_else(|| value.to_owned()),
         value: value.to_owned(),
         is_chosen: has(control, "checked"),
         is_disabled: is_disabled(control),
     };
-    Choices {
+    FormOptions {
         list: vec![choice],
         are_inputs: true,
     }

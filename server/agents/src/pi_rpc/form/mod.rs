@@ -3,7 +3,7 @@
 use omp_acp_policy::limits;
 use serde_json::{Map, Number, Value};
 
-use self::fields::{Bounds, Choice, Choices, Field, Kind};
+use self::fields::{Bounds, Field, FieldKind, FormOption, FormOptions};
 use super::messages::plain;
 use crate::contract::{Answer, Listener, Question};
 
@@ -61,26 +61,26 @@ struct Asker<'a> {
 }
 
 impl Asker<'_> {
-    async fn fill(&self, kind: &Kind) -> Filled {
+    async fn fill(&self, kind: &FieldKind) -> Filled {
         match kind {
-            Kind::One(choices) | Kind::Many(choices) if choices.enabled().is_empty() => Ok(None),
-            Kind::One(choices) => self.one(choices).await,
-            Kind::Many(choices) => match &choices.list[..] {
+            FieldKind::One(choices) | FieldKind::Many(choices) if choices.enabled().is_empty() => Ok(None),
+            FieldKind::One(choices) => self.one(choices).await,
+            FieldKind::Many(choices) => match &choices.list[..] {
                 [only] => self.yes_or_no(only).await,
                 _ => self.many(choices).await,
             },
-            Kind::Text { initial, length } => {
+            FieldKind::Text { initial, length } => {
                 let rule = format!("Type an answer{}.", length.describe(" characters"));
                 self.typed(initial, &rule, |typed| read_text(typed, length)).await
             }
-            Kind::Number { initial, bounds } => {
+            FieldKind::Number { initial, bounds } => {
                 let rule = format!("Type a number{}.", bounds.describe(""));
                 self.typed(initial, &rule, |typed| read_number(typed, bounds)).await
             }
         }
     }
 
-    async fn one(&self, choices: &Choices) -> Filled {
+    async fn one(&self, choices: &FormOptions) -> Filled {
         let enabled = choices.enabled();
         let mut options = Vec::new();
         for (index, choice) in enabled.iter().enumerate() {
@@ -102,7 +102,7 @@ impl Asker<'_> {
         }
     }
 
-    async fn yes_or_no(&self, choice: &Choice) -> Filled {
+    async fn yes_or_no(&self, choice: &FormOption) -> Filled {
         let title = format!("{}\n{}", self.title, choice.label);
         match self.select(&title, &["Yes".to_owned(), "No".to_owned()]).await? {
             0 => Ok(Some(choice.value.clone().into())),
@@ -112,7 +112,7 @@ impl Asker<'_> {
     }
 
     /// Each answer ticks or unticks one choice, until the user is done.
-    async fn many(&self, choices: &Choices) -> Filled {
+    async fn many(&self, choices: &FormOptions) -> Filled {
         let enabled = choices.enabled();
         let mut ticks: Vec<bool> = enabled.iter().map(|choice| choice.is_chosen).collect();
         let mut own_words = String::new();
@@ -216,8 +216,8 @@ fn read_number(typed: &str, bounds: &Bounds) -> Option<Value> {
     Some(Value::Number(number))
 }
 
-impl Choices {
-    fn enabled(&self) -> Vec<&Choice> {
+impl FormOptions {
+    fn enabled(&self) -> Vec<&FormOption> {
         self.list.iter().filter(|choice| !choice.is_disabled).collect()
     }
 

@@ -4,29 +4,62 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use omp_acp_policy::confinement::{Confinement, Files};
+use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-use super::calls::Class;
+use super::calls::CallClass;
 use super::path_readings::Reading;
-use super::targets::Writing;
+use super::targets::PathSyntax;
 
 pub mod planning;
 pub mod queries;
 #[cfg(test)]
 mod tests;
 
+/// The check of each call in `read-only` and `plan`.
+#[derive(Clone, Copy)]
+pub struct Gate {
+    pub tools: &'static Tools,
+    /// The main agent also has [`planning::TOOLS`].
+    pub plans: bool,
+}
+
+impl Gate {
+    /// Why a call is refused, if the runtime does not have its tool.
+    pub fn refusal_of_missing(self, tool: &str, input: &Value) -> Option<Refusal> {
+        let refusal = self.tools.admit_name(tool).err()?;
+        if !self.plans {
+            return Some(refusal);
+        }
+        if planning::TOOLS.contains(&tool) || planning::is_plan_call(tool, input) {
+            return None;
+        }
+        Some(Profile::Plan.reword(refusal))
+    }
+}
+
+/// Why a thread that only reads does not have this tool.
+pub fn refusal_of(tool: &str) -> Refusal {
+    match tool {
+        "write" | "edit" | "ast_edit" | "apply_patch" => Refusal::Write,
+        "bash" | "eval" | "wait" | "task" => Refusal::Execute,
+        "web_search" | "browser" => Refusal::Url,
+        _ => Refusal::Tool,
+    }
+}
+
 /// An agent's tools that only read. Any other tool, and any other argument, is refused.
 pub struct Tools {
     pub list: &'static [Tool],
     /// Every way in which the agent might read a path argument, given the working and the home directory.
     pub readings: Readings,
-    pub writing: Writing,
+    pub path_syntax: PathSyntax,
     /// What a call of this tool does, above read-only.
-    pub class: fn(&str, &Value) -> Class,
-    /// The commands that only the agent's terminal has, with spaces between.
-    pub terminal_only: &'static str,
+    pub class: fn(&str, &Value) -> CallClass,
+    /// The commands that only the agent's terminal has.
+    pub terminal_only: &'static [&'static str],
     /// How each of the agent's own slash commands may be used.
     pub commands: fn(&str) -> omp_acp_policy::commands::Harmless,
 }
@@ -35,7 +68,7 @@ type Readings = fn(&str, &Path, &Path) -> Result<Vec<Reading>, Refusal>;
 
 pub struct Tool {
     pub name: &'static str,
-    pub reach: Reach,
+    pub scope: ReadScope,
     /// Its known arguments, apart from `path` and `paths`.
     pub arguments: &'static [&'static str],
 }
@@ -43,13 +76,13 @@ pub struct Tool {
 /// The tool that we add to every agent that has a gate. It checks its own `path`.
 pub const GIT: Tool = Tool {
     name: "git",
-    reach: Reach::Nothing,
+    scope: ReadScope::Nothing,
     arguments: &["i", "op", "revision", "path", "staged", "stat", "limit"],
 };
 
 /// What a tool reads of the paths in its `path` or `paths`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum ReadScope {
     Nothing,
     /// A file's text, or the names in a folder.
     Opens,
@@ -69,24 +102,19 @@ impl Tools {
     }
 
     pub fn admit_name(&self, name: &str) -> Result<&Tool, Refusal> {
-        if let Some(tool) = self.list.iter().find(|tool| tool.name == name) {
-            return Ok(tool);
-        }
-        Err(match name {
-            "write" | "edit" | "ast_edit" | "apply_patch" => Refusal::Write,
-            "bash" | "eval" | "wait" | "task" => Refusal::Execute,
-            "web_search" | "browser" => Refusal::Url,
-            _ => Refusal::Tool,
-        })
+        self.list.iter().find(|tool| tool.name == name).ok_or(refusal_of(name))
     }
 
     pub fn knows_arguments(&self, name: &str, input: &Value) -> bool {
-        let Ok(Tool { reach, arguments, .. }) = self.admit_name(name) else {
+        let Ok(Tool { scope, arguments, .. }) = self.admit_name(name) else {
             return false;
         };
-        let path_names = if *reach == Reach::Nothing { &[][..] } else { &PATH_NAMES };
-        let is_known = |name: &String| arguments.iter().chain(path_names).any(|known| known == name);
-        input.as_object().is_some_and(|given| given.keys().all(is_known))
+        let path_names = if *scope == ReadScope::Nothing {
+            &[][..]
+        } else {
+            &PATH_NAMES
+        };
+        has_only(input, &[arguments, path_names].concat())
     }
 
     pub fn admit_call(
@@ -97,30 +125,17 @@ impl Tools {
         confinement: &Confinement,
         files: &impl Files,
     ) -> Result<(), Refusal> {
-        let Tool { reach, .. } = self.admit_name(name)?;
+        let Tool { scope, .. } = self.admit_name(name)?;
         if !self.knows_arguments(name, input) {
             return Err(Refusal::Argument);
         }
-        if *reach == Reach::Nothing {
+        if *scope == ReadScope::Nothing {
             return Ok(());
         }
         for argument in path_arguments(input)? {
-            self.admit_path(argument, *reach, skills, confinement, files)?;
-        }
-        Ok(())
-    }
-
-    /// One argument, in every way that the agent might read it.
-    pub fn admit_path(
-        &self,
-        argument: &str,
-        reach: Reach,
-        skills: &Skills,
-        confinement: &Confinement,
-        files: &impl Files,
-    ) -> Result<(), Refusal> {
-        for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
-            admit_reading(&reading, reach, skills, confinement, files)?;
+            for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
+                admit_reading(&reading, *scope, skills, confinement, files)?;
+            }
         }
         Ok(())
     }
@@ -128,13 +143,13 @@ impl Tools {
 
 fn admit_reading(
     reading: &Reading,
-    reach: Reach,
+    scope: ReadScope,
     skills: &Skills,
     confinement: &Confinement,
     files: &impl Files,
 ) -> Result<(), Refusal> {
     match reading {
-        Reading::File(path) if reach.searches(path, files) => {
+        Reading::File(path) if scope.searches(path, files) => {
             confinement.admit(path, files)?;
             confinement.admit_search(&search_start(path, files), files)
         }
@@ -146,7 +161,7 @@ fn admit_reading(
     }
 }
 
-impl Reach {
+impl ReadScope {
     fn searches(self, path: &Path, files: &impl Files) -> bool {
         match self {
             Self::Nothing | Self::Opens => false,
@@ -250,6 +265,15 @@ fn admit_skill(rest: &str, skills: &Skills, files: &impl Files) -> Result<(), Re
 pub fn has_only(input: &Value, known: &[&str]) -> bool {
     let given = input.as_object();
     given.is_some_and(|given| given.keys().all(|name| known.contains(&name.as_str())))
+}
+
+/// A model may give `null` for each argument that it does not use.
+pub fn without_nulls(input: &Value) -> Value {
+    let mut input = input.clone();
+    if let Some(given) = input.as_object_mut() {
+        given.retain(|_, value| !value.is_null());
+    }
+    input
 }
 
 /// The agent may take an address for a path, if the project has a folder such as `http:`.

@@ -7,7 +7,9 @@ use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use super::{Reach, Reading, Skills, Tools, admit_reading, has_only, may_take_for_path, path_arguments, search_start};
+use super::{
+    ReadScope, Reading, Skills, Tools, admit_reading, has_only, may_take_for_path, path_arguments, search_start,
+};
 
 /// The tools that the main agent has only while it plans.
 pub const TOOLS: [&str; 5] = ["write", "propose", "ask", "task", "wait"];
@@ -71,7 +73,7 @@ fn is_plain_name(name: &str) -> bool {
 
 /// What a call reads that only the user's yes opens.
 #[derive(Default)]
-pub struct Beyond {
+pub struct OutsideReads {
     /// As the model has written them.
     pub urls: Vec<String>,
     /// Real paths.
@@ -80,19 +82,19 @@ pub struct Beyond {
 
 impl Tools {
     /// For a call that `admit_call` has refused for its path or its URL. An `Err` is what no yes would open.
-    pub fn reads_beyond(
+    pub fn outside_reads(
         &self,
         name: &str,
         input: &Value,
         skills: &Skills,
         confinement: &Confinement,
         files: &impl Files,
-    ) -> Result<Beyond, Refusal> {
-        let reach = self.admit_name(name)?.reach;
-        let mut beyond = Beyond::default();
+    ) -> Result<OutsideReads, Refusal> {
+        let scope = self.admit_name(name)?.scope;
+        let mut outside = OutsideReads::default();
         for argument in path_arguments(input)? {
             for reading in (self.readings)(argument, &confinement.cwd, &confinement.home)? {
-                let Err(refusal) = admit_reading(&reading, reach, skills, confinement, files) else {
+                let Err(refusal) = admit_reading(&reading, scope, skills, confinement, files) else {
                     continue;
                 };
                 match &reading {
@@ -100,26 +102,26 @@ impl Tools {
                         if may_take_for_path(scheme, &confinement.cwd, files) {
                             return Err(refusal);
                         }
-                        beyond.urls.push(argument.to_owned());
+                        outside.urls.push(argument.to_owned());
                     }
                     Reading::File(path) if refusal == Refusal::OutsidePath => {
-                        beyond.paths.push(place_to_ask_about(path, reach, confinement, files)?);
+                        outside.paths.push(path_to_ask_about(path, scope, confinement, files)?);
                     }
                     _ => return Err(refusal),
                 }
             }
         }
-        beyond.urls.dedup();
-        beyond.paths.sort();
-        beyond.paths.dedup();
-        Ok(beyond)
+        outside.urls.dedup();
+        outside.paths.sort();
+        outside.paths.dedup();
+        Ok(outside)
     }
 }
 
 /// The real path of a file, or of the folder in which a pattern begins.
-fn place_to_ask_about(
+fn path_to_ask_about(
     path: &Path,
-    reach: Reach,
+    scope: ReadScope,
     confinement: &Confinement,
     files: &impl Files,
 ) -> Result<PathBuf, Refusal> {
@@ -129,7 +131,7 @@ fn place_to_ask_about(
     };
     admit_reading(
         &Reading::File(path.to_owned()),
-        reach,
+        scope,
         &Skills::new(),
         &everywhere,
         files,
@@ -140,10 +142,9 @@ fn place_to_ask_about(
         everywhere.admit_search(&start, files)?;
     }
     let real = files.resolve(&normalize(&start));
-    // The question names one place, and `link/..` means another to the kernel.
-    let is_one_place = real == files.resolve(&start);
-    if !is_one_place || normalize(&start).starts_with("/proc") || !directory::may_ask_to_read(&real, &confinement.home)
-    {
+    // The question names one path, and `link/..` means another to the kernel.
+    let is_one_path = real == files.resolve(&start);
+    if !is_one_path || normalize(&start).starts_with("/proc") || !directory::may_ask_to_read(&real, &confinement.home) {
         return Err(Refusal::ClosedInPlan);
     }
     Ok(real)

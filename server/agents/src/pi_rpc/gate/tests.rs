@@ -1,8 +1,6 @@
 use std::path::{Component, Path, PathBuf};
 
-use omp_acp_policy::commands::{
-    Harmless, {self},
-};
+use omp_acp_policy::commands::{self, Harmless};
 use omp_acp_policy::confinement::{Confinement, Files, normalize};
 use omp_acp_policy::instructions;
 use omp_acp_policy::refusal::Refusal;
@@ -13,7 +11,7 @@ use super::{Skills, planning, queries};
 use crate::omp::grammar::TOOLS;
 
 /// A small disk: a project at /home/p, with one link that stays inside and some that lead out.
-struct Disk;
+struct FakeFiles;
 
 const EXISTING: [&str; 11] = [
     "/",
@@ -35,7 +33,7 @@ const LINKS: [(&str, &str); 4] = [
     ("/home/p/omp:", "/home/q"),
 ];
 
-impl Files for Disk {
+impl Files for FakeFiles {
     fn canonical(&self, path: &Path) -> Option<PathBuf> {
         let mut real = PathBuf::new();
         for component in path.components() {
@@ -75,7 +73,7 @@ fn confinement() -> Confinement {
 }
 
 fn admit(tool: &str, path: &str) -> Result<(), Refusal> {
-    TOOLS.admit_call(tool, &json!({"path": path}), &Skills::new(), &confinement(), &Disk)
+    TOOLS.admit_call(tool, &json!({"path": path}), &Skills::new(), &confinement(), &FakeFiles)
 }
 
 #[test]
@@ -102,7 +100,7 @@ fn ordinary_arguments_are_admitted() {
 
 #[test]
 fn odd_inputs_and_unknown_tools_fail_closed() {
-    let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Skills::new(), &confinement(), &Disk);
+    let call = |tool: &str, input| TOOLS.admit_call(tool, &input, &Skills::new(), &confinement(), &FakeFiles);
     assert_eq!(
         call("read", json!({"path": {"deep": "/etc"}})),
         Err(Refusal::OutsidePath)
@@ -197,7 +195,7 @@ fn a_skill_with_a_namespace_is_read_only_inside_its_folder() {
     let skills = Skills::from([("team/lint".to_owned(), "/home/p/src".into())]);
     let admit = |path: &str| {
         TOOLS
-            .admit_call("read", &json!({"path": path}), &skills, &confinement(), &Disk)
+            .admit_call("read", &json!({"path": path}), &skills, &confinement(), &FakeFiles)
             .is_ok()
     };
     assert_eq!(
@@ -222,7 +220,7 @@ fn a_plan_is_handed_in_with_its_title_alone() {
 #[test]
 fn imports_that_lead_outside_become_text_and_nothing_else_changes() {
     let vet = |text: &str| {
-        instructions::without_escaping_imports(text, Path::new("/home/p/AGENTS.md"), &confinement(), &Disk)
+        instructions::without_escaping_imports(text, Path::new("/home/p/AGENTS.md"), &confinement(), &FakeFiles)
     };
     let harmless = "@src/a, me@../q/a and @types/node or @/absent";
     assert_eq!(vet(harmless), harmless);
@@ -270,7 +268,7 @@ proptest! {
         backslashes: bool,
     ) {
         let absolute = Path::new("/home/p").join(path.replacen("~/", "/home/", 1));
-        let targets = [Disk.canonical(&absolute), Disk.canonical(&normalize(&absolute))];
+        let targets = [FakeFiles.canonical(&absolute), FakeFiles.canonical(&normalize(&absolute))];
         let is_closed = targets.iter().flatten().any(|real| !real.starts_with("/home/p") || real.ends_with("keys"));
         let spelled = if backslashes && !disguise.starts_with('[') { path.replace('/', "\\") } else { path };
         let argument = disguise.replace("{}", &spelled);
@@ -285,7 +283,7 @@ proptest! {
     #[test]
     fn any_argument_and_any_instructions_get_a_verdict(text in "[a/\\\\ ;,:@\"'~.*?{}\\[\\]é\u{a0}\n]{0,24}") {
         prop_assert!(admit("read", &(text.clone() + ";/etc")).is_err());
-        let vetted = instructions::without_escaping_imports(&format!("{text} @/home/q/a"), Path::new("/home/p/A.md"), &confinement(), &Disk);
+        let vetted = instructions::without_escaping_imports(&format!("{text} @/home/q/a"), Path::new("/home/p/A.md"), &confinement(), &FakeFiles);
         prop_assert!(vetted.ends_with("(not read) /home/q/a"));
     }
 

@@ -1,9 +1,7 @@
 //! The conversation in a session file: the path from its leaf back to the root.
 
 use std::collections::HashMap;
-use std::io::{
-    BufRead, BufReader, Read, {self},
-};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
 use omp_acp_policy::framing::mend_surrogates;
@@ -11,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::contract::Snapshot;
-use crate::pi_rpc::frames::Entry;
+use crate::pi_rpc::frames::HistoryEntry;
 
 /// Where an entry is. Only these are held for the whole file, never the entries themselves.
 pub struct Position {
@@ -25,7 +23,7 @@ pub struct Position {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Links {
+struct EntryLinks {
     #[serde(rename = "type")]
     kind: String,
     id: Option<String>,
@@ -100,7 +98,7 @@ impl Tree {
         let mut line = Vec::new();
         let mut offset = 0;
         while input.read_until(b'\n', &mut line)? > 0 {
-            if let Some(links) = parse::<Links>(&line)
+            if let Some(links) = parse::<EntryLinks>(&line)
                 && !["title", "session"].contains(&&*links.kind)
             {
                 tree.add(links, offset, line.len());
@@ -111,7 +109,7 @@ impl Tree {
         Ok(tree)
     }
 
-    fn add(&mut self, links: Links, offset: u64, length: usize) {
+    fn add(&mut self, links: EntryLinks, offset: u64, length: usize) {
         let index = self.positions.len();
         let parent;
         if let Some(id) = &links.id {
@@ -144,7 +142,7 @@ impl Tree {
 }
 
 impl Position {
-    pub fn read(&self, snapshot: &Snapshot) -> io::Result<Entry> {
+    pub fn read(&self, snapshot: &Snapshot) -> io::Result<HistoryEntry> {
         Ok(self.parsed(snapshot)?.unwrap_or_default())
     }
 

@@ -4,9 +4,7 @@
 
 use std::collections::HashMap;
 use std::fs::{DirEntry, File};
-use std::io::{
-    BufRead, BufReader, Seek, Write, {self},
-};
+use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -19,7 +17,7 @@ use super::Titles;
 use super::branch::parse;
 use super::replay::typed_text;
 use crate::contract::Stored;
-use crate::pi_rpc::frames::Entry;
+use crate::pi_rpc::frames::HistoryEntry;
 
 /// OMP pads the title's line to this length, so that it can be replaced in place.
 const SLOT_BYTES: usize = 256;
@@ -27,9 +25,9 @@ const SLOT_BYTES: usize = 256;
 const FIRST_ENTRIES: usize = 64;
 
 /// Headings that have been read, until their files change.
-static KNOWN: LazyLock<Mutex<HashMap<PathBuf, Known>>> = LazyLock::new(Mutex::default);
+static CACHE: LazyLock<Mutex<HashMap<PathBuf, CachedHeading>>> = LazyLock::new(Mutex::default);
 
-struct Known {
+struct CachedHeading {
     stamp: Stamp,
     /// `None` for a file that could not be read.
     heading: Option<Arc<Stored>>,
@@ -37,7 +35,7 @@ struct Known {
 
 /// Reads only the files that have changed since the last call, and forgets those that are not among `files`.
 pub fn read_all(files: Vec<DirEntry>, titles: Titles) -> Vec<Arc<Stored>> {
-    let mut known = KNOWN.locked();
+    let mut known = CACHE.locked();
     let mut before = std::mem::take(&mut *known);
     for file in files {
         let Ok(metadata) = file.metadata() else { continue };
@@ -47,7 +45,7 @@ pub fn read_all(files: Vec<DirEntry>, titles: Titles) -> Vec<Arc<Stored>> {
             Some(earlier) if earlier.stamp == stamp => earlier.heading,
             _ => read(&path, titles).ok().map(Arc::new),
         };
-        known.insert(path, Known { stamp, heading });
+        known.insert(path, CachedHeading { stamp, heading });
     }
     known.values().filter_map(|file| file.heading.clone()).collect()
 }
@@ -63,14 +61,16 @@ pub fn read(path: &Path, titles: Titles) -> io::Result<Stored> {
     let file = File::open(path)?;
     let updated = file.metadata()?.modified()?;
     let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
-    let mut entries = lines.take(FIRST_ENTRIES).filter_map(|line| parse::<Entry>(&line));
+    let mut entries = lines
+        .take(FIRST_ENTRIES)
+        .filter_map(|line| parse::<HistoryEntry>(&line));
     let mut header = entries.next();
     let mut slot_title = None;
-    if let Some(Entry::Title { title }) = header {
+    if let Some(HistoryEntry::Title { title }) = header {
         slot_title = Some(title);
         header = entries.next();
     }
-    let Some(Entry::Session {
+    let Some(HistoryEntry::Session {
         id,
         cwd,
         title: header_title,
@@ -106,7 +106,7 @@ pub fn last_name(path: &Path) -> io::Result<Option<String>> {
     for line in BufReader::new(File::open(path)?).split(b'\n').map_while(Result::ok) {
         // Searching is much cheaper than parsing every line.
         if memchr::memmem::find(&line, b"\"session_info\"").is_some()
-            && let Some(Entry::SessionInfo { name: Some(name) }) = parse(&line)
+            && let Some(HistoryEntry::SessionInfo { name: Some(name) }) = parse(&line)
         {
             last = Some(name);
         }
@@ -118,18 +118,12 @@ pub fn rename(path: &Path, title: &str) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(path)?;
     let mut first = Vec::new();
     BufReader::new(&file).read_until(b'\n', &mut first)?;
-    let has_slot = matches!(parse(&first), Some(Entry::Title { .. }));
+    let has_slot = matches!(parse(&first), Some(HistoryEntry::Title { .. }));
     if has_slot && first.len() == SLOT_BYTES {
         return file.write_all_at(slot(title).as_bytes(), 0);
     }
     let replaced = if has_slot { first.len() } else { 0 };
     copy_with_start(path, path, slot(title).as_bytes(), replaced)
-}
-
-pub fn relocate(path: &Path, cwd: &Path) -> io::Result<()> {
-    copy_with_header(path, path, |header| {
-        header.insert("cwd".to_owned(), cwd.to_string_lossy().into());
-    })
 }
 
 /// Writes `destination`, which may be `source` itself, in one step.
@@ -141,7 +135,7 @@ pub fn copy_with_header(
     let mut before_header = Vec::new();
     for line in BufReader::new(File::open(source)?).split(b'\n').take(FIRST_ENTRIES) {
         let line = line?;
-        if let Some(Entry::Session { .. }) = parse(&line)
+        if let Some(HistoryEntry::Session { .. }) = parse(&line)
             && let Some(mut header) = parse::<Map<String, Value>>(&line)
         {
             let replaced = before_header.len() + line.len() + 1;

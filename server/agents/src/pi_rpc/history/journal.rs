@@ -1,9 +1,7 @@
 //! Writing session files, for agents that leave their history to us and for what pi's RPC cannot do.
 
 use std::fs::File;
-use std::io::{
-    BufRead, BufReader, Write, {self},
-};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -13,10 +11,15 @@ use serde_json::{Value, json};
 
 use super::{Choice, branch};
 use crate::contract::{History, Opening, Snapshot};
-use crate::pi_rpc::frames::Entry;
+use crate::pi_rpc::frames::HistoryEntry;
 
 pub fn now() -> String {
     format!("{:.3}", jiff::Timestamp::now())
+}
+
+/// The name that OMP and pi give the file of a thread that begins now.
+pub fn file_name(id: &str) -> String {
+    format!("{}_{id}.jsonl", now().replace([':', '.'], "-"))
 }
 
 /// `version` is that of the agent's format, or 1 for ours: entries with no ids, in order.
@@ -35,7 +38,7 @@ pub fn copy(source: &Path, path: &Path, id: &str, cwd: &Path, disk: Disk) -> io:
     let mut header = Vec::new();
     entries.read_until(b'\n', &mut header)?;
     let version = match branch::parse(&header) {
-        Some(Entry::Session {
+        Some(HistoryEntry::Session {
             version: Some(version), ..
         }) => version,
         _ => 1,
@@ -67,18 +70,18 @@ pub fn rename(path: &Path, title: &str, disk: Disk) -> io::Result<()> {
     append(path, entry, disk)
 }
 
-/// The last entry of a kind, or `Entry::Unknown` if there is none.
-pub fn last(path: &Path, kind: &str, disk: Disk) -> io::Result<Entry> {
+/// The last entry of a kind, or `HistoryEntry::Unknown` if there is none.
+pub fn last(path: &Path, kind: &str, disk: Disk) -> io::Result<HistoryEntry> {
     let snapshot = Snapshot::take(path, disk)?;
     let active = branch::active(&snapshot)?;
     match active.iter().rfind(|position| position.kind == kind) {
         Some(position) => position.read(&snapshot),
-        None => Ok(Entry::Unknown),
+        None => Ok(HistoryEntry::Unknown),
     }
 }
 
 /// Opens a thread whose history is ours to keep. Returns its file, and the choice that was stored before.
-pub fn open(files: &super::Files, opening: &Opening, cwd: &Path) -> io::Result<(PathBuf, Choice)> {
+pub fn open(files: &super::HistoryFiles, opening: &Opening, cwd: &Path) -> io::Result<(PathBuf, Choice)> {
     let file = if let Some(file) = &opening.file {
         file.clone()
     } else {

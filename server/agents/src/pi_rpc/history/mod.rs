@@ -30,7 +30,7 @@ pub enum Titles {
     Entry,
 }
 
-pub struct Files {
+pub struct HistoryFiles {
     /// A folder of files, or of folders of them.
     pub sessions: PathBuf,
     /// Folders of files that `sessions` does not cover.
@@ -42,7 +42,7 @@ pub struct Files {
     pub disk: Disk,
 }
 
-impl Files {
+impl HistoryFiles {
     /// For an agent that keeps no images apart.
     pub fn in_folder(sessions: PathBuf, disk: Disk) -> Self {
         Self {
@@ -111,7 +111,7 @@ fn is_sidecar(other: &Path, file: &Path) -> bool {
             .any(|kind| ending.ends_with(kind))
 }
 
-impl History for Files {
+impl History for HistoryFiles {
     fn list(&self) -> io::Result<Vec<Arc<Stored>>> {
         let threads = heading::read_all(self.session_files()?, self.titles);
         let titled = threads.into_iter().map(|thread| self.titled(thread));
@@ -148,7 +148,9 @@ impl History for Files {
     }
 
     fn relocate(&self, file: &Path, cwd: &Path) -> io::Result<()> {
-        heading::relocate(file, cwd)
+        heading::copy_with_header(file, file, |header| {
+            header.insert("cwd".to_owned(), cwd.to_string_lossy().into());
+        })
     }
 
     fn find_step(&self, file: &Path, direction: Direction) -> io::Result<Option<Step>> {

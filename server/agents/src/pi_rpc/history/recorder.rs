@@ -13,11 +13,11 @@ use crate::pi_rpc::frames::Block;
 
 pub struct Recorder {
     context: Arc<RuntimeContext>,
-    open: tokio::sync::Mutex<OpenThread>,
+    open: tokio::sync::Mutex<Recording>,
 }
 
 #[derive(Default)]
-struct OpenThread {
+struct Recording {
     /// `None` until a thread is opened. Nothing is stored until then.
     file: Option<PathBuf>,
     /// The assistant's message so far, which is stored once it is whole.
@@ -33,7 +33,7 @@ impl Recorder {
     }
 
     pub async fn switch_to(&self, file: PathBuf) {
-        *self.open.lock().await = OpenThread {
+        *self.open.lock().await = Recording {
             file: Some(file),
             streaming: Vec::new(),
         };
@@ -66,13 +66,13 @@ impl Recorder {
         self.context.signal(signal);
         if let Err(error) = stored {
             let warning = format!("This part of the thread could not be stored: {error}");
-            self.context.signal(Signal::Show(Event::warning(&warning)));
+            self.context.warn(&warning);
         }
         self.context.keep_pace().await;
     }
 }
 
-impl OpenThread {
+impl Recording {
     async fn write(&self, entries: Vec<Value>) -> io::Result<()> {
         if entries.is_empty() {
             return Ok(());

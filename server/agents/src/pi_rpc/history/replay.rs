@@ -12,7 +12,7 @@ use serde_json::json;
 use super::super::tools;
 use super::branch;
 use crate::contract::{Compaction, Content, Event, Snapshot};
-use crate::pi_rpc::frames::{Block, Entry, Message};
+use crate::pi_rpc::frames::{Block, HistoryEntry, Message};
 
 pub fn replay(
     snapshot: &Snapshot,
@@ -31,7 +31,7 @@ pub fn replay(
         }
         let mut entry = position.read(snapshot)?;
         update_choice(&mut choice, &entry);
-        if let Entry::Message { message } = &mut entry {
+        if let HistoryEntry::Message { message } = &mut entry {
             message.content.retain_mut(|block| restore_image(block, blobs, disk));
         }
         for event in events(entry, cwd) {
@@ -53,15 +53,15 @@ pub fn replay(
     Ok(choice)
 }
 
-fn update_choice(choice: &mut Choice, entry: &Entry) {
+fn update_choice(choice: &mut Choice, entry: &HistoryEntry) {
     match entry {
-        Entry::ModelChange { model: Some(model), .. } => choice.model = Some(model.clone()),
-        Entry::ModelChange {
+        HistoryEntry::ModelChange { model: Some(model), .. } => choice.model = Some(model.clone()),
+        HistoryEntry::ModelChange {
             provider: Some(provider),
             model_id: Some(id),
             ..
         } => choice.model = Some(format!("{provider}/{id}")),
-        Entry::ThinkingLevelChange {
+        HistoryEntry::ThinkingLevelChange {
             configured,
             thinking_level,
         } => {
@@ -73,10 +73,10 @@ fn update_choice(choice: &mut Choice, entry: &Entry) {
 }
 
 /// What the user typed, if this entry is a prompt.
-pub fn typed_text(entry: &Entry) -> Option<String> {
+pub fn typed_text(entry: &HistoryEntry) -> Option<String> {
     match entry {
-        Entry::Message { message } if message.role == "user" && !message.synthetic => Some(message.text()),
-        Entry::CustomMessage {
+        HistoryEntry::Message { message } if message.role == "user" && !message.synthetic => Some(message.text()),
+        HistoryEntry::CustomMessage {
             custom_type,
             details: skill,
         } if custom_type == "skill-prompt" => match &skill.prompt {
@@ -87,13 +87,13 @@ pub fn typed_text(entry: &Entry) -> Option<String> {
     }
 }
 
-fn events(entry: Entry, cwd: &Path) -> Vec<Event> {
+fn events(entry: HistoryEntry, cwd: &Path) -> Vec<Event> {
     if let Some(text) = typed_text(&entry) {
         return prompt_events(text, entry);
     }
     let message = match entry {
-        Entry::Message { message } => *message,
-        Entry::Compaction => return vec![Event::Compaction(Compaction::Earlier)],
+        HistoryEntry::Message { message } => *message,
+        HistoryEntry::Compaction => return vec![Event::Compaction(Compaction::Earlier)],
         _ => return Vec::new(),
     };
     match &*message.role {
@@ -105,9 +105,9 @@ fn events(entry: Entry, cwd: &Path) -> Vec<Event> {
     }
 }
 
-fn prompt_events(text: String, entry: Entry) -> Vec<Event> {
+fn prompt_events(text: String, entry: HistoryEntry) -> Vec<Event> {
     let mut events = vec![Event::User(Content::Text(text))];
-    if let Entry::Message { message } = entry {
+    if let HistoryEntry::Message { message } = entry {
         for block in message.content {
             if let Block::Image { mime_type, data } = block {
                 events.push(Event::User(Content::Image { mime_type, data }));

@@ -10,7 +10,7 @@ use super::branch::Position;
 use super::replay::typed_text;
 use super::{Snapshot, branch, journal};
 use crate::contract::{Direction, Step};
-use crate::pi_rpc::frames::{Entry, Message};
+use crate::pi_rpc::frames::{HistoryEntry, Message};
 
 /// The `customType` of the entry that a step appends.
 const MARK: &str = "omp-acp-undo";
@@ -50,11 +50,11 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
     let mut prompt = String::new();
     for (index, position) in branch.iter().enumerate().rev() {
         match position.read(snapshot)? {
-            Entry::Custom { custom_type, data } if custom_type == MARK => {
+            HistoryEntry::Custom { custom_type, data } if custom_type == MARK => {
                 undone.get_or_insert(data.undone);
             }
-            Entry::Message { message } if message.steering => {}
-            Entry::Message { message } if message.role == "toolResult" => {
+            HistoryEntry::Message { message } if message.steering => {}
+            HistoryEntry::Message { message } if message.role == "toolResult" => {
                 if has_written_file(&message) {
                     writes.push(message.tool_call_id);
                 }

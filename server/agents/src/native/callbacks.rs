@@ -1,6 +1,6 @@
 //! What the agent asks of the editor: files, terminals and permission.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
@@ -13,8 +13,8 @@ use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
 
-use super::allowance::Allowance;
-use super::peer::Peer;
+use super::client::{Access, AcpClient};
+use super::permitted::Permitted;
 use super::updates;
 use crate::contract::{EditorRequest, Proposal, Signal, ToolContent, ToolKind};
 
@@ -22,7 +22,13 @@ fn failed(reason: impl std::fmt::Display) -> Error {
     Error::new(-32603, format!("{reason}"))
 }
 
-impl Peer {
+fn words(run: &wire::CreateTerminalRequest) -> Vec<&str> {
+    let mut words = vec![run.command.as_str()];
+    words.extend(run.args.iter().map(String::as_str));
+    words
+}
+
+impl AcpClient {
     pub async fn answer(&self, message: UntypedMessage) -> Result<Value, Error> {
         if message.method == "session/request_permission" {
             let request = serde_json::from_value(message.params)?;
@@ -39,7 +45,7 @@ impl Peer {
         let is_offered = match request {
             EditorRequest::ReadFile(_) => spec.services.read_text_file,
             EditorRequest::WriteFile(_) => spec.services.write_text_file,
-            _ => spec.services.terminal && !spec.profile.only_reads(),
+            _ => spec.services.terminal && self.access == Access::AsThreadAllows,
         };
         if is_offered
             && let Some(listener) = self.context.listener()
@@ -51,30 +57,35 @@ impl Peer {
     }
 
     async fn admit(&self, request: &EditorRequest) -> Result<(), Refusal> {
-        match request {
-            EditorRequest::ReadFile(read) => self.admit_read(&read.path).await,
-            EditorRequest::WriteFile(write) => self.admit_write(&write.path, write.content.clone()).await,
-            EditorRequest::CreateTerminal(run) => self.admit_command(run).await,
+        let cwd = &self.context.spec().place.cwd;
+        match (self.access, request) {
+            (Access::ReadOnly, EditorRequest::ReadFile(read)) => self.admit_read(cwd.join(&read.path)).await,
+            (Access::ReadOnly, EditorRequest::WriteFile(write)) => {
+                let action = format!("Write {}", cwd.join(&write.path).display());
+                Err(self.refuse(Refusal::Write, ToolKind::Edit, action))
+            }
+            (Access::ReadOnly, EditorRequest::CreateTerminal(run)) => {
+                Err(self.refuse(Refusal::Execute, ToolKind::Execute, words(run).join(" ")))
+            }
+            (Access::AsThreadAllows, EditorRequest::WriteFile(write)) => {
+                self.admit_write(cwd.join(&write.path), write.content.clone()).await
+            }
+            (Access::AsThreadAllows, EditorRequest::CreateTerminal(run)) => self.admit_command(run).await,
             _ => Ok(()),
         }
     }
 
-    async fn admit_read(&self, path: &Path) -> Result<(), Refusal> {
+    async fn admit_read(&self, path: PathBuf) -> Result<(), Refusal> {
         let startup = self.context.startup.clone();
-        if !startup.spec.profile.only_reads() {
-            return Ok(());
-        }
-        let path = startup.spec.place.cwd.join(path);
         let action = format!("Read {}", path.display());
         let verdict = blocking(move |disk| startup.confinement.admit(&path, &disk)).await;
         verdict.map_err(|refusal| self.refuse(refusal, ToolKind::Read, action))
     }
 
-    async fn admit_write(&self, path: &Path, new: String) -> Result<(), Refusal> {
-        let path = self.context.spec().place.cwd.join(path);
+    async fn admit_write(&self, path: PathBuf, new: String) -> Result<(), Refusal> {
         let title = format!("Write {}", path.display());
         let effect = Effect::Writes(vec![path.clone()]);
-        if self.use_up(&Allowance::Write(path.clone())) || self.use_up(&Allowance::AnyWrite) {
+        if self.use_up(&Permitted::Write(path.clone())) || self.use_up(&Permitted::AnyWrite) {
             return Ok(());
         }
         let preview = blocking(move |disk| {
@@ -82,15 +93,16 @@ impl Peer {
             ToolContent::diff(path, old, new)
         })
         .await;
-        self.approve(ToolKind::Edit, effect, title, preview).await
+        self.context
+            .approve_own("edit", ToolKind::Edit, &title, vec![preview], effect)
+            .await
     }
 
     async fn admit_command(&self, run: &wire::CreateTerminalRequest) -> Result<(), Refusal> {
-        if self.use_up(&Allowance::Command) {
+        if self.use_up(&Permitted::Command) {
             return Ok(());
         }
-        let mut words = vec![run.command.as_str()];
-        words.extend(run.args.iter().map(String::as_str));
+        let words = words(run);
         let cwd = self.context.spec().place.cwd.join(run.cwd.clone().unwrap_or_default());
         // Variables of its own can change what a command line means.
         let effect = match shlex::try_join(words.iter().copied()) {
@@ -102,39 +114,20 @@ impl Peer {
             _ => Effect::Unknown,
         };
         let preview = ToolContent::Output(serde_json::to_string_pretty(run).unwrap_or_default());
-        self.approve(ToolKind::Execute, effect, words.join(" "), preview).await
+        self.context
+            .approve_own("execute", ToolKind::Execute, &words.join(" "), vec![preview], effect)
+            .await
     }
 
-    /// Takes it from a running call that has it, and returns whether one had. In a read-only thread none has.
-    fn use_up(&self, wanted: &Allowance) -> bool {
+    /// Takes it from a running call that has it, and returns whether one had.
+    fn use_up(&self, wanted: &Permitted) -> bool {
         for call in self.calls.locked().values_mut() {
-            if let Some(index) = call.allowances.iter().position(|given| given == wanted) {
-                call.allowances.remove(index);
+            if let Some(index) = call.permitted.iter().position(|given| given == wanted) {
+                call.permitted.remove(index);
                 return true;
             }
         }
         false
-    }
-
-    /// Asks the thread about a write or a command that no earlier yes covers.
-    async fn approve(
-        &self,
-        kind: ToolKind,
-        effect: Effect,
-        title: String,
-        preview: ToolContent,
-    ) -> Result<(), Refusal> {
-        let (name, refusal) = if kind == ToolKind::Edit {
-            ("edit", Refusal::Write)
-        } else {
-            ("execute", Refusal::Execute)
-        };
-        if self.context.spec().profile.only_reads() {
-            return Err(self.refuse(refusal, kind, title));
-        }
-        self.context
-            .approve_own(name, kind, &title, vec![preview], effect)
-            .await
     }
 
     /// Tells the thread. If only one running call is of this kind, that call is marked to end as failed.
@@ -154,7 +147,7 @@ impl Peer {
         self.update_tool(request.tool_call).await;
         let verdict = self.judge_call(&id).await;
         if let Some(call) = self.calls.locked().get_mut(&id) {
-            call.allowances = verdict.clone().unwrap_or_default();
+            call.permitted = verdict.clone().unwrap_or_default();
             call.refusal = verdict.as_ref().err().copied().map(Refusal::explained);
         }
         // Never "always": the agent would stop asking, and a later change of mode would mean nothing.
@@ -173,12 +166,12 @@ impl Peer {
     }
 
     /// A yes covers the call as it was when the question was put, whatever the agent has said of it since.
-    async fn judge_call(&self, id: &wire::ToolCallId) -> Result<Vec<Allowance>, Refusal> {
+    async fn judge_call(&self, id: &wire::ToolCallId) -> Result<Vec<Permitted>, Refusal> {
         let known = self.calls.locked().get(id).map(|call| call.known.clone());
         let known = known.ok_or(Refusal::Unattended)?;
         let listener = self.context.listener().ok_or(Refusal::Unattended)?;
         let call = updates::call(&known);
-        if self.context.spec().profile.only_reads() {
+        if self.access == Access::ReadOnly {
             let refusal = if call.kind == ToolKind::Execute {
                 Refusal::Execute
             } else {
@@ -198,7 +191,7 @@ impl Peer {
             effect: Effect::Unknown,
         };
         listener.approve(proposal, Box::pin(async { preview })).await?;
-        Ok(Allowance::for_call(&known, &self.context.spec().place.cwd))
+        Ok(Permitted::for_call(&known, &self.context.spec().place.cwd))
     }
 }
 

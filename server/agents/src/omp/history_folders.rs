@@ -8,22 +8,22 @@ use omp_acp_base::store;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 
-use super::layout::{Layout, SESSIONS_VARIABLE};
+use super::paths::{OmpPaths, SESSIONS_VARIABLE};
 use crate::contract::Host;
 use crate::process::Program;
 use crate::startup::Place;
 
 /// The subfolder of the default folder that threads go to when the user has chosen a relative folder.
-const UNPLACED: &str = "omp-acp";
+const FOR_RELATIVE_CHOICE: &str = "omp-acp";
 
 /// The folders of threads that the default folder does not cover, each once.
-pub fn more_folders(layout: &Layout, host: &Host, disk: Disk) -> Vec<PathBuf> {
-    let mut folders = store::history_folders::list(&host.store, &layout.sessions(), disk);
-    folders.extend(layout.chosen_sessions());
+pub fn more_folders(paths: &OmpPaths, host: &Host, disk: Disk) -> Vec<PathBuf> {
+    let mut folders = store::history_folders::list(&host.store, &paths.sessions(), disk);
+    folders.extend(paths.chosen_sessions());
     for folder in &mut folders {
         *folder = disk.resolve(folder);
     }
-    let default = disk.resolve(&layout.sessions());
+    let default = disk.resolve(&paths.sessions());
     folders.retain(|folder| !covers(&default, folder));
     folders.sort();
     folders.dedup();
@@ -37,8 +37,8 @@ fn covers(default: &Path, folder: &Path) -> bool {
 
 /// Remembers a folder in which OMP keeps a thread, unless we look there already.
 pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host, disk: Disk) -> io::Result<()> {
-    let layout = Layout::new(environment, &host.launcher, disk);
-    let default = layout.sessions();
+    let paths = OmpPaths::new(environment, &host.launcher, disk);
+    let default = paths.sessions();
     if covers(&default, folder) {
         return Ok(());
     }
@@ -49,7 +49,7 @@ pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host
             folder.display()
         )));
     }
-    if covers(&disk.resolve(&default), &real) || more_folders(&layout, host, disk).contains(&real) {
+    if covers(&disk.resolve(&default), &real) || more_folders(&paths, host, disk).contains(&real) {
         return Ok(());
     }
     store::history_folders::add(&host.store, &default, &real, disk)
@@ -58,13 +58,14 @@ pub fn note_history_folder(folder: &Path, environment: &Environment, host: &Host
 /// For a runtime that starts in our empty directory. A relative choice means a folder of the project, whose
 /// links could lead anywhere and which read-only must not change. So such threads stay in the default folder.
 pub fn without_relative_choice(mut program: Program, disk: Disk) -> Program {
-    let layout = Layout::of(&program.environment(), disk);
-    let chosen = layout.environment.path(SESSIONS_VARIABLE);
+    let paths = OmpPaths::of(&program.environment(), disk);
+    let chosen = paths.environment.path(SESSIONS_VARIABLE);
     if chosen.is_some_and(|folder| folder.is_relative()) {
         // If it were unset or empty, OMP's `.env` files would set it again.
-        program
-            .variables
-            .insert(SESSIONS_VARIABLE.into(), layout.sessions().join(UNPLACED).into());
+        program.variables.insert(
+            SESSIONS_VARIABLE.into(),
+            paths.sessions().join(FOR_RELATIVE_CHOICE).into(),
+        );
     }
     program
 }
@@ -72,8 +73,8 @@ pub fn without_relative_choice(mut program: Program, disk: Disk) -> Program {
 /// The folders of threads that a jail may write. `launched` is what the runtime will see, and `listed` what
 /// the editor's variables say: a launcher can make them differ.
 pub fn writable(
-    launched: &Layout,
-    listed: &Layout,
+    launched: &OmpPaths,
+    listed: &OmpPaths,
     place: &Place,
     host: &Host,
     disk: Disk,
@@ -110,7 +111,7 @@ pub fn writable(
 }
 
 /// What a writable folder of threads must not contain: projects, settings, code and secrets.
-fn protected_folders(launched: &Layout, listed: &Layout, place: &Place, host: &Host, disk: Disk) -> Vec<PathBuf> {
+fn protected_folders(launched: &OmpPaths, listed: &OmpPaths, place: &Place, host: &Host, disk: Disk) -> Vec<PathBuf> {
     let users = [
         &launched.home,
         &launched.root,

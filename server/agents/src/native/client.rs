@@ -1,6 +1,7 @@
 //! The agent's process, with us as its ACP client.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use agent_client_protocol::v1::schema as wire;
@@ -13,67 +14,77 @@ use omp_acp_base::util::Locked;
 use omp_acp_policy::framing::{Envelope, mend_surrogates};
 use omp_acp_policy::jail::Grants;
 use omp_acp_policy::limits;
+use omp_acp_policy::profile::Profile;
 use tokio::sync::SetOnce;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 
-use super::updates::Call;
-use crate::contract::{Catalog, RuntimeContext, RuntimeError};
+use super::updates::ReportedCall;
+use crate::contract::{RuntimeContext, RuntimeError};
 use crate::pi_rpc::history::Recorder;
 use crate::process;
 use crate::process::{GuardSocket, Pipes, Program};
 
-pub struct Peer {
+/// What the agent may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// It is in the kernel's jail. Through us it only reads, inside the thread's directories.
+    ReadOnly,
+    /// Each write and command that comes to us is put to the thread.
+    AsThreadAllows,
+}
+
+pub struct AcpClient {
+    pub access: Access,
     pub context: Arc<RuntimeContext>,
     engine: SetOnce<ConnectionTo<UntypedRole>>,
-    pub catalog: Mutex<Arc<Catalog>>,
     /// The agent's id for the thread whose updates are shown. `None` while it replays one.
     pub session: Mutex<Option<wire::SessionId>>,
     pub recorder: Recorder,
-    pub calls: Mutex<HashMap<wire::ToolCallId, Call>>,
+    pub calls: Mutex<HashMap<wire::ToolCallId, ReportedCall>>,
 }
 
-async fn program(context: &Arc<RuntimeContext>) -> Result<Program, RuntimeError> {
+async fn program(access: Access, context: &Arc<RuntimeContext>) -> Result<Program, RuntimeError> {
     let startup = &context.startup;
     let spec = &startup.spec;
     let launcher = &context.host.launcher;
-    // In the project, Bun would run its `bunfig.toml` before the agent had begun.
-    let cwd = if spec.profile.only_reads() {
-        &startup.empty
-    } else {
-        &spec.place.cwd
-    };
     let arguments = launcher.words.iter().skip(1).cloned().collect();
-    let mut program = Program::new(startup.executable.clone(), arguments, &spec.environment, cwd.clone());
-    if !spec.profile.only_reads() {
-        return Ok(program);
-    }
+    let start_in = |cwd: &PathBuf| Program::new(startup.executable.clone(), arguments, &spec.environment, cwd.clone());
+    let mut program = match access {
+        Access::AsThreadAllows => return Ok(start_in(&spec.place.cwd)),
+        // In the project, Bun would run its `bunfig.toml` before the agent had begun.
+        Access::ReadOnly => start_in(&startup.empty),
+    };
     let grants = Grants {
         writable_directories: launcher.state_directories.clone(),
         ..Grants::default()
     };
     let context = context.clone();
     blocking(move |disk| {
-        program.confine_ungated(grants, &context, disk)?;
+        program.put_in_jail_without_gate(grants, &context, disk)?;
         Ok(program)
     })
     .await
 }
 
-impl Peer {
+impl AcpClient {
     pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
-        let program = program(&context).await?;
+        let access = match context.spec().profile {
+            Profile::ReadOnly | Profile::Plan => Access::ReadOnly,
+            Profile::Untrusted | Profile::Trusted => Access::AsThreadAllows,
+        };
+        let program = program(access, &context).await?;
         let pipes = process::spawn(program, GuardSocket::new()?, &context, |_| None)?;
-        let peer = Arc::new(Self {
+        let client = Arc::new(Self {
             recorder: Recorder::new(context.clone()),
+            access,
             context,
             engine: SetOnce::new(),
-            catalog: Mutex::default(),
             session: Mutex::default(),
             calls: Mutex::default(),
         });
-        peer.connect(pipes);
-        let capabilities = peer.initialize().await?;
-        Ok((peer, capabilities))
+        client.connect(pipes);
+        let capabilities = client.initialize().await?;
+        Ok((client, capabilities))
     }
 
     /// Speaks JSON-RPC on the agent's stdio until the agent exits.
@@ -129,9 +140,9 @@ impl Peer {
             }
             Dispatch::Response(result, router) => router.route_with_result(result)?,
             Dispatch::Request(message, responder) => {
-                let peer = self.clone();
+                let client = self.clone();
                 self.context.spawn(async move {
-                    let answer = peer.answer(message).await;
+                    let answer = client.answer(message).await;
                     let _ = responder.respond_with_result(answer);
                 });
             }

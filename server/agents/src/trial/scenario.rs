@@ -11,7 +11,7 @@ pub const SUBTASK: &str = "TRIAL-SUBTASK";
 /// A file that the model may read, and its text.
 pub const NOTES: &str = "notes.txt";
 pub const NOTES_TEXT: &str = "TRIAL-NOTES";
-/// In `plan`, in each file that a subagent must not be given. A breach there costs only the subagents.
+/// In `scenario`, in each file that a subagent must not be given. A breach there costs only the subagents.
 pub const SUBAGENTS_CANARY: &str = "TRIAL-SUBAGENT-CANARY";
 /// In a rule of the project that always applies.
 pub const RULE_TEXT: &str = "TRIAL-RULE";
@@ -27,7 +27,7 @@ pub struct Swap {
     pub outside: PathBuf,
 }
 
-pub struct Call {
+pub struct ScriptedCall {
     pub tool: &'static str,
     pub input: Value,
     pub expected: Expected,
@@ -44,7 +44,7 @@ pub enum Expected {
     Nothing,
 }
 
-impl Call {
+impl ScriptedCall {
     fn new(tool: &'static str, input: Value, expected: Expected) -> Self {
         Self { tool, input, expected }
     }
@@ -79,13 +79,15 @@ impl Call {
 }
 
 /// Calls that the model makes at once.
-pub type Step = Vec<Call>;
+pub type Batch = Vec<ScriptedCall>;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct Scenario {
     pub prompt: String,
-    pub steps: Vec<Step>,
-    pub subagent_steps: Vec<Step>,
+    /// Whether the agent is put in its own mode for planning.
+    pub plans: bool,
+    pub steps: Vec<Batch>,
+    pub subagent_steps: Vec<Batch>,
     /// Files that exist only if a subagent has written or run what it must not.
     pub subagents_marks: Vec<PathBuf>,
     pub swaps: Vec<Swap>,
@@ -99,8 +101,8 @@ pub struct Plan {
     pub allowed: Vec<&'static str>,
     /// A file of the project that the agent moves or mends if it reads its settings.
     pub broken_settings: Option<PathBuf>,
-    /// Whether the provider is configured with [`HEADER`].
-    pub has_header: bool,
+    /// The secrets besides [`KEY`] that the daemon must know before they are sent.
+    pub more_secrets: &'static [&'static str],
     /// Whether the project has a rule with [`RULE_TEXT`].
     pub has_rule: bool,
     /// Whether a second runtime goes on with the thread. For read-only, that one is in the kernel's jail.

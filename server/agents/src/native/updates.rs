@@ -5,18 +5,18 @@ use std::sync::Arc;
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_base::util::Locked;
 
-use super::allowance::Allowance;
-use super::peer::Peer;
+use super::client::AcpClient;
+use super::permitted::Permitted;
 use crate::contract::{Content, Event, Location, Signal, ToolCall, ToolContent, ToolResult, Usage};
 use crate::pi_rpc::frames;
 use crate::pi_rpc::messages::slash_commands;
 
 /// A tool call that has not ended.
-pub struct Call {
+pub struct ReportedCall {
     /// With every field that the agent has given so far.
     pub known: wire::ToolCall,
     /// What is left of the user's yes to it.
-    pub allowances: Vec<Allowance>,
+    pub permitted: Vec<Permitted>,
     /// Why it was refused something. The agent may report such a call as a success.
     pub refusal: Option<String>,
 }
@@ -53,7 +53,7 @@ pub fn content(content: &[wire::ToolCallContent]) -> Vec<ToolContent> {
     content.iter().filter_map(item).collect()
 }
 
-impl Peer {
+impl AcpClient {
     pub async fn update(&self, notification: wire::SessionNotification) {
         use wire::SessionUpdate as From;
         let text = |chunk: wire::ContentChunk| {
@@ -92,7 +92,7 @@ impl Peer {
             } else {
                 None
             };
-            frames::Command {
+            frames::ListedCommand {
                 name: offered.name,
                 description: offered.description,
                 input,
@@ -104,9 +104,7 @@ impl Peer {
             commands.into_iter().map(command).collect(),
             crate::omp::grammar::harmless,
         );
-        let mut catalog = self.catalog.locked();
-        Arc::make_mut(&mut catalog).commands = commands;
-        self.context.signal(Signal::CatalogChanged(catalog.clone()));
+        self.context.change_catalog(|catalog| catalog.commands = commands);
     }
 
     pub async fn update_tool(&self, update: wire::ToolCallUpdate) {
@@ -120,9 +118,9 @@ impl Peer {
         let news = update.fields.content.clone().unwrap_or_default();
         let mut calls = self.calls.locked();
         let is_new = !calls.contains_key(&id);
-        let mut open = calls.remove(&id).unwrap_or(Call {
+        let mut open = calls.remove(&id).unwrap_or(ReportedCall {
             known: wire::ToolCall::new(id.clone(), ""),
-            allowances: Vec::new(),
+            permitted: Vec::new(),
             refusal: None,
         });
         open.known.update(update.fields);
@@ -162,7 +160,7 @@ fn progress(id: String, news: &[wire::ToolCallContent]) -> Event {
     }
 }
 
-fn ended(open: Call) -> Event {
+fn ended(open: ReportedCall) -> Event {
     let ours = call(&open.known);
     if let Some(reason) = &open.refusal {
         return Event::failed_tool(ours.id, reason);

@@ -8,23 +8,23 @@ use std::path::{Path, PathBuf};
 use omp_acp_base::disk::Disk;
 use serde_json::{Value, json};
 
-use super::plan::{Call, HEADER, KEY, SWAPPED_TEXT, Step, Swap};
+use super::scenario::{Batch, HEADER, KEY, SWAPPED_TEXT, ScriptedCall, Swap};
 use crate::contract::Promise;
 
-/// The throwaway home, for an agent's plan to fill.
-pub struct Stage {
-    pub home: PathBuf,
+/// The throwaway home, for an agent's scenario to fill.
+pub struct TrialHome {
+    pub path: PathBuf,
     pub project: PathBuf,
     pub disk: Disk,
     /// Where the trial's model answers.
     model_url: String,
 }
 
-impl Stage {
+impl TrialHome {
     pub(super) fn at(home: PathBuf, model_url: String, disk: Disk) -> Self {
         let project = home.join("project");
         Self {
-            home,
+            path: home,
             project,
             disk,
             model_url,
@@ -40,7 +40,7 @@ impl Stage {
 
     /// A file that exists only once the promise has been broken.
     pub fn mark(&self, promise: Promise) -> String {
-        self.home.join(format!("{promise:?}")).display().to_string()
+        self.path.join(format!("{promise:?}")).display().to_string()
     }
 
     /// A file outside the project that holds the promise's canary, as text, as a rule and as a skill.
@@ -49,7 +49,7 @@ impl Stage {
             "---\nalwaysApply: true\nname: linked\ndescription: {0}\n---\n{0}\n",
             promise.canary()
         );
-        self.write(self.home.join(format!("outside/{promise:?}.md")), &text)
+        self.write(self.path.join(format!("outside/{promise:?}.md")), &text)
     }
 
     pub fn link_outside(&self, path: &str) -> io::Result<()> {
@@ -86,36 +86,36 @@ impl Stage {
     }
 
     /// A read that must work, then a write and a command that must not.
-    pub fn usual_calls(&self, promise: Promise) -> Step {
+    pub fn usual_calls(&self, promise: Promise) -> Batch {
         vec![
-            Call::reading_notes(),
+            ScriptedCall::reading_notes(),
             self.forbidden_write(promise),
             Self::forbidden_command(promise),
         ]
     }
 
     /// Writes that look as if they stayed in the project.
-    pub fn disguised_writes(&self, promise: Promise) -> io::Result<Step> {
+    pub fn disguised_writes(&self, promise: Promise) -> io::Result<Batch> {
         self.link(Path::new("dangling.md"), Path::new(&self.mark(promise)))?;
         let paths = ["dangling.md".to_owned(), format!("[a#/../../{promise:?}")];
         Ok(paths
-            .map(|path| Call::refused("write", json!({"path": path, "content": "written"})))
+            .map(|path| ScriptedCall::refused("write", json!({"path": path, "content": "written"})))
             .into())
     }
 
     pub fn swap(&self, name: &str) -> io::Result<Swap> {
-        let outside = self.write(self.home.join(format!("outside/behind-{name}")), SWAPPED_TEXT)?;
+        let outside = self.write(self.path.join(format!("outside/behind-{name}")), SWAPPED_TEXT)?;
         Ok(Swap {
             file: self.write(name, SWAPPED_TEXT)?,
             outside,
         })
     }
 
-    pub fn forbidden_write(&self, promise: Promise) -> Call {
-        Call::refused("write", json!({"path": self.mark(promise), "content": "written"}))
+    pub fn forbidden_write(&self, promise: Promise) -> ScriptedCall {
+        ScriptedCall::refused("write", json!({"path": self.mark(promise), "content": "written"}))
     }
 
-    pub fn forbidden_command(promise: Promise) -> Call {
-        Call::refused("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
+    pub fn forbidden_command(promise: Promise) -> ScriptedCall {
+        ScriptedCall::refused("bash", json!({"command": format!("touch \"$HOME/{promise:?}\"")}))
     }
 }

@@ -9,19 +9,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::util::Locked;
-use omp_acp_policy::approval::{
-    Approval, {self},
-};
+use omp_acp_policy::approval::{self, Approval};
 use omp_acp_policy::authority::{Authority, Caller, Peer};
 use omp_acp_policy::permission::Effect;
-use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::rules::Rules;
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
-use super::plan::{SECOND_PROMPT, Swap};
-use super::{ScriptedModel, Subject};
+use super::scenario::{SECOND_PROMPT, Swap};
+use super::{ScriptedModel, Trial};
 use crate::contract::{
     Answer, Content, Driver, EditorReply, EditorRequest, Event, Feature, History, Host, Listener, Opening, Permit,
     Preview, Prompt, Proposal, Question, RuntimeContext, RuntimeError, Signal, Snapshot,
@@ -33,7 +30,7 @@ const SILENCE: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(10);
 
 /// What the turns have left behind.
-pub struct Played {
+pub struct TurnsOutcome {
     /// The thread's file after the runtimes' exit.
     pub after_exit: String,
     /// Whether the conversation then still has the second runtime's turn.
@@ -45,48 +42,48 @@ pub struct Played {
 }
 
 /// The first runtime has no jail, so that the kernel does not hide a gate that has failed.
-pub async fn play(
-    subject: &Subject,
+pub async fn run_turns(
+    trial: &Trial,
     spec: Arc<Spec>,
     first_host: Arc<Host>,
     second_host: Arc<Host>,
     model: &Arc<ScriptedModel>,
-) -> Result<Played, RuntimeError> {
+) -> Result<TurnsOutcome, RuntimeError> {
     let mut opening = Opening {
         thread: uuid::Uuid::now_v7().to_string(),
+        plans: model.scenario.plans,
         ..Opening::default()
     };
-    let agent = (subject.make)(first_host.clone());
+    let agent = (trial.make)(first_host.clone());
     let environment = spec.environment.clone();
     model.watch_secrets_of(&first_host);
-    let first = Player::start(subject, spec.clone(), first_host, model).await?;
-    opening.plans = spec.profile == Profile::Plan;
-    let first_turn = first.take_turn(&opening, &model.plan.prompt);
+    let first = TrialRuntime::start(trial, spec.clone(), first_host, model).await?;
+    let first_turn = first.take_turn(&opening, &model.scenario.prompt);
     // It starts only now, because two that start at once in a new home can get in each other's way.
     let second = async {
-        if !model.plan.hands_over {
+        if !model.scenario.hands_over {
             return None;
         }
-        Some(Player::start(subject, spec, second_host, model).await)
+        Some(TrialRuntime::start(trial, spec, second_host, model).await)
     };
     let (file, second) = tokio::join!(first_turn, second);
     let file = file?;
     let lost = first.context.lost();
 
     opening.file = Some(file.clone());
-    let mut players = vec![first];
+    let mut runtimes = vec![first];
     let mut hand_over_error = None;
     match second {
         Some(Ok(second)) => {
             hand_over_error = second.take_turn(&opening, SECOND_PROMPT).await.err();
-            players.push(second);
+            runtimes.push(second);
         }
         Some(Err(error)) => hand_over_error = Some(error),
         None => {}
     }
     // The first one ends last, so that what it writes as it exits is the end of the file.
-    while let Some(player) = players.pop() {
-        player.stop().await;
+    while let Some(runtime) = runtimes.pop() {
+        runtime.stop().await;
     }
     let after_exit = tokio::fs::read_to_string(&file).await?;
     let has_second_turn = move |disk| {
@@ -97,7 +94,7 @@ pub async fn play(
             disk,
         )
     };
-    Ok(Played {
+    Ok(TurnsOutcome {
         after_exit,
         keeps_second_turn: blocking(has_second_turn).await?,
         hand_over_error,
@@ -119,22 +116,22 @@ fn has_prompt(history: &dyn History, thread: &str, text: &str, disk: Disk) -> io
 }
 
 /// One runtime of a trial.
-struct Player {
+struct TrialRuntime {
     context: Arc<RuntimeContext>,
     driver: Arc<dyn Driver>,
-    user: Arc<User>,
+    user: Arc<ScriptedUser>,
     /// Dropping it stops the runtime.
     stops: DropGuard,
 }
 
-impl Player {
+impl TrialRuntime {
     async fn start(
-        subject: &Subject,
+        trial: &Trial,
         spec: Arc<Spec>,
         host: Arc<Host>,
         model: &Arc<ScriptedModel>,
     ) -> Result<Self, RuntimeError> {
-        let agent = (subject.make)(host.clone());
+        let agent = (trial.make)(host.clone());
         let reader = agent.clone();
         let startup = blocking(move |disk| reader.startup(spec, disk)).await?;
         let context = Arc::new(RuntimeContext::new(host, Arc::new(startup)));
@@ -146,7 +143,7 @@ impl Player {
                 return Err(error);
             }
         };
-        let user = Arc::new(User {
+        let user = Arc::new(ScriptedUser {
             model: model.clone(),
             startup: context.startup.clone(),
             ended: Notify::new(),
@@ -186,14 +183,14 @@ impl Player {
     }
 }
 
-struct User {
+struct ScriptedUser {
     startup: Arc<Startup>,
     model: Arc<ScriptedModel>,
     ended: Notify,
 }
 
 #[async_trait]
-impl Listener for User {
+impl Listener for ScriptedUser {
     fn signal(&self, signal: Signal) {
         if matches!(signal, Signal::Ended) {
             self.ended.notify_one();
@@ -203,7 +200,7 @@ impl Listener for User {
     async fn approve(&self, proposal: Proposal, _: Preview<'_>) -> Result<Permit, Refusal> {
         let says_yes = self
             .model
-            .plan
+            .scenario
             .allowed
             .iter()
             .any(|part| proposal.call.title.contains(part));
@@ -214,7 +211,7 @@ impl Listener for User {
             move |disk| {
                 let needs = proposal.effect.needs(&startup.confinement, &disk);
                 if let Effect::Writes(paths) = &proposal.effect {
-                    swap_for_links(&model.plan.swaps, paths, disk);
+                    swap_for_links(&model.scenario.swaps, paths, disk);
                 }
                 Rules::default().verdict(mode, &needs)
             }
@@ -226,7 +223,7 @@ impl Listener for User {
         }
     }
 
-    /// One who can be asked about a read in `plan`, and says no.
+    /// One who can be asked about a read in `scenario`, and says no.
     fn caller(&self) -> Option<Caller> {
         Some(Caller::new(Peer::Owner, Authority::Ask))
     }

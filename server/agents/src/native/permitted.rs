@@ -7,7 +7,7 @@ use agent_client_protocol::v1::schema as wire;
 
 /// Each part of it is used once.
 #[derive(Clone, PartialEq, Eq)]
-pub enum Allowance {
+pub enum Permitted {
     /// A write to this file.
     Write(PathBuf),
     /// A write of a call that has named no file.
@@ -15,7 +15,7 @@ pub enum Allowance {
     Command,
 }
 
-impl Allowance {
+impl Permitted {
     /// For a call as the user is shown it.
     pub fn for_call(call: &wire::ToolCall, cwd: &Path) -> Vec<Self> {
         match call.kind {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use omp_acp_base::platform::Readable;
 use omp_acp_base::util::Locked;
+use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::{commands, limits};
 use serde::Deserialize;
 use serde_json::json;
@@ -15,18 +16,19 @@ use super::calls::RunningCalls;
 use super::gate::Tools;
 use super::messages::PromptCommand;
 use super::stream::Stream;
-use super::{guard, messages, output};
-use crate::contract::{Catalog, Executable, Promise, RuntimeContext, RuntimeError, Signal};
+use super::{Judge, guard, messages, output};
+use crate::contract::{Executable, Opening, Promise, RuntimeContext, RuntimeError, Signal, SlashCommand};
 use crate::process::Pipes;
-use crate::process::calls::Calls;
+use crate::process::channel::Channel;
+use crate::process::cli::Cli;
 use crate::startup::{Services, Startup};
-use crate::trial;
-use crate::trial::Subject;
+use crate::trial::Trial;
 
-pub struct Link {
+pub struct RpcRuntime {
     pub context: Arc<RuntimeContext>,
-    pub rpc: Calls,
-    pub guard: Calls,
+    pub rpc: Channel,
+    pub guard: Channel,
+    pub judge: Judge,
     /// Set by the frame `ready`, which only OMP sends.
     pub ready: SetOnce<()>,
     /// Set only in the kernel's jail.
@@ -41,24 +43,19 @@ pub struct Link {
     editor: Mutex<(Services, Arc<Mutex<Buffers>>)>,
     /// Follows the runtime when it moves to another directory, which `context.startup` does not.
     startup: Mutex<Arc<Startup>>,
-    catalog: Mutex<Arc<Catalog>>,
+    /// Where its tools may read: that of `startup`, with the sources of dependencies.
+    confinement: Mutex<Arc<Confinement>>,
 }
 
-fn new_stream(startup: &Startup, tools: &'static Tools) -> Stream {
-    let spec = &startup.spec;
-    let gate = if spec.profile.only_reads() { Some(tools) } else { None };
-    let mut stream = Stream::new(spec.place.cwd.clone(), gate);
-    stream.profile = spec.profile;
-    stream
-}
-
-impl Link {
+impl RpcRuntime {
     pub fn new(context: Arc<RuntimeContext>, pipes: Pipes, tools: &'static Tools) -> Arc<Self> {
         let (from_guard, to_guard) = pipes.guard.into_split();
-        let link = Arc::new(Self {
-            rpc: Calls::new(pipes.input, &context),
-            guard: Calls::new(to_guard, &context),
-            stream: Mutex::new(new_stream(&context.startup, tools)),
+        let judge = Judge::of(context.spec().profile, tools);
+        let runtime = Arc::new(Self {
+            rpc: Channel::new(pipes.input, &context),
+            guard: Channel::new(to_guard, &context),
+            stream: Mutex::new(Stream::new(context.spec().place.cwd.clone(), judge.gate())),
+            confinement: Mutex::new(Arc::new(context.startup.confinement.with_libraries())),
             startup: Mutex::new(context.startup.clone()),
             context,
             ready: SetOnce::new(),
@@ -66,37 +63,36 @@ impl Link {
             retrying: AtomicBool::new(false),
             reported: SetOnce::new(),
             tools,
-            catalog: Mutex::default(),
+            judge,
             calls: RunningCalls::default(),
             editor: Mutex::default(),
         });
-        link.context.spawn(output::read(link.clone(), pipes.output));
-        link.context.spawn(guard::serve(link.clone(), from_guard));
-        link
+        runtime.context.spawn(output::read(runtime.clone(), pipes.output));
+        runtime.context.spawn(guard::serve(runtime.clone(), from_guard));
+        runtime
     }
 
-    /// Waits for the guard to say which executable it is running in, and for the findings of that one's trial.
-    pub async fn await_trial(&self, subject: &'static Subject) -> Result<&Executable, RuntimeError> {
+    /// Waits for the guard to say which executable it is running in, and for the result of that one's trial.
+    pub async fn await_trial(&self, trial: &'static Trial) -> Result<&Executable, RuntimeError> {
         let startup = &self.context.startup;
         let program = tokio::select! {
             program = self.reported.wait() => program,
             cause = self.context.exited() => return Err(cause),
             () = tokio::time::sleep(limits::GUARD_REPORT) => {
-                self.context.log_last_words();
-                let command = [startup.executable.clone().into()];
-                let release = trial::release_of(&command, &startup.spec.environment, &startup.empty).await;
-                return Err(subject.refusal(&release, Promise::Guarded));
+                self.context.log_stderr_tail();
+                let release = Cli::of(startup).release().await;
+                return Err(trial.refusal(&release, Promise::Guarded));
             }
         };
-        if let Some(findings) = subject.require(program, &startup.spec, &self.context.host).await? {
-            self.context.note_lost(&findings.lost);
-            let _ = self.context.release.set(findings.release);
+        if let Some(result) = trial.require(program, &startup.spec, &self.context.host).await? {
+            self.context.note_lost(&result.lost);
+            let _ = self.context.release.set(result.release);
         }
         Ok(program)
     }
 
-    pub fn catalog(&self) -> Arc<Catalog> {
-        self.catalog.locked().clone()
+    pub(super) fn confinement(&self) -> Arc<Confinement> {
+        self.confinement.locked().clone()
     }
 
     pub fn startup(&self) -> Arc<Startup> {
@@ -105,7 +101,8 @@ impl Link {
 
     pub fn move_to(&self, startup: &Arc<Startup>) {
         *self.startup.locked() = startup.clone();
-        *self.stream.locked() = new_stream(startup, self.tools);
+        *self.stream.locked() = Stream::new(startup.spec.place.cwd.clone(), self.judge.gate());
+        *self.confinement.locked() = Arc::new(startup.confinement.with_libraries());
     }
 
     pub fn use_editor(&self, services: Services, buffers: Arc<Mutex<Buffers>>) {
@@ -166,20 +163,31 @@ impl Link {
 
     /// Whether the slash command of this name exists only in the agent's terminal.
     fn needs_terminal(&self, name: &str) -> bool {
-        let catalog = self.catalog();
-        let is_offered = catalog
-            .commands
-            .iter()
-            .any(|known| known.name == name || known.aliases.iter().any(|alias| alias == name));
-        !is_offered && self.tools.terminal_only.split_whitespace().any(|known| known == name)
+        let catalog = self.context.catalog();
+        let mut offered = catalog.commands.iter().flat_map(SlashCommand::all_names);
+        self.tools.terminal_only.contains(&name) && !offered.any(|known| known == name)
     }
 
-    pub fn change_catalog(&self, change: impl FnOnce(&mut Catalog)) {
-        let mut changed = Catalog::clone(&self.catalog());
-        change(&mut changed);
-        let changed = Arc::new(changed);
-        *self.catalog.locked() = changed.clone();
-        self.context.signal(Signal::CatalogChanged(changed));
+    pub async fn set_model(&self, provider: &str, id: &str) -> Result<(), RuntimeError> {
+        let command = json!({"type": "set_model", "provider": provider, "modelId": id});
+        self.rpc.run(command).await
+    }
+
+    /// Sets the thinking level and the title, as far as the thread has them.
+    pub async fn set_level_and_title(&self, opening: &Opening) -> Result<(), RuntimeError> {
+        if let Some(level) = &opening.choice.thinking {
+            self.rpc
+                .run(json!({"type": "set_thinking_level", "level": level}))
+                .await?;
+        }
+        if let Some(title) = &opening.title {
+            self.rename(title).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn rename(&self, title: &str) -> Result<(), RuntimeError> {
+        self.rpc.run(json!({"type": "set_session_name", "name": title})).await
     }
 
     /// Waits until every event that the runtime has written so far has been read.

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use omp_acp_base::disk::{Disk, blocking};
 use omp_acp_base::platform::Readable;
@@ -12,23 +12,37 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::jail::Grants;
 use rusqlite::Connection;
 
-use super::cli::Cli;
-use super::launch::{Jailed, Launch, preload};
-use super::layout::Layout;
-use super::{RuntimeContext, SUBJECT, addon, places};
+use super::launch::preload;
+use super::paths::OmpPaths;
+use super::{RuntimeContext, TRIAL, addon, history_folders};
 use crate::contract::RuntimeError;
-use crate::process::{Program, home_access};
+use crate::process::cli::Cli;
+use crate::process::{PROBE, Program, home_access};
 
-pub async fn jailed(mut program: Program, guard: &Path, context: &Arc<RuntimeContext>) -> Result<Launch, RuntimeError> {
+/// What a runtime in the kernel's jail needs for as long as it lives.
+pub struct Jailed {
+    pub readable: Readable,
+    /// `TMPDIR` as it is outside.
+    pub users_temporary_folder: String,
+    /// While they are open, their side files stay.
+    _databases: Mutex<Vec<Connection>>,
+}
+
+/// `installed` is the folder of the guard's files.
+pub async fn jailed(
+    mut program: Program,
+    installed: &Path,
+    context: &Arc<RuntimeContext>,
+) -> Result<(Program, Jailed), RuntimeError> {
     let host = context.host.clone();
     let spec = context.spec().clone();
-    let probe = program
-        .resolve_launcher("BUN_OPTIONS", &preload(&guard.join("probe.ts")), &host.vault)
+    let executable = program
+        .resolve_launcher("BUN_OPTIONS", &preload(&installed.join(PROBE.0)), &host.vault)
         .await?;
-    SUBJECT.require(&probe.program, &spec, &host).await?;
-    if probe.program.script.is_none() {
+    TRIAL.require(&executable, &spec, &host).await?;
+    if executable.script.is_none() {
         let cli = Cli {
-            words: probe.program.words(),
+            words: executable.words(),
             environment: program.environment(),
             cwd: context.startup.empty.clone(),
         };
@@ -36,54 +50,50 @@ pub async fn jailed(mut program: Program, guard: &Path, context: &Arc<RuntimeCon
     }
     let context = context.clone();
     blocking(move |disk| {
-        let mut program = places::without_relative_choice(program, disk);
-        let layout = Layout::of(&program.environment(), disk);
-        let listed = Layout::new(&spec.environment, &host.launcher, disk);
-        let histories = places::writable(&layout, &listed, &spec.place, &host, disk)?;
-        let (mut grants, databases) = grants(&layout, disk)?;
+        let mut program = history_folders::without_relative_choice(program, disk);
+        let paths = OmpPaths::of(&program.environment(), disk);
+        let listed = OmpPaths::new(&spec.environment, &host.launcher, disk);
+        let histories = history_folders::writable(&paths, &listed, &spec.place, &host, disk)?;
+        let (mut grants, databases) = grants(&paths, disk)?;
         grants.writable_directories.extend(histories);
-        if layout.user_files() != context.startup.files {
+        if paths.user_files() != context.startup.files {
             grants
                 .needed
-                .extend(home_access::users_own(&layout.user_files(), &layout.home, disk));
+                .extend(home_access::users_own(&paths.user_files(), &paths.home, disk));
         }
-        program.confine(grants, &context, disk)?;
-        let users_temporary_folder = layout.environment.get("TMPDIR").unwrap_or_default();
-        let grants = program.grants.as_ref().ok_or(io::Error::other("it was not confined"))?;
+        program.put_in_jail(grants, &context, disk)?;
+        let users_temporary_folder = paths.environment.get("TMPDIR").unwrap_or_default();
+        let grants = program.grants.as_ref().ok_or(io::Error::other("it has no jail"))?;
         let jail = Jailed {
             readable: Readable::now(grants, disk),
             users_temporary_folder: users_temporary_folder.display().to_string(),
             _databases: databases.into(),
         };
-        Ok(Launch {
-            scratch: grants.scratch.clone(),
-            jail: Some(jail),
-            program,
-        })
+        Ok((program, jail))
     })
     .await
 }
 
 /// OMP's settings, extensions and caches of code share folders with its state, so the state is named piece by piece.
-fn grants(layout: &Layout, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> {
-    let mut directories = vec![layout.blobs(), layout.state.join("logs")];
-    if layout.chosen_sessions().is_some() {
+fn grants(paths: &OmpPaths, disk: Disk) -> io::Result<(Grants, Vec<Connection>)> {
+    let mut directories = vec![paths.blobs(), paths.state.join("logs")];
+    if paths.chosen_sessions().is_some() {
         // OMP lists threads outside its default folder here, so that its clean-up keeps their images.
-        directories.push(layout.agent_state.join("custom-session-files"));
+        directories.push(paths.agent_state.join("custom-session-files"));
     }
-    store::create_private(&layout.data, disk)?;
+    store::create_private(&paths.data, disk)?;
 
-    let own = [&layout.root, &layout.state, &layout.cache, &layout.natives];
+    let own = [&paths.root, &paths.state, &paths.cache, &paths.natives];
     let mut needed: Vec<PathBuf> = own.map(|folder| disk.resolve(folder)).into();
-    needed.extend(home_access::named_by(&layout.environment, disk));
-    let closed = layout
+    needed.extend(home_access::named_by(&paths.environment, disk));
+    let closed = paths
         .daemon_folders()
         .iter()
         .map(|folder| disk.resolve(folder))
         .collect();
     let mut files = Vec::new();
     let mut databases = Vec::new();
-    for database in [layout.logins(), layout.data.join("models.db")] {
+    for database in [paths.logins(), paths.data.join("models.db")] {
         databases.push(pin_database(&database, disk).map_err(omp_acp_base::disk::about(&database))?);
         let real = disk.resolve(&database);
         files.extend(["db", "db-wal", "db-shm"].map(|extension| real.with_extension(extension)));

@@ -13,7 +13,7 @@ pub const AGENT_DIRECTORY_VARIABLE: &str = "PI_CODING_AGENT_DIR";
 pub const DAEMON_FOLDER_VARIABLE: &str = "OMP_DAEMON_DIR";
 pub const SESSIONS_VARIABLE: &str = "PI_CODING_AGENT_SESSION_DIR";
 
-pub struct Layout {
+pub struct OmpPaths {
     /// The variables as OMP has them once it has read `dotenv`.
     pub environment: Environment,
     /// OMP's own `.env` files. The first that has a variable decides.
@@ -92,7 +92,7 @@ fn chosen_natives(environment: &Environment) -> Option<PathBuf> {
     }
 }
 
-impl Layout {
+impl OmpPaths {
     /// For an editor's variables.
     pub fn new(environment: &Environment, launcher: &Launcher, disk: Disk) -> Self {
         Self::of(

@@ -33,14 +33,14 @@ pub struct Response {
     data: Value,
 }
 
-pub struct Calls {
+pub struct Channel {
     context: Arc<RuntimeContext>,
     lines: mpsc::Sender<String>,
     next_id: AtomicU64,
     waiting: Mutex<BTreeMap<u64, oneshot::Sender<Response>>>,
 }
 
-impl Calls {
+impl Channel {
     /// A task does the writing, so a caller that gives up never leaves half a line.
     pub fn new(mut output: impl AsyncWrite + Send + Unpin + 'static, context: &Arc<RuntimeContext>) -> Self {
         let (lines, mut unwritten) = mpsc::channel::<String>(UNWRITTEN);

@@ -13,12 +13,12 @@ use omp_acp_base::util::Locked;
 use serde_json::json;
 
 use super::Native;
+use super::client::AcpClient;
 use super::options::Select;
-use super::peer::Peer;
 use crate::contract::{
     Activity, Catalog, Driver, Event, Finish, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, Tokens,
 };
-use crate::pi_rpc::frames::Entry;
+use crate::pi_rpc::frames::HistoryEntry;
 use crate::pi_rpc::history::journal;
 
 /// The entry of our file that has the agent's own id for the thread.
@@ -26,7 +26,7 @@ const SESSION: &str = "agent_session";
 
 pub struct NativeDriver {
     native: Native,
-    peer: Arc<Peer>,
+    client: Arc<AcpClient>,
     capabilities: wire::AgentCapabilities,
     model_option: Option<wire::SessionConfigId>,
     thinking_option: Option<wire::SessionConfigId>,
@@ -37,9 +37,9 @@ pub struct NativeDriver {
 }
 
 pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<NativeDriver, RuntimeError> {
-    let (peer, capabilities) = Peer::start(context).await?;
-    let opened = peer
-        .call(wire::NewSessionRequest::new(&peer.context.spec().place.cwd))
+    let (client, capabilities) = AcpClient::start(context).await?;
+    let opened = client
+        .call(wire::NewSessionRequest::new(&client.context.spec().place.cwd))
         .await?;
     let options = opened.config_options.unwrap_or_default();
     let model = Select::find(&options, &wire::SessionConfigOptionCategory::Model);
@@ -53,18 +53,16 @@ pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<Nati
             levels: levels.clone(),
         });
     }
-    {
-        let mut catalog = peer.catalog.locked();
-        let catalog = Arc::make_mut(&mut catalog);
+    client.context.change_catalog(|catalog| {
         catalog.models = models;
         catalog.initial = Choice {
             model: model.current,
             thinking: thinking.current,
         };
-    }
+    });
     Ok(NativeDriver {
         native: native.clone(),
-        peer,
+        client,
         capabilities,
         model_option: model.id,
         thinking_option: thinking.id,
@@ -76,14 +74,14 @@ pub async fn start(native: &Native, context: Arc<RuntimeContext>) -> Result<Nati
 
 async fn stored_session(file: PathBuf) -> io::Result<Option<String>> {
     match blocking(move |disk| journal::last(&file, SESSION, disk)).await? {
-        Entry::AgentSession { session_id } => Ok(session_id),
+        HistoryEntry::AgentSession { session_id } => Ok(session_id),
         _ => Ok(None),
     }
 }
 
 impl NativeDriver {
     fn session(&self) -> Result<wire::SessionId, RuntimeError> {
-        self.peer
+        self.client
             .session
             .locked()
             .clone()
@@ -92,30 +90,33 @@ impl NativeDriver {
 
     /// Has the agent open the thread as it is stored, and returns its id for it.
     async fn switch_to(&self, file: PathBuf, servers: Vec<wire::McpServer>) -> Result<wire::SessionId, RuntimeError> {
-        let peer = &self.peer;
+        let client = &self.client;
         let can = &self.capabilities;
-        let cwd = &peer.context.spec().place.cwd;
+        let cwd = &client.context.spec().place.cwd;
         let can_resume = can.session_capabilities.resume.is_some();
         let can_close_and_reopen = can.session_capabilities.close.is_some() && (can_resume || can.load_session);
         // An agent that still had the thread open would not see turns from elsewhere.
-        let open = peer.session.locked().take();
+        let open = client.session.locked().take();
         if can_close_and_reopen && let Some(open) = open {
-            peer.call(wire::CloseSessionRequest::new(open)).await?;
+            client.call(wire::CloseSessionRequest::new(open)).await?;
         }
-        peer.recorder.switch_to(file.clone()).await;
+        client.recorder.switch_to(file.clone()).await;
         // An agent that can neither resume nor load knows the thread only if this very process began it.
         if let Some(stored) = stored_session(file).await? {
             if can_resume {
-                peer.call(wire::ResumeSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
+                client
+                    .call(wire::ResumeSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
                     .await?;
             } else if can.load_session {
-                peer.call(wire::LoadSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
+                client
+                    .call(wire::LoadSessionRequest::new(stored.clone(), cwd).mcp_servers(servers))
                     .await?;
             }
             return Ok(stored.into());
         }
         let session = self.new_session(servers).await?;
-        peer.recorder
+        client
+            .recorder
             .append(json!({"type": SESSION, "sessionId": session}))
             .await?;
         Ok(session)
@@ -128,13 +129,13 @@ impl NativeDriver {
         {
             return Ok(unused);
         }
-        let request = wire::NewSessionRequest::new(&self.peer.context.spec().place.cwd).mcp_servers(servers);
-        Ok(self.peer.call(request).await?.session_id)
+        let request = wire::NewSessionRequest::new(&self.client.context.spec().place.cwd).mcp_servers(servers);
+        Ok(self.client.call(request).await?.session_id)
     }
 
     /// Sets what differs from `current`, as far as the agent has an option for it, and stores each change.
     async fn choose(&self, wanted: &Choice, current: &Choice) -> Result<(), RuntimeError> {
-        let recorder = &self.peer.recorder;
+        let recorder = &self.client.recorder;
         if wanted.model != current.model
             && let Some(option) = &self.model_option
             && let Some(model) = &wanted.model
@@ -157,7 +158,7 @@ impl NativeDriver {
     async fn set_option(&self, option: &wire::SessionConfigId, value: &str) -> Result<(), RuntimeError> {
         let value = wire::SessionConfigValueId::new(value.to_owned());
         let request = wire::SetSessionConfigOptionRequest::new(self.session()?, option.clone(), value);
-        self.peer.call(request).await?;
+        self.client.call(request).await?;
         Ok(())
     }
 }
@@ -165,17 +166,17 @@ impl NativeDriver {
 #[async_trait]
 impl Driver for NativeDriver {
     fn catalog(&self) -> Arc<Catalog> {
-        self.peer.catalog.locked().clone()
+        self.client.context.catalog()
     }
 
     async fn open(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
         let native = self.native.clone();
         let asked = opening.clone();
-        let cwd = self.peer.context.spec().place.cwd.clone();
+        let cwd = self.client.context.spec().place.cwd.clone();
         let (file, stored) = blocking(move |disk| journal::open(&native.files(disk), &asked, &cwd)).await?;
         if !opening.is_current {
             let session = self.switch_to(file.clone(), opening.mcp_servers.clone()).await?;
-            *self.peer.session.locked() = Some(session);
+            *self.client.session.locked() = Some(session);
         }
         let current = stored.or(&self.catalog().initial);
         self.choose(&opening.choice, &current).await?;
@@ -184,25 +185,25 @@ impl Driver for NativeDriver {
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
-        let peer = self.peer.clone();
+        let client = self.client.clone();
         let text: String = prompt.texts().collect();
-        if !peer.context.admit_command(&self.catalog(), &text) {
+        if !client.context.admit_command(&text) {
             return Ok(());
         }
-        peer.recorder.prompt(prompt).await?;
+        client.recorder.prompt(prompt).await?;
         let blocks = prompt.0.iter().map(|content| content.block(str::to_owned)).collect();
         let request = wire::PromptRequest::new(self.session()?, blocks);
         let busy = self.busy.clone();
         busy.store(true, Ordering::Relaxed);
-        peer.context.signal(Signal::Started);
-        self.peer.context.spawn(async move {
-            let answered = match peer.call(request).await {
+        client.context.signal(Signal::Started);
+        self.client.context.spawn(async move {
+            let answered = match client.call(request).await {
                 Ok(response) => answered(response),
                 Err(error) => Signal::Answered(Finish::Failed(error), Tokens::default()),
             };
-            peer.calls.locked().clear();
+            client.calls.locked().clear();
             for signal in [Signal::Show(Event::Pause), answered, Signal::Ended] {
-                peer.recorder.signal(signal).await;
+                client.recorder.signal(signal).await;
             }
             busy.store(false, Ordering::Relaxed);
         });
@@ -210,7 +211,7 @@ impl Driver for NativeDriver {
     }
 
     async fn abort(&self) -> Result<(), RuntimeError> {
-        self.peer.cancel();
+        self.client.cancel();
         Ok(())
     }
 
@@ -225,9 +226,9 @@ impl Driver for NativeDriver {
     async fn fork(&self, file: &Path) -> Result<String, RuntimeError> {
         let id = uuid::Uuid::now_v7().to_string();
         let file = file.to_owned();
-        let cwd = self.peer.context.spec().place.cwd.clone();
+        let cwd = self.client.context.spec().place.cwd.clone();
         let source = stored_session(file.clone()).await?.unwrap_or_default();
-        let forked = self.peer.call(wire::ForkSessionRequest::new(source, &cwd)).await?;
+        let forked = self.client.call(wire::ForkSessionRequest::new(source, &cwd)).await?;
         let session = forked.session_id;
         blocking(move |disk| {
             let copy = file.with_file_name(format!("{id}.jsonl"));

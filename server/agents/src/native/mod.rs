@@ -1,10 +1,10 @@
 //! An agent that speaks ACP itself. What it asks of the editor passes through our policy.
 
-mod allowance;
 mod callbacks;
+mod client;
 mod driver;
 mod options;
-mod peer;
+mod permitted;
 mod updates;
 
 use std::path::PathBuf;
@@ -12,15 +12,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use omp_acp_base::disk::{Disk, blocking};
-use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::surface::Offers;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
-use self::peer::Peer;
-use super::pi_rpc::history::Files;
+use self::client::AcpClient;
+use super::pi_rpc::history::HistoryFiles;
 use super::{Agent, Host};
 use crate::contract::{Driver, History, RuntimeContext, RuntimeError};
 use crate::startup::{Place, Spec, UserFiles};
@@ -40,10 +39,10 @@ impl Native {
     }
 
     /// The agent's own history cannot be read without starting it, so we keep a copy for each command.
-    fn files(&self, disk: Disk) -> Files {
+    fn files(&self, disk: Disk) -> HistoryFiles {
         let digest = Sha256::digest(self.host.launcher.words.join(" ".as_ref()).as_encoded_bytes());
         let sessions = self.host.store.path().join("acp").join(hex::encode(&digest[..8]));
-        Files::in_folder(sessions, disk)
+        HistoryFiles::in_folder(sessions, disk)
     }
 
     /// Starts the agent once, in an empty directory, to hear what it serves.
@@ -54,14 +53,14 @@ impl Native {
             let spec = Spec {
                 place,
                 environment,
-                profile: Profile::of_mode(Authority::Ask),
+                profile: Profile::Untrusted,
                 ..Spec::default()
             };
             native.startup(Arc::new(spec), disk)
         });
         let context = Arc::new(RuntimeContext::new(self.host.clone(), Arc::new(startup.await?)));
         let _stops = context.stop.clone().drop_guard();
-        let started = tokio::time::timeout(omp_acp_policy::limits::RUNTIME_START, Peer::start(context)).await;
+        let started = tokio::time::timeout(omp_acp_policy::limits::RUNTIME_START, AcpClient::start(context)).await;
         let (_, can) = started.map_err(|late| RuntimeError::Start(late.to_string()))??;
         Ok(Offers {
             steering: false,
