@@ -123,7 +123,9 @@ pub enum Finish {
 pub struct Tokens {
     pub input: u64,
     pub output: u64,
+    #[serde(alias = "cache_read")]
     pub cache_read: u64,
+    #[serde(alias = "cache_write")]
     pub cache_write: u64,
 }
 

@@ -16,7 +16,7 @@ use super::Native;
 use super::client::AcpClient;
 use super::options::Select;
 use crate::contract::{
-    Activity, Catalog, Driver, Event, Finish, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, Tokens,
+    Activity, Catalog, Driver, Finish, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, Tokens,
 };
 use crate::pi_rpc::frames::HistoryEntry;
 use crate::pi_rpc::history::journal;
@@ -197,14 +197,12 @@ impl Driver for NativeDriver {
         busy.store(true, Ordering::Relaxed);
         client.context.signal(Signal::Started);
         self.client.context.spawn(async move {
-            let answered = match client.call(request).await {
+            let (finish, tokens) = match client.call(request).await {
                 Ok(response) => answered(response),
-                Err(error) => Signal::Answered(Finish::Failed(error), Tokens::default()),
+                Err(error) => (Finish::Failed(error), Tokens::default()),
             };
             client.calls.locked().clear();
-            for signal in [Signal::Show(Event::Pause), answered, Signal::Ended] {
-                client.recorder.signal(signal).await;
-            }
+            client.recorder.end_turn(finish, tokens).await;
             busy.store(false, Ordering::Relaxed);
         });
         Ok(())
@@ -240,7 +238,7 @@ impl Driver for NativeDriver {
     }
 }
 
-fn answered(response: wire::PromptResponse) -> Signal {
+fn answered(response: wire::PromptResponse) -> (Finish, Tokens) {
     let finish = match response.stop_reason {
         wire::StopReason::MaxTokens | wire::StopReason::MaxTurnRequests => Finish::Cut,
         wire::StopReason::Cancelled => Finish::Cancelled,
@@ -252,5 +250,5 @@ fn answered(response: wire::PromptResponse) -> Signal {
         cache_read: usage.cached_read_tokens.unwrap_or_default(),
         cache_write: usage.cached_write_tokens.unwrap_or_default(),
     });
-    Signal::Answered(finish, tokens.unwrap_or_default())
+    (finish, tokens.unwrap_or_default())
 }

@@ -228,10 +228,8 @@ impl OmpDriver {
         self.note_servers(prepared.starts);
         if prepared.has_new_tools || opening.plans {
             // OMP makes one change to its tools at a time, so this is answered once the servers' tools are there.
-            self.runtime
-                .rpc
-                .run(json!({"type": "set_host_tools", "tools": []}))
-                .await?;
+            let command = json!({"type": "set_host_tools", "tools": []});
+            self.runtime.rpc.run(command).await?;
         }
         for problem in &prepared.problems {
             self.runtime.context.warn(problem);
@@ -270,10 +268,8 @@ impl OmpDriver {
             TemporaryFolder::Users => Some(&jail.users_temporary_folder),
             TemporaryFolder::InJail => None,
         };
-        self.runtime
-            .guard
-            .run(json!({"type": "useTemporaryFolder", "folder": folder}))
-            .await
+        let command = json!({"type": "useTemporaryFolder", "folder": folder});
+        self.runtime.guard.run(command).await
     }
 }
 

@@ -71,10 +71,8 @@ async fn set_auto_compaction(runtime: &RpcRuntime, argument: &str) -> Result<Str
         "off" => false,
         _ => !ask(runtime, "get_state").await?.auto_compaction_enabled,
     };
-    runtime
-        .rpc
-        .run(json!({"type": "set_auto_compaction", "enabled": enabled}))
-        .await?;
+    let command = json!({"type": "set_auto_compaction", "enabled": enabled});
+    runtime.rpc.run(command).await?;
     let state = if enabled { "on" } else { "off" };
     Ok(format!("Automatic compaction is {state}."))
 }

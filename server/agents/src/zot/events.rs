@@ -47,12 +47,7 @@ pub enum ZotFrame {
         is_error: bool,
         content: Vec<Block>,
     },
-    Usage {
-        input: u64,
-        output: u64,
-        cache_read: u64,
-        cache_write: u64,
-    },
+    Usage(#[serde_with(skip_apply)] Tokens),
     TurnEnd {
         stop: String,
     },
@@ -133,18 +128,8 @@ impl Translator {
             ZotFrame::ToolCall { id, name, args } => self.tool_started(id, &name, args),
             ZotFrame::ToolProgress { id, text } => self.tool_progress(id, &text),
             ZotFrame::ToolResult { id, is_error, content } => self.tool_ended(id, is_error, content).await,
-            ZotFrame::Usage {
-                input,
-                output,
-                cache_read,
-                cache_write,
-            } => {
-                self.spent = Tokens {
-                    input,
-                    output,
-                    cache_read,
-                    cache_write,
-                };
+            ZotFrame::Usage(spent) => {
+                self.spent = spent;
                 Vec::new()
             }
             ZotFrame::TurnEnd { stop } => {

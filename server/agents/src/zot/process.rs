@@ -16,7 +16,7 @@ use tokio::sync::watch;
 
 use super::events::{READ_TOOL, ToolAccess, Translator, ZotFrame, ZotReply};
 use super::{Zot, setting};
-use crate::contract::{Agent, Event, Finish, RuntimeContext, RuntimeError, Signal, Tokens};
+use crate::contract::{Agent, Finish, RuntimeContext, RuntimeError, Tokens};
 use crate::pi_rpc::history::Recorder;
 use crate::process;
 use crate::process::channel::Channel;
@@ -113,13 +113,7 @@ impl ZotProcess {
         }
         if is_running {
             let cause = self.context.exited().await;
-            for signal in [
-                Signal::Show(Event::Pause),
-                Signal::Answered(Finish::Failed(cause), Tokens::default()),
-                Signal::Ended,
-            ] {
-                self.recorder.signal(signal).await;
-            }
+            self.recorder.end_turn(Finish::Failed(cause), Tokens::default()).await;
         }
     }
 }

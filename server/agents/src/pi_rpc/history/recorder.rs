@@ -8,7 +8,7 @@ use omp_acp_base::disk::blocking;
 use serde_json::{Value, json};
 
 use super::{Event, journal};
-use crate::contract::{Content, Prompt, RuntimeContext, Signal, ToolContent, ToolResult};
+use crate::contract::{Content, Finish, Prompt, RuntimeContext, Signal, Tokens, ToolContent, ToolResult};
 use crate::pi_rpc::frames::Block;
 
 pub struct Recorder {
@@ -53,6 +53,13 @@ impl Recorder {
         };
         let content: Vec<Block> = prompt.0.iter().map(block).collect();
         self.append(message(&json!({"role": "user", "content": content}))).await
+    }
+
+    /// Stores the rest of the answer, and ends the turn.
+    pub async fn end_turn(&self, finish: Finish, tokens: Tokens) {
+        self.signal(Signal::Show(Event::Pause)).await;
+        self.signal(Signal::Answered(finish, tokens)).await;
+        self.signal(Signal::Ended).await;
     }
 
     /// Stores what the signal shows, then passes the signal on to the thread.
