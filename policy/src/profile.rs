@@ -19,7 +19,7 @@ pub enum Loads {
 
 /// A project, as far as trust is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Project {
+pub enum ProjectTrust {
     Trusted,
     /// Not trusted, and it holds nothing that an agent would load.
     WithoutCode,
@@ -49,21 +49,21 @@ pub enum Profile {
 }
 
 impl Profile {
-    pub fn of(mode: Authority, project: Project, agent: AgentKind) -> Self {
+    pub fn of(mode: Authority, project: ProjectTrust, agent: AgentKind) -> Self {
         match mode {
             Authority::ReadOnly => Self::ReadOnly,
             Authority::Plan => Self::Plan,
             Authority::Ask | Authority::Edits | Authority::Sandbox | Authority::Auto => match (project, agent) {
-                (Project::Trusted, _) => Self::Trusted,
-                (Project::WithUntrustedCode, AgentKind::AlwaysLoadsProject) => Self::ReadOnly,
-                (Project::WithUntrustedCode | Project::WithoutCode, _) => Self::Untrusted,
+                (ProjectTrust::Trusted, _) => Self::Trusted,
+                (ProjectTrust::WithUntrustedCode, AgentKind::AlwaysLoadsProject) => Self::ReadOnly,
+                (ProjectTrust::WithUntrustedCode | ProjectTrust::WithoutCode, _) => Self::Untrusted,
             },
         }
     }
 
     /// What the mode gives before anything is known of the project.
     pub fn of_mode(mode: Authority) -> Self {
-        Self::of(mode, Project::WithoutCode, AgentKind::CanLeaveOutProject)
+        Self::of(mode, ProjectTrust::WithoutCode, AgentKind::CanLeaveOutProject)
     }
 
     /// Whether trust changes what the mode loads. If not, nobody is asked about it.
@@ -102,7 +102,7 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::AgentKind::{AlwaysLoadsProject, CanLeaveOutProject};
-    use super::Project::{Trusted, WithUntrustedCode, WithoutCode};
+    use super::ProjectTrust::{Trusted, WithUntrustedCode, WithoutCode};
     use super::*;
 
     #[test]

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::confinement::{Confinement, Facts, Files, normalize};
+use omp_acp_policy::confinement::{Facts, Files, normalize};
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::Rules;
@@ -44,14 +44,7 @@ impl Files for Disk {
 }
 
 fn needs_beside(line: &str, allowed: &[String]) -> Needs {
-    let confinement = Confinement {
-        cwd: "/p".into(),
-        home: "/home".into(),
-        more_directories: Vec::new(),
-        libraries: Vec::new(),
-        protected: Vec::new(),
-    };
-    shell::needs(line, Path::new("/p"), allowed, &confinement, &Disk)
+    shell::needs(line, Path::new("/p"), allowed, &crate::project(), &Disk)
 }
 
 fn needs(line: &str) -> Needs {

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_policy::approval::{Always, Approval, Ruling, ThreadMode, UserRules};
 use omp_acp_policy::authority::Authority;
-use omp_acp_policy::confinement::{Confinement, Files, normalize};
+use omp_acp_policy::confinement::{Files, normalize};
 use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::permission::{Effect, Needs};
 use omp_acp_policy::refusal::Refusal;
@@ -31,14 +31,7 @@ impl Files for Disk {
 }
 
 fn needs(effect: &Effect) -> Needs {
-    let confinement = Confinement {
-        cwd: "/p".into(),
-        home: "/home".into(),
-        more_directories: Vec::new(),
-        libraries: Vec::new(),
-        protected: Vec::new(),
-    };
-    effect.needs(&confinement, &Disk)
+    effect.needs(&crate::project(), &Disk)
 }
 
 fn command(line: &str) -> Needs {

@@ -43,11 +43,8 @@ impl Files for Disk {
 
 fn writes(paths: &[&str]) -> Needs {
     let confinement = Confinement {
-        cwd: "/p".into(),
-        home: "/home".into(),
         more_directories: vec!["/lib".into()],
-        libraries: Vec::new(),
-        protected: Vec::new(),
+        ..crate::project()
     };
     let paths = paths.iter().map(|path| Path::new("/p").join(path)).collect();
     Effect::Writes(paths).needs(&confinement, &Disk)

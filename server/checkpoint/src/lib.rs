@@ -28,4 +28,4 @@ pub use self::prune::prune;
 pub use self::restore::{Fate, Way};
 pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId};
 pub use self::version::{Change, Content, Uncopied, Version};
-pub use self::watch::{Named, Owner, Reach, WatchedCall as Call, Watcher};
+pub use self::watch::{Named, Owner, Reach, WatchedCall, Watcher};

@@ -7,7 +7,7 @@ use omp_acp_base::disk::{Stamp, blocking};
 use omp_acp_base::store;
 use omp_acp_policy::authority::{Authority, Peer};
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::profile::{AgentKind, Profile, Project};
+use omp_acp_policy::profile::{AgentKind, Profile, ProjectTrust};
 
 use crate::acp::Server;
 use crate::pool::Pool;
@@ -56,7 +56,7 @@ async fn run_trials(pool: &Pool, mode: Authority, environment: &Arc<Environment>
     let store = pool.host.store.clone();
     let folders = blocking(move |disk| store::trust::folders(&store, disk)).await;
     if Profile::depends_on_trust(mode) && folders.is_ok_and(|folders| !folders.trusted.is_empty()) {
-        profiles.push(Profile::of(mode, Project::Trusted, AgentKind::CanLeaveOutProject));
+        profiles.push(Profile::of(mode, ProjectTrust::Trusted, AgentKind::CanLeaveOutProject));
     }
     for profile in profiles {
         if let Err(error) = pool.agent.prove(profile, environment).await {

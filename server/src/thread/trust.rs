@@ -9,7 +9,7 @@ use omp_acp_base::disk::blocking;
 use omp_acp_base::store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::confinement::Files;
-use omp_acp_policy::profile::{AgentKind, Profile, Project};
+use omp_acp_policy::profile::{AgentKind, Profile, ProjectTrust};
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
@@ -52,7 +52,7 @@ pub async fn before_any_answer(threads: &Threads, id: &str, spec: Spec, mode: Au
     }
     let agent = agent_kind(threads);
     if Profile::depends_on_trust(mode) && threads.trust(id, &spec.place.cwd).await == Trust::Folder {
-        let profile = Profile::of(mode, Project::Trusted, agent);
+        let profile = Profile::of(mode, ProjectTrust::Trusted, agent);
         return Ok(Spec { profile, ..spec });
     }
     if agent == AgentKind::CanLeaveOutProject || project_code(threads, &spec).await.is_empty() {
@@ -72,9 +72,9 @@ pub fn claim_for_report(thread: &Thread, runtime: RuntimeId, view: &ThreadView, 
     let pool = &thread.threads.pool;
     let is_trusted = trust.is_trusted();
     let project = if is_trusted {
-        Project::Trusted
+        ProjectTrust::Trusted
     } else {
-        Project::WithoutCode
+        ProjectTrust::WithoutCode
     };
     let profile = Profile::of(view.settings.mode.in_force(), project, agent_kind(&thread.threads));
     pool.end(&Ending::ReportAbove(runtime, profile));
@@ -99,7 +99,7 @@ pub async fn lease(
     let mut code = Vec::new();
     let mut untrusted_lease = None;
     if Profile::depends_on_trust(mode) && !trust.is_trusted() {
-        let spec = turn.spec(mode, Project::WithoutCode).await?;
+        let spec = turn.spec(mode, ProjectTrust::WithoutCode).await?;
         code = project_code(&thread.threads, &spec).await;
         // Only a runtime knows which language servers the project would start.
         if code.is_empty() && turn.agent == AgentKind::CanLeaveOutProject && trust != Trust::Never {
@@ -115,11 +115,11 @@ pub async fn lease(
     let project = if trust.is_trusted() {
         // The pool can then end that runtime, or count it out.
         untrusted_lease = None;
-        Project::Trusted
+        ProjectTrust::Trusted
     } else if code.is_empty() {
-        Project::WithoutCode
+        ProjectTrust::WithoutCode
     } else {
-        Project::WithUntrustedCode
+        ProjectTrust::WithUntrustedCode
     };
     let lease = match untrusted_lease {
         Some(lease) => lease,
@@ -140,7 +140,7 @@ struct TurnInProject<'a> {
 }
 
 impl TurnInProject<'_> {
-    async fn spec(&self, mode: Authority, project: Project) -> Result<Spec, Fault> {
+    async fn spec(&self, mode: Authority, project: ProjectTrust) -> Result<Spec, Fault> {
         let threads = &self.thread.threads;
         let added = self.view.settings.directories(&self.attachment.more_directories);
         let spec = placement::spec(threads, &self.attachment.client, &self.view.cwd, &added, mode).await?;
@@ -148,7 +148,7 @@ impl TurnInProject<'_> {
         Ok(Spec { profile, ..spec })
     }
 
-    async fn lease_in(&self, project: Project) -> Result<Lease, Fault> {
+    async fn lease_in(&self, project: ProjectTrust) -> Result<Lease, Fault> {
         let mut mode = self.view.settings.mode.in_force();
         if Profile::of(mode, project, self.agent).only_reads() && !self.view.settings.mode.only_reads() {
             self.thread
@@ -177,9 +177,9 @@ impl TurnInProject<'_> {
         let may_rise = own.profile.only_reads() && self.attachment.client.caller.may_have(Authority::Ask);
         if may_rise && (can_leave_out || is_lasting) {
             let project = if is_lasting {
-                Project::Trusted
+                ProjectTrust::Trusted
             } else {
-                Project::WithoutCode
+                ProjectTrust::WithoutCode
             };
             if let Ok(raised) = self.spec(Authority::Ask, project).await {
                 pool.want_spare(Arc::new(raised));

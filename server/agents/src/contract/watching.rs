@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use omp_acp_base::disk::blocking;
-use omp_acp_checkpoint::{Call, Named, Owner, Reach};
+use omp_acp_checkpoint::{Named, Owner, Reach, WatchedCall};
 
 use super::Host;
 use crate::startup::Spec;
@@ -11,7 +11,7 @@ use crate::startup::Spec;
 /// Dropping it ends the time too, so that a call which has died with its runtime still counts.
 pub struct Watching {
     host: Arc<Host>,
-    call: Option<Call>,
+    call: Option<WatchedCall>,
 }
 
 impl Watching {
