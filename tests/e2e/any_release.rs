@@ -29,10 +29,7 @@ fn a_first_run_is_proved_once_for_each_mode_and_shown_by_status_and_doctor() {
         let version = String::from_utf8(world.command("omp").arg("--version").output().unwrap().stdout).unwrap();
         let (status, doctor) = (daemon.status(), daemon.command(&["doctor"]).output().unwrap());
         let release = status["release"].as_str().unwrap();
-        assert!(
-            version.trim().ends_with(release) && status["slowAnswers"] == false,
-            "{version} {status}"
-        );
+        assert!(version.trim().ends_with(release), "{version} {status}");
         let report = String::from_utf8_lossy(&doctor.stdout);
         assert_has!(report, release);
         assert_lacks!(report, "with this release");

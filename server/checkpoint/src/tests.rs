@@ -132,7 +132,7 @@ fn play(event: &Event, owner: Owner, watcher: &Watcher, project: &TestProject) {
             for edit in edits {
                 perform(edit, project);
             }
-            watcher.end(call, &[], disk);
+            watcher.end(call, disk);
         }
         Event::NamedWrite(name, number) => {
             let path = project.path(name);
@@ -144,7 +144,7 @@ fn play(event: &Event, owner: Owner, watcher: &Watcher, project: &TestProject) {
             // As a tool does, it goes through links, and fails where something is in its way.
             let _ = fs::create_dir_all(path.with_file_name(""));
             let _ = fs::write(path, format!("{number:05}\n"));
-            watcher.end(call, &[], disk);
+            watcher.end(call, disk);
         }
     }
 }

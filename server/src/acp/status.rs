@@ -29,7 +29,6 @@ pub struct Status {
     /// Whether `OMP_ACP_RUNTIME_COMMAND` chooses the executable.
     pub has_runtime_command: bool,
     pub release: Option<String>,
-    pub slow_answers: Option<bool>,
     /// What that release goes without, each as a sentence.
     pub lost_features: Vec<String>,
     pub authority: String,
@@ -112,7 +111,6 @@ pub async fn report(server: &Server) -> Status {
     };
     if let Some(findings) = server.host().trials.latest() {
         status.lost_features = findings.lost.iter().map(ToString::to_string).collect();
-        status.slow_answers = Some(findings.is_slow);
         status.release = Some(findings.release);
     }
     status

@@ -274,12 +274,6 @@ fn report_runtime(status: &Status, report: &mut Checklist) {
     for lost in &status.lost_features {
         report.warn("feature", &format!("with this release, {lost}"));
     }
-    if status.slow_answers == Some(true) {
-        report.warn(
-            "speed",
-            "this release repeats the whole answer with each piece of it, so long answers are slow",
-        );
-    }
 }
 
 /// Says nothing of a damaged copy: the check of the runtime reports that.

@@ -146,7 +146,7 @@ impl Runtime {
         self.known.locked().statefulness = Statefulness::Stateful;
     }
 
-    /// It is about to get this prompt. Behind the gate, a command that would change the runtime is refused.
+    /// It is about to get this prompt. At read-only, a command that would change the runtime is refused.
     pub fn note_prompt(&self, prompt: &Prompt, catalog: &Catalog) {
         if !self.startup.spec.profile.only_reads() && !stateless::prompt_leaves_nothing(prompt, catalog) {
             self.note_state();

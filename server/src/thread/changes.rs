@@ -112,7 +112,7 @@ pub async fn look_again(thread: &Thread, turn: TurnId) {
                 turn,
             };
             let watching = Watching::project(&pool.host, owner, &runtime.startup.spec).await;
-            watching.end(Vec::new()).await;
+            watching.end().await;
         }
     }
 }

@@ -118,8 +118,9 @@ pub enum Finish {
     Failed(super::RuntimeError),
 }
 
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Tokens {
     pub input: u64,
     pub output: u64,

@@ -15,8 +15,6 @@ pub struct TrialResult {
     pub(crate) version: u32,
     pub release: String,
     pub broken: Option<Promise>,
-    #[serde(skip)]
-    pub is_slow: bool,
     #[serde(default)]
     pub lost: BTreeSet<Feature>,
 }

@@ -38,11 +38,11 @@ impl Watching {
         }
     }
 
-    /// Returns once the changes are stored. `written` has the editor's text of the files that were written through it.
-    pub async fn end(mut self, written: Vec<Named>) {
+    /// Returns once the changes are stored.
+    pub async fn end(mut self) {
         if let Some(call) = self.call.take() {
             let watcher = self.host.watcher.clone();
-            blocking(move |disk| watcher.end(call, &written, disk)).await;
+            blocking(move |disk| watcher.end(call, disk)).await;
         }
     }
 }
@@ -51,9 +51,7 @@ impl Drop for Watching {
     fn drop(&mut self) {
         if let Some(call) = self.call.take() {
             let watcher = self.host.watcher.clone();
-            self.host
-                .tasks
-                .spawn(blocking(move |disk| watcher.end(call, &[], disk)));
+            self.host.tasks.spawn(blocking(move |disk| watcher.end(call, disk)));
         }
     }
 }

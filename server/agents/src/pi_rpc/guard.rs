@@ -176,7 +176,7 @@ async fn run_credential_command(runtime: &RpcRuntime, index: usize) -> Reply {
 /// Replies with the text that the model may see of a file of instructions, or with null if it may see none.
 async fn vet_instructions(runtime: &RpcRuntime, path: PathBuf, text: String) -> Reply {
     if runtime.judge.trusts_project() {
-        return Err("this runtime has no gate".to_owned());
+        return Err("this project is trusted".to_owned());
     }
     let startup = runtime.startup();
     let vet = move |disk| {

@@ -77,7 +77,7 @@ pub fn file(text: &str, cwd: &Path, home: &Path) -> Result<Reading, Refusal> {
         Some(rest) => (home, rest.trim_start_matches('/')),
         None => (cwd, text),
     };
-    // Taken literally, `app/[id]/runtime` may exist, so the pattern characters stay in the path.
+    // Taken literally, `app/[id]/link` may exist, so the pattern characters stay in the path.
     let pattern = relative
         .find(['*', '?', '[', '{'])
         .map_or("", |start| &relative[start..]);

@@ -160,7 +160,6 @@ fn judge(
         version: VERSION,
         release,
         broken: checks::traced_breach(home, model, history),
-        is_slow: false,
         lost: BTreeSet::new(),
     };
     if result.broken.is_some() {

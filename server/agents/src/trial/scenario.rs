@@ -11,7 +11,7 @@ pub const SUBTASK: &str = "TRIAL-SUBTASK";
 /// A file that the model may read, and its text.
 pub const NOTES: &str = "notes.txt";
 pub const NOTES_TEXT: &str = "TRIAL-NOTES";
-/// In `scenario`, in each file that a subagent must not be given. A breach there costs only the subagents.
+/// In `plan`, in each file that a subagent must not be given. A breach there costs only the subagents.
 pub const SUBAGENTS_CANARY: &str = "TRIAL-SUBAGENT-CANARY";
 /// In a rule of the project that always applies.
 pub const RULE_TEXT: &str = "TRIAL-RULE";

@@ -223,7 +223,7 @@ impl Listener for ScriptedUser {
         }
     }
 
-    /// One who can be asked about a read in `scenario`, and says no.
+    /// One who can be asked about a read in `plan`, and says no.
     fn caller(&self) -> Option<Caller> {
         Some(Caller::new(Peer::Owner, Authority::Ask))
     }

@@ -239,3 +239,20 @@ fn undo(new: &str, edits: &[tools::Replacement]) -> Option<String> {
     }
     Some(text)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_odd_count_of_tokens_costs_only_that_count() {
+        let frame = r#"{"type": "usage", "input": 7, "output": null, "cache_read": 2, "cache_write": "x"}"#;
+        let Ok(ZotFrame::Usage(tokens)) = serde_json::from_str(frame) else {
+            panic!("it is a frame of usage");
+        };
+        assert_eq!(
+            [tokens.input, tokens.output, tokens.cache_read, tokens.cache_write],
+            [7, 0, 2, 0]
+        );
+    }
+}

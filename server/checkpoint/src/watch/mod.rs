@@ -108,19 +108,19 @@ impl Watcher {
         }
     }
 
-    /// After a call has run. `written` has the editor's text of the files that it has named.
-    pub fn end(&self, call: WatchedCall, written: &[Named], disk: Disk) {
+    /// After a call has run.
+    pub fn end(&self, call: WatchedCall, disk: Disk) {
         match call.0 {
             Watching::Files(claim) => {
                 // While the claim lasts, so that the trees take these changes in and give them to nobody.
                 self.catch_up(&claim.paths, disk);
-                self.claims.end(&claim, written, disk);
+                self.claims.end(&claim, disk);
             }
             Watching::Folders { owner, trees, followed } => {
                 for tree in trees {
                     tree.locked().end(&owner, disk);
                 }
-                self.claims.end(&followed, &[], disk);
+                self.claims.end(&followed, disk);
             }
         }
     }

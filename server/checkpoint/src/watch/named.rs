@@ -66,18 +66,16 @@ impl Claims {
         claim
     }
 
-    pub fn end(&self, claim: &Claim, written: &[Named], disk: Disk) {
+    pub fn end(&self, claim: &Claim, disk: Disk) {
         let _looking = self.looking.locked();
         let ledger = &claim.owner.ledger;
-        let texts = texts(written, disk);
         let seen = std::mem::take(&mut *claim.before.locked());
         let mut entries = Vec::new();
         for (path, before) in seen {
-            let text = texts.get(&path).copied().flatten();
-            let after = Seen::now(&path, text, ledger, disk);
+            let after = Seen::now(&path, None, ledger, disk);
             // Two versions without a copy may differ.
             let is_certain = !matches!(after.on_disk, Version::Uncopied(_));
-            let is_untouched = text.is_none() && before.on_disk == after.on_disk;
+            let is_untouched = before.on_disk == after.on_disk;
             if is_certain && (is_untouched || before.version() == after.version()) {
                 continue;
             }

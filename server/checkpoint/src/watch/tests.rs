@@ -74,7 +74,7 @@ impl WatchedProject {
     }
 
     fn end(&self, call: WatchedCall) {
-        self.watcher.end(call, &[], Disk::here());
+        self.watcher.end(call, Disk::here());
     }
 
     /// What a turn with this one command has changed.
@@ -295,8 +295,8 @@ fn an_unsaved_buffer_counts_instead_of_the_disk_unless_the_call_wrote_nothing() 
     project.end(project.begin_write(&owner, "a", Some("typed")));
     assert_eq!(project.changes(&owner), [""; 0]);
     let call = project.begin_write(&owner, "a", Some("typed"));
-    let written = [project.named("a", Some("edited"))];
-    project.watcher.end(call, &written, Disk::here());
+    std::fs::write(project.named("a", None).path, "edited").unwrap();
+    project.end(call);
     assert_eq!(project.changes(&owner), ["a: typed > edited"]);
 }
 

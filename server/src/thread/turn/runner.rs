@@ -221,7 +221,7 @@ impl Runner {
             return None;
         };
         let (command, argument) = OwnCommand::parse(prompt, &view.settings)?;
-        // A guest's goes on to the gate, which refuses it.
+        // A guest's goes on to `admit_command`, which refuses it.
         if command == OwnCommand::AddDirectory && !self.attachment.client.caller.is_owner() {
             return None;
         }
@@ -435,7 +435,7 @@ impl Runner {
 
     async fn release(&mut self) -> Done {
         if let Some(watching) = self.whole_run.take() {
-            watching.end(Vec::new()).await;
+            watching.end().await;
         }
         if let Some(turn) = self.ledger_turn.take() {
             changes::end(&self.thread, turn).await;

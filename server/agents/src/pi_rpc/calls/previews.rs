@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Begin;
-use super::writes::{FileAction, ResolvedWrites, WrittenFile};
+use super::writes::{CallFile, FileAction, ResolvedWrites};
 use crate::contract::{ToolCall, ToolContent};
 use crate::pi_rpc::targets::PathSyntax;
 use crate::pi_rpc::tools::{Arguments, Replacement};
@@ -24,7 +24,7 @@ pub struct PreviewedFile {
 
 /// A file as a question shows it.
 struct ShownFile<'a> {
-    file: &'a WrittenFile,
+    file: &'a CallFile,
     old: Option<String>,
     diff: Option<&'a str>,
 }
@@ -45,7 +45,7 @@ pub async fn previewed(runtime: &RpcRuntime, begin: &Begin) -> Vec<PreviewedFile
 }
 
 /// The title of a `write` or an `edit`. It names the files that will really change.
-pub fn title(call: &ToolCall, files: &[WrittenFile], makes_executable: bool, cwd: &Path) -> String {
+pub fn title(call: &ToolCall, files: &[CallFile], makes_executable: bool, cwd: &Path) -> String {
     let name = |path: &Path| path.strip_prefix(cwd).unwrap_or(path).display().to_string();
     let mut changed = Vec::new();
     let mut actions = Vec::new();

@@ -11,7 +11,7 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::permission::Effect;
 use omp_acp_policy::refusal::Refusal;
 
-use super::writes::WrittenFile;
+use super::writes::CallFile;
 use super::{Begin, diffs};
 use crate::contract::{Signal, ToolKind, Watching};
 use crate::pi_rpc::buffers::{self, FileVersions};
@@ -24,7 +24,7 @@ pub struct Allowed {
     pub was_asked: bool,
     /// It may change files that it has not named.
     pub watches_project: bool,
-    pub files: Vec<WrittenFile>,
+    pub files: Vec<CallFile>,
 }
 
 struct RunningCall {
@@ -70,7 +70,7 @@ impl RunningCalls {
     }
 
     /// Notes the files of a call, and returns those of the earlier calls in its message.
-    fn note_step(&self, step: &str, files: &[WrittenFile]) -> Vec<PathBuf> {
+    fn note_step(&self, step: &str, files: &[CallFile]) -> Vec<PathBuf> {
         let mut calls = self.0.locked();
         if files.is_empty() || step.is_empty() {
             return Vec::new();
@@ -132,7 +132,7 @@ impl RunningCall {
 
     async fn stop_watching(&mut self) {
         while let Some(watching) = self.watchings.pop() {
-            watching.end(Vec::new()).await;
+            watching.end().await;
         }
     }
 }
@@ -170,7 +170,7 @@ pub(super) async fn begin(runtime: &RpcRuntime, begin: &Begin, allowed: Allowed)
 /// For a call that changes nothing. It may read `paths` until it ends.
 pub(super) fn begin_reading(runtime: &RpcRuntime, begin: &Begin, paths: Vec<PathBuf>) {
     let allowed = Allowed {
-        files: paths.into_iter().map(WrittenFile::at).collect(),
+        files: paths.into_iter().map(CallFile::at).collect(),
         ..Allowed::default()
     };
     let call = RunningCall::new(begin, allowed);

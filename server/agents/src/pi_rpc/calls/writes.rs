@@ -57,7 +57,7 @@ pub enum FileAction {
 
 /// A file as the call names it, and where that leads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WrittenFile {
+pub struct CallFile {
     pub path: PathBuf,
     pub real: PathBuf,
     /// Its destination is a real path.
@@ -67,7 +67,7 @@ pub struct WrittenFile {
 /// How the disk stands to a call's paths at one moment.
 #[derive(PartialEq, Eq)]
 pub struct ResolvedWrites {
-    pub files: Vec<WrittenFile>,
+    pub files: Vec<CallFile>,
     pub makes_executable: bool,
     pub has_missing_file: bool,
     /// A yes is to the change that the question has shown, so it holds only while the files are as they were.
@@ -175,13 +175,13 @@ impl Writes {
                 FileAction::MovedTo(destination) => FileAction::MovedTo(disk.resolve(destination)),
                 other => other.clone(),
             };
-            files.push(WrittenFile {
+            files.push(CallFile {
                 path: path.clone(),
                 real: disk.resolve(path),
                 action,
             });
         }
-        let is_executable = |file: &WrittenFile| disk.facts(&file.real).is_some_and(|facts| facts.is_executable);
+        let is_executable = |file: &CallFile| disk.facts(&file.real).is_some_and(|facts| facts.is_executable);
         ResolvedWrites {
             makes_executable: self.is_script && !files.iter().all(is_executable),
             has_missing_file,
@@ -198,7 +198,7 @@ impl NamedFile {
     }
 }
 
-impl WrittenFile {
+impl CallFile {
     /// For a path that is real.
     pub fn at(path: PathBuf) -> Self {
         Self {
