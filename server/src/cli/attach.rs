@@ -372,7 +372,10 @@ impl Screen {
             Some(response) => {
                 let _ = question.responder.respond(response);
             }
-            None => self.questions.push_front(question),
+            None => {
+                self.lines(&faint("That is no answer, and was not sent. Answer first."));
+                self.questions.push_front(question);
+            }
         }
         self.show_question();
     }
