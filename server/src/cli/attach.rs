@@ -368,16 +368,12 @@ impl Screen {
         let Some(question) = self.questions.pop_front() else {
             return;
         };
-        match render::answer(&question.request, line) {
-            Some(response) => {
-                let _ = question.responder.respond(response);
-            }
-            None => {
-                self.lines(&faint("That is no answer, and was not sent. Answer first."));
-                self.questions.push_front(question);
-            }
+        if let Some(response) = render::answer(&question.request, line) {
+            let _ = question.responder.respond(response);
+        } else {
+            self.lines(&faint("That is no answer, and was not sent. Answer first."));
+            self.questions.push_front(question);
         }
-        self.show_question();
     }
 
     fn drop_withdrawn(&mut self) {
