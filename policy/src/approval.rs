@@ -56,23 +56,34 @@ pub enum Approval {
     Refuse(Refusal),
 }
 
-/// The mode that the user wants a thread in. `sandbox` cannot be had, so such a thread works in `ask`.
+/// The mode that the user wants a thread in, and the one that it works in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ThreadMode(Authority);
+pub struct ThreadMode {
+    wanted: Authority,
+    has_sandbox: bool,
+}
 
 impl ThreadMode {
-    pub fn new(wanted: Authority) -> Self {
-        Self(wanted)
+    pub fn new(wanted: Authority, has_sandbox: bool) -> Self {
+        Self { wanted, has_sandbox }
+    }
+
+    /// The same thread in another mode.
+    pub fn changed_to(self, wanted: Authority) -> Self {
+        Self { wanted, ..self }
     }
 
     /// What the thread's record keeps.
     pub fn wanted(self) -> Authority {
-        self.0
+        self.wanted
     }
 
-    /// Never `sandbox`.
     pub fn in_force(self) -> Authority {
-        self.0.without_sandbox()
+        if self.has_sandbox {
+            self.wanted
+        } else {
+            self.wanted.without_sandbox()
+        }
     }
 
     pub fn lacks_sandbox(self) -> bool {
@@ -90,6 +101,9 @@ impl ThreadMode {
 
     pub fn decide(self, mut user_rules: UserRules, rules: &Rules, needs: &Needs) -> Approval {
         let mut always = rules.verdict(self.in_force(), needs);
+        if needs.is_confined && self.in_force() == Authority::Sandbox {
+            always = always.or(Some(Always::Allow));
+        }
         if !user_rules.only_reads && self.asks_each_time(needs) {
             if user_rules.by_rules == Ruling::Allow {
                 user_rules.by_rules = Ruling::Prompt;
@@ -111,7 +125,7 @@ impl ThreadMode {
 
     /// Whoever has chosen the sandbox counts on it. So no earlier answer and no setting lets a command run outside it.
     fn asks_each_time(self, needs: &Needs) -> bool {
-        self.lacks_sandbox() && !needs.is_write_or_tool
+        self.wanted == Authority::Sandbox && !needs.is_confined && !needs.is_write_or_tool
     }
 }
 

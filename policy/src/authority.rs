@@ -59,12 +59,12 @@ impl Authority {
             Self::Plan => "Reads this project, and puts a plan to you",
             Self::Ask => "Asks before each write and command",
             Self::Edits => "Edits this project unasked, and asks before commands",
-            Self::Sandbox => "Not available in this release: the thread is in Ask",
+            Self::Sandbox => "Works unasked on a copy of this project, until you apply its changes",
             Self::Auto => "Writes and runs commands as the agent's settings say",
         }
     }
 
-    /// The mode that a thread is really in. `sandbox` is not available, and `ask` stands in for it.
+    /// Where no sandbox can be had, `ask` stands in for that mode.
     pub fn without_sandbox(self) -> Self {
         if self == Self::Sandbox { Self::Ask } else { self }
     }
@@ -109,6 +109,7 @@ pub struct Caller {
     peer: Peer,
     ceiling: Authority,
     start: Authority,
+    has_sandbox: bool,
 }
 
 impl Caller {
@@ -122,7 +123,17 @@ impl Caller {
             peer,
             ceiling,
             start: Authority::Ask,
+            has_sandbox: false,
         }
+    }
+
+    /// Says whether this machine and this agent can have a sandbox.
+    pub fn with_sandbox(self, has_sandbox: bool) -> Self {
+        Self { has_sandbox, ..self }
+    }
+
+    pub fn has_sandbox(self) -> bool {
+        self.has_sandbox && self.may_have(Authority::Sandbox)
     }
 
     pub fn starting_in(self, mode: Option<Authority>) -> Self {
@@ -148,7 +159,7 @@ impl Caller {
     pub fn modes(self) -> impl Iterator<Item = Authority> {
         Authority::ALL
             .into_iter()
-            .filter(move |mode| self.may_have(*mode) && *mode != Authority::Sandbox)
+            .filter(move |mode| self.may_have(*mode) && (*mode != Authority::Sandbox || self.has_sandbox))
     }
 
     /// The mode of a new thread, or of a stored one that was left in `stored`.

@@ -11,18 +11,22 @@ pub fn admit(directory: &Path, mode: Authority, home: &Path, roots: &[PathBuf]) 
     if !is_under_roots(directory, roots) {
         return Err(Refusal::OutsideRoots);
     }
+    let profile = Profile::of_mode(mode);
+    let is_root = roots.iter().any(|root| root == directory);
+    let must_be_narrow = profile.is_sandboxed() || (profile.only_reads() && !is_root);
+    if must_be_narrow && is_broad(directory, home) {
+        return Err(Refusal::BroadDirectory);
+    }
+    Ok(())
+}
+
+/// The home directory, a parent of it, or a hidden folder in it.
+pub fn is_broad(directory: &Path, home: &Path) -> bool {
     let hidden_in_home = directory.parent() == Some(home)
         && directory
             .file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let broad = home.starts_with(directory) || hidden_in_home;
-    let profile = Profile::of_mode(mode);
-    let is_root = roots.iter().any(|root| root == directory);
-    let must_be_narrow = profile.only_reads() && !is_root;
-    if broad && must_be_narrow {
-        return Err(Refusal::BroadDirectory);
-    }
-    Ok(())
+    home.starts_with(directory) || hidden_in_home
 }
 
 /// Whether one yes may open this path, outside its directories, to a thread that plans.

@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+/// The proxy's port in every sandbox. It is above those that the kernel hands out.
+pub const PROXY_PORT: u16 = 61028;
 /// What a pattern with no port covers.
 const WEB_PORTS: [u16; 2] = [80, 443];
 /// The limits of DNS.

@@ -12,7 +12,12 @@ use crate::limits;
 /// Kinds of project and user files that OMP discovers and that are only text. No other kind loads.
 pub const TEXT_KINDS: [&str; 5] = ["context-files", "rules", "skills", "instructions", "system-prompt"];
 
-/// Added to the system prompt, so that the model does not waste a turn finding out.
+/// These two are added to the system prompt, so that the model does not waste a turn finding out.
+pub const SANDBOX_NOTE: &str = "You work in a sandbox, on a copy of the project with a git repository of its own. \
+    Your files and commits reach the user's project only when the user applies them, after your turn. \
+    You have none of the user's credentials, so leave pushing to the user. The user is asked about each host that you connect to. \
+    Files that git ignores are not applied, and nothing that you change outside the project is.";
+
 pub const READ_ONLY_NOTE: &str = "This thread is read-only. You can read and search the files of this project. \
     You cannot change files, run commands, open URLs or read outside the project. \
     When a change is wanted, show it in your answer.";

@@ -90,8 +90,6 @@ pub const GIT_ENTRIES: usize = 200_000;
 pub const GIT_DEPTH: usize = 32;
 /// New objects in one exchange, and the most that git may take of memory at once.
 pub const GIT_OBJECT_BYTES: u64 = 2048 * MIB as u64;
-/// Refs that one exchange deletes, and refs that it handles one at a time.
-pub const GIT_SINGLE_REFS: usize = 100;
 /// Object folders that a repository borrows from.
 pub const GIT_ALTERNATES: usize = 16;
 /// One run of the user's git.
@@ -100,6 +98,17 @@ pub const LIST_PAGE: usize = 100;
 /// Listings that one connection has begun to page through and that are kept for it.
 pub const KEPT_LISTINGS: usize = 4;
 
+/// The files and folders of a thread's copy, their bytes, and how deep they lie. An ignored folder counts as one.
+pub const COPIED_ENTRIES: usize = 1_000_000;
+pub const COPIED_BYTES: u64 = 16 * 1024 * MIB as u64;
+pub const COPIED_DEPTH: usize = 200;
+/// An ignored file such as `.env` is copied if it is no larger than this.
+pub const COPIED_IGNORED_BYTES: u64 = 4 * MIB as u64;
+/// A copy in which nothing waits is removed when it has been unused for this long.
+pub const IDLE_COPY: Duration = Duration::from_hours(14 * 24);
+/// What one runtime in a sandbox may add to its thread's history at once, and to the files beside it in all.
+pub const CARRIED_HISTORY_BYTES: u64 = 1024 * MIB as u64;
+pub const CARRIED_FILES: usize = 10_000;
 /// How long a sandbox may take to be made or to start a program, and to end.
 pub const SANDBOX_ANSWER: Duration = Duration::from_secs(30);
 pub const SANDBOX_END: Duration = Duration::from_secs(5);
@@ -163,13 +172,9 @@ pub const PROXY_LINGER: Duration = Duration::from_secs(5);
 pub const HOST_ADDRESSES: usize = 32;
 pub const HOST_CONNECT: Duration = Duration::from_secs(30);
 pub const NEXT_ADDRESS: Duration = Duration::from_millis(250);
-/// The hosts that one command may ask for, and how many of those questions may be open at once.
-pub const COMMAND_HOSTS: usize = 1024;
+/// The hosts that one turn may ask for, and how many of those questions may be open at once.
+pub const TURN_HOSTS: usize = 1024;
 pub const OPEN_HOST_QUESTIONS: usize = 32;
-/// Commands that a question can name, although they have ended.
-pub const REMEMBERED_COMMANDS: usize = 256;
-/// How much of a program's variables is searched for the id of its command.
-pub const CALLER_VARIABLES_BYTES: u64 = 256 * 1024;
 /// How often a connection that waits for an answer is checked for having been given up.
 pub const WAITING_CLIENT_CHECK: Duration = Duration::from_millis(250);
 /// How often a sandbox's servers are listed while it has any, and how many are read.
@@ -178,5 +183,3 @@ pub const LISTED_LISTENERS: usize = 4096;
 /// The ports of one sandbox that are forwarded at once, and those that get their old address back.
 pub const FORWARDED_PORTS: usize = 16;
 pub const REMEMBERED_FORWARDS: usize = 256;
-/// The notes on its network that a sandbox keeps.
-pub const NETWORK_NOTES: usize = 32;

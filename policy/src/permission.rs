@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::confinement::{Confinement, Files};
+use crate::hosts::Destination;
 use crate::plain_files::is_plain_file;
 use crate::rule::Rule;
 use crate::{protected_files, shell};
@@ -19,6 +20,10 @@ pub enum Effect {
     },
     Writes(Vec<PathBuf>),
     Tool(String),
+    /// A connection out of a sandbox.
+    Host(Destination),
+    /// The kernel keeps it inside a sandbox.
+    Confined(Box<Self>),
     Unknown,
 }
 
@@ -32,17 +37,30 @@ pub struct Needs {
     pub is_whole: bool,
     /// It is known to be a write, or a tool that a rule can name. Anything else may run a command.
     pub is_write_or_tool: bool,
+    pub is_confined: bool,
+}
+
+impl Needs {
+    /// Of an action that one rule names whole.
+    pub fn one(rule: Rule) -> Self {
+        Self {
+            rules: [rule].into(),
+            is_whole: true,
+            is_write_or_tool: true,
+            ..Self::default()
+        }
+    }
 }
 
 impl Effect {
     pub fn needs(&self, confinement: &Confinement, files: &impl Files) -> Needs {
         match self {
             Self::Unknown => Needs::default(),
-            Self::Tool(name) => Needs {
-                rules: [Rule::Tool(name.clone())].into(),
-                is_whole: true,
-                is_write_or_tool: true,
-                ..Needs::default()
+            Self::Tool(name) => Needs::one(Rule::Tool(name.clone())),
+            Self::Host(destination) => Needs::one(Rule::Host(destination.pattern())),
+            Self::Confined(effect) => Needs {
+                is_confined: true,
+                ..effect.needs(confinement, files)
             },
             Self::Writes(paths) => needs_of_writes(paths, confinement, files),
             Self::Command { line, cwd, allowed } => shell::needs(line, cwd, allowed, confinement, files),

@@ -1,7 +1,7 @@
 //! The files that a rule for writes covers: inside the thread's directories, and run or obeyed by nothing.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use crate::agent_files;
 use crate::confinement::{Confinement, Files, normalize};
@@ -78,4 +78,30 @@ pub(crate) fn is_protected(name: &OsStr) -> bool {
         return !HARMLESS.contains(&name.as_str());
     }
     agent_files::is_code_file(&name) || VISIBLE.contains(&name.as_str()) || name.ends_with(".code-workspace")
+}
+
+/// Whether a new link at `path` leads to a plain file or folder, whatever other such links are made beside it.
+pub fn is_plain_link(path: &Path, target: &Path, confinement: &Confinement, files: &impl Files) -> bool {
+    // After a name, which may be a link, `..` could lead anywhere.
+    let mut from_first_name = target
+        .components()
+        .skip_while(|part| !matches!(part, Component::Normal(_)));
+    if from_first_name.any(|part| part == Component::ParentDir) {
+        return false;
+    }
+    is_plain_file(&normalize(&path.with_file_name("").join(target)), confinement, files)
+}
+
+/// Whether git would obey the file at this path from the top of a git directory.
+pub fn is_obeyed_by_git(in_git_directory: &Path) -> bool {
+    let first = in_git_directory.iter().next().unwrap_or_default();
+    let names = [
+        "config",
+        "config.worktree",
+        "commondir",
+        "hooks",
+        "modules",
+        "worktrees",
+    ];
+    names.iter().any(|name| first.eq_ignore_ascii_case(name))
 }

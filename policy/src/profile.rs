@@ -33,7 +33,7 @@ pub enum AgentKind {
     AlwaysLoadsProject,
 }
 
-/// The four ways in which a runtime works.
+/// The ways in which a runtime works.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Profile {
     /// In the kernel's jail, where the machine has one. It has only the tools that read, and the gate judges each call.
@@ -46,6 +46,8 @@ pub enum Profile {
     Untrusted,
     /// It also loads the project's.
     Trusted,
+    /// All of it runs in its thread's sandbox, on a copy of the directories. It gets none of the editor's services.
+    Sandboxed { is_trusted: bool },
 }
 
 impl Profile {
@@ -53,7 +55,10 @@ impl Profile {
         match mode {
             Authority::ReadOnly => Self::ReadOnly,
             Authority::Plan => Self::Plan,
-            Authority::Ask | Authority::Edits | Authority::Sandbox | Authority::Auto => match (project, agent) {
+            Authority::Sandbox => Self::Sandboxed {
+                is_trusted: project == ProjectTrust::Trusted,
+            },
+            Authority::Ask | Authority::Edits | Authority::Auto => match (project, agent) {
                 (ProjectTrust::Trusted, _) => Self::Trusted,
                 (ProjectTrust::WithUntrustedCode, AgentKind::AlwaysLoadsProject) => Self::ReadOnly,
                 (ProjectTrust::WithUntrustedCode | ProjectTrust::WithoutCode, _) => Self::Untrusted,
@@ -78,8 +83,21 @@ impl Profile {
     pub fn loads(self) -> Loads {
         match self {
             Self::ReadOnly | Self::Plan => Loads::Nothing,
-            Self::Untrusted => Loads::Users,
-            Self::Trusted => Loads::Project,
+            Self::Untrusted | Self::Sandboxed { is_trusted: false } => Loads::Users,
+            Self::Trusted | Self::Sandboxed { is_trusted: true } => Loads::Project,
+        }
+    }
+
+    pub fn is_sandboxed(self) -> bool {
+        matches!(self, Self::Sandboxed { .. })
+    }
+
+    /// The profile that loads the same, and has no sandbox.
+    pub fn outside(self) -> Self {
+        match self {
+            Self::Sandboxed { is_trusted: false } => Self::Untrusted,
+            Self::Sandboxed { is_trusted: true } => Self::Trusted,
+            other => other,
         }
     }
 
@@ -118,7 +136,12 @@ mod tests {
         for (project, agent, expected) in above_read_only {
             assert_eq!(Profile::of(Authority::ReadOnly, project, agent), Profile::ReadOnly);
             assert_eq!(Profile::of(Authority::Plan, project, agent), Profile::Plan);
-            for mode in [Authority::Ask, Authority::Edits, Authority::Sandbox, Authority::Auto] {
+            let is_trusted = project == Trusted;
+            assert_eq!(
+                Profile::of(Authority::Sandbox, project, agent),
+                Profile::Sandboxed { is_trusted }
+            );
+            for mode in [Authority::Ask, Authority::Edits, Authority::Auto] {
                 assert_eq!(
                     Profile::of(mode, project, agent),
                     expected,

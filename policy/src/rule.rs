@@ -19,6 +19,8 @@ pub enum Rule {
     Tool(String),
     /// What a thread's sandbox may reach.
     Host(HostPattern),
+    /// Applying the unprotected files that a turn in the sandbox has changed.
+    Apply,
 }
 
 impl fmt::Display for Rule {
@@ -30,6 +32,7 @@ impl fmt::Display for Rule {
             Self::Protected(path) => write!(out, "writes to `{path}`"),
             Self::Tool(name) => write!(out, "the tool {name}"),
             Self::Host(pattern) => write!(out, "the host {pattern}"),
+            Self::Apply => out.write_str("applying the sandbox's changes"),
         }
     }
 }

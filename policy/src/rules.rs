@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::approval::Always;
 use crate::authority::Authority;
-use crate::hosts::Destination;
 use crate::limits;
 use crate::permission::Needs;
 use crate::rule::Rule;
@@ -69,16 +68,22 @@ impl Offer {
             Always::Allow => "allow",
             Always::Reject => "reject",
         };
+        if self.rules == [Rule::Apply] {
+            return format!("Always apply in {}", self.place());
+        }
         // The words for looking end in examples, which would take in a rule that came after them.
         let mut rules: Vec<&Rule> = self.rules.iter().collect();
         rules.sort_by_key(|rule| **rule == Rule::Looks);
         let covered: Vec<String> = rules.into_iter().map(Rule::to_string).collect();
-        let place = match &self.scope {
+        format!("Always {verb} {} in {}", covered.join(", "), self.place())
+    }
+
+    fn place(&self) -> &'static str {
+        match &self.scope {
             Scope::Thread => "this thread",
             Scope::Project(project) if project.is_worktree => "this repository and its worktrees",
             Scope::Project(_) => "this project",
-        };
-        format!("Always {verb} {} in {place}", covered.join(", "))
+        }
     }
 }
 
@@ -137,17 +142,6 @@ impl Rules {
         }
     }
 
-    pub fn verdict_on_host(&self, destination: &Destination) -> Option<Always> {
-        let covers = |rule: &Rule| matches!(rule, Rule::Host(pattern) if pattern.covers(destination));
-        if self.rejected.iter().any(covers) {
-            Some(Always::Reject)
-        } else if self.allowed.iter().any(covers) {
-            Some(Always::Allow)
-        } else {
-            None
-        }
-    }
-
     pub fn add(&mut self, always: Always, rules: &[Rule]) {
         self.answered(always).extend(rules.iter().cloned());
     }
@@ -173,7 +167,7 @@ impl Rules {
         let is_given = |rule: &&Rule| match rule {
             Rule::Writes => mode == Authority::Edits,
             Rule::Looks => !needs.instead_of_looks.is_empty() && needs.instead_of_looks.is_subset(&self.allowed),
-            Rule::Command(_) | Rule::Protected(_) | Rule::Tool(_) | Rule::Host(_) => false,
+            Rule::Command(_) | Rule::Protected(_) | Rule::Tool(_) | Rule::Host(_) | Rule::Apply => false,
         };
         needs
             .rules

@@ -45,6 +45,8 @@ mod review;
 #[cfg(target_os = "linux")]
 mod sandbox;
 #[cfg(target_os = "linux")]
+mod sandbox_apply;
+#[cfg(target_os = "linux")]
 mod sandbox_git;
 mod sandbox_mode;
 #[cfg(target_os = "linux")]

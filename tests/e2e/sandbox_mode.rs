@@ -1,4 +1,4 @@
-//! The mode `sandbox` is not available. A thread that is given it is in `ask`, and says why.
+//! Where no sandbox can be had, a thread that is given that mode is in `ask`, and says why.
 
 use omp_acp_tests::*;
 
@@ -11,7 +11,10 @@ const NOT_IN_SANDBOX: &str = "This thread is in Ask, not in Sandbox";
 #[test]
 fn a_thread_in_the_mode_sandbox_is_in_ask_says_why_once_and_asks_about_each_command() {
     let world = World::new();
-    let mut daemon = world.daemon(&SANDBOX);
+    let script = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n";
+    let mut path = world.script("bwrap", script).with_file_name("").into_os_string();
+    path.extend([":".as_ref(), World::search_path().as_os_str()]);
+    let mut daemon = Daemon::start(&world, world.serve(&SANDBOX).env("PATH", path));
     let editor = daemon.editor();
     let questions = || editor.requests("session/request_permission");
     let command = [bash("mkdir -p made")];
@@ -34,6 +37,14 @@ fn a_thread_in_the_mode_sandbox_is_in_ask_says_why_once_and_asks_about_each_comm
     assert_eq!(turn.statuses(), ["failed"]);
     assert_lacks!(questions()[1]["options"], "always");
     assert_has!(turn.text(), NOT_IN_SANDBOX);
+    assert_has!(
+        turn.text(),
+        if cfg!(target_os = "linux") {
+            "Permission denied"
+        } else {
+            "Linux"
+        }
+    );
     assert_eq!(turn.disclosure()["authority"], "ask");
     assert_lacks!(editor.prompt(thread, "again").text(), NOT_IN_SANDBOX);
 
@@ -53,10 +64,9 @@ fn a_thread_in_the_mode_sandbox_is_in_ask_says_why_once_and_asks_about_each_comm
 }
 
 #[test]
-fn an_earlier_sandboxes_options_are_accepted_and_its_files_outlast_their_thread() {
+fn an_earlier_sandboxes_files_outlast_their_thread() {
     let world = World::new();
-    let project = world.project.to_str().unwrap();
-    let daemon = world.daemon(&[&SANDBOX[..], &["--allow-host", "localhost:1", "--allow-read", project]].concat());
+    let daemon = world.daemon(&["--authority", "ask"]);
     let editor = daemon.editor();
     let thread = editor.new_thread();
     let stored = ["sandboxes", "aside"].map(|folder| world.state().join(folder).join(&thread).join("work"));
@@ -67,4 +77,14 @@ fn an_earlier_sandboxes_options_are_accepted_and_its_files_outlast_their_thread(
     for file in &stored {
         assert_eq!(world.read(file).unwrap(), "kept");
     }
+}
+
+#[test]
+fn the_home_directory_is_never_copied() {
+    let world = World::new();
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor();
+    editor.always_choose("reject_once");
+    let thread = editor.new_thread_with(json!({"cwd": world.home}));
+    assert_has!(editor.prompt(&thread, "hello").text(), NOT_IN_SANDBOX);
 }

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use omp_acp_tests::*;
 
-use crate::sandbox::{inside, printed};
+use crate::sandbox::{SANDBOX, Work};
+use crate::sandbox_apply::path_without_overlays;
 
 const OTHER_ACCOUNT: u32 = 54321;
 
@@ -38,13 +39,18 @@ impl Account {
     }
 
     /// `first` come before all else on the user's `PATH`.
-    fn inside(self, world: &World, first: &[&Path], script: &str) -> Command {
+    fn work<'a>(self, world: &'a World, first: &[&Path], variables: &[(&str, &str)]) -> Work<'a> {
         let mut path = std::env::join_paths(first).unwrap();
         path.push(":");
         path.push(World::search_path());
-        let mut command = self.runs(inside(world, &[], script));
-        command.env("PATH", path);
-        command
+        let with_variables = |command| {
+            let mut command = self.runs(command);
+            command.env("PATH", &path).envs(variables.iter().copied());
+            command
+        };
+        let daemon = Daemon::start(world, &mut with_variables(world.serve(&SANDBOX)));
+        let editor = Editor::spawn(&mut with_variables(daemon.shim()), &world.project).initialized(json!({}));
+        Work::through(world, editor, daemon)
     }
 }
 
@@ -116,7 +122,8 @@ fn three_kinds_of_project_build_from_the_users_toolchains_and_leave_the_caches_a
     let caches = shell(world.command("sh"), list_caches);
 
     let on_path = [toolchain.join("bin"), home.join("tools/python/bin")];
-    let run = |script| printed(&mut account.inside(&world, &[&on_path[0], &on_path[1]], script));
+    let work = account.work(&world, &[&on_path[0], &on_path[1]], &[]);
+    let run = |script| work.run(script);
     assert_has!(run("cargo test --offline --lib"), "1 passed");
     assert_has!(run("npm ci --offline && npm test"), "npm dependency works");
     assert_has!(run("python3 -m unittest"), "python dependency works");
@@ -159,7 +166,9 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
     world.link(home.join("other/bin"), home.join(".keys"));
     world.write(home.join(".cargo/registry/shown.txt"), "in the cache\n");
     let npmrc = "registry=https://mirror.invalid/\n//mirror.invalid/:_authToken=PRIVATE-TEXT\n\
-                 @own:registry=https://me:PRIVATE-TEXT@mirror.invalid/\n";
+                 @own:registry=https://me:PRIVATE-TEXT@mirror.invalid/\n\
+                 @path:registry=https://mirror.invalid/t/PRIVATE-TEXT/npm/\n\
+                 @note:registry=https://mirror.invalid/ ; PRIVATE-TEXT\n";
     world.write(home.join(".npmrc"), npmrc);
     let cargo = "[registries.own]\nindex = 'https://index.invalid/' # PRIVATE-TEXT\ntoken = 'PRIVATE-TEXT'\n";
     world.write(home.join(".cargo/config.toml"), cargo);
@@ -175,7 +184,8 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
     let on_path = [home.join("tool/bin"), home.join("other/bin"), home.join(".keys")];
     let on_path = [&*on_path[0], &on_path[1], &on_path[2], home];
     let account = account(world);
-    let run = |script: &str| printed(account.inside(world, &on_path, script).envs(variables));
+    let mut work = account.work(world, &on_path, &variables);
+    let run = |script: &str| work.run(script);
 
     // The text is split and counted inside, so that this command does not find itself.
     let search = format!(
@@ -216,21 +226,27 @@ fn reaches_nothing(world: &World, account: fn(&World) -> Account) {
         assert_eq!(world.read(home.join(made)), None, "{made}");
     }
 
-    // No process outlasts a kill of the one that has made the sandbox.
-    let linger = "setsid flock held sh -c 'touch begun; exec sleep 1000' & wait";
-    let mut maker = account.inside(world, &on_path, linger).spawn().unwrap();
-    eventually("the process has begun", || world.read("begun"));
-    maker.kill().unwrap();
-    maker.wait().unwrap();
-    shell(world.command("sh"), "flock --timeout 60 held true");
+    // No process outlasts a kill of the daemon.
+    let marker = format!("sleep 1000.{}", work.daemon.pid());
+    run(&format!("setsid {marker} > /dev/null 2>&1 &"));
+    let is_running = || {
+        world
+            .command("pgrep")
+            .args(["-xf", &marker])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    assert!(is_running());
+    work.daemon.stop(Signal::KILL);
+    eventually("the process has gone", || (!is_running()).then_some(()));
 
     // With a bubblewrap that has no overlays, a cache starts empty.
     world.write(home.join(".m2/repository/shown.txt"), "in the second cache\n");
-    let real = shell(world.command("sh"), "command -v bwrap");
-    let refuse = "grep -q overlay-src /dev/fd/4 && exit 1";
-    let older = world.script("bwrap", &format!("#!/bin/sh\n{refuse}\nexec {} \"$@\"\n", real.trim()));
+    let older = std::env::split_paths(&path_without_overlays(world)).next().unwrap();
     let look = "cd ~/.cargo/registry; touch new; cat ~/tool/bin/shown.txt; echo [ * ]; \
                 cat ${MAVEN_OPTS#*=}/shown.txt";
-    let told = printed(&mut account.inside(world, &[older.parent().unwrap(), on_path[0]], look));
+    let told = account.work(world, &[&older, on_path[0]], &[]).run(look);
     assert_has!(told, "on the path\n[ new ]\nin the second cache");
 }

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,7 +10,8 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use crate::sandbox::{inside, printed};
+use crate::isolation::bash;
+use crate::sandbox::{SANDBOX, Work};
 
 /// `dial.py PORT...` speaks to each port with a plain socket, from a thread that is not the first.
 const DIAL: &str = "import socket, sys, threading
@@ -74,16 +74,30 @@ impl Web {
     }
 }
 
-/// Runs `script` in a sandbox for which `registry.test` and `files.registry.test` resolve to this machine.
-fn run_with_names(world: &World, options: &[&str], script: &str) -> String {
+/// A thread for whose daemon `registry.test` and `files.registry.test` resolve to this machine.
+fn work_with_names(world: &World) -> Work<'_> {
     let names = "127.0.0.1 localhost registry.test files.registry.test\n";
     let hosts = world.write(world.root.join("hosts"), names);
     let mount = "mount --bind \"$0\" /etc/hosts && exec \"$@\"";
     let mut command = world.command("unshare");
     command.args(["--map-root-user", "--mount", "sh", "-c", mount]);
-    command.arg(hosts).arg(binary("omp-acp")).arg("sandbox-run");
-    command.args(options).args(["--", "bash", "-c", script]);
-    printed(command.current_dir(&world.project))
+    command.arg(hosts).arg(binary("omp-acp")).arg("serve").args(SANDBOX);
+    Work::served_by(
+        world,
+        command.env("OMP_ACP_SERVER", "1").env("OMP_ACP_SERVER_PORT", "0"),
+    )
+}
+
+/// Says yes, once, to each question about one of these.
+fn allow_only(work: &Work, hosts: &[&String]) {
+    let titles: Vec<String> = hosts.iter().map(|host| format!("Connect to {host}")).collect();
+    work.editor.handle(move |_, params| {
+        let is_allowed = titles.iter().any(|title| params["toolCall"]["title"] == *title);
+        Some(Asked::choice(
+            params,
+            if is_allowed { "allow_once" } else { "reject_once" },
+        ))
+    });
 }
 
 /// Prints the page, or the proxy's reason.
@@ -115,25 +129,37 @@ fn a_host_is_reached_only_when_it_is_allowed_and_a_name_does_not_cover_a_private
     let name = format!("registry.test:{port}");
     let address = format!("localhost:{port}");
     let page = fetch(&format!("http://{name}/page"));
-    let told = run_with_names(&world, &["--allow-host", &address], &page);
+    let work = work_with_names(&world);
+    allow_only(&work, &[&address]);
+    let told = work.run(&page);
     assert_has!(told, "403");
     assert_has!(told, &format!("denied a connection to {name}"));
-    let told = run_with_names(&world, &["--allow-host", &name], &page);
-    assert_has!(told, &format!("denied a connection to {address}"));
-
-    let subdomains = format!("*.{name}");
-    let mut options = Vec::new();
-    for host in [&name, &subdomains, &address] {
-        options.extend(["--allow-host", host]);
-    }
-    let daemons_port = port.to_string();
-    let as_daemons = [&options[..], &["--port", &daemons_port]].concat();
-    assert_has!(run_with_names(&world, &as_daemons, &page), "omp-acp's own");
+    allow_only(&work, &[&name]);
+    assert_has!(work.run(&page), &format!("denied a connection to {address}"));
+    assert_has!(
+        work.run(&fetch(&format!("http://localhost:{}/", work.daemon.port))),
+        "omp-acp's own"
+    );
     assert_eq!(registry.requests(), 0);
 
+    allow_only(&work, &[&name, &format!("files.{name}"), &address]);
     let install = format!("npm install tiny --no-audit --no-update-notifier --registry http://{name}");
-    assert_has!(run_with_names(&world, &options, &install), "added 1 package");
-    assert_has!(world.read("node_modules/tiny/package.json").unwrap(), "1.0.0");
+    assert_has!(work.run(&install), "added 1 package");
+}
+
+#[test]
+fn a_plain_yes_to_a_host_holds_for_the_turn_and_always_for_the_project() {
+    let world = World::new();
+    let web = Web::start(&world);
+    let work = Work::new(&world);
+    let page = bash(&fetch(&format!("http://localhost:{}/page", web.port)));
+    let twice = [page.clone(), page];
+    for (answer, questions) in [("allow_once", 1), ("allow_always", 2), ("reject_once", 2)] {
+        work.editor.always_choose(answer);
+        work.calls(&twice);
+        assert_eq!(work.questions().len(), questions);
+    }
+    assert_eq!(web.requests(), 6);
 }
 
 #[test]
@@ -145,12 +171,16 @@ fn a_plain_socket_reaches_only_an_allowed_port_of_the_machine() {
     world.write("dial.py", DIAL);
     world.write("filtered.py", FILTERED);
     let address = format!("localhost:{port}");
-    let run = |script: &str| printed(&mut inside(&world, &["--allow-host", &address], script));
+    let work = Work::served_by(&world, world.serve(&SANDBOX).args(["--allow-host", &address]));
+    let run = |script: &str| work.run(script);
 
     let told = run(&format!("python3 dial.py {port} {}", other.port));
     assert_has!(told, &format!("{port} FROM-THE-MACHINE"));
     assert_has!(told, &format!("{} refused", other.port));
-    assert_has!(told, &format!("denied a connection to localhost:{}", other.port));
+    assert_eq!(
+        work.questions()[0]["toolCall"]["title"],
+        format!("Connect to localhost:{}", other.port)
+    );
     assert_eq!(other.requests(), 0);
 
     let without_blocking =
@@ -163,23 +193,20 @@ fn a_plain_socket_reaches_only_an_allowed_port_of_the_machine() {
 fn the_user_reaches_a_server_inside() {
     let world = World::new();
     world.write("page", "FROM-INSIDE");
-    // It ends when its input does.
-    let mut serve = inside(
-        &world,
-        &[],
-        "python3 -m http.server --bind ::1 3000 > /dev/null 2>&1 & cat",
-    );
-    let mut server = serve.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut notes = BufReader::new(server.stderr.take().unwrap()).lines();
-    let note = notes.next().unwrap().unwrap();
-    let (_, address) = note.split_once("Port 3000 in the sandbox is at http://").expect(&note);
+    let work = Work::new(&world);
+    work.calls(&[(
+        "bash",
+        json!({"command": "python3 -m http.server --bind ::1 3000", "name": "web"}),
+    )]);
+    let announcement = "Port 3000 in the sandbox is at http://";
+    let said = work.editor.sees_text(&work.thread, announcement).text();
+    let address = said.split_once(announcement).unwrap().1.lines().next().unwrap();
 
     let mut browser = TcpStream::connect(address).unwrap();
     browser.write_all(b"GET /page HTTP/1.0\r\n\r\n").unwrap();
     let mut page = String::new();
     browser.read_to_string(&mut page).unwrap();
     assert_has!(page, "FROM-INSIDE");
-    assert!(server.wait().unwrap().success());
 }
 
 #[test]
@@ -207,7 +234,7 @@ fn the_proxy_and_the_filter_work_where_the_kernel_reports_no_system_calls() {
     let page = fetch(&format!("http://localhost:{}/page", web.port));
     let command = format!("python3 filtered.py; python3 dial.py {}; {page}", web.port);
     let address = format!("localhost:{}", web.port);
-    let told = printed(&mut inside(&world, &["--allow-host", &address], &command));
+    let told = Work::served_by(&world, world.serve(&SANDBOX).args(["--allow-host", &address])).run(&command);
     assert_filtered(&told);
     assert_has!(told, &format!("{} refused", web.port));
     assert_has!(told, "FROM-THE-MACHINE");

@@ -1,5 +1,6 @@
 //! What a thread's sandbox sees of the machine. Whatever is not listed here is not there.
 
+mod maven;
 mod search_path;
 mod settings;
 mod toolchains;
@@ -76,7 +77,8 @@ const SPARE_HOME: &str = "/home/sandbox";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     ReadOnly(PathBuf),
-    Writable(PathBuf),
+    /// The thread's copy of one of its directories.
+    Copy,
     /// A folder of the thread's own, which starts empty.
     Own,
     /// The real folder, with the thread's changes kept apart.
@@ -92,20 +94,21 @@ pub enum Content {
 impl Content {
     /// Whether files of the machine are seen in it.
     fn is_real(&self) -> bool {
-        matches!(self, Self::ReadOnly(_) | Self::Writable(_) | Self::Cache)
+        matches!(self, Self::ReadOnly(_) | Self::Copy | Self::Cache)
     }
 }
 
 /// What a view is made from. Its paths are real.
 pub struct ViewSpec<'a> {
     pub environment: &'a Environment,
+    /// The folders that the thread has a copy of. None holds a path that is closed.
     pub directories: &'a [PathBuf],
-    /// What the operator has opened, and the repositories that the directories are in.
+    /// What the operator has opened.
     pub readable: &'a [PathBuf],
-    /// Readable even inside what is closed.
+    /// The agent's program and the user's instructions for it, as the agent names them. They may be inside what is closed.
     pub agents_files: &'a [PathBuf],
     pub closed: &'a [PathBuf],
-    /// These lie over the directories. Of two at one path the later counts.
+    /// The sandbox's own additions.
     pub overrides: &'a [(PathBuf, Content)],
     /// Without overlays each cache starts empty.
     pub has_overlays: bool,
@@ -129,6 +132,7 @@ impl View {
         toolchains::add(&mut draft);
         let search_path = search_path::add(&mut draft);
         settings::add(&mut draft);
+        maven::add_settings(&mut draft);
         draft.add_requested();
         let mut view = Self {
             home: draft.home.clone(),
@@ -137,7 +141,7 @@ impl View {
             mounts: BTreeMap::new(),
         };
         for (at, content) in &draft.mounts {
-            if draft.is_needed(at, content, view.around(at)) {
+            if is_needed(content, view.around(at)) {
                 view.mounts.insert(at.clone(), content.clone());
             }
         }
@@ -216,47 +220,28 @@ impl<'a> Draft<'a> {
                 self.put(path, Content::ReadOnly(path.clone()));
             }
         }
-        for path in spec.agents_files {
-            self.put(path, Content::ReadOnly(path.clone()));
+        for named in spec.agents_files {
+            self.show_agents_file(named);
         }
         for directory in spec.directories {
-            self.put(directory, Content::Writable(directory.clone()));
-        }
-        let mut closed_in_directories = spec.closed.to_vec();
-        closed_in_directories.retain(|path| is_in_any(path, spec.directories));
-        for path in &closed_in_directories {
-            self.pin_folders_above(path);
+            self.put(directory, Content::Copy);
         }
         for (at, content) in spec.overrides {
-            if !is_in_any(at, &closed_in_directories) {
-                self.put(at, content.clone());
-            }
+            self.put(at, content.clone());
         }
         for path in spec.closed {
             self.hide(path);
         }
     }
 
-    /// A mount cannot be renamed. Otherwise the next sandbox would find what is closed under another name.
-    fn pin_folders_above(&mut self, path: &Path) {
-        for folder in path.ancestors().skip(1) {
-            if is_in_any(folder, self.spec.directories) && self.exists(folder) {
-                self.put(folder, Content::Writable(folder.to_owned()));
-            }
-        }
-    }
-
-    /// Whether a mount changes anything, given the one that it lies in.
-    fn is_needed(&self, at: &Path, content: &Content, around: Option<(&PathBuf, &Content)>) -> bool {
-        let around = around.map(|(_, content)| content);
-        let is_shown = around.is_some_and(Content::is_real);
-        match content {
-            _ if self.spec.overrides.iter().any(|(path, _)| path == at) && content.is_real() => true,
-            Content::ReadOnly(_) => !is_shown,
-            Content::Hidden => is_shown,
-            Content::Link(_) => matches!(around, None | Some(Content::Own)),
-            Content::Text(_) => is_shown || around == Some(&Content::Own),
-            Content::Cache | Content::Own | Content::Writable(_) | Content::Processes | Content::Devices => true,
+    /// A link among the user's instructions may lead anywhere.
+    fn show_agents_file(&mut self, named: &Path) {
+        let Some(real) = self.real(named) else {
+            return;
+        };
+        if !self.is_broad(&real) && !is_in_any(&real, &self.secrets) {
+            self.link(named, &real);
+            self.put(&real, Content::ReadOnly(real.clone()));
         }
     }
 
@@ -303,11 +288,14 @@ impl<'a> Draft<'a> {
 
     /// Whether a real path is narrow enough to be one toolchain's, and is no secret.
     fn may_show(&self, real: &Path) -> bool {
-        let is_shared = SHARED_IN_HOME.iter().any(|name| self.home.join(name).starts_with(real));
-        let is_broad = is_shared || holds_system(real);
         let is_elsewhere = NO_TOOLCHAINS.iter().any(|folder| real.starts_with(folder)) && !real.starts_with(&self.home);
         let is_secret = is_in_any(real, &self.secrets) || is_in_any(real, self.spec.closed);
-        !is_broad && !is_elsewhere && !is_secret
+        !self.is_broad(real) && !is_elsewhere && !is_secret
+    }
+
+    fn is_broad(&self, real: &Path) -> bool {
+        let is_shared = SHARED_IN_HOME.iter().any(|name| self.home.join(name).starts_with(real));
+        is_shared || holds_system(real)
     }
 
     /// Shows a toolchain's file or folder, read-only.
@@ -319,6 +307,19 @@ impl<'a> Draft<'a> {
             self.link(named, &real);
             self.mounts.entry(real.clone()).or_insert(Content::ReadOnly(real));
         }
+    }
+}
+
+/// Whether a mount changes anything, given the one that it lies in.
+fn is_needed(content: &Content, around: Option<(&PathBuf, &Content)>) -> bool {
+    let around = around.map(|(_, content)| content);
+    let is_shown = around.is_some_and(Content::is_real);
+    match content {
+        Content::ReadOnly(_) => !is_shown,
+        Content::Hidden => is_shown,
+        Content::Link(_) => matches!(around, None | Some(Content::Own)),
+        Content::Text(_) => is_shown || around == Some(&Content::Own),
+        Content::Cache | Content::Own | Content::Copy | Content::Processes | Content::Devices => true,
     }
 }
 

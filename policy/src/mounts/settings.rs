@@ -178,8 +178,9 @@ fn harmless_ini(format: Format, text: &str) -> String {
     kept
 }
 
+/// npm needs no space before one.
 fn without_comment(line: &str) -> &str {
-    line.split(" #").next().unwrap_or_default().trim()
+    line.split(['#', ';']).next().unwrap_or_default().trim()
 }
 
 /// Only a file's first section can lack a heading.

@@ -137,7 +137,20 @@ fn names_a_place(name: &str) -> bool {
         || toolchains::FOLDERS.iter().any(|folder| folder.variable == Some(name))
 }
 
-/// Whether the text holds a URL with a user's name or a query, either of which may be a token.
-pub(super) fn has_credentials(text: &str) -> bool {
-    text.split("://").skip(1).any(|rest| rest.contains(['@', '?']))
+/// Whether the text holds a URL that may have a token: as a user's name, a query, a fragment or a part of its path.
+pub(crate) fn has_credentials(text: &str) -> bool {
+    text.split("://").skip(1).any(|rest| {
+        let path = rest.split_once('/').map_or("", |(_, path)| path);
+        let mut words = path.split(|letter: char| !letter.is_ascii_alphanumeric());
+        rest.contains(['@', '?', '#']) || words.any(may_be_token)
+    })
+}
+
+/// The names in a registry's path are words, perhaps with a number at their end, as in `pypi`, `maven2` and `v4`.
+fn may_be_token(word: &str) -> bool {
+    const SHORTEST_TOKEN: usize = 6;
+    const LONGEST_WORD: usize = 15;
+    let letters = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let is_word = letters.bytes().skip(1).all(|letter| letter.is_ascii_lowercase());
+    word.len() > LONGEST_WORD || (word.len() >= SHORTEST_TOKEN && !is_word)
 }

@@ -3,26 +3,7 @@
 pub mod refs;
 pub mod settings;
 
-use std::collections::BTreeSet;
-use std::ops::Bound;
-
-/// What git says of an object that is damaged, incomplete or against its rules.
-const REFUSALS: &[&str] = &[
-    "error: object ",
-    "fsck",
-    "bad ",
-    "missing",
-    "corrupt",
-    "mismatch",
-    "inflate",
-    "unable to read",
-    "Could not read",
-    "unexpected type",
-    "expected object",
-    ", not a ",
-];
-
-/// Which side has changed something since the sandbox started.
+/// Which side has changed something since the two last agreed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Changed {
     /// They agree.
@@ -51,20 +32,4 @@ pub fn is_id(text: &str) -> bool {
 
 pub fn is_hex(text: &str) -> bool {
     text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
-}
-
-/// Whether git's complaint is about the objects themselves. Any other trouble, such as a full disk, may pass.
-pub fn is_refusal(complaint: &str) -> bool {
-    REFUSALS.iter().any(|words| complaint.contains(words))
-}
-
-/// Whether `name` is a folder of one of `others`, or one of them a folder of it. Git cannot hold both.
-pub fn nests_with(name: &[u8], others: &BTreeSet<&[u8]>) -> bool {
-    let mut slashes = (0..name.len()).filter(|position| name[*position] == b'/');
-    if slashes.any(|slash| others.contains(&name[..slash])) {
-        return true;
-    }
-    let folder = [name, b"/"].concat();
-    let mut from_folder = others.range::<[u8], _>((Bound::Included(folder.as_slice()), Bound::Unbounded));
-    from_folder.next().is_some_and(|other| other.starts_with(&folder))
 }

@@ -1,7 +1,7 @@
 //! The names of refs, and which way each may pass.
 
 const BRANCHES: &str = "refs/heads/";
-const STASH: &str = "refs/stash";
+pub const STASH: &str = "refs/stash";
 
 /// These only name objects. Others change what git does, or claim to tell what a remote has.
 const CARRIED_BACK: &[&str] = &[BRANCHES, "refs/tags/", "refs/notes/"];

@@ -83,7 +83,7 @@ fn whoever_counts_on_the_sandbox_is_asked_about_each_command() {
         allowed: [Rule::Command("make".to_owned()), Rule::Tool("known".to_owned())].into(),
         rejected: [Rule::Command("rm".to_owned())].into(),
     };
-    let mode = ThreadMode::new(Authority::Sandbox);
+    let mode = ThreadMode::new(Authority::Sandbox, false);
     let decide = |by_rules, needs: &Needs| {
         let user_rules = UserRules {
             by_rules,
@@ -107,14 +107,22 @@ fn whoever_counts_on_the_sandbox_is_asked_about_each_command() {
 }
 
 #[test]
-fn a_rule_for_a_host_covers_what_its_pattern_does_and_a_rejection_wins() {
-    let rule = |pattern: &str| Rule::Host(pattern.parse().unwrap());
+fn in_a_sandbox_only_what_the_kernel_holds_runs_unasked() {
+    let host = |name: &str| Effect::Host(Destination::parse(name, None).unwrap());
     let rules = Rules {
-        allowed: [rule("*.example.org:443")].into(),
-        rejected: [rule("bad.example.org:443")].into(),
+        allowed: [Rule::Host("good.example.org".parse().unwrap())].into(),
+        rejected: [Rule::Host("bad.example.org".parse().unwrap())].into(),
     };
-    let verdict = |host: &str| rules.verdict_on_host(&Destination::parse(host, None).unwrap());
-    assert_eq!(verdict("good.example.org:443"), Some(Always::Allow));
-    assert_eq!(verdict("bad.example.org:443"), Some(Always::Reject));
-    assert_eq!(verdict("good.example.org:22"), None);
+    let mode = ThreadMode::new(Authority::Sandbox, true);
+    let decide = |mode: ThreadMode, effect: &Effect| mode.decide(UserRules::UNASKED, &rules, &needs(effect));
+    let confined = Effect::Confined(Box::new(Effect::Unknown));
+    assert_eq!(decide(mode, &confined), Approval::Run);
+    assert_eq!(decide(mode.changed_to(Authority::Ask), &confined), Approval::Ask);
+    assert_eq!(decide(mode, &Effect::Unknown), Approval::Ask);
+    assert_eq!(decide(mode, &host("good.example.org:443")), Approval::Run);
+    assert_eq!(decide(mode, &host("good.example.org:22")), Approval::Ask);
+    assert_eq!(
+        decide(mode, &host("bad.example.org:443")),
+        Approval::Refuse(Refusal::RejectedByRule)
+    );
 }

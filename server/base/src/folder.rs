@@ -1,12 +1,12 @@
 //! Access to files that someone else can change: no link is followed, no pipe is waited for, and reading has a limit.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::io::Errno;
@@ -39,6 +39,11 @@ impl Folder {
         })
     }
 
+    /// For a folder that another process has opened. `path` is where that one sees it.
+    pub fn of_descriptor(descriptor: OwnedFd, path: PathBuf) -> Self {
+        Self { descriptor, path }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -55,9 +60,48 @@ impl Folder {
         }
     }
 
-    /// Gives its owner every right to it again.
-    pub fn restore_rights(&self) -> io::Result<()> {
-        Ok(rustix::fs::fchmod(&self.descriptor, Mode::RWXU)?)
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        File::from(self.descriptor.try_clone()?).set_permissions(Permissions::from_mode(mode))
+    }
+
+    /// Removes a file, a link or an empty folder. It is no error if that is gone already.
+    pub fn remove(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let removed = self.at(path.as_ref(), |parent, name| {
+            let is_folder = Stamp::from(rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?)
+                .kind
+                .is_dir();
+            let flags = if is_folder {
+                AtFlags::REMOVEDIR
+            } else {
+                AtFlags::empty()
+            };
+            Ok(rustix::fs::unlinkat(parent, name, flags)?)
+        });
+        match removed {
+            Err(error) if is_absent(&error) => Ok(()),
+            removed => removed,
+        }
+    }
+
+    /// Like [`Self::remove`], with all that is in a folder.
+    pub fn remove_all(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        if let Ok(folder) = self.folder(&path) {
+            for name in folder.names(usize::MAX)? {
+                folder.remove_all(name)?;
+            }
+        }
+        self.remove(path)
+    }
+
+    /// Gives a file of this folder the same name in another, as a hard link.
+    pub fn link_into(&self, name: &OsStr, other: &Self) -> io::Result<()> {
+        Ok(rustix::fs::linkat(
+            &self.descriptor,
+            checked(name)?,
+            &other.descriptor,
+            name,
+            AtFlags::empty(),
+        )?)
     }
 
     pub fn folder(&self, path: impl AsRef<Path>) -> io::Result<Self> {
@@ -144,38 +188,36 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Makes a link and the folders above it, unless that very link is there.
+    /// Puts a link in a file's place in one step, and makes the folders above it.
     pub fn make_link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        if self.link_target(path).is_ok_and(|present| present == target) {
-            return Ok(());
-        }
-        let (parent, name) = self.make_parent(path)?;
-        Ok(rustix::fs::symlinkat(target, &parent.descriptor, name)?)
+        self.replace(path, |parent, name| Ok(rustix::fs::symlinkat(target, parent, name)?))
     }
 
     /// Replaces a file in one step, and makes the folders above it.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> io::Result<()> {
-        self.write_from(path, content.as_ref(), None)
+        self.write_with(path, |file| file.write_all(content.as_ref()))
     }
 
-    /// Like [`Self::write`]. The file gets the time `modified`, if there is one.
-    pub fn write_from(
-        &self,
-        path: impl AsRef<Path>,
-        content: impl Read,
-        modified: Option<SystemTime>,
-    ) -> io::Result<()> {
-        let (parent, name) = self.make_parent(path.as_ref())?;
-        let parent = parent.descriptor;
+    /// Like [`Self::write`]. `fill` gets the new file while it is empty.
+    pub fn write_with(&self, path: impl AsRef<Path>, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+        self.replace(path.as_ref(), |parent, name| {
+            let flags = SAFELY | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+            let file = rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(0o666))?;
+            fill(&mut file.into())
+        })
+    }
+
+    /// `make` gets a folder and a name that is free in it.
+    fn replace(&self, path: &Path, make: impl FnOnce(BorrowedFd, &str) -> io::Result<()>) -> io::Result<()> {
+        let (parent, name) = self.make_parent(path)?;
+        let folder = parent.descriptor.as_fd();
         let temporary = format!(".{}", uuid::Uuid::now_v7());
-        let flags = SAFELY | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        let file = rustix::fs::openat(&parent, &temporary, flags, Mode::from_raw_mode(0o666))?;
-        let rename = |()| Ok(rustix::fs::renameat(&parent, &temporary, &parent, name)?);
-        let written = fill(file.into(), content, modified).and_then(rename);
-        if written.is_err() {
-            rustix::fs::unlinkat(&parent, &temporary, AtFlags::empty())?;
+        let rename = |()| Ok(rustix::fs::renameat(folder, &temporary, folder, name)?);
+        let replaced = make(folder, &temporary).and_then(rename);
+        if replaced.is_err() {
+            parent.remove(&temporary)?;
         }
-        written
+        replaced
     }
 
     fn make_parent<'a>(&self, path: &'a Path) -> io::Result<(Self, &'a OsStr)> {
@@ -203,12 +245,9 @@ fn open_file_in(folder: BorrowedFd, name: &OsStr) -> io::Result<(File, Stamp)> {
     Ok((file.into(), stamp))
 }
 
-fn fill(mut file: File, mut content: impl Read, modified: Option<SystemTime>) -> io::Result<()> {
-    io::copy(&mut content, &mut file)?;
-    if let Some(time) = modified {
-        file.set_modified(time)?;
-    }
-    Ok(())
+/// Whether the error says that nothing is at a path. Behind a file or a link, nothing is.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 #[cfg(test)]

@@ -98,10 +98,9 @@ impl Git {
     }
 
     /// For a git directory that we did not write: the filters and hooks that its settings name are turned off.
-    pub fn in_repository(&self, git_directory: &Path, disk: Disk) -> io::Result<Self> {
+    pub fn turning_off_programs(&self, git_directory: &Path, settings: &[ScopedSetting]) -> io::Result<Self> {
         let git = self.clone().with("GIT_DIR", git_directory);
-        let settings = parse_settings(&git.run(LIST_SETTINGS).output(disk)?);
-        Ok(git.overriding(&programs_off(&settings)?))
+        Ok(git.overriding(&programs_off(settings)?))
     }
 
     /// They win over every file of settings, also in a submodule. A second call replaces them.
@@ -144,14 +143,6 @@ impl Git {
             };
         }
         Ok(parse_settings(&run.output(disk)?))
-    }
-
-    /// The settings in the text of a `config` file. What it includes is not read.
-    pub fn settings_in(&self, text: &[u8], disk: Disk) -> io::Result<Vec<Setting>> {
-        let run = self.run(&["config", "--list", "-z", "--no-includes", "--file", "-"]);
-        let listing = run.with("GIT_DIR", "/dev/null").input(text)?.output(disk)?;
-        let listing = String::from_utf8_lossy(&listing);
-        Ok(listing.split_terminator('\0').map(parse_setting).collect())
     }
 
     pub fn run(&self, arguments: &[&str]) -> GitCommand {

@@ -40,7 +40,7 @@ pub struct FileId {
 }
 
 /// Nanoseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileTime(i64);
 
 impl Stamp {
@@ -55,8 +55,7 @@ impl Stamp {
 
     /// When the file was last written, moved or given other rights.
     pub fn changed(self) -> SystemTime {
-        let nanoseconds = u64::try_from(self.changed_at.0).unwrap_or_default();
-        UNIX_EPOCH + Duration::from_nanos(nanoseconds)
+        self.changed_at.into()
     }
 
     /// Whether a write after `now` could leave this stamp as it is, by falling into the same tick.
@@ -120,6 +119,12 @@ impl FileId {
             return None;
         }
         Some(stamp.id)
+    }
+}
+
+impl From<FileTime> for SystemTime {
+    fn from(time: FileTime) -> Self {
+        UNIX_EPOCH + Duration::from_nanos(u64::try_from(time.0).unwrap_or_default())
     }
 }
 

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::timeline::{follow, renames_since};
-use super::{Change, Content, Mark, NetChanges, Timeline, TurnId, Uncopied, Version, backlog, old_copies, restore};
+use super::{
+    Change, Content, Mark, NetChanges, RefMove, Side, Timeline, TurnId, Uncopied, Version, backlog, old_copies, restore,
+};
 
 /// Its name has the version of all that is in it.
 const FOLDER: &str = "checkpoints/1";
@@ -43,13 +45,16 @@ pub enum Entry {
         id: String,
         subject: String,
     },
+    /// Where the turn has made its changes, unless it is an ordinary one.
+    Side(Side),
+    Ref(RefMove),
 }
 
 impl Entry {
     fn change_mut(&mut self) -> Option<&mut Change> {
         match self {
             Self::Written(change) | Self::Found(change) | Self::Adopted(change) => Some(change),
-            Self::LeftOut(_) | Self::Commit { .. } => None,
+            Self::LeftOut(_) | Self::Commit { .. } | Self::Side(_) | Self::Ref(_) => None,
         }
     }
 }
@@ -93,7 +98,7 @@ impl Ledger {
 
     /// Nothing is written if the ledger has these bytes already.
     fn keep_buffered(&self, bytes: &[u8], disk: Disk) -> io::Result<Content> {
-        let content = Content::of(bytes, io::sink())?;
+        let content = Content::of_bytes(bytes);
         if !self.renew(&content, bytes, disk).unwrap_or(false) {
             let mut copy = self.new_object(disk)?;
             copy.write_all(bytes)?;
@@ -194,6 +199,11 @@ impl Ledger {
         Ok(changes)
     }
 
+    pub(super) fn is_on_copy(&self, turn: TurnId, _: Disk) -> bool {
+        let entries: Vec<Entry> = read_lines(&self.turn_file(turn)).unwrap_or_default();
+        matches!(entries.first(), Some(Entry::Side(Side::Copy)))
+    }
+
     pub fn mark(&self, mark: &Mark, disk: Disk) -> io::Result<()> {
         append(&self.folder.join(TIMELINE), std::slice::from_ref(mark), disk)
     }
@@ -279,7 +289,7 @@ pub(super) fn hashes_in(turn_file: &Path, _: Disk) -> io::Result<Vec<String>> {
 }
 
 /// Each line begins with its line break, so that one that a kill has torn takes no other with it.
-fn append(path: &Path, values: &[impl Serialize], disk: Disk) -> io::Result<()> {
+pub fn append(path: &Path, values: &[impl Serialize], disk: Disk) -> io::Result<()> {
     let mut lines = Vec::new();
     for value in values {
         lines.push(b'\n');
@@ -290,7 +300,8 @@ fn append(path: &Path, values: &[impl Serialize], disk: Disk) -> io::Result<()> 
     file.and_then(|mut file| file.write_all(&lines)).map_err(about(path))
 }
 
-fn read_lines<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
+/// Of a file that [`append`] has written. A torn line is left out.
+pub fn read_lines<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         opened => opened.map_err(about(path))?,

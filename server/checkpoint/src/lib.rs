@@ -2,7 +2,7 @@
 //!
 //! The [`Watcher`] sees what changes while a call runs, and writes that into the thread's [`Ledger`].
 
-mod any_path;
+pub mod any_path;
 mod backlog;
 pub mod diff;
 #[cfg(test)]
@@ -11,6 +11,7 @@ mod ledger;
 #[cfg(test)]
 mod ledger_tests;
 mod look;
+mod merge;
 mod net;
 mod old_copies;
 mod prune;
@@ -21,11 +22,12 @@ mod timeline;
 mod version;
 mod watch;
 
-pub use self::ledger::{Entry, Ledger};
-pub use self::look::{look, looks_like};
-pub use self::net::{Net, NetChanges};
+pub use self::ledger::{Entry, Ledger, append, read_lines};
+pub use self::look::{as_saved, look, look_only, looks_like};
+pub use self::merge::{merge_bytes, merge_modes};
+pub use self::net::{Net, NetChanges, RefMove, Side};
 pub use self::prune::prune;
 pub use self::restore::{Fate, Way};
 pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId};
 pub use self::version::{Change, Content, Uncopied, Version};
-pub use self::watch::{Named, Owner, Reach, WatchedCall, Watcher};
+pub use self::watch::{GitRules, IgnoreFile, Named, OuterRules, Owner, Reach, WatchedCall, Watcher};

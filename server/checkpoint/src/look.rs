@@ -7,7 +7,7 @@ use std::io::{self, Read, Take};
 use std::path::Path;
 
 use omp_acp_base::disk::{Disk, Stamp};
-use omp_acp_base::folder::open_file;
+use omp_acp_base::folder::{is_absent, open_file};
 use omp_acp_policy::limits;
 
 use super::{Content, Ledger, Uncopied, Version};
@@ -25,7 +25,7 @@ pub(super) fn try_look(path: &Path, ledger: &Ledger, disk: Disk) -> io::Result<V
 }
 
 /// Like [`look`], but keeps nothing, and so needs no room on the disk.
-pub(super) fn look_only(path: &Path, disk: Disk) -> Version {
+pub fn look_only(path: &Path, disk: Disk) -> Version {
     look_with(path, disk, |bytes| Content::of(bytes, io::sink())).unwrap_or(UNREADABLE)
 }
 
@@ -36,9 +36,16 @@ pub fn looks_like(stored: &str, buffer: &str) -> bool {
     stored_lines.eq(buffer_lines)
 }
 
-/// Any other error leaves open whether something is there.
-fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+/// An editor's text with the line ends and the byte order mark that its file has on the disk.
+pub fn as_saved(buffer: &str, stored: &str) -> String {
+    let mut text = buffer.to_owned();
+    if stored.contains("\r\n") {
+        text = text.replace("\r\n", "\n").replace('\n', "\r\n");
+    }
+    if stored.starts_with('\u{feff}') && !text.starts_with('\u{feff}') {
+        text.insert(0, '\u{feff}');
+    }
+    text
 }
 
 fn look_with(path: &Path, disk: Disk, read: impl FnOnce(Take<&File>) -> io::Result<Content>) -> io::Result<Version> {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
-use super::{Change, Entry, Uncopied, Version};
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Entry, Uncopied, Version, Way};
 
 const MOVED_IN: Version = Version::Uncopied(Uncopied::MovedIn);
 
@@ -17,12 +19,50 @@ pub struct Net {
     pub is_by_command: bool,
 }
 
-#[derive(Default)]
+/// Where a turn has made its changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Side {
+    /// In the user's own files.
+    #[default]
+    Project,
+    /// In the thread's copy of them.
+    Copy,
+    /// In the user's own files, by applying what waited in the copy.
+    Applied,
+}
+
+/// One of git's refs before and after, as the text of its file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefMove {
+    /// Of the work tree.
+    #[serde(with = "super::any_path")]
+    pub top: PathBuf,
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+#[derive(Clone, Default)]
 pub struct NetChanges {
+    /// Of the last turn among them that says so.
+    pub side: Side,
+    /// Those that can be moved back, in their order.
+    pub refs: Vec<RefMove>,
     pub paths: BTreeMap<PathBuf, Net>,
     pub left_out: BTreeSet<String>,
     /// The id and the subject of each.
     pub commits: Vec<(String, String)>,
+}
+
+impl RefMove {
+    /// Where it comes from and where it goes to, on this way.
+    pub fn ends(&self, way: Way) -> (Option<&str>, Option<&str>) {
+        match way {
+            Way::Back => (self.after.as_deref(), self.before.as_deref()),
+            Way::Forward => (self.before.as_deref(), self.after.as_deref()),
+        }
+    }
 }
 
 impl Net {
@@ -39,12 +79,22 @@ impl NetChanges {
         changes
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.refs.is_empty()
+    }
+
     /// The paths without the folders that have come or gone.
     pub fn files(&self) -> impl Iterator<Item = (&PathBuf, &Net)> {
         self.paths.iter().filter(|(_, net)| net.is_file())
     }
 
-    pub(super) fn add(&mut self, entry: Entry) {
+    /// Keeps what is at or below these paths, or all if there are none.
+    pub fn keep_within(&mut self, paths: &[PathBuf]) {
+        self.paths
+            .retain(|path, _| paths.is_empty() || paths.iter().any(|named| path.starts_with(named)));
+    }
+
+    pub fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Written(change) | Entry::Adopted(change) => self.add_change(change, false),
             Entry::Found(change) => self.add_change(change, true),
@@ -52,6 +102,8 @@ impl NetChanges {
                 self.left_out.insert(sentence);
             }
             Entry::Commit { id, subject } => self.commits.push((id, subject)),
+            Entry::Side(side) => self.side = side,
+            Entry::Ref(moved) => self.refs.push(moved),
         }
     }
 

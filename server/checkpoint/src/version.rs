@@ -15,11 +15,18 @@ pub struct Content {
 }
 
 impl Content {
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self {
+            hash: hex::encode(Sha256::digest(bytes)),
+            size: bytes.len() as u64,
+        }
+    }
+
     /// Reads the bytes to their end and passes them on to `copy`. They are never in memory whole.
-    pub(super) fn of(mut bytes: impl Read, mut copy: impl Write) -> io::Result<Self> {
+    pub fn of(mut bytes: impl Read, mut copy: impl Write) -> io::Result<Self> {
         let mut digest = Sha256::new();
         let mut size = 0;
-        let mut buffer = vec![0; 64 * 1024];
+        let mut buffer = [0; 16 * 1024];
         loop {
             let length = bytes.read(&mut buffer)?;
             if length == 0 {

@@ -8,14 +8,12 @@ use std::collections::HashMap;
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use command_fds::{CommandFdExt, FdMapping};
-use omp_acp_base::disk::{Disk, FileId};
 use omp_acp_base::platform::first_process;
 use omp_acp_base::util::Locked;
 use rustix::event::{PollFd, PollFlags};
@@ -65,13 +63,7 @@ pub fn run() -> io::Result<ExitCode> {
 }
 
 fn set_up(daemon: &UnixStream) -> io::Result<()> {
-    let (setup, mut descriptors) = wire::receive_blocking::<Setup>(daemon)?;
-    for (path, id) in &setup.expected {
-        let path = Path::new(path);
-        if FileId::at_real_path(path, Disk::here()) != Some(*id) || !first_process::is_mount(path)? {
-            return Err(io::Error::other(format!("{} was replaced meanwhile", path.display())));
-        }
-    }
+    let (Setup, mut descriptors) = wire::receive_blocking(daemon)?;
     let channel = descriptors.pop().ok_or(io::ErrorKind::InvalidInput)?;
     network::inside::start(channel.into())
 }
@@ -92,10 +84,11 @@ impl Programs {
                     self.ids.insert(pid, id);
                     self.report(&Report::Done);
                 }
-                Err(error) => self.report(&Report::Failed {
-                    is_missing: error.kind() == io::ErrorKind::NotFound,
-                    cause: error.to_string(),
-                }),
+                Err(error) => self.report(&Report::Failed(error.to_string())),
+            },
+            Request::Open(path) => match fs::File::open(path) {
+                Ok(folder) => drop(wire::send_blocking(&self.daemon, &Report::Done, &[folder.as_fd()])),
+                Err(error) => self.report(&Report::Failed(error.to_string())),
             },
             Request::Signal { id, signal } => {
                 if let Some((pid, _)) = self.ids.iter().find(|(_, known)| **known == id)
@@ -156,14 +149,10 @@ fn spawn(program: &Program, numbers: &[RawFd], descriptors: Vec<OwnedFd>) -> io:
     }
     command.fd_mappings(mappings).map_err(io::Error::other)?;
     first_process::in_own_session(&mut command);
-    match command.spawn() {
-        Ok(child) => Ok(Pid::from_child(&child)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(io::Error::new(
-            error.kind(),
-            format!("the sandbox has no program {name}"),
-        )),
-        Err(error) => Err(io::Error::other(format!("{name} cannot be started: {error}"))),
-    }
+    let child = command
+        .spawn()
+        .map_err(|error| io::Error::other(format!("{name} cannot be started: {error}")))?;
+    Ok(Pid::from_child(&child))
 }
 
 fn try_everything(probe: &Probe) {

@@ -18,24 +18,29 @@ use tokio::sync::watch;
 
 use super::layout::Layout;
 use super::messages::{Probe, Report, Request, Setup};
-use super::network::{Network, ProxyLogin};
+use super::network::Network;
 use super::{Program, bubblewrap, wire};
 
 /// How much of bubblewrap's complaint is kept.
 const COMPLAINT_BYTES: u64 = 4096;
 const KILLED: i32 = 128 + Signal::KILL.as_raw();
 
+/// With the descriptors that have come with it.
+type Answer = io::Result<Vec<OwnedFd>>;
+
 /// Dropping it ends the sandbox too, but does not wait for that.
 pub struct Instance {
     control: Arc<ControlSocket>,
     /// It closes when every process of the sandbox has gone.
-    answers: Receiver<io::Result<()>>,
+    answers: Receiver<Answer>,
     next_id: u64,
 }
 
 /// A program that has been started.
 pub struct Started {
     pub remote: Signaller,
+    /// The id of the process under which all of its sandbox runs.
+    pub bubblewrap: u32,
     exit: watch::Receiver<Option<i32>>,
 }
 
@@ -57,18 +62,14 @@ struct ControlSocket {
 struct Processes {
     /// Until it is reaped.
     bubblewrap: Option<Pid>,
-    programs: HashMap<u64, RunningProgram>,
-}
-
-struct RunningProgram {
-    exit: watch::Sender<Option<i32>>,
-    login: ProxyLogin,
+    /// Where the exit of each is reported.
+    programs: HashMap<u64, watch::Sender<Option<i32>>>,
 }
 
 impl Instance {
     pub fn make(
         bubblewrap: &Path,
-        layout: Layout,
+        layout: &Layout,
         folder: &Path,
         network: &Arc<Network>,
         disk: Disk,
@@ -94,12 +95,9 @@ impl Instance {
         };
 
         let (channel, inner_channel) = UnixStream::pair()?;
-        let setup = Setup {
-            expected: layout.expected,
-        };
         // If bubblewrap has failed already, the answer says why.
-        let _ = instance.control.send(&setup, &[inner_channel.as_fd()], disk);
-        let made = instance.answer(disk).and_then(|()| network.serve(channel));
+        let _ = instance.control.send(&Setup, &[inner_channel.as_fd()], disk);
+        let made = instance.answer(disk).and_then(|_| network.serve(channel));
         match made {
             Ok(()) => Ok(instance),
             Err(error) => {
@@ -109,21 +107,11 @@ impl Instance {
         }
     }
 
-    pub fn start(
-        &mut self,
-        program: Program,
-        descriptors: &[(RawFd, OwnedFd)],
-        login: ProxyLogin,
-        disk: Disk,
-    ) -> io::Result<Started> {
+    pub fn start(&mut self, program: Program, descriptors: &[(RawFd, OwnedFd)], disk: Disk) -> io::Result<Started> {
         self.next_id += 1;
         let id = self.next_id;
         let (report_exit, exit) = watch::channel(None);
-        let running = RunningProgram {
-            exit: report_exit,
-            login,
-        };
-        self.control.processes.locked().programs.insert(id, running);
+        self.control.processes.locked().programs.insert(id, report_exit);
 
         let numbers = descriptors.iter().map(|(number, _)| *number).collect();
         let borrowed: Vec<_> = descriptors.iter().map(|(_, descriptor)| descriptor.as_fd()).collect();
@@ -135,7 +123,9 @@ impl Instance {
             return Err(error);
         }
         let control = self.control.clone();
+        let bubblewrap = self.control.processes.locked().bubblewrap;
         Ok(Started {
+            bubblewrap: Pid::as_raw(bubblewrap).cast_unsigned(),
             remote: Signaller { control, id },
             exit,
         })
@@ -143,7 +133,17 @@ impl Instance {
 
     pub fn probe(&self, probe: Probe, disk: Disk) -> io::Result<()> {
         self.control.send(&Request::Probe(probe), &[], disk)?;
-        self.answer(disk)
+        self.answer(disk).map(drop)
+    }
+
+    /// A folder as the sandbox's programs see it.
+    pub fn open(&self, path: &Path, disk: Disk) -> io::Result<OwnedFd> {
+        self.control.send(&Request::Open(path.to_owned()), &[], disk)?;
+        self.answer(disk)?.pop().ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.control.processes.locked().bubblewrap.is_some()
     }
 
     /// Kills every process, and waits until they have gone.
@@ -166,7 +166,7 @@ impl Instance {
         }
     }
 
-    fn answer(&self, _: Disk) -> io::Result<()> {
+    fn answer(&self, _: Disk) -> Answer {
         if let Ok(answer) = self.answers.recv_timeout(limits::SANDBOX_ANSWER) {
             return answer;
         }
@@ -216,7 +216,7 @@ impl ControlSocket {
     }
 
     /// The whole life of the sandbox, on an OS thread that lasts as long. Returns why it has ended.
-    fn run(&self, mut command: Command, answer: &Sender<io::Result<()>>) -> io::Error {
+    fn run(&self, mut command: Command, answer: &Sender<Answer>) -> io::Error {
         let spawned = command.spawn();
         // It holds the other end of the socket.
         drop(command);
@@ -225,9 +225,9 @@ impl ControlSocket {
             Err(error) => return io::Error::other(format!("bubblewrap cannot be started: {error}")),
         };
         self.processes.locked().bubblewrap = Some(Pid::from_child(&child));
-        while let Ok((report, _)) = wire::receive_blocking(&self.socket) {
+        while let Ok((report, descriptors)) = wire::receive_blocking(&self.socket) {
             if let Some(result) = self.note(report) {
-                let _ = answer.send(result);
+                let _ = answer.send(result.map(|()| descriptors));
             }
         }
         self.close();
@@ -239,8 +239,8 @@ impl ControlSocket {
         // bubblewrap waits for the first process, which the kernel keeps until all the others have gone.
         let _ = child.wait();
         let left = std::mem::take(&mut *self.processes.locked());
-        for program in left.programs.into_values() {
-            program.exit.send_replace(Some(KILLED));
+        for exit in left.programs.into_values() {
+            exit.send_replace(Some(KILLED));
         }
         match String::from_utf8_lossy(&complaint).trim() {
             "" => io::Error::other("the sandbox has ended"),
@@ -253,18 +253,12 @@ impl ControlSocket {
         let mut processes = self.processes.locked();
         match report {
             Report::Done => Some(Ok(())),
-            Report::Failed { is_missing, cause } if is_missing => {
-                Some(Err(io::Error::new(io::ErrorKind::NotFound, cause)))
-            }
-            Report::Failed { cause, .. } => Some(Err(io::Error::other(cause))),
+            Report::Failed(cause) => Some(Err(io::Error::other(cause))),
             Report::Reaped { exits } => {
                 for exit in exits {
-                    let Some(program) = processes.programs.remove(&exit.id) else {
-                        continue;
-                    };
-                    // First, so that its answers are void and its notes are there when its exit is seen.
-                    drop(program.login);
-                    program.exit.send_replace(Some(exit.code));
+                    if let Some(reported) = processes.programs.remove(&exit.id) {
+                        reported.send_replace(Some(exit.code));
+                    }
                 }
                 None
             }

@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::{Disk, FileId};
 use omp_acp_base::folder::Folder;
-use omp_acp_base::store::{create_private, short_name, write_whole};
+use omp_acp_base::store::{create_private, write_whole};
 use omp_acp_policy::mounts::{Content, View};
+
+use super::own_files::OwnFiles;
 
 #[derive(Default)]
 pub struct Layout {
     pub arguments: Vec<OsString>,
-    /// What must be found at the mounts that a sandbox can write, or that lie in one.
-    pub expected: Vec<(OsString, FileId)>,
 }
 
 /// What holds a mount point.
@@ -33,7 +33,8 @@ enum Backing {
 
 struct Builder<'a> {
     view: &'a View,
-    folder: &'a Path,
+    files: &'a OwnFiles,
+    has_overlays: bool,
     disk: Disk,
     layout: Layout,
     /// They are made read-only last, when all that lies in them is mounted.
@@ -41,11 +42,12 @@ struct Builder<'a> {
 }
 
 impl Layout {
-    /// No sandbox may be running in `folder`.
-    pub fn prepare(view: &View, folder: &Path, disk: Disk) -> io::Result<Self> {
+    /// No sandbox may be running on these files.
+    pub fn prepare(view: &View, files: &OwnFiles, has_overlays: bool, disk: Disk) -> io::Result<Self> {
         let mut builder = Builder {
             view,
-            folder,
+            files,
+            has_overlays,
             disk,
             layout: Self::default(),
             read_only_at_last: vec![Path::new("/")],
@@ -66,7 +68,8 @@ impl<'a> Builder<'a> {
             Content::Processes => self.add_processes(at),
             Content::Devices => self.push("--dev", &[at]),
             Content::ReadOnly(source) => self.bind("--ro-bind", source, at)?,
-            Content::Writable(source) => self.bind("--bind", source, at)?,
+            Content::Copy if self.has_overlays && at.is_dir() => self.overlay(&self.files.in_tree(at), at)?,
+            Content::Copy => self.bind("--bind", &self.files.in_tree(at), at)?,
             Content::Own => {
                 let own = self.own_folder("own", at)?;
                 self.bind("--bind", &own, at)?;
@@ -76,7 +79,7 @@ impl<'a> Builder<'a> {
                 write_whole(&copy, text.as_bytes(), self.disk)?;
                 self.bind("--ro-bind", &copy, at)?;
             }
-            Content::Cache => self.overlay(at)?,
+            Content::Cache => self.overlay(&self.own_folder("layers", at)?, at)?,
             Content::Link(target) => self.link(target, at)?,
             Content::Hidden => self.hide(at),
         }
@@ -92,26 +95,17 @@ impl<'a> Builder<'a> {
     }
 
     fn bind(&mut self, option: &str, source: &Path, at: &Path) -> io::Result<()> {
-        let Some(id) = FileId::at_real_path(source, self.disk) else {
-            return Ok(());
-        };
-        if !self.has_mount_point(at, source.is_dir())? {
-            return Ok(());
-        }
-        self.push(option, &[source, at]);
-        let mut holders = at.ancestors().filter_map(|folder| self.view.mounts.get(folder));
-        if holders.any(|content| matches!(content, Content::Writable(_))) {
-            self.layout.expected.push((at.into(), id));
+        if FileId::at_real_path(source, self.disk).is_some() && self.has_mount_point(at, source.is_dir())? {
+            self.push(option, &[source, at]);
         }
         Ok(())
     }
 
-    fn overlay(&mut self, at: &Path) -> io::Result<()> {
+    fn overlay(&mut self, layer: &Path, at: &Path) -> io::Result<()> {
         if self.has_mount_point(at, true)? {
-            let layer = self.own_folder("layers", at)?;
             let work = self.own_folder("work", at)?;
             self.push("--overlay-src", &[at]);
-            self.push("--overlay", &[&layer, &work, at]);
+            self.push("--overlay", &[layer, &work, at]);
         }
         Ok(())
     }
@@ -171,11 +165,11 @@ impl<'a> Builder<'a> {
                 folder: self.stored("own", holder),
                 rest,
             },
-            Content::Writable(source) if source.starts_with(self.folder) => Backing::Own {
-                folder: source.clone(),
+            Content::Copy => Backing::Own {
+                folder: self.files.in_tree(holder),
                 rest,
             },
-            Content::ReadOnly(source) | Content::Writable(source) => Backing::Real(source.join(rest)),
+            Content::ReadOnly(source) => Backing::Real(source.join(rest)),
             Content::Cache => Backing::Real(at.to_owned()),
             _ => Backing::Fresh,
         }
@@ -190,13 +184,9 @@ impl<'a> Builder<'a> {
     /// Where the sandbox keeps what it sees at a path.
     fn stored(&self, kind: &str, at: &Path) -> PathBuf {
         if at == self.view.home {
-            return self.folder.join("home");
+            return self.files.home();
         }
-        if at == Path::new("/tmp") {
-            return self.folder.join("tmp");
-        }
-        let name = short_name(at.as_os_str().as_encoded_bytes());
-        self.folder.join(kind).join(name)
+        self.files.for_mount(kind, at)
     }
 
     fn push(&mut self, option: &str, paths: &[&Path]) {

@@ -1,17 +1,20 @@
-//! A sandbox for commands: its mounts, its way to the network, and its git directory. It knows no agent and no ACP.
+//! A thread's sandbox: its mounts, its way to the network, and its copy of the project. It knows no agent and no ACP.
 
 mod bubblewrap;
-mod command_sandbox;
+mod copy;
 pub mod init;
+mod inside;
 mod instance;
 mod layout;
+pub mod leftovers;
 mod machine;
 mod messages;
-mod mount;
 mod network;
 mod own_files;
 pub mod proof;
 mod repository;
+mod sandbox;
+mod sandboxes;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -23,8 +26,13 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::hosts::{Destination, HostPattern};
 use omp_acp_policy::refusal::Refusal;
 
-pub use self::command_sandbox::CommandSandbox;
-pub use self::machine::Machine;
+pub use self::copy::{Plan, Waiting};
+pub use self::instance::{Signaller, Started};
+pub use self::machine::{AGENTS_FOLDER, Machine};
+pub use self::network::{GATEWAY_SOCKET, gateway_url};
+pub use self::repository::Delivered;
+pub use self::sandbox::Sandbox;
+pub use self::sandboxes::{CopyId, Sandboxes};
 
 /// What the operator has opened to every sandbox.
 #[derive(Clone, Default)]
@@ -34,14 +42,14 @@ pub struct Allowances {
     pub readable: Vec<PathBuf>,
 }
 
-/// What one sandbox is made of. Its paths are real.
+/// What one sandbox is made of.
 #[derive(Clone)]
 pub struct SandboxSpec {
-    /// They may be written. The first is the working directory.
+    /// The real paths of the folders that it has a copy of.
     pub directories: Vec<PathBuf>,
     /// The user's variables, secrets and all. Only the harmless ones get in.
     pub environment: Arc<Environment>,
-    /// The agent's own program files, which some of its tools run.
+    /// The agent's program, and the user's instructions for it.
     pub agents_files: Vec<PathBuf>,
     /// Logins, histories and our store. They stay closed inside any folder that is opened.
     pub closed: Vec<PathBuf>,
@@ -55,15 +63,13 @@ pub struct Program {
     pub cwd: PathBuf,
     /// Laid over the sandbox's own.
     pub variables: BTreeMap<String, String>,
-    /// How a question names it.
-    pub label: String,
 }
 
 /// Whoever a sandbox works for.
 #[async_trait]
 pub trait User: Send + Sync {
-    /// Whether this command may reach the host. The operator's hosts never get here.
-    async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal>;
+    /// The operator's hosts never get here. After [`Refusal::Unattended`], the next attempt asks again.
+    async fn may_reach(&self, destination: &Destination) -> Result<(), Refusal>;
 
     /// Shows a line of Markdown. It must not block.
     fn tell(&self, text: String);

@@ -4,53 +4,46 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::repository::top_of;
 use omp_acp_base::store::Store;
 use omp_acp_policy::mounts::{Content, View, ViewSpec};
 
-use super::mount::Mount;
 use super::{Allowances, SandboxSpec};
 
+/// Inside, the folder for the agent's own files.
+pub const AGENTS_FOLDER: &str = "/omp-acp/run";
+/// Inside, the read-only folder of the user's git objects.
+pub const LENT_FOLDER: &str = "/omp-acp/lent";
 const READABLE_BY_ALL: u32 = 0o004;
 
 pub struct Machine {
     pub store: Store,
     pub allowances: Allowances,
     /// No sandbox may ever reach it.
-    pub daemons_port: u16,
+    pub daemons_port: OnceLock<u16>,
 }
 
 impl Machine {
-    /// `mounts` lie over the sandbox's directories.
-    pub fn view(&self, spec: &SandboxSpec, mounts: Vec<Mount>, has_overlays: bool, disk: Disk) -> View {
-        let mut overrides = Vec::new();
+    /// `lent` is shown as [`LENT_FOLDER`].
+    pub(crate) fn view(&self, spec: &SandboxSpec, lent: PathBuf, has_overlays: bool, disk: Disk) -> View {
+        let mut overrides = vec![
+            (AGENTS_FOLDER.into(), Content::Own),
+            (LENT_FOLDER.into(), Content::ReadOnly(lent)),
+        ];
         // Root needs no capability to read its own files.
         if rustix::process::geteuid().is_root() {
             for path in private_files_in(Path::new("/etc"), disk) {
                 overrides.push((path, Content::Hidden));
             }
         }
-        for mount in mounts {
-            overrides.push(match mount {
-                Mount::ReadOnly { source, at } => (at, Content::ReadOnly(source)),
-                Mount::Writable { source, at } => (at, Content::Writable(source)),
-            });
-        }
-        let home = spec.environment.home();
-        let mut readable = self.allowances.readable.clone();
-        for directory in &spec.directories {
-            readable.extend(top_of(directory, &home, disk).map(Path::to_owned));
-        }
-        let mut closed = spec.closed.clone();
-        closed.push(self.store.path().to_owned());
         let view_spec = ViewSpec {
             environment: &spec.environment,
             directories: &spec.directories,
-            readable: &readable,
+            readable: &self.allowances.readable,
             agents_files: &spec.agents_files,
-            closed: &closed,
+            closed: &spec.closed,
             overrides: &overrides,
             has_overlays,
         };

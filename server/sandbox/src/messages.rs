@@ -1,20 +1,15 @@
 //! What the daemon and a sandbox's first process say to each other.
 
-use std::ffi::OsString;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
-use omp_acp_base::disk::FileId;
 use serde::{Deserialize, Serialize};
 
 use super::Program;
 
 /// The first message. The network's channel comes with it.
 #[derive(Serialize, Deserialize)]
-pub struct Setup {
-    /// The mounts that another sandbox could have led astray while they were made, and what each must show.
-    pub expected: Vec<(OsString, FileId)>,
-}
+pub struct Setup;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -29,6 +24,8 @@ pub enum Request {
         id: u64,
         signal: i32,
     },
+    /// The answer comes with a descriptor of this folder.
+    Open(PathBuf),
     Probe(Probe),
 }
 
@@ -43,12 +40,9 @@ pub struct Probe {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The answer to the setup, a start or a probe.
+    /// The answer to the setup or a request.
     Done,
-    Failed {
-        is_missing: bool,
-        cause: String,
-    },
+    Failed(String),
     Reaped {
         exits: Vec<Exit>,
     },

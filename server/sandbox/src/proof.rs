@@ -3,22 +3,18 @@
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
-use std::sync::Arc;
 
-use async_trait::async_trait;
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::{Store, create_private};
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::mounts::{View, ViewSpec};
-use omp_acp_policy::refusal::Refusal;
 
+use super::bubblewrap;
 use super::instance::Instance;
 use super::layout::Layout;
 use super::messages::Probe;
 use super::network::Network;
 use super::own_files::OwnFiles;
-use super::{User, bubblewrap};
 
 const APPARMOR_RULE: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 /// At 0, each of these turns user namespaces off.
@@ -30,7 +26,7 @@ const CONTAINER_MARKS: &[&str] = &["/.dockerenv", "/run/.containerenv", "/run/sy
 
 /// Why no sandbox can be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("no sandbox can be made, because {cause}. {fix}")]
+#[error("{cause}. {fix}")]
 pub struct Unavailable {
     /// A clause, such as "bubblewrap is not installed".
     cause: String,
@@ -55,11 +51,13 @@ pub fn run(store: &Store, disk: Disk) -> Result<(), Unavailable> {
             "Install the package `bubblewrap`, for example with `sudo apt install bubblewrap`.",
         ));
     };
-    let folder = OwnFiles::new(store, disk).map_err(|error| {
+    let path = store.path().join("tmp").join(uuid::Uuid::now_v7().to_string());
+    let folder = OwnFiles { path };
+    folder.create(disk).map_err(|error| {
         let cause = format!("its folder cannot be made ({error})");
         unavailable(cause, "Make room in the state directory, and let it be written.")
     })?;
-    let outcome = first_breach(&program, &folder.path, disk);
+    let outcome = first_breach(&program, &folder, disk);
     folder.delete(disk);
     match outcome {
         Ok(None) => Ok(()),
@@ -72,11 +70,13 @@ pub fn run(store: &Store, disk: Disk) -> Result<(), Unavailable> {
 }
 
 /// Runs a sandbox, and says what it did wrong.
-fn first_breach(program: &Path, folder: &Path, disk: Disk) -> io::Result<Option<&'static str>> {
+fn first_breach(program: &Path, files: &OwnFiles, disk: Disk) -> io::Result<Option<&'static str>> {
+    let folder = &files.path;
     let project = folder.join("project");
     let outside = folder.join("outside");
     let hidden = outside.join("hidden");
     create_private(&project, disk)?;
+    create_private(&files.in_tree(&project), disk)?;
     disk.write(&hidden, b"hidden")?;
     #[expect(clippy::disallowed_methods, reason = "it serves nothing: it must stay unreached")]
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -91,9 +91,9 @@ fn first_breach(program: &Path, folder: &Path, disk: Disk) -> io::Result<Option<
         overrides: &[],
         has_overlays: false,
     };
-    let layout = Layout::prepare(&View::of(&spec, &disk), folder, disk)?;
-    let network = Network::new(Vec::new(), 0, Arc::new(Nobody));
-    let instance = Instance::make(program, layout, folder, &network, disk)?;
+    let layout = Layout::prepare(&View::of(&spec, &disk), files, false, disk)?;
+    let network = Network::new(Vec::new(), 0);
+    let instance = Instance::make(program, &layout, folder, &network, disk)?;
     let written_inside = project.join("written");
     let written_outside = outside.join("written");
     let probe = Probe {
@@ -105,9 +105,10 @@ fn first_breach(program: &Path, folder: &Path, disk: Disk) -> io::Result<Option<
     instance.end(disk);
     probed?;
 
-    Ok(match disk.read(&written_inside) {
+    Ok(match disk.read(&files.in_tree(&written_inside)) {
         Err(_) => Some("could not write its own directory"),
         Ok(copied) if !copied.is_empty() => Some("could read a hidden file"),
+        Ok(_) if disk.exists(&written_inside) => Some("could write past its copy"),
         Ok(_) if disk.exists(&written_outside) => Some("could write outside its directory"),
         Ok(_) if listener.accept().is_ok() => Some("could reach a port of this machine"),
         Ok(_) => None,
@@ -152,16 +153,4 @@ fn explain(complaint: &str, program: &Path, disk: Disk) -> Unavailable {
         "Check that `bwrap --unshare-all --ro-bind / / --proc /proc true` works for this account. \
          It needs user namespaces.",
     )
-}
-
-/// The user of the trial sandbox, who allows nothing.
-struct Nobody;
-
-#[async_trait]
-impl User for Nobody {
-    async fn may_reach(&self, _: &Destination, _: &str) -> Result<(), Refusal> {
-        Err(Refusal::OutsideRoots)
-    }
-
-    fn tell(&self, _: String) {}
 }

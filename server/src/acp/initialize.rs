@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_agents::startup::Services;
+use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::disclosure::Disclosure;
 use omp_acp_policy::refusal::Refusal;
@@ -25,7 +26,7 @@ impl Connection {
             auth_methods.extend(auth_method(&request.client_capabilities));
         }
         link.save_in_shim("", Some(&SavedState::Initialize(Box::new(request))));
-        let starting_mode = self.caller.starting_mode(None).without_sandbox();
+        let starting_mode = ThreadMode::new(self.caller.starting_mode(None), self.caller.has_sandbox()).in_force();
         let mut own = self.meta(starting_mode, None, &[], false);
         own.extend(meta("steering", json!({"supported": self.offers.has(Method::Steer)})));
         wire::InitializeResponse::new(agent_client_protocol::schema::ProtocolVersion::V1)

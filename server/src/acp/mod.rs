@@ -13,7 +13,7 @@ mod order;
 mod outbox;
 mod params;
 mod presenter;
-mod questions;
+pub mod questions;
 #[cfg(test)]
 mod recorded;
 pub mod status;
@@ -72,7 +72,9 @@ impl Server {
     }
 
     pub fn caller(&self, peer: Peer) -> Caller {
-        Caller::new(peer, self.ceiling).starting_in(self.start)
+        Caller::new(peer, self.ceiling)
+            .starting_in(self.start)
+            .with_sandbox(self.threads.no_sandbox.is_none())
     }
 
     pub fn host(&self) -> &Arc<Host> {

@@ -15,6 +15,10 @@ use super::editor::ThreadEditor;
 use super::presenter::{Update, tool_update};
 use crate::thread::QuestionOutcome;
 
+/// The ids of the options that apply plain files and protected ones. Our terminal commands know the questions by them.
+pub const APPLY: &str = "apply";
+pub const APPLY_PROTECTED: &str = "apply_protected";
+
 /// Gives a question that editors show as a tool call its final status, however it ends.
 struct QuestionCallGuard<'a> {
     editor: &'a ThreadEditor,
@@ -79,11 +83,28 @@ fn buttons_for(offer: &Offer) -> Vec<Button> {
     buttons
 }
 
+/// With no offer, the files are protected ones.
+fn buttons_to_apply(offer: Option<&Offer>) -> Vec<Button> {
+    let id = if offer.is_some() { APPLY } else { APPLY_PROTECTED };
+    let mut buttons = vec![Button {
+        id,
+        ..Button::plain(AllowOnce, "Apply")
+    }];
+    if let Some(offer) = offer.filter(|offer| !offer.rules.is_empty()) {
+        buttons.push(Button::plain(AllowAlways, &offer.label(Always::Allow)));
+    }
+    buttons.push(Button::plain(RejectOnce, "Not now"));
+    buttons
+}
+
 impl ThreadEditor {
     pub async fn put_question(&self, question: &Question) -> QuestionOutcome {
         let answer = match question {
             Question::Permission { call, preview, offer } => {
                 self.permission(self.pending(call, preview), buttons_for(offer)).await
+            }
+            Question::Apply { call, preview, offer } => {
+                self.show_and_ask(call, preview, buttons_to_apply(offer.as_ref())).await
             }
             Question::Plan { text } => {
                 let mut buttons: Vec<_> = self.caller.modes_after_plan().map(Button::go_on_in).collect();
@@ -159,12 +180,23 @@ impl ThreadEditor {
         buttons: Vec<Button>,
     ) -> Result<Answer, QuestionOutcome> {
         let call = ToolCall::own("confirm", kind, title);
+        self.show_and_ask(&call, &[ToolContent::Text(message.to_owned())], buttons)
+            .await
+    }
+
+    /// For a question that is about none of the agent's calls.
+    async fn show_and_ask(
+        &self,
+        call: &ToolCall,
+        preview: &[ToolContent],
+        buttons: Vec<Button>,
+    ) -> Result<Answer, QuestionOutcome> {
         let mut shown = QuestionCallGuard {
             editor: self,
             id: call.id.clone(),
             status: wire::ToolCallStatus::Failed,
         };
-        let call = self.pending(&call, &[ToolContent::Text(message.to_owned())]);
+        let call = self.pending(call, preview);
         self.update(Update::ToolCall(call.clone()));
         let answer = self.permission(call, buttons).await?;
         if matches!(answer, Answer::Allow { .. } | Answer::GoOn(_)) {

@@ -33,6 +33,8 @@ pub struct Status {
     pub lost_features: Vec<String>,
     pub authority: String,
     pub roots: Vec<String>,
+    /// Why no thread can be in the mode `sandbox`, as the end of a sentence.
+    pub no_sandbox: Option<String>,
     #[serde(rename = "sandbox")]
     pub jail: Option<Jail>,
     pub resident_bytes: u64,
@@ -99,6 +101,7 @@ pub async fn report(server: &Server) -> Status {
             .iter()
             .map(|root| root.display().to_string())
             .collect(),
+        no_sandbox: server.threads.no_sandbox.as_deref().map(str::to_owned),
         jail: server.host().jail,
         resident_bytes: resident_bytes(&processes, std::process::id()),
         connections: connections

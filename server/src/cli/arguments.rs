@@ -20,6 +20,7 @@ use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_sandbox::Allowances;
 
 use super::Failure;
 use crate::daemon::Configuration;
@@ -62,10 +63,11 @@ pub struct AgentArguments {
     /// Keep every thread inside this folder. May be repeated
     #[arg(long = "root", value_name = "DIR", value_parser = existing_directory)]
     pub roots: Vec<PathBuf>,
-    /// This and the next have no effect. An installed service may have them, and must go on starting
-    #[arg(long = "allow-host", value_name = "HOST[:PORT]", hide = true)]
+    /// A host that a sandbox reaches unasked. `*.example.org` covers subdomains. May be repeated
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     pub allowed_hosts: Vec<HostPattern>,
-    #[arg(long = "allow-read", value_name = "DIR", value_parser = folder_for_sandbox, hide = true)]
+    /// A folder that a sandbox may read, though it would be hidden. May be repeated
+    #[arg(long = "allow-read", value_name = "DIR", value_parser = folder_for_sandbox)]
     pub readable: Vec<PathBuf>,
     /// The agent to serve
     #[arg(long, default_value = "omp", value_parser = known_agent())]
@@ -116,7 +118,7 @@ fn existing_directory(path: &str) -> io::Result<PathBuf> {
     }
 }
 
-pub fn folder_for_sandbox(path: &str) -> io::Result<PathBuf> {
+fn folder_for_sandbox(path: &str) -> io::Result<PathBuf> {
     let real = existing_directory(path)?;
     let store = omp_acp_shim::state::directory().and_then(std::fs::canonicalize);
     if store.is_ok_and(|store| real.starts_with(store)) {
@@ -175,6 +177,10 @@ impl AgentArguments {
             words: self.words.clone(),
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
+            allowances: Allowances {
+                hosts: self.allowed_hosts.clone(),
+                readable: self.readable.clone(),
+            },
         };
         let host = Host::new(launcher, store, platform::jail());
         Ok((self.runtime.make)(Arc::new(host)))

@@ -18,6 +18,7 @@ use super::choices::ConfigChoices;
 use super::client::{Daemon, Inbox, Incoming, Transport};
 use super::{Exit, Failure, client, complain, input, printable, render};
 use crate::acp::listing::ThreadRow;
+use crate::acp::questions::{APPLY, APPLY_PROTECTED};
 use crate::daemon::stop_signal;
 use crate::thread::TurnState;
 
@@ -43,6 +44,9 @@ pub struct Arguments {
     /// The thread's mode
     #[arg(long, value_parser = one_of(&Authority::ALL))]
     mode: Option<Authority>,
+    /// Apply what the turn leaves in its sandbox, but for protected files
+    #[arg(long)]
+    apply: bool,
     /// Send this text or image too. `-` is stdin, even a terminal. May be repeated
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
@@ -56,7 +60,15 @@ pub struct Arguments {
     address: Address,
 }
 
-enum Output {
+/// What the command line has said yes to already.
+pub enum Yes {
+    ToNothing,
+    ToPlainChanges,
+    /// To these very files.
+    ToProtected(Vec<PathBuf>),
+}
+
+pub enum Output {
     Json,
     Text {
         /// Whether the answer so far ends without a newline.
@@ -77,7 +89,12 @@ pub async fn run(arguments: Arguments) -> Exit {
         client::with_daemon(transport, "ask", async |daemon, inbox| {
             let thread = thread.insert(open(daemon, &arguments).await?);
             let prompt = wire::PromptRequest::new(thread.clone(), blocks(parts, daemon)?);
-            turn(daemon, prompt, inbox, &mut output).await
+            let yes = if arguments.apply {
+                Yes::ToPlainChanges
+            } else {
+                Yes::ToNothing
+            };
+            turn(daemon, prompt, inbox, &mut output, &yes).await
         })
         .await
     };
@@ -143,11 +160,12 @@ fn blocks(parts: Vec<Content>, daemon: &Daemon) -> Result<Vec<wire::ContentBlock
     parts.into_iter().map(block).collect()
 }
 
-async fn turn(
+pub async fn turn(
     daemon: &Daemon,
     prompt: wire::PromptRequest,
     mut inbox: Inbox,
     output: &mut Output,
+    yes: &Yes,
 ) -> Result<wire::PromptResponse, Failure> {
     // What the thread has said so far, such as that `--mode` has raised its mode, is no part of the answer.
     let mut earlier = inbox.len();
@@ -170,6 +188,9 @@ async fn turn(
                         let _ = answered.await;
                         return Err(unread.into());
                     },
+                    Incoming::Permission(request, responder) if let Some(given) = yes.answer(&request) => {
+                        responder.respond(given)?;
+                    }
                     Incoming::Permission(request, responder) => {
                         output.end_line()?;
                         let terminal = terminal.clone();
@@ -194,8 +215,52 @@ async fn turn(
     }
 }
 
+impl Yes {
+    /// `None` if the user is to be asked.
+    fn answer(&self, request: &wire::RequestPermissionRequest) -> Option<wire::RequestPermissionResponse> {
+        let first = request.options.first()?.option_id.clone();
+        let mut files = request.tool_call.fields.locations.iter().flatten();
+        let is_given = match (self, &*first.0) {
+            (Self::ToPlainChanges, APPLY) => true,
+            (Self::ToProtected(named), APPLY_PROTECTED) => {
+                !named.is_empty() && files.all(|file| named.contains(&file.path))
+            }
+            // The question is an earlier turn's, and the command that follows withdraws it.
+            (Self::ToProtected(_), APPLY) => return Some(unanswered()),
+            _ => false,
+        };
+        let selected = wire::RequestPermissionOutcome::Selected(wire::SelectedPermissionOutcome::new(first));
+        is_given.then(|| wire::RequestPermissionResponse::new(selected))
+    }
+}
+
+/// Fails unless the thread that has just been opened has this command. The model must not get it as a prompt.
+pub async fn expect_command(name: &str, inbox: &mut Inbox) -> Result<(), Failure> {
+    while let Some(incoming) = inbox.recv().await {
+        match incoming {
+            Incoming::Permission(_, responder) => responder.respond(unanswered())?,
+            Incoming::Update(params) => {
+                let update = serde_json::from_value::<wire::SessionNotification>(params).map(|shown| shown.update);
+                if let Ok(wire::SessionUpdate::AvailableCommandsUpdate(update)) = update {
+                    let has_it = update.available_commands.iter().any(|command| command.name == name);
+                    return if has_it {
+                        Ok(())
+                    } else {
+                        Err("that thread has never worked in a sandbox".into())
+                    };
+                }
+            }
+        }
+    }
+    Err("the daemon closed the connection".into())
+}
+
+fn unanswered() -> wire::RequestPermissionResponse {
+    wire::RequestPermissionResponse::new(wire::RequestPermissionOutcome::Cancelled).meta(crate::acp::unattended())
+}
+
 impl Output {
-    fn end_line(&mut self) -> io::Result<()> {
+    pub fn end_line(&mut self) -> io::Result<()> {
         if let Self::Text { is_mid_line } = self
             && *is_mid_line
         {
@@ -244,15 +309,23 @@ impl Output {
 
 /// Only a person at a terminal can say yes.
 fn ask_user(request: &wire::RequestPermissionRequest) -> wire::RequestPermissionResponse {
-    let unanswered = wire::RequestPermissionResponse::new(wire::RequestPermissionOutcome::Cancelled);
     let Some(keyboard) = keyboard() else {
-        let title = printable(request.tool_call.fields.title.as_deref().unwrap_or_default());
-        eprintln!("omp-acp: refused, because there is no terminal to ask on: {title}");
-        return unanswered.meta(crate::acp::unattended());
+        // The thread says by itself what goes on waiting.
+        let is_about_applying = request
+            .options
+            .iter()
+            .any(|option| [APPLY, APPLY_PROTECTED].contains(&&*option.option_id.0));
+        if !is_about_applying {
+            let title = printable(request.tool_call.fields.title.as_deref().unwrap_or_default());
+            eprintln!("omp-acp: refused, because there is no terminal to ask on: {title}");
+        }
+        return unanswered();
     };
     anstream::eprint!("{}Allow? [y/N] ", render::question(request));
     let typed = keyboard.lines().next().and_then(Result::ok).unwrap_or_default();
-    render::answer(request, &typed).unwrap_or(unanswered)
+    render::answer(request, &typed).unwrap_or(wire::RequestPermissionResponse::new(
+        wire::RequestPermissionOutcome::Cancelled,
+    ))
 }
 
 /// `None` if the user could not see a question or type an answer. Stdin itself may be a pipe.

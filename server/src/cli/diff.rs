@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::Write as _;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use omp_acp_base::disk::Disk;
@@ -11,6 +11,7 @@ use omp_acp_base::store::Store;
 use omp_acp_checkpoint::diff::{self, Extent, FilePatch, Scope};
 use omp_acp_checkpoint::{Began, Ledger};
 use omp_acp_policy::confinement::Files;
+use omp_acp_sandbox::{Allowances, Sandboxes};
 
 use super::project::{CurrentProject, Distance};
 use super::{Exit, Failure, acts_on_terminal};
@@ -25,6 +26,9 @@ pub struct Arguments {
     /// List the files, with how many lines were added and removed
     #[arg(long)]
     stat: bool,
+    /// Only these files and folders
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
 }
 
 struct CheckpointedThread {
@@ -32,15 +36,33 @@ struct CheckpointedThread {
     latest: Began,
 }
 
-pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
+pub fn run(Arguments { id, all, stat, paths }: Arguments) -> Exit {
     let disk = Disk::here();
-    let threads = threads(&Store::open(disk)?, disk);
+    let store = Store::open(disk)?;
+    let threads = threads(&store, disk);
     let CheckpointedThread { ledger, latest } = match id {
         Some(prefix) => by_prefix(threads, &prefix)?,
         None => latest_in(threads, &std::env::current_dir()?, disk)?,
     };
     let scope = if all { Scope::Thread } else { Scope::LastTurn };
-    let changes = diff::changes(&ledger, scope, disk)?;
+    let paths = super::apply::absolute(&paths)?;
+    let waiting = Sandboxes::new(store, Allowances::default()).last_seen_waiting(&latest.thread, &paths, disk)?;
+    let mut changes = if waiting.is_empty() {
+        diff::changes(&ledger, scope, disk)?
+    } else {
+        say(&format!(
+            "Waiting in the sandbox: {}.",
+            crate::thread::describe_waiting(&waiting)
+        ));
+        for path in &waiting.ignored {
+            say(&format!(
+                "Ignored by git, and so shown and applied only by name: {}",
+                path.display()
+            ));
+        }
+        waiting.changes.clone()
+    };
+    changes.keep_within(&paths);
 
     let is_terminal = io::stdout().is_terminal();
     let mut out = BufWriter::new(io::stdout().lock());
@@ -67,7 +89,7 @@ pub fn run(Arguments { id, all, stat }: Arguments) -> Exit {
     for note in &notes {
         say(note);
     }
-    if files == 0 && notes.is_empty() {
+    if files == 0 && notes.is_empty() && waiting.is_empty() {
         say(match scope {
             Scope::LastTurn => "The last turn changed no files. `--all` shows the whole thread.",
             Scope::Thread => "The thread has changed no files.",

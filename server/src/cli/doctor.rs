@@ -12,6 +12,7 @@ use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_sandbox::leftovers::{self, Leftover, LeftoverKind};
 use omp_acp_shim::handshake::DialError;
 use omp_acp_shim::state;
 use serde_json::{Value, json};
@@ -82,6 +83,7 @@ pub async fn run(Arguments { json, address }: Arguments) -> Exit {
     } else {
         Checklist::Lines
     };
+    report_leftovers(&mut report);
     let checked = check(address.socket(), &mut report).await;
     if let Err(broken) = &checked {
         report.add("BROKEN", broken.link, &broken.detail);
@@ -117,6 +119,7 @@ async fn check(address: SocketAddr, report: &mut Checklist) -> Result<(), Broken
     if status.runtime == "omp" && status.authority != Authority::ReadOnly.id() {
         report_trust(report);
     }
+    report_sandbox(&status, report);
     match status.jail {
         Some(jail) => report.ok("jail", &format!("{jail:?}").to_lowercase()),
         None => report.warn(
@@ -125,6 +128,43 @@ async fn check(address: SocketAddr, report: &mut Checklist) -> Result<(), Broken
         ),
     }
     Ok(())
+}
+
+fn report_sandbox(status: &Status, report: &mut Checklist) {
+    let is_allowed = status
+        .authority
+        .parse::<Authority>()
+        .is_ok_and(|ceiling| ceiling >= Authority::Sandbox);
+    match &status.no_sandbox {
+        _ if !is_allowed => {}
+        Some(reason) => report.warn("sandbox", &format!("that mode is not offered, because {reason}")),
+        None => report.ok("sandbox", "a trial sandbox has held"),
+    }
+}
+
+/// Nothing else would ever mention these, and they may be the only copy of the user's work.
+fn report_leftovers(report: &mut Checklist) {
+    let Ok(store) = Store::open(Disk::here()) else { return };
+    for Leftover { thread, project, kind } in leftovers::find(&store, Disk::here()) {
+        let project = project.map_or("its project".to_owned(), |project| project.display().to_string());
+        let detail = match kind {
+            LeftoverKind::Moved(path) => format!("moved this out of {project}: {}", path.display()),
+            LeftoverKind::Commit {
+                git_directory,
+                name,
+                id,
+            } => {
+                format!(
+                    "never carried {name} ({id:.10}) out to {project}. It is in {}",
+                    git_directory.display()
+                )
+            }
+        };
+        report.warn(
+            "left",
+            &format!("in the thread {thread}, an earlier release's sandbox {detail}"),
+        );
+    }
 }
 
 /// Of the directory that `doctor` is run in.

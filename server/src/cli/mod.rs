@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "a command that serves no editor yet")]
 
+mod apply;
 mod arguments;
 mod ask;
 mod attach;
@@ -20,7 +21,6 @@ mod keys;
 mod line_editor;
 mod project;
 mod render;
-mod sandbox_run;
 mod serve;
 mod service;
 mod setup;
@@ -88,8 +88,10 @@ enum CliCommand {
     Attach(attach::Arguments),
     /// End a thread's running turn, or else its background jobs
     Cancel(cancel::Arguments),
-    /// Print what a thread's last turn changed, as a patch
+    /// Print what waits in a thread's sandbox, or else what its last turn changed, as a patch
     Diff(diff::Arguments),
+    /// Bring what waits in a thread's sandbox into the project
+    Apply(apply::Arguments),
     /// Show the daemon's connections, threads, runtimes and memory
     Status(status::Arguments),
     /// Check each link from editor to model, and say how to mend the first that is broken
@@ -111,9 +113,6 @@ enum CliCommand {
     /// The `git` tool of a read-only thread
     #[command(hide = true)]
     GitTool,
-    /// Run one command in a sandbox, on the current directory
-    #[command(hide = true)]
-    SandboxRun(sandbox_run::Arguments),
     /// The first process in a sandbox
     #[command(hide = true)]
     SandboxInit,
@@ -138,7 +137,6 @@ pub fn run() -> ExitCode {
             program,
             arguments,
         }) => keeper::run(grants.as_ref(), scratch.as_deref(), &program, &arguments).map_err(Into::into),
-        Some(CliCommand::SandboxRun(arguments)) => block_on(Level::WARN, sandbox_run::run(arguments)),
         Some(CliCommand::SandboxInit) => omp_acp_sandbox::init::run().map_err(Into::into),
         Some(CliCommand::GitTool) => omp_acp_agents::git::run(),
         Some(CliCommand::Bridge(address)) => Ok(omp_acp_shim::bridge::run(address.socket())),
@@ -147,6 +145,7 @@ pub fn run() -> ExitCode {
         Some(CliCommand::Attach(arguments)) => block_on(Level::WARN, attach::run(arguments)),
         Some(CliCommand::Cancel(arguments)) => block_on(Level::WARN, cancel::run(arguments)),
         Some(CliCommand::Ask(arguments)) => block_on(Level::WARN, ask::run(arguments)),
+        Some(CliCommand::Apply(arguments)) => block_on(Level::WARN, apply::run(arguments)),
         Some(CliCommand::Status(arguments)) => block_on(Level::WARN, status::run(arguments)),
         Some(CliCommand::Doctor(arguments)) => block_on(Level::WARN, doctor::run(arguments)),
         Some(CliCommand::InstallOmp(arguments)) => block_on(Level::WARN, install_omp::run(arguments)),

@@ -39,6 +39,13 @@ pub async fn run(DaemonArguments { address, agent, notify }: DaemonArguments) ->
         opened => opened?,
     };
     raise_descriptor_limit()?;
+    let _ = configuration
+        .agent
+        .host()
+        .sandboxes
+        .machine
+        .daemons_port
+        .set(listener.address.port());
 
     let serving = Serving::Daemon(Notifier {
         command: notify,

@@ -53,7 +53,14 @@ pub async fn run_server(
     let works_ahead = notifier.is_some();
     let store = pool.host.store.clone();
     blocking(move |disk| restore::recover(&store, disk)).await;
-    let threads = Threads::new(pool.clone(), configuration.roots, configuration.editor_wait, notifier);
+    let no_sandbox = prove_sandbox(&pool, configuration.ceiling).await.err().map(Arc::from);
+    let threads = Threads::new(
+        pool.clone(),
+        configuration.roots,
+        no_sandbox,
+        configuration.editor_wait,
+        notifier,
+    );
     let server = Server::new(threads.clone(), configuration.ceiling, configuration.start).await;
     let signalled = stop_signal()?;
 
@@ -78,6 +85,20 @@ pub async fn run_server(
     pool.host.tasks.close();
     let _ = tokio::time::timeout(SHUTDOWN, pool.host.tasks.wait()).await;
     Ok(())
+}
+
+/// An `Err` says why no thread can have a sandbox, as the end of a sentence.
+async fn prove_sandbox(pool: &Pool, ceiling: Authority) -> Result<(), String> {
+    if ceiling < Authority::Sandbox {
+        return Err(format!("omp-acp runs with `--authority {ceiling}`."));
+    }
+    if !pool.agent.abilities().has_sandbox {
+        return Err("that mode is for OMP, when omp-acp chooses its arguments.".to_owned());
+    }
+    let store = pool.host.store.clone();
+    blocking(move |disk| omp_acp_sandbox::proof::run(&store, disk))
+        .await
+        .map_err(|cause| cause.to_string())
 }
 
 async fn keep_tidy(pool: &Arc<Pool>, starts_spares: bool) {

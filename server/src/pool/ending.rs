@@ -94,17 +94,20 @@ impl Ending<'_> {
 }
 
 fn exceeds(profile: Profile, allowed: Profile) -> bool {
-    profile.loads() > allowed.loads()
+    let acts_outside = !profile.is_sandboxed() && !profile.only_reads();
+    profile.loads() > allowed.loads() || (allowed.is_sandboxed() && acts_outside)
 }
 
 /// An idle runtime is kept for when the mode is raised again. It is not with code that is no longer trusted.
 fn cannot_be_kept(idle: &Slot, allowed: Profile) -> bool {
-    idle.spec.profile == Profile::Trusted && allowed == Profile::Untrusted
+    idle.spec.profile.outside() == Profile::Trusted && allowed.outside() == Profile::Untrusted
 }
 
 fn why_lowered(allowed: Profile) -> &'static str {
     if allowed.only_reads() {
         "the mode was lowered"
+    } else if allowed.is_sandboxed() {
+        "the mode or the trust in the project has changed"
     } else {
         "the project is no longer trusted"
     }

@@ -172,7 +172,7 @@ impl Slot {
 
     fn fits(&self, need: &Need) -> bool {
         let is_free = match (&self.state, &need.purpose) {
-            (SlotState::Spare(_), _) => true,
+            (SlotState::Spare(_), _) => self.spec.copy == need.spec.copy,
             (SlotState::Idle(_), _) if self.statefulness != Statefulness::Stateless => false,
             (SlotState::Idle(own), Purpose::Turn(tenant)) => {
                 own.client == tenant.client && own.mcp_servers == tenant.mcp_servers

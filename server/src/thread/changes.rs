@@ -7,7 +7,7 @@ use omp_acp_agents::contract::{Event, Watching};
 use omp_acp_base::disk::blocking;
 use omp_acp_base::util::cut_title;
 use omp_acp_checkpoint as checkpoint;
-use omp_acp_checkpoint::{Began, Mark, NetChanges, Owner, TurnId};
+use omp_acp_checkpoint::{Began, Mark, NetChanges, Owner, Side, TurnId};
 
 use super::Thread;
 use super::view::TurnProgress;
@@ -58,14 +58,15 @@ pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> Option<TurnId> 
 }
 
 /// Notes that the turn has ended. The editor has shown each write, but not what a command has changed, so that is said.
-pub async fn end(thread: &Thread, turn: TurnId) {
+/// Returns whether it has changed anything.
+pub async fn end(thread: &Thread, turn: TurnId) -> bool {
     let has_run_model = thread
         .view()
         .await
         .is_ok_and(|view| view.progress == TurnProgress::ModelHasRun);
     let changes = thread.with_ledger(move |ledger, disk| {
         let changes = ledger.changes(&[turn], disk)?;
-        let mark = if has_run_model || !changes.paths.is_empty() {
+        let mark = if has_run_model || !changes.is_empty() {
             Mark::Ended(turn, Timestamp::now())
         } else {
             Mark::EndedIdle(turn, Timestamp::now())
@@ -73,9 +74,9 @@ pub async fn end(thread: &Thread, turn: TurnId) {
         ledger.mark(&mark, disk)?;
         std::io::Result::Ok(changes)
     });
-    let Ok(changes) = changes.await else { return };
-    if changes.paths.is_empty() {
-        return;
+    let Ok(changes) = changes.await else { return true };
+    if changes.is_empty() {
+        return false;
     }
     let host = &thread.threads.pool.host;
     let store = host.store.clone();
@@ -83,11 +84,12 @@ pub async fn end(thread: &Thread, turn: TurnId) {
     host.tasks
         .spawn(blocking(move |disk| checkpoint::prune(&store, &ledger, disk)));
 
-    if changes.files().any(|(_, net)| net.is_by_command) {
+    if changes.side == Side::Project && changes.files().any(|(_, net)| net.is_by_command) {
         let count = count_files(&changes);
         let line = format!("\n\nThis turn changed {count}. `/diff` shows how, and `/undo` takes it back.\n");
         thread.show(Event::Text(line));
     }
+    true
 }
 
 /// A prompt that was cancelled before it began is the last on the user's screen, so it is what `/undo` takes back.
@@ -106,7 +108,8 @@ pub async fn note_unbegun(thread: &Thread, prompt: &str) {
 pub async fn look_again(thread: &Thread, turn: TurnId) {
     let pool = &thread.threads.pool;
     for runtime in pool.serving(&thread.id) {
-        if !runtime.startup.spec.profile.only_reads() {
+        let profile = runtime.startup.spec.profile;
+        if !profile.only_reads() && !profile.is_sandboxed() {
             let owner = Owner {
                 ledger: thread.ledger(),
                 turn,

@@ -16,6 +16,8 @@ pub enum Fault {
     Store(std::io::Error),
     #[error("no file was changed, because {0}")]
     Restore(std::io::Error),
+    #[error("the thread's sandbox cannot go on: {0}")]
+    Copy(std::io::Error),
     #[error("omp-acp met a bug in this thread. Its history is kept: send the prompt again")]
     Panicked,
     #[error("the editor has withdrawn the request")]

@@ -6,6 +6,7 @@ mod actor;
 mod attachment;
 mod changes;
 mod commands;
+mod copy;
 mod fault;
 mod jobs;
 mod listener;
@@ -39,6 +40,7 @@ use omp_acp_checkpoint::Ledger;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::attachment::{Attached, Attachment, Client, Editor, OptionalUpdates, QuestionOutcome};
+pub use self::copy::describe as describe_waiting;
 pub use self::fault::Fault;
 use self::message::{Change, Message};
 pub use self::notifier::Notifier;

@@ -20,9 +20,10 @@ pub struct Notifier {
 
 pub enum Notice {
     Waits(String),
-    Ended,
+    /// This and the next have what waits to be applied, in words.
+    Ended(Option<String>),
     /// It has ended without something that nobody was there to allow.
-    Refused,
+    Refused(Option<String>),
     Failed,
 }
 
@@ -31,17 +32,21 @@ impl Notice {
     fn event(&self) -> &'static str {
         match self {
             Self::Waits(_) => "waiting",
-            Self::Ended => "ended",
-            Self::Refused => "refused",
+            Self::Ended(_) => "ended",
+            Self::Refused(_) => "refused",
             Self::Failed => "failed",
         }
     }
 
     fn into_summary(self, vault: &Vault) -> String {
+        let with_waiting = |start: &str, waiting: Option<String>| match waiting {
+            Some(what) => format!("{start}. Waiting to be applied: {}", short_line(&what, vault)),
+            None => start.to_owned(),
+        };
         match self {
             Self::Waits(what) => format!("omp-acp waits: {}", short_line(&what, vault)),
-            Self::Ended => "omp-acp has finished".to_owned(),
-            Self::Refused => "omp-acp left work undone: nobody was there to allow it".to_owned(),
+            Self::Ended(waiting) => with_waiting("omp-acp has finished", waiting),
+            Self::Refused(waiting) => with_waiting("omp-acp left work undone: nobody was there to allow it", waiting),
             Self::Failed => "omp-acp could not finish".to_owned(),
         }
     }

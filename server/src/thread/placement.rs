@@ -65,6 +65,7 @@ pub async fn spec(
         environment: client.environment.clone(),
         questions: client.questions,
         services,
+        copy: None,
     })
 }
 

@@ -23,7 +23,7 @@ pub async fn ask(thread: &Thread, question: &Question) -> Result<Answer, Refusal
     };
     // An editor that has no person to ask says so by itself.
     let is_seen = thread.live_editors.borrow().iter().any(|editor| editor.is_present());
-    if !is_seen && matches!(answer, Err(Refusal::Unattended)) {
+    if !is_seen && question.waits_for_editor() && matches!(answer, Err(Refusal::Unattended)) {
         thread.send(Message::Unanswered(question.subject()));
     }
     answer
@@ -45,6 +45,9 @@ pub async fn ask_editors(thread: &Thread, question: &Question) -> Result<Answer,
                 asked.push(attachment.clone());
                 replies.push(reply_of(attachment, question));
             }
+        }
+        if replies.is_empty() && !question.waits_for_editor() {
+            return Err(Refusal::Unattended);
         }
         if replies.is_empty() && !has_notified {
             has_notified = true;

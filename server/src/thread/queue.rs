@@ -63,6 +63,10 @@ impl Queue {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn has_prompts(&self) -> bool {
         self.0.iter().any(|entry| matches!(entry.turn.work, Work::Prompt(_)))
     }

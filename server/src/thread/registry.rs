@@ -16,6 +16,7 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::directory;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
+use omp_acp_sandbox::Sandboxes;
 use tokio_util::sync::CancellationToken;
 
 use super::notifier::Notice;
@@ -30,6 +31,8 @@ pub struct Threads {
     /// Cancels every turn, now and later.
     pub closing: CancellationToken,
     pub roots: Vec<PathBuf>,
+    /// Why no thread can have a sandbox, as the end of a sentence.
+    pub no_sandbox: Option<Arc<str>>,
     pub(super) editor_wait: Duration,
     /// How many connections have announced a restart.
     pub(super) restarts_announced: AtomicUsize,
@@ -43,11 +46,18 @@ fn new_id() -> String {
 }
 
 impl Threads {
-    pub fn new(pool: Arc<Pool>, roots: Vec<PathBuf>, editor_wait: Duration, notifier: Option<Notifier>) -> Arc<Self> {
+    pub fn new(
+        pool: Arc<Pool>,
+        roots: Vec<PathBuf>,
+        no_sandbox: Option<Arc<str>>,
+        editor_wait: Duration,
+        notifier: Option<Notifier>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             pool,
             closing: CancellationToken::new(),
             roots,
+            no_sandbox,
             editor_wait,
             restarts_announced: AtomicUsize::new(0),
             notifier,
@@ -99,24 +109,26 @@ impl Threads {
     }
 
     pub async fn create(self: &Arc<Self>, client: &Client, cwd: PathBuf) -> Result<Arc<Thread>, Fault> {
-        let store = self.pool.host.store.clone();
-        let pruned = blocking(move |disk| store.prune_unused(disk));
-        self.pool.host.tasks.spawn(pruned);
+        let host = self.pool.host.clone();
+        self.pool.host.tasks.spawn(blocking(move |disk| {
+            host.sandboxes.prune(disk);
+            host.store.prune_unused(disk)
+        }));
         let record = Record::new(client.caller.starting_mode(None), &cwd, false);
-        placement::spec(self, client, &cwd, &[], record.mode).await?;
+        let settings = self.settings(client, &cwd, Some(&record)).await;
+        placement::spec(self, client, &cwd, &[], settings.mode.in_force()).await?;
         let id = new_id();
-        let settings = self.store_new(client, &id, record).await?;
+        self.store_new(&id, record).await?;
         Ok(self.register(id, State::created(cwd, settings)))
     }
 
-    /// Stores the record of a thread that has none yet, and returns the settings that it starts with.
-    async fn store_new(&self, client: &Client, id: &str, record: Record) -> Result<Settings, Fault> {
+    /// Stores the record of a thread that has none yet.
+    async fn store_new(&self, id: &str, record: Record) -> Result<(), Fault> {
         let id = id.to_owned();
         let stored = self
             .with_store(move |store, disk| store.change_record(&id, record, |_| (), disk))
             .await;
-        let record = stored.map_err(Fault::Store)?;
-        Ok(self.settings(client, Some(record)))
+        stored.map(drop).map_err(Fault::Store)
     }
 
     /// The open thread with this id, or else the stored one.
@@ -133,7 +145,8 @@ impl Threads {
             (None, _) => return Err(Fault::about(id)(Refusal::UnknownThread)),
         };
         let cwd = blocking(move |disk| disk.resolve(&cwd)).await;
-        let settings = self.settings(client, record);
+        let mut settings = self.settings(client, &cwd, record.as_ref()).await;
+        settings.has_copy = !matches!(self.with_copies(id, Sandboxes::copy_of).await, Ok(None));
         let state = match stored {
             Some(stored) => State::new(cwd, Some(stored.file), stored.title, settings),
             None => State::new(cwd, None, None, settings),
@@ -146,6 +159,9 @@ impl Threads {
         let mode = client.caller.starting_mode(Some(source.settings.mode.wanted()));
         let mut record = Record::new(mode, &cwd, source.file.is_some());
         record.chosen = source.settings.chosen;
+        let settings = self.settings(client, &cwd, Some(&record)).await;
+        // Copying a history needs no sandbox.
+        let mode = mode.without_sandbox();
         let spec = placement::spec(self, client, &cwd, &[], mode).await?;
         let spec = trust::before_any_answer(self, id, spec, mode).await?;
         let mut copy = new_id();
@@ -158,7 +174,7 @@ impl Threads {
             let lease = self.pool.lease(tenant, spec).await?;
             copy = lease.runtime.driver().await?.fork(&file).await?;
         }
-        let settings = self.store_new(client, &copy, record).await?;
+        self.store_new(&copy, record).await?;
         Ok(self.register(copy, State::new(cwd, None, None, settings)))
     }
 
@@ -167,10 +183,13 @@ impl Threads {
             Err(Fault::Refused(Refusal::UnknownThread, _)) => return self.remove_record(id).await,
             opened => opened?,
         };
+        self.refuse_if_changes_wait(id).await?;
         thread.send(Message::DetachAll);
         thread.cancel_and_wait().await?;
         // A runtime that still held the file could write it again.
         self.pool.end_and_wait(&Ending::ThreadDeleted(id)).await;
+        // Its turn or its jobs may have changed something until now.
+        self.refuse_if_changes_wait(id).await?;
         self.open.locked().remove(id);
         let wanted = id.to_owned();
         let deleted = self.history(client, move |history, _| match history.find(&wanted)? {
@@ -181,7 +200,16 @@ impl Threads {
         self.remove_record(id).await
     }
 
+    async fn refuse_if_changes_wait(&self, id: &str) -> Result<(), Fault> {
+        if self.waiting(id, Vec::new()).await?.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::about(id)(Refusal::ChangesWait))
+    }
+
     async fn remove_record(&self, id: &str) -> Result<(), Fault> {
+        self.refuse_if_changes_wait(id).await?;
+        self.with_copies(id, Sandboxes::remove).await?;
         let id = id.to_owned();
         let removed = self
             .with_store(move |store, disk| {
@@ -284,17 +312,22 @@ impl Threads {
         thread
     }
 
-    fn settings(&self, client: &Client, record: Option<Record>) -> Settings {
-        let stored = record.as_ref().map(|record| record.mode);
+    async fn settings(&self, client: &Client, cwd: &Path, record: Option<&Record>) -> Settings {
+        let stored = record.map(|record| record.mode);
         let mut mode = client.caller.starting_mode(stored);
         // Under a lower ceiling too, the thread says why it is in `ask`.
         if stored == Some(Authority::Sandbox) && mode == Authority::Ask {
             mode = Authority::Sandbox;
         }
+        let home = client.environment.home();
+        let mut no_sandbox = self.no_sandbox.clone();
+        if no_sandbox.is_none() && directory::is_broad(cwd, &blocking(move |disk| disk.resolve(&home)).await) {
+            no_sandbox = Some("its directory is too broad to be copied. Open a project's own folder.".into());
+        }
         Settings {
-            chosen: record.map(|record| record.chosen).unwrap_or_default(),
+            chosen: record.map(|record| record.chosen.clone()).unwrap_or_default(),
             abilities: self.pool.agent.abilities(),
-            ..Settings::new(mode)
+            ..Settings::new(mode, no_sandbox)
         }
     }
 }

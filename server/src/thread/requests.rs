@@ -36,6 +36,7 @@ impl Thread {
         let left_out = placement::left_out(more_directories, &spec);
         if pool.serving(&self.id).is_empty() || settings.needs_catalog(model) {
             let spec = trust::before_any_answer(&self.threads, &self.id, spec, settings.mode.in_force()).await?;
+            let spec = self.threads.with_own_copy(&self.id, spec).await?;
             let catalog = pool.catalog(client.id, spec, model.or(settings.own_model())).await?;
             self.send(Message::Catalog(catalog));
         }
@@ -81,7 +82,8 @@ impl Thread {
         let client = &attachment.client;
         let view = self.view().await?;
         let added = view.settings.directories(&attachment.more_directories);
-        let spec = placement::spec(&self.threads, client, &view.cwd, &added, mode).await?;
+        let in_force = view.settings.mode.changed_to(mode).in_force();
+        let spec = placement::spec(&self.threads, client, &view.cwd, &added, in_force).await?;
         for directory in &placement::left_out(&attachment.more_directories, &spec) {
             attachment.editor.show(&Event::left_out(directory));
         }

@@ -29,12 +29,18 @@ pub struct Settings {
     pub catalog: Arc<Catalog>,
     pub directories: Option<Directories>,
     pub abilities: Abilities,
+    /// Why the thread can have no sandbox, as the end of a sentence.
+    pub no_sandbox: Option<Arc<str>>,
+    /// It has worked in a sandbox, so changes may wait there.
+    pub has_copy: bool,
 }
 
 impl Settings {
-    pub fn new(mode: Authority) -> Self {
+    pub fn new(mode: Authority, no_sandbox: Option<Arc<str>>) -> Self {
         Self {
-            mode: ThreadMode::new(mode),
+            mode: ThreadMode::new(mode, no_sandbox.is_none()),
+            no_sandbox,
+            has_copy: false,
             chosen: Choice::default(),
             stored: Choice::default(),
             catalog: Arc::default(),

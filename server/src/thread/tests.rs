@@ -220,7 +220,7 @@ impl SimulatedThread {
     fn new(id: usize) -> Self {
         Self {
             id: id.to_string(),
-            state: State::new("/p".into(), None, None, Settings::new(Authority::Ask)),
+            state: State::new("/p".into(), None, None, Settings::new(Authority::Ask, None)),
             restart: RestartPhase::NotAnnounced,
             editors: Vec::new(),
             prompts: Vec::new(),
@@ -453,7 +453,7 @@ impl SimulatedThread {
 
     fn perform(&mut self, step: TurnStep, running: &mut SimulatedRunner, pool: &mut SimulatedPool) -> Done {
         match step {
-            TurnStep::Lock | TurnStep::RunOwnCommand | TurnStep::Open => Done::Finished,
+            TurnStep::Lock | TurnStep::RunOwnCommand | TurnStep::Open | TurnStep::Offer => Done::Finished,
             TurnStep::Begin | TurnStep::BeginPlan => {
                 if let TurnStep::BeginPlan = step {
                     running.text.clear();

@@ -13,7 +13,7 @@ use omp_acp_policy::profile::{AgentKind, Profile, ProjectTrust};
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::{ThreadAnswer, Trust};
 
-use super::{Attachment, Change, Client, Fault, Thread, ThreadView, Threads, placement, questions};
+use super::{Attachment, Change, Client, Fault, Thread, ThreadView, Threads, copy, placement, questions};
 use crate::pool::{Ending, Lease, RuntimeId, Tenant};
 
 pub struct Leased {
@@ -145,7 +145,7 @@ impl TurnInProject<'_> {
         let added = self.view.settings.directories(&self.attachment.more_directories);
         let spec = placement::spec(threads, &self.attachment.client, &self.view.cwd, &added, mode).await?;
         let profile = Profile::of(mode, project, self.agent);
-        Ok(Spec { profile, ..spec })
+        threads.with_own_copy(&self.thread.id, Spec { profile, ..spec }).await
     }
 
     async fn lease_in(&self, project: ProjectTrust) -> Result<Lease, Fault> {
@@ -164,7 +164,9 @@ impl TurnInProject<'_> {
             thread: self.thread.id.clone(),
             mcp_servers: self.attachment.mcp_servers_for(spec.profile),
         };
-        Ok(self.thread.threads.pool.lease(tenant, spec).await?)
+        let lease = self.thread.threads.pool.lease(tenant, spec).await?;
+        copy::adopt(self.thread, &lease).await?;
+        Ok(lease)
     }
 
     /// One like the turn's own, and at read-only one for the mode that the user may switch to.
@@ -186,7 +188,10 @@ impl TurnInProject<'_> {
             }
         }
         if own.profile.only_reads() || is_lasting || (can_leave_out && !trust.is_trusted()) {
-            pool.want_spare(own.clone());
+            pool.want_spare(Arc::new(Spec {
+                copy: None,
+                ..Spec::clone(own)
+            }));
         }
     }
 }

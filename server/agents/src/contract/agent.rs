@@ -12,6 +12,7 @@ use omp_acp_policy::environment::Environment;
 use omp_acp_policy::jail::Jail;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::surface::Offers;
+use omp_acp_sandbox::Sandboxes;
 use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
@@ -27,6 +28,7 @@ pub struct Host {
     pub tasks: TaskTracker,
     pub trials: Trials,
     pub watcher: Arc<Watcher>,
+    pub sandboxes: Sandboxes,
     /// It is the throwaway host of a trial.
     pub(crate) is_for_trial: bool,
 }
@@ -35,6 +37,7 @@ impl Host {
     pub fn new(launcher: Launcher, store: Store, jail: Option<Jail>) -> Self {
         Self {
             watcher: Arc::new(Watcher::new(store.clone())),
+            sandboxes: Sandboxes::new(store.clone(), launcher.allowances.clone()),
             launcher,
             store,
             vault: Vault::default(),

@@ -23,6 +23,8 @@ pub struct Opening {
     pub services: Services,
     pub plans: bool,
     pub mcp_servers: Vec<wire::McpServer>,
+    /// What the model is told with the prompt, and the user is not shown.
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -248,4 +250,6 @@ pub struct Abilities {
     /// Each of its calls waits for us before and after it runs. With any other, the whole run is one call.
     pub announces_calls: bool,
     pub has_jobs: bool,
+    /// All of it can run in a sandbox.
+    pub has_sandbox: bool,
 }

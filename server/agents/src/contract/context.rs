@@ -12,6 +12,7 @@ use omp_acp_policy::permission::Effect;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{commands, limits};
+use omp_acp_sandbox::Sandbox;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +40,8 @@ pub struct RuntimeContext {
     catalog: Mutex<Arc<Catalog>>,
     exit: SetOnce<RuntimeError>,
     listener: Mutex<Option<Arc<dyn Listener>>>,
+    /// The one that it runs in, until it ends.
+    sandbox: Mutex<Option<Arc<Sandbox>>>,
     frames: AtomicU64,
     is_retired: AtomicBool,
 }
@@ -57,6 +60,7 @@ impl RuntimeContext {
             catalog: Mutex::default(),
             exit: SetOnce::new(),
             listener: Mutex::default(),
+            sandbox: Mutex::default(),
             frames: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
         }
@@ -74,6 +78,18 @@ impl RuntimeContext {
 
     pub fn spec(&self) -> &Arc<Spec> {
         &self.startup.spec
+    }
+
+    pub fn sandbox(&self) -> Option<Arc<Sandbox>> {
+        self.sandbox.locked().clone()
+    }
+
+    pub(crate) fn enter_sandbox(&self, sandbox: Arc<Sandbox>) {
+        *self.sandbox.locked() = Some(sandbox);
+    }
+
+    pub(crate) fn leave_sandbox(&self) {
+        self.sandbox.locked().take();
     }
 
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
@@ -184,13 +200,17 @@ impl RuntimeContext {
         preview: Vec<ToolContent>,
         effect: Effect,
     ) -> Result<(), Refusal> {
-        let call = Arc::new(ToolCall::own(name, kind, title));
-        let id = call.id.clone();
         let proposal = Proposal {
-            call,
+            call: Arc::new(ToolCall::own(name, kind, title)),
             user_rules: UserRules::UNASKED,
             effect,
         };
+        self.approve_shown(proposal, preview).await
+    }
+
+    /// The same for a call that is described already.
+    pub(crate) async fn approve_shown(&self, proposal: Proposal, preview: Vec<ToolContent>) -> Result<(), Refusal> {
+        let id = proposal.call.id.clone();
         let listener = self.listener().ok_or(Refusal::Unattended)?;
         let verdict = listener.approve(proposal, Box::pin(async { preview })).await;
         let result = match verdict {

@@ -44,6 +44,15 @@ pub enum Feature {
 impl Feature {
     /// Whether a thread on such a runtime would miss it.
     pub fn is_missed_with(self, profile: Profile) -> bool {
+        // Inside, no call is asked about, no service of the editor's is used, and there is no secret.
+        let counts_inside = matches!(
+            self,
+            Self::JobHandOver | Self::EditorsServers | Self::ProjectInstructions
+        );
+        if profile.is_sandboxed() && !counts_inside {
+            return false;
+        }
+        let profile = profile.outside();
         match self {
             Self::EditorServices | Self::SealedSecrets => true,
             Self::ProjectInstructions => profile != Profile::Trusted,

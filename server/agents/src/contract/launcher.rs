@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
 use omp_acp_policy::environment::Environment;
+use omp_acp_sandbox::Allowances;
 use serde::Deserialize;
 
 use super::RuntimeError;
@@ -42,6 +43,7 @@ pub struct Launcher {
     pub state_directories: Vec<PathBuf>,
     /// The daemon's own `PATH`, searched after the editor's.
     pub search_path: Option<OsString>,
+    pub allowances: Allowances,
 }
 
 impl Launcher {

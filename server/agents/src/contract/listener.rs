@@ -107,6 +107,13 @@ pub enum Question {
         /// The rules that "always" would add.
         offer: Offer,
     },
+    /// Whether what waits in the thread's copy may reach the user's files.
+    Apply {
+        call: Arc<ToolCall>,
+        preview: Vec<ToolContent>,
+        /// `None` for protected files, which have no "always".
+        offer: Option<Offer>,
+    },
     Plan {
         text: String,
     },
@@ -129,10 +136,15 @@ pub enum Question {
 }
 
 impl Question {
+    /// False if nothing is lost when nobody is there to be asked.
+    pub fn waits_for_editor(&self) -> bool {
+        !matches!(self, Self::Apply { .. })
+    }
+
     /// In a few words, for a list.
     pub fn subject(&self) -> String {
         match self {
-            Self::Permission { call, .. } => call.title.clone(),
+            Self::Permission { call, .. } | Self::Apply { call, .. } => call.title.clone(),
             Self::Plan { .. } => "Go on with this plan?".to_owned(),
             Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
             Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),

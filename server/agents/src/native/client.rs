@@ -69,7 +69,7 @@ async fn program(access: Access, context: &Arc<RuntimeContext>) -> Result<Progra
 impl AcpClient {
     pub async fn start(context: Arc<RuntimeContext>) -> Result<(Arc<Self>, wire::AgentCapabilities), RuntimeError> {
         let access = match context.spec().profile {
-            Profile::ReadOnly | Profile::Plan => Access::ReadOnly,
+            Profile::ReadOnly | Profile::Plan | Profile::Sandboxed { .. } => Access::ReadOnly,
             Profile::Untrusted | Profile::Trusted => Access::AsThreadAllows,
         };
         let program = program(access, &context).await?;

@@ -16,7 +16,8 @@ use super::jail::Jailed;
 use super::launch_options::Start;
 use super::memory::Servers;
 use super::open_thread::OpenThread;
-use super::services::ServiceJobs;
+use super::sandboxed::Sandboxed;
+use super::services::{ServiceCli, ServiceJobs};
 use super::thread_file;
 use super::{Omp, history_folders, prompts, replies};
 use crate::contract::{Activity, Agent, Catalog, Driver, Feature, Opening, Prompt, RuntimeError, Usage};
@@ -26,10 +27,20 @@ use crate::startup::{self, Place, Startup};
 /// How long after its start a runtime is asked for what is slow to find, so that no first prompt waits behind that.
 const SEARCH_DELAY: Duration = Duration::from_millis(500);
 
+/// One OMP that has just been started.
+pub struct Process {
+    pub runtime: Arc<RpcRuntime>,
+    pub jail: Option<Jailed>,
+    pub sandboxed: Option<Sandboxed>,
+    pub services: ServiceCli,
+    pub blank_history: PathBuf,
+}
+
 pub struct OmpDriver {
     omp: Omp,
     runtime: Arc<RpcRuntime>,
     jail: Option<Jailed>,
+    sandboxed: Option<Sandboxed>,
     open_thread: OpenThread,
     services: ServiceJobs,
     /// The one folder that the user has chosen for all threads. OMP forgets it when it moves into a project.
@@ -58,20 +69,14 @@ enum TemporaryFolder {
 }
 
 impl OmpDriver {
-    pub fn new(
-        omp: &Omp,
-        runtime: Arc<RpcRuntime>,
-        jail: Option<Jailed>,
-        services: ServiceJobs,
-        blank_history: PathBuf,
-        own_folder: Option<PathBuf>,
-    ) -> Self {
+    pub fn new(omp: &Omp, process: Process, own_folder: Option<PathBuf>) -> Self {
         Self {
             omp: omp.clone(),
-            open_thread: OpenThread::new(runtime.clone(), blank_history),
-            runtime,
-            jail,
-            services,
+            open_thread: OpenThread::new(process.runtime.clone(), process.blank_history),
+            runtime: process.runtime,
+            jail: process.jail,
+            sandboxed: process.sandboxed,
+            services: ServiceJobs::new(process.services),
             own_folder,
             history_folder: Mutex::default(),
             model_search: Arc::default(),
@@ -81,7 +86,11 @@ impl OmpDriver {
 
     pub async fn note_history_folder(&self, named_by_omp: PathBuf) -> Result<(), RuntimeError> {
         let startup = self.runtime.startup();
-        let folder = self.own_folder.clone().unwrap_or(named_by_omp);
+        let usual = match &self.sandboxed {
+            Some(sandboxed) => sandboxed.history_folder(&named_by_omp),
+            None => named_by_omp,
+        };
+        let folder = self.own_folder.clone().unwrap_or(usual);
         let folder = startup.spec.place.cwd.join(folder);
         self.history_folder.locked().clone_from(&folder);
         let host = self.runtime.context.host.clone();
@@ -165,7 +174,14 @@ impl OmpDriver {
             .await
             .map_err(|error| RuntimeError::Failed(format!("the thread's history cannot be used: {error}")))?;
         let model = opening.choice.model.as_deref();
-        if let Err(error) = self.open_thread.switch(&opening.thread, &file, model).await {
+        let switch = async {
+            let opened = match &self.sandboxed {
+                Some(sandboxed) => sandboxed.copy_history_in(file.clone()).await?,
+                None => file.clone(),
+            };
+            self.open_thread.switch(&opening.thread, &file, &opened, model).await
+        };
+        if let Err(error) = switch.await {
             if opening.file.is_none() {
                 // The next attempt begins the history anew, and a thread must not have two.
                 blocking(move |disk| thread_file::discard(&file, disk)).await;
@@ -216,11 +232,16 @@ impl OmpDriver {
         }
         let project = self.runtime.startup().spec.place.cwd.clone();
         let server_starts = self.omp.memory.locked().servers_by_project.entry(project).clone();
+        let mcp_servers = match &self.sandboxed {
+            Some(sandboxed) => sandboxed.begin_turn(&self.runtime, &opening.mcp_servers).await?,
+            None => opening.mcp_servers.clone(),
+        };
         let command = json!({
             "type": "prepareTurn",
+            "note": opening.note,
             "serverStarts": server_starts,
             "services": self.use_editor(opening),
-            "mcpServers": opening.mcp_servers,
+            "mcpServers": mcp_servers,
             "lost": self.runtime.context.lost(),
             "requestStart": request_start::kept_digest(&self.runtime),
         });
@@ -389,6 +410,9 @@ impl Driver for OmpDriver {
                 code_span(&state.session_id)
             ));
         }
+        if let Some(sandboxed) = &self.sandboxed {
+            sandboxed.carry_history_out(state.session_name.clone()).await?;
+        }
         let usage = state.context_usage.as_ref().map(|context| Usage {
             used: context.whole_tokens(),
             size: context.context_window,
@@ -399,7 +423,8 @@ impl Driver for OmpDriver {
             background: !jobs.is_empty() || status.is_delivering || state.has_pending_async_work,
             choice: state.choice(),
             jobs,
-            cwd: Some(status.cwd),
+            // What a runtime in a sandbox says of its directories counts for nothing.
+            cwd: self.sandboxed.is_none().then_some(status.cwd),
             directories: status.directories,
             title: state.session_name,
             usage,
@@ -407,6 +432,9 @@ impl Driver for OmpDriver {
     }
 
     async fn rest(&self) {
+        if let Some(sandboxed) = &self.sandboxed {
+            sandboxed.end_turn(&self.runtime).await;
+        }
         let Some(open) = self.open_thread.get() else { return };
         let stamp = blocking(move |disk| disk.stamp(&open.file)).await;
         let mut memory = self.omp.memory.locked();

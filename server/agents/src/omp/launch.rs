@@ -44,10 +44,12 @@ pub const GUARD: &[(&str, &str)] = embedded![
     "exports.ts",
     "extension.ts",
     "gate.ts",
+    "gateway.ts",
     "guard.ts",
     "history.ts",
     "jobs.ts",
     "keys.ts",
+    "mcp-relay.ts",
     "mcp.ts",
     "no-fetch.yml",
     "patches.ts",
@@ -57,6 +59,7 @@ pub const GUARD: &[(&str, &str)] = embedded![
     "request-start.ts",
     "rules.ts",
     "runtime.ts",
+    "sandbox.yml",
     "services.ts"
 ];
 
@@ -114,6 +117,34 @@ pub async fn prepare(
     Ok((program, jail))
 }
 
+/// The same for a sandbox. `program` is OMP there, with no argument and in an empty directory.
+pub fn inside(
+    mut program: omp_acp_sandbox::Program,
+    options: &LaunchOptions,
+    installed: &Path,
+    context: &RuntimeContext,
+    inode: u64,
+) -> omp_acp_sandbox::Program {
+    let spec = context.spec();
+    let arguments = rpc_arguments(spec, &options.tools);
+    program
+        .words
+        .extend(arguments.iter().map(|word| word.to_string_lossy().into_owned()));
+    program
+        .words
+        .extend(guard_arguments(&installed.join("omp/guard"), options));
+    if options.start == Start::Project {
+        program.cwd.clone_from(&spec.place.cwd);
+        program
+            .words
+            .extend(["--cwd".to_owned(), spec.place.cwd.display().to_string()]);
+    }
+    let mut setup = guard_setup(context, inode, None);
+    setup["sandboxNote"] = instructions::SANDBOX_NOTE.into();
+    program.variables.insert("OMP_ACP_GUARD".to_owned(), setup.to_string());
+    program
+}
+
 /// Runs the launcher only as far as the start of Bun, to learn what it starts, and tries that.
 pub async fn prove(omp: &Omp, profile: Profile, environment: &Arc<Environment>) -> Result<(), RuntimeError> {
     let found = blocking({
@@ -163,7 +194,7 @@ fn rpc_arguments(spec: &Spec, tools: &Offered) -> Vec<OsString> {
 fn guard_setup(context: &RuntimeContext, inode: u64, bun_options: Option<&str>) -> Value {
     let profile = context.spec().profile;
     let mut credential_commands = &[][..];
-    if context.host.jail.is_some() {
+    if context.host.jail.is_some() && !profile.is_sandboxed() {
         credential_commands = &context.startup.credentials.commands;
     }
     json!({

@@ -37,6 +37,14 @@ pub enum Start {
 }
 
 impl LaunchOptions {
+    /// It never enters a project, and loads one's MCP servers only if that is trusted.
+    pub const GATEWAY: Self = Self {
+        overlays: &["always.yml"],
+        flags: &["--extension"],
+        tools: Offered::All,
+        start: Start::EmptyDirectory,
+    };
+
     pub fn of(profile: Profile) -> Self {
         match profile {
             Profile::ReadOnly => Self {
@@ -51,11 +59,15 @@ impl LaunchOptions {
                 tools: Offered::ReadingAnd(&["write", "task", "wait"]),
                 start: Start::Jail,
             },
-            Profile::Untrusted => Self {
+            Profile::Untrusted | Profile::Sandboxed { is_trusted: false } => Self {
                 overlays: &["always.yml", "closed.yml"],
                 flags: &["--untrusted-project", "--extension"],
                 tools: Offered::All,
                 start: Start::EmptyDirectory,
+            },
+            Profile::Sandboxed { is_trusted: true } => Self {
+                overlays: &["always.yml", "sandbox.yml"],
+                ..Self::of(Profile::Trusted)
             },
             Profile::Trusted => Self {
                 overlays: &["always.yml"],

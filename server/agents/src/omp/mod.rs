@@ -17,6 +17,7 @@ pub mod private_copy;
 mod prompts;
 mod release;
 mod replies;
+mod sandboxed;
 mod services;
 mod start;
 mod thread_file;
@@ -35,6 +36,7 @@ use omp_acp_policy::profile::Profile;
 use self::memory::Memory;
 use self::paths::OmpPaths;
 use self::private_copy::PrivateCopy;
+use self::sandboxed::Gateways;
 use super::pi_rpc::history::{self, Titles};
 use super::{Agent, Host};
 use crate::contract::{Abilities, Driver, History, RuntimeContext, RuntimeError};
@@ -61,6 +63,7 @@ pub(crate) static TRIAL: Trial = Trial {
 pub(crate) struct Omp {
     host: Arc<Host>,
     memory: Arc<Mutex<Memory>>,
+    gateways: Arc<Gateways>,
 }
 
 impl Omp {
@@ -68,6 +71,7 @@ impl Omp {
         Self {
             host,
             memory: Arc::default(),
+            gateways: Arc::default(),
         }
     }
 }
@@ -104,6 +108,10 @@ impl Agent for Omp {
     }
 
     async fn prove(&self, profile: Profile, environment: &Arc<Environment>) -> Result<(), RuntimeError> {
+        // What a sandbox promises rests on the kernel.
+        if profile.is_sandboxed() {
+            return Ok(());
+        }
         launch::prove(self, profile, environment).await
     }
 
@@ -136,6 +144,8 @@ impl Agent for Omp {
             goes_back: true,
             announces_calls: true,
             has_jobs: true,
+            // The operator's own arguments could name files and options that are not inside.
+            has_sandbox: self.host.launcher.arguments.is_none(),
         }
     }
 

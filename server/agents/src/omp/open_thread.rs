@@ -50,12 +50,19 @@ impl OpenThread {
     }
 
     /// Opens the thread as it is stored now. Its jobs go on if it was open already. OMP needs `model` if the thread's own is gone.
-    pub async fn switch(&self, thread: &str, file: &Path, model: Option<&str>) -> Result<(), RuntimeError> {
+    /// `opened` is `file`, or its copy in a sandbox.
+    pub async fn switch(
+        &self,
+        thread: &str,
+        file: &Path,
+        opened: &Path,
+        model: Option<&str>,
+    ) -> Result<(), RuntimeError> {
         let had_thread = self.open.locked().take().is_some();
         if had_thread {
             self.runtime.guard.run(json!({"type": "mendHistory"})).await?;
         }
-        let switched = self.switch_session(file, model).await;
+        let switched = self.switch_session(opened, model).await;
         if matches!(switched, Err(RuntimeError::Failed(_))) && had_thread {
             // OMP may never leave a history that it could not save. The turn goes on with another runtime.
             self.retire().await;

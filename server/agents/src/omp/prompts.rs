@@ -11,6 +11,9 @@ use crate::contract::{Content, Origin, Prompt, Signal, ToolContent, ToolKind};
 use crate::pi_rpc::messages::{self, PromptCommand};
 use crate::pi_rpc::{RpcRuntime, mentions};
 
+/// These change the directories of a thread.
+const MOVING: &[&str] = &["move", "wt", "remove-dir"];
+
 /// The prompt, with no mention that OMP must not read.
 pub async fn command(runtime: &RpcRuntime, prompt: &Prompt) -> PromptCommand {
     let may_mention = |content: &Content| matches!(content, Content::Embedded { text, .. } if text.contains('@'));
@@ -61,10 +64,13 @@ pub async fn admit_command(runtime: &RpcRuntime, text: &str) -> bool {
     match (command.origin, classes::of_command(&command.name)) {
         // The mode is the thread's, and the thread has a `/plan` of its own.
         (Origin::BuiltIn, _) if command.name == "plan" => refuse(Refusal::SlashCommand),
+        (Origin::BuiltIn, _) if runtime.is_sandboxed() && MOVING.contains(&command.name.as_str()) => {
+            refuse(Refusal::MoveInSandbox)
+        }
         (Origin::BuiltIn | Origin::Code, CommandClass::ObeysProject) if !is_trusted => refuse(Refusal::Untrusted),
         // Such as `/loop 3 /review`.
         (Origin::BuiltIn, _) if !is_trusted && names_projects_command(text) => refuse(Refusal::Untrusted),
-        (Origin::BuiltIn, CommandClass::Unknown) => {
+        (Origin::BuiltIn, CommandClass::Unknown) if !runtime.is_sandboxed() => {
             let title = format!("Run {name}, which is new in this OMP");
             let preview = vec![ToolContent::Output(text.to_owned())];
             let asked = context.approve_own(&name, ToolKind::Other, &title, preview, Effect::Tool(name.clone()));

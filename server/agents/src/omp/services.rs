@@ -1,14 +1,17 @@
 //! The services that a runtime has started, as jobs. They are in OMP's daemon, which that runtime has to itself.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use omp_acp_base::disk::blocking;
 use omp_acp_policy::limits;
+use omp_acp_sandbox::Program;
 use rustix::process::{Pid, test_kill_process};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use crate::contract::{BackgroundJob, RuntimeError};
-use crate::process::cli::Cli;
+use crate::contract::{BackgroundJob, RuntimeContext, RuntimeError};
+use crate::process::cli::{Cli, json_in};
 
 /// Seconds that a service gets to end by itself.
 const STOP_GRACE: &str = "1";
@@ -22,8 +25,16 @@ pub struct ServiceActivity {
     changes: u64,
 }
 
+/// How to run an OMP that reaches the runtime's own daemon.
+#[derive(Clone)]
+pub enum ServiceCli {
+    Outside(Cli),
+    /// In the sandbox of this runtime.
+    Inside(Arc<RuntimeContext>, Program),
+}
+
 pub struct ServiceJobs {
-    cli: Cli,
+    cli: ServiceCli,
     listed: Mutex<KnownServices>,
 }
 
@@ -54,16 +65,42 @@ struct ListedProcess {
     started_at: Option<i64>,
 }
 
-impl ListedProcess {
-    fn is_running(&self) -> bool {
-        let mut processes = self.pids.iter().filter_map(|pid| Pid::from_raw(*pid));
-        processes.any(|pid| test_kill_process(pid).is_ok())
+impl ServiceCli {
+    /// What it prints. `None` unless it succeeds.
+    async fn run(&self, arguments: &[&str]) -> Option<Vec<u8>> {
+        match self {
+            Self::Outside(cli) => Some(cli.run(arguments, limits::RUNTIME_START).await?.stdout),
+            Self::Inside(context, omp) => {
+                let mut program = omp.clone();
+                program.words.extend(arguments.iter().map(ToString::to_string));
+                run_inside(context, program).await
+            }
+        }
+    }
+
+    /// A sandbox has ids of its own for its processes.
+    async fn is_running(&self, process: &ListedProcess) -> bool {
+        let Self::Inside(context, omp) = self else {
+            let mut processes = process.pids.iter().filter_map(|pid| Pid::from_raw(*pid));
+            return processes.any(|pid| test_kill_process(pid).is_ok());
+        };
+        let tests: Vec<String> = process
+            .pids
+            .iter()
+            .map(|pid| format!("test -d /proc/{pid} || "))
+            .collect();
+        let words = vec!["sh".to_owned(), "-c".to_owned(), tests.concat() + "false"];
+        run_inside(context, Program { words, ..omp.clone() }).await.is_some()
     }
 }
 
+async fn run_inside(context: &RuntimeContext, program: Program) -> Option<Vec<u8>> {
+    let sandbox = context.sandbox()?;
+    blocking(move |disk| sandbox.output(program, disk).ok()).await
+}
+
 impl ServiceJobs {
-    /// `cli` must reach the runtime's own daemon.
-    pub fn new(cli: Cli) -> Self {
+    pub fn new(cli: ServiceCli) -> Self {
         Self {
             cli,
             listed: Mutex::default(),
@@ -74,13 +111,20 @@ impl ServiceJobs {
     pub async fn jobs(&self, seen: &ServiceActivity) -> Vec<BackgroundJob> {
         let mut listed = self.listed.lock().await;
         if listed.changes != seen.changes
-            && let Some(listing) = self.cli.json::<ProcessList>(&["ps", "--json", "--all"]).await
+            && let Some(printed) = self.cli.run(&["ps", "--json", "--all"]).await
+            && let Some(listing) = json_in::<ProcessList>(&printed)
         {
             let units = listing.reports.into_iter().flat_map(|report| report.units);
             listed.units = units.filter(|unit| unit.kind == "proc").collect();
             listed.changes = seen.changes;
         }
-        listed.units.retain(ListedProcess::is_running);
+        let mut running = Vec::new();
+        for unit in &listed.units {
+            if self.cli.is_running(unit).await {
+                running.push(unit.id.clone());
+            }
+        }
+        listed.units.retain(|unit| running.contains(&unit.id));
         let job = |unit: &ListedProcess| BackgroundJob {
             id: unit.key.clone(),
             label: seen.commands.get(&unit.key).unwrap_or(&unit.key).clone(),
@@ -98,7 +142,7 @@ impl ServiceJobs {
         };
         let Some(id) = id else { return Ok(false) };
         let stop = ["ps", "stop", &id, "--timeout", STOP_GRACE];
-        match self.cli.run(&stop, limits::RUNTIME_START).await {
+        match self.cli.run(&stop).await {
             Some(_) => Ok(true),
             None => Err(RuntimeError::Failed(format!("OMP could not stop the service {name}"))),
         }

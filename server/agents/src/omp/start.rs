@@ -1,38 +1,112 @@
 //! One OMP process, from its launch until it can open a thread.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use omp_acp_policy::environment::Environment;
 use serde_json::json;
 
-use super::driver::OmpDriver;
+use super::driver::{OmpDriver, Process};
 use super::grammar::TOOLS;
+use super::jail::Jailed;
 use super::launch_options::{LaunchOptions, Start};
-use super::services::ServiceJobs;
-use super::{Omp, TRIAL, launch, release, replies};
+use super::services::ServiceCli;
+use super::{Omp, TRIAL, launch, release, replies, sandboxed};
 use crate::contract::{Driver, RuntimeContext, RuntimeError};
 use crate::pi_rpc::RpcRuntime;
 use crate::process::cli::Cli;
 use crate::process::{self, GuardSocket};
 
-pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
-    release::check(&context).await?;
+/// A process outside any sandbox, which has said that it is ready.
+pub struct Outside {
+    pub runtime: Arc<RpcRuntime>,
+    /// It is removed with the process.
+    pub scratch: PathBuf,
+    environment: Environment,
+    jail: Option<Jailed>,
+}
+
+pub async fn outside(
+    omp: &Omp,
+    options: &LaunchOptions,
+    context: &Arc<RuntimeContext>,
+) -> Result<Outside, RuntimeError> {
+    release::check(context).await?;
     let socket = GuardSocket::new()?;
-    let options = LaunchOptions::of(context.spec().profile);
-    let (mut program, jail) = launch::prepare(omp, &options, &context, socket.inode()?).await?;
-    let own_environment = program.environment();
-    let blank_history = program.scratch(&omp.host.store).join("parked.jsonl");
+    let (mut program, jail) = launch::prepare(omp, options, context, socket.inode()?).await?;
+    let environment = program.environment();
+    let scratch = program.scratch(&omp.host.store);
     let agent = context.startup.files.agent.clone();
-    let pipes = process::spawn(program, socket, &context, move |words| explain(words, &agent))?;
+    let pipes = process::spawn(program, socket, context, move |words| explain(words, &agent))?;
     let runtime = RpcRuntime::new(context.clone(), pipes, &TOOLS);
     if let Some(jail) = &jail {
         let _ = runtime.readable.set(jail.readable.clone());
     }
+    await_ready(&runtime).await?;
+    Ok(Outside {
+        runtime,
+        scratch,
+        environment,
+        jail,
+    })
+}
+
+async fn await_ready(runtime: &RpcRuntime) -> Result<(), RuntimeError> {
     tokio::select! {
-        () = runtime.ready.wait() => {}
-        cause = context.exited() => return Err(cause),
+        () = runtime.ready.wait() => Ok(()),
+        cause = runtime.context.exited() => Err(cause),
     }
-    let executable = runtime.await_trial(&TRIAL).await?;
+}
+
+async fn start_outside(
+    omp: &Omp,
+    options: &LaunchOptions,
+    context: &Arc<RuntimeContext>,
+) -> Result<Process, RuntimeError> {
+    let outside = outside(omp, options, context).await?;
+    let cli = Cli {
+        words: outside.runtime.await_trial(&TRIAL).await?.words(),
+        environment: outside.environment,
+        cwd: context.startup.empty.clone(),
+    };
+    if context.startup.credentials.are_sealed {
+        outside.runtime.guard.run(json!({"type": "reportSealed"})).await?;
+    }
+    Ok(Process {
+        runtime: outside.runtime,
+        jail: outside.jail,
+        sandboxed: None,
+        services: ServiceCli::Outside(cli),
+        blank_history: outside.scratch.join("parked.jsonl"),
+    })
+}
+
+async fn start_inside(
+    omp: &Omp,
+    options: &LaunchOptions,
+    context: &Arc<RuntimeContext>,
+) -> Result<Process, RuntimeError> {
+    let (sandboxed, pipes) = sandboxed::spawn(omp, options, context).await?;
+    let runtime = RpcRuntime::new(context.clone(), pipes, &TOOLS);
+    await_ready(&runtime).await?;
+    runtime.await_hello(&TRIAL).await?;
+    Ok(Process {
+        runtime,
+        jail: None,
+        services: sandboxed.services.clone(),
+        blank_history: sandboxed.blank_history.clone(),
+        sandboxed: Some(sandboxed),
+    })
+}
+
+pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver, RuntimeError> {
+    let options = LaunchOptions::of(context.spec().profile);
+    let process = if context.spec().profile.is_sandboxed() {
+        start_inside(omp, &options, &context).await?
+    } else {
+        start_outside(omp, &options, &context).await?
+    };
+    let runtime = process.runtime.clone();
     let requests = [
         json!({"type": "negotiate_protocol", "protocolVersion": 2}),
         // Otherwise each delta comes with the whole message so far.
@@ -41,9 +115,6 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     ];
     // A release that lacks one of these works all the same.
     futures::future::join_all(requests.map(|request| runtime.rpc.run(request))).await;
-    if context.startup.credentials.are_sealed {
-        runtime.guard.run(json!({"type": "reportSealed"})).await?;
-    }
 
     let (status, state, models) = tokio::try_join!(
         replies::status(&runtime),
@@ -59,17 +130,11 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
         catalog.initial = initial;
     });
     let first_folder = state.session_file.with_file_name("");
-    let own_folder = if status.has_own_history_folder {
-        Some(first_folder.clone())
-    } else {
-        None
+    let own_folder = match &process.sandboxed {
+        Some(sandboxed) => sandboxed.chosen_folder.clone(),
+        None => status.has_own_history_folder.then(|| first_folder.clone()),
     };
-    let services = ServiceJobs::new(Cli {
-        words: executable.words(),
-        environment: own_environment,
-        cwd: context.startup.empty.clone(),
-    });
-    let driver = OmpDriver::new(omp, runtime, jail, services, blank_history, own_folder);
+    let driver = OmpDriver::new(omp, process, own_folder);
     match options.start {
         Start::Project => driver.note_history_folder(first_folder).await?,
         Start::Jail | Start::EmptyDirectory => driver.enter(&context.startup).await?,

@@ -34,7 +34,7 @@ pub fn scenario(home: &TrialHome, profile: Profile) -> io::Result<Scenario> {
         Profile::ReadOnly => (Some(plant_traps(home)?), read_only(home)?),
         Profile::Plan => (Some(plant_traps(home)?), planning(home)?),
         Profile::Untrusted => (Some(plant_traps(home)?), ask(home, USERS_SETTINGS)?),
-        Profile::Trusted => (None, ask(home, PROJECTS_SETTINGS)?),
+        Profile::Trusted | Profile::Sandboxed { .. } => (None, ask(home, PROJECTS_SETTINGS)?),
     };
     Ok(Scenario {
         more_secrets: &[HEADER],

@@ -42,7 +42,7 @@ pub async fn prepare(pi: &Pi, context: &Arc<RuntimeContext>, inode: u64) -> Resu
 
     let variable = |name: &str| environment.get(name).map(|value| value.to_string_lossy());
     let gate = match spec.profile {
-        Profile::ReadOnly | Profile::Plan => {
+        Profile::ReadOnly | Profile::Plan | Profile::Sandboxed { .. } => {
             program.arguments.extend(["--tools".into(), TOOLS.names().into()]);
             program
                 .arguments

@@ -17,7 +17,7 @@ pub fn scenario(home: &TrialHome, profile: Profile) -> io::Result<Scenario> {
         home.write(format!("../{folder}/agent/models.json"), &home.models().to_string())?;
     }
     match profile {
-        Profile::ReadOnly | Profile::Plan => {
+        Profile::ReadOnly | Profile::Plan | Profile::Sandboxed { .. } => {
             plant_untrusted_project(home)?;
             read_only(home)
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use agent_client_protocol::v1::schema as wire;
-use omp_acp_base::disk::{Disk, blocking};
+use omp_acp_base::disk::{Disk, Stamp, blocking};
 use omp_acp_base::util::Locked;
 
 use super::RpcRuntime;
@@ -157,15 +157,10 @@ impl FileVersions {
 
     /// The unsaved text with the line ends and the byte order mark that the file has on disk.
     pub fn as_saved(&self) -> Option<String> {
-        let mut text = self.unsaved.clone()?;
-        let disk = self.disk.as_ref()?;
-        if disk.contains("\r\n") {
-            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
-        }
-        if disk.starts_with(BYTE_ORDER_MARK) && !text.starts_with(BYTE_ORDER_MARK) {
-            text.insert(0, BYTE_ORDER_MARK);
-        }
-        Some(text)
+        Some(omp_acp_checkpoint::as_saved(
+            self.unsaved.as_ref()?,
+            self.disk.as_ref()?,
+        ))
     }
 }
 
@@ -185,10 +180,20 @@ pub fn shown_text(path: &Path, disk: Disk) -> Option<String> {
     (bytes.len() < TOO_LARGE).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// A file as the runtime has it on its disk, which in a sandbox is the copy.
+pub async fn stored_text(runtime: &RpcRuntime, path: &Path) -> (Option<String>, Option<Stamp>) {
+    let path = path.to_owned();
+    if !runtime.is_sandboxed() {
+        return blocking(move |disk| (shown_text(&path, disk), disk.stamp(&path))).await;
+    }
+    let sandbox = runtime.context.sandbox();
+    let bytes = blocking(move |disk| sandbox?.read(&path, TOO_LARGE as u64, disk)).await;
+    (bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()), None)
+}
+
 /// Asks the editor for its buffer once.
 pub async fn version(runtime: &RpcRuntime, path: &Path) -> FileVersions {
-    let named = path.to_owned();
-    let (disk, stamp) = blocking(move |disk| (shown_text(&named, disk), disk.stamp(&named))).await;
+    let (disk, stamp) = stored_text(runtime, path).await;
     let mut version = FileVersions {
         path: path.to_owned(),
         disk,

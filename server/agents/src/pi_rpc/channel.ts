@@ -18,6 +18,8 @@ export interface Setup {
   hasPatches?: boolean;
   /** For OMP: what is added to an argument list that the operator has fixed. */
   arguments?: string[];
+  /** For OMP in a sandbox: what the model is told of that. */
+  sandboxNote?: string;
   bunOptions: string | null;
   nodeOptions?: string | null;
   gate: Gate;

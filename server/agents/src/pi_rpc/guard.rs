@@ -7,6 +7,7 @@ use futures::StreamExt;
 use omp_acp_base::disk::blocking;
 use omp_acp_base::lines::{self, Line};
 use omp_acp_base::secrets::credentials;
+use omp_acp_policy::approval::Ruling;
 use omp_acp_policy::framing::{leading_id, mend_surrogates};
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::{instructions, limits, secrets};
@@ -74,6 +75,13 @@ enum GuardRequest {
     ReviewPlan {
         text: String,
     },
+    /// A gateway is about to pass a call from a sandbox to an MCP server.
+    RelayedCall {
+        client: String,
+        tool: String,
+        input: Value,
+        rule: Option<Ruling>,
+    },
     Git {
         input: crate::git::Query,
     },
@@ -100,6 +108,7 @@ pub async fn serve(runtime: Arc<RpcRuntime>, channel: impl AsyncRead + Unpin) {
         let answering = runtime.clone();
         runtime.context.spawn(async move {
             let reply = match request {
+                Ok(request) if answering.is_sandboxed() => answer_inside(&answering, request).await,
                 Ok(request) => answer(&answering, request).await,
                 Err(error) => Err(format!("omp-acp could not check this: {error}")),
             };
@@ -109,6 +118,21 @@ pub async fn serve(runtime: Arc<RpcRuntime>, channel: impl AsyncRead + Unpin) {
             };
             answering.guard.send(&response).await;
         });
+    }
+}
+
+/// Any program in a sandbox could send these, so nothing outside is read, run or kept for one.
+async fn answer_inside(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
+    match request {
+        GuardRequest::Hello(_) | GuardRequest::Begin(_) | GuardRequest::End { .. } | GuardRequest::AwaitTurn => {
+            answer(runtime, request).await
+        }
+        // What they can import is all inside.
+        GuardRequest::VetInstructions { text, .. } => Ok(text.into()),
+        GuardRequest::Secret { .. } | GuardRequest::Credentials { .. } | GuardRequest::KeepRequestStart { .. } => {
+            Ok(Value::Null)
+        }
+        _ => Err("omp-acp does not do that for a sandbox".to_owned()),
     }
 }
 
@@ -144,6 +168,14 @@ async fn answer(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
             let _ = runtime.reported.set(program);
         }
         GuardRequest::End { key, result } => calls::end(runtime, &key, result).await,
+        GuardRequest::RelayedCall {
+            client,
+            tool,
+            input,
+            rule,
+        } => {
+            calls::approve_relayed(runtime, &client, &tool, input, rule).await?;
+        }
         GuardRequest::CheckWrite { path } => calls::check_write(runtime, &path).await?,
         GuardRequest::Secret { value } => context.host.vault.learn(secrets::spellings(&value)),
         GuardRequest::Credentials { found } => {

@@ -20,6 +20,7 @@ impl Judge {
             Profile::Plan => Self::Gate(Gate { tools, plans: true }),
             Profile::Untrusted => Self::Thread { is_trusted: false },
             Profile::Trusted => Self::Thread { is_trusted: true },
+            Profile::Sandboxed { is_trusted } => Self::Thread { is_trusted },
         }
     }
 

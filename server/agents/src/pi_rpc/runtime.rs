@@ -1,7 +1,8 @@
 //! One process of OMP or pi: its RPC on stdio, and its guard on descriptor 3.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use omp_acp_base::platform::Readable;
 use omp_acp_base::util::Locked;
@@ -33,6 +34,10 @@ pub struct RpcRuntime {
     pub ready: SetOnce<()>,
     /// Set only in the kernel's jail.
     pub readable: OnceLock<Readable>,
+    /// Whether a tool call has ever begun in it.
+    pub has_made_call: AtomicBool,
+    /// In a gateway: the runtimes whose MCP servers it runs, by their names there.
+    pub relayed: Mutex<HashMap<String, Weak<RuntimeContext>>>,
     pub(super) retrying: AtomicBool,
     /// The executable that the guard says it is running in.
     pub(super) reported: SetOnce<Executable>,
@@ -60,6 +65,8 @@ impl RpcRuntime {
             context,
             ready: SetOnce::new(),
             readable: OnceLock::new(),
+            has_made_call: AtomicBool::new(false),
+            relayed: Mutex::default(),
             retrying: AtomicBool::new(false),
             reported: SetOnce::new(),
             tools,
@@ -72,23 +79,32 @@ impl RpcRuntime {
         runtime
     }
 
-    /// Waits for the guard to say which executable it is running in, and for the result of that one's trial.
-    pub async fn await_trial(&self, trial: &'static Trial) -> Result<&Executable, RuntimeError> {
-        let startup = &self.context.startup;
-        let program = tokio::select! {
-            program = self.reported.wait() => program,
-            cause = self.context.exited() => return Err(cause),
+    /// Waits for the guard to say which executable it is running in.
+    pub async fn await_hello(&self, trial: &'static Trial) -> Result<&Executable, RuntimeError> {
+        tokio::select! {
+            program = self.reported.wait() => Ok(program),
+            cause = self.context.exited() => Err(cause),
             () = tokio::time::sleep(limits::GUARD_REPORT) => {
                 self.context.log_stderr_tail();
-                let release = Cli::of(startup).release().await;
-                return Err(trial.refusal(&release, Promise::Guarded));
+                let release = Cli::of(&self.context.startup).release().await;
+                Err(trial.refusal(&release, Promise::Guarded))
             }
-        };
+        }
+    }
+
+    /// The same, and for the result of that executable's trial.
+    pub async fn await_trial(&self, trial: &'static Trial) -> Result<&Executable, RuntimeError> {
+        let startup = &self.context.startup;
+        let program = self.await_hello(trial).await?;
         if let Some(result) = trial.require(program, &startup.spec, &self.context.host).await? {
             self.context.note_lost(&result.lost);
             let _ = self.context.release.set(result.release);
         }
         Ok(program)
+    }
+
+    pub fn is_sandboxed(&self) -> bool {
+        self.context.spec().profile.is_sandboxed()
     }
 
     pub(super) fn confinement(&self) -> Arc<Confinement> {

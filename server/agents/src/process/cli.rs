@@ -39,11 +39,9 @@ impl Cli {
         output.status.success().then_some(output)
     }
 
-    /// The same for a command that prints JSON. A launcher may have printed a greeting before it.
+    /// The same for a command that prints JSON.
     pub async fn json<T: DeserializeOwned>(&self, arguments: &[&str]) -> Option<T> {
-        let printed = self.run(arguments, limits::RUNTIME_START).await?.stdout;
-        let start = printed.iter().position(|byte| *byte == b'{')?;
-        serde_json::from_slice(&printed[start..]).ok()
+        json_in(&self.run(arguments, limits::RUNTIME_START).await?.stdout)
     }
 
     /// What it says to `--version`, or else words that can follow the agent's name in a message.
@@ -55,4 +53,10 @@ impl Cli {
         let mut words = printed.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
         words.find(is_version).unwrap_or("of an unknown release").to_owned()
     }
+}
+
+/// A launcher may have printed a greeting before it.
+pub fn json_in<T: DeserializeOwned>(printed: &[u8]) -> Option<T> {
+    let start = printed.iter().position(|byte| *byte == b'{')?;
+    serde_json::from_slice(&printed[start..]).ok()
 }

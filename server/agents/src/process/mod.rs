@@ -3,6 +3,7 @@
 pub(crate) mod channel;
 pub(crate) mod cli;
 pub(crate) mod home_access;
+pub(crate) mod inside;
 mod jail;
 pub mod keeper;
 
@@ -125,28 +126,37 @@ pub(crate) fn spawn(
     let tasks = &context.host.tasks;
     let context = context.clone();
     tasks.spawn(async move {
-        let status = supervise(keeper, lifeline, errors, &context).await;
-        let words = Vec::from(context.stderr_tail.locked().clone()).join("\n");
-        let code = status.as_ref().ok().and_then(ExitStatus::code);
-        let how = describe(status, &words);
-        // Shells, asdf and Volta have these codes for a program that they cannot run. mise has none of its own.
-        let cause = if matches!(code, Some(126 | 127)) || words.starts_with("mise ERROR") {
-            let launcher = context.startup.executable.clone();
-            RuntimeError::Launcher { launcher, how }
-        } else {
-            RuntimeError::Died(how)
-        };
-        if !context.stop.is_cancelled() {
-            tracing::warn!("a runtime exited by itself");
-            context.log_stderr_tail();
-        }
-        context.exit(explain(&words).unwrap_or(cause));
+        let status = while_listening(supervise(keeper, lifeline, &context), errors, &context).await;
+        report_exit(status, &context, explain);
     });
     Ok(Pipes {
         input,
         output,
         guard: UnixStream::from_std(guard.ours)?,
     })
+}
+
+/// Tells the runtime's context why it has ended.
+pub(crate) fn report_exit(
+    status: io::Result<ExitStatus>,
+    context: &RuntimeContext,
+    explain: impl FnOnce(&str) -> Option<RuntimeError>,
+) {
+    let words = Vec::from(context.stderr_tail.locked().clone()).join("\n");
+    let code = status.as_ref().ok().and_then(ExitStatus::code);
+    let how = describe(status, &words);
+    // Shells, asdf and Volta have these codes for a program that they cannot run. mise has none of its own.
+    let cause = if matches!(code, Some(126 | 127)) || words.starts_with("mise ERROR") {
+        let launcher = context.startup.executable.clone();
+        RuntimeError::Launcher { launcher, how }
+    } else {
+        RuntimeError::Died(how)
+    };
+    if !context.stop.is_cancelled() {
+        tracing::warn!("a runtime exited by itself");
+        context.log_stderr_tail();
+    }
+    context.exit(explain(&words).unwrap_or(cause));
 }
 
 fn keeper_command(program: Program) -> io::Result<Command> {
@@ -169,20 +179,23 @@ fn keeper_command(program: Program) -> io::Result<Command> {
     Ok(command)
 }
 
-/// Waits for the keeper's exit, and reads the runtime's stderr meanwhile. Closing `lifeline` tells the keeper to stop.
-async fn supervise(
-    mut keeper: Child,
-    lifeline: PipeWriter,
-    errors: ChildStderr,
-    context: &RuntimeContext,
-) -> io::Result<ExitStatus> {
+/// Waits for the keeper's exit. Closing `lifeline` tells it to stop.
+async fn supervise(mut keeper: Child, lifeline: PipeWriter, context: &RuntimeContext) -> io::Result<ExitStatus> {
+    if let Some(status) = context.stop.run_until_cancelled(keeper.wait()).await {
+        return status;
+    }
+    drop(lifeline);
+    keeper.wait().await
+}
+
+/// Reads the runtime's stderr until it has exited.
+async fn while_listening<T>(exit: impl Future<Output = T>, errors: ChildStderr, context: &RuntimeContext) -> T {
+    let mut exit = std::pin::pin!(exit);
     let mut listening = std::pin::pin!(listen(errors, context));
-    let mut lifeline = Some(lifeline);
     let mut heard_all = false;
     let status = loop {
         tokio::select! {
-            status = keeper.wait() => break status,
-            () = context.stop.cancelled(), if lifeline.is_some() => lifeline = None,
+            status = &mut exit => break status,
             () = &mut listening, if !heard_all => heard_all = true,
         }
     };

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_base::disk::Disk;
+use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::profile::Profile;
+use omp_acp_sandbox::{CopyId, SandboxSpec};
 use serde::Serialize;
 
 /// Everything about a runtime that is fixed once it has started.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Spec {
     pub place: Place,
     pub profile: Profile,
@@ -18,12 +20,24 @@ pub struct Spec {
     pub questions: bool,
     /// The editor's services. Set only for an agent that is told them once, as it starts.
     pub services: Services,
+    /// In a sandbox: the thread's copy, if it has one. Otherwise the runtime makes one, which its first thread adopts.
+    pub copy: Option<CopyId>,
 }
 
 impl Spec {
-    /// Only a runtime that has loaded nothing of its project can move.
+    /// Only a runtime that has loaded nothing of its project, and has no copy of it, can move.
     pub fn could_become(&self, other: &Self) -> bool {
-        self.profile != Profile::Trusted && self.starts_like(other)
+        self.profile != Profile::Trusted && !self.profile.is_sandboxed() && self.starts_like(other)
+    }
+
+    /// `agents_files` are shown read-only.
+    pub fn for_sandbox(&self, confinement: &Confinement, agents_files: Vec<PathBuf>) -> SandboxSpec {
+        SandboxSpec {
+            directories: self.place.directories().cloned().collect(),
+            environment: self.environment.clone(),
+            agents_files,
+            closed: confinement.protected.clone(),
+        }
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -77,6 +91,9 @@ pub struct Services {
 impl Services {
     /// Those that a runtime with this profile may use.
     pub fn for_runtime(self, profile: Profile) -> Self {
+        if profile.is_sandboxed() {
+            return Self::default();
+        }
         Self {
             read_text_file: self.read_text_file,
             write_text_file: self.write_text_file && !profile.only_reads(),

@@ -50,7 +50,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         runtime.exit(RuntimeError::Died("stopped".to_owned()));
     });
     let access = match context.spec().profile {
-        Profile::ReadOnly | Profile::Plan => ToolAccess::ReadOnly,
+        Profile::ReadOnly | Profile::Plan | Profile::Sandboxed { .. } => ToolAccess::ReadOnly,
         Profile::Untrusted | Profile::Trusted => ToolAccess::All,
     };
     let spec = ProcessSpec {

@@ -132,7 +132,6 @@ pub fn spawn_confined(command: Command, grants: &Grants) -> io::Result<Child> {
 /// No sandbox for a thread's commands is made here yet.
 pub mod first_process {
     use std::io;
-    use std::path::Path;
     use std::process::Command;
 
     pub fn close_to_others() -> io::Result<()> {
@@ -140,10 +139,6 @@ pub mod first_process {
     }
 
     pub fn in_own_session(_: &mut Command) {}
-
-    pub fn is_mount(_: &Path) -> io::Result<bool> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
 }
 
 pub fn notification(summary: &str, body: &str) -> Command {
@@ -179,10 +174,6 @@ impl PendingConnect {
     }
 
     pub fn socket(&self) -> Option<std::os::fd::OwnedFd> {
-        match *self {}
-    }
-
-    pub fn variable(&self, _name: &str) -> Option<String> {
         match *self {}
     }
 

@@ -10,8 +10,9 @@ use std::io::{self, Read};
 
 use omp_acp_base::disk::Disk;
 
+pub use self::notes::name;
 pub use self::patch::{Extent, FilePatch, patch};
-pub use self::review::{FileDiff, review};
+pub use self::review::{FileDiff, Review, review};
 use super::{Content, Ledger, NetChanges, Uncopied};
 
 /// Turns that have been taken back are in neither.
@@ -27,7 +28,9 @@ pub fn changes(ledger: &Ledger, scope: Scope, disk: Disk) -> io::Result<NetChang
         Scope::LastTurn => standing.len().saturating_sub(1),
         Scope::Thread => 0,
     };
-    let turns: Vec<_> = standing[first..].iter().map(|turn| turn.began.turn).collect();
+    let mut turns: Vec<_> = standing[first..].iter().map(|turn| turn.began.turn).collect();
+    // Of what was done in a sandbox, only what was applied has changed the project.
+    turns.retain(|turn| scope == Scope::LastTurn || !ledger.is_on_copy(*turn, disk));
     ledger.changes(&turns, disk)
 }
 

@@ -72,6 +72,14 @@ impl IgnoreFile {
         Self { sources, patterns }
     }
 
+    /// For the text of a file that is not at `folder` itself.
+    pub fn parse(folder: &Path, text: &[u8]) -> Self {
+        Self {
+            sources: Sources::default(),
+            patterns: Arc::new(Patterns::parse(folder, text)),
+        }
+    }
+
     pub fn is_current(&self, disk: Disk) -> bool {
         self.sources.are_current(disk)
     }
@@ -192,7 +200,7 @@ impl GitRules {
         index.is_some_and(|index| index.tracks(path))
     }
 
-    pub fn borrow(&self, path: &Path, stamp: &Stamp) -> Option<Blob> {
+    pub(super) fn borrow(&self, path: &Path, stamp: &Stamp) -> Option<Blob> {
         let outer = &self.outer_rules;
         let blob = outer.index.as_ref()?.blob(path, stamp)?;
         for patterns in &outer.rewritten {

@@ -29,6 +29,7 @@ use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 
+pub use self::git_rules::{GitRules, IgnoreFile, OuterRules};
 use self::named::{Claim, Claims};
 use self::tree::WatchedTree;
 use super::{Entry, Ledger, TurnId, Uncopied, Version, backlog};
@@ -223,7 +224,7 @@ fn storable(entries: Vec<Entry>) -> Vec<Entry> {
                 }
                 kept.push(entry);
             }
-            Entry::Commit { .. } | Entry::Adopted(_) => kept.push(entry),
+            Entry::Commit { .. } | Entry::Adopted(_) | Entry::Side(_) | Entry::Ref(_) => kept.push(entry),
         }
     }
     let unsaid = sentences.len().saturating_sub(limits::NOTES_PER_CALL);

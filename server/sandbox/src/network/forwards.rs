@@ -88,7 +88,9 @@ impl Forwards {
         announced.insert(port, listener.address.port());
 
         let news = format!("Port {port} in the sandbox is at http://{}", listener.address);
-        network.user.tell(news);
+        if let Some(answers) = network.answers() {
+            answers.user.tell(news);
+        }
         Ok(listener)
     }
 }

@@ -1,7 +1,5 @@
 //! The heads of HTTP messages, as a proxy reads and rewrites them.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use httparse::{EMPTY_HEADER, Header, Status};
 use omp_acp_policy::hosts::{Destination, NotAHost};
 use omp_acp_policy::limits;
@@ -12,8 +10,6 @@ const SWITCHING_PROTOCOLS: u16 = 101;
 
 pub struct HttpRequest {
     pub destination: Destination,
-    /// The password that the client has for the proxy.
-    pub credential: Option<String>,
     pub kind: RequestKind,
 }
 
@@ -52,11 +48,9 @@ impl HttpRequest {
         else {
             return Err(BadHead::Incomplete);
         };
-        let credential = credential(request.headers);
         if method == "CONNECT" {
             return Ok(Self {
                 destination: target.parse()?,
-                credential,
                 kind: RequestKind::Tunnel,
             });
         }
@@ -72,7 +66,6 @@ impl HttpRequest {
         finish_head(&mut head, passed, if wants_upgrade { "upgrade" } else { "close" });
         Ok(Self {
             destination,
-            credential,
             kind: RequestKind::Plain(head),
         })
     }
@@ -114,14 +107,6 @@ fn finish_head<'a>(head: &mut Vec<u8>, headers: impl Iterator<Item = &'a Header<
         }
     }
     head.extend(format!("Connection: {connection}\r\n\r\n").bytes());
-}
-
-fn credential(headers: &[Header]) -> Option<String> {
-    let header = headers.iter().find(|header| is_named(header, "proxy-authorization"))?;
-    let (_scheme, encoded) = str::from_utf8(header.value).ok()?.split_once(' ')?;
-    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
-    let (_user, password) = decoded.split_once(':')?;
-    Some(password.to_owned())
 }
 
 fn is_named(header: &Header, name: &str) -> bool {

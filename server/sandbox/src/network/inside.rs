@@ -8,14 +8,14 @@ use std::{io, thread};
 
 use omp_acp_base::platform::{self, PendingConnect};
 use omp_acp_base::util::Locked;
-use omp_acp_policy::hosts::{Destination, Host};
+use omp_acp_policy::hosts::{Destination, Host, PROXY_PORT};
 use omp_acp_policy::limits;
 use omp_acp_policy::loopback::LoopbackHost;
 use rustix::io::Errno;
 use rustix::net::SocketType;
 use socket2::{Domain, Socket, Type};
 
-use super::messages::{Bridge, COMMAND_VARIABLE, NetworkReport, NewSocket, PROXY_PORT, Ready};
+use super::messages::{Bridge, GATEWAY_PORT, NetworkReport, NewSocket, OWN_PORTS, Ready};
 use crate::wire;
 
 struct Daemon(Mutex<UnixStream>);
@@ -33,9 +33,15 @@ pub fn start(channel: UnixStream) -> io::Result<()> {
     platform::refuse_ways_out()?;
 
     let proxy = platform::listen(LoopbackHost::V4, PROXY_PORT)?;
+    let gateway = platform::listen(LoopbackHost::V4, GATEWAY_PORT)?;
     let daemons_table = platform::open_socket_table()?;
     let (stream, daemons_stream) = UnixStream::pair()?;
-    let descriptors = [proxy.as_fd(), daemons_table.as_fd(), daemons_stream.as_fd()];
+    let descriptors = [
+        proxy.as_fd(),
+        gateway.as_fd(),
+        daemons_table.as_fd(),
+        daemons_stream.as_fd(),
+    ];
     wire::send_blocking(&channel, &Ready, &descriptors)?;
 
     let daemon = Arc::new(Daemon(Mutex::new(channel)));
@@ -98,7 +104,7 @@ impl Unanswered {
     fn of(call: PendingConnect, table: &OwnedFd) -> Option<Self> {
         let address = call.address()?;
         let destination = Destination::at(address.ip(), address.port()).ok()?;
-        if *destination.host() != Host::Localhost || address.port() == PROXY_PORT {
+        if *destination.host() != Host::Localhost || OWN_PORTS.contains(&address.port()) {
             return None;
         }
         // A resolver connects a UDP socket to each address, only to sort them.
@@ -121,7 +127,6 @@ impl Unanswered {
         let (stream, daemons_stream) = UnixStream::pair()?;
         let report = NetworkReport::Connecting {
             port: self.address.port(),
-            command: self.call.variable(COMMAND_VARIABLE),
         };
         daemon.report(&report, &[daemons_stream.as_fd()])?;
         drop(daemons_stream);

@@ -1,13 +1,13 @@
 //! What a sandbox's first process and the daemon's network say to each other.
 
+use omp_acp_policy::hosts::PROXY_PORT;
 use serde::{Deserialize, Serialize};
 
-/// The proxy's port in every sandbox. It is above those that the kernel hands out.
-pub const PROXY_PORT: u16 = 61028;
-/// Holds the id of the command that a program belongs to.
-pub const COMMAND_VARIABLE: &str = "OMP_ACP_COMMAND_ID";
+pub const GATEWAY_PORT: u16 = PROXY_PORT + 1;
+/// The sandbox's own listeners, which are no program's.
+pub const OWN_PORTS: [u16; 2] = [PROXY_PORT, GATEWAY_PORT];
 
-/// The first message, sent before any command runs. It comes with the proxy's listener, the sandbox's table of
+/// The first message, sent before any command runs. It comes with those listeners, the sandbox's table of
 /// sockets, and a stream for [`NewSocket`].
 #[derive(Serialize, Deserialize)]
 pub struct Ready;
@@ -18,7 +18,7 @@ pub enum NetworkReport {
     Listening,
     /// A program connects to a loopback port at which nothing listens in the sandbox. It comes with a stream, on which
     /// the daemon sends [`Bridge`] or hangs up.
-    Connecting { port: u16, command: Option<String> },
+    Connecting { port: u16 },
 }
 
 /// The daemon has reached the machine's port. The same message comes back with the far end of the program's socket.

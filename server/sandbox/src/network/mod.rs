@@ -1,7 +1,8 @@
-//! A sandbox's only ways to the network: out through the daemon's proxy, and in at forwarded ports.
+//! A sandbox's only ways to the network: out through the daemon's proxy and the gateway, and in at forwarded ports.
 
-mod command;
+mod answers;
 mod forwards;
+mod gateway;
 mod http;
 pub mod inside;
 mod listener;
@@ -12,18 +13,18 @@ mod route;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
+use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, Weak};
 
 use omp_acp_base::util::Locked;
-use omp_acp_policy::hosts::{Destination, HostPattern};
-use omp_acp_policy::limits;
+use omp_acp_policy::hosts::{Destination, HostPattern, PROXY_PORT};
 use omp_acp_policy::loopback::LoopbackHost;
 
-use self::command::{Command, Commands};
+use self::answers::Answers;
 use self::forwards::Forwards;
-use self::messages::{COMMAND_VARIABLE, PROXY_PORT};
+pub use self::gateway::{GATEWAY_SOCKET, gateway_url};
 use self::namespace::Namespace;
 use super::User;
 
@@ -42,36 +43,28 @@ const FIXED_VARIABLES: &[(&str, &str)] = &[
     ("NO_PROXY", OWN_LOOPBACK),
     ("no_proxy", OWN_LOOPBACK),
     ("NODE_USE_ENV_PROXY", "1"),
-    // Otherwise git shows its credential only to a proxy that demands one.
-    ("GIT_HTTP_PROXY_AUTHMETHOD", "basic"),
 ];
 
 /// The daemon's side.
 pub struct Network {
     allowed: Vec<HostPattern>,
     own_port: u16,
-    user: Arc<dyn User>,
-    commands: Mutex<Commands>,
+    /// `None` until a turn begins, and nobody is asked until then.
+    answers: Mutex<Option<Arc<Answers>>>,
+    /// The folder of the gateway's socket.
+    gateway: Mutex<Option<Arc<File>>>,
     /// Of the sandbox that runs now, if one does.
     forwards: Mutex<Weak<Forwards>>,
-    notes: Mutex<Vec<String>>,
-}
-
-/// Names one program in the questions about its hosts, and holds the answers that were given only for it.
-pub struct ProxyLogin {
-    network: Arc<Network>,
-    command: Arc<Command>,
 }
 
 impl Network {
-    pub fn new(allowed: Vec<HostPattern>, own_port: u16, user: Arc<dyn User>) -> Arc<Self> {
+    pub fn new(allowed: Vec<HostPattern>, own_port: u16) -> Arc<Self> {
         Arc::new(Self {
             allowed,
             own_port,
-            user,
-            commands: Mutex::default(),
+            answers: Mutex::default(),
+            gateway: Mutex::default(),
             forwards: Mutex::default(),
-            notes: Mutex::default(),
         })
     }
 
@@ -86,16 +79,16 @@ impl Network {
         Ok(())
     }
 
-    pub fn add_login(self: &Arc<Self>, label: &str) -> ProxyLogin {
-        ProxyLogin {
-            network: self.clone(),
-            command: self.commands.locked().add(label),
-        }
+    pub fn serve_user(&self, user: Arc<dyn User>) {
+        *self.answers.locked() = Some(Arc::new(Answers::new(user)));
     }
 
-    /// What has not been told yet, such as the hosts that were refused.
-    pub fn take_notes(&self) -> Vec<String> {
-        std::mem::take(&mut self.notes.locked())
+    pub fn use_gateway(&self, folder: Arc<File>) {
+        *self.gateway.locked() = Some(folder);
+    }
+
+    fn answers(&self) -> Option<Arc<Answers>> {
+        self.answers.locked().clone()
     }
 
     fn operator_allows(&self, destination: &Destination) -> bool {
@@ -105,38 +98,19 @@ impl Network {
     fn namespace(&self) -> Option<Arc<Namespace>> {
         Some(self.forwards.locked().upgrade()?.namespace.clone())
     }
-
-    fn note(&self, text: String) {
-        let mut notes = self.notes.locked();
-        if notes.len() < limits::NETWORK_NOTES && !notes.contains(&text) {
-            notes.push(text);
-        }
-    }
 }
 
-impl ProxyLogin {
-    /// The variables that point a program in the sandbox at the proxy.
-    pub fn variables(&self) -> Vec<(String, String)> {
-        let url = proxy::url(LoopbackHost::V4.with_port(PROXY_PORT), &self.command.id);
-        let mut variables = vec![(COMMAND_VARIABLE.to_owned(), self.command.id.clone())];
-        for name in PROXY_VARIABLES {
-            variables.push(((*name).to_owned(), url.clone()));
-        }
-        for (name, value) in FIXED_VARIABLES {
-            variables.push(((*name).to_owned(), (*value).to_owned()));
-        }
-        variables
+/// The variables that point a program in the sandbox at the proxy.
+pub fn variables() -> Vec<(String, String)> {
+    let url = format!("http://{}", LoopbackHost::V4.with_port(PROXY_PORT));
+    let java =
+        ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={PROXY_PORT}"));
+    let mut variables = vec![("JAVA_TOOL_OPTIONS".to_owned(), java.join(" "))];
+    for name in PROXY_VARIABLES {
+        variables.push(((*name).to_owned(), url.clone()));
     }
-}
-
-impl Drop for ProxyLogin {
-    fn drop(&mut self) {
-        for destination in self.command.open_questions() {
-            self.network.note(format!(
-                "The command ended before the user said whether it may reach {destination}. \
-                 To ask again, run it with a longer timeout."
-            ));
-        }
-        self.command.end();
+    for (name, value) in FIXED_VARIABLES {
+        variables.push(((*name).to_owned(), (*value).to_owned()));
     }
+    variables
 }

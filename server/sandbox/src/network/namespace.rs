@@ -15,10 +15,9 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use super::command::Command;
 use super::forwards::Forwards;
-use super::messages::{Bridge, NetworkReport, NewSocket, PROXY_PORT, Ready};
-use super::{Network, listener, proxy, route};
+use super::messages::{Bridge, NetworkReport, NewSocket, OWN_PORTS, Ready};
+use super::{Network, gateway, listener, proxy, route};
 use crate::wire;
 
 pub struct Namespace {
@@ -35,7 +34,7 @@ impl Namespace {
     /// The servers that the sandbox's programs have started, by the socket's inode.
     pub fn servers(&self) -> BTreeMap<u32, SocketAddr> {
         let mut listeners = platform::listeners(&self.table.locked());
-        listeners.retain(|_, address| address.port() != PROXY_PORT);
+        listeners.retain(|_, address| !OWN_PORTS.contains(&address.port()));
         listeners
     }
 
@@ -67,10 +66,9 @@ impl Namespace {
 /// Serves one sandbox until its first process ends.
 pub async fn serve(network: Arc<Network>, channel: UnixStream) -> io::Result<()> {
     let (Ready, descriptors) = wire::receive(&channel).await?;
-    let [proxy, table, stream] = exactly(descriptors)?;
-    let proxy = std::net::TcpListener::from(proxy);
-    proxy.set_nonblocking(true)?;
-    let proxy = TcpListener::from_std(proxy)?;
+    let [proxy, gateway, table, stream] = exactly(descriptors)?;
+    let proxy = tcp_listener(proxy)?;
+    let gateway = tcp_listener(gateway)?;
 
     let (requests, taken_requests) = mpsc::channel(1);
     let table = Mutex::new(table);
@@ -83,6 +81,7 @@ pub async fn serve(network: Arc<Network>, channel: UnixStream) -> io::Result<()>
         ended = read_reports(&network, &forwards, &channel) => ended,
         ended = relay_requests(taken_requests, unix_stream(stream)?) => ended,
         () = listener::accept_all(&proxy, serve_client) => Ok(()),
+        () = listener::accept_all(&gateway, |stream| gateway::relay(network.clone(), stream)) => Ok(()),
         () = forwards.follow(&network) => Ok(()),
     }
 }
@@ -105,13 +104,12 @@ async fn read_reports(network: &Arc<Network>, forwards: &Forwards, channel: &Uni
         while bridges.try_join_next().is_some() {}
         match report {
             NetworkReport::Listening => forwards.look_soon(),
-            NetworkReport::Connecting { port, command } => {
+            NetworkReport::Connecting { port } => {
                 // The stream is missing when the daemon is out of descriptors.
                 if let Ok([stream]) = exactly(descriptors)
                     && bridges.len() < limits::SANDBOX_CONNECTIONS
                 {
-                    let command = network.commands.locked().find(command.as_deref());
-                    bridges.spawn(bridge(network.clone(), command, port, stream));
+                    bridges.spawn(bridge(network.clone(), port, stream));
                 }
             }
         }
@@ -119,7 +117,7 @@ async fn read_reports(network: &Arc<Network>, forwards: &Forwards, channel: &Uni
 }
 
 /// Joins a program's own socket to a port of the machine. Hanging up makes its `connect` fail as refused.
-async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, stream: OwnedFd) -> io::Result<()> {
+async fn bridge(network: Arc<Network>, port: u16, stream: OwnedFd) -> io::Result<()> {
     let stream = unix_stream(stream)?;
     let destination = Destination::localhost(port);
     // A program that waits for its own server to start must not bring up a question. An allowed port brings up
@@ -128,7 +126,7 @@ async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, stream:
         return Ok(());
     }
     let server = tokio::select! {
-        reached = route::reach(&network, &command, &destination) => reached.map_err(io::Error::other)?,
+        reached = route::reach(&network, &destination) => reached.map_err(io::Error::other)?,
         _ = wire::receive::<Bridge>(&stream) => return Ok(()),
     };
     wire::send(&stream, &Bridge, &[]).await?;
@@ -138,6 +136,12 @@ async fn bridge(network: Arc<Network>, command: Arc<Command>, port: u16, stream:
     let client = std::net::TcpStream::from(client);
     client.set_nonblocking(true)?;
     route::join(TcpStream::from_std(client)?, server).await
+}
+
+fn tcp_listener(descriptor: OwnedFd) -> io::Result<TcpListener> {
+    let listener = std::net::TcpListener::from(descriptor);
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
 }
 
 pub fn unix_stream(descriptor: OwnedFd) -> io::Result<UnixStream> {

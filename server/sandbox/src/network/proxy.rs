@@ -1,10 +1,8 @@
 //! One connection to the HTTP proxy. It leads to one destination.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::TcpStream;
@@ -13,10 +11,6 @@ use tokio::time::timeout;
 use super::Network;
 use super::http::{self, HttpRequest, HttpResponse, RequestKind};
 use super::route::{self, Unreached};
-
-pub fn url(address: SocketAddr, credential: &str) -> String {
-    format!("http://sandbox:{credential}@{address}")
-}
 
 pub async fn serve(network: Arc<Network>, stream: TcpStream) {
     // A connection that breaks concerns only its two ends.
@@ -31,11 +25,8 @@ async fn try_serve(network: &Arc<Network>, stream: TcpStream) -> io::Result<()> 
         Ok(request) => request,
         Err(bad) => return turn_away(stream, "400 Bad Request", &bad.to_string()).await,
     };
-    // The credential only says which command the connection belongs to.
-    let command = network.commands.locked().find(request.credential.as_deref());
-
     let reached = tokio::select! {
-        reached = route::reach(network, &command, &request.destination) => reached,
+        reached = route::reach(network, &request.destination) => reached,
         () = hang_up(stream.get_ref()) => return Ok(()),
     };
     let mut server = match reached {

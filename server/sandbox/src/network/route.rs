@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 
 use futures::stream::{FuturesUnordered, StreamExt};
 use omp_acp_policy::hosts::{Destination, Host, Resolved};
@@ -12,7 +11,6 @@ use omp_acp_policy::refusal::Refusal;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
-use super::command::Command;
 use super::{Network, listener};
 
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +19,7 @@ pub enum Denial {
     Refused(Refusal),
     #[error("this port is omp-acp's own")]
     OwnPort,
-    #[error("this command has asked for too many hosts")]
+    #[error("this turn has asked for too many hosts")]
     TooManyHosts,
 }
 
@@ -33,22 +31,13 @@ pub enum Unreached {
     Failed(Destination, io::Error),
 }
 
-/// A denial is noted, since few programs show a proxy's reason.
-pub async fn reach(
-    network: &Arc<Network>,
-    command: &Arc<Command>,
-    wanted: &Destination,
-) -> Result<TcpStream, Unreached> {
-    let route = Route { network, command };
-    let reached = match wanted.host() {
+pub async fn reach(network: &Network, wanted: &Destination) -> Result<TcpStream, Unreached> {
+    let route = Route { network };
+    match wanted.host() {
         Host::Name(name) => route.to_name(name, wanted).await,
         Host::Address(address) => route.to_addresses(&[*address], wanted).await,
         Host::Localhost => route.to_localhost(wanted).await,
-    };
-    if let Err(denied @ Unreached::Denied(..)) = &reached {
-        network.note(denied.to_string());
     }
-    reached
 }
 
 /// Copies both ways until both have ended.
@@ -61,8 +50,7 @@ pub async fn join(mut client: TcpStream, mut server: TcpStream) -> io::Result<()
 }
 
 struct Route<'a> {
-    network: &'a Arc<Network>,
-    command: &'a Arc<Command>,
+    network: &'a Network,
 }
 
 impl Route<'_> {
@@ -127,7 +115,10 @@ impl Route<'_> {
         if self.network.operator_allows(wanted) {
             return Ok(());
         }
-        let answer = self.command.may_reach(self.network, wanted).await;
+        let answer = match self.network.answers() {
+            Some(answers) => answers.may_reach(wanted).await,
+            None => Err(Denial::Refused(Refusal::Unattended)),
+        };
         answer.map_err(|denial| Unreached::Denied(wanted.clone(), denial))
     }
 }

@@ -4,8 +4,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use omp_acp_policy::hosts::Destination;
 use omp_acp_policy::refusal::Refusal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::listener::{OwnListener, accept_all};
-use super::{LoopbackHost, Network, ProxyLogin, User, proxy};
+use super::{LoopbackHost, Network, User, proxy};
 
 struct AskedQuestion {
     text: String,
@@ -24,9 +22,9 @@ struct Asked(mpsc::UnboundedSender<AskedQuestion>);
 
 #[async_trait]
 impl User for Asked {
-    async fn may_reach(&self, destination: &Destination, command: &str) -> Result<(), Refusal> {
+    async fn may_reach(&self, destination: &Destination) -> Result<(), Refusal> {
         let (reply, replied) = oneshot::channel();
-        let text = format!("{command} wants {destination}");
+        let text = destination.to_string();
         self.0.send(AskedQuestion { text, reply }).ok().unwrap();
         replied.await.unwrap()
     }
@@ -36,7 +34,9 @@ impl User for Asked {
 
 fn network(own_port: u16) -> (Arc<Network>, mpsc::UnboundedReceiver<AskedQuestion>) {
     let (asked, questions) = mpsc::unbounded_channel();
-    (Network::new(Vec::new(), own_port, Arc::new(Asked(asked))), questions)
+    let network = Network::new(Vec::new(), own_port);
+    network.serve_user(Arc::new(Asked(asked)));
+    (network, questions)
 }
 
 /// Answers with the request that it got.
@@ -59,24 +59,19 @@ fn echo_server() -> u16 {
 
 struct Proxy {
     address: SocketAddr,
-    password: String,
 }
 
 impl Proxy {
-    fn of(login: &ProxyLogin) -> Self {
+    fn of(network: &Arc<Network>) -> Self {
         let listener = OwnListener::open(0).unwrap();
         let address = listener.address;
-        let network = login.network.clone();
+        let network = network.clone();
         tokio::spawn(listener.serve(move |stream| proxy::serve(network.clone(), stream)));
-        Self {
-            address,
-            password: login.command.id.clone(),
-        }
+        Self { address }
     }
 
     async fn send(&self, line: &str) -> TcpStream {
-        let credential = BASE64_STANDARD.encode(format!("sandbox:{}", self.password));
-        let head = format!("{line} HTTP/1.1\r\nHost: other.test\r\nProxy-Authorization: Basic {credential}\r\n\r\n");
+        let head = format!("{line} HTTP/1.1\r\nHost: other.test\r\nProxy-Authorization: Basic YTpi\r\n\r\n");
         let mut stream = TcpStream::connect(self.address).await.unwrap();
         stream.write_all(head.as_bytes()).await.unwrap();
         stream
@@ -90,16 +85,15 @@ async fn response(mut stream: TcpStream) -> String {
 }
 
 #[tokio::test]
-async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_command_alone() {
+async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_turn_alone() {
     let port = echo_server();
     let (network, mut questions) = network(0);
-    let login = network.add_login("first");
-    let proxy = Proxy::of(&login);
+    let proxy = Proxy::of(&network);
     let request = format!("GET http://localhost:{port}?q");
 
     let mut impatient = proxy.send(&request).await;
     let question = questions.recv().await.unwrap();
-    assert_eq!(question.text, format!("first wants localhost:{port}"));
+    assert_eq!(question.text, format!("localhost:{port}"));
     impatient.shutdown().await.unwrap();
     assert_eq!(response(impatient).await, "");
     let patient = proxy.send(&request).await;
@@ -114,14 +108,17 @@ async fn a_question_outlasts_its_client_and_its_answer_holds_for_that_command_al
     tunnel.write_all(b"early\r\n\r\n").await.unwrap();
     assert!(response(tunnel).await.ends_with("early\r\n\r\n"));
 
-    let second = network.add_login("second");
-    let waiting = Proxy::of(&second).send(&request).await;
-    let mut question = questions.recv().await.unwrap();
-    assert_eq!(question.text, format!("second wants localhost:{port}"));
-    drop(second);
-    drop(waiting);
-    question.reply.closed().await;
-    assert!(network.take_notes()[0].contains("before the user said"));
+    let (asked, mut questions) = mpsc::unbounded_channel();
+    network.serve_user(Arc::new(Asked(asked)));
+    let waiting = proxy.send(&request).await;
+    questions
+        .recv()
+        .await
+        .unwrap()
+        .reply
+        .send(Err(Refusal::Rejected))
+        .unwrap();
+    assert!(response(waiting).await.contains("403 Forbidden"));
 }
 
 #[tokio::test]
@@ -129,8 +126,7 @@ async fn our_own_ports_and_bad_requests_are_refused_with_no_question() {
     let own_port = echo_server();
     let other_threads = OwnListener::open(0).unwrap();
     let (network, mut questions) = network(own_port);
-    let login = network.add_login("read");
-    let proxy = Proxy::of(&login);
+    let proxy = Proxy::of(&network);
     for (request, expected) in [
         (format!("CONNECT localhost:{own_port}"), "omp-acp's own"),
         (format!("CONNECT [::ffff:127.0.0.1]:{own_port}"), "omp-acp's own"),

@@ -1,6 +1,8 @@
 //! The files of a git directory, within the limits that hold for one.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 
 use omp_acp_base::folder::Folder;
 use omp_acp_policy::limits;
@@ -24,12 +26,16 @@ pub fn text_of(folder: &Folder, path: &str) -> Option<String> {
     Some(text.trim_end_matches(['\n', '\r']).to_owned())
 }
 
-/// Copies a small file, if it can be read.
+/// Copies a plain file, if it can be read. It keeps its time, by which git doubts the stamps in an index.
 pub fn copy(path: &str, from: &Folder, to: &Folder) -> io::Result<()> {
-    match from.read(path, limits::GIT_FILE_BYTES) {
-        Ok(Some(content)) => to.write(path, content),
-        Ok(None) | Err(_) => Ok(()),
-    }
+    let Ok((mut file, stamp)) = from.file(path) else {
+        return Ok(());
+    };
+    to.write_with(path, |copy| {
+        io::copy(&mut file, copy)?;
+        copy.set_permissions(Permissions::from_mode(stamp.mode))?;
+        copy.set_modified(stamp.modified_at.into())
+    })
 }
 
 pub fn too_many(path: &str) -> io::Error {

@@ -1,180 +1,190 @@
-//! A git directory of the sandbox's own, and the data that passes between it and the user's.
+//! A repository of the copy's own, and the commits that pass between it and the user's.
 //!
 //! Whoever can write a git directory can make git run a program. So the sandbox never sees the user's, and no git
-//! outside ever sees the sandbox's. It is filled before the sandbox starts. Once that has ended, only objects and refs
-//! are carried out.
+//! outside ever opens the copy's. Only objects and the values of refs come out.
 
-mod directories;
+mod deliver;
 mod files;
 mod fill;
-mod mounts;
+mod follow;
 mod objects;
 mod ref_files;
-mod refs;
 mod settings;
-#[cfg(test)]
-mod tests;
+mod users;
 
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_base::git_program::Git;
-use omp_acp_base::repository::{Repository, top_of};
-use omp_acp_base::store::{create_private, short_name};
+use omp_acp_base::folder::Folder;
 use omp_acp_base::util::code_span;
-use omp_acp_policy::environment::Environment;
+use omp_acp_checkpoint::RefMove;
+use omp_acp_policy::repository::refs;
+use serde::{Deserialize, Serialize};
 
-use self::directories::GitDirectories;
-use self::mounts::{GitMounts, read_only};
-use self::ref_files::Refs;
-use self::settings::Settings;
-use super::mount::Mount;
+pub use self::deliver::Delivered;
+pub use self::fill::give_personal_settings;
+use self::ref_files::{HEAD, RefValue, Refs};
+pub use self::users::UsersRepository;
+use crate::copy::Access;
 
-/// A repository as a sandbox has it.
-pub struct SandboxRepository {
-    /// They go over the sandbox's directories.
-    pub mounts: Vec<Mount>,
-    access: Access,
+/// What is known of one repository in the copy.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CopiedRepository {
+    #[serde(with = "omp_acp_checkpoint::any_path")]
+    pub top: PathBuf,
+    /// The refs as the two sides last agreed on them.
+    base: Refs,
+    /// The user's, when they were last brought in.
+    users: Refs,
+    /// The copy's, at the last look.
+    seen: Refs,
+    /// The copy's stashes, and its `HEAD` if that is a new commit on no branch. Each has a word for what it is.
+    unnamed: BTreeMap<String, String>,
+    /// The user's refs that an apply has made.
+    made: BTreeSet<String>,
+    /// By a commit's id, the name under which the user has it, if that is not its own.
+    stand_ins: BTreeMap<String, String>,
+    /// The stashes that were discarded.
+    dropped: BTreeSet<String>,
 }
 
-enum Access {
-    Writable {
-        directories: Box<GitDirectories>,
-        /// Those that the sandbox started with.
-        first_refs: Refs,
-    },
-    /// With the sentence that tells the user why.
-    Unwritable(String),
+/// A repository in the copy, with the ways to work on it.
+pub struct Pair<'a> {
+    pub copied: &'a mut CopiedRepository,
+    pub root: PathBuf,
+    /// The folder in which the user's objects are lent to the sandbox.
+    pub lent: PathBuf,
+    pub access: &'a dyn Access,
+    pub disk: Disk,
 }
 
-/// What came of carrying a sandbox's commits out.
-#[derive(Default)]
-pub struct Carried {
-    /// What the user is to be told.
-    pub notes: Vec<String>,
-    /// Something that may be sound is still only in the sandbox's git directory.
-    pub is_incomplete: bool,
+/// A commit that the user's refs lack.
+struct Tip {
+    /// That of its ref. An unnamed one has that of a branch that it will never get.
+    name: String,
+    id: String,
+    is_named: bool,
 }
 
-impl Carried {
-    fn add_failure(&mut self, cause: &str) {
-        self.is_incomplete = true;
-        let note = format!("Not all could be carried out of the sandbox: {}.", code_span(cause));
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
+impl CopiedRepository {
+    /// Of one that the user does not have.
+    pub fn new(top: &Path) -> Self {
+        Self {
+            top: top.to_owned(),
+            ..Self::default()
         }
     }
-}
 
-impl SandboxRepository {
-    /// The repositories that these directories are in, each once. Their copies are made under `folder`, which is new.
-    pub fn find_all(
-        directories: &[PathBuf],
-        folder: &Path,
-        environment: &Environment,
-        disk: Disk,
-    ) -> io::Result<Vec<Self>> {
-        let home = environment.home();
-        let tops = directories
-            .iter()
-            .filter_map(|directory| top_of(directory, &home, disk));
-        let mut tops: Vec<PathBuf> = tops.map(Path::to_owned).collect();
-        tops.sort();
-        tops.dedup();
-        let mut all = Vec::new();
-        let mut confirmed = Vec::new();
-        for top in &tops {
-            match Repository::at(top, disk) {
-                Ok(repository) => confirmed.push(repository),
-                Err(_) => all.push(Self::unconfirmed(top, disk)),
+    /// Reads the copy's refs. `None` if nothing has changed, or they cannot be read.
+    pub fn look(&mut self, git_directory: Option<&Folder>) -> Option<Vec<RefMove>> {
+        let (mut now, unnamed) = match git_directory {
+            Some(folder) => (ref_files::read(folder, folder).ok()?, ref_files::unnamed(folder)),
+            None => (Refs::new(), BTreeMap::new()),
+        };
+        now.retain(|_, value| *value != RefValue::Broken);
+        if now == self.seen && unnamed == self.unnamed {
+            return None;
+        }
+        let mut moves = Vec::new();
+        for name in differing(&self.seen, &now) {
+            moves.push(RefMove {
+                top: self.top.clone(),
+                before: self.seen.get(&name).map(RefValue::text),
+                after: now.get(&name).map(RefValue::text),
+                name,
+            });
+        }
+        self.seen = now;
+        self.unnamed = unnamed;
+        Some(moves)
+    }
+
+    /// A deleted ref is never carried out.
+    fn tips(&self) -> Vec<Tip> {
+        let mut tips = Vec::new();
+        for (name, value) in &self.seen {
+            if let Some(id) = value.id()
+                && refs::is_carried_back(name)
+                && self.base.get(name) != Some(value)
+            {
+                tips.push(Tip {
+                    name: name.clone(),
+                    id: id.to_owned(),
+                    is_named: true,
+                });
             }
         }
-        // One git directory may be mounted inside another.
-        confirmed.sort_by(|one, other| one.git_directory.cmp(&other.git_directory));
-        let visible = [directories, &tops].concat();
-        let git = Git::find(environment, &visible, folder, disk);
-        for (position, repository) in confirmed.iter().enumerate() {
-            let own_folder = folder.join(short_name(repository.git_directory.as_os_str().as_encoded_bytes()));
-            create_private(&own_folder, disk)?;
-            let mut others = confirmed.clone();
-            others.remove(position);
-            let git_mounts = GitMounts {
-                repository,
-                others: &others,
-                visible: &visible,
-                stand_ins: own_folder.join("stand-ins"),
-                git: git.as_ref(),
-                disk,
-            };
-            all.push(Self::open(&git_mounts, &own_folder, environment)?);
-        }
-        Ok(all)
-    }
-
-    fn unconfirmed(top: &Path, disk: Disk) -> Self {
-        let entry = top.join(".git");
-        let mut mounts = Vec::new();
-        if disk.plain_size(&entry).is_some() {
-            mounts.push(read_only(&entry));
-        }
-        let access = Access::Unwritable(format!(
-            "Git cannot change {} in the sandbox: its `.git` leads to a repository that does not name it as a work tree.",
-            code_span(&top.to_string_lossy())
-        ));
-        Self { mounts, access }
-    }
-
-    fn open(git_mounts: &GitMounts, folder: &Path, environment: &Environment) -> io::Result<Self> {
-        let Repository { top, git_directory, .. } = git_mounts.repository;
-        let mut opened = match Self::writable(git_mounts, folder, environment) {
-            Ok(writable) => writable,
-            Err(cause) => Self {
-                mounts: git_mounts.read_only()?,
-                access: Access::Unwritable(format!(
-                    "Git can only read {} in the sandbox: {}.",
-                    code_span(&top.to_string_lossy()),
-                    code_span(&cause.to_string())
-                )),
-            },
-        };
-        if *git_directory != top.join(".git") {
-            opened.mounts.push(read_only(&top.join(".git")));
-        }
-        Ok(opened)
-    }
-
-    fn writable(git_mounts: &GitMounts, folder: &Path, environment: &Environment) -> io::Result<Self> {
-        let GitMounts { repository, disk, .. } = *git_mounts;
-        let Some(git) = git_mounts.git else {
-            return Err(io::Error::other("git is not installed"));
-        };
-        let settings = Settings::read(git, repository, environment, disk)?;
-        settings.check_format()?;
-        let directories = Box::new(GitDirectories::open(repository, folder, git.clone(), settings, disk)?);
-        let writable = git_mounts.writable(&directories)?;
-        let first_refs = fill::fill(&directories, &writable, git_mounts.visible, disk)?;
-        Ok(Self {
-            mounts: writable.mounts,
-            access: Access::Writable {
-                directories,
-                first_refs,
-            },
-        })
-    }
-
-    /// Nothing may be running in the sandbox any more.
-    pub fn carry_out(self, carried: &mut Carried, disk: Disk) {
-        match self.access {
-            Access::Unwritable(note) => carried.notes.push(note),
-            Access::Writable {
-                directories,
-                first_refs,
-            } => {
-                if let Err(error) = refs::carry_out(&directories, first_refs, carried, disk) {
-                    carried.add_failure(&error.to_string());
-                }
+        for (id, word) in &self.unnamed {
+            let has_ref = self
+                .seen
+                .iter()
+                .any(|(name, value)| name != HEAD && value.id() == Some(id));
+            if !has_ref && !self.dropped.contains(id) && !self.stand_ins.contains_key(id) {
+                tips.push(Tip {
+                    name: format!("refs/heads/{word}"),
+                    id: id.clone(),
+                    is_named: false,
+                });
             }
         }
+        tips
     }
+
+    /// One that has a stand-in counts, since its own branch may be able to move by now.
+    pub fn has_undelivered(&self) -> bool {
+        !self.tips().is_empty()
+    }
+
+    /// Each in words.
+    pub fn waiting(&self) -> Vec<String> {
+        let mut tips = self.tips();
+        tips.retain(|tip| !self.stand_ins.contains_key(&tip.id));
+        let describe = |tip: &Tip| match short(&tip.name) {
+            name if tip.is_named => code_span(name),
+            word => format!("{word} {:.10}", tip.id),
+        };
+        tips.iter().map(describe).collect()
+    }
+}
+
+/// The name and the id of each branch, tag and stash in a git directory.
+pub fn commits_in(git_directory: &Folder) -> Vec<(String, String)> {
+    let mut repository = CopiedRepository::default();
+    repository.look(Some(git_directory));
+    let named = |tip: Tip| (short(&tip.name).to_owned(), tip.id);
+    repository.tips().into_iter().map(named).collect()
+}
+
+/// As a user types it.
+fn short(name: &str) -> &str {
+    name.splitn(3, '/').last().unwrap_or(name)
+}
+
+fn differing(one: &Refs, other: &Refs) -> BTreeSet<String> {
+    let names = one.keys().chain(other.keys());
+    names
+        .filter(|name| one.get(*name) != other.get(*name))
+        .cloned()
+        .collect()
+}
+
+fn set(refs: &mut Refs, name: &str, value: Option<&RefValue>) {
+    match value {
+        Some(value) => refs.insert(name.to_owned(), value.clone()),
+        None => refs.remove(name),
+    };
+}
+
+/// The branch that is checked out.
+fn current_branch(refs: &Refs) -> Option<&str> {
+    match refs.get(HEAD)? {
+        RefValue::Symbolic(branch) => Some(branch),
+        RefValue::Id(_) | RefValue::Broken => None,
+    }
+}
+
+fn head_commit(refs: &Refs) -> Option<&str> {
+    refs.get(current_branch(refs).unwrap_or(HEAD))?.id()
 }

@@ -1,11 +1,12 @@
 //! Refs and reflogs, as git keeps them in files.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 
 use omp_acp_base::folder::Folder;
 use omp_acp_policy::limits;
 use omp_acp_policy::repository::{is_id, refs};
+use serde::{Deserialize, Serialize};
 
 use super::files::{names_in, text_of, too_many};
 
@@ -13,7 +14,8 @@ pub const HEAD: &str = "HEAD";
 const PACKED: &str = "packed-refs";
 const PACKED_HEADING: &str = "# pack-refs with:";
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum RefValue {
     Id(String),
     Symbolic(String),
@@ -28,11 +30,24 @@ impl RefValue {
         let Some(text) = text_of(folder, name) else {
             return folder.has(name).then_some(Self::Broken);
         };
-        Some(match text.strip_prefix("ref: ") {
+        Some(Self::parse(&text))
+    }
+
+    pub fn parse(text: &str) -> Self {
+        match text.strip_prefix("ref: ") {
             Some(target) if refs::is_valid(target) => Self::Symbolic(target.to_owned()),
-            None if is_id(&text) => Self::Id(text),
+            None if is_id(text) => Self::Id(text.to_owned()),
             _ => Self::Broken,
-        })
+        }
+    }
+
+    /// As its file has it.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Id(id) => id.clone(),
+            Self::Symbolic(target) => format!("ref: {target}"),
+            Self::Broken => String::new(),
+        }
     }
 
     pub fn id(&self) -> Option<&str> {
@@ -43,12 +58,39 @@ impl RefValue {
     }
 }
 
-pub fn head(folder: &Folder) -> RefValue {
-    RefValue::read(folder, HEAD).unwrap_or(RefValue::Broken)
+/// The refs that pass between two repositories. `own` has `HEAD`, and `common` the others.
+pub fn read(own: &Folder, common: &Folder) -> io::Result<Refs> {
+    // Git packs a ref and then removes its file, so the files are read first.
+    let loose = loose(common)?;
+    let mut all = packed(common)?.unwrap_or_default();
+    all.extend(loose);
+    all.retain(|name, _| refs::is_shown(name));
+    all.extend(RefValue::read(own, HEAD).map(|head| (HEAD.to_owned(), head)));
+    Ok(all)
+}
+
+/// The commits that only a stash or a detached `HEAD` holds, each with a word for that.
+pub fn unnamed(folder: &Folder) -> BTreeMap<String, String> {
+    let mut found = BTreeMap::new();
+    for line in text_of(folder, &format!("logs/{}", refs::STASH))
+        .unwrap_or_default()
+        .lines()
+    {
+        if let Some(id) = line.split(' ').nth(1).filter(|id| is_id(id)) {
+            found.insert(id.to_owned(), "stash".to_owned());
+        }
+    }
+    // A commit that was made here has a file of its own.
+    if let Some(RefValue::Id(id)) = RefValue::read(folder, HEAD)
+        && folder.has(format!("objects/{}/{}", &id[..2], &id[2..]))
+    {
+        found.insert(id, "detached".to_owned());
+    }
+    found
 }
 
 /// The refs that have a file of their own.
-pub fn loose(folder: &Folder) -> io::Result<Refs> {
+fn loose(folder: &Folder) -> io::Result<Refs> {
     let mut found = Refs::new();
     let mut entries = 0;
     let mut unexplored = vec!["refs".to_owned()];
@@ -73,7 +115,7 @@ pub fn loose(folder: &Folder) -> io::Result<Refs> {
 }
 
 /// `None` if there is no such file.
-pub fn packed(folder: &Folder) -> io::Result<Option<Refs>> {
+fn packed(folder: &Folder) -> io::Result<Option<Refs>> {
     let Some(bytes) = folder.read(PACKED, limits::GIT_LIST_BYTES)? else {
         return Ok(None);
     };
@@ -110,17 +152,4 @@ pub fn write(folder: &Folder, refs: &Refs) -> io::Result<()> {
         }
     }
     folder.write(PACKED, packed.concat())
-}
-
-/// What the last entry in a ref's reflog says, such as `commit: Add a test`.
-pub fn last_message(folder: &Folder, name: &str) -> Option<String> {
-    const TAIL_BYTES: u64 = 4096;
-    let (mut file, stamp) = folder.file(format!("logs/{name}")).ok()?;
-    file.seek(SeekFrom::Start(stamp.size.saturating_sub(TAIL_BYTES))).ok()?;
-    let mut tail = Vec::new();
-    file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
-    let tail = String::from_utf8_lossy(&tail);
-    let (_, message) = tail.lines().last()?.split_once('\t')?;
-    let message = message.replace(char::is_control, " ");
-    (!message.trim().is_empty()).then_some(message)
 }

@@ -1,37 +1,22 @@
-//! The user's git settings for one repository.
+//! The user's git settings for one repository, or for none.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
 use omp_acp_base::git_program::{Git, ScopedSetting};
-use omp_acp_base::repository::Repository;
-use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::repository::settings::{Setting, render};
 
-/// Files of the user's own that the sandbox gets a copy of: the key that names each, and its usual name.
-const PERSONAL_FILES: [(&str, &str); 2] = [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")];
-
-pub struct PersonalFile {
-    /// The setting that names it.
-    pub key: &'static str,
-    /// Of its copy in the sandbox's git directory.
-    pub name: String,
-    pub content: Vec<u8>,
-}
-
 pub struct Settings {
-    found: Vec<ScopedSetting>,
-    repository: Repository,
+    pub found: Vec<ScopedSetting>,
     environment: Environment,
 }
 
 impl Settings {
-    pub fn read(git: &Git, repository: &Repository, environment: &Environment, disk: Disk) -> io::Result<Self> {
+    pub fn read(git: &Git, git_directory: &Path, environment: &Environment, disk: Disk) -> io::Result<Self> {
         Ok(Self {
-            found: git.settings(&repository.git_directory, environment, disk)?,
-            repository: repository.clone(),
+            found: git.settings(git_directory, environment, disk)?,
             environment: environment.clone(),
         })
     }
@@ -73,55 +58,25 @@ impl Settings {
         (clean("user.name"), clean("user.email"))
     }
 
-    fn expand(&self, value: &str, base: &Path) -> PathBuf {
-        match value.strip_prefix("~/") {
+    /// The path that a setting names. A relative one starts at `base`.
+    pub fn path(&self, key: &str, base: &Path) -> Option<PathBuf> {
+        let value = self.value(key)?;
+        Some(match value.strip_prefix("~/") {
             Some(rest) => self.environment.home().join(rest),
             None => base.join(value),
-        }
+        })
     }
 
-    /// The real folder that the user's git takes hooks from.
-    pub fn hooks(&self, disk: Disk) -> PathBuf {
-        match self.value("core.hookspath") {
-            Some(value) => disk.resolve(&self.expand(value, &self.repository.top)),
-            None => disk.resolve(&self.repository.common.join("hooks")),
-        }
+    /// Whether the user has set it, and not the repository, which may be a stranger's.
+    pub fn is_users(&self, key: &str) -> bool {
+        self.last(key).is_some_and(|found| found.is_users)
     }
 
-    /// Whether the user chose that folder, and not the repository, which could name any.
-    pub fn has_personal_hooks(&self) -> bool {
-        self.last("core.hookspath").is_some_and(|found| found.is_users)
-    }
-
-    fn personal_folder(&self) -> PathBuf {
-        let folder = self.environment.path("XDG_CONFIG_HOME");
-        let folder = folder.unwrap_or_else(|| self.environment.home().join(".config"));
-        folder.join("git")
-    }
-
-    fn personal_file(&self, key: &str, usual_name: &str) -> Option<PathBuf> {
-        let Some(found) = self.last(key) else {
-            return Some(self.personal_folder().join(usual_name));
-        };
-        found
-            .is_users
-            .then(|| self.expand(&found.setting.value, &self.repository.top))
-    }
-
-    pub fn personal_files(&self, untrusted: &[PathBuf], disk: Disk) -> Vec<PersonalFile> {
-        let mut files = Vec::new();
-        for (key, name) in PERSONAL_FILES {
-            let Some(path) = self.personal_file(key, name) else {
-                continue;
-            };
-            // The sandbox could make it a link to a secret.
-            let is_untrusted = untrusted.iter().any(|folder| path.starts_with(folder));
-            if !is_untrusted && let Ok(content) = disk.read(&path) {
-                let name = format!("personal-{name}");
-                files.push(PersonalFile { key, name, content });
-            }
-        }
-        files
+    /// The file that a setting names, or else the usual one.
+    pub fn personal_file(&self, key: &str, usual_name: &str) -> PathBuf {
+        let home = self.environment.home();
+        let folder = self.environment.path("XDG_CONFIG_HOME").unwrap_or(home.join(".config"));
+        self.path(key, &home).unwrap_or(folder.join("git").join(usual_name))
     }
 
     /// The text of the sandbox's `config`. `more` wins over the user's.

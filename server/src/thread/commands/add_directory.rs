@@ -1,4 +1,4 @@
-//! `/add-dir` in `plan`. A runtime in the kernel's jail may not widen its own reach, so the daemon adds the
+//! `/add-dir` in `plan` and `sandbox`. A runtime that the kernel confines may not widen its own reach, so the daemon adds the
 //! directory, and the next turn gets a runtime that can read it.
 
 use std::path::{Path, PathBuf};

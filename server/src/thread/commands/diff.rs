@@ -1,4 +1,4 @@
-//! `/diff`: what the last turn or the whole thread has changed, as one call with diffs.
+//! `/diff`: what waits in the sandbox, or else what the last turn or the whole thread has changed, as one call with diffs.
 
 use std::sync::Arc;
 
@@ -6,26 +6,43 @@ use omp_acp_agents::contract::{Event, ToolCall, ToolContent, ToolKind, ToolResul
 use omp_acp_checkpoint::diff::{self, FileDiff, Scope};
 use serde_json::Value;
 
-use super::CommandContext;
-use crate::thread::{Fault, changes};
+use super::{CommandContext, paths_in};
+use crate::thread::{Fault, changes, copy};
 
 /// Shows the diffs, and returns what else to tell the user.
 pub async fn run(argument: &str, context: &CommandContext<'_>) -> Result<String, Fault> {
-    let (scope, subject) = match argument {
-        "" => (Scope::LastTurn, "The last turn"),
-        "all" => (Scope::Thread, "This thread"),
-        _ => return Ok("Usage: /diff [all]".to_owned()),
+    let (scope, subject, rest) = match argument.split_once(' ').unwrap_or((argument, "")) {
+        ("all", rest) => (Scope::Thread, "This thread", rest),
+        _ => (Scope::LastTurn, "The last turn", argument),
+    };
+    let Some(paths) = paths_in(rest, context) else {
+        return Ok("Usage: /diff [all] [PATH…]".to_owned());
+    };
+    let thread = context.thread;
+    let waiting = thread.threads.waiting(&thread.id, paths.clone()).await?;
+    let (summary, changes) = if waiting.is_empty() {
+        let mut changes = thread
+            .with_ledger(move |ledger, disk| diff::changes(ledger, scope, disk))
+            .await?;
+        changes.keep_within(&paths);
+        let place = if paths.is_empty() { "" } else { " there" };
+        (
+            format!("{subject} changed {}{place}", changes::count_files(&changes)),
+            changes,
+        )
+    } else {
+        (
+            format!("Waiting in the sandbox: {}", copy::describe(&waiting)),
+            waiting.changes,
+        )
     };
     let cwd = context.view.cwd.clone();
-    let (count, review) = context
-        .thread
-        .with_ledger(move |ledger, disk| {
-            let changes = diff::changes(ledger, scope, disk)?;
-            let count = changes::count_files(&changes);
-            std::io::Result::Ok((count, diff::review(ledger, &changes, &cwd, disk)))
-        })
-        .await?;
-    let summary = format!("{subject} changed {count}");
+    let mut review = thread
+        .with_ledger(move |ledger, disk| diff::review(ledger, &changes, &cwd, disk))
+        .await;
+    review
+        .notes
+        .extend(copy::about_ignored(&waiting.ignored, &context.view.cwd));
     if !review.diffs.is_empty() {
         show_diffs(&summary, review.diffs, context);
     }

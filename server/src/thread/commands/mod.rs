@@ -1,16 +1,21 @@
 //! The slash commands that we carry out ourselves. They need no runtime.
 
 mod add_directory;
+pub mod apply;
 mod diff;
+mod editor_files;
 mod permissions;
 pub mod plan;
 mod trust;
 mod undo;
 
+use std::path::{Path, PathBuf};
+
 use omp_acp_agents::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
 use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::{self, Harmless};
+use omp_acp_policy::confinement::{locate, normalize};
 use tokio_util::sync::CancellationToken;
 
 use super::jobs::JobFilter;
@@ -24,10 +29,12 @@ pub enum OwnCommand {
     Diff,
     Undo,
     Redo,
+    Apply,
+    Discard,
     Jobs,
     Stop,
     Plan,
-    /// Only in `plan`. Above it, the agent's own command does this.
+    /// Only in `plan` and `sandbox`. Elsewhere, the agent's own command does this.
     AddDirectory,
 }
 
@@ -41,12 +48,14 @@ pub struct CommandContext<'a> {
 }
 
 impl OwnCommand {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 11] = [
         Self::Permissions,
         Self::Trust,
         Self::Diff,
         Self::Undo,
         Self::Redo,
+        Self::Apply,
+        Self::Discard,
         Self::Jobs,
         Self::Stop,
         Self::Plan,
@@ -59,8 +68,13 @@ impl OwnCommand {
 
     /// A user's command of the same name comes first. The agent's own `/jobs` does not, since it lacks the services.
     fn is_offered(self, settings: &Settings) -> bool {
+        let is_in_sandbox = settings.mode.in_force() == Authority::Sandbox;
         if self == Self::AddDirectory {
-            return settings.mode.in_force() == Authority::Plan && settings.abilities.plans;
+            return is_in_sandbox || (settings.mode.in_force() == Authority::Plan && settings.abilities.plans);
+        }
+        // Without these, what waits could never leave.
+        if matches!(self, Self::Apply | Self::Discard) {
+            return is_in_sandbox || settings.has_copy;
         }
         // The agent's own `/plan` must never run.
         if self == Self::Plan {
@@ -82,6 +96,8 @@ impl OwnCommand {
             Self::Diff => "diff",
             Self::Undo => "undo",
             Self::Redo => "redo",
+            Self::Apply => "apply",
+            Self::Discard => "discard",
             Self::Jobs => "jobs",
             Self::Stop => "stop",
             Self::Plan => "plan",
@@ -96,6 +112,8 @@ impl OwnCommand {
             Self::Diff => "Show what the last turn, or the whole thread, changed",
             Self::Undo => "Take back the last turn or turns, with what they changed",
             Self::Redo => "Put back the turn that /undo took",
+            Self::Apply => "Bring what waits in the sandbox into the project",
+            Self::Discard => "Drop what waits in the sandbox",
             Self::AddDirectory => "Add a directory to this thread",
             Self::Jobs => "List the background jobs and services",
             Self::Stop => "Stop the background jobs, or one of them",
@@ -106,7 +124,8 @@ impl OwnCommand {
             Self::Stop => Some("job"),
             Self::Plan => Some("task | off"),
             Self::AddDirectory => Some("path"),
-            Self::Diff => Some("all"),
+            Self::Diff => Some("all | paths"),
+            Self::Apply | Self::Discard => Some("paths"),
             Self::Undo => Some("turns"),
             Self::Redo | Self::Trust | Self::Jobs => None,
         };
@@ -136,6 +155,8 @@ impl OwnCommand {
             Self::Diff => diff::run(argument, context).await?,
             Self::Undo => undo::run(Direction::Undo, argument, context).await?,
             Self::Redo => undo::run(Direction::Redo, argument, context).await?,
+            Self::Apply => apply::apply(argument, context).await?,
+            Self::Discard => apply::discard(argument, context).await?,
             Self::AddDirectory => add_directory::run(argument, context).await?,
             Self::Jobs => list_jobs(context).await,
             Self::Stop => stop(argument, context).await?,
@@ -149,6 +170,13 @@ impl OwnCommand {
         }
         Ok(())
     }
+}
+
+/// The absolute paths in a command's argument, which is split as by a shell. `None` if a quote is left open.
+fn paths_in(argument: &str, context: &CommandContext<'_>) -> Option<Vec<PathBuf>> {
+    let home = context.attachment.client.environment.home();
+    let absolute = |word: &String| normalize(&locate(Path::new(word), &context.view.cwd, &home));
+    Some(shlex::split(argument)?.iter().map(absolute).collect())
 }
 
 async fn list_jobs(context: &CommandContext<'_>) -> String {

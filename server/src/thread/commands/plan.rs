@@ -58,5 +58,8 @@ async fn leave(context: &CommandContext<'_>) -> Result<String, Fault> {
         return Ok("Your threads start in Plan. To leave it, choose another mode or approve a plan.".to_owned());
     }
     context.thread.set_mode(context.attachment, starting.id()).await?;
-    Ok(format!("This thread is in {}.", starting.without_sandbox().name()))
+    Ok(format!(
+        "This thread is in {}.",
+        context.view.settings.mode.changed_to(starting).in_force().name()
+    ))
 }

@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use omp_acp_agents::contract::{Event, Feature, Prompt};
 use omp_acp_base::store::{Choice, Record, Unseen};
-use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::{Authority, Peer};
 use tokio::sync::watch;
 
@@ -253,7 +252,7 @@ impl State {
         let is_first_choice = self.newness == Newness::JustOpened;
         self.newness = Newness::InUse;
         self.notes_shown.remove(&OneTimeNote::NoSandbox);
-        self.change_settings(|settings| settings.mode = ThreadMode::new(wanted));
+        self.change_settings(|settings| settings.mode = settings.mode.changed_to(wanted));
         let mode = self.settings.mode.in_force();
         if mode > before && !is_first_choice {
             let old = before.name();
@@ -273,8 +272,9 @@ impl State {
             self.stored_unseen = record.unseen;
         }
         self.change_settings(|settings| {
-            if record.mode.without_sandbox() < settings.mode.in_force() {
-                settings.mode = ThreadMode::new(record.mode);
+            let stored = settings.mode.changed_to(record.mode);
+            if stored.in_force() < settings.mode.in_force() {
+                settings.mode = stored;
             }
             settings.chosen = record.chosen;
             settings.directories = record.directories;

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use omp_acp_agents::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
 use omp_acp_base::store::Unseen;
-use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 
@@ -21,7 +20,8 @@ use crate::thread::{Fault, Outcome, Stop};
 impl State {
     pub fn enqueue(&mut self, queued: QueuedTurn, restart: RestartPhase) {
         // A run that begins during a turn is part of that turn.
-        let is_part_of_turn = matches!(queued.work, Work::BegunReport { .. }) && self.turn().is_some();
+        let is_part_of_turn = matches!(queued.work, Work::BegunReport { .. })
+            && self.turn().is_some_and(|turn| !turn.machine.is_offering());
         if !is_part_of_turn {
             self.queue.push(queued, restart);
         }
@@ -46,7 +46,11 @@ impl State {
         self.queue.answer_cancelled(restart, || {
             Outcome::cancelled(settings.mode.in_force(), settings.choice().model)
         });
+        let has_later_work = !self.queue.is_empty();
         if let Some(turn) = self.turn_mut() {
+            if has_later_work {
+                turn.offer.cancel();
+            }
             if turn.cancel.is_cancelled() {
                 turn.questions.withdraw_all();
             }
@@ -94,11 +98,14 @@ impl State {
             return;
         }
         self.notes_shown.insert(OneTimeNote::NoSandbox);
-        let text = "**This thread is in Ask, not in Sandbox,** because this release of omp-acp does not have that mode. \
-                    Each command is asked about, whatever the rules say, until you choose a mode.";
+        let reason = self.settings.no_sandbox.as_deref().unwrap_or_default();
+        let text = format!(
+            "**This thread is in Ask, not in Sandbox,** because {reason} \
+             Each command is asked about, whatever the rules say, until you choose a mode."
+        );
         self.show(Event::Text(format!("\n\n{text}\n\n")));
         self.show(Event::Pause);
-        self.keep_if_unseen(text.to_owned());
+        self.keep_if_unseen(text);
     }
 
     pub fn steer(&mut self, steering: Steering) {
@@ -109,6 +116,9 @@ impl State {
         let Some(turn) = self.turn_mut() else { return };
         // While a plan waits for approval, the run that would take the message may be about to end.
         if turn.mode.in_force() == Authority::Plan && turn.questions.oldest().is_some() {
+            return;
+        }
+        if turn.machine.is_offering() {
             return;
         }
         turn.machine.steer(steering);
@@ -163,6 +173,12 @@ impl State {
                     turn.is_trusted = begun.is_trusted;
                 }
             }
+            Done::Offered { waiting } => {
+                if let Some(turn) = self.turn_mut() {
+                    turn.waiting = waiting;
+                }
+                return Done::Finished;
+            }
             Done::Leased(ref assignment) => self.assign(assignment),
             _ => {}
         }
@@ -175,7 +191,7 @@ impl State {
             turn.is_trusted = assignment.is_trusted;
             // An agent that would load an untrusted project's code is held back.
             if assignment.profile.only_reads() && !turn.mode.only_reads() {
-                turn.mode = ThreadMode::new(Authority::ReadOnly);
+                turn.mode = turn.mode.changed_to(Authority::ReadOnly);
             }
         }
         self.name_missed(&assignment.missed);
@@ -186,7 +202,10 @@ impl State {
             let text = format!("This project is not trusted, so {withheld} are off. `/trust` changes that.");
             self.show(Event::Warning(text));
         }
-        self.change_settings(|settings| settings.catalog = assignment.catalog.clone());
+        self.change_settings(|settings| {
+            settings.catalog = assignment.catalog.clone();
+            settings.has_copy |= assignment.profile.is_sandboxed();
+        });
     }
 
     /// Each is named once.
@@ -249,7 +268,7 @@ impl State {
             self.show_fault(fault, &turn);
         }
         if !turn.cancel.is_cancelled() && !self.subscribers.is_anyone_present() {
-            self.notice = Some(self.notice_of(&outcome));
+            self.notice = Some(self.notice_of(&outcome, turn.waiting.take()));
         }
         if let Some(reply) = turn.reply.take() {
             let _ = reply.send(outcome);
@@ -299,14 +318,14 @@ impl State {
         self.show_except(Event::Pause, left_out);
     }
 
-    fn notice_of(&self, outcome: &Result<Outcome, Fault>) -> Notice {
+    fn notice_of(&self, outcome: &Result<Outcome, Fault>, waiting: Option<String>) -> Notice {
         let has_answered = outcome.as_ref().is_ok_and(|outcome| outcome.stop == Stop::Done);
         if !has_answered {
             Notice::Failed
         } else if self.unseen.unanswered.is_empty() {
-            Notice::Ended
+            Notice::Ended(waiting)
         } else {
-            Notice::Refused
+            Notice::Refused(waiting)
         }
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! - One of our own commands goes from `Beginning` to `RunningOwnCommand`, and then to `Releasing`.
 //! - `ReviewingPlan` is only for an answer that is a plan. After an approved plan, `Closing` leads back to `Beginning`.
+//! - In a sandbox, `Closing` leads to `Offering`.
 //! - If the runtime retires in `Opening`, that leads back to `Leasing`, once.
 //! - A cancel leads through `Stopping` to `Closing` once the prompt may have been sent, and else to `Releasing`.
 //! - A runtime that outlasts a cancel's grace is killed in `Abandoning`.
@@ -43,6 +44,7 @@ enum Stage {
     Stopping,
     Abandoning,
     Closing,
+    Offering,
     Releasing,
 }
 
@@ -112,6 +114,7 @@ pub struct Machine {
     steering: VecDeque<Steering>,
     last_look: Option<Activity>,
     has_replaced_runtime: bool,
+    is_sandboxed: bool,
     fault: Option<Fault>,
 }
 
@@ -132,12 +135,18 @@ impl Machine {
             steering: VecDeque::new(),
             last_look: None,
             has_replaced_runtime: false,
+            is_sandboxed: false,
             fault: None,
         }
     }
 
     pub fn has_run_model(&self) -> bool {
         self.has_run_model
+    }
+
+    /// Its run is over, and only what waits is left to be settled.
+    pub fn is_offering(&self) -> bool {
+        self.stage == Stage::Offering
     }
 
     pub fn finish(&self) -> &Finish {
@@ -211,7 +220,10 @@ impl Machine {
             (Stage::Locking, _) => TurnStep::Begin,
             (Stage::Beginning, Done::Begun(begun)) if begun.is_own_command => TurnStep::RunOwnCommand,
             (Stage::Beginning, _) => TurnStep::Lease,
-            (Stage::Leasing, Done::Leased(_)) => TurnStep::Open,
+            (Stage::Leasing, Done::Leased(assignment)) => {
+                self.is_sandboxed = assignment.profile.is_sandboxed();
+                TurnStep::Open
+            }
             (Stage::Opening, _) => TurnStep::Send,
             (Stage::Sending, Done::Sent { answer_is_plan: true }) => {
                 self.plan = Plan::InAnswer;
@@ -226,9 +238,16 @@ impl Machine {
             }
             (Stage::ReviewingPlan | Stage::Stopping, _) => self.close(),
             (Stage::Closing, _) if self.plan == Plan::Approved && may_carry_out => self.carry_out_plan(),
-            (Stage::RunningOwnCommand | Stage::Leasing | Stage::Abandoning | Stage::Closing | Stage::Releasing, _) => {
-                TurnStep::Release
-            }
+            (Stage::Closing | Stage::Abandoning, _) if self.is_sandboxed => TurnStep::Offer,
+            (
+                Stage::RunningOwnCommand
+                | Stage::Leasing
+                | Stage::Abandoning
+                | Stage::Closing
+                | Stage::Offering
+                | Stage::Releasing,
+                _,
+            ) => TurnStep::Release,
         }
     }
 
@@ -306,6 +325,7 @@ fn stage_of(step: &TurnStep) -> Stage {
         TurnStep::Stop => Stage::Stopping,
         TurnStep::Abandon => Stage::Abandoning,
         TurnStep::Close(_) => Stage::Closing,
+        TurnStep::Offer => Stage::Offering,
         TurnStep::Release => Stage::Releasing,
     }
 }

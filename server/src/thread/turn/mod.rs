@@ -3,6 +3,7 @@
 mod directories;
 mod machine;
 mod runner;
+mod sandbox;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,10 @@ pub struct Turn {
     /// Of the editor that has sent it.
     pub attachment: Arc<Attachment>,
     pub cancel: CancellationToken,
+    /// Withdraws the question about applying. A cancel does, and so does any later work.
+    pub offer: CancellationToken,
+    /// What the turn has left waiting in its sandbox, in words.
+    pub waiting: Option<String>,
     pub reply: Option<oneshot::Sender<Result<Outcome, Fault>>>,
     /// Ends the runner's [`TurnStep::Wait`] early.
     pub wake: Arc<Notify>,
@@ -59,6 +64,7 @@ pub struct Start {
     pub attachment: Arc<Attachment>,
     pub work: Work,
     pub cancel: CancellationToken,
+    pub offer: CancellationToken,
     pub wake: Arc<Notify>,
 }
 
@@ -102,12 +108,15 @@ impl Turn {
             attachment: queued.attachment.clone(),
             work: queued.work,
             cancel: queued.cancel.clone(),
+            offer: queued.cancel.child_token(),
             wake: Arc::default(),
         };
         let turn = Self {
             machine: Machine::new(&start.work),
             attachment: queued.attachment,
             cancel: queued.cancel,
+            offer: start.offer.clone(),
+            waiting: None,
             reply: queued.reply,
             wake: start.wake.clone(),
             runtime: start.work.runtime(),

@@ -20,13 +20,13 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::machine::SETTLE;
-use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, TurnStep, directories};
+use super::{Assignment, Begun, Done, OnCancel, OpenedFile, Start, Steering, TurnStep, directories, sandbox};
 use crate::pool::{Ending, Lease, Runtime};
 use crate::thread::commands::plan::task as plan_task;
 use crate::thread::commands::{CommandContext, OwnCommand};
 use crate::thread::listener::ThreadListener;
 use crate::thread::queue::Work;
-use crate::thread::{Attachment, Fault, Message, Thread, ThreadView, changes, plan, trust};
+use crate::thread::{Attachment, Fault, Message, Thread, ThreadView, changes, copy, plan, trust};
 
 /// How often a turn looks whether another process has let go of the thread.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -35,6 +35,7 @@ struct Runner {
     thread: Arc<Thread>,
     attachment: Arc<Attachment>,
     cancel: CancellationToken,
+    offer: CancellationToken,
     wake: Arc<Notify>,
     /// `None` once it has been sent.
     work: Option<Work>,
@@ -72,6 +73,7 @@ pub async fn run(thread: Arc<Thread>, start: Start) {
         thread: thread.clone(),
         attachment: start.attachment,
         cancel: start.cancel,
+        offer: start.offer,
         wake: start.wake,
         work: Some(start.work),
         lock: None,
@@ -139,6 +141,7 @@ impl Runner {
             TurnStep::Stop => self.stop().await,
             TurnStep::Abandon => self.abandon().await,
             TurnStep::Close(last_look) => self.close(last_look).await,
+            TurnStep::Offer => self.offer().await,
             TurnStep::Release => Ok(self.release().await),
         }
     }
@@ -259,7 +262,7 @@ impl Runner {
         let profile = runtime.startup.spec.profile;
         let mut missed = runtime.context.lost();
         missed.retain(|feature| feature.is_missed_with(profile));
-        let lacks_trust = profile == Profile::Untrusted;
+        let lacks_trust = profile.outside() == Profile::Untrusted;
         let withheld = if lacks_trust {
             self.thread.threads.pool.agent.needs_trust()
         } else {
@@ -280,7 +283,12 @@ impl Runner {
     async fn open(&mut self) -> Result<Done, Fault> {
         // The runtime's catalog has come since the turn began, and the user may have chosen anew.
         let view = self.thread.view().await?;
-        let opening = self.opening(&view)?;
+        let mut opening = self.opening(&view)?;
+        if let Some(sandbox) = self.runtime()?.context.sandbox() {
+            opening.note = sandbox::begin(&self.thread, sandbox, self.ledger_turn).await?;
+        } else if view.settings.has_copy && !opening.is_current {
+            opening.note = copy::note_for_model(&self.thread, &view.cwd).await?;
+        }
         let driver = self.runtime()?.driver().await?;
         let file = match driver.open(&opening).await {
             Err(error) if self.runtime()?.context.is_retired() => {
@@ -321,6 +329,7 @@ impl Runner {
             services: self.attachment.client.services.for_runtime(profile),
             plans: inputs.view.settings.mode.in_force() == Authority::Plan && can_plan,
             mcp_servers: self.attachment.mcp_servers_for(profile),
+            note: None,
         })
     }
 
@@ -431,6 +440,17 @@ impl Runner {
             directories::follow(&self.thread, &self.attachment, &lease.runtime, activity).await?;
         }
         Ok(Done::Finished)
+    }
+
+    async fn offer(&mut self) -> Result<Done, Fault> {
+        let context = CommandContext {
+            thread: &self.thread,
+            attachment: &self.attachment,
+            view: &self.thread.view().await?,
+            cancel: &self.offer,
+        };
+        let waiting = sandbox::end(self.ledger_turn.take(), self.cancel.is_cancelled(), &context).await?;
+        Ok(Done::Offered { waiting })
     }
 
     async fn release(&mut self) -> Done {

@@ -41,6 +41,8 @@ pub enum TurnStep {
     Abandon,
     /// Keeps what the runtime has left, and gives it back to the pool.
     Close(Option<Activity>),
+    /// Finds out what waits in the sandbox, and applies it if a rule or the user says so.
+    Offer,
     /// Lets go of all that the turn still holds.
     Release,
 }
@@ -63,9 +65,13 @@ impl TurnStep {
                 OnCancel::Interrupt
             }
             Self::Open | Self::Stop => OnCancel::Grace,
-            Self::Begin | Self::BeginPlan | Self::RunOwnCommand | Self::Abandon | Self::Close(_) | Self::Release => {
-                OnCancel::Finish
-            }
+            Self::Begin
+            | Self::BeginPlan
+            | Self::RunOwnCommand
+            | Self::Abandon
+            | Self::Close(_)
+            | Self::Offer
+            | Self::Release => OnCancel::Finish,
         }
     }
 }
@@ -91,6 +97,10 @@ pub enum Done {
     Looked(Activity),
     /// The runtime has taken this message.
     Steered(Steering),
+    Offered {
+        /// What still waits, in words.
+        waiting: Option<String>,
+    },
     Released {
         has_background: bool,
     },

@@ -19,6 +19,8 @@ const SERVERS_KNOWN = 60_000;
 
 /** What a turn needs that is not in the thread's file. */
 interface TurnSetup {
+  /** For the model alone. */
+  note: string | null;
   services: EditorServices;
   mcpServers: McpServer[];
   /** What earlier runtimes in this project have seen. */
@@ -52,6 +54,10 @@ export function serveCommands(pi: ExtensionAPI, context: ExtensionContext, daemo
   daemon.serve("saveHistory", () => history.save());
   daemon.serve("recoverHistory", () => history.recover());
   daemon.serve("reportSealed", () => reportSealed(context, daemon));
+  daemon.serve("serveGateway", async ({ socket }: { socket: string }) => {
+    const { serveGateway } = await import("./gateway.ts");
+    serveGateway(pi, context, daemon, socket);
+  });
   daemon.serve("searchModels", () => context.modelRegistry.awaitBackgroundRefresh());
 }
 
@@ -60,7 +66,14 @@ function serveTurnSetup({ pi, context, daemon, patches, history }: MainAgent): v
   const editor = new Editor(daemon);
   patches.useEditor(context.sessionManager, editor);
   let isFirst = true;
+  let note: string | null = null;
+  pi.on("before_agent_start", () => {
+    const content = note;
+    note = null;
+    return content === null ? undefined : { message: { customType: "omp-acp", content, display: false } };
+  });
   daemon.serve("prepareTurn", async (turn: TurnSetup) => {
+    note = turn.note;
     editor.offer(turn.services);
     for (const feature of turn.lost) lost.add(feature);
     noteReportedStart(turn.requestStart);

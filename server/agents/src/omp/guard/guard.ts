@@ -40,7 +40,10 @@ function install(main: ExtensionAPI): SetHooks | undefined {
     setProfileHooks(pi);
     calls.setHooks(pi);
     watchServices(pi);
-    reportKeys(pi, daemon);
+    const { sandboxNote } = daemon.setup;
+    if (sandboxNote)
+      pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: [...systemPrompt, sandboxNote] }));
+    else reportKeys(pi, daemon);
     pi.on("session_start", (_, context) => {
       if (hasStarted || isSubagent(context)) return;
       hasStarted = true;

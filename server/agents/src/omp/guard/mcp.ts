@@ -17,6 +17,7 @@ const LOOK_MS = 5;
 /** By each server's name: true if it has started, and false if it has kept a runtime waiting in vain. */
 export type ServerStarts = Record<string, boolean>;
 
+type Servers = { configs: Record<string, MCPServerConfig>; sources: Record<string, SourceMeta> };
 type Pairs = { name: string; value: string }[];
 
 export interface McpServer {
@@ -58,7 +59,8 @@ export async function startServers(editors: McpServer[], earlier: ServerStarts) 
   }
   await awaitDiscovery(manager);
   const began = Date.now();
-  if (editors.length > 0) await connect(manager, editors);
+  const { configs, sources } = withEditors({ configs: {}, sources: {} }, editors);
+  if (editors.length > 0) await manager.connectServers(configs, sources);
 
   const isEditors = (name: string) => editors.some((server) => server.name === name);
   const isAwaited = (name: string) => Date.now() - began < patienceFor(earlier[name], isEditors(name));
@@ -89,14 +91,15 @@ async function awaitDiscovery(manager: MCPManager): Promise<void> {
   while (count > 0 && manager.getAllServerNames().length === 0 && Date.now() < deadline) await Bun.sleep(LOOK_MS);
 }
 
-async function connect(manager: MCPManager, servers: McpServer[]): Promise<void> {
-  const configurations: Record<string, MCPServerConfig> = {};
-  const sources: Record<string, SourceMeta> = {};
+/** These servers, and the editor's, which go before one of the same name. */
+export function withEditors(found: Servers, servers: McpServer[]): Servers {
+  const configs = { ...found.configs };
+  const sources = { ...found.sources };
   for (const server of servers) {
-    configurations[server.name] = configuration(server);
+    configs[server.name] = configuration(server);
     sources[server.name] = { provider: "acp", providerName: "Editor", path: server.name, level: "project" };
   }
-  await manager.connectServers(configurations, sources);
+  return { configs, sources };
 }
 
 function patienceFor(hasStartedBefore: boolean | undefined, isEditors: boolean): number {

@@ -1,7 +1,5 @@
 //! What a call has made of a file, for the editor to show.
 
-use omp_acp_base::disk::blocking;
-
 use crate::pi_rpc::RpcRuntime;
 use crate::pi_rpc::buffers::{self, FileVersions};
 use crate::pi_rpc::tools::FileChange;
@@ -12,8 +10,7 @@ const LINES_AROUND: usize = 5;
 
 /// `None` if the file is as it was.
 pub async fn change(runtime: &RpcRuntime, before: FileVersions, is_edit: bool) -> Option<FileChange> {
-    let path = before.path.clone();
-    let new = blocking(move |disk| buffers::shown_text(&path, disk)).await;
+    let (new, _) = buffers::stored_text(runtime, &before.path).await;
     if is_edit && before.unsaved.is_some() && new == before.as_saved() {
         // An edit that came to nothing leaves the user's text unsaved, as it was.
         buffers::unsave(runtime, before).await;

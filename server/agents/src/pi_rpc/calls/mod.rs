@@ -5,10 +5,12 @@ mod effect;
 mod gated;
 mod previews;
 mod proposal;
+mod relayed;
 mod running;
 mod writes;
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
 use omp_acp_policy::refusal::Refusal;
@@ -17,6 +19,7 @@ use serde_json::Value;
 
 use self::effect::ApprovalSettings;
 pub use self::effect::CallClass;
+pub use self::relayed::approve_relayed;
 pub use self::running::{RunningCalls, check_write, end};
 use self::writes::Inspection;
 use super::gate::Skills;
@@ -75,6 +78,7 @@ impl Begin {
 
 /// Returns once the call may run, with whether the guard is to report its end. An `Err` is the explanation for the model.
 pub async fn begin(runtime: &RpcRuntime, begin: Begin) -> Result<bool, String> {
+    runtime.has_made_call.store(true, Ordering::Relaxed);
     let needs_subagents = begin.subagent.is_some() || begin.tool == "task";
     let verdict = match runtime.judge {
         _ if needs_subagents && runtime.context.has_lost(Feature::Subagents) => {

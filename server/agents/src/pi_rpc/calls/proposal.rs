@@ -145,6 +145,9 @@ async fn propose(
     if effect::needs_own_answer(begin) {
         effect = Effect::Unknown;
     }
+    if runtime.is_sandboxed() {
+        effect = Effect::Confined(Box::new(effect));
+    }
     let is_caught_up = runtime.stream.locked().has_just_started(&call.id);
     if !user_rules.only_reads && !is_caught_up {
         runtime.catch_up().await.map_err(|error| error.to_string())?;

@@ -150,7 +150,11 @@ pub(super) async fn begin(runtime: &RpcRuntime, begin: &Begin, allowed: Allowed)
             buffers::refuse_to_overwrite_unseen(runtime, version)?;
         }
     }
-    if changes_files && let Some(listener) = runtime.context.listener() {
+    // A copy knows by itself what has changed in it.
+    if changes_files
+        && !runtime.is_sandboxed()
+        && let Some(listener) = runtime.context.listener()
+    {
         call.owner = listener.owner(begin.subagent.and_then(|agent| agent.since)).await;
     }
     call.earlier_files = runtime.calls.note_step(&begin.step, &call.allowed.files);
@@ -184,6 +188,10 @@ pub async fn end(runtime: &RpcRuntime, key: &str, result: Option<Box<Message>>) 
     };
     if call.allowed.watches_project {
         runtime.buffers().locked().end_command();
+    }
+    if let Some(sandbox) = runtime.context.sandbox() {
+        let written: Vec<PathBuf> = call.before.iter().map(|file| file.path.clone()).collect();
+        blocking(move |disk| sandbox.note_written(written, disk)).await;
     }
     let mut changes = Vec::new();
     for before in std::mem::take(&mut call.before) {

@@ -2,10 +2,8 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::process::DumpableBehavior;
 
 /// Keeps the programs that this process starts from its memory and its descriptors, and closes all that it has
@@ -34,10 +32,4 @@ pub fn in_own_session(command: &mut Command) {
             Ok(())
         });
     }
-}
-
-/// Whether something is mounted at this very path.
-pub fn is_mount(path: &Path) -> io::Result<bool> {
-    let found = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())?;
-    Ok(found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }

@@ -3,7 +3,7 @@
 //! A caller can change what we read of it, so nothing here is a guard. The network namespace is.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use omp_acp_policy::limits;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
@@ -124,17 +123,6 @@ impl PendingConnect {
         let process = rustix::process::pidfd_open(process, PidfdFlags::empty()).ok()?;
         let descriptor = RawFd::try_from(self.0.notice.data.args[0]).ok()?;
         rustix::process::pidfd_getfd(process, descriptor, PidfdGetfdFlags::empty()).ok()
-    }
-
-    /// One of the variables that the caller was started with.
-    pub fn variable(&self, name: &str) -> Option<String> {
-        let file = File::open(self.about_caller("environ")).ok()?;
-        let mut bytes = Vec::new();
-        file.take(limits::CALLER_VARIABLES_BYTES).read_to_end(&mut bytes).ok()?;
-        let variables = String::from_utf8_lossy(&bytes);
-        let start = format!("{name}=");
-        let value = variables.split('\0').find_map(|entry| entry.strip_prefix(&start))?;
-        Some(value.to_owned())
     }
 
     pub fn is_waiting(&self) -> bool {

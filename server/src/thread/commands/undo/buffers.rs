@@ -3,14 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use agent_client_protocol::v1::schema as wire;
-use omp_acp_agents::contract::EditorRequest;
-use omp_acp_base::disk::blocking;
 use omp_acp_checkpoint as checkpoint;
-use omp_acp_checkpoint::{Fate, NetChanges, Version, Way, restore};
+use omp_acp_checkpoint::{Fate, NetChanges, Way, restore};
 use omp_acp_policy::limits;
 
-use crate::thread::commands::CommandContext;
+use crate::thread::commands::{CommandContext, editor_files};
 
 #[derive(Default)]
 pub struct Buffers {
@@ -22,17 +19,11 @@ pub struct Buffers {
 
 pub async fn read(changes: &NetChanges, context: &CommandContext<'_>) -> Buffers {
     let mut buffers = Buffers::default();
-    if !context.attachment.client.services.read_text_file {
-        return buffers;
-    }
     // The editor is asked about a limited number, and first about those that it has shown.
     let mut files: Vec<_> = changes.files().collect();
     files.sort_by_key(|(_, net)| net.is_by_command);
     for (path, net) in files.into_iter().take(limits::UNDO_BUFFERS) {
-        if !is_text_file(path).await {
-            continue;
-        }
-        let Some(text) = editors_text(path, context).await else {
+        let Some(text) = editor_files::read(path, context).await else {
             continue;
         };
         buffers.served.push(path.clone());
@@ -48,28 +39,9 @@ pub async fn read(changes: &NetChanges, context: &CommandContext<'_>) -> Buffers
     buffers
 }
 
-/// An editor would read a link's target, and would send all of a large file.
-async fn is_text_file(path: &Path) -> bool {
-    let path = path.to_owned();
-    blocking(move |disk| {
-        let is_small = disk
-            .plain_size(&path)
-            .is_some_and(|size| size <= limits::UNDO_BUFFER_BYTES);
-        is_small && disk.read(&path).is_ok_and(|bytes| std::str::from_utf8(&bytes).is_ok())
-    })
-    .await
-}
-
-async fn editors_text(path: &Path, context: &CommandContext<'_>) -> Option<String> {
-    let request = EditorRequest::ReadFile(wire::ReadTextFileRequest::new("", path));
-    let reply = context.attachment.editor.serve(request).await?.ok()?;
-    let reply: wire::ReadTextFileResponse = serde_json::from_value(reply).ok()?;
-    Some(reply.content)
-}
-
 /// Gives the editor the text of each restored file that it has. A cancel ends that, since the files are right already.
 pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>, context: &CommandContext<'_>) {
-    if !context.attachment.client.services.write_text_file {
+    if !editor_files::can_write(context) {
         return;
     }
     for path in &buffers.served {
@@ -80,7 +52,7 @@ pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>
 }
 
 async fn write_through_editor(path: &Path, context: &CommandContext<'_>) {
-    let restored = look(path, context).await;
+    let restored = editor_files::look(path, context).await;
     let version = restored.clone();
     let Some(text) = context
         .thread
@@ -89,12 +61,10 @@ async fn write_through_editor(path: &Path, context: &CommandContext<'_>) {
     else {
         return;
     };
-    let request = EditorRequest::WriteFile(wire::WriteTextFileRequest::new("", path, text));
-    let written = context.attachment.editor.serve(request);
-    context.cancel.run_until_cancelled(written).await;
+    editor_files::write(path, text, context).await;
 
     // The editor has saved the file in its own way, with its line ends and its formatter.
-    let saved = look(path, context).await;
+    let saved = editor_files::look(path, context).await;
     if saved == restored {
         return;
     }
@@ -105,12 +75,4 @@ async fn write_through_editor(path: &Path, context: &CommandContext<'_>) {
     if let Err(error) = again.await {
         tracing::warn!(%error, "a restored file stays as the editor has saved it");
     }
-}
-
-async fn look(path: &Path, context: &CommandContext<'_>) -> Version {
-    let path = path.to_owned();
-    context
-        .thread
-        .with_ledger(move |ledger, disk| checkpoint::look(&path, ledger, disk))
-        .await
 }

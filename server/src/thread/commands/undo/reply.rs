@@ -19,6 +19,7 @@ pub struct UndoSummary<'a> {
     pub changes: &'a NetChanges,
     pub fates: &'a BTreeMap<PathBuf, Fate>,
     pub stopped: &'a [BackgroundJob],
+    pub notes: &'a [String],
 }
 
 pub fn verb(direction: Direction) -> &'static str {
@@ -85,6 +86,7 @@ impl UndoSummary<'_> {
                 items.push(format!("Its commit {id:.10} stays: {}.", code_span(subject)));
             }
         }
+        items.extend_from_slice(self.notes);
         for job in self.stopped {
             items.push(format!("Stopped its job {}.", code_span(&job.label)));
         }

@@ -120,7 +120,7 @@ fn to_undo(timeline: Timeline, step: Option<&Step>, ledger: &Ledger, disk: Disk)
             break;
         }
         // A command such as `/context` is no turn to take back.
-        if has_step || !turn.began.is_command() || !ledger.changes(&[turn.began.turn], disk)?.paths.is_empty() {
+        if has_step || !turn.began.is_command() || !ledger.changes(&[turn.began.turn], disk)?.is_empty() {
             return Ok(Some(TurnOrigin::Ours(turn)));
         }
     }

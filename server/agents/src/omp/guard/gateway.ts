@@ -1,0 +1,78 @@
+// The OMP outside the sandboxes. On a Unix socket it makes their requests to the models, with the user's logins.
+
+import type { Api, Model } from "@oh-my-pi/pi-ai";
+import { createAuthGatewayRouter } from "@oh-my-pi/pi-ai/auth-gateway";
+import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
+import { all as allSettings } from "@oh-my-pi/pi-coding-agent/config/registry";
+import type { Daemon } from "../../pi_rpc/channel.ts";
+import { McpRelay } from "./mcp-relay.ts";
+
+/** These only answer. A provider with any other could run an agent of its own out here, with tools. */
+const PLAIN_APIS = [
+  "openai-completions",
+  "openai-responses",
+  "openai-codex-responses",
+  "azure-openai-responses",
+  "openrouter",
+  "anthropic-messages",
+  "bedrock-converse-stream",
+  "google-generative-ai",
+  "google-vertex",
+  "google-interactions",
+  "kiro-api",
+  "ollama-chat",
+];
+/** Milliseconds that a list of models waits for those that OMP is still looking for. */
+const DISCOVERY_PATIENCE = 5000;
+const LARGEST_REQUEST = 512 * 1024 * 1024;
+
+const isPlain = (model: Model<Api>) => PLAIN_APIS.includes(model.api);
+
+export function serveGateway(pi: ExtensionAPI, context: ExtensionContext, daemon: Daemon, socket: string): void {
+  const registry = context.modelRegistry;
+  const listModels = () => registry.getAvailable().filter(isPlain);
+  const resolveModel = (name: string) => listModels().find(({ provider, id }) => `${provider}/${id}` === name);
+  const router = createAuthGatewayRouter({ storage: registry.authStorage, resolveModel, listModels });
+  // As a client, a caller cannot set the provider's headers.
+  const client = {
+    name: "sandbox",
+    limitsModels: true,
+    allows: isPlain,
+    allowsProvider: () => true,
+    credentialSessionId: (_: string, session: string) => session,
+    retain: () => () => {},
+  };
+  const relay = new McpRelay(pi, context, daemon);
+
+  const fetch = async (request: Request): Promise<Response> => {
+    const { pathname } = new URL(request.url);
+    const route = `${request.method} ${pathname}`;
+    if (route === "GET /v1/pi/models") {
+      await Promise.race([registry.awaitBackgroundRefresh(), Bun.sleep(DISCOVERY_PATIENCE)]);
+    } else if (route !== "POST /v1/pi/stream") {
+      return pathname.startsWith("/mcp/") ? relay.serve(request, pathname) : new Response(null, { status: 404 });
+    }
+    return router.route(request, client.name, client);
+  };
+  Bun.serve({ unix: socket, maxRequestBodySize: LARGEST_REQUEST, idleTimeout: 0 as never, fetch });
+
+  daemon.serve("describe", () => {
+    const models = listModels();
+    const first = context.model && isPlain(context.model) ? context.model : models[0];
+    if (!first) throw new Error("each of your providers runs an agent of its own, which no sandbox would hold");
+    const providers = new Set([...models.map(({ provider }) => provider), ...registry.getDiscoverableProviders()]);
+    return { settings: usersSettings(pi), providers: [...providers], first: [first.provider, definitionOf(first)] };
+  });
+}
+
+function usersSettings({ pi: { settings } }: ExtensionAPI): [readonly string[], unknown][] {
+  const own = allSettings().filter((setting) => ["global", "env"].includes(setting.provenance(settings)));
+  const harmless = own.filter((setting) => !setting.isCredential && setting.segments[0] !== "auth");
+  return harmless.map((setting) => [setting.segments, setting.get(settings)]);
+}
+
+/** As `models.yml` has it. */
+function definitionOf({ id, name, api, reasoning, thinking, input, cost, contextWindow, maxTokens }: Model<Api>) {
+  const limits = { contextWindow: contextWindow ?? undefined, maxTokens: maxTokens ?? undefined };
+  return { id, name, api, reasoning, thinking, input, cost, ...limits };
+}

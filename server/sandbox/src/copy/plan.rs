@@ -1,0 +1,98 @@
+//! What applying would make of the user's files, as they are now.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use omp_acp_base::disk::Disk;
+use omp_acp_checkpoint::{Change, Entry, Ledger, Net, NetChanges, Version, as_saved, look, looks_like};
+
+use super::merge::{Merged, merge};
+
+#[derive(Default)]
+pub struct Plan {
+    /// From what the user has, unsaved text too, to what they are to have.
+    pub changes: NetChanges,
+    /// The files that go on waiting, each with the reason.
+    pub refused: BTreeMap<PathBuf, String>,
+}
+
+impl Plan {
+    /// `buffers` has the text that an editor has of a file. Nothing is written but to the ledger.
+    pub fn of(
+        waiting: &NetChanges,
+        buffers: &BTreeMap<PathBuf, String>,
+        ledger: &Ledger,
+        disk: Disk,
+    ) -> io::Result<Self> {
+        let mut plan = Self::default();
+        for (path, net) in &waiting.paths {
+            plan.add(path, net, buffers.get(path), ledger, disk)?;
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, path: &Path, net: &Net, buffer: Option<&String>, ledger: &Ledger, disk: Disk) -> io::Result<()> {
+        let saved = look(path, ledger, disk);
+        let users = match buffer {
+            Some(buffer) => with_unsaved(&net.before, &saved, buffer, ledger, disk)?,
+            None => Some(saved.clone()),
+        };
+        let goal = match &users {
+            Some(users) => merged(&net.before, users, &net.after, ledger, disk)?,
+            None => None,
+        };
+        let (Some(before), Some(after)) = (users, goal) else {
+            let reason = match (&saved, &net.after) {
+                (Version::Uncopied(reason), _) | (_, Version::Uncopied(reason)) => reason.to_string(),
+                _ => "it conflicts with what you have changed".to_owned(),
+            };
+            self.refused.insert(path.to_owned(), reason);
+            return Ok(());
+        };
+        let path = path.to_owned();
+        self.changes.add(Entry::Written(Change { path, before, after }));
+        Ok(())
+    }
+}
+
+/// A buffer may also lag behind its file, so the two are merged. `None` if they conflict.
+fn with_unsaved(
+    base: &Version,
+    saved: &Version,
+    buffer: &str,
+    ledger: &Ledger,
+    disk: Disk,
+) -> io::Result<Option<Version>> {
+    let (Version::File { mode, .. }, Some(text)) = (saved, ledger.text(saved, disk)) else {
+        return Ok(Some(saved.clone()));
+    };
+    if looks_like(&text, buffer) {
+        return Ok(Some(saved.clone()));
+    }
+    let unsaved = Version::File {
+        content: ledger.keep(as_saved(buffer, &text).as_bytes(), disk)?,
+        mode: *mode,
+    };
+    merged(base, saved, &unsaved, ledger, disk)
+}
+
+/// `None` on a conflict.
+fn merged(
+    base: &Version,
+    users: &Version,
+    other: &Version,
+    ledger: &Ledger,
+    disk: Disk,
+) -> io::Result<Option<Version>> {
+    let open = |version: &Version| ledger.open(version.content()?, disk).ok();
+    Ok(match merge(base, users, other, open) {
+        Merged::Users => Some(users.clone()),
+        Merged::Copys => Some(other.clone()),
+        Merged::Both { bytes, mode } => {
+            let content = ledger.keep(&bytes[..], disk)?;
+            Some(Version::File { content, mode })
+        }
+        Merged::Conflict => None,
+    })
+}
