@@ -45,8 +45,33 @@ const FAULTS = [
   ["no hold-back", "policy/src/redaction.rs", "redactor.open_end(&self.held)", "redactor.open_end(&self.held).max(self.held.len())", "no_secret_reaches"],
   ["a dismissal taken for a yes", "server/src/thread/questions.rs", "replies.is_empty() => return Err(Refusal::Rejected)", "replies.is_empty() => return Ok(Answer::Allow { always: false })", "only_a_yes_is_a_yes"],
   ["descendants listed too late", "server/agents/src/process/keeper.rs", "roots.extend(descendants(&roots));", "roots.extend([0; 0]);", "with_no_subreaper"],
-  ["the user's real caches writable", "server/sandbox/src/layout.rs", "Content::Cache => self.overlay(at)?,", 'Content::Cache => self.bind("--bind", at, at)?,', "three_kinds_of_project"],
+  ["the user's real caches writable", "server/sandbox/src/layout.rs", 'Content::Cache => self.overlay(&self.own_folder("layers", at)?, at)?,', 'Content::Cache => self.bind("--bind", at, at)?,', "three_kinds_of_project"],
   ["the user's variables in the sandbox", "policy/src/mounts/variables.rs", "NAMES.contains(&name) ||", "NAMES.contains(&name) || !name.is_empty() ||", "a_command_reaches_nothing"],
+  ["the user's real tree in place of the copy", "server/sandbox/src/layout.rs", "self.overlay(&self.files.in_tree(at), at)?", "self.bind(\"--bind\", at, at)?", "omps_tools_work_inside"],
+  ["all of the gateway's routes open", "server/agents/src/omp/guard/gateway.ts", "route !== \"POST /v1/pi/stream\"", "pathname.startsWith(\"/mcp/\")", "the_model_gets_its_key"],
+  ["a provider with an agent of its own outside", "server/agents/src/omp/guard/gateway.ts", "PLAIN_APIS.includes(model.api)", "Boolean(model)", "a_provider_that_would_run"],
+  ["the user's files of keys in the sandbox", "server/agents/src/omp/sandboxed/files.rs", "is_markdown || is_listed ||", "!is_markdown || is_markdown || is_listed ||", "the_model_gets_its_key"],
+  ["an MCP call relayed unasked", "server/agents/src/omp/guard/mcp-relay.ts", "if (method === \"tools/call\") {", "if (method === \"none\") {", "an_mcp_server_runs_outside"],
+  ["any entry carried out of the sandbox's history", "server/agents/src/omp/sandboxed/history.rs", "CARRIED.contains(&kind) ||", "CARRIED.contains(&kind) || !kind.is_empty() ||", "only_this_threads_conversation"],
+  ["a yes to a host that outlasts its turn", "server/sandbox/src/network/mod.rs", "*self.answers.locked() = Some(Arc::new(Answers::new(user)));", "self.answers.locked().get_or_insert(Arc::new(Answers::new(user)));", "a_plain_yes_to_a_host"],
+  ["a token in a registry's path let in", "policy/src/mounts/variables.rs", "words.any(may_be_token)", "words.any(|word| word.is_empty() && may_be_token(word))", "a_command_reaches_nothing"],
+  ["an untrusted project's code loaded in the sandbox", "policy/src/profile.rs", "is_trusted: project == ProjectTrust::Trusted", "is_trusted: true", "the_users_own_files_count_inside"],
+  ["applied with no question", "server/src/thread/commands/apply/mod.rs", "== Some(Always::Allow);", "!= Some(Always::Reject);", "a_turn_ends_with_one_question"],
+  ["a later prompt that waits for the question", "server/src/thread/state/turns.rs", "if has_later_work {", "if has_later_work && turn.is_trusted {", "a_later_prompt_withdraws"],
+  ["an apply that overwrites the user's change", "server/sandbox/src/copy/merge.rs", "None => Merged::Conflict,", "None => Merged::Copys,", "nothing_of_either_side_is_lost"],
+  ["unsaved text lost by an apply", "server/sandbox/src/copy/plan.rs", "if looks_like(&text, buffer) {", "if looks_like(&text, &text) {", "what_the_user_changes_meanwhile"],
+  ["the user's changes not brought in", "server/sandbox/src/copy/bring_in.rs", "if !changed.is_empty() {", "if changed.is_empty() {", "what_the_user_changes_meanwhile"],
+  ["a protected file applied as a plain one", "server/src/thread/commands/apply/selection.rs", "} else if is_plain {", "} else if is_plain || net.is_file() {", "protected_files_and_links"],
+  ["a link that leads out applied as a plain file", "server/src/thread/commands/apply/selection.rs", "leads_nowhere_else && self.is_plain(path)", "leads_nowhere_else || self.is_plain(path) && goal.is_file()", "protected_files_and_links"],
+  ["an ignored file applied with the others", "server/sandbox/src/copy/waiting.rs", "if !row.is_ignored {", "if !row.is_ignored || paths.is_empty() {", "protected_files_and_links"],
+  ["git's settings applied", "server/sandbox/src/copy/walk.rs", "!name.eq_ignore_ascii_case(\".git\")", "!name.is_empty()", "a_repository_that_the_agent_makes"],
+  ["a branch moved before its files are applied", "server/sandbox/src/repository/deliver.rs", "if is_current && !self", "if !is_current && !self", "the_branch_moves_only_once"],
+  ["another branch of the user's moved", "server/sandbox/src/repository/deliver.rs", "value.is_some() && !is_current &&", "value.is_none() && is_current &&", "the_branch_moves_only_once"],
+  ["a branch moved that the user has moved", "server/sandbox/src/repository/deliver.rs", "if value != self.copied.base.get(&tip.name) {", "if value.is_none() {", "the_users_merge_comes_in"],
+  ["commits that depend on the user's objects", "server/sandbox/src/repository/objects.rs", "source.link_into(&name, &target).is_ok()", "target.make_link(Path::new(&name), &source.path().join(&name)).is_ok()", "the_users_merge_comes_in"],
+  ["an undone apply that does not wait again", "server/sandbox/src/sandbox.rs", "copy.agree_on(changes, way, disk)?;", "", "undo_acts_on_the_copy"],
+  ["a thread deleted while its changes wait", "server/src/thread/registry.rs", "if self.waiting(id, Vec::new()).await?.is_empty() {", "if self.waiting(id, Vec::new()).await.is_ok() {", "what_waits_outlasts"],
+  ["a copy that expires while its changes wait", "server/sandbox/src/sandboxes.rs", "if !copy.waiting(&[], disk)?.is_empty() {", "if copy.waiting(&[], disk)?.is_empty() {", "a_copy_expires_only"],
   ["a name that covers a private address", "server/sandbox/src/network/route.rs", "Destination::at(address, wanted.port())", "Destination::at(address, wanted.port()).map(|_| wanted.clone())", "a_host_is_reached_only"],
   ["our own port open to the sandbox", "server/sandbox/src/network/route.rs", "if is_own_port && addresses", "if is_own_port && port == 0 && addresses", "our_own_ports_and_bad_requests"],
   ["a failed trial ignored", "server/agents/src/trial/mod.rs", "match result.broken {", "match result.broken.filter(|_| false) {", "loads_an_untrusted_project"],
@@ -117,6 +142,7 @@ function targetsOf(test) {
   if (file.startsWith("tests/e2e/")) return "--workspace --test e2e";
   if (file.startsWith("policy/tests/")) return "--workspace --test policy";
   if (file.startsWith(checkpoint)) return "--package omp-acp-checkpoint --lib";
+  if (file.startsWith("server/sandbox/")) return "--package omp-acp-sandbox --lib";
   return "--workspace --lib --bins";
 }
 

@@ -258,7 +258,7 @@ fn only_this_threads_conversation_comes_out_of_its_history() {
 }
 
 /// It answers each call with its secret's length, and notes the call in a file outside.
-const MCP_SERVER: &str = r#"
+const MCP_SERVER: &str = r"
 require('readline').createInterface({ input: process.stdin }).on('line', (line) => {
   const { id, method, params } = JSON.parse(line);
   if (method === 'tools/call') require('fs').appendFileSync(process.env.CALLS, 'called\n');
@@ -268,7 +268,7 @@ require('readline').createInterface({ input: process.stdin }).on('line', (line) 
     'tools/call': { content: [{ type: 'text', text: `length ${process.env.TOKEN.length}` }] },
   }[method];
   if (id !== undefined) console.log(JSON.stringify({ jsonrpc: '2.0', id, ...(result ? { result } : { error: { code: -32601, message: 'no' } }) }));
-});"#;
+});";
 
 #[test]
 fn an_mcp_server_runs_outside_with_its_secret_and_each_call_is_asked_about() {

@@ -203,12 +203,6 @@ fn what_waits_outlasts_a_kill_a_change_of_mode_and_an_attempt_to_delete() {
         "changes_wait"
     );
 
-    // An expiry is judged by this file's time, as a new thread is made.
-    shell(
-        &world,
-        &format!("touch -d '1 year ago' {}/copies/1/*/lock", world.state().display()),
-    );
-    work.editor.new_thread_in_mode("ask");
     work.editor.set(&work.thread, "mode", "read-only").unwrap();
     assert_has!(work.say("/apply"), "This mode changes nothing");
     work.editor.set(&work.thread, "mode", "ask").unwrap();
@@ -222,6 +216,27 @@ fn what_waits_outlasts_a_kill_a_change_of_mode_and_an_attempt_to_delete() {
     work.editor
         .call("session/delete", json!({"sessionId": work.thread}))
         .unwrap();
+}
+
+#[test]
+fn a_copy_expires_only_if_nothing_waits_in_it() {
+    let world = World::new();
+    let mut work = Work::new(&world);
+    work.run("echo waits > new");
+    work.editor
+        .prompt(&work.editor.new_thread(), "a turn that changes nothing");
+    work.daemon.stop(Signal::TERM);
+    let copies = world.state().join("copies/1");
+    shell(&world, &format!("touch -d '1 year ago' {}/*/lock", copies.display()));
+
+    let daemon = world.daemon(&["--authority", "ask"]);
+    let editor = daemon.editor();
+    editor.new_thread();
+    eventually("one copy is left", || {
+        (std::fs::read_dir(&copies).unwrap().count() == 1).then_some(())
+    });
+    editor.load(&work.thread);
+    assert_has!(editor.prompt(&work.thread, "/apply").text(), "Applied 1 file");
 }
 
 #[test]

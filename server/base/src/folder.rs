@@ -213,11 +213,11 @@ impl Folder {
         let folder = parent.descriptor.as_fd();
         let temporary = format!(".{}", uuid::Uuid::now_v7());
         let rename = |()| Ok(rustix::fs::renameat(folder, &temporary, folder, name)?);
-        let replaced = make(folder, &temporary).and_then(rename);
-        if replaced.is_err() {
+        let outcome = make(folder, &temporary).and_then(rename);
+        if outcome.is_err() {
             parent.remove(&temporary)?;
         }
-        replaced
+        outcome
     }
 
     fn make_parent<'a>(&self, path: &'a Path) -> io::Result<(Self, &'a OsStr)> {

@@ -168,6 +168,7 @@ impl Sandbox {
 }
 
 impl Drop for Sandbox {
+    #[expect(clippy::disallowed_methods, reason = "it blocks a thread of its own")]
     fn drop(&mut self) {
         let inside = self.inside.clone();
         let lock = self.lock.clone();

@@ -8,7 +8,7 @@ use omp_acp_policy::confinement::normalize;
 use serde_json::Value;
 
 use super::arguments::Address;
-use super::ask::{self, Output, Yes};
+use super::ask::{self, Consent, Output};
 use super::client::{self, Transport};
 use super::{Exit, Failure};
 
@@ -42,7 +42,7 @@ pub async fn run(Arguments { id, paths, address }: Arguments) -> Exit {
         ask::expect_command("apply", &mut inbox).await?;
         let prompt = wire::PromptRequest::new(thread.id, vec![command.into()]);
         let mut output = Output::Text { is_mid_line: false };
-        ask::turn(daemon, prompt, inbox, &mut output, &Yes::ToProtected(paths)).await?;
+        ask::turn(daemon, prompt, inbox, &mut output, &Consent::Protected(paths)).await?;
         output.end_line()?;
         Ok(ExitCode::SUCCESS)
     })

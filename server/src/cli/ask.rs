@@ -61,11 +61,11 @@ pub struct Arguments {
 }
 
 /// What the command line has said yes to already.
-pub enum Yes {
-    ToNothing,
-    ToPlainChanges,
-    /// To these very files.
-    ToProtected(Vec<PathBuf>),
+pub enum Consent {
+    Nothing,
+    PlainChanges,
+    /// These very files.
+    Protected(Vec<PathBuf>),
 }
 
 pub enum Output {
@@ -89,12 +89,12 @@ pub async fn run(arguments: Arguments) -> Exit {
         client::with_daemon(transport, "ask", async |daemon, inbox| {
             let thread = thread.insert(open(daemon, &arguments).await?);
             let prompt = wire::PromptRequest::new(thread.clone(), blocks(parts, daemon)?);
-            let yes = if arguments.apply {
-                Yes::ToPlainChanges
+            let consent = if arguments.apply {
+                Consent::PlainChanges
             } else {
-                Yes::ToNothing
+                Consent::Nothing
             };
-            turn(daemon, prompt, inbox, &mut output, &yes).await
+            turn(daemon, prompt, inbox, &mut output, &consent).await
         })
         .await
     };
@@ -165,7 +165,7 @@ pub async fn turn(
     prompt: wire::PromptRequest,
     mut inbox: Inbox,
     output: &mut Output,
-    yes: &Yes,
+    consent: &Consent,
 ) -> Result<wire::PromptResponse, Failure> {
     // What the thread has said so far, such as that `--mode` has raised its mode, is no part of the answer.
     let mut earlier = inbox.len();
@@ -188,7 +188,7 @@ pub async fn turn(
                         let _ = answered.await;
                         return Err(unread.into());
                     },
-                    Incoming::Permission(request, responder) if let Some(given) = yes.answer(&request) => {
+                    Incoming::Permission(request, responder) if let Some(given) = consent.answer(&request) => {
                         responder.respond(given)?;
                     }
                     Incoming::Permission(request, responder) => {
@@ -215,18 +215,18 @@ pub async fn turn(
     }
 }
 
-impl Yes {
+impl Consent {
     /// `None` if the user is to be asked.
     fn answer(&self, request: &wire::RequestPermissionRequest) -> Option<wire::RequestPermissionResponse> {
         let first = request.options.first()?.option_id.clone();
         let mut files = request.tool_call.fields.locations.iter().flatten();
         let is_given = match (self, &*first.0) {
-            (Self::ToPlainChanges, APPLY) => true,
-            (Self::ToProtected(named), APPLY_PROTECTED) => {
+            (Self::PlainChanges, APPLY) => true,
+            (Self::Protected(named), APPLY_PROTECTED) => {
                 !named.is_empty() && files.all(|file| named.contains(&file.path))
             }
             // The question is an earlier turn's, and the command that follows withdraws it.
-            (Self::ToProtected(_), APPLY) => return Some(unanswered()),
+            (Self::Protected(_), APPLY) => return Some(unanswered()),
             _ => false,
         };
         let selected = wire::RequestPermissionOutcome::Selected(wire::SelectedPermissionOutcome::new(first));

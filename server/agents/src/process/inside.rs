@@ -42,8 +42,8 @@ pub async fn spawn(
         (2, their_errors.into()),
         (GUARD_FD, guard.theirs.into()),
     ];
-    let starter = sandbox.clone();
-    let started = blocking(move |disk| starter.start(program, &descriptors, disk)).await?;
+    let own = sandbox.clone();
+    let started = blocking(move |disk| own.start(program, &descriptors, disk)).await?;
     context.note_keeper(Some(started.bubblewrap));
     context.enter_sandbox(sandbox);
     let context = context.clone();

@@ -25,7 +25,7 @@ impl Copy {
             // The project may have been renamed.
             let Ok(users) = Folder::open(&root, disk) else { continue };
             let now = FileTime::now();
-            let listing = self.walk(None).list(&users, &root)?;
+            let listing = self.walk(None).list(&users, &root, disk)?;
             let read = |found: &Found| self.read_users(found, &users, now);
             let changed: Vec<(Row, Packed)> = listing.found.par_iter().filter_map(read).collect();
             if !changed.is_empty() {

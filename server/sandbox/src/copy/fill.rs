@@ -53,7 +53,7 @@ impl Copy {
         remove_tree(&stored, disk)?;
         create_private(&stored, disk)?;
         let now = FileTime::now();
-        let listing = self.walk(None).list(&Folder::open(&root, disk)?, &root)?;
+        let listing = self.walk(None).list(&Folder::open(&root, disk)?, &root, disk)?;
         for found in &listing.found {
             if found.stamp.is_some_and(|stamp| stamp.kind.is_dir()) {
                 fs::create_dir(self.files.in_tree(&found.path))?;

@@ -33,7 +33,7 @@ impl Copy {
         for root in self.roots() {
             let tree = self.files.tree(root, disk)?;
             let now = FileTime::now();
-            let mut listing = self.walk(Some(&self.named)).list(&tree, root)?;
+            let mut listing = self.walk(Some(&self.named)).list(&tree, root, disk)?;
             let look_at = |found: &Found| self.look_at(found, &tree, root, now);
             changed.par_extend(listing.found.par_iter().filter_map(look_at));
             tops.append(&mut listing.tops);
@@ -87,6 +87,7 @@ impl Copy {
         Some((before, row))
     }
 
+    #[expect(clippy::disallowed_methods, reason = "its caller has a `Disk`, on another thread")]
     fn users_version(&self, root: &Path, path: &Path) -> Option<Packed> {
         let users = Folder::open(root, Disk::here()).ok()?;
         let path = below(root, path);

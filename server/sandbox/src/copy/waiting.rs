@@ -9,6 +9,7 @@ use omp_acp_checkpoint::{Change, Entry, NetChanges, TurnId, Version, Way, look_o
 use super::bring_in::{in_writing_order, is_in_the_way};
 use super::table::Row;
 use super::{Access, Copy, below};
+use crate::repository::CopiedRepository;
 
 #[derive(Clone, Default)]
 pub struct Waiting {
@@ -71,7 +72,7 @@ impl Copy {
                 .state
                 .repositories
                 .iter()
-                .flat_map(|repository| repository.waiting())
+                .flat_map(CopiedRepository::waiting)
                 .collect();
         }
         Ok(waiting)

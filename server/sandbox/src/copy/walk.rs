@@ -70,7 +70,7 @@ impl KnownRules {
 
 impl Walk<'_> {
     /// `side` is where that side of the root is stored. What cannot be read is left out, and so counts as unchanged.
-    pub fn list(&self, side: &Folder, root: &Path) -> io::Result<Listing> {
+    pub fn list(&self, side: &Folder, root: &Path, _: Disk) -> io::Result<Listing> {
         let mut listing = self.visit(side, root, Scope::default())?;
         let listed: HashSet<&Path> = listing.found.iter().map(|found| found.path.as_path()).collect();
         let mut unlisted = Vec::new();
@@ -161,6 +161,7 @@ impl Walk<'_> {
         Ok(())
     }
 
+    #[expect(clippy::disallowed_methods, reason = "its caller has a `Disk`, on another thread")]
     fn read_rules(&self, folder: &Folder, at: &Path, is_top: bool, scope: &mut Scope) {
         let disk = Disk::here();
         if scope.depth == 0 || (is_top && disk.exists(&at.join(".git"))) {

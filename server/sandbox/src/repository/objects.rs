@@ -1,7 +1,5 @@
 //! Lends the user's git objects to the copy, as hard links, which outlast the user's `git gc`.
 
-#![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
-
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};

@@ -169,14 +169,14 @@ impl<'a> Separate<'a> {
     }
 }
 
-struct Thread<'a> {
+pub struct Thread<'a> {
     world: &'a World,
     side: Side,
 }
 
 impl<'a> Thread<'a> {
     /// Its runtime has started, and has run no command.
-    fn open(world: &'a World, daemon: &Daemon, project: &Path) -> Self {
+    pub fn open(world: &'a World, daemon: &Daemon, project: &Path) -> Self {
         let side = Side::open(daemon.shim(), project);
         settle(daemon);
         Self { world, side }
@@ -190,7 +190,7 @@ impl<'a> Thread<'a> {
         time.as_secs_f64() * 1000.0
     }
 
-    fn run(&mut self, commands: &[String]) -> Duration {
+    pub fn run(&mut self, commands: &[String]) -> Duration {
         let call = |command| Reply::call("bash", json!({"command": command}));
         self.side.timed_calls(self.world, commands.iter().map(call).collect())
     }

@@ -5,6 +5,7 @@ mod client;
 mod features;
 mod figures;
 mod pair;
+mod sandbox;
 mod starts;
 mod stored;
 mod terminal;
@@ -26,7 +27,7 @@ type Measure = fn(&World);
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let measures: [(&str, Measure); 16] = [
+    let measures: [(&str, Measure); 19] = [
         ("start", starts::recent),
         ("unseen", starts::unseen),
         ("cold", work::cold),
@@ -43,9 +44,13 @@ fn main() {
         ("stdio", features::on_stdio),
         ("terminal", terminal::measure),
         ("checkpoints", checkpoints::measure),
+        ("sandbox-start", sandbox::first_token),
+        ("sandbox-copy", sandbox::copy),
+        ("sandbox", sandbox::measure),
     ];
     // Those measures have other peers, and so tables of their own.
-    if wanted != ["terminal"] && wanted != ["checkpoints"] {
+    let has_own_table = |name: &String| name == "terminal" || name == "checkpoints" || name.starts_with("sandbox");
+    if wanted.is_empty() || !wanted.iter().all(has_own_table) {
         figures::heading("`omp acp`");
     }
     for (_, measure) in measures

@@ -133,6 +133,11 @@ impl Sandboxed {
         done.map_err(|error| RuntimeError::Failed(format!("the thread's history cannot be used: {error}")))
     }
 
+    async fn set_in_turn(&self, is_in_turn: bool) {
+        let mirror = self.mirror.clone();
+        blocking(move |_| mirror.locked().set_in_turn(is_in_turn)).await;
+    }
+
     /// Gives the sandbox a copy of the thread's file, and returns its path inside.
     pub async fn copy_history_in(&self, file: PathBuf) -> Result<PathBuf, RuntimeError> {
         self.with_mirror(move |mirror, disk| mirror.copy_in(file, disk)).await
@@ -153,7 +158,7 @@ impl Sandboxed {
         let (sandbox, gateway) = (self.sandbox()?, self.gateway()?);
         sandbox.use_gateway(gateway.folder.clone());
         sandbox.serve(HostQuestions::of(runtime));
-        self.with_mirror(|mirror, _| Ok(mirror.set_in_turn(true))).await?;
+        self.set_in_turn(true).await;
         gateway.serve_client(&self.client, &self.context, editors_servers).await
     }
 
@@ -162,6 +167,6 @@ impl Sandboxed {
         if let Ok(sandbox) = self.sandbox() {
             sandbox.serve(HostQuestions::of(runtime));
         }
-        let _ = self.with_mirror(|mirror, _| Ok(mirror.set_in_turn(false))).await;
+        self.set_in_turn(false).await;
     }
 }
