@@ -38,7 +38,7 @@ const FAULTS = [
   ["credentials readable", "policy/src/confinement.rs", "if self.is_protected(&real) {", "if false {", "broad_directories"],
   ["home as a directory", "policy/src/directory.rs", "home.starts_with(directory) ||", "", "broad_directories"],
   ["a command after a colon", "policy/src/commands.rs", "is_space(c) || c == ':'", "is_space(c)", "only_harmless_slash"],
-  ["a start in the project", "server/agents/src/omp/launch.rs", "if options.start == Start::Project {", "if true {", codeTest],
+  ["a start in the project", "server/agents/src/omp/launch.rs", "if options.start == Start::Project {\n        cwd =", "if true {\n        cwd =", codeTest],
   ["the project's settings opened", "server/agents/src/omp/launch_options.rs", '"--untrusted-project",\n', "", "the_gate_alone"],
   ["no jail", "server/agents/src/omp/launch.rs", "Start::Jail if host.jail.is_some()", "Start::Jail if false", "the_kernel_alone"],
   ["a writable agent directory", "server/agents/src/omp/jail.rs", "paths.blobs(),", "paths.agent.clone(),", "the_kernel_alone"],

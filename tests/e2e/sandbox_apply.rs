@@ -36,16 +36,16 @@ fn a_turn_ends_with_one_question_and_always_holds_with_no_editor() {
     let alone = |command: &str, notices: usize| {
         let gate = Gate::default();
         world.model.on(
-            "alone",
+            "UNATTENDED",
             [Reply::default().wait(&gate).and_call("bash", bash(command).1)],
         );
         let editor = work.daemon.editor();
         let thread = editor.new_thread();
-        let turn = editor.start(&thread, "alone");
+        let turn = editor.start(&thread, "UNATTENDED");
         eventually("the model has the prompt", || {
             json!(world.model.take_requests())
                 .to_string()
-                .contains("alone")
+                .contains("UNATTENDED")
                 .then_some(())
         });
         std::mem::forget(turn);
@@ -326,4 +326,51 @@ pub fn path_without_overlays(world: &World) -> std::ffi::OsString {
     path.push(":");
     path.push(World::search_path());
     path
+}
+
+#[test]
+fn what_is_ignored_later_stops_waiting_and_a_look_at_it_changes_nothing() {
+    let world = World::new();
+    let work = Work::new(&world);
+    assert_has!(work.run("mkdir built; touch built/a built/b log"), "3 files");
+    assert_has!(
+        work.run("printf 'built\\nlog\\n' > .gitignore"),
+        "Waiting in the sandbox: 1 file"
+    );
+    assert_has!(work.say("/diff built"), "2 files");
+    assert_lacks!(work.say("/apply"), "Ignored by git");
+    assert_eq!(shell(&world, "ls -A"), ".gitignore\nnotes.txt\n");
+    work.editor
+        .call("session/delete", json!({"sessionId": work.thread}))
+        .unwrap();
+}
+
+#[test]
+fn a_rule_applies_through_the_editor_though_a_prompt_is_queued_and_never_over_a_doubtful_buffer() {
+    let world = World::new();
+    world.write("typed", LINES);
+    world.write("doubtful", LINES);
+    let daemon = world.daemon(&SANDBOX);
+    let editor = daemon.editor_with(json!({"fs": {"readTextFile": true, "writeTextFile": true}}));
+    let work = Work::through(&world, editor, daemon);
+    let unsaved = with_buffers(&work.editor, "allow_always");
+    work.run("touch first");
+
+    let gate = Gate::default();
+    let change = Reply::call("bash", bash("sed -i s/a/AGENT/ typed doubtful").1);
+    world.model.on("change", [change, Reply::text("changed").wait(&gate)]);
+    let first = work.editor.start(&work.thread, "change");
+    work.editor.sees_text(&work.thread, "changed");
+    world.write("doubtful", &LINES.replace('g', "SAVED"));
+    unsaved.lock().unwrap().extend([
+        ("typed".to_owned(), LINES.replace('g', "TYPED")),
+        ("doubtful".to_owned(), LINES.to_owned()),
+    ]);
+    let second = work.editor.start(&work.thread, "/jobs");
+    work.editor.call("session/list", json!({})).unwrap();
+    gate.open();
+    assert_has!(first.wait().text(), "save or reload first: `doubtful`");
+    second.wait();
+    assert_eq!(world.read("typed").unwrap(), "AGENT\nb\nc\nd\ne\nf\nTYPED\n");
+    assert_eq!(world.read("doubtful").unwrap(), LINES.replace('g', "SAVED"));
 }

@@ -208,3 +208,58 @@ fn doctor_names_what_an_earlier_release_has_left_behind() {
     assert_has!(left[0], "/1/.env.local");
     assert_has!(left[1], "lost");
 }
+
+#[test]
+fn the_copy_follows_again_once_its_commits_have_arrived_and_a_discarded_file_keeps_the_branch_back() {
+    let world = repository();
+    let work = Work::new(&world);
+    work.run("echo agent > notes.txt; git commit -qam rejected");
+    world.write("notes.txt", "user\n");
+    work.say("/discard notes.txt");
+    assert_has!(work.say("/apply"), "not all files of its commits are applied");
+
+    shell(&world, "git commit -qam user");
+    work.editor.always_choose("allow_once");
+    work.run("touch more; git add -A; git commit -qm more");
+    assert_eq!(
+        shell(&world, &format!("{LOG}; git status --short")),
+        "more\nuser\nfirst\n"
+    );
+}
+
+#[test]
+fn undo_brings_back_a_stash_and_never_removes_the_branch_that_the_user_is_on() {
+    let world = repository();
+    let work = Work::new(&world);
+    work.run("echo stashed > notes.txt; git stash -q");
+    work.run("git stash pop -q");
+    work.say("/undo");
+    assert_has!(work.say("/discard"), "the commits of stash");
+    work.say("/undo");
+    assert_has!(
+        work.run("git stash pop -q; git switch -qc topic; git commit -qam topic; cat notes.txt"),
+        "stashed"
+    );
+
+    work.say("/apply");
+    shell(&world, "git add -A; git switch -q topic");
+    assert_has!(work.say("/undo"), "`topic` stays: you have it checked out");
+    assert_eq!(shell(&world, LOG), "topic\nfirst\n");
+}
+
+#[test]
+fn no_repository_is_made_without_a_yes_and_nothing_that_git_runs_is_plain() {
+    let world = World::new();
+    let work = Work::new(&world);
+    work.run("git init -q; mkdir empty; echo {} > .prettierrc");
+    assert_eq!(shell(&world, "ls -A"), "notes.txt\n");
+
+    let world = repository();
+    world.write("scripts/check", "true\n");
+    world.link(".git/hooks/pre-push", "../../scripts/check");
+    let work = Work::new(&world);
+    work.run("echo false > scripts/check; git init -q --bare --template= fixture; echo x > plain");
+    let told = work.say("/apply");
+    assert_has!(told, "without a yes: `fixture/HEAD`, `scripts/check`.");
+    assert_has!(told, "Never applied, since git would obey it: `fixture/config`");
+}

@@ -52,14 +52,6 @@ impl Folder {
         Stamp::of(&self.descriptor)
     }
 
-    /// Whether its path still leads to it.
-    pub fn is_in_place(&self, disk: Disk) -> bool {
-        match (self.stamp(), Stamp::at(&self.path, disk)) {
-            (Ok(opened), Ok(named)) => opened.id == named.id,
-            _ => false,
-        }
-    }
-
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
         File::from(self.descriptor.try_clone()?).set_permissions(Permissions::from_mode(mode))
     }

@@ -1,5 +1,6 @@
 //! Small things that several parts need.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use omp_acp_policy::limits;
@@ -49,4 +50,16 @@ pub fn code_span(text: &str) -> String {
 /// Text for the inside of an XML or HTML element.
 pub fn escape_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// Paths for a sentence, each from `base` if it is in there. After the first twenty they are only counted.
+pub fn path_list<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, base: &Path) -> String {
+    const NAMED: usize = 20;
+    let mut paths = paths.into_iter();
+    let name = |path: &PathBuf| code_span(&path.strip_prefix(base).unwrap_or(path).to_string_lossy());
+    let named: Vec<String> = paths.by_ref().take(NAMED).map(name).collect();
+    match paths.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
 }

@@ -111,7 +111,7 @@ impl Sandbox {
     /// The agent has written these files by name, so they are listed even if they are ignored.
     pub fn note_written(&self, paths: Vec<PathBuf>, _: Disk) {
         for path in paths {
-            self.copy.locked().name(path);
+            self.copy.locked().note_written(path);
         }
     }
 

@@ -15,7 +15,7 @@ use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use super::copy::Copy;
+use super::copy::{Copy, STATE_FILE};
 use super::own_files::OwnFiles;
 use super::{Allowances, Machine, Sandbox, SandboxSpec, Waiting};
 
@@ -67,7 +67,9 @@ impl Sandboxes {
     pub fn copy_of(&self, thread: &str, disk: Disk) -> io::Result<Option<CopyId>> {
         let stored = versioned::read::<Ownership>(&self.ownership_file(thread), VERSION, disk);
         let stored = stored.map_err(|cause| io::Error::other(format!("the thread's copy cannot be found: {cause}")))?;
-        Ok(stored.map(|ownership| ownership.copy))
+        // The user may have removed it to make room.
+        let copy = stored.map(|ownership| ownership.copy);
+        Ok(copy.filter(|copy| disk.exists(&self.files(copy).path.join(STATE_FILE))))
     }
 
     /// A running sandbox with this copy, or with a new one that is no thread's yet.

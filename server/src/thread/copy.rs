@@ -6,16 +6,13 @@ use std::sync::Arc;
 
 use omp_acp_agents::startup::Spec;
 use omp_acp_base::disk::{Disk, blocking};
-use omp_acp_base::util::code_span;
+use omp_acp_base::util::path_list;
 use omp_acp_policy::confinement::Confinement;
 use omp_acp_sandbox::{Sandbox, SandboxSpec, Sandboxes, Waiting};
 
 use super::commands::CommandContext;
 use super::{Fault, Thread, Threads, changes, placement};
 use crate::pool::Lease;
-
-/// How many paths a sentence names. The rest are counted.
-const NAMED: usize = 20;
 
 /// The copy while a command works on it.
 #[derive(Clone)]
@@ -124,7 +121,7 @@ pub async fn note_for_model(thread: &Thread, cwd: &Path) -> Result<Option<String
         return Ok(None);
     }
     let files = waiting.changes.files().map(|(path, _)| path).chain(&waiting.ignored);
-    let all: Vec<String> = [names(files, cwd)].into_iter().chain(waiting.commits).collect();
+    let all: Vec<String> = [path_list(files, cwd)].into_iter().chain(waiting.commits).collect();
     Ok(Some(format!(
         "You now work in the user's own files. What you changed earlier in the sandbox is not in them: it waits in \
          the sandbox's copy until the user runs /apply. It concerns {}.",
@@ -160,18 +157,8 @@ pub fn about_ignored(ignored: &[PathBuf], cwd: &Path) -> Option<String> {
     let sentence = || {
         format!(
             "Ignored by git, and so applied only by `/apply PATH`: {}.",
-            names(ignored, cwd)
+            path_list(ignored, cwd)
         )
     };
     (!ignored.is_empty()).then(sentence)
-}
-
-pub fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, cwd: &Path) -> String {
-    let mut paths = paths.into_iter();
-    let name = |path: &PathBuf| code_span(&path.strip_prefix(cwd).unwrap_or(path).to_string_lossy());
-    let named: Vec<String> = paths.by_ref().take(NAMED).map(name).collect();
-    match paths.count() {
-        0 => named.join(", "),
-        more => format!("{} and {more} more", named.join(", ")),
-    }
 }

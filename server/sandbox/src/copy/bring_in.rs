@@ -5,7 +5,7 @@ use std::path::Path;
 
 use omp_acp_base::disk::{Disk, FileTime};
 use omp_acp_base::folder::Folder;
-use omp_acp_base::util::code_span;
+use omp_acp_base::util::path_list;
 use omp_acp_checkpoint::Version;
 use rayon::prelude::*;
 
@@ -14,9 +14,6 @@ use super::pack::Packed;
 use super::table::{Print, Row};
 use super::walk::Found;
 use super::{Access, Copy, below};
-
-/// How many conflicts are named. The rest are counted.
-const NAMED: usize = 20;
 
 impl Copy {
     pub fn bring_in(&mut self, access: &dyn Access, disk: Disk) -> io::Result<()> {
@@ -56,21 +53,26 @@ impl Copy {
     }
 
     fn take_in(&mut self, changed: Vec<(Row, Packed)>, view: &Folder, disk: Disk) -> io::Result<()> {
+        let stored = self.files.tree(view.path(), disk)?;
         let mut rows = Vec::new();
         let mut conflicts = Vec::new();
         for (mut row, users) in in_writing_order(changed, |(row, users)| (&row.path, &users.version)) {
+            // A job may have written it since the look. The next prompt then merges the two.
+            let path = below(view.path(), &row.path);
+            let now = self
+                .pack
+                .read_in(&stored, path, stored.stamp_of(path).ok(), &[&row.seen]);
+            if now.is_ok_and(|now| now.version != row.seen.version && now.version.is_file()) {
+                continue;
+            }
             let is_file = row.seen.version.is_file() || users.version.is_file();
             if !self.take_one(&mut row, users, view)? && is_file && !row.is_ignored {
-                conflicts.push(code_span(&below(view.path(), &row.path).to_string_lossy()));
+                conflicts.push(row.path.clone());
             }
             rows.push(row);
         }
-        if conflicts.len() > NAMED {
-            let more = conflicts.split_off(NAMED).len();
-            conflicts.push(format!("{more} more"));
-        }
         if !conflicts.is_empty() {
-            let names = conflicts.join(", ");
+            let names = path_list(&conflicts, view.path());
             let note = format!("Both you and the agent have changed {names}. The copy keeps the agent's version.");
             self.notes.push(note);
         }

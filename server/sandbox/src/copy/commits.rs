@@ -61,6 +61,10 @@ impl Copy {
         }
     }
 
+    pub(super) fn has_undelivered_commits(&self) -> bool {
+        self.state.repositories.iter().any(CopiedRepository::has_undelivered)
+    }
+
     fn knows_repository(&self, top: &Path) -> bool {
         self.state.repositories.iter().any(|known| known.top == top)
     }
@@ -75,6 +79,9 @@ impl Copy {
     /// Returns the refs that have moved in the copy since the last look.
     pub(super) fn look_at_refs(&mut self, tops: &[PathBuf], disk: Disk) -> io::Result<Vec<Entry>> {
         let mut has_changed = false;
+        if !self.has_undelivered_commits() {
+            self.state.discarded.clear();
+        }
         for top in tops {
             if !self.knows_repository(top)
                 && self
@@ -180,7 +187,9 @@ impl Copy {
     ) -> io::Result<Delivered> {
         let mut delivered = Delivered::default();
         self.for_each_pair(access, disk, |copy, pair| {
-            let may_differ = |path: &Path| is_plain(path) && !copy.waits(path);
+            let may_differ = |path: &Path| {
+                is_plain(path) && !copy.waits(path) && !copy.state.discarded.contains(&*path.to_string_lossy())
+            };
             let top = pair.copied.top.clone();
             let outcome = copy.git(&top, disk).and_then(|git| {
                 pair.make_users_if_new(&git, &mut delivered)?;

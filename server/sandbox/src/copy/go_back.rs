@@ -25,14 +25,22 @@ impl Copy {
         self.look(disk)?;
         let ledger = self.ledger()?;
         let mut steps = Vec::new();
+        let mut fates = BTreeMap::new();
         for (path, net) in &changes.paths {
+            // A change of the user's has come in between two of the turn's, and would go with them.
+            if net.is_mixed {
+                fates.insert(
+                    path.clone(),
+                    Fate::Kept("something else changed it during that turn".to_owned()),
+                );
+                continue;
+            }
             steps.push(match way {
                 Way::Back => (path, &net.after, &net.before),
                 Way::Forward => (path, &net.before, &net.after),
             });
         }
         let steps = in_writing_order(steps, |(path, _, goal)| (path, goal));
-        let mut fates = BTreeMap::new();
         let mut rows = Vec::new();
         for root in self.roots() {
             let view = access.view(root, disk)?;

@@ -58,15 +58,18 @@ impl Copy {
         self.table
             .update(changed.into_iter().map(|(_, row)| row).collect(), disk)?;
         self.named.clear();
+        self.written.clear();
         Ok(())
     }
 
     /// The earlier version and the new row, unless the old row still holds.
     fn look_at(&self, found: &Found, tree: &Folder, root: &Path, now: FileTime) -> Option<(Packed, Row)> {
         let print = Print::of(found.stamp, now);
-        let is_named = found.is_ignored && found.path.ancestors().any(|path| self.named.contains(path));
+        let is_named = self.written.contains(&found.path);
         let known = self.table.get(&found.path);
-        if known.is_some_and(|row| print.is_some() && row.copys_print == print && (row.is_named || !is_named)) {
+        let has_same_rule = |row: &Row| row.is_ignored == found.is_ignored || row.base().version != Version::Absent;
+        let holds = |row: &Row| row.copys_print == print && has_same_rule(row) && (row.is_named || !is_named);
+        if print.is_some() && known.is_some_and(holds) {
             return None;
         }
         let mut row = match known {

@@ -38,7 +38,7 @@ use self::walk::KnownRules;
 use crate::own_files::OwnFiles;
 use crate::repository::CopiedRepository;
 
-const STATE_FILE: &str = "copy.json";
+pub const STATE_FILE: &str = "copy.json";
 const VERSION: u32 = 1;
 
 /// The ways into a running sandbox.
@@ -61,6 +61,8 @@ pub struct Copy {
     pub environment: Arc<Environment>,
     /// The paths that the next look takes in even if they are ignored.
     named: BTreeSet<PathBuf>,
+    /// Those of them that the agent has written by name.
+    written: BTreeSet<PathBuf>,
     /// What the user has yet to be told.
     notes: Vec<String>,
 }
@@ -76,6 +78,8 @@ struct State {
     /// The turn to which a change in the copy belongs, until the next begins.
     turn: Option<TurnId>,
     repositories: Vec<CopiedRepository>,
+    /// The files that were discarded while commits wait. A commit that has one does not count as applied.
+    discarded: BTreeSet<String>,
 }
 
 impl State {
@@ -98,6 +102,7 @@ impl State {
             has_overlays: true,
             turn: None,
             repositories: Vec::new(),
+            discarded: BTreeSet::new(),
         }
     }
 }
@@ -113,6 +118,7 @@ impl Copy {
             rules: KnownRules::default(),
             environment: Arc::new(Environment::default().with(std::env::vars_os())),
             named: BTreeSet::new(),
+            written: BTreeSet::new(),
             notes: Vec::new(),
         })
     }
@@ -177,7 +183,12 @@ impl Copy {
         self.save(disk)
     }
 
-    pub fn name(&mut self, path: PathBuf) {
+    pub fn note_written(&mut self, path: PathBuf) {
+        self.name(path.clone());
+        self.written.insert(path);
+    }
+
+    fn name(&mut self, path: PathBuf) {
         if self.root_of(&path).is_some_and(|root| root != path) {
             self.named.insert(path);
         }

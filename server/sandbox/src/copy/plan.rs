@@ -13,6 +13,8 @@ use super::merge::{Merged, merge};
 pub struct Plan {
     /// From what the user has, unsaved text too, to what they are to have.
     pub changes: NetChanges,
+    /// What was on the disk when the plan was made.
+    pub saved: BTreeMap<PathBuf, Version>,
     /// The files that go on waiting, each with the reason.
     pub refused: BTreeMap<PathBuf, String>,
 }
@@ -38,11 +40,12 @@ impl Plan {
             Some(buffer) => with_unsaved(&net.before, &saved, buffer, ledger, disk)?,
             None => Some(saved.clone()),
         };
-        let goal = match &users {
-            Some(users) => merged(&net.before, users, &net.after, ledger, disk)?,
-            None => None,
+        let Some(before) = users else {
+            let reason = "your editor has another text than the disk, so save or reload first";
+            self.refused.insert(path.to_owned(), reason.to_owned());
+            return Ok(());
         };
-        let (Some(before), Some(after)) = (users, goal) else {
+        let Some(after) = merged(&net.before, &before, &net.after, ledger, disk)? else {
             let reason = match (&saved, &net.after) {
                 (Version::Uncopied(reason), _) | (_, Version::Uncopied(reason)) => reason.to_string(),
                 _ => "it conflicts with what you have changed".to_owned(),
@@ -50,13 +53,14 @@ impl Plan {
             self.refused.insert(path.to_owned(), reason);
             return Ok(());
         };
+        self.saved.insert(path.to_owned(), saved);
         let path = path.to_owned();
         self.changes.add(Entry::Written(Change { path, before, after }));
         Ok(())
     }
 }
 
-/// A buffer may also lag behind its file, so the two are merged. `None` if they conflict.
+/// The buffer, if it has all that was saved since the base. Otherwise it may lag behind its file, and this is `None`.
 fn with_unsaved(
     base: &Version,
     saved: &Version,
@@ -74,7 +78,8 @@ fn with_unsaved(
         content: ledger.keep(as_saved(buffer, &text).as_bytes(), disk)?,
         mode: *mode,
     };
-    merged(base, saved, &unsaved, ledger, disk)
+    let both = merged(base, saved, &unsaved, ledger, disk)?;
+    Ok(both.filter(|both| *both == unsaved))
 }
 
 /// `None` on a conflict.

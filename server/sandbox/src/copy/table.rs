@@ -30,7 +30,7 @@ pub struct Row {
     pub users_print: Option<Print>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ignored: bool,
-    /// The agent has written it by name, or the user has asked for it.
+    /// The agent has written it by name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_named: bool,
 }

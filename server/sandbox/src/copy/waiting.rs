@@ -62,7 +62,7 @@ impl Copy {
                     before: self.pack.lend(row.base(), &ledger, disk)?,
                     after: self.pack.lend(&row.seen, &ledger, disk)?,
                 }));
-            } else if paths.is_empty() && row.is_named && row.seen.version.is_file() {
+            } else if paths.is_empty() && row.is_ignored && row.is_named && row.seen.version.is_file() {
                 waiting.ignored.push(row.path.clone());
             }
         }
@@ -134,6 +134,14 @@ impl Copy {
         self.table.update(rows, disk)?;
         if paths.is_empty() {
             self.discard_commits(access, disk)?;
+        } else if self.has_undelivered_commits() {
+            let names = dropped
+                .changes
+                .paths
+                .keys()
+                .map(|path| path.to_string_lossy().into_owned());
+            self.state.discarded.extend(names);
+            self.save(disk)?;
         }
         self.bring_in(access, disk)?;
         Ok(dropped)

@@ -157,7 +157,12 @@ impl Pair<'_> {
             let path = self.copied.top.join(OsStr::from_bytes(path));
             let users_id = blob_id(&path);
             let is = |id: &str| users_id.as_deref() == Some(id).filter(|id| is_id(id));
-            if new_mode != SUBMODULE && !is(new_id) && (is(old_id) || !may_differ(&path)) {
+            // A submodule that only the copy has may be at a commit that is nowhere else.
+            let is_applied = match new_mode {
+                SUBMODULE => path.join(".git").exists(),
+                _ => is(new_id) || (!is(old_id) && may_differ(&path)),
+            };
+            if !is_applied {
                 return Ok(false);
             }
         }
@@ -170,12 +175,13 @@ impl Pair<'_> {
         if before == Some(&tip.id) {
             return;
         }
-        if before.is_none() {
+        if before.is_none() && !users.has_checked_out(&tip.name) {
             self.copied.made.insert(tip.name.clone());
         }
         delivered.notes.push(format!("{name} is now at {:.10}.", tip.id));
         delivered.moves.push(self.moved(&tip.name, before, Some(&tip.id)));
         if let Some(stand_in) = self.copied.stand_ins.remove(&tip.id)
+            && !users.has_checked_out(&stand_in)
             && users.move_ref(&stand_in, Some(&tip.id), None, self.disk).is_ok()
         {
             delivered.moves.push(self.moved(&stand_in, Some(&tip.id), None));
@@ -214,16 +220,33 @@ impl Pair<'_> {
 }
 
 impl CopiedRepository {
+    /// Whether the copy has this commit under another name.
+    fn holds(&self, id: &str, name: &str) -> bool {
+        let is_other = |(other, value): (&String, &RefValue)| other != name && value.id() == Some(id);
+        self.unnamed.contains_key(id) || self.seen.iter().any(is_other)
+    }
+
     /// Takes back one move of an apply, or puts it back. Returns the sentence for the user.
     pub fn go_for_user(&mut self, users: io::Result<UsersRepository>, moved: &RefMove, way: Way, disk: Disk) -> String {
         let (from, to) = moved.ends(way);
         let name = code_span(short(&moved.name));
-        if let Err(cause) = users.and_then(|users| users.move_ref(&moved.name, from, to, disk)) {
+        let is_stand_in = to
+            .or(from)
+            .is_some_and(|id| moved.name.ends_with(&format!("-{id:.10}")));
+        let is_removed = to.is_none() && (is_stand_in || self.made.contains(&moved.name));
+        let outcome = users.and_then(|users| {
+            if is_removed && users.has_checked_out(&moved.name) {
+                return Err(io::Error::other("you have it checked out"));
+            }
+            if way == Way::Back && is_stand_in && from.is_some_and(|id| !self.holds(id, &moved.name)) {
+                return Err(io::Error::other("only it has those commits"));
+            }
+            users.move_ref(&moved.name, from, to, disk)
+        });
+        if let Err(cause) = outcome {
             return format!("{name} stays: {cause}.");
         }
-        if let Some(id) = to.or(from)
-            && moved.name.ends_with(&format!("-{id:.10}"))
-        {
+        if is_stand_in {
             self.stand_ins.retain(|_, stand_in| *stand_in != moved.name);
             self.stand_ins.extend(to.map(|id| (id.to_owned(), moved.name.clone())));
         } else {

@@ -8,9 +8,9 @@ use omp_acp_base::util::code_span;
 use omp_acp_checkpoint::{RefMove, Way};
 use omp_acp_policy::repository::{Changed, refs, who_changed};
 
-use super::ref_files::{HEAD, RefValue, Refs};
+use super::ref_files::{HEAD, RefValue, Refs, STASH_WORD};
 use super::users::GitFolders;
-use super::{Pair, differing, head_commit, objects, set, short};
+use super::{Pair, current_branch, differing, head_commit, objects, set, short};
 
 impl Pair<'_> {
     pub(super) fn git(&self, arguments: &[&str], input: &str) -> io::Result<File> {
@@ -44,28 +44,33 @@ impl Pair<'_> {
         let mut users = folders.refs()?;
         users.retain(|_, value| *value != RefValue::Broken);
         let copied = &*self.copied;
+        if users != copied.users {
+            self.lend_objects(&folders)?;
+        }
         let mut base = copied.base.clone();
         let mut goal = copied.seen.clone();
-        let mut notes = Vec::new();
         for name in differing(&copied.base, &users) {
-            let value = users.get(&name);
-            match who_changed(copied.base.get(&name), value, copied.seen.get(&name)) {
-                Changed::Neither | Changed::User => {
-                    set(&mut base, &name, value);
-                    set(&mut goal, &name, value);
-                }
-                Changed::Both if refs::is_branch(&name) && copied.users.get(&name) != value => {
-                    let name = code_span(short(&name));
-                    notes.push(format!(
-                        "Both you and the agent have moved {name}. The copy keeps the agent's commits."
-                    ));
-                }
-                Changed::Both | Changed::Sandbox => {}
+            let (value, own) = (users.get(&name), copied.seen.get(&name));
+            let follows = match who_changed(copied.base.get(&name), value, own) {
+                Changed::Neither | Changed::User => true,
+                Changed::Both => self.has_arrived(own, value),
+                Changed::Sandbox => false,
+            };
+            if follows {
+                set(&mut base, &name, value);
+                set(&mut goal, &name, value);
             }
         }
-        if users != copied.users || goal != copied.seen {
-            self.lend_objects(&folders)?;
-            self.move_to(&goal)?;
+        self.move_to(&goal)?;
+        let mut notes = Vec::new();
+        if head_commit(&users) != head_commit(&copied.users) && head_commit(&users) != head_commit(&goal) {
+            let name = |refs| code_span(short(current_branch(refs).unwrap_or(HEAD)));
+            notes.push(format!(
+                "Your {} has moved, and the copy stays at the agent's {}. What your commits have changed is \
+                 uncommitted there, and is not the agent's to commit or to revert.",
+                name(&users),
+                name(&goal)
+            ));
         }
         self.copied.base = base;
         self.copied.seen = goal;
@@ -73,9 +78,24 @@ impl Pair<'_> {
         Ok(notes)
     }
 
+    /// Whether the user has the commits of the copy's ref: under another name, or in their own ref of that name.
+    fn has_arrived(&self, own: Option<&RefValue>, users: Option<&RefValue>) -> bool {
+        let (Some(own), Some(users)) = (own.and_then(RefValue::id), users.and_then(RefValue::id)) else {
+            return false;
+        };
+        self.copied.stand_ins.contains_key(own) || self.git(&["merge-base", "--is-ancestor", own, users], "").is_ok()
+    }
+
     /// The index follows `HEAD`. No file of the work tree is touched.
     fn move_to(&self, goal: &Refs) -> io::Result<()> {
         let seen = &self.copied.seen;
+        // First, so that after a failure all of this is tried again.
+        if head_commit(seen) != head_commit(goal) {
+            match head_commit(goal) {
+                Some(id) => self.git(&["read-tree", "--reset", id], "")?,
+                None => self.git(&["read-tree", "--empty"], "")?,
+            };
+        }
         let mut deletions = String::new();
         let mut updates = String::new();
         for name in differing(seen, goal) {
@@ -90,12 +110,6 @@ impl Pair<'_> {
         for commands in [deletions, updates].iter().filter(|commands| !commands.is_empty()) {
             self.git(&["update-ref", "--no-deref", "--stdin"], commands)?;
         }
-        if head_commit(seen) != head_commit(goal) {
-            match head_commit(goal) {
-                Some(id) => self.git(&["read-tree", "--reset", id], "")?,
-                None => self.git(&["read-tree", "--empty"], "")?,
-            };
-        }
         Ok(())
     }
 
@@ -108,8 +122,24 @@ impl Pair<'_> {
         if head_commit(&self.copied.base).is_some() {
             self.git(&["reset", "--quiet"], "")?;
         }
-        let unnamed = self.copied.unnamed.keys().cloned();
-        self.copied.dropped.extend(unnamed);
+        self.git(&["stash", "clear"], "")?;
+        Ok(())
+    }
+
+    /// Drops the stash `from`, or stores `to`.
+    fn move_stash(&mut self, from: Option<&str>, to: Option<&str>) -> io::Result<()> {
+        let listed = io::read_to_string(self.git(&["stash", "list", "--format=%H"], "")?)?;
+        let place_of = |id: &str| listed.lines().position(|line| line == id);
+        if let Some(id) = from {
+            self.copied.unnamed.remove(id);
+            if let Some(place) = place_of(id) {
+                self.git(&["stash", "drop", "--quiet", &format!("stash@{{{place}}}")], "")?;
+            }
+        }
+        if let Some(id) = to.filter(|id| place_of(id).is_none()) {
+            self.git(&["stash", "store", id], "")?;
+            self.copied.unnamed.insert(id.to_owned(), STASH_WORD.to_owned());
+        }
         Ok(())
     }
 
@@ -122,7 +152,11 @@ impl Pair<'_> {
         let mut goal = self.copied.seen.clone();
         for moved in own {
             let (from, to) = moved.ends(way);
-            if goal.get(&moved.name).map(RefValue::text).as_deref() == from && (to.is_some() || moved.name != HEAD) {
+            if moved.name == refs::STASH {
+                self.move_stash(from, to)?;
+            } else if goal.get(&moved.name).map(RefValue::text).as_deref() == from
+                && (to.is_some() || moved.name != HEAD)
+            {
                 set(&mut goal, &moved.name, to.map(RefValue::parse).as_ref());
             }
         }

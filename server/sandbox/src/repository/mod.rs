@@ -46,8 +46,6 @@ pub struct CopiedRepository {
     made: BTreeSet<String>,
     /// By a commit's id, the name under which the user has it, if that is not its own.
     stand_ins: BTreeMap<String, String>,
-    /// The stashes that were discarded.
-    dropped: BTreeSet<String>,
 }
 
 /// A repository in the copy, with the ways to work on it.
@@ -96,6 +94,17 @@ impl CopiedRepository {
                 name,
             });
         }
+        for (id, word) in self.unnamed.iter().chain(&unnamed) {
+            let (before, after) = (self.unnamed.contains_key(id), unnamed.contains_key(id));
+            if word == ref_files::STASH_WORD && before != after {
+                moves.push(RefMove {
+                    top: self.top.clone(),
+                    name: refs::STASH.to_owned(),
+                    before: before.then(|| id.clone()),
+                    after: after.then(|| id.clone()),
+                });
+            }
+        }
         self.seen = now;
         self.unnamed = unnamed;
         Some(moves)
@@ -121,7 +130,7 @@ impl CopiedRepository {
                 .seen
                 .iter()
                 .any(|(name, value)| name != HEAD && value.id() == Some(id));
-            if !has_ref && !self.dropped.contains(id) && !self.stand_ins.contains_key(id) {
+            if !has_ref && !self.stand_ins.contains_key(id) {
                 tips.push(Tip {
                     name: format!("refs/heads/{word}"),
                     id: id.clone(),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{names_in, text_of, too_many};
 
 pub const HEAD: &str = "HEAD";
+pub const STASH_WORD: &str = "stash";
 const PACKED: &str = "packed-refs";
 const PACKED_HEADING: &str = "# pack-refs with:";
 
@@ -77,7 +78,7 @@ pub fn unnamed(folder: &Folder) -> BTreeMap<String, String> {
         .lines()
     {
         if let Some(id) = line.split(' ').nth(1).filter(|id| is_id(id)) {
-            found.insert(id.to_owned(), "stash".to_owned());
+            found.insert(id.to_owned(), STASH_WORD.to_owned());
         }
     }
     // A commit that was made here has a file of its own.

@@ -1,6 +1,5 @@
 //! The user's own repository, and the few things that are ever done to it.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +9,6 @@ use omp_acp_base::git_program::Git;
 use omp_acp_base::repository::Repository;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
-use omp_acp_policy::repository::refs;
 
 use super::current_branch;
 use super::files::{names_in, text_of};
@@ -95,7 +93,10 @@ impl UsersRepository {
 
     /// Where its hooks and its settings come from.
     pub fn obeyed(&self, disk: Disk) -> Vec<PathBuf> {
-        let mut paths = vec![self.hooks(disk)];
+        let hooks = self.hooks(disk);
+        // A hook may be a link to one of the project's files.
+        let mut paths: Vec<PathBuf> = disk.children(&hooks).map(|hook| disk.resolve(&hook)).collect();
+        paths.push(hooks);
         for found in &self.settings.found {
             paths.push(disk.resolve(&found.file));
             // It may not exist yet.
@@ -107,29 +108,32 @@ impl UsersRepository {
         paths
     }
 
-    /// The branches of the other work trees, by the name of each.
-    pub(super) fn other_worktrees(&self) -> io::Result<BTreeMap<String, String>> {
+    pub(super) fn has_checked_out(&self, branch: &str) -> bool {
+        self.folders
+            .refs()
+            .is_ok_and(|refs| current_branch(&refs) == Some(branch))
+    }
+
+    /// Whether another work tree has the branch checked out, or any is rebasing it.
+    fn is_in_use_elsewhere(&self, branch: &str) -> io::Result<bool> {
         let GitFolders { own, common, .. } = &self.folders;
-        let mut folders = Vec::new();
+        let mut prefixes: Vec<String> = names_in(common, "worktrees")?
+            .iter()
+            .map(|name| format!("worktrees/{name}/"))
+            .collect();
         if !self.settings.is_on("core.bare") {
-            folders.push(("main-worktree".to_owned(), String::new()));
+            prefixes.push(String::new());
         }
-        for name in names_in(common, "worktrees")? {
-            let prefix = format!("worktrees/{name}/");
-            folders.push((name, prefix));
-        }
-        let mut found = BTreeMap::new();
-        for (name, prefix) in folders {
+        for prefix in prefixes {
             for file in [HEAD, "rebase-merge/head-name", "rebase-apply/head-name"] {
                 let text = text_of(common, &format!("{prefix}{file}")).unwrap_or_default();
-                let branch = text.trim_start_matches("ref: ");
                 let is_own_head = file == HEAD && common.path().join(&prefix) == own.path();
-                if refs::is_valid(branch) && !is_own_head {
-                    found.insert(name.clone(), branch.to_owned());
+                if text.trim_start_matches("ref: ") == branch && !is_own_head {
+                    return Ok(true);
                 }
             }
         }
-        Ok(found)
+        Ok(false)
     }
 
     /// The tree of a commit, or the empty one.
@@ -146,8 +150,10 @@ impl UsersRepository {
         if now.get(name).and_then(|value| value.id()) != from {
             return Err(io::Error::other("it has moved meanwhile"));
         }
-        if self.other_worktrees()?.values().any(|branch| branch == name) {
-            return Err(io::Error::other("another work tree has it checked out"));
+        if self.is_in_use_elsewhere(name)? {
+            return Err(io::Error::other(
+                "it is being rebased, or another work tree has it checked out",
+            ));
         }
         let old = from.unwrap_or_default();
         let update = || match to {

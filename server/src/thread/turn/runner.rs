@@ -447,9 +447,9 @@ impl Runner {
             thread: &self.thread,
             attachment: &self.attachment,
             view: &self.thread.view().await?,
-            cancel: &self.offer,
+            cancel: &self.cancel,
         };
-        let waiting = sandbox::end(self.ledger_turn.take(), self.cancel.is_cancelled(), &context).await?;
+        let waiting = sandbox::end(self.ledger_turn.take(), &self.offer, &context).await?;
         Ok(Done::Offered { waiting })
     }
 

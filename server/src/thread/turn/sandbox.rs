@@ -6,6 +6,7 @@ use omp_acp_agents::contract::Event;
 use omp_acp_base::disk::blocking;
 use omp_acp_checkpoint::TurnId;
 use omp_acp_sandbox::Sandbox;
+use tokio_util::sync::CancellationToken;
 
 use crate::thread::commands::{CommandContext, apply};
 use crate::thread::{Fault, Thread, changes, copy};
@@ -28,7 +29,7 @@ pub async fn begin(thread: &Thread, sandbox: Arc<Sandbox>, turn: Option<TurnId>)
 /// Ends the turn in the ledger, and offers what waits if the turn has added to that. Returns what still waits, in words.
 pub async fn end(
     turn: Option<TurnId>,
-    is_cancelled: bool,
+    withdrawn: &CancellationToken,
     context: &CommandContext<'_>,
 ) -> Result<Option<String>, Fault> {
     let thread = context.thread;
@@ -41,8 +42,8 @@ pub async fn end(
     let mut waiting = found?;
     if has_changed {
         let mut lines = Vec::new();
-        if waiting.can_be_applied() && !is_cancelled && !context.view.settings.mode.only_reads() {
-            lines = apply::offer(waiting.clone(), context).await?;
+        if waiting.can_be_applied() && !context.cancel.is_cancelled() && !context.view.settings.mode.only_reads() {
+            lines = apply::offer(waiting.clone(), withdrawn, context).await?;
         }
         if !lines.is_empty() {
             waiting = thread.threads.waiting(&thread.id, Vec::new()).await?;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_agents::contract::{Answer, Location, Question, ToolCall, ToolContent, ToolKind};
+use omp_acp_base::util::path_list;
 use omp_acp_checkpoint::NetChanges;
 use omp_acp_checkpoint::diff::{self, FileDiff};
 use omp_acp_policy::approval::Always;
@@ -14,6 +15,7 @@ use omp_acp_policy::permission::Needs;
 use omp_acp_policy::rule::Rule;
 use omp_acp_policy::rules::Offer;
 use omp_acp_sandbox::Waiting;
+use tokio_util::sync::CancellationToken;
 
 use self::selection::Selection;
 use super::{CommandContext, paths_in};
@@ -37,7 +39,7 @@ pub async fn apply(argument: &str, context: &CommandContext<'_>) -> Result<Strin
     let selection = copy
         .with(move |copy, disk| Ok(Selection::of(waiting, copy, disk)))
         .await?;
-    let mut lines = ask_and_write(selection, &copy, context).await?;
+    let mut lines = ask_and_write(selection, true, &copy, context.cancel, context).await?;
     let left = copy.with(|copy, disk| copy.sandbox.waiting(&[], disk)).await?;
     lines.extend(copy::still_waiting(&left, &context.view.cwd));
     Ok(if lines.is_empty() {
@@ -74,7 +76,7 @@ pub async fn discard(argument: &str, context: &CommandContext<'_>) -> Result<Str
         what.push(copy::describe(&dropped));
     }
     if !dropped.ignored.is_empty() {
-        what.push(copy::names(&dropped.ignored, &context.view.cwd));
+        what.push(path_list(&dropped.ignored, &context.view.cwd));
     }
     Ok(format!("Discarded {}. `/undo` brings that back.", what.join(", and ")))
 }
@@ -100,8 +102,11 @@ async fn prepare(
 }
 
 /// Applies what a turn has left, if a rule or the user says so. Returns what to tell the user.
-/// The context's `cancel` withdraws a question.
-pub async fn offer(waiting: Waiting, context: &CommandContext<'_>) -> Result<Vec<String>, Fault> {
+pub async fn offer(
+    waiting: Waiting,
+    withdrawn: &CancellationToken,
+    context: &CommandContext<'_>,
+) -> Result<Vec<String>, Fault> {
     let Some(copy) = copy::open(context).await? else {
         return Ok(Vec::new());
     };
@@ -120,39 +125,42 @@ pub async fn offer(waiting: Waiting, context: &CommandContext<'_>) -> Result<Vec
         let offer = Offer::new(mode.to_offer(&in_force, &needs), stored.project);
         let title = format!("Apply {}?", copy::describe(&selection.plain));
         let question = question(&title, &selection.plain.changes, Some(offer.clone()), context).await;
-        match ask(&question, context).await {
+        match ask(&question, withdrawn, context).await {
             Some(Answer::Allow { always: true }) => rules::keep(context.thread, Always::Allow, offer).await,
             Some(Answer::Allow { always: false }) => {}
             _ => return Ok(Vec::new()),
         }
     }
-    ask_and_write(selection, &copy, context).await
+    let has_yes = is_always || selection.plain.can_be_applied();
+    ask_and_write(selection, has_yes, &copy, withdrawn, context).await
 }
 
-/// The plain files have had their yes. Returns what to tell the user.
+/// `has_yes`: the user or a rule has allowed the plain changes. Returns what to tell the user.
 async fn ask_and_write(
     selection: Selection,
+    has_yes: bool,
     copy: &OpenCopy,
+    withdrawn: &CancellationToken,
     context: &CommandContext<'_>,
 ) -> Result<Vec<String>, Fault> {
     let cwd = &context.view.cwd;
     let mut lines = Vec::new();
     let mut with_protected = false;
     if !selection.protected.is_empty() {
-        let names = copy::names(selection.protected.paths.keys(), cwd);
+        let names = path_list(selection.protected.paths.keys(), cwd);
         let title = format!("Apply {names}? A protected file can make other programs run code");
         let question = question(&title, &selection.protected, None, context).await;
-        with_protected = matches!(ask(&question, context).await, Some(Answer::Allow { .. }));
+        with_protected = matches!(ask(&question, withdrawn, context).await, Some(Answer::Allow { .. }));
         if !with_protected {
             lines.push(format!("Protected, and so not applied without a yes: {names}."));
         }
     }
     if !selection.never.is_empty() {
-        let names = copy::names(&selection.never, cwd);
+        let names = path_list(&selection.never, cwd);
         lines.push(format!("Never applied, since git would obey it: {names}."));
     }
     // The mode may have been lowered while a question was open.
-    if context.thread.view().await?.settings.mode.only_reads() {
+    if !(has_yes || with_protected) || context.thread.view().await?.settings.mode.only_reads() {
         return Ok(lines);
     }
     let mut written = write::run(selection.chosen(with_protected), copy, context).await?;
@@ -160,12 +168,8 @@ async fn ask_and_write(
     Ok(written)
 }
 
-async fn ask(question: &Question, context: &CommandContext<'_>) -> Option<Answer> {
-    if context.cancel.is_cancelled() {
-        return None;
-    }
-    context
-        .cancel
+async fn ask(question: &Question, withdrawn: &CancellationToken, context: &CommandContext<'_>) -> Option<Answer> {
+    withdrawn
         .run_until_cancelled(questions::ask(context.thread, question))
         .await?
         .ok()

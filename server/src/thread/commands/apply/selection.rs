@@ -59,11 +59,13 @@ impl Selection {
         let protection = Protection::of(copy, disk);
         let mut selection = Self::default();
         selection.plain.commits = waiting.commits;
+        let heads = waiting.changes.paths.keys().filter(|path| path.ends_with("HEAD"));
+        let new_git_directories: Vec<PathBuf> = heads.filter_map(|head| Some(head.parent()?.to_owned())).collect();
         for (path, net) in waiting.changes.paths {
             let is_plain = protection.is_plain_change(&path, &net.after);
             if !net.is_file() {
                 selection.folders.push((path, net, is_plain));
-            } else if is_in_git_directory(&path, disk) {
+            } else if is_in_git_directory(&path, &new_git_directories, disk) {
                 selection.never.push(path);
             } else if is_plain {
                 selection.plain.changes.paths.insert(path, net);
@@ -99,7 +101,8 @@ impl Selection {
     }
 }
 
-fn is_in_git_directory(path: &Path, disk: Disk) -> bool {
-    let obeys = |folder: &Path| path.strip_prefix(folder).is_ok_and(is_obeyed_by_git) && is_git_directory(folder, disk);
-    path.ancestors().any(obeys)
+fn is_in_git_directory(path: &Path, new_ones: &[PathBuf], disk: Disk) -> bool {
+    let is_one = |folder: &Path| new_ones.iter().any(|new| new == folder) || is_git_directory(folder, disk);
+    let mut folders = path.ancestors();
+    folders.any(|folder| path.strip_prefix(folder).is_ok_and(is_obeyed_by_git) && is_one(folder))
 }

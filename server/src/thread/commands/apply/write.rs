@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
+use omp_acp_base::util::path_list;
 use omp_acp_checkpoint::{Change, Entry, Fate, Ledger, Net, NetChanges, Side, TurnId, Version, Way, restore};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
@@ -14,7 +15,7 @@ use omp_acp_sandbox::Plan;
 
 use super::selection::Protection;
 use crate::thread::commands::{CommandContext, editor_files};
-use crate::thread::copy::{self, OpenCopy};
+use crate::thread::copy::OpenCopy;
 use crate::thread::{Fault, changes};
 
 const EXECUTABLE: u32 = 0o111;
@@ -54,7 +55,7 @@ async fn write(
     for (reason, paths) in by_reason {
         lines.push(format!(
             "Not applied, because {reason}: {}.",
-            copy::names(paths, &context.view.cwd)
+            path_list(paths, &context.view.cwd)
         ));
     }
 
@@ -83,6 +84,10 @@ async fn write_files(
             buffers.insert(path.clone(), text);
         }
     }
+    if context.cancel.is_cancelled() {
+        let cancelled = |path: &PathBuf| (path.clone(), "it was cancelled".to_owned());
+        return Ok(chosen.paths.keys().map(cancelled).collect());
+    }
     let chosen = chosen.clone();
     let planned = context.thread.with_ledger(move |ledger, disk| {
         let plan = Plan::of(&chosen, &buffers, ledger, disk)?;
@@ -98,6 +103,7 @@ async fn write_files(
     });
     let Plan {
         mut changes,
+        saved,
         mut refused,
     } = planned.await.map_err(Fault::Restore)?;
 
@@ -108,7 +114,7 @@ async fn write_files(
         .collect();
     for path in for_editor {
         if let Some(net) = changes.paths.get_mut(&path)
-            && write_through_editor(turn, &path, net, context).await
+            && write_through_editor(turn, &path, net, &saved[&path], context).await
         {
             changes.paths.remove(&path);
         }
@@ -124,8 +130,15 @@ async fn write_files(
     Ok(refused)
 }
 
+/// `earlier` is what the plan has found on the disk.
 /// Returns whether the editor has saved it. Otherwise `net` is left as the change that the disk still needs.
-async fn write_through_editor(turn: TurnId, path: &Path, net: &mut Net, context: &CommandContext<'_>) -> bool {
+async fn write_through_editor(
+    turn: TurnId,
+    path: &Path,
+    net: &mut Net,
+    earlier: &Version,
+    context: &CommandContext<'_>,
+) -> bool {
     if !editor_files::can_write(context) {
         return false;
     }
@@ -134,10 +147,12 @@ async fn write_through_editor(turn: TurnId, path: &Path, net: &mut Net, context:
         .thread
         .with_ledger(move |ledger, disk| text_for_editor(&named, &planned, ledger, disk));
     let Some(text) = text.await else { return false };
-    let earlier = editor_files::look(path, context).await;
+    if editor_files::look(path, context).await != *earlier {
+        return false;
+    }
     let is_accepted = editor_files::write(path, text, context).await;
     let saved = editor_files::look(path, context).await;
-    if is_accepted && saved != earlier {
+    if is_accepted && saved != *earlier {
         // It has saved the file in its own way, perhaps with its formatter.
         let entry = written(path, &net.after, &saved);
         let recorded = context
@@ -148,7 +163,7 @@ async fn write_through_editor(turn: TurnId, path: &Path, net: &mut Net, context:
         }
         return true;
     }
-    if is_accepted || saved != earlier {
+    if is_accepted || saved != *earlier {
         net.before = saved;
     }
     false
