@@ -51,7 +51,9 @@ fn a_turn_ends_with_one_question_and_always_holds_with_no_editor() {
         std::mem::forget(turn);
         editor.kill();
         eventually("the editor has gone", || {
-            (items(&work.daemon.status()["connections"]).len() == 2).then_some(())
+            let status = work.daemon.status();
+            let row = items(&status["threads"]).iter().find(|row| row["id"] == thread)?;
+            items(&row["connections"]).is_empty().then_some(())
         });
         gate.open();
         eventually("the turn has ended", || {
