@@ -41,6 +41,7 @@ fn a_turn_ends_with_one_question_and_always_holds_with_no_editor() {
         );
         let editor = work.daemon.editor();
         let thread = editor.new_thread();
+        world.model.take_requests();
         let turn = editor.start(&thread, "UNATTENDED");
         eventually("the model has the prompt", || {
             json!(world.model.take_requests())
@@ -50,11 +51,6 @@ fn a_turn_ends_with_one_question_and_always_holds_with_no_editor() {
         });
         std::mem::forget(turn);
         editor.kill();
-        eventually("the editor has gone", || {
-            let status = work.daemon.status();
-            let row = items(&status["threads"]).iter().find(|row| row["id"] == thread)?;
-            items(&row["connections"]).is_empty().then_some(())
-        });
         gate.open();
         eventually("the turn has ended", || {
             world.read(&notes).filter(|text| text.lines().count() == notices)
@@ -375,4 +371,31 @@ fn a_rule_applies_through_the_editor_though_a_prompt_is_queued_and_never_over_a_
     second.wait();
     assert_eq!(world.read("typed").unwrap(), "AGENT\nb\nc\nd\ne\nf\nTYPED\n");
     assert_eq!(world.read("doubtful").unwrap(), LINES.replace('g', "SAVED"));
+}
+
+#[test]
+fn what_the_user_installs_anew_is_seen_whole_and_a_kill_hides_no_change_from_diff() {
+    let world = World::new();
+    world.write(".gitignore", "node_modules\n");
+    world.write("node_modules/one/old.js", "");
+    let mut work = Work::new(&world);
+    assert_has!(work.run("ls node_modules/one"), "old.js");
+    shell(
+        &world,
+        "rm -r node_modules/one; mkdir node_modules/one; touch node_modules/one/new.js",
+    );
+    assert_has!(work.run("ls node_modules/one"), "new.js");
+
+    world.model.on(
+        "KILLED",
+        [Reply::call("bash", bash("touch made; echo BEGUN; sleep 1000").1)],
+    );
+    std::mem::forget(work.editor.start(&work.thread, "KILLED"));
+    let made = format!("find {}/copies/1/*/tree -name made", world.state().display());
+    eventually("the command has begun", || {
+        shell(&world, &made).lines().next().map(drop)
+    });
+    work.daemon.stop(Signal::KILL);
+    let printed = world.omp_acp(&["diff"]).output().unwrap();
+    assert_has!(String::from_utf8(printed.stdout).unwrap(), "b/made");
 }

@@ -263,3 +263,40 @@ fn no_repository_is_made_without_a_yes_and_nothing_that_git_runs_is_plain() {
     assert_has!(told, "without a yes: `fixture/HEAD`, `scripts/check`.");
     assert_has!(told, "Never applied, since git would obey it: `fixture/config`");
 }
+
+#[test]
+fn neither_a_stash_of_the_users_work_nor_an_unfinished_merge_is_applied_by_a_rule() {
+    let world = repository();
+    shell(
+        &world,
+        "git switch -qc theirs; echo theirs > shared; git add -A; git commit -qm theirs; git switch -q main",
+    );
+    shell(
+        &world,
+        "echo ours > shared; git add -A; git commit -qm ours; echo work >> notes.txt; echo mine > new",
+    );
+    let work = Work::new(&world);
+    work.editor.always_choose("allow_always");
+    assert_has!(
+        work.run("git stash -qu; echo x > plain"),
+        "your uncommitted work: `new`, `notes.txt`."
+    );
+    assert_has!(work.run("git merge theirs"), "in the middle of a merge");
+    assert_eq!(
+        shell(&world, "cat plain new shared; tail -n1 notes.txt"),
+        "x\nmine\nours\nwork\n"
+    );
+}
+
+#[test]
+fn a_branch_that_cannot_follow_gets_the_users_commits_under_a_name() {
+    let world = repository();
+    let work = Work::new(&world);
+    work.run("touch agent; git add -A; git commit -qm agent");
+    shell(&world, "touch user; git add -A; git commit -qm user");
+    let told = work.run(&format!(
+        "git add -A; git commit -qm same; git rebase -q user/latest 2> /dev/null; {LOG}"
+    ));
+    assert!(told.starts_with("agent\nuser\nfirst\n"), "{told}");
+    assert_has!(told, "as `user/latest`");
+}

@@ -160,6 +160,9 @@ fn a_plain_yes_to_a_host_holds_for_the_turn_and_always_for_the_project() {
         assert_eq!(work.questions().len(), questions);
     }
     assert_eq!(web.requests(), 6);
+
+    // OMP would ask such a provider for its models, and so bring up a question.
+    assert_has!(work.run("cat /omp-acp/run/*/agent/config.yml"), "\"kilo\"");
 }
 
 #[test]

@@ -68,8 +68,8 @@ pub struct Program {
 /// Whoever a sandbox works for.
 #[async_trait]
 pub trait User: Send + Sync {
-    /// The operator's hosts never get here. After [`Refusal::Unattended`], the next attempt asks again.
-    async fn may_reach(&self, destination: &Destination) -> Result<(), Refusal>;
+    /// The operator's hosts never get here. `None` refuses this attempt alone, where an answer holds for the turn.
+    async fn may_reach(&self, destination: &Destination) -> Option<Result<(), Refusal>>;
 
     /// Shows a line of Markdown. It must not block.
     fn tell(&self, text: String);

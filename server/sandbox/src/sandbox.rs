@@ -53,6 +53,7 @@ impl Sandbox {
         for root in new_roots {
             copy.fill(root, disk)?;
         }
+        copy.installed.accept(disk);
         copy.give_personal_settings(disk)?;
         match self.inside.run(machine, &spec, copy.has_overlays(), disk) {
             // An older bubblewrap has no overlays, and some file systems cannot hold one.
@@ -122,6 +123,26 @@ impl Sandbox {
         copy.bring_in(&*self.inside, disk)?;
         copy.begin_turn(turn, disk)?;
         Ok(copy.take_notes())
+    }
+
+    /// The folders, such as `node_modules`, that the user has changed and that only a new sandbox would show whole.
+    pub fn reinstalled(&self, disk: Disk) -> Vec<PathBuf> {
+        let copy = self.copy.locked();
+        if copy.has_overlays() {
+            copy.installed.changed(disk)
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Ends all its programs. It is made anew when it is next opened.
+    pub fn stop(&self, disk: Disk) {
+        self.inside.stop(disk);
+    }
+
+    /// The files and folders whose changes are applied only by name for now, each with the reason.
+    pub fn held_back(&self, disk: Disk) -> io::Result<Vec<(PathBuf, &'static str)>> {
+        self.copy.locked().held_back(&*self.inside, disk)
     }
 
     /// What waits at or below these paths, or anywhere if there are none.

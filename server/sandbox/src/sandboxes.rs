@@ -127,11 +127,19 @@ impl Sandboxes {
         }
     }
 
-    /// The same as it was last seen, for a process that leaves the copy to another.
+    /// The same for a caller that waits for nobody. Of a copy that is in use, it is what the last look has found.
     pub fn last_seen_waiting(&self, thread: &str, paths: &[PathBuf], disk: Disk) -> io::Result<Waiting> {
-        match self.copy_of(thread, disk)? {
-            Some(id) => Copy::load(self.files(&id), self.machine.store.clone(), disk)?.last_seen(paths, disk),
-            None => Ok(Waiting::default()),
+        let Some(id) = self.copy_of(thread, disk)? else {
+            return Ok(Waiting::default());
+        };
+        let files = self.files(&id);
+        let lock = File::open(files.path.join("lock"))?;
+        let is_unused = lock.try_lock().is_ok();
+        let mut copy = Copy::load(files, self.machine.store.clone(), disk)?;
+        if is_unused {
+            copy.waiting(paths, disk)
+        } else {
+            copy.last_seen(paths, disk)
         }
     }
 

@@ -89,7 +89,14 @@ pub fn run(Arguments { id, all, stat, paths }: Arguments) -> Exit {
     for note in &notes {
         say(note);
     }
-    if files == 0 && notes.is_empty() && waiting.is_empty() {
+    if ledger
+        .timeline(disk)?
+        .standing
+        .last()
+        .is_some_and(|turn| turn.ended.is_none())
+    {
+        say("The last turn is still running, or was killed. It may have changed more than this shows.");
+    } else if files == 0 && notes.is_empty() && waiting.is_empty() {
         say(match scope {
             Scope::LastTurn => "The last turn changed no files. `--all` shows the whole thread.",
             Scope::Thread => "The thread has changed no files.",

@@ -18,6 +18,8 @@ pub enum Ending<'a> {
     Lowered(&'a str, Profile),
     /// The thread's next turn is like its last, but in these directories.
     Displaced(&'a Tenant, &'a Spec),
+    /// The user has installed dependencies anew, which the thread's sandbox would show only in part.
+    Reinstalled(&'a str),
     /// This runtime wants to report, and its thread has this profile by now.
     ReportAbove(RuntimeId, Profile),
 
@@ -42,6 +44,7 @@ impl Ending<'_> {
         let profile = slot.spec.profile;
         match *self {
             Self::ThreadDeleted(thread) => slot.serves(thread),
+            Self::Reinstalled(thread) => slot.serves(thread) && profile.is_sandboxed(),
             Self::ThreadClosed(thread) => match slot.state {
                 SlotState::Background(_) => slot.serves(thread),
                 SlotState::Idle(_) => slot.serves(thread) && slot.statefulness == Statefulness::Stateful,
@@ -82,6 +85,7 @@ impl Ending<'_> {
         match self {
             Self::ThreadDeleted(_) | Self::ThreadClosed(_) | Self::DirectoryClosed(..) | Self::Retired(_) => None,
             Self::Lowered(_, allowed) | Self::ReportAbove(_, allowed) => Some(why_lowered(*allowed)),
+            Self::Reinstalled(_) => Some("you have changed a folder of dependencies or of build results"),
             Self::Displaced(..) => Some("its directories have changed"),
             Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),
             Self::Moved(_) => Some("the thread has moved to another directory"),

@@ -12,7 +12,7 @@ use omp_acp_sandbox::{Sandbox, SandboxSpec, Sandboxes, Waiting};
 
 use super::commands::CommandContext;
 use super::{Fault, Thread, Threads, changes, placement};
-use crate::pool::Lease;
+use crate::pool::{Ending, Lease};
 
 /// The copy while a command works on it.
 #[derive(Clone)]
@@ -49,6 +49,31 @@ impl Threads {
         self.with_copies(thread, move |copies, thread, disk| copies.waiting(thread, &paths, disk))
             .await
     }
+}
+
+/// Before a prompt: ends a sandbox that no longer shows the user's dependencies whole, unless jobs are running in it.
+pub async fn renew_if_stale(thread: &Thread, cwd: &Path) {
+    let pool = &thread.threads.pool;
+    let Some(sandbox) = pool
+        .serving(&thread.id)
+        .iter()
+        .find_map(|runtime| runtime.context.sandbox())
+    else {
+        return;
+    };
+    let asked = sandbox.clone();
+    let folders = blocking(move |disk| asked.reinstalled(disk)).await;
+    if folders.is_empty() {
+        return;
+    }
+    if pool.has_background(&thread.id) {
+        let names = path_list(&folders, cwd);
+        return thread.warn(format!(
+            "You have changed {names}. The sandbox sees that whole once its jobs have ended: use `/stop`."
+        ));
+    }
+    pool.end_and_wait(&Ending::Reinstalled(&thread.id)).await;
+    blocking(move |disk| sandbox.stop(disk)).await;
 }
 
 /// Makes the copy that this runtime works on the thread's own, and the runtime with it.

@@ -96,6 +96,7 @@ pub async fn lease(
         agent: agent_kind(&thread.threads),
     };
     let mode = view.settings.mode.in_force();
+    copy::renew_if_stale(thread, &view.cwd).await;
     let mut code = Vec::new();
     let mut untrusted_lease = None;
     if Profile::depends_on_trust(mode) && !trust.is_trusted() {

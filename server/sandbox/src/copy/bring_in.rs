@@ -28,6 +28,7 @@ impl Copy {
             if !changed.is_empty() {
                 self.take_in(changed, &access.view(&root, disk)?, disk)?;
             }
+            self.installed.note(&root, &listing.left_out, disk);
             self.bring_in_commits(&root, &listing.tops, access, disk)?;
         }
         Ok(())
@@ -66,7 +67,7 @@ impl Copy {
                 continue;
             }
             let is_file = row.seen.version.is_file() || users.version.is_file();
-            if !self.take_one(&mut row, users, view)? && is_file && !row.is_ignored {
+            if !self.take_one(&mut row, users, view)? && is_file && is_worth_naming(&row) {
                 conflicts.push(row.path.clone());
             }
             rows.push(row);
@@ -106,6 +107,15 @@ impl Copy {
         row.set(users, goal);
         Ok(true)
     }
+}
+
+/// An ignored file may be a log that both sides write all the time. One such as `.env` is not.
+fn is_worth_naming(row: &Row) -> bool {
+    let is_hidden = row
+        .path
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    !row.is_ignored || row.is_named || is_hidden
 }
 
 /// Whether a write has failed because of what else the copy has.

@@ -11,7 +11,7 @@ use omp_acp_checkpoint::{Entry, RefMove, Way};
 
 use super::fill::cover;
 use super::{Access, Copy, below};
-use crate::repository::{CopiedRepository, Delivered, Pair, UsersRepository, give_personal_settings};
+use crate::repository::{CopiedRepository, Delivered, Pair, UsersRepository, give_personal_settings, is_unfinished};
 
 /// A repository that has been copied, or the sentence that says why not.
 type Copied = (CopiedRepository, Option<String>);
@@ -222,6 +222,27 @@ impl Copy {
         }
         self.save(disk)?;
         Ok(notes)
+    }
+
+    pub fn held_back(&mut self, access: &dyn Access, disk: Disk) -> io::Result<Vec<(PathBuf, &'static str)>> {
+        let mut held = Vec::new();
+        self.for_each_pair(access, disk, |copy, pair| {
+            let top = &pair.copied.top;
+            if copy
+                .stored_git_directory(top, disk)
+                .is_some_and(|folder| is_unfinished(&folder))
+            {
+                held.push((top.clone(), "the copy is in the middle of a merge or a rebase"));
+            }
+            for path in pair.stashed_files()? {
+                held.push((
+                    path,
+                    "the agent has stashed what was there, which may be your uncommitted work",
+                ));
+            }
+            Ok(())
+        })?;
+        Ok(held)
     }
 
     pub fn obeyed_by_git(&self, disk: Disk) -> Vec<PathBuf> {

@@ -69,6 +69,7 @@ impl Copy {
         if self.has_overlays() && self.cover_users_folders(&root, &listing).is_err() {
             self.go_without_overlays(disk)?;
         }
+        self.installed.note(&root, &listing.left_out, disk);
         self.state.roots.push(root);
         self.save(disk)
     }

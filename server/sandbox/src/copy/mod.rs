@@ -7,6 +7,7 @@ mod bring_in;
 mod commits;
 mod fill;
 mod go_back;
+mod installed;
 mod look;
 mod merge;
 mod pack;
@@ -30,6 +31,7 @@ use omp_acp_checkpoint::{Entry, Ledger, Side, TurnId};
 use omp_acp_policy::environment::Environment;
 use serde::{Deserialize, Serialize};
 
+use self::installed::Installed;
 use self::pack::Pack;
 pub use self::plan::Plan;
 use self::table::Table;
@@ -57,6 +59,7 @@ pub struct Copy {
     table: Table,
     pack: Pack,
     rules: KnownRules,
+    pub installed: Installed,
     /// Of the editor that has used it last.
     pub environment: Arc<Environment>,
     /// The paths that the next look takes in even if they are ignored.
@@ -116,6 +119,7 @@ impl Copy {
             files,
             store,
             rules: KnownRules::default(),
+            installed: Installed::default(),
             environment: Arc::new(Environment::default().with(std::env::vars_os())),
             named: BTreeSet::new(),
             written: BTreeSet::new(),

@@ -51,10 +51,9 @@ impl Answers {
 
     async fn ask(self: Arc<Self>, destination: Destination, question: Question) {
         let answer = self.user.may_reach(&destination).await;
-        // That is no answer of the user's, so the next attempt asks again.
-        if answer == Err(Refusal::Unattended) {
+        if answer.is_none() {
             self.questions.locked().remove(&destination);
         }
-        question.send_replace(Some(answer));
+        question.send_replace(answer.or(Some(Err(Refusal::Unattended))));
     }
 }

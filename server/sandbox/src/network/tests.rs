@@ -22,11 +22,11 @@ struct Asked(mpsc::UnboundedSender<AskedQuestion>);
 
 #[async_trait]
 impl User for Asked {
-    async fn may_reach(&self, destination: &Destination) -> Result<(), Refusal> {
+    async fn may_reach(&self, destination: &Destination) -> Option<Result<(), Refusal>> {
         let (reply, replied) = oneshot::channel();
         let text = destination.to_string();
         self.0.send(AskedQuestion { text, reply }).ok().unwrap();
-        replied.await.unwrap()
+        replied.await.ok()
     }
 
     fn tell(&self, _: String) {}

@@ -204,6 +204,10 @@ impl Pair<'_> {
         delivered
             .notes
             .push(format!("{name} has arrived as {other_name}: {cause}."));
+        if current_branch(&self.copied.seen) == Some(&tip.name) {
+            let advice = "The applied files are also in your tree, uncommitted. Commit or stash them before you merge.";
+            delivered.notes.push(advice.to_owned());
+        }
         delivered.moves.push(self.moved(&stand_in, None, Some(&tip.id)));
         self.copied.stand_ins.insert(tip.id.clone(), stand_in);
         Ok(())

@@ -1,16 +1,22 @@
 //! Moves the copy's refs: after the user's, back to them, or as `/undo` says.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use omp_acp_base::util::code_span;
 use omp_acp_checkpoint::{RefMove, Way};
+use omp_acp_policy::limits;
 use omp_acp_policy::repository::{Changed, refs, who_changed};
 
 use super::ref_files::{HEAD, RefValue, Refs, STASH_WORD};
 use super::users::GitFolders;
 use super::{Pair, current_branch, differing, head_commit, objects, set, short};
+
+const USERS_HEAD: &str = "refs/remotes/user/latest";
 
 impl Pair<'_> {
     pub(super) fn git(&self, arguments: &[&str], input: &str) -> io::Result<File> {
@@ -61,21 +67,36 @@ impl Pair<'_> {
                 set(&mut goal, &name, value);
             }
         }
+        let notes = Vec::from_iter(self.explain(&users, &mut goal));
         self.move_to(&goal)?;
-        let mut notes = Vec::new();
-        if head_commit(&users) != head_commit(&copied.users) && head_commit(&users) != head_commit(&goal) {
-            let name = |refs| code_span(short(current_branch(refs).unwrap_or(HEAD)));
-            notes.push(format!(
-                "Your {} has moved, and the copy stays at the agent's {}. What your commits have changed is \
-                 uncommitted there, and is not the agent's to commit or to revert.",
-                name(&users),
-                name(&goal)
-            ));
-        }
         self.copied.base = base;
         self.copied.seen = goal;
         self.copied.users = users;
         Ok(notes)
+    }
+
+    /// What to say if the copy's `HEAD` parts from the user's. Their commit then gets a name in `goal`.
+    fn explain(&self, users: &Refs, goal: &mut Refs) -> Option<String> {
+        let copied = &*self.copied;
+        let name = |refs: &Refs| code_span(short(current_branch(refs).unwrap_or(HEAD)));
+        if let Some(id) = head_commit(users)
+            && Some(id) != head_commit(&copied.users)
+            && Some(id) != head_commit(goal)
+        {
+            goal.insert(USERS_HEAD.to_owned(), RefValue::Id(id.to_owned()));
+            return Some(format!(
+                "Your {} has moved, and the copy stays at the agent's {}. It has your commits as `{}`, and what they \
+                 have changed as uncommitted files, which are not the agent's to revert.",
+                name(users),
+                name(goal),
+                short(USERS_HEAD)
+            ));
+        }
+        let has_switched = current_branch(&copied.seen) != current_branch(goal);
+        (has_switched && !copied.waiting().is_empty()).then(|| {
+            let (old, new) = (name(&copied.seen), name(goal));
+            format!("The copy has followed you from {old} to {new}. The files that wait would now be applied to {new}.")
+        })
     }
 
     /// Whether the user has the commits of the copy's ref: under another name, or in their own ref of that name.
@@ -124,6 +145,26 @@ impl Pair<'_> {
         }
         self.git(&["stash", "clear"], "")?;
         Ok(())
+    }
+
+    /// The files that the copy's stashes have taken out of its work tree.
+    pub fn stashed_files(&self) -> io::Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for (id, _) in self.copied.unnamed.iter().filter(|(_, word)| *word == STASH_WORD) {
+            let show = [
+                "stash",
+                "show",
+                "--include-untracked",
+                "--no-renames",
+                "--name-only",
+                "-z",
+                id,
+            ];
+            for name in BufReader::new(self.git(&show, "")?.take(limits::GIT_LIST_BYTES)).split(0) {
+                files.push(self.copied.top.join(OsString::from_vec(name?)));
+            }
+        }
+        Ok(files)
     }
 
     /// Drops the stash `from`, or stores `to`.

@@ -28,6 +28,15 @@ use self::ref_files::{HEAD, RefValue, Refs};
 pub use self::users::UsersRepository;
 use crate::copy::Access;
 
+/// With one of these in its git directory, a work tree is in the middle of something.
+const UNFINISHED: &[&str] = &[
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "rebase-merge",
+    "rebase-apply",
+];
+
 /// What is known of one repository in the copy.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -164,6 +173,10 @@ pub fn commits_in(git_directory: &Folder) -> Vec<(String, String)> {
     repository.look(Some(git_directory));
     let named = |tip: Tip| (short(&tip.name).to_owned(), tip.id);
     repository.tips().into_iter().map(named).collect()
+}
+
+pub fn is_unfinished(git_directory: &Folder) -> bool {
+    UNFINISHED.iter().any(|file| git_directory.has(file))
 }
 
 /// As a user types it.

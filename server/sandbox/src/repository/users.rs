@@ -10,19 +10,10 @@ use omp_acp_base::repository::Repository;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::environment::Environment;
 
-use super::current_branch;
 use super::files::{names_in, text_of};
 use super::ref_files::{self, HEAD, Refs};
 use super::settings::Settings;
-
-/// With one of these in its git directory, a work tree is in the middle of something.
-const UNFINISHED: &[&str] = &[
-    "MERGE_HEAD",
-    "CHERRY_PICK_HEAD",
-    "REVERT_HEAD",
-    "rebase-merge",
-    "rebase-apply",
-];
+use super::{current_branch, is_unfinished};
 
 /// The folders of a repository, which can be read without git.
 pub struct GitFolders {
@@ -166,7 +157,7 @@ impl UsersRepository {
         if current_branch(&now) != Some(name) {
             return update().map(drop);
         }
-        if UNFINISHED.iter().any(|file| self.folders.own.has(file)) {
+        if is_unfinished(&self.folders.own) {
             return Err(io::Error::other("you are in the middle of a merge or a rebase"));
         }
         let (old_tree, new_tree) = (self.tree_of(from, disk)?, self.tree_of(to, disk)?);

@@ -2,7 +2,9 @@
 
 import type { Api, Model } from "@oh-my-pi/pi-ai";
 import { createAuthGatewayRouter } from "@oh-my-pi/pi-ai/auth-gateway";
+import { PROVIDER_DESCRIPTORS } from "@oh-my-pi/pi-catalog/provider-models";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
+import { getAllProvidersInfo } from "@oh-my-pi/pi-coding-agent/capability";
 import { all as allSettings } from "@oh-my-pi/pi-coding-agent/config/registry";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 import { McpRelay } from "./mcp-relay.ts";
@@ -61,8 +63,19 @@ export function serveGateway(pi: ExtensionAPI, context: ExtensionContext, daemon
     const first = context.model && isPlain(context.model) ? context.model : models[0];
     if (!first) throw new Error("each of your providers runs an agent of its own, which no sandbox would hold");
     const providers = new Set([...models.map(({ provider }) => provider), ...registry.getDiscoverableProviders()]);
-    return { settings: usersSettings(pi), providers: [...providers], first: [first.provider, definitionOf(first)] };
+    return {
+      settings: usersSettings(pi),
+      providers: [...providers],
+      unused: modelProviders().filter((name) => !providers.has(name)),
+      first: [first.provider, definitionOf(first)],
+    };
   });
+}
+
+/** Those that can be turned off by name. The same setting turns off the web search, and sources of rules such as `cursor`. */
+function modelProviders(): string[] {
+  const others = ["web", "local", ...getAllProvidersInfo().map(({ id }) => id)];
+  return PROVIDER_DESCRIPTORS.map(({ providerId }) => providerId).filter((name) => !others.includes(name));
 }
 
 function usersSettings({ pi: { settings } }: ExtensionAPI): [readonly string[], unknown][] {

@@ -119,6 +119,9 @@ fn settings(description: &Description, vault: &Vault) -> Value {
             *name.iter().fold(&mut all, |object, part| &mut object[part]) = value.clone();
         }
     }
+    let mut disabled = all["disabledProviders"].as_array().cloned().unwrap_or_default();
+    disabled.extend(description.unused.iter().map(|name| json!(name)));
+    all["disabledProviders"] = disabled.into();
     all
 }
 
@@ -129,8 +132,7 @@ fn models(description: &Description) -> Value {
         providers[name] = json!({"baseUrl": gateway_url(), "apiKey": "none", "transport": "pi-native"});
     }
     // OMP does not start unless it knows one model at once.
-    if let Some((provider, model)) = &description.first {
-        providers[provider]["models"] = json!([model]);
-    }
+    let (provider, model) = &description.first;
+    providers[provider]["models"] = json!([model]);
     json!({"providers": providers})
 }

@@ -42,8 +42,10 @@ pub struct Description {
     /// The user's settings that are no credentials, each with the parts of its name.
     pub settings: Vec<(Vec<String>, Value)>,
     pub providers: Vec<String>,
+    /// The other providers. OMP would ask some of them for their models, even with no key.
+    pub unused: Vec<String>,
     /// The provider and the definition of the model that a thread starts with.
-    pub first: Option<(String, Value)>,
+    pub first: (String, Value),
 }
 
 impl Gateways {

@@ -25,19 +25,19 @@ impl HostQuestions {
 
 #[async_trait]
 impl User for HostQuestions {
-    async fn may_reach(&self, destination: &Destination) -> Result<(), Refusal> {
-        let runtime = self.0.upgrade().ok_or(Refusal::Unattended)?;
+    async fn may_reach(&self, destination: &Destination) -> Option<Result<(), Refusal>> {
+        let runtime = self.0.upgrade()?;
         // Until the model has made a call, only OMP's own chores can want a host, and those are worth no question.
         let is_catalog = matches!(destination.host(), Host::Name(name) if name == CATALOG_HOST);
         if is_catalog || !runtime.has_made_call.load(Ordering::Relaxed) {
-            return Err(Refusal::Unattended);
+            return None;
         }
         let title = format!("Connect to {destination}");
         let effect = Effect::Host(destination.clone());
-        runtime
+        let asked = runtime
             .context
-            .approve_own("connect", ToolKind::Fetch, &title, Vec::new(), effect)
-            .await
+            .approve_own("connect", ToolKind::Fetch, &title, Vec::new(), effect);
+        Some(asked.await)
     }
 
     fn tell(&self, text: String) {

@@ -37,7 +37,7 @@ pub async fn apply(argument: &str, context: &CommandContext<'_>) -> Result<Strin
         return Ok("Nothing waits at those paths.".to_owned());
     }
     let selection = copy
-        .with(move |copy, disk| Ok(Selection::of(waiting, copy, disk)))
+        .with(move |copy, disk| Selection::of(waiting, has_paths, copy, disk))
         .await?;
     let mut lines = ask_and_write(selection, true, &copy, context.cancel, context).await?;
     let left = copy.with(|copy, disk| copy.sandbox.waiting(&[], disk)).await?;
@@ -114,7 +114,7 @@ pub async fn offer(
     let store = context.thread.threads.pool.host.store.clone();
     let found = copy.with(move |copy, disk| {
         let stored = StoredRules::read(&store, &id, &copy.confinement.cwd, &copy.confinement.home, disk);
-        Ok((Selection::of(waiting, copy, disk), stored))
+        Ok((Selection::of(waiting, false, copy, disk)?, stored))
     });
     let (selection, stored) = found.await?;
     let mode = context.view.settings.mode;
@@ -152,12 +152,11 @@ async fn ask_and_write(
         let question = question(&title, &selection.protected, None, context).await;
         with_protected = matches!(ask(&question, withdrawn, context).await, Some(Answer::Allow { .. }));
         if !with_protected {
-            lines.push(format!("Protected, and so not applied without a yes: {names}."));
+            lines.push(format!("Protected, and so not applied without a yes: {names}. In a terminal, name each file to `omp-acp apply`."));
         }
     }
-    if !selection.never.is_empty() {
-        let names = path_list(&selection.never, cwd);
-        lines.push(format!("Never applied, since git would obey it: {names}."));
+    for (why, paths) in &selection.held {
+        lines.push(format!("{why}: {}.", path_list(paths, cwd)));
     }
     // The mode may have been lowered while a question was open.
     if !(has_yes || with_protected) || context.thread.view().await?.settings.mode.only_reads() {

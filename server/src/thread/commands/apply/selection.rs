@@ -1,6 +1,7 @@
 //! Sorts what waits by the yes that it needs.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
@@ -18,8 +19,8 @@ pub struct Selection {
     pub plain: Waiting,
     /// The files and links that have a question of their own.
     pub protected: NetChanges,
-    /// Settings and hooks in a git directory that has another name than `.git`.
-    pub never: Vec<PathBuf>,
+    /// The files that no yes applies, each under the sentence that says why.
+    pub held: BTreeMap<String, Vec<PathBuf>>,
     /// The folders that come or go, each with whether it is plain.
     folders: Vec<(PathBuf, Net, bool)>,
 }
@@ -55,7 +56,12 @@ impl<'a> Protection<'a> {
 }
 
 impl Selection {
-    pub fn of(waiting: Waiting, copy: &OpenCopy, disk: Disk) -> Self {
+    /// `is_by_name`: the user has given paths.
+    pub fn of(waiting: Waiting, is_by_name: bool, copy: &OpenCopy, disk: Disk) -> io::Result<Self> {
+        let mut held_back = HashMap::new();
+        if !is_by_name {
+            held_back.extend(copy.sandbox.held_back(disk)?);
+        }
         let protection = Protection::of(copy, disk);
         let mut selection = Self::default();
         selection.plain.commits = waiting.commits;
@@ -63,23 +69,30 @@ impl Selection {
         let new_git_directories: Vec<PathBuf> = heads.filter_map(|head| Some(head.parent()?.to_owned())).collect();
         for (path, net) in waiting.changes.paths {
             let is_plain = protection.is_plain_change(&path, &net.after);
+            let reason = path.ancestors().find_map(|above| held_back.get(above));
             if !net.is_file() {
-                selection.folders.push((path, net, is_plain));
+                selection.folders.push((path, net, is_plain && reason.is_none()));
             } else if is_in_git_directory(&path, &new_git_directories, disk) {
-                selection.never.push(path);
+                selection.hold("Never applied, since git would obey it".to_owned(), path);
+            } else if let Some(reason) = reason {
+                selection.hold(format!("Applied only by `/apply PATH`, since {reason}"), path);
             } else if is_plain {
                 selection.plain.changes.paths.insert(path, net);
             } else {
                 selection.protected.paths.insert(path, net);
             }
         }
-        selection
+        Ok(selection)
+    }
+
+    fn hold(&mut self, why: String, path: PathBuf) {
+        self.held.entry(why).or_default().push(path);
     }
 
     /// The files, with the folders that they are in, and the plain folders that hold none.
     pub fn chosen(self, with_protected: bool) -> NetChanges {
         let mut chosen = self.plain.changes;
-        let mut left = self.never;
+        let mut left: Vec<PathBuf> = self.held.into_values().flatten().collect();
         if with_protected {
             chosen.paths.extend(self.protected.paths);
         } else {
