@@ -191,11 +191,15 @@ impl Folder {
     }
 
     /// Like [`Self::write`]. `fill` gets the new file while it is empty.
-    pub fn write_with(&self, path: impl AsRef<Path>, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    pub fn write_with(
+        &self,
+        path: impl AsRef<Path>,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
         self.replace(path.as_ref(), |parent, name| {
             let flags = SAFELY | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
             let file = rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(0o666))?;
-            fill(&mut file.into())
+            write(&mut file.into())
         })
     }
 
