@@ -48,7 +48,7 @@ pub const COMPARED_PAIRS: usize = 1000;
 /// How far an undo follows a chain of moves that cannot be put back. Beyond that it keeps every file.
 pub const CHAINED_MOVES: usize = 16;
 /// The changes of one turn that wait in memory while they cannot be stored.
-pub const UNSTORED_CHANGES: usize = 100_000;
+pub const UNSTORED_BYTES: usize = 32 * MIB;
 /// The files and folders of a root in which the changes of commands are seen. An ignored folder counts as one.
 pub const WATCHED_ENTRIES: usize = 300_000;
 /// The copies of one root's files, and their scratch file with the copies that have been replaced.
@@ -80,6 +80,8 @@ pub const REVIEW_FILES: usize = 200;
 pub const REVIEW_FILE_BYTES: u64 = 2 * MIB as u64;
 pub const REVIEW_BYTES: u64 = 8 * MIB as u64;
 pub const REVIEW_NOTES: usize = 50;
+/// How long lines are matched for a diff, for each MiB of its two texts and two more.
+pub const DIFF_TIME_PER_MIB: Duration = Duration::from_millis(50);
 /// One version of a file in the patch of `omp-acp diff`.
 pub const PATCH_FILE_BYTES: u64 = 16 * MIB as u64;
 /// What passes between a sandbox's git directory and the user's: a list of refs, any other
@@ -154,7 +156,7 @@ pub const LAST_READER: Duration = Duration::from_secs(20);
 
 /// Turns that one `/undo` takes back.
 pub const UNDO_TURNS: usize = 100;
-/// Files of a turn that `/undo` asks the editor about, and the size of each. The others are judged by the disk alone.
+/// Files of a turn that `/undo` asks the editor about, and the size of a file that it asks about or merges.
 pub const UNDO_BUFFERS: usize = 500;
 pub const UNDO_BUFFER_BYTES: u64 = 4 << 20;
 /// Writes and edits, of all threads, whose files are still watched during their turn's commands though they are ignored.

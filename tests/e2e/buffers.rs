@@ -121,3 +121,16 @@ fn an_edit_that_fails_leaves_a_file_that_is_not_utf8_as_it_is() {
     );
     assert_eq!(std::fs::read(world.project.join("notes.txt")).unwrap(), b"caf\xe9\n");
 }
+
+#[test]
+fn an_undo_is_merged_into_unsaved_text() {
+    let world = World::new();
+    let (editor, thread, buffer) = with_buffer(&world, "one\ntwo\nthree\n");
+    editor.set(&thread, "mode", "auto").unwrap();
+    let changed = ("write", json!({"path": "notes.txt", "content": "TURN\ntwo\nthree\n"}));
+    calls(&world, &editor, &thread, &[changed]);
+    *buffer.lock().unwrap() = "TURN\ntwo\nthree\nTYPED\n".to_owned();
+    editor.prompt(&thread, "/undo");
+    assert_eq!(*buffer.lock().unwrap(), "one\ntwo\nthree\nTYPED\n");
+    assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\nTYPED\n");
+}

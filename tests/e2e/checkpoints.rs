@@ -21,7 +21,7 @@ pub fn shell(world: &World, line: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-const GIT: &str = "git -c user.name=Test -c user.email=test@example.com";
+pub const GIT: &str = "git -c user.name=Test -c user.email=test@example.com";
 
 #[test]
 fn a_commands_changes_are_shown_and_taken_back_for_every_agent_after_a_restart() {
@@ -51,7 +51,7 @@ fn a_commands_changes_are_shown_and_taken_back_for_every_agent_after_a_restart()
         let patch = world.omp_acp(&["diff", &thread]).output().unwrap().stdout;
         assert_has!(String::from_utf8(patch).unwrap(), "+four");
 
-        let said = editor.prompt(&thread, "/undo").text();
+        let said = editor.prompt(&thread, "/undo --yes").text();
         assert_has!(said, "Deleted `made/new.txt`");
         assert_eq!(
             said.contains("cannot go back"),
@@ -104,7 +104,7 @@ fn only_the_turns_own_changes_go_and_the_repository_is_left_alone() {
     shell(&world, "git gc -q --prune=now");
     let repository = "find .git -type f -exec cksum {} + | sort";
     let before = shell(&world, repository);
-    let said = editor.prompt(&thread, "/undo").text();
+    let said = editor.prompt(&thread, "/undo --yes").text();
     assert_has!(said, "stays: `by the agent`");
     assert_eq!(shell(&world, repository), before);
     let is_there = ["mine.txt", "left.log", "named.log"].map(|name| world.read(name).is_some());
@@ -138,7 +138,7 @@ fn undo_means_the_turns_on_the_screen_and_the_picker_follows() {
     assert_eq!(world.read("notes.txt").unwrap(), "second");
     assert_has!(editor.prompt(&thread, "/diff all").tools()[0]["content"], "three");
 
-    let undone = editor.prompt(&thread, "/undo 2");
+    let undone = editor.prompt(&thread, "/undo --yes 2");
     assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\n");
     assert_has!(
         undone.of("config_option_update").last().unwrap(),
@@ -174,7 +174,7 @@ fn a_subagents_writes_go_with_the_turn_that_started_it_and_an_undone_turns_jobs_
         world.model_saw().contains("helpers.txt").then_some(())
     });
 
-    assert_has!(editor.prompt(&thread, "/undo").text(), "Stopped its job");
+    assert_has!(editor.prompt(&thread, "/undo --yes").text(), "Stopped its job");
     eventually("the job has ended", || (!is_running(job)).then_some(()));
     assert!(world.read("helpers.txt").is_some());
     assert_has!(editor.prompt(&thread, "/undo").text(), "Deleted `helpers.txt`");

@@ -65,6 +65,8 @@ mod terminal;
 mod trials;
 mod trust;
 mod turn;
+mod uncertain;
+mod undo_parts;
 mod unpatched;
 mod untrusted_programs;
 mod waits;

@@ -90,22 +90,27 @@ fn omps_tools_work_inside_unasked_and_change_only_the_copy() {
             "eval",
             json!({"language": "js", "code": "await Bun.write('by-eval', 'e')"}),
         ),
-        (
-            "task",
-            json!({"context": "none", "tasks": [{"name": "Helper", "task": "HELP"}]}),
-        ),
     ]);
-    assert_eq!(turn.statuses()[..4], ["completed"; 4]);
+    assert_eq!(turn.statuses()[..3], ["completed"; 3]);
     let diff = &turn.tools()[1]["content"][0];
     assert_eq!(
         (&diff["oldText"], &diff["newText"]),
         (&json!("one\ntwo\nthree\n"), &json!("new\n"))
     );
     assert_eq!(turn.disclosure()["authority"], "sandbox");
+    assert_has!(work.run("cat by-bash by-eval notes.txt"), "1\nenew\n");
+    let other = work.editor.new_thread();
+    let turn = calls(&world, &work.editor, &other, &[bash("echo *; cat notes.txt")]);
+    assert_has!(turn.tools()[0], "code.js notes.txt\\none");
+
+    // Last, since its report would take the replies of a later turn.
+    work.calls(&[(
+        "task",
+        json!({"context": "none", "tasks": [{"name": "Helper", "task": "HELP"}]}),
+    )]);
     eventually("the subagent has written", || {
         work.say("/diff by-subagent").contains("Waiting").then_some(())
     });
-    assert_has!(work.run("cat by-bash by-eval notes.txt"), "1\nenew\n");
     assert!(
         work.questions()
             .iter()
@@ -115,10 +120,6 @@ fn omps_tools_work_inside_unasked_and_change_only_the_copy() {
         assert_eq!(world.read(file), None);
     }
     assert_eq!(world.read("notes.txt").unwrap(), "one\ntwo\nthree\n");
-
-    let other = work.editor.new_thread();
-    let turn = calls(&world, &work.editor, &other, &[bash("echo *; cat notes.txt")]);
-    assert_has!(turn.tools()[0], "code.js notes.txt\\none");
 }
 
 #[test]

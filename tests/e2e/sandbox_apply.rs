@@ -269,6 +269,22 @@ fn undo_acts_on_the_copy_and_makes_what_was_applied_wait_again() {
 }
 
 #[test]
+fn a_part_of_a_turn_or_of_an_apply_goes_back_and_comes_again() {
+    let world = World::new();
+    let work = Work::new(&world);
+    work.run("echo 1 | tee a b c");
+    assert_has!(work.say("/undo a"), "Deleted `a`");
+    assert_has!(work.say("/apply"), "Applied 2 files");
+    work.say("/undo b");
+    assert_eq!(shell(&world, "ls"), "c\nnotes.txt\n");
+    work.say("/redo a");
+    assert_has!(work.say("/diff"), "Waiting in the sandbox: 2 files");
+    work.say("/redo b");
+    assert_has!(work.say("/diff"), "Waiting in the sandbox: 1 file");
+    assert_eq!(shell(&world, "ls"), "b\nc\nnotes.txt\n");
+}
+
+#[test]
 fn ask_applies_only_when_it_is_told_to() {
     let world = World::new();
     let daemon = world.daemon(&SANDBOX);

@@ -10,6 +10,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 use rustix::fs::OFlags;
 
@@ -64,6 +65,14 @@ impl Disk {
     pub fn plain_size(self, path: &Path) -> Option<u64> {
         let file = path.symlink_metadata().ok()?;
         file.is_file().then_some(file.len())
+    }
+
+    /// The path with no link among its folders. Its last name stays, though it may be a link.
+    pub fn resolve_folders(self, path: &Path) -> PathBuf {
+        match (path.parent(), path.file_name()) {
+            (Some(folder), Some(name)) => self.resolve(folder).join(name),
+            _ => path.to_owned(),
+        }
     }
 
     pub fn exists(self, path: &Path) -> bool {

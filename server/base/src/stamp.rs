@@ -21,7 +21,8 @@ const FINE_TICK: i64 = SECOND / 20;
 const COARSE_TICK: i64 = 2 * SECOND + FINE_TICK;
 
 /// Differs whenever a file has been written or replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredStamp", into = "StoredStamp")]
 pub struct Stamp {
     pub id: FileId,
     pub kind: FileType,
@@ -31,6 +32,10 @@ pub struct Stamp {
     pub modified_at: FileTime,
     pub changed_at: FileTime,
 }
+
+/// Without the names of its fields, since one is stored for each file of a project.
+#[derive(Serialize, Deserialize)]
+struct StoredStamp(u64, u64, RawMode, u32, u64, FileTime, FileTime);
 
 /// The part of a [`Stamp`] that a write or a move leaves the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -67,6 +72,35 @@ impl Stamp {
 impl Hash for Stamp {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (self.id, self.size, self.changed_at).hash(hasher);
+    }
+}
+
+impl From<Stamp> for StoredStamp {
+    fn from(stamp: Stamp) -> Self {
+        let FileId { device, inode } = stamp.id;
+        let kind = stamp.kind.as_raw_mode();
+        Self(
+            device,
+            inode,
+            kind,
+            stamp.mode,
+            stamp.size,
+            stamp.modified_at,
+            stamp.changed_at,
+        )
+    }
+}
+
+impl From<StoredStamp> for Stamp {
+    fn from(StoredStamp(device, inode, kind, mode, size, modified_at, changed_at): StoredStamp) -> Self {
+        Self {
+            id: FileId { device, inode },
+            kind: FileType::from_raw_mode(kind),
+            mode,
+            size,
+            modified_at,
+            changed_at,
+        }
     }
 }
 

@@ -102,6 +102,9 @@ impl TestProject {
             }));
         }
         self.ledger.record(turn, &entries, Disk::here()).unwrap();
+        self.ledger
+            .mark(&Mark::Ended(turn, jiff::Timestamp::now()), Disk::here())
+            .unwrap();
         turn
     }
 
@@ -115,7 +118,14 @@ impl TestProject {
 
     /// The fates, by paths from the root.
     pub fn apply(&self, changes: &NetChanges, way: Way) -> BTreeMap<String, Fate> {
-        let fates = restore::apply(&self.ledger, changes, way, &BTreeSet::new(), || Ok(()), Disk::here());
+        let fates = restore::apply(
+            &self.ledger,
+            changes,
+            way,
+            &restore::Unsaved::default(),
+            |_| Ok(()),
+            Disk::here(),
+        );
         let mut by_name = BTreeMap::new();
         for (path, fate) in fates.unwrap() {
             by_name.insert(
@@ -133,4 +143,17 @@ pub fn differing(one: &Tree, other: &Tree) -> BTreeSet<PathBuf> {
         .filter(|path| one.get(*path) != other.get(*path))
         .cloned()
         .collect()
+}
+
+/// Drops a watcher and its calls as a kill would, and does what the next process does at its start.
+pub fn as_if_killed<T>(process: T, store: &Store) {
+    let disk = Disk::here();
+    let files = disk.children(&store.path().join("watching/1"));
+    let left: Vec<_> = files.map(|path| (fs::read(&path).unwrap(), path)).collect();
+    drop(process);
+    for (bytes, path) in &left {
+        fs::write(path, bytes).unwrap();
+    }
+    super::recover(store, disk);
+    assert!(left.iter().all(|(_, path)| !path.exists()));
 }

@@ -3,21 +3,19 @@
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use omp_acp_base::disk::{Disk, about};
-use omp_acp_base::store::{Store, create_private, short_name, write_whole};
+use omp_acp_base::store::{Store, create_private, remove, short_name, write_whole};
 use omp_acp_policy::limits;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::timeline::{follow, renames_since};
+use super::lines::{append, read_lines};
+use super::timeline::{follow, is_unfinished, renames_since};
 use super::{
-    Change, Content, Mark, NetChanges, RefMove, Side, Timeline, TurnId, Uncopied, Version, backlog, old_copies, restore,
+    Content, Entry, Mark, NetChanges, Side, Timeline, TurnId, Uncopied, Version, backlog, entry, old_copies, restore,
 };
 
 /// Its name has the version of all that is in it.
@@ -25,39 +23,11 @@ const FOLDER: &str = "checkpoints/1";
 const TIMELINE: &str = "timeline.jsonl";
 /// Numbers that add up to the room that the objects take, so that nobody has to list them.
 const USAGE: &str = "usage";
+/// Sentences for the model, about files that have gone back while its conversation has not.
+const UNTOLD: &str = "untold";
 const BLOCK_BYTES: u64 = 4096;
 /// A smaller content is hashed before it is written.
 const BUFFERED_BYTES: u64 = 1024 * 1024;
-
-/// What has happened in a turn.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Entry {
-    /// By a call that has named its files.
-    Written(Change),
-    /// While a command ran.
-    Found(Change),
-    /// From the copies of an earlier release, which have no modes.
-    Adopted(Change),
-    /// A sentence about what was not watched.
-    LeftOut(String),
-    Commit {
-        id: String,
-        subject: String,
-    },
-    /// Where the turn has made its changes, unless it is an ordinary one.
-    Side(Side),
-    Ref(RefMove),
-}
-
-impl Entry {
-    fn change_mut(&mut self) -> Option<&mut Change> {
-        match self {
-            Self::Written(change) | Self::Found(change) | Self::Adopted(change) => Some(change),
-            Self::LeftOut(_) | Self::Commit { .. } | Self::Side(_) | Self::Ref(_) => None,
-        }
-    }
-}
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Ledger {
@@ -68,10 +38,22 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn of(store: &Store, thread: &str) -> Self {
+        Self::named(store, &short_name(thread))
+    }
+
+    pub(super) fn named(store: &Store, name: &str) -> Self {
         Self {
             state: store.path().to_owned(),
-            folder: store.path().join(FOLDER).join(short_name(thread)),
+            folder: store.path().join(FOLDER).join(name),
         }
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub fn all(store: &Store, disk: Disk) -> Vec<Self> {
@@ -135,6 +117,12 @@ impl Ledger {
         found.is_ok_and(|found| found.len() == content.size)
     }
 
+    /// Reads all of it.
+    pub(super) fn is_intact(&self, content: &Content, disk: Disk) -> bool {
+        let found = self.open(content, disk).and_then(|file| Content::of(file, io::sink()));
+        found.is_ok_and(|found| found == *content)
+    }
+
     pub fn open(&self, content: &Content, _: Disk) -> io::Result<File> {
         File::open(self.objects().join(&content.hash))
     }
@@ -150,36 +138,39 @@ impl Ledger {
 
     /// All or none, so that it can be tried again.
     pub fn record(&self, turn: TurnId, entries: &[Entry], disk: Disk) -> io::Result<()> {
-        let path = self.turn_file(turn);
-        let length = match path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
-            found => found.map_err(about(&path))?.len(),
-        };
-        let appended = append(&path, entries, disk);
-        if appended.is_err() {
-            // If this fails too, a change is recorded twice, and its file is kept as one that others have changed.
-            File::options()
-                .write(true)
-                .open(&path)
-                .and_then(|file| file.set_len(length))
-                .ok();
+        backlog::append(&self.turn_file(turn), entries, disk)
+    }
+
+    /// For what has happened already. After an error the entries wait in memory, and count all the same.
+    pub fn record_or_keep(&self, turn: TurnId, entries: &[Entry], disk: Disk) -> io::Result<()> {
+        let file = self.turn_file(turn);
+        if entries.is_empty() {
+            return Ok(());
         }
-        appended
+        if backlog::waiting_bytes(&file) > limits::UNSTORED_BYTES {
+            let sentence = "Some changes are left out, since they could not be stored.";
+            backlog::append_or_keep(&file, &[Entry::LeftOut(sentence.to_owned())], disk)?;
+        }
+        backlog::append_or_keep(&file, entries, disk)
     }
 
     /// What these turns have changed together, by the paths of today. The oldest comes first.
     pub fn changes(&self, turns: &[TurnId], disk: Disk) -> io::Result<NetChanges> {
-        backlog::flush(self, disk)?;
-        let marks = read_lines(&self.folder.join(TIMELINE))?;
+        let marks = self.marks(disk)?;
         let mut entries = Vec::new();
         for turn in turns {
-            let mut of_turn: Vec<Entry> = read_lines(&self.turn_file(*turn))?;
+            let mut of_turn: Vec<Entry> = backlog::read(&self.turn_file(*turn), disk)?;
             for (from, to) in renames_since(&marks, *turn) {
-                for change in of_turn.iter_mut().filter_map(Entry::change_mut) {
-                    follow(&mut change.path, from, to);
+                for path in of_turn.iter_mut().filter_map(Entry::path_mut) {
+                    follow(path, from, to);
                 }
             }
-            entries.append(&mut of_turn);
+            // A copy knows by itself what has changed in it.
+            if is_unfinished(&marks, *turn) && !is_on_copy(&of_turn) {
+                let sentence = "A turn is still running, or omp-acp was killed during it. It may have changed more.";
+                of_turn.push(Entry::LeftOut(sentence.to_owned()));
+            }
+            entries.append(&mut entry::standing(of_turn));
         }
         old_copies::fill_in_modes(&mut entries, disk);
 
@@ -201,27 +192,48 @@ impl Ledger {
 
     pub(super) fn is_on_copy(&self, turn: TurnId, _: Disk) -> bool {
         let entries: Vec<Entry> = read_lines(&self.turn_file(turn)).unwrap_or_default();
-        matches!(entries.first(), Some(Entry::Side(Side::Copy)))
+        is_on_copy(&entries)
     }
 
     pub fn mark(&self, mark: &Mark, disk: Disk) -> io::Result<()> {
-        append(&self.folder.join(TIMELINE), std::slice::from_ref(mark), disk)
+        backlog::append(&self.timeline_file(), std::slice::from_ref(mark), disk)
     }
 
-    pub fn timeline(&self, _: Disk) -> io::Result<Timeline> {
-        Ok(Timeline::of(read_lines(&self.folder.join(TIMELINE))?))
+    /// For what happens anyway. If it cannot be stored, it waits in memory and counts all the same.
+    pub fn mark_or_keep(&self, mark: &Mark, disk: Disk) {
+        if let Err(error) = backlog::append_or_keep(&self.timeline_file(), std::slice::from_ref(mark), disk) {
+            tracing::warn!("cannot store the time of a turn yet: {error}");
+        }
+    }
+
+    pub fn timeline(&self, disk: Disk) -> io::Result<Timeline> {
+        Ok(Timeline::of(self.marks(disk)?))
+    }
+
+    pub(super) fn marks(&self, disk: Disk) -> io::Result<Vec<Mark>> {
+        backlog::read(&self.timeline_file(), disk)
+    }
+
+    /// The model is to get this sentence with its next prompt.
+    pub fn add_untold(&self, sentence: &str, disk: Disk) -> io::Result<()> {
+        backlog::append_or_keep(&self.untold_file(), &[sentence], disk)
+    }
+
+    pub fn untold(&self, disk: Disk) -> io::Result<Vec<String>> {
+        backlog::read(&self.untold_file(), disk)
+    }
+
+    pub fn clear_untold(&self, _: Disk) -> io::Result<()> {
+        backlog::forget(&self.untold_file());
+        remove(&self.untold_file())
     }
 
     /// Removes all that is stored of the thread's changes, also by earlier releases.
     pub fn remove(&self, disk: Disk) -> io::Result<()> {
-        backlog::forget(self);
+        backlog::forget(&self.folder);
         // Only a journal knows of the files that a killed undo has staged in the project.
         restore::recover_ledger(self, disk);
-        old_copies::remove_all(
-            &self.state,
-            &self.folder.file_name().unwrap_or_default().to_string_lossy(),
-            disk,
-        )?;
+        old_copies::remove_all(&self.state, &self.name(), disk)?;
         remove_folder(&self.folder, disk)
     }
 
@@ -232,6 +244,18 @@ impl Ledger {
     /// The folder of contents, each named by its hash.
     pub(super) fn objects(&self) -> PathBuf {
         self.folder.join("objects")
+    }
+
+    pub(super) fn state(&self) -> &Path {
+        &self.state
+    }
+
+    pub(super) fn timeline_file(&self) -> PathBuf {
+        self.folder.join(TIMELINE)
+    }
+
+    pub(super) fn untold_file(&self) -> PathBuf {
+        self.folder.join(UNTOLD)
     }
 
     pub(super) fn turn_file(&self, turn: TurnId) -> PathBuf {
@@ -261,6 +285,10 @@ impl Ledger {
     }
 }
 
+fn is_on_copy(entries: &[Entry]) -> bool {
+    matches!(entries.first(), Some(Entry::Side(Side::Copy)))
+}
+
 /// It is no error if the folder is gone already.
 pub(super) fn remove_folder(folder: &Path, _: Disk) -> io::Result<()> {
     match fs::remove_dir_all(folder) {
@@ -273,7 +301,7 @@ pub(super) fn room_for(size: u64) -> u64 {
     size.max(1).next_multiple_of(BLOCK_BYTES)
 }
 
-/// The hashes of the contents that a turn's files had before and after it. No undo needs those in between.
+/// The hashes of the contents that an undo of a turn needs. Those between two of its own changes are not among them.
 pub(super) fn hashes_in(turn_file: &Path, _: Disk) -> io::Result<Vec<String>> {
     let mut changes = NetChanges::default();
     for entry in read_lines(turn_file)? {
@@ -281,36 +309,11 @@ pub(super) fn hashes_in(turn_file: &Path, _: Disk) -> io::Result<Vec<String>> {
     }
     let mut hashes = Vec::new();
     for net in changes.paths.values() {
-        for content in [net.before.content(), net.after.content()].into_iter().flatten() {
-            hashes.push(content.hash.clone());
+        for (before, after) in net.stretches(restore::Way::Forward) {
+            for content in [before.content(), after.content()].into_iter().flatten() {
+                hashes.push(content.hash.clone());
+            }
         }
     }
     Ok(hashes)
-}
-
-/// Each line begins with its line break, so that one that a kill has torn takes no other with it.
-pub fn append(path: &Path, values: &[impl Serialize], disk: Disk) -> io::Result<()> {
-    let mut lines = Vec::new();
-    for value in values {
-        lines.push(b'\n');
-        serde_json::to_writer(&mut lines, value)?;
-    }
-    create_private(&path.with_file_name(""), disk)?;
-    let file = File::options().append(true).create(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(&lines)).map_err(about(path))
-}
-
-/// Of a file that [`append`] has written. A torn line is left out.
-pub fn read_lines<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        opened => opened.map_err(about(path))?,
-    };
-    let mut values = Vec::new();
-    for line in BufReader::new(file).split(b'\n') {
-        if let Ok(value) = serde_json::from_slice(&line?) {
-            values.push(value);
-        }
-    }
-    Ok(values)
 }

@@ -5,29 +5,37 @@
 pub mod any_path;
 mod backlog;
 pub mod diff;
+mod entry;
 #[cfg(test)]
 mod fixture;
+mod fork;
 mod ledger;
 #[cfg(test)]
 mod ledger_tests;
+mod lines;
 mod look;
 mod merge;
 mod net;
 mod old_copies;
 mod prune;
+mod replaced;
 pub mod restore;
+#[cfg(test)]
+mod shared_tests;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod version;
 mod watch;
 
-pub use self::ledger::{Entry, Ledger, append, read_lines};
+pub use self::entry::Entry;
+pub use self::ledger::Ledger;
+pub use self::lines::{append, read_lines};
 pub use self::look::{as_saved, look, look_only, looks_like};
-pub use self::merge::{merge_bytes, merge_modes};
-pub use self::net::{Net, NetChanges, RefMove, Side};
+pub use self::merge::{Merged, merge};
+pub use self::net::{Checkout, HeadPlace, HeldBecause, Net, NetChanges, RefMove, Side};
 pub use self::prune::prune;
 pub use self::restore::{Fate, Way};
-pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId};
+pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId, Undo};
 pub use self::version::{Change, Content, Uncopied, Version};
-pub use self::watch::{GitRules, IgnoreFile, Named, OuterRules, Owner, Reach, WatchedCall, Watcher};
+pub use self::watch::{GitRules, IgnoreFile, Named, OuterRules, Owner, Reach, WatchedCall, Watcher, recover};

@@ -14,9 +14,38 @@ const MOVED_IN: Version = Version::Uncopied(Uncopied::MovedIn);
 pub struct Net {
     pub before: Version,
     pub after: Version,
-    /// Something else has changed it between two of these changes.
-    pub is_mixed: bool,
+    /// Each time that something else has changed it between two of these changes: from what, and to what.
+    pub gaps: Vec<(Version, Version)>,
+    /// One of the changes is known only by its time.
     pub is_by_command: bool,
+}
+
+/// A change during a turn that is not taken for the turn's own, unless the user names its path.
+#[derive(Clone)]
+pub struct Held {
+    pub because: HeldBecause,
+    net: Net,
+    /// What the turn had done to the file before git replaced it.
+    earlier: Option<Net>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HeldBecause {
+    Shared,
+    CheckedOut,
+}
+
+/// Git's `HEAD` has gone to another branch, or to a commit that the turn has not made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkout {
+    pub from: HeadPlace,
+    pub to: HeadPlace,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HeadPlace {
+    pub branch: Option<String>,
+    pub commit: Option<String>,
 }
 
 /// Where a turn has made its changes.
@@ -50,6 +79,10 @@ pub struct NetChanges {
     /// Those that can be moved back, in their order.
     pub refs: Vec<RefMove>,
     pub paths: BTreeMap<PathBuf, Net>,
+    pub held: BTreeMap<PathBuf, Held>,
+    /// From before the first to after the last.
+    pub checkout: Option<Checkout>,
+    /// Sentences. With any, not all that has changed is known.
     pub left_out: BTreeSet<String>,
     /// The id and the subject of each.
     pub commits: Vec<(String, String)>,
@@ -70,6 +103,52 @@ impl Net {
     pub fn is_file(&self) -> bool {
         self.before.is_file() || self.after.is_file()
     }
+
+    /// Where it comes from and where it goes to, on this way.
+    pub fn ends(&self, way: Way) -> (&Version, &Version) {
+        match way {
+            Way::Back => (&self.after, &self.before),
+            Way::Forward => (&self.before, &self.after),
+        }
+    }
+
+    pub fn is_mixed(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
+    /// Its changes between the gaps, in the order of this way: where each comes from, and where it goes to.
+    pub(super) fn stretches(&self, way: Way) -> Vec<(&Version, &Version)> {
+        let mut stretches = Vec::new();
+        let mut start = &self.before;
+        for (left, found) in &self.gaps {
+            stretches.push((start, left));
+            start = found;
+        }
+        stretches.push((start, &self.after));
+        match way {
+            Way::Forward => stretches,
+            Way::Back => stretches.into_iter().rev().map(|(start, end)| (end, start)).collect(),
+        }
+    }
+
+    fn of(before: Version, after: Version, is_by_command: bool) -> Self {
+        Self {
+            before,
+            after,
+            gaps: Vec::new(),
+            is_by_command,
+        }
+    }
+
+    fn extend(&mut self, before: Version, after: Version) {
+        if self.before == Version::Absent && before == MOVED_IN {
+            self.before = MOVED_IN;
+        }
+        let left = std::mem::replace(&mut self.after, after);
+        if left != before {
+            self.gaps.push((left, before));
+        }
+    }
 }
 
 impl NetChanges {
@@ -88,42 +167,99 @@ impl NetChanges {
         self.paths.iter().filter(|(_, net)| net.is_file())
     }
 
-    /// Keeps what is at or below these paths, or all if there are none.
+    /// The files that are held for this reason, and that the turn has not changed besides.
+    pub fn held_files(&self, because: HeldBecause) -> impl Iterator<Item = &PathBuf> {
+        let held = self.held.iter();
+        held.filter(move |(path, held)| {
+            held.because == because && held.net.is_file() && !self.paths.contains_key(*path)
+        })
+        .map(|(path, _)| path)
+    }
+
+    /// Keeps what is at or below these paths, with the folders on its way, or all if there are none.
+    /// A held file that is itself named counts as the turn's own.
     pub fn keep_within(&mut self, paths: &[PathBuf]) {
+        if paths.is_empty() {
+            return;
+        }
+        for named in paths {
+            if let Some(held) = self.held.remove(named) {
+                self.paths.entry(named.clone()).or_insert(held.net);
+            }
+        }
+        let is_within = |path: &PathBuf| paths.iter().any(|named| path.starts_with(named));
+        let is_on_way = |path: &PathBuf| paths.iter().any(|named| named.starts_with(path));
+        self.held.retain(|path, _| is_within(path));
         self.paths
-            .retain(|path, _| paths.is_empty() || paths.iter().any(|named| path.starts_with(named)));
+            .retain(|path, net| is_within(path) || (is_on_way(path) && !net.is_file()));
+    }
+
+    /// Drops the paths with a change that is known only by its time. Returns the files among them.
+    pub fn drop_uncertain(&mut self) -> Vec<PathBuf> {
+        let dropped = self.paths.extract_if(.., |_, net| net.is_by_command);
+        dropped.filter(|(_, net)| net.is_file()).map(|(path, _)| path).collect()
+    }
+
+    /// For a part of a turn: commits and branches belong to no path.
+    pub fn drop_git_work(&mut self) {
+        self.refs.clear();
+        self.commits.clear();
+        self.checkout = None;
     }
 
     pub fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Written(change) | Entry::Adopted(change) => self.add_change(change, false),
             Entry::Found(change) => self.add_change(change, true),
+            Entry::Shared(change) => self.hold(change, HeldBecause::Shared, None),
+            Entry::CheckedOut(change) => self.add_checked_out(change),
+            Entry::Checkout(Checkout { from, to }) => {
+                let from = self.checkout.take().map_or(from, |earlier| earlier.from);
+                self.checkout = Some(Checkout { from, to });
+            }
             Entry::LeftOut(sentence) => {
                 self.left_out.insert(sentence);
             }
             Entry::Commit { id, subject } => self.commits.push((id, subject)),
             Entry::Side(side) => self.side = side,
             Entry::Ref(moved) => self.refs.push(moved),
+            Entry::TakenBack(_) | Entry::PutBack(_) => {}
         }
     }
 
-    fn add_change(&mut self, change: Change, is_by_command: bool) {
-        if let Some(net) = self.paths.get_mut(&change.path) {
-            if net.before == Version::Absent && change.before == MOVED_IN {
-                net.before = MOVED_IN;
-            }
-            net.is_mixed |= net.after != change.before;
-            net.is_by_command |= is_by_command;
-            net.after = change.after;
+    fn add_change(&mut self, Change { path, before, after }: Change, is_by_command: bool) {
+        let Some(net) = self.paths.get_mut(&path) else {
+            self.paths.insert(path, Net::of(before, after, is_by_command));
+            return;
+        };
+        // After a kill, a change that was just recorded may be found again.
+        if net.after == after && !matches!(after, Version::Uncopied(_)) && net.before == before {
             return;
         }
-        let net = Net {
-            before: change.before,
-            after: change.after,
-            is_mixed: false,
-            is_by_command,
-        };
-        self.paths.insert(change.path, net);
+        net.is_by_command |= is_by_command;
+        net.extend(before, after);
+    }
+
+    /// What the turn has done to the file so far was on the other commit. It counts again if git brings that file back.
+    fn add_checked_out(&mut self, change: Change) {
+        let path = change.path.clone();
+        let earlier = self.paths.remove(&path);
+        self.hold(change, HeldBecause::CheckedOut, earlier);
+        if self.held[&path].net.before == self.held[&path].net.after
+            && let Some(earlier) = self.held.remove(&path).and_then(|held| held.earlier)
+        {
+            self.paths.insert(path, earlier);
+        }
+    }
+
+    fn hold(&mut self, Change { path, before, after }: Change, because: HeldBecause, earlier: Option<Net>) {
+        match self.held.get_mut(&path) {
+            Some(held) if held.because == because => held.net.extend(before, after),
+            _ => {
+                let net = Net::of(before, after, true);
+                self.held.insert(path, Held { because, net, earlier });
+            }
+        }
     }
 
     /// A file that seemed to come from an unwatched place did not, if another path has lost these very bytes.
@@ -143,7 +279,8 @@ impl NetChanges {
 
     /// Two versions without a copy may differ.
     pub(super) fn drop_unchanged(&mut self) {
-        self.paths
-            .retain(|_, net| net.before != net.after || matches!(net.after, Version::Uncopied(_)));
+        let may_differ = |net: &Net| net.before != net.after || matches!(net.after, Version::Uncopied(_));
+        self.paths.retain(|_, net| may_differ(net));
+        self.held.retain(|_, held| may_differ(&held.net));
     }
 }

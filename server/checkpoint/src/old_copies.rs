@@ -128,7 +128,7 @@ pub(super) fn fill_in_modes(entries: &mut [Entry], disk: Disk) {
                     }
                 }
             }
-            Entry::LeftOut(_) | Entry::Commit { .. } | Entry::Side(_) | Entry::Ref(_) => {}
+            _ => {}
         }
     }
 }

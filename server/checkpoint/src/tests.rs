@@ -209,7 +209,7 @@ proptest! {
         let mut ids = Vec::new();
         let mut done: BTreeMap<PathBuf, Done> = BTreeMap::new();
         for events in &turns {
-            let owner = Owner { ledger: project.ledger.clone(), turn: project.begin_turn() };
+            let owner = Owner::new(project.ledger.clone(), project.begin_turn());
             ids.push(owner.turn);
             for event in events {
                 let before = project.tree();

@@ -39,6 +39,14 @@ impl Began {
     }
 }
 
+/// An undo that has replaced files. The ledger has them under its id.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Undo {
+    pub id: TurnId,
+    pub of_turn: TurnId,
+}
+
 /// One line of the timeline's file.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,6 +60,7 @@ pub enum Mark {
     Redone(TurnId),
     /// A turn that was made elsewhere, or by an earlier release, has been taken back.
     UndoneOther(Began),
+    Replaced(Undo),
     /// The project has been renamed. Neither path has a link in it.
     Renamed {
         #[serde(with = "super::any_path")]
@@ -76,6 +85,8 @@ pub struct Timeline {
     pub standing: Vec<PastTurn>,
     /// Those that can be put back, the next last.
     pub undone: Vec<PastTurn>,
+    /// Oldest first.
+    pub undos: Vec<Undo>,
 }
 
 impl Timeline {
@@ -126,6 +137,7 @@ impl Timeline {
                 began,
                 steps: 1,
             }),
+            Mark::Replaced(undo) => self.undos.push(undo),
             Mark::Renamed { from, to } => {
                 for turn in self.standing.iter_mut().chain(&mut self.undone) {
                     follow(&mut turn.began.cwd, &from, &to);
@@ -142,11 +154,24 @@ pub(super) fn renames_since(marks: &[Mark], turn: TurnId) -> Vec<(&Path, &Path)>
     for mark in marks {
         match mark {
             Mark::Began(began) if began.turn == turn => renames.clear(),
+            Mark::Replaced(undo) if undo.id == turn => renames.clear(),
             Mark::Renamed { from, to } => renames.push((from.as_path(), to.as_path())),
             _ => {}
         }
     }
     renames
+}
+
+/// Whether the turn has begun, and has not ended.
+pub(super) fn is_unfinished(marks: &[Mark], turn: TurnId) -> bool {
+    for mark in marks.iter().rev() {
+        match mark {
+            Mark::Ended(id, _) | Mark::EndedIdle(id, _) if *id == turn => return false,
+            Mark::Began(began) if began.turn == turn => return true,
+            _ => {}
+        }
+    }
+    false
 }
 
 /// Changes a path in a renamed folder to where it is now.

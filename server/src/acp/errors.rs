@@ -44,6 +44,7 @@ pub fn from_fault(fault: &Fault, vault: &Vault) -> Error {
             refused(VALUE_REFUSED, *refusal, message)
         }
         Fault::Runtime(RuntimeError::NoModel | RuntimeError::Credentials(_)) => Error::new(AUTH_REQUIRED, message),
+        Fault::UnconfirmedUndo(_) => refused(VALUE_REFUSED, Refusal::Unattended, message),
         Fault::Withdrawn => Error::request_cancelled(),
         _ => Error::new(INTERNAL_ERROR, message),
     }

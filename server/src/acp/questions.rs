@@ -106,6 +106,13 @@ impl ThreadEditor {
             Question::Apply { call, preview, offer } => {
                 self.show_and_ask(call, preview, buttons_to_apply(offer.as_ref())).await
             }
+            Question::Undo { call, preview } => {
+                let buttons = vec![
+                    Button::plain(AllowOnce, "Take back"),
+                    Button::plain(RejectOnce, "Keep, and undo the rest"),
+                ];
+                self.show_and_ask(call, preview, buttons).await
+            }
             Question::Plan { text } => {
                 let mut buttons: Vec<_> = self.caller.modes_after_plan().map(Button::go_on_in).collect();
                 buttons.push(Button::plain(RejectOnce, "Keep planning"));

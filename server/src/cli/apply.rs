@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use agent_client_protocol::v1::schema as wire;
+use omp_acp_base::disk::Disk;
 use omp_acp_policy::confinement::normalize;
 use serde_json::Value;
 
@@ -49,8 +50,9 @@ pub async fn run(Arguments { id, paths, address }: Arguments) -> Exit {
     .await
 }
 
-/// From the current directory, whose path is real.
+/// From the current directory, with no link among their folders.
 pub fn absolute(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Failure> {
     let here = std::env::current_dir()?;
-    Ok(paths.iter().map(|path| normalize(&here.join(path))).collect())
+    let real = |path: &PathBuf| Disk::here().resolve_folders(&normalize(&here.join(path)));
+    Ok(paths.iter().map(real).collect())
 }

@@ -46,6 +46,7 @@ pub fn run(Arguments { id, all, stat, paths }: Arguments) -> Exit {
     };
     let scope = if all { Scope::Thread } else { Scope::LastTurn };
     let paths = super::apply::absolute(&paths)?;
+    omp_acp_checkpoint::recover(&store, disk);
     let waiting = Sandboxes::new(store, Allowances::default()).last_seen_waiting(&latest.thread, &paths, disk)?;
     let mut changes = if waiting.is_empty() {
         diff::changes(&ledger, scope, disk)?
@@ -89,18 +90,21 @@ pub fn run(Arguments { id, all, stat, paths }: Arguments) -> Exit {
     for note in &notes {
         say(note);
     }
-    if ledger
-        .timeline(disk)?
-        .standing
-        .last()
-        .is_some_and(|turn| turn.ended.is_none())
+    if !waiting.is_empty()
+        && ledger
+            .timeline(disk)?
+            .standing
+            .last()
+            .is_some_and(|turn| turn.ended.is_none())
     {
         say("The last turn is still running, or was killed. It may have changed more than this shows.");
     } else if files == 0 && notes.is_empty() && waiting.is_empty() {
-        say(match scope {
-            Scope::LastTurn => "The last turn changed no files. `--all` shows the whole thread.",
-            Scope::Thread => "The thread has changed no files.",
-        });
+        let subject = if all { "The thread" } else { "The last turn" };
+        let place = if paths.is_empty() { "" } else { " there" };
+        let advice = if all { "" } else { " `--all` shows the whole thread." };
+        say(&format!(
+            "{subject} changed no files{place}, apart from any that git ignores.{advice}"
+        ));
     }
     if files > 0 && !stat && !is_terminal {
         advise_on_subdirectory(&disk.resolve(&latest.cwd));

@@ -4,13 +4,16 @@ use std::fmt::Write;
 
 use agent_client_protocol::v1::schema as wire;
 use anstyle::{AnsiColor, Style};
-use git2::{DiffLineType, DiffOptions, Patch};
+use omp_acp_checkpoint::diff::{Sign, hunks};
 
 use super::printable;
 use crate::acp::excerpt;
 
 /// How many lines of a tool's output are shown. What a question is about is never cut.
 const LINES: usize = 8;
+/// The same for one file's diff, and how much of each of its lines.
+const DIFF_LINES: usize = 400;
+const DIFF_LINE_BYTES: usize = 1000;
 
 pub fn paint(style: impl Into<Style>, text: &str) -> String {
     let style: Style = style.into();
@@ -46,46 +49,55 @@ pub fn plain(content: &wire::ToolCallContent) -> &str {
     }
 }
 
-fn diff(diff: &wire::Diff) -> String {
-    let hunks = hunks(diff).unwrap_or_else(|error| faint(&format!("The change cannot be shown: {error}")));
-    faint(&diff.path.to_string_lossy()) + &hunks
-}
-
-fn hunks(diff: &wire::Diff) -> Result<String, git2::Error> {
+/// Each line with its style.
+fn diff_lines(diff: &wire::Diff) -> Vec<(Style, String)> {
+    let faint = Style::new().dimmed();
+    let lines_before = usize::try_from(excerpt::lines_before(diff)).unwrap_or_default();
     let old = diff.old_text.as_deref().unwrap_or_default();
-    let mut options = DiffOptions::new();
-    options.force_text(true);
-    let patch = Patch::from_buffers(old.as_bytes(), None, diff.new_text.as_bytes(), None, Some(&mut options))?;
-    let lines_before = excerpt::lines_before(diff);
-    let mut shown = String::new();
-    for index in 0..patch.num_hunks() {
-        let (hunk, lines) = patch.hunk(index)?;
-        let old_start = lines_before + u64::from(hunk.old_start());
-        let new_start = lines_before + u64::from(hunk.new_start());
-        shown += &faint(&format!(
-            "@@ -{old_start},{} +{new_start},{} @@",
-            hunk.old_lines(),
-            hunk.new_lines()
-        ));
-        for number in 0..lines {
-            let line = patch.line_in_hunk(index, number)?;
-            let text = format!("{}{}", line.origin(), String::from_utf8_lossy(line.content()));
-            match line.origin_value() {
-                DiffLineType::Addition => shown += &paint(AnsiColor::Green.on_default(), &text),
-                DiffLineType::Deletion => shown += &paint(AnsiColor::Red.on_default(), &text),
-                DiffLineType::Context => shown += &faint(&text),
-                // Git's note that the last line has no line break.
-                _ => {}
-            }
+    let mut lines = vec![(faint, diff.path.to_string_lossy().into_owned())];
+    for hunk in hunks(old.as_bytes(), diff.new_text.as_bytes()) {
+        lines.push((faint, hunk.header(lines_before)));
+        for (sign, line) in hunk.lines {
+            let style = match sign {
+                Sign::Added => AnsiColor::Green.on_default(),
+                Sign::Removed => AnsiColor::Red.on_default(),
+                Sign::Same => faint,
+            };
+            lines.push((
+                style,
+                format!("{}{}", char::from(sign as u8), String::from_utf8_lossy(line)),
+            ));
         }
     }
-    Ok(shown)
+    lines
+}
+
+fn whole_diff(diff: &wire::Diff) -> String {
+    diff_lines(diff)
+        .iter()
+        .map(|(style, line)| paint(*style, line))
+        .collect()
+}
+
+fn start_of_diff(diff: &wire::Diff) -> String {
+    let lines = diff_lines(diff);
+    let mut shown = String::new();
+    for (style, line) in lines.iter().take(DIFF_LINES) {
+        let start = &line[..line.floor_char_boundary(DIFF_LINE_BYTES)];
+        let ending = if start.len() < line.len() { "…" } else { "" };
+        shown += &paint(*style, &format!("{start}{ending}"));
+    }
+    let more = lines.len().saturating_sub(DIFF_LINES);
+    if more > 0 {
+        shown += &faint(&format!("… and {more} more lines, which `omp-acp diff` prints"));
+    }
+    shown
 }
 
 /// What a tool has returned, with long text cut short.
 pub fn output(content: &[wire::ToolCallContent]) -> String {
     let show = |item: &wire::ToolCallContent| match item {
-        wire::ToolCallContent::Diff(change) => diff(change),
+        wire::ToolCallContent::Diff(change) => start_of_diff(change),
         _ => first_lines(plain(item)),
     };
     content.iter().map(show).collect()
@@ -121,7 +133,7 @@ pub fn question(request: &wire::RequestPermissionRequest) -> String {
     let mut shown = paint(AnsiColor::Yellow.on_default(), &format!("? {title}"));
     for item in call.content.as_deref().unwrap_or_default() {
         shown += &match item {
-            wire::ToolCallContent::Diff(change) => diff(change),
+            wire::ToolCallContent::Diff(change) => whole_diff(change),
             _ => paint(Style::new(), plain(item)),
         };
     }

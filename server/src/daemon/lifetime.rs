@@ -52,7 +52,11 @@ pub async fn run_server(
     };
     let works_ahead = notifier.is_some();
     let store = pool.host.store.clone();
-    blocking(move |disk| restore::recover(&store, disk)).await;
+    blocking(move |disk| {
+        restore::recover(&store, disk);
+        omp_acp_checkpoint::recover(&store, disk);
+    })
+    .await;
     let no_sandbox = prove_sandbox(&pool, configuration.ceiling).await.err().map(Arc::from);
     let threads = Threads::new(
         pool.clone(),
@@ -84,6 +88,7 @@ pub async fn run_server(
     pool.close();
     pool.host.tasks.close();
     let _ = tokio::time::timeout(SHUTDOWN, pool.host.tasks.wait()).await;
+    blocking(move |disk| pool.host.watcher.close(disk)).await;
     Ok(())
 }
 

@@ -86,6 +86,7 @@ impl Actor {
             Message::StepDone(done, reply) => answer(reply, self.step_done(done).await),
             Message::Signal(from, signal) => self.state.signal(from, signal),
             Message::JobsEnded(text) => self.state.jobs_ended(text, self.threads.pool.has_background(&self.id)),
+            Message::Uncopied(turn, text) => self.state.warn_of_missing_copy(turn, text),
             Message::Question(what, reply) => answer(reply, self.state.open_question(what)),
             Message::Unanswered(what) => self.state.refuse(Refusal::Unattended, what),
             Message::Propose(pending, reply) => {

@@ -1,16 +1,18 @@
 //! A thread's side of its checkpoints: which turn a change belongs to, and what is said of it when the turn ends.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
-use omp_acp_agents::contract::{Event, Watching};
+use omp_acp_agents::contract::Event;
 use omp_acp_base::disk::blocking;
 use omp_acp_base::util::cut_title;
 use omp_acp_checkpoint as checkpoint;
-use omp_acp_checkpoint::{Began, Mark, NetChanges, Owner, Side, TurnId};
+use omp_acp_checkpoint::{Began, Ledger, Mark, NetChanges, Owner, Side, TurnId};
 
-use super::Thread;
 use super::view::TurnProgress;
+use super::{Message, Thread};
 
 /// How much of a prompt names its turn.
 const PROMPT_CHARACTERS: usize = 200;
@@ -40,21 +42,28 @@ pub fn turn_start(thread: &Thread, cwd: &Path, prompt: &str, at: Timestamp) -> B
     }
 }
 
-/// Notes that a prompt's turn begins. If that cannot be stored, the turn runs all the same, and this is `None`.
-pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> Option<TurnId> {
+/// Notes that a prompt's turn begins.
+pub async fn begin(thread: &Thread, cwd: &Path, prompt: &str) -> TurnId {
     // An agent's file has its times in milliseconds.
     let to_milliseconds = TimestampRound::new().smallest(Unit::Millisecond).mode(RoundMode::Floor);
-    let now = Timestamp::now().round(to_milliseconds).ok()?;
-    let began = turn_start(thread, cwd, prompt, now);
+    let now = Timestamp::now();
+    let began = turn_start(thread, cwd, prompt, now.round(to_milliseconds).unwrap_or(now));
     let turn = began.turn;
-    if let Err(error) = thread
-        .with_ledger(move |ledger, disk| ledger.mark(&Mark::Began(began), disk))
-        .await
-    {
-        tracing::warn!(%error, "the turn has no checkpoints");
-        return None;
-    }
-    Some(turn)
+    thread
+        .with_ledger(move |ledger, disk| ledger.mark_or_keep(&Mark::Began(began), disk))
+        .await;
+    turn
+}
+
+/// What the model has yet to be told of files that have gone back.
+pub async fn untold(thread: &Thread) -> Option<String> {
+    let sentences = thread.with_ledger(Ledger::untold).await.ok()?;
+    (!sentences.is_empty()).then(|| {
+        format!(
+            "{} Read those files again before you rely on them.",
+            sentences.join(" ")
+        )
+    })
 }
 
 /// Notes that the turn has ended. The editor has shown each write, but not what a command has changed, so that is said.
@@ -64,6 +73,9 @@ pub async fn end(thread: &Thread, turn: TurnId) -> bool {
         .view()
         .await
         .is_ok_and(|view| view.progress == TurnProgress::ModelHasRun);
+    if thread.threads.pool.has_background(&thread.id) {
+        look_again(thread).await;
+    }
     let changes = thread.with_ledger(move |ledger, disk| {
         let changes = ledger.changes(&[turn], disk)?;
         let mark = if has_run_model || !changes.is_empty() {
@@ -71,7 +83,10 @@ pub async fn end(thread: &Thread, turn: TurnId) -> bool {
         } else {
             Mark::EndedIdle(turn, Timestamp::now())
         };
-        ledger.mark(&mark, disk)?;
+        ledger.mark_or_keep(&mark, disk);
+        if has_run_model {
+            ledger.clear_untold(disk)?;
+        }
         std::io::Result::Ok(changes)
     });
     let Ok(changes) = changes.await else { return true };
@@ -99,35 +114,48 @@ pub async fn note_unbegun(thread: &Thread, prompt: &str) {
     if view.is_running() || view.clients.is_empty() {
         return;
     }
-    if let Some(turn) = begin(thread, &view.cwd, prompt).await {
-        end(thread, turn).await;
-    }
+    let turn = begin(thread, &view.cwd, prompt).await;
+    end(thread, turn).await;
 }
 
-/// Records what the turn's open calls have changed so far. A command that was just stopped may not have reported yet.
-pub async fn look_again(thread: &Thread, turn: TurnId) {
-    let pool = &thread.threads.pool;
-    for runtime in pool.serving(&thread.id) {
-        let profile = runtime.startup.spec.profile;
-        if !profile.only_reads() && !profile.is_sandboxed() {
-            let owner = Owner {
-                ledger: thread.ledger(),
-                turn,
-            };
-            let watching = Watching::project(&pool.host, owner, &runtime.startup.spec).await;
-            watching.end().await;
-        }
-    }
+/// Records what the thread's open calls have changed so far, and those of a process that was killed.
+pub async fn look_again(thread: &Thread) {
+    let host = thread.threads.pool.host.clone();
+    thread
+        .with_ledger(move |ledger, disk| {
+            checkpoint::recover(&host.store, disk);
+            host.watcher.look_again(ledger, disk);
+        })
+        .await;
+}
+
+/// What `work` does to these paths is not taken for a change by a command that is running meanwhile.
+pub async fn exempting<T>(thread: &Thread, paths: BTreeSet<PathBuf>, work: impl Future<Output = T>) -> T {
+    let watcher = thread.threads.pool.host.watcher.clone();
+    let exempting = watcher.clone();
+    let paths = blocking(move |disk| exempting.exempt(paths, disk)).await;
+    let result = work.await;
+    blocking(move |disk| watcher.end_exemption(paths, disk)).await;
+    result
 }
 
 /// The turn that was the latest at this time, or is the latest now. A job's report goes on in that turn.
-pub async fn owner(thread: &Thread, at: Option<Timestamp>) -> Option<Owner> {
-    let ledger = thread.ledger();
-    blocking(move |disk| {
-        let timeline = ledger.timeline(disk).ok()?;
-        let mut turns = timeline.standing.iter().map(|turn| &turn.began);
-        let turn = turns.rfind(|began| at.is_none_or(|at| began.at <= at))?.turn;
-        Some(Owner { ledger, turn })
-    })
-    .await
+pub async fn latest_turn(thread: &Thread, at: Option<Timestamp>) -> Option<TurnId> {
+    let timeline = thread.with_ledger(Ledger::timeline).await.ok()?;
+    let mut turns = timeline.standing.iter().map(|turn| &turn.began);
+    Some(turns.rfind(|began| at.is_none_or(|at| began.at <= at))?.turn)
+}
+
+pub fn owner(thread: &Thread, turn: TurnId) -> Owner {
+    let inbox = thread.inbox.downgrade();
+    let warn = move |text| {
+        if let Some(inbox) = inbox.upgrade() {
+            let _ = inbox.send(Message::Uncopied(turn, text));
+        }
+    };
+    Owner {
+        ledger: thread.ledger(),
+        turn,
+        warn: Arc::new(warn),
+    }
 }

@@ -16,6 +16,9 @@ pub enum Fault {
     Store(std::io::Error),
     #[error("no file was changed, because {0}")]
     Restore(std::io::Error),
+    /// With the names of the files.
+    #[error("nobody was there to say whether to take back {0}, which may be your own work. `/undo --yes` says yes")]
+    UnconfirmedUndo(String),
     #[error("the thread's sandbox cannot go on: {0}")]
     Copy(std::io::Error),
     #[error("omp-acp met a bug in this thread. Its history is kept: send the prompt again")]

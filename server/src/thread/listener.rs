@@ -205,7 +205,8 @@ impl Listener for ThreadListener {
     }
 
     async fn owner(&self, agent_since: Option<Timestamp>) -> Option<Owner> {
-        changes::owner(&self.thread, agent_since).await
+        let turn = changes::latest_turn(&self.thread, agent_since).await?;
+        Some(changes::owner(&self.thread, turn))
     }
 
     async fn ask(&self, question: Question) -> Option<Answer> {

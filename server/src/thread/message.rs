@@ -6,6 +6,7 @@ use std::sync::Arc;
 use omp_acp_agents::contract::{Answer, Catalog, Event, Signal, Snapshot};
 use omp_acp_base::disk::Stamp;
 use omp_acp_base::store::{Choice, Directories};
+use omp_acp_checkpoint::TurnId;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::environment::Environment;
 use omp_acp_policy::refusal::Refusal;
@@ -64,6 +65,8 @@ pub enum Message {
     Signal(RuntimeId, Signal),
     /// A runtime has ended with work in the background. The text says why.
     JobsEnded(String),
+    /// A change of this turn could not be stored. The text says so.
+    Uncopied(TurnId, String),
     /// Opens a question that is not about a call. The token fires when it is withdrawn.
     Question(String, ReplyTo<CancellationToken>),
     /// Nobody was there for such a question.

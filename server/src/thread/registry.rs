@@ -175,7 +175,19 @@ impl Threads {
             copy = lease.runtime.driver().await?.fork(&file).await?;
         }
         self.store_new(&copy, record).await?;
+        self.inherit_changes(id, &copy, (source.cwd, cwd.clone())).await;
         Ok(self.register(copy, State::new(cwd, None, None, settings)))
+    }
+
+    /// If this fails, the fork takes the turns for ones that were made elsewhere, and an undo says so.
+    async fn inherit_changes(&self, source: &str, fork: &str, (from, to): (PathBuf, PathBuf)) {
+        let (source, fork) = (source.to_owned(), fork.to_owned());
+        let inherited = self.with_store(move |store, disk| {
+            Ledger::of(store, &fork).inherit(&Ledger::of(store, &source), &fork, (&from, &to), disk)
+        });
+        if let Err(error) = inherited.await {
+            tracing::warn!(%error, "a fork cannot undo the turns that it has inherited");
+        }
     }
 
     pub async fn delete(self: &Arc<Self>, client: &Client, id: &str) -> Result<(), Fault> {

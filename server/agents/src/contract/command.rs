@@ -250,6 +250,8 @@ pub struct Abilities {
     /// Each of its calls waits for us before and after it runs. With any other, the whole run is one call.
     pub announces_calls: bool,
     pub has_jobs: bool,
+    /// It gives [`Opening::note`] to the model. With any other, a note goes with the prompt.
+    pub takes_notes: bool,
     /// All of it can run in a sandbox.
     pub has_sandbox: bool,
 }

@@ -54,6 +54,8 @@ pub struct Step {
     pub entries: Vec<String>,
     /// Its calls that changed files.
     pub writes: Vec<String>,
+    /// It has other calls that may have changed some.
+    pub has_commands: bool,
     pub prompt: String,
     /// The time of its prompt.
     pub began: jiff::Timestamp,

@@ -114,6 +114,11 @@ pub enum Question {
         /// `None` for protected files, which have no "always".
         offer: Option<Offer>,
     },
+    /// Whether an undo may replace files whose changes may be the user's.
+    Undo {
+        call: Arc<ToolCall>,
+        preview: Vec<ToolContent>,
+    },
     Plan {
         text: String,
     },
@@ -138,13 +143,13 @@ pub enum Question {
 impl Question {
     /// False if nothing is lost when nobody is there to be asked.
     pub fn waits_for_editor(&self) -> bool {
-        !matches!(self, Self::Apply { .. })
+        !matches!(self, Self::Apply { .. } | Self::Undo { .. })
     }
 
     /// In a few words, for a list.
     pub fn subject(&self) -> String {
         match self {
-            Self::Permission { call, .. } | Self::Apply { call, .. } => call.title.clone(),
+            Self::Permission { call, .. } | Self::Apply { call, .. } | Self::Undo { call, .. } => call.title.clone(),
             Self::Plan { .. } => "Go on with this plan?".to_owned(),
             Self::Trust { folder, .. } => format!("Trust {}?", folder.display()),
             Self::Confirm { title, .. } | Self::Select { title, .. } | Self::Input { title, .. } => title.clone(),

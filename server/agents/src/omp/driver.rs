@@ -364,6 +364,7 @@ impl Driver for OmpDriver {
         if !prompts::admit_command(&self.runtime, &command.message).await {
             return Ok(());
         }
+        self.runtime.calls.background.begin_prompt().await;
         self.runtime.prompt(command).await
     }
 
@@ -396,6 +397,7 @@ impl Driver for OmpDriver {
         let status = replies::status(&self.runtime).await?;
         let mut jobs = status.jobs;
         jobs.extend(self.services.jobs(&status.services).await);
+        self.runtime.calls.background.follow(&jobs).await;
         if status.is_stale {
             *self.last_look.locked() = LastLook::Stale;
         }
@@ -432,6 +434,7 @@ impl Driver for OmpDriver {
     }
 
     async fn rest(&self) {
+        self.runtime.calls.background.end_turn().await;
         if let Some(sandboxed) = &self.sandboxed {
             sandboxed.end_turn(&self.runtime).await;
         }

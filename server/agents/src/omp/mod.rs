@@ -144,6 +144,7 @@ impl Agent for Omp {
             goes_back: true,
             announces_calls: true,
             has_jobs: true,
+            takes_notes: true,
             // The operator's own arguments could name files and options that are not inside.
             has_sandbox: self.host.launcher.arguments.is_none(),
         }

@@ -15,7 +15,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
-use super::frames::Message;
 use super::gate::Skills;
 use super::{RpcRuntime, buffers, calls, gate, mentions, request_start};
 use crate::contract::{Executable, Signal};
@@ -28,10 +27,7 @@ enum GuardRequest {
     Hello(Executable),
     /// A tool call is about to run.
     Begin(Box<calls::Begin>),
-    End {
-        key: String,
-        result: Option<Box<Message>>,
-    },
+    End(calls::End),
     /// A call of pi's is writing a file.
     CheckWrite {
         path: PathBuf,
@@ -124,7 +120,7 @@ pub async fn serve(runtime: Arc<RpcRuntime>, channel: impl AsyncRead + Unpin) {
 /// Any program in a sandbox could send these, so nothing outside is read, run or kept for one.
 async fn answer_inside(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
     match request {
-        GuardRequest::Hello(_) | GuardRequest::Begin(_) | GuardRequest::End { .. } | GuardRequest::AwaitTurn => {
+        GuardRequest::Hello(_) | GuardRequest::Begin(_) | GuardRequest::End(_) | GuardRequest::AwaitTurn => {
             answer(runtime, request).await
         }
         // What they can import is all inside.
@@ -167,7 +163,7 @@ async fn answer(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
         GuardRequest::Hello(program) => {
             let _ = runtime.reported.set(program);
         }
-        GuardRequest::End { key, result } => calls::end(runtime, &key, result).await,
+        GuardRequest::End(end) => calls::end(runtime, end).await,
         GuardRequest::RelayedCall {
             client,
             tool,

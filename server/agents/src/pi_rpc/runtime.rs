@@ -43,7 +43,7 @@ pub struct RpcRuntime {
     pub(super) reported: SetOnce<Executable>,
     pub(super) tools: &'static Tools,
     pub(super) stream: Mutex<Stream>,
-    pub(super) calls: RunningCalls,
+    pub calls: RunningCalls,
     /// What the editor of the latest turn does for the agent, and what its thread has seen of that editor's buffers.
     editor: Mutex<(Services, Arc<Mutex<Buffers>>)>,
     /// Follows the runtime when it moves to another directory, which `context.startup` does not.

@@ -1,5 +1,6 @@
 //! macOS, through the tools that it ships with.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::FromRawFd;
@@ -56,6 +57,16 @@ pub fn real_path(path: &Path) -> Option<PathBuf> {
 
 /// The allocator here returns free memory by itself.
 pub fn return_free_memory() {}
+
+/// Only [`new_children`] needs them.
+pub fn process_ids(_: Disk) -> BTreeSet<u32> {
+    BTreeSet::new()
+}
+
+/// No process can adopt orphans here, so there are none to find.
+pub fn new_children(_parent: u32, _known: &BTreeSet<u32>, _: Disk) -> Vec<(u32, String)> {
+    Vec::new()
+}
 
 pub fn processes(_: Disk) -> Vec<Process> {
     let table = output(Command::new("/bin/ps").args(["-axo", "state=,pid=,ppid=,rss="]));

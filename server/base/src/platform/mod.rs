@@ -13,8 +13,8 @@ use omp_acp_policy::jail::Grants;
 use omp_acp_policy::loopback::LoopbackHost;
 pub use system::{
     HIDDEN_BY_NAME, PendingConnect, adopt_orphans, first_process, inherited_listener, is_wsl, jail, listeners,
-    marked_processes, notification, open_socket_table, own_executable, peer_account, processes, refuse_ways_out,
-    return_free_memory, spawn_confined, spawn_confined_piped, watch_socket_calls,
+    marked_processes, new_children, notification, open_socket_table, own_executable, peer_account, process_ids,
+    processes, refuse_ways_out, return_free_memory, spawn_confined, spawn_confined_piped, watch_socket_calls,
 };
 
 use self::system::real_path;

@@ -1,5 +1,6 @@
 //! What turns have changed, for a person to read or for `git apply`.
 
+mod hunks;
 mod notes;
 mod patch;
 mod review;
@@ -10,7 +11,8 @@ use std::io::{self, Read};
 
 use omp_acp_base::disk::Disk;
 
-pub use self::notes::name;
+pub use self::hunks::{Hunk, Sign, hunks};
+pub use self::notes::{held, name};
 pub use self::patch::{Extent, FilePatch, patch};
 pub use self::review::{FileDiff, Review, review};
 use super::{Content, Ledger, NetChanges, Uncopied};

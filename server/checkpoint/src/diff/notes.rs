@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use omp_acp_base::util::code_span;
+use omp_acp_base::util::{code_span, path_list};
 
-use crate::NetChanges;
+use crate::{Checkout, HeadPlace, HeldBecause, NetChanges};
 
 /// Relative to `cwd` if it is inside, and on one line.
 pub fn name(path: &Path, cwd: &Path) -> String {
@@ -25,10 +25,45 @@ pub fn mixed(name: &str) -> String {
 }
 
 /// What was not watched, and the commits.
-pub fn general(changes: &NetChanges) -> Vec<String> {
+pub fn general(changes: &NetChanges, cwd: &Path) -> Vec<String> {
     let mut notes: Vec<String> = changes.left_out.iter().cloned().collect();
+    notes.extend(held(changes, cwd));
     for (id, subject) in &changes.commits {
         notes.push(format!("Committed {id:.10}: {}", code_span(subject)));
     }
     notes
+}
+
+/// What has changed during the turn, and does not count as its own.
+pub fn held(changes: &NetChanges, cwd: &Path) -> Vec<String> {
+    let mut notes = Vec::new();
+    let brought = path_list(changes.held_files(HeldBecause::CheckedOut), cwd);
+    if let Some(Checkout { from, to }) = &changes.checkout
+        && (from.branch != to.branch || !brought.is_empty())
+    {
+        notes.push(format!(
+            "Git went from {} to {}, and stays there.",
+            place(from),
+            place(to)
+        ));
+    }
+    if !brought.is_empty() {
+        notes.push(format!("What git has brought stays: {brought}."));
+    }
+    let shared = path_list(changes.held_files(HeldBecause::Shared), cwd);
+    if !shared.is_empty() {
+        notes.push(format!(
+            "Changed while another turn's command ran too, and so shown and taken back only by name: {shared}."
+        ));
+    }
+    notes
+}
+
+fn place(HeadPlace { branch, commit }: &HeadPlace) -> String {
+    match (branch, commit) {
+        (Some(branch), Some(commit)) => format!("the branch {} at {commit:.10}", code_span(branch)),
+        (Some(branch), None) => format!("the branch {}", code_span(branch)),
+        (None, Some(commit)) => format!("the commit {commit:.10}"),
+        (None, None) => "no commit".to_owned(),
+    }
 }

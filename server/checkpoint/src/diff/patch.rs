@@ -1,4 +1,4 @@
-//! Changes in git's patch format. libgit2 makes the hunks. It knows no modes of buffers, so the headers are made here.
+//! Changes in git's patch format. libgit2 encodes binary data. It knows no modes of buffers, so the headers are made here.
 
 use std::fmt::Write;
 use std::io;
@@ -10,7 +10,7 @@ use omp_acp_base::disk::Disk;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 
-use super::{Omitted, notes, read};
+use super::{Omitted, Sign, hunks, notes, read};
 use crate::{Ledger, Net, NetChanges, Version};
 
 const PLAIN: u32 = 0o100_644;
@@ -62,14 +62,14 @@ pub fn patch(
         match file_patch(ledger, path, net, &cwd, disk) {
             Ok(file) => {
                 emit(file)?;
-                if net.is_mixed {
+                if net.is_mixed() {
                     lacking.push(notes::mixed(&name));
                 }
             }
             Err(reason) => lacking.push(format!("{name} is not in the patch: {reason}.")),
         }
     }
-    lacking.extend(notes::general(changes));
+    lacking.extend(notes::general(changes, &cwd));
     Ok(lacking)
 }
 
@@ -116,7 +116,7 @@ fn section(path: &Path, old: Option<&PatchedFile>, new: Option<&PatchedFile>) ->
     let new_name = quoted("b/", path);
     let mut header = format!("diff --git {old_name} {new_name}\n");
     header += &modes_and_ids(old, new)?;
-    let (body, extent) = hunks(bytes_of(old), bytes_of(new))?;
+    let (body, extent) = body(bytes_of(old), bytes_of(new))?;
     if !body.is_empty() && matches!(extent, Extent::Lines { .. }) {
         let _ = writeln!(header, "--- {}", label(&old_name, old));
         let _ = writeln!(header, "+++ {}", label(&new_name, new));
@@ -162,31 +162,40 @@ fn label(name: &str, blob: Option<&PatchedFile>) -> String {
     }
 }
 
-fn hunks(old: &[u8], new: &[u8]) -> Result<(Vec<u8>, Extent), git2::Error> {
-    let mut body = Vec::new();
-    if old == new {
-        return Ok((body, Extent::Lines { added: 0, removed: 0 }));
+fn body(old: &[u8], new: &[u8]) -> Result<(Vec<u8>, Extent), git2::Error> {
+    if old != new && (old.contains(&0) || new.contains(&0)) {
+        return Ok((binary_body(old, new)?, Extent::Binary));
     }
-    let is_binary = old.contains(&0) || new.contains(&0);
+    let mut body = Vec::new();
+    let (mut added, mut removed) = (0, 0);
+    for hunk in hunks(old, new) {
+        body.extend_from_slice(hunk.header(0).as_bytes());
+        body.push(b'\n');
+        for (sign, line) in hunk.lines {
+            added += usize::from(sign == Sign::Added);
+            removed += usize::from(sign == Sign::Removed);
+            body.push(sign as u8);
+            body.extend_from_slice(line);
+            if !line.ends_with(b"\n") {
+                body.extend_from_slice(b"\n\\ No newline at end of file\n");
+            }
+        }
+    }
+    Ok((body, Extent::Lines { added, removed }))
+}
+
+fn binary_body(old: &[u8], new: &[u8]) -> Result<Vec<u8>, git2::Error> {
+    let mut body = Vec::new();
     let mut options = DiffOptions::new();
-    options.show_binary(true).force_binary(is_binary).force_text(!is_binary);
+    options.show_binary(true).force_binary(true);
     let mut patch = Patch::from_buffers(old, None, new, None, Some(&mut options))?;
     patch.print(&mut |_, _, line| {
-        match line.origin_value() {
-            DiffLineType::FileHeader => return true,
-            DiffLineType::Context => body.push(b' '),
-            DiffLineType::Addition => body.push(b'+'),
-            DiffLineType::Deletion => body.push(b'-'),
-            _ => {}
+        if line.origin_value() != DiffLineType::FileHeader {
+            body.extend_from_slice(line.content());
         }
-        body.extend_from_slice(line.content());
         true
     })?;
-    if is_binary {
-        return Ok((body, Extent::Binary));
-    }
-    let (_, added, removed) = patch.line_stats()?;
-    Ok((body, Extent::Lines { added, removed }))
+    Ok(body)
 }
 
 /// As a C string with octal escapes, unless the name is plain ASCII.

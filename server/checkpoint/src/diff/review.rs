@@ -46,7 +46,7 @@ pub fn review(ledger: &Ledger, changes: &NetChanges, cwd: &Path, disk: Disk) -> 
             "Further files, not shown: {more_files}. `omp-acp diff` has no limit on their number."
         ));
     }
-    let mut general = notes::general(changes).into_iter();
+    let mut general = notes::general(changes, &cwd).into_iter();
     for note in general.by_ref().take(limits::REVIEW_NOTES) {
         reviewer.note(note);
     }
@@ -102,7 +102,7 @@ impl Reviewer<'_> {
                 }
             }
         }
-        if net.is_mixed {
+        if net.is_mixed() {
             self.note(notes::mixed(name));
         }
         Ok(())

@@ -11,8 +11,9 @@ use std::process::Command;
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
 use omp_acp_policy::limits;
+use proptest::prelude::*;
 
-use super::{FileDiff, Scope, changes, patch, review};
+use super::{FileDiff, Scope, Sign, changes, hunks, patch, review};
 use crate::{Began, Change, Content, Entry, Ledger, Mark, NetChanges, TurnId, Uncopied, Version};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -344,4 +345,41 @@ fn only_standing_turns_count() {
     }
     assert_eq!(paths(Scope::LastTurn), files[1..2]);
     assert_eq!(paths(Scope::Thread), files[..2]);
+}
+
+fn some_lines() -> impl Strategy<Value = String> {
+    let line = prop::sample::select(&["a\n", "a\n", "a\n", "b\n", "c\r\n", "\n", "d\re\n"][..]);
+    let last = prop::sample::select(&["", "a"][..]);
+    (prop::collection::vec(line, 0..60), last).prop_map(|(lines, last)| lines.concat() + last)
+}
+
+proptest! {
+    #[test]
+    fn hunks_are_where_their_headers_say_and_make_the_new_text_of_the_old(old in some_lines(), new in some_lines()) {
+        let old_lines: Vec<&[u8]> = old.as_bytes().split_inclusive(|byte| *byte == b'\n').collect();
+        let mut made = Vec::new();
+        let mut next = 0;
+        for hunk in hunks(old.as_bytes(), new.as_bytes()) {
+            let header = hunk.header(0);
+            let [old_start, new_start] = [1, 2].map(|word| {
+                let span = &header.split(' ').nth(word).unwrap()[1..];
+                let (start, length) = span.split_once(',').unwrap_or((span, "1"));
+                start.parse::<usize>().unwrap() - usize::from(length != "0")
+            });
+            made.extend(&old_lines[next..old_start]);
+            prop_assert_eq!(made.len(), new_start);
+            next = old_start;
+            for (sign, line) in hunk.lines {
+                if sign != Sign::Added {
+                    prop_assert_eq!(line, old_lines[next]);
+                    next += 1;
+                }
+                if sign != Sign::Removed {
+                    made.push(line);
+                }
+            }
+        }
+        made.extend(&old_lines[next..]);
+        prop_assert_eq!(made.concat(), new.as_bytes());
+    }
 }

@@ -19,6 +19,8 @@ pub struct Case {
     pub from: Version,
     pub goal: Version,
     pub is_mixed: bool,
+    /// What the user has, if the goal was made from that by a merge.
+    pub merged_from: Option<Version>,
     /// A reason to keep it whatever is there.
     pub veto: Option<Reason>,
     pub on_disk: OnDisk,
@@ -66,6 +68,8 @@ pub enum Reason {
     HalfOfMove,
     #[error("this file system does not tell its old name from its new one")]
     TwoSpellings,
+    #[error("it belongs to a database with a log beside it, which an undo could corrupt")]
+    Database,
 }
 
 impl NonFolder {

@@ -4,8 +4,10 @@
 //! is staged beside its place. From the commit on there are only renames and removals, which a journal lets the next
 //! process finish.
 
+mod databases;
 mod decide;
 mod journal;
+mod merge_back;
 mod moves;
 mod perform;
 mod stage;
@@ -13,7 +15,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
@@ -23,7 +25,7 @@ use omp_acp_base::store::Store;
 use self::decide::{Verdict, decide};
 use self::journal::{Journal, JournalEntry};
 use self::perform::Replay;
-use super::{Ledger, NetChanges, Version};
+use super::{Change, Ledger, NetChanges, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -34,6 +36,8 @@ pub enum Way {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Restored,
+    /// Restored, but for what others have changed in it.
+    Merged,
     Deleted,
     /// With the reason, which reads after "Kept `a`: ".
     Kept(String),
@@ -48,27 +52,53 @@ impl Fate {
     }
 }
 
-/// `edited` are the files with unsaved changes in an editor. `commit` runs once all is staged.
+/// What an editor has of the files.
+#[derive(Clone, Default)]
+pub struct Unsaved {
+    /// Those that are neither what the turn has found nor what it has left.
+    pub texts: BTreeMap<PathBuf, String>,
+    /// The editor will be given the restored text. Without that, a file with unsaved text is kept.
+    pub can_be_replaced: bool,
+}
+
+/// The changes that [`apply`] would make now.
+pub fn preview(
+    ledger: &Ledger,
+    changes: &NetChanges,
+    way: Way,
+    unsaved: &Unsaved,
+    disk: Disk,
+) -> io::Result<Vec<Change>> {
+    Ok(decide_all(ledger, changes, way, unsaved, disk)?.planned)
+}
+
+/// `commit` runs once all is staged, and gets the changes that will be made.
 /// After an error nothing has been changed. Folders are not in the result.
 pub fn apply(
     ledger: &Ledger,
     changes: &NetChanges,
     way: Way,
-    edited: &BTreeSet<PathBuf>,
-    commit: impl FnOnce() -> io::Result<()>,
+    unsaved: &Unsaved,
+    commit: impl FnOnce(&[Change]) -> io::Result<()>,
     disk: Disk,
 ) -> io::Result<BTreeMap<PathBuf, Fate>> {
-    let Decisions { mut fates, entries } = decide_all(ledger, changes, way, edited, disk)?;
+    let Decisions {
+        mut fates,
+        entries,
+        planned,
+    } = decide_all(ledger, changes, way, unsaved, disk)?;
     if entries.is_empty() {
-        commit()?;
+        commit(&planned)?;
     } else {
         let mut journal = Journal::begin(ledger, entries, disk)?;
-        if let Err(error) = stage::stage_all(&journal.entries, ledger, disk).and_then(|()| commit()) {
+        if let Err(error) = stage::stage_all(&journal.entries, ledger, disk).and_then(|()| commit(&planned)) {
             journal.close(disk);
             return Err(error);
         }
         journal.mark_committed(disk);
-        fates.extend(Replay::new(&journal.entries, disk).finish(disk));
+        let mut failed = Replay::new(&journal.entries, disk).finish(disk);
+        failed.retain(|_, fate| matches!(fate, Fate::Kept(_)));
+        fates.extend(failed);
         journal.close(disk);
     }
     fates.retain(|path, _| changes.paths[path].is_file());
@@ -95,38 +125,41 @@ pub(super) fn recover_ledger(ledger: &Ledger, disk: Disk) {
     }
 }
 
+#[derive(Default)]
 struct Decisions {
-    /// Of the paths that need no entry.
+    /// If nothing fails.
     fates: BTreeMap<PathBuf, Fate>,
     entries: Vec<JournalEntry>,
+    /// The same changes, from what the user has. That may be unsaved text.
+    planned: Vec<Change>,
 }
 
-fn decide_all(
-    ledger: &Ledger,
-    changes: &NetChanges,
-    way: Way,
-    edited: &BTreeSet<PathBuf>,
-    disk: Disk,
-) -> io::Result<Decisions> {
-    let cases = survey::of_changes(ledger, changes, way, edited, disk)?;
+fn decide_all(ledger: &Ledger, changes: &NetChanges, way: Way, unsaved: &Unsaved, disk: Disk) -> io::Result<Decisions> {
+    let cases = survey::of_changes(ledger, changes, way, unsaved, disk)?;
     let verdicts = decide(&cases, &|one, other| survey::are_similar(ledger, one, other, disk));
-    let mut fates = BTreeMap::new();
-    let mut entries = Vec::new();
+    let mut decisions = Decisions::default();
     for (path, case) in &cases {
-        match verdicts[path.as_path()] {
-            Verdict::Keep(reason) => {
-                fates.insert(path.clone(), Fate::Kept(reason.to_string()));
-            }
-            Verdict::AlreadyThere => {
-                fates.insert(path.clone(), Fate::of_reaching(&case.goal));
-            }
-            Verdict::Change => entries.push(JournalEntry {
-                path: path.clone(),
-                from: case.on_disk.now.clone(),
-                goal: case.goal.clone(),
-                staged: stage::name_in(&case.on_disk.nearest_folder),
-            }),
+        let verdict = verdicts[path.as_path()];
+        let fate = match verdict {
+            Verdict::Keep(reason) => Fate::Kept(reason.to_string()),
+            _ if case.merged_from.is_some() => Fate::Merged,
+            _ => Fate::of_reaching(&case.goal),
+        };
+        decisions.fates.insert(path.clone(), fate);
+        if verdict != Verdict::Change {
+            continue;
         }
+        decisions.entries.push(JournalEntry {
+            path: path.clone(),
+            from: case.on_disk.now.clone(),
+            goal: case.goal.clone(),
+            staged: stage::name_in(&case.on_disk.nearest_folder),
+        });
+        decisions.planned.push(Change {
+            path: path.clone(),
+            before: case.merged_from.as_ref().unwrap_or(&case.on_disk.now).clone(),
+            after: case.goal.clone(),
+        });
     }
-    Ok(Decisions { fates, entries })
+    Ok(decisions)
 }

@@ -2,7 +2,7 @@
 
 #![expect(clippy::disallowed_methods, reason = "reached only with a `Disk`")]
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,20 +10,15 @@ use std::path::{Path, PathBuf};
 use omp_acp_base::disk::{Disk, FileId, Stamp};
 use omp_acp_policy::limits;
 
-use super::Way;
 use super::decide::{Case, Cases, NonFolder, OnDisk, Reason};
 use super::journal::JournalEntry;
+use super::merge_back::merge_back;
+use super::{Unsaved, Way, databases};
 use crate::look::{look_only, try_look};
-use crate::{Content, Ledger, NetChanges, Uncopied, Version, looks_like};
+use crate::{Ledger, Net, NetChanges, Uncopied, Version, looks_like};
 
 /// Keeps in the ledger what is at each path.
-pub fn of_changes(
-    ledger: &Ledger,
-    changes: &NetChanges,
-    way: Way,
-    edited: &BTreeSet<PathBuf>,
-    disk: Disk,
-) -> io::Result<Cases> {
+pub fn of_changes(ledger: &Ledger, changes: &NetChanges, way: Way, unsaved: &Unsaved, disk: Disk) -> io::Result<Cases> {
     let mut cases = Cases::new();
     for (path, net) in &changes.paths {
         let mut on_disk = way_to(path, disk);
@@ -36,28 +31,59 @@ pub fn of_changes(
             })?;
             on_disk.fill(path, now, disk);
         }
-        let (from, goal) = match way {
-            Way::Back => (&net.after, &net.before),
-            Way::Forward => (&net.before, &net.after),
-        };
+        let (from, goal) = net.ends(way);
         let mut case = Case {
             from: from.clone(),
             goal: goal.clone(),
-            is_mixed: net.is_mixed,
-            veto: edited.contains(path).then_some(Reason::ChangedSince),
+            is_mixed: net.is_mixed(),
+            merged_from: None,
+            veto: None,
             on_disk,
         };
         let is_saved = |text| is_saved_as(ledger, text, &case.on_disk.now, disk);
         if !net.is_by_command && (is_saved(from) || is_saved(goal)) {
             case.from = case.on_disk.now.clone();
         }
-        if goal.content().is_some_and(|content| !is_intact(ledger, content, disk)) {
+        if goal.content().is_some_and(|content| !ledger.is_intact(content, disk)) {
             case.goal = Version::Uncopied(Uncopied::Lost);
+        }
+        let users = match unsaved.texts.get(path) {
+            Some(buffer) => ledger.with_unsaved(from, &case.on_disk.now, buffer, disk)?,
+            None => Some(case.on_disk.now.clone()),
+        };
+        match users.filter(|users| unsaved.can_be_replaced || *users == case.on_disk.now) {
+            Some(users) => merge_if_changed(&mut case, users, net, way, ledger, disk)?,
+            None => case.veto = Some(Reason::ChangedSince),
         }
         cases.insert(path.clone(), case);
     }
     veto_two_spellings(&mut cases);
+    databases::veto_those_with_logs(&mut cases, ledger, disk);
     Ok(cases)
+}
+
+/// `users` is what is on the disk, or the unsaved text.
+fn merge_if_changed(
+    case: &mut Case,
+    users: Version,
+    net: &Net,
+    way: Way,
+    ledger: &Ledger,
+    disk: Disk,
+) -> io::Result<()> {
+    let is_saved = users == case.on_disk.now;
+    if is_saved && (users == case.goal || (users == case.from && !case.is_mixed)) {
+        return Ok(());
+    }
+    if let Some(merged) = merge_back(ledger, net, way, &users, disk)? {
+        case.from = case.on_disk.now.clone();
+        case.goal = merged;
+        case.is_mixed = false;
+        case.merged_from = Some(users);
+    } else if !is_saved {
+        case.veto = Some(Reason::ChangedSince);
+    }
+    Ok(())
 }
 
 /// Some of the entries may have been carried out, and anything may have changed since they were planned.
@@ -74,6 +100,7 @@ pub fn of_journal(entries: &[JournalEntry], disk: Disk) -> Cases {
             },
             goal: entry.goal.clone(),
             is_mixed: false,
+            merged_from: None,
             veto: None,
             on_disk,
         };
@@ -161,13 +188,6 @@ fn short_text(ledger: &Ledger, version: &Version, disk: Disk) -> Option<String> 
         return None;
     }
     ledger.text(version, disk)
-}
-
-fn is_intact(ledger: &Ledger, content: &Content, disk: Disk) -> bool {
-    let found = ledger
-        .open(content, disk)
-        .and_then(|file| Content::of(file, io::sink()));
-    found.is_ok_and(|found| found == *content)
 }
 
 /// Where case does not count, a file that was renamed from `a` to `A` is at both paths. Deleting one deletes both.

@@ -45,7 +45,8 @@ fn what_others_have_changed_is_kept_with_the_reason() {
     let mut changes =
         project.turn("for f in since unsaved mixed lost damaged d/x; do echo new $f > $f; done; mkdir n; echo 1 > n/x");
     project.run("echo mine > since; mv d e; ln -s e d; echo mine > n/y");
-    changes.paths.get_mut(&project.path("mixed")).unwrap().is_mixed = true;
+    let mixed = changes.paths.get_mut(&project.path("mixed")).unwrap();
+    mixed.gaps.push((Version::Absent, mixed.before.clone()));
     let object = |name| {
         let content = changes.paths[&project.path(name)].before.content().unwrap();
         project.ledger.objects().join(&content.hash)
@@ -55,8 +56,11 @@ fn what_others_have_changed_is_kept_with_the_reason() {
     let mut expected = project.tree();
     expected.remove(&project.path("n/x"));
 
-    let edited = BTreeSet::from([project.path("unsaved")]);
-    let fates = apply(&project.ledger, &changes, Way::Back, &edited, || Ok(()), Disk::here()).unwrap();
+    let edited = Unsaved {
+        texts: BTreeMap::from([(project.path("unsaved"), "typed".to_owned())]),
+        can_be_replaced: true,
+    };
+    let fates = apply(&project.ledger, &changes, Way::Back, &edited, |_| Ok(()), Disk::here()).unwrap();
     assert_eq!(project.tree(), expected);
     for (name, reason) in [
         ("since", "it has changed since"),
@@ -116,8 +120,8 @@ fn a_failure_before_the_commit_changes_nothing() {
     let project = TestProject::with(MIXED_START);
     let changes = project.turn(MIXED_TURN);
     let after = project.tree();
-    let unedited = BTreeSet::new();
-    let refuse = || Err(io::Error::other("refused"));
+    let unedited = Unsaved::default();
+    let refuse = |_: &[Change]| Err(io::Error::other("refused"));
     let error = apply(&project.ledger, &changes, Way::Back, &unedited, refuse, Disk::here()).unwrap_err();
     assert_eq!(error.to_string(), "refused");
     assert_eq!(project.tree(), after);
@@ -125,7 +129,7 @@ fn a_failure_before_the_commit_changes_nothing() {
 
     fs::remove_dir_all(project.ledger.objects()).unwrap();
     fs::write(project.ledger.objects(), "").unwrap();
-    let commit = || panic!("committed");
+    let commit = |_: &[Change]| panic!("committed");
     let error = apply(&project.ledger, &changes, Way::Back, &unedited, commit, Disk::here()).unwrap_err();
     assert!(error.to_string().starts_with("cannot keep a copy of"), "{error}");
     fs::remove_file(project.ledger.objects()).unwrap();
@@ -169,7 +173,7 @@ fn a_long_chain_of_moves_that_cannot_be_put_back_keeps_everything() {
 }
 
 fn begin(project: &TestProject, changes: &NetChanges) -> Journal {
-    let decide_all = decide_all(&project.ledger, changes, Way::Back, &BTreeSet::new(), Disk::here()).unwrap();
+    let decide_all = decide_all(&project.ledger, changes, Way::Back, &Unsaved::default(), Disk::here()).unwrap();
     Journal::begin(&project.ledger, decide_all.entries, Disk::here()).unwrap()
 }
 
@@ -209,4 +213,55 @@ fn a_kill_at_any_point_is_rolled_back_or_finished() {
         }
         project.apply(&changes, Way::Forward);
     }
+}
+
+#[test]
+fn a_later_change_elsewhere_in_a_file_stays_and_one_in_the_same_place_keeps_the_file() {
+    let project = TestProject::with("for f in apart same unsaved; do printf '%s\\r\\n' 1 2 3 4 5 > $f; done");
+    let changes = project.turn("for f in *; do printf '%s\\r\\n' turn 2 3 4 5 > $f; done");
+    project.run("printf 'mine\\r\\n' >> apart; chmod 700 apart; printf '%s\\r\\n' mine 2 3 4 5 > same");
+    let mut unsaved = Unsaved {
+        texts: BTreeMap::from([(project.path("unsaved"), "turn\n2\n3\n4\ntyped\n".to_owned())]),
+        can_be_replaced: false,
+    };
+    let undo =
+        |unsaved: &Unsaved| apply(&project.ledger, &changes, Way::Back, unsaved, |_| Ok(()), Disk::here()).unwrap();
+    let text = |name| fs::read_to_string(project.path(name)).unwrap().replace("\r\n", " ");
+    let fates: Vec<Fate> = undo(&unsaved).into_values().collect();
+    assert_eq!(
+        fates,
+        [Fate::Merged, kept("it has changed since"), kept("it has changed since")]
+    );
+    assert_eq!(
+        ["apart", "same", "unsaved"].map(text),
+        ["1 2 3 4 5 mine ", "mine 2 3 4 5 ", "turn 2 3 4 5 "]
+    );
+    assert!(matches!(
+        project.tree()[&project.path("apart")],
+        Version::File { mode: 0o700, .. }
+    ));
+    unsaved.can_be_replaced = true;
+    undo(&unsaved);
+    assert_eq!(text("unsaved"), "1 2 3 4 typed ");
+    project.apply(&changes, Way::Forward);
+    assert_eq!(text("apart"), "turn 2 3 4 5 mine ");
+}
+
+#[test]
+fn a_database_with_a_log_is_kept_and_so_is_the_log() {
+    let project = TestProject::with(
+        "printf 'old\\0' | tee closed.db open.db was.db was.db-wal only.db > only.db-wal; echo old | tee travel > travel-journal",
+    );
+    let changes = project
+        .turn("printf 'new\\0' | tee closed.db open.db was.db > only.db-wal; rm was.db-wal; echo new | tee travel > travel-journal");
+    project.run("touch open.db-wal");
+    let mut fates = project.apply(&changes, Way::Back);
+    for name in ["open.db", "was.db", "was.db-wal", "only.db-wal"] {
+        let reason = "it belongs to a database with a log beside it, which an undo could corrupt";
+        assert_eq!(fates.remove(name), Some(kept(reason)), "{name}");
+    }
+    assert_eq!(
+        fates.into_values().collect::<Vec<_>>(),
+        [Fate::Restored, Fate::Restored, Fate::Restored]
+    );
 }

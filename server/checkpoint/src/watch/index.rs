@@ -9,28 +9,56 @@ use std::sync::Arc;
 use git2::{IndexEntry, IndexTime, Odb, Oid, Repository};
 use omp_acp_base::disk::{FileTime, Stamp};
 use omp_acp_policy::limits;
+use serde::{Deserialize, Serialize};
+use serde_with::{As, DisplayFromStr};
 
 /// The bytes of a file, in git's objects.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Blob {
-    objects: Arc<Odb<'static>>,
+    #[serde(skip)]
+    pub objects: Arc<Objects>,
+    #[serde(with = "As::<DisplayFromStr>")]
     id: Oid,
     /// The file's.
     pub size: u64,
 }
 
+/// Apart from their repository, which cannot be shared between threads.
+#[derive(Default)]
+pub struct Objects {
+    pub folder: PathBuf,
+    /// `None` if they cannot be read.
+    database: Option<Odb<'static>>,
+}
+
 impl Blob {
     pub fn read(&self) -> io::Result<Vec<u8>> {
-        if !self.has_its_size() {
+        let Some(database) = self.objects.database.as_ref().filter(|_| self.has_its_size()) else {
             return Err(io::Error::other("git does not have the file's bytes"));
-        }
-        let object = self.objects.read(self.id).map_err(io::Error::other)?;
+        };
+        let object = database.read(self.id).map_err(io::Error::other)?;
         Ok(object.data().to_vec())
     }
 
     pub fn has_its_size(&self) -> bool {
-        let header = self.objects.read_header(self.id);
-        header.is_ok_and(|(size, _)| size as u64 == self.size)
+        self.objects.size_of(self.id) == Some(self.size)
+    }
+}
+
+impl Objects {
+    pub fn open(folder: PathBuf) -> Self {
+        let open = || {
+            let database = Odb::new().ok()?;
+            database.add_disk_alternate(folder.to_str()?).ok()?;
+            Some(database)
+        };
+        let database = open();
+        Self { folder, database }
+    }
+
+    fn size_of(&self, id: Oid) -> Option<u64> {
+        let (size, _) = self.database.as_ref()?.read_header(id).ok()?;
+        Some(size as u64)
     }
 }
 
@@ -40,7 +68,7 @@ pub struct Index {
     entries: Vec<IndexEntry>,
     written: FileTime,
     /// `None` where nothing is borrowed.
-    objects: Option<Arc<Odb<'static>>>,
+    objects: Option<Arc<Objects>>,
 }
 
 impl Index {
@@ -121,14 +149,12 @@ impl Index {
     }
 }
 
-/// Apart from the repository, which cannot be shared between threads. `None` unless they can be read.
-fn open_objects(repository: &Repository, entries: &[IndexEntry]) -> Option<Arc<Odb<'static>>> {
+/// `None` unless they can be read.
+fn open_objects(repository: &Repository, entries: &[IndexEntry]) -> Option<Arc<Objects>> {
     const SAMPLE: usize = 16;
-    let objects = Odb::new().ok()?;
-    let folder = repository.commondir().join("objects");
-    objects.add_disk_alternate(folder.to_str()?).ok()?;
+    let objects = Objects::open(repository.commondir().join("objects"));
     let mut sample = entries.iter().take(SAMPLE);
-    if !sample.any(|entry| objects.read_header(entry.id).is_ok()) {
+    if !sample.any(|entry| objects.size_of(entry.id).is_some()) {
         return None;
     }
     Some(Arc::new(objects))

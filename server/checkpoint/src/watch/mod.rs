@@ -3,19 +3,24 @@
 //! A command could change anything, so its roots are scanned before and after it. What a scan finds belongs to the
 //! calls that are open on that root, or else to the user. A call that names its files needs no scan.
 
-mod commits;
+mod brought;
 mod git_rules;
+mod head;
+mod held_file;
 mod index;
 mod moved_in;
 mod named;
 mod node;
+mod owner;
 mod patterns;
 mod recorder;
+mod recovery;
 mod scan;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod tree_log;
 mod visit;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -28,11 +33,14 @@ use omp_acp_base::store::Store;
 use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
+use tempfile::NamedTempFile;
 
 pub use self::git_rules::{GitRules, IgnoreFile, OuterRules};
-use self::named::{Claim, Claims};
+use self::named::{Certainty, Claim, Claims};
+pub use self::owner::Owner;
+pub use self::recovery::recover;
 use self::tree::WatchedTree;
-use super::{Entry, Ledger, TurnId, Uncopied, Version, backlog};
+use super::{Entry, Ledger, TurnId};
 
 type SharedTree = Arc<Mutex<WatchedTree>>;
 
@@ -44,12 +52,6 @@ pub struct Watcher {
     claims: Arc<Claims>,
     /// The files that calls have named lately, the latest last.
     named: Mutex<VecDeque<(TurnId, PathBuf)>>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Owner {
-    pub ledger: Ledger,
-    pub turn: TurnId,
 }
 
 pub struct Named {
@@ -65,16 +67,13 @@ pub enum Reach {
 }
 
 /// It is open until it is ended or dropped.
-pub struct WatchedCall(Watching);
-
-enum Watching {
-    Files(Arc<Claim>),
-    Folders {
-        owner: Arc<Owner>,
-        trees: Vec<SharedTree>,
-        /// Of the files that the turn has named and that no tree watches.
-        followed: Arc<Claim>,
-    },
+pub struct WatchedCall {
+    owner: Arc<Owner>,
+    trees: Vec<SharedTree>,
+    /// Of the files that it has named. For a command, of those that the turn has named and that no tree watches.
+    claim: Arc<Claim>,
+    /// For the next process, if this one is killed.
+    stored: Option<NamedTempFile>,
 }
 
 impl Watcher {
@@ -89,41 +88,73 @@ impl Watcher {
 
     /// Before a call runs. What fails is recorded as left out.
     pub fn begin(&self, owner: Owner, reach: Reach, disk: Disk) -> WatchedCall {
-        match reach {
+        let owner = Arc::new(owner);
+        let mut trees = Vec::new();
+        let claim = match reach {
             Reach::Files(files) => {
                 let paths = named::paths_of(&files, disk);
                 self.catch_up(&paths, disk);
                 self.note_named(owner.turn, &paths);
-                WatchedCall(Watching::Files(self.claims.begin(owner, paths, &files, disk)))
+                self.claims
+                    .begin(Owner::clone(&owner), &paths, &files, Certainty::ByName, disk)
             }
             Reach::Folders { roots, home } => {
-                let owner = Arc::new(owner);
-                let trees = self.trees_of(&roots, &disk.resolve(&home), &owner, disk);
+                trees = self.trees_of(&roots, &disk.resolve(&home), &owner, disk);
                 for tree in &trees {
                     tree.locked().begin(&owner, disk);
                 }
                 let unwatched = self.named_and_unwatched(owner.turn, &trees, disk);
-                let followed = self.claims.begin(Owner::clone(&owner), unwatched, &[], disk);
-                WatchedCall(Watching::Folders { owner, trees, followed })
+                self.claims
+                    .begin(Owner::clone(&owner), &unwatched, &[], Certainty::ByTime, disk)
             }
+        };
+        let logs = trees.iter().filter_map(|tree| tree.locked().log()).collect();
+        // Without it a kill leaves the turn's changes unknown, and an undo says so.
+        let stored = recovery::store_call(&self.store, &owner, logs, &claim, disk).ok();
+        WatchedCall {
+            owner,
+            trees,
+            claim,
+            stored,
         }
     }
 
     /// After a call has run.
     pub fn end(&self, call: WatchedCall, disk: Disk) {
-        match call.0 {
-            Watching::Files(claim) => {
-                // While the claim lasts, so that the trees take these changes in and give them to nobody.
-                self.catch_up(&claim.paths, disk);
-                self.claims.end(&claim, disk);
-            }
-            Watching::Folders { owner, trees, followed } => {
-                for tree in trees {
-                    tree.locked().end(&owner, disk);
-                }
-                self.claims.end(&followed, disk);
+        for tree in &call.trees {
+            tree.locked().end(&call.owner, disk);
+        }
+        // While the claim lasts, so that the trees take these changes in and give them to nobody.
+        self.catch_up(&call.claim.paths, disk);
+        self.claims.end(&call.claim, disk);
+        drop(call.stored);
+    }
+
+    /// Records what the thread's open commands have changed so far.
+    pub fn look_again(&self, ledger: &Ledger, disk: Disk) {
+        let trees: Vec<SharedTree> = self.trees.locked().values().cloned().collect();
+        for tree in trees {
+            let mut tree = tree.locked();
+            if tree.has_call_of(ledger) {
+                tree.look(disk);
             }
         }
+    }
+
+    /// For an undo or an apply: what changes at these paths until [`Self::end_exemption`] is no running command's.
+    pub fn exempt(&self, paths: BTreeSet<PathBuf>, disk: Disk) -> Arc<BTreeSet<PathBuf>> {
+        self.catch_up(&paths, disk);
+        self.claims.exempt(paths)
+    }
+
+    pub fn end_exemption(&self, paths: Arc<BTreeSet<PathBuf>>, disk: Disk) {
+        self.catch_up(&paths, disk);
+        drop(paths);
+    }
+
+    /// Removes the copies of all trees, before the process ends.
+    pub fn close(&self, _: Disk) {
+        self.trees.locked().clear();
     }
 
     /// Forgets the trees that no call has used for some minutes. It does not block.
@@ -198,41 +229,6 @@ impl Watcher {
             }
         }
     }
-}
-
-impl Owner {
-    fn record(&self, entries: Vec<Entry>, disk: Disk) {
-        if let Err(error) = backlog::record(&self.ledger, self.turn, storable(entries), disk) {
-            tracing::warn!("cannot record what a call has changed: {error}");
-        }
-    }
-}
-
-/// Says what the ledger cannot hold, in a limited number of sentences.
-fn storable(entries: Vec<Entry>) -> Vec<Entry> {
-    let mut kept = Vec::new();
-    let mut sentences = BTreeSet::new();
-    for entry in entries {
-        match &entry {
-            Entry::LeftOut(sentence) => {
-                sentences.insert(sentence.clone());
-            }
-            Entry::Written(change) | Entry::Found(change) => {
-                if [&change.before, &change.after].contains(&&Version::Uncopied(Uncopied::TooLarge)) {
-                    let limit = mebibytes(limits::CHECKPOINT_FILE_BYTES);
-                    sentences.insert(format!("Files of more than {limit} have no copy."));
-                }
-                kept.push(entry);
-            }
-            Entry::Commit { .. } | Entry::Adopted(_) | Entry::Side(_) | Entry::Ref(_) => kept.push(entry),
-        }
-    }
-    let unsaid = sentences.len().saturating_sub(limits::NOTES_PER_CALL);
-    kept.extend(sentences.into_iter().take(limits::NOTES_PER_CALL).map(Entry::LeftOut));
-    if unsaid > 0 {
-        kept.push(Entry::LeftOut(format!("{unsaid} more paths are left out.")));
-    }
-    kept
 }
 
 fn quoted(path: &Path) -> String {

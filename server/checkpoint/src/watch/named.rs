@@ -9,6 +9,7 @@ use omp_acp_base::util::Locked;
 use omp_acp_policy::confinement::Files;
 use omp_acp_policy::limits;
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use super::{Named, Owner, quoted};
 use crate::{Change, Entry, Ledger, Uncopied, Version, look, looks_like};
@@ -20,6 +21,8 @@ const BUFFER_MODE: u32 = 0o644;
 #[derive(Default)]
 pub struct Claims {
     open: Mutex<Vec<Weak<Claim>>>,
+    /// The files that an undo or an apply is replacing.
+    exempt: Mutex<Vec<Weak<BTreeSet<PathBuf>>>>,
     /// Held to take a look, so that two calls on one file see its versions in one order.
     looking: Mutex<()>,
 }
@@ -29,10 +32,19 @@ pub struct Claim {
     owner: Owner,
     pub paths: BTreeSet<PathBuf>,
     before: Mutex<BTreeMap<PathBuf, Seen>>,
+    certainty: Certainty,
 }
 
-#[derive(Clone)]
-struct Seen {
+/// How it is known that a change of a claimed file is the call's.
+#[derive(Clone, Copy)]
+pub enum Certainty {
+    ByName,
+    ByTime,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Seen {
     on_disk: Version,
     /// What an editor has instead.
     buffer: Option<Version>,
@@ -44,21 +56,45 @@ impl Claims {
         for claim in self.all() {
             paths.extend(claim.paths.iter().cloned());
         }
+        for exempt in self.exempt.locked().iter().filter_map(Weak::upgrade) {
+            paths.extend(exempt.iter().cloned());
+        }
         paths
     }
 
-    pub fn begin(&self, owner: Owner, paths: BTreeSet<PathBuf>, files: &[Named], disk: Disk) -> Arc<Claim> {
+    /// While the result lives, no scan gives the changes of these paths to anyone.
+    pub fn exempt(&self, paths: BTreeSet<PathBuf>) -> Arc<BTreeSet<PathBuf>> {
+        let paths = Arc::new(paths);
+        let mut exempt = self.exempt.locked();
+        exempt.retain(|paths| paths.strong_count() > 0);
+        exempt.push(Arc::downgrade(&paths));
+        paths
+    }
+
+    pub fn begin(
+        &self,
+        owner: Owner,
+        paths: &BTreeSet<PathBuf>,
+        files: &[Named],
+        certainty: Certainty,
+        disk: Disk,
+    ) -> Arc<Claim> {
         let _looking = self.looking.locked();
         let texts = texts(files, disk);
         let mut before = BTreeMap::new();
-        for path in &paths {
+        for path in paths {
             let text = texts.get(path).copied().flatten();
             before.insert(path.clone(), Seen::now(path, text, &owner.ledger, disk));
         }
+        self.open(owner, before, certainty)
+    }
+
+    pub fn open(&self, owner: Owner, before: BTreeMap<PathBuf, Seen>, certainty: Certainty) -> Arc<Claim> {
         let claim = Arc::new(Claim {
             owner,
-            paths,
+            paths: before.keys().cloned().collect(),
             before: Mutex::new(before),
+            certainty,
         });
         let mut open = self.open.locked();
         open.retain(|claim| claim.strong_count() > 0);
@@ -83,11 +119,15 @@ impl Claims {
                 entries.push(Entry::LeftOut(format!("What was in {} has no copy.", quoted(&path))));
             }
             self.pass_on(&path, &after, ledger, disk);
-            entries.push(Entry::Written(Change {
+            let change = Change {
                 path,
                 before: before.version().clone(),
                 after: after.version().clone(),
-            }));
+            };
+            entries.push(match claim.certainty {
+                Certainty::ByName => Entry::Written(change),
+                Certainty::ByTime => Entry::Found(change),
+            });
         }
         claim.owner.record(entries, disk);
     }
@@ -108,6 +148,12 @@ impl Claims {
     }
 }
 
+impl Claim {
+    pub fn seen(&self) -> BTreeMap<PathBuf, Seen> {
+        self.before.locked().clone()
+    }
+}
+
 impl Seen {
     fn now(path: &Path, text: Option<&str>, ledger: &Ledger, disk: Disk) -> Self {
         let on_disk = look(path, ledger, disk);
@@ -124,9 +170,7 @@ impl Seen {
 pub fn paths_of(files: &[Named], disk: Disk) -> BTreeSet<PathBuf> {
     let mut paths = BTreeSet::new();
     for file in files {
-        if let (Some(folder), Some(name)) = (file.path.parent(), file.path.file_name()) {
-            paths.insert(disk.resolve(folder).join(name));
-        }
+        paths.insert(disk.resolve_folders(&file.path));
         let real = disk.resolve(&file.path);
         let folders = real.ancestors().skip(1);
         let missing = folders.take_while(|folder| matches!(rustix::fs::lstat(*folder), Err(Errno::NOENT)));

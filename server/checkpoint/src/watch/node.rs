@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use omp_acp_base::disk::Stamp;
+use serde::{Deserialize, Serialize};
 
 use super::git_rules::{IgnoreFile, OuterRules};
 use super::snapshot::Snapshot;
@@ -21,6 +22,7 @@ pub enum Node {
 }
 
 /// Anything but a folder.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Leaf {
     pub stamp: Stamp,
     /// The stamp does not prove that the bytes are the same.

@@ -9,6 +9,7 @@ use super::node::{FolderNode, Leaf, Listing, Node};
 use super::quoted;
 use super::scan::{Difference, Findings, Origin, Scan};
 use super::snapshot::Snapshot;
+use super::tree_log::Update;
 
 pub struct Recorder<'a> {
     pub scan: &'a Scan<'a>,
@@ -21,6 +22,11 @@ impl Recorder<'_> {
         if self.found.left_out.last() != Some(&sentence) {
             self.found.left_out.push(sentence);
         }
+    }
+
+    pub fn log(&mut self, path: &Path, update: Update) {
+        let relative = path.strip_prefix(self.scan.root).unwrap_or(path);
+        self.found.updates.add(relative, update);
     }
 
     pub fn differs(&mut self, path: PathBuf, before: Snapshot, after: Snapshot) {
@@ -85,6 +91,7 @@ impl Recorder<'_> {
     pub fn unlisted(&mut self, path: &Path, folder: &mut FolderNode, error: &io::Error) {
         let children = mem::take(&mut folder.children);
         folder.listing = Listing::Unknown;
+        self.log(path, Update::of_folder(folder));
         let is_gone = error.kind() == io::ErrorKind::NotFound;
         if !is_gone {
             self.say(unreadable(path, error));

@@ -14,6 +14,7 @@ use omp_acp_policy::limits;
 use super::git_rules::GitRules;
 use super::node::{FolderNode, Listing};
 use super::snapshot::{Scratch, Snapshot};
+use super::tree_log::Updates;
 use super::visit::visit;
 
 /// Fewer entries are looked at sooner than threads are started.
@@ -43,6 +44,7 @@ pub struct Findings {
     pub vanished: Vec<u64>,
     /// Sentences.
     pub left_out: Vec<String>,
+    pub updates: Updates,
 }
 
 pub struct Scan<'a> {
@@ -111,6 +113,7 @@ impl Scan<'_> {
             findings.differences.append(&mut found.differences);
             findings.vanished.append(&mut found.vanished);
             findings.left_out.append(&mut found.left_out);
+            findings.updates.append(found.updates);
         };
         thread::scope(|scope| {
             for _ in 1..threads {

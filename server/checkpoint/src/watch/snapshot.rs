@@ -3,36 +3,52 @@
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
 use omp_acp_policy::limits;
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
+use super::held_file;
 use super::index::Blob;
 use crate::{Ledger, Uncopied, Version};
 
 const CHUNK: u64 = 64 * 1024;
 
 /// A [`Version`] that is in no ledger yet.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Snapshot {
     Absent,
     File { bytes: Bytes, mode: u32 },
-    Link(PathBuf),
+    Link(#[serde(with = "crate::any_path")] PathBuf),
     Folder { mode: u32 },
     Uncopied(Uncopied),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Bytes {
-    Copied { offset: u64, size: u64 },
+    Copied { offset: u64, size: u64, checksum: u32 },
     Borrowed(Blob),
 }
 
 impl Snapshot {
+    /// Where its bytes are in the scratch file.
+    pub fn offset(&self) -> Option<u64> {
+        match self {
+            Self::File {
+                bytes: Bytes::Copied { offset, .. },
+                ..
+            } => Some(*offset),
+            _ => None,
+        }
+    }
+
     pub fn keep(&self, scratch: &Scratch, ledger: &Ledger, disk: Disk) -> Version {
         match self {
             Self::Absent => Version::Absent,
@@ -57,11 +73,22 @@ impl Bytes {
 
     fn open<'a>(&self, scratch: &'a Scratch) -> io::Result<Box<dyn Read + 'a>> {
         match self {
-            Self::Copied { offset, size } => Ok(Box::new(Part {
-                file: &scratch.file,
-                offset: *offset,
-                left: *size,
-            })),
+            Self::Copied { offset, size, checksum } => {
+                let mut part = Part {
+                    file: scratch.file.as_file(),
+                    offset: *offset,
+                    left: *size,
+                };
+                if !scratch.may_be_damaged {
+                    return Ok(Box::new(part));
+                }
+                let mut bytes = Vec::new();
+                part.read_to_end(&mut bytes)?;
+                if crc32fast::hash(&bytes) != *checksum {
+                    return Err(io::Error::other("a crash has damaged the copy"));
+                }
+                Ok(Box::new(Cursor::new(bytes)))
+            }
             Self::Borrowed(blob) => Ok(Box::new(Cursor::new(blob.read()?))),
         }
     }
@@ -88,21 +115,38 @@ impl Bytes {
     }
 }
 
-/// It has no name, so it goes with its process. It is only added to, and by several threads at once.
+/// It is only added to, and by several threads at once.
 pub struct Scratch {
-    file: File,
+    file: NamedTempFile,
     end: AtomicU64,
     /// How much of it some entry still refers to.
     live: AtomicU64,
+    /// It is never synced, and the machine may have gone down with its process.
+    may_be_damaged: bool,
 }
 
 impl Scratch {
-    pub fn new(store: &Store, _: Disk) -> io::Result<Self> {
+    pub fn new(store: &Store, disk: Disk) -> io::Result<Self> {
         Ok(Self {
-            file: tempfile::tempfile_in(store.path())?,
+            file: held_file::create(store, ".bytes", disk)?,
             end: AtomicU64::new(0),
             live: AtomicU64::new(0),
+            may_be_damaged: false,
         })
+    }
+
+    pub fn left_by_kill(file: NamedTempFile) -> io::Result<Self> {
+        let length = file.as_file().metadata()?.len();
+        Ok(Self {
+            file,
+            end: AtomicU64::new(length),
+            live: AtomicU64::new(0),
+            may_be_damaged: true,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
     }
 
     /// Large files get only half of the room, so that data does not crowd out source code.
@@ -119,16 +163,22 @@ impl Scratch {
         let offset = self.end.fetch_add(size, Relaxed);
         let mut buffer = chunk(size);
         let mut copied = 0;
+        let mut checksum = crc32fast::Hasher::new();
         while copied < size {
             let length = file.read_at(&mut buffer[..chunk_length(size - copied)], copied)?;
             if length == 0 {
                 break;
             }
-            self.file.write_all_at(&buffer[..length], offset + copied)?;
+            checksum.update(&buffer[..length]);
+            self.file.as_file().write_all_at(&buffer[..length], offset + copied)?;
             copied += length as u64;
         }
         self.live.fetch_add(copied, Relaxed);
-        Ok(Bytes::Copied { offset, size: copied })
+        Ok(Bytes::Copied {
+            offset,
+            size: copied,
+            checksum: checksum.finalize(),
+        })
     }
 
     /// The bytes can still be read afterwards.
@@ -137,6 +187,7 @@ impl Scratch {
             bytes: Bytes::Copied { size, .. },
             ..
         } = snapshot
+            && !self.may_be_damaged
         {
             self.live.fetch_sub(*size, Relaxed);
         }

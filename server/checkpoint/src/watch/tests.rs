@@ -8,6 +8,7 @@ use proptest::sample::select;
 use tempfile::TempDir;
 
 use super::*;
+use crate::{Version, diff};
 
 struct WatchedProject {
     _folder: TempDir,
@@ -47,10 +48,7 @@ impl WatchedProject {
     }
 
     fn owner(&self, thread: &str) -> Owner {
-        Owner {
-            ledger: Ledger::of(&self.watcher.store, thread),
-            turn: TurnId::now(),
-        }
+        Owner::new(Ledger::of(&self.watcher.store, thread), TurnId::now())
     }
 
     fn begin_command(&self, owner: &Owner) -> WatchedCall {
@@ -88,15 +86,17 @@ impl WatchedProject {
 
     fn changes(&self, owner: &Owner) -> Vec<String> {
         let changes = owner.ledger.changes(&[owner.turn], Disk::here()).unwrap();
+        let held = diff::held(&changes, &self.root);
         let mut lines = Vec::new();
         for (path, net) in changes.paths {
             let before = describe(&net.before, &owner.ledger);
             let after = describe(&net.after, &owner.ledger);
-            let mixed = if net.is_mixed { " mixed" } else { "" };
+            let mixed = if net.is_mixed() { " mixed" } else { "" };
             lines.push(format!("{}: {before} > {after}{mixed}", path.display()));
         }
         lines.extend(changes.commits.iter().map(|(_, subject)| format!("commit {subject}")));
         lines.extend(changes.left_out);
+        lines.extend(held);
         let root = format!("{}/", self.root.display());
         lines.iter().map(|line| line.replace(&root, "")).collect()
     }
@@ -411,4 +411,154 @@ fn what_could_not_be_recorded_is_recorded_before_the_next() {
     project.run("echo 3 > a");
     project.end(call);
     assert_eq!(project.changes(&owner), ["a: 1 > 3"]);
+}
+
+const TWO_BRANCHES: &str =
+    "git init -q -b main; echo store > .git/info/exclude; mkdir old; echo main | tee a b same old/c
+    git add -A; git commit -qm first; git switch -qc topic; echo topic | tee a b; git mv old new; git commit -qam second
+    git switch -q main";
+
+/// Without the ids of commits.
+fn with_git(scripts: &[&str]) -> Vec<String> {
+    let project = WatchedProject::new(TWO_BRANCHES);
+    let owner = project.owner("thread");
+    for script in scripts {
+        let call = project.begin_command(&owner);
+        project.run(script);
+        project.end(call);
+    }
+    let ids = project.run("git log --all --reflog --format=%h --abbrev=10");
+    let without_ids = |line: String| ids.lines().fold(line, |line, id| line.replace(id, "ID"));
+    project.changes(&owner).into_iter().map(without_ids).collect()
+}
+
+#[test]
+fn what_git_brings_is_not_the_turns_and_an_edit_after_it_is() {
+    let switched = "Git went from the branch `main` at ID to the branch `topic` at ID, and stays there.";
+    let moved = "Git went from the branch `main` at ID to the branch `main` at ID, and stays there.";
+    let all = "What git has brought stays: `a`, `b`, `new/c`, `old/c`.";
+    assert_eq!(with_git(&["git switch -q topic"]), [switched, all]);
+    assert_eq!(
+        with_git(&[
+            "rm -r .git/logs; git config core.logAllRefUpdates false",
+            "git switch -q topic"
+        ]),
+        [switched, all]
+    );
+    for script in ["git merge -q topic", "git reset -q --hard topic", "git rebase -q topic"] {
+        assert_eq!(with_git(&[script]), [moved, all], "{script}");
+    }
+    let edit = "echo edited | tee a same; git commit -qam third";
+    let expected = [
+        "a: topic > edited",
+        "same: main > edited",
+        "commit third",
+        switched,
+        "What git has brought stays: `b`, `new/c`, `old/c`.",
+    ];
+    assert_eq!(with_git(&["git switch -q topic", edit]), expected);
+    assert_eq!(with_git(&[&format!("git switch -q topic; {edit}")]), expected);
+    assert_eq!(
+        with_git(&["echo edited > a; git commit -qam third", "git switch -q topic"]),
+        ["commit third", switched, all]
+    );
+    assert_eq!(
+        with_git(&[
+            "echo edited > a; git commit -qam third",
+            "git switch -q topic",
+            "git switch -q main"
+        ]),
+        ["a: main > edited", "commit third"]
+    );
+    assert_eq!(with_git(&["echo mine > a", "git stash -q"]), [""; 0]);
+    let conflict = with_git(&["echo edited > a; git commit -qam third; git merge -q topic || true"]);
+    assert!(conflict.last().unwrap().contains("`--abort`"), "{conflict:?}");
+}
+
+#[test]
+fn a_command_within_anothers_time_has_its_changes_and_of_two_that_overlap_neither_has() {
+    let shared = |names| {
+        format!("Changed while another turn's command ran too, and so shown and taken back only by name: {names}.")
+    };
+    let project = WatchedProject::new(TWO_BRANCHES);
+    let (long, short) = (project.owner("long"), project.owner("short"));
+    let outer = project.begin_command(&long);
+    project.run("echo long > a");
+    let inner = project.begin_command(&short);
+    project.run("echo short > b; git commit -qm short b");
+    project.end(inner);
+    let overlapping = project.begin_command(&short);
+    project.run("echo whose > same; git commit -qm whose same");
+    project.end(outer);
+    project.end(overlapping);
+    assert_eq!(
+        project.changes(&long),
+        ["a: main > long".to_owned(), shared("`b`, `same`")]
+    );
+    assert_eq!(
+        project.changes(&short),
+        ["b: main > short", "commit short", &shared("`same`")]
+    );
+}
+
+#[test]
+fn what_an_undo_changes_is_no_running_commands() {
+    let project = WatchedProject::new("echo 1 > a");
+    let owner = project.owner("thread");
+    let call = project.begin_command(&owner);
+    let exempt = project
+        .watcher
+        .exempt(BTreeSet::from([project.root.join("a")]), Disk::here());
+    project.run("echo 2 > a");
+    project.watcher.end_exemption(exempt, Disk::here());
+    project.end(call);
+    assert_eq!(project.changes(&owner), [""; 0]);
+}
+
+#[test]
+fn the_calls_of_a_killed_process_are_ended_by_the_next() {
+    let mut project = WatchedProject::new(
+        "git init -q; printf 'store\\n*.log\\n' > .git/info/exclude; mkdir many gone; echo 1 | tee gone/x a.log
+        for n in $(seq 2100); do echo 1 > many/$n; done; git add -A; git commit -qm first; echo 1 | tee untracked named",
+    );
+    project.command("echo 2 | tee untracked earlier; rm many/2");
+    project.run("echo mine > between");
+    let owner = project.owner("thread");
+    owner.ledger.keep(&b""[..], Disk::here()).unwrap();
+    let calls = [
+        project.begin_command(&owner),
+        project.begin_write(&owner, "named", None),
+    ];
+    recover(&project.watcher.store, Disk::here());
+    project.run("echo 3 | tee many/1 untracked new a.log named; rm -r gone; git commit -qm second many/1");
+    assert_eq!(project.changes(&owner), [""; 0], "its process was alive");
+
+    let store = project.watcher.store.clone();
+    let watcher = std::mem::replace(&mut project.watcher, Watcher::new(store.clone()));
+    crate::fixture::as_if_killed((watcher, calls), &store);
+    let expected = [
+        "gone: folder > absent",
+        "gone/x: 1 > absent",
+        "many/1: 1 > 3",
+        "named: 1 > 3",
+        "new: absent > 3",
+        "untracked: 2 > 3",
+        "commit second",
+    ];
+    assert_eq!(project.changes(&owner), expected);
+    let changes = owner.ledger.changes(&[owner.turn], Disk::here()).unwrap();
+    assert!(changes.paths.values().all(|net| net.is_by_command));
+}
+
+#[test]
+fn a_copy_that_a_crash_has_damaged_is_not_believed() {
+    let mut project = WatchedProject::new("echo 1 > a");
+    let owner = project.owner("thread");
+    owner.ledger.keep(&b""[..], Disk::here()).unwrap();
+    let call = project.begin_command(&owner);
+    project.run("echo 2 > a; echo 9 | tee store/watching/1/*.bytes");
+    let store = project.watcher.store.clone();
+    let watcher = std::mem::replace(&mut project.watcher, Watcher::new(store.clone()));
+    crate::fixture::as_if_killed((watcher, call), &store);
+    assert_eq!(project.changes(&owner), ["a: Lost > 2"]);
 }

@@ -17,6 +17,7 @@ use super::node::{Child, FolderNode, Leaf, Listing, Node};
 use super::recorder::Recorder;
 use super::scan::{Findings, Pending, Scan};
 use super::snapshot::{Bytes, Snapshot};
+use super::tree_log::{Outline, Update};
 use super::{mebibytes, quoted};
 use crate::Uncopied;
 
@@ -101,7 +102,9 @@ impl Visit<'_> {
         if folder.listing != Listing::AsOf(stamp) {
             let names = self.opened.names(limits::WATCHED_ENTRIES + 1)?;
             for child in folder.set_names(names) {
-                self.recorder.gone(self.path.join(&child.name), child.node);
+                let path = self.path.join(&child.name);
+                self.recorder.log(&path, Update::Absent);
+                self.recorder.gone(path, child.node);
             }
             self.have_names_changed = true;
             folder.listing = if stamp.is_racy(self.scan.began) {
@@ -109,6 +112,9 @@ impl Visit<'_> {
             } else {
                 Listing::AsOf(stamp)
             };
+            if !self.is_known {
+                self.recorder.log(self.path, Update::of_folder(folder));
+            }
         }
         self.scan.entries.fetch_add(folder.children.len(), Relaxed);
         Ok(())
@@ -148,6 +154,14 @@ impl Visit<'_> {
     }
 
     fn update(&mut self, child: &mut Child) {
+        let outline = Outline::of(&child.node);
+        self.compare(child);
+        if Outline::of(&child.node) != outline {
+            self.recorder.log(&self.path.join(&child.name), Update::of(&child.node));
+        }
+    }
+
+    fn compare(&mut self, child: &mut Child) {
         let is_in_doubt = self.have_rules_changed || self.have_names_changed;
         if matches!(child.node, Node::Ignored) && !is_in_doubt {
             return;

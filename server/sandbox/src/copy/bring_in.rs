@@ -6,10 +6,9 @@ use std::path::Path;
 use omp_acp_base::disk::{Disk, FileTime};
 use omp_acp_base::folder::Folder;
 use omp_acp_base::util::path_list;
-use omp_acp_checkpoint::Version;
+use omp_acp_checkpoint::{Merged, Version, merge};
 use rayon::prelude::*;
 
-use super::merge::{Merged, merge};
 use super::pack::Packed;
 use super::table::{Print, Row};
 use super::walk::Found;
@@ -92,7 +91,7 @@ impl Copy {
         };
         let goal = match merge(&row.base().version, &users.version, &row.seen.version, open) {
             Merged::Users => users.clone(),
-            Merged::Copys => row.seen.clone(),
+            Merged::Others => row.seen.clone(),
             Merged::Both { bytes, mode } => self.pack.keep(&bytes[..], bytes.len() as u64, mode, io::sink())?,
             Merged::Conflict => return Ok(false),
         };

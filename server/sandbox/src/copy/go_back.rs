@@ -6,10 +6,9 @@ use std::path::PathBuf;
 
 use omp_acp_base::disk::Disk;
 use omp_acp_base::folder::Folder;
-use omp_acp_checkpoint::{Fate, Ledger, NetChanges, Version, Way};
+use omp_acp_checkpoint::{Fate, Ledger, Merged, NetChanges, Version, Way, merge};
 
 use super::bring_in::in_writing_order;
-use super::merge::{Merged, merge};
 use super::table::Row;
 use super::{Access, Copy, below};
 
@@ -28,17 +27,15 @@ impl Copy {
         let mut fates = BTreeMap::new();
         for (path, net) in &changes.paths {
             // A change of the user's has come in between two of the turn's, and would go with them.
-            if net.is_mixed {
+            if net.is_mixed() {
                 fates.insert(
                     path.clone(),
                     Fate::Kept("something else changed it during that turn".to_owned()),
                 );
                 continue;
             }
-            steps.push(match way {
-                Way::Back => (path, &net.after, &net.before),
-                Way::Forward => (path, &net.before, &net.after),
-            });
+            let (from, goal) = net.ends(way);
+            steps.push((path, from, goal));
         }
         let steps = in_writing_order(steps, |(path, _, goal)| (path, goal));
         let mut rows = Vec::new();
@@ -76,7 +73,7 @@ impl Copy {
         let open = |version: &Version| ledger.open(version.content()?, disk).ok();
         let packed = match (merge(from, &now, goal, open), goal) {
             (Merged::Users, _) => return Ok(()),
-            (Merged::Copys, _) => self.pack.take_from(ledger, goal, disk)?,
+            (Merged::Others, _) => self.pack.take_from(ledger, goal, disk)?,
             (Merged::Both { bytes, mode }, _) => self.pack.keep(&bytes[..], bytes.len() as u64, mode, io::sink())?,
             (Merged::Conflict, Version::Uncopied(reason)) => return Err(io::Error::other(*reason)),
             (Merged::Conflict, _) => return Err(io::Error::other("it has changed since")),

@@ -9,7 +9,6 @@ mod fill;
 mod go_back;
 mod installed;
 mod look;
-mod merge;
 mod pack;
 mod plan;
 mod table;

@@ -5,9 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
-use omp_acp_checkpoint::{Change, Entry, Ledger, Net, NetChanges, Version, as_saved, look, looks_like};
-
-use super::merge::{Merged, merge};
+use omp_acp_checkpoint::{Change, Entry, Ledger, Net, NetChanges, Version, look};
 
 #[derive(Default)]
 pub struct Plan {
@@ -37,7 +35,7 @@ impl Plan {
     fn add(&mut self, path: &Path, net: &Net, buffer: Option<&String>, ledger: &Ledger, disk: Disk) -> io::Result<()> {
         let saved = look(path, ledger, disk);
         let users = match buffer {
-            Some(buffer) => with_unsaved(&net.before, &saved, buffer, ledger, disk)?,
+            Some(buffer) => ledger.with_unsaved(&net.before, &saved, buffer, disk)?,
             None => Some(saved.clone()),
         };
         let Some(before) = users else {
@@ -45,7 +43,7 @@ impl Plan {
             self.refused.insert(path.to_owned(), reason.to_owned());
             return Ok(());
         };
-        let Some(after) = merged(&net.before, &before, &net.after, ledger, disk)? else {
+        let Some(after) = ledger.merged(&net.before, &before, &net.after, disk)? else {
             let reason = match (&saved, &net.after) {
                 (Version::Uncopied(reason), _) | (_, Version::Uncopied(reason)) => reason.to_string(),
                 _ => "it conflicts with what you have changed".to_owned(),
@@ -58,46 +56,4 @@ impl Plan {
         self.changes.add(Entry::Written(Change { path, before, after }));
         Ok(())
     }
-}
-
-/// The buffer, if it has all that was saved since the base. Otherwise it may lag behind its file, and this is `None`.
-fn with_unsaved(
-    base: &Version,
-    saved: &Version,
-    buffer: &str,
-    ledger: &Ledger,
-    disk: Disk,
-) -> io::Result<Option<Version>> {
-    let (Version::File { mode, .. }, Some(text)) = (saved, ledger.text(saved, disk)) else {
-        return Ok(Some(saved.clone()));
-    };
-    if looks_like(&text, buffer) {
-        return Ok(Some(saved.clone()));
-    }
-    let unsaved = Version::File {
-        content: ledger.keep(as_saved(buffer, &text).as_bytes(), disk)?,
-        mode: *mode,
-    };
-    let both = merged(base, saved, &unsaved, ledger, disk)?;
-    Ok(both.filter(|both| *both == unsaved))
-}
-
-/// `None` on a conflict.
-fn merged(
-    base: &Version,
-    users: &Version,
-    other: &Version,
-    ledger: &Ledger,
-    disk: Disk,
-) -> io::Result<Option<Version>> {
-    let open = |version: &Version| ledger.open(version.content()?, disk).ok();
-    Ok(match merge(base, users, other, open) {
-        Merged::Users => Some(users.clone()),
-        Merged::Copys => Some(other.clone()),
-        Merged::Both { bytes, mode } => {
-            let content = ledger.keep(&bytes[..], disk)?;
-            Some(Version::File { content, mode })
-        }
-        Merged::Conflict => None,
-    })
 }

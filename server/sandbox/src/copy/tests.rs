@@ -98,7 +98,15 @@ fn apply(copy: &mut Copy, is_killed: bool, disk: Disk) -> usize {
     let ledger = copy.ledger().unwrap();
     let mut waiting = copy.waiting(&[], disk).unwrap().changes;
     let plan = Plan::of(&waiting, &BTreeMap::new(), &ledger, disk).unwrap();
-    let fates = restore::apply(&ledger, &plan.changes, Way::Forward, &BTreeSet::new(), || Ok(()), disk).unwrap();
+    let fates = restore::apply(
+        &ledger,
+        &plan.changes,
+        Way::Forward,
+        &restore::Unsaved::default(),
+        |_| Ok(()),
+        disk,
+    )
+    .unwrap();
     let is_kept = |path: &PathBuf| plan.refused.contains_key(path) || matches!(fates.get(path), Some(Fate::Kept(_)));
     waiting.paths.retain(|path, _| !is_kept(path));
     if !is_killed {

@@ -12,6 +12,7 @@ mod undo;
 use std::path::{Path, PathBuf};
 
 use omp_acp_agents::contract::{BackgroundJob, Direction, Event, Prompt, SlashCommand};
+use omp_acp_base::disk::blocking;
 use omp_acp_base::util::code_span;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::{self, Harmless};
@@ -110,8 +111,8 @@ impl OwnCommand {
             Self::Permissions => "List the \"always\" answers, or drop them",
             Self::Trust => "Say what is not loaded of this project, and ask about trust again",
             Self::Diff => "Show what the last turn, or the whole thread, changed",
-            Self::Undo => "Take back the last turn or turns, with what they changed",
-            Self::Redo => "Put back the turn that /undo took",
+            Self::Undo => "Take back the last turn or turns, or some files of the last",
+            Self::Redo => "Put back the turn that /undo took, or files that it replaced",
             Self::Apply => "Bring what waits in the sandbox into the project",
             Self::Discard => "Drop what waits in the sandbox",
             Self::AddDirectory => "Add a directory to this thread",
@@ -125,9 +126,9 @@ impl OwnCommand {
             Self::Plan => Some("task | off"),
             Self::AddDirectory => Some("path"),
             Self::Diff => Some("all | paths"),
-            Self::Apply | Self::Discard => Some("paths"),
-            Self::Undo => Some("turns"),
-            Self::Redo | Self::Trust | Self::Jobs => None,
+            Self::Apply | Self::Discard | Self::Redo => Some("paths"),
+            Self::Undo => Some("turns | paths"),
+            Self::Trust | Self::Jobs => None,
         };
         let harmless = if self.is_about_jobs() {
             Harmless::Never
@@ -172,11 +173,19 @@ impl OwnCommand {
     }
 }
 
-/// The absolute paths in a command's argument, which is split as by a shell. `None` if a quote is left open.
-fn paths_in(argument: &str, context: &CommandContext<'_>) -> Option<Vec<PathBuf>> {
+/// The real paths in a command's argument, which is split as by a shell. `None` if a quote is left open.
+async fn paths_in(argument: &str, context: &CommandContext<'_>) -> Option<Vec<PathBuf>> {
+    Some(real_paths(shlex::split(argument)?, context).await)
+}
+
+async fn real_paths(words: Vec<String>, context: &CommandContext<'_>) -> Vec<PathBuf> {
     let home = context.attachment.client.environment.home();
-    let absolute = |word: &String| normalize(&locate(Path::new(word), &context.view.cwd, &home));
-    Some(shlex::split(argument)?.iter().map(absolute).collect())
+    let cwd = context.view.cwd.clone();
+    blocking(move |disk| {
+        let real = |word: &String| disk.resolve_folders(&normalize(&locate(Path::new(word), &cwd, &home)));
+        words.iter().map(real).collect()
+    })
+    .await
 }
 
 async fn list_jobs(context: &CommandContext<'_>) -> String {

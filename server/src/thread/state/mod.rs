@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use omp_acp_agents::contract::{Event, Feature, Prompt};
 use omp_acp_base::store::{Choice, Record, Unseen};
+use omp_acp_checkpoint::TurnId;
 use omp_acp_policy::authority::{Authority, Peer};
 use tokio::sync::watch;
 
@@ -48,6 +49,7 @@ enum OneTimeNote {
     HowToAllowMore,
     NoSandbox,
     WithheldWithoutTrust,
+    MissingCopy(TurnId),
 }
 
 pub struct State {

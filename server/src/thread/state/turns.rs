@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use omp_acp_agents::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
 use omp_acp_base::store::Unseen;
+use omp_acp_checkpoint::TurnId;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 
@@ -229,6 +230,15 @@ impl State {
         }
         self.keep_if_unseen(text.clone());
         self.show(Event::Warning(text));
+    }
+
+    /// Once a turn. It is text and not a notice, since it must stay on the screen.
+    pub fn warn_of_missing_copy(&mut self, turn: TurnId, text: String) {
+        if self.notes_shown.insert(OneTimeNote::MissingCopy(turn)) {
+            self.show(Event::Text(format!("\n\n{text}\n\n")));
+            self.show(Event::Pause);
+            self.keep_if_unseen(text);
+        }
     }
 
     pub(super) fn keep_if_unseen(&mut self, text: String) {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use omp_acp_agents::contract::{Activity, Event, Opening, Prompt, Watching};
+use omp_acp_agents::contract::{Activity, Content, Event, Opening, Prompt, Watching};
 use omp_acp_base::disk::Stamp;
 use omp_acp_base::store::TurnLock;
 use omp_acp_base::util::cut_title;
-use omp_acp_checkpoint::{Owner, TurnId};
+use omp_acp_checkpoint::TurnId;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
@@ -190,7 +190,7 @@ impl Runner {
             && self.ledger_turn.is_none()
             && let Some(Work::Prompt(prompt)) = &self.work
         {
-            self.ledger_turn = changes::begin(thread, &view.cwd, prompt.typed()).await;
+            self.ledger_turn = Some(changes::begin(thread, &view.cwd, prompt.typed()).await);
         }
         self.inputs = Some(TurnInputs { view, stamp, trust });
         Ok(Done::Begun(begun))
@@ -289,6 +289,12 @@ impl Runner {
         } else if view.settings.has_copy && !opening.is_current {
             opening.note = copy::note_for_model(&self.thread, &view.cwd).await?;
         }
+        if view.settings.abilities.takes_notes
+            && let Some(untold) = changes::untold(&self.thread).await
+        {
+            let notes: Vec<String> = opening.note.take().into_iter().chain([untold]).collect();
+            opening.note = Some(notes.join("\n\n"));
+        }
         let driver = self.runtime()?.driver().await?;
         let file = match driver.open(&opening).await {
             Err(error) if self.runtime()?.context.is_retired() => {
@@ -334,7 +340,7 @@ impl Runner {
     }
 
     async fn send(&mut self) -> Result<Done, Fault> {
-        let prompt = match from_earlier_step(self.work.take())? {
+        let mut prompt = match from_earlier_step(self.work.take())? {
             Work::Prompt(prompt) => prompt,
             Work::Report { go_ahead, .. } => {
                 drop(go_ahead);
@@ -346,6 +352,9 @@ impl Runner {
         let is_planning = from_earlier_step(self.inputs.as_ref())?.view.settings.mode.in_force() == Authority::Plan;
         let has_command = prompt.texts().any(|text| commands::name(text).is_some());
         let answer_is_plan = is_planning && !has_command && !from_earlier_step(self.opened.as_ref())?.agent_plans;
+        if !self.thread.threads.pool.agent.abilities().takes_notes && !has_command {
+            prompt.0.extend(changes::untold(&self.thread).await.map(Content::Text));
+        }
         let driver = self.runtime()?.driver().await?;
         let prompt = if answer_is_plan {
             plan::asking_for_plan(prompt)
@@ -365,10 +374,7 @@ impl Runner {
             && !spec.profile.only_reads()
             && let Some(turn) = self.ledger_turn
         {
-            let owner = Owner {
-                ledger: self.thread.ledger(),
-                turn,
-            };
+            let owner = changes::owner(&self.thread, turn);
             self.whole_run = Some(Watching::project(&pool.host, owner, &spec).await);
         }
         Ok(())

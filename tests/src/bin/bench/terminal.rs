@@ -17,6 +17,7 @@ pub fn measure(world: &World) {
     ask(world, &daemon);
     figures::heading("git");
     review(world, &daemon);
+    rewritten_file(world, &daemon);
     figures::heading("No peer");
     without_peer(world, &daemon);
 }
@@ -54,6 +55,36 @@ fn ask(world: &World, daemon: &Daemon) {
     }
 }
 
+/// A file in which nearly every line has moved.
+fn rewritten_file(world: &World, daemon: &Daemon) {
+    let project = repository(world, 1);
+    let mut side = Side::open(daemon.shim(), &project);
+    for (size, lines) in [("1.2 MB", 100_000), ("4.8 MB", 400_000)] {
+        let text = |step: usize| -> String {
+            (0..lines)
+                .map(|line| format!("{:011}\n", line * step % lines))
+                .collect::<Vec<_>>()
+                .concat()
+        };
+        let [old, new] =
+            [("old", 1), ("new", 7919)].map(|(name, step)| world.write(world.root.join(name), &text(step)));
+        world.write(project.join("large.txt"), &text(1));
+        let command = format!("cat {} > large.txt", new.display());
+        side.timed_calls(world, vec![Reply::call("bash", json!({"command": command}))]);
+        let (mut ours, mut theirs) = (Samples::default(), Samples::default());
+        for _ in 0..3 {
+            ours.time(run(
+                world.omp_acp(&["diff", "--stat"]).current_dir(&project),
+                "large.txt",
+            ));
+            let line = format!("git diff --stat --no-index {} {}; true", old.display(), new.display());
+            theirs.time(run(world.command("sh").args(["-c", &line]), "1 file changed"));
+        }
+        let name = format!("`omp-acp diff --stat` of a rewritten file of {size}, beside git's");
+        row(&name, "ms", &ours, &theirs);
+    }
+}
+
 fn review(world: &World, daemon: &Daemon) {
     let project = repository(world, 5_000);
     let git = |arguments: &[&str], expected: &str| {
@@ -72,7 +103,7 @@ fn review(world: &World, daemon: &Daemon) {
             diff.time(run(world.omp_acp(&["diff"]).current_dir(&project), &line));
             git_diff.time(git(&["diff"], &line));
             shown.time(side.timed_turn("/diff"));
-            undo.time(side.timed_turn("/undo"));
+            undo.time(side.timed_turn("/undo --yes"));
             let changed = || world.read(project.join("0/0/0.txt")).unwrap().contains(&line);
             assert!(!changed());
             side.timed_turn("/redo");

@@ -3,6 +3,7 @@
 import type { ExtensionAPI, ExtensionContext, FinalToolCallEvent } from "@oh-my-pi/pi-coding-agent";
 import { type Daemon, messageOf } from "../../pi_rpc/channel.ts";
 import { inspectEdit } from "./edits.ts";
+import { runningCommands } from "./jobs.ts";
 import type { Patches } from "./patches.ts";
 import type { Rules } from "./rules.ts";
 import { isSubagent } from "./runtime.ts";
@@ -157,7 +158,10 @@ export class ToolCalls {
     try {
       // OMP's stream has the results of the main agent's own calls.
       const isInStream = !isSubagent(call.context) && !call.isNested;
-      if (await call.isWatched) await this.daemon.call("end", { key, result: isInStream ? undefined : result });
+      if (await call.isWatched) {
+        const jobs = runningCommands(call.context);
+        await this.daemon.call("end", { key, result: isInStream ? undefined : result, jobs });
+      }
     } finally {
       call.ended.resolve();
     }

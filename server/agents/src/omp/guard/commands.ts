@@ -5,7 +5,7 @@ import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
 import { Editor, type EditorServices } from "./editor.ts";
 import { History } from "./history.ts";
-import { forgetMovedCommands, stopMovedCommands, watchMovedCommands } from "./jobs.ts";
+import { described, forgetMovedCommands, stopMovedCommands, watchMovedCommands } from "./jobs.ts";
 import { reportSealed } from "./keys.ts";
 import { type McpServer, type ServerStarts, startedServers, startServers } from "./mcp.ts";
 import type { Patches } from "./patches.ts";
@@ -115,7 +115,7 @@ function serveStatus({ context, daemon, patches, history }: MainAgent): void {
     const snapshot = context.getAsyncJobSnapshot();
     const running = snapshot?.running ?? [];
     return {
-      jobs: running.map(({ id, label, startTime }) => ({ id, label, started: startTime })),
+      jobs: running.map(described),
       isDelivering: undeliveredReports > 0 || Boolean(snapshot?.delivery.queued),
       services,
       startedServers: startedServers(),

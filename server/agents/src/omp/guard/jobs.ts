@@ -32,6 +32,17 @@ export function stopMovedCommands(main: ExtensionContext): void {
   moved.clear();
 }
 
+/** An agent's jobs, without its subagents. */
+export function runningCommands(agent: ExtensionContext): object[] {
+  const running = agent.getAsyncJobSnapshot()?.running ?? [];
+  return running.filter(({ type }) => type !== "task").map(described);
+}
+
+/** As the daemon takes a job. */
+export function described({ id, label, startTime }: { id: string; label: string; startTime: number }): object {
+  return { id, label, started: startTime };
+}
+
 /** `undefined` unless the job is running. */
 function startOf(job: string, main: ExtensionContext): number | undefined {
   return main.getAsyncJobSnapshot()?.running.find(({ id }) => id === job)?.startTime;

@@ -1,5 +1,6 @@
 //! The life of a tool call. The guard says that it begins, it is judged, and the guard says that it has ended.
 
+mod background;
 mod diffs;
 mod effect;
 mod gated;
@@ -17,10 +18,11 @@ use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::background::BackgroundCommands;
 use self::effect::ApprovalSettings;
 pub use self::effect::CallClass;
 pub use self::relayed::approve_relayed;
-pub use self::running::{RunningCalls, check_write, end};
+pub use self::running::{End, RunningCalls, check_write, end};
 use self::writes::Inspection;
 use super::gate::Skills;
 use super::guard::refuse;
@@ -68,6 +70,11 @@ struct CallingSubagent {
 impl Begin {
     fn described(&self) -> ToolCall {
         tools::call(&self.id, &self.tool, self.input.clone(), &self.cwd)
+    }
+
+    /// The name of the service that it starts.
+    fn service(&self) -> Option<&str> {
+        self.input["name"].as_str().filter(|_| self.tool == "bash")
     }
 
     /// The agent's own stream has only the main agent's calls, and not the calls inside them.

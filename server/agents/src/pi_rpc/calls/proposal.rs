@@ -39,9 +39,7 @@ async fn take_over_service(runtime: &RpcRuntime, begin: &Begin) -> Result<(), St
     let Some(listener) = runtime.context.listener() else {
         return Ok(());
     };
-    if begin.tool == "bash"
-        && let Some(name) = begin.input["name"].as_str()
-    {
+    if let Some(name) = begin.service() {
         listener.stop_job_elsewhere(name).await;
     }
     if begin.tool == "write"
@@ -105,10 +103,11 @@ async fn judge_other(runtime: &RpcRuntime, begin: &Begin, call: ToolCall, class:
         _ => effect::of(&call, &begin.cwd, allowed_commands(runtime, begin).await),
     };
     let permit = propose(runtime, begin, call, effect, only_reads, None).await?;
+    let waits_for_command = begin.tool == "wait" && runtime.calls.background.has_unwatched_job();
     Ok(Allowed {
         was_asked: permit.was_asked,
         // Each tool in a line is judged by itself, but `resolve` applies an edit with no word to the guard.
-        watches_project: is_line_of_tools || !only_reads,
+        watches_project: is_line_of_tools || !only_reads || waits_for_command,
         files: Vec::new(),
     })
 }

@@ -14,6 +14,8 @@ use crate::pi_rpc::frames::{HistoryEntry, Message};
 
 /// The `customType` of the entry that a step appends.
 const MARK: &str = "omp-acp-undo";
+/// The tools that change no file, or only those that they name.
+const KNOWN_TOOLS: [&str; 8] = ["read", "grep", "glob", "find", "ls", "todo", "write", "edit"];
 
 /// `None` if there is no turn to take out, or none to put back.
 pub fn find(snapshot: &Snapshot, direction: Direction) -> io::Result<Option<Step>> {
@@ -46,6 +48,7 @@ pub fn find(snapshot: &Snapshot, direction: Direction) -> io::Result<Option<Step
 fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
     let mut undone = None;
     let mut writes = Vec::new();
+    let mut has_commands = false;
     let mut start = branch.len();
     let mut prompt = String::new();
     for (index, position) in branch.iter().enumerate().rev() {
@@ -55,6 +58,7 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
             }
             HistoryEntry::Message { message } if message.steering => {}
             HistoryEntry::Message { message } if message.role == "toolResult" => {
+                has_commands |= !KNOWN_TOOLS.contains(&&*message.tool_name);
                 if has_written_file(&message) {
                     writes.push(message.tool_call_id);
                 }
@@ -79,6 +83,7 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
         leaf: earlier.last().and_then(|position| position.id.clone()),
         undone: undone.unwrap_or_default(),
         writes,
+        has_commands,
         prompt,
     })
 }

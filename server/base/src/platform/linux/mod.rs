@@ -6,6 +6,7 @@ mod peer;
 mod seccomp;
 mod socket_calls;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -80,6 +81,27 @@ pub fn return_free_memory() {
 pub fn processes(disk: Disk) -> Vec<Process> {
     let folders = disk.children(Path::new("/proc"));
     folders.filter_map(|folder| live_process(&folder)).collect()
+}
+
+/// Much quicker than [`processes`].
+pub fn process_ids(disk: Disk) -> BTreeSet<u32> {
+    let folders = disk.children(Path::new("/proc"));
+    folders
+        .filter_map(|folder| folder.file_name()?.to_str()?.parse().ok())
+        .collect()
+}
+
+/// The children of `parent` that are not among `known`, adopted orphans too, each with its command line.
+pub fn new_children(parent: u32, known: &BTreeSet<u32>, disk: Disk) -> Vec<(u32, String)> {
+    let mut children = Vec::new();
+    for pid in process_ids(disk).difference(known) {
+        let folder = Path::new("/proc").join(pid.to_string());
+        if live_process(&folder).is_some_and(|process| process.parent == parent) {
+            let line = fs::read(folder.join("cmdline")).unwrap_or_default();
+            children.push((*pid, String::from_utf8_lossy(&line).into_owned()));
+        }
+    }
+    children
 }
 
 /// Reads `/proc/PID/stat`. `None` for a zombie, and for a folder that is not a process's.

@@ -4,12 +4,10 @@ mod selection;
 mod write;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use omp_acp_agents::contract::{Answer, Location, Question, ToolCall, ToolContent, ToolKind};
+use omp_acp_agents::contract::{Answer, Question};
 use omp_acp_base::util::path_list;
 use omp_acp_checkpoint::NetChanges;
-use omp_acp_checkpoint::diff::{self, FileDiff};
 use omp_acp_policy::approval::Always;
 use omp_acp_policy::permission::Needs;
 use omp_acp_policy::rule::Rule;
@@ -18,7 +16,7 @@ use omp_acp_sandbox::Waiting;
 use tokio_util::sync::CancellationToken;
 
 use self::selection::Selection;
-use super::{CommandContext, paths_in};
+use super::{CommandContext, diff, paths_in};
 use crate::thread::copy::{self, OpenCopy};
 use crate::thread::rules::{self, StoredRules};
 use crate::thread::{Fault, changes, questions};
@@ -57,11 +55,9 @@ pub async fn discard(argument: &str, context: &CommandContext<'_>) -> Result<Str
     };
     let turn = changes::begin(context.thread, &context.view.cwd, &format!("/discard {argument}")).await;
     let dropped = copy
-        .with(move |copy, disk| copy.sandbox.discard(&paths, turn, disk))
+        .with(move |copy, disk| copy.sandbox.discard(&paths, Some(turn), disk))
         .await;
-    if let Some(turn) = turn {
-        changes::end(context.thread, turn).await;
-    }
+    changes::end(context.thread, turn).await;
     let dropped = dropped?;
     if dropped.is_empty() {
         return Ok(if argument.is_empty() {
@@ -92,7 +88,7 @@ async fn prepare(
             "This mode changes nothing. Switch to Ask or Sandbox, then /{command}."
         )));
     }
-    let Some(paths) = paths_in(argument, context) else {
+    let Some(paths) = paths_in(argument, context).await else {
         return Ok(Err(format!(
             "Usage: /{command} [PATH…]. Put a path with a space in quotes."
         )));
@@ -175,25 +171,6 @@ async fn ask(question: &Question, withdrawn: &CancellationToken, context: &Comma
 }
 
 async fn question(title: &str, changes: &NetChanges, offer: Option<Offer>, context: &CommandContext<'_>) -> Question {
-    let mut call = ToolCall::own("apply", ToolKind::Edit, title);
-    let location = |(path, _): (&PathBuf, _)| Location {
-        path: path.clone(),
-        line: None,
-    };
-    call.locations = changes.files().map(location).collect();
-    let (changes, cwd) = (changes.clone(), context.view.cwd.clone());
-    let review = context
-        .thread
-        .with_ledger(move |ledger, disk| diff::review(ledger, &changes, &cwd, disk))
-        .await;
-    let shown = |FileDiff { path, old, new }| ToolContent::diff(path, old, new);
-    let mut preview: Vec<ToolContent> = review.diffs.into_iter().map(shown).collect();
-    if !review.notes.is_empty() {
-        preview.push(ToolContent::Text(review.notes.join("\n")));
-    }
-    Question::Apply {
-        call: Arc::new(call),
-        preview,
-        offer,
-    }
+    let (call, preview) = diff::as_call("apply", title, changes, context).await;
+    Question::Apply { call, preview, offer }
 }

@@ -3,7 +3,7 @@
 //! What the user has is in the ledger before anything is written, and a file stops waiting only after that. So a kill
 //! or a full disk at any point loses nothing of either side.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use omp_acp_base::disk::Disk;
@@ -22,12 +22,9 @@ const EXECUTABLE: u32 = 0o111;
 
 /// It is a turn of its own. Returns what to tell the user.
 pub async fn run(chosen: NetChanges, copy: &OpenCopy, context: &CommandContext<'_>) -> Result<Vec<String>, Fault> {
-    let Some(turn) = changes::begin(context.thread, &context.view.cwd, "/apply").await else {
-        return Err(Fault::Restore(std::io::Error::other(
-            "omp-acp cannot write its own files",
-        )));
-    };
-    let lines = write(turn, chosen, copy, context).await;
+    let turn = changes::begin(context.thread, &context.view.cwd, "/apply").await;
+    let paths = chosen.paths.keys().cloned().collect();
+    let lines = changes::exempting(context.thread, paths, write(turn, chosen, copy, context)).await;
     changes::end(context.thread, turn).await;
     lines
 }
@@ -120,7 +117,14 @@ async fn write_files(
         }
     }
     let fates = context.thread.with_ledger(move |ledger, disk| {
-        restore::apply(ledger, &changes, Way::Forward, &BTreeSet::new(), || Ok(()), disk)
+        restore::apply(
+            ledger,
+            &changes,
+            Way::Forward,
+            &restore::Unsaved::default(),
+            |_| Ok(()),
+            disk,
+        )
     });
     for (path, fate) in fates.await.map_err(Fault::Copy)? {
         if let Fate::Kept(reason) = fate {

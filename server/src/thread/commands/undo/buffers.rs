@@ -1,10 +1,11 @@
 //! The editor's side of going back: text that it has not saved counts as a change, and its buffers follow the files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use omp_acp_checkpoint as checkpoint;
-use omp_acp_checkpoint::{Fate, NetChanges, Way, restore};
+use omp_acp_checkpoint::restore::{self, Unsaved};
+use omp_acp_checkpoint::{Fate, NetChanges, Way};
 use omp_acp_policy::limits;
 
 use crate::thread::commands::{CommandContext, editor_files};
@@ -13,12 +14,12 @@ use crate::thread::commands::{CommandContext, editor_files};
 pub struct Buffers {
     /// The files that the editor has a text of.
     served: Vec<PathBuf>,
-    /// Those whose text is neither what the turn has found nor what it has left.
-    pub edited: BTreeSet<PathBuf>,
+    pub unsaved: Unsaved,
 }
 
 pub async fn read(changes: &NetChanges, context: &CommandContext<'_>) -> Buffers {
     let mut buffers = Buffers::default();
+    buffers.unsaved.can_be_replaced = editor_files::can_write(context);
     // The editor is asked about a limited number, and first about those that it has shown.
     let mut files: Vec<_> = changes.files().collect();
     files.sort_by_key(|(_, net)| net.is_by_command);
@@ -28,12 +29,13 @@ pub async fn read(changes: &NetChanges, context: &CommandContext<'_>) -> Buffers
         };
         buffers.served.push(path.clone());
         let versions = [net.before.clone(), net.after.clone()];
-        let is_known = context.thread.with_ledger(move |ledger, disk| {
+        let edited = context.thread.with_ledger(move |ledger, disk| {
             let mut known = versions.iter().filter_map(|version| ledger.text(version, disk));
-            known.any(|known| checkpoint::looks_like(&known, &text))
+            let is_known = known.any(|known| checkpoint::looks_like(&known, &text));
+            (!is_known).then_some(text)
         });
-        if !is_known.await {
-            buffers.edited.insert(path.clone());
+        if let Some(text) = edited.await {
+            buffers.unsaved.texts.insert(path.clone(), text);
         }
     }
     buffers
@@ -45,7 +47,7 @@ pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>
         return;
     }
     for path in &buffers.served {
-        if matches!(fates.get(path), Some(Fate::Restored)) && !context.cancel.is_cancelled() {
+        if matches!(fates.get(path), Some(Fate::Restored | Fate::Merged)) && !context.cancel.is_cancelled() {
             write_through_editor(path, context).await;
         }
     }
@@ -70,7 +72,7 @@ async fn write_through_editor(path: &Path, context: &CommandContext<'_>) {
     }
     let changes = NetChanges::of_one(path.to_owned(), restored, saved);
     let again = context.thread.with_ledger(move |ledger, disk| {
-        restore::apply(ledger, &changes, Way::Back, &BTreeSet::new(), || Ok(()), disk)
+        restore::apply(ledger, &changes, Way::Back, &Unsaved::default(), |_| Ok(()), disk)
     });
     if let Err(error) = again.await {
         tracing::warn!(%error, "a restored file stays as the editor has saved it");

@@ -1,26 +1,17 @@
-//! What the user is told of a turn that was taken back or put back.
+//! What the user is told of a turn, or a part of one, that was taken back or put back.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 
 use omp_acp_agents::contract::{BackgroundJob, Direction};
 use omp_acp_base::util::code_span;
-use omp_acp_checkpoint::{Fate, NetChanges};
+use omp_acp_checkpoint::{Began, Fate, HeldBecause, NetChanges, diff};
 
-use super::target::Target;
+use super::CANCELLED;
+use super::files::Moved;
 use crate::thread::ThreadView;
 
 /// How many files of each fate are named. The rest are counted.
 const NAMED: usize = 50;
-
-pub struct UndoSummary<'a> {
-    pub direction: Direction,
-    pub target: &'a Target,
-    pub changes: &'a NetChanges,
-    pub fates: &'a BTreeMap<PathBuf, Fate>,
-    pub stopped: &'a [BackgroundJob],
-    pub notes: &'a [String],
-}
 
 pub fn verb(direction: Direction) -> &'static str {
     match direction {
@@ -29,69 +20,85 @@ pub fn verb(direction: Direction) -> &'static str {
     }
 }
 
-impl UndoSummary<'_> {
-    pub fn text(&self, view: &ThreadView) -> String {
-        let prompt = code_span(&self.target.began.prompt);
-        let mut paragraphs = vec![match (self.direction, view.settings.abilities.goes_back) {
-            (Direction::Undo, true) => format!("Took back the turn {prompt}."),
-            (Direction::Redo, true) => format!("Put back the turn {prompt}."),
-            (Direction::Undo, false) => format!(
-                "Took back the files of the turn {prompt}. This agent's conversation cannot go back, so it still remembers that turn."
-            ),
-            (Direction::Redo, false) => format!("Put back the files of the turn {prompt}."),
-        }];
-        let mut items = self.files(view);
-        items.extend(self.others());
-        if !items.is_empty() {
-            paragraphs.push(format!("- {}", items.join("\n- ")));
-        }
-        if self.direction == Direction::Undo {
-            paragraphs
-                .push("What commands did beyond these files is not undone. `/redo` returns to that turn.".to_owned());
-        }
-        paragraphs.join("\n\n")
+pub fn undone(began: &Began, changes: &NetChanges, moved: &Moved, view: &ThreadView) -> String {
+    let prompt = code_span(&began.prompt);
+    let goes_back = view.settings.abilities.goes_back;
+    let reached = moved.reached().len();
+    let has_kept = reached < moved.fates.len();
+    let is_known = changes.left_out.is_empty() && changes.held_files(HeldBecause::Shared).next().is_none();
+    let subject = if goes_back { "the turn" } else { "the files of the turn" };
+    let mut heading = if is_known && !has_kept && changes.held.is_empty() {
+        format!("Took back {subject} {prompt}.")
+    } else if is_known && reached > 0 {
+        format!("Took back {subject} {prompt}, but for what is kept below.")
+    } else if goes_back {
+        format!("The turn {prompt} has left the conversation, but some of its changes may still be there.")
+    } else {
+        format!("Some changes of the turn {prompt} may still be there.")
+    };
+    if !goes_back {
+        heading += " This agent's conversation cannot go back, so it still remembers that turn.";
     }
+    let text = with_items(heading, changes, moved, &view.cwd);
+    format!("{text}\n\nWhat commands did beyond these files is not undone. `/redo` returns to that turn.")
+}
 
-    fn files(&self, view: &ThreadView) -> Vec<String> {
-        let mut restored = Vec::new();
-        let mut deleted = Vec::new();
-        let mut kept = Vec::new();
-        for (path, fate) in self.fates {
-            let name = code_span(&path.strip_prefix(&view.cwd).unwrap_or(path).to_string_lossy());
-            match fate {
-                Fate::Restored => restored.push(format!("Restored {name}.")),
-                Fate::Deleted => deleted.push(format!("Deleted {name}.")),
-                Fate::Kept(why) => kept.push(format!("Kept {name}: {why}.")),
-            }
-        }
-        [
-            shortened(restored, "Restored"),
-            shortened(deleted, "Deleted"),
-            shortened(kept, "Kept"),
-        ]
-        .concat()
-    }
+pub fn redone(began: &Began, moved: &Moved, view: &ThreadView) -> String {
+    let prompt = code_span(&began.prompt);
+    let heading = if view.settings.abilities.goes_back {
+        format!("Put back the turn {prompt}.")
+    } else {
+        format!("Put back the files of the turn {prompt}.")
+    };
+    with_items(heading, &NetChanges::default(), moved, &view.cwd)
+}
 
-    fn others(&self) -> Vec<String> {
-        let mut items = Vec::new();
-        if self.target.uncopied > 0 {
-            let count = self.target.uncopied;
-            items.push(format!(
-                "Kept the files of {count} of its writes: there is no copy of them."
-            ));
-        }
-        items.extend(self.changes.left_out.iter().cloned());
-        if self.direction == Direction::Undo {
-            for (id, subject) in &self.changes.commits {
-                items.push(format!("Its commit {id:.10} stays: {}.", code_span(subject)));
-            }
-        }
-        items.extend_from_slice(self.notes);
-        for job in self.stopped {
-            items.push(format!("Stopped its job {}.", code_span(&job.label)));
-        }
-        items
+pub fn cancelled(stopped: &[BackgroundJob]) -> String {
+    if stopped.is_empty() {
+        return CANCELLED.to_owned();
     }
+    format!("Cancelled. No file was changed. {}", stopped_jobs(stopped).join(" "))
+}
+
+pub fn stopped_jobs(stopped: &[BackgroundJob]) -> Vec<String> {
+    let sentence = |job: &BackgroundJob| format!("Stopped its job {}.", code_span(&job.label));
+    stopped.iter().map(sentence).collect()
+}
+
+/// The heading, and a list of the files and of all that stays.
+pub fn with_items(heading: String, changes: &NetChanges, moved: &Moved, cwd: &Path) -> String {
+    let mut items = files(moved, cwd);
+    items.extend(changes.left_out.iter().cloned());
+    items.extend(diff::held(changes, cwd));
+    for (id, subject) in &changes.commits {
+        items.push(format!("The commit {id:.10} stays: {}.", code_span(subject)));
+    }
+    items.extend_from_slice(&moved.notes);
+    if items.is_empty() {
+        return heading;
+    }
+    format!("{heading}\n\n- {}", items.join("\n- "))
+}
+
+fn files(moved: &Moved, cwd: &Path) -> Vec<String> {
+    let mut restored = Vec::new();
+    let mut deleted = Vec::new();
+    let mut kept = Vec::new();
+    for (path, fate) in &moved.fates {
+        let name = diff::name(path, cwd);
+        match fate {
+            Fate::Restored => restored.push(format!("Restored {name}.")),
+            Fate::Merged => restored.push(format!("Restored {name}, and merged in what else has changed in it.")),
+            Fate::Deleted => deleted.push(format!("Deleted {name}.")),
+            Fate::Kept(why) => kept.push(format!("Kept {name}: {why}.")),
+        }
+    }
+    [
+        shortened(restored, "Restored"),
+        shortened(deleted, "Deleted"),
+        shortened(kept, "Kept"),
+    ]
+    .concat()
 }
 
 fn shortened(mut items: Vec<String>, fate: &str) -> Vec<String> {

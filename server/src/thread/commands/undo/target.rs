@@ -11,7 +11,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use omp_acp_agents::contract::{Agent, Direction, Step};
 use omp_acp_base::disk::{Disk, Stamp};
-use omp_acp_checkpoint::{Began, Ledger, Mark, PastTurn, Timeline};
+use omp_acp_checkpoint::{Began, Entry, Ledger, Mark, PastTurn, Timeline};
 use omp_acp_policy::environment::Environment;
 
 use crate::thread::commands::CommandContext;
@@ -26,8 +26,6 @@ pub struct Target {
     conversation: Conversation,
     /// The first step to take, as it was read when the turn was chosen.
     first_step: Option<FoundStep>,
-    /// How many of its writes have no copy.
-    pub uncopied: usize,
 }
 
 enum TurnOrigin {
@@ -141,8 +139,11 @@ fn to_redo(mut timeline: Timeline, step: Option<&Step>) -> Option<TurnOrigin> {
     Some(TurnOrigin::Elsewhere)
 }
 
-/// `None` if there is no turn in that direction. Nothing is changed yet.
-pub async fn find(direction: Direction, context: &CommandContext<'_>) -> io::Result<Option<Target>> {
+/// `None` if there is no turn in that direction.
+async fn choose(
+    direction: Direction,
+    context: &CommandContext<'_>,
+) -> io::Result<Option<(TurnOrigin, Option<FoundStep>)>> {
     let conversation = Conversation::of(context);
     let chosen = context.thread.with_ledger(move |ledger, disk| {
         let timeline = ledger.timeline(disk)?;
@@ -152,28 +153,36 @@ pub async fn find(direction: Direction, context: &CommandContext<'_>) -> io::Res
             Direction::Undo => to_undo(timeline, step, ledger, disk)?,
             Direction::Redo => to_redo(timeline, step),
         };
-        io::Result::Ok((origin, first_step, conversation))
+        Ok(origin.map(|origin| (origin, first_step)))
     });
-    let (Some(origin), first_step, conversation) = chosen.await? else {
+    chosen.await
+}
+
+pub async fn is_last_turn_elsewhere(context: &CommandContext<'_>) -> io::Result<bool> {
+    let chosen = choose(Direction::Undo, context).await?;
+    Ok(matches!(chosen, Some((TurnOrigin::Elsewhere, _))))
+}
+
+/// `None` if there is no turn in that direction. Nothing is changed yet.
+pub async fn find(direction: Direction, context: &CommandContext<'_>) -> io::Result<Option<Target>> {
+    let Some((origin, first_step)) = choose(direction, context).await? else {
         return Ok(None);
     };
-    let (began, uncopied) = match (&origin, &first_step) {
-        (TurnOrigin::Ours(turn), _) => (turn.began.clone(), 0),
+    let began = match (&origin, &first_step) {
+        (TurnOrigin::Ours(turn), _) => turn.began.clone(),
         (TurnOrigin::Elsewhere, Some(found)) => adopt(&found.step, context).await?,
         (TurnOrigin::Elsewhere, None) => return Ok(None),
     };
     Ok(Some(Target {
         began,
         origin,
-        conversation,
+        conversation: Conversation::of(context),
         first_step,
-        uncopied,
     }))
 }
 
 /// Makes a turn of a step, with the copies that an earlier release has stored of its files.
-/// Also returns how many of its writes have no copy.
-async fn adopt(step: &Step, context: &CommandContext<'_>) -> io::Result<(Began, usize)> {
+async fn adopt(step: &Step, context: &CommandContext<'_>) -> io::Result<Began> {
     let thread = context.thread;
     let began = changes::turn_start(thread, &context.view.cwd, &step.prompt, step.began);
     let ledger = thread.ledger();
@@ -184,8 +193,21 @@ async fn adopt(step: &Step, context: &CommandContext<'_>) -> io::Result<(Began, 
         .threads
         .with_store(move |store, disk| ledger.adopt_copies(store, &id, &entries, turn, disk));
     let copied = copied.await?;
+
+    let mut left_out = Vec::new();
     let uncopied = step.writes.iter().filter(|call| !copied.contains(call)).count();
-    Ok((began, uncopied))
+    if uncopied > 0 {
+        let sentence = format!("Kept the files of {uncopied} of its writes: there is no copy of them.");
+        left_out.push(Entry::LeftOut(sentence));
+    }
+    if step.has_commands {
+        let sentence = "Its commands were not watched, so what they changed stays.";
+        left_out.push(Entry::LeftOut(sentence.to_owned()));
+    }
+    thread
+        .with_ledger(move |ledger, disk| ledger.record_or_keep(turn, &left_out, disk))
+        .await?;
+    Ok(began)
 }
 
 impl Target {
