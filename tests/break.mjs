@@ -87,7 +87,7 @@ const FAULTS = [
   ["an undo that keeps nothing of what it replaces", `${checkpoint}/replaced.rs`, "if made.is_empty() {", "if true {", "an_undo_takes_the_turns_own_lines"],
   ["an undo that takes another thread's change", `${checkpoint}/watch/tree.rs`, "_ if author != Some(owner) =>", "_ if false =>", "an_undo_takes_the_turns_own_lines"],
   ["an undo that misses what a killed command changed", `${checkpoint}/watch/recovery.rs`, "tree.look(disk);", "", "an_undo_takes_the_turns_own_lines"],
-  ["an undo of another branch's files", `${checkpoint}/watch/brought.rs`, "if !self.paths.contains_key(&change.path) {", "if true {", "what_git_brings"],
+  ["an undo of another branch's files", `${checkpoint}/watch/brought.rs`, "= self.paths.get(&change.path) else", "= self.paths.get(&change.path).filter(|_| false) else", "what_git_brings"],
   ["an undo of a database with a log", `${checkpoint}/restore/databases.rs`, "case.veto = Some(Reason::Database);", "", "a_database_with_a_log"],
   ["an undo that loses a mode bit", `${checkpoint}/restore/stage.rs`, "from_mode(*mode)", "from_mode(*mode & 0o666)", "bytes_modes_links_and_swaps"],
   ["an undo that a kill leaves half done", `${checkpoint}/restore/mod.rs`, "if journal.is_committed() {", "if false {", "a_kill_at_any_point"],

@@ -68,6 +68,9 @@ fn each_version_that_an_undo_has_replaced_comes_back_if_need_be_beside_its_file(
         editor.prompt(&thread, "/redo notes.txt");
         assert_eq!(world.read("notes.txt").unwrap(), text);
     }
+    editor.prompt(&thread, "/undo");
+    assert_eq!(world.read("notes.txt").unwrap(), "first");
+    editor.prompt(&thread, "/redo notes.txt");
     world.write("notes.txt", "mine");
     let said = editor.prompt(&thread, "/redo .").text();
     let beside = said.split('`').find(|word| word.contains("undone-")).unwrap();

@@ -37,7 +37,7 @@ impl Ledger {
             }
         }
         let (from, to) = moved;
-        if !from.starts_with(to) && !to.starts_with(from) {
+        if !is_same_checkout(from, to, disk) && !is_same_checkout(to, from, disk) {
             marks.push(Mark::Renamed {
                 from: from.to_owned(),
                 to: to.to_owned(),
@@ -46,4 +46,10 @@ impl Ledger {
         // Last, since a turn that is in the timeline counts as known.
         backlog::append(&self.timeline_file(), &marks, disk)
     }
+}
+
+/// Whether `inner` is `outer` or a folder of its own files, and not a repository or a worktree within it.
+fn is_same_checkout(outer: &Path, inner: &Path, disk: Disk) -> bool {
+    let mut between = inner.ancestors().take_while(|folder| *folder != outer);
+    inner.starts_with(outer) && !between.any(|folder| disk.exists(&folder.join(".git")))
 }

@@ -308,7 +308,11 @@ pub(super) fn hashes_in(turn_file: &Path, _: Disk) -> io::Result<Vec<String>> {
         changes.add(entry);
     }
     let mut hashes = Vec::new();
-    for net in changes.paths.values() {
+    for net in changes
+        .paths
+        .values()
+        .chain(changes.held.values().map(|held| &held.net))
+    {
         for (before, after) in net.stretches(restore::Way::Forward) {
             for content in [before.content(), after.content()].into_iter().flatten() {
                 hashes.push(content.hash.clone());

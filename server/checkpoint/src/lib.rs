@@ -38,4 +38,6 @@ pub use self::prune::prune;
 pub use self::restore::{Fate, Way};
 pub use self::timeline::{Began, Mark, PastTurn, Timeline, TurnId, Undo};
 pub use self::version::{Change, Content, Uncopied, Version};
-pub use self::watch::{GitRules, IgnoreFile, Named, OuterRules, Owner, Reach, WatchedCall, Watcher, recover};
+pub use self::watch::{
+    GitRules, IgnoreFile, Named, OuterRules, Owner, Reach, WatchedCall, Watcher, has_open_call, recover,
+};

@@ -24,7 +24,7 @@ pub struct Net {
 #[derive(Clone)]
 pub struct Held {
     pub because: HeldBecause,
-    net: Net,
+    pub(super) net: Net,
     /// What the turn had done to the file before git replaced it.
     earlier: Option<Net>,
 }
@@ -167,13 +167,10 @@ impl NetChanges {
         self.paths.iter().filter(|(_, net)| net.is_file())
     }
 
-    /// The files that are held for this reason, and that the turn has not changed besides.
     pub fn held_files(&self, because: HeldBecause) -> impl Iterator<Item = &PathBuf> {
         let held = self.held.iter();
-        held.filter(move |(path, held)| {
-            held.because == because && held.net.is_file() && !self.paths.contains_key(*path)
-        })
-        .map(|(path, _)| path)
+        let files = held.filter(move |(_, held)| held.because == because && held.net.is_file());
+        files.map(|(path, _)| path)
     }
 
     /// Keeps what is at or below these paths, with the folders on its way, or all if there are none.

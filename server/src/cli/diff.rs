@@ -47,6 +47,7 @@ pub fn run(Arguments { id, all, stat, paths }: Arguments) -> Exit {
     let scope = if all { Scope::Thread } else { Scope::LastTurn };
     let paths = super::apply::absolute(&paths)?;
     omp_acp_checkpoint::recover(&store, disk);
+    let has_open_call = omp_acp_checkpoint::has_open_call(&store, &ledger, disk);
     let waiting = Sandboxes::new(store, Allowances::default()).last_seen_waiting(&latest.thread, &paths, disk)?;
     let mut changes = if waiting.is_empty() {
         diff::changes(&ledger, scope, disk)?
@@ -98,8 +99,14 @@ pub fn run(Arguments { id, all, stat, paths }: Arguments) -> Exit {
             .is_some_and(|turn| turn.ended.is_none())
     {
         say("The last turn is still running, or was killed. It may have changed more than this shows.");
+    } else if has_open_call {
+        say("A command is still running. `/diff` also shows what it has changed so far.");
     } else if files == 0 && notes.is_empty() && waiting.is_empty() {
-        let subject = if all { "The thread" } else { "The last turn" };
+        let subject = if all {
+            "The thread"
+        } else {
+            "The last turn that omp-acp ran"
+        };
         let place = if paths.is_empty() { "" } else { " there" };
         let advice = if all { "" } else { " `--all` shows the whole thread." };
         say(&format!(

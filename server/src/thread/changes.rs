@@ -84,9 +84,6 @@ pub async fn end(thread: &Thread, turn: TurnId) -> bool {
             Mark::EndedIdle(turn, Timestamp::now())
         };
         ledger.mark_or_keep(&mark, disk);
-        if has_run_model {
-            ledger.clear_untold(disk)?;
-        }
         std::io::Result::Ok(changes)
     });
     let Ok(changes) = changes.await else { return true };

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use omp_acp_base::disk::blocking;
@@ -364,7 +364,6 @@ impl Driver for OmpDriver {
         if !prompts::admit_command(&self.runtime, &command.message).await {
             return Ok(());
         }
-        self.runtime.calls.background.begin_prompt().await;
         self.runtime.prompt(command).await
     }
 
@@ -393,11 +392,12 @@ impl Driver for OmpDriver {
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
+        let asked_at = Instant::now();
         // Jobs are asked for first. One that reports between the two questions is then seen as a job or as a running turn.
         let status = replies::status(&self.runtime).await?;
         let mut jobs = status.jobs;
         jobs.extend(self.services.jobs(&status.services).await);
-        self.runtime.calls.background.follow(&jobs).await;
+        self.runtime.calls.background.follow(&jobs, asked_at).await;
         if status.is_stale {
             *self.last_look.locked() = LastLook::Stale;
         }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use agent_client_protocol::v1::schema as wire;
 use async_trait::async_trait;
@@ -213,6 +214,7 @@ impl Driver for PiDriver {
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
+        self.runtime.calls.background.follow(&[], Instant::now()).await;
         let totals = ask(&self.runtime, "get_session_stats").await?;
         let mut state = ask(&self.runtime, "get_state").await?;
         let busy = state.is_streaming || state.is_compacting || self.runtime.is_retrying();
@@ -228,6 +230,10 @@ impl Driver for PiDriver {
             usage,
             ..Activity::default()
         })
+    }
+
+    async fn rest(&self) {
+        self.runtime.calls.background.end_turn().await;
     }
 
     async fn rename(&self, title: &str) -> Result<bool, RuntimeError> {

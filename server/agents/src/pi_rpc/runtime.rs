@@ -160,6 +160,7 @@ impl RpcRuntime {
         struct Accepted {
             agent_invoked: Option<bool>,
         }
+        self.calls.background.begin_prompt().await;
         let name = commands::name(&command.message).unwrap_or_default();
         if self.needs_terminal(name) {
             self.context.say(&format!(

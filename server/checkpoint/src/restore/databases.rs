@@ -17,15 +17,14 @@ const HEADER_BYTES: u64 = 100;
 pub fn veto_those_with_logs(cases: &mut Cases, ledger: &Ledger, disk: Disk) {
     let mut kept = Vec::new();
     for (path, case) in &*cases {
-        if is_binary(case, ledger, disk) {
-            let logs = LOG_ENDINGS.map(|ending| with_ending(path, ending));
-            if logs.iter().any(|log| cases.contains_key(log) || disk.exists(log)) {
-                kept.push(path.clone());
-                kept.extend(logs);
-            }
+        let logs = LOG_ENDINGS.map(|ending| with_ending(path, ending));
+        let has_log = |log: &PathBuf| cases.contains_key(log) || disk.exists(log);
+        if is_binary(case, ledger, disk) && logs.iter().any(has_log) {
+            kept.push(path.clone());
+            kept.extend(logs);
         }
-        // The turn may have changed only the log.
-        if database_of(path).is_some_and(|database| !cases.contains_key(&database) && is_binary_file(&database, disk)) {
+        // The turn may have changed only the log, and a large database has no copy to look into.
+        if database_of(path).is_some_and(|database| is_binary_file(&database, disk)) {
             kept.push(path.clone());
         }
     }

@@ -61,15 +61,9 @@ pub struct Unsaved {
     pub can_be_replaced: bool,
 }
 
-/// The changes that [`apply`] would make now.
-pub fn preview(
-    ledger: &Ledger,
-    changes: &NetChanges,
-    way: Way,
-    unsaved: &Unsaved,
-    disk: Disk,
-) -> io::Result<Vec<Change>> {
-    Ok(decide_all(ledger, changes, way, unsaved, disk)?.planned)
+/// The changes that an undo would make now, by the disk alone.
+pub fn preview(ledger: &Ledger, changes: &NetChanges, disk: Disk) -> io::Result<Vec<Change>> {
+    Ok(decide_all(ledger, changes, Way::Back, &Unsaved::default(), disk)?.planned)
 }
 
 /// `commit` runs once all is staged, and gets the changes that will be made.

@@ -11,7 +11,7 @@ use omp_acp_base::util::cut_title;
 use omp_acp_policy::limits;
 use serde::{Deserialize, Serialize};
 
-use super::brought::Brought;
+use super::brought::{Brought, Route};
 use super::git_rules::open_repository;
 use crate::{Checkout, Entry, HeadPlace};
 
@@ -43,7 +43,6 @@ struct Move {
 #[derive(PartialEq)]
 enum MoveKind {
     Commit,
-    /// It may have left the files as they were.
     Reset,
     Other,
 }
@@ -95,8 +94,13 @@ impl Head {
             work.entries.push(Entry::LeftOut(sentence.to_owned()));
         }
         if let (Some(first), Some(last)) = (others.first(), others.last()) {
-            let has_set_files = last.kind != MoveKind::Reset;
-            work.brought = Brought::between(first.from, last.to, has_set_files, top, repository);
+            let route = Route {
+                start: earlier.commit(),
+                from: first.from,
+                to: last.to,
+                is_reset: last.kind == MoveKind::Reset,
+            };
+            work.brought = Brought::on(route, top, repository);
         }
         Some(work)
     }
@@ -119,7 +123,7 @@ impl Head {
         let kind = if is_same_branch && parent.unwrap_or(Oid::ZERO_SHA1) == from {
             MoveKind::Commit
         } else {
-            MoveKind::Reset
+            MoveKind::Other
         };
         Move { from, to, kind }
     }

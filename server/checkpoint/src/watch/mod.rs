@@ -38,7 +38,7 @@ use tempfile::NamedTempFile;
 pub use self::git_rules::{GitRules, IgnoreFile, OuterRules};
 use self::named::{Certainty, Claim, Claims};
 pub use self::owner::Owner;
-pub use self::recovery::recover;
+pub use self::recovery::{has_open_call, recover};
 use self::tree::WatchedTree;
 use super::{Entry, Ledger, TurnId};
 
@@ -134,10 +134,7 @@ impl Watcher {
     pub fn look_again(&self, ledger: &Ledger, disk: Disk) {
         let trees: Vec<SharedTree> = self.trees.locked().values().cloned().collect();
         for tree in trees {
-            let mut tree = tree.locked();
-            if tree.has_call_of(ledger) {
-                tree.look(disk);
-            }
+            tree.locked().look_for(ledger, disk);
         }
     }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use omp_acp_base::disk::{Disk, FileTime};
@@ -57,6 +57,17 @@ pub fn store_call(
     Ok(file)
 }
 
+/// Whether any process is watching a call of this thread.
+pub fn has_open_call(store: &Store, ledger: &Ledger, disk: Disk) -> bool {
+    let read = |path: PathBuf| serde_json::from_slice::<StoredCall>(&disk.read(&path).ok()?).ok();
+    let files = disk.children(&held_file::folder(store)).filter(|path| is_call(path));
+    files.filter_map(read).any(|call| call.ledger == ledger.name())
+}
+
+fn is_call(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == CALL)
+}
+
 /// Also removes all else that a killed process has left of its watching.
 pub fn recover(store: &Store, disk: Disk) {
     let folder = held_file::folder(store);
@@ -73,7 +84,7 @@ pub fn recover(store: &Store, disk: Disk) {
     }
     let mut calls: Vec<StoredCall> = Vec::new();
     for (path, file) in &left {
-        if path.extension().is_some_and(|ending| ending == CALL) {
+        if is_call(path) {
             calls.extend(serde_json::from_reader(BufReader::new(file.as_file())).ok());
         }
     }
@@ -105,6 +116,7 @@ fn end_all(calls: Vec<StoredCall>, left: &mut BTreeMap<PathBuf, NamedTempFile>, 
         }
         let files = call.files.into_iter().map(|(StoredPath(path), seen)| (path, seen));
         let claim = claims.open(Owner::clone(&owner), files.collect(), Certainty::ByTime);
+        // A call is open in its trees for as long as its owner is held.
         open.push((owner, claim));
     }
     for tree in trees.values_mut() {

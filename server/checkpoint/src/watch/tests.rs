@@ -454,7 +454,7 @@ fn what_git_brings_is_not_the_turns_and_an_edit_after_it_is() {
         "same: main > edited",
         "commit third",
         switched,
-        "What git has brought stays: `b`, `new/c`, `old/c`.",
+        all,
     ];
     assert_eq!(with_git(&["git switch -q topic", edit]), expected);
     assert_eq!(with_git(&[&format!("git switch -q topic; {edit}")]), expected);
@@ -471,6 +471,13 @@ fn what_git_brings_is_not_the_turns_and_an_edit_after_it_is() {
         ["a: main > edited", "commit third"]
     );
     assert_eq!(with_git(&["echo mine > a", "git stash -q"]), [""; 0]);
+    let after_saving = |script| {
+        let project = WatchedProject::new(&format!("{TWO_BRANCHES}; echo mine > a"));
+        project.command(script).join("\n")
+    };
+    assert!(after_saving("git reset -q --hard topic").starts_with("a: mine > topic\n"));
+    assert!(after_saving("git reset -q --soft topic; echo edited > b").starts_with("b: main > edited"));
+    assert!(after_saving("git switch -qf topic").starts_with("`a` had uncommitted changes"));
     let conflict = with_git(&["echo edited > a; git commit -qam third; git merge -q topic || true"]);
     assert!(conflict.last().unwrap().contains("`--abort`"), "{conflict:?}");
 }

@@ -51,8 +51,10 @@ struct Watched {
 /// Why a tree is scanned.
 #[derive(Clone, Copy)]
 enum Occasion<'a> {
+    /// Of no call that is open.
     Look,
-    EndOf(&'a Owner),
+    /// A call of this turn begins or ends, or the turn wants to know what it has changed.
+    For(&'a Owner),
     /// Only this path is looked at.
     Path(&'a Path),
 }
@@ -99,8 +101,12 @@ impl WatchedTree {
         }
     }
 
-    pub fn has_call_of(&self, ledger: &Ledger) -> bool {
-        self.owners().iter().any(|(owner, _)| owner.ledger == *ledger)
+    /// Records what the thread's open calls have changed so far, if it has any here.
+    pub fn look_for(&mut self, ledger: &Ledger, disk: Disk) {
+        let mut owners = self.owners().into_iter();
+        if let Some((owner, _)) = owners.rfind(|(owner, _)| owner.ledger == *ledger) {
+            self.scan(Occasion::For(&owner), disk);
+        }
     }
 
     pub fn watches(&self, path: &Path) -> bool {
@@ -127,7 +133,7 @@ impl WatchedTree {
             self.state = State::Unscanned;
         }
         match self.start(disk) {
-            Ok(()) => self.look(disk),
+            Ok(()) => self.scan(Occasion::For(call), disk),
             Err(error) => {
                 let sentence = format!("What commands change in {} is left out: {error}.", quoted(&self.root));
                 call.record(vec![Entry::LeftOut(sentence)], disk);
@@ -146,7 +152,7 @@ impl WatchedTree {
     }
 
     pub fn end(&mut self, call: &Arc<Owner>, disk: Disk) {
-        self.scan(Occasion::EndOf(call), disk);
+        self.scan(Occasion::For(call), disk);
         self.open.retain(|(open, _)| open.as_ptr() != Arc::as_ptr(call));
     }
 
@@ -191,7 +197,7 @@ impl WatchedTree {
         };
         let only = match occasion {
             Occasion::Path(path) => Some(path),
-            Occasion::Look | Occasion::EndOf(_) => None,
+            Occasion::Look | Occasion::For(_) => None,
         };
         let scan = Scan {
             root: &self.root,
@@ -222,7 +228,8 @@ impl WatchedTree {
             }
         }
         let git_work = git_work.unwrap_or_default();
-        let author = author(&owners, occasion);
+        let latest = self.open.iter().rev().find_map(|(call, _)| call.upgrade());
+        let author = author(owners.len(), latest.as_deref(), occasion);
         for (owner, began) in &owners {
             let moved_away = self.moved_away.add(owner, &findings.vanished);
             let is_moved_in = |origin| moved_in::is_moved_in(origin, *began, moved_away);
@@ -268,12 +275,10 @@ impl WatchedTree {
 
 /// Whose the changes since the last scan are. A command that runs within the time of another turn's, as an edit does
 /// during a long build, gets those of its own time. Where two commands only overlap, neither gets them.
-fn author<'a>(owners: &'a [(Owner, FileTime)], occasion: Occasion) -> Option<&'a Owner> {
-    let (latest, _) = owners.last()?;
-    match occasion {
-        Occasion::EndOf(ending) if ending != latest => None,
-        _ => Some(latest),
-    }
+/// `latest` is the owner of the call that began last.
+fn author<'a>(owners: usize, latest: Option<&'a Owner>, occasion: Occasion) -> Option<&'a Owner> {
+    let is_for_latest = matches!(occasion, Occasion::For(owner) if Some(owner) == latest);
+    latest.filter(|_| owners == 1 || is_for_latest)
 }
 
 fn keep(

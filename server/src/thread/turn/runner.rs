@@ -10,7 +10,7 @@ use omp_acp_agents::contract::{Activity, Content, Event, Opening, Prompt, Watchi
 use omp_acp_base::disk::Stamp;
 use omp_acp_base::store::TurnLock;
 use omp_acp_base::util::cut_title;
-use omp_acp_checkpoint::TurnId;
+use omp_acp_checkpoint::{Ledger, TurnId};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
@@ -45,6 +45,8 @@ struct Runner {
     opened: Option<ThreadInRuntime>,
     /// The prompt's turn in the thread's ledger.
     ledger_turn: Option<TurnId>,
+    /// What the model is told with this prompt, of files that have gone back.
+    untold: Option<String>,
     /// For an agent that does not announce its calls.
     whole_run: Option<Watching>,
 }
@@ -68,6 +70,10 @@ fn from_earlier_step<T>(value: Option<T>) -> Result<T, Fault> {
     value.ok_or(Fault::Panicked)
 }
 
+fn has_command(prompt: &Prompt) -> bool {
+    prompt.texts().any(|text| commands::name(text).is_some())
+}
+
 pub async fn run(thread: Arc<Thread>, start: Start) {
     let mut runner = Runner {
         thread: thread.clone(),
@@ -81,6 +87,7 @@ pub async fn run(thread: Arc<Thread>, start: Start) {
         lease: None,
         opened: None,
         ledger_turn: None,
+        untold: None,
         whole_run: None,
     };
     let mut step = TurnStep::Lock;
@@ -289,8 +296,12 @@ impl Runner {
         } else if view.settings.has_copy && !opening.is_current {
             opening.note = copy::note_for_model(&self.thread, &view.cwd).await?;
         }
+        // A command may never reach the model.
+        if matches!(&self.work, Some(Work::Prompt(prompt)) if !has_command(prompt)) {
+            self.untold = changes::untold(&self.thread).await;
+        }
         if view.settings.abilities.takes_notes
-            && let Some(untold) = changes::untold(&self.thread).await
+            && let Some(untold) = self.untold.clone()
         {
             let notes: Vec<String> = opening.note.take().into_iter().chain([untold]).collect();
             opening.note = Some(notes.join("\n\n"));
@@ -350,10 +361,10 @@ impl Runner {
         };
         self.name_after(&prompt).await?;
         let is_planning = from_earlier_step(self.inputs.as_ref())?.view.settings.mode.in_force() == Authority::Plan;
-        let has_command = prompt.texts().any(|text| commands::name(text).is_some());
-        let answer_is_plan = is_planning && !has_command && !from_earlier_step(self.opened.as_ref())?.agent_plans;
-        if !self.thread.threads.pool.agent.abilities().takes_notes && !has_command {
-            prompt.0.extend(changes::untold(&self.thread).await.map(Content::Text));
+        let answer_is_plan =
+            is_planning && !has_command(&prompt) && !from_earlier_step(self.opened.as_ref())?.agent_plans;
+        if !self.thread.threads.pool.agent.abilities().takes_notes {
+            prompt.0.extend(self.untold.clone().map(Content::Text));
         }
         let driver = self.runtime()?.driver().await?;
         let prompt = if answer_is_plan {
@@ -364,6 +375,9 @@ impl Runner {
         self.runtime()?.note_prompt(&prompt, &driver.catalog());
         self.watch_whole_run().await?;
         driver.prompt(&prompt).await?;
+        if self.untold.take().is_some() {
+            self.thread.with_ledger(Ledger::clear_untold).await?;
+        }
         Ok(Done::Sent { answer_is_plan })
     }
 

@@ -1,6 +1,7 @@
 //! Commands that go on after their call has returned. What they change is still their turn's.
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use omp_acp_base::disk::blocking;
 use omp_acp_base::util::{Locked, code_span};
@@ -14,6 +15,8 @@ pub struct BackgroundCommands(Mutex<Vec<BackgroundCommand>>);
 
 pub(super) struct BackgroundCommand {
     pub work: Work,
+    /// A list of jobs that was asked for earlier says nothing of it.
+    pub added: Instant,
     /// `None` once it has outlasted the time for which it is watched.
     pub watched: Option<(Owner, Watching)>,
 }
@@ -26,7 +29,7 @@ pub(super) enum Work {
     Service(String),
     /// They have left the shell, as by `setsid` or in a script. Some last, so they too are watched until the turn ends.
     Processes(Vec<u32>),
-    /// Its end is not seen, so it too is watched until the turn ends.
+    /// They are not listed, and may be running while anything is. They too are watched until the turn ends.
     SubagentsJobs,
 }
 
@@ -46,17 +49,21 @@ impl Work {
                 let mut processes = ids.iter().filter_map(|id| Pid::from_raw(id.cast_signed()));
                 processes.any(|process| test_kill_process(process).is_ok())
             }
-            Self::SubagentsJobs => true,
+            Self::SubagentsJobs => !running.is_empty(),
         }
     }
 
     /// As the start of a sentence.
-    fn subject(&self) -> Option<String> {
+    fn subject(&self) -> String {
         match self {
-            Self::Jobs(jobs) => jobs.first().map(|job| code_span(&job.label)),
-            Self::Service(name) => Some(code_span(name)),
-            Self::Processes(_) => Some("A process that a command had started".to_owned()),
-            Self::SubagentsJobs => None,
+            Self::Jobs(jobs) => jobs
+                .iter()
+                .map(|job| code_span(&job.label))
+                .collect::<Vec<_>>()
+                .join(" or "),
+            Self::Service(name) => code_span(name),
+            Self::Processes(_) => "A process that a command had started".to_owned(),
+            Self::SubagentsJobs => "A subagent's work".to_owned(),
         }
     }
 }
@@ -72,14 +79,14 @@ impl BackgroundCommands {
     }
 
     /// Stops watching those that have ended. `running` has the services too.
-    pub async fn follow(&self, running: &[BackgroundJob]) {
-        self.end(|work| !work.is_among(running)).await;
+    pub async fn follow(&self, running: &[BackgroundJob], asked_at: Instant) {
+        self.end(asked_at, |work| !work.is_among(running)).await;
     }
 
-    /// The same, when the services are not known.
-    pub(super) async fn follow_jobs(&self, running: &[BackgroundJob]) {
-        self.end(|work| !matches!(work, Work::Service(_)) && !work.is_among(running))
-            .await;
+    /// The same, when only the main agent's commands are known.
+    pub(super) async fn follow_commands(&self, running: &[BackgroundJob], asked_at: Instant) {
+        let has_ended = |work: &Work| matches!(work, Work::Jobs(_) | Work::Processes(_)) && !work.is_among(running);
+        self.end(asked_at, has_ended).await;
     }
 
     pub async fn end_turn(&self) {
@@ -93,11 +100,11 @@ impl BackgroundCommands {
         self.give_up(|_| true).await;
     }
 
-    async fn end(&self, has_ended: impl Fn(&Work) -> bool) {
+    async fn end(&self, asked_at: Instant, has_ended: impl Fn(&Work) -> bool) {
         let ended: Vec<_> = self
             .0
             .locked()
-            .extract_if(.., |command| has_ended(&command.work))
+            .extract_if(.., |command| command.added < asked_at && has_ended(&command.work))
             .collect();
         for (_, watching) in ended.into_iter().filter_map(|command| command.watched) {
             watching.end().await;
@@ -113,10 +120,8 @@ impl BackgroundCommands {
         }
         for (subject, (owner, watching)) in given_up {
             watching.end().await;
-            if let Some(subject) = subject {
-                let sentence = format!("{subject} has outlasted its turn. What it has changed since is left out.");
-                blocking(move |disk| owner.record(vec![Entry::LeftOut(sentence)], disk)).await;
-            }
+            let sentence = format!("{subject} has outlasted its turn. What it has changed since is left out.");
+            blocking(move |disk| owner.record(vec![Entry::LeftOut(sentence)], disk)).await;
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use omp_acp_base::disk::blocking;
@@ -190,7 +191,11 @@ impl RunningCall {
             None => Work::Jobs(jobs),
         };
         let watched = Some((self.owner.clone()?, self.watched_project.take()?));
-        Some(BackgroundCommand { work, watched })
+        Some(BackgroundCommand {
+            work,
+            added: Instant::now(),
+            watched,
+        })
     }
 
     /// The processes that the runtime's keeper has adopted since the call began, if there are any.
@@ -249,6 +254,7 @@ pub(super) fn begin_reading(runtime: &RpcRuntime, begin: &Begin, paths: Vec<Path
 }
 
 pub async fn end(runtime: &RpcRuntime, End { key, result, jobs }: End) {
+    let listed_at = Instant::now();
     let Some(mut call) = runtime.calls.table.locked().running.remove(&key) else {
         return;
     };
@@ -265,7 +271,7 @@ pub async fn end(runtime: &RpcRuntime, End { key, result, jobs }: End) {
     }
     let background = &runtime.calls.background;
     if !call.is_subagents {
-        background.follow_jobs(&jobs).await;
+        background.follow_commands(&jobs, listed_at).await;
     }
     if let Some(command) = call.take_background(jobs, runtime).await {
         background.add(command);

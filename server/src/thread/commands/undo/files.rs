@@ -25,9 +25,8 @@ pub struct Moved {
 impl Moved {
     /// The files that are now as they were meant to be.
     pub fn reached(&self) -> Vec<PathBuf> {
-        let mut fates = self.fates.clone();
-        fates.retain(|_, fate| !matches!(fate, Fate::Kept(_)));
-        fates.into_keys().collect()
+        let reached = self.fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Kept(_)));
+        reached.map(|(path, _)| path.clone()).collect()
     }
 }
 

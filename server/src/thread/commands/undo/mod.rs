@@ -128,7 +128,12 @@ async fn undo_turn(
         changes = read_changes(began.turn, context).await?;
     }
     let cancelled = Attempt::Stopped(reply::cancelled(&stopped));
-    let Some(declined) = question::confirm(&mut changes, has_yes, context).await? else {
+    let confirmed = question::confirm(&mut changes, has_yes, context).await;
+    if confirmed.is_err() && !stopped.is_empty() {
+        let said = reply::stopped_jobs(&stopped).join(" ");
+        context.thread.show(Event::Text(said + "\n"));
+    }
+    let Some(declined) = confirmed? else {
         return Ok(cancelled);
     };
     let side = changes.side;

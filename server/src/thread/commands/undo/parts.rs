@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use omp_acp_agents::contract::Direction;
 use omp_acp_base::util::path_list;
 use omp_acp_checkpoint::diff::name;
-use omp_acp_checkpoint::{Content, Fate, NetChanges, Side, Undo, Version, Way};
+use omp_acp_checkpoint::{Content, Entry, Fate, Ledger, NetChanges, Side, Undo, Version, Way};
 
 use super::files::{self, Commit, Moved};
 use super::{CANCELLED, question, read_changes, reply, target};
-use crate::thread::Fault;
 use crate::thread::commands::CommandContext;
+use crate::thread::{Fault, changes};
 
 /// Returns what to tell the user.
 pub async fn undo(paths: &[PathBuf], has_yes: bool, context: &CommandContext<'_>) -> Result<String, Fault> {
@@ -97,14 +97,16 @@ pub async fn redo(paths: &[PathBuf], context: &CommandContext<'_>) -> Result<Str
 
 /// A version that cannot be merged into its file is put beside it. `None` after a cancel.
 async fn bring_back(undo: Undo, changes: &NetChanges, context: &CommandContext<'_>) -> Result<Option<Moved>, Fault> {
-    let Some(mut moved) = files::go(changes, Way::Forward, files::no_commit(), context).await? else {
+    let Some(mut moved) = go_forward(undo, changes, context).await? else {
         return Ok(None);
     };
     let reached = moved.reached();
-    let mut put_beside = Vec::new();
-    for (path, fate) in &moved.fates {
+    // Those of which this undo has nothing more to give.
+    let mut passed = Vec::new();
+    for (path, _) in moved.fates.iter().filter(|(_, fate)| matches!(fate, Fate::Kept(_))) {
         let version = &changes.paths[path].after;
-        let (Fate::Kept(_), Some(bytes)) = (fate, version.content()) else {
+        let Some(bytes) = version.content() else {
+            passed.push(path.clone());
             continue;
         };
         let beside = name_beside(path, bytes);
@@ -118,15 +120,33 @@ async fn bring_back(undo: Undo, changes: &NetChanges, context: &CommandContext<'
             moved
                 .notes
                 .push(format!("What {old} had before its undo is now in {new}."));
-            put_beside.push(path.clone());
+            passed.push(path.clone());
         }
     }
     let noted = context.thread.with_ledger(move |ledger, disk| {
         let noted = ledger.note_brought_back(undo, &reached, disk);
-        ledger.note_taken_back(undo.id, &put_beside, disk).and(noted)
+        ledger.note_taken_back(undo.id, &passed, disk).and(noted)
     });
     warn_if_unstored(noted.await);
     Ok(Some(moved))
+}
+
+/// If the turn itself is undone, this is a turn of its own, so that `/undo` can take it back.
+async fn go_forward(undo: Undo, forward: &NetChanges, context: &CommandContext<'_>) -> Result<Option<Moved>, Fault> {
+    let thread = context.thread;
+    let standing = thread.with_ledger(Ledger::timeline).await?.standing;
+    if standing.iter().any(|turn| turn.began.turn == undo.of_turn) {
+        return files::go(forward, Way::Forward, files::no_commit(), context).await;
+    }
+    let turn = changes::begin(thread, &context.view.cwd, "/redo").await;
+    let mut entries = vec![Entry::Side(forward.side)];
+    let commit: Commit = Box::new(move |ledger, made, disk| {
+        entries.extend(made.iter().cloned().map(Entry::Written));
+        ledger.record(turn, &entries, disk)
+    });
+    let moved = files::go(forward, Way::Forward, commit, context).await;
+    changes::end(thread, turn).await;
+    moved
 }
 
 fn name_beside(path: &Path, content: &Content) -> PathBuf {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use omp_acp_agents::contract::{Answer, Question};
 use omp_acp_base::util::path_list;
-use omp_acp_checkpoint::restore::{self, Unsaved};
-use omp_acp_checkpoint::{Entry, Fate, NetChanges, Side, Way};
+use omp_acp_checkpoint::restore;
+use omp_acp_checkpoint::{Entry, Fate, NetChanges, Side};
 use omp_acp_policy::refusal::Refusal;
 
 use crate::thread::commands::{CommandContext, diff};
@@ -51,7 +51,7 @@ pub async fn confirm(
 async fn uncertain_part(changes: NetChanges, context: &CommandContext<'_>) -> Result<NetChanges, Fault> {
     let previewed = context.thread.with_ledger(move |ledger, disk| {
         let mut uncertain = NetChanges::default();
-        for change in restore::preview(ledger, &changes, Way::Back, &Unsaved::default(), disk)? {
+        for change in restore::preview(ledger, &changes, disk)? {
             if changes.paths[&change.path].is_by_command {
                 uncertain.add(Entry::Written(change));
             }

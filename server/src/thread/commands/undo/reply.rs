@@ -27,7 +27,7 @@ pub fn undone(began: &Began, changes: &NetChanges, moved: &Moved, view: &ThreadV
     let has_kept = reached < moved.fates.len();
     let is_known = changes.left_out.is_empty() && changes.held_files(HeldBecause::Shared).next().is_none();
     let subject = if goes_back { "the turn" } else { "the files of the turn" };
-    let mut heading = if is_known && !has_kept && changes.held.is_empty() {
+    let mut heading = if is_known && !has_kept && changes.held_files(HeldBecause::CheckedOut).next().is_none() {
         format!("Took back {subject} {prompt}.")
     } else if is_known && reached > 0 {
         format!("Took back {subject} {prompt}, but for what is kept below.")

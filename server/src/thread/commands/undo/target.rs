@@ -163,7 +163,7 @@ pub async fn is_last_turn_elsewhere(context: &CommandContext<'_>) -> io::Result<
     Ok(matches!(chosen, Some((TurnOrigin::Elsewhere, _))))
 }
 
-/// `None` if there is no turn in that direction. Nothing is changed yet.
+/// `None` if there is no turn in that direction. Neither the files nor the conversation are changed yet.
 pub async fn find(direction: Direction, context: &CommandContext<'_>) -> io::Result<Option<Target>> {
     let Some((origin, first_step)) = choose(direction, context).await? else {
         return Ok(None);
