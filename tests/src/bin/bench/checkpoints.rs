@@ -13,7 +13,7 @@ use omp_acp_tests::{Daemon, Reply, World, assert_has, json};
 
 use crate::figures::{self, Samples, alone, megabytes, row};
 use crate::pair::Side;
-use crate::{ROUNDS, settle};
+use crate::{AUTO, ROUNDS, settle};
 
 /// Git's first checkpoint takes too long for more.
 const FIRST_ROUNDS: usize = 3;
@@ -41,7 +41,7 @@ fn first(world: &World, project: &Path, tiny: &Path) {
     let mut theirs = Samples::default();
     for _ in 0..FIRST_ROUNDS {
         theirs.time(Separate::new(world, project).checkpoint());
-        let daemon = world.daemon(&["--authority", "ask"]);
+        let daemon = world.daemon(&AUTO);
         let mut measured = Thread::open(world, &daemon, project);
         let mut baseline = Thread::open(world, &daemon, tiny);
         let without = baseline.append_lines(1);
@@ -61,7 +61,7 @@ fn first(world: &World, project: &Path, tiny: &Path) {
 fn later(world: &World, files: &str, project: &Path, tiny: &Path) {
     let separate = Separate::new(world, project);
     separate.checkpoint();
-    let daemon = world.daemon(&["--authority", "ask"]);
+    let daemon = world.daemon(&AUTO);
     let mut measured = Thread::open(world, &daemon, project);
     let mut baseline = Thread::open(world, &daemon, tiny);
     measured.append_lines(1);
@@ -92,7 +92,7 @@ fn memory(world: &World, size: u64) {
     fs::create_dir(&project).unwrap();
     let mut noise = File::open("/dev/urandom").unwrap().take(size * 1_000_000);
     io::copy(&mut noise, &mut File::create(project.join("data.bin")).unwrap()).unwrap();
-    let daemon = world.daemon(&["--authority", "ask"]);
+    let daemon = world.daemon(&AUTO);
     let mut thread = Thread::open(world, &daemon, &project);
     thread.run(&["echo more >> data.bin".to_owned()]);
     let peak = Samples::of(megabytes(daemon.pid(), "status", "VmHWM:"));
