@@ -77,6 +77,12 @@ impl Environment {
         }
     }
 
+    /// Whether `ssh HOST COMMAND` has started its process. An editor that runs in a login there has a terminal.
+    pub fn is_of_ssh_command(&self) -> bool {
+        let has_any = |names: &[&str]| names.iter().any(|name| self.get(name).is_some());
+        has_any(&["SSH_CONNECTION", "SSH_CLIENT"]) && !has_any(&["SSH_TTY", "TMUX", "STY"])
+    }
+
     pub fn search_path(&self) -> Vec<PathBuf> {
         match self.get("PATH") {
             Some(path) => std::env::split_paths(path).collect(),

@@ -37,7 +37,9 @@ pub fn may_open_json_rpc(start: &[u8]) -> bool {
     start.trim_ascii_start().first().is_none_or(|byte| *byte == b'{')
 }
 
-pub fn check_depth(line: &str) -> Result<(), Refusal> {
+/// Parsed, each value takes some hundred bytes, however short it is in the line.
+pub fn check_shape(line: &str) -> Result<(), Refusal> {
+    let mut values = 0_usize;
     let mut depth = 0_usize;
     let mut in_string = false;
     let mut bytes = line.bytes();
@@ -48,12 +50,19 @@ pub fn check_depth(line: &str) -> Result<(), Refusal> {
                 bytes.next();
             }
             b'"' => in_string = !in_string,
-            b'{' | b'[' if !in_string => depth += 1,
+            b'{' | b'[' if !in_string => {
+                depth += 1;
+                values += 1;
+            }
+            b',' if !in_string => values += 1,
             b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
         if depth > limits::JSON_DEPTH {
             return Err(Refusal::TooDeep);
+        }
+        if values > limits::JSON_VALUES {
+            return Err(Refusal::TooManyValues);
         }
     }
     Ok(())

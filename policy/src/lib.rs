@@ -6,6 +6,7 @@ pub mod approval;
 pub mod authority;
 pub mod commands;
 pub mod confinement;
+pub mod cost;
 pub mod directory;
 pub mod disclosure;
 pub mod dotenv;

@@ -15,6 +15,8 @@ pub const TEXT_FILE_BYTES: u64 = 16 * MIB as u64;
 /// The `@words` of one file of instructions, and of all that it imports, that are looked up.
 pub const IMPORTS: usize = 10_000;
 pub const JSON_DEPTH: usize = 100;
+/// In one line from an editor.
+pub const JSON_VALUES: usize = 100_000;
 pub const CONNECTIONS: usize = 256;
 pub const THREADS_PER_CONNECTION: usize = 256;
 pub const RUNTIMES: usize = 32;

@@ -50,6 +50,7 @@ refusals! {
     ChangesWait "changes_wait" "this thread has changes that wait in its sandbox: open it, and `/apply` or `/discard` them first",
     MalformedLine "malformed_line" "the line is not JSON-RPC in UTF-8",
     LineTooLong "line_too_long" "the line is longer than the limit",
+    TooManyValues "too_many_values" "the JSON has more values than the limit",
     TooDeep "too_deep" "the JSON is nested deeper than the limit",
     TooManyConnections "too_many_connections" "the daemon is at its limit of connections: close an editor",
     TooManyThreads "too_many_threads" "this connection is at its limit of open threads: close one",

@@ -30,6 +30,7 @@ pub enum Method {
     CancelAny,
     HoldPrompts,
     Rejoin,
+    UsageLimits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,6 @@ pub enum Needs {
     Owner,
     /// An owner whose ceiling is above read-only.
     Writer,
-    Stdio,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +85,9 @@ pub const TABLE: &[(&str, Entry)] = &[
     (REJOIN, Served(Method::Rejoin, Needs::Owner)),
     ("session/set_title", Served(Method::SetTitle, Needs::Writer)),
     ("session/delete", Served(Method::Delete, Needs::Writer)),
-    ("authenticate", Served(Method::Authenticate, Needs::Stdio)),
+    ("authenticate", Served(Method::Authenticate, Needs::Owner)),
+    // As `omp acp` names it.
+    ("_omp/usage", Served(Method::UsageLimits, Needs::Owner)),
     ("logout", Refused(Refusal::Credentials)),
     ("auth/status", Refused(Refusal::Credentials)),
     ("quota/status", Refused(Refusal::Credentials)),
@@ -122,7 +124,6 @@ pub fn admit(name: &str, caller: Caller) -> Result<Method, Refusal> {
     match *entry {
         Refused(refusal) => Err(refusal),
         Served(method, Needs::Guest) => Ok(method),
-        Served(_, Needs::Stdio) if caller.peer() != Peer::Stdio => Err(Refusal::Credentials),
         Served(..) if caller.peer() == Peer::Guest => Err(Refusal::OwnerOnly),
         Served(_, Needs::Writer) if !caller.may_have(Authority::Ask) => Err(Refusal::AboveCeiling),
         Served(method, _) => Ok(method),

@@ -1,7 +1,8 @@
 //! What an editor launches: a bridge from its stdio to the omp-acp daemon.
 
 use std::net::SocketAddr;
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_shim::bridge;
@@ -25,6 +26,10 @@ fn main() -> ExitCode {
         .skip(1)
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
+    // An editor logs in by running its command again, with more arguments.
+    if let Some(at) = arguments.iter().position(|word| word == "--terminal-login") {
+        return log_in(&arguments[at..]);
+    }
     match arguments.first().map(String::as_str) {
         Some("-h" | "--help") => println!("{HELP}"),
         Some("-V" | "--version") => println!("omp-acp-shim {}", env!("CARGO_PKG_VERSION")),
@@ -36,6 +41,15 @@ fn main() -> ExitCode {
         }
     }
     ExitCode::SUCCESS
+}
+
+/// Becomes the `omp-acp` beside it, or else the one on the `PATH`.
+fn log_in(arguments: &[String]) -> ExitCode {
+    let beside = std::env::current_exe().map(|shim| shim.with_file_name("omp-acp"));
+    let program = beside.ok().filter(|path| path.exists()).unwrap_or("omp-acp".into());
+    let error = Command::new(program).args(arguments).exec();
+    eprintln!("omp-acp-shim: cannot run `omp-acp --terminal-login`: {error}");
+    ExitCode::FAILURE
 }
 
 fn address(arguments: &[String]) -> Result<SocketAddr, String> {

@@ -21,7 +21,14 @@ const OURS: [&str; 5] = [
     "_omp-acp/drain",
     "_omp-acp/rejoin",
 ];
-const OWNER: [&str; 4] = ["session/list", "session/load", "session/resume", "session/fork"];
+const OWNER: [&str; 6] = [
+    "session/list",
+    "session/load",
+    "session/resume",
+    "session/fork",
+    "authenticate",
+    "_omp/usage",
+];
 const WRITER: [&str; 2] = ["session/set_title", "session/delete"];
 
 #[test]
@@ -29,7 +36,7 @@ fn the_table_has_every_method_of_the_schema_and_only_our_own_beside_them() {
     let mut table: Vec<&str> = TABLE.iter().map(|(name, _)| *name).collect();
     let mut expected = [
         schema::methods(),
-        vec!["session/set_model", "_session/steering"],
+        vec!["session/set_model", "_session/steering", "_omp/usage"],
         OURS.to_vec(),
     ]
     .concat();
@@ -48,7 +55,7 @@ fn each_caller_is_served_and_promised_exactly_its_part() {
         (writing.editor(), [&GUEST[..], &OURS, &OWNER, &WRITER].concat()),
         (
             world.stdio(&[], json!({})),
-            [&GUEST[..], &OURS, &OWNER, &WRITER, &["authenticate"]].concat(),
+            [&GUEST[..], &OURS, &OWNER, &WRITER].concat(),
         ),
     ];
     for (editor, served) in callers {

@@ -79,6 +79,9 @@ fn what_the_user_saves_during_a_command_is_asked_about_and_never_lost() {
     assert!(!refused.status.success());
     assert_has!(String::from_utf8_lossy(&refused.stderr), "`/undo --yes`");
     assert_eq!(files(), [true, true]);
+    let lines = std::fs::File::open(world.write("../lines", "/undo\nn\n/redo\n")).unwrap();
+    let attached = daemon.command(&["attach", &thread]).stdin(lines).output().unwrap();
+    assert_has!(String::from_utf8_lossy(&attached.stdout), "Kept `NOTES.md`");
     assert!(script("/undo --yes").status.success());
     assert_eq!(files(), [false, false]);
     script("a later prompt");

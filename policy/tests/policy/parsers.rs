@@ -1,4 +1,4 @@
-use omp_acp_policy::framing::{Envelope, check_depth, leading_id, mend_surrogates};
+use omp_acp_policy::framing::{Envelope, check_shape, leading_id, mend_surrogates};
 use omp_acp_policy::limits::JSON_DEPTH;
 use proptest::prelude::*;
 use serde_json::json;
@@ -20,7 +20,7 @@ proptest! {
     #[test]
     fn depth_counts_brackets_outside_strings_only(depth in JSON_DEPTH - 2..JSON_DEPTH + 3, text in "[\\[{\"\\\\a]{0,200}") {
         let line = format!("{}{}{}", "[".repeat(depth), json!(text), "]".repeat(depth));
-        prop_assert_eq!(check_depth(&line).is_ok(), depth <= JSON_DEPTH);
+        prop_assert_eq!(check_shape(&line).is_ok(), depth <= JSON_DEPTH);
     }
 
     #[test]

@@ -22,6 +22,8 @@ pub enum Entry {
     /// By git, as `HEAD` went to a commit that the turn has not made.
     CheckedOut(Change),
     Checkout(Checkout),
+    /// The id of git's latest stash, before and after.
+    Stash([Option<String>; 2]),
     /// A sentence about what was not watched.
     LeftOut(String),
     Commit {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::restore::belong_together;
 use super::{Change, Entry, Uncopied, Version, Way};
 
 const MOVED_IN: Version = Version::Uncopied(Uncopied::MovedIn);
@@ -82,6 +83,8 @@ pub struct NetChanges {
     pub held: BTreeMap<PathBuf, Held>,
     /// From before the first to after the last.
     pub checkout: Option<Checkout>,
+    /// The id of git's latest stash, before and after.
+    pub stash: Option<[Option<String>; 2]>,
     /// Sentences. With any, not all that has changed is known.
     pub left_out: BTreeSet<String>,
     /// The id and the subject of each.
@@ -184,7 +187,11 @@ impl NetChanges {
                 self.paths.entry(named.clone()).or_insert(held.net);
             }
         }
-        let is_within = |path: &PathBuf| paths.iter().any(|named| path.starts_with(named));
+        let is_within = |path: &PathBuf| {
+            paths
+                .iter()
+                .any(|named| path.starts_with(named) || belong_together(path, named))
+        };
         let is_on_way = |path: &PathBuf| paths.iter().any(|named| named.starts_with(path));
         self.held.retain(|path, _| is_within(path));
         self.paths
@@ -202,6 +209,7 @@ impl NetChanges {
         self.refs.clear();
         self.commits.clear();
         self.checkout = None;
+        self.stash = None;
     }
 
     pub fn add(&mut self, entry: Entry) {
@@ -212,7 +220,11 @@ impl NetChanges {
             Entry::CheckedOut(change) => self.add_checked_out(change),
             Entry::Checkout(Checkout { from, to }) => {
                 let from = self.checkout.take().map_or(from, |earlier| earlier.from);
-                self.checkout = Some(Checkout { from, to });
+                self.checkout = (from != to).then_some(Checkout { from, to });
+            }
+            Entry::Stash([before, after]) => {
+                let before = self.stash.take().map_or(before, |[first, _]| first);
+                self.stash = (before != after).then_some([before, after]);
             }
             Entry::LeftOut(sentence) => {
                 self.left_out.insert(sentence);

@@ -14,6 +14,11 @@ impl TurnId {
     pub fn now() -> Self {
         Self(uuid::Uuid::now_v7().as_u128())
     }
+
+    /// When it was made, since 1970.
+    pub fn millisecond(self) -> i64 {
+        i64::try_from(self.0 >> 80).unwrap_or_default()
+    }
 }
 
 impl fmt::Display for TurnId {

@@ -164,7 +164,7 @@ fn message_text(line: &[u8]) -> Result<Option<String>, Refusal> {
     if text.is_empty() {
         return Ok(None);
     }
-    framing::check_depth(text)?;
+    framing::check_shape(text)?;
     if Envelope::parse(text.as_bytes()).is_none() {
         return Err(Refusal::MalformedLine);
     }
@@ -269,6 +269,16 @@ impl Connection {
 
     fn cancel(&self, wire::CancelNotification { session_id, .. }: wire::CancelNotification) -> Result<Value, Fault> {
         let open = self.threads.locked();
+        for attached in open.attached.values() {
+            if let Some(name) = attached.attachment.editor.subagent_of(&session_id.0) {
+                let thread = attached.thread.clone();
+                self.server
+                    .host()
+                    .tasks
+                    .spawn(async move { thread.stop_subagent(&name).await.ok() });
+                return encode(Map::new());
+            }
+        }
         open.order.cancel(&session_id.0);
         match open.attached.get(&*session_id.0) {
             Some(attached) if !attached.attachment.left.is_cancelled() => attached.thread.cancel(),

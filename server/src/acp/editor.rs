@@ -74,13 +74,11 @@ impl ThreadEditor {
     }
 
     pub(super) fn update(&self, update: Update) {
-        self.link.notify(
-            "session/update",
-            Notification {
-                session_id: &self.thread,
-                update,
-            },
-        );
+        self.update_session(&self.thread, update);
+    }
+
+    fn update_session(&self, session_id: &wire::SessionId, update: Update) {
+        self.link.notify("session/update", Notification { session_id, update });
     }
 
     /// `None` when the editor has gone. Dropping the future withdraws the request.
@@ -100,9 +98,21 @@ impl ThreadEditor {
 impl Editor for ThreadEditor {
     fn show(&self, event: &Event) {
         let mut presenter = self.presenter.locked();
-        for update in presenter.present(event) {
-            self.update(update);
+        let Event::OfSubagent(name, event) = event else {
+            for update in presenter.present(event) {
+                self.update(update);
+            }
+            return;
+        };
+        if let Some(child) = presenter.child_named(name) {
+            for update in child.presenter.present(event) {
+                self.update_session(&child.session, update);
+            }
         }
+    }
+
+    fn subagent_of(&self, session: &str) -> Option<String> {
+        self.presenter.locked().name_of_child(session)
     }
 
     async fn has_room(&self) -> bool {

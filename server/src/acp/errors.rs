@@ -13,6 +13,7 @@ const INVALID_REQUEST: i32 = -32600;
 const METHOD_REFUSED: i32 = -32601;
 const VALUE_REFUSED: i32 = -32602;
 const INTERNAL_ERROR: i32 = -32603;
+const NOT_FOUND: i32 = -32002;
 const AUTH_REQUIRED: i32 = -32000;
 
 fn refused(code: i32, refusal: Refusal, message: String) -> Error {
@@ -40,6 +41,7 @@ pub fn refusal_line(id: &Value, refusal: Refusal) -> String {
 pub fn from_fault(fault: &Fault, vault: &Vault) -> Error {
     let message = vault.scrub(&fault.to_string());
     match fault {
+        Fault::Refused(Refusal::UnknownThread, _) => refused(NOT_FOUND, Refusal::UnknownThread, message),
         Fault::Refused(refusal, _) | Fault::Runtime(RuntimeError::Refused(refusal)) => {
             refused(VALUE_REFUSED, *refusal, message)
         }

@@ -9,6 +9,7 @@ use agent_client_protocol::{RequestCancellation, Responder};
 use futures::FutureExt;
 use omp_acp_agents::contract::RuntimeError;
 use omp_acp_base::util::Locked;
+use omp_acp_policy::authority::Peer;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::surface::Method;
 use serde::Serialize;
@@ -21,7 +22,7 @@ use super::order::Position;
 use super::params::parse;
 use super::{errors, listing, options, params, status};
 use crate::pool::{ClientId, Ending};
-use crate::thread::{Client, ConfigOption, Fault, Outcome, RestartAnnouncement, Stop, Threads};
+use crate::thread::{Client, Closing, ConfigOption, Fault, Outcome, RestartAnnouncement, Stop, Threads};
 
 /// A request that is being served.
 pub(super) struct ServedRequest {
@@ -153,6 +154,7 @@ impl ServedRequest {
                 self.forget(self.thread_id()?);
                 encode(wire::DeleteSessionResponse::new())
             }
+            Method::UsageLimits => Ok(json!({"reports": self.usage_limits().await?})),
             Method::Authenticate => encode(authenticate(parse(params)?)?),
             // The connection and the engine have dealt with these.
             Method::Initialize | Method::Cancel | Method::CancelRequest => encode(Map::new()),
@@ -219,7 +221,8 @@ impl ServedRequest {
 
     async fn steer(&mut self, request: params::Steer) -> Result<Value, Fault> {
         let attached = self.attached().await?;
-        let is_taken = attached.steer(params::prompt(request.prompt)?);
+        let queue = request.queue();
+        let is_taken = attached.steer(params::prompt(request.prompt)?, queue);
         drop(attached);
         self.position = None;
         if is_taken.await {
@@ -232,13 +235,37 @@ impl ServedRequest {
     async fn close(&self) -> Result<wire::CloseSessionResponse, Fault> {
         let attached = self.attached().await?;
         self.forget(&attached.thread.id);
-        attached.close().await?;
+        // Zed closes a thread whenever it lets go of it, as when its window closes. Only an owner can come back to one.
+        let is_zed = self
+            .client
+            .name
+            .as_ref()
+            .is_some_and(|name| name.eq_ignore_ascii_case("zed"));
+        let closing = if is_zed && self.client.caller.peer() == Peer::Owner {
+            Closing::LeavesWork
+        } else {
+            Closing::EndsWork
+        };
+        attached.close(closing).await?;
         if !self.has_thread_in(&attached.cwd) {
             self.threads()
                 .pool
                 .end(&Ending::DirectoryClosed(self.client.id, &attached.cwd));
         }
         Ok(wire::CloseSessionResponse::new())
+    }
+
+    /// From the runtime that the editor has used last. There are none until it has opened a thread.
+    async fn usage_limits(&self) -> Result<Vec<Value>, Fault> {
+        let environment = &self.client.environment;
+        let mut runtimes = self.threads().pool.runtimes(|slot| {
+            slot.client() == Some(self.client.id) || (slot.is_spare() && slot.spec.environment.is_like(environment))
+        });
+        runtimes.sort_by_key(|(slot, _)| (!slot.is_spare(), slot.since));
+        match runtimes.pop() {
+            Some((_, runtime)) => Ok(runtime.driver().await?.usage_limits().await?),
+            None => Ok(Vec::new()),
+        }
     }
 
     fn has_thread_in(&self, cwd: &Path) -> bool {

@@ -1,5 +1,6 @@
 //! Lists of threads: pages for `session/list`, and rows for the terminal's commands.
 
+use omp_acp_base::util::code_span;
 use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -151,6 +152,9 @@ pub struct ThreadRow {
     pub cwd: PathBuf,
     pub updated_at: Timestamp,
     pub state: TurnState,
+    /// Its loop or its goal, or else its jobs, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<String>,
 }
 
 /// Open threads that are busy or asked for by id, since they may not be stored yet. Then the stored ones, newest first.
@@ -164,7 +168,10 @@ pub async fn rows(
     for thread in threads.all() {
         let Ok(view) = thread.view().await else { continue };
         let state = view.state();
-        let is_wanted = state != TurnState::Idle || !prefix.is_empty();
+        let jobs: Vec<String> = thread.jobs().into_iter().map(|job| code_span(&job.label)).collect();
+        let in_background = (state == TurnState::Idle && !jobs.is_empty()).then(|| format!("job {}", jobs.join(", ")));
+        let work = thread.pursuit().or(in_background).map(|work| title(Some(&work)));
+        let is_wanted = state != TurnState::Idle || work.is_some() || !prefix.is_empty();
         let is_in_directory = cwd.as_ref().is_none_or(|cwd| *cwd == view.cwd);
         if is_wanted && is_in_directory && thread.id.starts_with(&prefix) {
             rows.push(ThreadRow {
@@ -173,6 +180,7 @@ pub async fn rows(
                 cwd: view.cwd,
                 updated_at: Timestamp::now(),
                 state,
+                work,
             });
         }
     }
@@ -185,6 +193,7 @@ pub async fn rows(
                 cwd: thread.cwd.clone(),
                 updated_at: updated(&thread),
                 state: TurnState::Idle,
+                work: None,
             });
         }
     }

@@ -4,6 +4,7 @@ use agent_client_protocol::v1::schema as wire;
 use agent_client_protocol::v1::schema::SessionConfigOptionCategory as Category;
 use omp_acp_agents::contract::Options;
 use omp_acp_policy::authority::Caller;
+use omp_acp_policy::profile::Profile;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -14,6 +15,8 @@ pub fn by_id(id: &str) -> Option<ConfigOption> {
         "model" => Some(ConfigOption::Model),
         "thinking" => Some(ConfigOption::Thinking),
         "mode" => Some(ConfigOption::Mode),
+        "preset" => Some(ConfigOption::Preset),
+        "maxCost" => Some(ConfigOption::MaxCost),
         _ => None,
     }
 }
@@ -23,6 +26,7 @@ pub fn config_options(options: &Options, caller: Caller) -> Vec<wire::SessionCon
         Some(mode_option(options, caller)),
         model_option(options),
         thinking_option(options),
+        preset_option(options),
     ];
     all.into_iter().flatten().collect()
 }
@@ -59,6 +63,25 @@ fn thinking_option(options: &Options) -> Option<wire::SessionConfigOption> {
     }
     let current = options.choice.thinking.clone()?;
     Some(wire::SessionConfigOption::select("thinking", "Thinking", current, values).category(Category::ThoughtLevel))
+}
+
+/// To switch one writes the user's settings.
+fn preset_option(options: &Options) -> Option<wire::SessionConfigOption> {
+    let presets = &options.catalog.presets;
+    if presets.names.is_empty() || Profile::of_mode(options.mode).only_reads() {
+        return None;
+    }
+    let mut values: Vec<_> = presets.names.iter().map(|name| value(name, name)).collect();
+    if presets.active.is_none() {
+        values.insert(0, value("", "No preset"));
+    }
+    let current = presets.active.clone().unwrap_or_default();
+    Some(wire::SessionConfigOption::select(
+        "preset",
+        "Model preset",
+        current,
+        values,
+    ))
 }
 
 /// The result of each method that opens a thread.

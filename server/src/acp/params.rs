@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agent_client_protocol::v1::schema as wire;
-use omp_acp_agents::contract::{Content, Prompt};
+use omp_acp_agents::contract::{Content, Prompt, SteeringQueue};
 use omp_acp_policy::refusal::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -79,20 +79,28 @@ pub struct SetModel {
 #[derive(Deserialize)]
 pub struct Steer {
     pub prompt: Vec<wire::ContentBlock>,
-    /// Parsed so that a behaviour which we do not have is refused.
-    _meta: Option<SteerMeta>,
+    #[serde(rename = "_meta")]
+    meta: Option<SteerMeta>,
 }
 
 #[derive(Deserialize)]
 struct SteerMeta {
-    #[serde(rename = "steering")]
-    _steering: Option<SteerOptions>,
+    steering: Option<SteerOptions>,
 }
 
 #[derive(Deserialize)]
 struct SteerOptions {
+    queue: Option<SteeringQueue>,
+    /// Parsed so that a behaviour which we do not have is refused.
     #[serde(rename = "idleBehavior")]
     _idle: Option<IdleBehavior>,
+}
+
+impl Steer {
+    pub fn queue(&self) -> SteeringQueue {
+        let options = self.meta.as_ref().and_then(|meta| meta.steering.as_ref());
+        options.and_then(|options| options.queue).unwrap_or_default()
+    }
 }
 
 #[derive(Deserialize)]

@@ -60,6 +60,8 @@ pub struct ThreadStatus {
     pub state: TurnState,
     pub waiting: Option<QuestionSummary>,
     pub trusted: bool,
+    /// Its loop or its goal.
+    pub pursuit: Option<String>,
     pub jobs: Vec<BackgroundJob>,
     pub connections: Vec<ClientId>,
 }
@@ -183,6 +185,7 @@ async fn thread_status(thread: Arc<Thread>, server: &Server) -> Option<ThreadSta
             ..waiting
         }),
         trusted: server.threads.trust(&thread.id, &view.cwd).await.is_trusted(),
+        pursuit: thread.pursuit().map(|pursuit| server.host().vault.scrub(&pursuit)),
         jobs: thread
             .jobs()
             .into_iter()

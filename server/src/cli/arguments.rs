@@ -16,10 +16,10 @@ use omp_acp_base::platform;
 use omp_acp_base::store::Store;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::hosts::HostPattern;
-use omp_acp_policy::limits;
 use omp_acp_policy::loopback::{DEFAULT_PORT, LoopbackHost, PORT_VARIABLE};
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
+use omp_acp_policy::{cost, limits};
 use omp_acp_sandbox::Allowances;
 
 use super::Failure;
@@ -69,6 +69,9 @@ pub struct AgentArguments {
     /// A folder that a sandbox may read, though it would be hidden. May be repeated
     #[arg(long = "allow-read", value_name = "DIR", value_parser = folder_for_sandbox)]
     pub readable: Vec<PathBuf>,
+    /// The most that one thread may spend on its model, in dollars
+    #[arg(long, value_name = "USD", value_parser = cost::parse)]
+    pub max_cost: Option<f64>,
     /// The agent to serve
     #[arg(long, default_value = "omp", value_parser = known_agent())]
     pub runtime: &'static Known,
@@ -148,6 +151,9 @@ impl AgentArguments {
         for folder in &self.readable {
             add("--allow-read", folder.into());
         }
+        if let Some(dollars) = self.max_cost {
+            add("--max-cost", dollars.to_string().into());
+        }
         for folder in &self.runtime_state {
             add("--runtime-state", folder.into());
         }
@@ -177,13 +183,18 @@ impl AgentArguments {
             words: self.words.clone(),
             state_directories: self.runtime_state.clone(),
             search_path: variable("PATH"),
+            max_cost: self.max_cost,
             allowances: Allowances {
                 hosts: self.allowed_hosts.clone(),
                 readable: self.readable.clone(),
             },
         };
         let host = Host::new(launcher, store, platform::jail());
-        Ok((self.runtime.make)(Arc::new(host)))
+        let agent = (self.runtime.make)(Arc::new(host));
+        if self.max_cost.is_some() && !agent.abilities().caps_cost {
+            return Err("`--max-cost` needs `--runtime omp`".into());
+        }
+        Ok(agent)
     }
 
     pub fn ceiling(&self, default: Authority) -> Result<Authority, Failure> {

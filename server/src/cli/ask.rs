@@ -44,6 +44,9 @@ pub struct Arguments {
     /// The thread's mode
     #[arg(long, value_parser = one_of(&Authority::ALL))]
     mode: Option<Authority>,
+    /// The most that the thread may spend on its model, in dollars, from its start
+    #[arg(long, value_name = "USD", value_parser = omp_acp_policy::cost::parse)]
+    max_cost: Option<f64>,
     /// Apply what the turn leaves in its sandbox, but for protected files
     #[arg(long)]
     apply: bool,
@@ -138,6 +141,10 @@ async fn open(daemon: &Daemon, arguments: &Arguments) -> Result<wire::SessionId,
     };
     if let Some(mode) = arguments.mode {
         let params = json!({"sessionId": thread, "configId": "mode", "value": mode.id()});
+        settings = daemon.ask(ConfigChoices::METHOD, params).await?;
+    }
+    if let Some(dollars) = arguments.max_cost {
+        let params = json!({"sessionId": thread, "configId": "maxCost", "value": dollars.to_string()});
         settings = daemon.ask(ConfigChoices::METHOD, params).await?;
     }
     // The levels of thinking depend on the model.

@@ -142,7 +142,19 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
     };
     let mut stopped = std::pin::pin!(stop_signal()?);
 
+    // A script's `y` or `n` that has come before its question.
+    let mut early_answer: Option<String> = None;
+
     loop {
+        if !screen.questions.is_empty()
+            && let Some(line) = early_answer.take()
+        {
+            screen.answer(&line);
+        } else if requests.unanswered.is_empty()
+            && let Some(line) = early_answer.take()
+        {
+            requests.prompt(&line)?;
+        }
         // A script's prompts are seen to their end, unless one needs an answer that the script no longer has.
         let awaits_answer = !requests.unanswered.is_empty() && screen.questions.is_empty();
         if source == LineSource::EndedScript && !awaits_answer && inbox.is_empty() {
@@ -151,7 +163,7 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
         tokio::select! {
             biased;
             () = &mut stopped => break,
-            line = console.line(), if source != LineSource::EndedScript => {
+            line = console.line(), if source != LineSource::EndedScript && early_answer.is_none() => {
                 let Some(line) = line? else {
                     if source == LineSource::Keyboard {
                         break;
@@ -168,6 +180,7 @@ async fn follow(daemon: &Daemon, thread: wire::SessionId, mut inbox: Inbox, mut 
                     LineAction::Text | LineAction::Command if !screen.questions.is_empty() => screen.answer(line),
                     LineAction::Text if line.is_empty() => {}
                     LineAction::Text if source == LineSource::Keyboard => requests.steer(line)?,
+                    LineAction::Text if ["y", "yes", "n", "no"].contains(&line) => early_answer = Some(line.to_owned()),
                     LineAction::Text | LineAction::Command => requests.prompt(line)?,
                 }
             }

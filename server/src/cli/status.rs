@@ -134,6 +134,9 @@ fn thread_notes(threads: &[Value]) -> Vec<String> {
         }
     }
     for thread in threads {
+        if thread["pursuit"].is_string() {
+            lines.push(format!("  {} has the {}", cell(thread, "id"), cell(thread, "pursuit")));
+        }
         for job in items(&thread["jobs"]) {
             lines.push(format!(
                 "  {} has the job {}: {}",

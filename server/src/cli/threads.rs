@@ -51,8 +51,9 @@ pub async fn run(Arguments { all, json, address }: Arguments) -> Exit {
         } else {
             String::new()
         };
+        let work = row.work.map(|work| format!("  [{work}]")).unwrap_or_default();
         let line = format!(
-            "{}  {state:7}  {:>4}  {}{place}",
+            "{}  {state:7}  {:>4}  {}{work}{place}",
             row.id,
             age(row.updated_at),
             row.title

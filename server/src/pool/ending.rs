@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use omp_acp_agents::startup::Spec;
+use omp_acp_agents::startup::{Digest, Spec};
 use omp_acp_policy::profile::Profile;
 
 use super::slots::{ClientId, RuntimeId, Slot, SlotState, Statefulness, Tenant};
@@ -20,6 +20,10 @@ pub enum Ending<'a> {
     Displaced(&'a Tenant, &'a Spec),
     /// The user has installed dependencies anew, which the thread's sandbox would show only in part.
     Reinstalled(&'a str),
+    /// Another connection's runtime has opened the thread.
+    Superseded(ClientId, &'a str),
+    /// A provider has refused the thread's key, and a runtime that starts now would have this digest.
+    LoginFailed(&'a str, Digest),
     /// This runtime wants to report, and its thread has this profile by now.
     ReportAbove(RuntimeId, Profile),
 
@@ -66,6 +70,16 @@ impl Ending<'_> {
                     && profile == spec.profile
                     && slot.spec.place != spec.place
             }
+            Self::Superseded(client, thread) => {
+                matches!(&slot.state, SlotState::Idle(tenant) if tenant.thread == thread && tenant.client != client)
+            }
+            // A key that a command prints can change while no file does.
+            Self::LoginFailed(thread, digest) => match slot.state {
+                SlotState::Spare(_) => slot.has_started,
+                SlotState::Idle(_) if slot.statefulness == Statefulness::Stateless => slot.serves(thread),
+                SlotState::Idle(_) | SlotState::Background(_) => slot.serves(thread) && slot.digest != digest,
+                SlotState::Leased(_) => false,
+            },
             Self::ReportAbove(id, allowed) => slot.id == id && exceeds(profile, allowed),
             Self::Unresponsive(id) | Self::Moved(id) | Self::Died(id) | Self::Retired(id) | Self::Evicted(id) => {
                 slot.id == id
@@ -86,6 +100,8 @@ impl Ending<'_> {
             Self::ThreadDeleted(_) | Self::ThreadClosed(_) | Self::DirectoryClosed(..) | Self::Retired(_) => None,
             Self::Lowered(_, allowed) | Self::ReportAbove(_, allowed) => Some(why_lowered(*allowed)),
             Self::Reinstalled(_) => Some("you have changed a folder of dependencies or of build results"),
+            Self::Superseded(..) => Some("another editor has taken it over"),
+            Self::LoginFailed(..) => Some("the provider has refused its key"),
             Self::Displaced(..) => Some("its directories have changed"),
             Self::Unresponsive(_) => Some("the agent did not answer, and was stopped"),
             Self::Moved(_) => Some("the thread has moved to another directory"),

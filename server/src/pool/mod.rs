@@ -117,6 +117,14 @@ impl Pool {
     pub async fn lease(self: &Arc<Self>, tenant: Tenant, spec: Spec) -> Result<Lease, RuntimeError> {
         self.end(&Ending::Lowered(&tenant.thread, spec.profile));
         self.end(&Ending::Displaced(&tenant, &spec));
+        if self
+            .serving(&tenant.thread)
+            .iter()
+            .any(|runtime| runtime.take_failed_login())
+        {
+            let startup = self.read_startup(Arc::new(spec.clone())).await?;
+            self.end(&Ending::LoginFailed(&tenant.thread, startup.digest));
+        }
         // The warm path reads nothing.
         if let Some((_, kept)) = self.runtimes(|slot| slot.keeps(&tenant, &spec)).pop() {
             return Ok(self.claim(kept.id, &tenant.thread).ok_or(Refusal::TooManyRuntimes)?);

@@ -38,6 +38,7 @@ struct LastKnown {
     /// The jobs at the latest look that found it idle with work of its own. A busy one lists its running command too.
     background_work: Option<Vec<BackgroundJob>>,
     statefulness: Statefulness,
+    has_failed_login: bool,
 }
 
 pub struct Runtime {
@@ -151,6 +152,15 @@ impl Runtime {
         if !self.startup.spec.profile.only_reads() && !stateless::prompt_leaves_nothing(prompt, catalog) {
             self.note_state();
         }
+    }
+
+    /// A provider has refused its key, which it would send again.
+    pub fn note_failed_login(&self) {
+        self.known.locked().has_failed_login = true;
+    }
+
+    pub(super) fn take_failed_login(&self) -> bool {
+        std::mem::take(&mut self.known.locked().has_failed_login)
     }
 
     pub(super) fn statefulness(&self) -> Statefulness {

@@ -1,5 +1,9 @@
 //! The task that owns a thread's state. It waits for nothing but the thread's own files.
 
+use super::aside;
+use super::queue::{QueuedTurn, Work};
+use omp_acp_agents::contract::Signal;
+use omp_acp_base::store::Spent;
 use std::io;
 use std::sync::{Arc, Weak};
 
@@ -33,6 +37,7 @@ pub fn spawn(id: String, threads: Arc<Threads>, state: State) -> Arc<Thread> {
         threads: threads.clone(),
         inbox,
         live_editors: state.live_editors(),
+        round: std::sync::Mutex::default(),
         request_start: std::sync::Mutex::default(),
     });
     let mut actor = Actor {
@@ -71,8 +76,9 @@ impl Actor {
             Message::Introduce { attachment, greets } => self.state.introduce(&attachment, greets),
             Message::DetachAll => self.state.detach_all(),
             Message::View(reply) => answer(reply, self.state.view()),
-            Message::Enqueue(queued) => self.state.enqueue(queued, self.threads.restart_phase()),
+            Message::Enqueue(queued) => self.enqueue(queued),
             Message::Steer(steering) => self.state.steer(steering),
+            Message::DropReports(since) => self.state.drop_reports(since),
             Message::Cancel => self.state.cancel(),
             Message::Wake => {}
             Message::WhenIdle(reply) => self.waiting_for_idle.push(reply),
@@ -84,6 +90,7 @@ impl Actor {
             Message::ShowToOwners(event) => self.state.show_to_owners(&event),
             Message::Begin(environment, reply) => answer(reply, self.begin(environment).await),
             Message::StepDone(done, reply) => answer(reply, self.step_done(done).await),
+            Message::Signal(_, Signal::Spent(more)) => self.add_spent(more).await,
             Message::Signal(from, signal) => self.state.signal(from, signal),
             Message::JobsEnded(text) => self.state.jobs_ended(text, self.threads.pool.has_background(&self.id)),
             Message::Uncopied(turn, text) => self.state.warn_of_missing_copy(turn, text),
@@ -105,6 +112,34 @@ impl Actor {
                 self.read_record().await;
                 answer(reply, self.state.answer(&pending, &question, &given));
             }
+        }
+    }
+
+    fn enqueue(&mut self, queued: QueuedTurn) {
+        if let Work::Prompt(prompt) = &queued.work
+            && self.state.takes_as_aside(prompt)
+            && let Some(thread) = self.handle.upgrade()
+        {
+            let running = aside::run(thread, queued.attachment, prompt.clone(), queued.cancel);
+            self.threads.pool.host.tasks.spawn(async move {
+                let outcome = running.await;
+                if let Some(reply) = queued.reply {
+                    answer(reply, outcome);
+                }
+            });
+            return;
+        }
+        self.state.enqueue(queued, self.threads.restart_phase());
+    }
+
+    async fn add_spent(&mut self, more: Spent) {
+        let add = move |record: &mut Record| {
+            record.spent.by_subagents += more.by_subagents;
+            record.spent.from_sandbox += more.from_sandbox;
+        };
+        match self.store(add).await {
+            Ok(record) => self.state.follow_record(record),
+            Err(error) => tracing::warn!(%error, "a thread's cost lacks one request"),
         }
     }
 
@@ -224,7 +259,15 @@ impl Actor {
             }
             Change::Rules(change) => self.store(|record| change(&mut record.rules)).await?,
             Change::Trust(answer) => self.store(|record| record.trust = Some(answer)).await?,
-            Change::Choose(choice) => self.store(|record| record.chosen = choice.or(&record.chosen)).await?,
+            Change::Choose(choice) => {
+                let level = self.state.view().settings.thinking_to_carry();
+                let choose = |record: &mut Record| {
+                    record.chosen = choice.or(&record.chosen);
+                    record.earlier_thinking = level;
+                };
+                self.store(choose).await?
+            }
+            Change::MaxCost(dollars) => self.store(move |record| record.max_cost = Some(dollars)).await?,
         };
         self.state.follow_record(record);
         Ok(())

@@ -28,6 +28,8 @@ pub struct Client {
     pub name: Option<String>,
     pub environment: Arc<Environment>,
     pub services: Services,
+    /// It has offered its files, but they are on another machine.
+    pub has_files_elsewhere: bool,
     pub questions: bool,
     pub optional_updates: OptionalUpdates,
 }
@@ -57,9 +59,22 @@ pub trait Editor: Send + Sync {
     /// Whether an answer could still come from it.
     fn is_listening(&self) -> bool;
 
+    /// The name of the subagent that it knows as the session of this id.
+    fn subagent_of(&self, _session: &str) -> Option<String> {
+        None
+    }
+
     async fn ask(&self, question: &Question) -> QuestionOutcome;
 
     async fn serve(&self, request: EditorRequest) -> EditorReply;
+}
+
+/// What an editor means by closing a thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Closing {
+    EndsWork,
+    /// It closes whatever it stops showing.
+    LeavesWork,
 }
 
 pub enum QuestionOutcome {

@@ -73,12 +73,15 @@ pub async fn end(thread: &Thread, turn: TurnId) -> bool {
         .view()
         .await
         .is_ok_and(|view| view.progress == TurnProgress::ModelHasRun);
+    let latest_job = thread.jobs().iter().filter_map(|job| job.started).max();
     if thread.threads.pool.has_background(&thread.id) {
         look_again(thread).await;
     }
     let changes = thread.with_ledger(move |ledger, disk| {
         let changes = ledger.changes(&[turn], disk)?;
-        let mark = if has_run_model || !changes.is_empty() {
+        // Such as by `/tan`, whose changes come later.
+        let has_started_job = latest_job.is_some_and(|started| started >= turn.millisecond());
+        let mark = if has_run_model || has_started_job || !changes.is_empty() {
             Mark::Ended(turn, Timestamp::now())
         } else {
             Mark::EndedIdle(turn, Timestamp::now())

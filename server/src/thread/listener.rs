@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use omp_acp_agents::contract::{
-    Answer, EditorReply, EditorRequest, Listener, Permit, Preview, Proposal, Question, RequestStart, Signal, ToolCall,
+    Answer, EditorReply, EditorRequest, Finish, Listener, Permit, Preview, Proposal, Question, RequestStart,
+    RuntimeError, Signal, ToolCall,
 };
 use omp_acp_base::disk::blocking;
 use omp_acp_checkpoint::Owner;
@@ -20,7 +21,7 @@ use super::jobs::{self, JobFilter};
 use super::queue::{QueuedTurn, Work};
 use super::rules::{self, StoredRules};
 use super::state::{CallDecision, PendingCall};
-use super::{Attachment, Message, Thread, changes, plan, questions};
+use super::{Attachment, Message, Thread, changes, plan, questions, turn};
 use crate::pool::{Runtime, RuntimeId, ServedThread, stateless};
 
 pub struct ThreadListener {
@@ -141,6 +142,11 @@ impl Listener for ThreadListener {
         if matches!(signal, Signal::Started) {
             self.enqueue(Work::BegunReport { runtime: self.id });
         }
+        if let Signal::Answered(Finish::Failed(RuntimeError::Credentials(_)), _) = signal
+            && let Some(runtime) = self.runtime.upgrade()
+        {
+            runtime.note_failed_login();
+        }
         self.thread.send(Message::Signal(self.id, signal));
     }
 
@@ -149,13 +155,21 @@ impl Listener for ThreadListener {
         let _ = self.thread.view().await;
     }
 
-    async fn await_turn(&self) {
+    async fn await_turn(&self, job_started: Option<Timestamp>) -> bool {
         let (go_ahead, has_come) = oneshot::channel();
         self.enqueue(Work::Report {
             runtime: self.id,
+            job_started,
             go_ahead,
         });
-        let _ = has_come.await;
+        has_come.await.unwrap_or(true)
+    }
+
+    async fn begin_round(&self, pursuit: String) {
+        let sandbox = self.runtime.upgrade().and_then(|runtime| runtime.context.sandbox());
+        if let Err(fault) = turn::rounds::begin(&self.thread, &pursuit, sandbox).await {
+            self.thread.warn(fault.to_string());
+        }
     }
 
     fn is_followed(&self) -> bool {

@@ -105,6 +105,7 @@ fn shorten(event: &mut Event) {
                 ..ToolCall::clone(call)
             });
         }
+        Event::OfSubagent(_, event) => shorten(event),
         Event::ToolProgress { output, .. } => *output = String::new(),
         Event::ToolEnded(result) => {
             let short = ToolResult::failure(result.id.clone(), LEFT_OUT.to_owned());
@@ -140,6 +141,7 @@ fn weight(event: &Event) -> usize {
             let texts = agents.iter().flat_map(|agent| agent.lines.iter().chain(&agent.task));
             texts.map(String::len).sum()
         }
+        Event::OfSubagent(_, event) => weight(event),
         Event::Plan(entries) => entries.iter().map(|entry| entry.content.len()).sum(),
         _ => 0,
     };

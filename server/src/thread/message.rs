@@ -61,6 +61,9 @@ pub enum Message {
     /// The reply is the next step, or `None` when the turn is over.
     StepDone(Done, ReplyTo<Option<TurnStep>>),
 
+    /// The model is not to be told of the jobs that were started since then, and have ended.
+    DropReports(jiff::Timestamp),
+
     // From runtimes.
     Signal(RuntimeId, Signal),
     /// A runtime has ended with work in the background. The text says why.
@@ -86,6 +89,8 @@ pub enum Change {
     /// The user has approved the running turn's plan, to be carried out in this mode.
     ApprovePlan(Authority),
     Choose(Choice),
+    /// In dollars.
+    MaxCost(f64),
     /// To the thread's own rules, as they are in its record by then.
     Rules(Box<dyn FnOnce(&mut Rules) + Send>),
     Trust(ThreadAnswer),

@@ -3,6 +3,7 @@
 //! A thread is an actor: one task owns its [`state::State`], and everything else sends that task a [`Message`].
 
 mod actor;
+mod aside;
 mod attachment;
 mod changes;
 mod commands;
@@ -36,10 +37,10 @@ use std::sync::Arc;
 
 use omp_acp_agents::contract::Event;
 use omp_acp_base::disk::{Disk, blocking};
-use omp_acp_checkpoint::Ledger;
+use omp_acp_checkpoint::{Ledger, TurnId};
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use self::attachment::{Attached, Attachment, Client, Editor, OptionalUpdates, QuestionOutcome};
+pub use self::attachment::{Attached, Attachment, Client, Closing, Editor, OptionalUpdates, QuestionOutcome};
 pub use self::copy::describe as describe_waiting;
 pub use self::fault::Fault;
 use self::message::{Change, Message};
@@ -59,6 +60,8 @@ pub struct Thread {
     inbox: mpsc::UnboundedSender<Message>,
     /// The editors that are attached and have caught up.
     live_editors: watch::Receiver<Vec<Arc<Attachment>>>,
+    /// The turn in the ledger of a loop's or a goal's latest round, until the running turn ends.
+    round: std::sync::Mutex<Option<TurnId>>,
     /// Only its runtimes use it, through their listeners.
     request_start: std::sync::Mutex<Option<omp_acp_agents::contract::RequestStart>>,
 }

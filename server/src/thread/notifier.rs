@@ -25,6 +25,10 @@ pub enum Notice {
     /// It has ended without something that nobody was there to allow.
     Refused(Option<String>),
     Failed,
+    /// It has spent as much as it may.
+    Capped,
+    /// Its last editor has let go of it.
+    GoesOn,
 }
 
 impl Notice {
@@ -35,6 +39,8 @@ impl Notice {
             Self::Ended(_) => "ended",
             Self::Refused(_) => "refused",
             Self::Failed => "failed",
+            Self::Capped => "capped",
+            Self::GoesOn => "detached",
         }
     }
 
@@ -48,6 +54,8 @@ impl Notice {
             Self::Ended(waiting) => with_waiting("omp-acp has finished", waiting),
             Self::Refused(waiting) => with_waiting("omp-acp left work undone: nobody was there to allow it", waiting),
             Self::Failed => "omp-acp could not finish".to_owned(),
+            Self::Capped => "omp-acp has stopped at its cost cap. Raise `--max-cost` to go on".to_owned(),
+            Self::GoesOn => "omp-acp goes on working. `omp-acp cancel` ends that".to_owned(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use omp_acp_agents::contract::{Prompt, RuntimeError};
 use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
@@ -22,10 +23,12 @@ pub struct QueuedTurn {
 
 pub enum Work {
     Prompt(Prompt),
-    /// A runtime wants to tell the model of a job that has ended. It waits until `go_ahead` is dropped.
+    /// A runtime wants to tell the model of a job that has ended. It waits until `go_ahead` is used or dropped.
     Report {
         runtime: RuntimeId,
-        go_ahead: oneshot::Sender<()>,
+        job_started: Option<Timestamp>,
+        /// Only a `false` keeps it from doing so.
+        go_ahead: oneshot::Sender<bool>,
     },
     /// A runtime has begun to do so without asking.
     BegunReport {
@@ -96,11 +99,30 @@ impl Queue {
         }
     }
 
-    /// The next turn, if it may begin.
-    pub fn pop(&mut self, restart: RestartPhase) -> Option<QueuedTurn> {
-        let entry = self
-            .0
-            .pop_front_if(|entry| !entry.is_held || restart == RestartPhase::NotAnnounced)?;
-        Some(entry.turn)
+    pub fn drop_reports(&mut self, since: Timestamp) {
+        for entry in std::mem::take(&mut self.0) {
+            match entry.turn.work {
+                Work::Report {
+                    job_started, go_ahead, ..
+                } if job_started >= Some(since) => {
+                    let _ = go_ahead.send(false);
+                }
+                _ => self.0.push_back(entry),
+            }
+        }
+    }
+
+    /// The next turn, if it may begin. The first prompt goes ahead of the reports that wait if it `is_urgent`.
+    pub fn pop(&mut self, restart: RestartPhase, is_urgent: impl Fn(&Prompt) -> bool) -> Option<QueuedTurn> {
+        let may_begin = |entry: &QueueEntry| !entry.is_held || restart == RestartPhase::NotAnnounced;
+        let is_waiting_report = |entry: &&QueueEntry| matches!(entry.turn.work, Work::Report { .. });
+        let reports = self.0.iter().take_while(is_waiting_report).count();
+        if let Some(entry) = self.0.get(reports)
+            && may_begin(entry)
+            && matches!(&entry.turn.work, Work::Prompt(prompt) if is_urgent(prompt))
+        {
+            return Some(self.0.remove(reports)?.turn);
+        }
+        Some(self.0.pop_front_if(|entry| may_begin(entry))?.turn)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use omp_acp_agents::contract::{BackgroundJob, Event, Prompt};
+use omp_acp_agents::contract::{BackgroundJob, Content, Event, Prompt, SteeringQueue};
 use omp_acp_base::disk::blocking;
 use omp_acp_checkpoint::Mark;
 use omp_acp_policy::limits;
@@ -10,10 +10,11 @@ use omp_acp_policy::refusal::Refusal;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::notifier::Notice;
 use super::queue::{QueuedTurn, Work};
 use super::turn::Steering;
 use super::{
-    Attached, Attachment, Change, Client, ConfigOption, Fault, Message, Outcome, Stop, Thread, changes, jobs,
+    Attached, Attachment, Change, Client, Closing, ConfigOption, Fault, Message, Outcome, Stop, Thread, changes, jobs,
     placement, trust,
 };
 use crate::pool::Ending;
@@ -122,6 +123,29 @@ impl Thread {
         runtimes.iter().flat_map(|runtime| runtime.jobs()).collect()
     }
 
+    /// Its loop or its goal, in words.
+    pub fn pursuit(&self) -> Option<String> {
+        let runtimes = self.threads.pool.serving(&self.id);
+        runtimes.iter().find_map(|runtime| runtime.context.pursuit())
+    }
+
+    pub async fn stop_subagent(&self, name: &str) -> Result<(), Fault> {
+        for runtime in self.threads.pool.serving(&self.id) {
+            runtime.driver().await?.stop_subagent(name).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends a loop or a goal that waits between turns. Returns whether there was one.
+    async fn end_pursuit(&self) -> Result<bool, Fault> {
+        let mut pursuing = self.threads.pool.serving(&self.id);
+        pursuing.retain(|runtime| runtime.context.pursuit().is_some());
+        for runtime in &pursuing {
+            runtime.driver().await?.abort().await?;
+        }
+        Ok(!pursuing.is_empty())
+    }
+
     /// Ends the running turn and the queued ones, or else the jobs and their questions. Returns whether there was anything to end.
     pub async fn interrupt(&self) -> Result<bool, Fault> {
         let before = self.view().await?;
@@ -129,8 +153,9 @@ impl Thread {
         if before.is_running() || before.has_queued_prompts {
             return Ok(true);
         }
+        let had_pursuit = self.end_pursuit().await?;
         let stopped = jobs::stop(self, jobs::JobFilter::All).await?;
-        Ok(before.waiting.is_some() || !stopped.is_empty())
+        Ok(had_pursuit || before.waiting.is_some() || !stopped.is_empty())
     }
 
     async fn is_attached(&self) -> Result<bool, Fault> {
@@ -191,11 +216,12 @@ impl Attached {
     }
 
     /// Whether the running turn has taken it.
-    pub fn steer(&self, prompt: Prompt) -> impl Future<Output = bool> + use<> {
+    pub fn steer(&self, prompt: Prompt, queue: SteeringQueue) -> impl Future<Output = bool> + use<> {
         let (taken, is_taken) = oneshot::channel();
         self.thread.send(Message::Steer(Steering {
             author: self.attachment.clone(),
             prompt,
+            queue,
             taken,
         }));
         async { is_taken.await.is_ok() }
@@ -205,7 +231,33 @@ impl Attached {
         match option {
             ConfigOption::Mode => self.thread.set_mode(&self.attachment, value).await,
             ConfigOption::Model | ConfigOption::Thinking => self.choose(option, value).await,
+            ConfigOption::Preset => self.switch_preset(value).await,
+            ConfigOption::MaxCost => self.cap_cost(value).await,
         }
+    }
+
+    /// The agent's own command does that, in a turn.
+    async fn switch_preset(&self, name: &str) -> Result<(), Fault> {
+        let settings = self.thread.view().await?.settings;
+        let presets = &settings.catalog.presets;
+        // An editor sends its last choice again whenever it opens a thread.
+        if name.is_empty() || presets.active.as_deref() == Some(name) {
+            return Ok(());
+        }
+        if settings.mode.only_reads() || !presets.names.iter().any(|known| known == name) {
+            return Err(Fault::about(name)(Refusal::UnknownOption));
+        }
+        let command = Prompt(vec![Content::Text(format!("/modelpreset switch {name}"))]);
+        self.prompt(command, self.thread.threads.closing.child_token()).await?;
+        Ok(())
+    }
+
+    async fn cap_cost(&self, dollars: &str) -> Result<(), Fault> {
+        if !self.thread.threads.pool.agent.abilities().caps_cost {
+            return Err(Fault::about("a cap on this agent's cost")(Refusal::NotSupported));
+        }
+        let cap = omp_acp_policy::cost::parse(dollars).map_err(|_| Fault::about(dollars)(Refusal::UnknownOption))?;
+        self.thread.change(Change::MaxCost(cap)).await
     }
 
     async fn choose(&self, option: ConfigOption, value: &str) -> Result<(), Fault> {
@@ -227,11 +279,17 @@ impl Attached {
         thread.change(Change::Choose(choice)).await
     }
 
-    /// The editor is done with the thread. If it was the last, so is everyone.
-    pub async fn close(&self) -> Result<(), Fault> {
+    /// The editor is done with the thread. If it was the last, so is everyone, unless it leaves work to go on.
+    pub async fn close(&self, closing: Closing) -> Result<(), Fault> {
         let thread = &self.thread;
         self.detach();
-        if thread.is_attached().await? {
+        let view = thread.view().await?;
+        if !view.clients.is_empty() {
+            return Ok(());
+        }
+        let is_at_work = view.is_running() || view.has_queued_prompts || thread.threads.pool.has_background(&thread.id);
+        if is_at_work && closing == Closing::LeavesWork {
+            thread.threads.notify(&thread.id, &view, Notice::GoesOn);
             return Ok(());
         }
         thread.cancel_and_wait().await?;

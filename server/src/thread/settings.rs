@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use omp_acp_agents::contract::{Abilities, Catalog, Model, Options, SlashCommand};
-use omp_acp_base::store::{Choice, Directories};
+use omp_acp_base::store::{Choice, Directories, Spent};
 use omp_acp_policy::approval::ThreadMode;
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::commands::Harmless;
@@ -17,6 +17,9 @@ pub enum ConfigOption {
     Model,
     Thinking,
     Mode,
+    Preset,
+    /// Only our terminal sets it, so no editor is offered it.
+    MaxCost,
 }
 
 #[derive(Clone)]
@@ -33,6 +36,11 @@ pub struct Settings {
     pub no_sandbox: Option<Arc<str>>,
     /// It has worked in a sandbox, so changes may wait there.
     pub has_copy: bool,
+    /// Its own, in dollars.
+    pub max_cost: Option<f64>,
+    pub spent: Spent,
+    /// The level that it had before its model was one with no thinking.
+    pub earlier_thinking: Option<String>,
 }
 
 impl Settings {
@@ -41,6 +49,9 @@ impl Settings {
             mode: ThreadMode::new(mode, no_sandbox.is_none()),
             no_sandbox,
             has_copy: false,
+            max_cost: None,
+            spent: Spent::default(),
+            earlier_thinking: None,
             chosen: Choice::default(),
             stored: Choice::default(),
             catalog: Arc::default(),
@@ -95,11 +106,24 @@ impl Settings {
         }
     }
 
+    /// The level for another model. A model with no thinking has not changed what the user wants.
+    pub fn thinking_to_carry(&self) -> Option<String> {
+        let current = self.choice();
+        let model = current.model.as_deref().and_then(|id| self.catalog.model(id));
+        if model.is_some_and(|model| model.levels.len() <= 1) {
+            return self.earlier_thinking.clone().or(current.thinking);
+        }
+        current.thinking
+    }
+
     /// What choosing this model or thinking level means, if it is on offer.
     pub fn choose(&self, option: ConfigOption, value: &str) -> Option<Choice> {
         let current = self.choice();
         match option {
-            ConfigOption::Model => Some(with_model(self.catalog.model(value)?, &current)),
+            ConfigOption::Model => {
+                let thinking = self.thinking_to_carry();
+                Some(with_model(self.catalog.model(value)?, &Choice { thinking, ..current }))
+            }
             ConfigOption::Thinking => {
                 let model = self.catalog.model(&current.model?)?;
                 let level = model.levels.iter().find(|level| *level == value)?;
@@ -108,7 +132,7 @@ impl Settings {
                     thinking: Some(level.clone()),
                 })
             }
-            ConfigOption::Mode => None,
+            ConfigOption::Mode | ConfigOption::Preset | ConfigOption::MaxCost => None,
         }
     }
 

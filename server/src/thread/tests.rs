@@ -269,6 +269,7 @@ impl SimulatedThread {
             name: None,
             environment: Arc::default(),
             services: Services::default(),
+            has_files_elsewhere: false,
             questions: false,
             optional_updates: OptionalUpdates::default(),
         };
@@ -308,6 +309,7 @@ impl SimulatedThread {
         self.state.steer(Steering {
             author: self.editors[editor].0.clone(),
             prompt: Prompt(Vec::new()),
+            queue: omp_acp_agents::contract::SteeringQueue::default(),
             taken,
         });
         self.steered.push(is_taken);
@@ -323,6 +325,7 @@ impl SimulatedThread {
             attachment: attachment.clone(),
             work: Work::Report {
                 runtime: slot.id,
+                job_started: None,
                 go_ahead: oneshot::channel().0,
             },
             cancel: CancellationToken::new(),

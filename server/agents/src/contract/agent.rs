@@ -16,7 +16,7 @@ use omp_acp_sandbox::Sandboxes;
 use tokio_util::task::TaskTracker;
 
 use super::context::RuntimeContext;
-use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, Trials};
+use super::{Abilities, Activity, Catalog, History, Launcher, Opening, Prompt, RuntimeError, SteeringQueue, Trials};
 use crate::startup::{Place, ProjectFiles, Spec, Startup, UserFiles};
 
 /// What every runtime of this process shares.
@@ -149,8 +149,22 @@ pub trait Driver: Send + Sync {
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError>;
 
     /// False if no run is there to take it.
-    async fn steer(&self, _prompt: &Prompt) -> Result<bool, RuntimeError> {
+    async fn steer(&self, _prompt: &Prompt, _queue: SteeringQueue) -> Result<bool, RuntimeError> {
         Ok(false)
+    }
+
+    /// Carries out a command that starts no run, beside the one that is under way.
+    async fn interject(&self, _command: &Prompt) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    async fn stop_subagent(&self, _name: &str) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// What the providers say of each account's limits, in the agent's own words.
+    async fn usage_limits(&self) -> Result<Vec<serde_json::Value>, RuntimeError> {
+        Ok(Vec::new())
     }
 
     async fn stop_job(&self, _id: &str) -> Result<(), RuntimeError> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agent_client_protocol::v1::schema as wire;
-use omp_acp_base::store::Choice;
+use omp_acp_base::store::{Choice, Spent};
 use omp_acp_policy::commands::Harmless;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,9 @@ pub struct Opening {
     pub mcp_servers: Vec<wire::McpServer>,
     /// What the model is told with the prompt, and the user is not shown.
     pub note: Option<String>,
+    /// The most that the thread may spend, in dollars.
+    pub max_cost: Option<f64>,
+    pub spent: Spent,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -151,6 +154,26 @@ pub struct Catalog {
     pub commands: Vec<SlashCommand>,
     /// What a new thread opens with.
     pub greeting: Option<String>,
+    pub presets: Presets,
+}
+
+/// The user's named sets of models.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub struct Presets {
+    pub names: Vec<String>,
+    pub active: Option<String>,
+}
+
+/// When a message that is sent into a running turn reaches the model.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SteeringQueue {
+    /// At its next step.
+    #[default]
+    Steering,
+    /// When it would otherwise stop.
+    FollowUp,
 }
 
 impl Catalog {
@@ -252,6 +275,9 @@ pub struct Abilities {
     pub has_jobs: bool,
     /// It gives [`Opening::note`] to the model. With any other, a note goes with the prompt.
     pub takes_notes: bool,
+    /// It has [`super::Driver::interject`].
+    pub takes_asides: bool,
+    pub caps_cost: bool,
     /// All of it can run in a sandbox.
     pub has_sandbox: bool,
 }

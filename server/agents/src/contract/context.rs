@@ -42,6 +42,8 @@ pub struct RuntimeContext {
     listener: Mutex<Option<Arc<dyn Listener>>>,
     /// The one that it runs in, until it ends.
     sandbox: Mutex<Option<Arc<Sandbox>>>,
+    /// The loop or the goal of its open thread, in words.
+    pursuit: Mutex<Option<String>>,
     frames: AtomicU64,
     is_retired: AtomicBool,
 }
@@ -61,6 +63,7 @@ impl RuntimeContext {
             exit: SetOnce::new(),
             listener: Mutex::default(),
             sandbox: Mutex::default(),
+            pursuit: Mutex::default(),
             frames: AtomicU64::new(0),
             is_retired: AtomicBool::new(false),
         }
@@ -90,6 +93,14 @@ impl RuntimeContext {
 
     pub(crate) fn leave_sandbox(&self) {
         self.sandbox.locked().take();
+    }
+
+    pub fn pursuit(&self) -> Option<String> {
+        self.pursuit.locked().clone()
+    }
+
+    pub(crate) fn note_pursuit(&self, pursuit: Option<String>) {
+        *self.pursuit.locked() = pursuit;
     }
 
     pub(crate) fn catalog(&self) -> Arc<Catalog> {

@@ -49,6 +49,11 @@ pub enum RuntimeError {
     Overflow(String),
     #[error("the connection to the model's provider failed. The thread is kept: send the prompt again. ({0})")]
     Unreachable(String),
+    #[error(
+        "this thread has spent as much as it may, so no more is sent to the model. To go on, begin a new thread, or raise the cap: \
+         `--max-cost` of `omp-acp ask` or of the daemon, or OMP's `session.maxCost`"
+    )]
+    CostCap,
     #[error("this thread is open in the agent's own terminal. Leave it there, then send the prompt again")]
     OpenElsewhere,
     #[error("{} cannot be used. {fault}", file.display())]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agent_client_protocol::v1::schema as wire;
-use omp_acp_base::store::Choice;
+use omp_acp_base::store::{Choice, Spent};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::refusal::Refusal;
 use serde::Deserialize;
@@ -35,6 +35,8 @@ pub enum Event {
         call: String,
         agents: Vec<Subagent>,
     },
+    /// What the subagent of this name says or does.
+    OfSubagent(String, Box<Event>),
     Plan(Vec<wire::PlanEntry>),
     Usage(Usage),
     Title(String),
@@ -107,6 +109,8 @@ pub enum Signal {
     Paused,
     Refused(Refusal, String),
     CatalogChanged(Arc<Catalog>),
+    /// Beyond what has been told so far.
+    Spent(Spent),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -44,6 +44,8 @@ pub struct Launcher {
     /// The daemon's own `PATH`, searched after the editor's.
     pub search_path: Option<OsString>,
     pub allowances: Allowances,
+    /// The most that any thread may spend, in dollars.
+    pub max_cost: Option<f64>,
 }
 
 impl Launcher {

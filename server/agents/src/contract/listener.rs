@@ -27,8 +27,14 @@ pub trait Listener: Send + Sync {
     /// Returns once every signal so far has been dealt with.
     async fn caught_up(&self) {}
 
-    /// Returns when the runtime may start a turn of its own, to tell the model of a job that has ended.
-    async fn await_turn(&self) {}
+    /// Returns when the runtime may start a turn of its own, to tell the model of a job that was started at this time
+    /// and has ended. False if the model is not to be told.
+    async fn await_turn(&self, _job_started: Option<Timestamp>) -> bool {
+        true
+    }
+
+    /// Returns when the next round of the runtime's loop or goal may begin.
+    async fn begin_round(&self, _pursuit: String) {}
 
     /// Whether an editor is attached to the thread.
     fn is_followed(&self) -> bool {

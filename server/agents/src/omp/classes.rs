@@ -73,6 +73,7 @@ const PLAIN_COMMANDS: &[&str] = &[
     "add-dir",
     "advisor",
     "browser",
+    "btw",
     "changelog",
     "compact",
     "computer",

@@ -9,7 +9,7 @@ use omp_acp_base::disk::blocking;
 use omp_acp_base::util::{Locked, code_span};
 use omp_acp_policy::limits;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::jail::Jailed;
@@ -19,8 +19,10 @@ use super::open_thread::OpenThread;
 use super::sandboxed::Sandboxed;
 use super::services::{ServiceCli, ServiceJobs};
 use super::thread_file;
-use super::{Omp, history_folders, prompts, replies};
-use crate::contract::{Activity, Agent, Catalog, Driver, Feature, Opening, Prompt, RuntimeError, Usage};
+use super::{Omp, history_folders, prompts, replies, side_question, side_task};
+use crate::contract::{
+    Activity, Agent, Catalog, Driver, Event, Feature, Opening, Prompt, RuntimeError, Signal, SteeringQueue, Usage,
+};
 use crate::pi_rpc::{RpcRuntime, request_start};
 use crate::startup::{self, Place, Startup};
 
@@ -49,6 +51,8 @@ pub struct OmpDriver {
     history_folder: Mutex<PathBuf>,
     model_search: Arc<OnceCell<()>>,
     last_look: Mutex<LastLook>,
+    /// What the thread's subagents had cost when OMP read its file. OMP's cap counts only what they cost from then on.
+    uncounted_cost: Mutex<f64>,
 }
 
 /// What the latest look at the runtime has shown of its open thread.
@@ -81,6 +85,7 @@ impl OmpDriver {
             history_folder: Mutex::default(),
             model_search: Arc::default(),
             last_look: Mutex::default(),
+            uncounted_cost: Mutex::default(),
         }
     }
 
@@ -129,9 +134,22 @@ impl OmpDriver {
                 _ => {}
             }
         }
-        let file = self.load(opening).await?;
+        let file = match opening.file {
+            Some(_) => self.load_with_goal_paused(opening).await?,
+            None => self.load(opening).await?,
+        };
         *self.last_look.locked() = LastLook::Nothing;
+        *self.uncounted_cost.locked() = opening.spent.by_subagents;
         Ok((file, None))
+    }
+
+    /// After a crash or an undo, a file may end in the middle of a goal. Only the user resumes it.
+    async fn load_with_goal_paused(&self, opening: &Opening) -> Result<PathBuf, RuntimeError> {
+        let file = self.load(opening).await?;
+        if replies::state(&self.runtime).await?.pursuits.has_active_goal() {
+            self.runtime.rpc.run(json!({"type": "goal", "op": "pause"})).await?;
+        }
+        Ok(file)
     }
 
     /// The runtime of the thread's last turn may hold entries that it could not write.
@@ -233,12 +251,13 @@ impl OmpDriver {
         let project = self.runtime.startup().spec.place.cwd.clone();
         let server_starts = self.omp.memory.locked().servers_by_project.entry(project).clone();
         let mcp_servers = match &self.sandboxed {
-            Some(sandboxed) => sandboxed.begin_turn(&self.runtime, &opening.mcp_servers).await?,
+            Some(sandboxed) => sandboxed.begin_turn(&self.runtime, opening).await?,
             None => opening.mcp_servers.clone(),
         };
         let command = json!({
             "type": "prepareTurn",
             "note": opening.note,
+            "maxCost": opening.max_cost.map(|cap| cap - *self.uncounted_cost.locked()),
             "serverStarts": server_starts,
             "services": self.use_editor(opening),
             "mcpServers": mcp_servers,
@@ -273,12 +292,13 @@ impl OmpDriver {
     /// OMP's abort only pauses them. A loop would then take the next prompt for its body.
     async fn end_loop_and_goal(&self) -> Result<(), RuntimeError> {
         let state = replies::state(&self.runtime).await?;
-        if state.repetition.is_some() {
+        if state.pursuits.repetition.is_some() {
             self.runtime.run_command("/loop off").await?;
         }
-        if state.goal.is_some() {
+        if state.pursuits.goal.is_some() {
             self.runtime.rpc.run(json!({"type": "goal", "op": "drop"})).await?;
         }
+        self.runtime.context.note_pursuit(None);
         Ok(())
     }
 
@@ -357,6 +377,7 @@ impl Driver for OmpDriver {
 
     async fn let_go(&self, thread: &str) {
         self.open_thread.close(thread).await;
+        self.runtime.context.note_pursuit(None);
     }
 
     async fn prompt(&self, prompt: &Prompt) -> Result<(), RuntimeError> {
@@ -364,15 +385,66 @@ impl Driver for OmpDriver {
         if !prompts::admit_command(&self.runtime, &command.message).await {
             return Ok(());
         }
+        if let Some(question) = side_question::question_in(&command.message) {
+            self.runtime
+                .context
+                .say(&side_question::ask(&self.runtime, question).await?);
+            return Ok(());
+        }
+        if side_task::is_asked_for(&command.message) {
+            self.runtime.calls.background.begin_prompt().await;
+            side_task::start(&self.runtime, command).await?;
+            self.runtime.context.signal(Signal::Ended);
+            return Ok(());
+        }
         self.runtime.prompt(command).await
     }
 
-    async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
+    async fn interject(&self, command: &Prompt) -> Result<(), RuntimeError> {
+        let command = prompts::command(&self.runtime, command).await;
+        if !prompts::admit_command(&self.runtime, &command.message).await {
+            return Ok(());
+        }
+        if side_task::is_asked_for(&command.message) {
+            return side_task::start(&self.runtime, command).await;
+        }
+        let Some(question) = side_question::question_in(&command.message) else {
+            self.runtime.rpc.run(command).await?;
+            return self.runtime.catch_up().await;
+        };
+        let answer = side_question::ask(&self.runtime, question).await?;
+        for event in [Event::Pause, Event::Text(answer + "\n"), Event::Pause] {
+            self.runtime.context.signal(Signal::Show(event));
+        }
+        Ok(())
+    }
+
+    async fn stop_subagent(&self, name: &str) -> Result<(), RuntimeError> {
+        self.runtime
+            .rpc
+            .run(json!({"type": "cancel_subagent", "subagentId": name}))
+            .await
+    }
+
+    async fn usage_limits(&self) -> Result<Vec<Value>, RuntimeError> {
+        #[derive(Deserialize)]
+        struct Usage {
+            reports: Vec<Value>,
+        }
+        let with_logins = match &self.sandboxed {
+            Some(sandboxed) => sandboxed.outside()?,
+            None => self.runtime.clone(),
+        };
+        let usage: Usage = with_logins.rpc.call(json!({"type": "get_usage_reports"})).await?;
+        Ok(usage.reports)
+    }
+
+    async fn steer(&self, prompt: &Prompt, queue: SteeringQueue) -> Result<bool, RuntimeError> {
         if !replies::state(&self.runtime).await?.is_streaming {
             return Ok(false);
         }
         self.runtime
-            .steer(prompts::command(&self.runtime, prompt).await)
+            .steer(prompts::command(&self.runtime, prompt).await, queue)
             .await?;
         Ok(true)
     }
@@ -386,6 +458,9 @@ impl Driver for OmpDriver {
 
     async fn abort(&self) -> Result<(), RuntimeError> {
         self.runtime.guard.run(json!({"type": "cancelling"})).await?;
+        if self.runtime.side_answer.borrow().status == "running" {
+            self.runtime.rpc.run(json!({"type": "btw_cancel"})).await?;
+        }
         // After a plain abort, OMP would begin a new turn with the steering that is still in its queue.
         self.runtime.rpc.run(json!({"type": "abort_and_restore_queue"})).await?;
         self.end_loop_and_goal().await
@@ -402,7 +477,16 @@ impl Driver for OmpDriver {
             *self.last_look.locked() = LastLook::Stale;
         }
         self.note_servers(status.started_servers.into_iter().map(|name| (name, true)));
-        let (totals, state) = tokio::try_join!(replies::stats(&self.runtime), replies::state(&self.runtime))?;
+        let (totals, mut state) = tokio::try_join!(replies::stats(&self.runtime), replies::state(&self.runtime))?;
+        // A failure has paused it, and it would take the next prompt for its body.
+        if state
+            .pursuits
+            .repetition
+            .take_if(|found| found.state == "paused")
+            .is_some()
+        {
+            self.runtime.run_command("/loop off").await?;
+        }
         if !status.is_stale {
             *self.last_look.locked() = state.model_id().map_or(LastLook::Nothing, LastLook::Model);
         }
@@ -414,6 +498,11 @@ impl Driver for OmpDriver {
         }
         if let Some(sandboxed) = &self.sandboxed {
             sandboxed.carry_history_out(state.session_name.clone()).await?;
+        }
+        let context = &self.runtime.context;
+        context.note_pursuit(state.pursuits.in_words());
+        if context.catalog().presets != state.model_presets {
+            context.change_catalog(|catalog| catalog.presets = state.model_presets.clone());
         }
         let usage = state.context_usage.as_ref().map(|context| Usage {
             used: context.whole_tokens(),

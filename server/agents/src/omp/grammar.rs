@@ -37,10 +37,10 @@ pub static TOOLS: Tools = Tools {
     readings,
     path_syntax: PathSyntax::Omp,
     class: super::classes::of_call,
+    more_commands: super::side_question::commands,
     terminal_only: &[
         "agents",
         "branch",
-        "btw",
         "cleanse",
         "clear",
         "collab",

@@ -38,6 +38,7 @@ pub const GUARD: &[(&str, &str)] = embedded![
     "calls.ts",
     "closed.yml",
     "commands.ts",
+    "cost.ts",
     "discovery.ts",
     "editor.ts",
     "edits.ts",
@@ -60,7 +61,8 @@ pub const GUARD: &[(&str, &str)] = embedded![
     "rules.ts",
     "runtime.ts",
     "sandbox.yml",
-    "services.ts"
+    "services.ts",
+    "subagents.ts"
 ];
 
 /// `inode` is that of the socket on which the guard will reach us.

@@ -19,6 +19,8 @@ mod release;
 mod replies;
 mod sandboxed;
 mod services;
+mod side_question;
+mod side_task;
 mod start;
 mod thread_file;
 mod trial;
@@ -145,6 +147,8 @@ impl Agent for Omp {
             announces_calls: true,
             has_jobs: true,
             takes_notes: true,
+            takes_asides: true,
+            caps_cost: true,
             // The operator's own arguments could name files and options that are not inside.
             has_sandbox: self.host.launcher.arguments.is_none(),
         }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use omp_acp_base::store::Choice;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::services::ServiceActivity;
-use crate::contract::{BackgroundJob, Feature, Model, RuntimeError};
-use crate::pi_rpc::RpcRuntime;
+use crate::contract::{BackgroundJob, Feature, Model, Presets, RuntimeError};
+use crate::pi_rpc::{Pursuits, RpcRuntime};
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
 #[derive(Deserialize)]
@@ -22,9 +22,10 @@ pub struct OmpState {
     pub is_compacting: bool,
     pub has_pending_async_work: bool,
     is_settled: bool,
-    #[serde(rename = "loop")]
-    pub repetition: Option<Loop>,
-    pub goal: Option<Map<String, Value>>,
+    #[serde_with(skip_apply)]
+    #[serde(flatten)]
+    pub pursuits: Pursuits,
+    pub model_presets: Presets,
     pub context_usage: Option<OmpContextUsage>,
     model: Option<OmpModel>,
     thinking_level: Option<String>,
@@ -48,11 +49,6 @@ struct OmpModel {
     name: Option<String>,
     reasoning: bool,
     thinking: Thinking,
-}
-
-#[derive(Deserialize)]
-pub struct Loop {
-    state: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -92,8 +88,12 @@ impl OmpState {
 
     /// Between two runs of a loop or a goal, OMP is not streaming, and yet not done.
     pub fn is_busy(&self) -> bool {
-        let is_looping = self.repetition.as_ref().is_some_and(|found| found.state == "running");
-        let pursues_goal = self.goal.is_some() && !self.is_settled && !self.has_pending_async_work;
+        let is_looping = self
+            .pursuits
+            .repetition
+            .as_ref()
+            .is_some_and(|found| found.state == "running");
+        let pursues_goal = self.pursuits.goal.is_some() && !self.is_settled && !self.has_pending_async_work;
         self.is_streaming || self.is_compacting || is_looping || pursues_goal
     }
 

@@ -128,6 +128,7 @@ pub async fn start(omp: &Omp, context: Arc<RuntimeContext>) -> Result<OmpDriver,
     context.change_catalog(|catalog| {
         catalog.models = models;
         catalog.initial = initial;
+        catalog.presets = state.model_presets;
     });
     let first_folder = state.session_file.with_file_name("");
     let own_folder = match &process.sandboxed {

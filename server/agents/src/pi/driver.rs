@@ -16,7 +16,8 @@ use serde_json::json;
 use super::replies::ask;
 use super::{Pi, PiDirectories, TOOLS, commands, launch, mcp};
 use crate::contract::{
-    Activity, Catalog, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand, Usage,
+    Activity, Catalog, Driver, Model, Opening, Prompt, RuntimeContext, RuntimeError, Signal, SlashCommand,
+    SteeringQueue, Usage,
 };
 use crate::pi_rpc::history::journal;
 use crate::pi_rpc::{RpcRuntime, messages};
@@ -65,6 +66,7 @@ pub async fn start(pi: Pi, context: Arc<RuntimeContext>) -> Result<PiDriver, Run
     let greeting = blocking(move |disk| greeting(&greeter, &context, &own, &extensions, disk)).await;
     runtime.context.change_catalog(|catalog| {
         *catalog = Catalog {
+            presets: crate::contract::Presets::default(),
             models,
             initial,
             commands,
@@ -199,11 +201,11 @@ impl Driver for PiDriver {
         Ok(())
     }
 
-    async fn steer(&self, prompt: &Prompt) -> Result<bool, RuntimeError> {
+    async fn steer(&self, prompt: &Prompt, queue: SteeringQueue) -> Result<bool, RuntimeError> {
         if !ask(&self.runtime, "get_state").await?.is_streaming {
             return Ok(false);
         }
-        self.runtime.steer(messages::prompt(prompt)).await?;
+        self.runtime.steer(messages::prompt(prompt), queue).await?;
         Ok(true)
     }
 

@@ -40,6 +40,7 @@ static TOOLS: Tools = Tools {
             CallClass::Acts
         }
     },
+    more_commands: Vec::new,
     terminal_only: &[
         "changelog",
         "clone",

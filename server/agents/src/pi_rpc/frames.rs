@@ -48,6 +48,7 @@ pub enum Frame {
     },
     PromptResult {
         agent_invoked: Option<bool>,
+        error: Option<PromptError>,
     },
     SessionInfoUpdate {
         title: Option<String>,
@@ -79,6 +80,12 @@ pub enum Frame {
     ExtensionUiRequest(#[serde_with(skip_apply)] UiRequest),
     SubagentProgress {
         payload: SubagentReport,
+    },
+    TodoUpdated {
+        phases: Value,
+    },
+    BtwRecord {
+        record: SideAnswer,
     },
     /// Made by [`Frame::parse`], of a frame that waits for an answer which we cannot give.
     #[serde(skip)]
@@ -161,6 +168,7 @@ pub struct Message {
     pub steering: bool,
     pub display: bool,
     pub attribution: String,
+    pub custom_type: String,
     pub stop_reason: String,
     pub error_message: Option<String>,
     pub error_status: Option<u64>,
@@ -251,11 +259,11 @@ pub enum HistoryEntry {
     },
     CustomMessage {
         custom_type: String,
-        details: Skill,
+        details: Value,
     },
     Custom {
         custom_type: String,
-        data: Undone,
+        data: CustomData,
     },
     ModelChange {
         model: Option<String>,
@@ -290,8 +298,27 @@ pub struct Skill {
 }
 
 #[derive(Default, Deserialize)]
-pub struct Undone {
+#[serde(default)]
+pub struct CustomData {
+    /// Of our mark of an undo.
     pub undone: Vec<String>,
+    /// Of a change to the to-do list.
+    pub phases: Option<Value>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct PromptError {
+    pub code: Option<String>,
+}
+
+/// The state of a side question.
+#[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct SideAnswer {
+    pub id: String,
+    pub status: String,
+    pub answer: String,
+    pub error: Option<String>,
 }
 
 #[serde_with::apply(_ => #[serde(default, deserialize_with = "omp_acp_base::util::or_default")])]

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::Weak;
 
 use futures::StreamExt;
 use omp_acp_base::disk::blocking;
@@ -16,9 +17,12 @@ use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
 use super::gate::Skills;
+use super::{Pursuits, subagents};
 use super::{RpcRuntime, buffers, calls, gate, mentions, request_start};
 use crate::contract::{Executable, Signal};
 use crate::process::channel::Response;
+use omp_acp_base::store::Spent;
+use omp_acp_base::util::Locked;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
@@ -40,7 +44,21 @@ enum GuardRequest {
         content: String,
     },
     /// A background job has ended, and the runtime wants to tell the model.
-    AwaitTurn,
+    AwaitTurn {
+        /// When the job was started, in milliseconds since 1970.
+        started: Option<i64>,
+    },
+    /// A run begins that is not the first of its turn.
+    FurtherRun,
+    SubagentFrame {
+        agent: String,
+        frame: Value,
+    },
+    /// A gateway has passed on a request of this runtime's sandbox.
+    RelayedCost {
+        client: String,
+        dollars: f64,
+    },
     Secret {
         value: String,
     },
@@ -120,9 +138,12 @@ pub async fn serve(runtime: Arc<RpcRuntime>, channel: impl AsyncRead + Unpin) {
 /// Any program in a sandbox could send these, so nothing outside is read, run or kept for one.
 async fn answer_inside(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
     match request {
-        GuardRequest::Hello(_) | GuardRequest::Begin(_) | GuardRequest::End(_) | GuardRequest::AwaitTurn => {
-            answer(runtime, request).await
-        }
+        GuardRequest::Hello(_)
+        | GuardRequest::Begin(_)
+        | GuardRequest::End(_)
+        | GuardRequest::AwaitTurn { .. }
+        | GuardRequest::FurtherRun
+        | GuardRequest::SubagentFrame { .. } => answer(runtime, request).await,
         // What they can import is all inside.
         GuardRequest::VetInstructions { text, .. } => Ok(text.into()),
         GuardRequest::Secret { .. } | GuardRequest::Credentials { .. } | GuardRequest::KeepRequestStart { .. } => {
@@ -156,6 +177,7 @@ async fn answer(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
             let output = crate::git::ask(input, &runtime.startup(), &context.host).await?;
             return Ok(output.into());
         }
+        GuardRequest::AwaitTurn { started } => return Ok(await_turn(runtime, started).await.into()),
         GuardRequest::ReviewPlan { text } => return review_plan(runtime, text).await,
 
         // These only succeed or fail.
@@ -178,14 +200,41 @@ async fn answer(runtime: &RpcRuntime, request: GuardRequest) -> Reply {
             let spellings = secrets::configured(&found).into_iter().flat_map(secrets::spellings);
             context.host.vault.learn(spellings.collect());
         }
-        GuardRequest::AwaitTurn => {
-            if let Some(listener) = context.listener() {
-                listener.await_turn().await;
+        GuardRequest::FurtherRun => begin_round(runtime).await,
+        GuardRequest::SubagentFrame { agent, frame } => subagents::show_frame(runtime, &agent, frame).await,
+        GuardRequest::RelayedCost { client, dollars } => {
+            let inner = runtime.relayed.locked().get(&client).and_then(Weak::upgrade);
+            if let Some(inner) = inner {
+                inner.signal(Signal::Spent(Spent {
+                    from_sandbox: dollars,
+                    ..Spent::default()
+                }));
             }
         }
         GuardRequest::KeepRequestStart { start, digest } => request_start::keep(runtime, start, digest),
     }
     Ok(Value::Null)
+}
+
+async fn await_turn(runtime: &RpcRuntime, job_started: Option<i64>) -> bool {
+    let Some(listener) = runtime.context.listener() else {
+        return true;
+    };
+    let job_started = job_started.and_then(|time| jiff::Timestamp::from_millisecond(time).ok());
+    listener.await_turn(job_started).await
+}
+
+/// Does nothing unless the run is one of a loop or a goal.
+async fn begin_round(runtime: &RpcRuntime) {
+    let Ok(state) = runtime.rpc.call::<Pursuits>(json!({"type": "get_state"})).await else {
+        return;
+    };
+    if let Some(pursuit) = state.in_words()
+        && let Some(listener) = runtime.context.listener()
+    {
+        runtime.calls.background.begin_prompt().await;
+        listener.begin_round(pursuit).await;
+    }
 }
 
 /// Runs one of the user's commands that print a key, for a runtime whose jail keeps it from doing so.

@@ -6,6 +6,9 @@ use serde::Serialize;
 use super::frames::{Block, ListedCommand, Message};
 use crate::contract::{Content, Finish, Origin, Prompt, RuntimeError, SlashCommand};
 
+/// How OMP, and our gateway, begin the refusal of a request over the cap.
+pub const CAPPED: &str = "Cost cap reached";
+
 /// How providers say that a request is longer than the model takes.
 const TOO_LONG: [&str; 5] = [
     "context size",
@@ -50,7 +53,9 @@ pub fn failure(reason: &str, status: Option<u64>) -> RuntimeError {
     let status = status.or_else(|| status_in(&reason));
     let lowercase = reason.to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
-    if matches!(status, Some(401 | 403)) || reason.starts_with("No API key") {
+    if reason.contains(CAPPED) {
+        RuntimeError::CostCap
+    } else if matches!(status, Some(401 | 403)) || reason.starts_with("No API key") {
         RuntimeError::Credentials(reason)
     } else if reason.starts_with("No model") {
         RuntimeError::NoModel

@@ -13,8 +13,10 @@ pub(crate) mod history;
 mod judge;
 pub(crate) mod mentions;
 pub(crate) mod messages;
+mod notices;
 mod output;
 pub(crate) mod path_readings;
+mod pursuits;
 pub(crate) mod request_start;
 mod runtime;
 pub mod stream;
@@ -23,7 +25,9 @@ pub(crate) mod targets;
 mod titles;
 pub(crate) mod tools;
 
+pub(crate) use self::frames::SideAnswer;
 pub(crate) use self::judge::Judge;
+pub(crate) use self::pursuits::Pursuits;
 pub(crate) use self::runtime::RpcRuntime;
 
 /// The guard's end of its channel, for each dialect to embed with its own files.

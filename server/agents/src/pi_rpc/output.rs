@@ -69,13 +69,22 @@ impl OutputReader {
             }
             Frame::Response(response) => return runtime.rpc.resolve(response).map(Frame::Response),
             Frame::AvailableCommandsUpdate { commands } => {
-                let commands = messages::slash_commands(commands, runtime.tools.commands);
+                let mut commands = messages::slash_commands(commands, runtime.tools.commands);
+                let mut more = (runtime.tools.more_commands)();
+                more.retain(|own| commands.iter().all(|listed| listed.name != own.name));
+                commands.append(&mut more);
                 runtime.context.change_catalog(|catalog| catalog.commands = commands);
                 return None;
             }
             Frame::MessageEnd { ref mut signatures, .. } => {
                 runtime.context.host.vault.learn_signatures(std::mem::take(signatures));
             }
+            Frame::BtwRecord { record } => {
+                runtime.side_answer.send_replace(record);
+                return None;
+            }
+            Frame::CommandOutput { .. } => runtime.command_spoke.notify_waiters(),
+            Frame::Notice { ref level, .. } if level == "error" => runtime.command_spoke.notify_waiters(),
             Frame::AutoRetryStart { .. } => runtime.retrying.store(true, Ordering::Relaxed),
             Frame::AutoRetryEnd => runtime.retrying.store(false, Ordering::Relaxed),
             Frame::UnservedRequest { kind, id } => {

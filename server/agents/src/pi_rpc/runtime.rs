@@ -10,15 +10,17 @@ use omp_acp_policy::confinement::Confinement;
 use omp_acp_policy::{commands, limits};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::SetOnce;
+use tokio::sync::{Notify, SetOnce, watch};
 
 use super::buffers::Buffers;
 use super::calls::RunningCalls;
 use super::gate::Tools;
 use super::messages::PromptCommand;
 use super::stream::Stream;
-use super::{Judge, guard, messages, output};
-use crate::contract::{Executable, Opening, Promise, RuntimeContext, RuntimeError, Signal, SlashCommand};
+use super::{Judge, SideAnswer, guard, messages, output};
+use crate::contract::{
+    Executable, Opening, Promise, RuntimeContext, RuntimeError, Signal, SlashCommand, SteeringQueue,
+};
 use crate::process::Pipes;
 use crate::process::channel::Channel;
 use crate::process::cli::Cli;
@@ -38,6 +40,10 @@ pub struct RpcRuntime {
     pub has_made_call: AtomicBool,
     /// In a gateway: the runtimes whose MCP servers it runs, by their names there.
     pub relayed: Mutex<HashMap<String, Weak<RuntimeContext>>>,
+    /// The latest state of its latest side question.
+    pub side_answer: watch::Sender<SideAnswer>,
+    /// A slash command has printed something, or has failed.
+    pub command_spoke: Notify,
     pub(super) retrying: AtomicBool,
     /// The executable that the guard says it is running in.
     pub(super) reported: SetOnce<Executable>,
@@ -67,6 +73,8 @@ impl RpcRuntime {
             readable: OnceLock::new(),
             has_made_call: AtomicBool::new(false),
             relayed: Mutex::default(),
+            side_answer: watch::Sender::default(),
+            command_spoke: Notify::new(),
             retrying: AtomicBool::new(false),
             reported: SetOnce::new(),
             tools,
@@ -146,10 +154,14 @@ impl RpcRuntime {
         self.retrying.load(Ordering::Relaxed)
     }
 
-    pub async fn steer(&self, command: PromptCommand) -> Result<(), RuntimeError> {
+    pub async fn steer(&self, command: PromptCommand, queue: SteeringQueue) -> Result<(), RuntimeError> {
+        let kind = match queue {
+            SteeringQueue::Steering => "steer",
+            SteeringQueue::FollowUp => "follow_up",
+        };
         let PromptCommand { message, images, .. } = command;
         self.rpc
-            .run(json!({"type": "steer", "message": message, "images": images}))
+            .run(json!({"type": kind, "message": message, "images": images}))
             .await
     }
 

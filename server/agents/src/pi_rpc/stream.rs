@@ -10,10 +10,11 @@ use serde_json::Value;
 
 use super::frames::{Block, Frame, Message, UiRequest};
 use super::gate::Gate;
-use super::messages::{failure, finish, plain};
+use super::messages::{CAPPED, failure, finish, plain};
+use super::notices;
 use super::subagents::Subagents;
 use super::tools::{self, FileChange};
-use crate::contract::{Compaction, Event, Finish, Signal, Tokens};
+use crate::contract::{Compaction, Event, Finish, RuntimeError, Signal, Tokens};
 
 #[derive(Default)]
 pub struct Stream {
@@ -76,11 +77,10 @@ impl Stream {
             Frame::MessageEnd { message, .. } => self.message(*message),
             Frame::AgentEnd { messages, is_terminal } => {
                 let mut signals = self.final_answers(messages);
-                signals.push(if is_terminal == Some(false) {
-                    Signal::Paused
-                } else {
-                    Signal::Ended
-                });
+                let is_paused = is_terminal == Some(false);
+                // A paused run repeats its messages again when it ends.
+                self.shown = is_paused;
+                signals.push(if is_paused { Signal::Paused } else { Signal::Ended });
                 signals
             }
             Frame::ToolExecutionStart {
@@ -111,6 +111,21 @@ impl Stream {
             Frame::UnservedRequest { kind, .. } => self.declined(&kind),
             other => translate_stateless(other),
         }
+    }
+
+    pub(super) fn knows_subagent(&self, name: &str) -> bool {
+        self.subagents.has(name)
+    }
+
+    /// For a whole message of a subagent, or the start or the end of one of its calls.
+    pub(super) fn translate_for_subagent(&self, name: &str, frame: Frame) -> Vec<Signal> {
+        let mut shown = Vec::new();
+        for signal in Self::new(self.cwd.clone(), None).translate(frame) {
+            if let Signal::Show(event) = signal {
+                shown.push(Signal::Show(Event::OfSubagent(name.to_owned(), Box::new(event))));
+            }
+        }
+        shown
     }
 
     fn tool_started(&mut self, id: &str, tool: &str, input: Value) -> Vec<Signal> {
@@ -167,7 +182,8 @@ impl Stream {
             if !is_shown {
                 return Vec::new();
             }
-            return show(Event::aside(&message.text()));
+            let events = notices::shown(&message.custom_type, &message.details, &message.text());
+            return events.into_iter().map(Signal::Show).collect();
         }
         let streamed = std::mem::take(&mut self.streamed);
         let answered = Signal::Answered(finish(&message), message.usage);
@@ -198,7 +214,6 @@ impl Stream {
         } else if let Some(last) = answers.last() {
             signals.push(Signal::Answered(finish(last), Tokens::default()));
         }
-        self.shown = false;
         signals
     }
 }
@@ -207,8 +222,14 @@ impl Stream {
 fn translate_stateless(frame: Frame) -> Vec<Signal> {
     match frame {
         Frame::CommandOutput { text } => said(&text),
+        // No run may have begun, and then nothing else says so.
+        Frame::PromptResult { error: Some(error), .. } if error.code.as_deref() == Some("cost_cap") => {
+            let finish = Finish::Failed(RuntimeError::CostCap);
+            vec![Signal::Answered(finish, Tokens::default()), Signal::Ended]
+        }
         Frame::PromptResult {
             agent_invoked: Some(false),
+            ..
         }
         | Frame::AgentSettled => vec![Signal::Ended],
         // A second response to a prompt that had been accepted.
@@ -224,10 +245,18 @@ fn translate_stateless(frame: Frame) -> Vec<Signal> {
             error_message,
         } => warn(&format!("Retrying ({attempt} of {max_attempts}): {error_message}")),
         Frame::RetryFallbackApplied { from, to } => warn(&format!("Falling back from {from} to {to}.")),
+        Frame::TodoUpdated { phases } => show(tools::to_do_list(&phases)),
         Frame::CompactionStart => show(Event::Compaction(Compaction::Started)),
         Frame::CompactionEnd { error_message } => {
             let outcome = error_message.map_or(Compaction::Done, Compaction::Failed);
             show(Event::Compaction(outcome))
+        }
+        // The next round of a loop or a goal has not been sent.
+        Frame::Notice { message, .. } if message.contains(CAPPED) => {
+            vec![Signal::Answered(
+                Finish::Failed(RuntimeError::CostCap),
+                Tokens::default(),
+            )]
         }
         Frame::Notice { level, message } if level != "info" => warn(&message),
         Frame::ExtensionError { extension_path, error } => {

@@ -2,8 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use omp_acp_base::store::Spent;
+use omp_acp_base::util::Locked;
+use serde_json::Value;
+
+use super::RpcRuntime;
 use super::frames::{SubagentProgress, SubagentReport};
-use crate::contract::{Event, Subagent, SubagentState};
+use crate::contract::{Event, Signal, Subagent, SubagentState};
 
 /// How many calls' subagents are remembered.
 const MOST_CALLS: usize = 32;
@@ -21,6 +26,10 @@ struct ParentCall {
 impl Subagents {
     pub fn knows(&self, call: &str) -> bool {
         self.0.iter().any(|known| known.id == call)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|call| call.agents.contains_key(name))
     }
 
     /// `None` if the report says nothing new.
@@ -41,6 +50,37 @@ impl Subagents {
         parent.agents.insert(report.progress.id, described);
         let agents = parent.agents.values().cloned().collect();
         Some(Event::Subagents { call, agents })
+    }
+}
+
+/// Shows what a subagent has said or done, and counts what that has cost.
+pub async fn show_frame(runtime: &RpcRuntime, name: &str, frame: Value) {
+    let context = &runtime.context;
+    let message = &frame["message"];
+    context
+        .host
+        .vault
+        .learn_signatures(omp_acp_policy::secrets::signatures(message));
+    if let Some(by_subagents) = message["usage"]["cost"]["total"]
+        .as_f64()
+        .filter(|dollars| *dollars > 0.0)
+    {
+        context.signal(Signal::Spent(Spent {
+            by_subagents,
+            ..Spent::default()
+        }));
+    }
+    // The subagent is announced on stdout.
+    let is_known = runtime.stream.locked().knows_subagent(name);
+    if !is_known {
+        let _ = runtime.catch_up().await;
+    }
+    let Ok(frame) = serde_json::from_value(frame) else {
+        return;
+    };
+    let signals = runtime.stream.locked().translate_for_subagent(name, frame);
+    for signal in signals {
+        context.signal(signal);
     }
 }
 

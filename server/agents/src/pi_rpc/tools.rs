@@ -268,6 +268,11 @@ fn first_changed_line(change: &FileChange) -> u32 {
     u32::try_from(last_line.min(unchanged + 1)).unwrap_or(u32::MAX)
 }
 
+/// From the phases of the list, wherever it was changed.
+pub fn to_do_list(phases: &Value) -> Event {
+    plan(Vec::deserialize(phases).unwrap_or_default())
+}
+
 /// The whole list, from the details of a `todo` result.
 fn plan(phases: Vec<Details>) -> Event {
     let entry = |task: Details| {

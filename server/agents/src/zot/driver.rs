@@ -73,6 +73,7 @@ pub async fn start(zot: Zot, context: Arc<RuntimeContext>) -> Result<ZotDriver, 
         },
         commands: [commands::list(), own].concat(),
         greeting: Some(greeting),
+        ..Catalog::default()
     };
     context.change_catalog(|current| *current = catalog);
     let state = Mutex::new(ZotState {

@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 pub use self::choice::Choice;
 pub use self::files::{create_private, remember, remove, short_name, write_whole};
 pub use self::locks::TurnLock;
-pub use self::record::{Directories, Record, Unseen};
+pub use self::record::{Directories, Record, Spent, Unseen};
 use crate::disk::Disk;
 
 #[derive(Clone)]

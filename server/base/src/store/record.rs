@@ -36,11 +36,33 @@ pub struct Record {
     pub trust: Option<ThreadAnswer>,
     #[serde(default, skip_serializing_if = "Rules::is_empty")]
     pub rules: Rules,
+    /// In dollars. The daemon's holds too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<f64>,
+    #[serde(default, skip_serializing_if = "Spent::is_nothing")]
+    pub spent: Spent,
+    /// The thinking level that it had before it was given a model that has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_thinking: Option<String>,
     #[serde(flatten)]
     pub unseen: Unseen,
     /// Whether the thread has had a turn, which is told by the record's folder.
     #[serde(skip)]
     pub is_used: bool,
+}
+
+/// Dollars that the agent's file does not have, or for which it is not believed.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub by_subagents: f64,
+    /// By all requests that have left its sandbox while it had a cap.
+    pub from_sandbox: f64,
+}
+
+impl Spent {
+    fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What has happened since the last prompt with no editor there to see it. The agent's file has none of it.
@@ -72,6 +94,9 @@ impl Record {
             directories: None,
             trust: None,
             rules: Rules::default(),
+            max_cost: None,
+            spent: Spent::default(),
+            earlier_thinking: None,
             unseen: Unseen::default(),
             is_used,
         }

@@ -1,5 +1,6 @@
 //! The lines of Markdown that go with both a review and a patch.
 
+use std::fmt::Write;
 use std::path::Path;
 
 use omp_acp_base::util::{code_span, path_list};
@@ -38,9 +39,7 @@ pub fn general(changes: &NetChanges, cwd: &Path) -> Vec<String> {
 pub fn held(changes: &NetChanges, cwd: &Path) -> Vec<String> {
     let mut notes = Vec::new();
     let brought = path_list(changes.held_files(HeldBecause::CheckedOut), cwd);
-    if let Some(Checkout { from, to }) = &changes.checkout
-        && (from.branch != to.branch || !brought.is_empty())
-    {
+    if let Some(Checkout { from, to }) = &changes.checkout {
         notes.push(format!(
             "Git went from {} to {}, and stays there.",
             place(from),
@@ -49,6 +48,16 @@ pub fn held(changes: &NetChanges, cwd: &Path) -> Vec<String> {
     }
     if !brought.is_empty() {
         notes.push(format!("What git has brought stays: {brought}."));
+    }
+    if let Some([before, _]) = &changes.stash {
+        let mut note = "Git's stash has changed, and stays so.".to_owned();
+        if let Some(id) = before {
+            let _ = write!(
+                note,
+                " If the turn has popped or dropped yours, `git stash apply {id:.10}` brings it back."
+            );
+        }
+        notes.push(note);
     }
     let shared = path_list(changes.held_files(HeldBecause::Shared), cwd);
     if !shared.is_empty() {

@@ -28,6 +28,12 @@ pub fn veto_those_with_logs(cases: &mut Cases, ledger: &Ledger, disk: Disk) {
             kept.push(path.clone());
         }
     }
+    // With all of it gone, nothing can be mixed up.
+    kept.retain(|path| {
+        let database = database_of(path).unwrap_or(path.clone());
+        let logs = LOG_ENDINGS.map(|ending| with_ending(&database, ending));
+        logs.iter().chain([&database]).any(|file| disk.exists(file))
+    });
     for path in kept {
         if let Some(case) = cases.get_mut(&path)
             && case.on_disk.now != case.goal
@@ -35,6 +41,15 @@ pub fn veto_those_with_logs(cases: &mut Cases, ledger: &Ledger, disk: Disk) {
             case.veto = Some(Reason::Database);
         }
     }
+}
+
+/// Whether two paths name a database and its write-ahead log, or two such logs. One goes back only with the other.
+pub fn belong_together(one: &Path, other: &Path) -> bool {
+    let database = |path: &Path| {
+        let is_journal = path.as_os_str().as_encoded_bytes().ends_with(b"-journal");
+        database_of(path).filter(|_| !is_journal).unwrap_or(path.to_owned())
+    };
+    database(one) == database(other)
 }
 
 fn with_ending(path: &Path, ending: &str) -> PathBuf {

@@ -22,6 +22,7 @@ use std::path::PathBuf;
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Store;
 
+pub(crate) use self::databases::belong_together;
 use self::decide::{Verdict, decide};
 use self::journal::{Journal, JournalEntry};
 use self::perform::Replay;
@@ -39,6 +40,8 @@ pub enum Fate {
     /// Restored, but for what others have changed in it.
     Merged,
     Deleted,
+    /// It was as wanted already.
+    Unchanged,
     /// With the reason, which reads after "Kept `a`: ".
     Kept(String),
 }
@@ -136,8 +139,9 @@ fn decide_all(ledger: &Ledger, changes: &NetChanges, way: Way, unsaved: &Unsaved
         let verdict = verdicts[path.as_path()];
         let fate = match verdict {
             Verdict::Keep(reason) => Fate::Kept(reason.to_string()),
-            _ if case.merged_from.is_some() => Fate::Merged,
-            _ => Fate::of_reaching(&case.goal),
+            Verdict::AlreadyThere => Fate::Unchanged,
+            Verdict::Change if case.merged_from.is_some() => Fate::Merged,
+            Verdict::Change => Fate::of_reaching(&case.goal),
         };
         decisions.fates.insert(path.clone(), fate);
         if verdict != Verdict::Change {

@@ -111,7 +111,7 @@ fn a_text_that_an_editor_has_saved_in_its_own_way_or_not_yet_is_put_back() {
     project.run("printf '\\357\\273\\277a\\r\\nb\\r\\n' | tee saved > by_command; echo old > lagging");
     let fates = project.apply(&changes, Way::Back);
     assert_eq!(fs::read(project.path("saved")).unwrap(), b"old\n");
-    assert_eq!(fates["lagging"], Fate::Restored);
+    assert_eq!(fates["lagging"], Fate::Unchanged);
     assert_eq!(fates["by_command"], kept("it has changed since"));
 }
 
@@ -249,6 +249,13 @@ fn a_later_change_elsewhere_in_a_file_stays_and_one_in_the_same_place_keeps_the_
 
 #[test]
 fn a_database_with_a_log_is_kept_and_so_is_the_log() {
+    let project = TestProject::with("printf 'old\\0' | tee gone.db > gone.db-wal");
+    let before = project.tree();
+    let mut changes = project.turn("rm gone.db*");
+    changes.keep_within(&[project.path("gone.db")]);
+    project.apply(&changes, Way::Back);
+    assert_eq!(project.tree(), before);
+
     let project = TestProject::with(
         "printf 'old\\0' | tee closed.db open.db was.db was.db-wal only.db > only.db-wal; echo old | tee travel > travel-journal",
     );

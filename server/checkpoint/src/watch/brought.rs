@@ -63,9 +63,16 @@ impl Brought {
             return vec![Entry::Found(change)];
         }
         if was_uncommitted {
+            if let Some(carried) = self.carried_over(&change, blobs, ledger, disk) {
+                // Like a change of the user's, git's part lies between the turn's own, and an undo merges around it.
+                return vec![Entry::Found(Change {
+                    before: carried,
+                    ..change
+                })];
+            }
             let sentence = format!(
                 "{} had uncommitted changes before git went elsewhere. `/undo PATH` brings that version back, \
-                 while the turn is not undone.",
+                 after `/redo` if the turn is undone.",
                 quoted(&change.path)
             );
             return vec![Entry::CheckedOut(change), Entry::LeftOut(sentence)];
@@ -82,6 +89,17 @@ impl Brought {
             ..change
         };
         vec![Entry::CheckedOut(by_git), Entry::Found(edit)]
+    }
+
+    /// The file's uncommitted changes on the new commit, if it still has them, as after `--autostash`.
+    fn carried_over(&self, change: &Change, blobs: &Blobs, ledger: &Ledger, disk: Disk) -> Option<Version> {
+        let old = self.as_written(*blobs.earlier.first()?, &change.before, ledger, disk)?;
+        let new = self.as_written(blobs.new?, &change.after, ledger, disk)?;
+        let merged = |one, other| ledger.merged(&old, one, other, disk).ok().flatten();
+        if merged(&change.after, &change.before)? != change.after {
+            return None;
+        }
+        merged(&new, &change.before)
     }
 
     /// Whether a file is surely not what git writes for this blob.

@@ -23,6 +23,8 @@ pub struct Head {
     place: HeadPlace,
     /// The length of git's log of `HEAD`.
     logged: u64,
+    /// The id of the latest.
+    stash: Option<String>,
     /// In the middle of a merge, a rebase or the like.
     is_halfway: bool,
 }
@@ -61,6 +63,7 @@ impl Head {
                 commit: repository.refname_to_id("HEAD").ok().map(|id| id.to_string()),
             },
             logged: disk.plain_size(&log_of(&repository)).unwrap_or(0),
+            stash: repository.refname_to_id("refs/stash").ok().map(|id| id.to_string()),
             is_halfway: repository.state() != RepositoryState::Clean,
         }
     }
@@ -88,6 +91,10 @@ impl Head {
                 from: earlier.place.clone(),
                 to: self.place.clone(),
             }));
+        }
+        if self.stash != earlier.stash {
+            work.entries
+                .push(Entry::Stash([earlier.stash.clone(), self.stash.clone()]));
         }
         if self.is_halfway && !earlier.is_halfway {
             let sentence = "A merge or a rebase was begun. Only git can take that back, by its `--abort`.";

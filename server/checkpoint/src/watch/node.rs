@@ -15,6 +15,8 @@ pub enum Node {
     Absent,
     /// Remembered, so that it does not seem to be created when it stops being ignored.
     Ignored,
+    /// The same, for a plain file. Its stamp tells when it is overwritten.
+    IgnoredFile(Stamp),
     /// Not even its stamp could be had.
     Unseen,
     Leaf(Leaf),
@@ -74,7 +76,7 @@ impl FolderNode {
         match &self.children[position].node {
             Node::Leaf(_) => true,
             Node::Folder(folder) => folder.watches(names.as_path()),
-            Node::Absent | Node::Ignored | Node::Unseen => false,
+            Node::Absent | Node::Ignored | Node::IgnoredFile(_) | Node::Unseen => false,
         }
     }
 

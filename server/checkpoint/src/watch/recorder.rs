@@ -66,7 +66,7 @@ impl Recorder<'_> {
     pub fn gone_below(&mut self, path: &Path, node: Node) -> Option<Snapshot> {
         match node {
             Node::Absent => Some(Snapshot::Absent),
-            Node::Ignored | Node::Unseen => None,
+            Node::Ignored | Node::IgnoredFile(_) | Node::Unseen => None,
             Node::Leaf(leaf) => {
                 self.scan.scratch.release(&leaf.snapshot);
                 self.found.vanished.push(leaf.stamp.id.inode);
@@ -112,7 +112,7 @@ impl Recorder<'_> {
 
     pub fn forget(&self, node: Node) {
         match node {
-            Node::Absent | Node::Ignored | Node::Unseen => {}
+            Node::Absent | Node::Ignored | Node::IgnoredFile(_) | Node::Unseen => {}
             Node::Leaf(leaf) => self.scan.scratch.release(&leaf.snapshot),
             Node::Folder(folder) => {
                 for child in folder.children {

@@ -42,6 +42,8 @@ pub struct Findings {
     pub differences: Vec<Difference>,
     /// The inodes of the files that are no longer at their paths as they were.
     pub vanished: Vec<u64>,
+    /// The ignored files that have changed.
+    pub overwritten: Vec<PathBuf>,
     /// Sentences.
     pub left_out: Vec<String>,
     pub updates: Updates,
@@ -113,6 +115,7 @@ impl Scan<'_> {
             findings.differences.append(&mut found.differences);
             findings.vanished.append(&mut found.vanished);
             findings.left_out.append(&mut found.left_out);
+            findings.overwritten.append(&mut found.overwritten);
             findings.updates.append(found.updates);
         };
         thread::scope(|scope| {

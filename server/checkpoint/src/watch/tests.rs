@@ -8,7 +8,7 @@ use proptest::sample::select;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Version, diff};
+use crate::{Version, diff, restore};
 
 struct WatchedProject {
     _folder: TempDir,
@@ -154,7 +154,15 @@ fn ignored_files_are_left_out_and_a_change_of_the_rules_creates_and_deletes_noth
         echo 1 | tee out/tracked out/other plain; git add -f out/tracked",
     );
     let script = "echo 2 | tee a.log excluded global out/tracked out/other node_modules/a cache/a store/a";
-    assert_eq!(project.command(script), ["out/tracked: 1 > 2"]);
+    let expected = [
+        "out/tracked: 1 > 2",
+        "`out/other` has changed. It is ignored, so it has no copy.",
+    ];
+    assert_eq!(project.command(script), expected);
+    assert_eq!(
+        project.command("echo 22 > a.log"),
+        ["`a.log` has changed. It is ignored, so it has no copy."]
+    );
     let expected = [
         ".gitignore: out > plain",
         "`plain` is left out, since it is now ignored.",
@@ -317,7 +325,11 @@ fn a_large_repository_lends_only_the_very_bytes_and_a_prune_loses_none_that_coul
         project.command("rm staged many/9"),
         ["many/9: 1 > absent", "staged: staged > absent"]
     );
-    assert_eq!(project.command("git reset -q --soft HEAD~"), [""; 0]);
+    let said = project.command("git reset -q --soft HEAD~");
+    assert!(
+        matches!(&said[..], [only] if only.starts_with("Git went from the branch")),
+        "{said:?}"
+    );
     let outer_rules = Arc::new(git_rules::OuterRules::read(&project.root, &project.home, Disk::here()));
     let path = project.root.join("many/1");
     let stamp = rustix::fs::lstat(&path).unwrap().into();
@@ -470,7 +482,15 @@ fn what_git_brings_is_not_the_turns_and_an_edit_after_it_is() {
         ]),
         ["a: main > edited", "commit third"]
     );
-    assert_eq!(with_git(&["echo mine > a", "git stash -q"]), [""; 0]);
+    assert_eq!(
+        with_git(&["echo mine > a", "git stash -q"]),
+        ["Git's stash has changed, and stays so."]
+    );
+    assert_eq!(
+        with_git(&["echo mine > a", "git stash -q", "git stash pop -q"]),
+        ["a: main > mine"]
+    );
+
     let after_saving = |script| {
         let project = WatchedProject::new(&format!("{TWO_BRANCHES}; echo mine > a"));
         project.command(script).join("\n")
@@ -568,4 +588,23 @@ fn a_copy_that_a_crash_has_damaged_is_not_believed() {
     let watcher = std::mem::replace(&mut project.watcher, Watcher::new(store.clone()));
     crate::fixture::as_if_killed((watcher, call), &store);
     assert_eq!(project.changes(&owner), ["a: Lost > 2"]);
+}
+
+#[test]
+fn an_edit_that_git_has_carried_to_another_commit_is_undone_there() {
+    let project = WatchedProject::new(
+        "git init -qb main; echo store > .git/info/exclude; seq 5 > a; git add -A; git commit -qm first
+        git switch -qc up; printf 'UP\\n2\\n3\\n4\\n5\\n' > a; git commit -qam up; git switch -q main",
+    );
+    let owner = project.owner("thread");
+    for script in ["echo turn >> a", "git rebase -q --autostash up"] {
+        let call = project.begin_command(&owner);
+        project.run(script);
+        project.end(call);
+    }
+    let disk = Disk::here();
+    let changes = owner.ledger.changes(&[owner.turn], disk).unwrap();
+    let unsaved = restore::Unsaved::default();
+    restore::apply(&owner.ledger, &changes, restore::Way::Back, &unsaved, |_| Ok(()), disk).unwrap();
+    assert_eq!(project.run("git status --short; head -1 a"), "UP\n");
 }

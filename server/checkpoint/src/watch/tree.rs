@@ -217,6 +217,10 @@ impl WatchedTree {
         };
         let claimed = self.claims.paths();
         findings.differences.retain(|found| !claimed.contains(&found.path));
+        for path in findings.overwritten.iter().filter(|path| !claimed.contains(*path)) {
+            let sentence = format!("{} has changed. It is ignored, so it has no copy.", quoted(path));
+            findings.left_out.push(sentence);
+        }
         let mut git_work = None;
         if only.is_none() {
             let earlier = std::mem::replace(&mut watched.head, Head::of(&self.root, &self.home, disk));

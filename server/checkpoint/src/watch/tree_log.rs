@@ -89,7 +89,7 @@ impl Update {
     pub fn of(node: &Node) -> Self {
         match node {
             Node::Absent => Self::Absent,
-            Node::Ignored => Self::Ignored,
+            Node::Ignored | Node::IgnoredFile(_) => Self::Ignored,
             Node::Unseen => Self::Unseen,
             Node::Leaf(leaf) => Self::Leaf(leaf.clone()),
             Node::Folder(folder) => Self::of_folder(folder),

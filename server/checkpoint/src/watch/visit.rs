@@ -179,6 +179,9 @@ impl Visit<'_> {
         if !self.have_rules_changed && matches!(&child.node, Node::Leaf(leaf) if is_settled(leaf, &stamp)) {
             return;
         }
+        if !is_in_doubt && matches!(child.node, Node::IgnoredFile(known) if known == stamp) {
+            return;
+        }
         let path = self.path.join(name);
         let is_ignored = match &child.node {
             Node::Folder(folder) if !is_in_doubt => folder.is_ignored,
@@ -186,7 +189,19 @@ impl Visit<'_> {
         };
         let is_foreign = name == ".git" || path == self.scan.store;
         if is_foreign || (is_ignored && !self.rules.tracks(&path)) {
-            let node = mem::replace(&mut child.node, Node::Ignored);
+            let is_file = !is_foreign && stamp.kind == FileType::RegularFile;
+            let node = mem::replace(
+                &mut child.node,
+                if is_file {
+                    Node::IgnoredFile(stamp)
+                } else {
+                    Node::Ignored
+                },
+            );
+            if matches!(node, Node::IgnoredFile(known) if known.modified_at != stamp.modified_at || known.size != stamp.size)
+            {
+                self.recorder.found.overwritten.push(path.clone());
+            }
             return self.recorder.ignored(&path, node);
         }
         if stamp.kind == FileType::Directory

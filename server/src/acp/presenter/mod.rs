@@ -17,6 +17,7 @@ use omp_acp_policy::confinement::Files;
 use omp_acp_policy::redaction::Stream;
 use serde::Serialize;
 
+use self::subagents::Child;
 use self::terminal::ShownTerminal;
 use super::options::config_options;
 use crate::thread::OptionalUpdates;
@@ -33,6 +34,7 @@ pub enum Update {
 }
 
 /// A directory's real path, and the path by which the editor knows it.
+#[derive(Clone)]
 pub struct PathAlias {
     real: PathBuf,
     spelled: PathBuf,
@@ -77,6 +79,8 @@ pub struct Presenter {
     delegations: HashSet<String>,
     /// What this editor was last told of each subagent, by its id as a session.
     subagent_states: HashMap<String, SubagentState>,
+    /// By name, the subagents that this editor knows as sessions.
+    children: HashMap<String, Child>,
     optional_updates: OptionalUpdates,
     /// Commands whose output goes out as a terminal's.
     commands: HashMap<String, ShownTerminal>,
@@ -108,6 +112,7 @@ impl Presenter {
             in_terminal: HashSet::new(),
             delegations: HashSet::new(),
             subagent_states: HashMap::new(),
+            children: HashMap::new(),
             optional_updates,
             commands: HashMap::new(),
             id_prefix: uuid::Uuid::now_v7().simple().to_string(),
@@ -243,7 +248,7 @@ impl Presenter {
         }
         let vault = &self.host.clone().vault;
         let update = match event {
-            Event::Text(_) | Event::Thought(_) | Event::Pause => return None,
+            Event::Text(_) | Event::Thought(_) | Event::Pause | Event::OfSubagent(..) => return None,
             Event::User(content) => To::UserMessageChunk(self.user_chunk(content.block(|text| vault.scrub(text)))),
             Event::ToolStarted(call) => return Some(Update::ToolCall(self.announce(call))),
             Event::ToolAllowed(id) => tool_update(
@@ -261,7 +266,10 @@ impl Presenter {
             Event::Usage(usage) => To::UsageUpdate(
                 wire::UsageUpdate::new(usage.used, usage.size).cost(wire::Cost::new(usage.dollars, "USD")),
             ),
-            Event::Title(text) => To::SessionInfoUpdate(wire::SessionInfoUpdate::new().title(title(text, vault))),
+            Event::Title(text) => {
+                let update = wire::SessionInfoUpdate::new().title(title(text, vault));
+                To::SessionInfoUpdate(update.updated_at(format!("{:.3}", jiff::Timestamp::now())))
+            }
             Event::Commands(commands) => {
                 let commands = commands.iter().map(|command| available_command(command, vault));
                 To::AvailableCommandsUpdate(wire::AvailableCommandsUpdate::new(commands.collect()))

@@ -5,7 +5,33 @@ use omp_acp_agents::contract::{Event, SubagentState};
 
 use super::{Presenter, Update, title};
 
+pub struct Child {
+    pub session: wire::SessionId,
+    pub presenter: Presenter,
+}
+
 impl Presenter {
+    pub fn child_named(&mut self, name: &str) -> Option<&mut Child> {
+        self.children.get_mut(name)
+    }
+
+    pub fn name_of_child(&self, session: &str) -> Option<String> {
+        let (name, _) = self.children.iter().find(|(_, child)| *child.session.0 == *session)?;
+        Some(name.clone())
+    }
+
+    fn add_child(&mut self, name: &str, session: &str) {
+        let presenter = Self::new(
+            self.host.clone(),
+            self.caller,
+            self.optional_updates,
+            self.aliases.clone(),
+            self.mode,
+        );
+        let session = session.to_owned().into();
+        self.children.insert(name.to_owned(), Child { session, presenter });
+    }
+
     /// One for each subagent that is new, or whose state has changed.
     pub(super) fn subagent_updates(&mut self, event: &Event) -> Vec<Update> {
         let mut updates = Vec::new();
@@ -21,10 +47,15 @@ impl Presenter {
             if before == Some(agent.state) {
                 continue;
             }
+            if before.is_none() {
+                self.add_child(&agent.name, &id);
+            }
             let vault = &self.host.vault;
             let mut update = wire::SubagentUpdate::new(id).state(state(agent.state));
             if before.is_none() {
-                update = update.title(title(&agent.name, vault));
+                let can_be_cancelled =
+                    wire::SubagentSessionCapabilities::new().cancel(wire::SessionCancelCapabilities::new());
+                update = update.title(title(&agent.name, vault)).capabilities(can_be_cancelled);
                 if let Some(task) = &agent.task {
                     update = update.description(vault.scrub(task));
                 }

@@ -1,5 +1,7 @@
 //! A command's output in the form that Zed shows as a terminal: pieces in `_meta`, each sent once.
 
+use std::path::Path;
+
 use agent_client_protocol::v1::schema as wire;
 use omp_acp_agents::contract::ToolResult;
 use serde_json::{Value, json};
@@ -19,8 +21,11 @@ impl ShownTerminal {
         vec![wire::ToolCallContent::Terminal(wire::Terminal::new(id.to_owned()))]
     }
 
-    pub fn opened(id: &str) -> wire::Meta {
-        meta("terminal_info", json!({"terminal_id": id}))
+    pub fn opened(id: &str, cwd: Option<&Path>) -> wire::Meta {
+        meta(
+            "terminal_info",
+            json!({"terminal_id": id, "cwd": cwd.and_then(Path::to_str)}),
+        )
     }
 
     /// Takes all the output so far, and returns the part that has not been sent.

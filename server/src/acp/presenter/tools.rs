@@ -24,7 +24,15 @@ impl Presenter {
         if self.optional_updates.terminal_output && call.name == "bash" {
             self.commands.insert(call.id.clone(), ShownTerminal::default());
             update.fields.content = Some(ShownTerminal::content(&call.id));
-            update.meta = Some(ShownTerminal::opened(&call.id));
+            let project = self.aliases.first().map(|alias| &alias.spelled);
+            let named = call.input["cwd"].as_str().unwrap_or_default();
+            let cwd = project.map(|project| {
+                project
+                    .join(self.host.vault.scrub(named))
+                    .components()
+                    .collect::<PathBuf>()
+            });
+            update.meta = Some(ShownTerminal::opened(&call.id, cwd.as_deref()));
         }
         update
     }

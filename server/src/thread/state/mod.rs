@@ -50,6 +50,7 @@ enum OneTimeNote {
     NoSandbox,
     WithheldWithoutTrust,
     MissingCopy(TurnId),
+    EditorElsewhere,
 }
 
 pub struct State {
@@ -239,7 +240,8 @@ impl State {
             .keep(|attachment| attachment.client.caller.may_have(after.mode.in_force()));
         let has_other_options = before.mode != after.mode
             || before.choice() != after.choice()
-            || before.catalog.models != after.catalog.models;
+            || before.catalog.models != after.catalog.models
+            || before.catalog.presets != after.catalog.presets;
         if has_other_options {
             self.show(Event::Options(after.options()));
         }
@@ -279,6 +281,9 @@ impl State {
                 settings.mode = stored;
             }
             settings.chosen = record.chosen;
+            settings.earlier_thinking = record.earlier_thinking;
+            settings.max_cost = record.max_cost;
+            settings.spent = record.spent;
             settings.directories = record.directories;
         });
     }

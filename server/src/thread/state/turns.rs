@@ -1,8 +1,9 @@
 //! A thread's turns: from the queue, through their steps, to their outcome.
 
+use omp_acp_base::util::code_span;
 use std::collections::BTreeSet;
 
-use omp_acp_agents::contract::{Activity, Event, Feature, RuntimeError, Signal, Snapshot};
+use omp_acp_agents::contract::{Activity, Event, Feature, Prompt, RuntimeError, Signal, Snapshot};
 use omp_acp_base::store::Unseen;
 use omp_acp_checkpoint::TurnId;
 use omp_acp_policy::authority::Authority;
@@ -16,7 +17,7 @@ use crate::thread::open_questions::OpenQuestions;
 use crate::thread::queue::{QueuedTurn, Work};
 use crate::thread::restart::RestartPhase;
 use crate::thread::turn::{Assignment, Done, End, Next, Phase, Start, Steering, ThreadAtStart, Turn, TurnStep};
-use crate::thread::{Fault, Outcome, Stop};
+use crate::thread::{Fault, Outcome, Stop, aside};
 
 impl State {
     pub fn enqueue(&mut self, queued: QueuedTurn, restart: RestartPhase) {
@@ -26,6 +27,16 @@ impl State {
         if !is_part_of_turn {
             self.queue.push(queued, restart);
         }
+    }
+
+    /// Whether this is to be carried out now, beside the running turn.
+    pub fn takes_as_aside(&self, prompt: &Prompt) -> bool {
+        let is_at_work = self.turn().is_some_and(|turn| turn.machine.is_at_work());
+        is_at_work && aside::is_aside(prompt, &self.settings)
+    }
+
+    pub fn drop_reports(&mut self, since: jiff::Timestamp) {
+        self.queue.drop_reports(since);
     }
 
     pub fn has_queued_prompts(&self) -> bool {
@@ -57,7 +68,10 @@ impl State {
             }
             return None;
         }
-        let queued = self.queue.pop(restart)?;
+        let settings = &self.settings;
+        let queued = self
+            .queue
+            .pop(restart, |prompt| OwnCommand::parse(prompt, settings).is_some())?;
         Some(self.start(queued))
     }
 
@@ -90,7 +104,20 @@ impl State {
         if turn.before.is_none() {
             turn.before = Some(ThreadAtStart { history });
         }
+        let is_elsewhere = turn.attachment.client.has_files_elsewhere;
         self.explain_sandbox();
+        if is_elsewhere && self.notes_shown.insert(OneTimeNote::EditorElsewhere) {
+            let text = "Your editor is on another machine, so the agent works on the files of this one, \
+                        and does not see your unsaved text.";
+            self.say(text.to_owned());
+        }
+    }
+
+    /// A paragraph of ours. It is kept for the next editor if none is there.
+    fn say(&mut self, text: String) {
+        self.show(Event::Text(format!("\n\n{text}\n\n")));
+        self.show(Event::Pause);
+        self.keep_if_unseen(text);
     }
 
     /// It is said in a turn, because an editor drops what comes while it opens a thread.
@@ -104,14 +131,13 @@ impl State {
             "**This thread is in Ask, not in Sandbox,** because {reason} \
              Each command is asked about, whatever the rules say, until you choose a mode."
         );
-        self.show(Event::Text(format!("\n\n{text}\n\n")));
-        self.show(Event::Pause);
-        self.keep_if_unseen(text);
+        self.say(text);
     }
 
     pub fn steer(&mut self, steering: Steering) {
-        // A running turn cannot change its mode, so the editor is to send this as a prompt.
-        if let Some((OwnCommand::Plan, _)) = OwnCommand::parse(&steering.prompt, &self.settings) {
+        // The model would get these as text, so the editor is to send them as prompts.
+        let prompt = &steering.prompt;
+        if OwnCommand::parse(prompt, &self.settings).is_some() || aside::is_aside(prompt, &self.settings) {
             return;
         }
         let Some(turn) = self.turn_mut() else { return };
@@ -207,6 +233,14 @@ impl State {
             settings.catalog = assignment.catalog.clone();
             settings.has_copy |= assignment.profile.is_sandboxed();
         });
+        if let Some(gone) = self.settings.own_model()
+            && let Some(present) = self.settings.choice().model.filter(|present| present != gone)
+        {
+            let [gone, present] = [gone, &present].map(code_span);
+            self.say(format!(
+                "This thread's model {gone} is not available, so {present} answers."
+            ));
+        }
     }
 
     /// Each is named once.
@@ -235,9 +269,7 @@ impl State {
     /// Once a turn. It is text and not a notice, since it must stay on the screen.
     pub fn warn_of_missing_copy(&mut self, turn: TurnId, text: String) {
         if self.notes_shown.insert(OneTimeNote::MissingCopy(turn)) {
-            self.show(Event::Text(format!("\n\n{text}\n\n")));
-            self.show(Event::Pause);
-            self.keep_if_unseen(text);
+            self.say(text);
         }
     }
 
@@ -310,7 +342,8 @@ impl State {
         if let Some(title) = activity.title {
             self.show(Event::Title(title));
         }
-        if let Some(usage) = activity.usage {
+        if let Some(mut usage) = activity.usage {
+            usage.dollars += self.settings.spent.by_subagents;
             self.show(Event::Usage(usage));
         }
     }
@@ -330,7 +363,9 @@ impl State {
 
     fn notice_of(&self, outcome: &Result<Outcome, Fault>, waiting: Option<String>) -> Notice {
         let has_answered = outcome.as_ref().is_ok_and(|outcome| outcome.stop == Stop::Done);
-        if !has_answered {
+        if matches!(outcome, Err(Fault::Runtime(RuntimeError::CostCap))) {
+            Notice::Capped
+        } else if !has_answered {
             Notice::Failed
         } else if self.unseen.unanswered.is_empty() {
             Notice::Ended(waiting)
@@ -357,7 +392,7 @@ fn move_on(turn: &mut Turn, signal: Signal) {
             turn.tokens += spent;
         }
         Signal::Refused(refusal, action) => turn.refuse(refusal, action),
-        Signal::Show(_) | Signal::CatalogChanged(_) => {}
+        Signal::Show(_) | Signal::CatalogChanged(_) | Signal::Spent(_) => {}
     }
     if turn.machine.has_news() {
         turn.wake.notify_one();

@@ -149,6 +149,12 @@ impl Machine {
         self.stage == Stage::Offering
     }
 
+    /// The runtime has the prompt, and has not been seen to be done.
+    pub fn is_at_work(&self) -> bool {
+        matches!(self.stage, Stage::Waiting | Stage::Looking { .. } | Stage::Steering)
+            || (self.stage == Stage::Sending && self.has_run_model)
+    }
+
     pub fn finish(&self) -> &Finish {
         &self.finish
     }

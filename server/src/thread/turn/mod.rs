@@ -2,6 +2,7 @@
 
 mod directories;
 mod machine;
+pub mod rounds;
 mod runner;
 mod sandbox;
 mod step;

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use omp_acp_agents::contract::{Activity, Content, Event, Opening, Prompt, Watching};
+use omp_acp_agents::contract::{Activity, Content, Event, Opening, Prompt, RuntimeError, Watching};
 use omp_acp_base::disk::Stamp;
 use omp_acp_base::store::TurnLock;
-use omp_acp_base::util::cut_title;
+use omp_acp_base::util::{Locked, cut_title};
 use omp_acp_checkpoint::{Ledger, TurnId};
 use omp_acp_policy::authority::Authority;
 use omp_acp_policy::profile::Profile;
 use omp_acp_policy::refusal::Refusal;
 use omp_acp_policy::trust::Trust;
-use omp_acp_policy::{commands, limits};
+use omp_acp_policy::{commands, cost, limits};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -314,6 +314,10 @@ impl Runner {
             }
             opened => opened?,
         };
+        self.thread
+            .threads
+            .pool
+            .end(&Ending::Superseded(self.attachment.client.id, &self.thread.id));
         self.opened = Some(ThreadInRuntime {
             file: file.clone(),
             agent_plans: opening.plans,
@@ -347,6 +351,8 @@ impl Runner {
             plans: inputs.view.settings.mode.in_force() == Authority::Plan && can_plan,
             mcp_servers: self.attachment.mcp_servers_for(profile),
             note: None,
+            max_cost: cost::cap(self.thread.threads.pool.host.launcher.max_cost, view.settings.max_cost),
+            spent: view.settings.spent,
         })
     }
 
@@ -374,7 +380,11 @@ impl Runner {
         };
         self.runtime()?.note_prompt(&prompt, &driver.catalog());
         self.watch_whole_run().await?;
-        driver.prompt(&prompt).await?;
+        let sent = driver.prompt(&prompt).await;
+        if let Err(RuntimeError::Credentials(_)) = sent {
+            self.runtime()?.note_failed_login();
+        }
+        sent?;
         if self.untold.take().is_some() {
             self.thread.with_ledger(Ledger::clear_untold).await?;
         }
@@ -415,7 +425,7 @@ impl Runner {
     /// A message that the runtime refuses is no fault of the turn.
     async fn steer(&self, steering: Steering) -> Result<Done, Fault> {
         let driver = self.runtime()?.driver().await?;
-        match driver.steer(&steering.prompt).await {
+        match driver.steer(&steering.prompt, steering.queue).await {
             Ok(true) => Ok(Done::Steered(steering)),
             Ok(false) | Err(_) => Ok(Done::Finished),
         }
@@ -469,7 +479,15 @@ impl Runner {
             view: &self.thread.view().await?,
             cancel: &self.cancel,
         };
-        let waiting = sandbox::end(self.ledger_turn.take(), &self.offer, &context).await?;
+        let mut turn = self.ledger_turn.take();
+        let last_round = self.thread.round.locked().take();
+        if let Some(round) = last_round {
+            // An earlier round may have left changes, so all that waits is offered.
+            turn = None;
+            self.thread.threads.waiting(&self.thread.id, Vec::new()).await.ok();
+            changes::end(&self.thread, round).await;
+        }
+        let waiting = sandbox::end(turn, &self.offer, &context).await?;
         Ok(Done::Offered { waiting })
     }
 
@@ -477,7 +495,8 @@ impl Runner {
         if let Some(watching) = self.whole_run.take() {
             watching.end().await;
         }
-        if let Some(turn) = self.ledger_turn.take() {
+        let last_round = self.thread.round.locked().take();
+        if let Some(turn) = last_round.or(self.ledger_turn.take()) {
             changes::end(&self.thread, turn).await;
         }
         self.work = None;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use omp_acp_agents::contract::{Activity, Catalog, Feature, Prompt};
+use omp_acp_agents::contract::{Activity, Catalog, Feature, Prompt, SteeringQueue};
 use omp_acp_base::store::Choice;
 use omp_acp_policy::profile::Profile;
 use tokio::sync::oneshot;
@@ -139,5 +139,6 @@ pub struct OpenedFile {
 pub struct Steering {
     pub author: Arc<Attachment>,
     pub prompt: Prompt,
+    pub queue: SteeringQueue,
     pub taken: oneshot::Sender<()>,
 }

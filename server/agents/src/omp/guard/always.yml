@@ -16,3 +16,5 @@ providers: {cacheWarming: "off"}
 # The thread's directory is the editor's choice, and its mode is ours.
 worktree: {onStart: "off"}
 plan: {defaultOnStartup: false}
+# Without this, a goal would stop after its first round.
+goal: {continuationModes: [rpc]}

@@ -3,7 +3,9 @@
 import { readdirSync } from "node:fs";
 import type { ExtensionAPI, ExtensionContext } from "@oh-my-pi/pi-coding-agent";
 import type { Daemon } from "../../pi_rpc/channel.ts";
+import { capCost } from "./cost.ts";
 import { Editor, type EditorServices } from "./editor.ts";
+import { omp } from "./exports.ts";
 import { History } from "./history.ts";
 import { described, forgetMovedCommands, stopMovedCommands, watchMovedCommands } from "./jobs.ts";
 import { reportSealed } from "./keys.ts";
@@ -21,6 +23,8 @@ const SERVERS_KNOWN = 60_000;
 interface TurnSetup {
   /** For the model alone. */
   note: string | null;
+  /** In dollars, of what OMP counts. */
+  maxCost: number | null;
   services: EditorServices;
   mcpServers: McpServer[];
   /** What earlier runtimes in this project have seen. */
@@ -54,9 +58,9 @@ export function serveCommands(pi: ExtensionAPI, context: ExtensionContext, daemo
   daemon.serve("saveHistory", () => history.save());
   daemon.serve("recoverHistory", () => history.recover());
   daemon.serve("reportSealed", () => reportSealed(context, daemon));
-  daemon.serve("serveGateway", async ({ socket }: { socket: string }) => {
+  daemon.serve("serveGateway", async () => {
     const { serveGateway } = await import("./gateway.ts");
-    serveGateway(pi, context, daemon, socket);
+    serveGateway(pi, context, daemon);
   });
   daemon.serve("searchModels", () => context.modelRegistry.awaitBackgroundRefresh());
 }
@@ -67,13 +71,21 @@ function serveTurnSetup({ pi, context, daemon, patches, history }: MainAgent): v
   patches.useEditor(context.sessionManager, editor);
   let isFirst = true;
   let note: string | null = null;
-  pi.on("before_agent_start", () => {
+  let runs = 0;
+  pi.on("before_agent_start", async () => {
+    if (runs++ > 0) await daemon.call("furtherRun", {});
     const content = note;
     note = null;
     return content === null ? undefined : { message: { customType: "omp-acp", content, display: false } };
   });
+  // OMP would go on at once with a goal that it finds in a file, before the daemon has paused it.
+  const goalRounds = omp.lookup?.("goal.continuationModes");
+  pi.on("session_before_switch", () => void goalRounds?.override(pi.pi.settings, []));
   daemon.serve("prepareTurn", async (turn: TurnSetup) => {
     note = turn.note;
+    runs = 0;
+    goalRounds?.override(pi.pi.settings, undefined);
+    capCost(pi, turn.maxCost);
     editor.offer(turn.services);
     for (const feature of turn.lost) lost.add(feature);
     noteReportedStart(turn.requestStart);
@@ -96,12 +108,12 @@ function serveTurnSetup({ pi, context, daemon, patches, history }: MainAgent): v
 function serveStatus({ context, daemon, patches, history }: MainAgent): void {
   let undeliveredReports = 0;
   // A job's report starts a turn, so it waits until the daemon says that no other runtime is running one.
-  patches.aroundJobReports(context.sessionManager, async (deliver) => {
+  patches.aroundJobReports(context.sessionManager, async (deliver, started) => {
     undeliveredReports++;
     try {
       if (context.isIdle()) {
         history.mend();
-        await daemon.call("awaitTurn", {});
+        if (!(await daemon.call<boolean>("awaitTurn", { started }))) return;
       }
       await deliver();
     } finally {

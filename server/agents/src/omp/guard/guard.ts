@@ -14,6 +14,7 @@ import { repeatRequestStart, reportRequestStart } from "./request-start.ts";
 import { Rules } from "./rules.ts";
 import { isSubagent } from "./runtime.ts";
 import { startServicesOutside, watchServices } from "./services.ts";
+import { reportSubagent } from "./subagents.ts";
 
 type SetHooks = (pi: ExtensionAPI) => void;
 
@@ -40,6 +41,7 @@ function install(main: ExtensionAPI): SetHooks | undefined {
     setProfileHooks(pi);
     calls.setHooks(pi);
     watchServices(pi);
+    reportSubagent(pi, daemon);
     const { sandboxNote } = daemon.setup;
     if (sandboxNote)
       pi.on("before_agent_start", ({ systemPrompt }) => ({ systemPrompt: [...systemPrompt, sandboxNote] }));

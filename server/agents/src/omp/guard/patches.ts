@@ -89,12 +89,18 @@ export class Patches {
     return previews;
   }
 
-  /** A job's report starts a turn. `around` gets the delivery, which ends when the model has been told. */
-  aroundJobReports(history: SessionManager, around: (deliver: () => Promise<void>) => Promise<void>): void {
+  /** A job's report starts a turn. `around` gets the delivery, which ends when the model has been told, and when the job was started. */
+  aroundJobReports(
+    history: SessionManager,
+    around: (deliver: () => Promise<void>, started?: number) => Promise<void>,
+  ): void {
     const queue = this.#session(history)?.yieldQueue;
     const enqueue = this.#use("AgentSession.yieldQueue.enqueueWithReceipt", queue?.enqueueWithReceipt);
     if (!queue || !enqueue) return;
-    queue.enqueueWithReceipt = (...report) => around(() => enqueue.apply(queue, report));
+    queue.enqueueWithReceipt = (...report) => {
+      const { job } = report[1] as { job?: { startTime: number } };
+      return around(() => enqueue.apply(queue, report), job?.startTime);
+    };
   }
 
   /** Tells the user's extensions that a session has started. */

@@ -4,6 +4,7 @@
 
 use std::convert::Infallible;
 use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use agent_client_protocol::v1::schema as wire;
@@ -12,13 +13,13 @@ use omp_acp_base::store::create_private;
 use omp_acp_base::util::Locked;
 use omp_acp_policy::limits;
 use omp_acp_policy::profile::{Loads, Profile};
-use omp_acp_sandbox::{GATEWAY_SOCKET, gateway_url};
+use omp_acp_sandbox::{GATEWAY_SOCKET, Sandbox, gateway_url};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio_util::sync::DropGuard;
 
-use crate::contract::{Agent, Executable, RuntimeContext, RuntimeError};
+use crate::contract::{Agent, Executable, Opening, RuntimeContext, RuntimeError};
 use crate::omp::launch_options::LaunchOptions;
 use crate::omp::{Omp, TRIAL, start};
 use crate::pi_rpc::RpcRuntime;
@@ -29,11 +30,18 @@ use crate::startup::{Place, Spec, Startup};
 pub struct Gateways(Mutex<Vec<Weak<Gateway>>>);
 
 pub struct Gateway {
-    runtime: Arc<RpcRuntime>,
+    pub runtime: Arc<RpcRuntime>,
     pub executable: Executable,
-    /// That of its socket.
-    pub folder: Arc<File>,
+    scratch: PathBuf,
+    sockets: Mutex<Vec<SandboxSocket>>,
     _ends_runtime: DropGuard,
+}
+
+/// Each sandbox has a socket of its own, so it is known whose a request is.
+struct SandboxSocket {
+    sandbox: Weak<Sandbox>,
+    path: PathBuf,
+    folder: Arc<File>,
 }
 
 /// What an OMP inside needs in order to work as the user's would.
@@ -83,15 +91,12 @@ impl Gateway {
         let outside = start::outside(omp, &LaunchOptions::GATEWAY, &context).await?;
         let executable = outside.runtime.await_hello(&TRIAL).await?.clone();
 
-        let scratch = outside.scratch.clone();
-        #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
-        let folder = blocking(move |disk| create_private(&scratch, disk).and_then(|()| File::open(&scratch))).await?;
-        let serve = json!({"type": "serveGateway", "socket": outside.scratch.join(GATEWAY_SOCKET)});
-        outside.runtime.guard.run(serve).await?;
+        outside.runtime.guard.run(json!({"type": "serveGateway"})).await?;
         Ok(Self {
             runtime: outside.runtime,
             executable,
-            folder: Arc::new(folder),
+            scratch: outside.scratch,
+            sockets: Mutex::default(),
             _ends_runtime: ends_runtime,
         })
     }
@@ -101,6 +106,49 @@ impl Gateway {
         let own = &context.startup;
         let is_like = own.digest.user == startup.digest.user && own.spec.environment.is_like(&startup.spec.environment);
         is_like && !context.stop.is_cancelled()
+    }
+
+    /// Has the sandbox's requests come here. Returns the path of its socket.
+    pub async fn connect(&self, sandbox: &Arc<Sandbox>) -> Result<PathBuf, RuntimeError> {
+        let mut sockets = self.sockets.lock().await;
+        let is_its = |socket: &&SandboxSocket| socket.sandbox.as_ptr() == Arc::as_ptr(sandbox);
+        if let Some(socket) = sockets.iter().find(is_its) {
+            sandbox.use_gateway(socket.folder.clone());
+            return Ok(socket.path.clone());
+        }
+        // One whose sandbox has gone is served anew.
+        let unused = sockets.iter().position(|socket| socket.sandbox.strong_count() == 0);
+        let path = match unused {
+            Some(index) => sockets.remove(index).path,
+            None => self.scratch.join(sockets.len().to_string()).join(GATEWAY_SOCKET),
+        };
+        let place = path.with_file_name("");
+        #[expect(clippy::disallowed_methods, reason = "it has a `Disk`")]
+        let folder = blocking(move |disk| create_private(&place, disk).and_then(|()| File::open(&place))).await?;
+        self.runtime
+            .guard
+            .run(json!({"type": "serveSandbox", "socket": path}))
+            .await?;
+        let folder = Arc::new(folder);
+        sandbox.use_gateway(folder.clone());
+        sockets.push(SandboxSocket {
+            sandbox: Arc::downgrade(sandbox),
+            path: path.clone(),
+            folder,
+        });
+        Ok(path)
+    }
+
+    /// Holds the requests on this socket to the thread's cap. `client` is told what they cost.
+    pub async fn cap_cost(&self, socket: &Path, client: &str, opening: &Opening) -> Result<(), RuntimeError> {
+        let command = json!({
+            "type": "capSandbox",
+            "socket": socket,
+            "client": client,
+            "cap": opening.max_cost,
+            "spent": opening.spent.from_sandbox,
+        });
+        self.runtime.guard.run(command).await
     }
 
     pub async fn describe(&self) -> Result<Description, RuntimeError> {

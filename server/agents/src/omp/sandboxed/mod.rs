@@ -24,7 +24,7 @@ use super::launch::{self, GUARD};
 use super::launch_options::LaunchOptions;
 use super::paths::OmpPaths;
 use super::services::ServiceCli;
-use crate::contract::{RuntimeContext, RuntimeError};
+use crate::contract::{Opening, RuntimeContext, RuntimeError};
 use crate::pi_rpc::RpcRuntime;
 use crate::process::{self, GuardSocket, Pipes};
 
@@ -69,7 +69,7 @@ pub async fn spawn(
     });
     let failed = |error: io::Error| RuntimeError::Start(format!("its sandbox cannot be made: {error}"));
     let (sandbox, inner, installed, paths) = prepared.await.map_err(failed)?;
-    sandbox.use_gateway(gateway.folder.clone());
+    gateway.connect(&sandbox).await?;
 
     let cli = inner.program(&gateway.executable, &paths);
     let program = launch::inside(cli.clone(), options, &installed, context, inode);
@@ -116,6 +116,11 @@ impl Sandboxed {
             .ok_or(RuntimeError::Died("its gateway has ended".to_owned()))
     }
 
+    /// The OMP that has the logins.
+    pub fn outside(&self) -> Result<Arc<RpcRuntime>, RuntimeError> {
+        Ok(self.gateway()?.runtime.clone())
+    }
+
     /// The user's folder for what OMP, inside, has named so. Only the name of a project's folder is taken from that.
     pub fn history_folder(&self, named_inside: &Path) -> PathBuf {
         let name = named_inside
@@ -153,13 +158,16 @@ impl Sandboxed {
     pub async fn begin_turn(
         &self,
         runtime: &Arc<RpcRuntime>,
-        editors_servers: &[wire::McpServer],
+        opening: &Opening,
     ) -> Result<Vec<wire::McpServer>, RuntimeError> {
         let (sandbox, gateway) = (self.sandbox()?, self.gateway()?);
-        sandbox.use_gateway(gateway.folder.clone());
+        let socket = gateway.connect(&sandbox).await?;
+        gateway.cap_cost(&socket, &self.client, opening).await?;
         sandbox.serve(HostQuestions::of(runtime));
         self.set_in_turn(true).await;
-        gateway.serve_client(&self.client, &self.context, editors_servers).await
+        gateway
+            .serve_client(&self.client, &self.context, &opening.mcp_servers)
+            .await
     }
 
     /// A plain yes to a host ends with its turn.

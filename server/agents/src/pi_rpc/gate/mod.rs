@@ -60,6 +60,8 @@ pub struct Tools {
     pub class: fn(&str, &Value) -> CallClass,
     /// The commands that only the agent's terminal has.
     pub terminal_only: &'static [&'static str],
+    /// The slash commands that our driver carries out.
+    pub more_commands: fn() -> Vec<crate::contract::SlashCommand>,
     /// How each of the agent's own slash commands may be used.
     pub commands: fn(&str) -> omp_acp_policy::commands::Harmless,
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use base64::Engine;
 use omp_acp_base::disk::Disk;
 use omp_acp_base::store::Choice;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::super::tools;
+use super::super::{notices, tools};
 use super::branch;
 use crate::contract::{Compaction, Content, Event, Snapshot};
-use crate::pi_rpc::frames::{Block, HistoryEntry, Message};
+use crate::pi_rpc::frames::{Block, HistoryEntry, Message, Skill};
 
 pub fn replay(
     snapshot: &Snapshot,
@@ -76,13 +77,10 @@ fn update_choice(choice: &mut Choice, entry: &HistoryEntry) {
 pub fn typed_text(entry: &HistoryEntry) -> Option<String> {
     match entry {
         HistoryEntry::Message { message } if message.role == "user" && !message.synthetic => Some(message.text()),
-        HistoryEntry::CustomMessage {
-            custom_type,
-            details: skill,
-        } if custom_type == "skill-prompt" => match &skill.prompt {
-            Some(prompt) => Some(prompt.clone()),
-            None => Some(format!("/skill:{} {}", skill.name, skill.args)),
-        },
+        HistoryEntry::CustomMessage { custom_type, details } if custom_type == "skill-prompt" => {
+            let Skill { prompt, name, args } = Skill::deserialize(details).unwrap_or_default();
+            Some(prompt.unwrap_or_else(|| format!("/skill:{name} {args}")))
+        }
         _ => None,
     }
 }
@@ -94,6 +92,12 @@ fn events(entry: HistoryEntry, cwd: &Path) -> Vec<Event> {
     let message = match entry {
         HistoryEntry::Message { message } => *message,
         HistoryEntry::Compaction => return vec![Event::Compaction(Compaction::Earlier)],
+        HistoryEntry::CustomMessage { custom_type, details } => {
+            return notices::side_task_result(&custom_type, &details).unwrap_or_default();
+        }
+        HistoryEntry::Custom { custom_type, data } if custom_type == "user_todo_edit" => {
+            return data.phases.iter().map(tools::to_do_list).collect();
+        }
         _ => return Vec::new(),
     };
     match &*message.role {

@@ -49,6 +49,7 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
     let mut undone = None;
     let mut writes = Vec::new();
     let mut has_commands = false;
+    let mut is_goal_round = false;
     let mut start = branch.len();
     let mut prompt = String::new();
     for (index, position) in branch.iter().enumerate().rev() {
@@ -63,6 +64,12 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
                     writes.push(message.tool_call_id);
                 }
             }
+            HistoryEntry::CustomMessage { custom_type, .. } if custom_type == "goal-continuation" => {
+                start = index;
+                is_goal_round = true;
+                "Next round of the goal".clone_into(&mut prompt);
+                break;
+            }
             entry => {
                 if let Some(typed) = typed_text(&entry) {
                     start = index;
@@ -73,7 +80,9 @@ fn last_turn(branch: &[Position], snapshot: &Snapshot) -> io::Result<Step> {
         }
     }
     let (earlier, turn) = branch.split_at(start);
-    let began = match turn.first() {
+    // OMP dates that message by when it has planned the round, which is before the round begins.
+    let dated = turn.get(usize::from(is_goal_round)).or(turn.first());
+    let began = match dated {
         Some(position) => position.time(snapshot)?,
         None => None,
     };

@@ -47,7 +47,9 @@ pub async fn bring_up_to_date(buffers: &Buffers, fates: &BTreeMap<PathBuf, Fate>
         return;
     }
     for path in &buffers.served {
-        if matches!(fates.get(path), Some(Fate::Restored | Fate::Merged)) && !context.cancel.is_cancelled() {
+        if matches!(fates.get(path), Some(Fate::Restored | Fate::Merged | Fate::Unchanged))
+            && !context.cancel.is_cancelled()
+        {
             write_through_editor(path, context).await;
         }
     }

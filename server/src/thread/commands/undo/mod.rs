@@ -145,6 +145,7 @@ async fn undo_turn(
         return Ok(cancelled);
     };
     moved.fates.extend(declined);
+    context.thread.send(Message::DropReports(began.at));
     moved.notes.extend(reply::stopped_jobs(&stopped));
     tell_model_that_remembers("undone", &moved, context).await;
     Ok(Attempt::Done(reply::undone(&began, &changes, &moved, context.view)))

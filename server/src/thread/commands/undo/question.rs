@@ -50,7 +50,11 @@ pub async fn confirm(
 /// What the undo would do to the files whose changes are known only by their time.
 async fn uncertain_part(changes: NetChanges, context: &CommandContext<'_>) -> Result<NetChanges, Fault> {
     let previewed = context.thread.with_ledger(move |ledger, disk| {
-        let mut uncertain = NetChanges::default();
+        let mut uncertain = NetChanges {
+            // What a stash has brought may have no other copy.
+            stash: changes.stash.clone(),
+            ..NetChanges::default()
+        };
         for change in restore::preview(ledger, &changes, disk)? {
             if changes.paths[&change.path].is_by_command {
                 uncertain.add(Entry::Written(change));

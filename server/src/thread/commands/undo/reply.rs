@@ -27,7 +27,7 @@ pub fn undone(began: &Began, changes: &NetChanges, moved: &Moved, view: &ThreadV
     let has_kept = reached < moved.fates.len();
     let is_known = changes.left_out.is_empty() && changes.held_files(HeldBecause::Shared).next().is_none();
     let subject = if goes_back { "the turn" } else { "the files of the turn" };
-    let mut heading = if is_known && !has_kept && changes.held_files(HeldBecause::CheckedOut).next().is_none() {
+    let mut heading = if is_known && !has_kept && diff::held(changes, &view.cwd).is_empty() {
         format!("Took back {subject} {prompt}.")
     } else if is_known && reached > 0 {
         format!("Took back {subject} {prompt}, but for what is kept below.")
@@ -83,12 +83,14 @@ pub fn with_items(heading: String, changes: &NetChanges, moved: &Moved, cwd: &Pa
 fn files(moved: &Moved, cwd: &Path) -> Vec<String> {
     let mut restored = Vec::new();
     let mut deleted = Vec::new();
+    let mut unchanged = Vec::new();
     let mut kept = Vec::new();
     for (path, fate) in &moved.fates {
         let name = diff::name(path, cwd);
         match fate {
             Fate::Restored => restored.push(format!("Restored {name}.")),
             Fate::Merged => restored.push(format!("Restored {name}, and merged in what else has changed in it.")),
+            Fate::Unchanged => unchanged.push(format!("{name} was so already.")),
             Fate::Deleted => deleted.push(format!("Deleted {name}.")),
             Fate::Kept(why) => kept.push(format!("Kept {name}: {why}.")),
         }
@@ -96,6 +98,7 @@ fn files(moved: &Moved, cwd: &Path) -> Vec<String> {
     [
         shortened(restored, "Restored"),
         shortened(deleted, "Deleted"),
+        shortened(unchanged, "So were"),
         shortened(kept, "Kept"),
     ]
     .concat()
