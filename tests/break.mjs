@@ -79,7 +79,7 @@ const FAULTS = [
   ["a lost feature not named", `${guard}/runtime.ts`, "lost.add(feature);", "void feature;", "each_loss_is_named_once"],
   ["a named secret sent unasked", `${guard}/calls.ts`, "hasSecret: event.masked,", "", "a_call_that_carries_one"],
   ["a service started in the project", `${guard}/guard.ts`, "startServicesOutside(pi);", "void 0;", "a_service_gets_no_preload"],
-  ["a loop only paused", "server/agents/src/omp/driver.rs", "if state.pursuits.repetition.is_some() {", "if false {", "a_cancel_ends_a_loop"],
+  ["a loop only paused", "server/agents/src/omp/driver.rs", "if before.pursuits.repetition.is_some() {", "if false {", "a_cancel_ends_a_loop"],
   ["an undo over the user's later change", `${checkpoint}/restore/decide.rs`, "if *now != case.from {", "if false {", keptTest],
   ["an undo through a link", `${checkpoint}/restore/survey.rs`, "folder.symlink_metadata()", "folder.metadata()", keptTest],
   ["an undo that deletes the only copy of a moved file", `${checkpoint}/restore/decide.rs`, "if verdicts[path] == Verdict::Change {", "if false {", "the_other_half_of_a_move_is_kept"],

@@ -56,6 +56,7 @@ refusals! {
     TooManyThreads "too_many_threads" "this connection is at its limit of open threads: close one",
     TooManyRuntimes "too_many_runtimes" "every runtime is busy: wait for a turn to end, or cancel one",
     TooManyRequests "too_many_requests" "this connection is at its limit of unanswered requests",
+    TurnRunning "turn_running" "a turn is running: choose this when it has ended",
     TurnTooLong "turn_too_long" "the running turn is too long to join: load the thread when it has ended",
     Restarting "restarting" "the daemon is restarting, and has not begun this request: send it again",
     BadProof "bad_proof" "the proof does not match the daemon's secret file",

@@ -148,6 +148,12 @@ fn a_thread_stops_at_its_cap_says_how_to_go_on_and_only_the_operator_raises_thei
     assert_eq!(world.model.take_requests().len(), 1);
     assert_eq!(ask(&["--continue", "--max-cost", "100"]), "ok\n");
 
+    let guest = daemon.guest();
+    assert_has!(
+        guest.set(&guest.new_thread(), "maxCost", "100").unwrap_err().message,
+        "a cap on cost"
+    );
+
     let editor = daemon.editor();
     let thread = editor.new_thread();
     editor.set(&thread, "maxCost", "100").unwrap();
@@ -159,6 +165,7 @@ fn a_thread_stops_at_its_cap_says_how_to_go_on_and_only_the_operator_raises_thei
     gate.open();
     assert_has!(await_notice(&world, "capped"), "--max-cost");
     assert_eq!(world.model.requests().len(), 4);
+    assert_has!(json!(daemon.editor().load(&thread).updates), "`--max-cost`");
 }
 
 #[test]
@@ -269,4 +276,82 @@ fn a_loop_that_a_failure_has_stopped_does_not_repeat_the_next_prompt() {
     assert_has!(failure.message, "`--max-cost`");
     editor.set(&thread, "maxCost", "100").unwrap();
     assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
+}
+
+#[test]
+fn a_paused_goal_outlives_another_turns_steering_and_cancel() {
+    let world = World::new();
+    let (round, other) = (Gate::default(), Gate::default());
+    let editor = world.stdio(&[], json!({}));
+    let thread = editor.new_thread_in_mode("auto");
+    world.model.on("AIM", [Reply::text("aiming").wait(&round)]);
+    let turn = editor.start(&thread, "/goal AIM");
+    editor.sees_text(&thread, "aiming");
+    editor.prompt(&thread, "/goal pause");
+    round.open();
+    turn.wait();
+
+    world.model.on("OTHER", [Reply::text("other").wait(&other)]);
+    world.model.on("STEERED", [endless()]);
+    let turn = editor.start(&thread, "OTHER");
+    editor.sees_text(&thread, "other");
+    let steering = json!({"sessionId": thread, "prompt": [{"type": "text", "text": "STEERED"}]});
+    editor.call("_session/steering", steering).unwrap();
+    other.open();
+    editor.sees_text(&thread, "begun");
+    editor.cancel(&thread);
+    assert_lacks!(turn.wait().text(), "Next round");
+    assert_has!(editor.prompt(&thread, "/goal show").text(), "AIM");
+}
+
+#[test]
+fn a_subagent_for_which_the_call_waits_is_counted_once() {
+    let world = World::new();
+    let definition = "---\nname: awaited\ndescription: Waited for\nblocking: true\n---\nDo it.\n";
+    world.write("../.omp/agent/agents/awaited.md", definition);
+    let editor = world.stdio(&[], json!({}));
+    let thread = editor.new_thread_in_mode("auto");
+    let (tool, mut input) = delegate(&["Helper"]);
+    input["tasks"][0]["agent"] = "awaited".into();
+    calls(&world, &editor, &thread, &[(tool, input)]);
+    let turn = editor.prompt(&thread, "hello");
+    let shown = turn.of("usage_update").last().unwrap()["cost"]["amount"].as_f64();
+    assert_eq!(world.model.requests().len(), 4);
+    assert!((shown.unwrap() - 4.0 * PRICE).abs() < PRICE / 10.0, "{shown:?}");
+}
+
+#[test]
+fn a_goal_that_makes_no_progress_says_so_and_waits_to_be_resumed() {
+    let world = World::new();
+    let editor = world.stdio(&[], json!({}));
+    let thread = editor.new_thread_in_mode("auto");
+    let stalled = |prompt| editor.start(&thread, prompt).result().unwrap_err().message;
+    assert_has!(stalled("/goal AIM"), "no progress");
+    assert_eq!(editor.prompt(&thread, "hello").text(), "ok");
+    assert_has!(stalled("/goal resume"), "no progress");
+
+    let round = [call(bash("true")), Reply::text("again")];
+    world.model.on("SAME", round.iter().cycle().take(20).cloned());
+    let thread = editor.new_thread_in_mode("auto");
+    editor.set(&thread, "maxCost", &(4.5 * PRICE).to_string()).unwrap();
+    let failure = editor.start(&thread, "/goal SAME").result().unwrap_err();
+    assert_has!(failure.message, "`--max-cost`");
+}
+
+#[test]
+fn a_thread_that_begins_with_a_side_task_is_kept() {
+    let world = World::new();
+    let daemon = world.daemon(&AUTO);
+    let editor = daemon.editor();
+    let thread = editor.new_thread();
+    world
+        .model
+        .on("TANGENT", [call(write("side.txt", "x")), Reply::text("SIDE-DONE")]);
+    editor.prompt(&thread, "/tan TANGENT");
+    editor.sees_text(&thread, "SIDE-DONE");
+    drop((editor, daemon));
+
+    let daemon = world.daemon(&AUTO);
+    assert_has!(printed(&daemon, &["threads"]), "/tan TANGENT");
+    assert_has!(printed(&daemon, &["ask", "--continue", "/undo"]), "Deleted `side.txt`");
 }

@@ -117,7 +117,7 @@ impl Actor {
 
     fn enqueue(&mut self, queued: QueuedTurn) {
         if let Work::Prompt(prompt) = &queued.work
-            && self.state.takes_as_aside(prompt)
+            && self.state.takes_as_aside(prompt, queued.attachment.client.caller)
             && let Some(thread) = self.handle.upgrade()
         {
             let running = aside::run(thread, queued.attachment, prompt.clone(), queued.cancel);
@@ -134,7 +134,7 @@ impl Actor {
 
     async fn add_spent(&mut self, more: Spent) {
         let add = move |record: &mut Record| {
-            record.spent.by_subagents += more.by_subagents;
+            record.spent.by_subagents = (record.spent.by_subagents + more.by_subagents).max(0.0);
             record.spent.from_sandbox += more.from_sandbox;
         };
         match self.store(add).await {

@@ -20,7 +20,7 @@ pub fn is_aside(prompt: &Prompt, settings: &Settings) -> bool {
     };
     let starts_no_run = matches!(
         (name, argument.trim()),
-        ("btw" | "tan", _) | ("loop", "off") | ("goal", "show" | "pause" | "drop")
+        ("btw" | "tan", _) | ("loop", "" | "off") | ("goal", "show" | "pause" | "drop")
     );
     starts_no_run && settings.abilities.takes_asides
 }

@@ -238,7 +238,8 @@ impl Attached {
 
     /// The agent's own command does that, in a turn.
     async fn switch_preset(&self, name: &str) -> Result<(), Fault> {
-        let settings = self.thread.view().await?.settings;
+        let view = self.thread.view().await?;
+        let settings = &view.settings;
         let presets = &settings.catalog.presets;
         // An editor sends its last choice again whenever it opens a thread.
         if name.is_empty() || presets.active.as_deref() == Some(name) {
@@ -247,12 +248,19 @@ impl Attached {
         if settings.mode.only_reads() || !presets.names.iter().any(|known| known == name) {
             return Err(Fault::about(name)(Refusal::UnknownOption));
         }
+        // It would wait for that turn, and the editor's later requests for it.
+        if view.is_running() || view.has_queued_prompts {
+            return Err(Fault::about(name)(Refusal::TurnRunning));
+        }
         let command = Prompt(vec![Content::Text(format!("/modelpreset switch {name}"))]);
         self.prompt(command, self.thread.threads.closing.child_token()).await?;
         Ok(())
     }
 
     async fn cap_cost(&self, dollars: &str) -> Result<(), Fault> {
+        if !self.attachment.client.caller.is_owner() {
+            return Err(Fault::about("a cap on cost")(Refusal::OwnerOnly));
+        }
         if !self.thread.threads.pool.agent.abilities().caps_cost {
             return Err(Fault::about("a cap on this agent's cost")(Refusal::NotSupported));
         }

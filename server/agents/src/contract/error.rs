@@ -54,6 +54,8 @@ pub enum RuntimeError {
          `--max-cost` of `omp-acp ask` or of the daemon, or OMP's `session.maxCost`"
     )]
     CostCap,
+    #[error("the goal is not met, and is paused, since its last rounds made no progress. `/goal resume` goes on")]
+    GoalStalled,
     #[error("this thread is open in the agent's own terminal. Leave it there, then send the prompt again")]
     OpenElsewhere,
     #[error("{} cannot be used. {fault}", file.display())]

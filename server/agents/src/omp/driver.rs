@@ -21,7 +21,8 @@ use super::services::{ServiceCli, ServiceJobs};
 use super::thread_file;
 use super::{Omp, history_folders, prompts, replies, side_question, side_task};
 use crate::contract::{
-    Activity, Agent, Catalog, Driver, Event, Feature, Opening, Prompt, RuntimeError, Signal, SteeringQueue, Usage,
+    Activity, Agent, Catalog, Driver, Event, Feature, Finish, Opening, Prompt, RuntimeError, Signal, SteeringQueue,
+    Tokens, Usage,
 };
 use crate::pi_rpc::{RpcRuntime, request_start};
 use crate::startup::{self, Place, Startup};
@@ -290,16 +291,39 @@ impl OmpDriver {
     }
 
     /// OMP's abort only pauses them. A loop would then take the next prompt for its body.
-    async fn end_loop_and_goal(&self) -> Result<(), RuntimeError> {
-        let state = replies::state(&self.runtime).await?;
-        if state.pursuits.repetition.is_some() {
+    async fn end_loop_and_goal(&self, before: &replies::OmpState) -> Result<(), RuntimeError> {
+        if before.pursuits.repetition.is_some() {
             self.runtime.run_command("/loop off").await?;
         }
-        if state.pursuits.goal.is_some() {
+        // A turn that runs beside a paused goal is about something else.
+        if before.pursuits.has_active_goal() || (before.pursuits.goal.is_some() && !before.is_busy()) {
             self.runtime.rpc.run(json!({"type": "goal", "op": "drop"})).await?;
         }
         self.runtime.context.note_pursuit(None);
         Ok(())
+    }
+
+    /// OMP would take a loop or a goal up again with the next prompt, whatever that is. Returns whether there was one.
+    async fn end_what_has_stalled(
+        &self,
+        state: &replies::OmpState,
+        has_background: bool,
+    ) -> Result<bool, RuntimeError> {
+        let repetition = state.pursuits.repetition.as_ref();
+        if repetition.is_some_and(|found| found.state == "paused") {
+            self.runtime.run_command("/loop off").await?;
+            return Ok(true);
+        }
+        let is_at_work = has_background || state.is_busy() || self.runtime.is_retrying();
+        if is_at_work || !state.pursuits.has_active_goal() {
+            return Ok(false);
+        }
+        self.runtime.rpc.run(json!({"type": "goal", "op": "pause"})).await?;
+        let stalled = Finish::Failed(RuntimeError::GoalStalled);
+        self.runtime
+            .context
+            .signal(Signal::Answered(stalled, Tokens::default()));
+        Ok(true)
     }
 
     /// A jail has its own temporary folder. With that, OMP would name the history folder of a project in `/tmp` wrongly.
@@ -462,8 +486,9 @@ impl Driver for OmpDriver {
             self.runtime.rpc.run(json!({"type": "btw_cancel"})).await?;
         }
         // After a plain abort, OMP would begin a new turn with the steering that is still in its queue.
-        self.runtime.rpc.run(json!({"type": "abort_and_restore_queue"})).await?;
-        self.end_loop_and_goal().await
+        let abort = self.runtime.rpc.run(json!({"type": "abort_and_restore_queue"}));
+        let (before, ()) = tokio::try_join!(biased; replies::state(&self.runtime), abort)?;
+        self.end_loop_and_goal(&before).await
     }
 
     async fn activity(&self) -> Result<Activity, RuntimeError> {
@@ -478,14 +503,9 @@ impl Driver for OmpDriver {
         }
         self.note_servers(status.started_servers.into_iter().map(|name| (name, true)));
         let (totals, mut state) = tokio::try_join!(replies::stats(&self.runtime), replies::state(&self.runtime))?;
-        // A failure has paused it, and it would take the next prompt for its body.
-        if state
-            .pursuits
-            .repetition
-            .take_if(|found| found.state == "paused")
-            .is_some()
-        {
-            self.runtime.run_command("/loop off").await?;
+        let background = !jobs.is_empty() || status.is_delivering || state.has_pending_async_work;
+        if self.end_what_has_stalled(&state, background).await? {
+            state = replies::state(&self.runtime).await?;
         }
         if !status.is_stale {
             *self.last_look.locked() = state.model_id().map_or(LastLook::Nothing, LastLook::Model);
@@ -511,7 +531,7 @@ impl Driver for OmpDriver {
         });
         Ok(Activity {
             busy: state.is_busy() || self.runtime.is_retrying(),
-            background: !jobs.is_empty() || status.is_delivering || state.has_pending_async_work,
+            background,
             choice: state.choice(),
             jobs,
             // What a runtime in a sandbox says of its directories counts for nothing.

@@ -229,7 +229,8 @@ async fn begin_round(runtime: &RpcRuntime) {
     let Ok(state) = runtime.rpc.call::<Pursuits>(json!({"type": "get_state"})).await else {
         return;
     };
-    if let Some(pursuit) = state.in_words()
+    if (state.repetition.is_some() || state.has_active_goal())
+        && let Some(pursuit) = state.in_words()
         && let Some(listener) = runtime.context.listener()
     {
         runtime.calls.background.begin_prompt().await;

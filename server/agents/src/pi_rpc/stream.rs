@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use omp_acp_base::store::Spent;
 use omp_acp_base::util::code_span;
 use omp_acp_policy::refusal::Refusal;
 use serde_json::Value;
@@ -12,7 +13,7 @@ use super::frames::{Block, Frame, Message, UiRequest};
 use super::gate::Gate;
 use super::messages::{CAPPED, failure, finish, plain};
 use super::notices;
-use super::subagents::Subagents;
+use super::subagents::{Subagents, cost_in};
 use super::tools::{self, FileChange};
 use crate::contract::{Compaction, Event, Finish, RuntimeError, Signal, Tokens};
 
@@ -156,12 +157,20 @@ impl Stream {
     fn tool_ended(&mut self, result: Message) -> Vec<Signal> {
         self.latest_call = None;
         let changes = self.changes.remove(&result.tool_call_id).unwrap_or_default();
+        // The agent itself counts a subagent for which the call has waited.
+        let counted = cost_in(&result.details).filter(|_| result.tool_name == "task");
+        let correction = counted.map(|dollars| {
+            Signal::Spent(Spent {
+                by_subagents: -dollars,
+                ..Spent::default()
+            })
+        });
         let mut events = tools::nested_ended(&result.tool_call_id, &result.details);
         match self.refused.remove(&result.tool_call_id) {
             Some(refusal) => events.push(Event::failed_tool(result.tool_call_id, &refusal.explained())),
             None => events.extend(tools::ended(result, changes, &self.cwd)),
         }
-        events.into_iter().map(Signal::Show).collect()
+        events.into_iter().map(Signal::Show).chain(correction).collect()
     }
 
     /// Warns of the first declined request only.

@@ -53,6 +53,13 @@ impl Subagents {
     }
 }
 
+/// In dollars, of a message or of a call's details. A sandbox may claim anything, so an absurd sum is none.
+pub(super) fn cost_in(owner: &Value) -> Option<f64> {
+    const MOST: f64 = 10_000.0;
+    let dollars = owner["usage"]["cost"]["total"].as_f64()?;
+    (dollars > 0.0 && dollars < MOST).then_some(dollars)
+}
+
 /// Shows what a subagent has said or done, and counts what that has cost.
 pub async fn show_frame(runtime: &RpcRuntime, name: &str, frame: Value) {
     let context = &runtime.context;
@@ -61,10 +68,7 @@ pub async fn show_frame(runtime: &RpcRuntime, name: &str, frame: Value) {
         .host
         .vault
         .learn_signatures(omp_acp_policy::secrets::signatures(message));
-    if let Some(by_subagents) = message["usage"]["cost"]["total"]
-        .as_f64()
-        .filter(|dollars| *dollars > 0.0)
-    {
+    if let Some(by_subagents) = cost_in(message) {
         context.signal(Signal::Spent(Spent {
             by_subagents,
             ..Spent::default()

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use omp_acp_agents::contract::{Activity, Event, Feature, Prompt, RuntimeError, Signal, Snapshot};
 use omp_acp_base::store::Unseen;
 use omp_acp_checkpoint::TurnId;
-use omp_acp_policy::authority::Authority;
+use omp_acp_policy::authority::{Authority, Caller};
+use omp_acp_policy::commands;
 use omp_acp_policy::refusal::Refusal;
 
 use super::{CurrentWork, Newness, OneTimeNote, State};
@@ -30,9 +31,16 @@ impl State {
     }
 
     /// Whether this is to be carried out now, beside the running turn.
-    pub fn takes_as_aside(&self, prompt: &Prompt) -> bool {
-        let is_at_work = self.turn().is_some_and(|turn| turn.machine.is_at_work());
-        is_at_work && aside::is_aside(prompt, &self.settings)
+    pub fn takes_as_aside(&self, prompt: &Prompt, caller: Caller) -> bool {
+        let Some(turn) = self.turn() else { return false };
+        // The turn's runtime carries it out, and that may be of a higher mode than the thread has by now.
+        let is_admitted = caller.may_have(turn.mode.in_force());
+        let is_lowered = self.settings.mode.only_reads() && !turn.mode.only_reads();
+        let starts_work = commands::name(prompt.typed()) == Some("tan");
+        turn.machine.is_at_work()
+            && is_admitted
+            && !(is_lowered && starts_work)
+            && aside::is_aside(prompt, &self.settings)
     }
 
     pub fn drop_reports(&mut self, since: jiff::Timestamp) {
@@ -298,15 +306,16 @@ impl State {
             model.clone_from(&activity.choice.model);
             self.follow_last_look(activity);
         }
-        // A provider's error is in the agent's file, and a fault of ours is not.
-        if let Some(fault) = &end.fault {
-            self.keep_if_unseen(fault.to_string());
-        }
+        let is_our_fault = end.fault.is_some();
         let outcome = match end.fault {
             Some(fault) => Err(fault),
             None => turn.outcome(model).map_err(Fault::from),
         };
         if let Err(fault) = &outcome {
+            // A provider's error is in the agent's file, and these are not.
+            if is_our_fault || matches!(fault, Fault::Runtime(RuntimeError::CostCap | RuntimeError::GoalStalled)) {
+                self.keep_if_unseen(fault.to_string());
+            }
             self.show_fault(fault, &turn);
         }
         if !turn.cancel.is_cancelled() && !self.subscribers.is_anyone_present() {

@@ -14,7 +14,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use omp_acp_agents::contract::{Activity, Finish};
+use omp_acp_agents::contract::{Activity, Finish, RuntimeError};
 
 use super::{Done, Steering, TurnStep};
 use crate::thread::Fault;
@@ -169,7 +169,17 @@ impl Machine {
     }
 
     pub fn answered(&mut self, finish: Finish) {
-        self.finish = finish;
+        let is_only_a_consequence = matches!(
+            (&self.finish, &finish),
+            (Finish::Failed(RuntimeError::CostCap), _)
+                | (
+                    Finish::Failed(_) | Finish::Cancelled,
+                    Finish::Failed(RuntimeError::GoalStalled)
+                )
+        );
+        if !is_only_a_consequence {
+            self.finish = finish;
+        }
         self.enter(Phase::Running);
     }
 

@@ -71,9 +71,14 @@ function serveTurnSetup({ pi, context, daemon, patches, history }: MainAgent): v
   patches.useEditor(context.sessionManager, editor);
   let isFirst = true;
   let note: string | null = null;
-  let runs = 0;
+  let isBetweenRuns = false;
+  pi.on("agent_end", () => {
+    isBetweenRuns = true;
+  });
   pi.on("before_agent_start", async () => {
-    if (runs++ > 0) await daemon.call("furtherRun", {});
+    // Steering comes this way too, within a run.
+    if (isBetweenRuns) await daemon.call("furtherRun", {});
+    isBetweenRuns = false;
     const content = note;
     note = null;
     return content === null ? undefined : { message: { customType: "omp-acp", content, display: false } };
@@ -83,7 +88,7 @@ function serveTurnSetup({ pi, context, daemon, patches, history }: MainAgent): v
   pi.on("session_before_switch", () => void goalRounds?.override(pi.pi.settings, []));
   daemon.serve("prepareTurn", async (turn: TurnSetup) => {
     note = turn.note;
-    runs = 0;
+    isBetweenRuns = false;
     goalRounds?.override(pi.pi.settings, undefined);
     capCost(pi, turn.maxCost);
     editor.offer(turn.services);

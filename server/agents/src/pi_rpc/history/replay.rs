@@ -81,6 +81,9 @@ pub fn typed_text(entry: &HistoryEntry) -> Option<String> {
             let Skill { prompt, name, args } = Skill::deserialize(details).unwrap_or_default();
             Some(prompt.unwrap_or_else(|| format!("/skill:{name} {args}")))
         }
+        HistoryEntry::CustomMessage { custom_type, details } if custom_type == "background-tan-dispatch" => {
+            Some(format!("/tan {}", details["work"].as_str()?))
+        }
         _ => None,
     }
 }
