@@ -8,7 +8,7 @@ use crate::contract::RuntimeError;
 use crate::pi_rpc::{RpcRuntime, messages::PromptCommand};
 
 /// OMP first has a model name the task, and gives it 30 s.
-const DISPATCH: Duration = Duration::from_secs(60);
+const DISPATCH: Duration = Duration::from_mins(1);
 
 pub fn is_asked_for(text: &str) -> bool {
     commands::name(text) == Some("tan")
