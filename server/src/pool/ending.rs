@@ -20,7 +20,7 @@ pub enum Ending<'a> {
     Displaced(&'a Tenant, &'a Spec),
     /// The user has installed dependencies anew, which the thread's sandbox would show only in part.
     Reinstalled(&'a str),
-    /// Another connection's runtime has opened the thread.
+    /// Another connection's runtime is about to take a prompt of the thread.
     Superseded(ClientId, &'a str),
     /// A provider has refused the thread's key, and a runtime that starts now would have this digest.
     LoginFailed(&'a str, Digest),

@@ -307,6 +307,11 @@ impl Runner {
             opening.note = Some(notes.join("\n\n"));
         }
         let driver = self.runtime()?.driver().await?;
+        if matches!(self.work, Some(Work::Prompt(_))) {
+            // They write to the thread's file as they end, so that comes before it is read.
+            let superseded = Ending::Superseded(self.attachment.client.id, &self.thread.id);
+            self.thread.threads.pool.end_and_wait(&superseded).await;
+        }
         let file = match driver.open(&opening).await {
             Err(error) if self.runtime()?.context.is_retired() => {
                 self.lease = None;
@@ -314,10 +319,6 @@ impl Runner {
             }
             opened => opened?,
         };
-        self.thread
-            .threads
-            .pool
-            .end(&Ending::Superseded(self.attachment.client.id, &self.thread.id));
         self.opened = Some(ThreadInRuntime {
             file: file.clone(),
             agent_plans: opening.plans,
